@@ -1,0 +1,1 @@
+"""Closed-form rules, and the tidying of their results."""

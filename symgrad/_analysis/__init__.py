@@ -1,0 +1,1 @@
+"""Joins algebra, numbers and display into the objects that users hold."""

@@ -1,0 +1,24 @@
+"""The command line: a file for each command, on the public API alone."""
+
+import sys
+
+import typer
+
+import symgrad
+
+app = typer.Typer(
+    help="Exact answers about stochastic gradients.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def main() -> None:
+    """Exit status: 0 done, 1 a check failed, 2 bad input, 3 no answer that can be vouched for."""
+    try:
+        app(prog_name="symgrad")
+    except (symgrad.SymgradError, OSError) as error:
+        typer.echo(f"symgrad: {error}", err=True)
+        sys.exit(3 if isinstance(error, symgrad.NoAnswer) else 2)

@@ -1,0 +1,1 @@
+"""What every other package shares: errors, limits, symbolic nodes, recorded steps and values."""

@@ -1,0 +1,22 @@
+"""Limits on the size of input. The manual states each of them."""
+
+from numbers import Integral
+
+from symgrad._core.errors import InputError
+
+TEXT_LENGTH = 20_000
+NESTING = 40
+EXPONENT = 1000
+NUMBER_DIGITS = 2000
+DIGITS = 1000
+TERMS = 20_000
+GRID_POINTS = 1_000_000
+VARIABLES = 1000
+SECONDS = 50.0
+
+
+def whole_number(name: str, value: object, low: int, high: int) -> int:
+    """Returns `value` as an int, or refuses it if it is not a whole number from `low` to `high`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise InputError(f"{name} must be a whole number from {low} to {high:,}; got {value!r}.")
+    return int(value)

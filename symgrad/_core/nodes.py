@@ -1,0 +1,159 @@
+"""Inert nodes: the law of a random variable, an expectation under laws, and a mean over a group of draws."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+import sympy as sp
+
+
+@dataclass(frozen=True)
+class Standard:
+    """A law written as `path`, a function of a simpler variable that has the given density from `low` to `high`."""
+
+    path: sp.Expr
+    density: sp.Expr
+    low: sp.Expr
+    high: sp.Expr
+
+
+class Law(sp.Basic):
+    """What integration needs to know of a distribution. `args` are its parameters.
+
+    `str(law)` is its name with its arguments, as `label` gives them.
+    """
+
+    discrete: ClassVar[bool] = False
+
+    @property
+    def func(self) -> Callable[..., "Law"]:
+        return partial(sp.Basic.__new__, type(self))  # a subclass's constructor reads users' spellings instead
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return _rebuild, (type(self), self.args)
+
+    def label(self) -> tuple[str, list[tuple[str | None, sp.Basic]]]:
+        """The family's name, and each argument with the keyword that it needs, if any."""
+        return type(self).__name__, [(None, arg) for arg in self.args]
+
+    def log_density(self, x: sp.Expr) -> sp.Expr:
+        raise NotImplementedError
+
+    def density(self, x: sp.Expr) -> sp.Expr:
+        return sp.exp(self.log_density(x))
+
+    @property
+    def support(self) -> tuple[sp.Expr, sp.Expr]:
+        return -sp.oo, sp.oo
+
+    @property
+    def bulk(self) -> tuple[sp.Expr, sp.Expr]:
+        """Roughly where the mass lies, and how widely. A poor hint costs time, not digits."""
+        return sp.S.Zero, sp.S.One
+
+    def standard(self, t: sp.Symbol) -> Standard:
+        return Standard(t, self.density(t), *self.support)
+
+    def generating_function(self, z: sp.Expr) -> tuple[sp.Expr, sp.Basic] | None:
+        """E[z**x] for a discrete law, and the condition on z > 0 under which it converges."""
+        return None
+
+    def masses(self) -> list[sp.Expr] | None:
+        """The masses of 0, 1, 2, ..., if they are few enough to list."""
+        return None
+
+    def _sympystr(self, printer: Any) -> str:
+        name, arguments = self.label()
+        return f"{name}({', '.join((f'{key}=' if key else '') + printer._print(arg) for key, arg in arguments)})"
+
+
+def _rebuild(family: type[Law], args: tuple[sp.Basic, ...]) -> Law:
+    return sp.Basic.__new__(family, *args)
+
+
+class Pair(Law):
+    """The joint law of two dependent variables, which an Expectation binds as a Tuple."""
+
+    @property
+    def marginals(self) -> tuple[Law, Law]:
+        raise NotImplementedError
+
+    def product_moment(self, first: sp.Expr, a: sp.Symbol, second: sp.Expr, b: sp.Symbol) -> sp.Expr:
+        """E[first(a)·second(b)], written with expectations over one variable."""
+        raise NotImplementedError
+
+
+class _Binder(sp.Expr):
+    """A node that binds symbols, and guards them against `subs`."""
+
+    is_commutative = True
+    is_number = False
+
+    @property
+    def bound_symbols(self) -> list[sp.Symbol]:
+        raise NotImplementedError
+
+    def _eval_subs(self, old: sp.Basic, new: sp.Basic) -> sp.Basic | None:
+        return self if old.free_symbols & set(self.bound_symbols) else None
+
+
+class Expectation(_Binder):
+    """Expectation(integrand, (x, law), (y, law), ...) over independent draws."""
+
+    def __new__(cls, integrand: sp.Expr, *draws: Iterable[sp.Basic]) -> sp.Expr:
+        return sp.Expr.__new__(cls, sp.S(integrand), *(sp.Tuple(*draw) for draw in draws))
+
+    @staticmethod
+    def over(integrand: sp.Expr, draws: Mapping[sp.Basic, Law]) -> sp.Expr:
+        """The expectation over those of the draws that the integrand holds."""
+        held = integrand.free_symbols
+        used = [(bound, law) for bound, law in draws.items() if bound.free_symbols & held]
+        return Expectation(integrand, *used) if used else integrand
+
+    @property
+    def integrand(self) -> sp.Expr:
+        return self.args[0]
+
+    @property
+    def draws(self) -> dict[sp.Basic, Law]:
+        return {bound: law for bound, law in self.args[1:]}  # noqa: C416  (a SymPy Tuple is no pair to dict)
+
+    @property
+    def bound_symbols(self) -> list[sp.Symbol]:
+        return [symbol for bound in self.draws for symbol in (bound if isinstance(bound, sp.Tuple) else [bound])]
+
+    @property
+    def free_symbols(self) -> set[sp.Symbol]:
+        return set().union(*(arg.free_symbols for arg in self.args)) - set(self.bound_symbols)
+
+
+class Running(_Binder):
+    """Running(integrand, t, low, x, high) is the integral over t from `low` up to a random variable x.
+
+    Where the integral from `low` to `high` is known to be 0, it may be taken from either end. Otherwise `high` is
+    `low` again.
+    """
+
+    is_extended_real = True
+
+    @property
+    def bound_symbols(self) -> list[sp.Symbol]:
+        return [self.args[1]]
+
+    @property
+    def free_symbols(self) -> set[sp.Symbol]:
+        return set().union(*(arg.free_symbols for arg in self.args)) - {self.args[1]}
+
+    def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr | None:
+        integrand, t, _, x, _ = self.args
+        return integrand.xreplace({t: x}) if symbol == x else None
+
+
+class Mean(sp.Function):
+    """The average of its argument over a group of independent draws."""
+
+    is_extended_real = True
+
+    def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
+        return Mean(self.args[0].diff(symbol))

@@ -1,0 +1,79 @@
+"""The recorded steps of a derivation. A result is the last line of its calculation."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import sympy as sp
+
+
+class Prose:
+    """Sentences with mathematics in them.
+
+    Each `{}` of the template stands for one item. A SymPy item is typeset as mathematics, and a Prose item in place.
+    Anything else is shown as plain text, so users' words go in as items, never in the template.
+    """
+
+    def __init__(self, template: str, *items: object) -> None:
+        self.template, self.items = template, items
+
+    @staticmethod
+    def join(separator: str, items: list[object] | tuple[object, ...]) -> "Prose":
+        return Prose(separator.join(["{}"] * len(items)), *items)
+
+
+@dataclass(frozen=True)
+class Step:
+    """One line of a calculation, and why it equals the line before."""
+
+    reason: Prose
+    line: sp.Expr
+
+
+@dataclass(frozen=True)
+class Calculation:
+    """A chain of equalities: `name` = first line = second line = ..."""
+
+    name: sp.Expr
+    steps: tuple[Step, ...]
+
+    @staticmethod
+    def start(name: sp.Expr, reason: Prose, line: sp.Expr) -> "Calculation":
+        return Calculation(name, (Step(reason, line),))
+
+    @property
+    def result(self) -> sp.Expr:
+        return self.steps[-1].line
+
+    def apply(self, reason: Prose, rule: Callable[[sp.Expr], sp.Expr]) -> "Calculation":
+        """Grows the calculation by one rule, applied to its last line. A rule that changes nothing adds no line."""
+        line = rule(self.result)
+        return self if line == self.result else Calculation(self.name, (*self.steps, Step(reason, line)))
+
+
+@dataclass(frozen=True)
+class Display:
+    """`name` = `formula` on a line of its own, followed by the definitions of the names that it uses."""
+
+    name: sp.Expr
+    formula: sp.Expr
+    where: tuple[tuple[sp.Symbol, sp.Expr], ...] = ()
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A table. A cell is anything that can be an item of Prose."""
+
+    header: tuple[object, ...]
+    rows: tuple[tuple[object, ...], ...]
+
+
+@dataclass(frozen=True)
+class Section:
+    """A titled run of blocks. A whole document is a Section too.
+
+    A section with a `key` is a lemma: where documents are joined, it is shown only the first time.
+    """
+
+    title: Prose
+    blocks: tuple["Prose | Calculation | Display | Grid | Section", ...]
+    key: object = field(default=None)

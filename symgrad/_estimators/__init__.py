@@ -1,0 +1,1 @@
+"""Gradient estimators. Each only builds an expression."""

@@ -1,0 +1,1 @@
+"""Statistical models that a sampler can run on."""

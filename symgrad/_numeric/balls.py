@@ -1,0 +1,133 @@
+"""Evaluates expressions in ball arithmetic, where every rounding error is carried along."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import flint
+import numpy as np
+import sympy as sp
+from flint import arb, fmpq
+
+from symgrad._core import functions as fn
+from symgrad._core.errors import NoAnswer
+from symgrad._core.value import Value
+from symgrad._numeric import precision
+from symgrad._numeric.elementary import CONSTANTS, FUNCTIONS, integer_power
+
+_SIGN_BITS = 4000
+
+
+def _elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
+    def apply(*args: Any) -> Any:
+        if any(type(arg) is np.ndarray for arg in args):
+            with np.errstate(all="ignore"):  # Arb's own use of doubles may raise the processor's flags
+                return np.frompyfunc(function, len(args), 1)(*args)
+        return function(*args)
+
+    return apply
+
+
+def _sum(first: Any, *rest: Any) -> Any:
+    for term in rest:
+        first = first + term
+    return first
+
+
+def _product(first: Any, *rest: Any) -> Any:
+    for factor in rest:
+        first = first * factor
+    return first
+
+
+def _hypergeometric(upper: int, z: arb, *parameters: arb) -> arb:
+    return z.hypgeom(list(parameters[:upper]), list(parameters[upper:]))
+
+
+class Program:
+    """Expressions compiled to a list of operations, each distinct subexpression once.
+
+    Inputs are balls or object arrays of balls, which broadcast. What depends on no input is computed once for each
+    precision. An input may be any subexpression, not only a symbol.
+    """
+
+    def __init__(self, inputs: Sequence[sp.Basic], outputs: Sequence[sp.Expr]) -> None:
+        self._slots = {node: slot for slot, node in enumerate(inputs)}
+        self._inputs = len(inputs)
+        self._varying = [True] * len(inputs)
+        self._fixed_steps: list[tuple[int, Callable[..., Any], list[int]]] = []
+        self._steps: list[tuple[int, Callable[..., Any], list[int]]] = []
+        self._outputs = [self._compile(sp.S(output)) for output in outputs]
+        self._fixed: dict[int, list[Any]] = {}
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        bits = flint.ctx.prec
+        if bits not in self._fixed:
+            self._fixed[bits] = self._run(self._fixed_steps, [None] * len(self._varying))
+        slots = self._run(self._steps, [*inputs, *self._fixed[bits][self._inputs :]])
+        return [slots[slot] for slot in self._outputs]
+
+    @staticmethod
+    def _run(steps: list[tuple[int, Callable[..., Any], list[int]]], slots: list[Any]) -> list[Any]:
+        for slot, operation, operands in steps:
+            slots[slot] = operation(*[slots[operand] for operand in operands])
+        return slots
+
+    def _compile(self, node: sp.Basic) -> int:
+        if node not in self._slots:
+            operation, args = self._operation(node)
+            operands = [self._compile(arg) for arg in args]
+            if node.is_Add or node.is_Mul:
+                operands.sort(key=self._varying.__getitem__)
+            varying = any(self._varying[operand] for operand in operands)
+            self._slots[node] = len(self._varying)
+            (self._steps if varying else self._fixed_steps).append((len(self._varying), operation, operands))
+            self._varying.append(varying)
+        return self._slots[node]
+
+    @staticmethod
+    def _operation(node: sp.Basic) -> tuple[Callable[..., Any], Sequence[sp.Basic]]:
+        if node.is_Rational:
+            return partial(arb, fmpq(node.p, node.q)), ()
+        if node in CONSTANTS:
+            return CONSTANTS[node], ()
+        if node.is_Add or node.is_Mul:
+            return (_sum if node.is_Add else _product), node.args
+        if node.is_Pow and node.exp.is_Integer:
+            return _elementwise(partial(integer_power, n=int(node.exp))), (node.base,)
+        if node.is_Pow and node.exp.is_Rational and node.exp.q == 2:
+            root, n = FUNCTIONS[sp.sqrt], node.exp.p
+            return _elementwise(root if n == 1 else lambda x: integer_power(root(x), n)), (node.base,)
+        if isinstance(node, sp.hyper):
+            return _elementwise(partial(_hypergeometric, len(node.ap))), (node.argument, *node.ap, *node.bq)
+        if node.func in FUNCTIONS:
+            return _elementwise(FUNCTIONS[node.func]), node.args
+        if (own := fn.internal(node)) != node:
+            return _sum, (own,)
+        raise NoAnswer(f"There is no way to evaluate {node} with proven digits.")
+
+
+def ball(number: sp.Expr) -> arb:
+    """A ball around an exact number, at the working precision."""
+    if number.is_Rational:
+        return arb(fmpq(number.p, number.q))
+    return _constant_program(number)()[0]
+
+
+@lru_cache(maxsize=4096)
+def _constant_program(number: sp.Expr) -> Program:
+    return Program((), [number])
+
+
+@lru_cache(maxsize=4096)
+def sign_of(number: sp.Expr) -> int | None:
+    """The sign of an exact number: 0 if it cannot be told from zero, None if it is not a real number."""
+    if number.is_Number:
+        return int(sp.sign(number)) if number is not sp.nan else None
+    enclosure = precision.refine(lambda: ball(number), 10, _SIGN_BITS)
+    return 1 if enclosure > 0 else -1 if enclosure < 0 else 0 if enclosure.is_finite() else None
+
+
+def value_of(number: sp.Expr, digits: int) -> Value:
+    """The proven digits of an exact number."""
+    return precision.to_value(precision.refine(lambda: ball(number), precision.bits_for(digits)), digits)

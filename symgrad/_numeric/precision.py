@@ -1,0 +1,90 @@
+"""The one owner of precision, which is global in python-flint and in mpmath.
+
+All numeric and symbolic work runs inside `exclusive`, so threads take turns and the settings are left as they were
+found.
+"""
+
+import math
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import flint
+import mpmath
+from flint import arb
+from mpmath.libmp import from_man_exp
+
+from symgrad._core import clock, limits
+from symgrad._core.errors import InputError, NoAnswer
+from symgrad._core.value import Value
+
+GUARD_BITS = 20
+EXTRA_BITS = 2**15
+
+_lock = threading.RLock()
+
+
+@contextmanager
+def exclusive(work: str) -> Iterator[None]:
+    """Runs the block alone among threads and under the time limit. `work` names it in the refusal."""
+    with _lock:
+        before = flint.ctx.prec, mpmath.mp.prec
+        try:
+            with clock.timed(work):
+                flint.ctx.prec = 128
+                yield
+        except RecursionError:
+            raise InputError(f"{work} met an expression that nests too deeply. Simplify the input.") from None
+        finally:
+            flint.ctx.prec = before[0]
+            if mpmath.mp.prec != before[1]:  # SymPy changes it for moments, and may have been interrupted
+                mpmath.mp.prec = before[1]
+
+
+@contextmanager
+def working(bits: int) -> Iterator[None]:
+    """Sets the precision of ball arithmetic for the block."""
+    with _lock:
+        before = flint.ctx.prec
+        try:
+            flint.ctx.prec = bits
+            yield
+        finally:
+            flint.ctx.prec = before
+
+
+def bits_for(digits: int) -> int:
+    """The relative accuracy that `digits` right digits need, with some to spare so that they round rightly."""
+    return math.ceil(limits.whole_number("digits", digits, 1, limits.DIGITS) * math.log2(10)) + GUARD_BITS
+
+
+def is_accurate(ball: arb, bits: int) -> bool:
+    return bool(ball.is_finite() and ball.rel_accuracy_bits() >= bits)
+
+
+def refine(compute: Callable[[], arb], bits: int, extra: int = EXTRA_BITS) -> arb:
+    """Runs `compute` at rising precision until its ball has `bits` right, or `extra` bits more have not helped."""
+    precision = bits + 30
+    while True:
+        with working(precision):
+            ball = compute()
+        if is_accurate(ball, bits) or precision >= bits + extra:
+            return ball
+        precision = min(3 * precision, bits + extra)
+
+
+def to_mpf(point: arb) -> mpmath.mpf:
+    """The midpoint of a ball, without rounding."""
+    mantissa, exponent = point.mid().man_exp()
+    return mpmath.mp.make_mpf(from_man_exp(int(mantissa), int(exponent)))
+
+
+def to_value(ball: arb, digits: int, *, method: str = "formula", proven: bool = True, note: str = "") -> Value:
+    """The Value of a ball that has the digits, or that holds zero. Any other ball is refused."""
+    if ball.is_finite() and ball.contains(0):
+        return Value(mpmath.mpf(0), to_mpf(ball.abs_upper()), proven, method, digits, note)
+    if is_accurate(ball, bits_for(digits) - GUARD_BITS + 4):
+        return Value(to_mpf(ball), to_mpf(ball.rad()), proven, method, digits, note)
+    reached = int(ball.rel_accuracy_bits() * math.log10(2)) - 1 if ball.is_finite() else 0
+    best = f"only {reached} ({mpmath.nstr(to_mpf(ball), reached)})" if reached > 0 else "none"
+    raise NoAnswer(f"The {method} method reached {best} of the {digits} digits asked for. Ask for fewer digits.")

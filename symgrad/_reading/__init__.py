@@ -1,0 +1,1 @@
+"""Reads what users write: expression text and data files."""

@@ -1,0 +1,1 @@
+"""Shows recorded steps as text, Markdown and LaTeX. It computes nothing."""

@@ -1,0 +1,1 @@
+"""Samplers. Each only builds one symbolic update."""
