@@ -1,0 +1,67 @@
+"""Typeset material: a run of pieces, some of which are places where a line may break."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+# What a break costs, before the depth of its brackets is added.
+SPACE, RELATION, SUM, COMMA, PRODUCT, SLASH, INSIDE_WORD = 0, 2, 10, 14, 38, 60, 900
+
+
+class Piece(NamedTuple):
+    """Source for one medium, and an upper bound on its width there.
+
+    A piece with a `cost` is a gap. Where the line breaks at it, `lead` starts the next line in its place.
+    """
+
+    source: str
+    width: float
+    cost: int | None = None
+    lead: str = ""
+    lead_width: float = 0
+    depth: int = 0
+
+
+class Box(NamedTuple):
+    """Pieces in a row. `height` is the size of bracket that they need, from 0 to 4.
+
+    `grouped` says that they hold round brackets that only group, so that the next pair should be square.
+    """
+
+    pieces: tuple[Piece, ...] = ()
+    width: float = 0
+    height: int = 0
+    grouped: bool = False
+
+    @property
+    def source(self) -> str:
+        return "".join(piece.source for piece in self.pieces)
+
+    def deeper(self) -> "Box":
+        """The same material inside one more pair of brackets, where a break is less welcome."""
+        pieces = tuple(p if p.cost is None else Piece(*p[:5], p.depth + 1) for p in self.pieces)
+        return self._replace(pieces=pieces)
+
+
+def atom(source: str, width: float, height: int = 0) -> Box:
+    return Box((Piece(source, width),), width, height)
+
+
+def gap(source: str, width: float, cost: int, lead: str = "", lead_width: float = 0) -> Box:
+    return Box((Piece(source, width, cost, lead, lead_width),), width)
+
+
+def row(*boxes: Box) -> Box:
+    if len(boxes) == 1:
+        return boxes[0]
+    pieces: list[Piece] = []
+    width, height, grouped = 0.0, 0, False
+    for box in boxes:
+        pieces += box.pieces
+        width += box.width
+        height = max(height, box.height)
+        grouped = grouped or box.grouped
+    return Box(tuple(pieces), width, height, grouped)
+
+
+def joined(separator: Box, boxes: Iterable[Box]) -> Box:
+    return row(*[part for box in boxes for part in (separator, box)][1:])

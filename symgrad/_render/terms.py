@@ -1,0 +1,195 @@
+"""Takes sums and products apart, and puts their parts in the order in which a person writes them."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import sympy as sp
+
+from symgrad._core import functions
+from symgrad._core.nodes import Expectation, Running
+from symgrad._render.characters import GREEK
+from symgrad._render.names import read_name
+from symgrad._render.normal import CDF, DENSITY, density_argument, with_cdf
+
+Factor = tuple[sp.Expr, sp.Expr]
+
+# The classes of factor, from the first written to the last.
+NUMBER, CONSTANT, SYMBOL, ROOT, BRACKET, POWER, FUNCTION, EXPONENTIAL, WAVE, OPERATOR = range(10)
+_WAVES = (sp.sin, sp.cos, sp.tan, sp.sinh, sp.cosh, sp.erf, sp.erfc, sp.erfi, CDF, DENSITY, functions.step)
+_OPERATORS = (Expectation, Running, sp.Integral, sp.Sum, sp.Product, sp.Derivative, sp.Piecewise)
+
+
+class Term(NamedTuple):
+    """A signed product: a positive coefficient, and factors as pairs of a base and an exponent."""
+
+    negative: bool
+    coefficient: sp.Number
+    factors: tuple[Factor, ...]
+
+
+def read_term(expr: sp.Expr, *, density: bool) -> Term:
+    """The expression as a product. `density` allows φ for a Gaussian exponential."""
+    coefficient, factors, waiting = sp.S.One, [], [expr]
+    while waiting:
+        node = waiting.pop()
+        if node.is_Mul:
+            waiting += reversed(node.args)
+        elif node.is_Rational or node.is_Float:
+            if abs(coefficient) == 1 or abs(node) == 1 or (node.is_Rational and node.p == 1):
+                coefficient *= node
+            else:
+                coefficient *= -1 if node < 0 else 1
+                factors.append((abs(node), sp.S.One))
+        elif node is sp.S.NegativeInfinity:
+            waiting += [sp.S.NegativeOne, sp.oo]
+        elif not isinstance(node, functions.corner):
+            base, power = node.args if node.is_Pow or isinstance(node, functions.held_power) else (node, sp.S.One)
+            if power.is_Integer and abs(power) < 64:
+                folded = with_cdf(base)
+                if folded is not base and folded.is_Mul:
+                    number, folded = folded.as_coeff_Mul()
+                    coefficient *= number**power
+                    factors += [(b, p * power) for b, p in read_term(folded, density=False).factors]
+                    continue
+                base = folded
+                if base.is_Add and all(_is_negative(term) for term in base.args):
+                    base, coefficient = negated(base), coefficient * (-1) ** power
+            factors.append((base, power))
+    negative = bool(coefficient < 0)
+    coefficient, factors = _gather_roots(abs(coefficient), factors, density)
+    if all(base.is_commutative for base, _ in factors):
+        factors.sort(key=factor_key)
+    return Term(negative, coefficient, tuple(factors))
+
+
+def negated(total: sp.Expr) -> sp.Expr:
+    return sp.Add(*(-term for term in total.args), evaluate=False)
+
+
+def _is_negative(term: sp.Expr) -> bool:
+    return sum(bool(factor.is_Number and factor.is_extended_negative) for factor in sp.Mul.make_args(term)) % 2 == 1
+
+
+def _gather_roots(coefficient: sp.Number, factors: list[Factor], density: bool) -> tuple[sp.Number, list[Factor]]:
+    """Undoes SymPy's rationalised denominators: √2/(2√π) is 1/√(2π)."""
+    half = sp.S.Half
+    if not coefficient.is_Rational or not any(power.is_Rational and power.q == 2 for _, power in factors):
+        return coefficient, factors
+    if density and (2, half) in factors and (sp.pi, -half) in factors:
+        for base, power in factors:
+            if isinstance(base, sp.exp) and power == 1 and (v := density_argument(base.args[0])) is not None:
+                gone = [(2, half), (sp.pi, -half), (base, power)]
+                factors = [(DENSITY(v), power), *(factor for factor in factors if factor not in gone)]
+                coefficient *= 2
+                break
+    roots: dict[sp.Expr, list[sp.Expr]] = {half: [], -half: []}
+    rest = []
+    for base, power in factors:
+        if power == half and base.is_Integer and base > 1 and coefficient.q % base.p == 0:
+            coefficient, power = coefficient * base, -half
+        if power in roots and base.is_Atom and base.is_positive:
+            roots[power].append(base)
+        else:
+            rest.append((base, power))
+    if roots[-half] == [sp.pi] and len(roots[half]) == 1 and roots[half][0].is_Integer:
+        return coefficient, [*rest, (roots[half][0] / sp.pi, half)]
+    return coefficient, rest + [(sp.Mul(*bases, evaluate=False), power) for power, bases in roots.items() if bases]
+
+
+def without_minus(term: Term) -> Term:
+    """−(a − b)c as (b − a)c, where the term has such a factor."""
+    for i, (base, power) in enumerate(term.factors):
+        if (
+            term.negative
+            and base.is_Add
+            and power in (1, -1)
+            and sum(map(_is_negative, base.args)) * 2 >= len(base.args)
+        ):
+            return Term(False, term.coefficient, (*term.factors[:i], (negated(base), power), *term.factors[i + 1 :]))
+    return term
+
+
+def factor_class(factor: Factor) -> int:
+    base, power = factor
+    if not power.is_Rational:
+        return POWER
+    if base.is_Number:
+        return NUMBER if power.is_Integer else CONSTANT
+    if base.is_NumberSymbol or (base.is_Mul and all(part.is_Atom and part.is_number for part in base.args)):
+        return CONSTANT
+    if base.is_Symbol or isinstance(base, sp.Indexed):
+        return SYMBOL if power.is_Integer else ROOT if abs(power) == sp.S.Half else POWER
+    if base.is_Add or base.is_Mul or base.is_Pow:
+        return BRACKET if power.is_Integer else POWER if base.is_Add else CONSTANT
+    if isinstance(base, _OPERATORS) or type(base).__name__ in ("E", "Var", "Cov"):
+        return OPERATOR
+    return EXPONENTIAL if isinstance(base, sp.exp) else WAVE if isinstance(base, _WAVES) else FUNCTION
+
+
+def factor_key(factor: Factor) -> tuple[Any, ...]:
+    base, power = factor
+    kind = factor_class(factor)
+    if kind == CONSTANT and power.q == 2 and base is not sp.pi:
+        kind = ROOT if base.free_symbols else kind
+    return kind, _key(base), _key(power)
+
+
+@lru_cache(maxsize=1 << 14)
+def _key(node: sp.Basic) -> tuple[Any, ...]:
+    """A total order that depends on no hash. Coefficients such as k come first, then Greek letters, then variables."""
+    if isinstance(node, sp.Symbol):
+        name = read_name(node.name)
+        late = name.stem.lower() >= "s" or name.index or (name.stem.isupper() and name.stem != "N")
+        rank = 3 if name.word else 1 if name.stem in GREEK else 2 if late else 0
+        rank += 4 * bool(name.prefix)
+        # The step size leads its products, as in ηγ and ηp.
+        return 1, -1 if name.stem == "η" else rank, name.stem.swapcase(), len(name.index), name.index, node.name
+    if isinstance(node, sp.Indexed):
+        return 1, 2, str(node.base).swapcase(), 0, "", str(node)
+    if node.is_Rational or node.is_Float:
+        return 0, abs(node), bool(node < 0)
+    if not node.args:
+        return 0, sp.oo, str(node)
+    parts = [_key(arg) for arg in node.args if isinstance(arg, sp.Basic)]
+    own = not isinstance(node, sp.core.function.AppliedUndef)
+    return 2, own, type(node).__name__, tuple(sorted(parts) if node.is_Add or node.is_Mul else parts)
+
+
+def order_terms(terms: list[Term]) -> list[Term]:
+    """Falling powers, terms with one exponential together, constants last but for 1 + 2kσ², and no leading minus."""
+    terms = sorted(terms, key=_term_key)
+    constants = [term for term in terms if not term.factors]
+    varying = [term for term in terms if term.factors]
+    if len(varying) == 1:
+        factors = varying[0].factors
+        constant_first = len(factors) > 1 or factors[0][1] != 1 or factor_class(factors[0]) > SYMBOL
+    else:
+        constant_first = all(_functions(term) for term in varying)
+    constant_first = constant_first and all(term.coefficient.is_Integer and not term.negative for term in constants)
+    terms = constants + varying if constant_first else varying + constants
+    if terms[0].negative:
+        if not terms[-1].negative and not any(map(_functions, terms)):
+            return terms[::-1]
+        first = next((i for i, term in enumerate(terms) if not term.negative), 0)
+        terms.insert(0, terms.pop(first))
+    return terms
+
+
+def _functions(term: Term) -> tuple[Any, ...]:
+    return tuple(factor_key(factor) for factor in reversed(term.factors) if factor_class(factor) >= FUNCTION)
+
+
+def _term_key(term: Term) -> tuple[Any, ...]:
+    powers = sorted(
+        (not power.is_positive, _key(base), -power)
+        for base, power in term.factors
+        if power.is_Rational and factor_class((base, power)) in (SYMBOL, ROOT, BRACKET, POWER)
+    )
+    # The sentinel puts x²y before x², and x² before a constant.
+    return _functions(term), [*powers, (2,)], [factor_key(factor) for factor in term.factors], term.coefficient
+
+
+def is_rewritten(node: sp.Basic) -> bool:
+    """Whether `read_term` shows this function as something other than a function."""
+    special = isinstance(node, functions.held_power | functions.corner) or node is sp.S.NegativeInfinity
+    return special or with_cdf(node) is not node

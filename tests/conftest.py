@@ -1,0 +1,34 @@
+"""Fixtures that several folders of tests share."""
+
+import re
+import shutil
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def compile_tex(tmp_path_factory: pytest.TempPathFactory) -> Callable[[str | Path], list[str]]:
+    """Compiles a complete document, given as source or as a Path, and returns its errors and overfull boxes.
+
+    A sound document gives an empty list. A Path is compiled from its own folder, where nothing is written.
+    """
+    if shutil.which("pdflatex") is None:
+        pytest.skip("pdflatex is not installed, so LaTeX output cannot be compiled")
+
+    def run(document: str | Path) -> list[str]:
+        folder = tmp_path_factory.mktemp("tex")
+        if isinstance(document, str):
+            (folder / "document.tex").write_text(document, encoding="utf-8")
+            document = folder / "document.tex"
+        options = ["-interaction=nonstopmode", "-no-shell-escape", "-draftmode", f"-output-directory={folder}"]
+        done = subprocess.run(
+            ["pdflatex", *options, document.name], cwd=document.parent, capture_output=True, timeout=300
+        )
+        log = (folder / document.name).with_suffix(".log").read_text(encoding="utf-8", errors="replace")
+        faults = re.findall(r"^(?:!|Overfull|Missing character).*(?:\n.*)?", log, re.MULTILINE)
+        return faults or ([f"pdflatex exited with status {done.returncode}"] if done.returncode else [])
+
+    return run
