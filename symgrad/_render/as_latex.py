@@ -1,6 +1,9 @@
 """Blocks as LaTeX, broken to a given width."""
 
+from typing import NamedTuple
+
 from symgrad._core.steps import Grid, Prose
+from symgrad._render.boxes import Box
 from symgrad._render.breaking import Line, break_lines
 from symgrad._render.document import Block, Document, Equation, Heading, runs
 from symgrad._render.latex_prose import prose
@@ -37,61 +40,78 @@ def latex(block: Block, width: str | float = "397pt", fragment: bool = False) ->
             f"% Lines are broken for 10pt type and a line width of {length:g}pt.\n"
             f"\\begingroup{settings}\n{body}\\par\\endgroup\n"
         )
+    body = body or r"\null"  # without a page there is no PDF
     paper = f"paperwidth={max(597.5, length + 72):g}pt,paperheight=845pt"
     return (
         "% Written by symgrad.\n\\documentclass[10pt]{article}\n\\usepackage{amsmath,amssymb}\n"
         f"\\usepackage[{paper},textwidth={length:g}pt,vmargin=72pt]{{geometry}}\n"
         "\\setlength{\\parindent}{0pt}\n\\setlength{\\parskip}{4pt plus 1pt}\n"
-        f"\\begin{{document}}\n{settings}\n{body or chr(92) + 'null'}\n\\end{{document}}\n"
+        f"\\begin{{document}}\n{settings}\n{body}\n\\end{{document}}\n"
     )
 
 
 def _equation(document: Document, equation: Equation, width: float) -> str:
     indent = _QUAD if width > 300 else 0
     room = width - _MARGIN - indent
-    # A rigid piece must fit after the name, the deepest indentation, an operator and a few brackets.
-    name, sides = document.sides(equation, Tex(0.75 * room - 62))
-    loose = document.sides(equation, Tex(room - name.width - 28))[1] if name.width <= room / 4 else sides
-    rows: list[str] = []
-    start, margin = name.source, name.width
-    short = len(sides) == 1 and name.width + sides[0].width <= room
-    if margin > room / 4 and not short:
-        rows = [
-            _row("", line, i > 0) + r" \\*" for i, line in enumerate(break_lines(name, room, step=_QUAD, hang=_QUAD))
-        ]
-        start, margin = "", 0
-        loose = document.sides(equation, Tex(room - 28))[1]
-    for safe, wide, (_, reason) in zip(sides, loose, equation.lines, strict=True):
-        lines = break_lines(wide, room - margin, step=_QUAD, hang=_QUAD)
-        if any(line.width > room - margin for line in lines):
-            lines = break_lines(safe, room - margin, step=_QUAD, hang=_QUAD)
+    name, steps = _broken(document, equation, room)
+    rows = [_row("", line, i > 0) + r" \\*" for i, line in enumerate(name.above)]
+    start = name.beside.source
+    for lines, (_, reason) in zip(steps, equation.lines, strict=True):
         step = [_row("" if i else start, line, i > 0) for i, line in enumerate(lines)]
         start = ""
         if reason is not None and list(runs(reason)):
-            source, length = prose(document, Prose("({})", reason), 0.85 * width / _FOOTNOTE)
-            if margin + lines[-1].width + length * _FOOTNOTE + _QUAD <= room + _MARGIN - 4:
-                step[-1] += rf" & \llap{{\footnotesize {source}}}"
-            else:
-                if length * _FOOTNOTE > 0.85 * width:
-                    source = rf"\parbox[t]{{{0.85 * width:.0f}pt}}{{\raggedleft {source}}}"
-                step[-1] += " \\\\*[-3pt]\n" + rf"&& \llap{{\footnotesize {source}}}"
+            step[-1] += _reason(document, reason, width, room - name.beside.width - lines[-1].width)
         rows += [line + r" \\" for line in step]
-    environments = []
-    for first in range(0, len(rows), _MOST_ROWS):
-        lines_of = rows[first : first + _MOST_ROWS]
-        if not any(r"\llap" in line for line in lines_of):
-            lines_of[0] = _closed(lines_of[0])
-        body = "\n".join(lines_of).removesuffix("*").removesuffix(r" \\")
-        shift = r"\quad " * bool(indent)
-        environments.append(f"\\begin{{flalign*}}\n{shift}{body}\n\\end{{flalign*}}\n")
-    return "".join(environments)
+    return "".join(_environment(rows[i : i + _MOST_ROWS], bool(indent)) for i in range(0, len(rows), _MOST_ROWS))
 
 
-def _closed(row: str) -> str:
-    """An empty last column, which is what holds a flalign to the left."""
-    before, end, after = row.rpartition(r" \\")
-    return f"{before} &{end}{after}"
+class _Name(NamedTuple):
+    """The left side of an equation: a short one stands beside the first line, and a long one above it."""
+
+    beside: Box
+    above: list[Line]
+
+
+def _broken(document: Document, equation: Equation, room: float) -> tuple[_Name, list[list[Line]]]:
+    """The lines of each step. Fractions, radicals and exponents are kept whole for as long as the lines fit."""
+    # Even the widest rigid piece has to follow the name, the deepest indentation, an operator and some brackets.
+    cautious = Tex(max(0.75 * room - 70, 45))
+    name = document.name(equation, cautious)
+    bold = document.sides(equation, Tex(room - 20))
+    if name.width <= room / 4 or (len(bold) == 1 and name.width + bold[0].width <= room):
+        left = _Name(name, [])
+    else:
+        left = _Name(Box(), break_lines(name, room, step=_QUAD, hang=_QUAD))
+    room -= left.beside.width
+    steps = []
+    for i, side in enumerate(bold):
+        lines = break_lines(side, room, step=_QUAD, hang=_QUAD)
+        for medium in (Tex(room - 45), cautious):
+            if any(line.width > room for line in lines):
+                lines = break_lines(document.sides(equation, medium)[i], room, step=_QUAD, hang=_QUAD)
+        steps.append(lines)
+    return left, steps
+
+
+def _reason(document: Document, reason: Prose, width: float, spare: float) -> str:
+    """The reason in small type at the right margin: beside the step if there is room, and otherwise under it."""
+    longest = 0.85 * width
+    source, length = prose(document, Prose("({})", reason), longest / _FOOTNOTE)
+    if length * _FOOTNOTE <= spare:
+        return rf" & \llap{{\footnotesize {source}}}"
+    if length * _FOOTNOTE > longest:
+        source = rf"\parbox[t]{{{longest:.0f}pt}}{{\raggedleft {source}}}"
+    return " \\\\*[-2pt]\n" + rf"&& \llap{{\footnotesize {source}}}"
+
+
+def _environment(rows: list[str], indented: bool) -> str:
+    body = "\n".join(rows).removesuffix("*").removesuffix(r" \\")
+    # A last column, even an empty one, is what holds a flalign to the left.
+    closing = "" if r"\llap" in body else " &"
+    shift = r"\quad " * indented
+    return f"\\begin{{flalign*}}\n{shift}{body}{closing}\n\\end{{flalign*}}\n"
 
 
 def _row(start: str, line: Line, continued: bool) -> str:
-    return tidy(f"{start} &" + r"\quad " * (continued + line.indent) + line.source)
+    quads = continued + line.indent
+    return tidy(f"{start} &" + r"\qquad " * (quads // 2) + r"\quad " * (quads % 2) + line.source)

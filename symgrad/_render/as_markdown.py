@@ -53,7 +53,7 @@ def _reason(document: Document, reason: Prose, medium: WebTex) -> str:
 
 def _equation(document: Document, equation: Equation) -> str:
     medium = WebTex(_WIDTH * 0.7)
-    name, sides = document.sides(equation, medium)
+    name, sides = document.name(equation, medium), document.sides(equation, medium)
     rows, start, margin = [], name.source, name.width
     if margin > _WIDTH / 4:
         rows, start, margin = ["& " + line.source for line in break_lines(name, _WIDTH)], "", 0

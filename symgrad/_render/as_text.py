@@ -11,16 +11,15 @@ from symgrad._render.columns import cells_of, is_number, panels
 from symgrad._render.document import Block, Document, Equation, Heading, runs
 from symgrad._render.terminal import Terminal
 
-_NARROWEST, _INDENT, _GAP, _CELL, _UNBOUNDED = 30, 2, 2, 24, 10**9
+_NARROWEST, _INDENT, _GAP, _CELL, _UNBOUNDED = 40, 2, 2, 24, 10**9
 
 
 def text(block: Block, width: int = 100) -> str:
-    """The block in lines of at most `width` columns, with each formula in one-line Unicode."""
+    """The block in lines of at most `width` columns (40 at the least), with each formula in one-line Unicode."""
     width = max(width, _NARROWEST)
     document, parts = Document(block), []
-    elements = iter(document)
     titled = False
-    for element in elements:
+    for element in document:
         if isinstance(element, Heading):
             titled = True
             lines = _wrapped(document, element.title, width)
@@ -41,7 +40,7 @@ def one_line(document: Document, item: object) -> str:
 
 
 def _prose(document: Document, item: object, width: int) -> Box:
-    medium, boxes = Terminal(width - 6 if width > 12 else width), []
+    medium, boxes = Terminal(max(width - 8, 4)), []
     for run in runs(item):
         if isinstance(run, str):
             words = filter(None, re.split(r"(\s+)", run))
@@ -56,7 +55,8 @@ def _wrapped(document: Document, item: object, width: int) -> list[str]:
 
 
 def _equation(document: Document, equation: Equation, width: int) -> list[str]:
-    name, sides = document.sides(equation, Terminal(width * 3 // 4 - 14))
+    medium = Terminal(width * 3 // 4 - 14)
+    name, sides = document.name(equation, medium), document.sides(equation, medium)
     lines, margin = [], int(name.width)
     start = name.source
     if margin > width // 4:

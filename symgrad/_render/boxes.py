@@ -1,6 +1,7 @@
 """Typeset material: a run of pieces, some of which are places where a line may break."""
 
 from collections.abc import Iterable
+from itertools import takewhile
 from typing import NamedTuple
 
 # What a break costs, before the depth of its brackets is added.
@@ -24,13 +25,13 @@ class Piece(NamedTuple):
 class Box(NamedTuple):
     """Pieces in a row. `height` is the size of bracket that they need, from 0 to 4.
 
-    `grouped` says that they hold round brackets that only group, so that the next pair should be square.
+    `grouped` counts the nested brackets in them that only group, since these take turns: {[( )]}.
     """
 
     pieces: tuple[Piece, ...] = ()
     width: float = 0
     height: int = 0
-    grouped: bool = False
+    grouped: int = 0
 
     @property
     def source(self) -> str:
@@ -54,14 +55,23 @@ def row(*boxes: Box) -> Box:
     if len(boxes) == 1:
         return boxes[0]
     pieces: list[Piece] = []
-    width, height, grouped = 0.0, 0, False
+    width, height, grouped = 0.0, 0, 0
     for box in boxes:
         pieces += box.pieces
         width += box.width
         height = max(height, box.height)
-        grouped = grouped or box.grouped
+        grouped = max(grouped, box.grouped)
     return Box(tuple(pieces), width, height, grouped)
 
 
 def joined(separator: Box, boxes: Iterable[Box]) -> Box:
     return row(*[part for box in boxes for part in (separator, box)][1:])
+
+
+def enclosed(opening: Box, body: Box, closing: Box, limit: float) -> Box:
+    """The body in brackets. They cling to it, unless that makes too long a stretch without a gap."""
+    before, after = (
+        [gap("", 0, INSIDE_WORD)] * (sum(p.width for p in takewhile(lambda p: p.cost is None, edge)) > 0.6 * limit)
+        for edge in (body.pieces, reversed(body.pieces))
+    )
+    return row(opening, *before, body.deeper(), *after, closing)

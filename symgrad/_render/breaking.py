@@ -5,16 +5,17 @@ from typing import NamedTuple
 
 from symgrad._render.boxes import Box
 
-_LINE, _DEPTH, _SLACK, _OVERFLOW = 45, 34, 24, 1e6
+_LINE, _DEPTH, _SLACK, _OVERFLOW = 30, 48, 24, 1e6
 _DEEPEST_INDENT = 3
 
 
 class Line(NamedTuple):
-    """One line. `indent` counts steps of indentation, which `width` includes."""
+    """One line. `indent` counts steps of indentation, which `width` includes. `start` is the gap before it."""
 
     source: str
     width: float
     indent: int
+    start: int = -1
 
 
 def break_lines(box: Box, width: float, *, step: float = 0, hang: float = 0) -> list[Line]:
@@ -51,6 +52,6 @@ def break_lines(box: Box, width: float, *, step: float = 0, hang: float = 0) -> 
         start = previous[end]
         lead = pieces[stops[start]].lead if start else ""
         source = lead + "".join(piece.source for piece in pieces[stops[start] + 1 : stops[end]])
-        lines.append(Line(source, edges[stops[end]] - origins[start], indents[start]))
+        lines.append(Line(source, edges[stops[end]] - origins[start], indents[start], stops[start]))
         end = start
     return lines[::-1]

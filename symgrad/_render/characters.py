@@ -26,17 +26,11 @@ MATH = GREEK | _table(r"""
     ℕ \mathbb{N} 7.3  ℤ \mathbb{Z} 6.7  ℙ \mathbb{P} 6.2  𝟙 \mathbf{1} 5.8  ‖ \Vert 5  ⟨ \langle 3.9  ⟩ \rangle 3.9
     ½ \tfrac{1}{2} 6.4  ¼ \tfrac{1}{4} 6.4  ¾ \tfrac{3}{4} 6.4  µ \mu 6.1  ⊤ \top 7.8  ∗ \ast 5  ✓ \checkmark 8.4
 """)
-_ITALIC = dict(
-    zip(
-        ascii_letters,
-        map(
-            float,
-            """5.3 4.3 4.4 5.3 4.7 6 5.2 5.8 3.5 4.7 5.6 3.2 8.8 6.1 4.9 5.1 4.9 4.8 4.7 3.7 5.8 5.3 7.5 5.8 5.3 5.1
-            7.5 8.1 7.9 8.6 8 7.9 7.9 9.2 5.2 6.6 9.3 6.9 10.8 9.2 8 7.9 8 7.7 6.8 7.3 8 8.1 10.9 9.1 8.1 7.6""".split(),  # noqa: SIM905
-        ),
-        strict=True,
-    )
-)
+_ITALIC_WIDTHS = """
+    5.3 4.3 4.4 5.3 4.7 6 5.2 5.8 3.5 4.7 5.6 3.2 8.8 6.1 4.9 5.1 4.9 4.8 4.7 3.7 5.8 5.3 7.5 5.8 5.3 5.1
+    7.5 8.1 7.9 8.6 8 7.9 7.9 9.2 5.2 6.6 9.3 6.9 10.8 9.2 8 7.9 8.1 7.7 6.8 7.3 8 8.1 10.9 9.1 8.1 7.6
+"""
+_ITALIC = dict(zip(ascii_letters, map(float, _ITALIC_WIDTHS.split()), strict=True))
 _UPRIGHT = {
     char: width
     for chars, width in {
@@ -117,14 +111,16 @@ def _code(char: str) -> str:
 
 def tex_text(text: str) -> tuple[str, float]:
     """Any text as inert ASCII for TeX's text mode, in either font encoding, and its width."""
-    parts, total, in_math = [], 0.0, False
+    parts: list[str] = []
+    total, in_math = 0.0, False
     for cluster in _CLUSTER.findall("".join(map(_decomposed, visible(text)))):
         source, width, math = _cluster(cluster)
         if math and cluster[0] in _SCRIPTS and (not in_math or parts[-1].endswith("}")):
             source = "{}" + source
         parts.append("$" * (math != in_math) + source)
         total, in_math = total + width, math
-    return re.sub("-(?=-)", "-{}", "".join(parts)) + "$" * in_math, total
+    source = re.sub("-(?=-)", "-{}", "".join(parts)) + "$" * in_math
+    return re.sub(r"(\\[A-Za-z]+) (?=[$^_])", r"\1", source), total
 
 
 def _decomposed(char: str) -> str:

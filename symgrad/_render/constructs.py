@@ -22,11 +22,13 @@ Rule = Callable[["Writer", Any, bool], "Part"]
 _RULES: dict[type, Rule] = {}
 _WORDS = {"signum": "sign", "maximum": "max", "minimum": "min", "Max": "max", "Min": "min", "held_log": "log"}
 _WORDS |= {"atan": "arctan", "asin": "arcsin", "acos": "arccos", "re": "Re", "im": "Im", "beta": "B", "LambertW": "W"}
+_WORDS |= {"Trace": "tr", "Determinant": "det"}
 _LETTERS = {"gamma": "Γ", "uppergamma": "Γ", "lowergamma": "γ", "zeta": "ζ", "DiracDelta": "δ"}
 _CONSTANTS = {sp.pi: "π", sp.oo: "∞"}
 _CONSTANT_WORDS = {sp.I: "i", sp.nan: "undefined", sp.zoo: "undefined", sp.true: "true", sp.false: "false"}
 _RELATIONS = {"==": "=", "!=": "≠", "<": "<", "<=": "≤", ">": ">", ">=": "≥"}
 _MOST_SUBSCRIPTS = 3
+_SHORT_ARGUMENT, _SHORT_EXPONENT = 40, 38  # in points
 
 
 def construct(writer: "Writer", node: sp.Basic, display: bool) -> "Part":
@@ -47,8 +49,14 @@ def _rule(*kinds: type) -> Callable[[Rule], Rule]:
     return register
 
 
-def _apply(w: "Writer", head: Box, args: Sequence[sp.Basic], display: bool, brackets: str = "()") -> "Part":
-    return w.medium.call(head, w.medium.listed(w.write(arg, display) for arg in args), brackets), Kind.CALL
+def applied(w: "Writer", head: Box, args: Sequence[sp.Basic], display: bool, brackets: str = "()") -> "Part":
+    """A function of its arguments. A short argument keeps its slashes, as in Φ(μ/σ)."""
+    m = w.medium
+    body = m.listed(w.write(arg) for arg in args)
+    if display and (body.width > _SHORT_ARGUMENT or any(arg.has(sp.Sum, sp.Integral, sp.MatrixBase) for arg in args)):
+        body = m.listed(w.write(arg, True) for arg in args)
+    one_letter = head.pieces[0].width <= m.sign("W").width
+    return m.call(head, body, brackets), Kind.LETTER_CALL if one_letter else Kind.CALL
 
 
 def _keyword(w: "Writer", word: str, cost: int = COMMA) -> Box:
@@ -64,14 +72,14 @@ def _function(w: "Writer", node: sp.Basic, display: bool) -> "Part":
         return _exponential(w, sp.exp(1, evaluate=False), display)
     if node is sp.EulerGamma:
         w.special.add("γ")
-        return w.name(Name("γ", index="E"))
+        return w.name(Name("γ", low="E"))
     if not node.args:
         return m.word(_CONSTANT_WORDS.get(node) or str(node)), Kind.WORD
     if name == "loggamma":
-        head = row(m.word("log"), m.space(8 * PRODUCT), m.sign("Γ"))
+        head = row(m.function("log"), m.space(8 * PRODUCT), m.sign("Γ"))
     else:
-        head = m.sign(_LETTERS[name]) if name in _LETTERS else m.word(_WORDS.get(name, name))
-    return _apply(w, head, [arg for arg in node.args if isinstance(arg, sp.Basic)], display)
+        head = m.sign(_LETTERS[name]) if name in _LETTERS else m.function(_WORDS.get(name, name))
+    return applied(w, head, [arg for arg in node.args if isinstance(arg, sp.Basic)], display)
 
 
 @_rule(AppliedUndef)
@@ -80,18 +88,18 @@ def _undefined(w: "Writer", node: sp.Function, display: bool) -> "Part":
     if node.func in (CDF, DENSITY):
         w.special.add(name)
     if name in ("E", "Var", "Cov"):
-        return _apply(w, w.medium.sign("𝔼") if name == "E" else w.medium.word(name), node.args, display, "[]")
+        return applied(w, w.medium.sign("𝔼") if name == "E" else w.medium.word(name), node.args, display, "[]")
     head, kind = w.name(read_name(name))
-    return _apply(w, head, node.args, display) if node.args else (head, kind)
+    return applied(w, head, node.args, display) if node.args else (head, kind)
 
 
 @_rule(sp.exp)
 def _exponential(w: "Writer", node: sp.exp, display: bool) -> "Part":
     m, small = w.medium, w.write(node.args[0])
-    if m.stacks and "/" not in small.source and small.height == 0 and small.width <= 36:
-        if raised := m.scripts(m.word("e"), high=None if node.args[0] == 1 else small):
-            return raised, Kind.RAISED
-    return _apply(w, m.word("exp"), node.args, display and small.width > 70)
+    short = m.stacks and "/" not in small.source and small.height == 0 and small.width <= _SHORT_EXPONENT
+    if short and (raised := m.scripts(m.word("e"), high=None if node.args[0] == 1 else small)):
+        return raised, Kind.RAISED
+    return applied(w, m.function("exp"), node.args, display and small.width > 2 * _SHORT_EXPONENT)
 
 
 @_rule(sp.polygamma, own.polygamma)
@@ -99,9 +107,9 @@ def _polygamma(w: "Writer", node: sp.Function, display: bool) -> "Part":
     order, argument = node.args
     w.special.add("ψ")
     if order in (0, 1):
-        return _apply(w, w.name(Name("ψ", marks="′" * int(order)))[0], [argument], display)
+        return applied(w, w.name(Name("ψ", marks="′" * int(order)))[0], [argument], display)
     head = w.medium.scripts(w.medium.sign("ψ"), w.write(order))
-    return _apply(w, head, [argument], display) if head else _function(w, node, display)
+    return applied(w, head, [argument], display) if head else _function(w, node, display)
 
 
 @_rule(sp.Abs, own.absolute, sp.floor, sp.ceiling)
@@ -127,7 +135,7 @@ def _step(w: "Writer", node: own.step, display: bool) -> "Part":
 
 def _indicator(w: "Writer", condition: sp.Basic, display: bool) -> "Part":
     w.special.add("𝟙")
-    return _apply(w, w.medium.sign("𝟙"), [condition], display, "[]")
+    return applied(w, w.medium.sign("𝟙"), [condition], display, "[]")
 
 
 @_rule(sp.hyper)
@@ -175,11 +183,17 @@ def _matrix(w: "Writer", node: sp.MatrixBase, display: bool) -> "Part":
     return stacked or m.fence("[", m.listed(m.fence("[", m.listed(entries), "]") for entries in rows), "]"), Kind.CALL
 
 
-@_rule(sp.Transpose)
-def _transpose(w: "Writer", node: sp.Transpose, display: bool) -> "Part":
-    inner = w.write(node.arg, display)
-    base = inner if isinstance(node.arg, sp.MatrixSymbol) and "^" not in inner.source else w.medium.group(inner)
-    return w.medium.scripts(base, high=w.medium.word("T")) or base, Kind.LETTER
+@_rule(sp.Transpose, sp.MatPow)
+def _matrix_power(w: "Writer", node: sp.MatrixExpr, display: bool) -> "Part":
+    m, inner = w.medium, w.write(node.args[0], display)
+    base = inner if isinstance(node.args[0], sp.MatrixSymbol) and "^" not in inner.source else m.group(inner)
+    raised = m.scripts(base, high=w.write(node.exp) if isinstance(node, sp.MatPow) else m.word("T"))
+    return (raised, Kind.LETTER) if raised else _function(w, node, display)
+
+
+@_rule(sp.Identity)
+def _identity(w: "Writer", node: sp.Identity, display: bool) -> "Part":
+    return w.medium.sign("I"), Kind.LETTER
 
 
 @_rule(sp.MatrixSymbol, sp.IndexedBase, sp.Idx)
@@ -197,8 +211,8 @@ def _unevaluated(w: "Writer", node: sp.Basic, display: bool) -> "Part":
 def _indexed(w: "Writer", node: sp.Indexed, display: bool) -> "Part":
     name = read_name(str(node.base))
     head, kind = w.name(name)
-    low = None if name.index else w.medium.scripts(head, w.medium.listed(map(w.write, node.indices)))
-    return (low, kind) if low else _apply(w, head, node.indices, False, "[]")
+    low = None if name.low or name.marks else w.medium.scripts(head, w.medium.listed(map(w.write, node.indices)))
+    return (low, kind) if low else applied(w, head, node.indices, False, "[]")
 
 
 @_rule(sp.Tuple)
@@ -226,7 +240,7 @@ def _expectation(w: "Writer", node: Expectation, display: bool) -> "Part":
     head = m.scripts(m.sign("𝔼"), joined(m.sign(","), bound)) if bound else None
     if head is None or head.width > m.limit:
         head = m.sign("𝔼")
-    return _apply(w, head, [node.integrand], display, "[]")
+    return applied(w, head, [node.integrand], display, "[]")
 
 
 @_rule(Mean)
@@ -234,8 +248,8 @@ def _mean(w: "Writer", node: Mean, display: bool) -> "Part":
     barred = None if node.args[0].has(Mean) else w.medium.overline(w.write(node.args[0]))
     if barred:
         w.special.add("bar")
-        return barred, Kind.CALL
-    return _apply(w, w.medium.word("mean"), node.args, display)
+        return barred, Kind.WORD
+    return applied(w, w.medium.word("mean"), node.args, display)
 
 
 def _big(w: "Writer", sign: str, low: Box | None, high: Box | None, display: bool) -> Box:
@@ -274,12 +288,14 @@ def _derivative(w: "Writer", node: sp.Derivative, display: bool) -> "Part":
     if isinstance(inner, AppliedUndef) and len(inner.args) == 1 and node.variable_count[0][0] == inner.args[0]:
         name, (_, order) = read_name(type(inner).__name__), node.variable_count[0]
         if len(node.variable_count) == 1 and order in (1, 2) and not name.word and name.stem != "E":
-            return _apply(w, w.name(name._replace(marks=name.marks + "′" * int(order)))[0], inner.args, display)
+            return applied(w, w.name(name._replace(marks=name.marks + "′" * int(order)))[0], inner.args, display)
     heads = []
     for variable, order in node.variable_count:
         head = m.scripts(m.sign("∂"), w.write(variable), None if order == 1 else w.write(order))
         if head is None:
-            return _apply(w, m.word("diff"), [inner, *(part for pair in node.variable_count for part in pair)], display)
+            return applied(
+                w, m.word("diff"), [inner, *(part for pair in node.variable_count for part in pair)], display
+            )
         heads += [head, m.space(4 * PRODUCT, thin=True)]
     body = w.write(inner, display)
     closed = inner.is_Symbol or inner.is_Function or isinstance(inner, Expectation)
@@ -288,10 +304,7 @@ def _derivative(w: "Writer", node: sp.Derivative, display: bool) -> "Part":
 
 @_rule(sp.core.relational.Relational)
 def _relation(w: "Writer", node: sp.core.relational.Relational, display: bool) -> "Part":
-    if isinstance(node, sp.Eq) and isinstance(node.rhs, Law):
-        sign = "∼"
-    else:
-        sign = _RELATIONS[node.rel_op]
+    sign = _RELATIONS[node.rel_op]
     return row(w.write(node.lhs, display), w.medium.operator(sign, RELATION), w.write(node.rhs, display)), Kind.OPEN
 
 
@@ -299,13 +312,11 @@ def _relation(w: "Writer", node: sp.core.relational.Relational, display: bool) -
 def _logic(w: "Writer", node: BooleanFunction, display: bool) -> "Part":
     m = w.medium
     if isinstance(node, sp.Not):
-        return _apply(w, m.word("not"), node.args, display)
+        return applied(w, m.word("not"), node.args, display)
     if isinstance(node, sp.And) and (chain := _between(w, node, display)):
         return chain, Kind.OPEN
-    boxes = [
-        m.group(w.write(arg, display)) if isinstance(arg, sp.And | sp.Or) else w.write(arg, display)
-        for arg in node.args
-    ]
+    parts = sorted(node.args, key=lambda arg: (isinstance(arg, BooleanFunction), sorted(map(str, arg.free_symbols))))
+    boxes = [m.group(w.write(p, display)) if isinstance(p, sp.And | sp.Or) else w.write(p, display) for p in parts]
     return joined(_keyword(w, "and" if isinstance(node, sp.And) else "or", SPACE), boxes), Kind.OPEN
 
 

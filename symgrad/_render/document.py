@@ -1,19 +1,19 @@
 """Walks a block once for every format: headings, paragraphs and equations, with each lemma shown once."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import sympy as sp
 
 from symgrad._core.steps import Calculation, Display, Grid, Prose, Section
 from symgrad._core.value import Value
-from symgrad._render.boxes import RELATION, Box, row
+from symgrad._render.boxes import RELATION, Box, atom, row
 from symgrad._render.formula import Writer
 from symgrad._render.medium import Medium
 from symgrad._render.names import distinct_names
 from symgrad._render.numerals import numeral
 
-Block = Prose | Calculation | Display | Grid | Section | sp.Basic | sp.MatrixBase | Value
+Block: TypeAlias = Prose | Calculation | Display | Grid | Section | sp.Basic | sp.MatrixBase | Value
 
 _MEANINGS = {
     "Φ": "Φ is the standard normal distribution function",
@@ -53,16 +53,18 @@ class Document:
         self._explains = isinstance(block, Section)
 
     def __iter__(self) -> Iterator[Element]:
-        """The elements. In a section, a note explains new notation before the next heading."""
+        """The elements. In a section, a note explains new notation once the sentence that used it is over."""
         explained: set[str] = set()
+        previous = None
         for element in [*self._elements, None]:
-            if self._explains and (element is None or isinstance(element, Heading)):
-                new = [meaning for letter, meaning in _MEANINGS.items() if letter in self._special - explained]
+            if self._explains and _may_interrupt(previous, element):
+                new: list[object] = [text for sign, text in _MEANINGS.items() if sign in self._special - explained]
                 explained |= self._special
                 if new:
                     yield Prose("Here {}.", _enumeration(new))
             if element is not None:
                 yield element
+            previous = element
 
     def math(self, item: sp.Basic | Value, medium: Medium, *, display: bool = False) -> Box:
         if isinstance(item, Value):
@@ -72,15 +74,25 @@ class Document:
             self._writers[key] = Writer(medium, self._names, self._special)
         return self._writers[key].write(_immutable(item), display)
 
-    def sides(self, equation: Equation, medium: Medium) -> tuple[Box, list[Box]]:
-        """The name, and each line with its equals sign."""
+    def name(self, equation: Equation, medium: Medium) -> Box:
+        return Box() if equation.name is None else self.math(equation.name, medium)
+
+    def sides(self, equation: Equation, medium: Medium) -> list[Box]:
+        """Each line with its equals sign."""
         lines = [self.math(line, medium, display=medium.stacks) for line, _ in equation.lines]
         if equation.end:
             lines[-1] = row(lines[-1], medium.sign(equation.end))
         if equation.name is None:
-            return Box(), lines
-        equals = medium.operator("=", RELATION).pieces[0]._replace(cost=None)
-        return self.math(equation.name, medium), [row(Box((equals,), equals.width), line) for line in lines]
+            return lines
+        equals = medium.operator("=", RELATION)
+        return [row(atom(equals.source, equals.width), line) for line in lines]
+
+
+def _may_interrupt(before: Element | None, after: Element | None) -> bool:
+    if after is None or isinstance(after, Heading):
+        return True
+    opening = next(runs(after), "") if isinstance(after, Prose) else ""
+    return isinstance(before, Equation | Grid | Prose) and isinstance(opening, str) and opening[:1].isupper()
 
 
 def runs(item: object) -> Iterator[str | sp.Basic | Value]:
@@ -110,6 +122,8 @@ def _parts(item: object) -> Iterator[str | sp.Basic | Value]:
 
 
 def _immutable(item: sp.Basic) -> sp.Basic:
+    if isinstance(item, int):
+        return sp.Integer(item)
     return item.as_immutable() if isinstance(item, sp.MatrixBase) else item
 
 

@@ -7,7 +7,7 @@ import sympy as sp
 from symgrad._render import terms
 from symgrad._render.boxes import SUM, Box, row
 from symgrad._render.characters import LOWERED
-from symgrad._render.constructs import construct, is_statement
+from symgrad._render.constructs import applied, construct, is_statement
 from symgrad._render.medium import Kind, Medium
 from symgrad._render.names import Name, read_name
 from symgrad._render.normal import with_cdf
@@ -16,7 +16,7 @@ from symgrad._render.terms import Factor, Term
 
 Part = tuple[Box, Kind]
 
-_FUNCTION_LETTERS = set("fΓΦφψ")  # before a bracket, these would be read as functions
+_WAVES = (sp.sin, sp.cos, sp.tan, sp.sinh, sp.cosh, sp.tanh)
 
 
 class Writer:
@@ -30,10 +30,14 @@ class Writer:
         self._done: dict[tuple[sp.Basic, bool], Box] = {}
         letters = {name.stem for name in names.values() if not name.word}
         self._density = not letters & {"φ", "ϕ"}
+        # Before a bracket, these would be read as functions.
+        self._function_letters = {medium.sign(letter).source for letter in "fΓΦφψ"}
         # Beside a symbol `ab`, the product of a and b needs its dot.
-        self._dotted = any(name.word and set(name.stem) <= letters for name in names.values())
+        self._dotted = not medium.stacks and any(name.word and set(name.stem) <= letters for name in names.values())
 
     def write(self, expr: sp.Basic, display: bool = False) -> Box:
+        if isinstance(expr, int):  # a node that does not convert its arguments may hold one
+            expr = sp.Integer(expr)
         if (expr, display) not in self._done:
             self._done[expr, display] = (
                 construct(self, expr, display)[0] if is_statement(expr) else self._sum(expr, display)
@@ -58,7 +62,8 @@ class Writer:
         return [terms.without_minus(parts[0]), *parts[1:]]
 
     def _sum(self, expr: sp.Expr, display: bool) -> Box:
-        medium, boxes = self.medium, []
+        medium = self.medium
+        boxes: list[Box] = []
         parts = self._terms(expr)
         for term in parts:
             if boxes:
@@ -95,8 +100,8 @@ class Writer:
         numerator = self.medium.group(self._product(parts)) if parts[-1][1] is Kind.OPEN else self._product(parts)
         parts = self._parts(below, display)
         denominator = self._product(parts)
-        if len(parts) > 1 or parts[0][1] in (Kind.OPEN, Kind.FRACTION):
-            denominator = self.medium.group(denominator)._replace(grouped=denominator.grouped)
+        if len(parts) > 1 or parts[0][1] in (Kind.OPEN, Kind.SCIENTIFIC):
+            denominator = self.medium.group(denominator)
         return row(numerator, self.medium.slash(), denominator)
 
     def _stacked(self, above: list[Factor], below: list[Factor]) -> Box | None:
@@ -139,11 +144,11 @@ class Writer:
                 last = boxes[-1].pieces[-1].source
                 explicit = (
                     (self._dotted and before is kind is Kind.LETTER)
-                    or (before is Kind.LETTER and kind is Kind.GROUP and last in _FUNCTION_LETTERS)
+                    or (before is Kind.LETTER and kind is Kind.GROUP and last in self._function_letters)
                     or ("_" in last and not last.endswith("}"))
-                    or (before is Kind.NUMBER and any(piece.source == "×" for piece in boxes[-1].pieces))
                 )
-                boxes.append(self.medium.times(before, kind, explicit=explicit))
+                starts = Kind.NUMBER if box.pieces[0].source[:1].isdecimal() else kind
+                boxes.append(self.medium.times(before, starts, explicit=explicit))
             boxes.append(box)
             before = kind
         return row(*boxes)
@@ -154,44 +159,41 @@ class Writer:
         if power == 1:
             return self._base(base, display)
         if power == sp.S.Half:
-            bare = bool(base.is_Integer and base > 0) or base is sp.pi or self._is_letter(base)
+            bare = bool(base.is_Integer and 0 < base < 10**6) or base is sp.pi or self._is_letter(base)
             if root := medium.root(self.write(base, display and not base.is_number), bare=bare):
                 return root, Kind.ROOT
-        exponent = self.write(power)
-        box, kind = self._base(base, display)
-        raised = None
-        if isinstance(base, sp.Symbol) and kind is Kind.LETTER:
-            raised = medium.letter(self._look(base), exponent)
-        if raised is None:
-            closed = kind in (Kind.LETTER, Kind.WORD, Kind.GROUP, Kind.CALL) and not isinstance(
-                base, sp.exp | sp.Indexed
-            )
-            plain_number = kind is Kind.NUMBER and box.source.replace(".", "").isdigit()
-            scripted = isinstance(base, sp.Symbol) and bool(self._look(base).marks)
-            if isinstance(base, sp.Indexed) and (both := self._indexed_power(base, exponent)):
-                return both, Kind.LETTER if power.is_Integer else Kind.RAISED
-            if scripted or not (closed or plain_number):
-                box, kind = medium.group(box), Kind.GROUP
-            raised = medium.scripts(box, high=exponent)
-        if raised is None:
-            arguments = medium.listed([self.write(base, display), self.write(power, display)])
-            return medium.call(medium.word("pow"), arguments), Kind.CALL
-        if kind is Kind.NUMBER and "^" not in raised.source[: len(box.source) + 2].replace("^{", ""):
-            return raised, Kind.NUMBER
-        return raised, kind if power.is_Integer and kind is not Kind.NUMBER else Kind.RAISED
+        if raised := self._power(base, power, display):
+            return raised if power.is_Integer and not base.is_Number else (raised[0], Kind.RAISED)
+        arguments = medium.listed([self.write(base, display), self.write(power, display)])
+        return medium.call(medium.word("pow"), arguments), Kind.CALL
 
-    def _indexed_power(self, base: sp.Indexed, exponent: Box) -> Box | None:
-        name = read_name(str(base.base))
-        if name.word or name.index or name.marks:
-            return None
-        return self.medium.scripts(self.name(name)[0], self.medium.listed(map(self.write, base.indices)), exponent)
+    def _power(self, base: sp.Expr, power: sp.Expr, display: bool) -> Part | None:
+        """The base with a superscript, unless the exponent is too wide for one."""
+        medium, exponent = self.medium, self.write(power)
+        box, kind = self._base(base, display)
+        if isinstance(base, _WAVES) and power.is_Integer and 1 < power < 100:
+            head = medium.scripts(medium.function(type(base).__name__), high=exponent)
+            return applied(self, head, base.args, display) if head else None
+        if isinstance(base, sp.Symbol) and kind is Kind.LETTER and (both := medium.letter(self._look(base), exponent)):
+            return both, kind
+        if isinstance(base, sp.Symbol):
+            closed = not self._look(base).marks and not (medium.stacks and self._look(base).low)
+        elif kind is Kind.NUMBER or isinstance(base, sp.Indexed):
+            closed = "^" not in box.source
+        else:
+            closed = kind in (Kind.GROUP, Kind.CALL, Kind.LETTER_CALL, Kind.LETTER) and not isinstance(base, sp.exp)
+            closed = closed and not (kind is Kind.LETTER and "^" in box.source) and base is not sp.E
+        if not closed:
+            box, kind = medium.group(box), Kind.GROUP
+        raised = medium.scripts(box, high=exponent)
+        return (raised, kind) if raised else None
 
     def _base(self, base: sp.Basic, display: bool) -> Part:
         medium = self.medium
         if isinstance(base, sp.Symbol):
             return self.name(self._look(base))
         if (base.is_Rational or base.is_Float) and base >= 0 and (spelling := spell(base)):
-            return numeral(medium, spelling), Kind.NUMBER
+            return numeral(medium, spelling), Kind.SCIENTIFIC if "e" in spelling else Kind.NUMBER
         if base.is_Add or base.is_Mul or base.is_Pow or base.is_Rational or base.is_Float or terms.is_rewritten(base):
             return medium.group(self.write(base, display)), Kind.GROUP
         box, kind = construct(self, base, display)
@@ -201,7 +203,7 @@ class Writer:
         return self.names.get(symbol) or read_name(symbol.name)
 
     def _is_letter(self, expr: sp.Basic) -> bool:
-        return isinstance(expr, sp.Symbol) and not self._look(expr).word and set(self._look(expr).index) <= set(LOWERED)
+        return isinstance(expr, sp.Symbol) and not self._look(expr).word and set(self._look(expr).low) <= set(LOWERED)
 
 
 def _is_tall(base: sp.Basic) -> bool:

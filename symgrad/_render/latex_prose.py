@@ -2,7 +2,8 @@
 
 import re
 
-from symgrad._render.boxes import INSIDE_WORD, Box
+from symgrad._render.boxes import Box
+from symgrad._render.breaking import break_lines
 from symgrad._render.characters import tex_text
 from symgrad._render.document import Document, runs
 from symgrad._render.tex import Tex, tidy
@@ -22,16 +23,13 @@ def prose(document: Document, item: object, width: float) -> tuple[str, float]:
 
 def inline(box: Box, width: float) -> str:
     """Inline mathematics. TeX breaks it after operators unaided, and elsewhere only where it is told that it may."""
-    parts, since = [], 0.0
-    for piece in box.pieces:
+    breaks = {line.start for line in break_lines(box, 0.85 * width)}
+    parts = []
+    for i, piece in enumerate(box.pieces):
         parts.append(piece.source)
-        since += piece.width
-        if piece.cost is not None and box.width > 0.6 * width:
-            if piece.lead.startswith("{}") and piece.lead[2:].strip() == piece.source.strip():
-                since = 0
-            elif since > 0.15 * width or (piece.source == " " and not piece.lead):
-                parts.append(r"\penalty900 " if piece.cost >= INSIDE_WORD else r"\allowbreak ")
-                since = 0
+        if i in breaks:
+            # \* is a multiplication sign that appears only at the end of a line.
+            parts.append(r"\*" if piece.lead and piece.source in (" ", r"\,") else r"\allowbreak ")
     return f"${tidy(''.join(parts))}$"
 
 
@@ -44,8 +42,10 @@ def _word(word: str, width: float) -> tuple[str, float]:
     if word.isspace():
         return " ", 3.4 + 1.2  # TeX widens the space after a full stop
     source, length = tex_text(word)
-    if length > 0.7 * width:
-        source = r"\allowbreak{}".join(
-            tex_text(cluster)[0] for cluster in re.findall("[a-z]{1,3}|.[\u0300-\u036f]?", word)
-        )
-    return source, length
+    if length <= 0.85 * width:
+        return source, length
+    parts = re.findall(r".+?(?:[-_/,.]+|$)", word)
+    if len(parts) == 1:
+        parts = re.findall("[a-z0-9]{1,3}(?![\u0300-\u036f])|.[\u0300-\u036f]?", word)
+        return r"\allowbreak{}".join(tex_text(part)[0] for part in parts), length
+    return r"\allowbreak{}".join(_word(part, width)[0] for part in parts), length

@@ -25,7 +25,7 @@ def table(document: Document, grid: Grid, width: float) -> str:
             for cell, size in zip(column[1:], sizes[1:], strict=True)
         ]
         words = column[0].split() if isinstance(column[0], str) else []
-        heading = max((_cell(document, word, _UNBOUNDED)[1] / 0.7 for word in words), default=min(sizes[0], _WORDS))
+        heading = max((_cell(document, word, _UNBOUNDED)[1] / 0.85 for word in words), default=min(sizes[0], _WORDS))
         least.append(max(30, heading, *floors) + 1)
     tables = []
     for panel in panels(natural, least, (width - 1) / _SMALL, _GAP / _SMALL):
@@ -60,11 +60,10 @@ def _cell(document: Document, cell: object, width: float) -> tuple[str, float]:
 def _row(document: Document, entries: list[object], panel: dict[int, float], natural: list[float]) -> str:
     parts = []
     for i, share in panel.items():
-        if share >= natural[i]:
-            parts.append(_cell(document, entries[i], _UNBOUNDED)[0])
-        else:
-            source, length = _cell(document, entries[i], _UNBOUNDED)
-            parts.append(r"\raggedright " + (source if length < share else _cell(document, entries[i], share)[0]))
+        source, length = _cell(document, entries[i], _UNBOUNDED)
+        if length >= share:
+            source = _cell(document, entries[i], share)[0]
+        parts.append(r"\raggedright " * (share < natural[i]) + source)
     # A star at the start of a row would be read as part of the line's end before it.
     return "{}" * parts[0].startswith("*") + " & ".join(parts) + r" \tabularnewline"
 

@@ -17,6 +17,8 @@ class Kind(Enum):
     GROUP = auto()
     ROOT = auto()
     CALL = auto()
+    LETTER_CALL = auto()
+    SCIENTIFIC = auto()  # a number with a power of ten
     RAISED = auto()  # it has an exponent that is not a whole number
     FRACTION = auto()
     OPEN = auto()  # it takes in whatever follows it, as a summation does
@@ -29,7 +31,7 @@ class Medium(ABC):
     no such construction, and the caller writes the same thing in a form that breaks.
     """
 
-    stacks = False
+    stacks = False  # whether one thing can be set above another
 
     def __init__(self, limit: float) -> None:
         self.limit = limit
@@ -97,11 +99,15 @@ class Medium(ABC):
         return joined(self.comma(), boxes)
 
     def call(self, head: Box, body: Box, brackets: str = "()") -> Box:
-        return row(head, self.fence(brackets[0], body, brackets[1]))._replace(grouped=False)
+        fenced = self.fence(brackets[0], body, brackets[1])
+        return row(head, fenced._replace(grouped=int(self.stacks and body.height >= 3)))
 
     def group(self, body: Box) -> Box:
-        left, right = "[]" if body.grouped else "()"
-        return self.fence(left, body, right)._replace(grouped=not body.grouped)
+        brackets = ("()", "[]", "{}")[body.grouped % 3]
+        return self.fence(brackets[0], body, brackets[1])._replace(grouped=body.grouped + 1)
+
+    def function(self, name: str) -> Box:
+        return self.word(name)
 
     def digits(self, digits: str) -> Box:
         whole = self.sign(digits)

@@ -28,7 +28,7 @@ class Name(NamedTuple):
 
     stem: str
     word: bool = False
-    index: str = ""
+    low: str = ""
     marks: str = ""
     accent: str = ""
     prefix: str = ""
@@ -42,7 +42,7 @@ def read_name(spelling: str) -> Name:
     index = found["digits"] or found["low"] or found["index"] or ""
     return Name(
         _SPELLED.get(found["letter"], found["letter"]),
-        index=_SPELLED.get(index, index).translate(_PLAIN),
+        low=_SPELLED.get(index, index).translate(_PLAIN),
         marks=(found["early"] + found["late"]).translate(_MARK),
         accent=found["accent"] or "",
         prefix=found["prefix"] or "",

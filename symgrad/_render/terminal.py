@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from symgrad._render.boxes import INSIDE_WORD, PRODUCT, SLASH, Box, atom, gap, joined, row
+from symgrad._render.boxes import INSIDE_WORD, PRODUCT, SLASH, Box, atom, enclosed, gap, joined, row
 from symgrad._render.characters import LOWERED, RAISED, columns, visible
 from symgrad._render.medium import Kind, Medium
 from symgrad._render.names import Name
@@ -28,10 +28,10 @@ class Terminal(Medium):
         if exponent is not None:
             return None
         stem = unicodedata.normalize("NFC", name.prefix + name.stem + name.accent)
-        if all(char in LOWERED for char in name.index):
-            index = "".join(LOWERED[char] for char in name.index)
+        if all(char in LOWERED for char in name.low):
+            index = "".join(LOWERED[char] for char in name.low)
         else:
-            index = f"_{name.index}" if name.index.isalnum() else f"_({name.index})"
+            index = f"_{name.low}" if name.low.isalnum() else f"_({name.low})"
         return self.sign(stem + index + name.marks.translate(_MARKS))
 
     def operator(self, sign: str, cost: int) -> Box:
@@ -41,7 +41,8 @@ class Terminal(Medium):
         return gap(" ", 1, cost)
 
     def times(self, left: Kind, right: Kind, *, explicit: bool) -> Box:
-        if left in _TIGHT_LEFT and right in _TIGHT_RIGHT and not explicit:
+        tight = left in _TIGHT_LEFT and right in _TIGHT_RIGHT
+        if (tight or (left, right) == (Kind.NUMBER, Kind.LETTER_CALL)) and not explicit:
             return gap("", 0, PRODUCT if Kind.GROUP in (left, right) else 3 * PRODUCT, "· ", 2)
         return gap("·", 1, PRODUCT, "· ", 2)
 
@@ -49,10 +50,7 @@ class Terminal(Medium):
         return gap("/", 1, SLASH, "/ ", 2)
 
     def fence(self, left: str, body: Box, right: str) -> Box:
-        # A long run of brackets has to break somewhere.
-        crowded = [gap("", 0, INSIDE_WORD)] * (body.height >= 3)
-        fenced = row(self.sign(left), *crowded, body.deeper(), *crowded, self.sign(right))
-        return fenced._replace(height=body.height + 1)
+        return enclosed(self.sign(left), body, self.sign(right), self.limit)
 
     def scripts(self, base: Box, low: Box | None = None, high: Box | None = None) -> Box:
         parts = [base]

@@ -113,25 +113,23 @@ def factor_class(factor: Factor) -> int:
     base, power = factor
     if not power.is_Rational:
         return POWER
+    if abs(power) == sp.S.Half and not base.is_Add and base.is_number:
+        return ROOT
     if base.is_Number:
         return NUMBER if power.is_Integer else CONSTANT
-    if base.is_NumberSymbol or (base.is_Mul and all(part.is_Atom and part.is_number for part in base.args)):
+    if base.is_NumberSymbol or ((base.is_Add or base.is_Mul) and base.is_number):
         return CONSTANT
     if base.is_Symbol or isinstance(base, sp.Indexed):
         return SYMBOL if power.is_Integer else ROOT if abs(power) == sp.S.Half else POWER
     if base.is_Add or base.is_Mul or base.is_Pow:
-        return BRACKET if power.is_Integer else POWER if base.is_Add else CONSTANT
+        return BRACKET if power.is_Integer else ROOT if base.is_Mul and abs(power) == sp.S.Half else POWER
     if isinstance(base, _OPERATORS) or type(base).__name__ in ("E", "Var", "Cov"):
         return OPERATOR
     return EXPONENTIAL if isinstance(base, sp.exp) else WAVE if isinstance(base, _WAVES) else FUNCTION
 
 
 def factor_key(factor: Factor) -> tuple[Any, ...]:
-    base, power = factor
-    kind = factor_class(factor)
-    if kind == CONSTANT and power.q == 2 and base is not sp.pi:
-        kind = ROOT if base.free_symbols else kind
-    return kind, _key(base), _key(power)
+    return factor_class(factor), _key(factor[0]), _key(factor[1])
 
 
 @lru_cache(maxsize=1 << 14)
@@ -139,11 +137,11 @@ def _key(node: sp.Basic) -> tuple[Any, ...]:
     """A total order that depends on no hash. Coefficients such as k come first, then Greek letters, then variables."""
     if isinstance(node, sp.Symbol):
         name = read_name(node.name)
-        late = name.stem.lower() >= "s" or name.index or (name.stem.isupper() and name.stem != "N")
+        late = name.stem.lower() >= "s" or name.low or (name.stem.isupper() and name.stem != "N")
         rank = 3 if name.word else 1 if name.stem in GREEK else 2 if late else 0
         rank += 4 * bool(name.prefix)
         # The step size leads its products, as in ηγ and ηp.
-        return 1, -1 if name.stem == "η" else rank, name.stem.swapcase(), len(name.index), name.index, node.name
+        return 1, -1 if name.stem == "η" else rank, name.stem.swapcase(), len(name.low), name.low, node.name
     if isinstance(node, sp.Indexed):
         return 1, 2, str(node.base).swapcase(), 0, "", str(node)
     if node.is_Rational or node.is_Float:
@@ -168,7 +166,7 @@ def order_terms(terms: list[Term]) -> list[Term]:
     constant_first = constant_first and all(term.coefficient.is_Integer and not term.negative for term in constants)
     terms = constants + varying if constant_first else varying + constants
     if terms[0].negative:
-        if not terms[-1].negative and not any(map(_functions, terms)):
+        if not terms[-1].negative and len({base for term in terms for base, _ in term.factors}) == 1:
             return terms[::-1]
         first = next((i for i, term in enumerate(terms) if not term.negative), 0)
         terms.insert(0, terms.pop(first))
@@ -183,7 +181,7 @@ def _term_key(term: Term) -> tuple[Any, ...]:
     powers = sorted(
         (not power.is_positive, _key(base), -power)
         for base, power in term.factors
-        if power.is_Rational and factor_class((base, power)) in (SYMBOL, ROOT, BRACKET, POWER)
+        if power.is_Rational and not base.is_number and factor_class((base, power)) in (SYMBOL, ROOT, BRACKET, POWER)
     )
     # The sentinel puts x²y before x², and x² before a constant.
     return _functions(term), [*powers, (2,)], [factor_key(factor) for factor in term.factors], term.coefficient

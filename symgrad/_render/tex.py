@@ -6,7 +6,7 @@ Brackets have fixed sizes, because a line cannot break between `\\left` and `\\r
 import re
 from collections.abc import Sequence
 
-from symgrad._render.boxes import INSIDE_WORD, PRODUCT, SLASH, Box, atom, gap, joined, row
+from symgrad._render.boxes import INSIDE_WORD, PRODUCT, SLASH, Box, atom, enclosed, gap, joined, row
 from symgrad._render.characters import ACCENTS, math_character, tex_text, upright_width, visible
 from symgrad._render.medium import Kind, Medium
 from symgrad._render.names import Name
@@ -17,7 +17,8 @@ _FENCE_WIDTHS = {"(": _ROUND, "[": _SQUARE, "{": _CURLY, "|": (3.4,) * 5, "⌊":
 _FENCES = {"{": r"\lbrace ", "}": r"\rbrace ", "⌊": r"\lfloor ", "⌋": r"\rfloor ", "⌈": r"\lceil ", "⌉": r"\rceil "}
 _BIG = {"∫": (r"\int", 11.7), "∑": (r"\sum", 16.2), "∏": (r"\prod", 14.5)}
 _THIN, _MEDIUM, _THICK = 1.7, 2.3, 2.8
-_SPACED = {Kind.WORD, Kind.CALL, Kind.OPEN}
+_SPACED = {Kind.WORD, Kind.CALL, Kind.LETTER_CALL, Kind.RAISED, Kind.SCIENTIFIC, Kind.OPEN}
+_FUNCTIONS = "exp|log|sinh|cosh|tanh|sin|cos|tan|arctan|arcsin|arccos|max|min|det"
 _LARGEST_ARRAY = 10  # amsmath's limit on the columns of a matrix; more rows would need a page break
 
 
@@ -42,6 +43,11 @@ class Tex(Medium):
         source, width = tex_text(text)
         return atom(rf"\mathrm{{{source}}}" if source.isalnum() else rf"\textnormal{{{source}}}", width + 0.8)
 
+    def function(self, name: str) -> Box:
+        if re.fullmatch(_FUNCTIONS, name):
+            return atom(f"\\{name} ", upright_width(name) + _THIN)
+        return self.word(name)
+
     def letter(self, name: Name, exponent: Box | None = None) -> Box | None:
         base = self.sign(name.stem)
         if name.accent:
@@ -50,8 +56,8 @@ class Tex(Medium):
             squared = [atom("^{2}", 4.5)] * (len(name.prefix) - 1)
             base = row(self.sign(name.prefix[0]), *squared, base)
         low = None
-        if name.index:
-            low = self._text(name.index) if len(name.index) > 2 and name.index.isalpha() else self.sign(name.index)
+        if name.low:
+            low = self._text(name.low) if len(name.low) > 2 and name.low.isalpha() else self.sign(name.low)
         if name.marks:
             if exponent is not None:
                 return None
@@ -72,6 +78,8 @@ class Tex(Medium):
         cost = 3 * PRODUCT if right is Kind.LETTER and left in (Kind.LETTER, Kind.NUMBER) else PRODUCT
         if right is Kind.NUMBER or (left is Kind.WORD and right in (Kind.WORD, Kind.GROUP)):
             source, width = r" \cdot ", 2.8 + 2 * _MEDIUM
+        elif left is Kind.NUMBER and right in (Kind.LETTER_CALL, Kind.RAISED):
+            source, width = " ", 0
         elif explicit or left in _SPACED or right in _SPACED or left is Kind.ROOT:
             source, width = r"\,", _THIN
         else:
@@ -95,12 +103,7 @@ class Tex(Medium):
         else:
             ends = (_FENCES.get(left, left), _FENCES.get(right, right))
         opening, closing = (f"{_SIZES[size]}{side}{end}" if size else end for side, end in zip("lr", ends, strict=True))
-        # A long run of brackets has to break somewhere.
-        before, after = (
-            [gap("", 0, INSIDE_WORD)] * all(piece.cost is None for piece in edge) * (len(edge) == 3)
-            for edge in (body.pieces[:3], body.pieces[-3:])
-        )
-        fenced = row(atom(opening, width), *before, body.deeper(), *after, atom(closing, width))
+        fenced = enclosed(atom(opening, width), body, atom(closing, width), self.limit)
         return fenced._replace(height=max(size, 1))
 
     def scripts(self, base: Box, low: Box | None = None, high: Box | None = None) -> Box | None:
@@ -125,8 +128,11 @@ class Tex(Medium):
         width = max(above.width, below.width) + 2.4
         if width > self.limit:
             return None
+        grouped = min(1, max(above.grouped, below.grouped))
         command = r"\tfrac" if small else r"\frac"
-        return atom(f"{command}{{{_tight(above)}}}{{{_tight(below)}}}", width, 1 if small else 3)
+        return atom(f"{command}{{{_tight(above)}}}{{{_tight(below)}}}", width, 1 if small else 3)._replace(
+            grouped=grouped
+        )
 
     def overline(self, body: Box) -> Box | None:
         if body.width > min(self.limit, 60):
@@ -152,7 +158,7 @@ class WebTex(Tex):
 
     def _text(self, text: str) -> Box:
         # The engines disagree on escapes inside \text, so punctuation gives way to its full-width twin.
-        safe = re.sub(r"[!-'*:<>@\[-^`{-~]", lambda found: chr(ord(found[0]) + 0xFEE0), visible(text))
+        safe = re.sub(r"[#-&*<>@\[-^`{-~]", lambda found: chr(ord(found[0]) + 0xFEE0), visible(text))
         command = r"\mathrm" if text.isascii() and text.isalnum() else r"\text"
         parts = [f"{command}{{{part}}}" if part else "" for part in safe.split("_")]
         return atom(
@@ -162,14 +168,16 @@ class WebTex(Tex):
     @staticmethod
     def finish(source: str) -> str:
         """Respells whatever Markdown would take for an escape, a tag, a link or emphasis."""
-        for old, new in ((r"\,", r"\thinspace "), (r"\;", "~"), ("<", r"\lt"), (">", r"\gt"), ("](", "] (")):
+        source = tidy(source)
+        for old, new in ((r"\,", r"\thinspace "), (r"\;", r"\space "), ("<", r"\lt "), (">", r"\gt "), ("](", "] (")):
             source = source.replace(old, new)
-        return re.sub(r"(?<![A-Za-z0-9])_", " _ ", tidy(source)).replace("~", r"\space ").strip()
+        return re.sub(r"(?<![A-Za-z0-9])_", " _ ", source).strip()
 
 
 def tidy(source: str) -> str:
-    """Drops the spaces after control words that no letter follows."""
-    return re.sub(r"(\\[A-Za-z]+) +(?=[_^})\](,/]|\\[,;])", r"\1", re.sub("  +", " ", source)).strip()
+    """Drops the spaces that TeX ignores after a control word, and those that it supplies around a function."""
+    source = re.sub(rf"\\,(?=\\(?:{_FUNCTIONS}) )|(?<=\\log )\\;", " ", source)
+    return re.sub(r"(\\[A-Za-z]+) +(?=[_^})\](,/]|\\[,;]|\\[bB]ig)", r"\1", re.sub("  +", " ", source)).strip()
 
 
 def _tight(box: Box) -> str:
