@@ -6,7 +6,7 @@ from symgrad._core.steps import Grid, Prose
 from symgrad._render.boxes import Box
 from symgrad._render.breaking import Line, break_lines
 from symgrad._render.document import Block, Document, Equation, Heading, runs
-from symgrad._render.latex_prose import prose
+from symgrad._render.latex_prose import paragraph, prose
 from symgrad._render.latex_table import table
 from symgrad._render.tex import Tex, tidy
 from symgrad._render.width import points
@@ -31,7 +31,7 @@ def latex(block: Block, width: str | float = "397pt", fragment: bool = False) ->
         elif isinstance(element, Grid):
             body += table(document, element, length) + "\n"
         else:
-            body += "\n" * (not after_display) + prose(document, element, length)[0] + "\n"
+            body += "\n" * (not after_display) + paragraph(document, element, length) + "\n"
         after_display = isinstance(element, Equation)
     settings = r"\allowdisplaybreaks\tolerance=2000 \emergencystretch=\linewidth"
     if fragment:

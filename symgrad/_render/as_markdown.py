@@ -39,7 +39,9 @@ def _prose(document: Document, item: object) -> str:
         if isinstance(run, str):
             parts.append(re.sub(r"(?<=\w)(?=://|@)|(?<=www)(?=\.)", r"\\", visible(run).translate(_INERT)))
         else:
-            parts.append(f"${medium.finish(document.math(run, medium).source)}$")
+            # A browser cannot break a line inside a formula, so a long one goes in as several.
+            lines = break_lines(document.math(run, medium), _WIDTH)
+            parts.append(" ".join(f"${medium.finish(line.source)}$" for line in lines))
     return "".join(parts).replace("$$", "$ $").strip()
 
 

@@ -5,7 +5,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 # What a break costs, before the depth of its brackets is added.
-SPACE, RELATION, SUM, COMMA, PRODUCT, SLASH, INSIDE_WORD = 0, 2, 10, 14, 38, 60, 900
+SPACE, COMMA, RELATION, SUM, PRODUCT, SLASH, INSIDE_WORD = 0, 2, 6, 16, 54, 66, 900
 
 
 class Piece(NamedTuple):

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from symgrad._render.boxes import Box
 
-_LINE, _DEPTH, _SLACK, _OVERFLOW = 30, 48, 24, 1e6
+# What it costs to start a line, to break inside one more bracket, to leave a line empty and to overflow it.
+_LINE, _DEPTH, _SLACK, _OVERFLOW = 26, 56, 20, 1e6
 _DEEPEST_INDENT = 3
 
 

@@ -143,7 +143,8 @@ def _flatten(block: Block, level: int, keys: list[object]) -> Iterator[Element]:
             yield Heading(block.title, level)
         yield from inner
     elif isinstance(block, Calculation):
-        yield Equation(block.name, tuple((_immutable(step.line), step.reason) for step in block.steps))
+        restated = len(block.steps) > 1 and block.steps[0].line == block.name
+        yield Equation(block.name, tuple((_immutable(step.line), step.reason) for step in block.steps[restated:]))
     elif isinstance(block, Display):
         yield Equation(block.name, ((_immutable(block.formula), None),), "," * bool(block.where))
         if any(_is_large(value) for _, value in block.where):
@@ -154,7 +155,8 @@ def _flatten(block: Block, level: int, keys: list[object]) -> Iterator[Element]:
             definitions = [sp.Eq(name, value, evaluate=False) for name, value in block.where]
             yield Prose("where {}.", _enumeration(definitions))
     elif isinstance(block, Prose | Grid):
-        yield block
+        if list(runs(block)) if isinstance(block, Prose) else any((block.header, *block.rows)):
+            yield block
     elif isinstance(block, sp.Basic | sp.MatrixBase):
         yield Equation(None, ((_immutable(block), None),))
     else:

@@ -21,6 +21,13 @@ def prose(document: Document, item: object, width: float) -> tuple[str, float]:
     return "".join(source for source, _ in parts).strip(), sum(length for _, length in parts)
 
 
+def paragraph(document: Document, item: object, width: float) -> str:
+    """Justified text, or ragged where a long formula would leave wide gaps in the lines around it."""
+    source, medium = prose(document, item, width)[0], Tex(0.6 * width)
+    crowded = any(not isinstance(run, str) and document.math(run, medium).width > 0.7 * width for run in runs(item))
+    return rf"{{\raggedright {source}\par}}" if crowded else source
+
+
 def inline(box: Box, width: float) -> str:
     """Inline mathematics. TeX breaks it after operators unaided, and elsewhere only where it is told that it may."""
     breaks = {line.start for line in break_lines(box, 0.85 * width)}

@@ -11,7 +11,7 @@ from symgrad._render.tex import Tex
 
 _GAP, _WORDS, _FORMULA, _UNBOUNDED = 10, 75, 130, 1e9
 _SMALL = 0.94  # the width of \small type, against 10 pt
-_TALLEST_CELL, _TALLEST_TABLE = 14, 32  # in lines; a tabular cannot break across pages
+_TALLEST_CELL, _TALLEST_TABLE = 14, 20  # in lines; a tabular cannot break across pages
 
 
 def table(document: Document, grid: Grid, width: float) -> str:

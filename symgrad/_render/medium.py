@@ -96,7 +96,8 @@ class Medium(ABC):
         return row(self.sign(mark), self.space(COMMA, thin=True))
 
     def listed(self, boxes: Iterable[Box]) -> Box:
-        return joined(self.comma(), boxes)
+        items = list(boxes)
+        return joined(self.comma(), [item.deeper() for item in items] if len(items) > 1 else items)
 
     def call(self, head: Box, body: Box, brackets: str = "()") -> Box:
         fenced = self.fence(brackets[0], body, brackets[1])

@@ -42,7 +42,7 @@ def read_term(expr: sp.Expr, *, density: bool) -> Term:
                 factors.append((abs(node), sp.S.One))
         elif node is sp.S.NegativeInfinity:
             waiting += [sp.S.NegativeOne, sp.oo]
-        elif not isinstance(node, functions.corner):
+        elif not isinstance(node.base if node.is_Pow else node, functions.corner):
             base, power = node.args if node.is_Pow or isinstance(node, functions.held_power) else (node, sp.S.One)
             if power.is_Integer and abs(power) < 64:
                 folded = with_cdf(base)
@@ -117,7 +117,7 @@ def factor_class(factor: Factor) -> int:
         return ROOT
     if base.is_Number:
         return NUMBER if power.is_Integer else CONSTANT
-    if base.is_NumberSymbol or ((base.is_Add or base.is_Mul) and base.is_number):
+    if base.is_NumberSymbol or base is sp.I or ((base.is_Add or base.is_Mul) and base.is_number):
         return CONSTANT
     if base.is_Symbol or isinstance(base, sp.Indexed):
         return SYMBOL if power.is_Integer else ROOT if abs(power) == sp.S.Half else POWER

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import string
 import unicodedata
 
 import pytest
@@ -10,6 +11,9 @@ import sympy as sp
 
 from symgrad._core.steps import Calculation, Display, Grid, Prose, Section
 from symgrad._render import csv_text, latex, markdown, text
+from symgrad._render.characters import GREEK
+from symgrad._render.document import Document
+from symgrad._render.tex import Tex
 
 x, k = sp.symbols("x k")
 
@@ -84,6 +88,11 @@ def test_reasons_and_definitions_are_shown():
         assert "(by definition)" in form(calculation)
 
 
+def test_a_calculation_does_not_restate_its_name():
+    calculation = Calculation.start((x + 1) ** 2, Prose(""), (x + 1) ** 2).apply(Prose(""), sp.expand)
+    assert text(calculation) == "(x + 1)² = x² + 2x + 1"
+
+
 def test_a_section_explains_new_notation_once():
     part = Section(Prose("Part"), (Display(k, sp.erfc(x / sp.sqrt(2))),))
     assert text(Section(Prose("All"), (part, part))).count("Φ is the standard normal distribution function") == 1
@@ -116,3 +125,14 @@ def test_csv_text_cannot_act_as_a_formula(value):
     assert all(cell.lstrip()[0] not in "=+-@" for cell in header)
     assert header[0] == "'=1+1"
     assert row == ["-1.5", "-2e-3", "-1.2e-9", "-1/3", "-4", "inf", 'a,"b"', "−x"]
+
+
+def test_estimated_widths_are_never_too_small(compile_tex, random_formula):
+    """TeX says nothing when a reason is set on top of a formula, so only the estimate keeps them apart."""
+    letters = [sp.Symbol(letter) for letter in string.ascii_letters + "".join(GREEK)]
+    formulas = [random_formula(seed, 2, True) for seed in range(100)]
+    formulas += [sp.Mul(*[form] * 6, evaluate=False) for letter in letters for form in (letter, x**letter)]
+    boxes = [Document(formula).math(formula, Tex(300), display=True) for formula in formulas]
+    body = "\n".join(rf"\hbox to {box.width + 0.5:.2f}pt{{$\displaystyle{{{box.source}}}$\hfil}}" for box in boxes)
+    preamble = r"\documentclass{article}\usepackage{amsmath,amssymb}\begin{document}"
+    assert compile_tex(f"{preamble}\n{body}\n\\end{{document}}") == []

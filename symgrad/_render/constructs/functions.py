@@ -1,0 +1,165 @@
+"""Functions, constants and named arrays."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import sympy as sp
+from sympy.core.function import AppliedUndef
+
+from symgrad._core import functions as own
+from symgrad._core.nodes import Law
+from symgrad._render.boxes import COMMA, PRODUCT, Box, joined, row
+from symgrad._render.medium import Kind
+from symgrad._render.names import Name, read_name
+from symgrad._render.normal import CDF, DENSITY
+
+if TYPE_CHECKING:
+    from symgrad._render.formula import Part, Writer
+
+Rule = Callable[["Writer", Any, bool], "Part"]
+
+_WORDS = {"signum": "sign", "maximum": "max", "minimum": "min", "Max": "max", "Min": "min", "held_log": "log"}
+_WORDS |= {"atan": "arctan", "asin": "arcsin", "acos": "arccos", "re": "Re", "im": "Im", "beta": "B", "LambertW": "W"}
+_WORDS |= {"Trace": "tr", "Determinant": "det"}
+_LETTERS = {"gamma": "Γ", "uppergamma": "Γ", "lowergamma": "γ", "zeta": "ζ", "DiracDelta": "δ"}
+_CONSTANTS = {sp.pi: "π", sp.oo: "∞"}
+_CONSTANT_WORDS = {sp.I: "i", sp.nan: "undefined", sp.zoo: "undefined", sp.true: "true", sp.false: "false"}
+_SHORT_ARGUMENT, _SHORT_EXPONENT = 40, 38  # in points
+
+
+def applied(w: "Writer", head: Box, args: Sequence[sp.Basic], display: bool, brackets: str = "()") -> "Part":
+    """A function of its arguments. A short argument keeps its slashes, as in Φ(μ/σ)."""
+    m = w.medium
+    body = m.listed(w.write(arg) for arg in args)
+    if display and (body.width > _SHORT_ARGUMENT or any(arg.has(sp.Sum, sp.Integral, sp.MatrixBase) for arg in args)):
+        body = m.listed(w.write(arg, True) for arg in args)
+    one_letter = head.pieces[0].width <= m.sign("W").width
+    return m.call(head, body, brackets), Kind.LETTER_CALL if one_letter else Kind.CALL
+
+
+def keyword(w: "Writer", word: str, cost: int = COMMA) -> Box:
+    after = w.medium.space(8 * PRODUCT)
+    return row(w.medium.space(cost), w.medium.word(word), after)
+
+
+def by_name(w: "Writer", node: sp.Basic, display: bool) -> "Part":
+    m, name = w.medium, type(node).__name__
+    if node in _CONSTANTS:
+        return m.sign(_CONSTANTS[node]), Kind.LETTER
+    if node is sp.E:
+        return _exponential(w, sp.exp(1, evaluate=False), display)
+    if node is sp.EulerGamma:
+        w.special.add("γ")
+        return w.name(Name("γ", low="E"))
+    if not node.args:
+        return m.word(_CONSTANT_WORDS.get(node) or str(node)), Kind.WORD
+    if name == "loggamma":
+        head = row(m.function("log"), m.space(8 * PRODUCT), m.sign("Γ"))
+    else:
+        head = m.sign(_LETTERS[name]) if name in _LETTERS else m.function(_WORDS.get(name, name))
+    return applied(w, head, [arg for arg in node.args if isinstance(arg, sp.Basic)], display)
+
+
+def _undefined(w: "Writer", node: sp.Function, display: bool) -> "Part":
+    name = type(node).__name__
+    if node.func in (CDF, DENSITY):
+        w.special.add(name)
+    if name in ("E", "Var", "Cov"):
+        return applied(w, w.medium.sign("𝔼") if name == "E" else w.medium.word(name), node.args, display, "[]")
+    head, kind = w.name(read_name(name))
+    return applied(w, head, node.args, display) if node.args else (head, kind)
+
+
+def _exponential(w: "Writer", node: sp.exp, display: bool) -> "Part":
+    m, small = w.medium, w.write(node.args[0])
+    short = m.stacks and "/" not in small.source and small.height == 0 and small.width <= _SHORT_EXPONENT
+    if short and (raised := m.scripts(m.word("e"), high=None if node.args[0] == 1 else small)):
+        return raised, Kind.RAISED
+    return applied(w, m.function("exp"), node.args, display and small.width > 2 * _SHORT_EXPONENT)
+
+
+def _polygamma(w: "Writer", node: sp.Function, display: bool) -> "Part":
+    order, argument = node.args
+    w.special.add("ψ")
+    if order in (0, 1):
+        return applied(w, w.name(Name("ψ", marks="′" * int(order)))[0], [argument], display)
+    head = w.medium.scripts(w.medium.sign("ψ"), w.write(order))
+    return applied(w, head, [argument], display) if head else by_name(w, node, display)
+
+
+def _enclosed(w: "Writer", node: sp.Function, display: bool) -> "Part":
+    left, right = "⌊⌋" if isinstance(node, sp.floor) else "⌈⌉" if isinstance(node, sp.ceiling) else "||"
+    return w.medium.fence(left, w.write(node.args[0], display), right), Kind.CALL
+
+
+def _factorial(w: "Writer", node: sp.Function, display: bool) -> "Part":
+    box = w.write(node.args[0], display)
+    return row(box if node.args[0].is_Symbol else w.medium.group(box), w.medium.sign("!")), Kind.CALL
+
+
+def _step(w: "Writer", node: own.step, display: bool) -> "Part":
+    parts = sp.Add.make_args(node.switch)
+    left = sp.Add(*(term for term in parts if not term.could_extract_minus_sign()))
+    right = sp.Add(*(-term for term in parts if term.could_extract_minus_sign()))
+    condition = sp.Lt(right, left, evaluate=False) if left.is_number else sp.Gt(left, right, evaluate=False)
+    return indicator(w, condition, display)
+
+
+def indicator(w: "Writer", condition: sp.Basic, display: bool) -> "Part":
+    w.special.add("𝟙")
+    return applied(w, w.medium.sign("𝟙"), [condition], display, "[]")
+
+
+def _hypergeometric(w: "Writer", node: sp.hyper, display: bool) -> "Part":
+    m = w.medium
+    sizes = [m.scripts(base, m.sign(str(len(part)))) for base, part in ((m.nothing(), node.ap), (m.sign("F"), node.bq))]
+    lists = [m.listed(map(w.write, part)) if part else m.sign("−") for part in (node.ap, node.bq)]
+    body = joined(m.comma(";"), [*lists, w.write(node.argument, display)])
+    return m.call(row(*(size for size in sizes if size)), body), Kind.CALL
+
+
+def _labelled(w: "Writer", node: sp.Basic, display: bool) -> "Part":
+    return w.name(read_name(str(node.args[0])))
+
+
+def _indexed(w: "Writer", node: sp.Indexed, display: bool) -> "Part":
+    name = read_name(str(node.base))
+    head, kind = w.name(name)
+    low = None if name.low or name.marks else w.medium.scripts(head, w.medium.listed(map(w.write, node.indices)))
+    return (low, kind) if low else applied(w, head, node.indices, False, "[]")
+
+
+def _law(w: "Writer", node: Law, display: bool) -> "Part":
+    m = w.medium
+    name, arguments = node.label()
+    boxes = [
+        row(m.word(key), m.named(), w.write(value, display)) if key else w.write(value, display)
+        for key, value in arguments
+    ]
+    return m.call(m.word(name), m.listed(boxes)), Kind.CALL
+
+
+def _unevaluated(w: "Writer", node: sp.Basic, display: bool) -> "Part":
+    inner = node.args[0]
+    return w.medium.group(w.write(inner, display)), Kind.GROUP
+
+
+RULES: dict[type, Rule] = {
+    AppliedUndef: _undefined,
+    sp.exp: _exponential,
+    sp.polygamma: _polygamma,
+    own.polygamma: _polygamma,
+    sp.Abs: _enclosed,
+    own.absolute: _enclosed,
+    sp.floor: _enclosed,
+    sp.ceiling: _enclosed,
+    sp.factorial: _factorial,
+    own.step: _step,
+    sp.hyper: _hypergeometric,
+    sp.MatrixSymbol: _labelled,
+    sp.IndexedBase: _labelled,
+    sp.Idx: _labelled,
+    sp.Indexed: _indexed,
+    Law: _law,
+    sp.UnevaluatedExpr: _unevaluated,
+}

@@ -1,0 +1,104 @@
+"""Expectations, means, integrals, sums and derivatives."""
+
+from typing import TYPE_CHECKING
+
+import sympy as sp
+from sympy.core.function import AppliedUndef
+
+from symgrad._core.nodes import Expectation, Mean, Running
+from symgrad._render.boxes import COMMA, PRODUCT, RELATION, Box, joined, row
+from symgrad._render.constructs.functions import Rule, applied, keyword
+from symgrad._render.medium import Kind
+from symgrad._render.names import read_name
+
+if TYPE_CHECKING:
+    from symgrad._render.formula import Part, Writer
+
+_MOST_SUBSCRIPTS = 3
+
+
+def _expectation(w: "Writer", node: Expectation, display: bool) -> "Part":
+    m = w.medium
+    bound = [w.write(symbol) for symbol in node.bound_symbols]
+    if len(bound) > _MOST_SUBSCRIPTS:
+        bound = [bound[0], m.sign("…"), bound[-1]]
+    head = m.scripts(m.sign("𝔼"), joined(m.sign(","), bound)) if bound else None
+    if head is None or head.width > m.limit:
+        head = m.sign("𝔼")
+    return applied(w, head, [node.integrand], display, "[]")
+
+
+def _mean(w: "Writer", node: Mean, display: bool) -> "Part":
+    barred = None if node.args[0].has(Mean) else w.medium.overline(w.write(node.args[0]))
+    if barred:
+        w.special.add("bar")
+        return barred, Kind.WORD
+    return applied(w, w.medium.word("mean"), node.args, display)
+
+
+def _big(w: "Writer", sign: str, low: Box | None, high: Box | None, display: bool) -> Box:
+    m = w.medium
+    head = m.big(sign, display=display)
+    limits = m.scripts(head, low, high)
+    if limits is None:
+        ends = [row(m.word(word), m.space(8 * PRODUCT), end) for word, end in (("from", low), ("to", high)) if end]
+        limits = row(head, m.fence("[", joined(m.space(COMMA), ends), "]"))
+    return row(limits, m.space(4 * PRODUCT, thin=True))
+
+
+def _integral(w: "Writer", node: sp.Basic, display: bool) -> "Part":
+    m = w.medium
+    box = w.operand(node.args[0], display)
+    for variable, *ends in [node.args[1:4]] if isinstance(node, Running) else node.limits:
+        low, high = [None] * (2 - len(ends)) + [w.write(end) for end in ends]
+        measure = row(m.space(2 * PRODUCT), m.word("d"), w.write(variable))
+        box = row(_big(w, "∫", low, high, display), box, measure)
+    return box, Kind.OPEN
+
+
+def _series(w: "Writer", node: sp.Sum, display: bool) -> "Part":
+    box = w.operand(node.function, display)
+    for index, low, high in node.limits:
+        start = row(w.write(index), w.medium.sign("="), w.write(low))
+        box = row(_big(w, "∑" if isinstance(node, sp.Sum) else "∏", start, w.write(high), display), box)
+    return box, Kind.OPEN
+
+
+def _derivative(w: "Writer", node: sp.Derivative, display: bool) -> "Part":
+    m, inner = w.medium, node.expr
+    if isinstance(inner, AppliedUndef) and len(inner.args) == 1 and node.variable_count[0][0] == inner.args[0]:
+        name, (_, order) = read_name(type(inner).__name__), node.variable_count[0]
+        if len(node.variable_count) == 1 and order in (1, 2) and not name.word and name.stem != "E":
+            return applied(w, w.name(name._replace(marks=name.marks + "′" * int(order)))[0], inner.args, display)
+    heads = []
+    for variable, order in node.variable_count:
+        head = m.scripts(m.sign("∂"), w.write(variable), None if order == 1 else w.write(order))
+        if head is None:
+            return applied(
+                w, m.word("diff"), [inner, *(part for pair in node.variable_count for part in pair)], display
+            )
+        heads += [head, m.space(4 * PRODUCT, thin=True)]
+    body = w.write(inner, display)
+    closed = inner.is_Symbol or inner.is_Function or isinstance(inner, Expectation)
+    return row(*heads, body if closed else m.group(body)), Kind.OPEN
+
+
+def _evaluated_at(w: "Writer", node: sp.Subs, display: bool) -> "Part":
+    m = w.medium
+    points = [
+        row(w.write(old), m.operator("=", RELATION), w.write(new))
+        for old, new in zip(node.variables, node.point, strict=True)
+    ]
+    return m.group(row(w.write(node.expr, display), keyword(w, "at"), m.listed(points))), Kind.GROUP
+
+
+RULES: dict[type, Rule] = {
+    Expectation: _expectation,
+    Mean: _mean,
+    sp.Integral: _integral,
+    Running: _integral,
+    sp.Sum: _series,
+    sp.Product: _series,
+    sp.Derivative: _derivative,
+    sp.Subs: _evaluated_at,
+}
