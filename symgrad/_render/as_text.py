@@ -59,7 +59,7 @@ def _equation(document: Document, equation: Equation, width: int) -> list[str]:
     name, sides = document.name(equation, medium), document.sides(equation, medium)
     lines, margin = [], int(name.width)
     start = name.source
-    if margin > width // 4:
+    if margin > width // 4 and not (len(sides) == 1 and margin + sides[0].width <= width):
         lines, margin, start = [line.source for line in break_lines(name, width, hang=0)], 1, " "
     hang = 2 if equation.name is None else 3
     steps = []

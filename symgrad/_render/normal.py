@@ -44,6 +44,13 @@ def with_cdf(node: sp.Expr) -> sp.Expr:
     return node
 
 
+def mass(low: sp.Expr, high: sp.Expr) -> sp.Expr:
+    """The standard normal probability of an interval."""
+    if low is sp.S.NegativeInfinity:
+        return CDF(high)
+    return CDF(-low) if high is sp.oo else CDF(high) - CDF(low)
+
+
 def density_argument(exponent: sp.Expr) -> sp.Expr | None:
     """v, if the exponent is plainly −v²/2."""
     coefficient, factors = exponent.as_coeff_mul()

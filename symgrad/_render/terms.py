@@ -1,5 +1,6 @@
 """Takes sums and products apart, and puts their parts in the order in which a person writes them."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from symgrad._core import functions
 from symgrad._core.nodes import Expectation, Running
 from symgrad._render.characters import GREEK
 from symgrad._render.names import read_name
-from symgrad._render.normal import CDF, DENSITY, density_argument, with_cdf
+from symgrad._render.normal import CDF, DENSITY, density_argument, mass, with_cdf
 
 Factor = tuple[sp.Expr, sp.Expr]
 
@@ -17,6 +18,14 @@ Factor = tuple[sp.Expr, sp.Expr]
 NUMBER, CONSTANT, SYMBOL, ROOT, BRACKET, POWER, FUNCTION, EXPONENTIAL, WAVE, OPERATOR = range(10)
 _WAVES = (sp.sin, sp.cos, sp.tan, sp.sinh, sp.cosh, sp.erf, sp.erfc, sp.erfi, CDF, DENSITY, functions.step)
 _OPERATORS = (Expectation, Running, sp.Integral, sp.Sum, sp.Product, sp.Derivative, sp.Piecewise)
+# Functions that exist only to steer evaluation, and what a reader should see in their place.
+_STAND_INS: dict[str, Callable[..., sp.Expr]] = {
+    "corner": lambda _: sp.S.One,
+    "held_exp": lambda exponent: sp.exp(exponent, evaluate=False),
+    "held_power": lambda base, exponent: sp.Pow(base, exponent, evaluate=False),
+    "normal_mass": mass,
+    "ratio": lambda above, below: sp.Mul(above, sp.Pow(below, -1, evaluate=False), evaluate=False),
+}
 
 
 class Term(NamedTuple):
@@ -31,7 +40,7 @@ def read_term(expr: sp.Expr, *, density: bool) -> Term:
     """The expression as a product. `density` allows φ for a Gaussian exponential."""
     coefficient, factors, waiting = sp.S.One, [], [expr]
     while waiting:
-        node = waiting.pop()
+        node = _seen(waiting.pop())
         if node.is_Mul:
             waiting += reversed(node.args)
         elif node.is_Rational or node.is_Float:
@@ -42,8 +51,10 @@ def read_term(expr: sp.Expr, *, density: bool) -> Term:
                 factors.append((abs(node), sp.S.One))
         elif node is sp.S.NegativeInfinity:
             waiting += [sp.S.NegativeOne, sp.oo]
-        elif not isinstance(node.base if node.is_Pow else node, functions.corner):
-            base, power = node.args if node.is_Pow or isinstance(node, functions.held_power) else (node, sp.S.One)
+        else:
+            base, power = (_seen(node.base), node.exp) if node.is_Pow else (node, sp.S.One)
+            if base == 1:
+                continue
             if power.is_Integer and abs(power) < 64:
                 folded = with_cdf(base)
                 if folded is not base and folded.is_Mul:
@@ -60,6 +71,11 @@ def read_term(expr: sp.Expr, *, density: bool) -> Term:
     if all(base.is_commutative for base, _ in factors):
         factors.sort(key=factor_key)
     return Term(negative, coefficient, tuple(factors))
+
+
+def _seen(node: sp.Expr) -> sp.Expr:
+    stand_in = isinstance(node, functions.RealFunction) and _STAND_INS.get(type(node).__name__)
+    return stand_in(*node.args) if stand_in else node
 
 
 def negated(total: sp.Expr) -> sp.Expr:
@@ -83,14 +99,22 @@ def _gather_roots(coefficient: sp.Number, factors: list[Factor], density: bool) 
                 coefficient *= 2
                 break
     roots: dict[sp.Expr, list[sp.Expr]] = {half: [], -half: []}
-    rest = []
+    rest, others = [], []
     for base, power in factors:
         if power == half and base.is_Integer and base > 1 and coefficient.q % base.p == 0:
             coefficient, power = coefficient * base, -half
         if power in roots and base.is_Atom and base.is_positive:
             roots[power].append(base)
+        elif power in roots and (base.is_Symbol or (base.is_Pow and base.base.is_Symbol and base.exp == -1)):
+            others.append((base, power))
         else:
             rest.append((base, power))
+    # Positive factors may join one radicand of unknown sign, but two such radicands may not join.
+    for power, bases in roots.items():
+        if bases and (other := next((factor for factor in others if factor[1] == power), None)):
+            others.remove(other)
+            bases.append(other[0])
+    rest += others
     if roots[-half] == [sp.pi] and len(roots[half]) == 1 and roots[half][0].is_Integer:
         return coefficient, [*rest, (roots[half][0] / sp.pi, half)]
     return coefficient, rest + [(sp.Mul(*bases, evaluate=False), power) for power, bases in roots.items() if bases]
@@ -189,5 +213,4 @@ def _term_key(term: Term) -> tuple[Any, ...]:
 
 def is_rewritten(node: sp.Basic) -> bool:
     """Whether `read_term` shows this function as something other than a function."""
-    special = isinstance(node, functions.held_power | functions.corner) or node is sp.S.NegativeInfinity
-    return special or with_cdf(node) is not node
+    return node is sp.S.NegativeInfinity or with_cdf(_seen(node)) is not node

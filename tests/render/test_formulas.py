@@ -37,6 +37,12 @@ WRITTEN = {
     "θ − ηg + z√(2η)": theta - eta * g + sp.sqrt(2 * eta) * z,
     "k·exp(−k²σ²)·sin²(kμ)": k * sp.sin(k * mu) ** 2 * sp.exp(-(k**2) * sigma**2),
     "1/(σ√(2π))": 1 / (sigma * sp.sqrt(2 * sp.pi)),
+    "√(π/a)": sp.sqrt(sp.pi / a),
+    "√a·√b": sp.sqrt(a) * sp.sqrt(b),
+    "k(Φ(b) − Φ(a))": k * own.normal_mass(a, b),
+    "Φ(b)² + Φ(−a)": own.normal_mass(-sp.oo, b) ** 2 + own.normal_mass(a, sp.oo),
+    "ax/(b + 1)": x * own.ratio(a, b + 1),
+    "x·exp(−a)": x * own.held_exp(-a),
     "2Φ(−x)": sp.erfc(x / root2),
     "erfc(x)": sp.erfc(x),
     "μ·Φ(μ/σ) + σ·φ(μ/σ)": mu * (1 + sp.erf(mu / sigma / root2)) / 2

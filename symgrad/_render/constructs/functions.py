@@ -21,7 +21,7 @@ Rule = Callable[["Writer", Any, bool], "Part"]
 _WORDS = {"signum": "sign", "maximum": "max", "minimum": "min", "Max": "max", "Min": "min", "held_log": "log"}
 _WORDS |= {"atan": "arctan", "asin": "arcsin", "acos": "arccos", "re": "Re", "im": "Im", "beta": "B", "LambertW": "W"}
 _WORDS |= {"Trace": "tr", "Determinant": "det"}
-_LETTERS = {"gamma": "Γ", "uppergamma": "Γ", "lowergamma": "γ", "zeta": "ζ", "DiracDelta": "δ"}
+_LETTERS = {"gamma": "Γ", "uppergamma": "Γ", "lowergamma": "γ", "zeta": "ζ", "DiracDelta": "δ", "delta": "δ"}
 _CONSTANTS = {sp.pi: "π", sp.oo: "∞"}
 _CONSTANT_WORDS = {sp.I: "i", sp.nan: "undefined", sp.zoo: "undefined", sp.true: "true", sp.false: "false"}
 _SHORT_ARGUMENT, _SHORT_EXPONENT = 40, 38  # in points
@@ -75,7 +75,9 @@ def _exponential(w: "Writer", node: sp.exp, display: bool) -> "Part":
     short = m.stacks and "/" not in small.source and small.height == 0 and small.width <= _SHORT_EXPONENT
     if short and (raised := m.scripts(m.word("e"), high=None if node.args[0] == 1 else small)):
         return raised, Kind.RAISED
-    return applied(w, m.function("exp"), node.args, display and small.width > 2 * _SHORT_EXPONENT)
+    return applied(
+        w, m.function("exp"), node.args, display and (small.width > 2 * _SHORT_EXPONENT or small.grouped > 0)
+    )
 
 
 def _polygamma(w: "Writer", node: sp.Function, display: bool) -> "Part":
