@@ -5,6 +5,7 @@ import sys
 import typer
 
 import symgrad
+from symgrad._cli import advise, sgld
 
 app = typer.Typer(
     help="Exact answers about stochastic gradients.",
@@ -13,6 +14,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(sgld.sgld)
+app.command()(advise.advise)
 
 
 def main() -> None:

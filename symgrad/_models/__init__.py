@@ -1,1 +1,1 @@
-"""Statistical models that a sampler can run on."""
+"""Models that samplers run on: their densities, and the exact moments of their gradients over batches."""

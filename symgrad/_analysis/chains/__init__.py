@@ -1,0 +1,1 @@
+"""Stochastic-gradient samplers on linear regression: exact moments, runs, advice and derivations."""

@@ -1,0 +1,66 @@
+"""What the chain side returns."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from symgrad._core.value import Value
+
+
+@dataclass(frozen=True)
+class Moments:
+    """An exact mean and covariance, with an entry for each coefficient."""
+
+    mean: tuple[Value, ...]
+    covariance: tuple[tuple[Value, ...], ...]
+
+    @property
+    def variance(self) -> tuple[Value, ...]:
+        return tuple(row[j] for j, row in enumerate(self.covariance))
+
+    @staticmethod
+    def from_list(values: list[Value], size: int) -> "Moments":
+        """From the mean followed by the covariance's rows."""
+        mean, *rows = (tuple(values[first : first + size]) for first in range(0, len(values), size))
+        return Moments(mean, tuple(rows))
+
+
+@dataclass(frozen=True)
+class RunAverage:
+    """One chain's average over a finite run: its target, its exact expectation and its exact mean squared error."""
+
+    posterior: Value
+    expected: Value
+    mse: Value
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """What a sampler gave after the burn-in, over all chains. Each estimate has an entry for each coefficient.
+
+    Attributes:
+        mean_stderr: Allows for autocorrelation, like the other standard errors. None if the draws are too few.
+        variance_stderr: Also None unless the fourth moment is finite, like `second_moment_stderr`.
+        draws: Shaped (chain, draw, coefficient), or None if they were not kept.
+        trace: An evenly thinned record of the first chains, burn-in included, shaped like `draws`.
+        trace_steps: The step of each point in `trace`. Step 0 is the start.
+    """
+
+    steps: int
+    burn_in: int
+    chains: int
+    seed: int
+    mean: np.ndarray
+    mean_stderr: np.ndarray | None
+    variance: np.ndarray
+    variance_stderr: np.ndarray | None
+    second_moment: np.ndarray
+    second_moment_stderr: np.ndarray | None
+    draws: np.ndarray | None = field(repr=False)
+    trace: np.ndarray = field(repr=False)
+    trace_steps: np.ndarray = field(repr=False)
+
+
+def decimal(value: Value) -> str:
+    """A value as a plain decimal string, for JSON and CSV."""
+    return str(value) if value.value else "0"

@@ -1,0 +1,90 @@
+"""Runs chains and sums up their draws, in memory that does not grow with the run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from symgrad._analysis.chains.results import Run
+from symgrad._core import limits
+from symgrad._core.errors import InputError, NoAnswer
+from symgrad._numeric.runner import Runner
+from symgrad._numeric.tally import Tally
+
+Progress = Callable[[int, int], object]
+
+_TRACE_CELLS = 400_000
+_TRACE_CHAINS = 16
+_RUNAWAY = 1e100
+
+
+class Diverged(NoAnswer):
+    """The draws left the range of float64, or the domain of a function in the update."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    burn_in: int
+    chains: int = 0
+    seed: int = 0
+
+    @staticmethod
+    def checked(steps: object, burn_in: object, chains: object = 0, seed: object = 0) -> "Schedule":
+        length = limits.whole_number("The number of steps", steps, 1, limits.STEPS)
+        dropped = length // 2 if burn_in is None else limits.whole_number("The burn-in", burn_in, 0, limits.STEPS)
+        if dropped >= length:
+            raise InputError(
+                f"A burn-in of {dropped:,} leaves none of the {length:,} steps. Shorten it, or take more steps."
+            )
+        count = limits.whole_number("The number of chains", chains, 0, limits.CHAINS)
+        return Schedule(length, dropped, count, limits.whole_number("The seed", seed, 0, 2**128))
+
+    def check_memory(self, coefficients: int, keep_draws: bool, shuffled_rows: int) -> None:
+        if keep_draws and (cells := self.chains * (self.steps - self.burn_in) * coefficients) > limits.KEPT_DRAWS:
+            raise InputError(
+                f"Keeping {cells:,} draws is past the limit of {limits.KEPT_DRAWS:,}. Run without keeping them."
+            )
+        if self.chains * max(shuffled_rows, 8 * coefficients**2) > limits.KEPT_DRAWS // 4:
+            raise InputError(f"{self.chains:,} chains on this data would not fit in memory. Run fewer at a time.")
+
+
+def run(runner: Runner, schedule: Schedule, keep_draws: bool, light_tails: bool, progress: Progress | None) -> Run:
+    steps, burn_in, chains, d = schedule.steps, schedule.burn_in, schedule.chains, len(runner.start)
+    tally = Tally(steps - burn_in, chains, d)
+    draws = np.empty((chains, steps - burn_in, d)) if keep_draws else None
+    traced = min(chains, _TRACE_CHAINS)
+    stride, trace = steps * traced * d // _TRACE_CELLS + 1, [np.broadcast_to(runner.start, (1, traced, d))]
+    done = 0
+    for block in runner.blocks(steps, chains, schedule.seed):
+        if not (within := np.abs(block) < _RUNAWAY).all():
+            raise Diverged(
+                f"The chain diverged at step {done + 1 + int(np.argmin(within.all(axis=(1, 2)))):,}, where θ passed "
+                f"{_RUNAWAY:g} or stopped being a real number. Try a smaller step size."
+            )
+        if len(points := block[(-done - 1) % stride :: stride, :traced]):
+            trace.append(points.copy())
+        kept = block[max(0, burn_in - done) :]
+        done += len(block)
+        if len(kept):
+            tally.add(kept)
+            if draws is not None:
+                draws[:, done - burn_in - len(kept) : done - burn_in] = kept.swapaxes(0, 1)
+        if progress is not None:
+            progress(done, steps)
+    (mean, mean_error), (variance, variance_error), (square, square_error) = tally.estimates()
+    return Run(
+        steps=steps,
+        burn_in=burn_in,
+        chains=chains,
+        seed=schedule.seed,
+        mean=mean,
+        mean_stderr=mean_error,
+        variance=variance,
+        variance_stderr=variance_error if light_tails else None,
+        second_moment=square,
+        second_moment_stderr=square_error if light_tails else None,
+        draws=draws,
+        trace=np.concatenate(trace).swapaxes(0, 1),
+        trace_steps=np.arange(0, steps + 1, stride),
+    )

@@ -1,0 +1,42 @@
+"""The options that say which model and which sampler, for the commands that work on a data file."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import symgrad
+
+
+def _option(text: str, metavar: str = "NUMBER") -> Any:
+    return typer.Option(help=text, metavar=metavar, show_default=False)
+
+
+Data = Annotated[Path, typer.Argument(help="A table of numbers with a header, such as a CSV file.")]
+Target = Annotated[str, _option("The column to predict.", "NAME")]
+PriorVariance = Annotated[str, _option("Each coefficient's prior variance; inf for a flat prior.")]
+NoiseVariance = Annotated[str, _option("The variance of the target about its fit.")]
+Features = Annotated[str | None, _option("The columns to use. [default: all but the target]", "A,B")]
+Intercept = Annotated[bool, typer.Option("--intercept", help="Put a constant first among the features.")]
+BatchSize = Annotated[int | None, _option("Rows in each batch. [default: all]", "INTEGER")]
+Batching = Annotated[str, _option("without-replacement (the default), with-replacement or reshuffle.", "NAME")]
+Sampler = Annotated[str | None, _option("sgld (the default), sgld-cv, sghmc, leimkuhler-matthews or baoab.", "NAME")]
+Friction = Annotated[str | None, _option("The friction of sghmc and baoab.")]
+Update = Annotated[
+    str | None, _option("Your own step, such as 'theta = theta - eta*grad(theta) + sqrt(2*eta)*z'.", "TEXT")
+]
+Start = Annotated[str, _option("Where theta starts: one number, or one for each coefficient. [default: 0]", "X,Y")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
+
+
+def read_model(
+    data: Path, target: str, prior_variance: str, noise_variance: str, features: str | None, intercept: bool
+) -> symgrad.Regression:
+    return symgrad.Regression.from_csv(
+        data,
+        target=target,
+        prior_variance=prior_variance,
+        noise_variance=noise_variance,
+        features=None if features is None else [name for name in features.split(",") if name.strip()],
+        intercept=intercept,
+    )

@@ -1,0 +1,81 @@
+"""symgrad sgld"""
+
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+import symgrad
+from symgrad import plots
+from symgrad._cli import chain_options as options
+from symgrad._cli import output
+
+
+def sgld(
+    data: options.Data,
+    target: options.Target,
+    prior_variance: options.PriorVariance,
+    noise_variance: options.NoiseVariance,
+    step_size: Annotated[str, typer.Option(help="The step size eta.", metavar="NUMBER")],
+    batch_size: options.BatchSize = None,
+    features: options.Features = None,
+    intercept: options.Intercept = False,
+    batching: options.Batching = "without-replacement",
+    sampler: options.Sampler = None,
+    friction: options.Friction = None,
+    update: options.Update = None,
+    steps: Annotated[int, typer.Option(help="Steps in each chain.")] = 10_000,
+    burn_in: Annotated[int | None, typer.Option(help="Steps to drop. [default: half]")] = None,
+    start: options.Start = "0",
+    chains: Annotated[int, typer.Option(help="Chains to run; 0 gives the exact results alone.")] = 4,
+    seed: Annotated[int, typer.Option(help="The seed of the run.")] = 0,
+    digits: Annotated[int | None, typer.Option(help="Digits of exact results. [default: 6, or 15 in JSON]")] = None,
+    json: options.Json = False,
+    plot: Annotated[Path | None, typer.Option(help="Write the figures, as .pdf, .png or .svg.")] = None,
+    csv: Annotated[Path | None, typer.Option(help="Write the main table as CSV.")] = None,
+    derivation: Annotated[Path | None, typer.Option(help="Write the derivation, as .tex, .md or .txt.")] = None,
+    save_draws: Annotated[Path | None, typer.Option(help="Write the draws as .npy: chain, draw, coefficient.")] = None,
+    time_limit: output.TimeLimit = None,
+) -> None:
+    """Say exactly what a stochastic-gradient sampler does on a regression, and run it."""
+    output.check_target(plot, *output.FIGURES, source=data)
+    output.check_target(csv, source=data)
+    output.check_target(derivation, ".tex", ".md", ".txt", source=data)
+    output.check_target(save_draws, ".npy", source=data)
+    if save_draws and not chains:
+        raise symgrad.InputError("With --chains 0 there are no draws to save. Run at least one chain.")
+    with output.limited(time_limit):
+        with output.progress("sgld") as progress:
+            chain = symgrad.Chain(
+                options.read_model(data, target, prior_variance, noise_variance, features, intercept),
+                step_size=step_size,
+                batch_size=batch_size,
+                batching=batching,
+                sampler=sampler,
+                update=update,
+                friction=friction,
+                start=start.split(","),
+            )
+            steps_taken = chain.derivation if derivation else None
+            report = chain.report(
+                steps=steps,
+                burn_in=burn_in,
+                chains=chains,
+                seed=seed,
+                digits=(15 if json else 6) if digits is None else digits,
+                keep_draws=save_draws is not None,
+                progress=progress,
+            )
+        output.show(report.json() if json else report)
+        if csv:
+            output.write_text(csv, report.csv())
+        if derivation and steps_taken:
+            steps_taken.save(derivation)
+        if save_draws and report.sampled and report.sampled.draws is not None:
+            with output.replacing(save_draws) as draft:
+                np.save(draft, report.sampled.draws)
+        elif save_draws:
+            output.say(f"symgrad: nothing was sampled, so {save_draws} was not written.")
+        if plot:
+            plots.save(plots.overview(report), plot)

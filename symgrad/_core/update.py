@@ -1,0 +1,50 @@
+"""One step of a sampler, as expressions."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import sympy as sp
+
+THETA = sp.Symbol("theta", real=True)
+ETA = sp.Symbol("eta", positive=True)
+FRICTION = sp.Symbol("gamma", positive=True)
+NOISE = sp.Symbol("z", real=True)
+MODE = sp.Symbol("m", extended_real=True)  # not `real`, which would make it one with a user's variable m
+
+
+class grad(sp.Function):
+    """The gradient of the negative log-posterior, estimated on the step's batch."""
+
+    is_real = True
+
+    def _eval_evalf(self, prec: int) -> None:
+        return None  # SymPy would look the name up in mpmath
+
+
+@dataclass(frozen=True)
+class Update:
+    """Assignments that run in order. Each assigned name is state, which starts at 0 except for θ."""
+
+    name: str
+    assignments: tuple[tuple[sp.Symbol, sp.Expr], ...]
+
+    @staticmethod
+    def of(name: str, *assignments: tuple[sp.Symbol, sp.Expr]) -> "Update":
+        return Update(name, assignments)
+
+    def uses(self, symbol: sp.Symbol) -> bool:
+        return any(symbol in value.free_symbols for _, value in self.assignments)
+
+    def composed(self) -> dict[sp.Symbol, sp.Expr]:
+        """The new state in terms of the old, θ first. Variables that never reach θ are left out."""
+        new: dict[sp.Symbol, sp.Expr] = {}
+        for variable, value in self.assignments:
+            new[variable] = value.xreplace(new)
+        live = [THETA]
+        for variable in live:
+            live += [other for other in new if other not in live and other in new[variable].free_symbols]
+        return {variable: new[variable] for variable in live}
+
+
+def gradient_calls(values: Iterable[sp.Expr]) -> set[sp.Expr]:
+    return set().union(*(value.atoms(grad) for value in values))

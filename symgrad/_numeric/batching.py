@@ -1,0 +1,57 @@
+"""Draws the rows of many steps' batches at once."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+BATCHINGS = ("without-replacement", "with-replacement", "reshuffle")
+
+# From a number of steps to row indices shaped (steps, chains, batch size).
+Drawer = Callable[[int], np.ndarray]
+
+
+def drawer(batching: str, rows: int, size: int, chains: int, rng: np.random.Generator) -> Drawer:
+    if batching == "reshuffle":
+        return _Epochs(rows, size, chains, rng)
+    if batching == "with-replacement" or size == 1:
+        return lambda steps: rng.integers(rows, size=(steps, chains, size))
+    draw = _by_redrawing if 4 * size <= rows else _by_ranking
+    return lambda steps: draw(rng, rows, size, steps * chains).reshape(steps, chains, size)
+
+
+def _by_redrawing(rng: np.random.Generator, rows: int, size: int, count: int) -> np.ndarray:
+    """Redraws repeated rows until none is left. That treats all rows alike, so every subset is as likely."""
+    batches = rng.integers(rows, size=(count, size), dtype=np.int32)
+    batches.sort()
+    unsure, part = np.arange(count), batches
+    while len(repeats := np.flatnonzero(part[:, 1:] == part[:, :-1])):
+        which, place = np.divmod(repeats, size - 1)
+        part[which, place] = rng.integers(rows, size=len(which), dtype=np.int32)
+        which = which[np.flatnonzero(np.diff(which, prepend=-1))]
+        unsure, part = unsure[which], part[which]
+        part.sort()
+        batches[unsure] = part
+    return batches
+
+
+def _by_ranking(rng: np.random.Generator, rows: int, size: int, count: int) -> np.ndarray:
+    return np.argpartition(rng.random((count, rows)), size - 1)[:, :size]
+
+
+class _Epochs:
+    """Each chain shuffles the rows and takes them in order. Rows too few for a last whole batch sit the epoch out."""
+
+    def __init__(self, rows: int, size: int, chains: int, rng: np.random.Generator) -> None:
+        self._rows, self._size, self._chains, self._rng = rows, size, chains, rng
+        self._left = np.empty((0, chains, size), dtype=np.int32)
+
+    def __call__(self, steps: int) -> np.ndarray:
+        if steps > len(self._left):
+            per_epoch = self._rows // self._size
+            epochs = -((len(self._left) - steps) // per_epoch)
+            order = np.tile(np.arange(self._rows, dtype=np.int32), (self._chains, epochs, 1))
+            self._rng.permuted(order, axis=2, out=order)
+            fresh = order[:, :, : per_epoch * self._size].reshape(self._chains, -1, self._size)
+            self._left = np.concatenate([self._left, fresh.swapaxes(0, 1)])
+        taken, self._left = self._left[:steps], self._left[steps:]
+        return taken

@@ -1,0 +1,56 @@
+"""Means and variances of draws that are not kept, with standard errors that allow for autocorrelation."""
+
+import numpy as np
+
+_FEWEST_SEGMENTS = 8
+
+
+class Tally:
+    """Sums of the draws and their squares over consecutive segments of each chain."""
+
+    def __init__(self, draws: int, chains: int, coefficients: int) -> None:
+        segments = min(draws, max(16, 4096 // chains))
+        self._edges = np.array([draws * k // segments for k in range(segments + 1)])
+        self._sums = np.zeros((2, segments, chains, coefficients))
+        self._seen = 0
+        self._centre = np.zeros(coefficients)
+
+    def add(self, block: np.ndarray) -> None:
+        """Takes the next draws, shaped (steps, chains, coefficients)."""
+        if not self._seen:
+            self._centre = block[-1].mean(axis=0)  # squares about a far origin would cancel
+        first, last = np.searchsorted(self._edges, [self._seen, self._seen + len(block) - 1], side="right") - 1
+        starts = np.maximum(self._edges[first : last + 1] - self._seen, 0)
+        gaps = block - self._centre
+        self._sums[0, first : last + 1] += np.add.reduceat(gaps, starts)
+        self._sums[1, first : last + 1] += np.add.reduceat(gaps * gaps, starts)
+        self._seen += len(block)
+
+    def estimates(self) -> list[tuple[np.ndarray, np.ndarray | None]]:
+        """The mean, the variance and the mean square, each with its standard error if the draws can give one."""
+        gap, square = self._sums.sum(axis=(1, 2)) / (self._seen * self._sums.shape[2])
+        gaps, squares = self._sums / np.diff(self._edges)[:, None, None]
+        mean, variance = self._centre + gap, np.maximum(square - gap * gap, 0)
+        return [
+            (mean, _standard_error(gaps)),
+            (variance, _standard_error(squares - 2 * gap * gaps)),
+            (variance + mean * mean, _standard_error(squares + 2 * self._centre * gaps)),
+        ]
+
+
+def _standard_error(series: np.ndarray) -> np.ndarray | None:
+    """Geyer's initial positive sequence, on series shaped (segments, chains, coefficients).
+
+    Autocovariances are taken about the mean of all chains, so chains that disagree raise the error.
+    """
+    length, chains, _ = series.shape
+    if length * chains < _FEWEST_SEGMENTS:
+        return None
+    centred = series - series.mean(axis=(0, 1))
+    scale = np.maximum(np.abs(centred).max(axis=(0, 1)), np.finfo(float).tiny)
+    spectrum = np.abs(np.fft.rfft(centred / scale, 2 * length, axis=0)) ** 2
+    covariances = np.fft.irfft(spectrum, axis=0)[: length + length % 2].mean(axis=1) / length
+    pairs = covariances[::2] + covariances[1::2]
+    total = 2 * (pairs * np.logical_and.accumulate(pairs > 0)).sum(axis=0) - covariances[0]
+    floor = covariances[0] / np.log10(10 * length * chains)  # draws that alternate could make the sum negative
+    return scale * np.sqrt(np.maximum(total, floor) / (length * chains))

@@ -1,0 +1,7 @@
+"""SGLD with a control variate: the batch's gradient at the posterior mode is taken off."""
+
+import sympy as sp
+
+from symgrad._core.update import ETA, MODE, NOISE, THETA, Update, grad
+
+SGLD_CV = Update.of("sgld-cv", (THETA, THETA - ETA * (grad(THETA) - grad(MODE)) + sp.sqrt(2 * ETA) * NOISE))

@@ -1,0 +1,16 @@
+"""Figures. Each function returns a Matplotlib figure, and one with a single panel can draw on your own axes.
+
+Matplotlib is imported only when a figure is drawn, and pyplot's global state is never touched.
+"""
+
+from symgrad.plots._chains import error_map, histogram, overview, trace, variance_ratio
+from symgrad.plots._style import save
+
+__all__ = [
+    "error_map",
+    "histogram",
+    "overview",
+    "save",
+    "trace",
+    "variance_ratio",
+]

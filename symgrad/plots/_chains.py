@@ -1,0 +1,184 @@
+"""Figures of samplers."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from symgrad._analysis.chains.advice import Advice
+from symgrad._analysis.chains.chain import Chain
+from symgrad._analysis.chains.report import ChainReport
+from symgrad._core import limits
+from symgrad._core.errors import InputError, NoAnswer
+from symgrad.plots import _style
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_RATIO_TOP = 100
+
+
+def _coefficient(chain: Chain, index: int) -> tuple[int, str]:
+    names = chain.model.names
+    j = limits.whole_number("The coefficient", index, 0, len(names) - 1)
+    return j, "θ" if len(names) == 1 else f"θ for {names[j]}"
+
+
+def histogram(report: ChainReport, *, coefficient: int = 0, ax: "Axes | None" = None) -> "Figure":
+    """The draws over the posterior's density, and over a normal density with the chain's exact mean and variance.
+
+    >>> import symgrad as sg, symgrad.plots
+    >>> report = sg.Chain(sg.Regression.simulate(), step_size=0.001, batch_size=100).report()
+    >>> figure = sg.plots.histogram(report)
+    """
+    (j, label), (figure, ax) = _coefficient(report.chain, coefficient), _style.axes(ax)
+    laws = [(name, law) for name, law in (("posterior", report.posterior), ("exact chain", report.stationary)) if law]
+    curves = [(name, float(law.mean[j]), math.sqrt(float(law.variance[j]))) for name, law in laws]
+    run = report.sampled
+    spans = [(mean, spread) for _, mean, spread in curves] + ([(run.mean[j], run.variance[j] ** 0.5)] if run else [])
+    low, high = min(mean - 4 * spread for mean, spread in spans), max(mean + 4 * spread for mean, spread in spans)
+    if run:
+        draws = (run.trace[:, run.trace_steps > run.burn_in] if run.draws is None else run.draws)[..., j]
+        counts, edges = np.histogram(draws, bins=70, range=(low, high))
+        ax.stairs(counts / (max(draws.size, 1) * np.diff(edges)), edges, fill=True, color="0.8", label="sampled")
+    for index, (name, mean, spread) in enumerate(curves):
+        if spread:
+            x = np.union1d(np.linspace(low, high, 200), mean + spread * np.linspace(-4, 4, 200))
+            density = np.exp(-(((x - mean) / spread) ** 2) / 2) / (spread * math.sqrt(2 * math.pi))
+            ax.plot(x, density, label=name, **_style.line(index))
+    ax.set_xlabel(label, parse_math=False)
+    ax.set(ylabel="density", ylim=(0, None))
+    ax.locator_params(axis="x", nbins=5)
+    ax.legend(frameon=False, fontsize="small", loc="upper right")
+    return figure
+
+
+def trace(report: ChainReport, *, coefficient: int = 0, ax: "Axes | None" = None) -> "Figure":
+    """The first chain against the step, with the burn-in shaded and the posterior's mean ± 2 standard deviations.
+
+    >>> import symgrad as sg, symgrad.plots
+    >>> figure = sg.plots.trace(sg.Chain(sg.Regression.simulate(), step_size=0.001).report())
+    """
+    if (run := report.sampled) is None:
+        raise InputError("The report holds no run, so there is no trace. Sample a stable chain, with chains above 0.")
+    (j, label), (figure, ax) = _coefficient(report.chain, coefficient), _style.axes(ax)
+    stride = len(run.trace_steps) // 2500 + 1
+    ax.axvspan(0, run.burn_in, color="0.9", linewidth=0, label="burn-in")
+    ax.plot(run.trace_steps[::stride], run.trace[0, ::stride, j], color="#56A0D3", linewidth=0.5, label="first chain")
+    mean, spread = float(report.posterior.mean[j]), math.sqrt(float(report.posterior.variance[j]))
+    for side, name in ((-2, "posterior ± 2 sd"), (2, None)):
+        ax.axhline(mean + side * spread, color="black", linestyle="--", linewidth=1, label=name)
+    ax.set_ylabel(label, parse_math=False)
+    ax.set(xlabel="step", xlim=(0, run.steps))
+    ax.locator_params(axis="x", nbins=5)
+    ax.legend(frameon=False, fontsize="small", loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, columnspacing=1)
+    return figure
+
+
+def variance_ratio(
+    chain: Chain,
+    *,
+    batch_sizes: Sequence[int] | None = None,
+    coefficient: int = 0,
+    steps: int = 10_000,
+    chains: int = 4,
+    seed: int = 0,
+    ax: "Axes | None" = None,
+) -> "Figure":
+    """The chain's variance over the posterior's, against the step size: exact curves, with sampled points.
+
+    Bars are two standard errors. A point is left out where the run would be too short, or has no standard error.
+
+    >>> import symgrad as sg, symgrad.plots
+    >>> chain = sg.Chain(sg.Regression.simulate(), step_size=0.001)
+    >>> figure = sg.plots.variance_ratio(chain, batch_sizes=[10, 1000], chains=0)
+    """
+    (j, label), rows = _coefficient(chain, coefficient), chain.model.rows
+    usual = {rows, chain.batch_size, *(size for size in (10, 100) if size < rows), *[1] * (rows <= 10)}
+    variants = [
+        chain.replace(batch_size=size) for size in (sorted(usual)[::-1] if batch_sizes is None else batch_sizes)
+    ]
+    edges = [float(variant.max_step_size(digits=4) or chain.step_size * 2) for variant in variants]
+    if not variants:
+        raise InputError("The list of batch sizes is empty. Give at least one.")
+    (figure, ax), truth = _style.axes(ax), float(chain.model.posterior().variance[j])
+    lowest, count = min(min(edges) / 100, float(chain.step_size)), 40 if len(chain.start) < 8 else 8
+    for index, (variant, edge) in enumerate(zip(variants, edges, strict=True)):
+        odds = np.geomspace(lowest / edge, 200, count)  # crowds the points where the curve turns upwards
+        settings = [variant.replace(step_size=f"{eta:.5e}") for eta in edge * odds / (1 + odds)]
+        curve = [(float(s.step_size), float(s.variance_ratio(digits=6)[j])) for s in settings if s.is_stable]
+        ax.plot(*np.reshape(curve, (-1, 2)).T, label=f"b = {variant.batch_size:,}", **_style.line(index))
+        for eta in edge * np.array([0.02, 0.06, 0.2, 0.6]) if chains else ():
+            point = variant.replace(step_size=f"{eta:.2e}")
+            if point.has_fourth_moment and point.burn_in() < steps // 20:
+                run = point.sample(steps=steps, chains=chains, seed=seed + index, keep_draws=False)
+                if run.variance_stderr is not None:
+                    ratio, error = run.variance[j] / truth, 2 * run.variance_stderr[j] / truth
+                    ax.errorbar(float(point.step_size), ratio, error, **_style.points(index))
+    ax.axhline(1, color="0.6", linewidth=0.7, zorder=0)
+    ax.set(xscale="log", yscale="log", xlabel="step size η")
+    ax.set_ylim(
+        top=min(ax.get_ylim()[1], 10 * _RATIO_TOP * max(1, ax.dataLim.ymin)), bottom=0.8 * ax.dataLim.ymin or None
+    )
+    ax.set_ylabel(f"variance of {label} over the posterior's", parse_math=False)
+    title = "lines exact" + ", points sampled" * bool(ax.containers)
+    ax.legend(frameon=False, fontsize="small", title=title, title_fontsize="small", alignment="left", loc="upper left")
+    return figure
+
+
+def overview(report: ChainReport, *, coefficient: int = 0) -> "Figure":
+    """The histogram, the trace if there was a run, and the variance ratio if there are exact results, in a row.
+
+    >>> import symgrad as sg, symgrad.plots
+    >>> len(sg.plots.overview(sg.Chain(sg.Regression.simulate(), step_size=0.001).report(chains=0)).axes)
+    2
+    """
+    run, count = report.sampled, 1 + bool(report.sampled) + report.chain.is_exact
+    figure = _style.new_figure(count * _style.PANEL[0], _style.PANEL[1])
+    panels = figure.subplots(1, count, squeeze=False)[0]
+    for panel in panels:
+        panel.spines[["top", "right"]].set_visible(False)
+    histogram(report, coefficient=coefficient, ax=panels[0])
+    if run:
+        trace(report, coefficient=coefficient, ax=panels[1])
+    if report.chain.is_exact:
+        chains, seed = (4, run.seed) if run else (0, 0)
+        variance_ratio(report.chain, coefficient=coefficient, chains=chains, seed=seed, ax=panels[-1])
+    return figure
+
+
+def error_map(advice: Advice, *, ax: "Axes | None" = None) -> "Figure":
+    """The exact error for the advice's budget over step size and batch size, with the best run marked.
+
+    >>> import symgrad as sg, symgrad.plots
+    >>> model = sg.Regression([1, 1, 2, 3], [2, 0, 1, 4], prior_variance=1, noise_variance=1)
+    >>> figure = sg.plots.error_map(sg.advise(model, budget=1000))
+    """
+    from matplotlib.colors import LogNorm
+
+    if (plan := advice.budget) is None:
+        raise InputError("The advice was made without a budget, so there is no map. Give a budget.")
+    if not (least := float(plan.mse)):
+        raise NoAnswer("The best run has no error at all, so there is no map on a logarithmic scale.")
+    figure, ax = _style.axes(ax)
+    errors = np.ma.masked_invalid(plan.errors)
+    norm = LogNorm(least, max(2 * least, min(errors.max(), 1000 * least)))
+    mesh = ax.pcolormesh(_edges(plan.step_sizes), _edges(plan.batch_sizes), errors, norm=norm, cmap="cividis_r")
+    ax.patch.set(hatch="////", edgecolor="0.75")
+    best = f"best: η = {float(plan.chain.step_size):g}, b = {plan.chain.batch_size:,} (hatched: unstable)"
+    marker = {"marker": "*", "markersize": 13, "color": "white", "markeredgecolor": "black", "linestyle": "none"}
+    ax.plot(float(plan.chain.step_size), plan.chain.batch_size, label=best, **marker)
+    ax.set(xscale="log", yscale="log", xlabel="step size η", ylabel="batch size b")
+    ax.legend(frameon=False, fontsize="small", loc="lower center", bbox_to_anchor=(0.5, 1))
+    label = f"exact mse of the average of {'θ²' if plan.power == 2 else 'θ'}"
+    figure.colorbar(mesh, ax=ax, label=label, extend="max")
+    return figure
+
+
+def _edges(centres: np.ndarray) -> np.ndarray:
+    """Of cells around the centres, on a logarithmic axis."""
+    logs = np.log(centres)
+    padded = np.pad(logs, 1, mode="reflect", reflect_type="odd") if len(logs) > 1 else logs + np.array([-1, 0, 1])
+    return np.exp((padded[1:] + padded[:-1]) / 2)
