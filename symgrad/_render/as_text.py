@@ -75,10 +75,11 @@ def _equation(document: Document, equation: Equation, width: int) -> list[str]:
         if reason and fit:
             lines[-1] += " " * (min(edge, width - columns(reason) - 2) - columns(lines[-1])) + f"({reason})"
         elif reason:
-            below = _wrapped(document, prose, width - margin - 9)
+            inset = min(margin, width // 4) + 7
+            below = _wrapped(document, prose, width - inset - 2)
             below = [("(" if i == 0 else " ") + line for i, line in enumerate(below)]
             below[-1] += ")"
-            lines += [" " * (margin + 7) + line for line in below]
+            lines += [" " * inset + line for line in below]
     return lines
 
 

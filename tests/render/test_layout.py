@@ -88,6 +88,12 @@ def test_reasons_and_definitions_are_shown():
         assert "(by definition)" in form(calculation)
 
 
+def test_a_reason_under_a_long_name_keeps_the_whole_line():
+    name = sp.expand((x + k) ** 8)
+    lines = text(Calculation.start(name, Prose("by the binomial theorem"), (x + k) ** 8)).splitlines()
+    assert [line.strip() for line in lines[1:]] == ["(by the binomial theorem)"]
+
+
 def test_a_calculation_does_not_restate_its_name():
     calculation = Calculation.start((x + 1) ** 2, Prose(""), (x + 1) ** 2).apply(Prose(""), sp.expand)
     assert text(calculation) == "(x + 1)² = x² + 2x + 1"
