@@ -86,6 +86,15 @@ class corner(Kink):
         return sp.S.One
 
 
+class delta(Kink):
+    """Dirac's delta: what a jump that moves adds to the true gradient."""
+
+    _branches = staticmethod(lambda u: (0, sp.nan, 0))
+
+    def plain(self) -> sp.Expr:
+        return sp.DiracDelta(self.switch)
+
+
 class relu(Kink):
     is_extended_nonnegative = True
     _branches = staticmethod(lambda u: (0, 0, u))
@@ -204,6 +213,47 @@ class uppergamma(RealFunction):
         return sp.uppergamma(*self.args, evaluate=False)
 
 
+class normal_mass(RealFunction):
+    """Φ(b) − Φ(a). As one function, it can be evaluated from whichever tail does not cancel."""
+
+    @classmethod
+    def eval(cls, a: sp.Expr, b: sp.Expr) -> sp.Expr | None:
+        return sp.S.Zero if a == b else sp.S.One if (a, b) == (-sp.oo, sp.oo) else None
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return (-1) ** argindex * sp.exp(-(self.args[argindex - 1] ** 2) / 2) / sp.sqrt(2 * sp.pi)
+
+    def plain(self) -> sp.Expr:
+        a, b = (-self.args[1], sp.oo) if self.args[0] is -sp.oo else self.args
+        above = [
+            sp.erfc(end / sp.sqrt(2), evaluate=bool(end.is_infinite)) for end in (a, b)
+        ]  # or SymPy writes 2 − erfc(−u)
+        return (above[0] - above[1]) / 2
+
+
+class ratio(RealFunction):
+    """A regression coefficient, covariance over variance. It is 0 where the variance is."""
+
+    @classmethod
+    def eval(cls, covariance: sp.Expr, variance: sp.Expr) -> sp.Expr | None:
+        return sp.S.Zero if variance is sp.S.Zero else None
+
+    def plain(self) -> sp.Expr:
+        return self.args[0] / self.args[1]
+
+
+class held_exp(RealFunction):
+    """exp of a log-density. SymPy would split it into huge and tiny factors."""
+
+    is_extended_positive = True
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return self
+
+    def plain(self) -> sp.Expr:
+        return sp.exp(self.args[0])
+
+
 class held_log(RealFunction):
     """The logarithm of a number. SymPy turns exp(10**9*log(2)) into an integer; this it leaves alone."""
 
@@ -241,6 +291,13 @@ class pick(RealFunction):
         return sp.Piecewise(*((value, sp.Eq(index, k)) for k, value in enumerate(values)))
 
 
+def innermost_kink(expr: sp.Expr, x: sp.Symbol) -> Kink | None:
+    """A kink in x whose own arguments are smooth."""
+    kinks = [kink for kink in expr.atoms(Kink) if kink.switch.has(x)]
+    smooth = (kink for kink in kinks if not any(arg.has(*kinks) for arg in kink.args))
+    return min(smooth, key=sp.default_sort_key, default=None)
+
+
 def power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
     """base**exponent, without ever writing out a huge number or a root of one."""
     if exponent.is_Rational and exponent not in (1, -1):
@@ -254,14 +311,17 @@ def power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
     return sp.Pow(base, exponent)
 
 
-def substitute(expr: sp.Basic, values: Mapping[sp.Basic, sp.Basic]) -> sp.Basic:
-    """Puts numbers, or any expressions, in place of symbols, in bounded time and exactly."""
+def substitute(expr: sp.Basic, values: Mapping[sp.Basic, sp.Basic], *, hold_logs: bool = True) -> sp.Basic:
+    """Puts numbers, or any expressions, in place of symbols, in bounded time and exactly.
+
+    Small numbers can do without `hold_logs`.
+    """
     done = dict(values)
 
     def visit(node: sp.Basic) -> sp.Basic:
         if node not in done:
             args = [visit(arg) for arg in node.args]
-            if isinstance(node, sp.log) and args[0].is_number and args[0].is_positive and args[0] != 1:
+            if hold_logs and isinstance(node, sp.log) and args[0].is_number and args[0].is_positive and args[0] != 1:
                 done[node] = args[0].exp if isinstance(args[0], sp.exp) else held_log(args[0])
             elif all(new is old for new, old in zip(args, node.args, strict=True)):
                 done[node] = node

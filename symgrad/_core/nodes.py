@@ -7,6 +7,10 @@ from typing import Any, ClassVar
 
 import sympy as sp
 
+from symgrad._core.conditions import Condition
+from symgrad._core.functions import held_exp
+from symgrad._core.steps import Prose
+
 
 @dataclass(frozen=True)
 class Standard:
@@ -19,10 +23,7 @@ class Standard:
 
 
 class Law(sp.Basic):
-    """What integration needs to know of a distribution. `args` are its parameters.
-
-    `str(law)` is its name with its arguments, as `label` gives them.
-    """
+    """What integration needs to know of a distribution. `args` are its parameters."""
 
     discrete: ClassVar[bool] = False
 
@@ -37,11 +38,15 @@ class Law(sp.Basic):
         """The family's name, and each argument with the keyword that it needs, if any."""
         return type(self).__name__, [(None, arg) for arg in self.args]
 
+    def described(self) -> Prose | None:
+        """A sentence that defines the law, if a reader may not know it."""
+        return None
+
     def log_density(self, x: sp.Expr) -> sp.Expr:
         raise NotImplementedError
 
     def density(self, x: sp.Expr) -> sp.Expr:
-        return sp.exp(self.log_density(x))
+        return held_exp(self.log_density(x))
 
     @property
     def support(self) -> tuple[sp.Expr, sp.Expr]:
@@ -55,8 +60,12 @@ class Law(sp.Basic):
     def standard(self, t: sp.Symbol) -> Standard:
         return Standard(t, self.density(t), *self.support)
 
-    def generating_function(self, z: sp.Expr) -> tuple[sp.Expr, sp.Basic] | None:
-        """E[z**x] for a discrete law, and the condition on z > 0 under which it converges."""
+    def generating_function(self, z: sp.Expr) -> tuple[sp.Expr, list[Condition]] | None:
+        """E[z**x] for a discrete law, and the conditions on z > 0 under which it converges."""
+        return None
+
+    def tails(self, x: sp.Expr) -> tuple[sp.Expr, sp.Expr] | None:
+        """The masses below and above x, for a continuous law whose quantiles have no closed form."""
         return None
 
     def masses(self) -> list[sp.Expr] | None:
@@ -79,8 +88,11 @@ class Pair(Law):
     def marginals(self) -> tuple[Law, Law]:
         raise NotImplementedError
 
-    def product_moment(self, first: sp.Expr, a: sp.Symbol, second: sp.Expr, b: sp.Symbol) -> sp.Expr:
-        """E[first(a)·second(b)], written with expectations over one variable."""
+    def product_moment(self, first: sp.Expr, a: sp.Symbol, second: sp.Expr, b: sp.Symbol) -> sp.Expr | None:
+        """E[first(a)·second(b)] as an expectation over b alone, or a finite sum.
+
+        None stands for an antithetic pair with no such form: F(a) + F(b) = 1, where F is the CDF of both marginals.
+        """
         raise NotImplementedError
 
 
@@ -154,6 +166,10 @@ class Mean(sp.Function):
     """The average of its argument over a group of independent draws."""
 
     is_extended_real = True
+
+    @classmethod
+    def eval(cls, argument: sp.Expr) -> sp.Expr | None:
+        return argument if argument.is_Number else None
 
     def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
         return Mean(self.args[0].diff(symbol))

@@ -26,11 +26,12 @@ class Update:
     """Assignments that run in order. Each assigned name is state, which starts at 0 except for θ."""
 
     name: str
+    title: str
     assignments: tuple[tuple[sp.Symbol, sp.Expr], ...]
 
     @staticmethod
-    def of(name: str, *assignments: tuple[sp.Symbol, sp.Expr]) -> "Update":
-        return Update(name, assignments)
+    def of(name: str, title: str, *assignments: tuple[sp.Symbol, sp.Expr]) -> "Update":
+        return Update(name, title, assignments)
 
     def uses(self, symbol: sp.Symbol) -> bool:
         return any(symbol in value.free_symbols for _, value in self.assignments)

@@ -12,18 +12,21 @@ from flint import arb, fmpq
 from symgrad._core import functions as fn
 from symgrad._core.errors import NoAnswer
 from symgrad._core.value import Value
-from symgrad._numeric import precision
+from symgrad._numeric import intervals, precision
 from symgrad._numeric.elementary import CONSTANTS, FUNCTIONS, integer_power
 
 _SIGN_BITS = 4000
 
 
-def _elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
+def _elementwise(function: Callable[..., Any], kind: object = None) -> Callable[..., Any]:
+    """Extends a function of balls to arrays of them, and to intervals. `kind` is its class in an expression."""
+
     def apply(*args: Any) -> Any:
-        if any(type(arg) is np.ndarray for arg in args):
+        types = set(map(type, args))
+        if np.ndarray in types:
             with np.errstate(all="ignore"):  # Arb's own use of doubles may raise the processor's flags
                 return np.frompyfunc(function, len(args), 1)(*args)
-        return function(*args)
+        return intervals.image(function, kind, args) if intervals.Interval in types else function(*args)
 
     return apply
 
@@ -48,7 +51,7 @@ class Program:
     """Expressions compiled to a list of operations, each distinct subexpression once.
 
     Inputs are balls or object arrays of balls, which broadcast. What depends on no input is computed once for each
-    precision. An input may be any subexpression, not only a symbol.
+    precision. An input may be any subexpression, not only a symbol. A node may bring its own `on_balls`.
     """
 
     def __init__(self, inputs: Sequence[sp.Basic], outputs: Sequence[sp.Expr]) -> None:
@@ -91,17 +94,19 @@ class Program:
             return partial(arb, fmpq(node.p, node.q)), ()
         if node in CONSTANTS:
             return CONSTANTS[node], ()
+        if hasattr(node, "on_balls"):
+            return node.on_balls, node.args
         if node.is_Add or node.is_Mul:
             return (_sum if node.is_Add else _product), node.args
         if node.is_Pow and node.exp.is_Integer:
-            return _elementwise(partial(integer_power, n=int(node.exp))), (node.base,)
+            return _elementwise(partial(integer_power, n=int(node.exp)), int(node.exp)), (node.base,)
         if node.is_Pow and node.exp.is_Rational and node.exp.q == 2:
             root, n = FUNCTIONS[sp.sqrt], node.exp.p
-            return _elementwise(root if n == 1 else lambda x: integer_power(root(x), n)), (node.base,)
+            return _elementwise(root if n == 1 else lambda x: integer_power(root(x), n), sp.sqrt), (node.base,)
         if isinstance(node, sp.hyper):
             return _elementwise(partial(_hypergeometric, len(node.ap))), (node.argument, *node.ap, *node.bq)
         if node.func in FUNCTIONS:
-            return _elementwise(FUNCTIONS[node.func]), node.args
+            return _elementwise(FUNCTIONS[node.func], node.func), node.args
         if (own := fn.internal(node)) != node:
             return _sum, (own,)
         raise NoAnswer(f"There is no way to evaluate {node} with proven digits.")

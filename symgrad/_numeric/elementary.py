@@ -73,6 +73,13 @@ def _polygamma(order: Ball, x: Ball) -> Ball:
     return value if isinstance(x, acb) else value.real
 
 
+def _normal_mass(a: Ball, b: Ball) -> Ball:
+    if a.real.mid() == arb.neg_inf() or a.real.mid() + b.real.mid() < 0:
+        a, b = -b, -a
+    root = arb(2).sqrt()
+    return ((a / root).erfc() - (0 if b.real.mid() == arb.pos_inf() else (b / root).erfc())) / 2
+
+
 def _kink(negative: Callable[..., Ball], zero: Callable[..., Ball], positive: Callable[..., Ball]) -> Any:
     def evaluate(*args: Ball) -> Ball:
         switch = args[0] - args[1] if len(args) == 2 else args[0]
@@ -112,6 +119,11 @@ FUNCTIONS: dict[Any, Callable[..., Ball]] = {
     sp.sqrt: _sqrt,
     sp.log: _log,
     sp.atan: _atan,
+    sp.lowergamma: lambda a, z: z.gamma_lower(a),
+    sp.betainc: lambda a, b, _, z: z.beta_lower(a, b),
+    fn.normal_mass: _normal_mass,
+    fn.ratio: lambda top, bottom: bottom if bottom.is_zero() else top / bottom,
+    fn.held_exp: _method("exp"),
     fn.held_log: _log,
     fn.held_power: _power,
     fn.sigmoid: _sigmoid,
@@ -123,6 +135,7 @@ FUNCTIONS: dict[Any, Callable[..., Ball]] = {
     fn.step: _kink(_ZERO, _ZERO, _ONE),
     fn.signum: _kink(_constant(-1), _ZERO, _ONE),
     fn.corner: _kink(_ONE, _constant(NAN), _ONE),
+    fn.delta: _kink(_ZERO, _constant(NAN), _ZERO),
     fn.relu: _kink(_ZERO, _ZERO, _first),
     fn.absolute: _kink(lambda u: -u, _ZERO, _first),
     fn.maximum: _kink(_second, _first, _first),

@@ -1,0 +1,50 @@
+"""What one derivation takes for granted, and the conditions that it picks up on the way."""
+
+from dataclasses import dataclass, field
+
+import sympy as sp
+
+from symgrad._algebra.field import Field
+from symgrad._algebra.rational import Fraction, NoRule
+from symgrad._algebra.signs import SignOfNumber
+from symgrad._core.steps import Section
+
+
+class NeedsCases(Exception):
+    """The derivation depends on the sign of `expr`. Unless `strict`, the positive case holds at zero too."""
+
+    def __init__(self, expr: sp.Expr, strict: bool) -> None:
+        self.expr, self.strict = expr, strict
+
+
+@dataclass
+class Assumptions:
+    """`facts` are given to be positive; the rules add what else must be positive to `conditions`."""
+
+    facts: tuple[sp.Expr, ...]
+    sign_of_number: SignOfNumber
+    conditions: list[sp.Expr] = field(default_factory=list)
+    lemmas: list[Section] = field(default_factory=list)
+
+    def field(self, *local: sp.Expr) -> Field:
+        return Field([*self.facts, *self.conditions, *local], self.sign_of_number)
+
+    def require(self, field: Field, value: Fraction) -> None:
+        value = field.normal(value)
+        sign = field.signs.of(value)
+        if sign is None:
+            self.conditions.append(field.expr(field.signs.assume(value)))
+        elif sign < 1:
+            raise NoRule
+
+    def use(self, lemma: Section) -> None:
+        if lemma not in self.lemmas:
+            self.lemmas.append(lemma)
+
+
+def decide(field: Field, value: Fraction, *, strict: bool) -> int:
+    value = field.normal(value)
+    sign = field.signs.of(value)
+    if sign is None:
+        raise NeedsCases(field.expr(field.signs.assume(value)), strict)
+    return sign

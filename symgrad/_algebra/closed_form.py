@@ -1,0 +1,169 @@
+"""The closed form of a whole plan, in as many cases as the signs of its parameters call for."""
+
+from dataclasses import dataclass
+
+import sympy as sp
+
+from symgrad._algebra.assumptions import Assumptions, NeedsCases
+from symgrad._algebra.field import Field
+from symgrad._algebra.integrals import Solved, primitives, solve
+from symgrad._algebra.pieces import inside
+from symgrad._algebra.rational import NoRule
+from symgrad._algebra.signs import SignOfNumber
+from symgrad._algebra.tidy import tidy
+from symgrad._core import functions as fn
+from symgrad._core.conditions import Condition, domain_of
+from symgrad._core.independence import separate
+from symgrad._core.nodes import Expectation, Running
+from symgrad._core.plan import Definition, Plan
+from symgrad._core.steps import Calculation, Prose
+
+_CASES = 24
+
+
+@dataclass(frozen=True)
+class Worked:
+    """One definition's calculation, and the expectations that it looked up."""
+
+    calculation: Calculation
+    used: tuple[Solved, ...]
+
+
+@dataclass(frozen=True)
+class Case:
+    """Where `when` holds, the quantity is `formula`, provided that `conditions` hold too."""
+
+    when: tuple[Condition, ...]
+    conditions: tuple[Condition, ...]
+    worked: tuple[Worked, ...]
+
+    @property
+    def formula(self) -> sp.Expr:
+        return self.worked[-1].calculation.result
+
+
+@dataclass(frozen=True)
+class Setting:
+    """`facts` are positive. `whole` are sums to keep in one piece. `in_full` tidies every line, for a reader."""
+
+    facts: tuple[sp.Expr, ...]
+    sign_of_number: SignOfNumber
+    whole: tuple[sp.Expr, ...] = ()
+    in_full: bool = False
+
+
+def close(plan: Plan, setting: Setting) -> list[Case] | None:
+    """The cases of the closed form, or None if there is no rule for some part."""
+    cases: list[Case] = []
+    pending: list[tuple[Condition, ...]] = [()]
+    while pending:
+        when = pending.pop()
+        try:
+            cases.append(_Closing(plan, setting, when).case())
+        except NeedsCases as needed:
+            if len(cases) + len(pending) >= _CASES or len(when) >= _CASES:
+                return None
+            pending += [
+                (*when, Condition(-needed.expr)),
+                (*when, Condition(needed.expr, ">" if needed.strict else ">=")),
+            ]
+        except NoRule:
+            return None
+    return cases
+
+
+class _Closing:
+    def __init__(self, plan: Plan, setting: Setting, when: tuple[Condition, ...]) -> None:
+        self.plan, self.setting, self.when = plan, setting, when
+        self.assumed = Assumptions((*setting.facts, *(condition.expr for condition in when)), setting.sign_of_number)
+        self.known: dict[sp.Basic, sp.Expr] = {}
+        self.nonzero: list[sp.Expr] = []
+
+    def case(self) -> Case:
+        worked = tuple(self._work(definition) for definition in self.plan.definitions)
+        return Case(self.when, self._conditions(worked[-1].calculation.result), worked)
+
+    def _work(self, definition: Definition) -> Worked:
+        calculation = Calculation.start(definition.name, definition.reason, definition.tree)
+        calculation = calculation.apply(
+            Prose("linearity and independence"), lambda line: separate(line, self.plan.constants)
+        )
+        nodes = list(dict.fromkeys(_expectations(calculation.result)))
+        used = tuple(self._solved(node) for node in nodes)
+        self.known.update({node: solved.calculation.result for node, solved in zip(nodes, used, strict=True)})
+        last = definition is self.plan.definitions[-1]
+        calculation = calculation.apply(Prose("put in the values and collect"), lambda line: self._inserted(line, last))
+        self.known[definition.name] = calculation.result
+        return Worked(calculation, used)
+
+    def _solved(self, node: Expectation) -> Solved:
+        solved = solve(node, self.assumed.facts, self.setting.sign_of_number, self.setting.in_full)
+        if solved is None:
+            raise NoRule
+        self.assumed.conditions += [c for c in solved.conditions if c not in self.assumed.conditions]
+        return solved
+
+    def _inserted(self, line: sp.Expr, last: bool) -> sp.Expr:
+        line = fn.substitute(line, self.known, hold_logs=False)
+        line = line.xreplace({node: self._running(node) for node in line.atoms(Running)})
+        line = line.xreplace({node: self._ratio(*node.args) for node in line.atoms(fn.ratio)})
+        if line.has(sp.nan, sp.zoo, sp.oo * sp.I):
+            raise NoRule
+        marks = sorted(line.atoms(fn.corner, fn.delta), key=sp.default_sort_key)
+        self.nonzero += [mark.switch for mark in marks]
+        if any(condition.relation == ">=" for condition in self.when):  # a jump is not continuous where cases meet
+            self.nonzero += [kink.switch for kink in sorted(line.atoms(fn.Kink), key=str) if kink.jumps]
+        line = line.xreplace({mark: mark.branch(1) for mark in marks})
+        if not (last or self.setting.in_full):
+            return line
+        return tidy(line, self.assumed.field(), whole=self.setting.whole)
+
+    def _running(self, node: Running) -> sp.Expr:
+        _, _, low, x, high = node.args
+        if not x.is_Symbol:
+            raise NoRule
+        self.assumed.facts += tuple(inside(x, low, high))
+        pieces = primitives(node, low, high, self.assumed)
+        if len(pieces) > 1:
+            raise NoRule
+        return pieces[0].integrand
+
+    def _ratio(self, covariance: sp.Expr, variance: sp.Expr) -> sp.Expr:
+        variance = tidy(variance, self.assumed.field())
+        if variance == 0:
+            return sp.S.Zero
+        self.nonzero.append(variance)
+        return covariance / variance
+
+    def _conditions(self, formula: sp.Expr) -> tuple[Condition, ...]:
+        """What the rules required, without what follows from the rest, and what keeps the formula from 0/0."""
+        kept = list(self.assumed.conditions)
+        for condition in list(kept):
+            others = Field([*self.assumed.facts, *(c for c in kept if c != condition)], self.setting.sign_of_number)
+            if others.signs.of(others.of(condition)) == 1:
+                kept.remove(condition)
+        strict = [*self.setting.facts, *(c.expr for c in self.when if c.relation == ">"), *kept]
+        field = Field(strict, self.setting.sign_of_number)
+        domains = (domain_of(node) for node in _distinct(formula))
+        nonzero = [*self.nonzero, *(domain.expr for domain in domains if domain and domain.relation != ">=")]
+        unsure = (
+            factor for expr in nonzero if not expr.is_number for factor, _ in field.signs.split(field.of(expr))[1]
+        )
+        factors = dict.fromkeys(field.ring.flat(field.oriented(factor)[1][0][0]) for factor in unsure)
+        numbers = (Condition(expr, "!=") for expr in self.nonzero if expr.is_number and not expr.is_Rational)
+        return (*map(Condition, kept), *(Condition(factor, "!=") for factor in factors), *numbers)
+
+
+def _distinct(expr: sp.Basic) -> list[sp.Basic]:
+    """Each distinct subexpression once, in a fixed order, without entering an Expectation."""
+    seen: dict[sp.Basic, None] = {}
+    stack = [expr]
+    while stack:
+        if (node := stack.pop()) not in seen:
+            seen[node] = None
+            stack += [] if isinstance(node, Expectation) else reversed(node.args)
+    return list(seen)
+
+
+def _expectations(expr: sp.Basic) -> list[Expectation]:
+    return [node for node in _distinct(expr) if isinstance(node, Expectation)]

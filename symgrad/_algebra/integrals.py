@@ -1,0 +1,169 @@
+"""One expectation over one variable, step by step: standardise, split at the kinks, expand, and apply a rule."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+
+import sympy as sp
+
+from symgrad._algebra import sums
+from symgrad._algebra.assumptions import Assumptions, NeedsCases
+from symgrad._algebra.field import Field
+from symgrad._algebra.gaussian_rule import GaussianRule, Open
+from symgrad._algebra.pieces import Piece, inside, order, split
+from symgrad._algebra.power_rules import PowerRules
+from symgrad._algebra.rational import Fraction, NoRule
+from symgrad._algebra.signs import SignOfNumber
+from symgrad._algebra.terms import evaluated, expand
+from symgrad._algebra.tidy import tidy
+from symgrad._core import functions as fn
+from symgrad._core.independence import factors_of
+from symgrad._core.nodes import Expectation, Running, Standard
+from symgrad._core.steps import Calculation, Prose, Section
+
+
+@dataclass(frozen=True)
+class Solved:
+    """A calculation that ends in a closed form, what must be positive for it to hold, and the lemmas it uses."""
+
+    calculation: Calculation
+    conditions: tuple[sp.Expr, ...]
+    lemmas: tuple[Section, ...]
+
+
+@lru_cache(maxsize=4096)
+def solve(node: Expectation, facts: tuple[sp.Expr, ...], sign_of_number: SignOfNumber, in_full: bool) -> Solved | None:
+    """The closed form, if a rule gives one. `in_full` also writes out the expansion, for a reader."""
+    calculation = Calculation.start(node, Prose(""), node)
+    if pair := factors_of(node):
+        (law,) = node.draws.values()
+        if (line := law.product_moment(*pair)) is None:
+            return None
+        calculation = calculation.apply(Prose("average over {} given {}", pair[1], pair[3]), lambda _: line)
+        if not isinstance(line, Expectation):
+            return Solved(calculation, (), ())
+    elif len(node.bound_symbols) > 1:
+        return None
+    ((x, law),) = calculation.result.draws.items()
+    t = next(s for s in sp.symbols("t u v w t_1 t_2 t_3", real=True) if not node.has(s))
+    standard, direct = law.standard(t), Standard(x, law.density(x), *law.support)
+    routes = [(t, standard), (x, direct)] if standard.path != t else [(x, direct)]
+    for variable, route in routes[: 1 if standard.path.is_polynomial(t) else 2]:
+        assumed = Assumptions(facts, sign_of_number)
+        try:
+            if law.discrete:
+                done = sums.close(calculation, assumed)
+            else:
+                done = _integrate(calculation, route, variable, assumed, in_full)
+        except NoRule:
+            continue
+        if not done.result.has(Open) and not any(condition.has(x, t) for condition in assumed.conditions):
+            return Solved(done, tuple(assumed.conditions), tuple(assumed.lemmas))
+    return None
+
+
+def as_integral(node: Expectation, route: Standard, t: sp.Symbol) -> sp.Expr:
+    (x,) = node.bound_symbols
+    integrand = fn.substitute(node.integrand, {x: route.path}, hold_logs=False) * route.density
+    return _integral(Piece(integrand, route.low, route.high), t)
+
+
+def _integral(piece: Piece, t: sp.Symbol) -> sp.Expr:
+    return sp.Integral(piece.integrand, (t, piece.low, piece.high)) if piece.integrand != 0 else sp.S.Zero
+
+
+def _each(rule: Callable[[Piece], sp.Expr]) -> Callable[[sp.Expr], sp.Expr]:
+    """Lifts a rule for one integral to a sum of them."""
+
+    def apply(line: sp.Expr) -> sp.Expr:
+        parts = (term.as_coeff_Mul() for term in sp.Add.make_args(line) if term != 0)
+        return sp.Add(*(c * rule(Piece(node.function, *node.limits[0][1:])) for c, node in parts))
+
+    return apply
+
+
+def _integrate(
+    calculation: Calculation, route: Standard, t: sp.Symbol, assumed: Assumptions, full: bool
+) -> Calculation:
+    (x,) = calculation.result.bound_symbols
+    reason = Prose("write in the density") if t == x else Prose("substitute {}", sp.Eq(x, route.path, evaluate=False))
+    calculation = calculation.apply(reason, lambda node: as_integral(node, route, t))
+    for reason, cut in ((Prose("do the inner integral"), _without_running), (Prose("split at the kinks"), split)):
+        calculation = calculation.apply(
+            reason,
+            _each(lambda piece, cut=cut: sp.Add(*(_integral(part, t) for part in cut(piece, t, assumed)))),  # type: ignore[misc]
+        )
+    if full:
+        calculation = calculation.apply(Prose("expand"), _each(lambda piece: _expanded(piece, t, assumed)))
+
+    def by_rules(line: sp.Expr) -> sp.Expr:
+        total = _each(lambda piece: _value(piece, t, assumed, inside(t, piece.low, piece.high)))(line)
+        return tidy(total, assumed.field()) if full else total if not total.has(Open) else _collected(total, assumed)
+
+    return calculation.apply(Prose("integrate each term"), by_rules)
+
+
+def _collected(expr: sp.Expr, assumed: Assumptions) -> sp.Expr:
+    field = assumed.field()
+    return field.collected(field.read(expr))
+
+
+def _opened(integrand: sp.Expr, t: sp.Symbol) -> sp.Expr:
+    """Writes in exponentials the functions that only a path can cancel, such as sigmoid of a logit."""
+    return integrand.replace(
+        lambda node: isinstance(node, fn.sigmoid | fn.softplus | sp.tanh) and node.has(t),
+        lambda node: node.rewrite(sp.exp) if isinstance(node, sp.tanh) else node.plain(),
+    )
+
+
+def _expanded(piece: Piece, t: sp.Symbol, assumed: Assumptions) -> sp.Expr:
+    field = assumed.field(*inside(t, piece.low, piece.high))
+    terms = expand(field, field.read(_opened(piece.integrand, t)), t)
+    written = (tidy(field.expr(evaluated(u.polynomial, field.of(t))), field, by=t) * u.kernel(field, t) for u in terms)
+    return _integral(piece._replace(integrand=sp.Add(*written)), t)
+
+
+def _value(piece: Piece, t: sp.Symbol, assumed: Assumptions, local: list[sp.Expr]) -> sp.Expr:
+    field = assumed.field(*local)
+    return field.collected(_by_rule(field, field.read(_opened(piece.integrand, t)), piece, t, assumed))
+
+
+def _by_rule(field: Field, integrand: Fraction, piece: Piece, t: sp.Symbol, assumed: Assumptions) -> Fraction:
+    total = field.ring.constant(0)
+    for term in list(expand(field, integrand, t)):
+        if term.powers or term.logs:
+            total += PowerRules(term, t, field, assumed).between(piece.low, piece.high)
+        else:
+            rule = GaussianRule(term, t, field, assumed)
+            total += rule.between(piece.low, piece.high, lambda rest: _by_rule(field, rest, piece, t, assumed))
+    return total
+
+
+def _without_running(piece: Piece, t: sp.Symbol, assumed: Assumptions) -> list[Piece]:
+    nodes = sorted(piece.integrand.atoms(Running), key=sp.default_sort_key)
+    if not nodes:
+        return [piece]
+    if len(nodes) > 1 or nodes[0].args[3] != t:
+        raise NoRule
+    parts = primitives(nodes[0], piece.low, piece.high, assumed)
+    return [part._replace(integrand=piece.integrand.xreplace({nodes[0]: part.integrand})) for part in parts]
+
+
+def primitives(node: Running, low: sp.Expr, high: sp.Expr, assumed: Assumptions) -> list[Piece]:
+    """The running integral as a function of its upper end, on each piece from `low` to `high`."""
+    integrand, s, anchor, x, _ = node.args
+    pieces = split(Piece(integrand, low, high), s, assumed)
+    first = next(
+        (i for i, piece in enumerate(pieces[:-1]) if order(assumed.field(), anchor, piece.high) > 0), len(pieces) - 1
+    )
+    found: dict[int, Piece] = {}
+    for i in [*range(first, len(pieces)), *reversed(range(first))]:
+        piece = pieces[i]
+        start = anchor if i == first else piece.low if i > first else piece.high
+        before = fn.substitute(found[i - 1 if i > first else i + 1].integrand, {x: start}) if i != first else 0
+        local = [*inside(s, piece.low, piece.high), *inside(x, piece.low, piece.high)]
+        try:
+            found[i] = piece._replace(integrand=before + _value(Piece(piece.integrand, start, x), s, assumed, local))
+        except NeedsCases as needed:
+            raise NoRule if needed.expr.has(x) else needed from None
+    return [found[i] for i in sorted(found)]

@@ -1,0 +1,204 @@
+"""Rational functions of opaque generators, on FLINT's polynomials, which expand and factor far faster than SymPy."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import sympy as sp
+from flint import fmpq, fmpq_mpoly_ctx
+
+from symgrad._core import limits
+
+Poly = Any  # flint.fmpq_mpoly
+Powers = tuple[tuple[int, int], ...]  # (generator, exponent)
+
+_PRODUCTS = 4_000_000
+_FACTORED_TERMS, _FACTORED_DEGREE = 1500, 150
+
+
+class NoRule(Exception):
+    """There is no closed form within the rules and the limits on size."""
+
+
+def _aligned(a: Poly, b: Poly) -> tuple[Poly, Poly]:
+    """Both in one context. A ring takes a larger one when it runs out of generators."""
+    first, second = a.context(), b.context()
+    if first is second:
+        return a, b
+    return (a.project_to_context(second), b) if first.nvars() < second.nvars() else (a, b.project_to_context(first))
+
+
+def _times(a: Poly, b: Poly) -> Poly:
+    if len(a) * len(b) > _PRODUCTS:
+        raise NoRule
+    a, b = _aligned(a, b)
+    if len(product := a * b) > limits.TERMS:
+        raise NoRule
+    return product
+
+
+class Fraction:
+    """top/bottom in lowest terms, with a monic bottom."""
+
+    __slots__ = ("bottom", "top")
+
+    def __init__(self, top: Poly, bottom: Poly | None = None) -> None:
+        if bottom is None:
+            bottom = top.context().constant(1)
+        else:
+            top, bottom = _aligned(top, bottom)
+            if not bottom.is_one():
+                if bottom.is_zero():
+                    raise NoRule
+                common = top.gcd(bottom) * bottom.leading_coefficient()
+                top, bottom = top / common, bottom / common
+        self.top, self.bottom = top, bottom
+
+    def _like(self, other: "Fraction | int") -> "Fraction":
+        return other if isinstance(other, Fraction) else Fraction(self.top.context().constant(other))
+
+    def __add__(self, other: "Fraction | int") -> "Fraction":
+        other = self._like(other)
+        (a, c), (b, d) = _aligned(self.top, other.top), _aligned(self.bottom, other.bottom)
+        if b == d:
+            return Fraction(a + c, b)
+        common = b.gcd(d)
+        return Fraction(_times(a, d / common) + _times(c, b / common), _times(b, d / common))
+
+    def __mul__(self, other: "Fraction | int") -> "Fraction":
+        other = self._like(other)
+        return Fraction(_times(self.top, other.top), _times(self.bottom, other.bottom))
+
+    def __truediv__(self, other: "Fraction | int") -> "Fraction":
+        other = self._like(other)
+        return Fraction(_times(self.top, other.bottom), _times(self.bottom, other.top))
+
+    def __pow__(self, n: int) -> "Fraction":
+        if n <= 0:
+            return Fraction(self.bottom, self.top) ** -n if n else self._like(1)
+        half = self ** (n // 2) if n > 1 else None
+        return self if half is None else half * half * self if n % 2 else half * half
+
+    def __neg__(self) -> "Fraction":
+        return Fraction(-self.top, self.bottom)
+
+    def __sub__(self, other: "Fraction | int") -> "Fraction":
+        return self + -other
+
+    def __rsub__(self, other: int) -> "Fraction":
+        return -self + other
+
+    def __rtruediv__(self, other: int) -> "Fraction":
+        return self._like(other) / self
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __bool__(self) -> bool:
+        return not self.top.is_zero()
+
+    @property
+    def key(self) -> str:
+        """Equal for equal fractions of one ring."""
+        return f"{self.top}|{self.bottom}"
+
+    @property
+    def number(self) -> sp.Rational | None:
+        if not (self.top.is_constant() and self.bottom.is_one()):
+            return None
+        return _rational(self.top.leading_coefficient()) if self else sp.S.Zero
+
+    @property
+    def generators(self) -> list[int]:
+        return [
+            i for i, pair in enumerate(zip(self.top.degrees(), self.bottom.degrees(), strict=True)) if max(pair) > 0
+        ]
+
+    @property
+    def denominator(self) -> "Fraction":
+        return Fraction(self.bottom)
+
+    def monomials(self) -> list[tuple[Powers, sp.Rational]]:
+        """The terms of the top."""
+        return [(_powers(exponents), _rational(c)) for exponents, c in self.top.terms()]
+
+    def collect(self, generators: Iterable[int]) -> dict[Powers, "Fraction"]:
+        """The coefficient of each product of powers of the generators in the top."""
+        chosen = sorted(generators)
+        if not chosen:
+            return {(): self} if self else {}
+        groups: dict[Powers, dict[tuple[int, ...], Any]] = {}
+        context = self.top.context()
+        chosen = [i for i in chosen if i < context.nvars()]
+        for exponents, coefficient in self.top.terms():
+            rest = list(exponents)
+            for i in chosen:
+                rest[i] = 0
+            key = tuple((i, int(exponents[i])) for i in chosen if exponents[i])
+            groups.setdefault(key, {})[tuple(rest)] = coefficient
+        return {key: Fraction(context.from_dict(terms), self.bottom) for key, terms in groups.items()}
+
+    def factors(self) -> tuple[sp.Rational, list[tuple["Fraction", int]]]:
+        """A number, and polynomials with their exponents. They are irreducible unless too large to factor quickly."""
+        if not self:
+            return sp.S.Zero, []
+        number, found = sp.S.One, []
+        for poly, side in ((self.top, 1), (self.bottom, -1)):
+            monomial = poly.term_content()
+            rest = poly / monomial
+            small = len(rest) <= _FACTORED_TERMS and rest.total_degree() <= _FACTORED_DEGREE
+            content, factors = rest.factor() if small else (fmpq(1), [(rest, 1)])
+            singles = [(poly.context().gen(i), n) for i, n in _powers(monomial.monoms()[0])]
+            number *= _rational(content * monomial.leading_coefficient()) ** side
+            found += [(Fraction(factor), side * int(n)) for factor, n in singles + factors]
+        return number, found
+
+    def common(self, other: "Fraction") -> "Fraction":
+        """The greatest common factor of the tops over that of the bottoms, up to a number."""
+        (a, c), (b, d) = _aligned(self.top, other.top), _aligned(self.bottom, other.bottom)
+        return Fraction(a.gcd(c), b.gcd(d))
+
+
+def _rational(number: Any) -> sp.Rational:
+    return sp.Rational(int(number.p), int(number.q))
+
+
+def _powers(exponents: tuple[Any, ...]) -> Powers:
+    return tuple((i, int(n)) for i, n in enumerate(exponents) if n)
+
+
+class Ring:
+    """Gives out a generator for each SymPy expression."""
+
+    def __init__(self) -> None:
+        self.meanings: list[sp.Expr] = []
+        self._indices: dict[sp.Expr, int] = {}
+        self._context = fmpq_mpoly_ctx.get(("g", 16), "lex")
+
+    def constant(self, number: sp.Rational | int) -> Fraction:
+        return Fraction(self._context.constant(fmpq(number.numerator, number.denominator)))
+
+    def index(self, meaning: sp.Expr) -> int:
+        if meaning not in self._indices:
+            if len(self.meanings) == self._context.nvars():
+                if len(self.meanings) >= 1024:
+                    raise NoRule
+                self._context = fmpq_mpoly_ctx.get(("g", 2 * len(self.meanings)), "lex")
+            self._indices[meaning] = len(self.meanings)
+            self.meanings.append(meaning)
+        return self._indices[meaning]
+
+    def generator(self, meaning: sp.Expr) -> Fraction:
+        return self.monomial(((self.index(meaning), 1),))
+
+    def monomial(self, powers: Powers) -> Fraction:
+        poly = self._context.constant(1)
+        for i, n in powers:
+            poly *= self._context.gen(i) ** n
+        return Fraction(poly)
+
+    def sum(self, fractions: Iterable[Fraction]) -> Fraction:
+        return sum(fractions, self.constant(0))
+
+    def flat(self, polynomial: Fraction) -> sp.Expr:
+        """A polynomial, written out term by term."""
+        terms = polynomial.monomials()
+        return sp.Add(*(sp.Mul(c, *(self.meanings[i] ** n for i, n in powers)) for powers, c in terms))

@@ -1,0 +1,179 @@
+"""Writes a closed form as a person would: a term for each exponential, with factored coefficients.
+
+A few forms of each polynomial are tried and the shortest is kept. The search is bounded by size, not by a clock, so
+the same input always gives the same formula.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import reduce
+from typing import NamedTuple
+
+import sympy as sp
+
+from symgrad._algebra.field import Field, Kernel, cdf
+from symgrad._algebra.rational import Fraction, NoRule
+from symgrad._core import functions as fn
+
+_SEARCHED_TERMS, _SEARCHED_SYMBOLS, _WRITTEN_TERMS = 60, 6, 2000
+
+
+class Form(NamedTuple):
+    """A way to write something, and about how many operations it has. Only the winner is built."""
+
+    cost: int
+    build: Callable[[], sp.Expr]
+
+
+def _sum(forms: list[Form]) -> Form:
+    return Form(sum(form.cost + 1 for form in forms) - 1, lambda: sp.Add(*(form.build() for form in forms)))
+
+
+def _product(*forms: Form) -> Form:
+    return Form(sum(form.cost + 1 for form in forms) - 1, lambda: sp.Mul(*(form.build() for form in forms)))
+
+
+def _raised(form: Form, n: int) -> Form:
+    return Form(form.cost + (abs(n) != 1), lambda: form.build() ** n)
+
+
+def _fixed(expr: sp.Expr) -> Form:
+    """A kernel: each way of writing the sum holds it once, so its size does not matter."""
+    return Form(-(expr == 1), lambda: expr)
+
+
+def _shortest(forms: Iterable[Form]) -> Form:
+    return min(forms, key=lambda form: form.cost)
+
+
+def tidy(expr: sp.Expr, field: Field, *, whole: Iterable[sp.Expr] = (), by: sp.Symbol | None = None) -> sp.Expr:
+    """`whole` are sums, such as μ − k, to keep in one piece where that is shorter. `by` orders by its powers."""
+    try:
+        terms = field.terms(field.read(expr))
+        if sum(len(coefficient.top) for coefficient in terms.values()) > _WRITTEN_TERMS:
+            return expr
+        return _Writer(field, whole, by).terms(terms).build() if terms else sp.S.Zero
+    except NoRule:  # too large to multiply out, or not a number: evaluation will say which
+        return expr
+
+
+class _Writer:
+    def __init__(self, field: Field, whole: Iterable[sp.Expr], by: sp.Symbol | None) -> None:
+        self.field, self.ring, self.by = field, field.ring, by
+        self.swaps: list[tuple[int, Fraction]] = []
+        self.forms: dict[tuple[str, str, int], Form] = {}
+        self.bases: dict[str, sp.Expr] = {}
+        for total in whole:
+            value = field.of(total)
+            for i in sorted(value.generators, key=lambda i: str(self.ring.meanings[i])):
+                parts = value.collect([i])
+                slope = parts.get(((i, 1),), value).number
+                if slope and len(parts) == 2 and () in parts and value.bottom.is_one():
+                    self.swaps.append((i, (self.ring.generator(total) - parts[()]) / self.ring.constant(slope)))
+                    break
+        for i, meaning in enumerate(list(self.ring.meanings)):
+            if isinstance(meaning, fn.sigmoid | fn.normal_mass) and not meaning.is_number:
+                u = meaning.args[-1]
+                self.swaps.append((i, 1 - self.ring.generator(meaning.func(*meaning.args[:-1], field.argument(-u)))))
+                if meaning == cdf(u):
+                    self.swaps.append((i, (1 + self.ring.generator(sp.erf(field.argument(u / sp.sqrt(2))))) / 2))
+
+    def terms(self, terms: dict[Kernel, Fraction]) -> Form:
+        self.bases = {self.field.of(base).key: base for kernel in terms for base, _ in kernel.roots}
+
+        def by_exponential(divisor: Fraction) -> Form:
+            groups: dict[tuple[sp.Expr, object], dict[sp.Expr, Fraction]] = {}
+            for kernel, coefficient in terms.items():
+                groups.setdefault((kernel.exponent, kernel.roots), {})[kernel.wave] = coefficient / divisor
+            forms: dict[sp.Expr, list[Form]] = {}
+            for (exponent, roots), waves in groups.items():
+                radical = _fixed(Kernel(sp.S.Zero, roots, sp.S.One).expr)  # type: ignore[arg-type]
+                forms.setdefault(exponent, []).append(_product(radical, self._waves(waves)))
+            return _sum([_product(_fixed(sp.exp(exponent)), _sum(parts)) for exponent, parts in forms.items()])
+
+        return self._with_common_factor(list(terms.values()), by_exponential)
+
+    def _waves(self, waves: dict[sp.Expr, Fraction]) -> Form:
+        def inner(divisor: Fraction) -> Form:
+            return _sum([_product(_fixed(wave), self._fraction(c / divisor, 2)) for wave, c in waves.items()])
+
+        return self._with_common_factor(list(waves.values()), inner)
+
+    def _with_common_factor(self, coefficients: list[Fraction], write: Callable[[Fraction], Form]) -> Form:
+        plain = write(self.ring.constant(1))
+        if len(coefficients) == 1:
+            return plain
+        content = reduce(sp.gcd, (coefficient.factors()[0] for coefficient in coefficients))
+        common = reduce(Fraction.common, coefficients)
+        common *= self.ring.constant(abs(content / common.factors()[0]))
+        return (
+            plain
+            if common.number is not None
+            else _shortest([_product(self._fraction(common, 1), write(common)), plain])
+        )
+
+    def _fraction(self, value: Fraction, depth: int) -> Form:
+        """The factored form, or that with its single-term factors spread over one of its sums."""
+        number, factors = self.field.oriented(value)
+        scale, sums = self.ring.constant(number), []
+        for factor, n in factors:
+            swapped = factor if factor.key in self.bases else self._swapped(factor)
+            if len(swapped.top) == 1:
+                scale *= swapped**n
+            else:
+                sums.append((swapped, n))
+        one = self.ring.constant(1)
+        forms = [_raised(self._polynomial(factor, one, depth), n) for factor, n in sums]
+        options = [_product(self._monomial(scale, len(sums)), *forms)]
+        for position, (factor, n) in enumerate(sums):
+            if n == 1 and factor.key not in self.bases:
+                others = forms[:position] + forms[position + 1 :]
+                for part in self._parts(scale):
+                    spread = self._polynomial(factor, part, depth)
+                    options.append(_product(self._monomial(scale / part, 1), spread, *others))
+        return _shortest(reversed(options) if len(options) > 1 and scale.number is not None else options)
+
+    def _parts(self, scale: Fraction) -> list[Fraction]:
+        number = self.ring.constant(scale.factors()[0])
+        return list({part.key: part for part in (scale, number / scale.denominator)}.values())
+
+    def _swapped(self, polynomial: Fraction) -> Fraction:
+        for index, replacement in self.swaps:
+            if index in polynomial.generators and len(polynomial.top) <= 10 * _SEARCHED_TERMS:
+                parts = polynomial.collect([index]).items()
+                other = self.ring.sum(c * replacement ** (powers[0][1] if powers else 0) for powers, c in parts)
+                polynomial = other if len(other.top) < len(polynomial.top) else polynomial
+        return polynomial
+
+    def _monomial(self, value: Fraction, beside: int = 0) -> Form:
+        ((above, number),), ((below, _),) = value.monomials(), value.denominator.monomials()
+        powers = [(self.ring.meanings[i], n) for i, n in (*above, *((i, -n) for i, n in below))]
+        cost = (
+            sum(1 + (abs(n) != 1) + (0 if m.is_Atom else 2) for m, n in powers) + (abs(number.p) != 1) + (number.q != 1)
+        )
+        return Form(max(cost - 1, -bool(beside)), lambda: sp.Mul(number, *(m**n for m, n in powers)))
+
+    def _polynomial(self, polynomial: Fraction, scale: Fraction, depth: int) -> Form:
+        key = polynomial.key, scale.key, depth
+        if key not in self.forms:
+            self.forms[key] = self._search(polynomial, scale, depth)
+        return self.forms[key]
+
+    def _search(self, polynomial: Fraction, scale: Fraction, depth: int) -> Form:
+        if polynomial.key in self.bases:  # as it stands under its root, so that the powers merge
+            return Form(2 * len(polynomial.top), lambda: self.bases[polynomial.key])
+
+        def grouped(generators: list[int], deeper: int) -> Form:
+            parts = polynomial.collect(generators).items()
+            return _sum([self._fraction(c * self.ring.monomial(powers) * scale, deeper) for powers, c in parts])
+
+        meanings = sorted(((self.ring.meanings[i], i) for i in polynomial.generators), key=lambda pair: str(pair[0]))
+        if first := [i for meaning, i in meanings if meaning == self.by]:
+            return grouped(first, depth)
+        terms = (self.ring.monomial(powers) * self.ring.constant(c) * scale for powers, c in polynomial.monomials())
+        options = [_sum([self._monomial(term) for term in terms])]
+        functions = [i for meaning, i in meanings if meaning.is_Function]
+        if functions and len(functions) < len(meanings) and len(polynomial.top) > 2:
+            options.append(grouped(functions, depth))
+        if depth and 2 < len(polynomial.top) <= _SEARCHED_TERMS and 1 < len(meanings) <= _SEARCHED_SYMBOLS:
+            options += [grouped([i], depth - 1 if len(polynomial.top) < 13 else 0) for _, i in meanings]
+        return _shortest(options)

@@ -1,0 +1,1 @@
+"""Problems, their estimators, and the quantities that can be asked of them."""

@@ -1,0 +1,120 @@
+"""Takes a question at one point to its Value, by the method asked for."""
+
+from dataclasses import replace
+
+import mpmath
+from flint import arb
+
+from symgrad._algebra.closed_form import Setting, close
+from symgrad._analysis.gradients.closed import Closed, chosen
+from symgrad._analysis.gradients.question import Point, Question, holds
+from symgrad._core import functions as fn
+from symgrad._core.errors import InputError, NoAnswer, unknown
+from symgrad._core.nodes import Expectation, Running
+from symgrad._core.plan import Plan
+from symgrad._core.value import Value
+from symgrad._distributions import Normal
+from symgrad._numeric import certified, existence, precision, quadrature, routes
+from symgrad._numeric.balls import ball, sign_of
+from symgrad._numeric.breaks import singular_parts
+from symgrad._numeric.panels import Unfinished
+
+METHODS = ("auto", "formula", "quadrature", "certified")
+
+
+def check_method(method: str) -> None:
+    if method not in METHODS:
+        raise unknown("method", method, METHODS)
+
+
+def evaluate(closed: Closed, point: Point, digits: int, method: str) -> Value:
+    question, bits = closed.question, precision.bits_for(digits)
+    by_formula = method in ("auto", "formula")
+    case = chosen(closed.cases, point) if by_formula else None
+    enclosure = closed.enclose(case, point, bits, 3 * bits + 600) if case else arb.nan()
+    if _is_settled(enclosure, bits) and all(chosen(guard, point) for guard in closed.guards):
+        return _value(question, enclosure, digits, "formula")
+    plan = routes.sifted((question.shortcut if by_formula and question.shortcut else question.plan).at(point))
+    _check_problem(question, point, digits)
+    if infinite := _infinity(closed, plan, point):
+        value = mpmath.inf if infinite.kind == "inf" else -mpmath.inf
+        return Value(value, mpmath.mpf(0), False, "formula" if method == "auto" else method, digits, infinite.reason)
+    if by_formula:
+        if not _is_settled(enclosure, bits):  # 0/0, a border between cases, or cancellation that exact numbers remove
+            enclosure = _derived_at_point(plan, bits, enclosure)
+        if enclosure.is_finite():
+            return _value(question, enclosure, digits, "formula")
+        if method == "formula":
+            raise NoAnswer(f"No rule gives {question.subject} in closed form here. Use method='auto' or 'quadrature'.")
+    return _integrated(question, plan, point, digits, "certified" if method == "certified" else "quadrature")
+
+
+def _is_settled(enclosure: arb, bits: int) -> bool:
+    return precision.is_accurate(enclosure, bits) or enclosure.is_zero()
+
+
+def _value(question: Question, enclosure: arb, digits: int, method: str) -> Value:
+    note = "" if enclosure.contains(0) else question.cause
+    return precision.to_value(enclosure, digits, method=method, proven=method != "quadrature", note=note)
+
+
+def _derived_at_point(plan: Plan, bits: int, otherwise: arb) -> arb:
+    case = chosen(close(plan, Setting((), sign_of)), {})
+    enclosure = precision.refine(lambda: ball(case.formula), bits) if case else otherwise
+    return enclosure if enclosure.is_finite() else otherwise
+
+
+def _check_problem(question: Question, point: Point, digits: int) -> None:
+    """Refuses a cost that is undefined where there is mass, and a density whose mass is not 1."""
+    objective = question.objective
+    if singular_parts(objective.cost, set(objective.measures)):
+        mean = fn.substitute(objective.expectation(objective.cost), point)
+        for node in mean.atoms(Expectation):
+            if (verdict := existence.of(node)).kind == "outside":
+                raise routes.refusal(verdict, question.subject)
+    for identity in question.identities:
+        plan = routes.sifted(Plan((identity,)).at(point))
+        try:
+            infinite = routes.infinity(plan, identity.subject)
+            gap = (
+                arb.nan()
+                if infinite
+                else routes.digits(plan, precision.bits_for(digits), quadrature.integrate, zero=True)
+            )
+        except Unfinished:
+            raise NoAnswer("The density's mass could not be checked to that many digits. Ask for fewer.") from None
+        if infinite or not gap.contains(0):
+            off = "infinite" if infinite else f"off by {mpmath.nstr(precision.to_mpf(gap), 6)}"
+            raise InputError(f"The density is not normalised: {identity.subject} is {off}. Mend the log-density.")
+
+
+def _infinity(closed: Closed, plan: Plan, point: Point) -> existence.Verdict | None:
+    """The verdict, with the condition on the parameters that fails, where the closed form has named one."""
+    verdict = routes.infinity(plan, closed.question.subject)
+    if verdict is None:
+        return None
+    cases = (case for case in closed.cases or () if all(holds(c, point) for c in case.when))
+    broken = next((c for case in cases for c in case.conditions if c.relation == ">" and not holds(c, point)), None)
+    where = f" for {fn.plain(broken.relational().negated)}" if broken else ""
+    return replace(verdict, reason=f"{closed.question.subject} is infinite{where}: {verdict.reason}")
+
+
+def _integrated(question: Question, plan: Plan, point: Point, digits: int, method: str) -> Value:
+    measures, bits = question.objective.measures, precision.bits_for(digits)
+    if method == "certified" and not all(isinstance(measure, Normal) for measure in measures.values()):
+        raise NoAnswer("The certified method covers Normal measures only. Use method='auto' or 'quadrature'.")
+    last = plan.definitions[-1]
+    if last.tree.has(Running) and not last.tree.has(Expectation):  # a per-sample derivative
+        (x, law), *_ = ((x, m) for x, m in measures.items() if x in point)
+        plan = Plan((replace(last, tree=quadrature.as_expectations(last.tree, fn.substitute(law, point))),))
+    try:
+        enclosure = routes.digits(plan, bits, certified.enclose if method == "certified" else quadrature.integrate)
+    except Unfinished as unfinished:
+        enclosure = unfinished.ball
+        if enclosure.is_finite() and enclosure.contains(0):
+            size = mpmath.nstr(precision.to_mpf(enclosure.abs_upper()), 2)
+            raise NoAnswer(
+                f"The {method} method reached its work limit, and knows only that {question.subject} is within "
+                f"{size} of 0. The integrand varies too quickly; try milder parameters."
+            ) from None
+    return _value(question, enclosure, digits, method)

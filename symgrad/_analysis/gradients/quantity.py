@@ -1,0 +1,125 @@
+"""One exact quantity: its formula, its digits and its derivation."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from functools import cached_property
+from typing import Any
+
+import mpmath
+import numpy as np
+import sympy as sp
+
+from symgrad._analysis.derivation import Derivation
+from symgrad._analysis.gradients import story
+from symgrad._analysis.gradients.closed import Closed
+from symgrad._analysis.gradients.evaluation import check_method, evaluate
+from symgrad._analysis.gradients.question import Question
+from symgrad._analysis.gradients.sweep import Sweeper
+from symgrad._analysis.shown import Shown
+from symgrad._core import limits
+from symgrad._core.errors import InputError, NoAnswer, OutOfTime
+from symgrad._core.functions import plain
+from symgrad._core.steps import Section
+from symgrad._core.value import Value
+from symgrad._numeric.precision import exclusive
+from symgrad._render import Block
+
+
+class Quantity(Shown):
+    """An expectation, a gradient or a moment of an estimator. `Problem` and `Estimator` make these.
+
+    >>> import symgrad as sg
+    >>> variance = sg.Problem("Normal(mu, sigma)", "(x - k)**2").estimator("pathwise", wrt="sigma").variance()
+    >>> variance.formula
+    8*sigma**2 + 4*(k - mu)**2
+    >>> print(variance.evaluate({"mu": 1, "sigma": "1/3", "k": 0.1}, digits=20))
+    4.1288888888888888889
+    """
+
+    def __init__(self, question: Question) -> None:
+        self._question, self._closed = question, Closed(question)
+        self._sweeper = Sweeper(self._closed)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Quantity, (self._question,)
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        """The names that `evaluate` and `sweep` need values for."""
+        return tuple(parameter.name for parameter in self._question.parameters)
+
+    @cached_property
+    def formula(self) -> sp.Expr | None:
+        """A plain, real SymPy expression in the problem's symbols, or None if no rule gives a closed form."""
+        with exclusive("Deriving the formula"):
+            formula = self._closed.formula
+            return None if formula is None else plain(formula, self._question.symbols)
+
+    @cached_property
+    def conditions(self) -> sp.Basic:
+        """Where the formula holds, as a SymPy condition. Without a formula, where the problem is valid."""
+        with exclusive("Deriving the formula"):
+            found = [*(condition.relational() for condition in self._question.requirements), *self._closed.conditions]
+            return sp.And(*(plain(condition, self._question.symbols) for condition in found))
+
+    @cached_property
+    def derivation(self) -> Derivation:
+        """The steps that produced the formula, or that lead to the integral where there is none."""
+        return self.derive()
+
+    def derive(self, at: Mapping[Any, Any] | None = None, *, digits: int = 15) -> Derivation:
+        """The derivation. With `at`, it ends by checking the formula against quadrature at that point."""
+        check = None
+        if at is not None:
+            values = [self.evaluate(at, digits=digits)]
+            if values[0].method == "formula" and mpmath.isfinite(values[0].value):
+                try:
+                    values.append(self.evaluate(at, digits=digits, method="quadrature"))
+                except NoAnswer as refusal:  # the formula's digits stand without the check
+                    if isinstance(refusal, OutOfTime):
+                        raise
+        with exclusive("Writing the derivation"):
+            check = None if at is None else (self._question.point(at), values)
+            return Derivation(story.story(self._closed, check))
+
+    def evaluate(self, at: Mapping[Any, Any] | None = None, digits: int = 15, method: str = "auto") -> Value:
+        """The value at one point, to `digits` significant digits.
+
+        Args:
+            at: A value for each parameter, by name or by symbol. 0.1, "0.1" and "1/10" all mean one tenth.
+            method: "auto" takes the formula if there is one. "formula" and "certified" give proven digits;
+                "quadrature" integrates the definition and uses no closed form.
+        """
+        check_method(method)
+        with exclusive(f"Evaluating {self._question.subject}"):
+            return evaluate(self._closed, self._question.point(at), digits, method)
+
+    def sweep(
+        self,
+        at: Mapping[Any, Any],
+        *,
+        method: str = "auto",
+        jobs: int = 1,
+        executor: Executor | None = None,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> np.ndarray:
+        """The values over a grid, as a float64 array that is right to double precision. The entries of `at` broadcast.
+
+        Args:
+            jobs: How many processes share the points that need quadrature.
+            executor: Runs those points instead, on a Dask cluster for example.
+            progress: Is called with the number of points done and their total, as a long sweep goes on.
+
+        >>> import symgrad as sg
+        >>> sg.Problem("Normal(0, s)", "x**2").expectation().sweep({"s": [1, 2, 3]})
+        array([1., 4., 9.])
+        """
+        check_method(method)
+        if executor is not None and not hasattr(executor, "submit"):
+            raise InputError(f"The executor must be a concurrent.futures.Executor; got {executor!r}.")
+        return self._sweeper.run(at, method, limits.whole_number("jobs", jobs, 1, 1024), executor, progress)
+
+    def _block(self) -> Block:
+        with exclusive("Deriving the formula"):
+            blocks = story.result(self._closed)
+        return blocks[0] if len(blocks) == 1 else Section(self._question.title, tuple(blocks))

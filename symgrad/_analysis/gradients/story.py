@@ -1,0 +1,145 @@
+"""Lays out a question's recorded steps as a document."""
+
+from collections.abc import Iterator
+
+import sympy as sp
+
+from symgrad._algebra.closed_form import Case, Worked
+from symgrad._algebra.integrals import as_integral
+from symgrad._algebra.naming import abbreviated
+from symgrad._analysis.gradients.closed import Closed
+from symgrad._analysis.gradients.question import Point, Question
+from symgrad._core.independence import factors_of, separate
+from symgrad._core.nodes import Expectation, Standard
+from symgrad._core.plan import Plan
+from symgrad._core.steps import Calculation, Display, Prose, Section, Step
+from symgrad._core.value import Value
+from symgrad._estimators.objective import Block, Names, Objective
+
+_LISTED = 6
+
+
+def listed(items: list[object]) -> Prose:
+    """a, b and c. A long list is cut short."""
+    items = items if len(items) <= _LISTED else [*items[:2], "…", items[-1]]
+    return Prose("{} and {}", Prose.join(", ", items[:-1]), items[-1]) if len(items) > 1 else Prose("{}", *items)
+
+
+def statement(objective: Objective) -> list[Block]:
+    laws = listed([Prose("{} from {}", x, measure) for x, measure in objective.measures.items()])
+    given = [condition.relational() for condition in objective.requirements]
+    independently = " independently" * (len(objective.measures) > 1)
+    assumed = Prose(", with {}", listed(given)) if given else ""
+    return [
+        Prose("Draw {}{}{}. The cost is", laws, independently, assumed),
+        Display(cost_name(objective), objective.cost),
+    ]
+
+
+def cost_name(objective: Objective) -> sp.Symbol:
+    return Names([*objective.parameters, *objective.measures])("f")
+
+
+def result(closed: Closed) -> list[Block]:
+    """The formula with its names and its conditions."""
+    question = closed.question
+    if closed.formula is None:
+        return [
+            Prose("No rule gives {} in closed form.", question.subject),
+            Display(question.name, _unfolded(question.plan)),
+        ]
+    taken = [*question.symbols, *question.objective.measures, *question.plan.constants, *question.name.free_symbols]
+    blocks: list[Block] = [Display(question.name, *abbreviated(closed.formula, Names(taken)))]
+    return [*blocks, Prose("This holds for {}.", listed(closed.conditions))] if closed.conditions else blocks
+
+
+def _unfolded(plan: Plan) -> sp.Expr:
+    tree = plan.definitions[-1].tree
+    for definition in reversed(plan.definitions[:-1]):
+        tree = tree if definition.name in plan.constants else tree.xreplace({definition.name: definition.tree})
+    return tree
+
+
+def story(closed: Closed, check: tuple[Point, list[Value]] | None) -> Section:
+    question = closed.question
+    blocks: list[Block | Section] = [*statement(question.objective), *question.explanation]
+    cases = closed.derive(in_full=True)
+    if cases is None:
+        blocks += _integrals(question)
+    else:
+        lemmas = dict.fromkeys(
+            lemma for case in cases for step in case.worked for used in step.used for lemma in used.lemmas
+        )
+        for case in cases:
+            if case.when:
+                blocks.append(Prose("Take the case {}.", listed([condition.relational() for condition in case.when])))
+            blocks += _calculations(case)
+        blocks += [Prose("The result is"), *result(closed)]
+    blocks += (
+        [Prose("A bias arises because {}.", question.cause)]
+        if question.cause and closed.formula not in (0, None)
+        else []
+    )
+    blocks += [_check(*check)] if check else []
+    return Section(question.title, (*blocks, *(lemmas if cases else ())))
+
+
+def _calculations(case: Case) -> Iterator[Calculation]:
+    shown: set[sp.Expr] = set()
+    for worked in case.worked:
+        fresh = [used.calculation for used in worked.used if used.calculation.name not in shown]
+        shown |= {calculation.name for calculation in fresh}
+        if len(worked.used) == len(fresh) == 1:
+            yield _spliced(worked, fresh[0])
+        else:
+            yield from fresh
+            yield worked.calculation
+
+
+def _spliced(worked: Worked, side: Calculation) -> Calculation:
+    """One chain for a definition that needs a single expectation, with its first and last lines not said twice."""
+    *before, last = worked.calculation.steps
+    inner = [Step(step.reason, before[-1].line.xreplace({side.name: step.line})) for step in side.steps[1:]]
+    if len(before) > 1 and isinstance(before[0].line, Expectation):  # pulling out a constant needs no line
+        before = before[:1]
+    if len(inner) > 1 and not inner[-1].line.atoms(sp.core.function.AppliedUndef):
+        return Calculation(worked.calculation.name, (*before, *inner[:-1], Step(inner[-1].reason, last.line)))
+    return Calculation(worked.calculation.name, (*before, *inner, last))
+
+
+def _integrals(question: Question) -> list[Block]:
+    def written(node: Expectation) -> sp.Expr:
+        if pair := factors_of(node):
+            line = next(iter(node.draws.values())).product_moment(*pair)
+            node = line if isinstance(line, Expectation) else node
+        (x, law), *others = node.draws.items()
+        if others or law.discrete or not x.is_Symbol:
+            return node
+        return as_integral(node, Standard(x, law.density(x), *law.support), x)
+
+    def in_integrals(line: sp.Expr) -> sp.Expr:
+        line = separate(line) if any(len(node.bound_symbols) > 1 for node in line.atoms(Expectation)) else line
+        return line.xreplace({node: written(node) for node in line.atoms(Expectation)})
+
+    starts = (Calculation.start(d.name, d.reason, d.tree) for d in question.plan.definitions)
+    calculations = [start.apply(Prose("write in the density"), in_integrals) for start in starts]
+    return [*calculations, Prose("No rule gives {} in closed form, so the derivation stops here.", question.subject)]
+
+
+def _check(point: Point, values: list[Value]) -> Prose:
+    place = (
+        Prose("At {}, ", listed([sp.Eq(key, value, evaluate=False) for key, value in point.items()]))
+        if point
+        else "Here "
+    )
+    routes = {
+        "formula": "the formula gives {} (proven)",
+        "quadrature": "quadrature of the definition gives {} (estimated)",
+    }
+    said = [
+        Prose("{}", value.note)
+        if value.note and not value.error and not value.proven
+        else Prose(routes[value.method], value)
+        for value in values
+    ]
+    return Prose("{}{}.", place, Prose.join(", and ", said))

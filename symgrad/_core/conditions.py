@@ -1,0 +1,53 @@
+"""Conditions on parameters: what a measure needs to exist, and what a formula needs to hold."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import sympy as sp
+
+from symgrad._core import functions as fn
+
+Relation = Literal[">", ">=", "!=", "==", "whole"]
+
+_SIGNS = {">": (1,), ">=": (0, 1), "!=": (-1, 1), "==": (0,), "whole": (0,)}
+
+
+@dataclass(frozen=True)
+class Condition:
+    """`expr` stands in `relation` to 0, or is a whole number. `why` says so in words, for a refusal."""
+
+    expr: sp.Expr
+    relation: Relation = ">"
+    why: str = field(default="", compare=False)
+
+    @property
+    def tested(self) -> sp.Expr:
+        """The expression whose sign decides."""
+        return sp.sin(sp.pi * self.expr) if self.relation == "whole" else self.expr
+
+    def admits(self, sign: int | None) -> bool:
+        return sign in _SIGNS[self.relation]
+
+    def relational(self) -> sp.Basic:
+        """The condition as a person would write it: a > 1 rather than a − 1 > 0."""
+        if self.relation == "whole":
+            return sp.Eq(sp.floor(self.expr), self.expr, evaluate=False)
+        terms = sp.Add.make_args(self.expr)
+        right = -sp.Add(*(term for term in terms if term.could_extract_minus_sign()))
+        left = self.expr + right
+        relational = sp.Rel(left, right, self.relation, evaluate=False)
+        return relational.reversed if left.is_number else relational
+
+
+def domain_of(node: sp.Basic) -> Condition | None:
+    """What the outermost operation of `node` needs in order to be a finite real number, if anything."""
+    if isinstance(node, sp.Pow | fn.held_power):
+        base, exponent = node.args
+        if exponent.is_Integer:
+            return Condition(base, "!=") if exponent < 0 else None
+        return Condition(base, ">=" if exponent.is_positive else ">")
+    if isinstance(node, sp.log | fn.held_log | fn.loggamma):
+        return Condition(node.args[0])
+    if isinstance(node, sp.tan | sp.cot):
+        return Condition((sp.cos if isinstance(node, sp.tan) else sp.sin)(node.args[0]), "!=")
+    return None

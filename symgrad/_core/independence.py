@@ -1,0 +1,196 @@
+"""Splits an expectation over several variables by linearity and independence, and by nothing else."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, reduce
+
+import sympy as sp
+
+from symgrad._core import limits
+from symgrad._core.errors import InputError
+from symgrad._core.functions import held_exp, substitute
+from symgrad._core.nodes import Expectation, Law, Pair
+
+Symbols = frozenset[sp.Symbol]
+Held = Callable[[sp.Basic], Symbols]
+Products = dict[sp.Expr, sp.Expr]
+
+_SPLIT_OVER_SUMS = (sp.exp, held_exp, sp.sin, sp.cos)
+
+
+def holder(symbols: Iterable[sp.Symbol]) -> Held:
+    """A cached function that tells which of the symbols an expression holds."""
+    known = frozenset(symbols)
+
+    @cache
+    def held(node: sp.Basic) -> Symbols:
+        if node.is_Symbol or hasattr(node, "bound_symbols"):
+            return known & node.free_symbols
+        return frozenset().union(*map(held, node.args))
+
+    return held
+
+
+def _is_whole_power(node: sp.Expr) -> bool:
+    return bool(node.is_Pow and node.exp.is_Integer and node.exp > 0)
+
+
+def knots(node: sp.Expr, held: Held) -> Iterator[Symbols]:
+    """The sets of symbols that no expansion can pull apart."""
+    if len(held(node)) > 1 and (node.is_Add or node.is_Mul or _is_whole_power(node)):
+        for arg in node.args:
+            yield from knots(arg, held)
+    elif isinstance(node, _SPLIT_OVER_SUMS):
+        yield from map(held, sp.Add.make_args(_opened(node.args[0], held)))
+    else:
+        yield held(node)
+
+
+def _opened(argument: sp.Expr, held: Held) -> sp.Expr:
+    """Distributes a constant factor over a sum in several variables."""
+    terms = []
+    for term in sp.Add.make_args(argument):
+        varying = [factor for factor in sp.Mul.make_args(term) if held(factor)]
+        if len(varying) == 1 and varying[0].is_Add and len(held(term)) > 1:
+            terms += [_opened(term / varying[0] * part, held) for part in varying[0].args]
+        else:
+            terms.append(term)
+    return sp.Add(*terms)
+
+
+def products(node: sp.Expr, left: Symbols, held: Held) -> Products:
+    """`node` as Σ l·r, keyed by r, where only the l hold symbols of `left`. Sums on one side stay whole."""
+    if held(node) <= left:
+        return {sp.S.One: node}
+    if not held(node) & left:
+        return {node: sp.S.One}
+    if node.is_Add:
+        right = sp.Add(*(arg for arg in node.args if held(arg) and not held(arg) & left))
+        parts = [products(arg, left, held) for arg in node.args if not held(arg) or held(arg) & left]
+        return _gathered(item for part in [*parts, {right: sp.S.One} if right != 0 else {}] for item in part.items())
+    if node.is_Mul:
+        return reduce(_times, (products(arg, left, held) for arg in node.args))
+    if node.is_Pow:
+        return reduce(_times, [products(node.base, left, held)] * int(node.exp))
+    terms = sp.Add.make_args(_opened(node.args[0], held))
+    u, v = (sp.Add(*(term for term in terms if (held(term) <= left) == side)) for side in (True, False))
+    if isinstance(node, sp.sin):
+        return {sp.cos(v): sp.sin(u), sp.sin(v): sp.cos(u)}
+    if isinstance(node, sp.cos):
+        return {sp.cos(v): sp.cos(u), sp.sin(v): -sp.sin(u)}
+    return {node.func(v): node.func(u)}
+
+
+def _gathered(pairs: Iterable[tuple[sp.Expr, sp.Expr]]) -> Products:
+    sums: dict[sp.Expr, list[sp.Expr]] = {}
+    for right, left in pairs:
+        number, right = right.as_coeff_Mul()
+        sums.setdefault(right, []).append(number * left)
+    return {right: sp.Add(*lefts) for right, lefts in sums.items()}
+
+
+def _times(first: Products, second: Products) -> Products:
+    if len(first) * len(second) > limits.TERMS:
+        raise InputError(f"The expansion passes the limit of {limits.TERMS:,} terms. Use a cost with fewer products.")
+    return _gathered((r1 * r2, l1 * l2) for r1, l1 in first.items() for r2, l2 in second.items())
+
+
+def _components(sets: Iterable[Symbols]) -> list[Symbols]:
+    owner: dict[sp.Symbol, Symbols] = {}
+    for symbols in sets:
+        joined = symbols.union(*(owner.get(symbol, ()) for symbol in symbols))
+        owner.update(dict.fromkeys(joined, joined))
+    return list(dict.fromkeys(owner.values()))
+
+
+def summed(integrand: sp.Expr, x: sp.Symbol, masses: list[sp.Expr], each: Callable[..., sp.Expr] = sp.S) -> sp.Expr:
+    """The expectation over a finite law, term by term."""
+    values = ((mass, sp.Integer(k)) for k, mass in enumerate(masses) if mass != 0)
+    return sp.Add(*(mass * each(substitute(integrand, {x: k}, hold_logs=False)) for mass, k in values))
+
+
+class _Separation:
+    def __init__(self, node: Expectation, constants: Symbols) -> None:
+        self.draws, self.constants = node.draws, constants
+        self.order = {symbol: rank for rank, symbol in enumerate([*sorted(constants, key=str), *node.bound_symbols])}
+        self.held = holder(self.order)
+        self.pairs = [frozenset(bound) for bound, law in self.draws.items() if isinstance(law, Pair)]
+        self.laws: dict[sp.Symbol, Law] = {}
+        for bound, law in self.draws.items():
+            self.laws.update(zip(bound, law.marginals, strict=True) if isinstance(law, Pair) else [(bound, law)])
+        self.namesake = {law: symbol for symbol, law in reversed(self.laws.items())}  # equal laws share one variable
+        self.expect = cache(self._expect)
+
+    def _renamed(self, expr: sp.Expr) -> sp.Expr:
+        if len(self.held(expr)) != 1 or self.held(expr) <= self.constants:
+            return expr
+        (x,) = self.held(expr)
+        return expr.xreplace({x: self.namesake[self.laws[x]]})
+
+    def _expect(self, expr: sp.Expr) -> sp.Expr:
+        symbols = self.held(expr)
+        if symbols <= self.constants:
+            return expr
+        if len(symbols) == 1:
+            expr = self._renamed(expr)
+            (x,) = self.held(expr)
+            factor, rest = expr.as_independent(x, as_Add=False)
+            return factor * Expectation(rest, (x, self.laws[x]))
+        if expr.is_Add:
+            alike: dict[Symbols, list[sp.Expr]] = {}
+            for term in map(self._renamed, expr.args):
+                alike.setdefault(self.held(term), []).append(term)
+            if list(alike) != [symbols] and (symbols not in alike or len(self._groups(expr)) > 1):
+                return sp.Add(*(self.expect(sp.Add(*terms)) for terms in alike.values()))
+        if expr.is_Mul:
+            groups = _components([*map(self.held, expr.args), *(pair for pair in self.pairs if pair <= symbols)])
+            if len(groups) > 1:
+                factor = sp.Mul(*(arg for arg in expr.args if not self.held(arg)))
+                return factor * sp.Mul(
+                    *(self.expect(sp.Mul(*(a for a in expr.args if self.held(a) & group))) for group in groups)
+                )
+        groups = self._groups(expr)
+        if len(groups) > 1:
+            left = frozenset().union(*groups[: len(groups) // 2])
+            return sp.Add(*(self.expect(a) * self.expect(b) for b, a in products(expr, left, self.held).items()))
+        return self._inseparable(expr, symbols)
+
+    def _groups(self, expr: sp.Expr) -> list[Symbols]:
+        pairs = (pair for pair in self.pairs if pair <= self.held(expr))
+        return sorted(_components([*knots(expr, self.held), *pairs]), key=lambda g: min(map(self.order.__getitem__, g)))
+
+    def _inseparable(self, expr: sp.Expr, symbols: Symbols) -> sp.Expr:
+        coupled = frozenset().union(*(pair for pair in self.pairs if pair <= symbols))
+        alone = sorted(symbols - coupled - self.constants, key=self.order.__getitem__)
+        for x in alone:
+            if masses := self.laws[x].masses():
+                return summed(expr, x, masses, self.expect)
+        joint = [(bound, law) for bound, law in self.draws.items() if bound.free_symbols <= coupled]
+        if len(symbols) == 2 and joint and all(len(knot) < 2 for knot in knots(expr, self.held)):
+            terms = (a * b for b, a in products(expr, frozenset([joint[0][0][0]]), self.held).items())
+            return sp.Add(*(self._product(term, joint[0]) for term in terms))
+        return Expectation(expr, *joint, *((x, self.laws[x]) for x in alone))
+
+    def _product(self, term: sp.Expr, draw: tuple[sp.Basic, Law]) -> sp.Expr:
+        if len(self.held(term)) < 2:
+            return self.expect(term)
+        factor, rest = term.as_independent(*draw[0], as_Add=False)
+        return factor * Expectation(rest, draw)
+
+
+def separate(tree: sp.Expr, constants: Iterable[sp.Symbol] = ()) -> sp.Expr:
+    """Rewrites each Expectation with ones over as few variables as possible, and none of `constants` inside.
+
+    One over a Pair is left with an integrand first(a)·second(b).
+    """
+    fixed = frozenset(constants)
+    nodes = tree.atoms(Expectation)
+    return tree.xreplace({node: _Separation(node, fixed).expect(node.integrand) for node in nodes})
+
+
+def factors_of(node: Expectation) -> tuple[sp.Expr, sp.Symbol, sp.Expr, sp.Symbol] | None:
+    """first, a, second, b for an expectation of first(a)·second(b) under a Pair."""
+    (bound, law), *others = node.draws.items()
+    if others or not isinstance(law, Pair):
+        return None
+    first, second = node.integrand.as_independent(bound[1], as_Add=False)
+    return None if second.has(bound[0]) else (first, bound[0], second, bound[1])

@@ -1,0 +1,43 @@
+"""What a quantity is, by definition, before anything is computed."""
+
+from dataclasses import dataclass, replace
+
+import sympy as sp
+
+from symgrad._core.functions import substitute
+from symgrad._core.steps import Prose
+
+
+@dataclass(frozen=True)
+class Definition:
+    """`name` stands for `tree`, an expression in Expectation nodes and in the names defined before it."""
+
+    name: sp.Expr
+    tree: sp.Expr
+    reason: Prose
+    subject: str = "it"  # what a refusal calls it
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Definitions, of which the last is the quantity.
+
+    Attributes:
+        squares: Expectations of squares. If one is infinite, so is the quantity.
+        needs: What must be finite for the quantity to mean anything, though its value does not enter.
+    """
+
+    definitions: tuple[Definition, ...]
+    squares: tuple[sp.Expr, ...] = ()
+    needs: tuple[Definition, ...] = ()
+
+    @property
+    def constants(self) -> frozenset[sp.Symbol]:
+        """The names that may stand inside an integrand, such as a baseline."""
+        return frozenset(d.name for d in self.definitions if d.name.is_Symbol)
+
+    def at(self, point: dict[sp.Symbol, sp.Expr]) -> "Plan":
+        def fixed(definitions: tuple[Definition, ...]) -> tuple[Definition, ...]:
+            return tuple(replace(d, tree=substitute(d.tree, point)) for d in definitions)
+
+        return Plan(fixed(self.definitions), tuple(substitute(s, point) for s in self.squares), fixed(self.needs))

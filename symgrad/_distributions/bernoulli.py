@@ -1,0 +1,23 @@
+import sympy as sp
+
+from symgrad._distributions.family import Fresh, Measure, Parameter, Triple
+
+PROBABILITY = Parameter("p", "probability", (0.1, 0.9))
+
+
+class Bernoulli(Measure):
+    """Bernoulli(p): 1 with probability p, else 0."""
+
+    parameters = (PROBABILITY,)
+    discrete = True
+    support = (sp.S.Zero, sp.S.One)
+
+    def log_density(self, x: sp.Expr) -> sp.Expr:
+        (p,) = self.args
+        return x * sp.log(p) + (1 - x) * sp.log(1 - p)
+
+    def masses(self) -> list[sp.Expr]:
+        return [1 - self.args[0], self.args[0]]
+
+    def triple(self, index: int, fresh: Fresh, coupled: bool) -> Triple:
+        return Triple(sp.S.One, sp.S.One, sp.S.Zero)

@@ -1,0 +1,43 @@
+import sympy as sp
+
+from symgrad._core.conditions import Condition
+from symgrad._core.functions import loggamma, power
+from symgrad._distributions.bernoulli import PROBABILITY
+from symgrad._distributions.family import Fresh, Measure, Parameter, Triple
+from symgrad._distributions.poisson import shifted_triple
+
+_LISTED = 200
+
+
+class Binomial(Measure):
+    """Binomial(n, p): the number of successes in n trials."""
+
+    parameters = (Parameter("n", "count", (2, 12)), PROBABILITY)
+    discrete = True
+
+    @property
+    def support(self) -> tuple[sp.Expr, sp.Expr]:
+        return sp.S.Zero, self.args[0]
+
+    @property
+    def bulk(self) -> tuple[sp.Expr, sp.Expr]:
+        n, p = self.args
+        return n * p, sp.sqrt(n * p * (1 - p))
+
+    def log_density(self, x: sp.Expr) -> sp.Expr:
+        n, p = self.args
+        return loggamma(n + 1) - loggamma(x + 1) - loggamma(n - x + 1) + x * sp.log(p) + (n - x) * sp.log(1 - p)
+
+    def generating_function(self, z: sp.Expr) -> tuple[sp.Expr, list[Condition]]:
+        n, p = self.args
+        return power(1 - p + p * z, n), []
+
+    def masses(self) -> list[sp.Expr] | None:
+        n, p = self.args
+        if not (n.is_Integer and n <= _LISTED):
+            return None
+        return [sp.binomial(n, k) * p**k * (1 - p) ** (n - k) for k in range(n + 1)]
+
+    def triple(self, index: int, fresh: Fresh, coupled: bool) -> Triple:
+        n, p = self.args
+        return shifted_triple(n, Binomial.of(n - 1, p), fresh, coupled)

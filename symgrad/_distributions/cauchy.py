@@ -1,0 +1,10 @@
+import sympy as sp
+
+from symgrad._distributions.family import LocationScale
+
+
+class Cauchy(LocationScale):
+    """Cauchy(loc, scale), with density 1 / (π·scale·(1 + ((x − loc)/scale)²))."""
+
+    def unit_log_density(self, t: sp.Expr) -> sp.Expr:
+        return -sp.log(1 + t**2) - sp.log(sp.pi)

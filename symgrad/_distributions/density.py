@@ -1,0 +1,69 @@
+from typing import Any
+
+import sympy as sp
+
+from symgrad._core.conditions import Condition
+from symgrad._core.functions import power
+from symgrad._distributions.family import INNER, Measure, Parameter
+from symgrad._distributions.uniform import ordered
+from symgrad._reading.expression import symbol
+
+_X = sp.Dummy("x", real=True, dummy_index=2)
+
+
+class Density(Measure):
+    """Density(log_density, low=, high=): your own continuous measure. Each bound is optional.
+
+    The log-density is an expression in x, and must be normalised: that is checked before any digits are given.
+
+    >>> import symgrad as sg
+    >>> pareto = sg.Density("log(a) - (a + 1)*log(x)", low=1)
+    >>> print(sg.Problem(pareto, "log(x)").gradient("a").formula)
+    -1/a**2
+    """
+
+    parameters = (
+        Parameter("log_density"),
+        Parameter("low", "bound", keyword=True),
+        Parameter("high", "bound", keyword=True),
+    )
+
+    @classmethod
+    def _read(cls, given: dict[str, Any]) -> list[sp.Basic]:
+        log_density, *bounds = super()._read({"low": -sp.oo, "high": sp.oo} | given)
+        return [log_density.xreplace({symbol("x"): _X}), *bounds]
+
+    @property
+    def free_symbols(self) -> set[sp.Symbol]:
+        return sp.Tuple(*self.args).free_symbols - {_X}
+
+    def label(self) -> tuple[str, list[tuple[str | None, sp.Basic]]]:
+        name, arguments = super().label()
+        return name, [(key, value.xreplace({_X: symbol("x")})) for key, value in arguments]
+
+    def requirements(self) -> list[Condition]:
+        return ordered(self)
+
+    @property
+    def support(self) -> tuple[sp.Expr, sp.Expr]:
+        return self.args[1], self.args[2]
+
+    def log_density(self, x: sp.Expr) -> sp.Expr:
+        return self.args[0].xreplace({_X: x})
+
+    def density_at_end(self, end: sp.Expr) -> sp.Expr:
+        total = sp.S.One
+        for term in sp.Add.make_args(self.args[0]):  # as powers, since a logarithm may be infinite there
+            exponent, rest = term.as_independent(_X, as_Add=False)
+            total *= power(rest.args[0], exponent) if isinstance(rest, sp.log) else sp.exp(term)
+        return total.xreplace({_X: end})
+
+    def velocity(self, x: sp.Symbol, theta: sp.Symbol) -> sp.Expr:
+        # First move with the ends of the support. What is left of the density's change then has mean 0.
+        low, high = self.support
+        speeds = [end.diff(theta) for end in (low, high) if not end.is_infinite]
+        drift = speeds[0] if speeds else sp.S.Zero
+        if len(speeds) == 2:
+            drift += (speeds[1] - speeds[0]) * (INNER - low) / (high - low)
+        rest = self.score(INNER, theta) + drift * self.log_density(INNER).diff(INNER) + drift.diff(INNER)
+        return drift.xreplace({INNER: x}) + (self._transport(rest, x) if rest != 0 else 0)

@@ -1,0 +1,91 @@
+"""The Gamma family, and the coupling of its measure-valued derivative."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import sympy as sp
+
+from symgrad._core.functions import held_exp, loggamma, power, uppergamma
+from symgrad._core.nodes import Expectation, Law, Pair, Running, Standard
+from symgrad._core.steps import Prose
+from symgrad._distributions.family import INNER, Fresh, Measure, Parameter, Triple
+from symgrad._reading.symbolic import read
+
+
+class Gamma(Measure):
+    """Gamma(shape, rate=) or Gamma(shape, scale=), with density proportional to x**(shape − 1)·exp(−rate·x)."""
+
+    parameters: ClassVar[tuple[Parameter, ...]] = (
+        Parameter("shape", "positive"),
+        Parameter("rate", "positive", keyword=True),
+    )
+    shapes: ClassVar[tuple[int, ...]] = (0,)
+    support = (sp.S.Zero, sp.oo)
+
+    @classmethod
+    def usage(cls) -> str:
+        return f"{super().usage()} or {super().usage().replace('rate', 'scale')}"
+
+    @classmethod
+    def _keywords(cls) -> Iterable[str]:
+        return [*super()._keywords(), "scale"]
+
+    @classmethod
+    def _read(cls, given: dict[str, Any]) -> list[sp.Basic]:
+        if ("rate" in given) == ("scale" in given):
+            raise cls._misuse("needs either its rate or its scale")
+        return super()._read(given if "rate" in given else given | {"rate": 1 / read(given["scale"])})
+
+    @property
+    def _shape(self) -> sp.Expr:
+        return self.args[0]
+
+    @property
+    def bulk(self) -> tuple[sp.Expr, sp.Expr]:
+        return self._shape / self.args[-1], sp.sqrt(self._shape + 1) / self.args[-1]
+
+    def log_density(self, x: sp.Expr) -> sp.Expr:
+        shape, rate = self._shape, self.args[-1]
+        return shape * sp.log(rate) + (shape - 1) * sp.log(x) - rate * x - loggamma(shape)
+
+    def pivot(self, x: sp.Expr) -> sp.Expr:
+        return self.args[-1] * x
+
+    def standard(self, t: sp.Symbol) -> Standard:
+        return Standard(t / self.args[-1], Gamma.of(self._shape, 1).density(t), *self.support)
+
+    def tails(self, x: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+        shape, t = self._shape, self.pivot(x)
+        whole = held_exp(loggamma(shape))
+        return sp.lowergamma(shape, t, evaluate=False) / whole, uppergamma(shape, t) / whole
+
+    def triple(self, index: int, fresh: Fresh, coupled: bool) -> Triple | None:
+        if index in self.shapes:
+            return None
+        rate = self.args[-1]
+        first, second, draws = gamma_draws(self._shape, fresh, coupled)
+        return Triple(self._shape / rate, first / rate, second / rate, draws)
+
+
+def gamma_draws(shape: sp.Expr, fresh: Fresh, coupled: bool) -> tuple[sp.Symbol, sp.Symbol, dict[sp.Basic, Law]]:
+    """Draws from Gamma(shape) and Gamma(shape + 1), both of rate 1."""
+    a, b, pair = fresh("G"), fresh("H"), GammaCoupling(shape)
+    return a, b, {sp.Tuple(a, b): pair} if coupled else dict(zip((a, b), pair.marginals, strict=True))
+
+
+class GammaCoupling(Pair):
+    """(G, G + E), with G from Gamma(shape, rate=1) and E exponential. Given the sum, G/(G + E) is Beta(shape, 1)."""
+
+    def described(self) -> Prose:
+        return Prose(
+            "In this coupling the first is {}, and the second adds a unit exponential to it.", self.marginals[0]
+        )
+
+    @property
+    def marginals(self) -> tuple[Law, Law]:
+        return Gamma.of(self.args[0], 1), Gamma.of(self.args[0] + 1, 1)
+
+    def product_moment(self, first: sp.Expr, a: sp.Symbol, second: sp.Expr, b: sp.Symbol) -> sp.Expr:
+        (shape,) = self.args
+        total = Running(first.xreplace({a: INNER}) * power(INNER, shape - 1), INNER, sp.S.Zero, b, sp.S.Zero)
+        return Expectation(second * total * shape * power(b, -shape), (b, self.marginals[1]))

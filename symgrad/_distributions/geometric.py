@@ -1,0 +1,48 @@
+from typing import Any
+
+import sympy as sp
+
+from symgrad._core.conditions import Condition
+from symgrad._distributions.bernoulli import PROBABILITY
+from symgrad._distributions.family import Measure, Parameter
+
+
+class Geometric(Measure):
+    """Geometric(p, start=0) counts the failures before a success, and Geometric(p, start=1) the trials."""
+
+    parameters = (PROBABILITY, Parameter("start", typical=(1, 1), keyword=True))
+    discrete = True
+
+    @classmethod
+    def usage(cls) -> str:
+        return "Geometric(p, start=0) or Geometric(p, start=1)"
+
+    @classmethod
+    def _read(cls, given: dict[str, Any]) -> list[sp.Basic]:
+        values = super()._read(given)
+        if values[1] not in (0, 1):
+            raise cls._misuse(f"cannot start at {values[1]}")
+        return values
+
+    def requirements(self) -> list[Condition]:
+        return [*super().requirements(), Condition(self.args[0], ">", "Geometric's p must be positive")]
+
+    @property
+    def support(self) -> tuple[sp.Expr, sp.Expr]:
+        return self.args[1], sp.oo
+
+    @property
+    def bulk(self) -> tuple[sp.Expr, sp.Expr]:
+        return self.args[1], 1 / self.args[0]
+
+    def log_density(self, x: sp.Expr) -> sp.Expr:
+        p, start = self.args
+        return sp.log(p) + (x - start) * sp.log(1 - p)
+
+    def generating_function(self, z: sp.Expr) -> tuple[sp.Expr, list[Condition]]:
+        p, start = self.args
+        return p * z**start / (1 - (1 - p) * z), [Condition(1 - (1 - p) * z)]
+
+    def masses(self) -> list[sp.Expr] | None:
+        p, start = self.args
+        return [sp.S.Zero] * int(start) + [sp.S.One] if p == 1 else None

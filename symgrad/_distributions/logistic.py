@@ -1,0 +1,16 @@
+import sympy as sp
+
+from symgrad._core.functions import softplus
+from symgrad._core.nodes import Standard
+from symgrad._distributions.family import LocationScale
+
+
+class Logistic(LocationScale):
+    """Logistic(loc, scale), whose CDF is sigmoid((x − loc)/scale)."""
+
+    def unit_log_density(self, t: sp.Expr) -> sp.Expr:
+        return -softplus(t) - softplus(-t)
+
+    def standard(self, t: sp.Symbol) -> Standard:
+        loc, scale = self.args
+        return Standard(loc + scale * (sp.log(t) - sp.log(1 - t)), sp.S.One, sp.S.Zero, sp.S.One)

@@ -1,0 +1,30 @@
+import sympy as sp
+
+from symgrad._core.nodes import Standard
+from symgrad._distributions.family import Measure, Parameter
+from symgrad._distributions.normal import Normal
+
+
+class LogNormal(Measure):
+    """LogNormal(mu, sigma): the law of exp(y), where y is Normal(mu, sigma)."""
+
+    parameters = (Parameter("mu", typical=(-1, 1)), Parameter("sigma", "positive", (0.2, 1)))
+    support = (sp.S.Zero, sp.oo)
+
+    @property
+    def bulk(self) -> tuple[sp.Expr, sp.Expr]:
+        mu, sigma = self.args
+        return sp.exp(mu), sp.exp(mu) * sigma
+
+    def log_density(self, x: sp.Expr) -> sp.Expr:
+        return Normal.of(*self.args).log_density(sp.log(x)) - sp.log(x)
+
+    def pivot(self, x: sp.Expr) -> sp.Expr:
+        return Normal.of(*self.args).pivot(sp.log(x))
+
+    def standard(self, t: sp.Symbol) -> Standard:
+        normal = Normal.of(*self.args).standard(t)
+        return Standard(sp.exp(normal.path), normal.density, normal.low, normal.high)
+
+    def mirror(self, x: sp.Expr) -> sp.Expr:
+        return sp.exp(2 * self.args[0]) / x

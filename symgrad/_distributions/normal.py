@@ -1,0 +1,79 @@
+"""The Normal family, and the laws of its measure-valued derivatives."""
+
+import sympy as sp
+
+from symgrad._core.functions import absolute, held_exp
+from symgrad._core.nodes import Expectation, Law, Pair, Running
+from symgrad._core.steps import Prose
+from symgrad._distributions.family import INNER, Fresh, LocationScale, Parameter, Triple
+
+LOG_ROOT_TWO_PI = sp.log(2 * sp.pi) / 2
+_T = sp.Symbol("t", real=True)
+
+
+class Normal(LocationScale):
+    """Normal(mean, std), with density exp(−(x − mean)²/(2·std²)) / (std·√(2π)).
+
+    >>> import symgrad as sg
+    >>> print(sg.Problem(sg.Normal("mu", 2), "x**2").expectation().formula)
+    mu**2 + 4
+    """
+
+    parameters = (Parameter("mean", typical=(-2, 2)), Parameter("std", "positive"))
+
+    def unit_log_density(self, t: sp.Expr) -> sp.Expr:
+        return -(t**2) / 2 - LOG_ROOT_TWO_PI
+
+    def triple(self, index: int, fresh: Fresh, coupled: bool) -> Triple:
+        mean, std = self.args
+        if index == 0:
+            up = fresh("W")
+            down = up if coupled else fresh("W")
+            weights = dict.fromkeys([up, down], Rayleigh())
+            return Triple(1 / (std * sp.sqrt(2 * sp.pi)), mean + std * up, mean - std * down, weights)
+        m, z = fresh("M"), fresh("Z")
+        draws = {sp.Tuple(z, m): MaxwellCoupling()} if coupled else {m: DoubleMaxwell(), z: Normal.of(0, 1)}
+        return Triple(1 / std, mean + std * m, mean + std * z, draws)
+
+
+class Rayleigh(Law):
+    support = (sp.S.Zero, sp.oo)
+
+    def described(self) -> Prose:
+        return Prose("The Rayleigh law has density {} for {}.", self.density(_T), _T > 0)
+
+    def log_density(self, x: sp.Expr) -> sp.Expr:
+        return sp.log(x) - x**2 / 2
+
+    def density(self, x: sp.Expr) -> sp.Expr:
+        return x * held_exp(-(x**2) / 2)
+
+
+class DoubleMaxwell(Law):
+    def described(self) -> Prose:
+        return Prose("The double-sided Maxwell law has density {}.", self.density(_T))
+
+    def log_density(self, x: sp.Expr) -> sp.Expr:
+        return 2 * sp.log(absolute(x)) - x**2 / 2 - LOG_ROOT_TWO_PI
+
+    def density(self, x: sp.Expr) -> sp.Expr:
+        return x**2 * held_exp(-(x**2) / 2) / sp.sqrt(2 * sp.pi)
+
+
+class MaxwellCoupling(Pair):
+    """(Z, M) with Z = M·U: given M, Z is uniform between 0 and M."""
+
+    def described(self) -> Prose:
+        return Prose(
+            "In this coupling the second has the double-sided Maxwell density {}. Given it, the first is uniform "
+            "between 0 and the second, which makes the first a standard normal.",
+            DoubleMaxwell().density(_T),
+        )
+
+    @property
+    def marginals(self) -> tuple[Law, Law]:
+        return Normal.of(0, 1), DoubleMaxwell()
+
+    def product_moment(self, first: sp.Expr, a: sp.Symbol, second: sp.Expr, b: sp.Symbol) -> sp.Expr:
+        average = Running(first.xreplace({a: INNER}), INNER, sp.S.Zero, b, sp.S.Zero) / b
+        return Expectation(second * average, (b, DoubleMaxwell()))

@@ -1,0 +1,35 @@
+import sympy as sp
+
+from symgrad._core.conditions import Condition
+from symgrad._core.functions import loggamma
+from symgrad._core.nodes import Law
+from symgrad._distributions.family import Fresh, Measure, Parameter, Triple
+
+
+def shifted_triple(scale: sp.Expr, law: Law, fresh: Fresh, coupled: bool) -> Triple:
+    """A count from `law` plus 1, against a count from `law`."""
+    first = fresh("K")
+    second = first if coupled else fresh("K")
+    return Triple(scale, first + 1, second, dict.fromkeys([first, second], law))
+
+
+class Poisson(Measure):
+    """Poisson(rate), with mass exp(−rate)·rate**x / x! on 0, 1, 2, ..."""
+
+    parameters = (Parameter("rate", "positive"),)
+    discrete = True
+    support = (sp.S.Zero, sp.oo)
+
+    @property
+    def bulk(self) -> tuple[sp.Expr, sp.Expr]:
+        return self.args[0], sp.sqrt(self.args[0])
+
+    def log_density(self, x: sp.Expr) -> sp.Expr:
+        (rate,) = self.args
+        return x * sp.log(rate) - rate - loggamma(x + 1)
+
+    def generating_function(self, z: sp.Expr) -> tuple[sp.Expr, list[Condition]]:
+        return sp.exp(self.args[0] * (z - 1)), []
+
+    def triple(self, index: int, fresh: Fresh, coupled: bool) -> Triple:
+        return shifted_triple(sp.S.One, self, fresh, coupled)

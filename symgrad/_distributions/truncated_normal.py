@@ -1,0 +1,67 @@
+from typing import Any
+
+import sympy as sp
+
+from symgrad._core.conditions import Condition
+from symgrad._core.functions import held_exp, maximum, minimum, normal_mass
+from symgrad._core.nodes import Standard
+from symgrad._distributions.family import Measure, Parameter
+from symgrad._distributions.normal import Normal
+from symgrad._distributions.uniform import ordered
+
+
+class TruncatedNormal(Measure):
+    """TruncatedNormal(mean, std, low=, high=): a Normal given low < x < high. Each bound is optional."""
+
+    parameters = (
+        *Normal.parameters,
+        Parameter("low", "bound", (-2, 0), keyword=True),
+        Parameter("high", "bound", (1, 3), keyword=True),
+    )
+
+    @classmethod
+    def _read(cls, given: dict[str, Any]) -> list[sp.Basic]:
+        return super()._read({"low": -sp.oo, "high": sp.oo} | given)
+
+    def requirements(self) -> list[Condition]:
+        return [*super().requirements(), *ordered(self)]
+
+    @property
+    def support(self) -> tuple[sp.Expr, sp.Expr]:
+        return self.args[2], self.args[3]
+
+    @property
+    def bulk(self) -> tuple[sp.Expr, sp.Expr]:
+        centre, std, low, high = self.args
+        centre = centre if low.is_infinite else maximum(centre, low)
+        return centre if high.is_infinite else minimum(centre, high), std
+
+    @property
+    def _parent(self) -> Normal:
+        return Normal.of(*self.args[:2])
+
+    def _unit(self, x: sp.Expr) -> sp.Expr:
+        return x if x.is_infinite else self._parent.pivot(x)
+
+    def _mass(self, start: sp.Expr, end: sp.Expr) -> sp.Expr:
+        return normal_mass(self._unit(start), self._unit(end))
+
+    def log_density(self, x: sp.Expr) -> sp.Expr:
+        return self._parent.log_density(x) - sp.log(self._mass(*self.support))
+
+    def standard(self, t: sp.Symbol) -> Standard:
+        normal = self._parent.standard(t)
+        return Standard(normal.path, normal.density / self._mass(*self.support), *map(self._unit, self.support))
+
+    def tails(self, x: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+        low, high = self.support
+        return self._mass(low, x) / self._mass(low, high), self._mass(x, high) / self._mass(low, high)
+
+    def velocity(self, x: sp.Symbol, theta: sp.Symbol) -> sp.Expr:
+        # −∂F/p, with each bound's pull weighted by the mass on the far side of x, so that nothing cancels in a tail.
+        total = self._parent.velocity(x, theta)
+        for bound, share in zip(self.support, reversed(self.tails(x)), strict=True):
+            if not bound.is_infinite:
+                pull = self.args[1] * self._unit(bound).diff(theta)
+                total += pull * share * held_exp((self._unit(x) ** 2 - self._unit(bound) ** 2) / 2)
+        return total

@@ -1,0 +1,41 @@
+import sympy as sp
+
+from symgrad._core.functions import power
+from symgrad._core.nodes import Standard
+from symgrad._distributions.exponential import mirrored
+from symgrad._distributions.family import Fresh, Measure, Parameter, Triple
+from symgrad._distributions.gamma import gamma_draws
+
+
+class Weibull(Measure):
+    """Weibull(shape=, scale=): (x/scale)**shape is a unit exponential variable."""
+
+    parameters = (Parameter("shape", "positive", (1, 3), keyword=True), Parameter("scale", "positive", keyword=True))
+    support = (sp.S.Zero, sp.oo)
+
+    @property
+    def bulk(self) -> tuple[sp.Expr, sp.Expr]:
+        shape, scale = self.args
+        return scale, scale / shape
+
+    def _path(self, t: sp.Expr) -> sp.Expr:
+        return self.args[1] * power(t, 1 / self.args[0])
+
+    def pivot(self, x: sp.Expr) -> sp.Expr:
+        return power(x / self.args[1], self.args[0])
+
+    def log_density(self, x: sp.Expr) -> sp.Expr:
+        shape, scale = self.args
+        return sp.log(shape / scale) + (shape - 1) * sp.log(x / scale) - self.pivot(x)
+
+    def standard(self, t: sp.Symbol) -> Standard:
+        return Standard(self._path(t), sp.exp(-t), *self.support)
+
+    def mirror(self, x: sp.Expr) -> sp.Expr:
+        return self._path(mirrored(self.pivot(x)))
+
+    def triple(self, index: int, fresh: Fresh, coupled: bool) -> Triple | None:
+        if index == 0:
+            return None
+        exponential, longer, draws = gamma_draws(sp.S.One, fresh, coupled)
+        return Triple(self.args[0] / self.args[1], self._path(longer), self._path(exponential), draws)

@@ -1,0 +1,66 @@
+"""The delta-method control variate."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import sympy as sp
+
+from symgrad._algebra.closed_form import Setting, close
+from symgrad._core import functions as fn
+from symgrad._core.conditions import Condition
+from symgrad._core.errors import InputError
+from symgrad._core.plan import Definition, Plan
+from symgrad._core.steps import Display, Prose
+from symgrad._estimators.objective import Names, Objective, Recipe
+from symgrad._numeric.balls import sign_of
+
+
+def delta(plain: Callable[..., Recipe], objective: Objective, theta: sp.Symbol, names: Names) -> Recipe:
+    recipe = plain(objective, theta, names)
+    centres, constants, conditions = _centres(objective, names)
+    step, frozen = sp.Dummy(real=True), sp.Dummy(real=True)
+    along = objective.cost.xreplace({x: centre + step * (x - centre) for x, centre in centres.items()})
+    taylor = fn.substitute(along + along.diff(step) + along.diff(step, 2) / 2, {step: sp.S.Zero}, hold_logs=False)
+    if taylor.has(sp.nan, sp.zoo):
+        raise InputError(
+            "The delta method needs two derivatives of the cost at the mean, and they are not finite there."
+        )
+    held_fixed = replace(objective, cost=taylor.xreplace({theta: frozen}))
+    control = plain(held_fixed, theta, Names([])).expr.xreplace({frozen: theta})
+    mean, (c, beta) = objective.expectation, map(names, ("c", "beta"))
+    slope = fn.ratio(
+        mean(recipe.expr * control) - mean(recipe.expr) * mean(control), mean(control**2) - mean(control) ** 2
+    )
+    constants += [
+        Definition(c, mean(control), Prose("the control variate's mean"), "the control variate's mean"),
+        Definition(beta, slope, Prose("the coefficient of least variance"), "the control variate's coefficient"),
+    ]
+    words = Prose(
+        "The control variate is the same estimator for the cost's Taylor polynomial about the mean, held fixed. "
+        "It has mean {} and enters with the coefficient {}. The polynomial is",
+        *(c, beta),
+    )
+    explanation = (*recipe.explanation, words, Display(names("h"), taylor))
+    expr = recipe.expr - beta * (control - c)
+    return replace(recipe, expr=expr, constants=tuple(constants), explanation=explanation, conditions=tuple(conditions))
+
+
+def _centres(objective: Objective, names: Names) -> tuple[dict[sp.Symbol, sp.Expr], list[Definition], list[Condition]]:
+    """E[x] for each variable in the cost: in closed form if there is one, so that a vanishing h is seen to vanish."""
+    facts = tuple(c.expr for c in objective.requirements if c.relation == ">")
+    centres, constants, conditions = {}, [], []
+    for x, measure in objective.measures.items():
+        if not objective.cost.has(x):
+            continue
+        mean = Definition(names("m"), objective.expectation(x), Prose("the mean"), f"the mean of {x}")
+        cases = close(Plan((mean,)), Setting(facts, sign_of))
+        if cases and len(cases) == 1:
+            centres[x] = cases[0].formula
+            why = f"the delta method needs {measure} to have a mean"
+            conditions += [
+                replace(condition, why=why) for condition in cases[0].conditions if condition.relation == ">"
+            ]
+        else:
+            centres[x] = mean.name
+            constants.append(mean)
+    return centres, constants, conditions

@@ -1,0 +1,57 @@
+"""The true gradient, by Leibniz's rule: what every estimator is held against."""
+
+import sympy as sp
+
+from symgrad._core import functions as fn
+from symgrad._estimators.objective import Objective
+
+
+def gradient(objective: Objective, theta: sp.Symbol) -> sp.Expr:
+    """E[f·s + ∂f], plus what crosses each end of a support and each jump of the cost that moves with θ."""
+    cost = objective.cost
+    continuous = {x for x, measure in objective.measures.items() if not measure.discrete}
+    kinks = sp.Tuple(cost, *objective.measures.values()).atoms(fn.Kink)
+    parameters = objective.parameters | set(objective.measures) - continuous
+    corners = {fn.corner(kink.switch) for kink in kinks if kink.switch.has(theta) and kink.free_symbols <= parameters}
+    total = objective.expectation((cost * objective.score(theta) + cost.diff(theta)) * sp.Mul(*corners))
+    if corners and total == 0:
+        total = objective.expectation(sp.Add(*(fn.delta(corner.switch) for corner in corners)))
+    for x, measure in objective.touched(theta).items():
+        for side, end in zip((-1, 1), measure.support, strict=True):
+            if end.has(theta):
+                flow = side * measure.density_at_end(end) * end.diff(theta)
+                total += objective.expectation(flow * fn.substitute(cost * _corners(objective.jumps(x)), {x: end}))
+    seen: set[fn.Kink] = set()
+    for kink in objective.jumps(theta):
+        if kink not in seen and kink.switch.free_symbols & continuous:
+            alike = {
+                other: sp.sign(q)
+                for other in objective.jumps(theta)
+                if (q := sp.cancel(other.switch / kink.switch)).is_number
+            }
+            seen |= set(alike)
+            after, before = (cost.xreplace({k: k.branch(side * int(s)) for k, s in alike.items()}) for side in (1, -1))
+            others = [other for other in objective.jumps(*continuous) if other not in alike]
+            total += _across((after - before) * _corners(others) * kink.switch.diff(theta), kink.switch, objective)
+    return total
+
+
+def _corners(jumps: list[fn.Kink]) -> sp.Expr:
+    """Where two moving edges meet, the objective has a kink."""
+    return sp.Mul(*{fn.corner(kink.switch) for kink in jumps})
+
+
+def _across(weight: sp.Expr, switch: sp.Expr, objective: Objective) -> sp.Expr:
+    """E[weight·δ(switch)], with the delta taken out where the switch is linear in a variable."""
+    for x, measure in objective.measures.items():
+        slope = switch.diff(x)
+        if not measure.discrete and slope != 0 and not slope.has(x) and not fn.innermost_kink(switch, x):
+            root = -switch.xreplace({x: sp.S.Zero}) / slope
+            gaps = [
+                side * (end - root) for side, end in zip((-1, 1), measure.support, strict=True) if not end.is_infinite
+            ]
+            within = sp.Mul(*(fn.step(gap) * fn.corner(gap) for gap in gaps))
+            return objective.expectation(
+                within * fn.substitute(weight * measure.density(x), {x: root}) / fn.absolute(slope)
+            )
+    return objective.expectation(weight * fn.delta(switch))

@@ -1,0 +1,49 @@
+"""The measure-valued, or weak-derivative, estimator."""
+
+import sympy as sp
+
+from symgrad._core.errors import InputError
+from symgrad._core.functions import substitute
+from symgrad._core.nodes import Law
+from symgrad._core.steps import Prose
+from symgrad._estimators.objective import Block, Names, Objective, Recipe
+
+
+def measure_valued(coupled: bool, objective: Objective, theta: sp.Symbol, names: Names) -> Recipe:
+    touched, direct = objective.touched(theta), objective.cost.diff(theta)
+    draws: dict[sp.Basic, Law] = dict(objective.measures)
+    terms, explanation = [], list[Block]()
+    for x, measure in touched.items():
+        for index, argument in enumerate(measure.args):
+            if not argument.has(theta):
+                continue
+            triple = measure.triple(index, names, coupled)
+            if triple is None:
+                raise InputError(
+                    f"No measure-valued derivative is known for {measure} in {theta}. "
+                    "Use a score-function or pathwise estimator."
+                )
+            own = {other: names(other.name) for other in touched if other != x}
+            draws |= triple.draws | {own[other]: touched[other] for other in own}
+            plus, minus = (
+                substitute(objective.cost, {**own, x: end}, hold_logs=False) for end in (triple.plus, triple.minus)
+            )
+            scale = triple.scale * argument.diff(theta)
+            terms.append(scale * (plus - minus))
+            laws = [Prose("{} from {}", bound, law) for bound, law in triple.draws.items()]
+            explanation.append(
+                Prose(
+                    "The derivative of the law of {} is {} times the difference between the laws of {} and {}{}.",
+                    *(
+                        x,
+                        scale,
+                        triple.plus,
+                        triple.minus,
+                        Prose(", with {}", Prose.join(" and ", laws)) if laws else "",
+                    ),
+                )
+            )
+            explanation += [law.described() for law in dict.fromkeys(triple.draws.values()) if law.described()]  # type: ignore[misc]
+    explanation.append(Prose("The estimator takes that difference of costs."))
+    evaluations = 2 * len(terms) + (direct != 0)
+    return Recipe(sp.Add(*terms, direct), draws, tuple(explanation), (), evaluations, objective.missed_jumps(theta))

@@ -1,0 +1,147 @@
+"""The objective E[f] in symbols, and the derivatives that estimators are built from."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain, count
+
+import sympy as sp
+
+from symgrad._algebra.field import Field
+from symgrad._algebra.pieces import inside
+from symgrad._algebra.tidy import tidy
+from symgrad._core import functions as fn
+from symgrad._core.conditions import Condition, domain_of
+from symgrad._core.nodes import Expectation, Law, Running
+from symgrad._core.plan import Definition
+from symgrad._core.steps import Calculation, Display, Prose
+from symgrad._distributions import Measure
+from symgrad._numeric.balls import sign_of
+
+Block = Prose | Calculation | Display
+
+
+class Names:
+    """Gives out symbols whose names are not taken."""
+
+    def __init__(self, taken: Iterable[sp.Symbol]) -> None:
+        self._taken = {symbol.name for symbol in taken}
+
+    def __call__(self, stem: str) -> sp.Symbol:
+        name = next(n for n in chain([stem], (f"{stem}_{i}" for i in count(2))) if n not in self._taken)
+        self._taken.add(name)
+        return sp.Symbol(name, real=True)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """An estimator: one draw of it is `expr`, a random expression in `draws`.
+
+    Attributes:
+        explanation: Its definition, for a derivation.
+        constants: Numbers that it needs beforehand, such as a baseline.
+        evaluations: How often one draw evaluates the cost or its derivative.
+        bias: Why it may be biased. Empty where a theorem says that it is not.
+        group: The number of draws that each Mean in `expr` averages.
+        conditions: What its options must satisfy.
+    """
+
+    expr: sp.Expr
+    draws: dict[sp.Basic, Law]
+    explanation: tuple[Block, ...]
+    constants: tuple[Definition, ...] = ()
+    evaluations: int = 1
+    bias: str = ""
+    group: int = 1
+    conditions: tuple[Condition, ...] = field(default=())
+
+
+def domain_conditions(expr: sp.Basic, variables: Iterable[sp.Symbol]) -> list[Condition]:
+    """What the parts of `expr` that are free of the variables need in order to be real."""
+    random, found = set(variables), {}
+    for node in sorted(expr.atoms(sp.Pow, sp.Function), key=sp.default_sort_key):
+        needs = domain_of(node)
+        if needs and not needs.expr.free_symbols & random and not needs.expr.is_positive:
+            found[Condition(needs.expr, needs.relation, f"{fn.plain(node)} must be a real number")] = None
+    return list(found)
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    cost: sp.Expr
+    measures: dict[sp.Symbol, Measure]
+    assumed: tuple[Condition, ...] = ()
+
+    @cached_property
+    def parameters(self) -> frozenset[sp.Symbol]:
+        return frozenset(self.cost.free_symbols.union(*(m.free_symbols for m in self.measures.values()))) - set(
+            self.measures
+        )
+
+    @cached_property
+    def requirements(self) -> tuple[Condition, ...]:
+        """What the parameters must satisfy for the problem to make sense."""
+        parts = sp.Tuple(self.cost, *self.measures.values())
+        found = [c for measure in self.measures.values() for c in measure.requirements()]
+        found += domain_conditions(parts, parts.free_symbols - self.parameters)
+        found = [c for c in (*found, *self.assumed) if c.relation != "==" or sp.cancel(c.expr) != 0]
+        return tuple(c for c in dict.fromkeys(found) if not (c.expr.is_number and c.admits(sign_of(c.tested))))
+
+    @cached_property
+    def interior(self) -> tuple[Condition, ...]:
+        return tuple(dict.fromkeys(c for measure in self.measures.values() for c in measure.interior()))
+
+    @cached_property
+    def whole(self) -> tuple[sp.Expr, ...]:
+        """Sums that a formula may keep in one piece: for the cost (x − k)² under Normal(μ, σ), that is μ − k."""
+        centres = {x: measure.bulk[0] for x, measure in self.measures.items()}
+        sums = (node for node in self.cost.atoms(sp.Add) if len(node.free_symbols & set(centres)) == 1)
+        moved = {node.xreplace(centres) for node in sums if len(node.args) < 4 and node.is_polynomial()}
+        return tuple(sorted((s for s in moved if s.is_Add and s.is_polynomial()), key=sp.default_sort_key)[:8])
+
+    def expectation(self, integrand: sp.Expr) -> sp.Expr:
+        return Expectation.over(integrand, self.measures)
+
+    @cached_property
+    def log_density(self) -> sp.Expr:
+        return sp.Add(*(measure.log_density(x) for x, measure in self.measures.items()))
+
+    def touched(self, theta: sp.Symbol) -> dict[sp.Symbol, Measure]:
+        return {x: measure for x, measure in self.measures.items() if theta in measure.free_symbols}
+
+    def field(self, variables: Iterable[sp.Symbol]) -> Field:
+        """Knows the signs of the parameters, and where the given continuous variables lie."""
+        given = (c.expr for c in (*self.requirements, *self.interior) if c.relation == ">")
+        laws = ((x, self.measures[x]) for x in variables)
+        return Field(
+            [*given, *(gap for x, law in laws if not law.discrete for gap in inside(x, *law.support))], sign_of
+        )
+
+    def tidied(self, expr: sp.Expr, x: sp.Symbol) -> sp.Expr:
+        if expr.has(Running, fn.normal_mass, fn.pick):  # written so as not to cancel, or not to divide by 0
+            return expr
+        return tidy(
+            expr,
+            self.field([x]),
+            whole=[gap for gap in [x - self.measures[x].bulk[0]] if gap.is_Add and gap.is_polynomial()],
+        )
+
+    def score(self, theta: sp.Symbol) -> sp.Expr:
+        return sp.Add(*(self.tidied(measure.score(x, theta), x) for x, measure in self.touched(theta).items()))
+
+    def velocities(self, theta: sp.Symbol) -> dict[sp.Symbol, sp.Expr]:
+        return {x: self.tidied(measure.velocity(x, theta), x) for x, measure in self.touched(theta).items()}
+
+    def jumps(self, *symbols: sp.Symbol) -> list[fn.Kink]:
+        """The jumps of the cost that move when one of the symbols does."""
+        found = (kink for kink in self.cost.atoms(fn.Kink) if kink.jumps and kink.switch.has(*symbols))
+        return sorted(found, key=sp.default_sort_key)
+
+    def missed_jumps(self, *symbols: sp.Symbol) -> str:
+        """The cause of bias in an estimator that differentiates the cost in these symbols."""
+        if jumps := self.jumps(*symbols):
+            return f"the cost jumps where {fn.plain(jumps[0].switch)} = 0, and its derivative does not see the jump"
+        return ""
+
+    def moves_support(self, theta: sp.Symbol) -> bool:
+        return any(end.has(theta) for measure in self.measures.values() for end in measure.support)

@@ -1,0 +1,115 @@
+"""Reads the break points from an expression: its kinks, jumps, poles and branch points."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import sympy as sp
+
+from symgrad._core import functions as fn
+from symgrad._core.conditions import Condition, domain_of
+from symgrad._core.nodes import Running
+from symgrad._numeric.balls import sign_of
+from symgrad._numeric.series import Undecided
+from symgrad._numeric.zeros import Endless, interior, zeros
+
+_PIECES = 1000
+
+
+@dataclass(frozen=True)
+class Piece:
+    """`expr` on an open interval, where it has no singular point and no kink whose place is exactly known.
+
+    Attributes:
+        fault: A part of the expression that is not a real number here.
+        unsure: A part whose singular points could not all be found.
+    """
+
+    expr: sp.Basic
+    low: sp.Expr
+    high: sp.Expr
+    fault: sp.Expr | None = None
+    unsure: sp.Expr | None = None
+
+
+def _needs(node: sp.Basic) -> Condition | None:
+    return Condition(node.args[-1], "!=") if isinstance(node, fn.gamma | fn.polygamma) else domain_of(node)
+
+
+def singular_parts(expr: sp.Basic, variables: set[sp.Symbol]) -> list[sp.Expr]:
+    """The parts that are not real and finite for every value of the variables."""
+    found = (
+        node
+        for node in expr.atoms(sp.Pow, sp.Function)
+        if (needs := _needs(node)) and needs.expr.free_symbols & variables
+    )
+    return sorted(found, key=sp.default_sort_key)
+
+
+def _next(expr: sp.Basic, x: sp.Symbol, done: frozenset[sp.Basic]) -> sp.Expr | None:
+    """An innermost part still to look at. Kinks go first: they may remove a singular part, as in step(x)·log(x)."""
+    kinks = sorted((kink for kink in expr.atoms(fn.Kink) if kink.switch.has(x)), key=sp.default_sort_key)
+    waiting = [node for node in [*kinks, *singular_parts(expr, {x})] if node not in done and _alone(node, x)]
+    return next((node for node in waiting if not any(arg.has(*waiting) for arg in node.args)), None)
+
+
+def _alone(node: sp.Expr, x: sp.Symbol) -> bool:
+    tested = node.switch if isinstance(node, fn.Kink) else _needs(node).expr  # type: ignore[union-attr]
+    return tested.free_symbols == {x} and not tested.has(Running)
+
+
+def pieces(expr: sp.Basic, x: sp.Symbol, low: sp.Expr, high: sp.Expr) -> list[Piece]:
+    """In order. Parts that hold another symbol besides x are left alone."""
+    finished: list[Piece] = []
+    waiting: list[tuple[Piece, frozenset[sp.Basic]]] = [(Piece(expr, low, high), frozenset())]
+    while waiting:
+        piece, done = waiting.pop()
+        node = None if piece.fault is not None else _next(piece.expr, x, done)
+        if node is None:
+            finished.append(piece)
+        elif len(finished) + len(waiting) > _PIECES:
+            raise Undecided
+        else:
+            parts = _at_kink(piece, node, x) if isinstance(node, fn.Kink) else _at_singularity(piece, node, x)
+            waiting += [(part, done | {node}) for part in reversed(parts)]
+    return finished
+
+
+def _cut(piece: Piece, u: sp.Expr, points: list[sp.Expr], x: sp.Symbol) -> list[tuple[Piece, int | None]]:
+    """The parts between the points, each with the sign of u."""
+    spans = pairwise([piece.low, *points, piece.high])
+    return [(replace(piece, low=a, high=b), sign_of(fn.substitute(u, {x: interior(a, b)}))) for a, b in spans]
+
+
+def _at_kink(piece: Piece, kink: fn.Kink, x: sp.Symbol) -> list[Piece]:
+    try:
+        if piece.unsure is not None or fn.innermost_kink(kink.switch, x):
+            raise Undecided
+        parts = _cut(piece, kink.switch, zeros(kink.switch, x, piece.low, piece.high), x)
+    except Undecided:
+        return [piece]  # quadrature finds its places numerically
+    return [
+        replace(part, fault=kink)
+        if side is None
+        else replace(part, expr=fn.substitute(part.expr, {kink: kink.branch(side)}))
+        for part, side in parts
+    ]
+
+
+def _at_singularity(piece: Piece, node: sp.Expr, x: sp.Symbol, needs: Condition | None = None) -> list[Piece]:
+    needs = needs or _needs(node)
+    assert needs is not None
+    try:
+        points = zeros(needs.expr, x, piece.low, piece.high)
+    except Undecided as failure:
+        piece, points = replace(piece, unsure=node), failure.some if isinstance(failure, Endless) else []
+        probes = (interior(piece.low, piece.high) + k for k in (-1000, -10, -1, 0, 1, 10, 1000))
+        inside = (p for p in probes if sign_of(p - piece.low) == 1 and sign_of(piece.high - p) == 1)
+        if needs.relation != "!=" and any(sign_of(fn.substitute(needs.expr, {x: p})) == -1 for p in inside):
+            return [replace(piece, fault=node)]
+    parts = []
+    for part, sign in _cut(piece, needs.expr, points, x):
+        if sign == -1 and isinstance(node, fn.gamma | fn.polygamma) and needs.expr == node.args[-1]:
+            parts += _at_singularity(part, node, x, Condition(sp.sin(sp.pi * needs.expr), "!="))
+        else:
+            parts.append(part if needs.admits(sign) else replace(part, fault=node))
+    return parts

@@ -1,0 +1,171 @@
+"""Decides, before any integration, whether an expectation is finite, infinite or undefined."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+import sympy as sp
+
+from symgrad._core import functions as fn
+from symgrad._core.independence import factors_of, separate
+from symgrad._core.nodes import Expectation, Law, Pair
+from symgrad._numeric.balls import ball, sign_of
+from symgrad._numeric.breaks import Piece, pieces
+from symgrad._numeric.growth import End, divergence
+from symgrad._numeric.majorant import Majorant
+from symgrad._numeric.series import Undecided
+from symgrad._numeric.zeros import interior
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """An integrand that is not a real number where there is mass is "outside"; one with no mean is "undefined"."""
+
+    kind: Literal["finite", "inf", "-inf", "undefined", "outside", "unknown"]
+    reason: str = ""
+
+
+FINITE = Verdict("finite")
+
+
+def _shown(expr: sp.Basic) -> str:
+    text = str(expr).replace("held_", "").replace("absolute", "abs").replace("signum", "sign")
+    return text if len(text) < 70 else text[:67] + "..."
+
+
+def _outside(part: sp.Expr, law: Law, where: str = "") -> Verdict:
+    return Verdict("outside", f"{_shown(part)} is undefined{where} where the {law.label()[0]} has mass")
+
+
+def of(node: Expectation, constants: Iterable[sp.Symbol] = (), *, square: bool = False) -> Verdict:
+    """The verdict on any expectation. `constants` are finite numbers yet to be computed."""
+    leaves = sorted(separate(node, constants).atoms(Expectation), key=sp.default_sort_key)
+    faults = [verdict for leaf in leaves if (verdict := of_leaf(leaf)) != FINITE]
+    if not faults:
+        return FINITE
+    if outside := [verdict for verdict in faults if verdict.kind == "outside"]:
+        return outside[0]
+    laws = _marginals(node)
+    if len(laws) == 1 and not node.free_symbols:
+        return of_leaf(node)
+    # An integral that diverges along one variable, wherever the others stand, diverges as a whole.
+    for x, law in laws.items():
+        if not any(
+            leaf.draws.get(y) == law or len(leaf.bound_symbols) > 1 for leaf in leaves for y in leaf.bound_symbols
+        ):
+            continue
+        first, second = (of_leaf(_slice(node, x, laws, turn)) for turn in (1, 2))
+        if first.kind == second.kind and first.kind not in ("finite", "unknown"):
+            if first.kind == "outside" or len(laws) == 1 or square or node.integrand.is_extended_nonnegative:
+                return first
+            return Verdict("unknown", f"it is infinite or undefined, since {first.reason}")
+    return Verdict("unknown", faults[0].reason)
+
+
+def _marginals(node: Expectation) -> dict[sp.Symbol, Law]:
+    draws = node.draws.items()
+    return {
+        x: m
+        for b, law in draws
+        for x, m in (zip(b, law.marginals, strict=True) if isinstance(law, Pair) else [(b, law)])
+    }
+
+
+def _slice(node: Expectation, x: sp.Symbol, laws: dict[sp.Symbol, Law], turn: int) -> Expectation:
+    values = {name: sp.Rational(turn * 613 + 7 * i, 997) for i, name in enumerate(sorted(node.free_symbols, key=str))}
+    for i, (other, law) in enumerate(laws.items()):
+        low, high = law.support
+        point = interior(low, high)
+        for _ in range(1 + (turn + i) % 3):
+            point = interior(low, point) if turn % 2 else interior(point, high)
+        values[other] = low + turn % 2 if law.discrete else point
+    del values[x]
+    return Expectation(fn.substitute(node.integrand, values), (x, laws[x]))
+
+
+@lru_cache(maxsize=4096)
+def of_leaf(node: Expectation) -> Verdict:
+    """The verdict on an expectation that independence cannot split further."""
+    laws = _marginals(node)
+    try:
+        if len(laws) == 1:
+            ((x, law),) = laws.items()
+            return (_of_sum if law.discrete else _of_integral)(node.integrand, x, law)
+        if pair := factors_of(node):  # by the Cauchy–Schwarz inequality
+            bound = Expectation(pair[0] ** 2, (pair[1], laws[pair[1]])) + Expectation(
+                pair[2] ** 2, (pair[3], laws[pair[3]])
+            )
+        else:
+            majorant = Majorant({x: law.support for x, law in laws.items()}, sharp=True).of(node.integrand)
+            bound = separate(Expectation.over(majorant, laws))
+        if all(len(part.bound_symbols) == 1 and of_leaf(part) == FINITE for part in bound.atoms(Expectation)):
+            return FINITE
+    except Undecided:
+        pass
+    return Verdict("unknown", f"no bound was found on the growth of {_shown(node.integrand)}")
+
+
+def _of_integral(integrand: sp.Expr, x: sp.Symbol, law: Law) -> Verdict:
+    parts = pieces(integrand * law.density(x), x, *law.support)
+    for part in parts:
+        if part.fault is not None or part.expr.has(sp.nan, sp.zoo):
+            return _outside(integrand if part.fault is None else part.fault, law)
+    ends = [(part.expr, end) for part in parts for end in (End(part.low, 1), End(part.high, -1))]
+    unsure = next((part.unsure for part in parts if part.unsure is not None), None)
+    if unsure is None:
+        return _from_ends(ends, x, law)
+    verdict = _from_ends([(expr, end) for expr, end in ends if not end.point.is_infinite], x, law)
+    if verdict.kind == "undefined" or (verdict.kind == "inf" and integrand.is_extended_nonnegative):
+        return verdict
+    return Verdict("unknown", f"the singular points of {_shown(unsure)} could not all be found")
+
+
+def _from_ends(ends: list[tuple[sp.Expr, End]], x: sp.Symbol, law: Law) -> Verdict:
+    signs: set[int | None] = set()
+    causes, unsure = [], None
+    for expr, end in ends:
+        try:
+            found = divergence(expr, x, end)
+        except Undecided:
+            found, unsure = set(), end
+        signs |= found
+        if found and end.point.is_infinite:
+            causes.append(f"the integrand outgrows the {law.label()[0]}'s tail as {x} → {'-' * (end.side > 0)}inf")
+        elif found:
+            causes.append(f"the integrand's singularity at {x} = {_shown(end.point)} is not integrable")
+    if len(signs) > 1:
+        return Verdict("undefined", f"its positive and negative parts are both infinite: {causes[0]}")
+    if unsure is not None:
+        place = _shown(unsure.point).replace("oo", "inf")
+        return Verdict("unknown", f"the integrand's growth as {x} → {place} could not be worked out")
+    return Verdict("inf" if 1 in signs else "-inf", causes[0]) if signs else FINITE
+
+
+def _of_sum(integrand: sp.Expr, x: sp.Symbol, law: Law) -> Verdict:
+    low, high = law.support
+    if masses := law.masses():
+        points, parts = [sp.Integer(k) for k, mass in enumerate(masses) if sign_of(mass)], []
+    else:
+        parts = pieces(integrand, x, low, high)
+        points = [_whole(end) for part in parts for end in (part.low, part.high) if not end.is_infinite]
+        points += [_whole(part.low) + 1 for part in parts if sign_of(part.high - _whole(part.low) - 1) == 1]
+    for point in points:
+        if sign_of(fn.substitute(integrand, {x: point})) is None:
+            return _outside(integrand, law, f" at {x} = {point},")
+    if any(part.unsure is not None for part in parts):
+        raise Undecided
+    return _tail(parts[-1], x, law) if parts and high.is_infinite else FINITE
+
+
+def _whole(number: sp.Expr) -> sp.Integer:
+    """The floor. A number that cannot be told from a whole one counts as that."""
+    nearest = sp.Integer(int((ball(number).mid() + 0.5).mid().floor().mid().unique_fmpz()))
+    return nearest - 1 if sign_of(number - nearest) == -1 else nearest
+
+
+def _tail(last: Piece, x: sp.Symbol, law: Law) -> Verdict:
+    verdict = _from_ends([(last.expr * law.density(x), End(sp.oo, -1))], x, law)
+    if verdict != FINITE and last.expr.has(sp.sin, sp.cos):  # a wave may vanish at every whole number
+        raise Undecided
+    return verdict

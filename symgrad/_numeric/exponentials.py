@@ -1,0 +1,91 @@
+"""Rewrites an integrand so that ball arithmetic on a wide panel does not overestimate it by orders of magnitude."""
+
+from functools import reduce
+from typing import Any
+
+import sympy as sp
+
+from symgrad._core import functions as fn
+from symgrad._numeric.intervals import Interval
+
+_TERMS, _DEGREE = 200, 4
+_EXPONENTIALS = (sp.exp, fn.held_exp, sp.sinh, sp.cosh)
+
+
+def opened(expr: sp.Expr, x: sp.Symbol) -> sp.Expr:
+    """Multiplies out sums that are short polynomials in x, so that what cancels in them cancels exactly."""
+
+    def short(node: sp.Basic) -> bool:
+        if not (node.is_Add and node.has(x) and node.is_polynomial(x)):
+            return False
+        return sp.Mul(*(p.exp for p in node.atoms(sp.Pow) if p.has(x))) <= _DEGREE and len(node.args) < 12
+
+    return expr.replace(short, lambda node: sp.Add(*(c * x**n for (n,), c in sp.Poly(node, x, domain="EX").terms())))
+
+
+def by_exponent(expr: sp.Expr, x: sp.Symbol) -> dict[sp.Expr, sp.Expr]:
+    """`expr` as Σ rest·exp(exponent), keyed by exponent. A cost's growth and a density's decay then meet in one."""
+    if not any(node.has(x) for node in expr.atoms(*_EXPONENTIALS)):
+        return {sp.S.Zero: expr}
+    if isinstance(expr, sp.exp | fn.held_exp):
+        return {expr.args[0]: sp.S.One}
+    if isinstance(expr, sp.sinh | sp.cosh):
+        return {expr.args[0]: sp.S.Half, -expr.args[0]: sp.S.Half * (1 if isinstance(expr, sp.cosh) else -1)}
+    if expr.is_Pow and not expr.exp.has(x):
+        inner = by_exponent(expr.base, x)
+        if len(inner) == 1:
+            return {exponent * expr.exp: fn.power(rest, expr.exp) for exponent, rest in inner.items()}
+        if expr.exp.is_Integer and 0 < expr.exp < 9 and len(inner) ** int(expr.exp) <= _TERMS:
+            return reduce(_times, [inner] * int(expr.exp))
+    elif expr.is_Add:
+        return _gathered([item for arg in expr.args for item in by_exponent(arg, x).items()])
+    elif expr.is_Mul:
+        factors = [by_exponent(arg, x) for arg in expr.args]
+        if sp.prod(map(len, factors)) <= _TERMS:
+            return reduce(_times, factors)
+    return {sp.S.Zero: expr}
+
+
+def _gathered(pairs: list[tuple[sp.Expr, sp.Expr]]) -> dict[sp.Expr, sp.Expr]:
+    sums: dict[sp.Expr, sp.Expr] = {}
+    for exponent, rest in pairs:
+        sums[exponent] = sums.get(exponent, 0) + rest
+    return sums
+
+
+def _times(first: dict[sp.Expr, sp.Expr], second: dict[sp.Expr, sp.Expr]) -> dict[sp.Expr, sp.Expr]:
+    return _gathered([(p + q, a * b) for p, a in first.items() for q, b in second.items()])
+
+
+def merged(expr: sp.Expr, x: sp.Symbol) -> sp.Expr:
+    expr = expr.replace(
+        lambda node: node.is_Pow and node.exp.has(x) and node.base.is_number and node.base.is_positive,
+        lambda node: sp.exp(node.exp * fn.held_log(node.base)),
+    )
+    terms = by_exponent(expr, x).items()
+    return opened(sp.Add(*(rest * (fn.held_exp(exponent) if exponent != 0 else 1) for exponent, rest in terms)), x)
+
+
+class tighter(fn.RealFunction):
+    """Two enclosures of one value."""
+
+    @staticmethod
+    def on_balls(a: Any, b: Any) -> Any:
+        if type(a) is Interval:
+            b = Interval.of(b)
+            return Interval(max(a.low, b.low), min(a.high, b.high))
+        return b if b.is_finite() and a.is_finite() and b.rad() < a.rad() else a
+
+
+def centred(expr: sp.Expr, x: sp.Symbol, middle: sp.Symbol) -> sp.Expr:
+    """The same for enclosures, with each exponent also in its mean-value form about `middle`."""
+
+    def wide(node: sp.Basic) -> bool:
+        if not isinstance(node, fn.held_exp) or node.has(fn.Kink):
+            return False
+        return sum(term.has(x) for term in sp.Add.make_args(node.args[0])) > 1
+
+    def narrowed(u: sp.Expr) -> sp.Expr:
+        return fn.held_exp(tighter(u, u.xreplace({x: middle}) + sp.Mul(u.diff(x), x - middle, evaluate=False)))
+
+    return expr.xreplace({node: narrowed(node.args[0]) for node in expr.atoms(fn.held_exp) if wide(node)})

@@ -1,0 +1,261 @@
+"""How an integrand behaves at one end of an interval, and so whether its integral converges there."""
+
+from collections.abc import Iterator
+from itertools import count
+from typing import NamedTuple
+
+import sympy as sp
+
+from symgrad._core import functions as fn
+from symgrad._core.nodes import Running
+from symgrad._numeric.balls import Program, sign_of
+from symgrad._numeric.intervals import INF, Interval
+from symgrad._numeric.series import (
+    ONE,
+    SLOW,
+    Monomial,
+    Series,
+    Undecided,
+    X,
+    as_basis,
+    as_monomial,
+    compare,
+    raised,
+    signs_taken,
+    times,
+)
+
+_U = sp.Dummy("u", real=True)
+_BORDER: Monomial = tuple((k, sp.S.One) for k in range(1, 8))  # X·log X·log log X·...: its inverse barely diverges
+_BOUNDED = (sp.sin, sp.cos, sp.tanh, sp.atan, sp.erf, sp.erfc, fn.sigmoid)
+
+
+class End(NamedTuple):
+    """x approaches `point` from above (side 1) or from below (side −1)."""
+
+    point: sp.Expr
+    side: int
+
+
+def range_of(coefficient: sp.Expr) -> Interval:
+    phases = sorted(coefficient.free_symbols, key=str)
+    return Interval.of(Program(phases, [coefficient])(*[Interval(-INF, INF)] * len(phases))[0])
+
+
+def leading(expr: sp.Expr, x: sp.Symbol, end: End, *, weighted: bool = False) -> Series:
+    """A series for `expr` that has a leading term, if any length gives one. `weighted` includes |dx/dX|."""
+    series = None
+    for length in (3, 7, 12):
+        expansion = _Expansion(x, end, length)
+        try:
+            series = expansion.of(expr) * (expansion.jacobian if weighted else expansion.x.constant(1))
+        except Undecided:
+            continue
+        if series.terms or series.order is None or (weighted and _integrable(series.order)):
+            break
+    if series is None:
+        raise Undecided
+    return series
+
+
+def _integrable(monomial: Monomial) -> bool:
+    return compare(times(monomial, _BORDER), ONE) < 0
+
+
+def divergence(integrand: sp.Expr, x: sp.Symbol, end: End) -> set[int | None]:
+    """The signs with which the integral runs off at this end. None of them: it converges absolutely."""
+    series = leading(integrand, x, end, weighted=True)
+    if series.size is None or _integrable(series.size):
+        return set()
+    if not series.terms or None in signs_taken(series.terms[0][1]):
+        raise Undecided
+    return signs_taken(series.terms[0][1])
+
+
+class _Expansion:
+    def __init__(self, x: sp.Symbol, end: End, length: int) -> None:
+        zero = Series((), None, length)
+        self.symbol, self.end, self.zero = x, end, zero
+        if end.point.is_infinite:
+            self.x, self.jacobian = zero.like([(X, sp.S(-end.side))]), zero.constant(1)
+        else:
+            self.x = zero.like([(ONE, end.point), (raised(X, -1), sp.S(end.side))])
+            self.jacobian = zero.like([(raised(X, -2), sp.S.One)])
+        self.known: dict[sp.Basic, Series] = {x: self.x}
+        self.phases: dict[Monomial, sp.Symbol] = {}
+
+    def of(self, node: sp.Expr) -> Series:
+        if node not in self.known:
+            self.known[node] = self._expand(node)
+        return self.known[node]
+
+    def _at(self, formula: sp.Expr, u: Series) -> Series:
+        """A formula in _U, at a series."""
+        inner = _Expansion(_U, self.end, self.zero.length)
+        inner.known, inner.phases = {_U: u}, self.phases
+        return inner.of(formula)
+
+    def _expand(self, node: sp.Expr) -> Series:
+        if not node.has(self.symbol):
+            if sign_of(node) is None:
+                raise Undecided
+            return self.zero.constant(node)
+        if node.is_Add or node.is_Mul:
+            total, *others = map(self.of, node.args)
+            for other in others:
+                total = total + other if node.is_Add else total * other
+            return total
+        if isinstance(node, sp.Pow | fn.held_power):
+            base, exponent = node.args
+            if exponent.has(self.symbol):
+                return self._exp(self._log(self.of(base)) * self.of(exponent))
+            return self._power(self.of(base), exponent)
+        if isinstance(node, Running):
+            return self._running(node)
+        if isinstance(node, fn.Kink):
+            return self._kink(node)
+        if isinstance(node, fn.normal_mass):
+            return self.of(node.plain())
+        if not node.is_Function or any(arg.has(self.symbol) for arg in node.args[:-1]):
+            raise Undecided
+        u = self.of(node.args[-1])
+        if isinstance(node, sp.exp | fn.held_exp):
+            return self._exp(u)
+        if isinstance(node, sp.log | fn.held_log):
+            return self._log(u)
+        return self._function(node.func(*node.args[:-1], _U), u)
+
+    def _definite(self, c: sp.Expr) -> int:
+        sign = range_of(c).sign if c.free_symbols else sign_of(c)
+        if not sign:
+            raise Undecided
+        return sign
+
+    def _power(self, u: Series, n: sp.Expr) -> Series:
+        if n.is_Integer and 0 < n <= 64:
+            half = self._power(u, n // 2) if n > 1 else u.constant(1)
+            return half * half * u if n % 2 else half * half
+        if sign_of(n) == 1 and (not u.terms or (u.terms[0][1].free_symbols and not range_of(u.terms[0][1]).sign)):
+            return u.like([], None if u.size is None else raised(u.size, n))
+        monomial, c, rest = u.factored()
+        if self._definite(c) < 0 and not n.is_Integer:
+            raise Undecided
+        binomials = (sp.Mul(*((n - j) / (j + 1) for j in range(k))) for k in count())
+        return u.like([(raised(monomial, n), fn.power(c, n))]) * rest.taylor(binomials)
+
+    def _exp(self, u: Series) -> Series:
+        steady, bound = [], None
+        for monomial, c in u.part(1).terms:
+            if c.free_symbols:
+                bound = monomial
+                break
+            steady.append((as_basis(monomial), c))
+        if bound is not None or not u.is_settled:
+            bound = bound or u.order or ONE
+            slack = ((as_basis(times(bound, SLOW)), sp.S.One),) if bound else ONE
+            return u.like([], times(tuple(steady), slack))
+        factorials = (1 / sp.factorial(k) for k in count())
+        return u.like([(tuple(steady), fn.held_exp(u.limit) if u.limit != 0 else sp.S.One)]) * u.part(-1).taylor(
+            factorials
+        )
+
+    def _log(self, u: Series) -> Series:
+        monomial, c, rest = u.factored()
+        if self._definite(c) < 0:
+            raise Undecided
+        large = u.like([*((as_monomial(basis), power) for basis, power in monomial), (ONE, fn.held_log(c))])
+        return large + rest.taylor(sp.Rational((-1) ** (k + 1), k) if k else sp.S.Zero for k in count())
+
+    def _kink(self, node: fn.Kink) -> Series:
+        switch = self.of(node.switch)
+        if switch.size is None:
+            return self.of(node.branch(0))
+        if switch.terms:
+            (monomial, c), *rest = switch.terms
+            if sign := range_of(c).sign if c.free_symbols else sign_of(c):
+                return self.of(node.branch(sign))
+            if len(node.args) == 1 and len(signs_taken(c)) > 1:
+                scale = monomial if isinstance(node, fn.relu | fn.absolute) else ONE
+                exact = not rest and switch.order is None
+                return switch.like([(scale, node.func(c))], None if exact else times(scale, raised(SLOW, -1)))
+        return switch.like([], *(self.of(node.branch(side)).size for side in (-1, 1)))
+
+    def _function(self, f: sp.Expr, u: Series) -> Series:
+        if isinstance(f, sp.tan | sp.cot):
+            return self._at((sp.sin(_U) / sp.cos(_U)) ** (1 if isinstance(f, sp.tan) else -1), u)
+        if isinstance(f, sp.sinh | sp.cosh):
+            return self._at(f.rewrite(sp.exp), u)
+        large = u.part(1)
+        if not large.terms and u.is_settled:
+            return self._near(f, u.limit, u.part(-1))
+        if isinstance(f, sp.sin | sp.cos) and u.is_settled and not any(c.free_symbols for _, c in large.terms):
+            phase = sp.Add(*(c * self.phases.setdefault(m, sp.Dummy(real=True)) for m, c in large.terms))
+            return self._near(f, phase + u.limit, u.part(-1))
+        if isinstance(f, sp.sin | sp.cos) or not large.terms or not range_of(large.terms[0][1]).sign:
+            if isinstance(f, (*_BOUNDED, fn.softplus)):
+                return u.like([], ONE, u.size if isinstance(f, fn.softplus) else None)
+            raise Undecided
+        return self._far(f, u, self._definite(large.terms[0][1]))
+
+    def _near(self, f: sp.Expr, centre: sp.Expr, small: Series) -> Series:
+        if isinstance(f, fn.gamma | fn.loggamma | fn.polygamma) and centre.is_number and sign_of(centre) != 1:
+            if not sign_of(centre + 100) == 1:
+                raise Undecided
+            above = f.xreplace({_U: _U + 1})  # one step away from the poles
+            if isinstance(f, fn.gamma):
+                return self._at(above / _U, small + small.constant(centre))
+            gap = sp.log(_U).diff(_U, f.args[0] + 1) if isinstance(f, fn.polygamma) else sp.log(_U)
+            return self._at(above - gap, small + small.constant(centre))
+
+        def derivatives(g: sp.Expr) -> Iterator[sp.Expr]:
+            for k in count(1):
+                value = fn.substitute(g, {_U: centre})
+                if not (range_of(value).size.is_finite() if value.free_symbols else sign_of(value) is not None):
+                    raise Undecided
+                yield value
+                g = g.diff(_U) / k
+
+        return small.taylor(derivatives(f))
+
+    def _far(self, f: sp.Expr, u: Series, sign: int) -> Series:
+        inverse = self._power(u, -sp.S.One)
+        if isinstance(f, fn.sigmoid | sp.tanh):
+            return self._at(f.plain() if isinstance(f, fn.sigmoid) else 2 / (1 + sp.exp(-2 * _U)) - 1, u)
+        if isinstance(f, fn.softplus):
+            return self._at(sp.log(1 + sp.exp(-sign * _U)) + (_U if sign > 0 else 0), u)
+        if isinstance(f, sp.atan):
+            return self._at(sign * sp.pi / 2 - f, inverse)
+        if isinstance(f, sp.erf | sp.erfc):
+            odd = ((-1) ** (k // 2) * sp.factorial2(k - 2) / 2 ** (k // 2) if k % 2 else sp.S.Zero for k in count())
+            tail = self._at(sp.exp(-(_U**2)) / sp.sqrt(sp.pi), u) * inverse.taylor(odd)
+            return self._at(sign - _U if isinstance(f, sp.erf) else 1 - sign + _U, tail)
+        if sign < 0 or not isinstance(f, fn.gamma | fn.loggamma | fn.polygamma):
+            raise Undecided
+        order = f.args[0] + 1 if isinstance(f, fn.polygamma) else 0
+        stirling = (_U - sp.S.Half) * sp.log(_U) - _U + sp.log(2 * sp.pi) / 2 + 1 / (12 * _U)
+        series = self._at(sp.expand(stirling.diff(_U, order)), u) + u.like([], raised(u.terms[0][0], -3 - order))
+        return self._exp(series) if isinstance(f, fn.gamma) else series
+
+    def _running(self, node: Running) -> Series:
+        """At an end where it vanishes, its size follows from l'Hôpital's rule. Elsewhere it is bounded."""
+        integrand, t, low, x, high = node.args
+        if x != self.symbol:
+            raise Undecided
+        if self.end.point not in (low, high):
+            return self.zero.like([], ONE)
+        inner = self.of(integrand.xreplace({t: x})) * self.jacobian
+        if inner.size is None or not _integrable(inner.size):
+            raise Undecided
+        basis, c = times(inner.size, X)[0]
+        rate, slope = _derivative(as_monomial(basis))
+        size = times(inner.size, raised(rate, -1))
+        if not inner.terms or inner.terms[0][1].free_symbols:
+            return inner.like([], size)
+        return inner.like([(size, -self.end.side * inner.terms[0][1] / (c * slope))], times(size, raised(SLOW, -1)))
+
+
+def _derivative(monomial: Monomial) -> tuple[Monomial, sp.Expr]:
+    """The leading term of a monomial's derivative."""
+    basis, c = monomial[0]
+    rate, slope = (raised(_BORDER[:basis], -1), sp.S.One) if isinstance(basis, int) else _derivative(basis)
+    return times(monomial, rate), c * slope

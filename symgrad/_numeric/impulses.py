@@ -1,0 +1,48 @@
+"""Turns Dirac's delta of a function of one variable into the values at that function's zeros."""
+
+import sympy as sp
+
+from symgrad._core import functions as fn
+from symgrad._core.errors import NoAnswer
+from symgrad._core.nodes import Expectation
+from symgrad._numeric.balls import sign_of
+from symgrad._numeric.breaks import pieces
+from symgrad._numeric.series import Undecided
+from symgrad._numeric.zeros import zeros
+
+
+def sift(tree: sp.Expr) -> sp.Expr:
+    return tree.xreplace({node: _sifted(node) for node in tree.atoms(Expectation) if node.has(fn.delta)})
+
+
+def _sifted(node: Expectation) -> sp.Expr:
+    impulses = sorted(node.integrand.atoms(fn.delta), key=sp.default_sort_key)
+    smooth = node.integrand.xreplace(dict.fromkeys(impulses, sp.S.Zero))
+    total, draws = Expectation.over(smooth, node.draws), node.draws
+    for impulse in impulses:
+        weight = (node.integrand - smooth).xreplace({other: sp.Integer(other == impulse) for other in impulses})
+        variables = impulse.free_symbols & set(draws)
+        if all(draws[x].discrete for x in variables):
+            total += Expectation.over(weight * impulse, draws)
+            continue
+        try:
+            (x,) = variables
+            total += Expectation.over(
+                _at_zeros(weight * draws[x].density(x), impulse.switch, x, *draws[x].support), draws
+            )
+        except (Undecided, ValueError):
+            raise NoAnswer(
+                f"The cost jumps where {impulse.switch} = 0, and that place could not be followed."
+            ) from None
+    return total
+
+
+def _at_zeros(weight: sp.Expr, u: sp.Expr, x: sp.Symbol, low: sp.Expr, high: sp.Expr) -> sp.Expr:
+    total = sp.S.Zero
+    for piece in pieces(u, x, low, high):
+        ends = (fn.substitute(piece.expr, {x: end}) for end in (piece.low, piece.high) if not end.is_infinite)
+        if piece.unsure is not None or piece.expr.has(fn.Kink) or any(sign_of(value) == 0 for value in ends):
+            raise Undecided
+        for zero in zeros(piece.expr, x, piece.low, piece.high):
+            total += fn.substitute(weight / fn.absolute(piece.expr.diff(x)), {x: zero})
+    return total

@@ -1,0 +1,93 @@
+"""An upper bound on |expression| made of powers and exponentials of single variables."""
+
+from collections.abc import Mapping
+
+import sympy as sp
+
+from symgrad._core import functions as fn
+from symgrad._numeric.balls import Program, ball
+from symgrad._numeric.intervals import Interval
+from symgrad._numeric.series import Undecided
+
+_AT_MOST_TWO = (sp.sin, sp.cos, sp.tanh, sp.atan, sp.erf, sp.erfc, fn.sigmoid, fn.step, fn.signum, fn.corner)
+
+
+def _rational(point: object) -> sp.Rational:
+    mantissa, exponent = point.man_exp()  # type: ignore[attr-defined]
+    return int(mantissa) * fn.power(sp.Integer(2), sp.Integer(int(exponent)))
+
+
+class Majorant:
+    """Bounds over a box of variables. Where a bound is found, the expression is also real and finite inside the box.
+
+    With `sharp`, a part in a single variable stays as its own absolute value, for a finer analysis to judge.
+    """
+
+    def __init__(self, box: Mapping[sp.Symbol, tuple[sp.Expr, sp.Expr]], *, sharp: bool) -> None:
+        self.box, self.sharp = box, sharp
+
+    def _range(self, expr: sp.Expr) -> Interval:
+        spans = (Interval(ball(low), ball(high)) for low, high in self.box.values())
+        return Interval.of(Program(list(self.box), [expr])(*spans)[0])
+
+    def _is_simple(self, expr: sp.Expr) -> bool:
+        return len(expr.free_symbols) <= self.sharp or bool(expr.is_Symbol)
+
+    def of(self, expr: sp.Expr) -> sp.Expr:
+        if self._is_simple(expr):
+            return fn.absolute(expr)
+        if expr.is_Add or expr.is_Mul:
+            return expr.func(*map(self.of, expr.args))
+        if isinstance(expr, sp.Pow | fn.held_power):
+            return self._power(*expr.args)
+        if isinstance(expr, sp.exp | fn.held_exp):
+            return self._exp(expr.args[0])
+        if isinstance(expr, sp.sinh | sp.cosh):
+            return self._exp(expr.args[0]) + self._exp(-expr.args[0])
+        if isinstance(expr, sp.log):  # |log u| ≤ 4·(u**¼ + u**−¼), and u**¼ ≤ 1 + u
+            return 4 * (1 + self.of(expr.args[0]) + self._power(expr.args[0], -sp.Rational(1, 4)))
+        if not isinstance(expr, (*_AT_MOST_TWO, fn.relu, fn.absolute, fn.maximum, fn.minimum, fn.softplus)):
+            raise Undecided
+        inner = sp.Add(*map(self.of, expr.args))
+        return sp.Integer(2) if isinstance(expr, _AT_MOST_TWO) else inner + int(isinstance(expr, fn.softplus))
+
+    def _power(self, base: sp.Expr, n: sp.Expr) -> sp.Expr:
+        if not n.is_Integer and not self._range(base).low >= 0:
+            raise Undecided
+        if n.free_symbols:
+            return self._exp(n * sp.log(base))
+        above = self.of(base)
+        if ball(n) > 0:
+            return above**n if n.is_Integer else (1 + above) ** int(ball(n).upper().ceil().unique_fmpz())
+        span = self._range(base)
+        if span.sign:
+            return fn.power(_rational(min(abs(span.low), abs(span.high))), n)
+        terms = sp.Add.make_args(base)
+        if base.is_Mul:
+            return sp.Mul(*(self.of(fn.power(fn.absolute(factor), n)) for factor in base.args))
+        if self.sharp and len(terms) > 1 and all(self._range(term).low >= 0 for term in terms):
+            return sp.Mul(
+                *(self.of(fn.power(term, n / len(terms))) for term in terms)
+            )  # a sum exceeds its geometric mean
+        raise Undecided
+
+    def _exp(self, u: sp.Expr) -> sp.Expr:
+        self.of(u)
+        return sp.exp(sp.Add(*map(self._above, sp.Add.make_args(u))))
+
+    def _above(self, term: sp.Expr) -> sp.Expr:
+        """An upper bound that is a sum of functions of single variables."""
+        if len(term.free_symbols) < 2 and (self.sharp or term.is_polynomial()):
+            return term
+        if (high := self._range(term).high).is_finite():
+            return _rational(high)
+        return sp.Add(*map(self._apart, sp.Add.make_args(sp.expand_mul(self.of(term)))))
+
+    def _apart(self, product: sp.Expr) -> sp.Expr:
+        if len(product.free_symbols) < 2:
+            return product
+        number, rest = product.as_independent(*self.box, as_Add=False)
+        first, second = rest.as_independent(min(rest.free_symbols, key=str), as_Add=False)
+        if len(first.free_symbols) != 1 or len(second.free_symbols) != 1:
+            raise Undecided
+        return number * (first**2 + second**2) / 2

@@ -1,0 +1,129 @@
+"""An expectation by quadrature or summation of its definition. No closed form is used."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+
+import sympy as sp
+from flint import arb
+
+from symgrad._core import functions as fn
+from symgrad._core.errors import NoAnswer
+from symgrad._core.independence import factors_of, separate, summed
+from symgrad._core.nodes import Expectation, Law, Pair, Running
+from symgrad._numeric import antithetic, waves
+from symgrad._numeric.balls import ball
+from symgrad._numeric.majorant import Majorant
+from symgrad._numeric.panels import Quadrature
+from symgrad._numeric.precision import refine
+from symgrad._numeric.running import RunningIntegral, likenesses
+from symgrad._numeric.stretches import Integrand, Outsourced, stretches
+from symgrad._numeric.summation import Summation
+from symgrad._numeric.zeros import gap
+
+Rule = Callable[..., arb]  # of the bits asked for, and the values of any other variables
+
+
+@lru_cache(maxsize=512)
+def integrate(node: Expectation, bits: int) -> arb:
+    """A ball for a finite expectation that independence cannot split, to `bits` of the mean absolute integrand."""
+    return _rule(node)(bits)
+
+
+@lru_cache(maxsize=128)
+def _rule(node: Expectation) -> Rule:
+    (x, law), *others = node.draws.items()
+    if pair := factors_of(node):
+        return _coupled(*pair, law)
+    if len(node.bound_symbols) > 2 or isinstance(law, Pair) or (others and node.has(Running)):
+        raise NoAnswer(
+            f"The integrand ties {', '.join(map(str, node.bound_symbols))} together. Quadrature covers two independent "
+            "variables that do not separate into sums and products, and no more."
+        )
+    if others:
+        return _nested(node.integrand, x, law, *others[0])
+    if node.has(Running):
+        whole = node.integrand * law.density(x)
+        return RunningIntegral(whole, x, law, likenesses(whole, x, law))
+    return _single(node.integrand, x, law)
+
+
+def _single(
+    integrand: sp.Expr,
+    x: sp.Symbol,
+    law: Law,
+    others: Sequence[sp.Symbol] = (),
+    outsourced: Outsourced | None = None,
+    likeness: sp.Expr | None = None,
+) -> Rule:
+    if masses := law.masses():
+        return partial(_exactly, fn.substitute(summed(integrand, x, masses), {}))
+    if law.discrete:
+        return Summation(integrand, x, law, others, outsourced, likeness)
+    density = law.density(x)
+    parts = stretches(sp.Tuple(integrand * density, (integrand if likeness is None else likeness) * density), x, law)
+    slow = [waves.has_slow_waves(replace(part, expr=part.expr[0])) for part in parts]
+
+    @lru_cache(maxsize=1)
+    def compiled(bits: int) -> list[Integrand]:
+        exprs = (
+            waves.faded(part.expr[0], bits) if fade else part.expr[0] for part, fade in zip(parts, slow, strict=True)
+        )
+        return [
+            Integrand(p, e, others, outsourced, p.expr[1] if outsourced else None)
+            for p, e in zip(parts, exprs, strict=True)
+        ]
+
+    return lambda bits, *values: Quadrature(compiled(bits * any(slow)), bits, values).run()[0]
+
+
+def _exactly(number: sp.Expr, bits: int) -> arb:
+    return refine(lambda: ball(number), bits, 4 * bits)
+
+
+def _nested(integrand: sp.Expr, x: sp.Symbol, law: Law, y: sp.Symbol, inner_law: Law) -> Rule:
+    """The inner integral over y, with its error, at each node of the outer one over x."""
+    if inner_law.discrete and not law.discrete:  # a sum of integrals is smooth where an integral of sums may jump
+        return _nested(integrand, y, inner_law, x, law)
+    outer, rest = integrand.as_independent(y, as_Add=False)
+    inner = _single(rest, y, inner_law, [x])
+    part = Outsourced(sp.Dummy(real=True), lambda value, bits: inner(bits, value))
+    bound = Majorant({x: law.support, y: inner_law.support}, sharp=True).of(rest)
+    bound = separate(Expectation.over(bound, {y: inner_law}), [x])
+    sizes = {leaf: _rough(integrate(leaf, 20)) for leaf in bound.atoms(Expectation)}
+    return _single(outer * part.symbol, x, law, (), part, outer * bound.xreplace(sizes))
+
+
+def _rough(size: arb) -> sp.Expr:
+    return (
+        fn.power(sp.Integer(2), sp.Integer(int(size.abs_upper().log_base(2).mid().ceil().unique_fmpz())))
+        if size > 0
+        else sp.S.Zero
+    )
+
+
+def _coupled(first: sp.Expr, a: sp.Symbol, second: sp.Expr, b: sp.Symbol, pair: Pair) -> Rule:
+    line, (law_a, law_b) = pair.product_moment(first, a, second, b), pair.marginals
+    first = first.xreplace({a: b})
+    if isinstance(line, Expectation):
+        guides = [first * law_a.density(b), second * law_b.density(b), first * second * law_b.density(b)]
+        return RunningIntegral(line.integrand * law_b.density(b), b, law_b, guides)
+    if line is not None:
+        return partial(_exactly, fn.substitute(line, {}))
+    if law_b.discrete:
+        return partial(antithetic.discrete_moment, first, second, b, law_b)
+    if (first * second).has(Running):
+        raise NoAnswer("Quadrature cannot take an implicit derivative at two dependent draws at once.")
+    part = Outsourced(sp.Dummy(real=True), antithetic.partner(second, b, law_b))
+    return _single(first * part.symbol, b, law_b, (), part, (1 + first**2) * 2**30)
+
+
+def as_expectations(tree: sp.Expr, law: Law) -> sp.Expr:
+    """Writes each running integral up to a number as an expectation over the tail that the number lies in."""
+
+    def over_tail(node: Running) -> sp.Expr:
+        integrand, t, _, x, _ = node.args
+        side = gap(x, law.bulk[0]) or 1
+        return side * Expectation(fn.step(side * (x - t)) * integrand * fn.held_exp(-law.log_density(t)), (t, law))
+
+    return fn.substitute(tree.xreplace({node: over_tail(node) for node in tree.atoms(Running)}), {})

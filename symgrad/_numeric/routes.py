@@ -1,0 +1,106 @@
+"""Takes a plan whose parameters are numbers to a verdict on its existence, and then to digits."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import sympy as sp
+from flint import arb
+
+from symgrad._core.errors import NoAnswer, Undefined
+from symgrad._core.independence import separate
+from symgrad._core.nodes import Expectation
+from symgrad._core.plan import Definition, Plan
+from symgrad._numeric import existence
+from symgrad._numeric.balls import Program, sign_of
+from symgrad._numeric.existence import FINITE, Verdict
+from symgrad._numeric.impulses import sift
+from symgrad._numeric.panels import Unfinished
+from symgrad._numeric.precision import is_accurate, refine
+from symgrad._numeric.series import Undecided
+
+_BITS_FOR_CANCELLATION = (110, 420)
+
+
+def sifted(plan: Plan) -> Plan:
+    def each(definitions: tuple[Definition, ...]) -> tuple[Definition, ...]:
+        return tuple(replace(definition, tree=sift(definition.tree)) for definition in definitions)
+
+    return replace(plan, definitions=each(plan.definitions), needs=each(plan.needs))
+
+
+def refusal(verdict: Verdict, subject: str) -> NoAnswer:
+    if verdict.kind == "unknown":
+        return NoAnswer(f"It cannot be decided whether {subject} is finite: {verdict.reason}. Try a simpler cost.")
+    state = "infinite" if verdict.kind.endswith("inf") else "undefined"
+    return Undefined(
+        f"{subject[0].upper()}{subject[1:]} is {state}: {verdict.reason}. Change the cost or the parameters."
+    )
+
+
+def _first_fault(tree: sp.Expr, plan: Plan, square: bool = False) -> Verdict:
+    for node in sorted(tree.atoms(Expectation), key=sp.default_sort_key):
+        if (verdict := existence.of(node, plan.constants, square=square)) != FINITE:
+            return verdict
+    if tree.has(sp.nan, sp.zoo) or (tree.is_number and sign_of(tree) is None):
+        return Verdict("outside", "it holds a division by zero, or a derivative exactly at a kink")
+    return FINITE
+
+
+def infinity(plan: Plan, subject: str) -> Verdict | None:
+    """None if the quantity is finite, the verdict if it is infinite, and otherwise a refusal."""
+    for need in plan.needs:
+        if (verdict := _first_fault(need.tree, plan)) != FINITE:
+            raise refusal(verdict, f"{need.subject}, which {subject} rests on,")
+    for definition in plan.definitions:
+        if (verdict := _first_fault(definition.tree, plan)) == FINITE:
+            continue
+        if definition.name in plan.constants:
+            raise refusal(verdict, f"{definition.subject}, which {subject} rests on,")
+        for square in plan.squares if verdict.kind != "outside" else ():
+            if (found := _first_fault(square, plan, square=True)).kind == "inf":
+                return found
+        if verdict.kind.endswith("inf") and len(plan.definitions) == 1 and isinstance(definition.tree, Expectation):
+            return verdict
+        raise refusal(verdict if not verdict.kind.endswith("inf") else replace(verdict, kind="undefined"), subject)
+    return None
+
+
+def digits(plan: Plan, bits: int, integrate: Callable[[Expectation, int], arb], *, zero: bool = False) -> arb:
+    """The quantity's ball. The integrals are tightened until it has `bits` right, however much cancels among them.
+
+    Where `zero` is the expected answer, a ball that holds it is not tightened.
+    """
+    trees = [separate(definition.tree, plan.constants) for definition in plan.definitions]
+    leaves = sorted(set().union(*(tree.atoms(Expectation) for tree in trees)), key=sp.default_sort_key)
+    names = [definition.name for definition in plan.definitions]
+    programs = [Program([*leaves, *names[:i]], [tree]) for i, tree in enumerate(trees)]
+
+    def combined(values: list[arb]) -> arb:
+        for program in programs:
+            values = [*values, program(*values)[0]]
+        return values[-1]
+
+    asked, best = bits + 8, arb(0, arb.pos_inf())
+    while True:
+        values, exhausted = [], False
+        for leaf in leaves:
+            try:
+                values.append(integrate(leaf, asked))
+            except Unfinished as unfinished:
+                values, exhausted = [*values, unfinished.ball], True
+            except Undecided:
+                raise NoAnswer("The break points of the integrand could not be found. Try a simpler cost.") from None
+        ball = refine(lambda values=values: combined(values), asked + 30, 4 * asked + 2000)  # type: ignore[misc]
+        best = ball if ball.is_finite() and not ball.rad() > best.rad() else best
+        if is_accurate(ball, bits) or ball.is_zero() or zero or not leaves or (exhausted and asked > bits + 8):
+            return best
+        if exhausted:
+            raise Unfinished(best)
+        if ball.is_finite() and not ball.contains(0):
+            following = asked + max(bits - ball.rel_accuracy_bits() + 8, 16)
+        else:
+            slow = any(len(leaf.draws) > 1 for leaf in leaves)
+            following = next((bits + e for e in _BITS_FOR_CANCELLATION[: 2 * (not slow)] if bits + e > asked), 0)
+        if not following or following > 2 * bits + 2 * _BITS_FOR_CANCELLATION[-1]:
+            return best
+        asked = following

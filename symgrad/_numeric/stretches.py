@@ -1,0 +1,135 @@
+"""Standardises an integral: each stretch starts at a break point and measures the distance w from it.
+
+The substitution is exact, so 1 − x next to 1 is w itself, and Normal(10⁶, 10⁻⁶) is a standard Normal.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from flint import acb, arb
+
+from symgrad._core import functions as fn
+from symgrad._core.nodes import Law
+from symgrad._numeric.balls import Program
+from symgrad._numeric.breaks import pieces
+from symgrad._numeric.exponentials import centred, merged
+from symgrad._numeric.intervals import INF, Interval
+from symgrad._numeric.zeros import between
+
+W = sp.Dummy("w", positive=True)
+_MIDDLE = sp.Dummy("m", positive=True)
+Signs = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """x = anchor + direction·unit·w for w from 0 to 1, or without end. `expr` is in w."""
+
+    expr: Any
+    anchor: sp.Expr
+    direction: int
+    unit: sp.Expr
+    endless: bool
+
+    @property
+    def x(self) -> sp.Expr:
+        return self.anchor + self.direction * self.unit * W
+
+    @property
+    def reach(self) -> int:
+        """Features are looked for from w = 2**−reach to 2**reach, well beyond the sizes of the numbers involved."""
+        sizes = (abs(abs(r.p).bit_length() - r.q.bit_length()) for r in self.expr.atoms(sp.Rational) if r)
+        return 2 * math.ceil(min(40 + max(sizes, default=0), 400) / 2)
+
+
+def stretches(expr: sp.Basic, x: sp.Symbol, law: Law) -> list[Stretch]:
+    """The stretches that cover the support, from left to right."""
+    centre, scale = (fn.substitute(hint, {}) for hint in law.bulk)
+    found = []
+    for piece in pieces(expr, x, *law.support):
+        for low, high in pairwise([piece.low, *between([centre], piece.low, piece.high), piece.high]):
+            endless = bool(low.is_infinite or high.is_infinite)
+            for anchor, direction in ((low, 1), (high, -1)):
+                if not anchor.is_infinite:
+                    stretch = Stretch(None, anchor, direction, scale if endless else (high - low) / 2, endless)
+                    found.append(replace(stretch, expr=fn.substitute(piece.expr, {x: stretch.x})))
+    return found
+
+
+@dataclass(frozen=True)
+class Outsourced:
+    """A part of an integrand that `compute` gives at each x, to the bits asked for."""
+
+    symbol: sp.Symbol
+    compute: Callable[[arb, int], arb]
+
+
+class Integrand:
+    """An integrand on one stretch, with its Jacobian, ready to sample and to bound.
+
+    Each kink that is left takes its side from `signs`, where 0 means not known. `others` are further inputs, such as
+    an outer variable. With an `outsourced` part the bounds come from `likeness` and are only a guide.
+    """
+
+    def __init__(
+        self,
+        stretch: Stretch,
+        expr: sp.Expr,
+        others: Sequence[sp.Symbol] = (),
+        outsourced: Outsourced | None = None,
+        likeness: sp.Expr | None = None,
+    ) -> None:
+        self.stretch, self.outsourced, self.reach = stretch, outsourced, stretch.reach
+        guide = merged((expr if likeness is None else likeness) * stretch.unit, W)
+        self._exact = Program(
+            [W, *others, *([outsourced.symbol] if outsourced else [])],
+            [guide if likeness is None else merged(expr * stretch.unit, W)],
+        )
+        self._plain_guide = Program([W, *others], [guide])
+        self._x = Program([W], [stretch.x])
+        sides: list[sp.Symbol] = []
+        switches = []
+        while kink := fn.innermost_kink(guide, W):
+            sides.append(sp.Dummy(real=True))
+            switches.append(kink.switch)
+            alike = [k for k in guide.atoms(fn.Kink) if k.switch == kink.switch]
+            guide = guide.xreplace(
+                {k: ((1 + sides[-1]) * k.branch(1) + (1 - sides[-1]) * k.branch(-1)) / 2 for k in alike}
+            )
+        self.kinks = len(sides)
+        self._switches = [Program([W, *others, *sides], [u, u.diff(W)]) for u in switches]
+        self._guide = Program([W, _MIDDLE, *others, *sides], [centred(guide, W, _MIDDLE)])
+
+    def sample(self, w: np.ndarray, others: Sequence[arb], bits: int) -> np.ndarray:
+        if self.outsourced:
+            others = [*others, np.array([self.outsourced.compute(x, bits) for x in self._x(w)[0]], dtype=object)]
+        return self._exact(w, *others)[0] + w * 0
+
+    def size_at(self, w: arb, others: Sequence[arb]) -> arb:
+        value = self._plain_guide(w, *others)[0]
+        return (
+            value.abs_upper() if value.is_finite() else Interval.of(self._plain_guide(Interval(w, w), *others)[0]).size
+        )
+
+    def bound(self, a: arb, b: arb, others: Sequence[arb], signs: Signs) -> arb:
+        """A bound on the absolute value from a to b."""
+        span = Interval(a, b)
+        if not all(signs):
+            return Interval.of(self._plain_guide(span, *others)[0]).size
+        return Interval.of(self._guide(span, Interval.of((a + b) / 2), *others, *map(arb, signs))[0]).size
+
+    def bound_around(self, a: arb, b: arb, rho: int, others: Sequence[arb], signs: Signs) -> arb:
+        """The same on the Bernstein ellipse ρ, continued analytically. It is infinite if a singularity may lie inside."""
+        middle, half = (a + b) / 2, (b - a) / 2
+        box = acb(arb(middle, half * (rho + 1 / rho) / 2), arb(0, half * (rho - 1 / rho) / 2))
+        value = acb(self._guide(box, acb(middle), *others, *map(arb, signs))[0])
+        return value.abs_upper() if value.is_finite() else INF
+
+    def switch(self, index: int, w: Any, others: Sequence[arb], signs: Signs) -> list[Any]:
+        """The switch of one kink and its derivative, given the sides of the kinks inside it."""
+        return self._switches[index](w, *others, *map(arb, signs))

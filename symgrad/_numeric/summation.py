@@ -1,0 +1,82 @@
+"""Sums over a discrete law, block by block from wherever the terms are largest."""
+
+import heapq
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+import sympy as sp
+from flint import arb
+
+from symgrad._core import functions as fn
+from symgrad._core.nodes import Law
+from symgrad._numeric.balls import Program, ball
+from symgrad._numeric.exponentials import centred, merged
+from symgrad._numeric.intervals import INF, Interval
+from symgrad._numeric.panels import Unfinished
+from symgrad._numeric.precision import working
+from symgrad._numeric.stretches import Outsourced
+
+_BLOCK, _STEPS = 32, 30_000
+_MIDDLE = sp.Dummy("m", real=True)
+
+
+class Summation:
+    """E[integrand]. `others`, `outsourced` and `likeness` are as for an Integrand."""
+
+    def __init__(
+        self,
+        integrand: sp.Expr,
+        x: sp.Symbol,
+        law: Law,
+        others: Sequence[sp.Symbol] = (),
+        outsourced: Outsourced | None = None,
+        likeness: sp.Expr | None = None,
+    ) -> None:
+        self.law, self.outsourced = law, outsourced
+        density = fn.substitute(law.density(x), {})
+        self._terms = Program([x, *others, *([outsourced.symbol] if outsourced else [])], [integrand * density])
+        guide = merged((integrand if likeness is None else likeness) * density, x)
+        self._guide = Program([x, _MIDDLE, *others], [centred(guide, x, _MIDDLE)])
+
+    def __call__(self, bits: int, *others: arb) -> arb:
+        return self.blocks(bits, *others)[0]
+
+    def blocks(self, bits: int, *others: arb) -> tuple[arb, list[range]]:
+        """The sum, and the runs of values that it had to visit."""
+        low, high = self.law.support
+        with working(bits + 120):
+            reach = 40 + int(ball(sum(self.law.bulk) + 1).upper().ceil().unique_fmpz() or 0).bit_length()
+            edges = [int(low), *(4**k for k in range(2, reach // 2))] if high.is_infinite else [int(low), int(high) + 1]
+            heap = [self._entry(range(*ends), others) for ends in pairwise(edges)]
+            beyond = (
+                -self._entry(range(edges[-1], edges[-1] + 1), others)[0] * edges[-1] * 64 if high.is_infinite else 0
+            )
+            heapq.heapify(heap)
+            total, target, visited = arb(0), arb(0), []
+            for _ in range(_STEPS):
+                if not heap or (-heap[0][0] * len(heap)).mid() <= target:
+                    return total + arb(0, target + beyond), visited
+                _, start, stop = heapq.heappop(heap)
+                if stop - start > _BLOCK:
+                    for ends in pairwise([start, (start + stop) // 2, stop]):
+                        heapq.heappush(heap, self._entry(range(*ends), others))
+                    continue
+                terms = self._sample(range(start, stop), others, bits)
+                total, visited = (
+                    total + terms.sum(),
+                    [*visited, range(start, stop)] if len(visited) < _STEPS else visited,
+                )
+                target = max(target, (np.abs(terms).sum() / 2**bits).abs_upper())
+        raise Unfinished(total + arb(0, -heap[0][0] * len(heap) if heap[0][0].is_finite() else INF))
+
+    def _entry(self, block: range, others: Sequence[arb]) -> tuple[arb, int, int]:
+        span = Interval(arb(block.start), arb(block.stop - 1))
+        size = Interval.of(self._guide(span, Interval.of((span.low + span.high) / 2), *others)[0]).size
+        return -((size * (block.stop - block.start)).abs_upper() if size.is_finite() else INF), block.start, block.stop
+
+    def _sample(self, block: range, others: Sequence[arb], bits: int) -> np.ndarray:
+        points = np.array([arb(k) for k in block], dtype=object)
+        if self.outsourced:
+            others = [*others, np.array([self.outsourced.compute(k, bits) for k in points], dtype=object)]
+        return self._terms(points, *others)[0] + points * 0
