@@ -37,7 +37,9 @@ class Plan:
         return frozenset(d.name for d in self.definitions if d.name.is_Symbol)
 
     def at(self, point: dict[sp.Symbol, sp.Expr]) -> "Plan":
+        values = {**point, **{d.name: d.name for d in self.definitions}}  # a name such as ∂E/∂θ stays as it is
+
         def fixed(definitions: tuple[Definition, ...]) -> tuple[Definition, ...]:
-            return tuple(replace(d, tree=substitute(d.tree, point)) for d in definitions)
+            return tuple(replace(d, tree=substitute(d.tree, values)) for d in definitions)
 
         return Plan(fixed(self.definitions), tuple(substitute(s, point) for s in self.squares), fixed(self.needs))

@@ -9,13 +9,9 @@ import sympy as sp
 
 from symgrad._core import limits
 from symgrad._core.errors import InputError, unknown
-from symgrad._estimators import bernoulli, score
-from symgrad._estimators.antithetic import antithetic
-from symgrad._estimators.delta import delta
-from symgrad._estimators.measure_valued import measure_valued
+from symgrad._estimators import antithetic, bernoulli, delta, measure_valued, pathwise, score, surrogate
 from symgrad._estimators.objective import Names, Objective, Recipe, domain_conditions
-from symgrad._estimators.pathwise import pathwise
-from symgrad._estimators.surrogate import LOSS_FUNCTIONS, LOSS_NAMES, surrogate
+from symgrad._estimators.surrogate import LOSS_FUNCTIONS, LOSS_NAMES
 from symgrad._reading.symbolic import read
 
 ESTIMATORS: dict[str, Callable[..., Recipe]] = {
@@ -23,19 +19,19 @@ ESTIMATORS: dict[str, Callable[..., Recipe]] = {
     "score-mean-baseline": score.mean_baseline,
     "score-optimal-baseline": score.optimal_baseline,
     "score-leave-one-out": score.leave_one_out,
-    "score-antithetic": partial(antithetic, score.score),
-    "score-delta": partial(delta, score.score),
-    "pathwise": pathwise,
-    "pathwise-antithetic": partial(antithetic, pathwise),
-    "pathwise-delta": partial(delta, pathwise),
-    "measure-valued": partial(measure_valued, False),
-    "measure-valued-coupled": partial(measure_valued, True),
+    "score-antithetic": partial(antithetic.antithetic, score.score),
+    "score-delta": partial(delta.delta, score.score),
+    "pathwise": pathwise.pathwise,
+    "pathwise-antithetic": partial(antithetic.antithetic, pathwise.pathwise),
+    "pathwise-delta": partial(delta.delta, pathwise.pathwise),
+    "measure-valued": partial(measure_valued.measure_valued, False),
+    "measure-valued-coupled": partial(measure_valued.measure_valued, True),
     "arm": bernoulli.arm,
     "disarm": bernoulli.disarm,
     "straight-through": bernoulli.straight_through,
     "reinmax": bernoulli.reinmax,
     "gumbel-softmax": bernoulli.gumbel_softmax,
-    "surrogate": surrogate,
+    "surrogate": surrogate.surrogate,
 }
 
 
