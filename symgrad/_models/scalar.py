@@ -9,6 +9,7 @@ import sympy as sp
 from symgrad._core.steps import Calculation, Display, Prose, Section
 from symgrad._core.update import MODE, THETA
 from symgrad._models.regression import NOISE_VARIANCE, PRIOR_VARIANCE, LinearModel, datum_energy, prior_energy, symbolic
+from symgrad._models.tidying import tidy
 
 ROWS, BATCH = sp.symbols("n b", positive=True, integer=True)
 PRECISION = sp.Symbol("Lambda", positive=True)
@@ -69,7 +70,7 @@ def posterior() -> Lemma:
         centre = -linear / (2 * quadratic)
         return (THETA - centre) ** 2 * quadratic - quadratic * centre**2 + constant
 
-    blocks = (
+    blocks: tuple[Prose | Calculation | Display, ...] = (
         Prose(
             "The coefficient {} has a normal prior with mean 0 and variance {}. Given {}, each of {} independent "
             "observations {} is normal with mean {} and variance {}. Define",
@@ -99,7 +100,8 @@ def _batch_gradient() -> Section:
     about_mode = HESSIAN * (THETA - MODE) + GRADIENT
     blocks = (
         Prose(
-            "Each step draws a fresh batch of {} rows; call the one drawn in place {} ({}, {}). The sampler replaces "
+            "Each step draws a fresh batch of {} rows; the row in place {} has the values {} and {}. "
+            "The sampler replaces "
             "the sum over all rows by {} times the sum over the batch. Define the batch's curvature, and its "
             "gradient at the posterior mean:",
             *(BATCH, _j, _A, _Y, ROWS / BATCH),
@@ -121,18 +123,19 @@ def _batch_gradient() -> Section:
 def batches(replace: bool) -> Lemma:
     t, v = sp.IndexedBase("t"), sp.Symbol("v", nonnegative=True)
     single, pair = VAR(t[1]), COV(t[1], t[2])
-    covariance = sp.S.Zero if replace else sp.solve(ROWS * v + ROWS * (ROWS - 1) * pair, pair)[0]
+    covariance = sp.S.Zero if replace else tidy(sp.solve(ROWS * v + ROWS * (ROWS - 1) * pair, pair)[0])
     steps = Calculation.start(
         VAR(ROWS / BATCH * sp.Sum(t[_j], (_j, 1, BATCH))),
         Prose("all places are alike, and so are all pairs"),
         (ROWS / BATCH) ** 2 * (BATCH * single + BATCH * (BATCH - 1) * pair),
-    ).apply(
-        Prose("insert the variance and the covariance"), lambda u: sp.factor(u.xreplace({single: v, pair: covariance}))
-    )
+    ).apply(Prose("insert the variance and the covariance"), lambda u: tidy(u.xreplace({single: v, pair: covariance})))
     slope = datum_energy(_a * THETA, _y).diff(THETA)
     definitions = {}
     for name, term in ((HESSIAN_VARIANCE, slope.diff(THETA)), (GRADIENT_VARIANCE, slope.xreplace({THETA: MODE}))):
-        definitions[name] = steps.result.xreplace({v: _rows(term**2) / ROWS - (_rows(term) / ROWS) ** 2})
+        over_rows = sp.Symbol(name.name.lower(), nonnegative=True)
+        weight, term = term.as_independent(_i, as_Add=False)
+        definitions[over_rows] = weight**2 * (_rows(term**2) / ROWS - (_rows(term) / ROWS) ** 2)
+        definitions[name] = steps.result.xreplace({v: over_rows})
     why = (
         Prose("Draws with replacement are independent, so {}.", sp.Eq(pair, covariance, evaluate=False))
         if replace
@@ -141,7 +144,7 @@ def batches(replace: bool) -> Lemma:
             *(ROWS, ROWS * v + ROWS * (ROWS - 1) * pair, sp.Eq(pair, covariance, evaluate=False)),
         )
     )
-    blocks = (
+    blocks: tuple[Prose | Calculation | Display, ...] = (
         Prose(
             "Let {} be any number that belongs to the row in place {}, with variance {} over the rows. {} Then",
             t[_j],
@@ -150,7 +153,12 @@ def batches(replace: bool) -> Lemma:
             why,
         ),
         steps,
-        Prose("So the variances of {} and {} over batches are", HESSIAN, GRADIENT),
+        Prose(
+            "Apply this to the terms of {} and {}. With {} for their variances over the rows, the variances of {} "
+            "and {} over batches are {}:",
+            *(HESSIAN, GRADIENT, Prose.join(" and ", list(definitions)[::2])),
+            *(HESSIAN, GRADIENT, Prose.join(" and ", list(definitions)[1::2])),
+        ),
         *(Display(name, value) for name, value in definitions.items()),
     )
     title = Prose("Batches drawn {} replacement", "with" if replace else "without")

@@ -158,7 +158,7 @@ class Runner:
             yield thetas.reshape(count, chains, d)
 
     def _advance(self, state: list[np.ndarray], *inputs: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-        thetas = np.empty(inputs[-1].shape)
+        thetas: np.ndarray = np.empty(inputs[-1].shape)
         if thetas.ndim == 2 and thetas.shape[1] <= _FEW_CHAINS and self.stepper.is_affine:
             # Python's floats are far quicker than tiny arrays, and an affine step cannot make them raise.
             ends = []

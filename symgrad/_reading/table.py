@@ -199,10 +199,8 @@ def _head(text: str, delimiter: str) -> list[Row]:
         return []
 
 
-def _numbers_below(rows: list[Row], header: Row) -> int:
-    """How well the rows under a header bear it out: the count of numbers in those that are wide enough."""
-    below = [cells for line, cells in rows if line > header[0] and len(cells) >= _width(header)]
-    return sum(1 for cells in below for cell in cells[: len(header[1]) + 1] if _NUMBER.fullmatch(cell.strip()))
+def _count_numbers(rows: list[Row]) -> int:
+    return sum(1 for _, cells in rows for cell in cells if _NUMBER.fullmatch(cell.strip()))
 
 
 def _named_header(heads: dict[str, list[Row]], expected: str | None) -> tuple[str, Row] | None:
@@ -214,17 +212,15 @@ def _named_header(heads: dict[str, list[Row]], expected: str | None) -> tuple[st
             widest = max(naming, key=_width)
             above = takewhile(lambda row: not _holds_number(row[1]), (row for row in rows if row[0] > widest[0]))
             header = [widest, *(row for row in above if row in naming and _width(row) == _width(widest))][-1]
-            borne_out = _numbers_below(rows, header) > 0
+            borne_out = (
+                _count_numbers([row for row in rows if row[0] > header[0] and len(row[1]) >= _width(header)]) > 0
+            )
             found.append(((borne_out, delimiter != " " and _width(header) > 1, _width(header) > 1), delimiter, header))
     return max(found, key=lambda entry: entry[0])[1:] if found else None
 
 
 def _header_above_numbers(heads: dict[str, list[Row]]) -> tuple[str, Row]:
-    def fit(delimiter: str) -> tuple[int, int]:
-        numeric = [cells for _, cells in heads[delimiter] if _holds_number(cells)]
-        return sum(len(cells) > 1 for cells in numeric) * 2 > len(heads[delimiter]), len(numeric)
-
-    delimiter = max((mark for mark in heads if heads[mark]), key=fit)
+    delimiter = max((mark for mark in heads if heads[mark]), key=lambda mark: _count_numbers(heads[mark]))
     rows = heads[delimiter]
     width = len(rows[-1][1])
     first = next((i for i, (_, cells) in enumerate(rows) if len(cells) == width and _holds_number(cells)), 1)
@@ -233,7 +229,7 @@ def _header_above_numbers(heads: dict[str, list[Row]]) -> tuple[str, Row]:
 
 def _has_row_names(rows: list[list[str]], width: int) -> bool:
     """R's write.table leaves the index column out of the header altogether."""
-    if len(rows) < 2 or any(len(cells) != width + 1 or not cells[-1].strip() for cells in rows):
+    if min(len(rows), width) < 2 or any(len(cells) != width + 1 or not cells[-1].strip() for cells in rows):
         return False
     labels = [cells[0].strip() for cells in rows]
     return labels == [str(i + 1) for i in range(len(rows))] or not _holds_number(labels)

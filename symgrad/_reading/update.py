@@ -41,7 +41,9 @@ def read_update(text: object) -> Update:
         if value.has(sp.oo, -sp.oo):
             raise reader.error("it holds an infinite number")
     _check_size(pairs, reader)
-    update = Update("custom", tuple((name, functions.substitute(value, given)) for name, value in pairs))
+    update = Update(
+        "custom", "the given update", tuple((name, functions.substitute(value, given)) for name, value in pairs)
+    )
     if any(value.has(sp.nan, sp.zoo, sp.I) for value in update.composed().values()):
         raise reader.error("part of it is not a real number, like 1/0 or sqrt(-eta)")
     return update

@@ -9,6 +9,7 @@ _decay = sp.exp(-FRICTION * ETA)
 
 BAOAB = Update.of(
     "baoab",
+    "BAOAB",
     (_p, _p - ETA * grad(THETA)),
     (THETA, THETA + ETA * _p / 2),
     (_p, _decay * _p + sp.sqrt(1 - _decay**2) * NOISE),

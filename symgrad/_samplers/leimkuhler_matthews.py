@@ -8,6 +8,7 @@ _w = sp.Symbol("w", real=True)
 
 LEIMKUHLER_MATTHEWS = Update.of(
     "leimkuhler-matthews",
+    "the Leimkuhler–Matthews scheme",
     (THETA, THETA - ETA * grad(THETA) + sp.sqrt(ETA / 2) * (NOISE + _w)),
     (_w, NOISE),
 )

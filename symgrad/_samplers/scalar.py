@@ -20,13 +20,14 @@ from symgrad._models.scalar import (
     VAR,
     E,
 )
+from symgrad._models.tidying import collected, tidy
 
 LAG = sp.Symbol("j", integer=True, nonnegative=True)
 DECAY = sp.Symbol("c", positive=True)
 
 _MOST_VARIABLES = 3
 _x = sp.Symbol("x", real=True)
-_TAKEN = {"x", "m", "H", "g", "Lambda", "V_h", "V_g", "n", "b", "i", "j", "tau"}
+_TAKEN = {"x", "m", "H", "g", "Lambda", "V_h", "V_g", "n", "b", "i", "j", "tau", "c", "v_h", "v_g", "M", "D"}
 _BATCH_MOMENTS = {
     (0, 0): sp.S.One,
     (1, 0): PRECISION,
@@ -52,24 +53,6 @@ def _primed(variable: sp.Symbol) -> sp.Symbol:
     return sp.Symbol(f"{variable.name}′", real=True)
 
 
-def _collected(line: sp.Expr, unknowns: list[sp.Expr]) -> sp.Expr:
-    """A sum with one term for each unknown, in which the line is linear."""
-    parts = sp.collect(sp.expand(line), unknowns, evaluate=False, exact=True)
-    return sp.Add(*(_tidy(coefficient) * unknown for unknown, coefficient in parts.items()))
-
-
-def _tidy(expr: sp.Expr) -> sp.Expr:
-    """Factored, with the batch's variances set apart from the rest, unless it is shorter expanded."""
-
-    def apart(factor: sp.Expr) -> sp.Expr:
-        spread = [HESSIAN_VARIANCE, GRADIENT_VARIANCE]
-        forms = [factor, *(sp.collect(factor, keys, sp.factor) for keys in (spread, [ETA]))]
-        return min(forms, key=sp.count_ops)
-
-    factors = (factor.as_base_exp() for factor in sp.Mul.make_args(sp.factor(expr)))
-    return sp.Mul(*((apart(base) if base.is_Add else base) ** power for base, power in factors))
-
-
 def _expect(
     state: list[sp.Symbol], known: dict[sp.Expr, sp.Expr], unknowns: list[sp.Expr]
 ) -> Callable[[sp.Expr], sp.Expr]:
@@ -83,7 +66,7 @@ def _expect(
             monomial = sp.Mul(*(variable**power for variable, power in zip(state, powers, strict=True)))
             moment = known.get(E(monomial), E(monomial)) if any(powers) else 1
             total += weight * _BATCH_MOMENTS[h, g] * (0 if z % 2 else sp.factorial2(z - 1)) * moment
-        return _collected(total, unknowns)
+        return collected(total, unknowns)
 
     return rule
 
@@ -99,7 +82,7 @@ def _solve(system: sp.Matrix, right: sp.Matrix) -> list[sp.Expr]:
     if (below := _determinant(system)) == 0:
         raise NoAnswer("Part of the update's state never settles, so it has no formulas here. Try its exact numbers.")
     replaced = (system[:, :j].row_join(right).row_join(system[:, j + 1 :]) for j in range(system.rows))
-    return [_tidy(_determinant(matrix) / below) for matrix in replaced]
+    return [tidy(_determinant(matrix) / below) for matrix in replaced]
 
 
 def _determinant(matrix: sp.Matrix) -> sp.Expr:
@@ -116,7 +99,7 @@ def _centred_step(update: Update) -> tuple[dict[sp.Symbol, Calculation], dict[sp
 
     def centre(line: sp.Expr) -> sp.Expr:
         linear = line.replace(ESTIMATE, lambda at: HESSIAN * (at - MODE) + GRADIENT)
-        return _collected(linear.xreplace({THETA: _x + MODE}), state)
+        return collected(linear.xreplace({THETA: _x + MODE}), [*state, GRADIENT])
 
     lines = {}
     for variable, (old, value) in zip(state, step.items(), strict=True):
@@ -132,20 +115,22 @@ def derive(update: Update) -> ScalarMoments:
 
     def moments(products: list[tuple[sp.Symbol, ...]], known: dict[sp.Expr, sp.Expr]) -> list[Calculation]:
         rule = _expect(state, known, [E(sp.Mul(*factors)) for factors in products])
-        reason = Prose("expand, and use independence and the means") if known else Prose("by independence")
-        return [
-            Calculation.start(
-                E(sp.Mul(*map(_primed, factors))), Prose("the step"), E(sp.Mul(*(step[v].result for v in factors)))
-            ).apply(reason, rule)
-            for factors in products
-        ]
+        lines = []
+        for factors in products:
+            name, written = E(sp.Mul(*map(_primed, factors))), E(sp.Mul(*(step[v].result for v in factors)))
+            if len(state) == 1:
+                line = Calculation.start(name, Prose("insert the step"), written)
+                lines.append(line.apply(Prose("expand; use independence"), rule))
+            else:  # writing out each product of steps would bury the reader
+                lines.append(Calculation.start(name, Prose("insert the step, expand; use independence"), rule(written)))
+        return lines
 
     first = moments([(v,) for v in state], {})
     means, drift = _fixed_point(first, [E(v) for v in state])
     pairs = list(combinations_with_replacement(state, 2))
     second = moments(list(pairs), means)
     squares, growth = _fixed_point(second, [E(a * b) for a, b in pairs])
-    mean, variance = MODE + means[E(_x)], _tidy(squares[E(_x**2)] - means[E(_x)] ** 2)
+    mean, variance = MODE + means[E(_x)], tidy(squares[E(_x**2)] - means[E(_x)] ** 2)
     solved = [sp.Eq(name, value, evaluate=False) for name, value in means.items()]
     blocks: list[Prose | Calculation | Display] = [
         Prose(
@@ -159,9 +144,14 @@ def derive(update: Update) -> ScalarMoments:
             NOISE,
         ),
         *step.values(),
-        Prose("Take expectations:"),
+        Prose("Take expectations, with {} and {}:", *(sp.Eq(E(NOISE**k), k - 1, evaluate=False) for k in (1, 2))),
         *first,
-        Prose("At stationarity a step changes no moment, so {}. Next the second moments:", Prose.join(" and ", solved)),
+        Prose(
+            "At stationarity a step changes no moment, so {}. The second moments use that, with {} and {}:",
+            Prose.join(" and ", solved),
+            sp.Eq(E(HESSIAN**2), _BATCH_MOMENTS[2, 0], evaluate=False),
+            sp.Eq(E(GRADIENT**2), _BATCH_MOMENTS[0, 2], evaluate=False),
+        ),
         *second,
         Prose("Again drop the primes, and solve. The stationary mean is {}, and the variance is", mean),
         Display(VAR(THETA), variance),
@@ -169,13 +159,13 @@ def derive(update: Update) -> ScalarMoments:
     edge, words = _stability(growth)
     covariances = sp.Matrix([squares[E(_x * v)] - means[E(_x)] * means[E(v)] for v in state])
     lagged, time, memory = _memory(drift, covariances, state)
-    section = Section(Prose("The sampler {}", update.name), (*blocks, *words, *memory), key=update)
+    section = Section(Prose("The stationary moments"), (*blocks, *words, *memory), key=update)
     return ScalarMoments(section, mean, variance, lagged, time, edge, definitions)
 
 
 def _stability(growth: sp.Matrix) -> tuple[sp.Expr | None, list[Prose | Display]]:
     """The recursion keeps second moments positive, so its spectral radius is an eigenvalue, and passes 1 at a root."""
-    determinant = _tidy(_determinant(sp.eye(growth.rows) - growth))
+    determinant = tidy(_determinant(sp.eye(growth.rows) - growth))
     words: list[Prose | Display] = [
         Prose(
             "This holds while the recursion for the second moments contracts. As {} grows, that ends at the first "
@@ -186,7 +176,7 @@ def _stability(growth: sp.Matrix) -> tuple[sp.Expr | None, list[Prose | Display]
     ]
     varying = [factor for factor in sp.Mul.make_args(determinant) if factor.has(ETA, DECAY) and not factor.is_positive]
     line = sp.expand(varying[0]).as_poly(ETA) if len(varying) == 1 and not varying[0].has(DECAY) else None
-    if line is None or line.degree() != 1 or not (edge := _tidy(-line.nth(0) / line.nth(1))).is_positive:
+    if line is None or line.degree() != 1 or not (edge := tidy(-line.nth(0) / line.nth(1))).is_positive:
         return None, words
     return edge, [
         *words,
@@ -203,13 +193,14 @@ def _memory(
     tau, rho = sp.Symbol("tau"), sp.IndexedBase("rho")[LAG]
     weights = _solve((sp.eye(len(state)) - drift).T, sp.eye(len(state))[:, 0])
     ratios = (sp.factor(covariance / covariances[0]) for covariance in covariances)
-    time = _tidy(2 * sum(w * r for w, r in zip(weights, ratios, strict=True)) - 1)
+    time = tidy(2 * sum(w * r for w, r in zip(weights, ratios, strict=True)) - 1)
     summed = 1 + 2 * sp.Sum(rho, (LAG, 1, sp.oo))
     if len(state) == 1:
         lagged = sp.expand(drift[0]) ** LAG
         words: list[Prose | Display] = [
             Prose(
-                "Each step multiplies the covariance with an earlier {} by the factor in the mean, so the autocorrelation at lag {} is",
+                "Each step multiplies the covariance with an earlier {} by the factor in the mean, so the "
+                "autocorrelation at lag {} is",
                 _x,
                 LAG,
             ),
@@ -224,7 +215,7 @@ def _memory(
             sp.Tuple(*state),
             _x,
         ),
-        Display(matrix, sp.ImmutableMatrix(drift.applyfunc(_tidy))),
+        Display(matrix, sp.ImmutableMatrix(drift.applyfunc(tidy))),
         Prose(
             "With {} for the autocorrelation at lag {}, the geometric series in {} gives the autocorrelation time {}:",
             *(rho, LAG, matrix, summed),

@@ -8,6 +8,7 @@ _p = sp.Symbol("p", real=True)
 
 SGHMC = Update.of(
     "sghmc",
+    "SGHMC",
     (_p, (1 - ETA * FRICTION) * _p - ETA * grad(THETA) + sp.sqrt(2 * FRICTION * ETA) * NOISE),
     (THETA, THETA + ETA * _p),
 )

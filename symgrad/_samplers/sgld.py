@@ -4,4 +4,4 @@ import sympy as sp
 
 from symgrad._core.update import ETA, NOISE, THETA, Update, grad
 
-SGLD = Update.of("sgld", (THETA, THETA - ETA * grad(THETA) + sp.sqrt(2 * ETA) * NOISE))
+SGLD = Update.of("sgld", "SGLD", (THETA, THETA - ETA * grad(THETA) + sp.sqrt(2 * ETA) * NOISE))

@@ -4,4 +4,8 @@ import sympy as sp
 
 from symgrad._core.update import ETA, MODE, NOISE, THETA, Update, grad
 
-SGLD_CV = Update.of("sgld-cv", (THETA, THETA - ETA * (grad(THETA) - grad(MODE)) + sp.sqrt(2 * ETA) * NOISE))
+SGLD_CV = Update.of(
+    "sgld-cv",
+    "SGLD with a control variate",
+    (THETA, THETA - ETA * (grad(THETA) - grad(MODE)) + sp.sqrt(2 * ETA) * NOISE),
+)

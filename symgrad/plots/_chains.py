@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -110,10 +110,10 @@ def variance_ratio(
         settings = [variant.replace(step_size=f"{eta:.5e}") for eta in edge * odds / (1 + odds)]
         curve = [(float(s.step_size), float(s.variance_ratio(digits=6)[j])) for s in settings if s.is_stable]
         ax.plot(*np.reshape(curve, (-1, 2)).T, label=f"b = {variant.batch_size:,}", **_style.line(index))
-        for eta in edge * np.array([0.02, 0.06, 0.2, 0.6]) if chains else ():
+        for k, eta in enumerate(edge * np.array([0.02, 0.06, 0.2, 0.6]) if chains else ()):
             point = variant.replace(step_size=f"{eta:.2e}")
             if point.has_fourth_moment and point.burn_in() < steps // 20:
-                run = point.sample(steps=steps, chains=chains, seed=seed + index, keep_draws=False)
+                run = point.sample(steps=steps, chains=chains, seed=seed + 4 * index + k, keep_draws=False)
                 if run.variance_stderr is not None:
                     ratio, error = run.variance[j] / truth, 2 * run.variance_stderr[j] / truth
                     ax.errorbar(float(point.step_size), ratio, error, **_style.points(index))
@@ -168,7 +168,13 @@ def error_map(advice: Advice, *, ax: "Axes | None" = None) -> "Figure":
     mesh = ax.pcolormesh(_edges(plan.step_sizes), _edges(plan.batch_sizes), errors, norm=norm, cmap="cividis_r")
     ax.patch.set(hatch="////", edgecolor="0.75")
     best = f"best: η = {float(plan.chain.step_size):g}, b = {plan.chain.batch_size:,} (hatched: unstable)"
-    marker = {"marker": "*", "markersize": 13, "color": "white", "markeredgecolor": "black", "linestyle": "none"}
+    marker: dict[str, Any] = {
+        "marker": "*",
+        "markersize": 13,
+        "color": "white",
+        "markeredgecolor": "black",
+        "linestyle": "none",
+    }
     ax.plot(float(plan.chain.step_size), plan.chain.batch_size, label=best, **marker)
     ax.set(xscale="log", yscale="log", xlabel="step size η", ylabel="batch size b")
     ax.legend(frameon=False, fontsize="small", loc="lower center", bbox_to_anchor=(0.5, 1))

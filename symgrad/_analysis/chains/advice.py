@@ -13,8 +13,10 @@ from symgrad._analysis.chains import stationary
 from symgrad._analysis.chains.budget import BudgetPlan
 from symgrad._analysis.chains.chain import Chain
 from symgrad._analysis.chains.recursion import Step
-from symgrad._analysis.chains.regression import Regression, positive, shown
+from symgrad._analysis.chains.regression import Regression
 from symgrad._analysis.chains.report import jsonable
+from symgrad._analysis.chains.results import counted
+from symgrad._analysis.chains.settings import positive, shown
 from symgrad._analysis.shown import Shown
 from symgrad._core import limits
 from symgrad._core.errors import InputError, NoAnswer
@@ -76,8 +78,8 @@ class Advice(Shown):
         ratios = tuple(zip(self.chain.model.names, self.variance_ratio, strict=True))
         blocks: list[Prose | Grid] = [
             Prose(
-                "To keep every variance within {} of the posterior's, use {}, and a burn-in of {} steps.",
-                *(f"{shown(100 * self.excess)}%", self.chain._description(), f"{self.burn_in:,}"),
+                "To keep every variance within {} of the posterior's, use {}, and a burn-in of {}.",
+                *(f"{shown(100 * self.excess)}%", self.chain._description(), counted(self.burn_in, "step")),
             ),
             Grid(("coefficient", "variance over the posterior's"), ratios),
             *(Prose("{}", note) for note in self.notes),
@@ -85,10 +87,14 @@ class Advice(Shown):
         if plan := self.budget:
             blocks.append(
                 Prose(
-                    "For {} gradient evaluations, the least error found in the average of {} is with {}: take {} "
-                    "steps and drop the first {}. Its exact mean squared error is {}.",
-                    *(f"{plan.evaluations:,}", "θ²" if plan.power == 2 else "θ", plan.chain._description()),
-                    *(f"{plan.steps:,}", f"{plan.burn_in:,}", plan.mse),
+                    "For {}, the least error found in the average of {} is with {}: take {} "
+                    "and drop the first {}. Its exact mean squared error is {}.",
+                    *(
+                        counted(plan.evaluations, "gradient evaluation"),
+                        "θ²" if plan.power == 2 else "θ",
+                        plan.chain._description(),
+                    ),
+                    *(counted(plan.steps, "step"), f"{plan.burn_in:,}", plan.mse),
                 )
             )
         return Section(Prose("Advice"), tuple(blocks))

@@ -1,6 +1,6 @@
 """The public chain: a sampler with its settings, on a model."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
@@ -12,22 +12,23 @@ from flint import arb
 from symgrad import _samplers
 from symgrad._analysis.chains import formulas, powers, sampling, stationary, tails
 from symgrad._analysis.chains.recursion import NotReal, Recursion, Step
-from symgrad._analysis.chains.regression import Regression, positive, shown
+from symgrad._analysis.chains.regression import Regression
 from symgrad._analysis.chains.report import ChainReport, make_report
 from symgrad._analysis.chains.results import Moments, Run, RunAverage
 from symgrad._analysis.chains.sampling import Progress, Schedule
+from symgrad._analysis.chains.settings import checked_friction, checked_start, positive, shown
 from symgrad._analysis.derivation import Derivation
 from symgrad._core import functions, limits
 from symgrad._core.errors import InputError, NoAnswer, Undefined, unknown
 from symgrad._core.numbers import exact
-from symgrad._core.update import ETA, FRICTION, Update
+from symgrad._core.update import ETA, FRICTION
 from symgrad._core.value import Value
 from symgrad._models.batches import Batches
 from symgrad._models.regression import rational
-from symgrad._numeric import balls, precision
+from symgrad._numeric import precision
 from symgrad._numeric.batching import BATCHINGS
 from symgrad._numeric.matrices import Undecided
-from symgrad._numeric.runner import Gradient, Runner, compile_step
+from symgrad._numeric.runner import Runner
 from symgrad._samplers.affine import Form, NotAffine, affine_forms
 
 _SEARCHED_STATE = 21
@@ -83,8 +84,8 @@ class Chain:
                 "batching": batching,
                 "sampler": None if update is not None else self._update.name,
                 "update": update,
-                "friction": _friction(friction, self._update),
-                "start": _start(start, len(model.names)),
+                "friction": checked_friction(friction, self._update),
+                "start": checked_start(start, len(model.names)),
             }
             self._step = _settled(self._update.composed(), {FRICTION: self.friction})
 
@@ -102,7 +103,7 @@ class Chain:
 
         >>> import symgrad as sg
         >>> sg.Chain(sg.Regression.simulate(), step_size=0.001).replace(batch_size=10)
-        <Chain: sgld with step size 0.001 and batches of 10 of 1,000 rows (without-replacement)>
+        <Chain: SGLD with step size 0.001 and batches of 10 of 1,000 rows (without-replacement)>
         """
         settings = {"model": self.model, **self._settings}
         if strangers := [name for name in changes if name not in settings]:
@@ -120,22 +121,27 @@ class Chain:
         with precision.exclusive("Analysing the update"):
             return not self._obstacle
 
-    @cached_property
+    @property
     def is_stable(self) -> bool:
         """Whether θ's mean and covariance settle to finite limits."""
-        with self._exactly("Testing stability") as recursion:
-            return recursion.is_stable(self._eta)
+        with self._exactly("Testing stability"):
+            return self._is_stable
 
-    @cached_property
+    @property
     def has_fourth_moment(self) -> bool | None:
         """Whether θ's stationary fourth moment is finite. None where many coefficients leave that open."""
-        with self._exactly("Testing the fourth moment") as recursion:
-            return self.is_stable and tails.has_fourth_moment(recursion, self._eta)
+        with self._exactly("Testing the fourth moment"):
+            return self._has_fourth_moment
 
     def stationary(self, *, digits: int = 15) -> Moments | None:
         """The limits of θ's mean and covariance, or None if the chain is unstable.
 
         For SGLD with one coefficient the variance is (2 + η·Vg) / (2Λ − η(Λ² + Vh)).
+
+        >>> import symgrad as sg
+        >>> model = sg.Regression([1, 1, 2, 3], [2, 0, 1, 4], prior_variance=1, noise_variance=1)
+        >>> print(sg.Chain(model, step_size="1/16").stationary(digits=3).variance[0])
+        0.125
         """
         precision.bits_for(digits)
         if not self.is_stable:
@@ -213,8 +219,8 @@ class Chain:
 
         >>> import symgrad as sg
         >>> model = sg.Regression([1, 1, 2, 3], [2, 0, 1, 4], prior_variance=1, noise_variance=1)
-        >>> print(sg.Chain(model, step_size=0.01).average(steps=10**9, power=1, digits=4).mse)
-        1.563e-9
+        >>> print(sg.Chain(model, step_size=0.01).average(steps=10**9, power=1, digits=3).mse)
+        1.56e-9
         """
         plan, order = Schedule.checked(steps, burn_in), limits.whole_number("The power", power, 1, 2)
         self._require_scalar("The exact error of a finite run")
@@ -245,7 +251,7 @@ class Chain:
         if self.is_exact:
             self._require_stable()
         light_tails = not self.is_exact or bool(self.has_fourth_moment)
-        return sampling.run(self._runner, plan, keep_draws, light_tails, progress)
+        return sampling.run(self._compiled(), plan, keep_draws, light_tails, progress)
 
     def report(
         self,
@@ -263,11 +269,11 @@ class Chain:
         >>> import symgrad as sg
         >>> model = sg.Regression([1, 1, 2, 3], [2, 0, 1, 4], prior_variance=1, noise_variance=1)
         >>> sg.Chain(model, step_size=0.05, batch_size=2).report(chains=0).summary
-        "The chain's variance is 3.48 times the posterior's: the step size adds 0.667 and the batch adds 1.81."
+        "The chain's variance is 2.92 times the posterior's: the step size adds 0.667 and the batch adds 1.25."
         """
         return make_report(self, Schedule.checked(steps, burn_in, chains, seed), digits, keep_draws, progress)
 
-    @cached_property
+    @property
     def derivation(self) -> Derivation:
         """The steps to the posterior and to the chain's moments, checked on this data. It needs one coefficient."""
         self._require_scalar("A derivation")
@@ -280,9 +286,20 @@ class Chain:
     def _description(self) -> str:
         friction = "" if self.friction is None else f", friction {shown(self.friction)}"
         return (
-            f"{self.sampler or 'your update'} with step size {shown(self.step_size)}{friction} and batches of "
+            f"{self._update.title} with step size {shown(self.step_size)}{friction} and batches of "
             f"{self.batch_size:,} of {self.model.rows:,} rows ({self.batching})"
         )
+
+    # Python 3.11 locks a cached property, so one that waited for the precision lock could deadlock two threads.
+    # These are only read once that lock is held.
+
+    @cached_property
+    def _is_stable(self) -> bool:
+        return self._recursion.is_stable(self._eta)
+
+    @cached_property
+    def _has_fourth_moment(self) -> bool | None:
+        return self._is_stable and tails.has_fourth_moment(self._recursion, self._eta)
 
     @cached_property
     def _forms(self) -> dict[sp.Symbol, Form] | NotAffine:
@@ -317,36 +334,31 @@ class Chain:
 
     @cached_property
     def _runner(self) -> Runner:
-        model = self.model._model
-        with precision.exclusive("Compiling the update"):
-            step = _settled(self._step, {ETA: self.step_size})
-            numbers = (node for value in step.values() for node in sp.preorder_traversal(value) if node.is_number)
-            if any(x.has(sp.I, sp.nan, sp.zoo) or balls.sign_of(x) is None for x in numbers):
-                raise self._not_real()
-            stepper = compile_step(step, model.size, not isinstance(self._forms, NotAffine))
-            start, mode, weights = (
-                [float(arb(x)) for x in part] for part in (map(rational, self.start), model.mean, model.weights)
-            )
-        gradient = Gradient(model.floats, *weights)
-        return Runner(stepper, gradient, self.batch_size, self.batching, np.array(start), np.array(mode))
+        step = _settled(self._step, {ETA: self.step_size})
+        is_affine, start = not isinstance(self._forms, NotAffine), [rational(x) for x in self.start]
+        return sampling.prepare(step, is_affine, self.model._model, self.batch_size, self.batching, start)
+
+    def _compiled(self) -> Runner:
+        with self._locked("Compiling the update"):
+            return self._runner
 
     @contextmanager
     def _exactly(self, work: str) -> Iterator[Recursion]:
+        with self._locked(work):
+            yield self._recursion
+
+    @contextmanager
+    def _locked(self, work: str) -> Iterator[None]:
         with precision.exclusive(work):
             try:
-                yield self._recursion
+                yield
             except NotReal:
-                raise self._not_real() from None
-            except Undecided:
-                raise NoAnswer(
-                    f"{work} could not be decided at any precision tried. Change the settings a little."
+                raise InputError(
+                    f"At the step size {shown(self.step_size)}, a coefficient of the update is not a real number, "
+                    "like sqrt(-1) or 1/0. Change the step size or the update."
                 ) from None
-
-    def _not_real(self) -> InputError:
-        return InputError(
-            f"At the step size {shown(self.step_size)}, a coefficient of the update is not a real number, like "
-            "sqrt(-1) or 1/0. Change the step size or the update."
-        )
+            except Undecided:
+                raise NoAnswer(f"{work} stayed open at every precision tried. Change the settings a little.") from None
 
     def _limits(self, compute: Callable[[Step], Sequence[arb]], digits: int) -> list[Value]:
         self._require_stable()
@@ -372,23 +384,3 @@ class Chain:
 def _settled(step: dict[sp.Symbol, sp.Expr], settings: dict[sp.Symbol, sp.Expr | None]) -> dict[sp.Symbol, sp.Expr]:
     given = {name: value for name, value in settings.items() if value is not None}
     return {variable: functions.substitute(value, given) for variable, value in step.items()}
-
-
-def _friction(value: object, update: Update) -> sp.Rational | None:
-    if not update.uses(FRICTION):
-        if value is not None:
-            raise InputError(f"A friction was given, but the {update.name} update has none. Leave it out.")
-        return None
-    if value is None:
-        raise InputError(f"The sampler {update.name} needs a friction. Give one, such as friction=1 or --friction 1.")
-    if (friction := exact(value, "The friction")) < 0:
-        raise InputError(f"The friction cannot be negative; got {value}.")
-    return friction
-
-
-def _start(value: object, size: int) -> tuple[sp.Rational, ...]:
-    several = isinstance(value, Iterable) and not isinstance(value, str) and getattr(value, "ndim", 1)
-    numbers = tuple(exact(x, "The start") for x in (value if isinstance(value, Iterable) and several else [value]))
-    if len(numbers) not in (1, size):
-        raise InputError(f"The start has {len(numbers)} numbers for {size} coefficients. Give one, or one for each.")
-    return numbers * (size // len(numbers))

@@ -83,7 +83,7 @@ def _formulas(update: Update, replace: bool) -> ChainFormulas:
         raise NoAnswer(f"The update {reason}, so there are no formulas. Sample the chain instead.") from None
     found, lemmas = derive(update), (scalar.posterior(), scalar.batches(replace))
     definitions = lemmas[0].definitions | lemmas[1].definitions | found.definitions
-    title = Prose("One coefficient under {}", update.name)
+    title = Prose("One coefficient under {}", update.title)
     section = Section(title, (lemmas[0].section, *lemmas[1].section.blocks, found.section))
     results = (found.mean, found.variance, found.autocorrelation, found.autocorrelation_time, found.max_step_size)
     mean, variance, lagged, time, edge = (None if x is None else functions.plain(x) for x in results)

@@ -12,9 +12,9 @@ from flint import arb
 
 from symgrad._analysis.chains.posterior_check import posterior_by_quadrature
 from symgrad._analysis.chains.results import Moments
+from symgrad._analysis.chains.settings import positive, shown
 from symgrad._core import limits
 from symgrad._core.errors import InputError, unknown
-from symgrad._core.numbers import exact
 from symgrad._models.regression import LinearModel
 from symgrad._models.sums import Sums
 from symgrad._numeric import precision
@@ -22,13 +22,6 @@ from symgrad._reading.columns import Column, array_column, check_size, split_col
 from symgrad._reading.table import Table
 
 _METHODS = ("formula", "quadrature")
-
-
-def positive(value: object, name: str) -> sp.Rational:
-    number = exact(value, name)
-    if not number > 0:
-        raise InputError(f"{name} must be above 0; got {value}.")
-    return number
 
 
 def _variances(prior: object, noise: object) -> tuple[sp.Expr, sp.Rational]:
@@ -197,14 +190,6 @@ class Regression:
             f"<Regression on {self.rows:,} rows: {', '.join(self.names)}; {prior}, "
             f"noise variance {shown(self.noise_variance)}>"
         )
-
-
-def shown(number: sp.Rational) -> str:
-    """A setting as the user would write it: a decimal if that is exact and short, or else a fraction."""
-    for text in (f"{float(number):.15g}", repr(float(number))):
-        if "inf" not in text and exact(text) == number:
-            return text
-    return str(number)
 
 
 def _build(columns: list[Column], intercept: bool, variances: tuple[sp.Expr, sp.Rational]) -> LinearModel:

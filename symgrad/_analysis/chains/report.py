@@ -9,7 +9,7 @@ import mpmath
 import numpy as np
 
 from symgrad._analysis.chains import sampling, stationary
-from symgrad._analysis.chains.results import Moments, Run, RunAverage, decimal
+from symgrad._analysis.chains.results import Moments, Run, RunAverage, counted, decimal
 from symgrad._analysis.chains.sampling import Progress, Schedule
 from symgrad._analysis.shown import Shown
 from symgrad._core.steps import Grid, Prose, Section
@@ -88,7 +88,7 @@ class ChainReport(Shown):
 
     def _rows(self) -> list[tuple[Any, ...]]:
         limit, squares = self.stationary, self._squares
-        exact = [
+        exact: list[tuple[Any, Any]] = [
             (self.posterior.mean, limit and limit.mean),
             (self.posterior.variance, limit and limit.variance),
             squares,
@@ -109,7 +109,7 @@ class ChainReport(Shown):
             for name, label, truth, settled, value, error in self._rows()
         )
         blocks: list[Any] = [
-            Prose("{}.", self.chain._description()),
+            Prose("The chain is {}.", self.chain._description()),
             Grid((*["coefficient"] * several, "quantity", "posterior", "exact chain", "sampled"), rows),
             Prose("{}", self.summary),
         ]
@@ -129,7 +129,7 @@ class ChainReport(Shown):
             averages = (("θ", self.mean), ("θ²", self.second_moment))
             blocks.append(Grid(header, tuple((name, a.posterior, a.expected, a.mse) for name, a in averages)))
         if self.sampled:
-            chains = f"{plan.chains:,} chain{'s' * (plan.chains > 1)} of {plan.steps:,} steps"
+            chains = f"{counted(plan.chains, 'chain')} of {counted(plan.steps, 'step')}"
             blocks.append(
                 Prose("{}", f"Sampled: {chains}, less a burn-in of {plan.burn_in:,}; ± is one standard error.")
             )
@@ -181,7 +181,7 @@ def make_report(
         if d == 1:
             averages = [chain.average(steps=plan.steps, burn_in=plan.burn_in, power=p, digits=digits) for p in (1, 2)]
     else:
-        _ = chain._runner  # refuses an update that cannot be run, even if no run was asked for
+        chain._compiled()  # refuses an update that cannot be run, even if no run was asked for
         summary = f"{chain._obstacle}, so there are no exact results and the chain is sampled only."
         notes += ["The standard errors assume that the chain is stable, with a finite fourth moment."] * bool(
             plan.chains
@@ -210,8 +210,8 @@ def _warnings(chain: "Chain", plan: Schedule, times: tuple[Value | None, ...]) -
             "are unreliable. Take more steps."
         )
     with chain._exactly("Checking the burn-in") as recursion:
-        if plan.chains and recursion.decide(chain._eta, partial(stationary.mean_is_late, steps=plan.burn_in + 1)):
-            notes.append("After the burn-in, the mean is still over a standard deviation from its limit. Lengthen it.")
+        if plan.chains and recursion.decide(chain._eta, partial(stationary.remembers_start, steps=plan.burn_in + 1)):
+            notes.append("The chain still remembers its start after the burn-in. Lengthen it.")
     return notes
 
 
@@ -233,7 +233,7 @@ def _meaning(chain: "Chain") -> str:
 
 
 def _short(number: mpmath.mpf) -> str:
-    return str(Value(number, mpmath.mpf(0), True, "formula", 3))
+    return f"{float(number):,.0f}" if 999 < number < 10**6 else str(Value(number, mpmath.mpf(0), True, "formula", 3))
 
 
 def _change(amount: mpmath.mpf) -> str:

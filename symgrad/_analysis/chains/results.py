@@ -64,3 +64,7 @@ class Run:
 def decimal(value: Value) -> str:
     """A value as a plain decimal string, for JSON and CSV."""
     return str(value) if value.value else "0"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -4,11 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import sympy as sp
+from flint import arb, fmpq
 
+from symgrad._analysis.chains.recursion import NotReal
 from symgrad._analysis.chains.results import Run
 from symgrad._core import limits
 from symgrad._core.errors import InputError, NoAnswer
-from symgrad._numeric.runner import Runner
+from symgrad._models.regression import LinearModel
+from symgrad._numeric import balls
+from symgrad._numeric.runner import Gradient, Runner, compile_step
 from symgrad._numeric.tally import Tally
 
 Progress = Callable[[int, int], object]
@@ -47,6 +52,18 @@ class Schedule:
             )
         if self.chains * max(shuffled_rows, 8 * coefficients**2) > limits.KEPT_DRAWS // 4:
             raise InputError(f"{self.chains:,} chains on this data would not fit in memory. Run fewer at a time.")
+
+
+def prepare(
+    step: dict[sp.Symbol, sp.Expr], is_affine: bool, model: LinearModel, size: int, batching: str, start: list[fmpq]
+) -> Runner:
+    """Compiles a composed update whose settings are numbers. Only a control variate reads the mode."""
+    numbers = (node for value in step.values() for node in sp.preorder_traversal(value) if node.is_number)
+    if any(x.has(sp.I, sp.nan, sp.zoo) or balls.sign_of(x) is None for x in numbers):
+        raise NotReal
+    first, mode, weights = (np.array([float(arb(x)) for x in part]) for part in (start, model.mean, model.weights))
+    stepper = compile_step(step, model.size, is_affine)
+    return Runner(stepper, Gradient(model.floats, *weights), size, batching, first, mode)
 
 
 def run(runner: Runner, schedule: Schedule, keep_draws: bool, light_tails: bool, progress: Progress | None) -> Run:

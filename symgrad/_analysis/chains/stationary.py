@@ -53,10 +53,12 @@ def autocorrelation_times(step: Step) -> list[arb]:
     return [2 * summed[j, j] / covariance[j, j] - 1 for j in range(step.coefficients)]
 
 
-def mean_is_late(step: Step, steps: int) -> bool:
-    """Whether, after so many steps, a mean is still a standard deviation from its limit."""
-    gap = matrices.apply_power(matrices.to_flint(step.drift), steps, matrices.to_flint(step.mean[:, None]))
-    return any(gap[j, 0] ** 2 > step.settled.limit[j, j] > 0 for j in range(step.coefficients))
+def remembers_start(step: Step, steps: int) -> bool:
+    """Whether, after so many steps, the start still accounts for half a variance or more."""
+    limit = step.settled.limit
+    memory = matrices.apply_power(matrices.to_flint(step.drift), steps, matrices.to_flint(matrices.identity(step.size)))
+    left = memory * matrices.to_flint(limit + np.outer(step.mean, step.mean)) * memory.transpose()
+    return any(2 * left[j, j] > limit[j, j] > 0 for j in range(step.coefficients))
 
 
 def burn_in(step: Step, tolerance: fmpq) -> int:
@@ -122,6 +124,10 @@ def max_step_size(recursion: Recursion, digits: int) -> Value | None:
     bits = precision.bits_for(digits)
     low, high = stability_edge(recursion, bits + 2)
     if low is None or high is None:
+        return None
+    try:
+        recursion.at(high)
+    except NotReal:  # the update ends there, but not by losing stability
         return None
     with precision.working(bits + 30):
         value = precision.to_value(arb(low).union(arb(high)), digits)

@@ -1,11 +1,14 @@
 """Whether a stable chain's fourth moment is finite. A sample variance has a standard error only if it is."""
 
+from collections.abc import Iterator
+from functools import reduce
+
 import numpy as np
 from flint import fmpq
 
 from symgrad._analysis.chains import powers
 from symgrad._analysis.chains.recursion import Recursion, Step
-from symgrad._numeric import batching, matrices, settling
+from symgrad._numeric import batching, settling
 from symgrad._numeric.matrices import Undecided
 from symgrad._numeric.runner import Gradient
 
@@ -34,35 +37,54 @@ def _solved(step: Step) -> Step:
 
 
 def _quartic_shrinks(step: Step) -> bool:
-    """A sufficient condition, with one covariance in it estimated from batches that between them cover the rows.
+    """Tries the witness of stability, then the smoother ones that come from solving its equation again."""
+    rows, columns, places = settling.pack(step.size)
+    witness, loss, system = step.settled.witness.astype(float), np.eye(step.size), None
+    for _ in range(3):
+        try:
+            if _is_lyapunov(step, witness, loss):
+                return True
+            system = np.eye(len(rows)) - step.operator().astype(float) if system is None else system
+            witness, loss = np.linalg.solve(system, witness[rows, columns])[places], witness
+        except np.linalg.LinAlgError:  # too ill-conditioned for float64
+            break
+    return False
 
-    Take coordinates in which the witness of stability is I. Then Y = M·Mᵀ has the mean I − W, where W is the
-    witness's inverse, and E[(xᵀYx)²] < |x|⁴ for all x if Cov(Y) is below I⊗I − (I − W)⊗(I − W).
+
+def _is_lyapunov(step: Step, witness: np.ndarray, loss: np.ndarray) -> bool:
+    """A sufficient condition, in which one covariance is estimated. `loss` is P − E[M·P·Mᵀ] for the witness P.
+
+    Take coordinates in which P is I and the loss is a diagonal W. Then Y = M·Mᵀ has the mean I − W, and
+    E[(xᵀYx)²] < |x|⁴ for all x if Cov(Y) is below I⊗I − (I − W)⊗(I − W).
     """
+    whiten = np.linalg.inv(np.linalg.cholesky(witness))
+    rates, axes = np.linalg.eigh(whiten @ loss @ whiten.T)
+    if not rates[0] > 1e-12:
+        raise np.linalg.LinAlgError
+    into = axes.T @ whiten
+    back, (rows, columns, _) = np.linalg.inv(into), settling.pack(step.size)
+    room = rates[rows] + rates[columns] - rates[rows] * rates[columns]
+    weights, gaps = np.sqrt(np.where(rows == columns, 1, 2) / room), []
+    for sample in _sampled_maps(step):
+        white = into @ sample @ back
+        gaps.append((white @ white.swapaxes(1, 2) - np.diag(1 - rates))[:, rows, columns] * weights)
+    stacked = np.concatenate(gaps)
+    return bool(np.linalg.eigvalsh(stacked.T @ stacked / len(stacked))[-1] < 0.9)
+
+
+def _sampled_maps(step: Step) -> Iterator[np.ndarray]:
+    """Stacks of M for real batches. They go through the rows in turn, so that an outlier is not missed."""
     batches, model = step.recursion.batches, step.recursion.model
-    scales, axes = np.linalg.eigh(step.settled.witness.astype(float))
-    if not scales[0] > 1e-13 * scales[-1]:
-        return False
-    rows, columns, _ = settling.pack(step.size)
-    room = 1 / scales[rows] + 1 / scales[columns] - 1 / (scales[rows] * scales[columns])
-    weights = np.sqrt(np.where(rows == columns, 1, 2) / room)
-    into, back = (axes / np.sqrt(scales)).T, axes * np.sqrt(scales)
     rng, d, size = np.random.default_rng(0), model.size, batches.size
     count = int(np.clip(20 * _CHUNK_CELLS // (size * d), 50, max(2000, min(model.rows // size, 20_000))))
-    draw = batching.drawer("with-replacement" if batches.replace else "reshuffle", model.rows, size, 1, rng)
+    kind = "with-replacement" if batches.replace and 20 * size > model.rows else "reshuffle"
+    draw = batching.drawer(kind, model.rows, size, 1, rng)
     estimate = Gradient(model.floats, *map(float, model.weights)).estimator(size)
-    gaps, chunk = [], max(1, _CHUNK_CELLS // max(size * d, step.size**2))
+    chunk = max(1, _CHUNK_CELLS // max(size * d, step.size**2))
     for done in range(0, count, chunk):
         h, c = estimate(draw(min(chunk, count - done))[:, 0])
         letters = {"H": h, "C": c[..., None] * np.eye(d), "Z": rng.standard_normal((len(h), d, 1)) * np.eye(d)}
         total = np.zeros((len(h), step.size, step.size))
         for word, links in step.links.items():
-            if not matrices.is_zero(links):
-                matrix = np.eye(d)
-                for letter in word:
-                    matrix = matrix @ letters[letter]
-                total += np.kron(links.astype(float), matrix)
-        white = into @ total @ back
-        gaps.append((white @ white.swapaxes(1, 2) - np.diag(1 - 1 / scales))[:, rows, columns] * weights)
-    sample = np.concatenate(gaps)
-    return bool(np.linalg.eigvalsh(sample.T @ sample / count)[-1] < 0.9)
+            total += np.kron(links.astype(float), reduce(np.matmul, [letters[x] for x in word], np.eye(d)))
+        yield total

@@ -1,0 +1,45 @@
+"""Checks the numbers that set up a model or a chain, and writes them back."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import sympy as sp
+
+from symgrad._core.errors import InputError
+from symgrad._core.numbers import exact
+from symgrad._core.update import FRICTION, Update
+
+
+def positive(value: object, name: str) -> sp.Rational:
+    number = exact(value, name)
+    if not number > 0:
+        raise InputError(f"{name} must be above 0; got {value}.")
+    return number
+
+
+def shown(number: sp.Rational) -> str:
+    """A setting as the user would write it: a decimal if that is exact and short, or else a fraction."""
+    for text in (f"{float(number):.15g}", repr(float(number))):
+        if "inf" not in text and exact(text) == number:
+            return text
+    return str(number)
+
+
+def checked_friction(value: object, update: Update) -> sp.Rational | None:
+    if not update.uses(FRICTION):
+        if value is not None:
+            raise InputError(f"A friction was given, but the {update.name} update has none. Leave it out.")
+        return None
+    if value is None:
+        raise InputError(f"The sampler {update.name} needs a friction. Give one, such as friction=1 or --friction 1.")
+    if (friction := exact(value, "The friction")) < 0:
+        raise InputError(f"The friction cannot be negative; got {value}.")
+    return friction
+
+
+def checked_start(value: Any, size: int) -> tuple[sp.Rational, ...]:
+    is_one = isinstance(value, str) or not isinstance(value, Iterable) or getattr(value, "ndim", 1) == 0
+    numbers = tuple(exact(x, "The start") for x in ([value] if is_one else value))
+    if len(numbers) not in (1, size):
+        raise InputError(f"The start has {len(numbers)} numbers for {size} coefficients. Give one, or one for each.")
+    return numbers * (size // len(numbers))

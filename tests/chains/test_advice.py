@@ -1,0 +1,79 @@
+import json
+
+import numpy as np
+import pytest
+
+import symgrad as sg
+
+
+def test_the_step_for_the_full_batch_is_as_on_paper(four):
+    # 1/(1 − 8η) = 11/10 at η = 1/88, and the advice rounds down.
+    assert str(sg.advise(four, excess="10%", digits=12).step_size) == "0.0113636363636"
+
+
+@pytest.mark.parametrize("name", ["sgld", "sgld-cv", "sghmc", "leimkuhler-matthews", "baoab"])
+def test_the_advised_step_is_the_largest_that_will_do(oracle, name):
+    chain = oracle("plane-7.csv", name, 1, 2).chain
+    eta = float(sg.advise(chain.model, excess=0.2, batch_size=2, sampler=name, friction=chain.friction).step_size)
+
+    def worst(step_size):
+        case = oracle("plane-7.csv", name, step_size, 2)
+        return max(case.stationary()[1].diagonal()[:2] / np.linalg.inv(case.precision).diagonal())
+
+    assert worst(eta) <= 1.2 < worst(eta * 1.001)
+
+
+@pytest.mark.parametrize("options", [{}, {"sampler": "sghmc", "friction": 20}])
+def test_sampling_bears_out_the_step_and_the_burn_in(study, options):
+    advice = sg.advise(study, excess=0.5, batch_size=20, start=30, **options)
+    draws = advice.chain.sample(steps=advice.burn_in, burn_in=0, chains=1000).draws[..., 0]
+    posterior = study.posterior()
+    mean, spread = float(posterior.mean[0]), (1.5 * float(posterior.variance[0])) ** 0.5
+    assert abs(draws[:, -1].mean() - mean) < (0.1 + 4 / 1000**0.5) * spread
+    assert draws[:, -1].std() == pytest.approx(spread, rel=0.1)
+    assert abs(draws[:, advice.burn_in // 2 :].mean(axis=0) - mean).max() > spread
+
+
+def test_the_burn_in_is_as_on_paper(four):
+    # The gap shrinks by 0.84 a step, from a second moment of 99² + 25/368.
+    expected = np.log(0.01 * 25 / 368 / (99**2 + 25 / 368)) / np.log(0.84**2)
+    assert sg.Chain(four, step_size=0.01, start=100).burn_in() == np.ceil(expected)
+
+
+def test_advice_stays_inside_the_edge_of_stability(four):
+    advice = sg.advise(four, sampler="leimkuhler-matthews")
+    assert str(advice.step_size) == "0.1249" and "edge of stability" in advice.notes[0]
+
+
+def test_the_budget_plan_beats_a_grid_and_sampling_bears_it_out(four):
+    advice = sg.advise(four, budget=400, start=2, sampler="sgld-cv")
+    plan = advice.budget
+    assert plan.steps == 400 // (2 * plan.chain.batch_size)  # a control variate doubles the evaluations
+    for size in range(1, 5):
+        for eta in np.geomspace(0.002, 0.1, 12):
+            other = plan.chain.replace(step_size=eta, batch_size=size).average(steps=200 // size)
+            assert float(plan.mse) <= float(other.mse) * (1 + 1e-4)
+    draws = plan.chain.sample(steps=plan.steps, burn_in=plan.burn_in, chains=20_000).draws[..., 0]
+    errors = ((draws**2).mean(axis=1) - 17 / 16) ** 2
+    assert abs(errors.mean() - float(plan.mse)) < 4.5 * errors.std() / len(errors) ** 0.5
+    cell = plan.chain.replace(step_size=plan.step_sizes[9], batch_size=3).average(steps=66)
+    assert plan.errors[2, 9] == pytest.approx(float(cell.mse))
+    assert json.loads(advice.json())["budget"]["map"]["mse"][0][-1] is None
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "words"),
+    [
+        ({"excess": 0}, sg.InputError, "above 0"),
+        ({"budget": 0}, sg.InputError, "budget"),
+        ({"budget": 10, "discard": 1}, sg.InputError, "below 1"),
+        ({"step_size": 0.1}, sg.InputError, "chooses the step size"),
+        ({"batchsize": 2}, sg.InputError, "batch_size"),
+        ({"update": "theta = theta - grad(theta)/100"}, sg.InputError, "does not use eta"),
+        ({"update": "theta = theta - eta*grad(theta) + sqrt(4*eta)*z"}, sg.NoAnswer, "No step size"),
+        ({"batching": "reshuffle"}, sg.NoAnswer, "no exact results"),
+    ],
+)
+def test_refusals(four, options, error, words):
+    with pytest.raises(error, match=words):
+        sg.advise(four, **options)

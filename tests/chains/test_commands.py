@@ -1,0 +1,165 @@
+"""The commands, the reports that they print, and the figures."""
+
+import csv
+import json
+import subprocess
+import sys
+from fractions import Fraction
+from functools import reduce
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import symgrad as sg
+from symgrad import plots
+from symgrad._cli import demo_sgld, main, output
+
+ROWS = [
+    json.loads(line) for line in (Path(__file__).parents[1] / "data/chain-reference.jsonl").read_text().splitlines()
+]
+MODEL = ["--target=y", "--prior-variance=1", "--noise-variance=1"]
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["symgrad", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        return exit.value.code or 0, *capsys.readouterr()
+
+    return run
+
+
+@pytest.mark.parametrize("row", ROWS)
+def test_reference_values(command, data, row):
+    flags = [f"--{name}={value}" for name, value in row["options"].items()]
+    status, out, _ = command("sgld", data / row["data"], *flags, "--chains=0", "--digits=30", "--json")
+    assert status == 0
+    for path, expected in row["expect"].items():
+        found = reduce(dict.get, path.split("."), json.loads(out))
+        assert np.shape(found) == np.shape(expected) and (found is None) == (expected is None)
+        for got, truth in zip(np.ravel(found), np.ravel(expected), strict=True) if expected else ():
+            assert abs(Fraction(got) / Fraction(truth) - 1) < Fraction(1, 10**29)
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--batch-size=5"], "without replacement from 4 rows"),
+        (["--batch-size=0"], "batch size"),
+        (["--steps=10", "--burn-in=10"], "leaves none"),
+        (["--steps=10", "--burn-in=10", "--chains=0"], "leaves none"),
+        (["--target=response"], "Unknown column 'response'"),
+        (["--features=b"], "Unknown column 'b'"),
+        (["--features=y"], "both the target and a feature"),
+        (["--step-size=0"], "above 0"),
+        (["--step-size=nan"], "finite number"),
+        (["--prior-variance=-1"], "above 0"),
+        (["--noise-variance=inf"], "finite number"),
+        (["--sampler=sgdl"], "Did you mean 'sgld'"),
+        (["--sampler=baoab"], "needs a friction"),
+        (["--friction=1"], "has none"),
+        (["--batching=cyclic"], "Unknown batching"),
+        (["--start=1,2"], "2 numbers for 1"),
+        (["--chains=-1"], "chains"),
+        (["--seed=-1"], "seed"),
+        (["--digits=0"], "digits"),
+        (["--time-limit=0"], "time limit"),
+        (["--sampler=sgld", "--update=theta = z"], "Give one"),
+        (["--update=v = z"], "never assigns theta"),
+        (["--update=theta = theta - lr*grad(theta)"], "'lr' is never assigned"),
+        (["--update=eta = 1; theta = z"], "cannot be assigned"),
+        (["--update=theta - 1"], "must assign"),
+        (["--update=theta = open(theta)"], "Unknown function"),
+        (["--update=" + "theta = sin(theta)*cos(theta);" * 30], "past the limit"),
+        (["--update=" + "theta = 9^1000*theta^1000;" * 4], "past the limit"),
+        (["--update=theta = tanh(theta)*sqrt(1 - 200*eta)"], "not a real number"),
+        (["--plot=figure.gif"], ".pdf"),
+        (["--csv=no/such/folder.csv"], "folder that exists"),
+        (["--steps=1000000000", "--save-draws=draws.npy"], "past the limit"),
+    ],
+)
+def test_bad_input_gets_one_message_and_status_2(command, data, flags, words):
+    status, out, err = command("sgld", data / "four-points.csv", *MODEL, "--step-size=0.01", *flags)
+    assert (status, out, err.count("\n")) == (2, "", 1) and words in err
+
+
+def test_the_study_in_words(study):
+    report = sg.Chain(study, step_size=0.001, batch_size=100).report(steps=200)
+    assert "4.35 times the posterior's: the step size adds 0.323 and the batch adds 3.03" in report.summary
+    assert "variance  0.00204949  0.00892217" in str(report) and "| posterior" in report._repr_markdown_()
+
+
+def test_an_unstable_step_is_an_answer(command, data):
+    status, out, _ = command("sgld", data / "four-points.csv", *MODEL, "--step-size=1", "--json")
+    report = json.loads(out)
+    assert (status, report["stationary"], report["sampled"], float(report["max_step_size"])) == (0, None, None, 0.125)
+    assert "below 0.125" in report["summary"]
+
+
+def test_files_are_written(command, data, tmp_path):
+    files = {"plot": "f.svg", "csv": "t.csv", "derivation": "d.tex", "save-draws": "d.npy"}
+    flags = [f"--{flag}={tmp_path / name}" for flag, name in files.items()]
+    _, out, _ = command("sgld", data / "four-points.csv", *MODEL, "--step-size=0.01", "--steps=100", "--json", *flags)
+    draws = np.load(tmp_path / "d.npy")
+    assert draws.shape == (4, 50, 1) and json.loads(out)["sampled"]["variance"] == pytest.approx([draws.var()])
+    assert sorted(path.name for path in tmp_path.iterdir()) == sorted(files.values())
+
+
+def test_advise(command, data, tmp_path):
+    flags = ["--budget=100", "--json", f"--plot={tmp_path / 'map.png'}"]
+    status, out, _ = command("advise", data / "four-points.csv", *MODEL, *flags)
+    assert (status, json.loads(out)["step_size"]) == (0, "0.01136")
+    assert (tmp_path / "map.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_an_interrupted_write_leaves_the_earlier_file(tmp_path):
+    output.write_text(path := tmp_path / "table.csv", "earlier")
+    with pytest.raises(KeyboardInterrupt), output.replacing(path) as draft:
+        draft.write_text("half")
+        raise KeyboardInterrupt
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+    with pytest.raises(sg.InputError, match="destroy the input"):
+        output.check_target(path, source=path)
+
+
+def test_column_names_cannot_act_as_formulas_or_latex(tmp_path):
+    model = sg.Regression({"=1+1": [1, 2], r"$\bad{$": [1, 0]}, [-1, -3], prior_variance=1, noise_variance=1)
+    report = sg.Chain(model, step_size=0.1).report(steps=100)
+    first = list(csv.reader(report.csv().splitlines()))[1]
+    assert first[0] == "'=1+1" and float(first[2]) == pytest.approx(-13 / 11, rel=1e-5)
+    plots.save(plots.histogram(report, coefficient=1), tmp_path / "f.pdf")
+    assert (tmp_path / "f.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_figures_draw_the_exact_numbers_on_given_axes(four):
+    from matplotlib.figure import Figure
+
+    figure, chain = Figure(), sg.Chain(four, step_size=0.01)
+    left, right = figure.subplots(1, 2)
+    assert plots.histogram(chain.report(steps=100), ax=left) is figure
+    peaks = [max(line.get_ydata()) for line in left.lines]
+    assert peaks == pytest.approx([(2 * np.pi * v) ** -0.5 for v in (1 / 16, 25 / 368)], rel=1e-3)
+    plots.variance_ratio(chain, batch_sizes=[4, 2, 1], chains=0, ax=right)
+    eta, ratio = right.lines[0].get_data()
+    assert ratio == pytest.approx(1 / (1 - 8 * eta))
+    assert len({line.get_linestyle() for line in right.lines[:3]}) == 3  # told apart in greyscale
+
+
+def test_matplotlib_is_imported_only_to_plot_and_pyplot_never():
+    script = (
+        "import sys, symgrad._cli, symgrad as sg; assert 'matplotlib' not in sys.modules;"
+        "sg.plots.trace(sg.Chain(sg.Regression.simulate(rows=5), step_size=0.01).report(steps=9))._repr_png_();"
+        "assert 'matplotlib.pyplot' not in sys.modules"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_the_demo_study(tmp_path, capsys):
+    demo_sgld.run(tmp_path)
+    assert "36.9 times" in capsys.readouterr().out
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".csv", ".pdf", ".pdf", ".pdf", ".tex"]
+    for row in csv.DictReader((tmp_path / "sgld.csv").read_text(encoding="utf-8").splitlines()):
+        assert abs(float(row["sampled"]) - float(row["exact chain"])) < 4.5 * float(row["standard error"])

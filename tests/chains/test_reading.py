@@ -1,0 +1,158 @@
+"""Data as people save it, and as they hold it in Python."""
+
+import math
+from decimal import Decimal
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+import symgrad as sg
+from symgrad._core import limits
+from symgrad._reading.table import Table
+
+CLEAN = "größe,y\n0.1,-2.5\n1234.5,0.003\n-7,4\n"
+A, Y = [Fraction("0.1"), Fraction("1234.5"), -7], [Fraction("-2.5"), Fraction("0.003"), 4]
+SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+FLAT = {"prior_variance": math.inf, "noise_variance": 1}
+
+
+def assert_is_clean(model):
+    slope, (found,) = (
+        sum(a * y for a, y in zip(A, Y, strict=True)) / sum(a * a for a in A),
+        model.posterior(digits=60).mean,
+    )
+    assert abs(Fraction(str(found)) / slope - 1) < Fraction(1, 10**59)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content):
+        (tmp_path / "data.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / "data.csv"
+
+    return save
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        SEMICOLONS,
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        SEMICOLONS.replace(";", "\t"),
+        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "cp1252")),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r").strip(),
+        "Growth; y against size, 2024\ny\nsource,lab 3,,\n\n" + CLEAN,
+        "sep=;\nMessung 1,5;;\n" + SEMICOLONS.replace("\n", ";\n;;\n"),
+        "\n" + CLEAN.replace("\n", "\n,\n  \n"),
+        CLEAN.replace("größe,y", ' "Größe" , Y '),
+        ",größe,y\n0,0.1,-2.5\n1,1234.5,0.003\n2,-7,4\n",
+        "Unnamed: 0,größe,y\n0,0.1,-2.5\n1,1234.5,0.003\n2,-7,4\n",
+        '"","größe","y"\n"ann",0.1,-2.5\n"bo",1234.5,3e-03\n"cy",-7,4\n',
+        '"größe" "y"\n"1" 0.1 -2.5\n"2" 1234.5 0.003\n"3" -7 4\n',
+        'größe,y\n.1,−2.5\n"1,234.5",3E-3\n-7.,+4\n',
+        "größe;y\n0,1;-2,5\n1.234,5;0,003\n-7;4\n",
+        'größe,y\n"0,1","-2,5"\n"1 234,5","0,003"\n-7,4\n',
+    ],
+)
+def test_saved_forms_give_the_clean_result(saved, content):
+    assert_is_clean(sg.Regression.from_csv(saved(content), target="y", **FLAT))
+    assert_is_clean(sg.Regression.from_csv(saved(content), target="Y", features=["GRÖSSE"], **FLAT))
+
+
+def test_unused_columns_may_hold_anything(saved):
+    path = saved('note,dose mg,y\n"a, b;\nc",0.1,-2.5\n,1234.5,0.003\nNA,-7,4\n')
+    assert_is_clean(sg.Regression.from_csv(path, target="y", features=["Dose_mg"], **FLAT))
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("title\n\na,y\n1,2\n\n3,\n", r"line 6, column 2 \('y'\): the cell is empty"),
+        ("a,y\n1,2\nNaN,4\n", r"line 3, column 1 \('a'\): 'NaN'"),
+        ("a,y\nNA,NA\n3,4\n", "line 2, column 1"),
+        ("a,y\n1,2\n1_0,4\n", "line 3, column 1"),
+        ("a,y\n1/2,2\n", "line 2, column 1"),
+        (",a,y\n0,1,2\n1,,\n", "line 3, column 2"),
+        ("a,y\n1,2\na,y\n3,4\n", "line 3, column 1"),
+        ("a,y\n1,2\n3\n", r"line 3, column 2 \('y'\): the row ends"),
+        ("a,y\n1,5,2\n3,4\n", "line 2, column 3: the row has 3 cells"),
+        ("a;y\n1,5;2\n2.5;4\n", "line 3, column 1.*another decimal mark"),
+        ("a;y\n1,5;2\n1.234;4\n", "line 3, column 1.*thousands"),
+        ("a\ty\n1,234\t2\n", "line 2, column 1.*thousands"),
+        ("a,,y\n1,2,3\n", "column 2 holds a value but has no name"),
+        ("a,y,y\n1,2,3\n", "columns 2 and 3"),
+        ("a,a,y\n1,2,3\n", "twice"),
+        ("a,b\n1,2\n", "Unknown column 'y'.*a, b"),
+        ("1,2\n3,4\n", "no header"),
+        ("y\n1\n", "no coefficient"),
+        ("a,y\n", "no rows"),
+        ("", "no rows"),
+        ('a,y\n"1,2\n3,4\n', "line 2"),
+        (b"PK\x03\x04\x14\x00\x00\x00\x81\x8d\x00\xd8\xd8", "not a text file"),
+        ("a,y\n1e-600,1\n1e600,1\n", "past|pass"),
+        ("a,b,c,y\n1,5,2,1\n2,1,4,0\n3,0,6,7\n", "'c' is collinear with 'a'\\."),
+        ("a,y\n0,1\n0,2\n", "'a' is all zeros"),
+    ],
+)
+def test_faults_are_refused_by_place(saved, content, words):
+    with pytest.raises(sg.InputError, match=words):
+        sg.Regression.from_csv(saved(content), target="y", **FLAT)
+
+
+@pytest.mark.parametrize("content", ["0.5\n-2\n", "draw\n0.5\n-2\n", "0,5\t1\n-2\t1\n", ",g\n0,0.5\n1,-2\n"])
+def test_a_column_can_be_read_without_knowing_its_name(saved, content):
+    table = Table.open(saved(content))
+    assert table.columns(table.data_positions()[:1])[0].floats().tolist() == [0.5, -2]
+
+
+def test_size_is_refused_before_a_number_is_read(saved, monkeypatch):
+    monkeypatch.setattr(limits, "ROWS", 3)
+    with pytest.raises(sg.InputError, match="limit of 3 rows"):
+        sg.Regression.from_csv(saved("a,y\n" + "x,x\n" * 4), target="y", **FLAT)
+    with pytest.raises(sg.InputError, match="31 coefficients"):
+        sg.Regression(np.full((2, 31), np.nan), [1, 2], **FLAT)
+
+
+@pytest.mark.parametrize(
+    "features",
+    [
+        [0.1, 1234.5, -7],
+        [[0.1], [1234.5], [-7]],
+        ["1/10", Decimal("1234.5"), Fraction(-7)],
+        np.array([0.1, 1234.5, -7], dtype=np.float32),
+        {"size": (0.1, 1234.5, -7)},
+    ],
+)
+def test_python_values_mean_their_decimals(features):
+    assert_is_clean(sg.Regression(features, np.array([-2.5, 0.003, 4]), **FLAT))
+
+
+def test_data_frames():
+    pd = pytest.importorskip("pandas", reason="pandas is an optional peer")
+    frame = pd.DataFrame({"size": np.float32([0.1, 1234.5, -7]), "y": [-2.5, 0.003, 4]}, index=[7, 3, 5])
+    for features in (frame["size"], frame[["size"]]):
+        assert_is_clean(model := sg.Regression(features, frame["y"], **FLAT))
+        assert model.names == ("size",)
+    with pytest.raises(sg.InputError, match="Row 1 of 'n'"):
+        sg.Regression(pd.Series([1, None, 3], dtype="Int64", name="n"), frame["y"], **FLAT)
+
+
+@pytest.mark.parametrize(
+    ("features", "words"),
+    [
+        ([1, math.nan], "Row 1 of 'a'"),
+        (np.ma.array([1.0, 2.0], mask=[True, False]), "Row 0 of 'a'"),
+        ([1, 2, 3], "3 rows and the target 2"),
+        ([[1, 2], [3]], "not a finite number"),
+        (np.ones((2, 1, 1)), "shape"),
+        (np.array([1j, 2]), "Row 0"),
+        ("data.csv", "column or a table"),
+    ],
+)
+def test_bad_arrays_are_refused(features, words):
+    with pytest.raises(sg.InputError, match=words):
+        sg.Regression(features, [1, 2], **FLAT)

@@ -1,0 +1,140 @@
+"""Seeded runs against exact moments. Errors are held to 4.5 standard errors, which are themselves held small."""
+
+import itertools
+import math
+import tracemalloc
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import symgrad as sg
+from symgrad._numeric.batching import drawer
+
+
+def assert_matches(run, exact):
+    mean, variance = np.array(exact.mean, dtype=float), np.array(exact.variance, dtype=float)
+    assert (run.variance_stderr < 0.02 * variance).all()
+    assert (abs(run.mean - mean) < 4.5 * run.mean_stderr).all()
+    assert (abs(run.variance - variance) < 4.5 * run.variance_stderr).all()
+    assert (abs(run.second_moment - variance - mean**2) < 4.5 * run.second_moment_stderr).all()
+
+
+@pytest.mark.parametrize(("file", "chains", "steps"), [("scalar-6.csv", 3, 100_000), ("plane-7.csv", 100, 4000)])
+def test_each_sampler_matches_its_exact_moments(oracle, sampler, file, chains, steps):
+    chain = oracle(file, sampler, 0.06, 2).chain
+    assert_matches(chain.sample(steps=steps, burn_in=500, chains=chains), chain.stationary())
+
+
+@pytest.mark.parametrize("batching", ["without-replacement", "with-replacement"])
+@pytest.mark.parametrize("size", [10, 100, 500, 1000])
+def test_the_study_matches_for_each_kind_of_batch(study, size, batching):
+    chain = sg.Chain(study, step_size=0.001, batch_size=size, batching=batching)
+    assert_matches(chain.sample(steps=700, burn_in=50, chains=32), chain.stationary())
+
+
+def test_a_step_that_is_not_affine_is_sampled_only(four):
+    # The clip is never reached, so this is SGLD.
+    update = "theta = theta - eta*max(min(grad(theta), 1000), -1000) + sqrt(2*eta)*z"
+    chain = sg.Chain(four, step_size=0.02, batch_size=2, update=update)
+    report = chain.report(steps=2000, chains=64)
+    assert report.stationary is None and "not affine" in report.summary and "sampled only" in report.summary
+    assert_matches(report.sampled, chain.replace(sampler="sgld").stationary())
+    with pytest.raises(sg.NoAnswer, match="not affine"):
+        chain.stationary()
+
+
+@pytest.mark.parametrize(
+    ("text", "function"),
+    [
+        ("sigmoid(theta) + softplus(theta)", lambda t: 1 / (1 + math.exp(-t)) + math.log1p(math.exp(t))),
+        ("erf(theta)*gamma(theta) - digamma(theta + 1/2)", lambda t: math.erf(t) * math.gamma(t) + np.euler_gamma),
+        ("abs(-theta)^1.5 + relu(theta) + step(theta) - sign(theta)/3", lambda t: t**1.5 + t + 2 / 3),
+        ("atan(theta)*tanh(theta)/sqrt(theta) + pi^theta", lambda t: math.atan(t) * math.tanh(t) / t**0.5 + math.pi**t),
+    ],
+)
+def test_functions_in_an_update_run(four, text, function):
+    run = sg.Chain(four, step_size=1, update=f"theta = {text}", start=0.5).sample(steps=1, chains=2)
+    assert run.draws.ravel() == pytest.approx([function(0.5)] * 2, rel=1e-13)
+
+
+def test_reshuffling_matches_a_plain_loop(four):
+    rng, a, y = np.random.default_rng(1), np.array([1, 1, 2, 3]), np.array([2, 0, 1, 4])
+    theta, history = np.ones(20_000), []
+    for _ in range(15):
+        for rows in rng.permuted(np.tile(np.arange(4), (len(theta), 1)), axis=1).T:
+            theta += 0.2 * rng.standard_normal(len(theta)) - 0.02 * (theta + 4 * a[rows] * (a[rows] * theta - y[rows]))
+            history.append(theta.copy())
+    chain = sg.Chain(four, step_size=0.02, batch_size=1, batching="reshuffle")
+    report = chain.report(steps=4000, chains=200)
+    assert report.sampled.variance[0] == pytest.approx(np.var(history[20:]), rel=0.02)
+    assert report.sampled.variance[0] < 0.9 * float(chain.replace(batching="with-replacement").stationary().variance[0])
+    assert report.stationary is None and "sampled only" in report.summary
+
+
+@pytest.mark.parametrize(("rows", "size"), [(12, 3), (6, 4)])
+def test_every_subset_is_as_likely(rows, size):
+    batches = drawer("without-replacement", rows, size, 5, np.random.default_rng(0))(8000).reshape(-1, size)
+    counts = Counter(map(tuple, np.sort(batches).tolist()))
+    assert set(counts) == set(itertools.combinations(range(rows), size))
+    expected = len(batches) / len(counts)
+    assert sum((c - expected) ** 2 / expected for c in counts.values()) < len(counts) + 5 * math.sqrt(2 * len(counts))
+
+
+def test_an_epoch_uses_no_row_twice():
+    draw = drawer("reshuffle", 7, 2, 3, np.random.default_rng(0))
+    epochs = np.concatenate([draw(count) for count in (1, 7, 4)]).swapaxes(0, 1).reshape(12, 6)
+    assert all(len(set(epoch)) == 6 for epoch in epochs) and len(set(map(tuple, epochs))) == 12
+
+
+def test_standard_errors_allow_for_autocorrelation(four):
+    chain = sg.Chain(four, step_size=0.004, batch_size=2, start=1)
+    runs = [chain.sample(steps=3000, burn_in=100, chains=2, seed=seed, keep_draws=False) for seed in range(40)]
+    exact = math.sqrt(float(chain.average(steps=3000, burn_in=100, power=1).mse) / 2)
+    assert np.mean([run.mean_stderr[0] for run in runs]) == pytest.approx(exact, rel=0.1)
+
+
+def test_draws_are_the_steps_after_the_burn_in(four):
+    chain = sg.Chain(four, step_size="1/32", update="theta = theta - eta*grad(theta)", start=9)
+    run = chain.sample(steps=5, burn_in=2, chains=2)
+    assert run.draws.tolist() == [[[2], [1.5], [1.25]]] * 2
+    assert run.trace[0, :, 0].tolist() == [9, 5, 3, 2, 1.5, 1.25]
+
+
+def test_a_seed_fixes_the_run_and_estimates_describe_the_draws(study):
+    chain, seen = sg.Chain(study, step_size=0.001, batch_size=7), []
+    kept = chain.sample(steps=150_000, burn_in=20_001, chains=3, progress=lambda *pair: seen.append(pair))
+    dropped = chain.sample(steps=150_000, burn_in=20_001, chains=3, keep_draws=False)
+    assert dropped.draws is None and dropped.variance == kept.variance
+    assert [kept.mean[0], kept.variance[0]] == pytest.approx([kept.draws.mean(), kept.draws.var()], rel=1e-10)
+    late = kept.trace_steps > 20_001
+    assert (kept.trace[:, late] == kept.draws[:, kept.trace_steps[late] - 20_002]).all()
+    assert len(seen) > 1 and seen[-1] == (150_000, 150_000)
+    assert chain.sample(steps=10, seed=1).mean != chain.sample(steps=10, seed=2).mean
+
+
+def test_a_long_run_need_not_fit_in_memory(four):
+    chain = sg.Chain(four, step_size=0.01)
+    chain.sample(steps=2)
+    tracemalloc.start()
+    chain.sample(steps=10_000, burn_in=0, chains=1000, keep_draws=False)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20e6  # the draws would take 80 MB
+
+
+def test_an_infinite_fourth_moment_gives_no_standard_error(study):
+    report = sg.Chain(study, step_size=0.001, batch_size=1).report(steps=1000)
+    assert report.sampled.variance_stderr is None and report.sampled.mean_stderr is not None
+    assert "fourth moment is infinite" in report.notes[0]
+
+
+def test_divergence_is_reported_and_gives_no_number(four):
+    report = sg.Chain(four, step_size=1, batch_size=1, batching="reshuffle").report()
+    assert report.sampled is None and "diverged" in report.notes[0]
+
+
+def test_a_short_run_is_flagged(study):
+    notes = " ".join(sg.Chain(study, step_size=1e-6).report(steps=100).notes)
+    assert "autocorrelation times" in notes and "remembers its start" in notes
+    assert sg.Chain(study, step_size=1e-3).report(steps=1000).notes == ()
