@@ -43,10 +43,13 @@ def crossing(probe: Probe, guess: fmpq, bits: int) -> tuple[fmpq | None, fmpq | 
     moves, last = [high, high], high
     while high - low > (margin := low / 2 ** (bits + 1)) * 2:
         point = (low + high) / 2 if high < 4 * low else low * 2 ** (int((high / low).floor()).bit_length() // 2)
-        if len(gauges) > 1 and gauges[-1][1] != gauges[-2][1]:
+        if len(gauges) > 1 and gauges[-1][0] in (low, high) and gauges[-1][1] != gauges[-2][1]:
             (a, at_a), (b, at_b) = gauges[-2:]
             secant = b - at_b * (b - a) / (at_b - at_a)
-            if low - margin <= secant <= high + margin and abs(secant - last) < moves[-2] / 2:  # Brent's safeguard
+            is_new = gauges[-1][0] == last or low + margin < secant < high - margin
+            if (
+                is_new and low - margin <= secant <= high + margin and abs(secant - last) < moves[-2] / 2
+            ):  # Brent's safeguard
                 point = secant
         point = min(max(point, low + margin), high - margin)
         grain = fmpq(2) ** (margin.p.bit_length() - margin.q.bit_length() - 8)

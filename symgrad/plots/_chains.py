@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_RATIO_TOP = 100
+_RATIO_SPAN = 500
 
 
 def _coefficient(chain: Chain, index: int) -> tuple[int, str]:
@@ -104,24 +104,26 @@ def variance_ratio(
     if not variants:
         raise InputError("The list of batch sizes is empty. Give at least one.")
     (figure, ax), truth = _style.axes(ax), float(chain.model.posterior().variance[j])
-    lowest, count = min(min(edges) / 100, float(chain.step_size)), 40 if len(chain.start) < 8 else 8
+    is_small, ratios = len(chain.start) < 8, [1.0]
+    lowest = max(min(min(edges) / 100, float(chain.step_size)), min(edges) / 10**6)
     for index, (variant, edge) in enumerate(zip(variants, edges, strict=True)):
-        odds = np.geomspace(lowest / edge, 200, count)  # crowds the points where the curve turns upwards
-        settings = [variant.replace(step_size=f"{eta:.5e}") for eta in edge * odds / (1 + odds)]
+        odds = np.geomspace(lowest / edge, 200, 40 if is_small else 8)  # crowds the points where the curve turns up
+        settings = (variant.replace(step_size=f"{eta:.5e}") for eta in edge * odds / (1 + odds))
         curve = [(float(s.step_size), float(s.variance_ratio(digits=6)[j])) for s in settings if s.is_stable]
         ax.plot(*np.reshape(curve, (-1, 2)).T, label=f"b = {variant.batch_size:,}", **_style.line(index))
-        for k, eta in enumerate(edge * np.array([0.02, 0.06, 0.2, 0.6]) if chains else ()):
-            point = variant.replace(step_size=f"{eta:.2e}")
+        ratios += [ratio for _, ratio in curve if ratio]
+        shares = [0.02, 0.06, 0.2, 0.6] if is_small else [0.2]
+        for k, share in enumerate(shares if chains else ()):
+            point = variant.replace(step_size=f"{edge * share:.2e}")
             if point.has_fourth_moment and point.burn_in() < steps // 20:
                 run = point.sample(steps=steps, chains=chains, seed=seed + 4 * index + k, keep_draws=False)
                 if run.variance_stderr is not None:
                     ratio, error = run.variance[j] / truth, 2 * run.variance_stderr[j] / truth
                     ax.errorbar(float(point.step_size), ratio, error, **_style.points(index))
     ax.axhline(1, color="0.6", linewidth=0.7, zorder=0)
+    top = min(2 * max(ratios), _RATIO_SPAN * min(ratios[1:], default=1))
+    ax.set(xlim=(0.7 * lowest, 1.3 * max(edges)), ylim=(0.8 * min(ratios), max(top, 2)))
     ax.set(xscale="log", yscale="log", xlabel="step size η")
-    ax.set_ylim(
-        top=min(ax.get_ylim()[1], 10 * _RATIO_TOP * max(1, ax.dataLim.ymin)), bottom=0.8 * ax.dataLim.ymin or None
-    )
     ax.set_ylabel(f"variance of {label} over the posterior's", parse_math=False)
     title = "lines exact" + ", points sampled" * bool(ax.containers)
     ax.legend(frameon=False, fontsize="small", title=title, title_fontsize="small", alignment="left", loc="upper left")

@@ -148,6 +148,12 @@ def test_figures_draw_the_exact_numbers_on_given_axes(four):
     assert len({line.get_linestyle() for line in right.lines[:3]}) == 3  # told apart in greyscale
 
 
+@pytest.mark.parametrize("options", [{"step_size": 1}, {"step_size": 0.01, "update": "theta = theta + z"}])
+def test_a_chain_that_never_settles_can_be_drawn(four, options):
+    figure = plots.overview(sg.Chain(four, **options).report())
+    assert len(figure.axes) == 2 and figure._repr_png_().startswith(b"\x89PNG")
+
+
 def test_matplotlib_is_imported_only_to_plot_and_pyplot_never():
     script = (
         "import sys, symgrad._cli, symgrad as sg; assert 'matplotlib' not in sys.modules;"

@@ -33,6 +33,7 @@ from symgrad._samplers.affine import Form, NotAffine, affine_forms
 
 _SEARCHED_STATE = 21
 _NESTED_WIDTH = 130
+_EXACT_VARIABLES = 6
 
 
 class Chain:
@@ -319,8 +320,10 @@ class Chain:
             return f"The update {self._forms}"
         if self.batching == "reshuffle":
             return "Reshuffled batches depend on each other"
+        if len(self._forms) > _EXACT_VARIABLES:
+            return f"The update carries {len(self._forms)} variables, past the limit of {_EXACT_VARIABLES}"
         if (size := len(self._forms) * len(self.start)) > limits.EXACT_STATE:
-            return f"The state has {size} numbers, past the limit of {limits.EXACT_STATE} for exact results"
+            return f"The state has {size} numbers, past the limit of {limits.EXACT_STATE}"
         depth = max((len(word.replace("Z", "")) for form in self._forms.values() for word, _ in form), default=0)
         if depth > 1 and not self._batches.is_full and self.model._model.sums.width(2 * depth) > _NESTED_WIDTH:
             return f"The update nests {depth} gradients, which is too deep for {len(self.start)} coefficients"

@@ -62,6 +62,8 @@ def prepare(
     if any(x.has(sp.I, sp.nan, sp.zoo) or balls.sign_of(x) is None for x in numbers):
         raise NotReal
     first, mode, weights = (np.array([float(arb(x)) for x in part]) for part in (start, model.mean, model.weights))
+    if np.abs(model.floats).max() > _RUNAWAY or not np.isfinite(weights).all():
+        raise InputError("The data or the variances are too extreme to sample in float64. Rescale them.")
     stepper = compile_step(step, model.size, is_affine)
     return Runner(stepper, Gradient(model.floats, *weights), size, batching, first, mode)
 

@@ -104,7 +104,7 @@ def holds(recursion: Recursion, judge: Judge, eta: fmpq, bits: int = 0) -> tuple
 
 def search(recursion: Recursion, judge: Judge, bits: int) -> tuple[fmpq | None, fmpq | None]:
     """Brackets the step size at which a property of the chain stops holding."""
-    curvature = sum(recursion.model.precision[j, j] for j in range(recursion.model.size))
+    curvature = max(sum(map(abs, row)) for row in recursion.model.precision.tolist())  # at least the top eigenvalue
     return crossing(partial(holds, recursion, judge, bits=bits), dyadic(arb(fmpq(10, 11) / curvature), 20), bits)
 
 
