@@ -5,8 +5,9 @@ import io
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile
 from os import PathLike
 from pathlib import Path
 
@@ -32,13 +33,15 @@ def _key(name: str) -> str:
 
 def _rows(text: str, delimiter: str) -> Iterator[Row]:
     """Each row that is not empty, with the line on which it starts."""
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    line = 1
+    reader = csv.reader(chain(io.StringIO(text, newline=""), [""]), delimiter=delimiter, skipinitialspace=True)
+    line = start = 1
     try:
         for cells in reader:
             if "".join(cells).strip():
                 yield line, cells
-            line = reader.line_num + 1
+            start, line = line, reader.line_num + 1
+        if cells:  # the added empty line was swallowed, and with it every row since the quote
+            raise InputError(f"A quote on line {start} is never closed. Close it, or remove it.")
     except csv.Error as error:
         raise InputError(f"Line {line} cannot be read as a row of a table ({error}). Check its quotes.") from None
 
@@ -193,10 +196,10 @@ def _is_surely_grouped(cell: str, mark: str) -> bool:
 
 
 def _head(text: str, delimiter: str) -> list[Row]:
-    try:
-        return list(islice(_rows(text[:2_000_000], delimiter), _HEAD_ROWS))
-    except InputError:
-        return []
+    rows: list[Row] = []
+    with suppress(InputError):  # under the right delimiter, the fault is met again when the body is read
+        rows.extend(islice(_rows(text[:2_000_000], delimiter), _HEAD_ROWS))
+    return rows
 
 
 def _count_numbers(rows: list[Row]) -> int:

@@ -68,6 +68,11 @@ def test_unused_columns_may_hold_anything(saved):
     assert_is_clean(sg.Regression.from_csv(path, target="y", features=["Dose_mg"], **FLAT))
 
 
+def test_an_open_quote_in_an_unused_column_drops_no_rows(saved):
+    with pytest.raises(sg.InputError, match="line 2 is never closed"):
+        sg.Regression.from_csv(saved('a,y,note\n1,2,"oops\n3,4,fine\n'), target="y", features=["a"], **FLAT)
+
+
 @pytest.mark.parametrize(
     ("content", "words"),
     [
@@ -89,6 +94,7 @@ def test_unused_columns_may_hold_anything(saved):
         ("a,b\n1,2\n", "Unknown column 'y'.*a, b"),
         ("1,2\n3,4\n", "no header"),
         ("y\n1\n", "no coefficient"),
+        ('a,y,\n1,2,\n3,4,"\n \n', "line 3 is never closed"),
         ("a,y\n", "no rows"),
         ("", "no rows"),
         ('a,y\n"1,2\n3,4\n', "line 2"),
