@@ -6,6 +6,8 @@ from symgrad._analysis.chains.formulas import chain_formulas
 from symgrad._analysis.chains.regression import Regression
 from symgrad._analysis.chains.report import ChainReport
 from symgrad._analysis.derivation import Derivation
+from symgrad._analysis.gradients.comparison import Comparison
+from symgrad._analysis.gradients.crossover import Crossover
 from symgrad._analysis.gradients.estimator import Estimator
 from symgrad._analysis.gradients.problem import Problem
 from symgrad._analysis.gradients.quantity import Quantity
@@ -44,6 +46,8 @@ __all__ = [
     "Cauchy",
     "Chain",
     "ChainReport",
+    "Comparison",
+    "Crossover",
     "Density",
     "Derivation",
     "Estimator",

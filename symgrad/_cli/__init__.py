@@ -5,7 +5,8 @@ import sys
 import typer
 
 import symgrad
-from symgrad._cli import advise, sgld
+from symgrad._cli import advise, crossover, demo, derive, expect, score, sgld, variance
+from symgrad._cli.gradient_options import TAKES_A_COST
 
 app = typer.Typer(
     help="Exact answers about stochastic gradients.",
@@ -14,6 +15,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(demo.demo)
+app.command(context_settings=TAKES_A_COST)(expect.expect)
+app.command(context_settings=TAKES_A_COST)(variance.variance)
+app.command(context_settings=TAKES_A_COST)(derive.derive)
+app.command(context_settings=TAKES_A_COST)(crossover.crossover)
+app.command()(score.score)
 app.command()(sgld.sgld)
 app.command()(advise.advise)
 
@@ -25,3 +32,6 @@ def main() -> None:
     except (symgrad.SymgradError, OSError) as error:
         typer.echo(f"symgrad: {error}", err=True)
         sys.exit(3 if isinstance(error, symgrad.NoAnswer) else 2)
+    except Exception as error:
+        typer.echo(f"symgrad: no answer, because of a fault in symgrad itself: {error!r:.300}", err=True)
+        sys.exit(3)

@@ -1,6 +1,6 @@
 """A measure and a cost: the start of every question about gradients."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +9,9 @@ import sympy as sp
 from symgrad import _estimators
 from symgrad._algebra.pieces import inside
 from symgrad._analysis.gradients import story
+from symgrad._analysis.gradients.comparison import Comparison, compare
+from symgrad._analysis.gradients.crossover import Crossover, crossover
+from symgrad._analysis.gradients.entrants import Choice
 from symgrad._analysis.gradients.estimator import E, Estimator
 from symgrad._analysis.gradients.quantity import Quantity
 from symgrad._analysis.gradients.question import Question, holds
@@ -159,6 +162,63 @@ class Problem(Shown):
                 return False
 
         return tuple(filter(applies, _estimators.ESTIMATORS))
+
+    def compare(
+        self,
+        wrt: str | sp.Symbol,
+        at: Mapping[Any, Any] | None = None,
+        *,
+        estimators: Iterable[Choice] | None = None,
+        relative_error: object = "0.01",
+        digits: int = 6,
+        method: str = "auto",
+        progress: Callable[[int, int], object] | None = None,
+    ) -> Comparison:
+        """One table of estimators of the gradient in `wrt`: digits at the point `at`, or formulas without it.
+
+        An estimator that is refused, or passes the time limit, keeps its row with the reason.
+
+        Args:
+            estimators: Names, pairs such as ("score", {"baseline": 1}), or Estimators. The default is all that apply.
+            relative_error: A row's `draws` is the least N with bias² + variance/N ≤ (relative_error·gradient)².
+            progress: Is called with the number of rows done and their total.
+
+        >>> import symgrad as sg
+        >>> table = sg.Problem("Normal(mu, 1)", "step(x)").compare("mu", {"mu": 0}, estimators=["score", "pathwise"])
+        >>> print(table["pathwise"].variance, table["pathwise"].bias, table.best)
+        0 -0.398942 ('score',)
+        """
+        return compare(self, wrt, at, estimators, relative_error, digits, method, progress)
+
+    def crossover(
+        self,
+        first: Choice,
+        second: Choice,
+        *,
+        wrt: str | sp.Symbol,
+        over: Mapping[Any, Any],
+        at: Mapping[Any, Any] | None = None,
+        by: str = "mse",
+        digits: int = 6,
+        method: str = "auto",
+        points: int = 17,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> Crossover:
+        """Where the difference of two estimators' errors changes sign, as one parameter runs over a range.
+
+        Args:
+            first: An estimator, given as for `compare`. So is `second`.
+            over: One parameter and the ends of its range. `at` gives the others.
+            by: "mse", which is the variance of an unbiased estimator; "variance"; or "equal-cost-variance".
+            points: Where no formula proves that all crossings are found, a scan starts from this many.
+
+        >>> import symgrad as sg
+        >>> problem = sg.Problem("Normal(mu, 1)", "cos(k*x)")
+        >>> found = problem.crossover("pathwise", "score", wrt="mu", over={"k": (0.5, 5)}, at={"mu": 1}, digits=4)
+        >>> print(*found.crossings, found.winners)
+        1.064 ('pathwise', 'score')
+        """
+        return crossover(self, (first, second), wrt, over, at, by, digits, method, points, progress)
 
     def score(self, wrt: str | sp.Symbol) -> Quantity:
         """The score ∂ log p(x)/∂wrt. Its `evaluate` takes a value of x too.

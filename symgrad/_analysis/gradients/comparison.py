@@ -1,0 +1,246 @@
+"""One table of estimators for one gradient."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import sympy as sp
+
+from symgrad._analysis.derivation import Derivation, _replace
+from symgrad._analysis.gradients import comparison_layout as layout
+from symgrad._analysis.gradients import scoring
+from symgrad._analysis.gradients.entrants import Choice, Entrant, entrants
+from symgrad._analysis.gradients.estimator import Estimator
+from symgrad._analysis.gradients.evaluation import check_method
+from symgrad._analysis.gradients.quantity import Quantity
+from symgrad._analysis.gradients.readings import Reading
+from symgrad._core import limits
+from symgrad._core.errors import InputError, NoAnswer, SymgradError
+from symgrad._core.steps import Section
+from symgrad._core.value import Value
+from symgrad._numeric.balls import sign_of
+from symgrad._numeric.precision import exclusive
+from symgrad._reading.symbolic import number
+from symgrad._render import csv_text, text
+
+if TYPE_CHECKING:
+    from symgrad._analysis.gradients.problem import Problem
+
+Progress = Callable[[int, int], object]
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Row:
+    """One estimator of a `Comparison`. Its cells are Values, or SymPy formulas where no point was given.
+
+    A cell is None where it was refused, or has no closed form.
+
+    Attributes:
+        label: The estimator's name, with its options.
+        estimator: The estimator itself, or None if it does not apply.
+        evaluations: How often one draw evaluates the cost or its derivative.
+        equal_cost_variance: The variance times `evaluations`.
+        draws: The least N with bias² + variance/N ≤ (relative_error·gradient)². Its `note` says why, if infinite.
+        cause: Where the bias comes from, if there is one.
+        refusal: Why cells are missing; otherwise empty.
+    """
+
+    label: str
+    estimator: Estimator | None = field(repr=False)
+    evaluations: int | None = None
+    bias: Value | sp.Expr | None = None
+    variance: Value | sp.Expr | None = None
+    mse: Value | sp.Expr | None = None
+    equal_cost_variance: Value | sp.Expr | None = None
+    draws: Value | None = None
+    best: bool = False
+    cause: str = ""
+    refusal: str = ""
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Comparison(Derivation):
+    """Estimators of one gradient, side by side. `Problem.compare` makes these.
+
+    It exports as a `Derivation` does, can be joined with derivations, and gives CSV too. `table[label]` is a row.
+
+    Attributes:
+        wrt: The name of the parameter.
+        gradient: The true gradient, of the same kind as the cells.
+        rows: One for each estimator.
+
+    >>> import symgrad as sg
+    >>> table = sg.Problem("Normal(mu, 1)", "x**2").compare("mu", {"mu": 1}, estimators=["score", "pathwise"])
+    >>> table.best, str(table["score"].variance), str(table["pathwise"].draws)
+    (('pathwise',), '30.0000', '10000')
+    """
+
+    wrt: str
+    gradient: Value | sp.Expr | None
+    rows: tuple[Row, ...]
+    _section: Section
+    _target: Quantity
+
+    @property
+    def best(self) -> tuple[str, ...]:
+        """The labels of the unbiased estimators of least variance at equal cost. Several tie; without a point, none.
+
+        Where none is unbiased with a finite variance, the least mean squared error decides.
+        """
+        return tuple(row.label for row in self.rows if row.best)
+
+    def __getitem__(self, label: str) -> Row:
+        return {row.label: row for row in self.rows}[label]
+
+    def __str__(self) -> str:
+        return text(self._section, layout.width_for(self.rows))
+
+    def formulas(self) -> "Comparison":
+        """The comparison of the same estimators in formulas.
+
+        >>> import symgrad as sg
+        >>> sg.Problem("Normal(mu, s)", "x**2").compare("mu", {"mu": 1, "s": 1}).formulas()["pathwise"].variance
+        4*s**2
+        """
+        chosen = [Entrant(row.label, row.estimator or InputError(row.refusal)) for row in self.rows]
+        return _in_formulas(self.wrt, self._target, chosen, None)
+
+    def csv(self) -> str:
+        """The rows as CSV, with a header. No text in it can act as a spreadsheet formula.
+
+        >>> import symgrad as sg
+        >>> sg.Problem("Normal(mu, s)", "x**2").compare("mu", estimators=["pathwise"]).csv().splitlines()[1]
+        'pathwise,mu,0,4*s**2,4*s**2,1,4*s**2,,,,,'
+        """
+        return csv_text(layout.records(self.wrt, self.rows))
+
+    def save(self, path: str | os.PathLike[str], *, width: str | float = "397pt", fragment: bool = False) -> None:
+        """Writes a .tex, .md, .txt or .csv file, by its suffix. An existing file is replaced whole or not at all."""
+        if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() != ".csv":
+            return super().save(path, width=width, fragment=fragment)
+        try:
+            _replace(Path(os.path.realpath(path)), self.csv())
+        except OSError as error:
+            raise InputError(f"Cannot write {str(path)!r}: {error.strerror}. Choose a writable folder.") from error
+
+
+def compare(
+    problem: "Problem",
+    wrt: str | sp.Symbol,
+    at: Mapping[Any, Any] | None,
+    choices: Iterable[Choice] | None,
+    relative_error: object,
+    digits: int,
+    method: str,
+    progress: Progress | None,
+) -> Comparison:
+    check_method(method)
+    limits.whole_number("digits", digits, 1, limits.DIGITS)
+    target, name = problem.gradient(wrt), problem._parameter(wrt).name
+    with exclusive("Reading the point"):
+        allowed = number(relative_error, "The relative error")
+        if sign_of(allowed) != 1:
+            raise InputError(f"The relative error must be positive, such as 0.01; got {relative_error}.")
+        if at is not None:
+            target._question.point(at)
+    chosen = entrants(problem, wrt, choices)
+    if at is None:
+        return _in_formulas(name, target, chosen, progress)
+    return _in_digits(name, target, chosen, at, allowed, digits, method, progress)
+
+
+def _attempt(work: Callable[[], T], refusals: list[SymgradError]) -> T | None:
+    try:
+        return work()
+    except SymgradError as refusal:
+        refusals.append(refusal)
+        return None
+
+
+def _rows(
+    chosen: list[Entrant], fill: Callable[[Row, Estimator, list[SymgradError]], Row], progress: Progress | None
+) -> list[Row]:
+    """A row for each estimator. If every variance is refused there is no table, and the first refusal is raised."""
+    rows, failures = [], []
+    for done, (label, estimator) in enumerate(chosen, 1):
+        refusals: list[SymgradError] = [] if isinstance(estimator, Estimator) else [estimator]
+        row = Row(label, None)
+        if isinstance(estimator, Estimator):
+            row = fill(Row(label, estimator, estimator.evaluations), estimator, refusals)
+        rows.append(replace(row, refusal=str(refusals[0]) if refusals else ""))
+        failures += refusals[:1] if row.variance is None else []
+        if progress:
+            progress(done, len(chosen))
+    if len(failures) == len(chosen):
+        raise failures[0] if failures else NoAnswer("No estimator applies to this gradient without options.")
+    return rows
+
+
+def _in_formulas(wrt: str, target: Quantity, chosen: list[Entrant], progress: Progress | None) -> Comparison:
+    parts: dict[str, Section] = {}
+
+    def fill(row: Row, estimator: Estimator, refusals: list[SymgradError]) -> Row:
+        def complete() -> Row:
+            variance, bias = estimator.variance().formula, estimator.bias().formula
+            parts[row.label] = layout.formulas_of(row.label, estimator)
+            return replace(
+                row,
+                bias=bias,
+                variance=variance,
+                mse=None if bias is None or variance is None else variance + bias**2,
+                equal_cost_variance=None if variance is None else estimator.evaluations * variance,
+                cause="" if bias == 0 else estimator.bias()._question.cause,
+            )
+
+        return _attempt(complete, refusals) or row
+
+    rows = tuple(_rows(chosen, fill, progress))
+    refusals: list[SymgradError] = []
+    gradient = _attempt(lambda: target.formula, refusals)
+    section = layout.in_formulas(wrt, target, str(refusals[0]) if refusals else "", rows, parts)
+    return Comparison(wrt, gradient, rows, section, target)
+
+
+def _in_digits(
+    wrt: str,
+    target: Quantity,
+    chosen: list[Entrant],
+    at: Mapping[Any, Any],
+    allowed: sp.Expr,
+    digits: int,
+    method: str,
+    progress: Progress | None,
+) -> Comparison:
+    given = target._question.given(at)
+    for _, estimator in chosen:
+        given |= estimator._gradient.given(at) if isinstance(estimator, Estimator) else {}
+    point = {key: number(given[key], f"The value of {key}") for key in sorted(given, key=str)}
+    unknown, moments = "", dict[str, scoring.Moments]()
+    try:
+        truth: Reading | None = Reading(target, at, digits, method)
+    except NoAnswer as refusal:
+        truth, unknown = None, str(refusal)
+
+    def fill(row: Row, estimator: Estimator, refusals: list[SymgradError]) -> Row:
+        variance = _attempt(lambda: Reading(estimator.variance(), at, digits, method), refusals)
+        bias = _attempt(lambda: Reading(estimator.bias(), at, digits, method), refusals)
+        if bias:
+            row = replace(row, bias=bias.value, cause=bias.value.note if bias.value.value else "")
+        if variance:
+            equal = _attempt(lambda: scoring.at_equal_cost(variance, estimator.evaluations), refusals)
+            row = replace(row, variance=variance.value, equal_cost_variance=equal)
+        if bias and variance:
+            both = moments[row.label] = scoring.Moments(bias, variance, estimator.evaluations)
+            draws = _attempt(lambda: both.draws(truth, allowed), refusals) if truth else None
+            row = replace(row, mse=_attempt(both.mse, refusals), draws=draws)
+        return row
+
+    filled = _rows(chosen, fill, progress)
+    leaders, rule = scoring.best(moments)
+    rows = tuple(replace(row, best=row.label in leaders) for row in filled)
+    gradient = truth.value if truth else None
+    section = layout.in_digits(wrt, target, point, gradient or unknown, rows, allowed, rule)
+    return Comparison(wrt, gradient, rows, section, target)

@@ -1,0 +1,125 @@
+"""Lays out a comparison of estimators, in digits or in formulas."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import mpmath
+import sympy as sp
+
+from symgrad._analysis.gradients import story
+from symgrad._analysis.gradients.estimator import Estimator
+from symgrad._analysis.gradients.quantity import Quantity
+from symgrad._analysis.gradients.question import Point
+from symgrad._core.steps import Grid, Prose, Section
+from symgrad._core.value import Value
+from symgrad._reading.expression import symbol
+
+if TYPE_CHECKING:
+    from symgrad._analysis.gradients.comparison import Row
+
+_COLUMNS = ("bias", "variance", "mse", "evaluations", "equal_cost_variance", "draws")
+
+
+def _cells(row: "Row") -> list[Any]:
+    return [getattr(row, column) for column in _COLUMNS]
+
+
+def standing(cells: Iterable[object]) -> str:
+    """Whether all the digits among the cells are proven. An infinity has none."""
+    finite = [cell for cell in cells if isinstance(cell, Value) and mpmath.isfinite(cell.value)]
+    return "" if not finite else "proven" if all(value.proven for value in finite) else "estimated"
+
+
+def place(point: Point) -> Prose:
+    return story.listed([sp.Eq(key, value, evaluate=False) for key, value in point.items()])
+
+
+def width_for(rows: Sequence["Row"]) -> int:
+    """A width of text at which no string of digits is broken."""
+    lengths = [len(str(cell)) for row in rows for cell in _cells(row) if isinstance(cell, Value)]
+    return max(100, max(lengths, default=0) + max(len(row.label) for row in rows) + 12)
+
+
+def records(wrt: str, rows: Sequence["Row"]) -> Grid:
+    def record(row: "Row") -> tuple[object, ...]:
+        # Formulas are in SymPy's spelling, so that they can be read back.
+        cells = [str(cell) if isinstance(cell, sp.Basic) else cell for cell in _cells(row)]
+        cells = ["0" if isinstance(cell, Value) and not cell.value else cell for cell in cells]
+        return row.label, wrt, *cells, standing(_cells(row)), "yes" * row.best, row.cause, row.refusal
+
+    return Grid(("estimator", "wrt", *_COLUMNS, "digits", "best", "cause", "refusal"), tuple(map(record, rows)))
+
+
+def _grouped(remarks: Iterable[tuple[str, str]]) -> Iterator[Prose]:
+    """Each remark once, after the labels of all the rows that it is about."""
+    labels: dict[str, list[object]] = {}
+    for label, remark in remarks:
+        if remark:
+            labels.setdefault(remark.removesuffix("."), []).append(label)
+    return (Prose("{}: {}.", Prose.join(", ", names), remark) for remark, names in labels.items())
+
+
+def _remarks(row: "Row") -> Iterator[str]:
+    yield f"biased, because {row.cause}" if row.cause else ""
+    if isinstance(row.variance, Value) and mpmath.isinf(row.variance.value):
+        yield row.variance.note
+    elif row.draws and mpmath.isinf(row.draws.value):
+        yield f"no number of draws is enough, because {row.draws.note}"
+    yield row.refusal
+
+
+def in_digits(
+    wrt: str, target: Quantity, point: Point, gradient: Value | str, rows: Sequence["Row"], allowed: sp.Expr, rule: str
+) -> Section:
+    """`gradient` is the refusal, where it has no value."""
+    if isinstance(gradient, Value):
+        kind = f" ({standing([gradient])})" if standing([gradient]) else ""
+        opening = Prose("At {}, the gradient is {}{}.", place(point), gradient, kind)
+    else:
+        opening = Prose("At {}, the gradient has no value. {}", place(point), gradient)
+    leaders: list[object] = [row.label for row in rows if row.best and len(rows) > 1]
+    table = Grid(
+        ("estimator", "bias", "variance", "mse", "cost", "equal-cost", "draws", "digits"),
+        tuple(
+            (
+                row.label + " *" * (row.label in leaders),
+                *("–" if cell is None else cell for cell in _cells(row)),
+                standing(_cells(row)),
+            )
+            for row in rows
+        ),
+    )
+    key = Prose(
+        "Cost counts the evaluations of the cost or its derivative in one draw. Equal-cost is the variance times that. "
+        "Draws is how many to average for a root-mean-square error of {} times the gradient.",
+        allowed,
+    )
+    tie = ", in a tie" * (len(leaders) > 1)
+    verdict = [Prose("The best (*){}: {}, with {}.", tie, Prose.join(", ", leaders), rule)] if leaders else []
+    remarks = _grouped((row.label, remark) for row in rows for remark in _remarks(row))
+    blocks = (*story.statement(target._question.objective), opening, table, *verdict, *remarks, key)
+    return Section(Prose("Estimators of the gradient in {}", symbol(wrt)), blocks)
+
+
+def _untitled(quantity: Quantity) -> tuple[Any, ...]:
+    block = quantity._block()
+    return block.blocks if isinstance(block, Section) else (block,)
+
+
+def formulas_of(label: str, estimator: Estimator) -> Section:
+    bias, count = estimator.bias(), estimator.evaluations
+    cost = f"{count} evaluation{'s' * (count != 1)} of the cost or its derivative"
+    variance = _untitled(estimator.variance())
+    if bias.formula == 0 or (bias.formula is None and not bias._question.cause):
+        return Section(Prose("{}", label), (Prose("It is unbiased, and a draw takes {}.", cost), *variance))
+    why = [Prose("A bias can arise because {}.", bias._question.cause)] if bias._question.cause else []
+    return Section(Prose("{}", label), (Prose("A draw takes {}.", cost), *variance, *why, *_untitled(bias)))
+
+
+def in_formulas(wrt: str, target: Quantity, refusal: str, rows: Sequence["Row"], parts: dict[str, Section]) -> Section:
+    gradient = (Prose("{}", refusal),) if refusal else _untitled(target)
+    sections = (parts.get(row.label) or Section(Prose("{}", row.label), (Prose("{}", row.refusal),)) for row in rows)
+    return Section(
+        Prose("Formulas for the estimators of the gradient in {}", symbol(wrt)),
+        (*story.statement(target._question.objective), *gradient, *sections),
+    )

@@ -1,0 +1,198 @@
+"""Where one estimator overtakes another as a parameter varies."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import sympy as sp
+from flint import arb
+
+from symgrad._analysis.derivation import Derivation
+from symgrad._analysis.gradients import isolation, sign_changes, story
+from symgrad._analysis.gradients.comparison_layout import place
+from symgrad._analysis.gradients.entrants import Choice, entrants
+from symgrad._analysis.gradients.estimator import Estimator
+from symgrad._analysis.gradients.evaluation import check_method
+from symgrad._analysis.gradients.isolation import Span
+from symgrad._analysis.gradients.question import Point
+from symgrad._analysis.gradients.readings import Reading, difference
+from symgrad._core import limits
+from symgrad._core.errors import InputError, SymgradError, unknown
+from symgrad._core.steps import Grid, Prose, Section
+from symgrad._core.value import Value
+from symgrad._numeric import precision
+from symgrad._numeric.balls import ball, sign_of
+from symgrad._reading.expression import symbol
+from symgrad._reading.symbolic import number
+from symgrad._render import text
+
+if TYPE_CHECKING:
+    from symgrad._analysis.gradients.problem import Problem
+
+_CRITERIA = {"mse": "mean squared error", "variance": "variance", "equal-cost-variance": "variance at equal cost"}
+_SCAN_DIGITS = 6
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Crossover(Derivation):
+    """Which of two estimators wins where. `Problem.crossover` makes these. It exports as a `Derivation` does.
+
+    Attributes:
+        parameter: The name of the parameter that varies.
+        crossings: Where the winner changes, in rising order.
+        winners: The label of the winner before, between and after the crossings. None is a tie.
+        resolution: 0 if it is proven that there are no other crossings. Otherwise the widest gap between the points
+            that were tried, in which a pair of crossings could hide.
+    """
+
+    parameter: str
+    crossings: tuple[Value, ...]
+    winners: tuple[str | None, ...]
+    resolution: float
+    _section: Section
+
+    def __str__(self) -> str:
+        longest = max((len(str(crossing)) for crossing in self.crossings), default=0)
+        return text(self._section, max(100, 2 * longest + 50))
+
+
+class _Contest:
+    """The first estimator's figure less the second's, as a function of one parameter."""
+
+    def __init__(self, pair: list[Estimator], by: str, x: sp.Symbol, at: Mapping[Any, Any], method: str) -> None:
+        self.quantities = [estimator.mse() if by == "mse" else estimator.variance() for estimator in pair]
+        self.weights = (pair[0].evaluations, pair[1].evaluations) if by == "equal-cost-variance" else (1, 1)
+        names = sorted({name for quantity in self.quantities for name in quantity.parameters})
+        if x.name not in names:
+            raise unknown("parameter", x.name, names)
+        given = [quantity._question.given({**at, x: 0}) for quantity in self.quantities]
+        self.fixed: Point = {
+            key: number(value, f"The value of {key}") for key, value in (given[0] | given[1]).items() if key != x
+        }
+        self.x, self.method, self.digits, self.atlas = x, method, _SCAN_DIGITS, list[isolation.Chart]()
+        self.known: dict[sp.Expr, arb] = {}
+        self.estimated: set[sp.Expr] = set()
+        self.step: Callable[[], object] = lambda: None
+
+    def read(self, value: sp.Expr) -> list[Reading]:
+        try:
+            return [Reading(q, {**self.fixed, self.x: value}, self.digits, self.method) for q in self.quantities]
+        except SymgradError as error:
+            raise type(error)(f"At {self.x} = {float(value):.6g}: {error}") from None
+
+    def __call__(self, value: sp.Rational) -> arb:
+        if value not in self.known:
+            with precision.exclusive("Comparing the formulas"):
+                gap = next((gap for chart in self.atlas if (gap := chart.at(value)) is not None), None)
+            if gap is None:
+                first, second = self.read(value)
+                gap = difference(first, second, self.weights)
+                if not (first.value.proven and second.value.proven):
+                    self.estimated.add(value)
+            self.known[value] = gap
+            self.step()
+        return self.known[value]
+
+
+def crossover(
+    problem: "Problem",
+    choices: tuple[Choice, Choice],
+    wrt: str | sp.Symbol,
+    over: Mapping[Any, Any],
+    at: Mapping[Any, Any] | None,
+    by: str,
+    digits: int,
+    method: str,
+    points: int,
+    progress: Callable[[int, int], object] | None,
+) -> Crossover:
+    check_method(method)
+    bits, points = precision.bits_for(digits), limits.whole_number("points", points, 2, 100_000)
+    if by not in _CRITERIA:
+        raise unknown("criterion", by, _CRITERIA)
+    x, ends = _range(over, at)
+    labels, pair = [], []
+    for label, estimator in entrants(problem, wrt, choices):
+        if not isinstance(estimator, Estimator):
+            raise estimator
+        labels.append(label)
+        pair.append(estimator)
+    contest = _Contest(pair, by, x, at or {}, method)
+    for end in ends:
+        contest.read(end)  # refuses a range that leaves the problem's domain
+    if progress:
+        contest.step = lambda: progress(len(contest.known), max(2 * points + digits, len(contest.known) + 1))
+    span = _inwards(ends, bits)
+    probes, resolution = _probes(contest, span, points)
+    contest.digits = min(digits + 10, limits.DIGITS)
+    places, signs = sign_changes.Search(contest, x.name, span, bits).run(probes)
+    crossings = tuple(_crossing(contest, found, digits) for found in places)
+    winners = tuple(labels[sign > 0] if sign else None for sign in signs)
+    title = Prose("{} against {}, for the gradient in {}", *labels, symbol(pair[0].wrt))
+    fixed = Prose("At {}, the", place(contest.fixed)) if contest.fixed else "The"
+    opening = Prose("{} winner is the estimator of lower {}.", fixed, _CRITERIA[by])
+    blocks = (*story.statement(problem._objective), opening, *_outcome(x, ends, crossings, winners, resolution))
+    return Crossover(x.name, crossings, winners, resolution, Section(title, blocks))
+
+
+def _range(over: Mapping[Any, Any], at: Mapping[Any, Any] | None) -> tuple[sp.Symbol, list[sp.Expr]]:
+    match list(over.items()) if isinstance(over, Mapping) and isinstance(at, Mapping | None) else None:
+        case [(key, (low, high))]:
+            x = symbol(str(getattr(key, "name", key)))
+        case _:
+            raise InputError(f"Give one range, as in over={{'k': (0.5, 5)}}, at={{'mu': 1}}; got {over!r} and {at!r}.")
+    with precision.exclusive("Reading the range"):
+        ends = [number(end, f"Each end of the range of {x}") for end in (low, high)]
+        if sign_of(ends[1] - ends[0]) != 1:
+            raise InputError(f"The range of {x} must rise, but it runs from {low} to {high}.")
+    return x, ends
+
+
+def _inwards(ends: list[sp.Expr], bits: int) -> Span:
+    """Rational ends, just inside any that is irrational."""
+    with precision.working(bits + 64):
+        inner = ball(ends[0]).upper(), ball(ends[1]).lower()
+        low, high = (end if end.is_Rational else sign_changes.rational(x) for end, x in zip(ends, inner, strict=True))
+    return low, high
+
+
+def _probes(contest: _Contest, span: Span, points: int) -> tuple[set[sp.Rational], float]:
+    """Points that have at most one crossing between neighbours, and the widest gap for which that is not proven."""
+    start = sign_changes.grid(*span, points)
+    with precision.exclusive("Isolating the crossings"):
+        if contest.method in ("auto", "formula"):
+            contest.atlas = isolation.charts(contest.quantities, contest.weights, contest.x, contest.fixed)
+        simple, doubtful = isolation.isolate(contest.atlas, list(pairwise(start)))
+    stretches = [[low, *(x for x in start if low < x < high), high] for low, high in doubtful]
+    scanned = sign_changes.scan(contest, [part for stretch in stretches for part in pairwise(stretch)], points)
+    gaps = (b - a for a, b in pairwise(sorted(scanned)) if any(low <= a < high for low, high in doubtful))
+    return {*span, *scanned, *(end for part in simple for end in part)}, float(max(gaps, default=0))
+
+
+def _crossing(contest: _Contest, found: arb, digits: int) -> Value:
+    """A crossing is proven if the signs that bracket it are."""
+    centre = sign_changes.rational(found)
+    nearest = sorted(contest.known, key=lambda x: abs(x - centre))[:3]
+    by_formula = contest.method in ("auto", "formula")
+    proven = not contest.estimated.intersection(nearest)
+    method = contest.method if not by_formula else "formula" if proven or contest.atlas else "quadrature"
+    with precision.working(precision.bits_for(digits) + 64):
+        return precision.to_value(found, digits, method=method, proven=proven)
+
+
+def _outcome(
+    x: sp.Symbol, ends: list[sp.Expr], crossings: tuple[Value, ...], winners: tuple[str | None, ...], resolution: float
+) -> tuple[Grid, Prose]:
+    stretches = pairwise([ends[0], *crossings, ends[1]])
+    rows = tuple((winner or "a tie", *stretch) for winner, stretch in zip(winners, stretches, strict=True))
+    count = len(crossings)
+    proven = sum(crossing.proven for crossing in crossings)
+    kind = "proven" if proven == count else "estimated" if not proven else "partly estimated"
+    found = f"There {'is' if count == 1 else 'are'} {count} crossing{'s' * (count != 1)}, with {kind} digits."
+    if not resolution:
+        rest = Prose("It is proven that there is no other." if count else "It is proven that the winner never changes.")
+    else:
+        opening = "No other was found" if count else "No crossing was found"
+        rest = Prose("{}, but a pair less than {} apart could have been missed.", opening, f"{1.05 * resolution:.2g}")
+    return Grid(("winner", Prose("{} from", x), "to"), rows), Prose("{} {}", found, rest) if count else rest

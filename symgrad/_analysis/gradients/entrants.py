@@ -1,0 +1,63 @@
+"""The estimators that a comparison is asked about, each under a label of its own."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+import sympy as sp
+
+from symgrad import _estimators
+from symgrad._analysis.gradients.estimator import Estimator
+from symgrad._core.errors import InputError, NoAnswer, SymgradError
+
+if TYPE_CHECKING:
+    from symgrad._analysis.gradients.problem import Problem
+
+Choice: TypeAlias = str | tuple[str, Mapping[str, object]] | Estimator
+
+
+class Entrant(NamedTuple):
+    label: str
+    estimator: Estimator | SymgradError
+
+
+def entrants(problem: "Problem", wrt: str | sp.Symbol, choices: Iterable[Choice] | None) -> list[Entrant]:
+    """The chosen estimators, or all that apply. One that cannot be built keeps its place, with the refusal."""
+    if choices is None:
+        built = (_entrant(problem, wrt, name) for name in _estimators.ESTIMATORS if name != "surrogate")
+        return [entrant for entrant in built if not isinstance(entrant.estimator, InputError)]
+    listed = list(choices) if isinstance(choices, Iterable) and not isinstance(choices, str) else [choices]
+    if not listed:
+        raise InputError("The list of estimators is empty. Name at least one, or leave it out for all that apply.")
+    found = [_entrant(problem, wrt, choice) for choice in listed]
+    totals, seen = Counter(entrant.label for entrant in found), Counter[str]()
+    for i, (label, estimator) in enumerate(found):
+        seen[label] += 1
+        found[i] = Entrant(f"{label} {seen[label]}" if totals[label] > 1 else label, estimator)
+    return found
+
+
+def _entrant(problem: "Problem", wrt: str | sp.Symbol, choice: object) -> Entrant:
+    if isinstance(choice, Estimator):
+        if choice.wrt != problem._parameter(wrt).name or choice._gradient.objective is not problem._objective:
+            raise InputError(
+                f"That {choice.name} estimator is for another gradient. Make it from this problem and wrt."
+            )
+        return Entrant(choice.name, choice)
+    match (choice, {}) if isinstance(choice, str) else choice:
+        case (str(name), Mapping() as options):
+            _estimators.read_options(name, options)  # a misspelling is bad input, not a row of the table
+        case _:
+            raise InputError(
+                f"{choice!r} does not name an estimator. Give a name, an Estimator, or a name with its options, "
+                "such as ('score', {'baseline': 1})."
+            )
+    label = f"{name} ({', '.join(f'{key}={value}' for key, value in options.items())})" if options else name
+    try:
+        return Entrant(label, problem.estimator(name, wrt=wrt, **options))
+    except NoAnswer as refusal:
+        return Entrant(label, refusal)
+    except InputError as refusal:
+        if name == "surrogate" or (options and isinstance(_entrant(problem, wrt, name).estimator, Estimator)):
+            raise  # the options are at fault
+        return Entrant(label, refusal)

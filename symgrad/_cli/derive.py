@@ -1,0 +1,97 @@
+"""symgrad derive"""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import symgrad
+from symgrad._cli import answers, output
+from symgrad._cli import estimator_options as estimators
+from symgrad._cli import gradient_options as options
+
+_FORMATS = ("tex", "md", "txt")
+
+
+def derive(
+    cost: options.Cost,
+    measure: options.Measures,
+    wrt: options.Wrts = None,
+    at: Annotated[list[str] | None, options.option("End each part with a numeric check here.", "NAME=X,...")] = None,
+    estimator: estimators.Estimators = None,
+    samples: estimators.Samples = None,
+    baseline: estimators.Baseline = None,
+    temperature: estimators.Temperature = None,
+    loss: estimators.Loss = None,
+    reparameterized: estimators.Reparameterized = False,
+    quantity: estimators.Moment = "variance",
+    digits: Annotated[int, options.option("Significant digits of the checks. [default: 15]", "INTEGER")] = 15,
+    width: Annotated[str, options.option("The width of LaTeX's text. [default: 397pt]", "LENGTH")] = "397pt",
+    fragment: Annotated[bool, typer.Option("--fragment", help="Leave out LaTeX's preamble.")] = False,
+    out: Annotated[Path | None, options.option("Write a .tex, .md or .txt file.", "PATH")] = None,
+    form: Annotated[
+        str | None, options.option("What to print: tex (the default), md or txt.", "NAME", "--format")
+    ] = None,
+    time_limit: output.TimeLimit = None,
+) -> None:
+    """Write out the steps to the gradient, and to each estimator's variance and any bias."""
+    output.check_target(out, *(f".{suffix}" for suffix in _FORMATS))
+    if form is not None and (form not in _FORMATS or (out and out.suffix.lower() != f".{form}")):
+        raise symgrad.InputError(f"--format is tex, md or txt, and must agree with the name in --out; got {form!r}.")
+    estimators.check_moment(quantity)
+    answers.check_settings(digits, "auto")
+    symgrad.Derivation.join("", []).latex(width=width)  # refuses a bad width before the work is done
+    with output.limited(time_limit):
+        problem = options.read_problem(cost, measure)
+        if problem.parameters or wrt or estimator:
+            selection = estimators.Selection(estimator, samples, baseline, temperature, loss, reparameterized)
+            groups = selection.build(problem, wrt)
+            point = options.read_point(at, estimators.parameters(groups)) or None
+            document = symgrad.Derivation.join(
+                "Gradient estimators", _sections(problem, groups, quantity, point, digits)
+            )
+        else:
+            document = problem.expectation().derive(options.read_point(at, ()), digits=digits)
+    if out:
+        document.save(out, width=width, fragment=fragment)
+    elif form in ("md", "txt"):
+        output.show(document.markdown() if form == "md" else document)
+    else:
+        output.show(document.latex(width=width, fragment=fragment).rstrip("\n"))
+
+
+def _sections(
+    problem: symgrad.Problem, groups: estimators.Groups, moment: str, point: dict[str, str] | None, digits: int
+) -> list[symgrad.Derivation]:
+    """One refusal leaves out one part, unless no estimator is left."""
+
+    def of_gradient(wrt: str) -> list[symgrad.Derivation]:
+        return [problem.gradient(wrt).derive(point, digits=digits)]
+
+    def of_estimator(estimator: symgrad.Estimator) -> list[symgrad.Derivation]:
+        quantities = [getattr(estimator, moment)()]
+        quantities += [estimator.bias()] if moment == "variance" and estimator.bias().formula != 0 else []
+        return [quantity.derive(point, digits=digits) for quantity in quantities]
+
+    jobs: list[tuple[str, bool, Callable[[], list[symgrad.Derivation]]]] = []
+    for wrt, group in groups.items():
+        jobs.append((f"the gradient in {wrt}", False, partial(of_gradient, wrt)))
+        jobs += [(f"{choice.label} for {wrt}", True, partial(of_estimator, built)) for choice, built in group]
+    sections, refusals, answered = [], dict[str, symgrad.SymgradError](), False
+    with output.progress("derive") as progress:
+        for done, (name, is_estimator, job) in enumerate(jobs, 1):
+            try:
+                sections += job()
+                answered |= is_estimator
+            except symgrad.SymgradError as refusal:
+                if isinstance(refusal, symgrad.InputError) and not is_estimator:
+                    raise
+                refusals[name] = refusal
+            progress(done, len(jobs))
+    if not answered:
+        raise list(refusals.values())[-1]
+    for name, reason in refusals.items():
+        output.say(f"symgrad: left out {name}. {reason}")
+    return sections

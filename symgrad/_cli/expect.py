@@ -1,0 +1,44 @@
+"""symgrad expect"""
+
+from typing import Annotated
+
+import symgrad
+from symgrad._cli import answers, output, sweeps
+from symgrad._cli import gradient_options as options
+from symgrad._cli.answers import Answer
+
+
+def expect(
+    cost: options.Cost,
+    measure: options.Measures,
+    wrt: options.Wrts = None,
+    at: options.At = None,
+    digits: Annotated[int, options.option("Significant digits. [default: 15]", "INTEGER")] = 15,
+    method: options.Method = "auto",
+    over: sweeps.Over = None,
+    plot: sweeps.Plot = None,
+    csv: sweeps.Csv = None,
+    jobs: sweeps.Jobs = 1,
+    json: options.Json = False,
+    time_limit: output.TimeLimit = None,
+) -> None:
+    """The expected cost, and with --wrt its gradient: the formula, and with --at the digits."""
+    sweeps.check_outputs(over, plot, csv)
+    if csv and over is None:
+        raise symgrad.InputError("--csv writes a sweep. Give a range, such as --over k=0.5:5.")
+    answers.check_settings(digits, method)
+    with output.limited(time_limit):
+        problem = options.read_problem(cost, measure)
+        point = options.read_point(at, problem.parameters)
+        wrts = options.read_wrts(problem, wrt) if wrt else []
+        quantities = {"expectation": problem.expectation()} | {f"gradient in {w}": problem.gradient(w) for w in wrts}
+        if over is not None:
+            span = sweeps.Range.read(over, point, set(problem.parameters))
+            sweeps.Sweep({"": quantities}, point, span, digits, method, jobs).run("", json=json, plot=plot, csv=csv)
+            return
+        mean, *gradients = (Answer.of(name, quantity, point, digits, method) for name, quantity in quantities.items())
+        if json:
+            slopes = {name: answer.fields() for name, answer in zip(wrts, gradients, strict=True)}
+            answers.show_json({"expectation": mean.fields(), "gradient": slopes})
+        else:
+            output.show("\n\n".join(map(str, (mean, *gradients))))

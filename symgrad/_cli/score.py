@@ -1,0 +1,50 @@
+"""symgrad score"""
+
+from typing import Annotated
+
+import symgrad
+from symgrad._cli import answers, output
+from symgrad._cli import gradient_options as options
+from symgrad._cli.answers import Answer
+
+
+def score(
+    measure: options.Measures,
+    wrt: options.Wrts = None,
+    at: Annotated[list[str] | None, options.option("The parameters and the draw: a=1,x=2.", "NAME=X,...")] = None,
+    digits: Annotated[int, options.option("Significant digits. [default: 15]", "INTEGER")] = 15,
+    method: options.Method = "auto",
+    json: options.Json = False,
+    time_limit: output.TimeLimit = None,
+) -> None:
+    """A measure's score, and the derivative that a reparameterised sampler gives its draw."""
+    answers.check_settings(digits, method)
+    with output.limited(time_limit):
+        measures = options.read_measures(measure)
+        problem = symgrad.Problem(measures, 0)
+        point = options.read_point(at, [*problem.parameters, *measures])
+        moved_by = {x: symgrad.Problem({x: text}, 0).parameters for x, text in measures.items()}
+        texts, fields = [], {}
+        for name in options.read_wrts(problem, wrt):
+            slope = Answer.of(f"score for {name}", problem.score(name), point, digits, method)
+            rates = {x: _rate(problem, name, x, point, digits, method) for x in measures if name in moved_by[x]}
+            texts += [slope, *rates.values()]
+            fields[name] = {
+                "score": slope.fields(),
+                "sample_derivative": {
+                    x: rate.fields() if isinstance(rate, Answer) else {"refusal": rate} for x, rate in rates.items()
+                },
+            }
+        if json:
+            answers.show_json(fields)
+        else:
+            output.show("\n\n".join(map(str, texts)))
+
+
+def _rate(problem: symgrad.Problem, wrt: str, x: str, point: dict[str, str], digits: int, method: str) -> Answer | str:
+    """The draw's derivative, or the reason why a discrete draw has none."""
+    try:
+        derivative = problem.sample_derivative(wrt, variable=x)
+    except symgrad.InputError as refusal:
+        return str(refusal)
+    return Answer.of(f"d{x}/d{wrt}", derivative, point, digits, method)

@@ -1,0 +1,183 @@
+"""--over: quantities along a range of one parameter, as CSV, JSON and a figure."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+
+import symgrad
+from symgrad import plots
+from symgrad._cli import answers, output
+from symgrad._cli.gradient_options import assignments, option
+
+Over = Annotated[str | None, option("Sweep a parameter: k=0.5:5, k=0.5:5:200 or k=0.5:5:200:log.", "RANGE")]
+Plot = Annotated[Path | None, option("Draw the sweep, as .pdf, .png or .svg.", "PATH")]
+Csv = Annotated[Path | None, option("Write the numbers as CSV.", "PATH")]
+Jobs = Annotated[int, option("Processes that share a sweep's quadrature. [default: 1]", "INTEGER")]
+
+_POINTS, _MOST_POINTS, _DOUBLE_DIGITS, _SMALLEST = 100, 1_000_000, 15, 1e-300
+
+
+@dataclass(frozen=True)
+class Range:
+    name: str
+    low: str
+    high: str
+    points: int | None
+    log: bool
+
+    @staticmethod
+    def read(text: str, at: dict[str, str], known: set[str]) -> "Range":
+        found = assignments([text], "--over", "k=0.5:5")
+        name, span = next(iter(found.items()), ("", ""))
+        match = re.fullmatch(r"([^:]+):([^:]+)(?::\s*([0-9]{1,9})\s*)?(?::\s*(log)\s*)?", span)
+        if len(found) != 1 or not match:
+            raise symgrad.InputError(f"--over takes one range, such as k=0.5:5 or k=0.5:5:200:log; got {text!r}.")
+        if name not in known:
+            raise symgrad.InputError(
+                f"--over names {name}, which is not a parameter. Choose from: {', '.join(sorted(known))}."
+            )
+        if name in at:
+            raise symgrad.InputError(f"{name} is in both --at and --over. Take it out of one.")
+        if match[3] and not 2 <= int(match[3]) <= _MOST_POINTS:
+            raise symgrad.InputError(f"--over takes from 2 to {_MOST_POINTS:,} points; got {match[3]}.")
+        return Range(name, match[1], match[2], int(match[3]) if match[3] else None, bool(match[4]))
+
+    def grid(self) -> np.ndarray:
+        """Floats, each of which stands for its shortest decimal form."""
+        low, high, count = self._number(self.low), self._number(self.high), self.points or _POINTS
+        if not low < high or (self.log and low <= 0):
+            need = "rise from a positive number" if self.log else "rise"
+            raise symgrad.InputError(f"The range of {self.name} must {need}, but it is {self.low} to {self.high}.")
+        if self.log:
+            return np.array([low, *(float(f"{x:.14g}") for x in np.geomspace(low, high, count)[1:-1]), high])
+        first, last = Fraction(repr(low)), Fraction(repr(high))
+        return np.array([float(first + (last - first) * i / (count - 1)) for i in range(count)])
+
+    def _number(self, text: str) -> float:
+        """Read as any other value is, so that 1/3 and pi serve."""
+        try:
+            return float(symgrad.Problem("Bernoulli(1/2)", "end").expectation().sweep({"end": text}))
+        except symgrad.SymgradError:
+            raise symgrad.InputError(
+                f"Each end of the range of {self.name} must be a finite number; got {text!r}."
+            ) from None
+
+
+def check_outputs(over: str | None, plot: Path | None, csv: Path | None) -> None:
+    output.check_target(plot, *output.FIGURES)
+    output.check_target(csv)
+    if plot and over is None:
+        raise symgrad.InputError("--plot draws a sweep. Give a range, such as --over k=0.5:5.")
+    if plot and csv and plot.resolve() == csv.resolve():
+        raise symgrad.InputError("--plot and --csv name the same file. Give each its own.")
+
+
+@dataclass(frozen=True)
+class Curve:
+    panel: str
+    label: str
+    values: np.ndarray
+    numerals: list[str]
+    proven: bool
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """`panels` maps a panel's title to its labelled quantities."""
+
+    panels: dict[str, dict[str, symgrad.Quantity]]
+    at: dict[str, str]
+    over: Range
+    digits: int
+    method: str
+    jobs: int
+
+    def _curve(self, panel: str, label: str, grid: np.ndarray) -> Curve:
+        quantity = self.panels[panel][label]
+        proven = self.method == "certified" or (self.method != "quadrature" and quantity.formula is not None)
+        at = {**self.at, self.over.name: grid}
+        with output.progress(self._name(panel, label)) as progress:
+            values = quantity.sweep(at, method=self.method, jobs=self.jobs, progress=progress)
+            values, numerals = np.broadcast_to(values, grid.shape), []
+            for done, (place, value) in enumerate(zip(grid, values, strict=True)):
+                # A double has too few digits, or may have underflowed.
+                if self.digits > _DOUBLE_DIGITS or (abs(value) < _SMALLEST and not (proven and quantity.formula == 0)):
+                    exact = quantity.evaluate({**at, self.over.name: place}, digits=self.digits, method=self.method)
+                    numerals.append(str(exact) if exact.value else "0")
+                    progress(done, len(grid))
+                else:
+                    numerals.append(f"{value:.{self.digits}g}")
+        return Curve(panel, label, values, numerals, proven)
+
+    def _name(self, panel: str, label: str) -> str:
+        return f"{panel}: {label}" if len(self.panels) > 1 else label
+
+    def _curves(self, grid: np.ndarray) -> tuple[list[Curve], dict[str, symgrad.SymgradError]]:
+        curves, refusals = [], dict[str, symgrad.SymgradError]()
+        for panel, quantities in self.panels.items():
+            for label in quantities:
+                try:
+                    curves.append(self._curve(panel, label, grid))
+                except symgrad.SymgradError as refusal:
+                    refusals[self._name(panel, label)] = refusal
+        if not curves:
+            raise next(iter(refusals.values()))
+        return curves, refusals
+
+    def run(self, ylabel: str, *, json: bool, plot: Path | None, csv: Path | None) -> None:
+        """Prints the numbers as CSV, unless they go to a file or a figure."""
+        grid = self.over.grid()
+        curves, refusals = self._curves(grid)
+        columns = {self._name(curve.panel, curve.label): curve for curve in curves}
+        for name, refusal in refusals.items():
+            output.say(f"symgrad: left out {name}. {refusal}")
+        if plot:
+            self._draw(curves, grid, ylabel, plot)
+        table = csv_of(
+            [[self.over.name, *columns], *zip(map(repr, grid.tolist()), *(c.numerals for c in curves), strict=True)]
+        )
+        if csv:
+            output.write_text(csv, table)
+        if json:
+            found = {name: {"values": curve.numerals, "proven": curve.proven} for name, curve in columns.items()}
+            reasons = {name: str(refusal) for name, refusal in refusals.items()}
+            points = list(map(repr, grid.tolist()))
+            answers.show_json({"over": self.over.name, "points": points, "curves": found, "refusals": reasons})
+            return
+        if plot or csv:
+            output.show("\n\n".join(str(self.panels[curve.panel][curve.label]) for curve in curves))
+        else:
+            output.show(table.rstrip("\n"))
+        estimated = [name for name, curve in columns.items() if not curve.proven]
+        output.say(f"These digits are estimated: {'; '.join(estimated)}." if estimated else "All digits are proven.")
+
+    def _draw(self, curves: list[Curve], grid: np.ndarray, ylabel: str, path: Path) -> None:
+        from matplotlib.figure import Figure
+
+        panels = list(dict.fromkeys(curve.panel for curve in curves))
+        figure = Figure(figsize=(7.5 if len(curves) > 4 else 5.5, 3.6 * len(panels)), layout="constrained")
+        fixed = ", ".join(f"{name} = {value}" for name, value in self.at.items())
+        for ax, panel in zip(figure.subplots(len(panels), squeeze=False)[:, 0], panels, strict=True):
+            plots.curves(
+                {curve.label: curve.values for curve in curves if curve.panel == panel},
+                {self.over.name: grid},
+                ylabel=ylabel,
+                title=" at ".join(filter(None, (panel, fixed))),
+                log_x=self.over.log,
+                log_y=None if ylabel in ("variance", "mean squared error") else False,
+                ax=ax,
+            )
+        plots.save(figure, path)
+
+
+def csv_of(rows: Iterable[Sequence[object]]) -> str:
+    buffer = io.StringIO()
+    csv.writer(buffer, lineterminator="\n").writerows(rows)
+    return buffer.getvalue()
