@@ -154,7 +154,7 @@ def _figure(studies: list[Study]) -> "Figure":
             title = f"k = {k}".replace("-", "−")
             plots.cost(study.problem, {"k": k}, between=(-case.reach, case.reach), title=title, legend=False, ax=small)
     figure.legend(
-        *large.get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False, handlelength=3
+        *figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False, handlelength=3
     )
     figure.legend(*small.get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
     return figure

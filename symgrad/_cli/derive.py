@@ -48,7 +48,8 @@ def derive(
         if problem.parameters or wrt or estimator:
             selection = estimators.Selection(estimator, samples, baseline, temperature, loss, reparameterized)
             groups = selection.build(problem, wrt)
-            point = options.read_point(at, estimators.parameters(groups)) or None
+            point = options.read_point(at, known := estimators.parameters(groups)) or None
+            options.check_complete(point or known, known)
             document = symgrad.Derivation.join(
                 "Gradient estimators", _sections(problem, groups, quantity, point, digits)
             )

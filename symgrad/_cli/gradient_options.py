@@ -80,6 +80,11 @@ def read_point(at: list[str] | None, known: Iterable[str]) -> dict[str, str]:
     return point
 
 
+def check_complete(given: Iterable[str], known: Iterable[str]) -> None:
+    if missing := sorted(set(known) - set(given)):
+        raise symgrad.InputError(f"No value is given for {', '.join(missing)}. Add it, as in --at {missing[0]}=1.")
+
+
 def read_wrts(problem: symgrad.Problem, wrts: list[str] | None) -> list[str]:
     """The parameters named, or else all that have a gradient."""
     usable, refusals = [], []

@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -14,7 +15,7 @@ import numpy as np
 import symgrad
 from symgrad import plots
 from symgrad._cli import answers, output
-from symgrad._cli.gradient_options import assignments, option
+from symgrad._cli.gradient_options import assignments, check_complete, option
 
 Over = Annotated[str | None, option("Sweep a parameter: k=0.5:5, k=0.5:5:200 or k=0.5:5:200:log.", "RANGE")]
 Plot = Annotated[Path | None, option("Draw the sweep, as .pdf, .png or .svg.", "PATH")]
@@ -45,6 +46,7 @@ class Range:
             )
         if name in at:
             raise symgrad.InputError(f"{name} is in both --at and --over. Take it out of one.")
+        check_complete([*at, name], known)
         if match[3] and not 2 <= int(match[3]) <= _MOST_POINTS:
             raise symgrad.InputError(f"--over takes from 2 to {_MOST_POINTS:,} points; got {match[3]}.")
         return Range(name, match[1], match[2], int(match[3]) if match[3] else None, bool(match[4]))
@@ -101,10 +103,9 @@ class Sweep:
 
     def _curve(self, panel: str, label: str, grid: np.ndarray) -> Curve:
         quantity = self.panels[panel][label]
-        proven = self.method == "certified" or (self.method != "quadrature" and quantity.formula is not None)
-        at = {**self.at, self.over.name: grid}
+        at: dict[str, object] = {**self.at, self.over.name: grid}
         with output.progress(self._name(panel, label)) as progress:
-            values = quantity.sweep(at, method=self.method, jobs=self.jobs, progress=progress)
+            values, proven = self._values(quantity, at, progress)
             values, numerals = np.broadcast_to(values, grid.shape), []
             for done, (place, value) in enumerate(zip(grid, values, strict=True)):
                 # A double has too few digits, or may have underflowed.
@@ -115,6 +116,16 @@ class Sweep:
                 else:
                     numerals.append(f"{value:.{self.digits}g}")
         return Curve(panel, label, values, numerals, proven)
+
+    def _values(
+        self, quantity: symgrad.Quantity, at: dict[str, object], progress: Callable[[int, int], None]
+    ) -> tuple[np.ndarray, bool]:
+        """The values, and whether all are proven. A formula may hold at only some of the points."""
+        if self.method == "auto" and quantity.formula is not None:
+            with suppress(symgrad.NoAnswer):
+                return quantity.sweep(at, method="formula", jobs=self.jobs, progress=progress), True
+        values = quantity.sweep(at, method=self.method, jobs=self.jobs, progress=progress)
+        return values, self.method in ("formula", "certified")
 
     def _name(self, panel: str, label: str) -> str:
         return f"{panel}: {label}" if len(self.panels) > 1 else label
@@ -152,7 +163,7 @@ class Sweep:
             answers.show_json({"over": self.over.name, "points": points, "curves": found, "refusals": reasons})
             return
         if plot or csv:
-            output.show("\n\n".join(str(self.panels[curve.panel][curve.label]) for curve in curves))
+            output.show("\n\n".join(f"{name}:\n{self.panels[c.panel][c.label]}" for name, c in columns.items()))
         else:
             output.show(table.rstrip("\n"))
         estimated = [name for name, curve in columns.items() if not curve.proven]

@@ -59,6 +59,8 @@ def variance(
             }
             sweep = sweeps.Sweep(panels, point, sweeps.Range.read(over, point, known), digits, method, jobs)
             sweep.run(estimators.MOMENTS[quantity], json=json, plot=plot, csv=csv)
+            if quantity == "variance":
+                _warn_of_bias(groups)
             return
         tables, refusals = [], dict[str, symgrad.NoAnswer]()
         for name, group in groups.items():
@@ -81,6 +83,14 @@ def variance(
         for name, reason in refusals.items():
             output.say(f"symgrad: left out the gradient in {name}. {reason}")
         _report(tables, bool(point), json, csv, out)
+
+
+def _warn_of_bias(groups: estimators.Groups) -> None:
+    doubtful = [
+        f"{c.label} for {wrt}" for wrt, group in groups.items() for c, built in group if built.bias().formula != 0
+    ]
+    if doubtful:
+        output.say(f"These may be biased, which a variance does not show: {'; '.join(doubtful)}. Try --quantity mse.")
 
 
 def _report(tables: list[symgrad.Comparison], in_digits: bool, json: bool, csv: Path | None, out: Path | None) -> None:
