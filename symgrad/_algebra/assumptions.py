@@ -17,6 +17,16 @@ class NeedsCases(Exception):
         self.expr, self.strict = expr, strict
 
 
+@dataclass(frozen=True)
+class Setting:
+    """`facts` are positive. `whole` are sums to keep in one piece. `in_full` tidies every line, for a reader."""
+
+    facts: tuple[sp.Expr, ...]
+    sign_of_number: SignOfNumber
+    whole: tuple[sp.Expr, ...] = ()
+    in_full: bool = False
+
+
 @dataclass
 class Assumptions:
     """`facts` are given to be positive; the rules add what else must be positive to `conditions`."""

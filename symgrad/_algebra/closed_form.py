@@ -1,15 +1,14 @@
 """The closed form of a whole plan, in as many cases as the signs of its parameters call for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import sympy as sp
 
-from symgrad._algebra.assumptions import Assumptions, NeedsCases
+from symgrad._algebra.assumptions import Assumptions, NeedsCases, Setting
 from symgrad._algebra.field import Field
 from symgrad._algebra.integrals import Solved, primitives, solve
 from symgrad._algebra.pieces import inside
 from symgrad._algebra.rational import NoRule
-from symgrad._algebra.signs import SignOfNumber
 from symgrad._algebra.tidy import tidy
 from symgrad._core import functions as fn
 from symgrad._core.conditions import Condition, domain_of
@@ -40,16 +39,6 @@ class Case:
     @property
     def formula(self) -> sp.Expr:
         return self.worked[-1].calculation.result
-
-
-@dataclass(frozen=True)
-class Setting:
-    """`facts` are positive. `whole` are sums to keep in one piece. `in_full` tidies every line, for a reader."""
-
-    facts: tuple[sp.Expr, ...]
-    sign_of_number: SignOfNumber
-    whole: tuple[sp.Expr, ...] = ()
-    in_full: bool = False
 
 
 def close(plan: Plan, setting: Setting) -> list[Case] | None:
@@ -97,7 +86,8 @@ class _Closing:
         return Worked(calculation, used)
 
     def _solved(self, node: Expectation) -> Solved:
-        solved = solve(node, self.assumed.facts, self.setting.sign_of_number, self.setting.in_full)
+        whole = self.setting.whole if self.setting.in_full else ()  # or else equal integrals would not share a result
+        solved = solve(node, replace(self.setting, facts=self.assumed.facts, whole=whole))
         if solved is None:
             raise NoRule
         self.assumed.conditions += [c for c in solved.conditions if c not in self.assumed.conditions]
@@ -144,7 +134,9 @@ class _Closing:
                 kept.remove(condition)
         strict = [*self.setting.facts, *(c.expr for c in self.when if c.relation == ">"), *kept]
         field = Field(strict, self.setting.sign_of_number)
-        domains = (domain_of(node) for node in _distinct(formula))
+        rising = (node for node in _distinct(formula) if node.is_Pow and not node.exp.is_number)
+        harmless = {node for node in rising if field.signs.of(field.of(node.exp)) == 1}
+        domains = (domain_of(node) for node in _distinct(formula) if node not in harmless)
         nonzero = [*self.nonzero, *(domain.expr for domain in domains if domain and domain.relation != ">=")]
         unsure = (
             factor for expr in nonzero if not expr.is_number for factor, _ in field.signs.split(field.of(expr))[1]

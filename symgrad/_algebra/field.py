@@ -123,11 +123,13 @@ class Field:
         if isinstance(node, fn.normal_mass):
             low, high = (self.of(sp.sign(v) / 2 + sp.S.Half) if v.is_infinite else self._odd(cdf, v) for v in node.args)
             return high - low
+        if isinstance(node, fn.mills | fn.mirrored):
+            return self.of(node.plain())
         if isinstance(node, fn.sigmoid):
             return self._odd(fn.sigmoid, u)
         if isinstance(node, fn.Kink) and (side := self.signs.of(self.normal(self.of(node.switch)))) is not None:
             return self.of(node.branch(side))
-        if isinstance(node, fn.Kink | sp.hyper):
+        if isinstance(node, sp.hyper):
             return self.ring.generator(node)
         if (own := fn.internal(node)) != node:
             return self.of(own)

@@ -51,8 +51,9 @@ class GaussianRule:
         for end in (low, high):
             if end.is_infinite:
                 self.assumed.require(self.field, self._decay() if self.a else self.slope.real * -int(sp.sign(end)))
-        self.assumed.use(lemmas.BY_PARTS if self.a else lemmas.ELEMENTARY)
         parts, left = self._reduced()
+        if any(parts):
+            self.assumed.use(lemmas.BY_PARTS if self.a else lemmas.ELEMENTARY)
         total = self._boundary(parts, high) - self._boundary(parts, low)
         if left:
             total += self._remainder(left, high) - self._remainder(left, low)

@@ -6,14 +6,13 @@ from functools import lru_cache
 
 import sympy as sp
 
-from symgrad._algebra import sums
-from symgrad._algebra.assumptions import Assumptions, NeedsCases
+from symgrad._algebra import lemmas, sums
+from symgrad._algebra.assumptions import Assumptions, NeedsCases, Setting, decide
 from symgrad._algebra.field import Field
 from symgrad._algebra.gaussian_rule import GaussianRule, Open
 from symgrad._algebra.pieces import Piece, inside, order, split
 from symgrad._algebra.power_rules import PowerRules
 from symgrad._algebra.rational import Fraction, NoRule
-from symgrad._algebra.signs import SignOfNumber
 from symgrad._algebra.terms import evaluated, expand
 from symgrad._algebra.tidy import tidy
 from symgrad._core import functions as fn
@@ -32,8 +31,8 @@ class Solved:
 
 
 @lru_cache(maxsize=4096)
-def solve(node: Expectation, facts: tuple[sp.Expr, ...], sign_of_number: SignOfNumber, in_full: bool) -> Solved | None:
-    """The closed form, if a rule gives one. `in_full` also writes out the expansion, for a reader."""
+def solve(node: Expectation, setting: Setting) -> Solved | None:
+    """The closed form, if a rule gives one."""
     calculation = Calculation.start(node, Prose(""), node)
     if pair := factors_of(node):
         (law,) = node.draws.values()
@@ -41,20 +40,17 @@ def solve(node: Expectation, facts: tuple[sp.Expr, ...], sign_of_number: SignOfN
             return None
         calculation = calculation.apply(Prose("average over {} given {}", pair[1], pair[3]), lambda _: line)
         if not isinstance(line, Expectation):
-            return Solved(calculation, (), ())
+            return Solved(calculation.apply(Prose("in this case"), lambda total: _decided(total, setting)), (), ())
     elif len(node.bound_symbols) > 1:
         return None
     ((x, law),) = calculation.result.draws.items()
-    t = next(s for s in sp.symbols("t u v w t_1 t_2 t_3", real=True) if not node.has(s))
-    standard, direct = law.standard(t), Standard(x, law.density(x), *law.support)
-    routes = [(t, standard), (x, direct)] if standard.path != t else [(x, direct)]
-    for variable, route in routes[: 1 if standard.path.is_polynomial(t) else 2]:
-        assumed = Assumptions(facts, sign_of_number)
+    for t, route in routes(calculation.result):
+        assumed = Assumptions(setting.facts, setting.sign_of_number)
         try:
             if law.discrete:
                 done = sums.close(calculation, assumed)
             else:
-                done = _integrate(calculation, route, variable, assumed, in_full)
+                done = _integrate(calculation, route, t, assumed, setting)
         except NoRule:
             continue
         if not done.result.has(Open) and not any(condition.has(x, t) for condition in assumed.conditions):
@@ -62,9 +58,31 @@ def solve(node: Expectation, facts: tuple[sp.Expr, ...], sign_of_number: SignOfN
     return None
 
 
+def _decided(total: sp.Expr, setting: Setting) -> sp.Expr:
+    """Puts each minimum or maximum of parameters on one of its branches."""
+    field = Field(setting.facts, setting.sign_of_number)
+    return total.replace(
+        lambda node: isinstance(node, fn.relu | fn.minimum | fn.maximum),
+        lambda kink: kink.branch(decide(field, field.of(kink.switch), strict=False)),
+    )
+
+
+def routes(node: Expectation) -> list[tuple[sp.Symbol, Standard]]:
+    """The variables to integrate in: the standardised one, and x itself if that is no mere shift and scaling of it."""
+    ((x, law),) = node.draws.items()
+    t = next(s for s in sp.symbols("t u v w t_1 t_2 t_3 t_4", real=True) if not node.has(s))
+    standard = law.standard(t)
+    if standard.path == t:
+        return [(x, law.standard(x))]
+    return [
+        (t, standard),
+        *([] if standard.path.is_polynomial(t) else [(x, Standard(x, law.density(x), *law.support))]),
+    ]
+
+
 def as_integral(node: Expectation, route: Standard, t: sp.Symbol) -> sp.Expr:
     (x,) = node.bound_symbols
-    integrand = fn.substitute(node.integrand, {x: route.path}, hold_logs=False) * route.density
+    integrand = fn.substitute(node.integrand, {x: route.path}, hold_logs=False) * fn.as_product(route.density)
     return _integral(Piece(integrand, route.low, route.high), t)
 
 
@@ -83,24 +101,25 @@ def _each(rule: Callable[[Piece], sp.Expr]) -> Callable[[sp.Expr], sp.Expr]:
 
 
 def _integrate(
-    calculation: Calculation, route: Standard, t: sp.Symbol, assumed: Assumptions, full: bool
+    calculation: Calculation, route: Standard, t: sp.Symbol, assumed: Assumptions, setting: Setting
 ) -> Calculation:
+    def cut(rule: Callable[[Piece, sp.Symbol, Assumptions], list[Piece]]) -> Callable[[sp.Expr], sp.Expr]:
+        return _each(lambda piece: sp.Add(*(_integral(part, t) for part in rule(piece, t, assumed))))
+
     (x,) = calculation.result.bound_symbols
     reason = Prose("write in the density") if t == x else Prose("substitute {}", sp.Eq(x, route.path, evaluate=False))
     calculation = calculation.apply(reason, lambda node: as_integral(node, route, t))
-    for reason, cut in ((Prose("do the inner integral"), _without_running), (Prose("split at the kinks"), split)):
-        calculation = calculation.apply(
-            reason,
-            _each(lambda piece, cut=cut: sp.Add(*(_integral(part, t) for part in cut(piece, t, assumed)))),  # type: ignore[misc]
-        )
-    if full:
-        calculation = calculation.apply(Prose("expand"), _each(lambda piece: _expanded(piece, t, assumed)))
-
-    def by_rules(line: sp.Expr) -> sp.Expr:
-        total = _each(lambda piece: _value(piece, t, assumed, inside(t, piece.low, piece.high)))(line)
-        return tidy(total, assumed.field()) if full else total if not total.has(Open) else _collected(total, assumed)
-
-    return calculation.apply(Prose("integrate each term"), by_rules)
+    calculation = calculation.apply(Prose("do the inner integral"), cut(_without_running))
+    calculation = calculation.apply(Prose("split at the kinks"), cut(split))
+    if setting.in_full:
+        calculation = calculation.apply(Prose("expand"), _each(lambda piece: _expanded(piece, t, assumed, setting)))
+    total = _each(lambda piece: _value(piece, t, assumed, inside(t, piece.low, piece.high)))(calculation.result)
+    if total.has(Open):
+        total = _collected(total, assumed)
+    if setting.in_full:
+        total = tidy(total, assumed.field(), whole=setting.whole)
+    named = max(assumed.lemmas, key=lemmas.SPECIFICITY.index, default=None)
+    return calculation.apply(Prose("{}", named.key if named else "integrate"), lambda _: total)
 
 
 def _collected(expr: sp.Expr, assumed: Assumptions) -> sp.Expr:
@@ -116,11 +135,16 @@ def _opened(integrand: sp.Expr, t: sp.Symbol) -> sp.Expr:
     )
 
 
-def _expanded(piece: Piece, t: sp.Symbol, assumed: Assumptions) -> sp.Expr:
+def _expanded(piece: Piece, t: sp.Symbol, assumed: Assumptions, setting: Setting) -> sp.Expr:
+    """The integral in the terms that the rules read. One that is a single term already is left as it stands."""
     field = assumed.field(*inside(t, piece.low, piece.high))
-    terms = expand(field, field.read(_opened(piece.integrand, t)), t)
-    written = (tidy(field.expr(evaluated(u.polynomial, field.of(t))), field, by=t) * u.kernel(field, t) for u in terms)
-    return _integral(piece._replace(integrand=sp.Add(*written)), t)
+    terms = list(expand(field, field.read(_opened(piece.integrand, t)), t))
+    if sum(bool(c) for term in terms for c in term.polynomial) < 2:
+        return _integral(piece, t)
+    polynomials = (field.expr(evaluated(term.polynomial, field.of(t))) for term in terms)
+    tidied = (tidy(polynomial, assumed.field(), whole=setting.whole, by=t) for polynomial in polynomials)
+    total = sp.Add(*(polynomial * term.kernel(field, t) for polynomial, term in zip(tidied, terms, strict=True)))
+    return _integral(piece._replace(integrand=total), t)
 
 
 def _value(piece: Piece, t: sp.Symbol, assumed: Assumptions, local: list[sp.Expr]) -> sp.Expr:

@@ -1,6 +1,7 @@
 """The Gamma and Beta integrals. A logarithm comes from differentiating in the exponent."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import sympy as sp
 
@@ -20,6 +21,7 @@ def _beta(a: sp.Expr, b: sp.Expr) -> sp.Expr:
     return fn.gamma(a) * fn.gamma(b) / fn.gamma(a + b)
 
 
+@lru_cache(maxsize=1024)
 def _derivative(expr: sp.Expr, symbol: sp.Symbol, order: int) -> sp.Expr:
     for _ in range(order):
         expr = sp.expand_mul(expr.diff(symbol))

@@ -196,7 +196,17 @@ class Ring:
         return Fraction(poly)
 
     def sum(self, fractions: Iterable[Fraction]) -> Fraction:
-        return sum(fractions, self.constant(0))
+        """Over one common denominator, since cancelling after each term is what takes the time."""
+        terms = list(fractions)
+        total, bottom = self._context.constant(0), self._context.constant(1)
+        for term in terms:
+            bottom, own = _aligned(bottom, term.bottom)
+            bottom = bottom if own.is_one() else _times(bottom, own / bottom.gcd(own))
+        for term in terms:
+            total = total + _times(term.top, bottom / _aligned(bottom, term.bottom)[1])
+        if len(total) > limits.TERMS:
+            raise NoRule
+        return Fraction(total, bottom)
 
     def flat(self, polynomial: Fraction) -> sp.Expr:
         """A polynomial, written out term by term."""

@@ -6,6 +6,7 @@ the same input always gives the same formula.
 
 from collections.abc import Callable, Iterable
 from functools import reduce
+from itertools import combinations
 from typing import NamedTuple
 
 import sympy as sp
@@ -18,27 +19,35 @@ _SEARCHED_TERMS, _SEARCHED_SYMBOLS, _WRITTEN_TERMS = 60, 6, 2000
 
 
 class Form(NamedTuple):
-    """A way to write something, and about how many operations it has. Only the winner is built."""
+    """A way to write something, and about how many operations it has. Only the winner's factors are built.
+
+    They are multiplied all at once, because SymPy would spread a number over a sum that it meets alone.
+    """
 
     cost: int
-    build: Callable[[], sp.Expr]
+    factors: Callable[[], list[sp.Expr]]
+
+    def build(self) -> sp.Expr:
+        return sp.Mul(*self.factors())
 
 
 def _sum(forms: list[Form]) -> Form:
-    return Form(sum(form.cost + 1 for form in forms) - 1, lambda: sp.Add(*(form.build() for form in forms)))
+    if len(forms) == 1:
+        return forms[0]
+    return Form(sum(max(form.cost, 0) + 1 for form in forms) - 1, lambda: [sp.Add(*(form.build() for form in forms))])
 
 
 def _product(*forms: Form) -> Form:
-    return Form(sum(form.cost + 1 for form in forms) - 1, lambda: sp.Mul(*(form.build() for form in forms)))
+    return Form(sum(form.cost + 1 for form in forms) - 1, lambda: [f for form in forms for f in form.factors()])
 
 
 def _raised(form: Form, n: int) -> Form:
-    return Form(form.cost + (abs(n) != 1), lambda: form.build() ** n)
+    return Form(form.cost + (abs(n) != 1), lambda: [form.build() ** n])
 
 
 def _fixed(expr: sp.Expr) -> Form:
     """A kernel: each way of writing the sum holds it once, so its size does not matter."""
-    return Form(-(expr == 1), lambda: expr)
+    return Form(-(expr == 1), lambda: [expr])
 
 
 def _shortest(forms: Iterable[Form]) -> Form:
@@ -103,19 +112,19 @@ class _Writer:
         if len(coefficients) == 1:
             return plain
         content = reduce(sp.gcd, (coefficient.factors()[0] for coefficient in coefficients))
-        common = reduce(Fraction.common, coefficients)
-        common *= self.ring.constant(abs(content / common.factors()[0]))
-        return (
-            plain
-            if common.number is not None
-            else _shortest([_product(self._fraction(common, 1), write(common)), plain])
-        )
+        common = self.ring.constant(content)
+        for factor, n in reduce(Fraction.common, coefficients).factors()[1]:
+            if factor.key not in self.bases:  # a power of a base belongs with its root
+                common *= factor**n
+        if common.number == 1:
+            return plain
+        return _shortest([_product(self._fraction(common, 1), write(common)), plain])
 
     def _fraction(self, value: Fraction, depth: int) -> Form:
-        """The factored form, or that with its single-term factors spread over one of its sums."""
+        """The factored form, or that with its single-term factors spread over its one sum."""
         number, factors = self.field.oriented(value)
         scale, sums = self.ring.constant(number), []
-        for factor, n in factors:
+        for factor, n in self._rejoined(factors):
             swapped = factor if factor.key in self.bases else self._swapped(factor)
             if len(swapped.top) == 1:
                 scale *= swapped**n
@@ -123,18 +132,24 @@ class _Writer:
                 sums.append((swapped, n))
         one = self.ring.constant(1)
         forms = [_raised(self._polynomial(factor, one, depth), n) for factor, n in sums]
-        options = [_product(self._monomial(scale, len(sums)), *forms)]
-        for position, (factor, n) in enumerate(sums):
-            if n == 1 and factor.key not in self.bases:
-                others = forms[:position] + forms[position + 1 :]
-                for part in self._parts(scale):
-                    spread = self._polynomial(factor, part, depth)
-                    options.append(_product(self._monomial(scale / part, 1), spread, *others))
-        return _shortest(reversed(options) if len(options) > 1 and scale.number is not None else options)
+        factored = _product(self._monomial(scale, len(sums)), *forms)
+        if len(sums) != 1 or sums[0][1] != 1 or sums[0][0].key in self.bases or not scale.denominator.generators:
+            return factored
+        if any(self.ring.monomial(((i, 1),)).key in self.bases for i in scale.generators):
+            return factored
+        parts = (scale, self.ring.constant(scale.factors()[0]) / scale.denominator)
+        spread = [_product(self._monomial(scale / p, 1), self._polynomial(sums[0][0], p, depth)) for p in parts]
+        return _shortest([factored, *spread])
 
-    def _parts(self, scale: Fraction) -> list[Fraction]:
-        number = self.ring.constant(scale.factors()[0])
-        return list({part.key: part for part in (scale, number / scale.denominator)}.values())
+    def _rejoined(self, factors: list[tuple[Fraction, int]]) -> list[tuple[Fraction, int]]:
+        """1 − a² reads better than (1 + a)(1 − a)."""
+        sums = [pair for pair in factors if len(pair[0].top) > 1 and pair[0].key not in self.bases]
+        for first, second in combinations(sums[:8], 2):
+            product = first[0] * second[0] if len(first[0].top) == len(second[0].top) else None
+            if product and first[1] == second[1] and len(product.top) <= len(first[0].top) + (len(first[0].top) > 2):
+                rest = [pair for pair in factors if pair is not first and pair is not second]
+                return self._rejoined([*rest, (product, first[1])])
+        return factors
 
     def _swapped(self, polynomial: Fraction) -> Fraction:
         for index, replacement in self.swaps:
@@ -150,7 +165,7 @@ class _Writer:
         cost = (
             sum(1 + (abs(n) != 1) + (0 if m.is_Atom else 2) for m, n in powers) + (abs(number.p) != 1) + (number.q != 1)
         )
-        return Form(max(cost - 1, -bool(beside)), lambda: sp.Mul(number, *(m**n for m, n in powers)))
+        return Form(max(cost - 1, -bool(beside)), lambda: [number, *(m**n for m, n in powers)])
 
     def _polynomial(self, polynomial: Fraction, scale: Fraction, depth: int) -> Form:
         key = polynomial.key, scale.key, depth
@@ -159,8 +174,8 @@ class _Writer:
         return self.forms[key]
 
     def _search(self, polynomial: Fraction, scale: Fraction, depth: int) -> Form:
-        if polynomial.key in self.bases:  # as it stands under its root, so that the powers merge
-            return Form(2 * len(polynomial.top), lambda: self.bases[polynomial.key])
+        if polynomial.key in self.bases:  # as it stands under its root, so that the powers merge and share a name
+            return Form(0, lambda: [self.bases[polynomial.key]])
 
         def grouped(generators: list[int], deeper: int) -> Form:
             parts = polynomial.collect(generators).items()

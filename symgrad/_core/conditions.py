@@ -46,7 +46,7 @@ def domain_of(node: sp.Basic) -> Condition | None:
         if exponent.is_Integer:
             return Condition(base, "!=") if exponent < 0 else None
         return Condition(base, ">=" if exponent.is_positive else ">")
-    if isinstance(node, sp.log | fn.held_log | fn.loggamma):
+    if isinstance(node, sp.log | fn.held_log | fn.loggamma | fn.mirrored):
         return Condition(node.args[0])
     if isinstance(node, sp.tan | sp.cot):
         return Condition((sp.cos if isinstance(node, sp.tan) else sp.sin)(node.args[0]), "!=")

@@ -231,6 +231,28 @@ class normal_mass(RealFunction):
         return (above[0] - above[1]) / 2
 
 
+class mills(RealFunction):
+    """(1 − Φ(t))·exp(t²/2), which stays of ordinary size far in the tail."""
+
+    is_extended_positive = True
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return self.args[0] * self - 1 / sp.sqrt(2 * sp.pi)
+
+    def plain(self) -> sp.Expr:
+        return normal_mass(self.args[0], sp.oo).plain() * sp.exp(self.args[0] ** 2 / 2)
+
+
+class mirrored(RealFunction):
+    """−log(1 − exp(−t)), the antithetic partner of a unit exponential variable. It is its own inverse."""
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return 1 / (1 - sp.exp(self.args[0]))
+
+    def plain(self) -> sp.Expr:
+        return -sp.log(1 - sp.exp(-self.args[0]))
+
+
 class ratio(RealFunction):
     """A regression coefficient, covariance over variance. It is 0 where the variance is."""
 
@@ -309,6 +331,18 @@ def power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
                 number, rest = -number, -rest
             return (held_power(number, exponent) if number != 1 else 1) * rest**exponent
     return sp.Pow(base, exponent)
+
+
+def as_product(density: sp.Expr) -> sp.Expr:
+    """A density as it is usually written: exp(c·log u) becomes u**c."""
+
+    def factor(term: sp.Expr) -> sp.Expr:
+        logs = [part for part in sp.Mul.make_args(term) if isinstance(part, sp.log | loggamma)]
+        if len(logs) != 1:
+            return sp.exp(term)
+        return power(logs[0].args[0] if isinstance(logs[0], sp.log) else gamma(*logs[0].args), term / logs[0])
+
+    return density.replace(held_exp, lambda exponent: sp.Mul(*map(factor, sp.Add.make_args(exponent))))
 
 
 def substitute(expr: sp.Basic, values: Mapping[sp.Basic, sp.Basic], *, hold_logs: bool = True) -> sp.Basic:

@@ -38,9 +38,9 @@ class Law(sp.Basic):
         """The family's name, and each argument with the keyword that it needs, if any."""
         return type(self).__name__, [(None, arg) for arg in self.args]
 
-    def described(self) -> Prose | None:
-        """A sentence that defines the law, if a reader may not know it."""
-        return None
+    def described(self, bound: sp.Basic) -> Prose:
+        """A clause that says how `bound` is drawn."""
+        return Prose("{} is drawn from {}", bound, self)
 
     def log_density(self, x: sp.Expr) -> sp.Expr:
         raise NotImplementedError

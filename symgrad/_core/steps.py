@@ -1,6 +1,6 @@
 """The recorded steps of a derivation. A result is the last line of its calculation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import sympy as sp
@@ -17,7 +17,7 @@ class Prose:
         self.template, self.items = template, items
 
     @staticmethod
-    def join(separator: str, items: list[object] | tuple[object, ...]) -> "Prose":
+    def join(separator: str, items: Sequence[object]) -> "Prose":
         return Prose(separator.join(["{}"] * len(items)), *items)
 
 

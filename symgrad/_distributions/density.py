@@ -3,7 +3,7 @@ from typing import Any
 import sympy as sp
 
 from symgrad._core.conditions import Condition
-from symgrad._core.functions import power
+from symgrad._core.functions import as_product
 from symgrad._distributions.family import INNER, Measure, Parameter
 from symgrad._distributions.uniform import ordered
 from symgrad._reading.expression import symbol
@@ -52,11 +52,7 @@ class Density(Measure):
         return self.args[0].xreplace({_X: x})
 
     def density_at_end(self, end: sp.Expr) -> sp.Expr:
-        total = sp.S.One
-        for term in sp.Add.make_args(self.args[0]):  # as powers, since a logarithm may be infinite there
-            exponent, rest = term.as_independent(_X, as_Add=False)
-            total *= power(rest.args[0], exponent) if isinstance(rest, sp.log) else sp.exp(term)
-        return total.xreplace({_X: end})
+        return as_product(self.density(_X)).xreplace({_X: end})  # a logarithm may be infinite there
 
     def velocity(self, x: sp.Symbol, theta: sp.Symbol) -> sp.Expr:
         # First move with the ends of the support. What is left of the density's change then has mean 0.

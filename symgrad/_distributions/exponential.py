@@ -1,11 +1,7 @@
 import sympy as sp
 
+from symgrad._core.functions import mirrored
 from symgrad._distributions.gamma import Gamma
-
-
-def mirrored(t: sp.Expr) -> sp.Expr:
-    """The antithetic partner of a unit exponential variable."""
-    return -sp.log(1 - sp.exp(-t))
 
 
 class Exponential(Gamma):

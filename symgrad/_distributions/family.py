@@ -115,6 +115,10 @@ class Measure(Law):
         pairs = zip(self.parameters, self.args, strict=True)
         return [c for parameter, value in pairs for c in parameter.conditions(value, type(self).__name__)]
 
+    def evident(self) -> list[sp.Expr]:
+        """What the requirements make positive, though the algebra could not tell."""
+        return []
+
     def interior(self) -> list[Condition]:
         """What derivatives need besides: that no mass is about to vanish."""
         why = "a gradient needs every probability strictly between 0 and 1"

@@ -76,10 +76,8 @@ def gamma_draws(shape: sp.Expr, fresh: Fresh, coupled: bool) -> tuple[sp.Symbol,
 class GammaCoupling(Pair):
     """(G, G + E), with G from Gamma(shape, rate=1) and E exponential. Given the sum, G/(G + E) is Beta(shape, 1)."""
 
-    def described(self) -> Prose:
-        return Prose(
-            "In this coupling the first is {}, and the second adds a unit exponential to it.", self.marginals[0]
-        )
+    def described(self, bound: sp.Basic) -> Prose:
+        return Prose("{}, and {} adds a unit exponential to it", self.marginals[0].described(bound[0]), bound[1])
 
     @property
     def marginals(self) -> tuple[Law, Law]:

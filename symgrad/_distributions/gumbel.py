@@ -1,7 +1,7 @@
 import sympy as sp
 
+from symgrad._core.functions import mirrored
 from symgrad._core.nodes import Standard
-from symgrad._distributions.exponential import mirrored
 from symgrad._distributions.family import LocationScale
 
 

@@ -8,7 +8,6 @@ from symgrad._core.steps import Prose
 from symgrad._distributions.family import INNER, Fresh, LocationScale, Parameter, Triple
 
 LOG_ROOT_TWO_PI = sp.log(2 * sp.pi) / 2
-_T = sp.Symbol("t", real=True)
 
 
 class Normal(LocationScale):
@@ -39,8 +38,8 @@ class Normal(LocationScale):
 class Rayleigh(Law):
     support = (sp.S.Zero, sp.oo)
 
-    def described(self) -> Prose:
-        return Prose("The Rayleigh law has density {} for {}.", self.density(_T), _T > 0)
+    def described(self, bound: sp.Basic) -> Prose:
+        return Prose("{} has the Rayleigh density {} for {}", bound, self.density(bound), bound > 0)
 
     def log_density(self, x: sp.Expr) -> sp.Expr:
         return sp.log(x) - x**2 / 2
@@ -50,8 +49,8 @@ class Rayleigh(Law):
 
 
 class DoubleMaxwell(Law):
-    def described(self) -> Prose:
-        return Prose("The double-sided Maxwell law has density {}.", self.density(_T))
+    def described(self, bound: sp.Basic) -> Prose:
+        return Prose("{} has the double-sided Maxwell density {}", bound, self.density(bound))
 
     def log_density(self, x: sp.Expr) -> sp.Expr:
         return 2 * sp.log(absolute(x)) - x**2 / 2 - LOG_ROOT_TWO_PI
@@ -63,12 +62,10 @@ class DoubleMaxwell(Law):
 class MaxwellCoupling(Pair):
     """(Z, M) with Z = M·U: given M, Z is uniform between 0 and M."""
 
-    def described(self) -> Prose:
-        return Prose(
-            "In this coupling the second has the double-sided Maxwell density {}. Given it, the first is uniform "
-            "between 0 and the second, which makes the first a standard normal.",
-            DoubleMaxwell().density(_T),
-        )
+    def described(self, bound: sp.Basic) -> Prose:
+        z, m = bound
+        words = "{}, and {} is uniform between 0 and {}, which makes it a standard normal"
+        return Prose(words, DoubleMaxwell().described(m), z, m)
 
     @property
     def marginals(self) -> tuple[Law, Law]:

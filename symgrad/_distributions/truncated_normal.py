@@ -3,7 +3,7 @@ from typing import Any
 import sympy as sp
 
 from symgrad._core.conditions import Condition
-from symgrad._core.functions import held_exp, maximum, minimum, normal_mass
+from symgrad._core.functions import held_exp, maximum, mills, minimum, normal_mass
 from symgrad._core.nodes import Standard
 from symgrad._distributions.family import Measure, Parameter
 from symgrad._distributions.normal import Normal
@@ -25,6 +25,9 @@ class TruncatedNormal(Measure):
 
     def requirements(self) -> list[Condition]:
         return [*super().requirements(), *ordered(self)]
+
+    def evident(self) -> list[sp.Expr]:
+        return [self._mass(*self.support)]
 
     @property
     def support(self) -> tuple[sp.Expr, sp.Expr]:
@@ -59,9 +62,12 @@ class TruncatedNormal(Measure):
 
     def velocity(self, x: sp.Symbol, theta: sp.Symbol) -> sp.Expr:
         # −∂F/p, with each bound's pull weighted by the mass on the far side of x, so that nothing cancels in a tail.
-        total = self._parent.velocity(x, theta)
-        for bound, share in zip(self.support, reversed(self.tails(x)), strict=True):
+        total, t, (low, high) = self._parent.velocity(x, theta), self._unit(x), self.support
+        for side, bound, far_end in ((1, low, high), (-1, high, low)):
             if not bound.is_infinite:
-                pull = self.args[1] * self._unit(bound).diff(theta)
-                total += pull * share * held_exp((self._unit(x) ** 2 - self._unit(bound) ** 2) / 2)
+                edge = self._unit(bound)
+                beyond = (
+                    mills(side * t) if far_end.is_infinite else self._mass(*(x, far_end)[::side]) * held_exp(t**2 / 2)
+                )
+                total += self.args[1] * edge.diff(theta) * held_exp(-(edge**2) / 2) * beyond / self._mass(low, high)
         return total

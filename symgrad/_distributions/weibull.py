@@ -1,8 +1,7 @@
 import sympy as sp
 
-from symgrad._core.functions import power
+from symgrad._core.functions import mirrored, power
 from symgrad._core.nodes import Standard
-from symgrad._distributions.exponential import mirrored
 from symgrad._distributions.family import Fresh, Measure, Parameter, Triple
 from symgrad._distributions.gamma import gamma_draws
 

@@ -74,5 +74,6 @@ def build(
     assert isinstance(copies, int)
     recipe = builder(objective, theta, names, **options)
     written = sp.Tuple(*(value for value in options.values() if isinstance(value, sp.Basic)))
+    written = written.replace(lambda node: node.func in LOSS_FUNCTIONS.values(), lambda node: node.args[0])
     conditions = domain_conditions(written, [*objective.measures, *LOSS_NAMES])
     return replace(recipe, conditions=(*recipe.conditions, *conditions)), copies

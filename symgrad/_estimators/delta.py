@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import sympy as sp
 
-from symgrad._algebra.closed_form import Setting, close
+from symgrad._algebra.assumptions import Setting
+from symgrad._algebra.closed_form import close
 from symgrad._core import functions as fn
 from symgrad._core.conditions import Condition
 from symgrad._core.errors import InputError

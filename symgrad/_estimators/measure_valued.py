@@ -30,20 +30,10 @@ def measure_valued(coupled: bool, objective: Objective, theta: sp.Symbol, names:
             )
             scale = triple.scale * argument.diff(theta)
             terms.append(scale * (plus - minus))
-            laws = [Prose("{} from {}", bound, law) for bound, law in triple.draws.items()]
-            explanation.append(
-                Prose(
-                    "The derivative of the law of {} is {} times the difference between the laws of {} and {}{}.",
-                    *(
-                        x,
-                        scale,
-                        triple.plus,
-                        triple.minus,
-                        Prose(", with {}", Prose.join(" and ", laws)) if laws else "",
-                    ),
-                )
-            )
-            explanation += [law.described() for law in dict.fromkeys(triple.draws.values()) if law.described()]  # type: ignore[misc]
+            laws = [law.described(bound) for bound, law in triple.draws.items()]
+            where = Prose(", where {}", Prose.join(" and, independently, ", laws)) if laws else ""
+            words = "The law of {} changes at the rate of {} times the difference between the laws of {} and {}{}."
+            explanation.append(Prose(words, x, scale, triple.plus, triple.minus, where))
     explanation.append(Prose("The estimator takes that difference of costs."))
     evaluations = 2 * len(terms) + (direct != 0)
     return Recipe(sp.Add(*terms, direct), draws, tuple(explanation), (), evaluations, objective.missed_jumps(theta))

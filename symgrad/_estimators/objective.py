@@ -118,7 +118,7 @@ class Objective:
         )
 
     def tidied(self, expr: sp.Expr, x: sp.Symbol) -> sp.Expr:
-        if expr.has(Running, fn.normal_mass, fn.pick):  # written so as not to cancel, or not to divide by 0
+        if expr.has(Running, fn.normal_mass, fn.mills, fn.pick):  # written so as not to cancel, or not to divide by 0
             return expr
         return tidy(
             expr,

@@ -1,9 +1,9 @@
 """E[first(a)·second(b)] for a = F⁻¹(u) and b = F⁻¹(1 − u), where F⁻¹ has no closed form."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import accumulate
 
-import flint
 import sympy as sp
 from flint import arb
 
@@ -39,38 +39,43 @@ def discrete_moment(first: sp.Expr, second: sp.Expr, x: sp.Symbol, law: Law, bit
 
 def partner(function: sp.Expr, x: sp.Symbol, law: Law) -> Callable[[arb, int], arb]:
     """function(F⁻¹(1 − F(x))), by Newton's method on the log-odds of F, in a coordinate z that covers the line."""
-    (low, high), (centre, scale) = law.support, law.bulk
-    if high.is_infinite:
-        path = centre + scale * _Z if low.is_infinite else low + scale * sp.exp(_Z)
-    else:
-        path = high - scale * sp.exp(-_Z) if low.is_infinite else low + (high - low) * fn.sigmoid(_Z)
-    tails = law.tails(x)
+    (low, high), (centre, scale), tails = law.support, law.bulk, law.tails(x)
     if tails is None:
         raise NoAnswer(f"An antithetic pair needs the CDF of {law}, which is not known.")
-    odds = Program([x], [fn.substitute(sp.log(tails[0]) - sp.log(tails[1]), {})])
-    slope = Program([x], [fn.substitute(law.density(x) / (tails[0] * tails[1]), {})])
-    place, result = Program([_Z], [path, path.diff(_Z)]), Program([x], [function])
-    last = [arb(0)]
+    if high.is_infinite:
+        path = {x: centre + scale * _Z if low.is_infinite else low + scale * sp.exp(_Z)}
+    else:
+        rest = scale * sp.exp(-_Z) if low.is_infinite else (high - low) * fn.sigmoid(-_Z)
+        path = {high - x: rest, x: high - rest if low.is_infinite else low + (high - low) * fn.sigmoid(_Z)}
+    below, above, density, value = (fn.substitute(e, path) for e in (*tails, law.density(x), function))
+    *moved, rate, result = (Program([_Z], [e]) for e in (below, above, density * path[x].diff(_Z), value))
+    given = [Program([x], [fn.substitute(tail, {})]) for tail in tails]
+    middle = ball(centre)
+    last = [arb(0), arb(0), arb(1)]  # z, the log-odds there and their slope: the next node is nearby
 
     def compute(point: arb, bits: int) -> arb:
-        goal = -refine(lambda: odds(point.mid())[0], bits + 20, 4000).mid()
-        z, below, above = last[0], arb.neg_inf(), arb.pos_inf()
-        for _ in range(400):
-            here = z
-
-            def newton_step(here: arb = here) -> arb:
-                at, rate = place(here)
-                return (odds(at)[0] - goal) / (slope(at)[0] * rate) + 2**10  # the offset makes the accuracy absolute
-
-            step = (refine(newton_step, bits + 40, 4000) - 2**10).mid()
-            if not step.is_finite() or not goal.is_finite():
-                return arb.nan()
-            if abs(step) < arb(2) ** -(bits + 10) * (1 + abs(z)):
-                last[0] = (z - step).mid()
-                return refine(lambda: result(place(last[0])[0])[0], min(bits + 10, flint.ctx.prec), 4000)
-            below, above = (below, z) if step > 0 else (z, above)
-            z = (z - max(min(step, (abs(z) + 1).mid()), (-abs(z) - 1).mid())).mid()
-            z = z if below < z < above else ((below + above) / 2).mid()
+        goal = -refine(partial(_odds, given, point.mid(), point.mid() < middle), bits + 20, 4000).log().mid()
+        z, lowest, highest = last[0], arb.neg_inf(), arb.pos_inf()
+        step, slope = (last[1] - goal) / last[2], last[2]
+        for _ in range(200 if goal.is_finite() else 0):
+            reach = (abs(z) + 1).mid()
+            z = (z - max(min(step.mid(), reach), -reach)).mid()
+            z = z if lowest <= z <= highest else ((lowest + highest) / 2).mid()
+            odds = refine(partial(_odds, moved, z, goal < 0), bits + 20, 4000)
+            slope = (rate(z)[0] / (odds / (1 + odds) ** 2)).mid()
+            step = (odds.log() - goal).mid() / slope
+            if not step.is_finite():
+                break
+            if abs(step) < arb(2) ** -(bits // 2 + 12):  # the step after this one would be its square
+                last[:] = z, odds.log().mid(), slope
+                return result((z - step).mid())[0]
+            lowest, highest = (lowest, z) if step > 0 else (z, highest)
         return arb.nan()
 
     return compute
+
+
+def _odds(tails: list[Program], at: arb, lower: bool) -> arb:
+    """F/(1 − F), from the one tail that is expected to be the smaller."""
+    (mass,) = tails[not lower](at)
+    return mass / (1 - mass) if lower else (1 - mass) / mass

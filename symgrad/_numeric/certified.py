@@ -14,18 +14,22 @@ from flint import acb, arb
 from symgrad._core import functions as fn
 from symgrad._core.errors import NoAnswer
 from symgrad._core.independence import factors_of
-from symgrad._core.nodes import Expectation, Running
+from symgrad._core.nodes import Expectation, Law, Running
 from symgrad._numeric.balls import Program, ball
 from symgrad._numeric.exponentials import by_exponent, merged
-from symgrad._numeric.intervals import INF
+from symgrad._numeric.intervals import INF, Interval
 from symgrad._numeric.majorant import Majorant
 from symgrad._numeric.panels import Unfinished
 from symgrad._numeric.precision import working
 from symgrad._numeric.series import Undecided
 
 _Z = sp.Dummy("z", positive=True)
-_FARTHEST, _EVALUATIONS = 2**40, 400_000
+_FARTHEST, _EVALUATIONS = 2**30, 200_000
 Function = Callable[[acb, bool], acb]
+
+
+class _Positive(Law):
+    support = (sp.S.Zero, sp.oo)
 
 
 class _Bound(NamedTuple):
@@ -51,11 +55,12 @@ class _Bound(NamedTuple):
         return _Bound(self.size * other.size, self.n + other.n + 1, self.a + a, self.b + b)
 
 
+@lru_cache(maxsize=64)
 def _bounds(expr: sp.Expr) -> list[_Bound]:
     """Terms whose sum is at least |expr| for every z > 0."""
-    majorant = Majorant({_Z: (sp.S.Zero, sp.oo)}, sharp=False).of(merged(expr, _Z))
+    majorant = Majorant({_Z: _Positive()}).of(merged(expr, _Z))
     found = []
-    for exponent, rest in by_exponent(majorant, _Z).items():
+    for exponent, rest in by_exponent(majorant, _Z, always=True).items():
         if not (exponent.is_polynomial(_Z) and rest.is_polynomial(_Z)) or sp.degree(exponent, _Z) > 2:
             raise Undecided
         c, b, a = (ball(sp.Poly(exponent, _Z, domain="EX").coeff_monomial(_Z**k)) for k in range(3))
@@ -69,9 +74,24 @@ def _function(expr: sp.Expr) -> Function:
     return lambda z, analytic: acb(program(z if analytic or not z.imag.is_zero() else z.real)[0])
 
 
-def _arb_integral(function: Function, a: arb, b: arb, bits: int, absolute: arb) -> arb:
-    options = {"rel_tol": arb(2) ** -bits, "abs_tol": absolute, "eval_limit": _EVALUATIONS, "use_heap": True}
-    return acb.integral(function, a, b, depth_limit=20_000, **options).real
+def _arb_integral(function: Function, a: arb, b: arb, bits: int, absolute: arb, evaluations: int = _EVALUATIONS) -> arb:
+    interruptions: list[BaseException] = []
+
+    def guarded(z: acb, analytic: bool) -> acb:
+        try:  # Arb would go on calling after an exception, so give it zeros until it is done
+            return acb(0) if interruptions else function(z, analytic)
+        except BaseException as interruption:
+            interruptions.append(interruption)
+            return acb(0)
+
+    options = {"rel_tol": arb(2) ** -bits, "abs_tol": absolute, "eval_limit": evaluations, "use_heap": True}
+    try:
+        result = acb.integral(guarded, a, b, depth_limit=20_000, **options).real
+    except SystemError as error:  # an interruption that came between two calls
+        raise error.__cause__ or error from None
+    if interruptions:
+        raise interruptions[0]
+    return result
 
 
 def _times_primitive(outer: Function, inner: Function, bits: int) -> Function:
@@ -93,16 +113,52 @@ def _times_primitive(outer: Function, inner: Function, bits: int) -> Function:
     return function
 
 
-def _half_line(function: Function, bounds: list[_Bound], bits: int) -> arb:
+class _HalfLine:
+    """The integrand at z = side·x > 0."""
+
+    def __init__(self, integrand: sp.Expr, x: sp.Symbol, side: int, bits: int) -> None:
+        nodes = list(integrand.atoms(Running))
+        self.outer = fn.substitute(integrand.xreplace(dict.fromkeys(nodes, sp.S.One)), {x: side * _Z})
+        self.function = _function(self.outer)
+        self.inner_bounds = None
+        if nodes:
+            inner = side * fn.substitute(nodes[0].args[0], {nodes[0].args[1]: side * _Z})
+            self.function, self.inner_bounds = _times_primitive(self.function, _function(inner), bits), _bounds(inner)
+
+    def beyond(self, start: arb) -> arb:
+        """A bound on the integral from `start` on. Kinks that lie behind are put on their branches first."""
+        outer, far = self.outer, Interval(start, INF)
+        while (kink := fn.innermost_kink(outer, _Z)) and (
+            side := Interval.of(Program([_Z], [kink.switch])(far)[0]).sign
+        ):
+            outer = fn.substitute(outer, {kink: kink.branch(side)})
+        bounds = _bounds(outer) if outer != 0 else []
+        if self.inner_bounds is not None:
+            bounds = [first.times_primitive_of(second) for first in bounds for second in self.inner_bounds]
+        tails = [bound.beyond(start) for bound in bounds]
+        return sum(tails, arb(0)) if all(tail.is_finite() for tail in tails) else INF
+
+
+def _outwards(halves: list[_HalfLine], bits: int) -> arb:
+    """Integrates ever wider shells, until the bound on what lies beyond is below the tolerance."""
     total, scale, start, stop = arb(0), arb(0), arb(0), arb(4)
-    while True:
-        part = _arb_integral(function, start, stop, bits, (scale / 2**bits).mid())
-        total, scale = total + part, max(scale, part.abs_lower(), (part.rad() * 2 ** (bits - 20)).mid())
-        tails = [bound.beyond(stop) for bound in bounds]
-        tail = sum(tails, arb(0)) if all(t.is_finite() for t in tails) else INF
-        if not part.is_finite() or tail <= scale / 2**bits or stop >= _FARTHEST:
-            return total + arb(0, tail)
-        start, stop = stop, 2 * stop
+    tails = [half.beyond(stop) for half in halves]  # first, so that an integrand with no bound is refused at once
+    while halves:
+        for half in halves:
+            part = _arb_integral(half.function, start, stop, bits, (scale / 2**bits).mid(), _EVALUATIONS // 20)
+            for _ in range(2):  # with no scale yet, a part that is zero or nearly so would never be good enough
+                size = max(scale, part.abs_upper()) if part.is_finite() else scale
+                if part.is_finite() and part.rad() <= size * 2**20 / 2**bits:
+                    break
+                part = _arb_integral(half.function, start, stop, bits, (size / 2**bits).mid())
+            if not part.is_finite():
+                raise Unfinished(part)
+            total, scale = total + part, max(scale, part.abs_lower(), (part.rad() * 2 ** (bits - 20)).mid())
+        done = [bool(tail <= scale / 2**bits or stop >= _FARTHEST) for tail in tails]
+        total += arb(0, sum((tail for tail, last in zip(tails, done, strict=True) if last), arb(0)))
+        halves, start, stop = [half for half, last in zip(halves, done, strict=True) if not last], stop, 2 * stop
+        tails = [half.beyond(stop) for half in halves]
+    return total
 
 
 def _refusal(cause: str) -> NoAnswer:
@@ -116,25 +172,12 @@ def enclose(node: Expectation, bits: int) -> arb:
     if not isinstance(node, Expectation) or len(node.bound_symbols) > 1:
         raise _refusal("the integrand ties several variables together")
     ((x, law),) = node.draws.items()
-    route, total = law.standard(x), arb(0)
+    route = law.standard(x)
     integrand = fn.substitute(node.integrand, {x: route.path}) * fn.substitute(route.density, {})
     with working(bits + 40):
-        for side in (1, -1)[: 1 + (route.low is -sp.oo)]:
-            try:
-                total += _half_line(*_prepared(integrand, x, side, bits), bits)
-            except Undecided:
-                raise _refusal("the integrand is singular, or no exponential of a quadratic bounds its tails") from None
-    if not total.is_finite():
-        raise Unfinished(total)
-    return total
-
-
-def _prepared(integrand: sp.Expr, x: sp.Symbol, side: int, bits: int) -> tuple[Function, list[_Bound]]:
-    nodes = integrand.atoms(Running)
-    outer = fn.substitute(integrand.xreplace(dict.fromkeys(nodes, sp.S.One)), {x: side * _Z})
-    if not nodes:
-        return _function(outer), _bounds(outer)
-    (node,) = nodes
-    inner = side * fn.substitute(node.args[0], {node.args[1]: side * _Z})
-    bounds = [first.times_primitive_of(second) for first in _bounds(outer) for second in _bounds(inner)]
-    return _times_primitive(_function(outer), _function(inner), bits), bounds
+        try:
+            return _outwards(
+                [_HalfLine(integrand, x, side, bits) for side in (1, -1)[: 1 + (route.low is -sp.oo)]], bits
+            )
+        except Undecided:
+            raise _refusal("the integrand is singular, or no exponential of a quadratic bounds its tails") from None

@@ -80,6 +80,18 @@ def _normal_mass(a: Ball, b: Ball) -> Ball:
     return ((a / root).erfc() - (0 if b.real.mid() == arb.pos_inf() else (b / root).erfc())) / 2
 
 
+def _mills(t: Ball) -> Ball:
+    if t.real > 1000:
+        return (t * t / 2).hypgeom_u(0.5, 0.5) / (2 * arb.pi().sqrt())
+    return (t / arb(2).sqrt()).erfc() * (t * t / 2).exp() / 2
+
+
+def _mirrored(t: Ball) -> Ball:
+    if t.real > 1:
+        return -(-(-t).exp()).log1p()
+    return -_log(-(-t).expm1())
+
+
 def _kink(negative: Callable[..., Ball], zero: Callable[..., Ball], positive: Callable[..., Ball]) -> Any:
     def evaluate(*args: Ball) -> Ball:
         switch = args[0] - args[1] if len(args) == 2 else args[0]
@@ -122,6 +134,8 @@ FUNCTIONS: dict[Any, Callable[..., Ball]] = {
     sp.lowergamma: lambda a, z: z.gamma_lower(a),
     sp.betainc: lambda a, b, _, z: z.beta_lower(a, b),
     fn.normal_mass: _normal_mass,
+    fn.mills: _mills,
+    fn.mirrored: _mirrored,
     fn.ratio: lambda top, bottom: bottom if bottom.is_zero() else top / bottom,
     fn.held_exp: _method("exp"),
     fn.held_log: _log,

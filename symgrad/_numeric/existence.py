@@ -97,7 +97,7 @@ def of_leaf(node: Expectation) -> Verdict:
                 pair[2] ** 2, (pair[3], laws[pair[3]])
             )
         else:
-            majorant = Majorant({x: law.support for x, law in laws.items()}, sharp=True).of(node.integrand)
+            majorant = Majorant(laws).of(node.integrand)
             bound = separate(Expectation.over(majorant, laws))
         if all(len(part.bound_symbols) == 1 and of_leaf(part) == FINITE for part in bound.atoms(Expectation)):
             return FINITE

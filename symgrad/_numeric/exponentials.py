@@ -6,41 +6,58 @@ from typing import Any
 import sympy as sp
 
 from symgrad._core import functions as fn
+from symgrad._numeric.balls import sign_of
 from symgrad._numeric.intervals import Interval
 
-_TERMS, _DEGREE = 200, 4
+_TERMS, _DEGREE = 200, 8
 _EXPONENTIALS = (sp.exp, fn.held_exp, sp.sinh, sp.cosh)
 
 
-def opened(expr: sp.Expr, x: sp.Symbol) -> sp.Expr:
-    """Multiplies out sums that are short polynomials in x, so that what cancels in them cancels exactly."""
+def _narrow(expr: sp.Expr, x: sp.Symbol) -> sp.Expr:
+    """Writes each short polynomial so that nothing in it cancels: about its vertex, or with its root at 0 taken out."""
 
     def short(node: sp.Basic) -> bool:
         if not (node.is_Add and node.has(x) and node.is_polynomial(x)):
             return False
         return sp.Mul(*(p.exp for p in node.atoms(sp.Pow) if p.has(x))) <= _DEGREE and len(node.args) < 12
 
-    return expr.replace(short, lambda node: sp.Add(*(c * x**n for (n,), c in sp.Poly(node, x, domain="EX").terms())))
+    def rewritten(node: sp.Expr) -> sp.Expr:
+        c = sp.Poly(node, x, domain="EX").all_coeffs()[::-1]
+        if len(c) > 2 and c[0] == 0:
+            return x * sp.Add(*(coefficient * x**n for n, coefficient in enumerate(c[1:])))
+        if len(c) == 3 and c[2].is_number and sign_of(c[2]):
+            return c[2] * (x + c[1] / (2 * c[2])) ** 2 + c[0] - c[1] ** 2 / (4 * c[2])
+        return c[0] + c[1] * x if len(c) == 2 else c[0] if len(c) == 1 else node
+
+    return expr.replace(short, rewritten)
 
 
-def by_exponent(expr: sp.Expr, x: sp.Symbol) -> dict[sp.Expr, sp.Expr]:
+def _is_mild(total: sp.Expr, x: sp.Symbol) -> bool:
+    """Whether a sum's exponentials barely vary, as in exp(x/10**9) − 1. Multiplied out, it would only cancel."""
+    slopes = [node.args[0].diff(x) for node in total.atoms(*_EXPONENTIALS) if node.has(x)]
+    return all(slope.is_number and sign_of(1 - (1000 * slope) ** 2) == 1 for slope in slopes)
+
+
+def by_exponent(expr: sp.Expr, x: sp.Symbol, *, always: bool = False) -> dict[sp.Expr, sp.Expr]:
     """`expr` as Σ rest·exp(exponent), keyed by exponent. A cost's growth and a density's decay then meet in one."""
     if not any(node.has(x) for node in expr.atoms(*_EXPONENTIALS)):
         return {sp.S.Zero: expr}
-    if isinstance(expr, sp.exp | fn.held_exp):
-        return {expr.args[0]: sp.S.One}
+    if isinstance(expr, sp.exp | fn.held_exp):  # a small whole power is regular where its logarithm is not
+        terms = (term.as_coeff_Mul() for term in sp.Add.make_args(expr.args[0]))
+        powers = [(n, u) for n, u in terms if isinstance(u, sp.log) and n.is_Integer and abs(n) <= _DEGREE]
+        return {expr.args[0] - sp.Add(*(n * u for n, u in powers)): sp.Mul(*(u.args[0] ** n for n, u in powers))}
     if isinstance(expr, sp.sinh | sp.cosh):
         return {expr.args[0]: sp.S.Half, -expr.args[0]: sp.S.Half * (1 if isinstance(expr, sp.cosh) else -1)}
     if expr.is_Pow and not expr.exp.has(x):
-        inner = by_exponent(expr.base, x)
+        inner = by_exponent(expr.base, x, always=always)
         if len(inner) == 1:
             return {exponent * expr.exp: fn.power(rest, expr.exp) for exponent, rest in inner.items()}
         if expr.exp.is_Integer and 0 < expr.exp < 9 and len(inner) ** int(expr.exp) <= _TERMS:
             return reduce(_times, [inner] * int(expr.exp))
-    elif expr.is_Add:
-        return _gathered([item for arg in expr.args for item in by_exponent(arg, x).items()])
+    elif expr.is_Add and (always or not _is_mild(expr, x)):
+        return _gathered([item for arg in expr.args for item in by_exponent(arg, x, always=always).items()])
     elif expr.is_Mul:
-        factors = [by_exponent(arg, x) for arg in expr.args]
+        factors = [by_exponent(arg, x, always=always) for arg in expr.args]
         if sp.prod(map(len, factors)) <= _TERMS:
             return reduce(_times, factors)
     return {sp.S.Zero: expr}
@@ -63,7 +80,7 @@ def merged(expr: sp.Expr, x: sp.Symbol) -> sp.Expr:
         lambda node: sp.exp(node.exp * fn.held_log(node.base)),
     )
     terms = by_exponent(expr, x).items()
-    return opened(sp.Add(*(rest * (fn.held_exp(exponent) if exponent != 0 else 1) for exponent, rest in terms)), x)
+    return _narrow(sp.Add(*(rest * (fn.held_exp(exponent) if exponent != 0 else 1) for exponent, rest in terms)), x)
 
 
 class tighter(fn.RealFunction):

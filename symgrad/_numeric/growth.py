@@ -114,7 +114,7 @@ class _Expansion:
             return self._running(node)
         if isinstance(node, fn.Kink):
             return self._kink(node)
-        if isinstance(node, fn.normal_mass):
+        if isinstance(node, fn.normal_mass | fn.mills | fn.mirrored):
             return self.of(node.plain())
         if not node.is_Function or any(arg.has(self.symbol) for arg in node.args[:-1]):
             raise Undecided

@@ -1,4 +1,4 @@
-"""Intervals with two ends. On a wide range they keep what a ball loses: that exp(x) is large, or that x² is positive."""
+"""Intervals with two ends. On a wide range they keep what a ball loses, such as that exp(x) is large."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,7 +11,7 @@ from symgrad._core import functions as fn
 INF = arb.pos_inf()
 _HUGE = arb(2) ** 50
 _MONOTONE = {sp.log, sp.sqrt, sp.tanh, sp.atan, sp.erf, sp.erfc, sp.erfi, sp.sinh, fn.held_log}
-_MONOTONE |= {fn.sigmoid, fn.softplus, fn.relu, fn.step, fn.signum, fn.maximum, fn.minimum}
+_MONOTONE |= {fn.sigmoid, fn.softplus, fn.relu, fn.step, fn.signum, fn.maximum, fn.minimum, fn.mills, fn.mirrored}
 
 
 def _down(ball: arb) -> arb:
@@ -102,6 +102,8 @@ def image(function: Callable[..., arb], kind: Any, args: Sequence[Any]) -> Inter
         return (_exp(x) + _exp(x * -1)) * arb(0.5) if x.sign else Interval(arb(1), _exp(_magnitude(x)).high)
     if kind in (sp.Pow, fn.held_power) and x.low >= 0:
         return _exp(image(arb.log, sp.log, [x]) * spans[1])
+    if kind is fn.normal_mass:
+        return Interval(function(x.high, spans[1].low), function(x.low, spans[1].high))
     if kind in _MONOTONE:
         return Interval.around([_at_end(function, kind, [getattr(s, end) for s in spans]) for end in ("low", "high")])
     value = function(*(span.low.union(span.high) for span in spans))
@@ -114,6 +116,8 @@ _LIMITS = {
     sp.erfc: (2, 0),
     sp.atan: (-2, 2),
     sp.log: (arb.nan(), INF),
+    fn.mills: (INF, 0),
+    fn.mirrored: (arb.nan(), 0),
     fn.sigmoid: (0, 1),
     fn.softplus: (0, INF),
 }
@@ -125,4 +129,6 @@ def _at_end(function: Callable[..., arb], kind: Any, ends: list[arb]) -> arb:
     (x,) = ends
     if kind in _LIMITS and not x.is_finite():
         return arb(_LIMITS[kind][x > 0])
-    return -INF if kind is sp.log and x.is_zero() else function(x)
+    if kind in (sp.log, fn.mirrored) and x.is_zero():
+        return -INF if kind is sp.log else INF
+    return function(x)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import sympy as sp
 
 from symgrad._core import functions as fn
+from symgrad._core.nodes import Law
 from symgrad._numeric.balls import Program, ball
 from symgrad._numeric.intervals import Interval
 from symgrad._numeric.series import Undecided
@@ -18,17 +19,17 @@ def _rational(point: object) -> sp.Rational:
 
 
 class Majorant:
-    """Bounds over a box of variables. Where a bound is found, the expression is also real and finite inside the box.
+    """Bounds over the variables' supports. Where a bound is found, the expression is also real inside them.
 
-    With `sharp`, a part in a single variable stays as its own absolute value, for a finer analysis to judge.
+    With several variables, a part in a single one stays as its own absolute value, for a finer analysis to judge.
     """
 
-    def __init__(self, box: Mapping[sp.Symbol, tuple[sp.Expr, sp.Expr]], *, sharp: bool) -> None:
-        self.box, self.sharp = box, sharp
+    def __init__(self, laws: Mapping[sp.Symbol, Law]) -> None:
+        self.laws, self.sharp = laws, len(laws) > 1
 
     def _range(self, expr: sp.Expr) -> Interval:
-        spans = (Interval(ball(low), ball(high)) for low, high in self.box.values())
-        return Interval.of(Program(list(self.box), [expr])(*spans)[0])
+        spans = (Interval(*map(ball, law.support)) for law in self.laws.values())
+        return Interval.of(Program(list(self.laws), [expr])(*spans)[0])
 
     def _is_simple(self, expr: sp.Expr) -> bool:
         return len(expr.free_symbols) <= self.sharp or bool(expr.is_Symbol)
@@ -66,9 +67,9 @@ class Majorant:
         if base.is_Mul:
             return sp.Mul(*(self.of(fn.power(fn.absolute(factor), n)) for factor in base.args))
         if self.sharp and len(terms) > 1 and all(self._range(term).low >= 0 for term in terms):
-            return sp.Mul(
-                *(self.of(fn.power(term, n / len(terms))) for term in terms)
-            )  # a sum exceeds its geometric mean
+            # A sum exceeds the geometric mean of any of its terms. A discrete one may be zero.
+            kept = [term for term in terms if not any(self.laws[x].discrete for x in term.free_symbols)] or terms
+            return sp.Mul(*(self.of(fn.power(term, n / len(kept))) for term in kept))
         raise Undecided
 
     def _exp(self, u: sp.Expr) -> sp.Expr:
@@ -86,8 +87,9 @@ class Majorant:
     def _apart(self, product: sp.Expr) -> sp.Expr:
         if len(product.free_symbols) < 2:
             return product
-        number, rest = product.as_independent(*self.box, as_Add=False)
+        number, rest = product.as_independent(*self.laws, as_Add=False)
         first, second = rest.as_independent(min(rest.free_symbols, key=str), as_Add=False)
         if len(first.free_symbols) != 1 or len(second.free_symbols) != 1:
             raise Undecided
-        return number * (first**2 + second**2) / 2
+        spreads = [self.laws[x].bulk[1] for factor in (first, second) for x in factor.free_symbols]
+        return number * (first**2 * spreads[1] / spreads[0] + second**2 * spreads[0] / spreads[1]) / 2

@@ -22,6 +22,7 @@ from symgrad._numeric.stretches import Integrand, Signs
 
 _STEPS = 24_000
 _MOST_PRECISION = 16
+_NESTED_LEAST = arb(1 / 64)  # two ladders of panels into a singular point would multiply
 
 
 @dataclass
@@ -105,13 +106,13 @@ class Quadrature:
 
     def _first_panels(self, index: int) -> Iterator[Panel]:
         integrand = self.integrands[index]
-        signs, reach = (0,) * integrand.kinks, integrand.reach
-        least, edges = arb(2) ** -reach, [arb(0), arb(1)]
+        signs, edges = (0,) * integrand.kinks, [arb(0), arb(1)]
+        least = arb(2) ** -integrand.reach
         if not integrand.bound_around(-least, least, 2, self.others, (1,) * integrand.kinks).is_finite():
-            edges = [arb(2) ** k for k in range(-reach, 1, 2)]
-            yield Panel(index, -INF, least.log().mid(), far=True)
+            edges[0] = _NESTED_LEAST if self.others or integrand.outsourced else least
+            yield Panel(index, -INF, edges[0].log().mid(), far=True)
         if integrand.stretch.endless:
-            edges += [arb(2) ** k for k in (1, 2, 3, 4, *range(6, reach, 6), reach)]
+            edges += [arb(4), arb(16), arb(2) ** integrand.reach]
             yield Panel(index, edges[-1].log().mid(), INF, far=True)
         yield from (Panel(index, a, b, signs=signs) for a, b in pairwise(edges))
 
@@ -123,14 +124,12 @@ class Quadrature:
         if not panel.is_tail:
             return INF
         edge = panel.a if panel.a.is_finite() else panel.b
-        places = [(edge * factor).mid().exp() for factor in (1, 1.1, 1.5, 2.3)]
-        sizes = [_scaled(integrand.size_at(w, self.others), w) for w in places]
-        if any(size > sizes[0] or not size.is_finite() for size in sizes):  # rounding, or a tail that rises again
-            with working(self.precision * _MOST_PRECISION):
-                sizes = [
-                    _scaled(integrand.size_at((edge * f).mid().exp(), self.others), w)
-                    for f, w in zip((1, 1.1, 1.5, 2.3), places, strict=True)
-                ]
+        for factor in (1, _MOST_PRECISION):  # a tail that seems to rise again may be rounding
+            with working(self.precision * factor):
+                places = [(edge * further).mid().exp() for further in (1, 1.1, 1.5, 2.3)]
+                sizes = [_scaled(integrand.size_at(w, self.others), w) for w in places]
+            if max(sizes) == sizes[0] and sizes[0].is_finite():
+                break
         rising = sizes[-1] > sizes[0] and sizes[-1] > arb(2) ** -(2**40)
         return INF if rising else _scaled(max(sizes), 4 * abs(edge))
 
@@ -138,7 +137,7 @@ class Quadrature:
         """What to put in the panel's place. Nothing means that it cannot be bettered."""
         if panel.is_tail:
             edge = panel.a if panel.a.is_finite() else panel.b
-            return panel.cut((edge * 1.5).mid()) if abs(edge) < 2**60 else []
+            return panel.cut((edge * 2).mid()) if abs(edge) < 2**24 else []
         if panel.b - panel.a < abs(panel.b) * arb(2) ** (20 - self.precision):
             return []
         if panel.far:
@@ -164,13 +163,21 @@ class Quadrature:
         for factor in (1, 4, _MOST_PRECISION):
             with working(self.precision * factor):
                 w, weights, jacobian = panel.points(order, self.bits)
-                terms = integrand.sample(w, self.others, self.bits) * weights * jacobian
+                scale = weights * jacobian
+                terms = integrand.sample(w, self.others, self._bits_at(integrand, w, scale)) * scale
                 value, size = terms.sum(), sum((term.abs_lower() for term in terms), arb(0))
             if value.is_finite() and (
                 integrand.outsourced or value.rad() <= max(self.target / 256, size.mid() / 2 ** (self.bits + 8))
             ):
                 break
         return (value, size.mid()) if value.is_finite() else (arb(0, INF), arb(0))
+
+    def _bits_at(self, integrand: Integrand, w: np.ndarray, scale: np.ndarray) -> Iterator[int]:
+        """How well each node needs its outsourced part: where the integrand is slight, less well."""
+        for point, factor in zip(w, scale, strict=True):
+            share = integrand.size_at(point, self.others) * factor / self.target
+            needed = int(share.log_base(2).mid().ceil().unique_fmpz()) + 12 if share > 0 else self.bits
+            yield min(max(needed, 20), self.bits)
 
     def _sampled(self, panel: Panel, order: int, error: arb) -> list[Panel]:
         value, size = self._sum(panel, order)

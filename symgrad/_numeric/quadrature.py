@@ -88,7 +88,7 @@ def _nested(integrand: sp.Expr, x: sp.Symbol, law: Law, y: sp.Symbol, inner_law:
     outer, rest = integrand.as_independent(y, as_Add=False)
     inner = _single(rest, y, inner_law, [x])
     part = Outsourced(sp.Dummy(real=True), lambda value, bits: inner(bits, value))
-    bound = Majorant({x: law.support, y: inner_law.support}, sharp=True).of(rest)
+    bound = Majorant({x: law, y: inner_law}).of(rest)
     bound = separate(Expectation.over(bound, {y: inner_law}), [x])
     sizes = {leaf: _rough(integrate(leaf, 20)) for leaf in bound.atoms(Expectation)}
     return _single(outer * part.symbol, x, law, (), part, outer * bound.xreplace(sizes))
@@ -115,7 +115,7 @@ def _coupled(first: sp.Expr, a: sp.Symbol, second: sp.Expr, b: sp.Symbol, pair: 
     if (first * second).has(Running):
         raise NoAnswer("Quadrature cannot take an implicit derivative at two dependent draws at once.")
     part = Outsourced(sp.Dummy(real=True), antithetic.partner(second, b, law_b))
-    return _single(first * part.symbol, b, law_b, (), part, (1 + first**2) * 2**30)
+    return _single(first * part.symbol, b, law_b, (), part, (1 + first**2) * 2**10)
 
 
 def as_expectations(tree: sp.Expr, law: Law) -> sp.Expr:

@@ -18,7 +18,7 @@ from symgrad._numeric.panels import Unfinished
 from symgrad._numeric.precision import is_accurate, refine
 from symgrad._numeric.series import Undecided
 
-_BITS_FOR_CANCELLATION = (110, 420)
+_BITS_FOR_CANCELLATION = (110, 590)
 
 
 def sifted(plan: Plan) -> Plan:

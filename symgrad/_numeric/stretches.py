@@ -4,11 +4,12 @@ The substitution is exact, so 1 − x next to 1 is w itself, and Normal(10⁶, 1
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
+import flint
 import numpy as np
 import sympy as sp
 from flint import acb, arb
@@ -19,6 +20,7 @@ from symgrad._numeric.balls import Program
 from symgrad._numeric.breaks import pieces
 from symgrad._numeric.exponentials import centred, merged
 from symgrad._numeric.intervals import INF, Interval
+from symgrad._numeric.precision import working
 from symgrad._numeric.zeros import between
 
 W = sp.Dummy("w", positive=True)
@@ -105,9 +107,15 @@ class Integrand:
         self._switches = [Program([W, *others, *sides], [u, u.diff(W)]) for u in switches]
         self._guide = Program([W, _MIDDLE, *others, *sides], [centred(guide, W, _MIDDLE)])
 
-    def sample(self, w: np.ndarray, others: Sequence[arb], bits: int) -> np.ndarray:
+    def sample(self, w: np.ndarray, others: Sequence[arb], bits: Iterable[int]) -> np.ndarray:
         if self.outsourced:
-            others = [*others, np.array([self.outsourced.compute(x, bits) for x in self._x(w)[0]], dtype=object)]
+            with working(
+                flint.ctx.prec + min(max(0, -int(min(w[0], w[-1]).log_base(2).mid().floor().unique_fmpz())), 4000)
+            ):
+                (x,) = self._x(
+                    np.array([point.mid() for point in w], dtype=object)
+                )  # with its distance from an end whole
+            others = [*others, np.array(list(map(self.outsourced.compute, x, bits)), dtype=object)]
         return self._exact(w, *others)[0] + w * 0
 
     def size_at(self, w: arb, others: Sequence[arb]) -> arb:
@@ -124,7 +132,7 @@ class Integrand:
         return Interval.of(self._guide(span, Interval.of((a + b) / 2), *others, *map(arb, signs))[0]).size
 
     def bound_around(self, a: arb, b: arb, rho: int, others: Sequence[arb], signs: Signs) -> arb:
-        """The same on the Bernstein ellipse ρ, continued analytically. It is infinite if a singularity may lie inside."""
+        """The same on the Bernstein ellipse ρ, continued analytically: infinite if a singularity may lie inside."""
         middle, half = (a + b) / 2, (b - a) / 2
         box = acb(arb(middle, half * (rho + 1 / rho) / 2), arb(0, half * (rho - 1 / rho) / 2))
         value = acb(self._guide(box, acb(middle), *others, *map(arb, signs))[0])

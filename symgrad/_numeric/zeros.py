@@ -13,11 +13,12 @@ from symgrad._numeric.intervals import Interval
 from symgrad._numeric.series import Undecided
 
 _PERIODS, _DEGREE, _BOXES = 200, 60, 600
-_NEVER = (sp.exp, fn.held_exp, sp.cosh, sp.erfc, fn.sigmoid, fn.softplus, fn.gamma, fn.normal_mass)
+_NEVER = (sp.exp, fn.held_exp, sp.cosh, sp.erfc, fn.sigmoid, fn.softplus, fn.gamma, fn.normal_mass, fn.mirrored)
 _ODD = (sp.tanh, sp.sinh, sp.atan, sp.erf, fn.absolute)
 _INVERSES: dict[Any, Any] = {
     sp.exp: sp.log,
     sp.log: sp.exp,
+    fn.mirrored: fn.mirrored,
     sp.atan: lambda c: sp.tan(c) if sign_of(sp.pi**2 / 4 - c**2) == 1 else sp.nan,
     sp.tanh: lambda c: sp.log((1 + c) / (1 - c)) / 2,
     sp.sinh: lambda c: sp.log(c + sp.sqrt(c**2 + 1)),

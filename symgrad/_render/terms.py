@@ -24,7 +24,9 @@ _STAND_INS: dict[str, Callable[..., sp.Expr]] = {
     "held_exp": lambda exponent: sp.exp(exponent, evaluate=False),
     "held_power": lambda base, exponent: sp.Pow(base, exponent, evaluate=False),
     "normal_mass": mass,
-    "ratio": lambda above, below: sp.Mul(above, sp.Pow(below, -1, evaluate=False), evaluate=False),
+    "ratio": lambda above, below: above / below,
+    "mills": lambda t: functions.mills(t).plain(),
+    "mirrored": lambda t: functions.mirrored(t).plain(),
 }
 
 

@@ -6,7 +6,8 @@ from functools import cached_property
 import sympy as sp
 from flint import arb
 
-from symgrad._algebra.closed_form import Case, Setting, close
+from symgrad._algebra.assumptions import Setting
+from symgrad._algebra.closed_form import Case, close
 from symgrad._algebra.field import Field
 from symgrad._analysis.gradients.question import Point, Question, holds
 from symgrad._core.conditions import Condition
@@ -28,6 +29,7 @@ class Closed:
     def __init__(self, question: Question) -> None:
         self.question = question
         facts = tuple(c.expr for c in question.requirements if c.relation == ">")
+        facts += tuple(fact for measure in question.objective.measures.values() for fact in measure.evident())
         self.setting = Setting(facts, sign_of, question.objective.whole)
         self._programs: dict[sp.Expr, Program] = {}
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 import mpmath
 from flint import arb
 
-from symgrad._algebra.closed_form import Setting, close
+from symgrad._algebra.assumptions import Setting
+from symgrad._algebra.closed_form import close
 from symgrad._analysis.gradients.closed import Closed, chosen
 from symgrad._analysis.gradients.question import Point, Question, holds
 from symgrad._core import functions as fn
@@ -38,7 +39,8 @@ def evaluate(closed: Closed, point: Point, digits: int, method: str) -> Value:
     _check_problem(question, point, digits)
     if infinite := _infinity(closed, plan, point):
         value = mpmath.inf if infinite.kind == "inf" else -mpmath.inf
-        return Value(value, mpmath.mpf(0), False, "formula" if method == "auto" else method, digits, infinite.reason)
+        method = "formula" if by_formula else method
+        return Value(value, mpmath.mpf(0), method != "quadrature", method, digits, infinite.reason)
     if by_formula:
         if not _is_settled(enclosure, bits):  # 0/0, a border between cases, or cancellation that exact numbers remove
             enclosure = _derived_at_point(plan, bits, enclosure)

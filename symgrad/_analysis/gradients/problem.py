@@ -60,6 +60,7 @@ class Problem(Shown):
             if objective.cost.has(symbol("log_p")):
                 objective = Objective(objective.cost.xreplace({symbol("log_p"): objective.log_density}), measures)
             self._objective = replace(objective, assumed=_assumed(self._own, objective.parameters))
+            _ = self._objective.requirements  # now, under the lock that working them out needs
         self._expectation: Quantity | None = None
         self._gradients: dict[sp.Symbol, Quantity] = {}
 

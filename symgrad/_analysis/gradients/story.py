@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 
+import mpmath
 import sympy as sp
 
 from symgrad._algebra.closed_form import Case, Worked
-from symgrad._algebra.integrals import as_integral
+from symgrad._algebra.integrals import as_integral, routes
 from symgrad._algebra.naming import abbreviated
 from symgrad._analysis.gradients.closed import Closed
 from symgrad._analysis.gradients.question import Point, Question
 from symgrad._core.independence import factors_of, separate
-from symgrad._core.nodes import Expectation, Standard
+from symgrad._core.nodes import Expectation
 from symgrad._core.plan import Plan
 from symgrad._core.steps import Calculation, Display, Prose, Section, Step
 from symgrad._core.value import Value
@@ -84,7 +85,7 @@ def story(closed: Closed, check: tuple[Point, list[Value]] | None) -> Section:
     return Section(question.title, (*blocks, *(lemmas if cases else ())))
 
 
-def _calculations(case: Case) -> Iterator[Calculation]:
+def _calculations(case: Case) -> Iterator[Calculation | Section]:
     shown: set[sp.Expr] = set()
     for worked in case.worked:
         fresh = [used.calculation for used in worked.used if used.calculation.name not in shown]
@@ -92,7 +93,7 @@ def _calculations(case: Case) -> Iterator[Calculation]:
         if len(worked.used) == len(fresh) == 1:
             yield _spliced(worked, fresh[0])
         else:
-            yield from fresh
+            yield from (Section(Prose(""), (side,), key=(side.name, side.result)) for side in fresh)
             yield worked.calculation
 
 
@@ -115,14 +116,15 @@ def _integrals(question: Question) -> list[Block]:
         (x, law), *others = node.draws.items()
         if others or law.discrete or not x.is_Symbol:
             return node
-        return as_integral(node, Standard(x, law.density(x), *law.support), x)
+        t, route = routes(node)[-1]
+        return as_integral(node, route, t)
 
     def in_integrals(line: sp.Expr) -> sp.Expr:
         line = separate(line) if any(len(node.bound_symbols) > 1 for node in line.atoms(Expectation)) else line
         return line.xreplace({node: written(node) for node in line.atoms(Expectation)})
 
     starts = (Calculation.start(d.name, d.reason, d.tree) for d in question.plan.definitions)
-    calculations = [start.apply(Prose("write in the density"), in_integrals) for start in starts]
+    calculations = [start.apply(Prose("as an integral"), in_integrals) for start in starts]
     return [*calculations, Prose("No rule gives {} in closed form, so the derivation stops here.", question.subject)]
 
 
@@ -137,9 +139,6 @@ def _check(point: Point, values: list[Value]) -> Prose:
         "quadrature": "quadrature of the definition gives {} (estimated)",
     }
     said = [
-        Prose("{}", value.note)
-        if value.note and not value.error and not value.proven
-        else Prose(routes[value.method], value)
-        for value in values
+        Prose("{}", value.note) if mpmath.isinf(value.value) else Prose(routes[value.method], value) for value in values
     ]
     return Prose("{}{}.", place, Prose.join(", and ", said))
