@@ -166,6 +166,7 @@ def cost(
         point = replace(question, symbols=used, requirements=()).point(at)
         program, fixed = Program([x, *point], [f, f.diff(x)]), [ball(value) for value in point.values()]
         found = [[float(y) if y.is_finite() else math.nan for y in program(ball(p), *fixed)] for p in places]
+    found = [pair if math.isfinite(pair[0]) else [math.nan] * 2 for pair in found]  # 1/x outlives log x
     figure, ax = _style.axes(ax)
     for index, (label, y) in enumerate(zip(("cost", "derivative"), np.transpose(found), strict=True)):
         ax.plot(np.array(places, dtype=float), y, ("-", "--")[index], color=("0", "0.45")[index], label=label)
