@@ -57,4 +57,4 @@ class Answer:
 
 def check_settings(digits: int, method: str) -> None:
     """Refuses a bad --digits or --method, even in a run that would not come to use it."""
-    symgrad.Problem("Bernoulli(1/2)", "0").expectation().evaluate(digits=digits, method=method)
+    symgrad.Problem("Normal(0, 1)", "0").expectation().evaluate(digits=digits, method=method)

@@ -34,6 +34,13 @@ def test_long_digits_are_whole_and_their_standing_is_told(symgrad):
     )
 
 
+@pytest.mark.parametrize("method", ["formula", "quadrature", "certified"])
+def test_each_method_reaches_the_table(symgrad, method):
+    found = json.loads(symgrad(f"variance {SQUARE} {POINT} --wrt mu --estimator score --method {method} --json").out)
+    value = found["mu"]["estimators"]["score"]["variance"]["value"]
+    assert (float(value["value"]), value["method"], value["proven"]) == (123.75, method, method != "quadrature")
+
+
 def test_the_error_in_json_covers_the_rounding(symgrad):
     found = json.loads(symgrad('expect "x/3" --measure "Normal(1, 1)" --digits 4 --json').out)["expectation"]["value"]
     assert abs(Fraction(found["value"]) - Fraction(1, 3)) <= Fraction(found["error"]) < Fraction(1, 1000)

@@ -78,7 +78,7 @@ def test_ties_are_told_from_near_ties():
 
 def test_all_that_apply_and_their_standing():
     table = sg.Problem("Bernoulli(p)", "(x - 0.45)**2").compare("p", {"p": 0.3})
-    labels = [row.label for row in table.rows]
+    labels = [row.label for row in table]
     assert {"arm", "score", "gumbel-softmax"} <= set(labels) and "pathwise" not in labels
     assert "estimated" not in str(SQUARE.compare("mu", AT, estimators=["pathwise"]))
     table = SQUARE.compare("mu", AT, estimators=["pathwise"], method="quadrature")

@@ -1,7 +1,7 @@
 """One table of estimators for one gradient."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -94,6 +94,9 @@ class Comparison(Derivation):
 
     def __getitem__(self, label: str) -> Row:
         return {row.label: row for row in self.rows}[label]
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.rows)
 
     def __str__(self) -> str:
         return text(self._section, layout.width_for(self.rows))
