@@ -65,7 +65,8 @@ class Moments:
         if not like.value and not margin < 0:
             return Value(mpmath.mpf(1), mpmath.mpf(0), proven and margin >= 0, method, 1)
         if not margin > 0:
-            note = "its bias alone uses up the error allowed" if gradient.value.value else "the gradient is 0"
+            zero = "the gradient cannot be told from 0" if gradient.value.error else "the gradient is 0"
+            note = "its bias alone uses up the error allowed" if gradient.value.value else zero
             return _infinite(like, note, proven and margin <= 0)
         return self._count(readings, lambda variance, bias, truth: variance / room(bias, truth))
 
