@@ -5,7 +5,7 @@ import sys
 import typer
 
 import symgrad
-from symgrad._cli import advise, crossover, demo, derive, expect, score, sgld, variance
+from symgrad._cli import advise, check, crossover, demo, derive, expect, score, sgld, variance
 from symgrad._cli.gradient_options import TAKES_A_COST
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app.command(context_settings=TAKES_A_COST)(variance.variance)
 app.command(context_settings=TAKES_A_COST)(derive.derive)
 app.command(context_settings=TAKES_A_COST)(crossover.crossover)
 app.command()(score.score)
+app.command(context_settings=TAKES_A_COST)(check.check)
 app.command()(sgld.sgld)
 app.command()(advise.advise)
 

@@ -1,5 +1,6 @@
 """symgrad sgld"""
 
+from json import dumps, loads
 from pathlib import Path
 from typing import Annotated
 
@@ -7,9 +8,9 @@ import numpy as np
 import typer
 
 import symgrad
-from symgrad import plots
+from symgrad import plots, testing
 from symgrad._cli import chain_options as options
-from symgrad._cli import output
+from symgrad._cli import output, verdicts
 
 
 def sgld(
@@ -25,10 +26,10 @@ def sgld(
     sampler: options.Sampler = None,
     friction: options.Friction = None,
     update: options.Update = None,
-    steps: Annotated[int, typer.Option(help="Steps in each chain.")] = 10_000,
+    steps: Annotated[int | None, typer.Option(help="Steps in each chain. [default: 10000]")] = None,
     burn_in: Annotated[int | None, typer.Option(help="Steps to drop. [default: half]")] = None,
     start: options.Start = "0",
-    chains: Annotated[int, typer.Option(help="Chains to run; 0 gives the exact results alone.")] = 4,
+    chains: Annotated[int | None, typer.Option(help="Chains to run; 0 for exact results alone. [default: 4]")] = None,
     seed: Annotated[int, typer.Option(help="The seed of the run.")] = 0,
     digits: Annotated[int | None, typer.Option(help="Digits of exact results. [default: 6, or 15 in JSON]")] = None,
     json: options.Json = False,
@@ -36,13 +37,23 @@ def sgld(
     csv: Annotated[Path | None, typer.Option(help="Write the main table as CSV.")] = None,
     derivation: Annotated[Path | None, typer.Option(help="Write the derivation, as .tex, .md or .txt.")] = None,
     save_draws: Annotated[Path | None, typer.Option(help="Write the draws as .npy: chain, draw, coefficient.")] = None,
+    draws: Annotated[Path | None, typer.Option(help="Test your own draws, as .npy: chain, draw, coefficient.")] = None,
+    thin: Annotated[int | None, typer.Option(help="The steps between those draws, if you know.")] = None,
+    alpha: verdicts.Alpha = verdicts.ALPHA,
+    rounding: verdicts.Rounding = None,
     time_limit: output.TimeLimit = None,
 ) -> None:
-    """Say exactly what a stochastic-gradient sampler does on a regression, and run it."""
+    """Say exactly what a stochastic-gradient sampler does on a regression, and run it or test your draws of it."""
     output.check_target(plot, *output.FIGURES, source=data)
     output.check_target(csv, source=data)
     output.check_target(derivation, ".tex", ".md", ".txt", source=data)
     output.check_target(save_draws, ".npy", source=data)
+    if not draws and (thin is not None or rounding is not None or alpha != verdicts.ALPHA):
+        raise symgrad.InputError("--thin, --alpha and --rounding are settings of a check. Give its file with --draws.")
+    for written in (csv, save_draws) if draws else ():
+        output.check_target(written, source=draws)
+    own = testing.read_draws(draws) if draws else None
+    chains = chains if chains is not None else 0 if draws else 4
     if save_draws and not chains:
         raise symgrad.InputError("With --chains 0 there are no draws to save. Run at least one chain.")
     with output.limited(time_limit):
@@ -57,9 +68,14 @@ def sgld(
                 friction=friction,
                 start=start.split(","),
             )
+            outcome = None
+            if own is not None:
+                outcome = verdicts.outcome_of(
+                    lambda: testing.assert_chain(own, chain, burn_in=burn_in, thin=thin, alpha=alpha, rounding=rounding)
+                )
             steps_taken = chain.derivation if derivation else None
             report = chain.report(
-                steps=steps,
+                steps=steps if steps is not None else 10_000 if own is None else np.atleast_2d(own).shape[1],
                 burn_in=burn_in,
                 chains=chains,
                 seed=seed,
@@ -67,7 +83,12 @@ def sgld(
                 keep_draws=save_draws is not None,
                 progress=progress,
             )
-        output.show(report.json() if json else report)
+        if outcome is None:
+            output.show(report.json() if json else report)
+        elif json:
+            output.show(dumps({**loads(report.json()), "check": outcome.fields()}, indent=2))
+        else:
+            output.show(f"{report}\n\n{outcome.message}")
         if csv:
             output.write_text(csv, report.csv())
         if derivation and steps_taken:
@@ -79,3 +100,5 @@ def sgld(
             output.say(f"symgrad: nothing was sampled, so {save_draws} was not written.")
         if plot:
             plots.save(plots.overview(report), plot)
+    if outcome:
+        outcome.exit_if_failed()

@@ -1,0 +1,19 @@
+"""Assertions that hold your own gradient and sampler code against the exact answer."""
+
+from symgrad._reading.draws import read_draws
+from symgrad.testing._chain import assert_chain
+from symgrad.testing._estimator import assert_estimator
+from symgrad.testing._planning import draws_needed
+from symgrad.testing._unbiased import assert_unbiased
+from symgrad.testing._verdict import Comparison, Inconclusive, Verdict
+
+__all__ = [
+    "Comparison",
+    "Inconclusive",
+    "Verdict",
+    "assert_chain",
+    "assert_estimator",
+    "assert_unbiased",
+    "draws_needed",
+    "read_draws",
+]

@@ -1,0 +1,151 @@
+"""Compares a chain's draws with a target through the averages of blocks, long enough to be nearly independent."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from symgrad.testing import _bounds
+from symgrad.testing._target import FORGETTING, Target
+from symgrad.testing._verdict import Comparison
+
+# Neighbouring blocks still share a little. For the squares of an autoregression it adds 12% to the variance of a sum.
+_SHARED = 1.2
+# The narrowest principal axis that a covariance in float64 still gives to four digits.
+_NARROWEST = 1e-10
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One comparison.
+
+    Attributes:
+        kind: "mean", "variance", "combination" or "jump".
+        side: 0 if it passed, or else the sign of its error.
+        may_be_thinning: Whether keeping only every so many steps could have caused the error.
+    """
+
+    kind: str
+    comparison: Comparison
+    side: int
+    may_be_thinning: bool = False
+
+
+def level_of(target: Target, alpha: float) -> float:
+    """Each side of each comparison has an equal share of alpha."""
+    d = len(target.names)
+    return math.log(2 * (3 * d + (d > 1) * (d + math.comb(d, 2))) / alpha)
+
+
+def fewest_blocks(level: float) -> int:
+    return max(20, math.ceil(1.2 * level))
+
+
+def block_length(target: Target) -> int:
+    return max(1, math.ceil(2 * target.memory))
+
+
+def blocks_in(length: int, target: Target) -> int:
+    """The blocks in one chain. However short it is, it is independent of the others."""
+    return max(1, length // block_length(target))
+
+
+def _averages(series: np.ndarray, blocks: int) -> np.ndarray:
+    blocks = min(blocks, series.shape[1])
+    return series[:, series.shape[1] % blocks :].reshape(len(series) * blocks, -1).mean(axis=1)
+
+
+def _stderr(averages: np.ndarray) -> float:
+    return float(averages.std(ddof=1)) / math.sqrt(len(averages))
+
+
+def compare(draws: np.ndarray, rounding: float, target: Target, level: float) -> list[Finding]:
+    """`draws` is shaped (chain, draw, coefficient). If they make too few blocks, the sides are not to be trusted."""
+    (chains, length, d), deviation = draws.shape, target.deviation
+    blocks = max(blocks_in(length, target), math.ceil(fewest_blocks(level) / chains))
+    with np.errstate(over="ignore"):
+        z = np.clip(np.moveaxis((draws - target.mean) / deviation, 2, 0), -1e50, 1e50).copy()
+    slack = rounding * (np.abs(target.mean) / deviation + 1)
+    # A standard error from blocks that are too short is too small, so Gaussian theory gives it a floor.
+    floor = math.sqrt(2 * min(length, target.memory / FORGETTING) / (chains * length))
+
+    def variance(kind: str, name: str, series: np.ndarray, exact: float, error: float) -> Finding:
+        square = _Square(_averages(series**2, blocks), error, level)
+        return Finding(kind, square.comparison(name, exact, float(series.var()), floor), square.side(1))
+
+    def jump(j: int, exact: float, next_but_one: float) -> Finding:
+        scale = deviation[j] / math.sqrt(exact)
+        square = _Square(_averages((scale * np.diff(z[j])) ** 2, blocks), scale * slack[j], level)
+        comparison = square.comparison(_named("mean squared jump", target, j), exact, square.centre, 0.0)
+        # Thinned draws jump at least as far as two steps do, unless the chain turns back at each step.
+        turns_back = next_but_one < exact or exact > 2 * deviation[j] ** 2
+        return Finding("jump", comparison, square.side(1), bool(turns_back or square.side(next_but_one / exact) >= 0))
+
+    found = [_mean(_averages(z[j], blocks), (chains, length), slack[j], target, j, level) for j in range(d)]
+    for j, exact in enumerate(target.covariance.diagonal().tolist()):
+        found.append(variance("variance", _named("variance", target, j), z[j], exact, slack[j]))
+    for name, weights, exact in _combinations(target):
+        unit, used = weights / math.sqrt(exact), np.flatnonzero(weights)
+        found.append(variance("combination", name, np.tensordot(unit[used], z[used], 1), exact, np.abs(unit) @ slack))
+    if target.jumps is not None and length > 1:
+        found += [jump(j, *row) for j, row in enumerate(target.jumps.tolist())]
+    return found
+
+
+class _Square:
+    """The mean square of a series that is scaled to give 1, and is known to within `error`."""
+
+    def __init__(self, averages: np.ndarray, error: float, level: float) -> None:
+        self.centre, self._stderr = float(averages.mean()), _stderr(averages)
+        low, high = _bounds.plausible_means(averages, _SHARED * level, floor=0)
+        self._low, self._high = max(math.sqrt(max(low, 0)) - error, 0) ** 2, (math.sqrt(high) + error) ** 2
+
+    def side(self, expected: float) -> int:
+        return int(self._low > expected) - int(self._high < expected)
+
+    def comparison(self, name: str, exact: float, observed: float, least_stderr: float) -> Comparison:
+        stderr = max(self._stderr, least_stderr)
+        caught = float(max(self._high - self.centre, self.centre - self._low)) + _bounds.margin() * stderr
+        return Comparison(name, exact, exact * observed, exact * stderr, exact * caught)
+
+
+def _named(word: str, target: Target, j: int) -> str:
+    return f"{word} of {target.names[j]}" if len(target.names) > 1 else word
+
+
+def _mean(averages: np.ndarray, shape: tuple[int, int], slack: float, target: Target, j: int, level: float) -> Finding:
+    count, centre, stderr = len(averages), float(averages.mean()), _stderr(averages)
+    if target.times is None:
+        low, high = _bounds.plausible_means(averages, _SHARED * level)
+        side = int(low > slack) - int(high < -slack)
+        caught = max(high - centre, centre - low) + _bounds.margin() * stderr
+    else:
+        # Thinning can undo a negative autocorrelation, and then the blocks vary more than the exact time says.
+        stderr = max(math.sqrt(min(1, target.times[j] / shape[1]) / shape[0]), min(stderr, 1 / math.sqrt(count)))
+        unit = stderr * math.sqrt(count) or 1e-50
+        side = sum(sign * _bounds.is_above((sign * averages - slack) / unit, count, level) for sign in (1, -1))
+        caught = unit * _bounds.shift_caught(count, level, math.inf)
+    mean, scale = float(target.mean[j]), float(target.deviation[j])
+    numbers = mean, mean + scale * centre, scale * stderr, scale * float(caught + slack)
+    return Finding("mean", Comparison(_named("mean", target, j), *numbers), side)
+
+
+def _combinations(target: Target) -> Iterator[tuple[str, np.ndarray, float]]:
+    """Weights of the standardised coefficients, with the exact variance. Pairs see each covariance, and principal
+    axes see the narrow directions that strong correlation hides from single coefficients."""
+    d = len(target.names)
+    if d == 1:
+        return
+    correlation = target.covariance / np.outer(target.deviation, target.deviation)
+    for j, k in combinations(range(d), 2):
+        sign = -1 if correlation[j, k] > 0 else 1
+        weights, variance = np.eye(d)[j] + sign * np.eye(d)[k], 2 - 2 * abs(float(correlation[j, k]))
+        if variance > _NARROWEST:
+            pair = f"{target.names[j]} {'+' if sign > 0 else '-'} {target.names[k]}"
+            yield f"variance of {pair}, each standardised", weights, variance
+    variances, axes = np.linalg.eigh(correlation)
+    for rank, (variance, weights) in enumerate(zip(variances[::-1].tolist(), axes.T[::-1], strict=True), 1):
+        if variance > _NARROWEST:
+            yield f"variance along principal axis {rank} of the correlation", weights, variance

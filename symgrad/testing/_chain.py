@@ -1,0 +1,142 @@
+"""The check of a sampler's draws against the exact chain."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from symgrad._analysis.chains.chain import Chain
+from symgrad._analysis.chains.regression import Regression
+from symgrad._core import limits
+from symgrad._core.errors import InputError
+from symgrad.testing import _blocks, _draws, _slips, _target
+from symgrad.testing._blocks import Finding
+from symgrad.testing._target import Target
+from symgrad.testing._verdict import Verdict, exact_answer, failure, no_verdict
+
+
+def assert_chain(
+    draws: Any,
+    target: Chain | Regression,
+    *,
+    burn_in: int | None = None,
+    thin: int | None = None,
+    alpha: float = 1e-6,
+    rounding: float | None = None,
+) -> Verdict:
+    """Asserts that a sampler's draws have the exact chain's stationary mean and covariance, and move as fast.
+
+    Right code fails with probability at most about `alpha`. The draws are averaged in blocks that outlast the chain's
+    exact memory, and the blocks count as independent. A failure names the common slip that explains it, if one does.
+
+    Args:
+        draws: Shaped (chains, draws) or (chains, draws, coefficients). A 1-D array is one chain.
+        target: The `Chain` that the code should be. Give a `Regression` to test against its posterior instead.
+        burn_in: The draws to drop from each chain. By default, as many as the exact chain needs to forget its `start`.
+        thin: The steps between draws. Without it, draws that move as far as two steps do count as thinned.
+        rounding: The relative error allowed in each draw. By default it follows from the array's type.
+
+    Raises:
+        AssertionError: A moment is wrong, or a draw is not finite.
+        Inconclusive: The draws are too few, or the chain has no exact moments, or its fourth one is infinite.
+
+    >>> import symgrad as sg
+    >>> from symgrad.testing import assert_chain
+    >>> chain = sg.Chain(sg.Regression([1, 1, 2, 3], [2, 0, 1, 4], prior_variance=1, noise_variance=1), step_size=0.03)
+    >>> print(f"{assert_chain(chain.sample().draws, chain).detectable:.3f}")
+    0.027
+    """
+    __tracebackhide__ = True
+    if not isinstance(target, Chain | Regression):
+        raise InputError(f"The target must be a symgrad.Chain or a symgrad.Regression; got a {type(target).__name__}.")
+    alpha = _draws.probability(alpha, "alpha")
+    thin = None if thin is None else limits.whole_number("thin", thin, 1, limits.STEPS)
+    given = _draws.convert(draws, rounding)
+    x = _shaped(given.values, len((target.model if isinstance(target, Chain) else target).names))
+    if burn_in is not None:
+        dropped = limits.whole_number("The burn-in", burn_in, 0, limits.STEPS)
+        if dropped >= x.shape[1] > 0:
+            raise InputError(f"A burn-in of {dropped:,} leaves none of each chain's {x.shape[1]:,} draws. Shorten it.")
+        x = x[:, dropped:]
+    given.require_finite()
+    _draws.require_enough(x.shape[0] * x.shape[1], 20)
+    with exact_answer():
+        exact = _target.of_chain(target, thin or 1) if isinstance(target, Chain) else _target.of_posterior(target, x)
+    is_short = 2 * exact.settling > x.shape[1]
+    kept = x[:, exact.settling :] if burn_in is None and not is_short else x
+    level = _blocks.level_of(exact, alpha)
+    _require_enough(kept, exact, level)
+    found = _blocks.compare(kept, given.rounding, exact, level)
+    count = kept.shape[0] * kept.shape[1]
+    if failed := [finding.comparison for finding in found if _counts(finding, exact, thin)]:
+        if not isinstance(target, Chain):
+            raise failure(f"The {count:,} draws do not match the posterior", failed, alpha, False)
+        if burn_in is None and is_short and _drifts(x, target, exact):
+            raise no_verdict(
+                f"the draws are still leaving their start, which takes up to {exact.settling:,} draws, and each chain "
+                f"has {x.shape[1]:,}. Run longer chains."
+            )
+        note = _slips.explanation(x, given.rounding, target, thin)
+        raise failure(f"The {count:,} draws do not match the exact chain", failed, alpha, False, note)
+    if not exact.light_tails:
+        raise no_verdict(
+            f"the chain's fourth moment {'is' if exact.light_tails is False else 'may be'} infinite, and then the "
+            "variance of the draws has no standard error. Their mean shows no fault. Test with a smaller step size "
+            "or a larger batch."
+        )
+    means, variances = (tuple(f.comparison for f in found if f.kind == kind) for kind in ("mean", "variance"))
+    return Verdict(count, alpha, False, means, variances)
+
+
+def _shaped(values: np.ndarray, coefficients: int) -> np.ndarray:
+    if coefficients == 1 and values.ndim in (1, 2):
+        return np.atleast_2d(values)[..., None]
+    if values.ndim != 3 or values.shape[2] != coefficients:
+        raise InputError(
+            f"The draws must be shaped (chains, draws, {coefficients}), since the model has {coefficients} "
+            f"coefficient{'s' * (coefficients > 1)}; got the shape {values.shape}. For one chain, pass draws[None]."
+        )
+    return values
+
+
+def _require_enough(draws: np.ndarray, target: Target, level: float) -> None:
+    (chains, length, _), least = draws.shape, _blocks.fewest_blocks(level)
+    if chains * _blocks.blocks_in(length, target) < least:
+        block = _blocks.block_length(target)
+        raise no_verdict(
+            f"the draws are too few. The test needs {least} nearly independent stretches of {block:,} draws, and got "
+            f"{chains:,} × {length:,} draws. Take at least {math.ceil(least / chains) * block + target.settling:,} "
+            f"in each chain, or {least} chains."
+        )
+    if chains * length < (visits := math.ceil(2 * level * target.rarity)):
+        raise no_verdict(
+            f"the draws are too few. A few outlying rows rule the batches' noise, and {chains * length:,} draws may "
+            f"miss them. Take at least {visits:,} in all."
+        )
+    if chains > length and _are_swapped(draws):
+        raise InputError(
+            f"The draws are shaped {draws.shape[:2]}, but each of those {chains:,} chains follows on from the one "
+            "before. The chain comes first and the draw second; if yours are the other way round, use swapaxes(0, 1)."
+        )
+
+
+def _are_swapped(draws: np.ndarray) -> bool:
+    """Whether neighbouring chains are correlated, far beyond chance, as the steps of one chain would be."""
+    last = draws[:, -1, 0]
+    signs = np.sign(last / 2 - np.median(last / 2))
+    return bool(abs(signs[1:] @ signs[:-1]) > 8 * math.sqrt(len(signs)))
+
+
+def _counts(finding: Finding, target: Target, thin: int | None) -> bool:
+    """Whether a rejection can be trusted."""
+    if finding.kind != "mean" and finding.side < 0 and not target.light_tails:
+        return False  # the rest of the variance may lie in excursions that the run has missed
+    return bool(finding.side) and not (finding.may_be_thinning and thin is None)
+
+
+def _drifts(draws: np.ndarray, chain: Chain, target: Target) -> bool:
+    """Whether the chains' last draws are at another distance from the start than their first."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        ends = (draws[:, [0, -1]] - np.array(chain.start, dtype=float)) / target.deviation
+        change = np.diff(np.sqrt((ends**2).sum(axis=2)))
+        return bool(abs(change.mean()) * math.sqrt(len(change)) > 3 * change.std())

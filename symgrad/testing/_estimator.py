@@ -1,0 +1,132 @@
+"""The check of draws against a known estimator."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from symgrad._analysis.gradients.estimator import Estimator
+from symgrad._core.errors import InputError
+from symgrad.testing import _bounds, _draws
+from symgrad.testing._draws import Draws
+from symgrad.testing._law import Law, level_of, point_of
+from symgrad.testing._verdict import Comparison, Verdict, exact_answer, failure, no_verdict
+
+_HEADLINE = "The {:,} draws are not those of the {} estimator for {}"
+
+
+def assert_estimator(
+    draws: Any,
+    estimator: Estimator,
+    *,
+    at: Mapping[Any, Any] | None = None,
+    alpha: float = 1e-6,
+    rounding: float | None = None,
+) -> Verdict:
+    """Asserts that the draws have this estimator's exact mean and variance.
+
+    Right code fails with probability at most `alpha`. That is proven, for any skew and any number of draws.
+    The mean may be off by about √(2·log(5/alpha)) standard errors, which is 5.6 by default.
+
+    Args:
+        draws: A 1-D array of independent draws of the estimator, from NumPy, JAX or PyTorch.
+        at: A value for each parameter.
+        rounding: The relative error allowed in each draw. By default it follows from the array's type.
+
+    Raises:
+        AssertionError: The mean or the variance is wrong, or a draw is not finite.
+        Inconclusive: The draws are too few, or the estimator's second or fourth moment is infinite.
+
+    >>> import numpy as np, symgrad as sg
+    >>> from symgrad.testing import assert_estimator
+    >>> x = np.random.default_rng(0).normal(1, 1, 100_000)
+    >>> pathwise = sg.Problem("Normal(mu, 1)", "x**2").estimator("pathwise", wrt="mu")
+    >>> print(f"{assert_estimator(2 * x, pathwise, at={'mu': 1}).detectable:.3f}")
+    0.043
+    """
+    __tracebackhide__ = True
+    if not isinstance(estimator, Estimator):
+        raise InputError(
+            f"The second argument must be an estimator, such as problem.estimator('score', wrt='mu'); got a "
+            f"{type(estimator).__name__}. To check against a problem's gradient, use assert_unbiased."
+        )
+    alpha, point = _draws.probability(alpha, "alpha"), point_of(estimator.mean(), at)
+    given = _draws.gradients(draws, rounding)
+    with exact_answer():
+        law = with_variance(Law(estimator, point))
+        return _varying(given, law, alpha) if law.deviation else _constant(given, law, alpha)
+
+
+def with_variance(law: Law) -> Law:
+    if not law.has_variance:
+        raise no_verdict(
+            f"{law.why_infinite.rstrip('.')}. A mean has a standard error only if the variance is finite; "
+            "test at other parameter values, or with a bounded cost."
+        )
+    return law
+
+
+def _constant(draws: Draws, law: Law, alpha: float) -> Verdict:
+    __tracebackhide__ = True
+    x = draws.values
+    _draws.require_enough(len(x), 1)
+    slack = float(law.slack(draws).max())
+    with np.errstate(over="ignore"):
+        mean = Comparison("mean", law.mean, float(x.mean()), 0.0, slack)
+        variance = Comparison("variance", 0.0, float(x.var()), 0.0, slack * slack)
+    if len(strays := law.strays(draws)):
+        note = (
+            f"This estimator has no variance, but the draw at index {strays[0]} is {float(x[strays[0]])!r}, which is "
+            f"off by more than a rounding of {draws.rounding:.2g} explains."
+        )
+        raise failure(_HEADLINE.format(len(x), law.estimator.name, law.estimator.wrt), [mean], alpha, True, note)
+    return Verdict(len(x), alpha, True, (mean,), (variance,))
+
+
+def _varying(draws: Draws, law: Law, alpha: float) -> Verdict:
+    __tracebackhide__ = True
+    count, level = len(draws.values), level_of(alpha)
+    _draws.require_enough(count, _draws.fewest(alpha))
+    mean, variance = _comparisons(draws, law, level)
+    failed, notes = [mean] * law.rejects_mean(draws, level), []
+    is_off = law.rejects_variance(draws, level)
+    orders = (4,) if failed or is_off else (4, 8, 16)  # the high moments are dear, so they only decide a close case
+    if variance.gap > math.sqrt(2 * level) and (index := law.outlier(draws, level, orders)) is not None:
+        is_off = True
+        notes.append(f"The draw at index {index}, {draws.values[index]:.6g}, is too far out for this estimator.")
+    # Draws about a wrong mean are far from the right one too, which says nothing about their variance.
+    if is_off and (not failed or abs(variance.gap) > 3):
+        failed.append(variance)
+    if failed:
+        raise failure(_HEADLINE.format(count, law.estimator.name, law.estimator.wrt), failed, alpha, True, *notes)
+    if math.isinf(law.moment(4)):
+        raise no_verdict(
+            "the estimator's fourth moment is infinite, so the variance of the draws has no standard error. "
+            "Their mean shows no fault; assert_unbiased checks that alone."
+        )
+    is_sparse = count < law.moment(4) or draws.events(float(law.slack(draws).min())) < _draws.FEWEST_EVENTS
+    if is_sparse and law.passes_zeros(count, level):
+        raise no_verdict(
+            f"{count:,} draws are too few for an estimator ruled by rare events (its kurtosis is {law.moment(4):.3g}): "
+            "code that always returned 0 would pass too. Take more; draws_needed says how many."
+        )
+    return Verdict(count, alpha, True, (mean,), (variance,))
+
+
+def _comparisons(draws: Draws, law: Law, level: float) -> tuple[Comparison, Comparison]:
+    count, kurtosis, deviation = len(draws.values), law.moment(4), law.deviation
+    slack, exact_variance = float(law.slack(draws).mean()), deviation * deviation
+    with np.errstate(over="ignore", invalid="ignore"):
+        observed = float(draws.values.mean()), float(draws.values.var(ddof=1))
+    shift = deviation * _bounds.shift_caught(count, level, kurtosis) + slack
+    # The spread of the squares grows with the variance, so a small sample may miss any multiple of it.
+    spread = math.sqrt(kurtosis - 1)
+    threshold = 1 + spread * _bounds.shift_caught(count, level, math.inf, power=0.5)
+    room = 1 - spread * _bounds.margin() / math.sqrt(count)
+    wider = math.sqrt(threshold / room) * deviation + slack if room > 0 else math.inf
+    noise = exact_variance * math.sqrt((kurtosis - (count - 3) / (count - 1)) / count)
+    return (
+        Comparison("mean", law.mean, observed[0], deviation / math.sqrt(count), shift),
+        Comparison("variance", exact_variance, observed[1], noise, wider * wider - exact_variance),
+    )

@@ -1,0 +1,80 @@
+"""The common mistakes in a sampler. Each is an exact chain of its own, which the draws may match instead."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+
+import numpy as np
+import sympy as sp
+
+from symgrad._analysis.chains.chain import Chain
+from symgrad._core.errors import SymgradError
+from symgrad._core.functions import substitute
+from symgrad._core.update import FRICTION, NOISE
+from symgrad.testing import _blocks, _target
+from symgrad.testing._target import Target
+
+_FITS = 1e-3
+_CLEARLY_BETTER = 8.0  # in χ²: a likelihood ratio of 55
+
+
+def _noise_scale(chain: Chain) -> sp.Expr:
+    """The standard deviation of the noise that the update adds, such as √(2η)."""
+    slopes = (value.diff(NOISE) for _, value in chain._update.assignments)
+    scale = next((slope for slope in slopes if slope not in (0, 1) and not slope.has(NOISE)), sp.S.One)
+    return scale if chain.friction is None else substitute(scale, {FRICTION: chain.friction})
+
+
+def _noisier(chain: Chain, factor: sp.Expr) -> Chain:
+    """The chain with z times `factor`. As text, an update could not name the mode for a control variate."""
+    other = chain.replace(start=chain.start)  # a copy that has worked nothing out yet
+    other._step = {variable: value.xreplace({NOISE: factor * NOISE}) for variable, value in chain._step.items()}
+    return other
+
+
+@lru_cache(maxsize=8)
+def _slips(chain: Chain, thin: int) -> list[tuple[str, Target]]:
+    model, eta = chain.model, chain.step_size
+    other = "without-replacement" if chain.batching == "with-replacement" else "with-replacement"
+    unscaled = "a missing n/b factor on the likelihood's gradient"
+
+    def weakened(factor: sp.Rational) -> Chain:
+        return chain.replace(model=model.replace(noise_variance=model.noise_variance * factor))
+
+    makers: list[tuple[str, Callable[[], Chain]]] = [
+        ("noise √η for √(2η), so that the noise has half its variance", lambda: _noisier(chain, 1 / sp.sqrt(2))),
+        ("a variance used as a standard deviation", lambda: _noisier(chain, _noise_scale(chain))),
+        ("the ε/2 convention, so that the step is half as long", lambda: chain.replace(step_size=eta / 2)),
+        ("the ε/2 convention in the drift alone", lambda: _noisier(chain.replace(step_size=eta / 2), sp.sqrt(2))),
+        ("the ε/2 convention in reverse, so that the step is twice as long", lambda: chain.replace(step_size=2 * eta)),
+        (unscaled, lambda: weakened(sp.Rational(model.rows, chain.batch_size))),  # the batch's sum
+        (unscaled, lambda: weakened(sp.Integer(model.rows))),  # the batch's mean
+        ("a missing prior", lambda: chain.replace(model=model.replace(prior_variance=math.inf))),
+        (f"the other kind of batch, drawn {other.replace('-', ' ')}", lambda: chain.replace(batching=other)),
+    ]
+    slips = []
+    for words, make in makers:
+        with suppress(SymgradError):  # such as an unstable chain, or a flat prior on collinear columns
+            slips.append((words, _target.of_chain(make(), thin, roughly=True)))
+    return slips
+
+
+def _misfit(draws: np.ndarray, rounding: float, target: Target, is_thinned: bool) -> tuple[float, bool]:
+    """The sum of the squared gaps, and whether each is small."""
+    level = _blocks.level_of(target, _FITS)
+    found = _blocks.compare(draws[:, min(target.settling, draws.shape[1] // 2) :], rounding, target, level)
+    gaps = np.clip([f.comparison.gap for f in found if not (is_thinned and f.may_be_thinning)], -1e100, 1e100)
+    return float(gaps @ gaps), bool(np.abs(gaps).max() < math.sqrt(2 * level))
+
+
+def explanation(draws: np.ndarray, rounding: float, chain: Chain, thin: int | None) -> str:
+    """A sentence on the slips that the draws match, the best first."""
+    for is_thinned in (False,) if thin else (False, True):
+        stated, _ = _misfit(draws, rounding, _target.of_chain(chain, thin or 1), is_thinned)
+        scores = [(*_misfit(draws, rounding, slip, is_thinned), words) for words, slip in _slips(chain, thin or 1)]
+        fitting = sorted((total, words) for total, fits, words in scores if fits)
+        if fitting and fitting[0][0] < stated - _CLEARLY_BETTER:
+            best = dict.fromkeys(words for total, words in fitting if total < fitting[0][0] + _CLEARLY_BETTER)
+            return f"The draws match this slip: {'; or '.join(best)}."
+    return "None of the common slips explains the draws."

@@ -1,0 +1,103 @@
+"""What a chain's draws are held against, in float64: the exact chain, or the posterior."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from symgrad._analysis.chains.chain import Chain
+from symgrad._analysis.chains.regression import Regression
+from symgrad.testing._verdict import no_verdict
+
+# The steps in which a second moment forgets all but 1% are this many times the autocorrelation time of θ².
+FORGETTING = 2.3
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """Times are in draws, not steps. The posterior has neither `times` nor `jumps`.
+
+    Attributes:
+        memory: The draws after which no second moment keeps more than 1% of its past.
+        settling: The draws that the start may spoil.
+        times: Each coefficient's autocorrelation time.
+        jumps: A row for each coefficient: the mean squared difference of draws that are one apart, and two apart.
+        rarity: About the draws between visits to the rows that rule the batches' noise.
+        light_tails: Whether the fourth moment is finite, or None if that is not known.
+    """
+
+    names: tuple[str, ...]
+    mean: np.ndarray
+    covariance: np.ndarray
+    memory: float = 0.0
+    settling: int = 0
+    times: np.ndarray | None = None
+    jumps: np.ndarray | None = None
+    rarity: float = 0.0
+    light_tails: bool | None = True
+
+    @property
+    def deviation(self) -> np.ndarray:
+        return np.sqrt(self.covariance.diagonal())
+
+
+@lru_cache(maxsize=64)
+def of_chain(chain: Chain, thin: int, *, roughly: bool = False) -> Target:
+    """The exact memory doubles the work. `roughly` takes that of an autoregression with the same time instead."""
+    moments = chain.stationary(digits=25)  # a slow chain's jump is a small difference of two moments
+    if moments is None:
+        raise no_verdict("the chain is unstable, so its variance is infinite. Test at a smaller step size.")
+    mean, covariance = np.array(moments.mean, dtype=float), np.array(moments.covariance, dtype=float)
+    if not covariance.diagonal().all():
+        raise no_verdict("the chain settles to a point, so it has no spread to test. Compare that point directly.")
+    lagged = [chain.autocovariance(lag, digits=25) for lag in (thin, 2 * thin)]
+    jumps = [[2 * float(own.value - at[j][j].value) for at in lagged] for j, own in enumerate(moments.variance)]
+    times = np.array(chain.autocorrelation_time(digits=4), dtype=float)
+    memory = FORGETTING * times.max() / 2 if roughly else chain.replace(start=mean).burn_in(tolerance=0.1)
+    return Target(
+        chain.model.names,
+        mean,
+        covariance,
+        memory=memory / thin,
+        settling=-(-chain.burn_in(tolerance=0.01) // thin),
+        times=times if thin == 1 else np.maximum(times / thin, 1),
+        jumps=np.array(jumps),
+        rarity=_rarity(chain, mean),
+        light_tails=chain.has_fourth_moment,
+    )
+
+
+def _rarity(chain: Chain, mean: np.ndarray) -> float:
+    """If one row in k holds the spread of the rows' gradients or curvatures, their kurtosis is about k."""
+    if chain._batches.is_full:
+        return 0.0
+    data, kurtosis = chain.model._model.floats, 1.0
+    residuals = data[:, :-1] @ mean - data[:, -1]
+    for feature in data.T[:-1]:
+        for terms in (feature * residuals, feature**2):
+            if width := np.ptp(terms):
+                squares = ((terms - terms.mean()) / width) ** 2
+                kurtosis = max(kurtosis, float(np.mean(squares**2) / np.mean(squares) ** 2))
+    return kurtosis / chain.batch_size
+
+
+def of_posterior(model: Regression, draws: np.ndarray) -> Target:
+    """Nothing is known of the sampler, so its memory is estimated from the draws."""
+    moments = model.posterior()
+    mean, covariance = np.array(moments.mean, dtype=float), np.array(moments.covariance, dtype=float)
+    memory = 0.0
+    for series in np.moveaxis(draws, 2, 0):
+        centred = (series - series.mean()) / (np.ptp(series) or 1)
+        memory = max(memory, _time(centred) / 2, _time(centred**2 - np.mean(centred**2)))
+    return Target(model.names, mean, covariance, memory=FORGETTING * memory)
+
+
+def _time(centred: np.ndarray) -> float:
+    """Geyer's estimate of the autocorrelation time: the sum over pairs of lags, until one is not positive."""
+    length = centred.shape[1]
+    spectrum = np.abs(np.fft.rfft(centred, 2 * length)) ** 2
+    lagged = np.fft.irfft(spectrum.mean(axis=0))[: length - length % 2]
+    if not len(lagged) or not lagged[0] > 0:
+        return 1.0
+    pairs = lagged.reshape(-1, 2).sum(axis=1) / lagged[0]
+    return float(2 * pairs[np.logical_and.accumulate(pairs > 0)].sum() - 1)

@@ -1,0 +1,90 @@
+"""The check of draws from an unknown estimator against the gradient."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symgrad._analysis.gradients.problem import Problem
+from symgrad._core.errors import InputError
+from symgrad.testing import _bounds, _draws, _tails
+from symgrad.testing._law import exact, level_of, point_of
+from symgrad.testing._verdict import Comparison, Verdict, exact_answer, failure, no_verdict
+
+
+def assert_unbiased(
+    draws: Any,
+    problem: Problem,
+    *,
+    wrt: str | sp.Symbol,
+    at: Mapping[Any, Any] | None = None,
+    alpha: float = 1e-6,
+    rounding: float | None = None,
+) -> Verdict:
+    """Asserts that the mean of the draws is the exact gradient ∂E[cost]/∂wrt, whatever estimator made them.
+
+    Right code fails with probability at most about `alpha`. No test can prove that for an unknown estimator. This
+    one is an empirical likelihood ratio, widened for the part of each tail that the draws have missed.
+
+    Args:
+        draws: A 1-D array of independent per-sample gradients, from NumPy, JAX or PyTorch.
+        at: A value for each parameter.
+        rounding: The relative error allowed in each draw. By default it follows from the array's type.
+
+    Raises:
+        AssertionError: The mean is wrong, or a draw is not finite.
+        Inconclusive: The draws are too few, or their variance may be infinite.
+
+    >>> import numpy as np, symgrad as sg
+    >>> from symgrad.testing import assert_unbiased
+    >>> x = np.random.default_rng(0).normal(1, 1, 100_000)
+    >>> problem = sg.Problem("Normal(mu, 1)", "x**2")
+    >>> print(f"{assert_unbiased(x**2 * (x - 1), problem, wrt='mu', at={'mu': 1}).detectable:.2f}")
+    0.12
+    """
+    __tracebackhide__ = True
+    if not isinstance(problem, Problem):
+        raise InputError(
+            f"The second argument must be a symgrad.Problem; got a {type(problem).__name__}. "
+            "To check against an estimator, use assert_estimator."
+        )
+    alpha, gradient = _draws.probability(alpha, "alpha"), problem.gradient(wrt)
+    name, point = str(getattr(wrt, "name", wrt)).strip(), point_of(gradient, at)
+    given = _draws.gradients(draws, rounding)
+    x, count = given.values, len(given.values)
+    with exact_answer():
+        value = exact(gradient, point)
+    if math.isinf(truth := float(value)):
+        raise no_verdict(
+            f"{value.note or 'the gradient is past the range of float64'}. Test at other parameter values."
+        )
+    _draws.require_enough(count, _draws.fewest(alpha))
+
+    size = float(np.abs(x).max()) or 1.0  # keeps the squares of huge and tiny draws within range
+    observed, stderr = size * float((x / size).mean()), size * float((x / size).std(ddof=1)) / math.sqrt(count)
+    # Where the gradient is zero, draws that are all within rounding of it are what is left of terms that cancelled.
+    scale = 1.0 if not truth and size <= given.rounding else max(abs(truth), size * float(np.abs(x / size).mean()))
+    slack = given.rounding * scale + float(value.error)
+    low, high = _bounds.plausible_means(x, level_of(alpha))
+    detectable = max(high - observed, observed - low) + _bounds.margin() * stderr + slack
+    mean = Comparison("mean", truth, observed, stderr if x.min() < x.max() else 0.0, detectable)
+    if np.abs(x - truth).max() <= slack:
+        return Verdict(count, alpha, False, (mean,))
+
+    tails = _tails.Tails(problem, name, point, given, level_of(alpha))
+    tails.require_finite_variance()
+    if not low - slack <= truth <= high + slack:
+        if source := tails.innocent_source():
+            raise no_verdict(
+                f"the draws are too few. Their mean is {observed:.6g} and the gradient is {truth:.6g}, but a right "
+                f"{source} estimator can be that far off in {count:,} draws. Take more."
+            )
+        raise failure(f"The {count:,} draws are biased for the gradient in {name}", [mean], alpha, False)
+    if (events := given.events(slack)) < _draws.FEWEST_EVENTS:
+        raise no_verdict(
+            f"the draws are too few: only {events} of the {count:,} differ from the rest. Take enough for hundreds to."
+        )
+    return Verdict(count, alpha, False, (replace(mean, detectable=max(detectable, tails.excused_error())),))
