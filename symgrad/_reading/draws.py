@@ -15,7 +15,7 @@ from symgrad._reading.columns import Column
 from symgrad._reading.table import Table, _rows
 
 _NOT_FINITE = re.compile(
-    r"(?P<sign>[-+−]?)((?P<infinite>inf(inity)?|∞)|nan(\(\w*\))?|na|#num!|#div/0!)|", re.IGNORECASE
+    r"(?P<sign>[-+−]?)((?P<infinite>inf(inity)?|∞)|nan(\(\w*\))?|#?n/?a|null|none|missing|#\S+!)|", re.IGNORECASE
 )
 _SINGLE_DIGITS = 9
 
@@ -75,19 +75,35 @@ class _DrawTable(Table):
         return super()._column(position, text, mark, lines)
 
 
-def _from_table(file: Path, column: str | None) -> np.ndarray:
+def _open(file: Path, column: str | None) -> _DrawTable:
     found = Table.open(file, None if column is None or column.strip().isdecimal() else column)  # a draw can be 2 too
     text = re.sub(r'(?m)^""(?=\r?$)', "nan", found.text)  # how pandas writes a lone NaN, which is no empty row
     header, line = found.header, found.header_line
+    if len(header) == 1:  # a separator that ends a lone column separates nothing
+        text, header = re.sub(r"(?m)[,;](?=\r?$)", "", text), (header[0].rstrip(",;"),)
     above = list(takewhile(lambda row: row[0] <= line, _rows(text, found.delimiter)))
-    while above and all(_NOT_FINITE.fullmatch(cell.strip()) for cell in above[-1][1]):
+    while above and all(_is_draw(cell.strip()) for cell in above[-1][1]):
         above.pop()  # draws at the top that were taken for the header
         line, cells = above[-1] if above else (0, [str(j + 1) for j in range(len(header))])
         header = tuple(" ".join(cell.split()) for cell in cells)
-    table = _DrawTable(found.source, text, found.delimiter, header, line)
+    if not line:
+        (first, cells), *rest = _rows(text, found.delimiter)
+        # pandas calls an unnamed column 0, and would write a draw of zero as 0.0.
+        if cells in (["0"], ["", "0"]) and rest and not any(row[-1].lstrip("-").isdecimal() for _, row in rest):
+            header, line = tuple(cells), first
+    return _DrawTable(found.source, text, found.delimiter, header, line)
+
+
+def _is_draw(cell: str) -> bool:
+    """Whether it is no name. It may still be a number that cannot be read, and is then refused with its line."""
+    return bool(_NOT_FINITE.fullmatch(cell)) or not any(map(str.isalpha, cell))
+
+
+def _from_table(file: Path, column: str | None) -> np.ndarray:
+    table = _open(file, column)
     positions = table.data_positions() if column is None else [table.position(column)]
     if len(positions) != 1:
-        names = ", ".join(header[j] for j in positions[:8]) + ", ..." * (len(positions) > 8)
+        names = ", ".join(table.header[j] for j in positions[:8]) + ", ..." * (len(positions) > 8)
         raise InputError(
             f"{file} has {len(positions):,} columns ({names}). Write one draw on each line, with a decimal point, or "
             "name their column with column= or --column."

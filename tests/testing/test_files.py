@@ -35,6 +35,10 @@ def saved(tmp_path):
         ('g\n1.5\n""\n2\n', None, [1.5, np.nan, 2]),
         ("nan\nInf\n1.5\n2\n", None, [np.nan, np.inf, 1.5, 2]),
         ("g\nNaN\n1.5\n2\n", None, [np.nan, 1.5, 2]),
+        ("g,\nn/a,\n1.5,\n2.5,\n", None, [np.nan, 1.5, 2.5]),
+        ("0\n1.5\n0.0\n", None, [1.5, 0]),
+        (",0\n0,1.5\n1,0.0\n", None, [1.5, 0]),
+        ("0\n1.5\n0\n", None, [0, 1.5, 0]),
         ("g\nnan\nnan\nnan\n", None, [np.nan] * 3),
         ("seed;Grad\n1;1,5\n2;-2,25\n", "grad", [1.5, -2.25]),
         ("1,1.5\n2,-nan(ind)\n3,2.5\n4,3\n", "2", [1.5, np.nan, 2.5, 3]),
@@ -59,6 +63,7 @@ def test_bad_files(saved, tmp_path):
     assert "Cannot read" in refusal(tmp_path / "absent.npy")
     assert "2 columns (a, b)" in refusal(saved("a,b\n1,2\n"))
     assert "line 3" in refusal(saved("g\n1\nfast\n2\n"))
+    assert "line 2" in refusal(saved("g\n(1)\n2\n3\n"))
     assert "Python objects" in refusal(saved(np.array([1.0, None])))
     assert "complex128" in refusal(saved(np.array([1j])))
     path = saved(np.ones(100))
