@@ -1,5 +1,6 @@
 """What one derivation takes for granted, and the conditions that it picks up on the way."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import sympy as sp
@@ -50,6 +51,13 @@ class Assumptions:
     def use(self, lemma: Section) -> None:
         if lemma not in self.lemmas:
             self.lemmas.append(lemma)
+
+
+def relevant(facts: Iterable[sp.Expr], symbols: set[sp.Symbol]) -> tuple[sp.Expr, ...]:
+    """The facts that can bear on an expression in the symbols."""
+    pairs = [(fact, fact.free_symbols) for fact in facts]
+    reach = symbols.union(*(held for _, held in pairs if held & symbols))
+    return tuple(fact for fact, held in pairs if held <= reach)
 
 
 def decide(field: Field, value: Fraction, *, strict: bool) -> int:

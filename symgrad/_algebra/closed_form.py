@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import sympy as sp
 
-from symgrad._algebra.assumptions import Assumptions, NeedsCases, Setting
+from symgrad._algebra.assumptions import Assumptions, NeedsCases, Setting, relevant
 from symgrad._algebra.field import Field
 from symgrad._algebra.integrals import Solved, primitives, solve
 from symgrad._algebra.pieces import inside
@@ -13,7 +13,7 @@ from symgrad._algebra.tidy import tidy
 from symgrad._core import functions as fn
 from symgrad._core.conditions import Condition, domain_of
 from symgrad._core.independence import separate
-from symgrad._core.nodes import Expectation, Running
+from symgrad._core.nodes import Expectation, Running, distinct, expectations
 from symgrad._core.plan import Definition, Plan
 from symgrad._core.steps import Calculation, Prose
 
@@ -77,7 +77,7 @@ class _Closing:
         calculation = calculation.apply(
             Prose("linearity and independence"), lambda line: separate(line, self.plan.constants)
         )
-        nodes = list(dict.fromkeys(_expectations(calculation.result)))
+        nodes = expectations(calculation.result)
         used = tuple(self._solved(node) for node in nodes)
         self.known.update({node: solved.calculation.result for node, solved in zip(nodes, used, strict=True)})
         last = definition is self.plan.definitions[-1]
@@ -87,7 +87,7 @@ class _Closing:
 
     def _solved(self, node: Expectation) -> Solved:
         whole = self.setting.whole if self.setting.in_full else ()  # or else equal integrals would not share a result
-        solved = solve(node, replace(self.setting, facts=self.assumed.facts, whole=whole))
+        solved = solve(node, replace(self.setting, facts=relevant(self.assumed.facts, node.free_symbols), whole=whole))
         if solved is None:
             raise NoRule
         self.assumed.conditions += [c for c in solved.conditions if c not in self.assumed.conditions]
@@ -95,15 +95,17 @@ class _Closing:
 
     def _inserted(self, line: sp.Expr, last: bool) -> sp.Expr:
         line = fn.substitute(line, self.known, hold_logs=False)
-        line = line.xreplace({node: self._running(node) for node in line.atoms(Running)})
-        line = line.xreplace({node: self._ratio(*node.args) for node in line.atoms(fn.ratio)})
-        if line.has(sp.nan, sp.zoo, sp.oo * sp.I):
+        for kind, value in ((Running, self._running), (fn.ratio, lambda node: self._ratio(*node.args))):
+            if found := {node: value(node) for node in distinct(line) if isinstance(node, kind)}:
+                line = fn.substitute(line, found, hold_logs=False)
+        nodes = distinct(line)
+        if sp.nan in nodes or sp.zoo in nodes:
             raise NoRule
-        marks = sorted(line.atoms(fn.corner, fn.delta), key=sp.default_sort_key)
-        self.nonzero += [mark.switch for mark in marks]
         if any(condition.relation == ">=" for condition in self.when):  # a jump is not continuous where cases meet
-            self.nonzero += [kink.switch for kink in sorted(line.atoms(fn.Kink), key=str) if kink.jumps]
-        line = line.xreplace({mark: mark.branch(1) for mark in marks})
+            self.nonzero += [node.switch for node in nodes if isinstance(node, fn.Kink) and node.jumps]
+        if marks := [node for node in nodes if isinstance(node, fn.corner | fn.delta)]:
+            self.nonzero += [mark.switch for mark in marks]
+            line = line.xreplace({mark: mark.branch(1) for mark in marks})
         if not (last or self.setting.in_full):
             return line
         return tidy(line, self.assumed.field(), whole=self.setting.whole)
@@ -134,9 +136,9 @@ class _Closing:
                 kept.remove(condition)
         strict = [*self.setting.facts, *(c.expr for c in self.when if c.relation == ">"), *kept]
         field = Field(strict, self.setting.sign_of_number)
-        rising = (node for node in _distinct(formula) if node.is_Pow and not node.exp.is_number)
+        rising = (node for node in distinct(formula) if node.is_Pow and not node.exp.is_number)
         harmless = {node for node in rising if field.signs.of(field.of(node.exp)) == 1}
-        domains = (domain_of(node) for node in _distinct(formula) if node not in harmless)
+        domains = (domain_of(node) for node in distinct(formula) if node not in harmless)
         nonzero = [*self.nonzero, *(domain.expr for domain in domains if domain and domain.relation != ">=")]
         unsure = (
             factor for expr in nonzero if not expr.is_number for factor, _ in field.signs.split(field.of(expr))[1]
@@ -144,18 +146,3 @@ class _Closing:
         factors = dict.fromkeys(field.ring.flat(field.oriented(factor)[1][0][0]) for factor in unsure)
         numbers = (Condition(expr, "!=") for expr in self.nonzero if expr.is_number and not expr.is_Rational)
         return (*map(Condition, kept), *(Condition(factor, "!=") for factor in factors), *numbers)
-
-
-def _distinct(expr: sp.Basic) -> list[sp.Basic]:
-    """Each distinct subexpression once, in a fixed order, without entering an Expectation."""
-    seen: dict[sp.Basic, None] = {}
-    stack = [expr]
-    while stack:
-        if (node := stack.pop()) not in seen:
-            seen[node] = None
-            stack += [] if isinstance(node, Expectation) else reversed(node.args)
-    return list(seen)
-
-
-def _expectations(expr: sp.Basic) -> list[Expectation]:
-    return [node for node in _distinct(expr) if isinstance(node, Expectation)]

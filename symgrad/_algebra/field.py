@@ -11,6 +11,7 @@ import sympy as sp
 from symgrad._algebra.rational import Fraction, NoRule, Powers, Ring
 from symgrad._algebra.signs import SignOfNumber, Signs
 from symgrad._core import functions as fn
+from symgrad._core.nodes import distinct
 
 _WRITTEN_OUT = 200  # a larger power stays whole
 _SHIFTED = (fn.gamma, fn.polygamma, fn.uppergamma)
@@ -46,11 +47,18 @@ class Field:
         self._waves: dict[int, Fraction] = {}
         self._lowest: dict[tuple[object, ...], int] = {}
         for fact in facts:
-            self.signs.assume(self.of(fact))
+            if fact.is_Symbol:
+                self.signs.declare_positive(self.ring.index(fact))
+            else:
+                self.signs.assume(self.of(fact))
 
     def read(self, expr: sp.Expr) -> Fraction:
         """Like `of`, but first meets the lowest of Γ(a), Γ(a + 1), ..., so that the others are written in it."""
-        nodes = [(node.args[node.func is fn.polygamma].expand(), node) for node in expr.atoms(*_SHIFTED)]
+        nodes = [
+            (node.args[node.func is fn.polygamma].expand(), node)
+            for node in distinct(expr)
+            if isinstance(node, _SHIFTED)
+        ]
         for _, node in sorted(nodes, key=lambda pair: (pair[0].as_coeff_Add()[0], sp.default_sort_key(pair[1]))):
             self.of(node)
         return self.of(expr)

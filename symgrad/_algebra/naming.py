@@ -2,8 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable
+from itertools import islice
 
 import sympy as sp
+
+from symgrad._core.functions import sigmoid
 
 _NAMES, _NODES = 4, 3000
 
@@ -12,23 +15,33 @@ def abbreviated(
     formula: sp.Expr, fresh: Callable[[str], sp.Symbol]
 ) -> tuple[sp.Expr, tuple[tuple[sp.Symbol, sp.Expr], ...]]:
     """The formula in the new names, and what each name stands for."""
-    nodes = [node for node, _ in zip(sp.preorder_traversal(formula), range(_NODES), strict=False)]
-    counts = Counter(node for node in nodes if node.is_Add and node.free_symbols and node.is_polynomial())
-    chosen = [node for node, n in counts.items() if n > 1 and n * (sp.count_ops(node) + 1) >= 4 + 2 * (len(nodes) > 40)]
-    chosen = sorted(chosen, key=lambda node: -counts[node] * sp.count_ops(node))[:_NAMES]
-    if len(nodes) == _NODES or not chosen:
+    nodes = list(islice(sp.preorder_traversal(formula), _NODES))
+    if len(nodes) == _NODES:
         return formula, ()
+    counts = Counter(node for node in nodes if node.is_Add and node.is_polynomial() and _is_worth_a_name(node))
+    chosen = [node for node, n in counts.items() if n > 1 and n * (sp.count_ops(node) + 1) >= 4 + 2 * (len(nodes) > 40)]
     groups: dict[str, list[sp.Expr]] = {}
-    for node in sorted(chosen, key=_size):
+    for node in sorted(sorted(chosen, key=lambda node: -counts[node] * sp.count_ops(node))[:_NAMES], key=_size):
         difference = len(node.args) == 2 and all(term.as_coeff_Mul()[1].is_Atom for term in node.args)
         groups.setdefault("d" if difference else "s", []).append(node)
+    logits = Counter(_upright(node.args[0]) for node in nodes if isinstance(node, sigmoid) and not node.is_number)
+    groups["p"] = [sigmoid(logit) for logit, n in logits.items() if n > 1][:_NAMES]
     names = {
         node: fresh(f"{stem}_{i}" if len(group) > 1 else stem)
         for stem, group in groups.items()
         for i, node in enumerate(group, 1)
     }
-    short = formula.xreplace(names)
+    short = formula.xreplace(names | {sigmoid(-node.args[0]): 1 - names[node] for node in groups["p"]})
     return short, tuple((name, node) for node, name in names.items() if short.has(name))
+
+
+def _is_worth_a_name(total: sp.Expr) -> bool:
+    """a + 1 and 1 − p are as short as a name."""
+    return bool(total.free_symbols) and not (total.as_coeff_Add()[1].as_coeff_Mul()[1].is_Symbol)
+
+
+def _upright(logit: sp.Expr) -> sp.Expr:
+    return -logit if logit.could_extract_minus_sign() else logit
 
 
 def _size(node: sp.Expr) -> tuple[object, ...]:

@@ -12,7 +12,7 @@ from symgrad._core.independence import summed
 from symgrad._core.nodes import Expectation, Law
 from symgrad._core.steps import Calculation, Prose
 
-_CORRECTED = 100
+_CORRECTED, _TURNS = 100, 8
 _B = sp.Dummy("b", real=True)
 
 
@@ -55,6 +55,8 @@ def _smooth_mean(integrand: sp.Expr, x: sp.Symbol, law: Law, assumed: Assumption
         for coefficient in term.polynomial:
             if frequency == 0:
                 value = fn.substitute(generated, {_B: rise}) * term.wave(phase)
+            elif any(not (p.exp.is_Integer and abs(p.exp) <= _TURNS) for p in generated.atoms(sp.Pow) if p.has(_B)):
+                raise NoRule
             else:
                 turned = sp.exp(sp.I * phase) * generated.xreplace({_B: rise + sp.I * frequency})
                 value = turned.as_real_imag()[term.wave is sp.sin]

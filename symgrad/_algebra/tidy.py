@@ -60,9 +60,30 @@ def tidy(expr: sp.Expr, field: Field, *, whole: Iterable[sp.Expr] = (), by: sp.S
         terms = field.terms(field.read(expr))
         if sum(len(coefficient.top) for coefficient in terms.values()) > _WRITTEN_TERMS:
             return expr
-        return _Writer(field, whole, by).terms(terms).build() if terms else sp.S.Zero
+        written = _Writer(field, whole, by).terms(terms).build() if terms else sp.S.Zero
+        return written.replace(lambda node: node.is_Add and len(node.atoms(fn.held_log)) > 1, _joined_logs)
     except NoRule:  # too large to multiply out, or not a number: evaluation will say which
         return expr
+
+
+def _joined_logs(total: sp.Expr) -> sp.Expr:
+    """The canonical form splits log(7/3) into the logarithms of primes. This puts them together again."""
+    groups: dict[sp.Expr, list[tuple[sp.Rational, sp.Expr]]] = {}
+    rest = []
+    for term in total.args:
+        number, factors = term.as_coeff_mul()
+        logs = [factor for factor in factors if isinstance(factor, fn.held_log) and factor.args[0].is_Rational]
+        if len(logs) == 1:
+            groups.setdefault(term / number / logs[0], []).append((number, logs[0].args[0]))
+        else:
+            rest.append(term)
+    for cofactor, logs in groups.items():
+        common = reduce(sp.gcd, (abs(number) for number, _ in logs))
+        if len(logs) > 1 and all(abs(number / common) <= 4 for number, _ in logs):
+            value = sp.Mul(*(base ** (number / common) for number, base in logs))
+            logs = [(common, value) if value > 1 else (-common, 1 / value)]
+        rest += [number * cofactor * fn.held_log(base) for number, base in logs]
+    return sp.Add(*rest)
 
 
 class _Writer:
@@ -130,6 +151,8 @@ class _Writer:
                 scale *= swapped**n
             else:
                 sums.append((swapped, n))
+        if number < 0 and (turned := self._turnable(sums)) is not None:
+            scale, sums[turned] = -scale, (-sums[turned][0], sums[turned][1])
         one = self.ring.constant(1)
         forms = [_raised(self._polynomial(factor, one, depth), n) for factor, n in sums]
         factored = _product(self._monomial(scale, len(sums)), *forms)
@@ -140,6 +163,20 @@ class _Writer:
         parts = (scale, self.ring.constant(scale.factors()[0]) / scale.denominator)
         spread = [_product(self._monomial(scale / p, 1), self._polynomial(sums[0][0], p, depth)) for p in parts]
         return _shortest([factored, *spread])
+
+    def _turnable(self, sums: list[tuple[Fraction, int]]) -> int | None:
+        """A difference that can take up a leading minus."""
+        for position, (factor, n) in enumerate(sums):
+            mixed = len({c > 0 for _, c in factor.monomials()}) > 1
+            if (
+                n > 0
+                and n % 2
+                and mixed
+                and factor.key not in self.bases
+                and not self.field.signs.of_polynomial(factor)
+            ):
+                return position
+        return None
 
     def _rejoined(self, factors: list[tuple[Fraction, int]]) -> list[tuple[Fraction, int]]:
         """1 − a² reads better than (1 + a)(1 − a)."""

@@ -360,10 +360,11 @@ def substitute(expr: sp.Basic, values: Mapping[sp.Basic, sp.Basic], *, hold_logs
             elif all(new is old for new, old in zip(args, node.args, strict=True)):
                 done[node] = node
             else:
-                done[node] = power(*args) if node.is_Pow else node.func(*args)
+                built = power(*args) if node.is_Pow else node.func(*args)
+                done[node] = internal(built) if node.is_Pow and not built.is_Pow and not args[1].is_Integer else built
         return done[node]
 
-    return internal(visit(expr))
+    return visit(expr)
 
 
 _OWN = {sp.Abs: absolute, sp.sign: signum, sp.gamma: gamma, sp.loggamma: loggamma, sp.polygamma: polygamma}

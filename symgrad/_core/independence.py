@@ -1,14 +1,14 @@
 """Splits an expectation over several variables by linearity and independence, and by nothing else."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 
 import sympy as sp
 
 from symgrad._core import limits
 from symgrad._core.errors import InputError
 from symgrad._core.functions import held_exp, substitute
-from symgrad._core.nodes import Expectation, Law, Pair
+from symgrad._core.nodes import Expectation, Law, Pair, expectations
 
 Symbols = frozenset[sp.Symbol]
 Held = Callable[[sp.Basic], Symbols]
@@ -66,7 +66,12 @@ def products(node: sp.Expr, left: Symbols, held: Held) -> Products:
     if node.is_Add:
         right = sp.Add(*(arg for arg in node.args if held(arg) and not held(arg) & left))
         parts = [products(arg, left, held) for arg in node.args if not held(arg) or held(arg) & left]
-        return _gathered(item for part in [*parts, {right: sp.S.One} if right != 0 else {}] for item in part.items())
+        by_left: dict[sp.Expr, list[sp.Expr]] = {}
+        for r, l in _gathered(item for part in parts for item in part.items()).items():  # noqa: E741
+            by_left.setdefault(l, []).append(r)
+        return _gathered(
+            [*((sp.Add(*rs), part) for part, rs in by_left.items()), *([(right, sp.S.One)] * (right != 0))]
+        )
     if node.is_Mul:
         return reduce(_times, (products(arg, left, held) for arg in node.args))
     if node.is_Pow:
@@ -117,49 +122,67 @@ class _Separation:
         self.laws: dict[sp.Symbol, Law] = {}
         for bound, law in self.draws.items():
             self.laws.update(zip(bound, law.marginals, strict=True) if isinstance(law, Pair) else [(bound, law)])
-        self.namesake = {law: symbol for symbol, law in reversed(self.laws.items())}  # equal laws share one variable
-        self.expect = cache(self._expect)
+        self.bound_with = {symbol: bound for bound in self.draws for symbol in bound.free_symbols}
+        self.alike: dict[Law, list[sp.Basic]] = {}
+        for bound, law in self.draws.items():
+            self.alike.setdefault(law, []).append(bound)
+        self.first = {law: symbol for symbol, law in reversed(self.laws.items())}
+        self.known: dict[sp.Expr, sp.Expr] = {}
 
     def _renamed(self, expr: sp.Expr) -> sp.Expr:
-        if len(self.held(expr)) != 1 or self.held(expr) <= self.constants:
+        """In the first variables that have the same laws, so that parts which differ only in names are done once."""
+        symbols = sorted(self.held(expr) - self.constants, key=self.order.__getitem__)
+        names = {x: self.first[self.laws[x]] for x in symbols}
+        if len(symbols) > 1:
+            unused = {law: iter(bounds) for law, bounds in self.alike.items()}
+            for bound in dict.fromkeys(self.bound_with[x] for x in symbols):
+                new = next(unused[self.draws[bound]])
+                names.update(zip(bound, new, strict=True) if isinstance(bound, sp.Tuple) else [(bound, new)])
+        return expr.xreplace({x: y for x, y in names.items() if x != y})
+
+    def expect(self, expr: sp.Expr) -> sp.Expr:
+        factors = sp.Mul.make_args(expr)
+        fixed = [factor for factor in factors if self.held(factor) <= self.constants]
+        if len(fixed) == len(factors):
             return expr
-        (x,) = self.held(expr)
-        return expr.xreplace({x: self.namesake[self.laws[x]]})
+        rest = sp.Mul(*(factor for factor in factors if factor not in fixed)) if fixed else expr
+        if rest not in self.known:
+            renamed = self._renamed(rest)
+            self.known[rest] = self.known[renamed] if renamed in self.known else self._expect(renamed)
+            self.known[renamed] = self.known[rest]
+        return sp.Mul(*fixed, self.known[rest])
 
     def _expect(self, expr: sp.Expr) -> sp.Expr:
         symbols = self.held(expr)
-        if symbols <= self.constants:
-            return expr
         if len(symbols) == 1:
-            expr = self._renamed(expr)
-            (x,) = self.held(expr)
-            factor, rest = expr.as_independent(x, as_Add=False)
-            return factor * Expectation(rest, (x, self.laws[x]))
+            (x,) = symbols
+            return Expectation(expr, (x, self.laws[x]))
         if expr.is_Add:
-            alike: dict[Symbols, list[sp.Expr]] = {}
-            for term in map(self._renamed, expr.args):
-                alike.setdefault(self.held(term), []).append(term)
+            alike: dict[object, list[sp.Expr]] = {}
+            for term in expr.args:
+                term = self._renamed(term) if len(self.held(term)) == 1 else term
+                alike.setdefault(self.held(term) if len(self.held(term)) < 3 else term, []).append(term)
             if list(alike) != [symbols] and (symbols not in alike or len(self._groups(expr)) > 1):
                 return sp.Add(*(self.expect(sp.Add(*terms)) for terms in alike.values()))
         if expr.is_Mul:
-            groups = _components([*map(self.held, expr.args), *(pair for pair in self.pairs if pair <= symbols)])
+            groups = _components([*map(self.held, expr.args), *self._pairs_in(symbols)])
             if len(groups) > 1:
-                factor = sp.Mul(*(arg for arg in expr.args if not self.held(arg)))
-                return factor * sp.Mul(
-                    *(self.expect(sp.Mul(*(a for a in expr.args if self.held(a) & group))) for group in groups)
-                )
+                return sp.Mul(*(self.expect(sp.Mul(*(a for a in expr.args if self.held(a) & g))) for g in groups))
         groups = self._groups(expr)
         if len(groups) > 1:
             left = frozenset().union(*groups[: len(groups) // 2])
             return sp.Add(*(self.expect(a) * self.expect(b) for b, a in products(expr, left, self.held).items()))
         return self._inseparable(expr, symbols)
 
+    def _pairs_in(self, symbols: Symbols) -> list[Symbols]:
+        return [pair for pair in self.pairs if pair <= symbols]
+
     def _groups(self, expr: sp.Expr) -> list[Symbols]:
-        pairs = (pair for pair in self.pairs if pair <= self.held(expr))
+        pairs = self._pairs_in(self.held(expr))
         return sorted(_components([*knots(expr, self.held), *pairs]), key=lambda g: min(map(self.order.__getitem__, g)))
 
     def _inseparable(self, expr: sp.Expr, symbols: Symbols) -> sp.Expr:
-        coupled = frozenset().union(*(pair for pair in self.pairs if pair <= symbols))
+        coupled = frozenset().union(*self._pairs_in(symbols))
         alone = sorted(symbols - coupled - self.constants, key=self.order.__getitem__)
         for x in alone:
             if masses := self.laws[x].masses():
@@ -177,14 +200,18 @@ class _Separation:
         return factor * Expectation(rest, draw)
 
 
+@lru_cache(maxsize=256)
+def _separated(node: Expectation, constants: Symbols) -> sp.Expr:
+    return _Separation(node, constants).expect(node.integrand)
+
+
 def separate(tree: sp.Expr, constants: Iterable[sp.Symbol] = ()) -> sp.Expr:
     """Rewrites each Expectation with ones over as few variables as possible, and none of `constants` inside.
 
     One over a Pair is left with an integrand first(a)·second(b).
     """
     fixed = frozenset(constants)
-    nodes = tree.atoms(Expectation)
-    return tree.xreplace({node: _Separation(node, fixed).expect(node.integrand) for node in nodes})
+    return tree.xreplace({node: _separated(node, fixed & node.integrand.free_symbols) for node in expectations(tree)})
 
 
 def factors_of(node: Expectation) -> tuple[sp.Expr, sp.Symbol, sp.Expr, sp.Symbol] | None:

@@ -173,3 +173,21 @@ class Mean(sp.Function):
 
     def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
         return Mean(self.args[0].diff(symbol))
+
+
+def distinct(expr: sp.Basic) -> list[sp.Basic]:
+    """Each distinct subexpression once, in a fixed order, without entering an Expectation.
+
+    SymPy's own walks visit a shared subexpression every time, and a separated expectation shares them heavily.
+    """
+    seen: dict[sp.Basic, None] = {}
+    stack = [expr]
+    while stack:
+        if (node := stack.pop()) not in seen:
+            seen[node] = None
+            stack += [] if isinstance(node, Expectation) else reversed(node.args)
+    return list(seen)
+
+
+def expectations(expr: sp.Basic) -> list[Expectation]:
+    return [node for node in distinct(expr) if isinstance(node, Expectation)]

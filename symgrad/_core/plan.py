@@ -34,7 +34,7 @@ class Plan:
     @property
     def constants(self) -> frozenset[sp.Symbol]:
         """The names that may stand inside an integrand, such as a baseline."""
-        return frozenset(d.name for d in self.definitions if d.name.is_Symbol)
+        return frozenset(d.name for d in (*self.definitions, *self.needs) if d.name.is_Symbol)
 
     def at(self, point: dict[sp.Symbol, sp.Expr]) -> "Plan":
         values = {**point, **{d.name: d.name for d in self.definitions}}  # a name such as ∂E/∂θ stays as it is

@@ -10,6 +10,7 @@ from symgrad._core.conditions import Condition
 from symgrad._core.errors import InputError
 from symgrad._core.functions import held_exp
 from symgrad._core.nodes import Law, Running, Standard
+from symgrad._distributions.antithetic import Antithetic
 from symgrad._numeric.balls import sign_of
 from symgrad._numeric.precision import exclusive
 from symgrad._reading.symbolic import own_symbols, read
@@ -47,6 +48,15 @@ class Triple:
     plus: sp.Expr
     minus: sp.Expr
     draws: dict[sp.Basic, Law] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Mirrored:
+    """F⁻¹(u) and F⁻¹(1 − u) for one uniform u, in terms of the given draws."""
+
+    draw: sp.Expr
+    mirror: sp.Expr
+    draws: dict[sp.Basic, Law]
 
 
 class Measure(Law):
@@ -156,11 +166,18 @@ class Measure(Law):
     def _transport(self, score: sp.Expr, x: sp.Symbol) -> sp.Expr:
         """−∂F/p, where ∂F is the integral up to x of the density times `score`, a function of INNER with mean 0."""
         low, high = self.support
-        return -Running(score * self.density(INNER), INNER, low, x, high) * held_exp(-self.log_density(x))
+        shape = self.log_density(INNER).as_independent(INNER, as_Add=True)[1]  # the normaliser cancels
+        return -Running(score * held_exp(shape), INNER, low, x, high) * held_exp(-shape.xreplace({INNER: x}))
 
     def mirror(self, x: sp.Expr) -> sp.Expr | None:
         """F⁻¹(1 − F(x)), if it has a closed form."""
         return None
+
+    def antithetic(self, x: sp.Symbol, fresh: Fresh) -> Mirrored:
+        if (mirror := self.mirror(x)) is not None:
+            return Mirrored(x, mirror, {x: self})
+        partner = fresh(f"{x.name}'")
+        return Mirrored(x, partner, {sp.Tuple(x, partner): Antithetic(self)})
 
     def triple(self, index: int, fresh: Fresh, coupled: bool) -> Triple | None:
         """The measure-valued derivative in one argument, if one is known."""

@@ -2,7 +2,8 @@ import sympy as sp
 
 from symgrad._core.functions import mirrored
 from symgrad._core.nodes import Standard
-from symgrad._distributions.family import LocationScale
+from symgrad._distributions.exponential import Exponential
+from symgrad._distributions.family import Fresh, LocationScale, Mirrored
 
 
 class Gumbel(LocationScale):
@@ -17,5 +18,6 @@ class Gumbel(LocationScale):
     def standard(self, t: sp.Symbol) -> Standard:
         return Standard(self._path(t), sp.exp(-t), sp.S.Zero, sp.oo)
 
-    def mirror(self, x: sp.Expr) -> sp.Expr:
-        return self._path(mirrored(sp.exp(-self.pivot(x))))
+    def antithetic(self, x: sp.Symbol, fresh: Fresh) -> Mirrored:
+        t = fresh("E")
+        return Mirrored(self._path(t), self._path(mirrored(t)), {t: Exponential.of(1)})

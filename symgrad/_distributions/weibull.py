@@ -2,7 +2,8 @@ import sympy as sp
 
 from symgrad._core.functions import mirrored, power
 from symgrad._core.nodes import Standard
-from symgrad._distributions.family import Fresh, Measure, Parameter, Triple
+from symgrad._distributions.exponential import Exponential
+from symgrad._distributions.family import Fresh, Measure, Mirrored, Parameter, Triple
 from symgrad._distributions.gamma import gamma_draws
 
 
@@ -30,8 +31,9 @@ class Weibull(Measure):
     def standard(self, t: sp.Symbol) -> Standard:
         return Standard(self._path(t), sp.exp(-t), *self.support)
 
-    def mirror(self, x: sp.Expr) -> sp.Expr:
-        return self._path(mirrored(self.pivot(x)))
+    def antithetic(self, x: sp.Symbol, fresh: Fresh) -> Mirrored:
+        t = fresh("E")
+        return Mirrored(self._path(t), self._path(mirrored(t)), {t: Exponential.of(1)})
 
     def triple(self, index: int, fresh: Fresh, coupled: bool) -> Triple | None:
         if index == 0:

@@ -1,14 +1,17 @@
 """The objective E[f] in symbols, and the derivatives that estimators are built from."""
 
+import dataclasses
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, count
 
 import sympy as sp
 
+from symgrad._algebra.assumptions import relevant
 from symgrad._algebra.field import Field
 from symgrad._algebra.pieces import inside
+from symgrad._algebra.rational import NoRule
 from symgrad._algebra.tidy import tidy
 from symgrad._core import functions as fn
 from symgrad._core.conditions import Condition, domain_of
@@ -53,7 +56,7 @@ class Recipe:
     evaluations: int = 1
     bias: str = ""
     group: int = 1
-    conditions: tuple[Condition, ...] = field(default=())
+    conditions: tuple[Condition, ...] = ()
 
 
 def domain_conditions(expr: sp.Basic, variables: Iterable[sp.Symbol]) -> list[Condition]:
@@ -66,11 +69,32 @@ def domain_conditions(expr: sp.Basic, variables: Iterable[sp.Symbol]) -> list[Co
     return list(found)
 
 
+def pruned(conditions: Iterable[Condition], facts: Iterable[sp.Expr] = ()) -> tuple[Condition, ...]:
+    """Without those that always hold, or that follow from the others and from `facts`, which are positive."""
+    kept, given = list(dict.fromkeys(conditions)), list(facts)
+    for condition in list(kept):
+        if condition.expr.is_number:
+            sign = sign_of(condition.tested)
+        elif condition.relation == "whole" or (condition.relation == ">" and condition.expr.is_Symbol and not given):
+            continue
+        else:
+            others = [*given, *(c.expr for c in kept if c.relation == ">" and c != condition)]
+            try:
+                field = Field(relevant(others, condition.expr.free_symbols), sign_of)
+                sign = field.signs.of(field.of(condition.expr))
+            except NoRule:
+                continue
+        if condition.admits(sign):
+            kept.remove(condition)
+    return tuple(kept)
+
+
 @dataclass(frozen=True, eq=False)
 class Objective:
     cost: sp.Expr
     measures: dict[sp.Symbol, Measure]
     assumed: tuple[Condition, ...] = ()
+    _scores: dict[sp.Symbol, sp.Expr] = dataclasses.field(default_factory=dict, init=False)
 
     @cached_property
     def parameters(self) -> frozenset[sp.Symbol]:
@@ -84,12 +108,11 @@ class Objective:
         parts = sp.Tuple(self.cost, *self.measures.values())
         found = [c for measure in self.measures.values() for c in measure.requirements()]
         found += domain_conditions(parts, parts.free_symbols - self.parameters)
-        found = [c for c in (*found, *self.assumed) if c.relation != "==" or sp.cancel(c.expr) != 0]
-        return tuple(c for c in dict.fromkeys(found) if not (c.expr.is_number and c.admits(sign_of(c.tested))))
+        return pruned([*found, *self.assumed])
 
     @cached_property
     def interior(self) -> tuple[Condition, ...]:
-        return tuple(dict.fromkeys(c for measure in self.measures.values() for c in measure.interior()))
+        return pruned(c for measure in self.measures.values() for c in measure.interior())
 
     @cached_property
     def whole(self) -> tuple[sp.Expr, ...]:
@@ -109,10 +132,11 @@ class Objective:
     def touched(self, theta: sp.Symbol) -> dict[sp.Symbol, Measure]:
         return {x: measure for x, measure in self.measures.items() if theta in measure.free_symbols}
 
-    def field(self, variables: Iterable[sp.Symbol]) -> Field:
+    def field(self, variables: Iterable[sp.Symbol], symbols: Iterable[sp.Symbol] = ()) -> Field:
         """Knows the signs of the parameters, and where the given continuous variables lie."""
-        given = (c.expr for c in (*self.requirements, *self.interior) if c.relation == ">")
-        laws = ((x, self.measures[x]) for x in variables)
+        laws = [(x, self.measures[x]) for x in variables]
+        held = set(symbols).union(*(law.free_symbols for _, law in laws))
+        given = relevant((c.expr for c in (*self.requirements, *self.interior) if c.relation == ">"), held)
         return Field(
             [*given, *(gap for x, law in laws if not law.discrete for gap in inside(x, *law.support))], sign_of
         )
@@ -127,7 +151,10 @@ class Objective:
         )
 
     def score(self, theta: sp.Symbol) -> sp.Expr:
-        return sp.Add(*(self.tidied(measure.score(x, theta), x) for x, measure in self.touched(theta).items()))
+        if theta not in self._scores:
+            terms = (self.tidied(measure.score(x, theta), x) for x, measure in self.touched(theta).items())
+            self._scores[theta] = sp.Add(*terms)
+        return self._scores[theta]
 
     def velocities(self, theta: sp.Symbol) -> dict[sp.Symbol, sp.Expr]:
         return {x: self.tidied(measure.velocity(x, theta), x) for x, measure in self.touched(theta).items()}

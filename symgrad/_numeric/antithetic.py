@@ -10,7 +10,8 @@ from flint import arb
 from symgrad._core import functions as fn
 from symgrad._core.errors import NoAnswer
 from symgrad._core.nodes import Law
-from symgrad._numeric.balls import Program, ball
+from symgrad._numeric.balls import Program, ball, exactly
+from symgrad._numeric.breaks import pieces
 from symgrad._numeric.precision import refine, working
 from symgrad._numeric.summation import Summation
 
@@ -73,6 +74,13 @@ def partner(function: sp.Expr, x: sp.Symbol, law: Law) -> Callable[[arb, int], a
         return arb.nan()
 
     return compute
+
+
+def mirrored_breaks(function: sp.Expr, x: sp.Symbol, law: Law, bits: int) -> list[sp.Expr]:
+    """Where the partner meets a break point of the function, to more bits than matter."""
+    with working(bits + 80):
+        places = [partner(x, x, law)(ball(piece.low), bits + 40) for piece in pieces(function, x, *law.support)[1:]]
+    return [exactly(place) for place in places if place.is_finite()]
 
 
 def _odds(tails: list[Program], at: arb, lower: bool) -> arb:

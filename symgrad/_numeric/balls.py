@@ -119,6 +119,12 @@ def ball(number: sp.Expr) -> arb:
     return _constant_program(number)()[0]
 
 
+def exactly(point: arb) -> sp.Expr:
+    """The midpoint of a ball, as an exact number."""
+    mantissa, exponent = point.mid().man_exp()
+    return int(mantissa) * fn.power(sp.Integer(2), sp.Integer(int(exponent)))
+
+
 @lru_cache(maxsize=4096)
 def _constant_program(number: sp.Expr) -> Program:
     return Program((), [number])

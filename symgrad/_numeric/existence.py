@@ -9,7 +9,7 @@ import sympy as sp
 
 from symgrad._core import functions as fn
 from symgrad._core.independence import factors_of, separate
-from symgrad._core.nodes import Expectation, Law, Pair
+from symgrad._core.nodes import Expectation, Law, Pair, expectations
 from symgrad._numeric.balls import ball, sign_of
 from symgrad._numeric.breaks import Piece, pieces
 from symgrad._numeric.growth import End, divergence
@@ -40,7 +40,7 @@ def _outside(part: sp.Expr, law: Law, where: str = "") -> Verdict:
 
 def of(node: Expectation, constants: Iterable[sp.Symbol] = (), *, square: bool = False) -> Verdict:
     """The verdict on any expectation. `constants` are finite numbers yet to be computed."""
-    leaves = sorted(separate(node, constants).atoms(Expectation), key=sp.default_sort_key)
+    leaves = expectations(separate(node, constants))
     faults = [verdict for leaf in leaves if (verdict := of_leaf(leaf)) != FINITE]
     if not faults:
         return FINITE
@@ -99,7 +99,7 @@ def of_leaf(node: Expectation) -> Verdict:
         else:
             majorant = Majorant(laws).of(node.integrand)
             bound = separate(Expectation.over(majorant, laws))
-        if all(len(part.bound_symbols) == 1 and of_leaf(part) == FINITE for part in bound.atoms(Expectation)):
+        if all(len(part.bound_symbols) == 1 and of_leaf(part) == FINITE for part in expectations(bound)):
             return FINITE
     except Undecided:
         pass
@@ -131,13 +131,13 @@ def _from_ends(ends: list[tuple[sp.Expr, End]], x: sp.Symbol, law: Law) -> Verdi
             found, unsure = set(), end
         signs |= found
         if found and end.point.is_infinite:
-            causes.append(f"the integrand outgrows the {law.label()[0]}'s tail as {x} → {'-' * (end.side > 0)}inf")
+            causes.append(f"the integrand outgrows the {law.label()[0]}'s tail as {x} → {'−' * (end.side > 0)}∞")
         elif found:
             causes.append(f"the integrand's singularity at {x} = {_shown(end.point)} is not integrable")
     if len(signs) > 1:
         return Verdict("undefined", f"its positive and negative parts are both infinite: {causes[0]}")
     if unsure is not None:
-        place = _shown(unsure.point).replace("oo", "inf")
+        place = _shown(unsure.point).replace("oo", "∞")
         return Verdict("unknown", f"the integrand's growth as {x} → {place} could not be worked out")
     return Verdict("inf" if 1 in signs else "-inf", causes[0]) if signs else FINITE
 

@@ -6,16 +6,11 @@ import sympy as sp
 
 from symgrad._core import functions as fn
 from symgrad._core.nodes import Law
-from symgrad._numeric.balls import Program, ball
+from symgrad._numeric.balls import Program, ball, exactly
 from symgrad._numeric.intervals import Interval
 from symgrad._numeric.series import Undecided
 
 _AT_MOST_TWO = (sp.sin, sp.cos, sp.tanh, sp.atan, sp.erf, sp.erfc, fn.sigmoid, fn.step, fn.signum, fn.corner)
-
-
-def _rational(point: object) -> sp.Rational:
-    mantissa, exponent = point.man_exp()  # type: ignore[attr-defined]
-    return int(mantissa) * fn.power(sp.Integer(2), sp.Integer(int(exponent)))
 
 
 class Majorant:
@@ -62,7 +57,7 @@ class Majorant:
             return above**n if n.is_Integer else (1 + above) ** int(ball(n).upper().ceil().unique_fmpz())
         span = self._range(base)
         if span.sign:
-            return fn.power(_rational(min(abs(span.low), abs(span.high))), n)
+            return fn.power(exactly(min(abs(span.low), abs(span.high))), n)
         terms = sp.Add.make_args(base)
         if base.is_Mul:
             return sp.Mul(*(self.of(fn.power(fn.absolute(factor), n)) for factor in base.args))
@@ -81,7 +76,7 @@ class Majorant:
         if len(term.free_symbols) < 2 and (self.sharp or term.is_polynomial()):
             return term
         if (high := self._range(term).high).is_finite():
-            return _rational(high)
+            return exactly(high)
         return sp.Add(*map(self._apart, sp.Add.make_args(sp.expand_mul(self.of(term)))))
 
     def _apart(self, product: sp.Expr) -> sp.Expr:

@@ -12,7 +12,7 @@ from symgrad._core.errors import NoAnswer
 from symgrad._core.independence import factors_of, separate, summed
 from symgrad._core.nodes import Expectation, Law, Pair, Running
 from symgrad._numeric import antithetic, waves
-from symgrad._numeric.balls import ball
+from symgrad._numeric.balls import ball, exactly
 from symgrad._numeric.majorant import Majorant
 from symgrad._numeric.panels import Quadrature
 from symgrad._numeric.precision import refine
@@ -55,13 +55,16 @@ def _single(
     others: Sequence[sp.Symbol] = (),
     outsourced: Outsourced | None = None,
     likeness: sp.Expr | None = None,
+    breaks: Sequence[sp.Expr] = (),
 ) -> Rule:
     if masses := law.masses():
         return partial(_exactly, fn.substitute(summed(integrand, x, masses), {}))
     if law.discrete:
         return Summation(integrand, x, law, others, outsourced, likeness)
     density = law.density(x)
-    parts = stretches(sp.Tuple(integrand * density, (integrand if likeness is None else likeness) * density), x, law)
+    parts = stretches(
+        sp.Tuple(integrand * density, (integrand if likeness is None else likeness) * density), x, law, breaks
+    )
     slow = [waves.has_slow_waves(replace(part, expr=part.expr[0])) for part in parts]
 
     @lru_cache(maxsize=1)
@@ -90,16 +93,8 @@ def _nested(integrand: sp.Expr, x: sp.Symbol, law: Law, y: sp.Symbol, inner_law:
     part = Outsourced(sp.Dummy(real=True), lambda value, bits: inner(bits, value))
     bound = Majorant({x: law, y: inner_law}).of(rest)
     bound = separate(Expectation.over(bound, {y: inner_law}), [x])
-    sizes = {leaf: _rough(integrate(leaf, 20)) for leaf in bound.atoms(Expectation)}
+    sizes = {leaf: exactly(integrate(leaf, 20).abs_upper()) for leaf in bound.atoms(Expectation)}
     return _single(outer * part.symbol, x, law, (), part, outer * bound.xreplace(sizes))
-
-
-def _rough(size: arb) -> sp.Expr:
-    return (
-        fn.power(sp.Integer(2), sp.Integer(int(size.abs_upper().log_base(2).mid().ceil().unique_fmpz())))
-        if size > 0
-        else sp.S.Zero
-    )
 
 
 def _coupled(first: sp.Expr, a: sp.Symbol, second: sp.Expr, b: sp.Symbol, pair: Pair) -> Rule:
@@ -115,7 +110,12 @@ def _coupled(first: sp.Expr, a: sp.Symbol, second: sp.Expr, b: sp.Symbol, pair: 
     if (first * second).has(Running):
         raise NoAnswer("Quadrature cannot take an implicit derivative at two dependent draws at once.")
     part = Outsourced(sp.Dummy(real=True), antithetic.partner(second, b, law_b))
-    return _single(first * part.symbol, b, law_b, (), part, (1 + first**2) * 2**10)
+
+    def rule(bits: int) -> arb:
+        breaks = antithetic.mirrored_breaks(second, b, law_b, bits)
+        return _single(first * part.symbol, b, law_b, (), part, (1 + first**2) * 2**10, breaks)(bits)
+
+    return rule
 
 
 def as_expectations(tree: sp.Expr, law: Law) -> sp.Expr:

@@ -1,14 +1,16 @@
 """Takes a plan whose parameters are numbers to a verdict on its existence, and then to digits."""
 
+import time
 from collections.abc import Callable
 from dataclasses import replace
 
 import sympy as sp
 from flint import arb
 
+from symgrad._core.clock import allowed_seconds
 from symgrad._core.errors import NoAnswer, Undefined
 from symgrad._core.independence import separate
-from symgrad._core.nodes import Expectation
+from symgrad._core.nodes import Expectation, expectations
 from symgrad._core.plan import Definition, Plan
 from symgrad._numeric import existence
 from symgrad._numeric.balls import Program, sign_of
@@ -18,7 +20,8 @@ from symgrad._numeric.panels import Unfinished
 from symgrad._numeric.precision import is_accurate, refine
 from symgrad._numeric.series import Undecided
 
-_BITS_FOR_CANCELLATION = (110, 590)
+# Further bits to try on a ball that holds zero, each only while less than this share of the time limit is spent.
+_FOR_CANCELLATION = ((110, 1 / 8), (590, 1 / 16))
 
 
 def sifted(plan: Plan) -> Plan:
@@ -38,7 +41,7 @@ def refusal(verdict: Verdict, subject: str) -> NoAnswer:
 
 
 def _first_fault(tree: sp.Expr, plan: Plan, square: bool = False) -> Verdict:
-    for node in sorted(tree.atoms(Expectation), key=sp.default_sort_key):
+    for node in expectations(tree):
         if (verdict := existence.of(node, plan.constants, square=square)) != FINITE:
             return verdict
     if tree.has(sp.nan, sp.zoo) or (tree.is_number and sign_of(tree) is None):
@@ -71,7 +74,7 @@ def digits(plan: Plan, bits: int, integrate: Callable[[Expectation, int], arb], 
     Where `zero` is the expected answer, a ball that holds it is not tightened.
     """
     trees = [separate(definition.tree, plan.constants) for definition in plan.definitions]
-    leaves = sorted(set().union(*(tree.atoms(Expectation) for tree in trees)), key=sp.default_sort_key)
+    leaves = expectations(sp.Tuple(*trees))
     names = [definition.name for definition in plan.definitions]
     programs = [Program([*leaves, *names[:i]], [tree]) for i, tree in enumerate(trees)]
 
@@ -80,7 +83,7 @@ def digits(plan: Plan, bits: int, integrate: Callable[[Expectation, int], arb], 
             values = [*values, program(*values)[0]]
         return values[-1]
 
-    asked, best = bits + 8, arb(0, arb.pos_inf())
+    asked, best, started = bits + 8, arb(0, arb.pos_inf()), time.monotonic()
     while True:
         values, exhausted = [], False
         for leaf in leaves:
@@ -99,8 +102,9 @@ def digits(plan: Plan, bits: int, integrate: Callable[[Expectation, int], arb], 
         if ball.is_finite() and not ball.contains(0):
             following = asked + max(bits - ball.rel_accuracy_bits() + 8, 16)
         else:
-            slow = any(len(leaf.draws) > 1 for leaf in leaves)
-            following = next((bits + e for e in _BITS_FOR_CANCELLATION[: 2 * (not slow)] if bits + e > asked), 0)
-        if not following or following > 2 * bits + 2 * _BITS_FOR_CANCELLATION[-1]:
+            spent = (time.monotonic() - started) / allowed_seconds()
+            affordable = (bits + extra for extra, share in _FOR_CANCELLATION if spent < share)
+            following = next((more for more in affordable if more > asked), 0)
+        if not following or following > 2 * bits + 2 * _FOR_CANCELLATION[-1][0]:
             return best
         asked = following

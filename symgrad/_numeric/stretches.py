@@ -49,12 +49,12 @@ class Stretch:
         return 2 * math.ceil(min(40 + max(sizes, default=0), 400) / 2)
 
 
-def stretches(expr: sp.Basic, x: sp.Symbol, law: Law) -> list[Stretch]:
-    """The stretches that cover the support, from left to right."""
+def stretches(expr: sp.Basic, x: sp.Symbol, law: Law, breaks: Sequence[sp.Expr] = ()) -> list[Stretch]:
+    """The stretches that cover the support, from left to right. `breaks` add to those in the expression."""
     centre, scale = (fn.substitute(hint, {}) for hint in law.bulk)
     found = []
     for piece in pieces(expr, x, *law.support):
-        for low, high in pairwise([piece.low, *between([centre], piece.low, piece.high), piece.high]):
+        for low, high in pairwise([piece.low, *between([centre, *breaks], piece.low, piece.high), piece.high]):
             endless = bool(low.is_infinite or high.is_infinite)
             for anchor, direction in ((low, 1), (high, -1)):
                 if not anchor.is_infinite:

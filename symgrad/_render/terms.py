@@ -21,7 +21,7 @@ _OPERATORS = (Expectation, Running, sp.Integral, sp.Sum, sp.Product, sp.Derivati
 # Functions that exist only to steer evaluation, and what a reader should see in their place.
 _STAND_INS: dict[str, Callable[..., sp.Expr]] = {
     "corner": lambda _: sp.S.One,
-    "held_exp": lambda exponent: sp.exp(exponent, evaluate=False),
+    "held_exp": lambda exponent: functions.as_product(functions.held_exp(exponent)),
     "held_power": lambda base, exponent: sp.Pow(base, exponent, evaluate=False),
     "normal_mass": mass,
     "ratio": lambda above, below: above / below,

@@ -8,13 +8,13 @@ from flint import arb
 
 from symgrad._algebra.assumptions import Setting
 from symgrad._algebra.closed_form import Case, close
-from symgrad._algebra.field import Field
 from symgrad._analysis.gradients.question import Point, Question, holds
 from symgrad._core.conditions import Condition
 from symgrad._core.errors import InputError
 from symgrad._core.functions import plain
 from symgrad._core.plan import Definition, Plan
 from symgrad._core.steps import Prose
+from symgrad._estimators.objective import pruned
 from symgrad._numeric.balls import Program, ball, sign_of
 from symgrad._numeric.breaks import singular_parts
 from symgrad._numeric.precision import refine
@@ -87,12 +87,7 @@ class Closed:
     def conditions(self) -> list[sp.Basic]:
         """Where the formula holds, beyond the problem's own requirements."""
         found = [c for cases in (self.cases, *self.guards) if cases for c in _region(cases)] if self.cases else []
-        simple = [c for c in dict.fromkeys(found) if isinstance(c, Condition)]
-        for condition in list(simple):
-            others = [c.expr for c in simple if c.relation == ">" and c != condition]
-            field = Field([*self.setting.facts, *others], sign_of)
-            if (sign := field.signs.of(field.of(condition.expr))) and condition.admits(sign):
-                simple.remove(condition)
+        simple = pruned((c for c in found if isinstance(c, Condition)), self.setting.facts)
         return [*(c.relational() for c in simple), *dict.fromkeys(c for c in found if not isinstance(c, Condition))]
 
 

@@ -61,7 +61,8 @@ class Estimator(Shown):
     ) -> Quantity:
         if key not in self._quantities:
             with exclusive(f"Setting up the {word}"):
-                plan, shortcut = (p and replace(p, definitions=(*self._constants(p), *p.definitions)) for p in plans())
+                plan, shortcut = plans()
+                plan, shortcut = self._with_constants(plan), shortcut and self._with_constants(shortcut)
             title = Prose("{} of {}", word.capitalize(), self._called)
             question = replace(
                 self._gradient, plan=plan, subject=f"the {word}", title=title, shortcut=shortcut, cause=cause
@@ -69,8 +70,14 @@ class Estimator(Shown):
             self._quantities[key] = Quantity(replace(question, explanation=self._explanation))
         return self._quantities[key]
 
-    def _constants(self, plan: Plan) -> tuple[Definition, ...]:
-        return () if plan.definitions[-1] in self._recipe.constants else self._recipe.constants
+    def _with_constants(self, plan: Plan) -> Plan:
+        """A constant that the value does not depend on must still exist."""
+        constants = self._recipe.constants
+        if plan.definitions[-1] in constants:
+            return plan
+        if len(plan.definitions) == 1 and plan.definitions[0].tree == 0:
+            return replace(plan, needs=(*constants, *plan.needs))
+        return replace(plan, definitions=(*constants, *plan.definitions))
 
     def _moments(self, copies: int = 1) -> tuple[Callable[[int], Definition], Callable[[int], tuple[sp.Expr, ...]]]:
         """E[g**k] for the average of some copies, and the expectations whose divergence makes it infinite."""

@@ -13,12 +13,14 @@ from symgrad._core import functions as fn
 from symgrad._core.errors import InputError, NoAnswer, unknown
 from symgrad._core.nodes import Expectation, Running
 from symgrad._core.plan import Plan
+from symgrad._core.steps import Prose
 from symgrad._core.value import Value
 from symgrad._distributions import Normal
 from symgrad._numeric import certified, existence, precision, quadrature, routes
 from symgrad._numeric.balls import ball, sign_of
 from symgrad._numeric.breaks import singular_parts
 from symgrad._numeric.panels import Unfinished
+from symgrad._render import text
 
 METHODS = ("auto", "formula", "quadrature", "certified")
 
@@ -97,7 +99,7 @@ def _infinity(closed: Closed, plan: Plan, point: Point) -> existence.Verdict | N
         return None
     cases = (case for case in closed.cases or () if all(holds(c, point) for c in case.when))
     broken = next((c for case in cases for c in case.conditions if c.relation == ">" and not holds(c, point)), None)
-    where = f" for {fn.plain(broken.relational().negated)}" if broken else ""
+    where = " for " + text(Prose("{}", broken.relational().negated), width=10**4) if broken else ""
     return replace(verdict, reason=f"{closed.question.subject} is infinite{where}: {verdict.reason}")
 
 
@@ -107,7 +109,7 @@ def _integrated(question: Question, plan: Plan, point: Point, digits: int, metho
         raise NoAnswer("The certified method covers Normal measures only. Use method='auto' or 'quadrature'.")
     last = plan.definitions[-1]
     if last.tree.has(Running) and not last.tree.has(Expectation):  # a per-sample derivative
-        (x, law), *_ = ((x, m) for x, m in measures.items() if x in point)
+        (law,) = measures.values()
         plan = Plan((replace(last, tree=quadrature.as_expectations(last.tree, fn.substitute(law, point))),))
     try:
         enclosure = routes.digits(plan, bits, certified.enclose if method == "certified" else quadrature.integrate)

@@ -79,7 +79,7 @@ class Problem(Shown):
         own = {s: self._own.get(s, sp.Symbol(s.name)) for s in objective.parameters | symbols}
         masses = (Expectation(1, draw) - 1 for draw in objective.measures.items() if isinstance(draw[1], Density))
         identities = tuple(Definition(definition.name, mass, Prose(""), "its mass") for mass in masses)
-        requirements = tuple(dict.fromkeys((*objective.requirements, *extra)))
+        requirements = (*objective.requirements, *extra)
         return Question(
             objective, Plan((definition,)), definition.subject, title, own, requirements, identities=identities
         )

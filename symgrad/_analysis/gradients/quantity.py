@@ -17,12 +17,14 @@ from symgrad._analysis.gradients.question import Question
 from symgrad._analysis.gradients.sweep import Sweeper
 from symgrad._analysis.shown import Shown
 from symgrad._core import limits
+from symgrad._core.clock import allowed_seconds, time_limit
 from symgrad._core.errors import InputError, NoAnswer, OutOfTime
 from symgrad._core.functions import plain
-from symgrad._core.steps import Section
+from symgrad._core.steps import Display, Prose, Section
 from symgrad._core.value import Value
+from symgrad._estimators.objective import pruned
 from symgrad._numeric.precision import exclusive
-from symgrad._render import Block
+from symgrad._render import Block, markdown
 
 
 class Quantity(Shown):
@@ -39,6 +41,7 @@ class Quantity(Shown):
     def __init__(self, question: Question) -> None:
         self._question, self._closed = question, Closed(question)
         self._sweeper = Sweeper(self._closed)
+        self._too_slow_for = 0.0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Quantity, (self._question,)
@@ -59,7 +62,10 @@ class Quantity(Shown):
     def conditions(self) -> sp.Basic:
         """Where the formula holds, as a SymPy condition. Without a formula, where the problem is valid."""
         with exclusive("Deriving the formula"):
-            found = [*(condition.relational() for condition in self._question.requirements), *self._closed.conditions]
+            found = [
+                *(condition.relational() for condition in pruned(self._question.requirements)),
+                *self._closed.conditions,
+            ]
             return sp.And(*(plain(condition, self._question.symbols) for condition in found))
 
     @cached_property
@@ -90,7 +96,7 @@ class Quantity(Shown):
             method: "auto" takes the formula if there is one. "formula" and "certified" give proven digits;
                 "quadrature" integrates the definition and uses no closed form.
         """
-        check_method(method)
+        method = self._within_reach(method)
         with exclusive(f"Evaluating {self._question.subject}"):
             return evaluate(self._closed, self._question.point(at), digits, method)
 
@@ -114,12 +120,29 @@ class Quantity(Shown):
         >>> sg.Problem("Normal(0, s)", "x**2").expectation().sweep({"s": [1, 2, 3]})
         array([1., 4., 9.])
         """
-        check_method(method)
+        method = self._within_reach(method)
         if executor is not None and not hasattr(executor, "submit"):
             raise InputError(f"The executor must be a concurrent.futures.Executor; got {executor!r}.")
         return self._sweeper.run(at, method, limits.whole_number("jobs", jobs, 1, 1024), executor, progress)
 
+    def _within_reach(self, method: str) -> str:
+        """The method "auto" leaves a formula that takes over a third of the time limit, and integrates instead."""
+        check_method(method)
+        seconds = allowed_seconds() / 3
+        if method == "auto" and seconds > self._too_slow_for:
+            try:
+                with time_limit(seconds), exclusive("Deriving the formula"):
+                    _ = self._closed.cases
+                self._too_slow_for = 0.0
+                return method
+            except OutOfTime:
+                self._too_slow_for = seconds
+        return "quadrature" if method == "auto" else method
+
     def _block(self) -> Block:
         with exclusive("Deriving the formula"):
-            blocks = story.result(self._closed)
-        return blocks[0] if len(blocks) == 1 else Section(self._question.title, tuple(blocks))
+            return Section(Prose(""), tuple(story.result(self._closed)))
+
+    def _repr_latex_(self) -> str:
+        with exclusive("Deriving the formula"):
+            return markdown(Display(self._question.name, story.expression(self._closed)))

@@ -11,8 +11,7 @@ from symgrad._algebra.naming import abbreviated
 from symgrad._analysis.gradients.closed import Closed
 from symgrad._analysis.gradients.question import Point, Question
 from symgrad._core.independence import factors_of, separate
-from symgrad._core.nodes import Expectation
-from symgrad._core.plan import Plan
+from symgrad._core.nodes import Expectation, expectations
 from symgrad._core.steps import Calculation, Display, Prose, Section, Step
 from symgrad._core.value import Value
 from symgrad._estimators.objective import Block, Names, Objective
@@ -41,24 +40,27 @@ def cost_name(objective: Objective) -> sp.Symbol:
     return Names([*objective.parameters, *objective.measures])("f")
 
 
+def expression(closed: Closed) -> sp.Expr:
+    """The formula, or else the integrals that define the quantity."""
+    if closed.formula is not None:
+        return closed.formula
+    plan = closed.question.plan
+    tree = plan.definitions[-1].tree
+    for definition in reversed(plan.definitions[:-1]):
+        tree = tree if definition.name in plan.constants else tree.xreplace({definition.name: definition.tree})
+    return _in_integrals(tree)
+
+
 def result(closed: Closed) -> list[Block]:
     """The formula with its names and its conditions."""
     question = closed.question
     if closed.formula is None:
-        return [
-            Prose("No rule gives {} in closed form.", question.subject),
-            Display(question.name, _unfolded(question.plan)),
-        ]
+        constants = (d for d in question.plan.definitions[:-1] if d.name in question.plan.constants)
+        display = Display(question.name, expression(closed), tuple((d.name, _in_integrals(d.tree)) for d in constants))
+        return [Prose("No rule gives {} in closed form.", question.subject), display]
     taken = [*question.symbols, *question.objective.measures, *question.plan.constants, *question.name.free_symbols]
     blocks: list[Block] = [Display(question.name, *abbreviated(closed.formula, Names(taken)))]
     return [*blocks, Prose("This holds for {}.", listed(closed.conditions))] if closed.conditions else blocks
-
-
-def _unfolded(plan: Plan) -> sp.Expr:
-    tree = plan.definitions[-1].tree
-    for definition in reversed(plan.definitions[:-1]):
-        tree = tree if definition.name in plan.constants else tree.xreplace({definition.name: definition.tree})
-    return tree
 
 
 def story(closed: Closed, check: tuple[Point, list[Value]] | None) -> Section:
@@ -108,23 +110,24 @@ def _spliced(worked: Worked, side: Calculation) -> Calculation:
     return Calculation(worked.calculation.name, (*before, *inner, last))
 
 
+def _as_integral(node: Expectation) -> sp.Expr:
+    if pair := factors_of(node):
+        line = next(iter(node.draws.values())).product_moment(*pair)
+        node = line if isinstance(line, Expectation) else node
+    if len(node.bound_symbols) > 1 or next(iter(node.draws.values())).discrete:
+        return node
+    t, route = routes(node)[-1]
+    return as_integral(node, route, t)
+
+
+def _in_integrals(line: sp.Expr) -> sp.Expr:
+    line = line.xreplace({node: separate(node) for node in expectations(line) if 1 < len(node.bound_symbols) < 5})
+    return line.xreplace({node: _as_integral(node) for node in expectations(line)})
+
+
 def _integrals(question: Question) -> list[Block]:
-    def written(node: Expectation) -> sp.Expr:
-        if pair := factors_of(node):
-            line = next(iter(node.draws.values())).product_moment(*pair)
-            node = line if isinstance(line, Expectation) else node
-        (x, law), *others = node.draws.items()
-        if others or law.discrete or not x.is_Symbol:
-            return node
-        t, route = routes(node)[-1]
-        return as_integral(node, route, t)
-
-    def in_integrals(line: sp.Expr) -> sp.Expr:
-        line = separate(line) if any(len(node.bound_symbols) > 1 for node in line.atoms(Expectation)) else line
-        return line.xreplace({node: written(node) for node in line.atoms(Expectation)})
-
     starts = (Calculation.start(d.name, d.reason, d.tree) for d in question.plan.definitions)
-    calculations = [start.apply(Prose("as an integral"), in_integrals) for start in starts]
+    calculations = [start.apply(Prose("as an integral"), _in_integrals) for start in starts]
     return [*calculations, Prose("No rule gives {} in closed form, so the derivation stops here.", question.subject)]
 
 

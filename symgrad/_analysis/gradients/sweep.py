@@ -126,7 +126,7 @@ class Sweeper:
                 for future in as_completed(futures):
                     yield from enumerate(future.result(), futures[future])
             finally:
-                for future in futures:
+                for future in futures if executor is not None else ():  # our own pool is ended whole
                     future.cancel()
 
 
