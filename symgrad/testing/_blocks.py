@@ -13,6 +13,8 @@ from symgrad.testing._verdict import Comparison
 
 # Neighbouring blocks still share a little. For the squares of an autoregression it adds 12% to the variance of a sum.
 _SHARED = 1.2
+# Minibatches skew the squares, and so few blocks may all miss the long side. Their reach is doubled.
+_FEW_BLOCKS = 30
 # The narrowest principal axis that a covariance in float64 still gives to four digits.
 _NARROWEST = 1e-10
 
@@ -70,14 +72,15 @@ def compare(draws: np.ndarray, rounding: float, target: Target, level: float) ->
     slack = rounding * (np.abs(target.mean) / deviation + 1)
     # A standard error from blocks that are too short is too small, so Gaussian theory gives it a floor.
     floor = math.sqrt(2 * min(length, target.memory / FORGETTING) / (chains * length))
+    stretch = 1 + _FEW_BLOCKS / (chains * blocks) if target.rarity else 1.0
 
     def variance(kind: str, name: str, series: np.ndarray, exact: float, error: float) -> Finding:
-        square = _Square(_averages(series**2, blocks), error, level)
+        square = _Square(_averages(series**2, blocks), error, level, stretch)
         return Finding(kind, square.comparison(name, exact, float(series.var()), floor), square.side(1))
 
     def jump(j: int, exact: float, next_but_one: float) -> Finding:
         scale = deviation[j] / math.sqrt(exact)
-        square = _Square(_averages((scale * np.diff(z[j])) ** 2, blocks), scale * slack[j], level)
+        square = _Square(_averages((scale * np.diff(z[j])) ** 2, blocks), scale * slack[j], level, stretch)
         comparison = square.comparison(_named("mean squared jump", target, j), exact, square.centre, 0.0)
         # Thinned draws jump at least as far as two steps do, unless the chain turns back at each step.
         turns_back = next_but_one < exact or exact > 2 * deviation[j] ** 2
@@ -97,9 +100,9 @@ def compare(draws: np.ndarray, rounding: float, target: Target, level: float) ->
 class _Square:
     """The mean square of a series that is scaled to give 1, and is known to within `error`."""
 
-    def __init__(self, averages: np.ndarray, error: float, level: float) -> None:
+    def __init__(self, averages: np.ndarray, error: float, level: float, stretch: float) -> None:
         self.centre, self._stderr = float(averages.mean()), _stderr(averages)
-        low, high = _bounds.plausible_means(averages, _SHARED * level, floor=0)
+        low, high = _bounds.plausible_means(averages, _SHARED * level, floor=0, stretch=stretch)
         self._low, self._high = max(math.sqrt(max(low, 0)) - error, 0) ** 2, (math.sqrt(high) + error) ** 2
 
     def side(self, expected: float) -> int:

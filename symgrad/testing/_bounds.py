@@ -55,10 +55,11 @@ def tail_weight(x: np.ndarray) -> tuple[float, int]:
     return float(logs[1:].mean() - logs[0]), taken
 
 
-def plausible_means(x: np.ndarray, level: float, floor: float = -math.inf) -> tuple[float, float]:
+def plausible_means(x: np.ndarray, level: float, floor: float = -math.inf, stretch: float = 1) -> tuple[float, float]:
     """Empirical likelihood's interval for the mean, widened so that a tail may hold mass where no draw fell.
 
-    It needs no moments. It would be proven if the true range were within the reach assumed. No x is below `floor`.
+    It needs no moments. It would be proven if the true range were within the reach assumed. No x is below `floor`,
+    and `stretch` lengthens the reach upwards.
     """
     size = float(np.abs(x).max()) or 1.0
     centre = float((x / size).mean())
@@ -67,8 +68,9 @@ def plausible_means(x: np.ndarray, level: float, floor: float = -math.inf) -> tu
     if min(up, down) <= 0:
         return float(x.min()), float(x.max())
     reach = max(_LEAST_REACH, 1 / max(1 - tail_weight(x)[0], 1 / _MOST_REACH))
+    above = stretch * max(reach * up, down)
     below = min(max(reach * down, up), max(centre - floor / size, down * (1 + 1e-9)))
-    return (centre - _rise(-gaps, below, level)) * size, (centre + _rise(gaps, max(reach * up, down), level)) * size
+    return (centre - _rise(-gaps, below, level)) * size, (centre + _rise(gaps, above, level)) * size
 
 
 def _rise(gaps: np.ndarray, end: float, level: float) -> float:

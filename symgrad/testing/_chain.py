@@ -110,8 +110,8 @@ def _require_enough(draws: np.ndarray, target: Target, level: float) -> None:
         )
     if chains * length < (visits := math.ceil(2 * level * target.rarity)):
         raise no_verdict(
-            f"the draws are too few. A few outlying rows rule the batches' noise, and {chains * length:,} draws may "
-            f"miss them. Take at least {visits:,} in all."
+            f"the draws are too few. Rare large moves rule the chain's variance, from outlying rows or a step size "
+            f"near its limit, and {chains * length:,} draws may miss them. Take at least {visits:,} in all."
         )
     if chains > length and _are_swapped(draws):
         raise InputError(

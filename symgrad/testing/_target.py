@@ -7,10 +7,13 @@ import numpy as np
 
 from symgrad._analysis.chains.chain import Chain
 from symgrad._analysis.chains.regression import Regression
+from symgrad._core.errors import SymgradError
 from symgrad.testing._verdict import no_verdict
 
 # The steps in which a second moment forgets all but 1% are this many times the autocorrelation time of θ².
 FORGETTING = 2.3
+# The memories between excursions where the fourth moment is barely finite. The calibration benchmark bears it out.
+_EXCURSION = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +25,7 @@ class Target:
         settling: The draws that the start may spoil.
         times: Each coefficient's autocorrelation time.
         jumps: A row for each coefficient: the mean squared difference of draws that are one apart, and two apart.
-        rarity: About the draws between visits to the rows that rule the batches' noise.
+        rarity: About the draws between the rare large moves that may rule the variance.
         light_tails: Whether the fourth moment is finite, or None if that is not known.
     """
 
@@ -62,15 +65,19 @@ def of_chain(chain: Chain, thin: int, *, roughly: bool = False) -> Target:
         settling=-(-chain.burn_in(tolerance=0.01) // thin),
         times=times if thin == 1 else np.maximum(times / thin, 1),
         jumps=np.array(jumps),
-        rarity=_rarity(chain, mean),
+        rarity=0.0 if roughly or chain._batches.is_full else _rarity(chain, mean, memory / thin),
         light_tails=chain.has_fourth_moment,
     )
 
 
-def _rarity(chain: Chain, mean: np.ndarray) -> float:
-    """If one row in k holds the spread of the rows' gradients or curvatures, their kurtosis is about k."""
-    if chain._batches.is_full:
-        return 0.0
+def _rarity(chain: Chain, mean: np.ndarray, memory: float) -> float:
+    """Large moves come from outlying rows, and from runs of steep batches that push the chain outwards."""
+    try:
+        is_near_edge = not chain.replace(step_size=chain.step_size * 3 / 2).has_fourth_moment
+    except SymgradError:
+        is_near_edge = True
+    excursions = _EXCURSION * memory if is_near_edge and chain.has_fourth_moment else 0.0
+    # If one row in k holds the spread of the rows' gradients or curvatures, their kurtosis is about k.
     data, kurtosis = chain.model._model.floats, 1.0
     residuals = data[:, :-1] @ mean - data[:, -1]
     for feature in data.T[:-1]:
@@ -78,7 +85,7 @@ def _rarity(chain: Chain, mean: np.ndarray) -> float:
             if width := np.ptp(terms):
                 squares = ((terms - terms.mean()) / width) ** 2
                 kurtosis = max(kurtosis, float(np.mean(squares**2) / np.mean(squares) ** 2))
-    return kurtosis / chain.batch_size
+    return max(kurtosis / chain.batch_size, excursions)
 
 
 def of_posterior(model: Regression, draws: np.ndarray) -> Target:

@@ -177,6 +177,15 @@ def test_an_outlying_row_must_have_been_drawn(sgld):
     assert assert_chain(draws, chain).draws > 7000
 
 
+def test_a_barely_finite_fourth_moment_takes_more_draws(sgld):
+    slopes = 1 + 4 * A[:, 0] ** 2
+    assert np.mean((1 - 0.05 * slopes) ** 4) < 1 < np.mean((1 - 0.075 * slopes) ** 4)
+    draws, chain = sgld(A, Y, 0.05, 1), CHAIN.replace(step_size=0.05, batch_size=1)
+    with pytest.raises(Inconclusive, match="near its limit"):
+        assert_chain(draws[:1], chain)
+    assert assert_chain(draws, chain).draws > 19_000
+
+
 def test_a_nan_is_a_failure_with_its_index(right):
     draws = right[..., 0].copy()
     draws[2, 5:] = np.nan
