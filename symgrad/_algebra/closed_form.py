@@ -6,13 +6,14 @@ import sympy as sp
 
 from symgrad._algebra.assumptions import Assumptions, NeedsCases, Setting, relevant
 from symgrad._algebra.field import Field
+from symgrad._algebra.gaussian_rule import Open
 from symgrad._algebra.integrals import Solved, primitives, solve
 from symgrad._algebra.pieces import inside
 from symgrad._algebra.rational import NoRule
 from symgrad._algebra.tidy import tidy
 from symgrad._core import functions as fn
 from symgrad._core.conditions import Condition, domain_of
-from symgrad._core.independence import separate
+from symgrad._core.independence import parts, separate
 from symgrad._core.nodes import Expectation, Running, distinct, expectations
 from symgrad._core.plan import Definition, Plan
 from symgrad._core.steps import Calculation, Prose
@@ -73,17 +74,31 @@ class _Closing:
         return Case(self.when, self._conditions(worked[-1].calculation.result), worked)
 
     def _work(self, definition: Definition) -> Worked:
-        calculation = Calculation.start(definition.name, definition.reason, definition.tree)
-        calculation = calculation.apply(
-            Prose("linearity and independence"), lambda line: separate(line, self.plan.constants)
-        )
-        nodes = expectations(calculation.result)
-        used = tuple(self._solved(node) for node in nodes)
-        self.known.update({node: solved.calculation.result for node, solved in zip(nodes, used, strict=True)})
+        tree = definition.tree if definition.differentiates is None else definition.differentiates
+        line = separate(tree, self.plan.constants)
+        solved = {node: self._solved(node) for node in parts(tree, self.plan.constants)}
+        used = {node: solved[node] for node in expectations(line)}
+        self.known.update({node: solution.calculation.result for node, solution in used.items()})
         last = definition is self.plan.definitions[-1]
-        calculation = calculation.apply(Prose("put in the values and collect"), lambda line: self._inserted(line, last))
+        if definition.differentiates is None:
+            calculation = Calculation.start(definition.name, definition.reason, tree)
+            calculation = calculation.apply(Prose("linearity and independence"), lambda _: line)
+            finish = Prose("put in the values and collect"), lambda line: self._inserted(line, last)
+        else:
+            derivative = sp.Derivative(self._inserted(line, last), definition.theta)
+            calculation = Calculation.start(definition.name, Prose("the closed form of the expectation"), derivative)
+            finish = Prose("differentiate"), lambda line: self._inserted(self._differentiated(line), last)
+        calculation = calculation.apply(*finish)
         self.known[definition.name] = calculation.result
-        return Worked(calculation, used)
+        return Worked(calculation, tuple(used.values()))
+
+    def _differentiated(self, derivative: sp.Derivative) -> sp.Expr:
+        """That holds inside a case, and away from every kink."""
+        self.nonzero += [c.expr for c in self.when] + [k.switch for k in distinct(derivative) if isinstance(k, fn.Kink)]
+        result = derivative.expr.diff(*derivative.variables)
+        if result.has(sp.Derivative, sp.Subs):
+            raise NoRule
+        return result
 
     def _solved(self, node: Expectation) -> Solved:
         whole = self.setting.whole if self.setting.in_full else ()  # or else equal integrals would not share a result
@@ -99,7 +114,7 @@ class _Closing:
             if found := {node: value(node) for node in distinct(line) if isinstance(node, kind)}:
                 line = fn.substitute(line, found, hold_logs=False)
         nodes = distinct(line)
-        if sp.nan in nodes or sp.zoo in nodes:
+        if sp.nan in nodes or sp.zoo in nodes or any(node.func == Open for node in nodes):
             raise NoRule
         if any(condition.relation == ">=" for condition in self.when):  # a jump is not continuous where cases meet
             self.nonzero += [node.switch for node in nodes if isinstance(node, fn.Kink) and node.jumps]

@@ -32,7 +32,7 @@ class Solved:
 
 @lru_cache(maxsize=4096)
 def solve(node: Expectation, setting: Setting) -> Solved | None:
-    """The closed form, if a rule gives one."""
+    """The result of the rules, if they apply. One that holds an Open node shows only where the integral converges."""
     calculation = Calculation.start(node, Prose(""), node)
     if pair := factors_of(node):
         (law,) = node.draws.values()
@@ -44,6 +44,7 @@ def solve(node: Expectation, setting: Setting) -> Solved | None:
     elif len(node.bound_symbols) > 1:
         return None
     ((x, law),) = calculation.result.draws.items()
+    solved = None
     for t, route in routes(calculation.result):
         assumed = Assumptions(setting.facts, setting.sign_of_number)
         try:
@@ -53,9 +54,11 @@ def solve(node: Expectation, setting: Setting) -> Solved | None:
                 done = _integrate(calculation, route, t, assumed, setting)
         except NoRule:
             continue
-        if not done.result.has(Open) and not any(condition.has(x, t) for condition in assumed.conditions):
-            return Solved(done, tuple(assumed.conditions), tuple(assumed.lemmas))
-    return None
+        if not any(condition.has(x, t) for condition in assumed.conditions):
+            solved = Solved(done, tuple(assumed.conditions), tuple(assumed.lemmas))
+            if not done.result.has(Open):
+                break
+    return solved
 
 
 def _decided(total: sp.Expr, setting: Setting) -> sp.Expr:

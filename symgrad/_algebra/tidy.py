@@ -77,12 +77,12 @@ def _joined_logs(total: sp.Expr) -> sp.Expr:
             groups.setdefault(term / number / logs[0], []).append((number, logs[0].args[0]))
         else:
             rest.append(term)
-    for cofactor, logs in groups.items():
-        common = reduce(sp.gcd, (abs(number) for number, _ in logs))
-        if len(logs) > 1 and all(abs(number / common) <= 4 for number, _ in logs):
-            value = sp.Mul(*(base ** (number / common) for number, base in logs))
-            logs = [(common, value) if value > 1 else (-common, 1 / value)]
-        rest += [number * cofactor * fn.held_log(base) for number, base in logs]
+    for cofactor, parts in groups.items():
+        common = reduce(sp.gcd, (abs(number) for number, _ in parts))
+        if len(parts) > 1 and all(abs(number / common) <= 4 for number, _ in parts):
+            value = sp.Mul(*(base ** (number / common) for number, base in parts))
+            parts = [(common, value) if value > 1 else (-common, 1 / value)]
+        rest += [number * cofactor * fn.held_log(base) for number, base in parts]
     return sp.Add(*rest)
 
 
@@ -135,7 +135,7 @@ class _Writer:
         content = reduce(sp.gcd, (coefficient.factors()[0] for coefficient in coefficients))
         common = self.ring.constant(content)
         for factor, n in reduce(Fraction.common, coefficients).factors()[1]:
-            if factor.key not in self.bases:  # a power of a base belongs with its root
+            if len(factor.top) == 1 or factor.key not in self.bases:  # a power of a base belongs with its root
                 common *= factor**n
         if common.number == 1:
             return plain

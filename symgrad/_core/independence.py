@@ -65,9 +65,9 @@ def products(node: sp.Expr, left: Symbols, held: Held) -> Products:
         return {node: sp.S.One}
     if node.is_Add:
         right = sp.Add(*(arg for arg in node.args if held(arg) and not held(arg) & left))
-        parts = [products(arg, left, held) for arg in node.args if not held(arg) or held(arg) & left]
+        split = [products(arg, left, held) for arg in node.args if not held(arg) or held(arg) & left]
         by_left: dict[sp.Expr, list[sp.Expr]] = {}
-        for r, l in _gathered(item for part in parts for item in part.items()).items():  # noqa: E741
+        for r, l in _gathered(item for part in split for item in part.items()).items():  # noqa: E741
             by_left.setdefault(l, []).append(r)
         return _gathered(
             [*((sp.Add(*rs), part) for part, rs in by_left.items()), *([(right, sp.S.One)] * (right != 0))]
@@ -128,6 +128,7 @@ class _Separation:
             self.alike.setdefault(law, []).append(bound)
         self.first = {law: symbol for symbol, law in reversed(self.laws.items())}
         self.known: dict[sp.Expr, sp.Expr] = {}
+        self.met: list[sp.Expr] = []
 
     def _renamed(self, expr: sp.Expr) -> sp.Expr:
         """In the first variables that have the same laws, so that parts which differ only in names are done once."""
@@ -150,6 +151,7 @@ class _Separation:
             renamed = self._renamed(rest)
             self.known[rest] = self.known[renamed] if renamed in self.known else self._expect(renamed)
             self.known[renamed] = self.known[rest]
+            self.met += [self.known[rest]] * isinstance(self.known[rest], Expectation)
         return sp.Mul(*fixed, self.known[rest])
 
     def _expect(self, expr: sp.Expr) -> sp.Expr:
@@ -158,10 +160,17 @@ class _Separation:
             (x,) = symbols
             return Expectation(expr, (x, self.laws[x]))
         if expr.is_Add:
-            alike: dict[object, list[sp.Expr]] = {}
+            own: dict[object, list[sp.Expr]] = {}
             for term in expr.args:
-                term = self._renamed(term) if len(self.held(term)) == 1 else term
-                alike.setdefault(self.held(term) if len(self.held(term)) < 3 else term, []).append(term)
+                own.setdefault(self.held(term) if len(self.held(term)) < 3 else term, []).append(term)
+            alike: dict[object, list[sp.Expr]] = {}
+            for key, terms in own.items():  # under one law they join, so that what has no closed form may cancel
+                total = sp.Add(*terms)
+                if len(self.held(total)) == 1:
+                    self.expect(total)
+                    total = self._renamed(total)
+                    key = self.held(total)
+                alike.setdefault(key, []).append(total)
             if list(alike) != [symbols] and (symbols not in alike or len(self._groups(expr)) > 1):
                 return sp.Add(*(self.expect(sp.Add(*terms)) for terms in alike.values()))
         if expr.is_Mul:
@@ -201,8 +210,16 @@ class _Separation:
 
 
 @lru_cache(maxsize=256)
-def _separated(node: Expectation, constants: Symbols) -> sp.Expr:
-    return _Separation(node, constants).expect(node.integrand)
+def _separated(node: Expectation, constants: Symbols) -> tuple[sp.Expr, list[Expectation]]:
+    separation = _Separation(node, constants)
+    result = separation.expect(node.integrand)
+    return result, list(dict.fromkeys([*expectations(result), *separation.met]))
+
+
+def parts(tree: sp.Expr, constants: Iterable[sp.Symbol] = ()) -> list[Expectation]:
+    """Every expectation that `separate` meets. All must exist, also those that cancel, as in E[x] − E[y]."""
+    found = (_separated(node, frozenset(constants) & node.integrand.free_symbols)[1] for node in expectations(tree))
+    return list(dict.fromkeys(part for each in found for part in each))
 
 
 def separate(tree: sp.Expr, constants: Iterable[sp.Symbol] = ()) -> sp.Expr:
@@ -211,7 +228,9 @@ def separate(tree: sp.Expr, constants: Iterable[sp.Symbol] = ()) -> sp.Expr:
     One over a Pair is left with an integrand first(a)·second(b).
     """
     fixed = frozenset(constants)
-    return tree.xreplace({node: _separated(node, fixed & node.integrand.free_symbols) for node in expectations(tree)})
+    return tree.xreplace(
+        {node: _separated(node, fixed & node.integrand.free_symbols)[0] for node in expectations(tree)}
+    )
 
 
 def factors_of(node: Expectation) -> tuple[sp.Expr, sp.Symbol, sp.Expr, sp.Symbol] | None:

@@ -10,12 +10,20 @@ from symgrad._core.steps import Prose
 
 @dataclass(frozen=True)
 class Definition:
-    """`name` stands for `tree`, an expression in Expectation nodes and in the names defined before it."""
+    """`name` stands for `tree`, an expression in Expectation nodes and in the names defined before it.
+
+    Attributes:
+        subject: What a refusal calls it.
+        theta: Set where `tree` is a derivative in it, taken under the integral sign.
+        differentiates: Set where that may be wrong. A closed form must then come from differentiating this one's.
+    """
 
     name: sp.Expr
     tree: sp.Expr
     reason: Prose
-    subject: str = "it"  # what a refusal calls it
+    subject: str = "it"
+    theta: sp.Symbol | None = None
+    differentiates: sp.Expr | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,6 @@ class Plan:
         values = {**point, **{d.name: d.name for d in self.definitions}}  # a name such as ∂E/∂θ stays as it is
 
         def fixed(definitions: tuple[Definition, ...]) -> tuple[Definition, ...]:
-            return tuple(replace(d, tree=substitute(d.tree, values)) for d in definitions)
+            return tuple(replace(d, tree=substitute(d.tree, values), differentiates=None) for d in definitions)
 
         return Plan(fixed(self.definitions), tuple(substitute(s, point) for s in self.squares), fixed(self.needs))

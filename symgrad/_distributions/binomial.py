@@ -1,5 +1,6 @@
 import sympy as sp
 
+from symgrad._core import limits
 from symgrad._core.conditions import Condition
 from symgrad._core.functions import loggamma, power
 from symgrad._distributions.bernoulli import PROBABILITY
@@ -34,6 +35,8 @@ class Binomial(Measure):
 
     def masses(self) -> list[sp.Expr] | None:
         n, p = self.args
+        if n.is_Integer and p in (0, 1) and n <= limits.GRID_POINTS:
+            return [sp.S.Zero] * int(n * p) + [sp.S.One]
         if not (n.is_Integer and n <= _LISTED):
             return None
         return [sp.binomial(n, k) * p**k * (1 - p) ** (n - k) for k in range(n + 1)]

@@ -50,7 +50,7 @@ class Categorical(Measure):
         return [*signs, Condition(sum(entries) - 1, "==", "Categorical's probs must add up to 1")]
 
     def check_differentiable(self, theta: sp.Symbol) -> None:
-        if not self.args[1] and sp.cancel(sum(self.args[0]).diff(theta)) != 0:
+        if not self.args[1] and sp.cancel(sp.Add(*self.args[0]).diff(theta)) != 0:
             raise InputError(
                 f"The probs of {self} stop adding up to 1 when {theta} moves. "
                 "Write the last as 1 minus the others, or use logits."

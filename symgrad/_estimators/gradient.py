@@ -3,7 +3,30 @@
 import sympy as sp
 
 from symgrad._core import functions as fn
+from symgrad._core.plan import Definition
+from symgrad._core.steps import Prose
 from symgrad._estimators.objective import Objective
+from symgrad._numeric.breaks import singular_parts
+
+
+def defined_gradient(objective: Objective, theta: sp.Symbol, mean: Definition) -> Definition:
+    rough = objective.jumps(theta) or any(u.has(theta) for u in singular_parts(objective.cost, set(objective.measures)))
+    delicate = objective.singular_edges(theta) or (objective.moves_support(theta) and rough)
+    name, tree = sp.Derivative(mean.name, theta), gradient(objective, theta)
+    return Definition(name, tree, Prose("Leibniz's rule"), "the gradient", theta, mean.tree if delicate else None)
+
+
+def no_corner(objective: Objective, theta: sp.Symbol) -> list[Definition]:
+    """Undefined where every x sits on a kink at once, as in abs(k·x) at k = 0."""
+    continuous = [x for x, measure in objective.measures.items() if not measure.discrete]
+    switches = {kink.switch for kink in objective.cost.atoms(fn.Kink) if kink.switch.has(theta)}
+    flat = (
+        u for u in switches if u.free_symbols & set(continuous) and not any(u.diff(x).is_nonzero for x in continuous)
+    )
+    trees = sorted((objective.expectation(fn.corner(u)) for u in flat), key=sp.default_sort_key)
+    return [
+        Definition(sp.Derivative(objective.cost, theta), tree, Prose(""), "the cost's derivative") for tree in trees
+    ]
 
 
 def gradient(objective: Objective, theta: sp.Symbol) -> sp.Expr:

@@ -20,6 +20,7 @@ from symgrad._core.plan import Definition
 from symgrad._core.steps import Calculation, Display, Prose
 from symgrad._distributions import Measure
 from symgrad._numeric.balls import sign_of
+from symgrad._numeric.breaks import singular_argument, singular_parts
 
 Block = Prose | Calculation | Display
 
@@ -61,7 +62,7 @@ class Recipe:
 
 def domain_conditions(expr: sp.Basic, variables: Iterable[sp.Symbol]) -> list[Condition]:
     """What the parts of `expr` that are free of the variables need in order to be real."""
-    random, found = set(variables), {}
+    random, found = set(variables), dict[Condition, None]()
     for node in sorted(expr.atoms(sp.Pow, sp.Function), key=sp.default_sort_key):
         needs = domain_of(node)
         if needs and not needs.expr.free_symbols & random and not needs.expr.is_positive:
@@ -107,7 +108,7 @@ class Objective:
         """What the parameters must satisfy for the problem to make sense."""
         parts = sp.Tuple(self.cost, *self.measures.values())
         found = [c for measure in self.measures.values() for c in measure.requirements()]
-        found += domain_conditions(parts, parts.free_symbols - self.parameters)
+        found += domain_conditions(parts, parts.atoms(sp.Symbol) - self.parameters)
         return pruned([*found, *self.assumed])
 
     @cached_property
@@ -168,7 +169,23 @@ class Objective:
         """The cause of bias in an estimator that differentiates the cost in these symbols."""
         if jumps := self.jumps(*symbols):
             return f"the cost jumps where {fn.plain(jumps[0].switch)} = 0, and its derivative does not see the jump"
+        if edges := self.singular_edges(*symbols):
+            return f"the cost may jump where {fn.plain(edges[0])} = 0, and its derivative does not see a jump"
         return ""
+
+    def singular_edges(self, *symbols: sp.Symbol) -> list[sp.Expr]:
+        """What may vanish under a root, a logarithm or a fraction bar, at a place that moves with the symbols.
+
+        A cost such as atan(1/(x − k)) jumps there.
+        """
+        found = []
+        continuous = [x for x, measure in self.measures.items() if not measure.discrete]
+        for u in dict.fromkeys(singular_argument(part) for part in singular_parts(self.cost, set(continuous))):
+            if u.free_symbols & set(symbols) and not u.is_positive:
+                field = self.field((x for x in continuous if u.has(x)), u.free_symbols)
+                if not field.signs.of(field.of(u)):
+                    found.append(u)
+        return found
 
     def moves_support(self, theta: sp.Symbol) -> bool:
         return any(end.has(theta) for measure in self.measures.values() for end in measure.support)

@@ -2,7 +2,6 @@
 
 import sympy as sp
 
-from symgrad._core.conditions import domain_of
 from symgrad._core.errors import InputError
 from symgrad._core.steps import Display, Prose
 from symgrad._estimators.objective import Block, Names, Objective, Recipe
@@ -30,15 +29,5 @@ def pathwise(objective: Objective, theta: sp.Symbol, names: Names) -> Recipe:
         rates.setdefault(objective.cost.diff(x), []).append(v)
     expr = sp.Add(*(slope * sp.Add(*vs) for slope, vs in rates.items()), objective.cost.diff(theta))
     explanation = (*explained(moving, theta), Prose("The estimator differentiates the cost along that path."))
-    bias = objective.missed_jumps(theta, *moving) or _hidden_jump(objective, moving)
+    bias = objective.missed_jumps(theta, *moving)
     return Recipe(expr, dict(objective.measures), explanation, bias=bias)
-
-
-def _hidden_jump(objective: Objective, moving: dict[sp.Symbol, sp.Expr]) -> str:
-    """A cost such as atan(1/x) jumps at a singular point."""
-    for node in sorted(objective.cost.atoms(sp.Pow, sp.Function), key=sp.default_sort_key):
-        if (needs := domain_of(node)) and moving and needs.expr.has(*moving) and not needs.expr.is_positive:
-            field = objective.field((x for x in objective.measures if needs.expr.has(x)), needs.expr.free_symbols)
-            if not field.signs.of(field.of(needs.expr)):
-                return f"the cost may jump where {needs.expr} = 0, and its derivative does not see a jump"
-    return ""

@@ -35,6 +35,13 @@ def _needs(node: sp.Basic) -> Condition | None:
     return Condition(node.args[-1], "!=") if isinstance(node, fn.gamma | fn.polygamma) else domain_of(node)
 
 
+def singular_argument(part: sp.Expr) -> sp.Expr:
+    """What vanishes at the singular points of one of the `singular_parts`."""
+    needs = _needs(part)
+    assert needs is not None
+    return needs.expr
+
+
 def singular_parts(expr: sp.Basic, variables: set[sp.Symbol]) -> list[sp.Expr]:
     """The parts that are not real and finite for every value of the variables."""
     found = (
@@ -53,7 +60,7 @@ def _next(expr: sp.Basic, x: sp.Symbol, done: frozenset[sp.Basic]) -> sp.Expr | 
 
 
 def _alone(node: sp.Expr, x: sp.Symbol) -> bool:
-    tested = node.switch if isinstance(node, fn.Kink) else _needs(node).expr  # type: ignore[union-attr]
+    tested = node.switch if isinstance(node, fn.Kink) else singular_argument(node)
     return tested.free_symbols == {x} and not tested.has(Running)
 
 

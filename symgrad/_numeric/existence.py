@@ -8,7 +8,7 @@ from typing import Literal
 import sympy as sp
 
 from symgrad._core import functions as fn
-from symgrad._core.independence import factors_of, separate
+from symgrad._core.independence import factors_of, parts, separate
 from symgrad._core.nodes import Expectation, Law, Pair, expectations
 from symgrad._numeric.balls import ball, sign_of
 from symgrad._numeric.breaks import Piece, pieces
@@ -40,7 +40,7 @@ def _outside(part: sp.Expr, law: Law, where: str = "") -> Verdict:
 
 def of(node: Expectation, constants: Iterable[sp.Symbol] = (), *, square: bool = False) -> Verdict:
     """The verdict on any expectation. `constants` are finite numbers yet to be computed."""
-    leaves = expectations(separate(node, constants))
+    leaves = parts(node, constants)
     faults = [verdict for leaf in leaves if (verdict := of_leaf(leaf)) != FINITE]
     if not faults:
         return FINITE
@@ -49,6 +49,8 @@ def of(node: Expectation, constants: Iterable[sp.Symbol] = (), *, square: bool =
     laws = _marginals(node)
     if len(laws) == 1 and not node.free_symbols:
         return of_leaf(node)
+    if summed := _of_sum_of_parts(separate(node, constants), leaves):
+        return summed
     # An integral that diverges along one variable, wherever the others stand, diverges as a whole.
     for x, law in laws.items():
         if not any(
@@ -61,6 +63,21 @@ def of(node: Expectation, constants: Iterable[sp.Symbol] = (), *, square: bool =
                 return first
             return Verdict("unknown", f"it is infinite or undefined, since {first.reason}")
     return Verdict("unknown", faults[0].reason)
+
+
+def _of_sum_of_parts(total: sp.Expr, leaves: list[Expectation]) -> Verdict | None:
+    """The verdict where each part at fault is a term of its own, as in E[x] + E[y²]."""
+    terms = [term.as_independent(Expectation, as_Add=False) for term in sp.Add.make_args(total)]
+    faulty = [(factor, of_leaf(rest)) for factor, rest in terms if rest in leaves and of_leaf(rest) != FINITE]
+    if len(faulty) != sum(of_leaf(leaf) != FINITE for leaf in leaves) or len(expectations(total)) != len(leaves):
+        return None
+    mixed = (rest for _, rest in terms if rest not in leaves)
+    if any(of_leaf(leaf) != FINITE for rest in mixed for leaf in expectations(rest)):
+        return None
+    if not all(factor.is_number and sign_of(factor) and verdict.kind != "unknown" for factor, verdict in faulty):
+        return None
+    signs = {sign_of(factor) * {"inf": 1, "-inf": -1}.get(verdict.kind, 0) for factor, verdict in faulty}  # type: ignore[operator]
+    return Verdict("inf" if signs == {1} else "-inf" if signs == {-1} else "undefined", faulty[0][1].reason)
 
 
 def _marginals(node: Expectation) -> dict[sp.Symbol, Law]:
@@ -107,12 +124,12 @@ def of_leaf(node: Expectation) -> Verdict:
 
 
 def _of_integral(integrand: sp.Expr, x: sp.Symbol, law: Law) -> Verdict:
-    parts = pieces(integrand * law.density(x), x, *law.support)
-    for part in parts:
+    found = pieces(integrand * law.density(x), x, *law.support)
+    for part in found:
         if part.fault is not None or part.expr.has(sp.nan, sp.zoo):
             return _outside(integrand if part.fault is None else part.fault, law)
-    ends = [(part.expr, end) for part in parts for end in (End(part.low, 1), End(part.high, -1))]
-    unsure = next((part.unsure for part in parts if part.unsure is not None), None)
+    ends = [(part.expr, end) for part in found for end in (End(part.low, 1), End(part.high, -1))]
+    unsure = next((part.unsure for part in found if part.unsure is not None), None)
     if unsure is None:
         return _from_ends(ends, x, law)
     verdict = _from_ends([(expr, end) for expr, end in ends if not end.point.is_infinite], x, law)
@@ -145,17 +162,17 @@ def _from_ends(ends: list[tuple[sp.Expr, End]], x: sp.Symbol, law: Law) -> Verdi
 def _of_sum(integrand: sp.Expr, x: sp.Symbol, law: Law) -> Verdict:
     low, high = law.support
     if masses := law.masses():
-        points, parts = [sp.Integer(k) for k, mass in enumerate(masses) if sign_of(mass)], []
+        points, found = [sp.Integer(k) for k, mass in enumerate(masses) if sign_of(mass)], []
     else:
-        parts = pieces(integrand, x, low, high)
-        points = [_whole(end) for part in parts for end in (part.low, part.high) if not end.is_infinite]
-        points += [_whole(part.low) + 1 for part in parts if sign_of(part.high - _whole(part.low) - 1) == 1]
+        found = pieces(integrand, x, low, high)
+        points = [_whole(end) for part in found for end in (part.low, part.high) if not end.is_infinite]
+        points += [_whole(part.low) + 1 for part in found if sign_of(part.high - _whole(part.low) - 1) == 1]
     for point in points:
         if sign_of(fn.substitute(integrand, {x: point})) is None:
             return _outside(integrand, law, f" at {x} = {point},")
-    if any(part.unsure is not None for part in parts):
+    if any(part.unsure is not None for part in found):
         raise Undecided
-    return _tail(parts[-1], x, law) if parts and high.is_infinite else FINITE
+    return _tail(found[-1], x, law) if found and high.is_infinite else FINITE
 
 
 def _whole(number: sp.Expr) -> sp.Integer:

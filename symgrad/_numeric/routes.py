@@ -40,6 +40,13 @@ def refusal(verdict: Verdict, subject: str) -> NoAnswer:
     )
 
 
+def _no_derivative(verdict: Verdict) -> NoAnswer:
+    return NoAnswer(
+        f"The gradient cannot be taken under the integral sign here, and may not exist: {verdict.reason}. "
+        "Try other parameter values, or a smoother cost."
+    )
+
+
 def _first_fault(tree: sp.Expr, plan: Plan, square: bool = False) -> Verdict:
     for node in expectations(tree):
         if (verdict := existence.of(node, plan.constants, square=square)) != FINITE:
@@ -53,10 +60,16 @@ def infinity(plan: Plan, subject: str) -> Verdict | None:
     """None if the quantity is finite, the verdict if it is infinite, and otherwise a refusal."""
     for need in plan.needs:
         if (verdict := _first_fault(need.tree, plan)) != FINITE:
-            raise refusal(verdict, f"{need.subject}, which {subject} rests on,")
+            raise (
+                _no_derivative(verdict)
+                if need.theta is not None
+                else refusal(verdict, f"{need.subject}, which {subject} rests on,")
+            )
     for definition in plan.definitions:
         if (verdict := _first_fault(definition.tree, plan)) == FINITE:
             continue
+        if definition.theta is not None:
+            raise _no_derivative(verdict)
         if definition.name in plan.constants:
             raise refusal(verdict, f"{definition.subject}, which {subject} rests on,")
         for square in plan.squares if verdict.kind != "outside" else ():

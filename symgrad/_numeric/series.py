@@ -44,7 +44,8 @@ def _compare_bases(a: Any, b: Any) -> int:
 def _merged(pairs: Iterable[tuple[Any, sp.Expr]], order: Any) -> Any:
     """Sorts from the largest down, adds the coefficients of equals and drops the zeros."""
     merged: list[list[Any]] = []
-    for key, c in sorted(pairs, key=cmp_to_key(lambda p, q: order(q[0], p[0]))):
+    rank = cmp_to_key(order)
+    for key, c in sorted(pairs, key=lambda pair: rank(pair[0]), reverse=True):
         if merged and not order(merged[-1][0], key):
             merged[-1][1] += c
         else:

@@ -53,7 +53,7 @@ class Summation:
                 -self._entry(range(edges[-1], edges[-1] + 1), others)[0] * edges[-1] * 64 if high.is_infinite else 0
             )
             heapq.heapify(heap)
-            total, target, visited = arb(0), arb(0), []
+            total, target, visited = arb(0), arb(0), list[range]()
             for _ in range(_STEPS):
                 if not heap or (-heap[0][0] * len(heap)).mid() <= target:
                     return total + arb(0, target + beyond), visited

@@ -123,7 +123,7 @@ def _polynomial_zeros(coefficients: list[sp.Expr]) -> list[sp.Expr]:
         return [] if sign == -1 else [(-b - root) / (2 * a), (-b + root) / (2 * a)]
     if not all(c.is_Rational for c in coefficients) or len(coefficients) > _DEGREE:
         raise Undecided
-    found = []
+    found: list[sp.Expr] = []
     for factor, _ in _polynomial(coefficients).factor()[1]:
         own = [sp.Rational(int(c.p), int(c.q)) for c in factor.coeffs()]
         found += (

@@ -1,12 +1,13 @@
 """Reads the text of a measure, such as `Gamma(a, rate=b)`."""
 
 import ast
+from typing import TypeAlias
 
 import sympy as sp
 
 from symgrad._reading.expression import Reader
 
-Argument = sp.Expr | list[sp.Expr]
+Argument: TypeAlias = sp.Expr | list[sp.Expr]
 
 
 def read_call(text: str) -> tuple[str, list[Argument], dict[str, Argument]]:

@@ -17,7 +17,7 @@ from symgrad._core.nodes import Expectation, Mean
 from symgrad._core.plan import Definition, Plan
 from symgrad._core.steps import Display, Prose, Section
 from symgrad._estimators.groups import Group
-from symgrad._estimators.objective import Recipe
+from symgrad._estimators.objective import Block, Recipe
 from symgrad._numeric.precision import exclusive
 
 E, Var, Bias, MSE = map(sp.Function, ("E", "Var", "Bias", "MSE"))
@@ -46,9 +46,9 @@ class Estimator(Shown):
         self._quantities: dict[object, Quantity] = {}
 
     @cached_property
-    def _explanation(self) -> tuple[Prose | Display, ...]:
+    def _explanation(self) -> tuple[Block, ...]:
         averaged = (Prose("It averages {} independent copies of this.", self._copies),) if self._copies > 1 else ()
-        return *self._recipe.explanation, Prose("One draw of it is"), Display(self._g, self._recipe.expr), *averaged  # type: ignore[return-value]
+        return *self._recipe.explanation, Prose("One draw of it is"), Display(self._g, self._recipe.expr), *averaged
 
     def _block(self) -> Section:
         return Section(

@@ -8,6 +8,7 @@ from flint import arb
 from symgrad._algebra.assumptions import Setting
 from symgrad._algebra.closed_form import close
 from symgrad._analysis.gradients.closed import Closed, chosen
+from symgrad._analysis.gradients.exchange import check_exchange
 from symgrad._analysis.gradients.question import Point, Question, holds
 from symgrad._core import functions as fn
 from symgrad._core.errors import InputError, NoAnswer, unknown
@@ -43,6 +44,8 @@ def evaluate(closed: Closed, point: Point, digits: int, method: str) -> Value:
         value = mpmath.inf if infinite.kind == "inf" else -mpmath.inf
         method = "formula" if by_formula else method
         return Value(value, mpmath.mpf(0), method != "quadrature", method, digits, infinite.reason)
+    for theta in {d.theta for d in (*plan.definitions, *plan.needs)} - {None}:
+        check_exchange(question, theta, point)
     if by_formula:
         if not _is_settled(enclosure, bits):  # 0/0, a border between cases, or cancellation that exact numbers remove
             enclosure = _derived_at_point(plan, bits, enclosure)

@@ -19,12 +19,13 @@ from symgrad._analysis.shown import Shown
 from symgrad._core import limits
 from symgrad._core.conditions import Condition
 from symgrad._core.errors import InputError
+from symgrad._core.functions import signum
 from symgrad._core.nodes import Expectation
 from symgrad._core.plan import Definition, Plan
 from symgrad._core.steps import Prose, Section
 from symgrad._distributions import Density, Measure, read_measure
 from symgrad._estimators import pathwise
-from symgrad._estimators.gradient import gradient
+from symgrad._estimators.gradient import defined_gradient, gradient, no_corner
 from symgrad._estimators.objective import Block, Names, Objective
 from symgrad._estimators.score import derived_score
 from symgrad._numeric.precision import exclusive
@@ -77,7 +78,8 @@ class Problem(Shown):
     ) -> Question:
         objective = self._objective
         own = {s: self._own.get(s, sp.Symbol(s.name)) for s in objective.parameters | symbols}
-        masses = (Expectation(1, draw) - 1 for draw in objective.measures.items() if isinstance(draw[1], Density))
+        own_made = {x: m for x, m in objective.measures.items() if isinstance(m, Density)}
+        masses = (Expectation(signum(x) ** 2, (x, m)) - 1 for x, m in own_made.items())  # a plain 1 would be taken out
         identities = tuple(Definition(definition.name, mass, Prose(""), "its mass") for mass in masses)
         requirements = (*objective.requirements, *extra)
         return Question(
@@ -102,7 +104,8 @@ class Problem(Shown):
         if theta not in self._objective.parameters:
             fault = "is a random variable" if theta in self._objective.measures else "appears nowhere in the problem"
             raise InputError(
-                f"There is no gradient in {theta}, which {fault}. Its parameters are: {', '.join(self.parameters) or 'none'}."
+                f"There is no gradient in {theta}, which {fault}. "
+                f"Its parameters are: {', '.join(self.parameters) or 'none'}."
             )
         for measure in self._objective.measures.values():
             measure.check_differentiable(theta)
@@ -114,9 +117,7 @@ class Problem(Shown):
         if theta not in self._gradients:
             with exclusive("Setting up the gradient"):
                 mean = self._mean_cost()
-                definition = Definition(
-                    sp.Derivative(mean.name, theta), gradient(objective, theta), Prose("Leibniz's rule"), "the gradient"
-                )
+                definition = defined_gradient(objective, theta, mean)
                 question = self._question(definition, Prose("The gradient in {}", theta), *objective.interior)
                 drifts = tuple(
                     Definition(
@@ -128,7 +129,7 @@ class Problem(Shown):
                     for x, m in objective.touched(theta).items()
                     if isinstance(m, Density)
                 )
-                plan = replace(question.plan, needs=(mean,))
+                plan = replace(question.plan, needs=(mean, *no_corner(objective, theta)))
                 self._gradients[theta] = Quantity(replace(question, plan=plan, identities=question.identities + drifts))
         return self._gradients[theta]
 
@@ -252,7 +253,8 @@ class Problem(Shown):
             asked = [x for x in moving if variable is None or x == symbol(str(getattr(variable, "name", variable)))]
             if len(asked) != 1:
                 raise InputError(
-                    f"{theta} moves the draws of: {', '.join(map(str, moving)) or 'none'}. Name one of them as `variable`."
+                    f"{theta} moves the draws of: {', '.join(map(str, moving)) or 'none'}. "
+                    "Name one of them as `variable`."
                 )
             (x,) = asked
             definition = Definition(
@@ -301,7 +303,8 @@ def _read_measures(given: object) -> dict[sp.Symbol, Measure]:
     for measure in measures.values():
         if held := measure.free_symbols & {*measures, symbol("log_p")}:
             raise InputError(
-                f"{measure} depends on {min(held, key=str)}, but the variables must be independent. Rename the parameter."
+                f"{measure} depends on {min(held, key=str)}, but the variables must be independent. "
+                "Rename the parameter."
             )
     return measures
 

@@ -56,7 +56,7 @@ class Question:
         return sorted(self.symbols, key=str)
 
     def given(self, at: Mapping[Any, Any] | None) -> dict[sp.Symbol, Any]:
-        """The entry for each parameter, in order. Other entries are ignored, so one mapping can serve many quantities."""
+        """The entry for each parameter, in order. Others are ignored, so one mapping can serve many quantities."""
         if not isinstance(at, Mapping | None):
             raise InputError(f"Parameter values come as a mapping, such as {{'mu': 1}}; got {at!r}.")
         entries = {symbol(str(getattr(key, "name", key))): value for key, value in (at or {}).items()}

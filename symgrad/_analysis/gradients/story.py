@@ -132,16 +132,14 @@ def _integrals(question: Question) -> list[Block]:
 
 
 def _check(point: Point, values: list[Value]) -> Prose:
-    place = (
-        Prose("At {}, ", listed([sp.Eq(key, value, evaluate=False) for key, value in point.items()]))
-        if point
-        else "Here "
-    )
-    routes = {
-        "formula": "the formula gives {} (proven)",
-        "quadrature": "quadrature of the definition gives {} (estimated)",
-    }
-    said = [
-        Prose("{}", value.note) if mpmath.isinf(value.value) else Prose(routes[value.method], value) for value in values
-    ]
-    return Prose("{}{}.", place, Prose.join(", and ", said))
+    def said(value: Value) -> Prose:
+        if mpmath.isinf(value.value):
+            return Prose("{}", value.note)
+        if value.method == "formula":
+            return Prose("the formula gives {} (proven)", value)
+        if not value.value and value.error < mpmath.mpf(10) ** -value.digits:
+            return Prose("quadrature of the definition gives 0 to {} decimal places (estimated)", value.digits)
+        return Prose("quadrature of the definition gives {} (estimated)", value)
+
+    place = listed([sp.Eq(key, value, evaluate=False) for key, value in point.items()]) if point else ""
+    return Prose("At {}, {}." if point else "Here {}{}.", place, Prose.join(", and ", list(map(said, values))))
