@@ -49,7 +49,7 @@ def of(node: Expectation, constants: Iterable[sp.Symbol] = (), *, square: bool =
     laws = _marginals(node)
     if len(laws) == 1 and not node.free_symbols:
         return of_leaf(node)
-    if summed := _of_sum_of_parts(separate(node, constants), leaves):
+    if summed := _of_terms(node, set(laws)):
         return summed
     # An integral that diverges along one variable, wherever the others stand, diverges as a whole.
     for x, law in laws.items():
@@ -65,19 +65,21 @@ def of(node: Expectation, constants: Iterable[sp.Symbol] = (), *, square: bool =
     return Verdict("unknown", faults[0].reason)
 
 
-def _of_sum_of_parts(total: sp.Expr, leaves: list[Expectation]) -> Verdict | None:
-    """The verdict where each part at fault is a term of its own, as in E[x] + E[y²]."""
-    terms = [term.as_independent(Expectation, as_Add=False) for term in sp.Add.make_args(total)]
-    faulty = [(factor, of_leaf(rest)) for factor, rest in terms if rest in leaves and of_leaf(rest) != FINITE]
-    if len(faulty) != sum(of_leaf(leaf) != FINITE for leaf in leaves) or len(expectations(total)) != len(leaves):
+def _of_terms(node: Expectation, variables: set[sp.Symbol]) -> Verdict | None:
+    """The verdict on a sum whose terms at fault are independent of each other, as in E[x + y²]."""
+    groups: dict[frozenset[sp.Symbol], sp.Expr] = {}
+    for term in sp.Add.make_args(node.integrand):
+        held = frozenset(term.free_symbols & variables)
+        groups[held] = groups.get(held, 0) + term
+    if len(groups) < 2 or node.free_symbols or len(node.draws) < len(variables):
         return None
-    mixed = (rest for _, rest in terms if rest not in leaves)
-    if any(of_leaf(leaf) != FINITE for rest in mixed for leaf in expectations(rest)):
+    verdicts = {held: of(Expectation.over(terms, node.draws)) for held, terms in groups.items() if held}
+    faults = {held: verdict for held, verdict in verdicts.items() if verdict != FINITE}
+    kinds = {verdict.kind for verdict in faults.values()}
+    if not faults or "unknown" in kinds or sum(map(len, faults)) > len(frozenset().union(*faults)):
         return None
-    if not all(factor.is_number and sign_of(factor) and verdict.kind != "unknown" for factor, verdict in faulty):
-        return None
-    signs = {sign_of(factor) * {"inf": 1, "-inf": -1}.get(verdict.kind, 0) for factor, verdict in faulty}  # type: ignore[operator]
-    return Verdict("inf" if signs == {1} else "-inf" if signs == {-1} else "undefined", faulty[0][1].reason)
+    first = next(iter(faults.values()))
+    return first if len(kinds) == 1 else Verdict("undefined", first.reason)
 
 
 def _marginals(node: Expectation) -> dict[sp.Symbol, Law]:

@@ -60,7 +60,12 @@ def result(closed: Closed) -> list[Block]:
         return [Prose("No rule gives {} in closed form.", question.subject), display]
     taken = [*question.symbols, *question.objective.measures, *question.plan.constants, *question.name.free_symbols]
     blocks: list[Block] = [Display(question.name, *abbreviated(closed.formula, Names(taken)))]
-    return [*blocks, Prose("This holds for {}.", listed(closed.conditions))] if closed.conditions else blocks
+    blocks += [Prose("This holds for {}.", listed(closed.conditions))] if closed.conditions else []
+    if not all(closed.guards):
+        blocks.append(
+            Prose("It presumes that the expectations in its definition exist, which is checked at each point.")
+        )
+    return blocks
 
 
 def story(closed: Closed, check: tuple[Point, list[Value]] | None) -> Section:

@@ -1,0 +1,135 @@
+"""The shipped derivations: current, typeset within their width, and right line against line."""
+
+import random
+import runpy
+import sys
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+import sympy as sp
+from scipy import integrate
+
+import symgrad as sg
+from symgrad._algebra import gaussian_rule, integrals, lemmas
+from symgrad._analysis.gradients.closed import Closed
+from symgrad._analysis.gradients.question import holds
+from symgrad._core import functions as fn
+from symgrad._core.nodes import Running, expectations
+from symgrad._core.plan import Definition, Plan
+from symgrad._core.steps import Display, Prose, Section
+from symgrad._numeric import quadrature, routes
+from symgrad._numeric.precision import exclusive
+
+FOLDER = Path(__file__).parents[2] / "derivations"
+SCRIPTS = sorted(path.stem for path in FOLDER.glob("*.py") if "sg.Problem" in path.read_text(encoding="utf-8"))
+
+
+def by_scipy(node):
+    """An integral in double precision, by a route that shares nothing with the library."""
+    ((t, low, high),) = node.limits
+    inners = sorted(node.function.atoms(Running), key=str)
+    names = [sp.Dummy() for _ in inners]
+    outer = sp.lambdify([t, *names], fn.plain(node.function.xreplace(dict(zip(inners, names, strict=True)))), ["scipy"])
+    parts = [(sp.lambdify(inner.args[1], fn.plain(inner.args[0]), ["scipy"]), float(inner.args[2])) for inner in inners]
+    low, high = (float(fn.plain(end)) for end in (low, high))
+
+    def integrand(x):
+        return outer(x, *(integrate.quad(part, start, x)[0] for part, start in parts))
+
+    return integrate.quad(integrand, max(low, -60), min(high, 60), points=[0] * (low < 0 < high) or None, limit=200)[0]
+
+
+def value(line, known):
+    line = fn.substitute(line, known)
+    for node in (node for node in expectations(line) if node.has(Running)):
+        ((x, law),) = node.draws.items()
+        line = line.xreplace({node: sp.Integral(node.integrand * law.density(x), (x, *law.support))})
+    line = line.xreplace({node: sp.Rational(by_scipy(node)) for node in line.atoms(sp.Integral)})
+    with exclusive("The audit"):
+        return float(
+            routes.digits(Plan((Definition(sp.Dummy(), line, Prose("")),)), 40, quadrature.integrate, zero=True)
+        )
+
+
+def wrong_steps(closed, cases):
+    """The reason of each step whose line differs from the one before, at a random point of each case."""
+    draw, question = random.Random(0), closed.question
+    for case in cases:
+        points = ({p: sp.Rational(draw.randrange(-99, 100), 101) for p in question.parameters} for _ in range(10**5))
+        known = next(
+            p for p in points if all(holds(c, p) for c in (*question.requirements, *case.when, *case.conditions))
+        )
+        for worked in case.worked:
+            for calculation in (*(used.calculation for used in worked.used), worked.calculation):
+                values = [(step, value(step.line, known)) for step in calculation.steps]
+                for (_, before), (step, after) in pairwise(values):
+                    if after != pytest.approx(before, rel=1e-6, abs=1e-7):
+                        yield str(sg.Derivation(Section(Prose(""), (step.reason,))))
+            known[worked.calculation.name] = sp.Rational(values[-1][1])
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_a_shipped_derivation(script, tmp_path, monkeypatch, request):
+    derived, saved, derive, save = [], [], Closed.derive, sg.Derivation.save
+
+    def recording_derive(closed, *, in_full):
+        cases = derive(closed, in_full=in_full)
+        derived.extend([(closed, cases)] * bool(in_full and cases))
+        return cases
+
+    monkeypatch.setattr(Closed, "derive", recording_derive)
+    monkeypatch.setattr(
+        sg.Derivation, "save", lambda self, *args, **options: (saved.append(self), save(self, *args, **options))
+    )
+    monkeypatch.setattr(sys, "argv", [script, str(tmp_path)])
+    runpy.run_path(str(FOLDER / f"{script}.py"), run_name="__main__")
+    written = (tmp_path / f"{script}.tex").read_bytes()
+    assert written == (FOLDER / "tex" / f"{script}.tex").read_bytes(), f"stale: run derivations/{script}.py"
+    assert derived and [reason for entry in derived for reason in wrong_steps(*entry)] == []
+    compile_tex = request.getfixturevalue("compile_tex")  # last, since it skips without TeX
+    for width in ("397pt", "234pt"):
+        assert [fault for document in saved for fault in compile_tex(document.latex(width=width))] == []
+
+
+@pytest.mark.parametrize(
+    ("measure", "cost", "name"),
+    [
+        ("Normal(t, s)", "relu(x - k)", "measure-valued-coupled"),
+        ("Gamma(1 + a, rate=t)", "log(x)", "score-optimal-baseline"),
+        ("Beta(1 + t, 2)", "x**2", "score"),
+        ("Poisson(t)", "x*exp(-x)", "score-leave-one-out"),
+    ],
+)
+def test_other_derivations_hold_line_by_line(measure, cost, name):
+    closed = sg.Problem(measure, cost).estimator(name, wrt="t").variance()._closed
+    assert list(wrong_steps(closed, closed.derive(in_full=True))) == []
+
+
+def test_a_planted_wrong_rule_is_traced_to_its_step(monkeypatch):
+    share = gaussian_rule.GaussianRule._share
+    monkeypatch.setattr(gaussian_rule.GaussianRule, "_share", lambda *args: share(*args) * 2)
+    monkeypatch.setattr(integrals, "solve", integrals.solve.__wrapped__)
+    monkeypatch.setattr("symgrad._algebra.closed_form.solve", integrals.solve)
+    closed = sg.Problem("Normal(m, 1)", "x**2*exp(x)").expectation()._closed
+    assert next(wrong_steps(closed, closed.derive(in_full=True))) == "the Gaussian integral"
+
+
+def test_the_lemmas_are_true():
+    displays = [block for lemma in lemmas.SPECIFICITY for block in lemma.blocks if isinstance(block, Display)]
+    assert len(displays) == 8
+    for display in displays:
+        symbols = sorted(display.formula.free_symbols, key=str)
+        point = {symbol: sp.Rational(23 + 3 * i, 10) for i, symbol in enumerate(symbols)}
+        assert value(display.name, point) == pytest.approx(value(display.formula, point), rel=1e-6)
+
+
+def test_a_derivation_without_a_closed_form_stops_at_the_integral_and_gives_digits():
+    text = " ".join(str(sg.Problem("Normal(m, 1)", "softplus(x)").expectation().derive({"m": 0}, digits=6)).split())
+    assert "∫" in text and "stops here" in text and "0.806059 (estimated)" in text
+
+
+def test_a_shared_lemma_is_derived_once():
+    problem = sg.Problem("Normal(m, s)", "cos(x)")
+    parts = [problem.estimator(name, wrt="m").variance().derivation for name in ("score", "pathwise")]
+    assert str(sg.Derivation.join("Both", parts)).count("Lemma: the Gaussian integral of a wave") == 1

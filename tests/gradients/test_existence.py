@@ -1,0 +1,146 @@
+"""Finite, infinite or undefined: each verdict here follows from the integrand's growth, on paper."""
+
+import mpmath
+import pytest
+
+import symgrad as sg
+
+NORMAL = "Normal(0, 1)"
+
+
+@pytest.mark.parametrize(
+    ("measure", "cost", "sign"),
+    [
+        (NORMAL, "exp(x**2/2)", 1),
+        (NORMAL, "-exp(x**3)", -1),
+        (NORMAL, "exp(x**2)*cos(x)**2", 1),
+        (NORMAL, "1/abs(x)", 1),
+        (NORMAL, "exp(1/x)", 1),
+        (NORMAL, "tan(x)**2", 1),
+        (NORMAL, "1/(x**2 - 2)**2", 1),
+        ("LogNormal(0, 1)", "exp(x/1000)", 1),
+        ("Cauchy(0, 1)", "abs(x)/log(2 + x**2)", 1),
+        ("Gumbel(0, 1)", "exp(x)", 1),
+        ("Uniform(0, 1)", "digamma(x)", -1),
+        ("Poisson(3)", "gamma(x + 1)", 1),
+        ("Geometric(0.5, start=1)", "2**x", 1),
+        ({"x": NORMAL, "y": NORMAL}, "x**2 + 1/y**2", 1),
+    ],
+)
+def test_infinite(measure, cost, sign):
+    for method in ("auto", "quadrature"):
+        value = sg.Problem(measure, cost).expectation().evaluate(method=method)
+        assert value.value == sign * mpmath.inf and "infinite" in value.note
+
+
+@pytest.mark.parametrize(
+    ("measure", "cost", "reason"),
+    [
+        (NORMAL, "1/x", "both infinite"),
+        (NORMAL, "x*exp(x**2/2)", "both infinite"),
+        (NORMAL, "exp(x**2)*cos(x)", "both infinite"),
+        (NORMAL, "tan(x)", "not integrable"),
+        (NORMAL, "gamma(x)", "not integrable"),
+        ("Normal(100, 1)", "log(x)", r"log\(x\) is undefined where the Normal has mass"),
+        ("Cauchy(0, 1)", "x", "tail"),
+        ("Poisson(3)", "1/x", "at x = 0"),
+        ("Bernoulli(0.5)", "log(x)", "at x = 0"),
+    ],
+)
+def test_undefined(measure, cost, reason):
+    for method in ("auto", "quadrature"):
+        with pytest.raises(sg.Undefined, match=reason):
+            sg.Problem(measure, cost).expectation().evaluate(method=method)
+
+
+@pytest.mark.parametrize(
+    ("measure", "cost", "truth"),
+    [
+        (NORMAL, "exp(x**2/2)/(1 + x**2)", (mpmath.pi / 2) ** 0.5),
+        (NORMAL, "sin(x)/x", (mpmath.pi / 2) ** 0.5 * mpmath.erf(0.5**0.5)),
+        (NORMAL, "exp(x**2/2)*step(1 - abs(x))", (2 / mpmath.pi) ** 0.5),
+        ("Poisson(0.5)", "gamma(x + 1)", 2 * mpmath.exp(-0.5)),
+    ],
+)
+def test_finite_where_a_part_alone_would_not_be(measure, cost, truth, agree):
+    agree(sg.Problem(measure, cost).expectation().evaluate(method="quadrature"), truth, 15)
+
+
+def test_what_cannot_be_decided_is_refused():
+    with pytest.raises(sg.NoAnswer, match="cannot be decided"):
+        sg.Problem(NORMAL, "1/(x - cos(x))").expectation().evaluate()
+
+
+@pytest.mark.parametrize("name", ["score", "score-mean-baseline", "pathwise", "measure-valued-coupled"])
+def test_a_formula_is_not_applied_outside_its_conditions(name):
+    variance = sg.Problem("Normal(mu, sigma)", "exp(-k*x**2)").estimator(name, wrt="sigma").variance()
+    assert not variance.conditions.subs({"sigma": 1, "k": -0.25})
+    assert variance.evaluate({"mu": 1, "sigma": 1, "k": -0.25}).value == mpmath.inf
+    assert mpmath.isfinite(variance.evaluate({"mu": 0, "sigma": 1, "k": -0.24}).value)
+
+
+def test_an_estimator_of_an_undefined_cost_is_refused():
+    with pytest.raises(sg.Undefined, match="has mass"):
+        sg.Problem("Normal(mu, 1)", "log(x) - log(x)/2").estimator("pathwise", wrt="mu").variance().evaluate({"mu": 3})
+
+
+@pytest.mark.parametrize(
+    ("cost", "name", "wrt", "truth", "cause"),
+    [
+        ("step(x - a)", "pathwise", "mu", -mpmath.npdf(1), "jumps"),
+        ("step(x - a)", "score", "a", mpmath.npdf(1), "jumps"),
+        ("step(a - abs(x))", "score", "a", -2 * mpmath.npdf(1), "jumps"),
+        ("a*atan(1/x)", "pathwise", "mu", -mpmath.pi * mpmath.npdf(0), "may jump"),
+    ],
+)
+def test_a_bias_comes_with_its_size_and_its_cause(cost, name, wrt, truth, cause, agree):
+    bias = sg.Problem("Normal(mu, 1)", cost).estimator(name, wrt=wrt).bias().evaluate({"mu": 0, "a": 1})
+    agree(bias, truth, 15)
+    assert cause in bias.note
+
+
+@pytest.mark.parametrize(("measure", "cost"), [("Bernoulli(0.5)", "relu(x - a)"), ("Poisson(2)", "step(x - a)")])
+def test_there_is_no_gradient_at_a_kink_of_the_objective(measure, cost):
+    with pytest.raises(sg.NoAnswer):
+        sg.Problem(measure, cost).gradient("a").evaluate({"a": 1})
+
+
+@pytest.mark.parametrize(("measure", "cost"), [("Cauchy(0, 1)", "x - y"), ("Exponential(rate=1)", "1/x - 1/y")])
+def test_expectations_that_cancel_must_exist(measure, cost):
+    quantity = sg.Problem({"x": measure, "y": measure}, cost).expectation()
+    assert quantity.formula is None
+    with pytest.raises(sg.NoAnswer):
+        quantity.evaluate()
+
+
+@pytest.mark.parametrize(
+    ("measure", "cost"),
+    [
+        ("Normal(1, 1)", "abs(k*x)"),
+        ("Normal(1, 1)", "step(k*x)"),
+        (NORMAL, "atan(1/(x - k))"),
+        (NORMAL, "log(k**2 + x**2)"),
+        (NORMAL, "k**2/(k**2 + x**2)"),
+        ("Normal(1, 1)", "exp(k*x**3)"),
+        ("Cauchy(0, 1)", "cos(k*x)"),
+        ("Cauchy(0, 1)", "exp(-k**2*x**2)"),
+    ],
+)
+def test_the_gradient_is_not_taken_under_the_integral_sign_where_that_is_wrong(measure, cost):
+    problem = sg.Problem(measure, cost)
+    for quantity in (problem.gradient("k"), problem.estimator("score", wrt="k").bias()):
+        with pytest.raises(sg.NoAnswer):
+            quantity.evaluate({"k": 0})
+
+
+@pytest.mark.parametrize(
+    ("measure", "cost", "truth"),
+    [
+        (NORMAL, "(x - k)/abs(x - k)", -2 * mpmath.npdf(2)),
+        ("Uniform(0, k)", "log(k - x)", 0.5),
+        ("Uniform(0, k)", "step(k - x)", 0),
+        ("Normal(2, 1)", "sqrt(abs(x - k)) + k", 1),
+    ],
+)
+def test_a_singular_point_that_moves(measure, cost, truth, agree):
+    agree(sg.Problem(measure, cost).gradient("k").evaluate({"k": 2}), truth, 15)

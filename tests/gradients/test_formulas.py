@@ -1,0 +1,121 @@
+"""Closed forms: that they exist, are plain SymPy, hold where they say, and are short."""
+
+from itertools import product
+
+import mpmath
+import pytest
+import sympy as sp
+
+import symgrad as sg
+
+mu, sigma, k = sp.symbols("mu sigma k")
+d = mu - k
+SQUARE = {
+    "score": (d**4 / sigma**2 + 14 * d**2 + 15 * sigma**2, 2 * d**4 / sigma**2 + 60 * d**2 + 74 * sigma**2),
+    "score-mean-baseline": (8 * d**2 + 10 * sigma**2, 40 * d**2 + 56 * sigma**2),
+    "score-optimal-baseline": (8 * d**2 + 6 * sigma**2, 40 * d**2 + 24 * sigma**2),
+    "pathwise": (4 * sigma**2, 4 * d**2 + 8 * sigma**2),
+    "measure-valued-coupled": ((16 / sp.pi - 4) * d**2, 4 * d**2 + 4 * sigma**2),
+}
+
+
+def variance(cost, name, wrt):
+    return sg.Problem("Normal(mu, sigma)", cost).estimator(name, wrt=wrt).variance()
+
+
+@pytest.mark.parametrize("name", SQUARE)
+def test_the_square_cost_comes_out_as_a_person_writes_it(name):
+    for wrt, expected in zip(("mu", "sigma"), SQUARE[name], strict=True):
+        assert variance("(x - k)**2", name, wrt).formula.xreplace({k - mu: d}) == expected
+
+
+@pytest.mark.parametrize(("cost", "most"), [("cos(k*x)", 80), ("exp(-k*x**2)", 300)])
+def test_the_studys_formulas_are_short_real_and_regular_at_zero_mean(cost, most):
+    for name, wrt in product(SQUARE, ("mu", "sigma")):
+        formula = variance(cost, name, wrt).formula
+        assert sp.count_ops(formula) < most and not formula.has(sp.I)
+        assert formula.subs({mu: 0, sigma: 1, k: 1}).evalf().is_nonnegative
+
+
+def test_repeated_parts_get_names():
+    shown = str(variance("exp(-k*x**2)", "pathwise", "mu"))
+    assert "4k²[(μ² + σ²s₂)·s₂^(−5/2)·exp(−2kμ²/s₂) − μ²·exp(−2kμ²/s₁)/s₁³]" in shown
+    assert "s₁ = 1 + 2kσ² and s₂ = 1 + 4kσ²" in shown
+
+
+@pytest.mark.parametrize("name", [*SQUARE, "measure-valued"])
+def test_unbiased_estimators_have_the_formula_zero(name):
+    problem = sg.Problem("Normal(mu, sigma)", "x*sin(k*x + 1)*exp(-x**2/3) + relu(x - k)")
+    for wrt in ("sigma", "k"):
+        assert problem.estimator(name, wrt=wrt).bias().formula == 0
+
+
+@pytest.mark.parametrize(
+    ("measure", "cost", "points"),
+    [
+        ("Normal(m, 2)", "relu(a*x + 1)*x", [{"m": 0, "a": 2}, {"m": 1, "a": -3}]),
+        ("Normal(m, 2)", "max(x, a)*min(x, 1)", [{"m": 1, "a": a} for a in (0, 1, 2)]),
+        ("Normal(m, 2)", "x**2*erf(a*x - 1) + abs(x)", [{"m": 1, "a": -1}]),
+        ("Normal(0, s)", "erf(x)**2", [{"s": 3}]),
+        ("Uniform(a, b)", "relu(x)*exp(x)", [{"a": -1, "b": 2}, {"a": 0, "b": 2}, {"a": -2, "b": -1}]),
+        ("Gamma(a, rate=b)", "relu(x - c)*log(x)", [{"a": 2, "b": 3, "c": 1}, {"a": 2, "b": 3, "c": -1}]),
+        ("Gamma(a, scale=b)", "x*sin(c*x)", [{"a": 1, "b": 3, "c": -2}]),
+        ("Beta(a, b)", "abs(x - 1/3) + log(x)*log(1 - x)", [{"a": 1, "b": 2}]),
+        ("LogNormal(m, s)", "relu(x - c)", [{"m": 0, "s": 2, "c": 3}]),
+        ("Weibull(shape=c, scale=s)", "step(x - 1)*x", [{"c": 3, "s": 2}]),
+        ("Laplace(m, s)", "abs(x) + cos(x)", [{"m": 0, "s": 2}, {"m": -1, "s": 2}]),
+        ("Poisson(r)", "relu(x - 2)*x + cos(x)", [{"r": 3}]),
+    ],
+)
+def test_a_formula_holds_wherever_its_conditions_do(measure, cost, points):
+    quantity = sg.Problem(measure, cost).expectation()
+    for at in points:
+        assert quantity.conditions.subs(at)
+        with mpmath.workdps(40):
+            found = sp.lambdify(sp.symbols(list(at)), quantity.formula, "mpmath")(*map(mpmath.mpf, at.values()))
+            assert abs(found - quantity.evaluate(at, 20, "quadrature").value) <= 1e-19 * abs(found)
+
+
+def test_there_is_no_formula_where_erf_would_be_complex():
+    assert variance("exp(-k*x**2)*cos(x)", "measure-valued", "mu").formula is None
+    assert variance("exp(-k*x**2)*cos(x)", "score", "mu").formula is not None
+
+
+def test_the_formula_is_in_the_users_own_symbols():
+    m, s, x = sp.Symbol("m", real=True), sp.Symbol("s", positive=True), sp.Symbol("x")
+    problem = sg.Problem(sg.Normal(m, s), sp.Piecewise((x**2, x > m), (0.5 * x, True)))
+    formula = problem.gradient(s).formula
+    assert formula.free_symbols == {m, s}
+    assert sp.expand(formula - (s + (2 * m - sp.S.Half) / sp.sqrt(2 * sp.pi))) == 0
+
+
+def test_the_baselines_have_formulas():
+    problem = sg.Problem("Normal(mu, sigma)", "(x - k)**2")
+    for name, extra in (("score-mean-baseline", 1), ("score-optimal-baseline", 3)):
+        assert sp.expand(problem.estimator(name, wrt="mu").baseline().formula - d**2 - extra * sigma**2) == 0
+
+
+@pytest.mark.parametrize("size", [4, 100])
+def test_many_variables_follow_the_papers_formulas(size):
+    s = sp.Symbol("s")
+    for mean, power, name, expected in (
+        ("1/2", 1, "score", size**2 / (2 * s**2) + 2 * size + 8),
+        (10, 4, "measure-valued-coupled", 528 * s**6 + 156000 * s**4 + 3600000 * s**2 + 16000000),
+    ):
+        measures = {f"x{i}": f"Normal({mean}, {'r' if i else 's'})" for i in range(size)}
+        problem = sg.Problem(measures, " + ".join(f"{x}**{power}" for x in measures))
+        assert sp.expand(problem.estimator(name, wrt="s").variance().formula.subs("r", s) - expected) == 0
+
+
+def test_two_tied_variables_are_integrated_and_three_are_refused(agree):
+    measures = {"x": "Normal(0, 3)", "y": "Normal(0, 4)", "z": "Normal(0, 1)"}
+    agree(sg.Problem(measures, "relu(x + y)").expectation().evaluate(digits=10), 5 * mpmath.npdf(0), 15)
+    with pytest.raises(sg.NoAnswer, match="two independent"):
+        sg.Problem(measures, "tanh(x*y*z + x)").expectation().evaluate()
+
+
+def test_the_per_sample_derivative_has_a_formula_and_digits(agree):
+    quantity, at = sg.Problem("Gamma(a, rate=1)", "x").sample_derivative("a"), {"a": 1, "x": 1}
+    for method in ("formula", "quadrature"):
+        agree(quantity.evaluate(at, method=method), "1.17356302722473", 15)
+    assert abs(quantity.formula.subs(at).evalf() - 1.17356302722473) < 1e-13
