@@ -26,7 +26,7 @@ def advise(
     update: options.Update = None,
     start: options.Start = "0",
     tolerance: Annotated[str, typer.Option(help="Standard deviations of error left after the burn-in.")] = "0.1",
-    budget: Annotated[int | None, typer.Option(help="Per-datum gradient evaluations to plan a run for.")] = None,
+    budget: Annotated[int | None, options.count("Per-datum gradient evaluations to plan a run for.")] = None,
     power: Annotated[int, typer.Option(help="The budget's run averages theta to this power: 1 or 2.")] = 2,
     discard: Annotated[str, typer.Option(help="The share of the budget's run that is burn-in.")] = "0.5",
     digits: Annotated[int, typer.Option(help="Digits of the results.")] = 4,

@@ -1,5 +1,7 @@
 """The options that say which model and which sampler, for the commands that work on a data file."""
 
+from contextlib import suppress
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,13 +14,25 @@ def _option(text: str, metavar: str = "NUMBER") -> Any:
     return typer.Option(help=text, metavar=metavar, show_default=False)
 
 
+def _whole(text: str) -> int:
+    """Counts run into the millions, so 1e6 is one too."""
+    with suppress(ArithmeticError):
+        if (number := Decimal(text)) == number.to_integral_value() and number.is_finite() and number.adjusted() < 99:
+            return int(number)
+    raise typer.BadParameter(f"{text!r} is not a whole number, such as 5000 or 1e6.")
+
+
+def count(text: str) -> Any:
+    return typer.Option(help=text, metavar="INTEGER", show_default=False, parser=_whole)
+
+
 Data = Annotated[Path, typer.Argument(help="A table of numbers with a header, such as a CSV file.")]
 Target = Annotated[str, _option("The column to predict.", "NAME")]
 PriorVariance = Annotated[str, _option("Each coefficient's prior variance; inf for a flat prior.")]
 NoiseVariance = Annotated[str, _option("The variance of the target about its fit.")]
 Features = Annotated[str | None, _option("The columns to use. [default: all but the target]", "A,B")]
 Intercept = Annotated[bool, typer.Option("--intercept", help="Put a constant first among the features.")]
-BatchSize = Annotated[int | None, _option("Rows in each batch. [default: all]", "INTEGER")]
+BatchSize = Annotated[int | None, count("Rows in each batch. [default: all]")]
 Batching = Annotated[str, _option("without-replacement (the default), with-replacement or reshuffle.", "NAME")]
 Sampler = Annotated[str | None, _option("sgld (the default), sgld-cv, sghmc, leimkuhler-matthews or baoab.", "NAME")]
 Friction = Annotated[str | None, _option("The friction of sghmc and baoab.")]

@@ -26,10 +26,10 @@ def sgld(
     sampler: options.Sampler = None,
     friction: options.Friction = None,
     update: options.Update = None,
-    steps: Annotated[int | None, typer.Option(help="Steps in each chain. [default: 10000]")] = None,
-    burn_in: Annotated[int | None, typer.Option(help="Steps to drop. [default: half]")] = None,
+    steps: Annotated[int | None, options.count("Steps in each chain. [default: 10000]")] = None,
+    burn_in: Annotated[int | None, options.count("Steps to drop. [default: half]")] = None,
     start: options.Start = "0",
-    chains: Annotated[int | None, typer.Option(help="Chains to run; 0 for exact results alone. [default: 4]")] = None,
+    chains: Annotated[int | None, options.count("Chains to run; 0 for exact results alone. [default: 4]")] = None,
     seed: Annotated[int, typer.Option(help="The seed of the run.")] = 0,
     digits: Annotated[int | None, typer.Option(help="Digits of exact results. [default: 6, or 15 in JSON]")] = None,
     json: options.Json = False,
@@ -38,7 +38,7 @@ def sgld(
     derivation: Annotated[Path | None, typer.Option(help="Write the derivation, as .tex, .md or .txt.")] = None,
     save_draws: Annotated[Path | None, typer.Option(help="Write the draws as .npy: chain, draw, coefficient.")] = None,
     draws: Annotated[Path | None, typer.Option(help="Test your own draws, as .npy: chain, draw, coefficient.")] = None,
-    thin: Annotated[int | None, typer.Option(help="The steps between those draws, if you know.")] = None,
+    thin: Annotated[int | None, options.count("The steps between those draws, if you know.")] = None,
     alpha: verdicts.Alpha = verdicts.ALPHA,
     rounding: verdicts.Rounding = None,
     time_limit: output.TimeLimit = None,
@@ -48,6 +48,8 @@ def sgld(
     output.check_target(csv, source=data)
     output.check_target(derivation, ".tex", ".md", ".txt", source=data)
     output.check_target(save_draws, ".npy", source=data)
+    if csv and csv.resolve() in (other.resolve() for other in (plot, derivation, save_draws) if other):
+        raise symgrad.InputError(f"--csv and another output both name {str(csv)!r}. Give each a file of its own.")
     if not draws and (thin is not None or rounding is not None or alpha != verdicts.ALPHA):
         raise symgrad.InputError("--thin, --alpha and --rounding are settings of a check. Give its file with --draws.")
     for written in (csv, save_draws) if draws else ():
@@ -55,7 +57,7 @@ def sgld(
     own = testing.read_draws(draws) if draws else None
     chains = chains if chains is not None else 0 if draws else 4
     if save_draws and not chains:
-        raise symgrad.InputError("With --chains 0 there are no draws to save. Run at least one chain.")
+        raise symgrad.InputError("No chain is run, so --save-draws has nothing to save. Give --chains 1 or more.")
     with output.limited(time_limit):
         with output.progress("sgld") as progress:
             chain = symgrad.Chain(
@@ -89,16 +91,16 @@ def sgld(
             output.show(dumps({**loads(report.json()), "check": outcome.fields()}, indent=2))
         else:
             output.show(f"{report}\n\n{outcome.message}")
-        if csv:
-            output.write_text(csv, report.csv())
+        if plot:  # first, since it is the last work that can be refused
+            plots.save(plots.overview(report), plot)
         if derivation and steps_taken:
             steps_taken.save(derivation)
+        if csv:
+            output.write_text(csv, report.csv())
         if save_draws and report.sampled and report.sampled.draws is not None:
             with output.replacing(save_draws) as draft:
                 np.save(draft, report.sampled.draws)
         elif save_draws:
             output.say(f"symgrad: nothing was sampled, so {save_draws} was not written.")
-        if plot:
-            plots.save(plots.overview(report), plot)
     if outcome:
         outcome.exit_if_failed()

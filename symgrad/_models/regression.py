@@ -49,6 +49,9 @@ class LinearModel:
     prior_variance: sp.Expr
     noise_variance: sp.Rational
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return LinearModel, (self.sums, self.prior_variance, self.noise_variance)  # without the cached matrices
+
     @property
     def rows(self) -> int:
         return len(self.sums.columns[0])

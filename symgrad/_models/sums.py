@@ -17,6 +17,9 @@ class Sums:
         self.columns = tuple(columns)
         self._grams: dict[int, tuple[dict[tuple[int, ...], int], fmpz_mat]] = {}
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Sums, (self.columns,)  # FLINT's matrices cannot be pickled
+
     def of(self, factors: Sequence[int]) -> fmpq:
         """The sum over rows of the product of an even number of columns, given by position."""
         half, ordered = len(factors) // 2, tuple(sorted(factors))

@@ -47,9 +47,8 @@ def crossing(probe: Probe, guess: fmpq, bits: int) -> tuple[fmpq | None, fmpq | 
             (a, at_a), (b, at_b) = gauges[-2:]
             secant = b - at_b * (b - a) / (at_b - at_a)
             is_new = gauges[-1][0] == last or low + margin < secant < high - margin
-            if (
-                is_new and low - margin <= secant <= high + margin and abs(secant - last) < moves[-2] / 2
-            ):  # Brent's safeguard
+            is_closing_in = abs(secant - last) < moves[-2] / 2  # Brent's safeguard
+            if is_new and is_closing_in and low - margin <= secant <= high + margin:
                 point = secant
         point = min(max(point, low + margin), high - margin)
         grain = fmpq(2) ** (margin.p.bit_length() - margin.q.bit_length() - 8)

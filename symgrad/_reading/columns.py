@@ -77,16 +77,21 @@ def check_size(rows: int, columns: int) -> None:
         )
 
 
-def split_columns(values: Any, label: str) -> list[tuple[str, np.ndarray]]:
-    """The named columns of a data frame, a mapping, one column, or rows of numbers. No number is read yet."""
+def split_columns(values: Any, role: str, label: str) -> list[tuple[str, np.ndarray]]:
+    """The columns of a data frame, a mapping, one column, or rows of numbers. No number is read yet.
+
+    `role` names them all in a refusal, and `label` names those that have no name of their own.
+    """
     if hasattr(values, "items") and getattr(values, "ndim", 2) == 2:
-        return [(str(name), _one_dimension(column, str(name))) for name, column in values.items()]
-    array = _array(values, label)
+        return [(str(name), _one_dimension(column, f"Column {name!r}")) for name, column in values.items()]
+    array = _array(values, role)
+    if array.dtype.names:
+        return split_columns({name: array[name] for name in array.dtype.names}, role, label)
     if array.ndim == 2:
         headings = list(getattr(values, "columns", [])) or [f"{label}{j + 1}" for j in range(array.shape[1])]
         return [(str(name), array[:, j]) for j, name in enumerate(headings)]
     name = getattr(values, "name", None)
-    return [(name if isinstance(name, str) else label, _one_dimension(array, label))]
+    return [(name if isinstance(name, str) else label, _one_dimension(values, role))]
 
 
 def array_column(name: str, values: np.ndarray) -> Column:
@@ -116,5 +121,6 @@ def _array(values: Any, label: str) -> np.ndarray:
 def _one_dimension(values: Any, label: str) -> np.ndarray:
     array = _array(values, label)
     if array.ndim != 1:
-        raise InputError(f"{label} must be a column or a table of numbers; got the shape {array.shape}.")
+        given = f"the shape {array.shape}" if array.ndim else f"{values!r:.60}"
+        raise InputError(f"{label} must be a column or a table of numbers; got {given}.")
     return array

@@ -12,7 +12,7 @@ import numpy as np
 from symgrad._core import limits
 from symgrad._core.errors import InputError
 from symgrad._reading.columns import Column
-from symgrad._reading.table import Table, _rows
+from symgrad._reading.table import Table, first_bytes, rows_of
 
 _NOT_FINITE = re.compile(
     r"(?P<sign>[-+−]?)((?P<infinite>inf(inity)?|∞)|nan(\(\w*\))?|#?n/?a|null|none|missing|#\S+!)|", re.IGNORECASE
@@ -34,12 +34,7 @@ def read_draws(path: str | PathLike[str], *, column: str | None = None) -> np.nd
     >>> read_draws(path, column="gradient").tolist()
     [0.5, nan]
     """
-    file = Path(path)
-    try:
-        with file.open("rb") as stream:
-            magic = stream.read(6)
-    except OSError as error:
-        raise InputError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
+    file, magic = first_bytes(path, 6)
     if magic != b"\x93NUMPY" and file.suffix.lower() not in (".npy", ".npz"):
         return _from_table(file, None if column is None else str(column))
     if magic != b"\x93NUMPY":
@@ -81,17 +76,19 @@ def _open(file: Path, column: str | None) -> _DrawTable:
     header, line = found.header, found.header_line
     if len(header) == 1:  # a separator that ends a lone column separates nothing
         text, header = re.sub(r"(?m)[,;](?=\r?$)", "", text), (header[0].rstrip(",;"),)
-    above = list(takewhile(lambda row: row[0] <= line, _rows(text, found.delimiter)))
+    above = list(takewhile(lambda row: row[0] <= line, rows_of(text, found.delimiter)))
     while above and all(_is_draw(cell.strip()) for cell in above[-1][1]):
         above.pop()  # draws at the top that were taken for the header
         line, cells = above[-1] if above else (0, [str(j + 1) for j in range(len(header))])
         header = tuple(" ".join(cell.split()) for cell in cells)
     if not line:
-        (first, cells), *rest = _rows(text, found.delimiter)
+        (first, cells), *rest = rows_of(text, found.delimiter)
         # pandas calls an unnamed column 0, and would write a draw of zero as 0.0.
         if cells in (["0"], ["", "0"]) and rest and not any(row[-1].lstrip("-").isdecimal() for _, row in rest):
             header, line = tuple(cells), first
-    return _DrawTable(found.source, text, found.delimiter, header, line)
+    # Under a lone name a comma is part of the number, unless it follows one of R's quoted row names.
+    is_lone = len(header) == 1 and found.delimiter == "," and '",' not in text
+    return _DrawTable(found.source, text, "\t" if is_lone else found.delimiter, header, line)
 
 
 def _is_draw(cell: str) -> bool:

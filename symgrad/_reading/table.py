@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice, takewhile
@@ -21,17 +21,30 @@ _DELIMITERS = "\t;,| "
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 _HEAD_ROWS = 200
 _NUMBER = re.compile(r"[-+−]?[.,]?[0-9][0-9.,]*([eE][-+−]?[0-9]+)?")
+_UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)*")  # an index that has been through pandas again
+_OTHER = {".": ",", ",": "."}
 _GROUPED = {mark: re.compile(rf"[-+−]?[1-9][0-9]{{0,2}}(\{mark}[0-9]{{3}})+((?!\{mark})[.,][0-9]*)?") for mark in ".,"}
 _SPACED = re.compile(r"[-+−]?[1-9][0-9]{0,2}([ '’\u00a0\u202f][0-9]{3})+([.,][0-9]*)?")
 
 Row = tuple[int, list[str]]
 
 
+def first_bytes(path: str | PathLike[str], count: int) -> tuple[Path, bytes]:
+    if not isinstance(path, str | PathLike):
+        raise InputError(f"Give the path of a file; got a {type(path).__name__}.")
+    file = Path(path)
+    try:
+        with file.open("rb") as stream:
+            return file, stream.read(count)
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
+
+
 def _key(name: str) -> str:
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def _rows(text: str, delimiter: str) -> Iterator[Row]:
+def rows_of(text: str, delimiter: str) -> Iterator[Row]:
     """Each row that is not empty, with the line on which it starts."""
     reader = csv.reader(chain(io.StringIO(text, newline=""), [""]), delimiter=delimiter, skipinitialspace=True)
     line = start = 1
@@ -70,12 +83,7 @@ class Table:
 
         The columns of a file without a header are named 1, 2, 3...
         """
-        file = Path(path)
-        try:
-            with file.open("rb") as stream:
-                raw = stream.read(limits.FILE_BYTES + 1)
-        except OSError as error:
-            raise InputError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
+        file, raw = first_bytes(path, limits.FILE_BYTES + 1)
         if len(raw) > limits.FILE_BYTES:
             raise InputError(f"{file} is past the limit of {limits.FILE_BYTES:,} bytes. Keep only the columns in use.")
         decoded = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=1.0).best()
@@ -85,7 +93,7 @@ class Table:
         if not any(heads.values()):
             raise InputError(f"{file} holds no rows that can be read. It needs a header, then rows of numbers.")
         delimiter, (line, cells) = _named_header(heads, expected) or _header_above_numbers(heads)
-        names = ["" if re.fullmatch(r"Unnamed: \d+", cell.strip()) else " ".join(cell.split()) for cell in cells]
+        names = ["" if _UNNAMED.fullmatch(cell.strip()) else " ".join(cell.split()) for cell in cells]
         if _has_row_names([cells for start, cells in heads[delimiter] if start > line], len(names)):
             names.insert(0, "")
         return Table(str(file), text, delimiter, tuple(names), line)
@@ -140,15 +148,19 @@ class Table:
         return [self._column(j, text, mark, lines) for j, text in zip(positions, texts, strict=True)]
 
     def _body(self) -> Iterator[Row]:
-        return (row for row in _rows(self.text, self.delimiter) if row[0] > self.header_line)
+        return (row for row in rows_of(self.text, self.delimiter) if row[0] > self.header_line)
 
     def _error(self, line: int, position: int, cause: str) -> InputError:
         name = f" ({self.header[position]!r})" if position < len(self.header) and self.header[position] else ""
         return InputError(f"{self.source}, line {line}, column {position + 1}{name}: {cause}.")
 
     def _decimal_mark(self, texts: list[list[str]], positions: Sequence[int], lines: list[int]) -> str:
-        """The one mark that the file uses. 1,234 alone does not tell, since its comma may group thousands."""
-        if not any("," in "".join(text) for text in texts):
+        """The one mark that the file uses. 1,234 alone does not tell, since its comma may group thousands.
+
+        Nor does 1.234 between semicolons, which those who write a decimal comma use.
+        """
+        has_commas = any("," in "".join(text) for text in texts)
+        if not has_commas and (self.delimiter == "," or _is_surely_decimal(chain(*texts), ".")):
             return "."
         seen: dict[str, tuple[int, int, str]] = {}
         for j, text in zip(positions, texts, strict=True):
@@ -161,7 +173,7 @@ class Table:
             (first, _, example), (line, j, cell) = sorted([seen[","], seen["."]])
             cause = f"{cell!r} has another decimal mark than {example!r} on line {first}. Use one mark throughout"
             raise self._error(line, j, cause)
-        mark = "," if "," in seen else "." if "." in seen else "," if self.delimiter == ";" else None
+        mark = next((mark for mark in ",." if mark in seen), None) or self._likely_mark(has_commas)
         doubtful = seen.get("grouped." if mark == "," else "grouped,")
         if doubtful and not (mark and any(_is_surely_grouped(cell, mark) for text in texts for cell in text)):
             line, j, cell = doubtful
@@ -171,13 +183,20 @@ class Table:
             raise self._error(line, j, cause)
         return mark or "."
 
+    def _likely_mark(self, has_commas: bool) -> str | None:
+        """Where the columns in use do not tell, the other columns may, or else the separator."""
+        cells = [cell.strip() for _, row in islice(self._body(), _HEAD_ROWS) for cell in row]
+        if len(marks := [mark for mark in ",." if _is_surely_decimal(cells, mark)]) == 1:
+            return marks[0]
+        return "," if self.delimiter == ";" else None if has_commas else "."
+
     def _column(self, position: int, text: list[str], mark: str, lines: list[int]) -> Column:
         def refuse(index: int, _: str) -> InputError:
             cell = text[index]
             cause = f"{cell[:40]!r} is not a finite number" if cell else "the cell is empty"
             return self._error(lines[index], position, f"{cause}. Mend it, remove the row, or leave the column out")
 
-        other = "," if mark == "." else "."
+        other = _OTHER[mark]
 
         def plain(cell: str) -> str:
             if "/" in cell:
@@ -190,15 +209,23 @@ class Table:
         return read_column(self.header[position], text if is_plain else map(plain, text), refuse)
 
 
+def _is_surely_decimal(cells: Iterable[str], mark: str) -> bool:
+    return any(
+        cell.count(mark) == 1 and _NUMBER.fullmatch(cell) and cell.rfind(mark) > cell.rfind(_OTHER[mark])
+        for cell in cells
+        if not _GROUPED[mark].fullmatch(cell)
+    )
+
+
 def _is_surely_grouped(cell: str, mark: str) -> bool:
-    other = "," if mark == "." else "."
+    other = _OTHER[mark]
     return other in cell and (mark in cell or cell.count(other) > 1) and bool(_GROUPED[other].fullmatch(cell))
 
 
 def _head(text: str, delimiter: str) -> list[Row]:
     rows: list[Row] = []
     with suppress(InputError):  # under the right delimiter, the fault is met again when the body is read
-        rows.extend(islice(_rows(text[:2_000_000], delimiter), _HEAD_ROWS))
+        rows.extend(islice(rows_of(text[:2_000_000], delimiter), _HEAD_ROWS))
     return rows
 
 

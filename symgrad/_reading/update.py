@@ -1,6 +1,7 @@
 """The text of a user's own sampler step, to an Update."""
 
 import ast
+import re
 
 import sympy as sp
 
@@ -18,7 +19,7 @@ def read_update(text: object) -> Update:
     """Reads assignments such as "v = 0.9*v - eta*grad(theta) + sqrt(0.2*eta)*z; theta = theta + v"."""
     if not isinstance(text, str):
         raise InputError(f"The update must be text, such as 'theta = theta - eta*grad(theta)'; got {text!r}.")
-    reader = Reader(text, {"grad": grad})
+    reader = Reader(re.sub(r"[ \t]*#.*", "", text), {"grad": grad})
     module = reader.tree("exec")
     for node in ast.walk(module):
         if isinstance(node, ast.Name):

@@ -10,7 +10,7 @@ from symgrad._analysis.chains.advice import Advice
 from symgrad._analysis.chains.chain import Chain
 from symgrad._analysis.chains.report import ChainReport
 from symgrad._core import limits
-from symgrad._core.errors import InputError, NoAnswer
+from symgrad._core.errors import InputError, NoAnswer, unknown
 from symgrad.plots import _style
 
 if TYPE_CHECKING:
@@ -20,19 +20,28 @@ if TYPE_CHECKING:
 _RATIO_SPAN = 500
 
 
-def _coefficient(chain: Chain, index: int) -> tuple[int, str]:
+def _require(given: object, kind: type, source: str) -> None:
+    if not isinstance(given, kind):
+        raise InputError(f"This figure draws what {source} gives; got a {type(given).__name__}.")
+
+
+def _coefficient(chain: Chain, which: int | str) -> tuple[int, str]:
     names = chain.model.names
-    j = limits.whole_number("The coefficient", index, 0, len(names) - 1)
+    if isinstance(which, str) and which not in names:
+        raise unknown("coefficient", which, names)
+    position = names.index(which) if isinstance(which, str) else which
+    j = limits.whole_number("The coefficient", position, 0, len(names) - 1)
     return j, "θ" if len(names) == 1 else f"θ for {names[j]}"
 
 
-def histogram(report: ChainReport, *, coefficient: int = 0, ax: "Axes | None" = None) -> "Figure":
+def histogram(report: ChainReport, *, coefficient: int | str = 0, ax: "Axes | None" = None) -> "Figure":
     """The draws over the posterior's density, and over a normal density with the chain's exact mean and variance.
 
     >>> import symgrad as sg, symgrad.plots
     >>> report = sg.Chain(sg.Regression.simulate(), step_size=0.001, batch_size=100).report()
     >>> figure = sg.plots.histogram(report)
     """
+    _require(report, ChainReport, "chain.report()")
     (j, label), (figure, ax) = _coefficient(report.chain, coefficient), _style.axes(ax)
     laws = [(name, law) for name, law in (("posterior", report.posterior), ("exact chain", report.stationary)) if law]
     curves = [(name, float(law.mean[j]), math.sqrt(float(law.variance[j]))) for name, law in laws]
@@ -40,7 +49,7 @@ def histogram(report: ChainReport, *, coefficient: int = 0, ax: "Axes | None" = 
     spans = [(mean, spread) for _, mean, spread in curves] + ([(run.mean[j], run.variance[j] ** 0.5)] if run else [])
     low, high = min(mean - 4 * spread for mean, spread in spans), max(mean + 4 * spread for mean, spread in spans)
     if run:
-        draws = (run.trace[:, run.trace_steps > run.burn_in] if run.draws is None else run.draws)[..., j]
+        draws = (run._trace[:, run._trace_steps > run.burn_in] if run.draws is None else run.draws)[..., j]
         counts, edges = np.histogram(draws, bins=70, range=(low, high))
         ax.stairs(counts / (max(draws.size, 1) * np.diff(edges)), edges, fill=True, color="0.8", label="sampled")
     for index, (name, mean, spread) in enumerate(curves):
@@ -55,18 +64,19 @@ def histogram(report: ChainReport, *, coefficient: int = 0, ax: "Axes | None" = 
     return figure
 
 
-def trace(report: ChainReport, *, coefficient: int = 0, ax: "Axes | None" = None) -> "Figure":
+def trace(report: ChainReport, *, coefficient: int | str = 0, ax: "Axes | None" = None) -> "Figure":
     """The first chain against the step, with the burn-in shaded and the posterior's mean ± 2 standard deviations.
 
     >>> import symgrad as sg, symgrad.plots
     >>> figure = sg.plots.trace(sg.Chain(sg.Regression.simulate(), step_size=0.001).report())
     """
+    _require(report, ChainReport, "chain.report()")
     if (run := report.sampled) is None:
         raise InputError("The report holds no run, so there is no trace. Sample a stable chain, with chains above 0.")
     (j, label), (figure, ax) = _coefficient(report.chain, coefficient), _style.axes(ax)
-    stride = len(run.trace_steps) // 2500 + 1
+    stride = len(run._trace_steps) // 2500 + 1
     ax.axvspan(0, run.burn_in, color="0.9", linewidth=0, label="burn-in")
-    ax.plot(run.trace_steps[::stride], run.trace[0, ::stride, j], color="#56A0D3", linewidth=0.5, label="first chain")
+    ax.plot(run._trace_steps[::stride], run._trace[0, ::stride, j], color="#56A0D3", linewidth=0.5, label="first chain")
     mean, spread = float(report.posterior.mean[j]), math.sqrt(float(report.posterior.variance[j]))
     for side, name in ((-2, "posterior ± 2 sd"), (2, None)):
         ax.axhline(mean + side * spread, color="black", linestyle="--", linewidth=1, label=name)
@@ -81,7 +91,7 @@ def variance_ratio(
     chain: Chain,
     *,
     batch_sizes: Sequence[int] | None = None,
-    coefficient: int = 0,
+    coefficient: int | str = 0,
     steps: int = 10_000,
     chains: int = 4,
     seed: int = 0,
@@ -95,6 +105,7 @@ def variance_ratio(
     >>> chain = sg.Chain(sg.Regression.simulate(), step_size=0.001)
     >>> figure = sg.plots.variance_ratio(chain, batch_sizes=[10, 1000], chains=0)
     """
+    _require(chain, Chain, "symgrad.Chain(...)")
     (j, label), rows = _coefficient(chain, coefficient), chain.model.rows
     usual = {rows, chain.batch_size, *(size for size in (10, 100) if size < rows), *[1] * (rows <= 10)}
     variants = [
@@ -130,13 +141,14 @@ def variance_ratio(
     return figure
 
 
-def overview(report: ChainReport, *, coefficient: int = 0) -> "Figure":
+def overview(report: ChainReport, *, coefficient: int | str = 0) -> "Figure":
     """The histogram, the trace if there was a run, and the variance ratio if there are exact results, in a row.
 
     >>> import symgrad as sg, symgrad.plots
     >>> len(sg.plots.overview(sg.Chain(sg.Regression.simulate(), step_size=0.001).report(chains=0)).axes)
     2
     """
+    _require(report, ChainReport, "chain.report()")
     run, count = report.sampled, 1 + bool(report.sampled) + report.chain.is_exact
     figure = _style.new_figure(count * _style.PANEL[0], _style.PANEL[1])
     panels = figure.subplots(1, count, squeeze=False)[0]
@@ -160,6 +172,7 @@ def error_map(advice: Advice, *, ax: "Axes | None" = None) -> "Figure":
     """
     from matplotlib.colors import LogNorm
 
+    _require(advice, Advice, "symgrad.advise(...)")
     if (plan := advice.budget) is None:
         raise InputError("The advice was made without a budget, so there is no map. Give a budget.")
     if not (least := float(plan.mse)):

@@ -13,23 +13,12 @@ import pytest
 
 import symgrad as sg
 from symgrad import plots
-from symgrad._cli import demo_sgld, main, output
+from symgrad._cli import demo_sgld, output
 
 ROWS = [
     json.loads(line) for line in (Path(__file__).parents[1] / "data/chain-reference.jsonl").read_text().splitlines()
 ]
 MODEL = ["--target=y", "--prior-variance=1", "--noise-variance=1"]
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["symgrad", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exit:
-            main()
-        return exit.value.code or 0, *capsys.readouterr()
-
-    return run
 
 
 @pytest.mark.parametrize("row", ROWS)
@@ -62,6 +51,8 @@ def test_reference_values(command, data, row):
         (["--sampler=baoab"], "needs a friction"),
         (["--friction=1"], "has none"),
         (["--batching=cyclic"], "Unknown batching"),
+        (["--csv=f.png", "--plot=f.png"], "a file of its own"),
+        (["--chains=0", "--save-draws=draws.npy"], "nothing to save"),
         (["--start=1,2"], "2 numbers for 1"),
         (["--chains=-1"], "chains"),
         (["--seed=-1"], "seed"),
@@ -169,3 +160,41 @@ def test_the_demo_study(tmp_path, capsys):
     assert sorted(path.suffix for path in tmp_path.iterdir()) == [".csv", ".pdf", ".pdf", ".pdf", ".tex"]
     for row in csv.DictReader((tmp_path / "sgld.csv").read_text(encoding="utf-8").splitlines()):
         assert abs(float(row["sampled"]) - float(row["exact chain"])) < 4.5 * float(row["standard error"])
+
+
+def test_counts_may_have_an_exponent(command, data):
+    flags = [data / "four-points.csv", *MODEL, "--step-size=0.01", "--chains=0", "--json"]
+    report = json.loads(command("sgld", *flags, "--steps=1e12", "--burn-in=2.5e3").out)
+    assert (report["steps"], report["burn_in"]) == (10**12, 2500)
+    for text in ("2.5", "many", "inf", "snan", "1e999999999"):
+        done = command("sgld", *flags, f"--steps={text}")
+        assert done.status == 2 and "--steps" in done.err and "not a whole number" in done.err
+
+
+def test_a_refused_figure_leaves_every_earlier_file(command, data, tmp_path, monkeypatch):
+    def refuse(report):
+        raise sg.OutOfTime("Too slow.")
+
+    monkeypatch.setattr(plots, "overview", refuse)
+    (tmp_path / "t.csv").write_text("earlier")
+    flags = ["--step-size=0.01", "--steps=100", "--csv=t.csv", "--plot=f.png", "--save-draws=d.npy"]
+    assert command("sgld", data / "four-points.csv", *MODEL, *flags).status == 3
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+
+
+@pytest.mark.parametrize("text", ["0.124999999999999999999", "1e-400", "1e+400", "1/3", "0.001"])
+def test_a_setting_is_shown_as_it_was_written(four, text):
+    assert f"step size {text} and" in repr(sg.Chain(four, step_size=text))
+
+
+@pytest.mark.parametrize("name", ["histogram", "trace", "variance_ratio", "overview", "error_map"])
+def test_a_figure_says_what_it_draws(four, name):
+    with pytest.raises(sg.InputError, match="gives; got a Regression"):
+        getattr(plots, name)(four)
+
+
+def test_a_figure_takes_a_coefficient_by_name():
+    report = sg.Chain(sg.Regression.simulate(rows=5, coefficients=2), step_size=0.01).report(chains=0)
+    assert plots.histogram(report, coefficient="a2").axes[0].get_xlabel() == "θ for a2"
+    with pytest.raises(sg.InputError, match="Unknown coefficient"):
+        plots.histogram(report, coefficient="b")

@@ -51,6 +51,7 @@ def saved(tmp_path):
         CLEAN.replace("größe,y", ' "Größe" , Y '),
         ",größe,y\n0,0.1,-2.5\n1,1234.5,0.003\n2,-7,4\n",
         "Unnamed: 0,größe,y\n0,0.1,-2.5\n1,1234.5,0.003\n2,-7,4\n",
+        ",Unnamed: 0.1,Unnamed: 0,größe,y\n0,0,0,0.1,-2.5\n1,1,1,1234.5,0.003\n2,2,2,-7,4\n",
         '"","größe","y"\n"ann",0.1,-2.5\n"bo",1234.5,3e-03\n"cy",-7,4\n',
         '"größe" "y"\n"1" 0.1 -2.5\n"2" 1234.5 0.003\n"3" -7 4\n',
         'größe,y\n.1,−2.5\n"1,234.5",3E-3\n-7.,+4\n',
@@ -87,6 +88,7 @@ def test_an_open_quote_in_an_unused_column_drops_no_rows(saved):
         ("a,y\n1,5,2\n3,4\n", "line 2, column 3: the row has 3 cells"),
         ("a;y\n1,5;2\n2.5;4\n", "line 3, column 1.*another decimal mark"),
         ("a;y\n1,5;2\n1.234;4\n", "line 3, column 1.*thousands"),
+        ("a;y\n1.250;980\n15.000;4.400\n", "line 2, column 1.*thousands"),
         ("a\ty\n1,234\t2\n", "line 2, column 1.*thousands"),
         ("a,,y\n1,2,3\n", "column 2 holds a value but has no name"),
         ("a,y,y\n1,2,3\n", "columns 2 and 3"),
@@ -162,3 +164,39 @@ def test_data_frames():
 def test_bad_arrays_are_refused(features, words):
     with pytest.raises(sg.InputError, match=words):
         sg.Regression(features, [1, 2], **FLAT)
+
+
+@pytest.mark.parametrize(
+    ("content", "mean"),
+    [
+        ("a;b;y\n1.250;0.5;5\n", "4.00"),
+        ("a\tb\ty\n1,250\t0,5\t5\n", "4.00"),
+        ("a\tb\ty\n1.250\t01.02.2024\t5\n", "4.00"),
+        ("a;b;y\n1.250;0,5;5.000,0\n", "4.00"),
+        ("a;b;y\n1.250;0,5;5\n", None),
+        ("a\tb\ty\n1.250\t0,5\t5\n", None),
+    ],
+)
+def test_an_unused_column_tells_the_decimal_mark(saved, content, mean):
+    def read():
+        return sg.Regression.from_csv(saved(content), target="y", features=["a"], **FLAT)
+
+    if mean is None:
+        with pytest.raises(sg.InputError, match="thousands"):
+            read()
+    else:
+        assert str(read().posterior(digits=3).mean[0]) == mean
+
+
+def test_records_and_an_intercept_alone():
+    records = np.array([(0.1,), (1234.5,), (-7,)], dtype=[("dose", float)])
+    assert_is_clean(model := sg.Regression(records, Y, **FLAT))
+    assert model.names == ("dose",)
+    assert float(sg.Regression(None, [1, 2, 6], intercept=True, **FLAT).posterior().mean[0]) == 3
+
+
+def test_a_table_is_no_path_and_a_name_no_column():
+    with pytest.raises(sg.InputError, match="path of a file; got a dict"):
+        sg.Regression.from_csv({"a": A, "y": Y}, target="y", **FLAT)
+    with pytest.raises(sg.InputError, match=r"The target must be a column.*got 'y'"):
+        sg.Regression({"a": A, "y": Y}, "y", **FLAT)

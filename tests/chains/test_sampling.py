@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import pickle
 import tracemalloc
 from collections import Counter
 
@@ -98,7 +99,7 @@ def test_draws_are_the_steps_after_the_burn_in(four):
     chain = sg.Chain(four, step_size="1/32", update="theta = theta - eta*grad(theta)", start=9)
     run = chain.sample(steps=5, burn_in=2, chains=2)
     assert run.draws.tolist() == [[[2], [1.5], [1.25]]] * 2
-    assert run.trace[0, :, 0].tolist() == [9, 5, 3, 2, 1.5, 1.25]
+    assert run._trace[0, :, 0].tolist() == [9, 5, 3, 2, 1.5, 1.25]
 
 
 def test_a_seed_fixes_the_run_and_estimates_describe_the_draws(study):
@@ -107,8 +108,8 @@ def test_a_seed_fixes_the_run_and_estimates_describe_the_draws(study):
     dropped = chain.sample(steps=150_000, burn_in=20_001, chains=3, keep_draws=False)
     assert dropped.draws is None and dropped.variance == kept.variance
     assert [kept.mean[0], kept.variance[0]] == pytest.approx([kept.draws.mean(), kept.draws.var()], rel=1e-10)
-    late = kept.trace_steps > 20_001
-    assert (kept.trace[:, late] == kept.draws[:, kept.trace_steps[late] - 20_002]).all()
+    late = kept._trace_steps > 20_001
+    assert (kept._trace[:, late] == kept.draws[:, kept._trace_steps[late] - 20_002]).all()
     assert len(seen) > 1 and seen[-1] == (150_000, 150_000)
     assert chain.sample(steps=10, seed=1).mean != chain.sample(steps=10, seed=2).mean
 
@@ -138,3 +139,35 @@ def test_a_short_run_is_flagged(study):
     notes = " ".join(sg.Chain(study, step_size=1e-6).report(steps=100).notes)
     assert "autocorrelation times" in notes and "remembers its start" in notes
     assert sg.Chain(study, step_size=1e-3).report(steps=1000).notes == ()
+
+
+def test_a_gradient_at_a_fixed_point_changes_with_the_batch(four):
+    """The mode is 1, so this is SGLD with a control variate. Its variance is 2/(2Λ − η(Λ² + Vh)), with Vh = 57."""
+    update = "theta = theta - eta*(grad(theta) - grad(1)) + sqrt(2*eta)*z"
+    report = sg.Chain(four, update=update, step_size=0.05, batch_size=2).report()
+    variance = 2 / (32 - 0.05 * (256 + 57))
+    assert float(report.stationary.variance[0]) == pytest.approx(variance, rel=1e-12)
+    assert abs(report.sampled.variance[0] - variance) < 4.5 * report.sampled.variance_stderr[0]
+    drawn = sg.Chain(four, update="theta = abs(grad(0))  # 4·|a·y|", step_size=1, batch_size=1).sample(steps=100).draws
+    assert set(drawn.ravel()) == {0, 8, 48}
+
+
+@pytest.mark.parametrize(
+    ("eta", "size", "flagged", "advised"),
+    [(0.01, 2, False, False), (1e-6, 2, True, False), (0.12505, 4, True, True), (1, 4, False, True)],
+)
+def test_a_sampled_only_run_that_has_not_settled_is_flagged(four, eta, size, flagged, advised):
+    notes = " ".join(sg.Chain(four, step_size=eta, batch_size=size, batching="reshuffle").report(steps=4000).notes)
+    assert ("unreliable" in notes, "below 0.125" in notes) == (flagged, advised)
+
+
+def test_a_run_that_float64_cannot_hold_is_flagged(four):
+    far = sg.Regression([1, 1], [10**15, 10**15 + 1], prior_variance=math.inf, noise_variance=0.001)
+    assert "float64's rounding" in sg.Chain(far, step_size=1e-4, start=10**15).report(steps=1000).notes[-1]
+    assert "The start is past" in sg.Chain(four, step_size=0.01, start=1e200).report(steps=100).notes[-1]
+
+
+def test_a_report_and_its_chain_can_go_to_another_process(four):
+    report = sg.Chain(four, sampler="baoab", friction=2, step_size=0.1, batch_size=2, start=3).report(steps=100)
+    copy = pickle.loads(pickle.dumps(report))
+    assert copy.json() == copy.chain.report(steps=100).json() == report.json()

@@ -1,28 +1,14 @@
-"""A sampler written in plain NumPy, with each slip as a switch, and the command line as a function."""
+"""A sampler written in plain NumPy, with each slip as a switch."""
 
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from symgrad._cli import main
-
 
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["symgrad", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exit:
-            main()
-        return exit.value.code or 0, *capsys.readouterr()
-
-    return run
 
 
 @pytest.fixture(scope="session")

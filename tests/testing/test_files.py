@@ -40,6 +40,7 @@ def saved(tmp_path):
         (",0\n0,1.5\n1,0.0\n", None, [1.5, 0]),
         ("0\n1.5\n0\n", None, [0, 1.5, 0]),
         ("g\nnan\nnan\nnan\n", None, [np.nan] * 3),
+        ("g\n1,5\n-2,25\n3\n", None, [1.5, -2.25, 3]),
         ("seed;Grad\n1;1,5\n2;-2,25\n", "grad", [1.5, -2.25]),
         ("1,1.5\n2,-nan(ind)\n3,2.5\n4,3\n", "2", [1.5, np.nan, 2.5, 3]),
     ],

@@ -79,7 +79,9 @@ class Advice(Shown):
         blocks: list[Prose | Grid] = [
             Prose(
                 "To keep every variance within {} of the posterior's, use {}, and a burn-in of {}.",
-                *(f"{shown(100 * self.excess)}%", self.chain._description(), counted(self.burn_in, "step")),
+                f"{shown(100 * self.excess)}%",
+                self.chain._description(),
+                counted(self.burn_in, "step"),
             ),
             Grid(("coefficient", "variance over the posterior's"), ratios),
             *(Prose("{}", note) for note in self.notes),
@@ -89,12 +91,12 @@ class Advice(Shown):
                 Prose(
                     "For {}, the least error found in the average of {} is with {}: take {} "
                     "and drop the first {}. Its exact mean squared error is {}.",
-                    *(
-                        counted(plan.evaluations, "gradient evaluation"),
-                        "θ²" if plan.power == 2 else "θ",
-                        plan.chain._description(),
-                    ),
-                    *(counted(plan.steps, "step"), f"{plan.burn_in:,}", plan.mse),
+                    counted(plan.evaluations, "gradient evaluation"),
+                    "θ²" if plan.power == 2 else "θ",
+                    plan.chain._description(),
+                    counted(plan.steps, "step"),
+                    f"{plan.burn_in:,}",
+                    plan.mse,
                 )
             )
         return Section(Prose("Advice"), tuple(blocks))

@@ -14,7 +14,7 @@ from symgrad._analysis.chains import formulas, powers, sampling, stationary, tai
 from symgrad._analysis.chains.recursion import NotReal, Recursion, Step
 from symgrad._analysis.chains.regression import Regression
 from symgrad._analysis.chains.report import ChainReport, make_report
-from symgrad._analysis.chains.results import Moments, Run, RunAverage
+from symgrad._analysis.chains.results import Moments, Run, RunAverage, counted, in_rows, moments_of
 from symgrad._analysis.chains.sampling import Progress, Schedule
 from symgrad._analysis.chains.settings import checked_friction, checked_start, positive, shown
 from symgrad._analysis.derivation import Derivation
@@ -73,7 +73,7 @@ class Chain:
         size = model.rows if batch_size is None else limits.whole_number("The batch size", batch_size, 1, limits.ROWS)
         if size > model.rows and batching != "with-replacement":
             raise InputError(
-                f"A batch of {size:,} cannot be drawn without replacement from {model.rows:,} rows. "
+                f"A batch of {size:,} cannot be drawn without replacement from {counted(model.rows, 'row')}. "
                 "Use a smaller batch, or the batching 'with-replacement'."
             )
         self._model, self._eta = model, rational(positive(step_size, "The step size"))
@@ -147,7 +147,7 @@ class Chain:
         precision.bits_for(digits)
         if not self.is_stable:
             return None
-        return Moments.from_list(self._limits(stationary.moments, digits), len(self.start))
+        return moments_of(self._limits(stationary.moments, digits), len(self.start))
 
     def variance_ratio(self, *, digits: int = 15) -> tuple[Value, ...]:
         """Each stationary variance over the posterior's. An unstable chain is refused.
@@ -167,9 +167,8 @@ class Chain:
         >>> print(sg.Chain(model, step_size="1/32").autocovariance(2, digits=4)[0][0])
         0.02083
         """
-        steps, d = limits.whole_number("The lag", lag, 0, limits.STEPS), len(self.start)
-        values = self._limits(partial(stationary.autocovariance, lag=steps), digits)
-        return tuple(tuple(values[first : first + d]) for first in range(0, d * d, d))
+        steps = limits.whole_number("The lag", lag, 0, limits.STEPS)
+        return in_rows(self._limits(partial(stationary.autocovariance, lag=steps), digits), len(self.start))
 
     def autocorrelation_time(self, *, digits: int = 15) -> tuple[Value | None, ...]:
         """1 + 2·Σ ρⱼ for each coefficient: the steps that one independent draw is worth. None without variance.
@@ -249,6 +248,8 @@ class Chain:
         """
         plan = Schedule.checked(steps, burn_in, limits.whole_number("chains", chains, 1, limits.CHAINS), seed)
         plan.check_memory(len(self.start), keep_draws, self.model.rows * (self.batching == "reshuffle"))
+        if progress is not None and not callable(progress):
+            raise InputError(f"progress must be a function of (done, steps), such as print; got {progress!r}.")
         if self.is_exact:
             self._require_stable()
         light_tails = not self.is_exact or bool(self.has_fourth_moment)
@@ -284,11 +285,14 @@ class Chain:
     def __repr__(self) -> str:
         return f"<Chain: {self._description()}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(Chain, **self._settings), (self.model,)  # what it has worked out cannot be pickled
+
     def _description(self) -> str:
         friction = "" if self.friction is None else f", friction {shown(self.friction)}"
         return (
             f"{self._update.title} with step size {shown(self.step_size)}{friction} and batches of "
-            f"{self.batch_size:,} of {self.model.rows:,} rows ({self.batching})"
+            f"{self.batch_size:,} of {counted(self.model.rows, 'row')} ({self.batching})"
         )
 
     # Python 3.11 locks a cached property, so one that waited for the precision lock could deadlock two threads.
@@ -373,7 +377,8 @@ class Chain:
             raise Undefined(self._instability(self.max_step_size(digits=6)))
 
     def _instability(self, edge: Value | None) -> str:
-        limit = "Try a smaller step size, or check the update" if edge is None else f"Use a step size below {edge}"
+        suspect = "the update" if self.friction is None else "the friction"
+        limit = f"Try a smaller step size, or check {suspect}" if edge is None else f"Use a step size below {edge}"
         return (
             f"The chain is unstable at the step size {shown(self.step_size)}: its mean and variance do not settle "
             f"to finite limits. {limit}."

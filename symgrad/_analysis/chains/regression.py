@@ -1,8 +1,9 @@
 """The public model: data, a prior and a likelihood."""
 
 import math
+import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from typing import Any
 
@@ -11,7 +12,7 @@ import sympy as sp
 from flint import arb
 
 from symgrad._analysis.chains.posterior_check import posterior_by_quadrature
-from symgrad._analysis.chains.results import Moments
+from symgrad._analysis.chains.results import Moments, counted, moments_of
 from symgrad._analysis.chains.settings import positive, shown
 from symgrad._core import limits
 from symgrad._core.errors import InputError, unknown
@@ -43,6 +44,7 @@ class Regression:
 
     Args:
         features: The aᵢ: one column, rows of numbers, a data frame, or a mapping from names to columns.
+            None fits an intercept alone.
         target: The yᵢ. Rows are matched by position.
         prior_variance: `math.inf` gives a flat prior.
         intercept: Puts a constant first among the features.
@@ -59,7 +61,8 @@ class Regression:
         self, features: Any, target: Any, *, prior_variance: object, noise_variance: object, intercept: bool = False
     ) -> None:
         variances = _variances(prior_variance, noise_variance)
-        inputs, outputs = split_columns(features, "a"), split_columns(target, "y")
+        inputs = [] if features is None else split_columns(features, "The features", "a")
+        outputs = split_columns(target, "The target", "y")
         if len(outputs) != 1:
             raise InputError(f"The target must be one column; got {len(outputs)}.")
         _check_coefficients(len(inputs) + bool(intercept))
@@ -97,7 +100,8 @@ class Regression:
         if features is None:
             chosen = [j for j in table.data_positions() if j != response]
         else:
-            chosen = [table.position(str(name)) for name in ([features] if isinstance(features, str) else features)]
+            names = features if isinstance(features, Iterable) and not isinstance(features, str) else [features]
+            chosen = [table.position(str(name)) for name in names]
         if response in chosen:
             raise InputError(f"Column {target!r} is both the target and a feature. Take it out of the features.")
         if twice := [name for name, count in Counter(table.header[j] for j in chosen).items() if count > 1]:
@@ -125,6 +129,8 @@ class Regression:
         n = limits.whole_number("rows", rows, 1, limits.ROWS)
         d = limits.whole_number("coefficients", coefficients, 1, limits.COEFFICIENTS)
         check_size(n, d + 1)
+        if max(prior, noise) > sys.float_info.max:
+            raise InputError("A variance is too large to simulate in float64. Rescale it.")
         rng = np.random.default_rng(limits.whole_number("seed", seed, 0, 2**128))
         a = rng.standard_normal((n, d))
         y = (a * rng.normal(0, math.sqrt(prior), d)).sum(axis=1) + rng.normal(0, math.sqrt(noise), n)
@@ -180,14 +186,14 @@ class Regression:
             raise unknown("method", method, _METHODS)
         with precision.exclusive("The posterior"), precision.working(precision.bits_for(digits) + 10):
             if method == "quadrature":
-                return Moments.from_list(posterior_by_quadrature(self._model, digits), 1)
+                return moments_of(posterior_by_quadrature(self._model, digits), 1)
             numbers = [*self._model.mean, *self._model.covariance.entries()]
-            return Moments.from_list([precision.to_value(arb(x), digits) for x in numbers], self._model.size)
+            return moments_of([precision.to_value(arb(x), digits) for x in numbers], self._model.size)
 
     def __repr__(self) -> str:
         prior = "flat prior" if self.prior_variance is sp.oo else f"prior variance {shown(self.prior_variance)}"
         return (
-            f"<Regression on {self.rows:,} rows: {', '.join(self.names)}; {prior}, "
+            f"<Regression on {counted(self.rows, 'row')}: {', '.join(self.names)}; {prior}, "
             f"noise variance {shown(self.noise_variance)}>"
         )
 

@@ -2,13 +2,11 @@
 
 import json
 from dataclasses import dataclass, fields, is_dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import mpmath
 import numpy as np
 
-from symgrad._analysis.chains import sampling, stationary
+from symgrad._analysis.chains import remarks, sampling, stationary
 from symgrad._analysis.chains.results import Moments, Run, RunAverage, counted, decimal
 from symgrad._analysis.chains.sampling import Progress, Schedule
 from symgrad._analysis.shown import Shown
@@ -21,7 +19,6 @@ from symgrad._render import csv_text
 if TYPE_CHECKING:
     from symgrad._analysis.chains.chain import Chain
 
-_FEWEST_TIMES = 20
 _ESTIMATES = ("mean", "variance", "second_moment")
 _LABELS = ("mean", "variance", "E[θ²]")
 
@@ -175,66 +172,23 @@ def make_report(
     if chain.is_exact:
         if limit := chain.stationary(digits=digits):
             times, squares = chain.autocorrelation_time(digits=digits), chain._limits(stationary.second_moments, digits)
-            notes += _warnings(chain, plan, times)
+            notes += remarks.on_exact_chain(chain, plan, limit, times)
         edge = chain.max_step_size(digits=digits)
-        summary = _meaning(chain) if limit else chain._instability(edge)
+        summary = remarks.meaning(chain) if limit else chain._instability(edge)
         if d == 1:
             averages = [chain.average(steps=plan.steps, burn_in=plan.burn_in, power=p, digits=digits) for p in (1, 2)]
     else:
         chain._compiled()  # refuses an update that cannot be run, even if no run was asked for
         summary = f"{chain._obstacle}, so there are no exact results and the chain is sampled only."
-        notes += ["The standard errors assume that the chain is stable, with a finite fourth moment."] * bool(
-            plan.chains
-        )
     if plan.chains and (limit or not chain.is_exact):
         options = {"steps": plan.steps, "burn_in": plan.burn_in, "chains": plan.chains, "seed": plan.seed}
         try:
             run = chain.sample(**options, keep_draws=keep_draws, progress=progress)
         except sampling.Diverged as error:
             notes = [str(error)]
+        if not chain.is_exact:
+            notes += remarks.on_sampled_chain(chain, run)
     mean, square = averages
     return ChainReport(
         chain, posterior, limit, edge, times, mean, square, run, summary, tuple(notes), plan, (targets, squares)
     )
-
-
-def _warnings(chain: "Chain", plan: Schedule, times: tuple[Value | None, ...]) -> list[str]:
-    notes = []
-    if not chain.has_fourth_moment:
-        state = "is infinite" if chain.has_fourth_moment is False else "could not be shown finite"
-        notes.append(f"The fourth moment {state}, so a sampled variance or E[θ²] has no standard error.")
-    slowest = max((time.value for time in times if time), default=0)
-    if plan.chains and plan.steps - plan.burn_in < _FEWEST_TIMES * slowest:
-        notes.append(
-            f"The run keeps fewer than {_FEWEST_TIMES} autocorrelation times, so its estimates and standard errors "
-            "are unreliable. Take more steps."
-        )
-    with chain._exactly("Checking the burn-in") as recursion:
-        if plan.chains and recursion.decide(chain._eta, partial(stationary.remembers_start, steps=plan.burn_in + 1)):
-            notes.append("The chain still remembers its start after the burn-in. Lengthen it.")
-    return notes
-
-
-def _meaning(chain: "Chain") -> str:
-    """The worst variance ratio, split into what the full batch would give and what the batch adds to that."""
-    ratios = [ratio.value for ratio in chain.variance_ratio(digits=25)]
-    whole = chain if chain._batches.is_full else chain.replace(batch_size=None, batching="without-replacement")
-    alone = [ratio.value for ratio in whole.variance_ratio(digits=25)] if whole.is_stable else None
-    with chain._exactly("The summary") as recursion:
-        j = max(range(len(ratios)), key=lambda j: abs(ratios[j] - 1) / (ratios[j] + 1))
-        subject = "The chain's variance" + f" of {chain.model.names[j]!r}, the furthest off," * (len(ratios) > 1)
-        sentence = f"{subject} is {_short(ratios[j])} times the posterior's"
-        if alone is not None:
-            cause = "the step size" if chain.sampler else "the update itself"
-            sentence += f": {cause} {_change(alone[j] - 1)} and the batch {_change(ratios[j] - alone[j])}"
-        if biased := recursion.decide(chain._eta, stationary.biased_means):
-            sentence += f". The mean of {chain.model.names[biased[0]]!r} is not the posterior's either"
-        return sentence + "."
-
-
-def _short(number: mpmath.mpf) -> str:
-    return f"{float(number):,.0f}" if 999 < number < 10**6 else str(Value(number, mpmath.mpf(0), True, "formula", 3))
-
-
-def _change(amount: mpmath.mpf) -> str:
-    return "adds nothing" if abs(amount) < 1e-22 else f"{'adds' if amount > 0 else 'takes off'} {_short(abs(amount))}"

@@ -18,11 +18,14 @@ class Moments:
     def variance(self) -> tuple[Value, ...]:
         return tuple(row[j] for j, row in enumerate(self.covariance))
 
-    @staticmethod
-    def from_list(values: list[Value], size: int) -> "Moments":
-        """From the mean followed by the covariance's rows."""
-        mean, *rows = (tuple(values[first : first + size]) for first in range(0, len(values), size))
-        return Moments(mean, tuple(rows))
+
+def in_rows(values: list[Value], size: int) -> tuple[tuple[Value, ...], ...]:
+    return tuple(tuple(values[first : first + size]) for first in range(0, len(values), size))
+
+
+def moments_of(values: list[Value], size: int) -> Moments:
+    """From the mean followed by the covariance's rows."""
+    return Moments(tuple(values[:size]), in_rows(values[size:], size))
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,6 @@ class Run:
         mean_stderr: Allows for autocorrelation, like the other standard errors. None if the draws are too few.
         variance_stderr: Also None unless the fourth moment is finite, like `second_moment_stderr`.
         draws: Shaped (chain, draw, coefficient), or None if they were not kept.
-        trace: An evenly thinned record of the first chains, burn-in included, shaped like `draws`.
-        trace_steps: The step of each point in `trace`. Step 0 is the start.
     """
 
     steps: int
@@ -57,8 +58,9 @@ class Run:
     second_moment: np.ndarray
     second_moment_stderr: np.ndarray | None
     draws: np.ndarray | None = field(repr=False)
-    trace: np.ndarray = field(repr=False)
-    trace_steps: np.ndarray = field(repr=False)
+    # For figures: an evenly thinned record of the first chains from step 0, shaped like `draws`, and its steps.
+    _trace: np.ndarray = field(repr=False)
+    _trace_steps: np.ndarray = field(repr=False)
 
 
 def decimal(value: Value) -> str:

@@ -11,6 +11,7 @@ from symgrad._analysis.chains.recursion import NotReal
 from symgrad._analysis.chains.results import Run
 from symgrad._core import limits
 from symgrad._core.errors import InputError, NoAnswer
+from symgrad._core.update import grad
 from symgrad._models.regression import LinearModel
 from symgrad._numeric import balls
 from symgrad._numeric.runner import Gradient, Runner, compile_step
@@ -58,7 +59,8 @@ def prepare(
     step: dict[sp.Symbol, sp.Expr], is_affine: bool, model: LinearModel, size: int, batching: str, start: list[fmpq]
 ) -> Runner:
     """Compiles a composed update whose settings are numbers. Only a control variate reads the mode."""
-    numbers = (node for value in step.values() for node in sp.preorder_traversal(value) if node.is_number)
+    nodes = (node for value in step.values() for node in sp.preorder_traversal(value))
+    numbers = (node for node in nodes if node.is_number and not node.has(grad))  # grad(0) changes with the batch
     if any(x.has(sp.I, sp.nan, sp.zoo) or balls.sign_of(x) is None for x in numbers):
         raise NotReal
     first, mode, weights = (np.array([float(arb(x)) for x in part]) for part in (start, model.mean, model.weights))
@@ -70,6 +72,8 @@ def prepare(
 
 def run(runner: Runner, schedule: Schedule, keep_draws: bool, light_tails: bool, progress: Progress | None) -> Run:
     steps, burn_in, chains, d = schedule.steps, schedule.burn_in, schedule.chains, len(runner.start)
+    if not np.abs(runner.start).max() < _RUNAWAY:
+        raise Diverged(f"The start is past {_RUNAWAY:g}, which is too far out to sample in float64. Start nearer.")
     tally = Tally(steps - burn_in, chains, d)
     draws = np.empty((chains, steps - burn_in, d)) if keep_draws else None
     traced = min(chains, _TRACE_CHAINS)
@@ -104,6 +108,6 @@ def run(runner: Runner, schedule: Schedule, keep_draws: bool, light_tails: bool,
         second_moment=square,
         second_moment_stderr=square_error if light_tails else None,
         draws=draws,
-        trace=np.concatenate(trace).swapaxes(0, 1),
-        trace_steps=np.arange(0, steps + 1, stride),
+        _trace=np.concatenate(trace).swapaxes(0, 1),
+        _trace_steps=np.arange(0, steps + 1, stride),
     )

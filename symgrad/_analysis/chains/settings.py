@@ -1,13 +1,17 @@
 """Checks the numbers that set up a model or a chain, and writes them back."""
 
 from collections.abc import Iterable
+from decimal import MAX_PREC, Context, Decimal
 from typing import Any
 
 import sympy as sp
 
+from symgrad._analysis.chains.results import counted
 from symgrad._core.errors import InputError
 from symgrad._core.numbers import exact
 from symgrad._core.update import FRICTION, Update
+
+_UNROUNDED = Context(prec=MAX_PREC)
 
 
 def positive(value: object, name: str) -> sp.Rational:
@@ -18,11 +22,15 @@ def positive(value: object, name: str) -> sp.Rational:
 
 
 def shown(number: sp.Rational) -> str:
-    """A setting as the user would write it: a decimal if that is exact and short, or else a fraction."""
+    """A setting as the user would write it: a decimal if that is exact, or else a fraction."""
     for text in (f"{float(number):.15g}", repr(float(number))):
         if "inf" not in text and exact(text) == number:
             return text
-    return str(number)
+    places = number.q.bit_length()
+    whole, rest = divmod(number.p * 10**places, number.q)
+    if rest:
+        return str(number)
+    return f"{Decimal(whole).scaleb(-places, _UNROUNDED).normalize(_UNROUNDED):g}"
 
 
 def checked_friction(value: object, update: Update) -> sp.Rational | None:
@@ -41,5 +49,7 @@ def checked_start(value: Any, size: int) -> tuple[sp.Rational, ...]:
     is_one = isinstance(value, str) or not isinstance(value, Iterable) or getattr(value, "ndim", 1) == 0
     numbers = tuple(exact(x, "The start") for x in ([value] if is_one else value))
     if len(numbers) not in (1, size):
-        raise InputError(f"The start has {len(numbers)} numbers for {size} coefficients. Give one, or one for each.")
+        raise InputError(
+            f"The start has {len(numbers)} numbers for {counted(size, 'coefficient')}. Give one, or one for each."
+        )
     return numbers * (size // len(numbers))
