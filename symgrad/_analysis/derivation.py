@@ -1,13 +1,12 @@
 """The steps that lead to a result, for reading and for export."""
 
 import os
-import shutil
-import uuid
 from collections.abc import Iterable
 from pathlib import Path
 
 from symgrad._analysis.shown import Shown
 from symgrad._core.errors import InputError
+from symgrad._core.files import write_text
 from symgrad._core.steps import Prose, Section
 from symgrad._render import latex, markdown
 from symgrad._render.width import points
@@ -91,21 +90,4 @@ class Derivation(Shown):
             content = (self.markdown() if suffix == ".md" else str(self)) + "\n"
         else:
             raise InputError(f"Cannot tell a format from the name {str(path)!r}. End it in .tex, .md or .txt.")
-        try:
-            _replace(Path(os.path.realpath(path)), content)
-        except (OSError, ValueError) as error:
-            reason = getattr(error, "strerror", None) or error
-            raise InputError(
-                f"Cannot write {str(path)!r}: {reason}. Choose a file in a folder that exists and is writable."
-            ) from error
-
-
-def _replace(target: Path, content: str) -> None:
-    draft = target.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        draft.write_text(content, encoding="utf-8", newline="\n")
-        if target.is_file():
-            shutil.copymode(target, draft)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+        write_text(path, content)

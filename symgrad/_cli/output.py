@@ -3,7 +3,6 @@
 import io
 import sys
 import time
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
@@ -12,6 +11,8 @@ from typing import Annotated
 import typer
 
 import symgrad
+from symgrad._core.files import replacing as replacing
+from symgrad._core.files import write_text as write_text
 
 FIGURES = (".pdf", ".png", ".svg")
 _QUIET_SECONDS = 3
@@ -69,20 +70,3 @@ def check_target(path: Path | None, *suffixes: str, source: Path | None = None) 
         raise symgrad.InputError(f"Cannot write {str(path)!r}. Name a file in a folder that exists.")
     if source is not None and source.exists() and path.exists() and path.samefile(source):
         raise symgrad.InputError(f"Writing {str(path)!r} would destroy the input. Choose another name.")
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Gives a draft to write, which takes the place of `path` only if the block ends well."""
-    target = path.resolve()
-    draft = target.with_name(f".{uuid.uuid4().hex}{path.suffix.lower()}")
-    try:
-        yield draft
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as draft:
-        draft.write_text(text, encoding="utf-8", newline="\n")

@@ -2,11 +2,11 @@
 
 import io
 import os
-import uuid
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from symgrad._core.errors import InputError
+from symgrad._core.files import replacing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -58,16 +58,9 @@ def save(figure: "Figure", path: str | os.PathLike[str]) -> None:
     kind = Path(path).suffix.lower().removeprefix(".")
     if kind not in _UNDATED:
         raise InputError(f"Cannot tell a format from the name {str(path)!r}. End it in .pdf, .png or .svg.")
-    target = Path(os.path.realpath(path))
-    content, draft = _rendered(figure, kind, 200), target.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        try:
-            draft.write_bytes(content)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot write {str(path)!r}: {error.strerror}. Choose a folder that is writable.") from None
+    content = _rendered(figure, kind, 200)
+    with replacing(path) as draft:
+        draft.write_bytes(content)
 
 
 def _rendered(figure: "Figure", kind: str, dpi: int) -> bytes:

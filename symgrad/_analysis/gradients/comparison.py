@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import sympy as sp
 
-from symgrad._analysis.derivation import Derivation, _replace
+from symgrad._analysis.derivation import Derivation
 from symgrad._analysis.gradients import comparison_layout as layout
 from symgrad._analysis.gradients import scoring
 from symgrad._analysis.gradients.entrants import Choice, Entrant, entrants
@@ -18,6 +18,7 @@ from symgrad._analysis.gradients.quantity import Quantity
 from symgrad._analysis.gradients.readings import Reading
 from symgrad._core import limits
 from symgrad._core.errors import InputError, NoAnswer, SymgradError
+from symgrad._core.files import write_text
 from symgrad._core.steps import Section
 from symgrad._core.value import Value
 from symgrad._numeric.balls import sign_of
@@ -124,10 +125,7 @@ class Comparison(Derivation):
         """Writes a .tex, .md, .txt or .csv file, by its suffix. An existing file is replaced whole or not at all."""
         if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() != ".csv":
             return super().save(path, width=width, fragment=fragment)
-        try:
-            _replace(Path(os.path.realpath(path)), self.csv())
-        except OSError as error:
-            raise InputError(f"Cannot write {str(path)!r}: {error.strerror}. Choose a writable folder.") from error
+        write_text(path, self.csv())
 
 
 def compare(
