@@ -12,7 +12,7 @@ Poly = Any  # flint.fmpq_mpoly
 Powers = tuple[tuple[int, int], ...]  # (generator, exponent)
 
 _PRODUCTS = 4_000_000
-_FACTORED_TERMS, _FACTORED_DEGREE = 1500, 150
+_FACTORED_TERMS, _FACTORED_DEGREE, _FACTORED_BITS = 1500, 150, 400
 
 
 class NoRule(Exception):
@@ -92,6 +92,12 @@ class Fraction:
 
     __radd__, __rmul__ = __add__, __mul__
 
+    def derivative(self, generator: int) -> "Fraction":
+        if generator not in self.generators:
+            return self * 0
+        above, below = (Fraction(part.derivative(generator)) for part in (self.top, self.bottom))
+        return (above - self * below) / self.denominator
+
     def __bool__(self) -> bool:
         return not self.top.is_zero()
 
@@ -144,8 +150,7 @@ class Fraction:
         for poly, side in ((self.top, 1), (self.bottom, -1)):
             monomial = poly.term_content()
             rest = poly / monomial
-            small = len(rest) <= _FACTORED_TERMS and rest.total_degree() <= _FACTORED_DEGREE
-            content, factors = rest.factor() if small else (fmpq(1), [(rest, 1)])
+            content, factors = rest.factor() if _is_small(rest) else (fmpq(1), [(rest, 1)])
             singles = [(poly.context().gen(i), n) for i, n in _powers(monomial.monoms()[0])]
             number *= _rational(content * monomial.leading_coefficient()) ** side
             found += [(Fraction(factor), side * int(n)) for factor, n in singles + factors]
@@ -155,6 +160,13 @@ class Fraction:
         """The greatest common factor of the tops over that of the bottoms, up to a number."""
         (a, c), (b, d) = _aligned(self.top, other.top), _aligned(self.bottom, other.bottom)
         return Fraction(a.gcd(c), b.gcd(d))
+
+
+def _is_small(poly: Poly) -> bool:
+    """Factoring runs in C, where the time limit cannot stop it."""
+    if len(poly) > _FACTORED_TERMS or poly.total_degree() > _FACTORED_DEGREE:
+        return False
+    return len(poly) < 4 or max(c.height_bits() for c in poly.coeffs()) <= _FACTORED_BITS
 
 
 def _rational(number: Any) -> sp.Rational:

@@ -4,22 +4,24 @@ import sympy as sp
 
 from symgrad._algebra import lemmas
 from symgrad._algebra.assumptions import Assumptions
+from symgrad._algebra.field import Field
+from symgrad._algebra.gaussian_rule import Complex
 from symgrad._algebra.pieces import Piece, split
-from symgrad._algebra.rational import NoRule
-from symgrad._algebra.terms import expand
+from symgrad._algebra.rational import Fraction, NoRule
+from symgrad._algebra.terms import coefficients, expand
 from symgrad._core import functions as fn
 from symgrad._core.independence import summed
 from symgrad._core.nodes import Expectation, Law
 from symgrad._core.steps import Calculation, Prose
 
 _CORRECTED, _TURNS = 100, 8
-_B = sp.Dummy("b", real=True)
+_Z = sp.Dummy("z", real=True)
 
 
 def close(calculation: Calculation, assumed: Assumptions) -> Calculation:
     ((x, law),) = calculation.result.draws.items()
     masses = law.masses()
-    if law.generating_function(_B) and not (masses and fn.innermost_kink(calculation.result.integrand, x)):
+    if law.generating_function(_Z) and not (masses and fn.innermost_kink(calculation.result.integrand, x)):
         try:
             return calculation.apply(Prose("use the generating function"), lambda node: _generated(node, assumed))
         except NoRule:
@@ -42,25 +44,47 @@ def _generated(node: Expectation, assumed: Assumptions) -> sp.Expr:
 
 
 def _smooth_mean(integrand: sp.Expr, x: sp.Symbol, law: Law, assumed: Assumptions) -> sp.Expr:
+    """With G(z) = E[z**x], E[x**n·z**x] is G times a rational function of z. A wave makes z complex."""
     field = assumed.field()
-    total = field.ring.constant(0)
+    zero, z = field.ring.constant(0), field.ring.index(_Z)
+    generated, conditions = law.generating_function(_Z) or (sp.nan, [])
+    total, growth = zero, field.of(_Z * generated.diff(_Z) / generated)
     for term in list(expand(field, field.read(integrand), x)):
         if term.powers or term.logs or term.smooth or term.exponent[2] or len(term.polynomial) > 40:
             raise NoRule
         constant, rise, _ = map(field.expr, term.exponent)
         phase, frequency = map(field.expr, term.angle)
-        generated, conditions = law.generating_function(sp.exp(_B)) or (sp.nan, [])
         for condition in conditions:
-            assumed.require(field, field.of(condition.expr.xreplace({_B: rise})))
+            assumed.require(field, field.of(condition.expr.xreplace({_Z: sp.exp(rise)})))
+        moment, weight = zero + 1, zero
         for coefficient in term.polynomial:
-            if frequency == 0:
-                value = fn.substitute(generated, {_B: rise}) * term.wave(phase)
-            elif any(not (p.exp.is_Integer and abs(p.exp) <= _TURNS) for p in generated.atoms(sp.Pow) if p.has(_B)):
-                raise NoRule
-            else:
-                turned = sp.exp(sp.I * phase) * generated.xreplace({_B: rise + sp.I * frequency})
-                value = turned.as_real_imag()[term.wave is sp.sin]
-            total += coefficient * field.of(sp.exp(constant) * value)
-            generated = sp.expand_mul(generated.diff(_B))
+            weight += coefficient * moment
+            moment = growth * moment + field.of(_Z) * moment.derivative(z)
+        point = _polar(rise, frequency, field)
+        above, below = (_at(Fraction(part), point, field) for part in (weight.top, weight.bottom))
+        value = _polar(constant, phase, field) * _turned(generated, rise, frequency, field) * above * below.inverse()
+        total += value.imag if term.wave is sp.sin else value.real
     assumed.use(lemmas.GENERATING)
     return field.collected(total)
+
+
+def _at(polynomial: Fraction, point: Complex, field: Field) -> Complex:
+    zero = field.ring.constant(0)
+    total = Complex(zero, zero)
+    for coefficient in reversed(coefficients(field, polynomial, _Z)):
+        total = total * point + Complex(coefficient, zero)
+    return total
+
+
+def _polar(rise: sp.Expr, angle: sp.Expr, field: Field) -> Complex:
+    return Complex(*(field.of(sp.exp(rise) * wave(angle)) for wave in (sp.cos, sp.sin)))
+
+
+def _turned(generated: sp.Expr, rise: sp.Expr, frequency: sp.Expr, field: Field) -> Complex:
+    """G(exp(rise + i·frequency))."""
+    if frequency == 0:
+        return Complex(field.of(fn.substitute(generated, {_Z: sp.exp(rise)})), field.ring.constant(0))
+    if any(not (p.exp.is_Integer and abs(p.exp) <= _TURNS) for p in generated.atoms(sp.Pow) if p.has(_Z)):
+        raise NoRule
+    point = sp.exp(rise) * (sp.cos(frequency) + sp.I * sp.sin(frequency))
+    return Complex(*map(field.of, generated.xreplace({_Z: point}).as_real_imag()))

@@ -5,7 +5,7 @@ the same input always gives the same formula.
 """
 
 from collections.abc import Callable, Iterable
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import combinations
 from typing import NamedTuple
 
@@ -45,6 +45,11 @@ def _raised(form: Form, n: int) -> Form:
     return Form(form.cost + (abs(n) != 1), lambda: [form.build() ** n])
 
 
+@lru_cache(maxsize=1024)
+def _spelt(meaning: sp.Expr) -> str:
+    return str(meaning)
+
+
 def _fixed(expr: sp.Expr) -> Form:
     """A kernel: each way of writing the sum holds it once, so its size does not matter."""
     return Form(-(expr == 1), lambda: [expr])
@@ -58,9 +63,11 @@ def tidy(expr: sp.Expr, field: Field, *, whole: Iterable[sp.Expr] = (), by: sp.S
     """`whole` are sums, such as μ − k, to keep in one piece where that is shorter. `by` orders by its powers."""
     try:
         terms = field.terms(field.read(expr))
-        if sum(len(coefficient.top) for coefficient in terms.values()) > _WRITTEN_TERMS:
+        size = sum(len(coefficient.top) for coefficient in terms.values())
+        if size > _WRITTEN_TERMS:
             return expr
-        written = _Writer(field, whole, by).terms(terms).build() if terms else sp.S.Zero
+        depth = 2 if size <= 2 * _SEARCHED_TERMS else 0  # no grouping would make a longer one readable
+        written = _Writer(field, whole, by, depth).terms(terms).build() if terms else sp.S.Zero
         return written.replace(lambda node: node.is_Add and len(node.atoms(fn.held_log)) > 1, _joined_logs)
     except NoRule:  # too large to multiply out, or not a number: evaluation will say which
         return expr
@@ -87,8 +94,8 @@ def _joined_logs(total: sp.Expr) -> sp.Expr:
 
 
 class _Writer:
-    def __init__(self, field: Field, whole: Iterable[sp.Expr], by: sp.Symbol | None) -> None:
-        self.field, self.ring, self.by = field, field.ring, by
+    def __init__(self, field: Field, whole: Iterable[sp.Expr], by: sp.Symbol | None, depth: int) -> None:
+        self.field, self.ring, self.by, self.depth = field, field.ring, by, depth
         self.swaps: list[tuple[int, Fraction]] = []
         self.forms: dict[tuple[str, str, int], Form] = {}
         self.bases: dict[str, sp.Expr] = {}
@@ -124,7 +131,7 @@ class _Writer:
 
     def _waves(self, waves: dict[sp.Expr, Fraction]) -> Form:
         def inner(divisor: Fraction) -> Form:
-            return _sum([_product(_fixed(wave), self._fraction(c / divisor, 2)) for wave, c in waves.items()])
+            return _sum([_product(_fixed(wave), self._fraction(c / divisor, self.depth)) for wave, c in waves.items()])
 
         return self._with_common_factor(list(waves.values()), inner)
 
@@ -218,7 +225,7 @@ class _Writer:
             parts = polynomial.collect(generators).items()
             return _sum([self._fraction(c * self.ring.monomial(powers) * scale, deeper) for powers, c in parts])
 
-        meanings = sorted(((self.ring.meanings[i], i) for i in polynomial.generators), key=lambda pair: str(pair[0]))
+        meanings = sorted(((self.ring.meanings[i], i) for i in polynomial.generators), key=lambda m: _spelt(m[0]))
         if first := [i for meaning, i in meanings if meaning == self.by]:
             return grouped(first, depth)
         terms = (self.ring.monomial(powers) * self.ring.constant(c) * scale for powers, c in polynomial.monomials())

@@ -7,7 +7,7 @@ exception inside the working thread instead, the way Ctrl-C would.
 import ctypes
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from numbers import Real
 
@@ -20,6 +20,10 @@ _running = threading.local()
 
 class _Interrupt(BaseException):
     """Not an Exception, so that no handler inside SymPy swallows it."""
+
+
+class _Abandon(BaseException):
+    """The same, for the end of an attempt."""
 
 
 @contextmanager
@@ -50,30 +54,45 @@ def timed(work: str) -> Iterator[None]:
     if getattr(_running, "active", False):
         yield
         return
-    seconds, worker = allowed_seconds(), ctypes.c_ulong(threading.get_ident())
-    done, firing = threading.Event(), threading.Lock()
-
-    def watch() -> None:
-        wait = min(seconds, threading.TIMEOUT_MAX)
-        while not done.wait(wait):
-            with firing:
-                if not done.is_set():
-                    ctypes.pythonapi.PyThreadState_SetAsyncExc(worker, ctypes.py_object(_Interrupt))
-            wait = 1.0  # again, in case a destructor or a C callback dropped it
-
+    seconds = allowed_seconds()
     try:
-        try:
-            _running.active = True
-            threading.Thread(target=watch, daemon=True).start()
+        _running.active = True
+        with _watched(seconds, _Interrupt):
             yield
-        finally:
-            with firing:
-                done.set()
     except _Interrupt:
         raise OutOfTime(
             f"{work} took longer than the time limit of {seconds:g} s. Ask for less, or raise the limit with "
             "`with symgrad.time_limit(seconds):` or --time-limit."
         ) from None
     finally:
-        done.set()
         _running.active = False
+
+
+@contextmanager
+def attempt(share: float) -> Iterator[None]:
+    """Abandons the block, with no error, once it has taken that share of the time limit."""
+    with suppress(_Abandon), _watched(share * allowed_seconds(), _Abandon):
+        yield
+
+
+@contextmanager
+def _watched(seconds: float, interruption: type[BaseException]) -> Iterator[None]:
+    worker, done, firing = ctypes.c_ulong(threading.get_ident()), threading.Event(), threading.Lock()
+
+    def watch() -> None:
+        wait = min(seconds, threading.TIMEOUT_MAX)
+        while not done.wait(wait):
+            with firing:
+                if not done.is_set():
+                    ctypes.pythonapi.PyThreadState_SetAsyncExc(worker, ctypes.py_object(interruption))
+            wait = 1.0  # again, in case a destructor or a C callback dropped it
+
+    try:
+        try:
+            threading.Thread(target=watch, daemon=True).start()
+            yield
+        finally:
+            with firing:
+                done.set()
+    finally:
+        done.set()

@@ -76,11 +76,16 @@ def partner(function: sp.Expr, x: sp.Symbol, law: Law) -> Callable[[arb, int], a
     return compute
 
 
-def mirrored_breaks(function: sp.Expr, x: sp.Symbol, law: Law, bits: int) -> list[sp.Expr]:
-    """Where the partner meets a break point of the function, to more bits than matter."""
+def mirrored_pieces(function: sp.Expr, x: sp.Symbol, law: Law, bits: int) -> tuple[list[sp.Expr], sp.Expr]:
+    """Where the partner meets a break of the function, to more bits than matter, and a mask that is 0 where it is."""
+    parts = pieces(function, x, *law.support)
     with working(bits + 80):
-        places = [partner(x, x, law)(ball(piece.low), bits + 40) for piece in pieces(function, x, *law.support)[1:]]
-    return [exactly(place) for place in places if place.is_finite()]
+        places = [partner(x, x, law)(ball(piece.low), bits + 40) for piece in parts[1:]]
+    breaks = [exactly(place) for place in places if place.is_finite()]
+    if len(breaks) < len(places) or all(piece.expr != 0 for piece in parts):
+        return breaks, sp.S.One
+    below = [sp.S.One, *(fn.step(place - x) for place in breaks), sp.S.Zero]
+    return breaks, sp.Add(*(below[i] - below[i + 1] for i, piece in enumerate(parts) if piece.expr != 0))
 
 
 def _odds(tails: list[Program], at: arb, lower: bool) -> arb:

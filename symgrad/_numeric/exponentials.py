@@ -74,12 +74,12 @@ def _times(first: dict[sp.Expr, sp.Expr], second: dict[sp.Expr, sp.Expr]) -> dic
     return _gathered([(p + q, a * b) for p, a in first.items() for q, b in second.items()])
 
 
-def merged(expr: sp.Expr, x: sp.Symbol) -> sp.Expr:
+def merged(expr: sp.Expr, x: sp.Symbol, *, always: bool = False) -> sp.Expr:
     expr = expr.replace(
         lambda node: node.is_Pow and node.exp.has(x) and node.base.is_number and node.base.is_positive,
         lambda node: sp.exp(node.exp * fn.held_log(node.base)),
     )
-    terms = by_exponent(expr, x).items()
+    terms = by_exponent(expr, x, always=always).items()
     return _narrow(sp.Add(*(rest * (fn.held_exp(exponent) if exponent != 0 else 1) for exponent, rest in terms)), x)
 
 
@@ -94,6 +94,12 @@ class tighter(fn.RealFunction):
         return b if b.is_finite() and a.is_finite() and b.rad() < a.rad() else a
 
 
+def derivative(expr: sp.Expr, x: sp.Symbol) -> sp.Expr:
+    """If SymPy knew the sign of x, it would multiply out (1 + x)**500 to look for the derivative's."""
+    unsigned = sp.Dummy(real=True)
+    return expr.xreplace({x: unsigned}).diff(unsigned).xreplace({unsigned: x})
+
+
 def centred(expr: sp.Expr, x: sp.Symbol, middle: sp.Symbol) -> sp.Expr:
     """The same for enclosures, with each exponent also in its mean-value form about `middle`."""
 
@@ -103,6 +109,6 @@ def centred(expr: sp.Expr, x: sp.Symbol, middle: sp.Symbol) -> sp.Expr:
         return sum(term.has(x) for term in sp.Add.make_args(node.args[0])) > 1
 
     def narrowed(u: sp.Expr) -> sp.Expr:
-        return fn.held_exp(tighter(u, u.xreplace({x: middle}) + sp.Mul(u.diff(x), x - middle, evaluate=False)))
+        return fn.held_exp(tighter(u, u.xreplace({x: middle}) + sp.Mul(derivative(u, x), x - middle, evaluate=False)))
 
     return expr.xreplace({node: narrowed(node.args[0]) for node in expr.atoms(fn.held_exp) if wide(node)})

@@ -112,8 +112,9 @@ def _coupled(first: sp.Expr, a: sp.Symbol, second: sp.Expr, b: sp.Symbol, pair: 
     part = Outsourced(sp.Dummy(real=True), antithetic.partner(second, b, law_b))
 
     def rule(bits: int) -> arb:
-        breaks = antithetic.mirrored_breaks(second, b, law_b, bits)
-        return _single(first * part.symbol, b, law_b, (), part, (1 + first**2) * 2**10, breaks)(bits)
+        breaks, mask = antithetic.mirrored_pieces(second, b, law_b, bits)
+        likeness = (1 + first**2) * (fn.signum(first) ** 2 if first.has(fn.Kink) else 1) * 2**10
+        return _single(mask * first * part.symbol, b, law_b, (), part, mask * likeness, breaks)(bits)
 
     return rule
 

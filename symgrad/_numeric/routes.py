@@ -21,7 +21,7 @@ from symgrad._numeric.precision import is_accurate, refine
 from symgrad._numeric.series import Undecided
 
 # Further bits to try on a ball that holds zero, each only while less than this share of the time limit is spent.
-_FOR_CANCELLATION = ((110, 1 / 8), (590, 1 / 16))
+_FOR_CANCELLATION = ((110, 1 / 8), (50, 1 / 3), (590, 1 / 16))
 
 
 def sifted(plan: Plan) -> Plan:

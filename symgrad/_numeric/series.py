@@ -5,7 +5,7 @@ that tends to infinity, or a whole number k for the k-fold logarithm of X. So X 
 """
 
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cmp_to_key, lru_cache
 from typing import Any
@@ -50,7 +50,7 @@ def _merged(pairs: Iterable[tuple[Any, sp.Expr]], order: Any) -> Any:
             merged[-1][1] += c
         else:
             merged.append([key, c])
-    return tuple((key, c) for key, c in merged if signs_taken(c) != {0})
+    return tuple((key, c) for key, c in merged if not _vanishes(c))
 
 
 @lru_cache(maxsize=2**14)
@@ -69,15 +69,22 @@ def compare(a: Monomial, b: Monomial) -> int:
     return sign_of(quotient[0][1]) or 0 if quotient else 0
 
 
+def _sampled_signs(coefficient: sp.Expr) -> Iterator[int | None]:
+    """A coefficient that oscillates is a function of phases, and is sampled."""
+    phases, draw = sorted(coefficient.free_symbols, key=str), random.Random(0).randrange
+    for _ in range(60 if phases else 1):
+        point = {phase: sp.Rational(draw(10**6), 1009) for phase in phases}
+        yield sign_of(fn.substitute(coefficient, point) if phases else coefficient)
+
+
+@lru_cache(maxsize=2**14)
+def _vanishes(coefficient: sp.Expr) -> bool:
+    return all(sign == 0 for sign in _sampled_signs(coefficient))
+
+
 @lru_cache(maxsize=2**14)
 def signs_taken(coefficient: sp.Expr) -> set[int | None]:
-    """The signs that a coefficient takes. One that oscillates is a function of phases, and is sampled."""
-    phases = sorted(coefficient.free_symbols, key=str)
-    if not phases:
-        return {sign_of(coefficient)}
-    draw = random.Random(0).randrange
-    points = ({phase: sp.Rational(draw(10**6), 1009) for phase in phases} for _ in range(60))
-    return {sign_of(fn.substitute(coefficient, point)) for point in points} - {0} or {0}
+    return set(_sampled_signs(coefficient)) - {0} or {0}
 
 
 @dataclass(frozen=True)

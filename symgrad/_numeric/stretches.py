@@ -6,6 +6,7 @@ The substitution is exact, so 1 − x next to 1 is w itself, and Normal(10⁶, 1
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -18,13 +19,14 @@ from symgrad._core import functions as fn
 from symgrad._core.nodes import Law
 from symgrad._numeric.balls import Program
 from symgrad._numeric.breaks import pieces
-from symgrad._numeric.exponentials import centred, merged
+from symgrad._numeric.exponentials import centred, derivative, merged
 from symgrad._numeric.intervals import INF, Interval
 from symgrad._numeric.precision import working
 from symgrad._numeric.zeros import between
 
 W = sp.Dummy("w", positive=True)
 _MIDDLE = sp.Dummy("m", positive=True)
+_FAR = 2**20
 Signs = tuple[int, ...]
 
 
@@ -87,7 +89,8 @@ class Integrand:
         likeness: sp.Expr | None = None,
     ) -> None:
         self.stretch, self.outsourced, self.reach = stretch, outsourced, stretch.reach
-        guide = merged((expr if likeness is None else likeness) * stretch.unit, W)
+        self._unmerged, self._others = (expr if likeness is None else likeness) * stretch.unit, others
+        guide = merged(self._unmerged, W)
         self._exact = Program(
             [W, *others, *([outsourced.symbol] if outsourced else [])],
             [guide if likeness is None else merged(expr * stretch.unit, W)],
@@ -104,7 +107,7 @@ class Integrand:
                 {k: ((1 + sides[-1]) * k.branch(1) + (1 - sides[-1]) * k.branch(-1)) / 2 for k in alike}
             )
         self.kinks = len(sides)
-        self._switches = [Program([W, *others, *sides], [u, u.diff(W)]) for u in switches]
+        self._switches = [Program([W, *others, *sides], [u, derivative(u, W)]) for u in switches]
         self._guide = Program([W, _MIDDLE, *others, *sides], [centred(guide, W, _MIDDLE)])
 
     def sample(self, w: np.ndarray, others: Sequence[arb], bits: Iterable[int]) -> np.ndarray:
@@ -127,9 +130,16 @@ class Integrand:
     def bound(self, a: arb, b: arb, others: Sequence[arb], signs: Signs) -> arb:
         """A bound on the absolute value from a to b."""
         span = Interval(a, b)
-        if not all(signs):
-            return Interval.of(self._plain_guide(span, *others)[0]).size
-        return Interval.of(self._guide(span, Interval.of((a + b) / 2), *others, *map(arb, signs))[0]).size
+        if all(signs):
+            size = Interval.of(self._guide(span, Interval.of((a + b) / 2), *others, *map(arb, signs))[0]).size
+        else:
+            size = Interval.of(self._plain_guide(span, *others)[0]).size
+        return min(size, Interval.of(self._far_guide(span, *others)[0]).size) if a > _FAR and size > 0.5 else size
+
+    @cached_property
+    def _far_guide(self) -> Program:
+        """Far enough out, even an exponential that barely varies has to meet the density's."""
+        return Program([W, *self._others], [merged(self._unmerged, W, always=True)])
 
     def bound_around(self, a: arb, b: arb, rho: int, others: Sequence[arb], signs: Signs) -> arb:
         """The same on the Bernstein ellipse ρ, continued analytically: infinite if a singularity may lie inside."""

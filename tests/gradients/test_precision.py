@@ -53,6 +53,7 @@ def test_certified_against_quadrature(cost, estimator, agree):
         ("Normal(0, 1)", "step(x - 1000)", mp.ncdf(-1000)),
         ("Normal(0, 1)", "cos(50*x)**2", (1 + mp.exp(-5000)) / 2),
         ("Normal(0, 1)", "1 + exp(x**2/2 - (x - 100)**2)", 1 + 1 / mp.sqrt(2)),
+        ("Normal(0, 1)", "erf(x/1e8) + abs(x - 1e6)*exp(x/1e9)", (10**6 - mp.mpf("1e-9")) * mp.exp("5e-19")),
         ("Normal(0, 1)", "exp(0.499*x**2)", mp.sqrt(500)),
         ("Normal(0, 1)", "sin(x**2)", mp.im(mp.mpc(1, -2) ** -0.5)),
         ("Normal(0, 1)", "1/(1e-20 + x**2)", mp.sqrt(mp.pi / 2) * 10**10 * mp.exp("5e-21") * mp.erfc(mp.sqrt("5e-21"))),
@@ -81,6 +82,7 @@ def test_normal_traps(measure, cost, truth, method, agree):
         ("StudentT(2.01, 0, 1)", "x**2", mp.mpf(201)),
         ("LogNormal(0, 30)", "x**2", mp.exp(1800)),
         ("Weibull(shape=0.1, scale=2)", "x", 2 * mp.factorial(10)),
+        ("Weibull(shape=501, scale=3)", "x", 3 * mp.gamma(1 + mp.mpf(1) / 501)),
         ("Gumbel(0, 1)", "step(-4 - x)", mp.exp(-mp.exp(4))),
         ("TruncatedNormal(0, 1, low=40)", "x", mp.npdf(40) / mp.ncdf(-40)),
         ("Normal(0, 1)", "abs(x)**-0.99", 2 ** mp.mpf("-0.495") * mp.gamma("0.005") / mp.sqrt(mp.pi)),
@@ -112,7 +114,30 @@ def test_a_removable_singularity_has_its_limit():
     assert (quantity.evaluate({"k": 0}).value, quantity.evaluate({"k": 0}).method) == (1, "formula")
 
 
-def test_quadrature_says_how_far_it_got():
+@pytest.mark.parametrize("edge", ["0.2", "1"])
+def test_an_antithetic_cost_that_is_zero_on_one_side(edge, agree):
+    # Under a unit exponential, the mirror image of x is −log(1 − exp(−x)).
+    def draw(x):
+        return max(x - mp.mpf(edge), 0) * (1 - x)
+
+    def mirror(x):
+        return -mp.log(-mp.expm1(-x))
+
+    breaks = [0, *sorted([mp.mpf(edge), mirror(mp.mpf(edge))]), 10, 200]
+    first, second = (mp.quad(lambda x, n=n: (draw(x) + draw(mirror(x))) ** n * mp.exp(-x), breaks) for n in (1, 2))
+    estimator = sg.Problem("Gamma(a, rate=t)", f"relu(x - {edge})").estimator("score-antithetic", wrt="t")
+    agree(estimator.variance().evaluate({"a": 1, "t": 1}), (second - first**2) / 4, 25)
+
+
+def test_a_formula_that_is_slow_at_one_point_gives_way_to_quadrature(agree):
+    with sg.time_limit(15):
+        value = sg.Problem("Beta(a, b)", "log(1 - x)**2*step(x - 0.1)").expectation().evaluate({"a": 600, "b": 70})
+    # The mass below 0.1 is far beneath these digits.
+    agree(value, (mp.digamma(70) - mp.digamma(670)) ** 2 + mp.psi(1, 70) - mp.psi(1, 670), 30)
+
+
+def test_quadrature_says_how_far_it_got(monkeypatch):
+    monkeypatch.setattr("symgrad._numeric.panels._STEPS", 2000)  # the real work limit takes 20 s to reach
     with pytest.raises(sg.NoAnswer, match=r"reached only \d"):
         sg.Problem("Uniform(0, 1)", "sin(1/x)**2").expectation().evaluate(method="quadrature")
 

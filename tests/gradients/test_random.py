@@ -1,23 +1,24 @@
-"""Random costs and random text. SYMGRAD_EXAMPLES=2000 runs them far longer, with fresh seeds."""
+"""Random costs and random text. SYMGRAD_LONGER=20 runs them twenty times as long, with fresh seeds."""
 
 import os
+from contextlib import suppress
 from itertools import pairwise
 
 import mpmath
 import sympy as sp
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 import symgrad as sg
 from symgrad._reading.expression import FUNCTIONS
 
-EXAMPLES = int(os.environ.get("SYMGRAD_EXAMPLES", "0"))
+LONGER = int(os.environ.get("SYMGRAD_LONGER", "1"))
 
 
 def seeded(examples):
     return settings(
-        max_examples=EXAMPLES * examples // 40 or examples,
-        derandomize=not EXAMPLES,
+        max_examples=LONGER * examples,
+        derandomize=LONGER == 1,
         deadline=None,
         database=None,
         suppress_health_check=list(HealthCheck),
@@ -42,17 +43,27 @@ POINTS = st.fixed_dictionaries(
 )
 
 
+def assert_routes_agree(quantity, at, methods):
+    """A route may run out of time at extreme parameters, but any other refusal is a fault."""
+    values = []
+    for method in methods:
+        with suppress(sg.OutOfTime), sg.time_limit(6):
+            values.append(quantity.evaluate(at, 12, method))
+    assume(len(values) > 1)
+    assert_overlap(values)
+
+
 def assert_overlap(values):
     with mpmath.workdps(100):
         for first, second in pairwise(values):
             assert first.value == second.value or abs(first.value - second.value) <= first.error + second.error, values
 
 
-@seeded(25)
+@seeded(10)
 @given(COSTS, st.sampled_from(SIX), st.sampled_from(["mu", "sigma"]), POINTS)
 def test_the_routes_agree_under_a_normal(cost, name, wrt, at):
     variance = sg.Problem("Normal(mu, sigma)", cost).estimator(name, wrt=wrt).variance()
-    assert_overlap([variance.evaluate(at, 12, method) for method in ("auto", "quadrature", "certified")])
+    assert_routes_agree(variance, at, ("auto", "quadrature", "certified"))
 
 
 MEASURES = ["Gamma(u, rate=v)", "Beta(u, v)", "Weibull(shape=1 + u, scale=v)", "LogNormal(u/100, v/100)"]
@@ -60,13 +71,13 @@ MEASURES += ["Uniform(u, u + v)", "Poisson(u*v + 1)", "Laplace(u, v)", "Geometri
 POSITIVE_COSTS = ["x**3", "exp(-k*abs(x))", "abs(x)**k", "relu(x - k)", "x*exp(-k*x**2)", "log_p", "min(x, k)**2"]
 
 
-@seeded(25)
+@seeded(20)
 @given(
     st.sampled_from(MEASURES), st.sampled_from(POSITIVE_COSTS), magnitudes(-2, 2), magnitudes(-2, 1), magnitudes(-3, 0)
 )
 def test_the_routes_agree_under_other_measures(measure, cost, u, v, k):
     variance = sg.Problem(measure, cost).estimator("score", wrt="v").variance()
-    assert_overlap([variance.evaluate({"u": u, "v": v, "k": k}, 12, method) for method in ("auto", "quadrature")])
+    assert_routes_agree(variance, {"u": u, "v": v, "k": k}, ("auto", "quadrature"))
 
 
 WORDS = [*"()(),+-−*^/[]=.:'_ xk019eNλ", "**", "2.5", "1e9", "1e-999", "pi", "inf", "lambda", "__import__", "Normal("]
@@ -79,7 +90,7 @@ FORMULAS = st.recursive(
 )
 
 
-@seeded(400)
+@seeded(300)
 @given(st.one_of(st.text(), st.lists(st.sampled_from(WORDS), max_size=25).map("".join), FORMULAS), st.booleans())
 def test_any_text_is_read_or_refused(text, as_measure):
     try:

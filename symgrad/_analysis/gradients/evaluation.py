@@ -1,5 +1,6 @@
 """Takes a question at one point to its Value, by the method asked for."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import mpmath
@@ -10,6 +11,7 @@ from symgrad._algebra.closed_form import close
 from symgrad._analysis.gradients.closed import Closed, chosen
 from symgrad._analysis.gradients.exchange import check_exchange
 from symgrad._analysis.gradients.question import Point, Question, holds
+from symgrad._core import clock
 from symgrad._core import functions as fn
 from symgrad._core.errors import InputError, NoAnswer, unknown
 from symgrad._core.nodes import Expectation, Running
@@ -48,7 +50,8 @@ def evaluate(closed: Closed, point: Point, digits: int, method: str) -> Value:
         check_exchange(question, theta, point)
     if by_formula:
         if not _is_settled(enclosure, bits):  # 0/0, a border between cases, or cancellation that exact numbers remove
-            enclosure = _derived_at_point(plan, bits, enclosure)
+            with clock.attempt(1 / 5) if method == "auto" else nullcontext():
+                enclosure = _derived_at_point(plan, bits, enclosure)
         if enclosure.is_finite():
             return _value(question, enclosure, digits, "formula")
         if method == "formula":
