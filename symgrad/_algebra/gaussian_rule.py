@@ -52,7 +52,7 @@ class GaussianRule:
             if end.is_infinite:
                 self.assumed.require(self.field, self._decay() if self.a else self.slope.real * -int(sp.sign(end)))
         parts, left = self._reduced()
-        if any(parts):
+        if any(parts) and (self.a or self.slope):
             self.assumed.use(lemmas.BY_PARTS if self.a else lemmas.ELEMENTARY)
         total = self._boundary(parts, high) - self._boundary(parts, low)
         if left:

@@ -139,10 +139,11 @@ def _opened(integrand: sp.Expr, t: sp.Symbol) -> sp.Expr:
 
 
 def _expanded(piece: Piece, t: sp.Symbol, assumed: Assumptions, setting: Setting) -> sp.Expr:
-    """The integral in the terms that the rules read. One that is a single term already is left as it stands."""
+    """The integral in the terms that the rules read. One with nothing to part or to merge is left as it stands."""
     field = assumed.field(*inside(t, piece.low, piece.high))
     terms = list(expand(field, field.read(_opened(piece.integrand, t)), t))
-    if sum(bool(c) for term in terms for c in term.polynomial) < 2:
+    exponentials = [node for node in piece.integrand.atoms(sp.exp, fn.held_exp) if node.has(t)]
+    if len(terms) == 1 and (len(exponentials) < 2 or sum(map(bool, terms[0].polynomial)) < 2):
         return _integral(piece, t)
     polynomials = (field.expr(evaluated(term.polynomial, field.of(t))) for term in terms)
     tidied = (tidy(polynomial, assumed.field(), whole=setting.whole, by=t) for polynomial in polynomials)

@@ -20,7 +20,7 @@ def _lemma(title: str, *blocks: Prose | Display) -> Section:
 
 
 BY_PARTS = _lemma(
-    "removing a polynomial",
+    "integration by parts",
     Prose(
         "For a polynomial {} and a quadratic {}, matching coefficients from the top gives a polynomial {} and a "
         "constant {} with {}. So {} is the derivative of {}, plus {}. A sine or cosine makes {} complex.",
@@ -38,7 +38,7 @@ ELEMENTARY = _lemma(
 )
 GAUSSIAN = _lemma(
     "the Gaussian integral",
-    Prose("For {}, completing the square gives the following. Over the whole line the last factor is 1.", _a > 0),
+    Prose("The last factor below is 1 over the whole line. For {}, completing the square gives", _a > 0),
     Display(sp.Integral(_BELL, (_t, -sp.oo, _u)), _MASS * cdf((2 * _a * _u - _b) / sp.sqrt(2 * _a))),
 )
 GAUSSIAN_WAVE = _lemma(

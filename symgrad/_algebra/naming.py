@@ -1,7 +1,7 @@
 """Gives names to the few subexpressions that a formula keeps repeating."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterable, Mapping
 from itertools import islice
 
 import sympy as sp
@@ -11,28 +11,32 @@ from symgrad._core.functions import sigmoid
 _NAMES, _NODES = 4, 3000
 
 
-def abbreviated(
-    formula: sp.Expr, fresh: Callable[[str], sp.Symbol]
-) -> tuple[sp.Expr, tuple[tuple[sp.Symbol, sp.Expr], ...]]:
-    """The formula in the new names, and what each name stands for."""
+def abbreviations(formula: sp.Basic, taken: Iterable[sp.Symbol]) -> dict[sp.Expr, sp.Symbol]:
+    """A new name for each subexpression that is worth one."""
     nodes = list(islice(sp.preorder_traversal(formula), _NODES))
     if len(nodes) == _NODES:
-        return formula, ()
+        return {}
     counts = Counter(node for node in nodes if node.is_Add and node.is_polynomial() and _is_worth_a_name(node))
     chosen = [node for node, n in counts.items() if n > 1 and n * (sp.count_ops(node) + 1) >= 4 + 2 * (len(nodes) > 40)]
     groups: dict[str, list[sp.Expr]] = {}
     for node in sorted(sorted(chosen, key=lambda node: -counts[node] * sp.count_ops(node))[:_NAMES], key=_size):
         difference = len(node.args) == 2 and all(term.as_coeff_Mul()[1].is_Atom for term in node.args)
-        groups.setdefault("d" if difference else "s", []).append(node)
+        groups.setdefault("dDc" if difference else "srS", []).append(node)
     logits = Counter(_upright(node.args[0]) for node in nodes if isinstance(node, sigmoid) and not node.is_number)
-    groups["p"] = [sigmoid(logit) for logit, n in logits.items() if n > 1][:_NAMES]
-    names = {
-        node: fresh(f"{stem}_{i}" if len(group) > 1 else stem)
-        for stem, group in groups.items()
-        for i, node in enumerate(group, 1)
-    }
-    short = formula.xreplace(names | {sigmoid(-node.args[0]): 1 - names[node] for node in groups["p"]})
-    return short, tuple((name, node) for node, name in names.items() if short.has(name))
+    groups["pqP"] = [sigmoid(logit) for logit, n in logits.items() if n > 1][:_NAMES]
+    used, names = {symbol.name for symbol in taken}, dict[sp.Expr, sp.Symbol]()
+    for stems, group in groups.items():
+        spellings = ([f"{stem}_{i + 1}" if len(group) > 1 else stem for i in range(len(group))] for stem in stems)
+        free = next(filter(used.isdisjoint, spellings), [])
+        names |= {node: sp.Symbol(name, real=True) for node, name in zip(group, free, strict=False)}
+    short = folded(formula, names)
+    return {node: name for node, name in names.items() if short.has(name)}
+
+
+def folded(expr: sp.Basic, names: Mapping[sp.Expr, sp.Expr]) -> sp.Basic:
+    """The expression in those names."""
+    complements = {sigmoid(-node.args[0]): 1 - name for node, name in names.items() if isinstance(node, sigmoid)}
+    return expr.xreplace({**names, **complements})
 
 
 def _is_worth_a_name(total: sp.Expr) -> bool:

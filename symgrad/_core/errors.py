@@ -24,6 +24,10 @@ class OutOfTime(NoAnswer):
     """The work passed its time limit, which `symgrad.time_limit` raises."""
 
 
+for _refusal in (SymgradError, InputError, NoAnswer, Undefined, OutOfTime):
+    _refusal.__module__ = "symgrad"  # so that a traceback shows the name to catch
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a name that is not among the `known` ones."""
     names = list(known)

@@ -1,7 +1,7 @@
 """The recorded steps of a derivation. A result is the last line of its calculation."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import sympy as sp
 
@@ -19,6 +19,11 @@ class Prose:
     @staticmethod
     def join(separator: str, items: Sequence[object]) -> "Prose":
         return Prose(separator.join(["{}"] * len(items)), *items)
+
+    @staticmethod
+    def listing(items: Sequence[object]) -> "Prose":
+        """a, b and c."""
+        return Prose("{} and {}", Prose.join(", ", items[:-1]), items[-1]) if len(items) > 1 else Prose("{}", *items)
 
 
 @dataclass(frozen=True)
@@ -71,9 +76,11 @@ class Grid:
 class Section:
     """A titled run of blocks. A whole document is a Section too.
 
-    A section with a `key` is a lemma: where documents are joined, it is shown only the first time.
+    A section with a `key` is a lemma: where documents are joined, it is shown only the first time. With a `topic`
+    too it is context, such as the problem: it is shown again whenever the key for that topic has changed.
     """
 
     title: Prose
     blocks: tuple["Prose | Calculation | Display | Grid | Section", ...]
-    key: object = field(default=None)
+    key: object = None
+    topic: str = ""

@@ -33,6 +33,21 @@ ESTIMATORS: dict[str, Callable[..., Recipe]] = {
     "gumbel-softmax": bernoulli.gumbel_softmax,
     "surrogate": surrogate.surrogate,
 }
+# What a sentence calls them, where that is not the name itself.
+TITLES = {
+    "score-mean-baseline": "mean-baseline score",
+    "score-optimal-baseline": "optimal-baseline score",
+    "score-leave-one-out": "leave-one-out score",
+    "score-antithetic": "antithetic score",
+    "score-delta": "delta-method score",
+    "pathwise-antithetic": "antithetic pathwise",
+    "pathwise-delta": "delta-method pathwise",
+    "measure-valued-coupled": "coupled measure-valued",
+    "arm": "ARM",
+    "disarm": "DisARM",
+    "reinmax": "ReinMax",
+    "gumbel-softmax": "Gumbel-softmax",
+}
 
 
 def read_options(name: str, given: Mapping[str, object]) -> dict[str, object]:

@@ -84,6 +84,9 @@ def gumbel_softmax(objective: Objective, theta: sp.Symbol, names: Names, *, temp
     draws: dict[sp.Basic, Law] = {y: m for y, m in objective.measures.items() if y not in noise}
     draws |= dict.fromkeys(noise.values(), Logistic.of(0, 1))
     first = next(iter(relaxed.values())).xreplace({frozen: temperature})
-    words = Prose("The estimator differentiates the cost at the relaxed draw {}, with standard logistic noise.", first)
+    words = Prose(
+        "The estimator differentiates the cost at the relaxed draw {}, where {} is standard logistic noise.",
+        *(first, next(iter(noise.values()))),
+    )
     positive = Condition(temperature, ">", "the temperature must be positive")
     return Recipe(expr, draws, (words,), bias=_RELAXED, conditions=(positive,))

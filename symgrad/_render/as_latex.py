@@ -15,6 +15,7 @@ from symgrad._render.width import points
 _HEADINGS = (("section", 1.75), ("subsection", 1.45), ("subsubsection", 1.2))
 _QUAD, _FOOTNOTE = 10, 0.87
 _MARGIN = 12  # amsmath keeps 10 pt between the formulas and the column of reasons
+_UNBROKEN_ROWS = 6
 _MOST_ROWS = 100  # amsmath holds a whole alignment in memory
 
 
@@ -61,7 +62,9 @@ def _equation(document: Document, equation: Equation, width: float) -> str:
         start = ""
         if reason is not None and list(runs(reason)):
             step[-1] += _reason(document, reason, width, room - name.beside.width - lines[-1].width)
-        rows += [line + r" \\" for line in step]
+        # A page break would strand the opening line, or part of a short step.
+        rows += [line + r" \\" + "*" * (len(step) <= _UNBROKEN_ROWS) for line in step[:-1]]
+        rows.append(step[-1] + r" \\" + "*" * (lines is steps[0]))
     return "".join(_environment(rows[i : i + _MOST_ROWS], bool(indent)) for i in range(0, len(rows), _MOST_ROWS))
 
 

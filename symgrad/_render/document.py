@@ -18,7 +18,7 @@ Block: TypeAlias = Prose | Calculation | Display | Grid | Section | sp.Basic | s
 _MEANINGS = {
     "Φ": "Φ is the standard normal distribution function",
     "φ": "φ is the standard normal density",
-    "ψ": "ψ is the digamma function (a prime or a subscript counts its derivatives)",
+    "ψ": "ψ is the digamma function, whose derivatives take a prime or a subscript",
     "γ": Prose("{} is Euler’s constant", sp.EulerGamma),
     "𝟙": "𝟙[·] is 1 where its condition holds and 0 elsewhere",
     "bar": "a bar is the mean over the group of draws",
@@ -46,7 +46,7 @@ class Document:
     """A block as a flat run of elements, whose formulas share one set of names."""
 
     def __init__(self, block: Block) -> None:
-        self._elements = list(_flatten(block, 0, []))
+        self._elements = list(_flatten(block, 0, [], {}))
         self._names = distinct_names(formula for element in self._elements for formula in _formulas(element))
         self._special: set[str] = set()
         self._writers: dict[tuple[type, float], Writer] = {}
@@ -61,7 +61,7 @@ class Document:
                 new: list[object] = [text for sign, text in _MEANINGS.items() if sign in self._special - explained]
                 explained |= self._special
                 if new:
-                    yield Prose("Here {}.", _enumeration(new))
+                    yield Prose("Here {}.", Prose.listing(new))
             if element is not None:
                 yield element
             previous = element
@@ -75,7 +75,9 @@ class Document:
         return self._writers[key].write(_immutable(item), display)
 
     def name(self, equation: Equation, medium: Medium) -> Box:
-        return Box() if equation.name is None else self.math(equation.name, medium)
+        if equation.name is None:
+            return Box()
+        return self.math(equation.name, medium, display=medium.stacks and equation.name.has(sp.Sum, sp.Integral))
 
     def sides(self, equation: Equation, medium: Medium) -> list[Box]:
         """Each line with its equals sign."""
@@ -91,6 +93,8 @@ class Document:
 def _may_interrupt(before: Element | None, after: Element | None) -> bool:
     if after is None or isinstance(after, Heading):
         return True
+    if isinstance(before, Equation) and isinstance(after, Equation):
+        return not before.end
     opening = next(runs(after), "") if isinstance(after, Prose) else ""
     return isinstance(before, Equation | Grid | Prose) and isinstance(opening, str) and opening[:1].isupper()
 
@@ -127,17 +131,17 @@ def _immutable(item: sp.Basic) -> sp.Basic:
     return item.as_immutable() if isinstance(item, sp.MatrixBase) else item
 
 
-def _enumeration(items: list[object]) -> Prose:
-    return Prose("{} and {}", Prose.join(", ", items[:-1]), items[-1]) if len(items) > 1 else Prose("{}", items[0])
-
-
-def _flatten(block: Block, level: int, keys: list[object]) -> Iterator[Element]:
+def _flatten(block: Block, level: int, keys: list[object], context: dict[str, object]) -> Iterator[Element]:
     if isinstance(block, Section):
-        if block.key is not None:
+        if block.topic:
+            if context.get(block.topic) == block.key:
+                return
+            context[block.topic] = block.key
+        elif block.key is not None:
             if block.key in keys:
                 return
             keys.append(block.key)
-        inner = [element for part in block.blocks for element in _flatten(part, level + 1, keys)]
+        inner = [element for part in block.blocks for element in _flatten(part, level + 1, keys, context)]
         # A heading over nothing but lemmas that were shown before would stand alone.
         if (inner or not block.blocks or not level) and any(True for _ in runs(block.title)):
             yield Heading(block.title, level)
@@ -153,7 +157,7 @@ def _flatten(block: Block, level: int, keys: list[object]) -> Iterator[Element]:
                 yield Equation(name, ((_immutable(value), None),), "." if i == len(block.where) else ",")
         elif block.where:
             definitions = [sp.Eq(name, value, evaluate=False) for name, value in block.where]
-            yield Prose("where {}.", _enumeration(definitions))
+            yield Prose("where {}.", Prose.listing(definitions))
     elif isinstance(block, Prose | Grid):
         if list(runs(block)) if isinstance(block, Prose) else any((block.header, *block.rows)):
             yield block

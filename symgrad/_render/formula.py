@@ -78,7 +78,7 @@ class Writer:
 
     def _term(self, term: Term, display: bool) -> Box:
         coefficient = term.coefficient
-        decimal = coefficient.is_Float or ((not term.factors or coefficient.q >= 100) and spell(coefficient))
+        decimal = coefficient.is_Float or ((not term.factors or _is_long(coefficient)) and spell(coefficient))
         top, bottom = (coefficient, sp.S.One) if decimal else coefficient.as_numer_denom()
         above: list[Factor] = [(top, sp.S.One)] * (top != 1)
         below: list[Factor] = [(bottom, sp.S.One)] * (bottom != 1)
@@ -204,6 +204,11 @@ class Writer:
 
     def _is_letter(self, expr: sp.Basic) -> bool:
         return isinstance(expr, sp.Symbol) and not self._look(expr).word and set(self._look(expr).low) <= set(LOWERED)
+
+
+def _is_long(coefficient: sp.Rational) -> bool:
+    """0.2025x reads better than 81x/400, but x/200 better than 0.005x."""
+    return bool(coefficient.q >= (10**7 if coefficient.p == 1 else 100))
 
 
 def _is_tall(base: sp.Basic) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from math import gcd
 from typing import Any, NamedTuple
 
 import sympy as sp
@@ -57,6 +58,9 @@ def read_term(expr: sp.Expr, *, density: bool) -> Term:
             base, power = (_seen(node.base), node.exp) if node.is_Pow else (node, sp.S.One)
             if base == 1:
                 continue
+            if base.is_Mul and power.is_Integer and power > 1:
+                waiting += [factor**power for factor in reversed(base.args)]
+                continue
             if power.is_Integer and abs(power) < 64:
                 folded = with_cdf(base)
                 if folded is not base and folded.is_Mul:
@@ -69,7 +73,7 @@ def read_term(expr: sp.Expr, *, density: bool) -> Term:
                     base, coefficient = negated(base), coefficient * (-1) ** power
             factors.append((base, power))
     negative = bool(coefficient < 0)
-    coefficient, factors = _gather_roots(abs(coefficient), factors, density)
+    coefficient, factors = _gather_roots(*_cancelled(abs(coefficient), _merged(factors)), density)
     if all(base.is_commutative for base, _ in factors):
         factors.sort(key=factor_key)
     return Term(negative, coefficient, tuple(factors))
@@ -86,6 +90,23 @@ def negated(total: sp.Expr) -> sp.Expr:
 
 def _is_negative(term: sp.Expr) -> bool:
     return sum(bool(factor.is_Number and factor.is_extended_negative) for factor in sp.Mul.make_args(term)) % 2 == 1
+
+
+def _merged(factors: list[Factor]) -> list[Factor]:
+    """t·t^a as t^(a + 1)."""
+    raised = {base for base, power in factors if base.free_symbols and base.is_commutative and not power.is_Number}
+    powers = ((base, sp.Add(*(power for other, power in factors if other == base))) for base in raised)
+    return [factor for factor in factors if factor[0] not in raised] + [pair for pair in powers if pair[1] != 0]
+
+
+def _cancelled(coefficient: sp.Number, factors: list[Factor]) -> tuple[sp.Number, list[Factor]]:
+    """(2x − 2μ)/2, which differentiation leaves behind, as x − μ."""
+    for i, (base, power) in enumerate(factors):
+        if base.is_Add and power == 1 and coefficient.is_Rational and coefficient.q > 1:
+            parts = [term.as_coeff_Mul() for term in base.args]
+            if all(c.is_Integer for c, _ in parts) and (n := gcd(coefficient.q, *(c.p for c, _ in parts))) > 1:
+                coefficient, factors[i] = coefficient * n, (sp.Add(*(c / n * rest for c, rest in parts)), power)
+    return coefficient, factors
 
 
 def _gather_roots(coefficient: sp.Number, factors: list[Factor], density: bool) -> tuple[sp.Number, list[Factor]]:

@@ -15,11 +15,12 @@ from symgrad._algebra import gaussian_rule, integrals, lemmas
 from symgrad._analysis.gradients.closed import Closed
 from symgrad._analysis.gradients.question import holds
 from symgrad._core import functions as fn
-from symgrad._core.nodes import Running, expectations
+from symgrad._core.nodes import Expectation, Running, expectations
 from symgrad._core.plan import Definition, Plan
-from symgrad._core.steps import Display, Prose, Section
+from symgrad._core.steps import Calculation, Display, Prose, Section
 from symgrad._numeric import quadrature, routes
 from symgrad._numeric.precision import exclusive
+from symgrad._render.document import runs
 
 FOLDER = Path(__file__).parents[2] / "derivations"
 SCRIPTS = sorted(path.stem for path in FOLDER.glob("*.py") if "sg.Problem" in path.read_text(encoding="utf-8"))
@@ -104,6 +105,45 @@ def test_a_shipped_derivation(script, tmp_path, monkeypatch, request):
 def test_other_derivations_hold_line_by_line(measure, cost, name):
     closed = sg.Problem(measure, cost).estimator(name, wrt="t").variance()._closed
     assert list(wrong_steps(closed, closed.derive(in_full=True))) == []
+
+
+def shown(section):
+    for block in section.blocks:
+        yield from shown(block) if isinstance(block, Section) else [block]
+
+
+@pytest.mark.parametrize(
+    ("measure", "cost", "name", "names"),
+    [
+        ("Normal(t, s)", "exp(-k*x**2)", "score-mean-baseline", 2),
+        ("Normal(t, s)", "x**2/2 + log_p", "pathwise", 0),
+        ("Bernoulli(sigmoid(t))", "(x - 0.45)**2", "reinmax", 1),
+    ],
+)
+def test_the_lines_still_hold_as_they_are_shortened_for_the_page(measure, cost, name, names):
+    variance = sg.Problem(measure, cost).estimator(name, wrt="t").variance()
+    at = {"t": sp.Rational(3, 7), "s": sp.Rational(4, 5), "k": sp.Rational(2, 3), "x": sp.Rational(1, 3)}
+    known = {sp.Symbol(key, real=True): number for key, number in at.items()}
+    draw = {sp.Symbol("x", real=True): known.pop(sp.Symbol("x", real=True))}
+    blocks = list(shown(variance.derivation._section))
+    declared = [run for block in blocks if getattr(block, "template", "") == "Write {}." for run in runs(block)]
+    definitions = [run for run in declared if isinstance(run, sp.Eq)]
+    assert len(definitions) == names
+    known |= {definition.lhs: fn.substitute(definition.rhs, known) for definition in definitions}
+    for calculation in (block for block in blocks if isinstance(block, Calculation)):
+        lines = [step.line.doit() if isinstance(step.line, sp.Derivative) else step.line for step in calculation.steps]
+        lines += [calculation.name] * isinstance(calculation.name, Expectation)
+        values = [value(line.subs(draw), known) for line in lines]
+        assert values == pytest.approx([values[0]] * len(values), rel=1e-6, abs=1e-7)
+        known[calculation.name] = sp.Rational(values[0])
+    assert values[-1] == pytest.approx(float(variance.evaluate(at)), rel=1e-6)
+
+
+def test_a_joined_document_restates_the_problem_only_when_it_changes():
+    first, second = (sg.Problem("Normal(m, 1)", cost).estimator("score", wrt="m") for cost in ("x", "x**2"))
+    parts = [quantity.derivation for quantity in (first.mean(), first.variance(), second.variance(), first.mse())]
+    text = str(sg.Derivation.join("All", parts))
+    assert text.count("The cost is") == text.count("One draw of it is") == 3
 
 
 def test_a_planted_wrong_rule_is_traced_to_its_step(monkeypatch):

@@ -68,6 +68,14 @@ def _remarks(row: "Row") -> Iterator[str]:
     yield row.refusal
 
 
+def _certainty(rows: Sequence["Row"]) -> list[Prose]:
+    kinds = {row.label: kind for row in rows if (kind := standing(_cells(row)))}
+    if len(set(kinds.values())) < 2:
+        return [Prose("All digits in the table are {}.", kind) for kind in set(kinds.values())]
+    estimated: list[object] = [label for label, kind in kinds.items() if kind == "estimated"]
+    return [Prose("The digits are estimated for {}, and proven for the rest.", Prose.join(", ", estimated))]
+
+
 def in_digits(
     wrt: str, target: Quantity, point: Point, gradient: Value | str, rows: Sequence["Row"], allowed: sp.Expr, rule: str
 ) -> Section:
@@ -79,13 +87,9 @@ def in_digits(
         opening = Prose("At {}, the gradient has no value. {}", place(point), gradient)
     leaders: list[object] = [row.label for row in rows if row.best and len(rows) > 1]
     table = Grid(
-        ("estimator", "bias", "variance", "mse", "cost", "equal-cost", "draws", "digits"),
+        ("estimator", "bias", "variance", "mse", "cost", "equal-cost", "draws"),
         tuple(
-            (
-                row.label + " *" * (row.label in leaders),
-                *("–" if cell is None else cell for cell in _cells(row)),
-                standing(_cells(row)),
-            )
+            (row.label + " *" * (row.label in leaders), *("–" if cell is None else cell for cell in _cells(row)))
             for row in rows
         ),
     )
@@ -97,8 +101,9 @@ def in_digits(
     tie = ", in a tie" * (len(leaders) > 1)
     verdict = [Prose("The best (*){}: {}, with {}.", tie, Prose.join(", ", leaders), rule)] if leaders else []
     remarks = _grouped((row.label, remark) for row in rows for remark in _remarks(row))
-    blocks = (*story.statement(target._question.objective), opening, table, *verdict, *remarks, key)
-    return Section(Prose("Estimators of the gradient in {}", symbol(wrt)), blocks)
+    notes: list[Prose] = [*_certainty(rows), *verdict, *remarks, key]
+    problem = story.statement(target._question.objective)
+    return Section(Prose("Estimators of the gradient in {}", symbol(wrt)), (problem, opening, table, *notes))
 
 
 def _untitled(quantity: Quantity) -> tuple[Any, ...]:
@@ -121,5 +126,5 @@ def in_formulas(wrt: str, target: Quantity, refusal: str, rows: Sequence["Row"],
     sections = (parts.get(row.label) or Section(Prose("{}", row.label), (Prose("{}", row.refusal),)) for row in rows)
     return Section(
         Prose("Formulas for the estimators of the gradient in {}", symbol(wrt)),
-        (*story.statement(target._question.objective), *gradient, *sections),
+        (story.statement(target._question.objective), *gradient, *sections),
     )

@@ -129,10 +129,10 @@ def crossover(
     places, signs = sign_changes.Search(contest, x.name, span, bits).run(probes)
     crossings = tuple(_crossing(contest, found, digits) for found in places)
     winners = tuple(labels[sign > 0] if sign else None for sign in signs)
-    title = Prose("{} against {}, for the gradient in {}", *labels, symbol(pair[0].wrt))
+    title = Prose("Where {} and {} cross, for the gradient in {}", *labels, symbol(pair[0].wrt))
     fixed = Prose("At {}, the", place(contest.fixed)) if contest.fixed else "The"
     opening = Prose("{} winner is the estimator of lower {}.", fixed, _CRITERIA[by])
-    blocks = (*story.statement(problem._objective), opening, *_outcome(x, ends, crossings, winners, resolution))
+    blocks = (story.statement(problem._objective), opening, *_outcome(x, ends, crossings, winners, resolution))
     return Crossover(x.name, crossings, winners, resolution, Section(title, blocks))
 
 

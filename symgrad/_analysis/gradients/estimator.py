@@ -16,6 +16,7 @@ from symgrad._core.errors import InputError
 from symgrad._core.nodes import Expectation, Mean
 from symgrad._core.plan import Definition, Plan
 from symgrad._core.steps import Display, Prose, Section
+from symgrad._estimators import TITLES
 from symgrad._estimators.groups import Group
 from symgrad._estimators.objective import Block, Recipe
 from symgrad._numeric.precision import exclusive
@@ -42,7 +43,7 @@ class Estimator(Shown):
     ) -> None:
         self.name, self.wrt, self.evaluations = name, theta.name, recipe.evaluations * copies
         self._recipe, self._copies, self._g, self._gradient = recipe, copies, g, gradient
-        self._called = Prose("the {} estimator for {}", name, theta)
+        self._called = Prose("the {} estimator for {}", TITLES.get(name, name), theta)
         self._quantities: dict[object, Quantity] = {}
 
     @cached_property
@@ -53,7 +54,7 @@ class Estimator(Shown):
     def _block(self) -> Section:
         return Section(
             Prose("The {} estimator for {}", *self._called.items),
-            (*story.statement(self._gradient.objective), *self._explanation),
+            (story.statement(self._gradient.objective), *self._explanation),
         )
 
     def _quantity(

@@ -71,7 +71,7 @@ class Problem(Shown):
         return tuple(sorted(parameter.name for parameter in self._objective.parameters))
 
     def _block(self) -> Section:
-        return Section(Prose("Problem"), tuple(story.statement(self._objective)))
+        return Section(Prose("Problem"), (story.statement(self._objective),))
 
     def _question(
         self, definition: Definition, title: Prose, *extra: Condition, symbols: frozenset[sp.Symbol] = frozenset()

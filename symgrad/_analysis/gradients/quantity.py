@@ -33,7 +33,7 @@ class Quantity(Shown):
     >>> import symgrad as sg
     >>> variance = sg.Problem("Normal(mu, sigma)", "(x - k)**2").estimator("pathwise", wrt="sigma").variance()
     >>> variance.formula
-    8*sigma**2 + 4*(k - mu)**2
+    8*sigma**2 + 4*(-k + mu)**2
     >>> print(variance.evaluate({"mu": 1, "sigma": "1/3", "k": 0.1}, digits=20))
     4.1288888888888888889
     """

@@ -1,39 +1,41 @@
 """Lays out a question's recorded steps as a document."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import mpmath
 import sympy as sp
 
 from symgrad._algebra.closed_form import Case, Worked
 from symgrad._algebra.integrals import as_integral, routes
-from symgrad._algebra.naming import abbreviated
+from symgrad._algebra.naming import abbreviations, folded
+from symgrad._algebra.tidy import tidy
+from symgrad._analysis.gradients import shorthand
 from symgrad._analysis.gradients.closed import Closed
 from symgrad._analysis.gradients.question import Point, Question
+from symgrad._core.functions import Kink, as_product
 from symgrad._core.independence import factors_of, separate
-from symgrad._core.nodes import Expectation, expectations
+from symgrad._core.nodes import Expectation, Mean, Running, Standard, expectations
 from symgrad._core.steps import Calculation, Display, Prose, Section, Step
 from symgrad._core.value import Value
 from symgrad._estimators.objective import Block, Names, Objective
 
-_LISTED = 6
+_LISTED, _COLLECTED = 6, 60
 
 
 def listed(items: list[object]) -> Prose:
     """a, b and c. A long list is cut short."""
-    items = items if len(items) <= _LISTED else [*items[:2], "…", items[-1]]
-    return Prose("{} and {}", Prose.join(", ", items[:-1]), items[-1]) if len(items) > 1 else Prose("{}", *items)
+    return Prose.listing(items if len(items) <= _LISTED else [*items[:2], "…", items[-1]])
 
 
-def statement(objective: Objective) -> list[Block]:
+def statement(objective: Objective) -> Section:
     laws = listed([Prose("{} from {}", x, measure) for x, measure in objective.measures.items()])
     given = [condition.relational() for condition in objective.requirements]
     independently = " independently" * (len(objective.measures) > 1)
     assumed = Prose(", with {}", listed(given)) if given else ""
-    return [
-        Prose("Draw {}{}{}. The cost is", laws, independently, assumed),
-        Display(cost_name(objective), objective.cost),
-    ]
+    opening = Prose("Draw {}{}{}. The cost is", laws, independently, assumed)
+    key = objective.cost, objective.measures, given
+    return Section(Prose(""), (opening, Display(cost_name(objective), objective.cost)), key, "problem")
 
 
 def cost_name(objective: Objective) -> sp.Symbol:
@@ -59,37 +61,56 @@ def result(closed: Closed) -> list[Block]:
         display = Display(question.name, expression(closed), tuple((d.name, _in_integrals(d.tree)) for d in constants))
         return [Prose("No rule gives {} in closed form.", question.subject), display]
     taken = [*question.symbols, *question.objective.measures, *question.plan.constants, *question.name.free_symbols]
-    blocks: list[Block] = [Display(question.name, *abbreviated(closed.formula, Names(taken)))]
-    blocks += [Prose("This holds for {}.", listed(closed.conditions))] if closed.conditions else []
+    names = abbreviations(closed.formula, taken)
+    where = tuple((name, node) for node, name in names.items())
+    return [Display(question.name, folded(closed.formula, names), where), *_conditions(closed)]
+
+
+def _conditions(closed: Closed) -> Iterator[Prose]:
+    if closed.conditions:
+        yield Prose("This holds for {}.", listed(closed.conditions))
     if not all(closed.guards):
-        blocks.append(
-            Prose("It presumes that the expectations in its definition exist, which is checked at each point.")
-        )
-    return blocks
+        yield Prose("It presumes that the expectations in its definition exist, which is checked at each point.")
 
 
 def story(closed: Closed, check: tuple[Point, list[Value]] | None) -> Section:
-    question = closed.question
-    blocks: list[Block | Section] = [*statement(question.objective), *question.explanation]
-    cases = closed.derive(in_full=True)
-    if cases is None:
-        blocks += _integrals(question)
-    else:
-        lemmas = dict.fromkeys(
-            lemma for case in cases for step in case.worked for used in step.used for lemma in used.lemmas
-        )
-        for case in cases:
-            if case.when:
-                blocks.append(Prose("Take the case {}.", listed([condition.relational() for condition in case.when])))
-            blocks += _calculations(case)
-        blocks += [Prose("The result is"), *result(closed)]
-    blocks += (
-        [Prose("A bias arises because {}.", question.cause)]
-        if question.cause and closed.formula not in (0, None)
-        else []
-    )
-    blocks += [_check(*check)] if check else []
-    return Section(question.title, (*blocks, *(lemmas if cases else ())))
+    question, cases = closed.question, closed.derive(in_full=True)
+    problem, work = statement(question.objective), _work(closed, cases) if cases else _integrals(question)
+    explanation = _explanation(question)
+    names = shorthand.names(question, closed.formula, (*explanation, *work))
+    remarks = list(_conditions(closed)) if cases else []
+    if question.cause and closed.formula not in (0, None):
+        remarks.append(Prose("A bias arises because {}.", question.cause))
+    estimator = Section(Prose(""), explanation, (problem.key, question.explanation), "estimator")
+    steps = (shorthand.written_in(names, block) for block in (estimator, *work))
+    lemmas = (lemma for case in cases or () for step in case.worked for used in step.used for lemma in used.lemmas)
+    ending: tuple[Prose | Section, ...] = (*remarks, *([_check(*check)] if check else []), *dict.fromkeys(lemmas))
+    return Section(question.title, (problem, shorthand.declared(names, problem.key), *steps, *ending))
+
+
+def _explanation(question: Question) -> tuple[Block, ...]:
+    """The estimator's definition, which ends by collecting the terms of one draw where many of them cancel."""
+    blocks = list(question.explanation)
+    for i, block in [(i, block) for i, block in enumerate(blocks) if isinstance(block, Display)][-1:]:
+        size = sp.count_ops(block.formula)
+        if size <= _COLLECTED and not block.formula.has(Mean, Running, Kink):
+            short = tidy(block.formula, question.objective.field((), block.formula.free_symbols))
+            if sp.count_ops(short) <= 0.6 * size:
+                blocks[i] = Calculation(block.name, (Step(Prose(""), block.formula), Step(Prose("collect"), short)))
+    return tuple(blocks)
+
+
+def _work(closed: Closed, cases: list[Case]) -> list[Block | Section]:
+    blocks: list[Block | Section] = []
+    for case in cases:
+        if case.when:
+            blocks.append(Prose("Take the case {}.", listed([condition.relational() for condition in case.when])))
+        blocks += _calculations(case)
+    if len(cases) > 1 or cases[0].formula != closed.formula:
+        blocks += [Prose("So {} is", closed.question.subject), Display(closed.question.name, closed.formula)]
+    elif len(blocks) > 1:
+        blocks.insert(-1, Prose("So {} is", closed.question.subject))
+    return blocks
 
 
 def _calculations(case: Case) -> Iterator[Calculation | Section]:
@@ -98,10 +119,19 @@ def _calculations(case: Case) -> Iterator[Calculation | Section]:
         fresh = [used.calculation for used in worked.used if used.calculation.name not in shown]
         shown |= {calculation.name for calculation in fresh}
         if len(worked.used) == len(fresh) == 1:
-            yield _spliced(worked, fresh[0])
+            yield _trimmed(_spliced(worked, fresh[0]))
         else:
             yield from (Section(Prose(""), (side,), key=(side.name, side.result)) for side in fresh)
-            yield worked.calculation
+            yield _trimmed(worked.calculation)
+
+
+def _trimmed(calculation: Calculation) -> Calculation:
+    """Without a line that repeats the one before, or an opening that only spells out the f of E[f]."""
+    first = calculation.steps[0]
+    rest = [step for before, step in pairwise(calculation.steps) if step.line != before.line]
+    spelt_out = type(calculation.name).__name__ == "E" and isinstance(first.line, Expectation)
+    needless = spelt_out and (len(rest) > 1 or any(step.line.has(sp.Integral) for step in rest))
+    return Calculation(calculation.name, tuple(rest) if needless else (first, *rest))
 
 
 def _spliced(worked: Worked, side: Calculation) -> Calculation:
@@ -122,6 +152,9 @@ def _as_integral(node: Expectation) -> sp.Expr:
     if len(node.bound_symbols) > 1 or next(iter(node.draws.values())).discrete:
         return node
     t, route = routes(node)[-1]
+    if node.has(Running):  # it is a function of x, and is named as one
+        ((t, law),) = node.draws.items()
+        return as_product(as_integral(node, Standard(t, law.density(t), *law.support), t))
     return as_integral(node, route, t)
 
 
@@ -130,9 +163,9 @@ def _in_integrals(line: sp.Expr) -> sp.Expr:
     return line.xreplace({node: _as_integral(node) for node in expectations(line)})
 
 
-def _integrals(question: Question) -> list[Block]:
+def _integrals(question: Question) -> list[Block | Section]:
     starts = (Calculation.start(d.name, d.reason, d.tree) for d in question.plan.definitions)
-    calculations = [start.apply(Prose("as an integral"), _in_integrals) for start in starts]
+    calculations = [_trimmed(start.apply(Prose("as an integral"), _in_integrals)) for start in starts]
     return [*calculations, Prose("No rule gives {} in closed form, so the derivation stops here.", question.subject)]
 
 

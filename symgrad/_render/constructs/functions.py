@@ -7,7 +7,7 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from symgrad._core import functions as own
-from symgrad._core.nodes import Law
+from symgrad._core.nodes import Law, Running
 from symgrad._render.boxes import COMMA, PRODUCT, Box, joined, row
 from symgrad._render.medium import Kind
 from symgrad._render.names import Name, read_name
@@ -24,6 +24,7 @@ _WORDS |= {"Trace": "tr", "Determinant": "det"}
 _LETTERS = {"gamma": "Γ", "uppergamma": "Γ", "lowergamma": "γ", "zeta": "ζ", "DiracDelta": "δ", "delta": "δ"}
 _CONSTANTS = {sp.pi: "π", sp.oo: "∞"}
 _CONSTANT_WORDS = {sp.I: "i", sp.nan: "undefined", sp.zoo: "undefined", sp.true: "true", sp.false: "false"}
+_TALL = (sp.Sum, sp.Integral, Running, sp.MatrixBase)
 _SHORT_ARGUMENT, _SHORT_EXPONENT = 40, 38  # in points
 
 
@@ -31,7 +32,7 @@ def applied(w: "Writer", head: Box, args: Sequence[sp.Basic], display: bool, bra
     """A function of its arguments. A short argument keeps its slashes, as in Φ(μ/σ)."""
     m = w.medium
     body = m.listed(w.write(arg) for arg in args)
-    if display and (body.width > _SHORT_ARGUMENT or any(arg.has(sp.Sum, sp.Integral, sp.MatrixBase) for arg in args)):
+    if display and (body.width > _SHORT_ARGUMENT or any(arg.has(*_TALL) for arg in args)):
         body = m.listed(w.write(arg, True) for arg in args)
     one_letter = head.pieces[0].width <= m.sign("W").width
     return m.call(head, body, brackets), Kind.LETTER_CALL if one_letter else Kind.CALL
