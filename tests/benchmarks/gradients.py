@@ -59,16 +59,14 @@ def by_scipy(pdf, mu, sigma):
         if by_mean:
             weighted = quad(lambda w: (f(mu + sigma * w) - f(mu - sigma * w)) ** 2 * w * pdf(w, 0, 1), 0, 10)[0]
             squares.append(weighted / math.sqrt(2 * math.pi) / sigma**2)
-        else:  # the density is taken once for each outer node, which spares the peer most of its calls
-            inner = lambda m: quad(lambda u: (f(mu + sigma * m) - f(mu + sigma * m * u)) ** 2, 0, 1)[0]  # noqa: E731
-            joint = lambda u, m: (f(mu + sigma * m) - f(mu + sigma * m * u)) ** 2 * m * m * pdf(m, 0, 1)  # noqa: E731
-            total = (
-                quad(lambda m: inner(m) * m * m * pdf(m, 0, 1), -10, 10) if hoisted else dblquad(joint, -10, 10, 0, 1)
-            )
-            squares.append(total[0] / sigma**2)
+        else:
+
+            def joint(u, m):
+                return (f(mu + sigma * m) - f(mu + sigma * m * u)) ** 2 * m * m * pdf(m, 0, 1)
+
+            squares.append(dblquad(joint, -10, 10, 0, 1)[0] / sigma**2)
         return [square - gradient**2 for square in squares]
 
-    hoisted = pdf is not hand_written
     rows = []
     for cost, by_mean in product(GRIDS, (True, False)):
         f, slope = FUNCTIONS[cost]
