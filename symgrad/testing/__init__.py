@@ -5,10 +5,9 @@ from symgrad.testing._chain import assert_chain
 from symgrad.testing._estimator import assert_estimator
 from symgrad.testing._planning import draws_needed
 from symgrad.testing._unbiased import assert_unbiased
-from symgrad.testing._verdict import Comparison, Inconclusive, Verdict
+from symgrad.testing._verdict import Inconclusive, Verdict
 
 __all__ = [
-    "Comparison",
     "Inconclusive",
     "Verdict",
     "assert_chain",

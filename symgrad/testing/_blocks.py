@@ -9,7 +9,7 @@ import numpy as np
 
 from symgrad.testing import _bounds
 from symgrad.testing._target import FORGETTING, Target
-from symgrad.testing._verdict import Comparison
+from symgrad.testing._verdict import Statistic
 
 # Neighbouring blocks still share a little. For the squares of an autoregression it adds 12% to the variance of a sum.
 _SHARED = 1.2
@@ -17,6 +17,10 @@ _SHARED = 1.2
 _FEW_BLOCKS = 30
 # The narrowest principal axis that a covariance in float64 still gives to four digits.
 _NARROWEST = 1e-10
+# Normal draws never give a variance so many standard errors too large.
+_SWOLLEN = 12
+# The standard deviations at which a draw is cut off, so that its fourth power stays within float64.
+FURTHEST = 1e50
 
 
 @dataclass(frozen=True)
@@ -27,12 +31,14 @@ class Finding:
         kind: "mean", "variance", "combination" or "jump".
         side: 0 if it passed, or else the sign of its error.
         may_be_thinning: Whether keeping only every so many steps could have caused the error.
+        is_swollen: Whether a variance is far too large. If it passed even so, that is because few blocks hold it.
     """
 
     kind: str
-    comparison: Comparison
+    statistic: Statistic
     side: int
     may_be_thinning: bool = False
+    is_swollen: bool = False
 
 
 def level_of(target: Target, alpha: float) -> float:
@@ -68,7 +74,7 @@ def compare(draws: np.ndarray, rounding: float, target: Target, level: float) ->
     (chains, length, d), deviation = draws.shape, target.deviation
     blocks = max(blocks_in(length, target), math.ceil(fewest_blocks(level) / chains))
     with np.errstate(over="ignore"):
-        z = np.clip(np.moveaxis((draws - target.mean) / deviation, 2, 0), -1e50, 1e50).copy()
+        z = np.clip(np.moveaxis((draws - target.mean) / deviation, 2, 0), -FURTHEST, FURTHEST).copy()
     slack = rounding * (np.abs(target.mean) / deviation + 1)
     # A standard error from blocks that are too short is too small, so Gaussian theory gives it a floor.
     floor = math.sqrt(2 * min(length, target.memory / FORGETTING) / (chains * length))
@@ -76,15 +82,17 @@ def compare(draws: np.ndarray, rounding: float, target: Target, level: float) ->
 
     def variance(kind: str, name: str, series: np.ndarray, exact: float, error: float) -> Finding:
         square = _Square(_averages(series**2, blocks), error, level, stretch)
-        return Finding(kind, square.comparison(name, exact, float(series.var()), floor), square.side(1))
+        is_swollen = math.sqrt(square.centre) - error > math.sqrt(1 + max(1, _SWOLLEN * floor))
+        statistic = square.statistic(name, exact, float(series.var()), floor)
+        return Finding(kind, statistic, square.side(1), is_swollen=is_swollen)
 
     def jump(j: int, exact: float, next_but_one: float) -> Finding:
         scale = deviation[j] / math.sqrt(exact)
         square = _Square(_averages((scale * np.diff(z[j])) ** 2, blocks), scale * slack[j], level, stretch)
-        comparison = square.comparison(_named("mean squared jump", target, j), exact, square.centre, 0.0)
+        statistic = square.statistic(_named("mean squared jump", target, j), exact, square.centre, 0.0)
         # Thinned draws jump at least as far as two steps do, unless the chain turns back at each step.
         turns_back = next_but_one < exact or exact > 2 * deviation[j] ** 2
-        return Finding("jump", comparison, square.side(1), bool(turns_back or square.side(next_but_one / exact) >= 0))
+        return Finding("jump", statistic, square.side(1), bool(turns_back or square.side(next_but_one / exact) >= 0))
 
     found = [_mean(_averages(z[j], blocks), (chains, length), slack[j], target, j, level) for j in range(d)]
     for j, exact in enumerate(target.covariance.diagonal().tolist()):
@@ -108,10 +116,10 @@ class _Square:
     def side(self, expected: float) -> int:
         return int(self._low > expected) - int(self._high < expected)
 
-    def comparison(self, name: str, exact: float, observed: float, least_stderr: float) -> Comparison:
+    def statistic(self, name: str, exact: float, observed: float, least_stderr: float) -> Statistic:
         stderr = max(self._stderr, least_stderr)
         caught = float(max(self._high - self.centre, self.centre - self._low)) + _bounds.margin() * stderr
-        return Comparison(name, exact, exact * observed, exact * stderr, exact * caught)
+        return Statistic(name, exact, exact * observed, exact * stderr, exact * caught)
 
 
 def _named(word: str, target: Target, j: int) -> str:
@@ -132,7 +140,7 @@ def _mean(averages: np.ndarray, shape: tuple[int, int], slack: float, target: Ta
         caught = unit * _bounds.shift_caught(count, level, math.inf)
     mean, scale = float(target.mean[j]), float(target.deviation[j])
     numbers = mean, mean + scale * centre, scale * stderr, scale * float(caught + slack)
-    return Finding("mean", Comparison(_named("mean", target, j), *numbers), side)
+    return Finding("mean", Statistic(_named("mean", target, j), *numbers), side)
 
 
 def _combinations(target: Target) -> Iterator[tuple[str, np.ndarray, float]]:

@@ -7,12 +7,15 @@ import numpy as np
 
 from symgrad._analysis.chains.chain import Chain
 from symgrad._analysis.chains.regression import Regression
+from symgrad._analysis.chains.results import counted
 from symgrad._core import limits
 from symgrad._core.errors import InputError
 from symgrad.testing import _blocks, _draws, _slips, _target
 from symgrad.testing._blocks import Finding
 from symgrad.testing._target import Target
 from symgrad.testing._verdict import Verdict, exact_answer, failure, no_verdict
+
+_RUNAWAY_SHARE = 0.01  # of alpha
 
 
 def assert_chain(
@@ -50,7 +53,7 @@ def assert_chain(
     if not isinstance(target, Chain | Regression):
         raise InputError(f"The target must be a symgrad.Chain or a symgrad.Regression; got a {type(target).__name__}.")
     alpha = _draws.probability(alpha, "alpha")
-    thin = None if thin is None else limits.whole_number("thin", thin, 1, limits.STEPS)
+    thin = None if thin is None else limits.whole_number("The thinning", thin, 1, limits.STEPS)
     given = _draws.convert(draws, rounding)
     x = _shaped(given.values, len((target.model if isinstance(target, Chain) else target).names))
     if burn_in is not None:
@@ -68,14 +71,17 @@ def assert_chain(
     _require_enough(kept, exact, level)
     found = _blocks.compare(kept, given.rounding, exact, level)
     count = kept.shape[0] * kept.shape[1]
-    if failed := [finding.comparison for finding in found if _counts(finding, exact, thin)]:
-        if not isinstance(target, Chain):
-            raise failure(f"The {count:,} draws do not match the posterior", failed, alpha, False)
-        if burn_in is None and is_short and _drifts(x, target, exact):
+    failed = [finding.statistic for finding in found if _counts(finding, exact, thin)]
+    if (runaway := _runaway(kept, given.rounding, exact, alpha)) or failed:
+        if isinstance(target, Chain) and burn_in is None and is_short and _drifts(x, target, exact):
             raise no_verdict(
                 f"the draws are still leaving their start, which takes up to {exact.settling:,} draws, and each chain "
                 f"has {x.shape[1]:,}. Run longer chains."
             )
+        if runaway:
+            raise AssertionError(runaway)
+        if not isinstance(target, Chain):
+            raise failure(f"The {count:,} draws do not match the posterior", failed, alpha, False)
         note = _slips.explanation(x, given.rounding, target, thin)
         raise failure(f"The {count:,} draws do not match the exact chain", failed, alpha, False, note)
     if not exact.light_tails:
@@ -84,7 +90,12 @@ def assert_chain(
             "variance of the draws has no standard error. Their mean shows no fault. Test with a smaller step size "
             "or a larger batch."
         )
-    means, variances = (tuple(f.comparison for f in found if f.kind == kind) for kind in ("mean", "variance"))
+    if swollen := [finding.statistic for finding in found if finding.is_swollen]:
+        raise no_verdict(
+            f"a few large draws outweigh the rest ({swollen[0]}). They may be a fault, a start that is far out, or "
+            "a rare move of right code. Look at the largest draws, or take more."
+        )
+    means, variances = (tuple(f.statistic for f in found if f.kind == kind) for kind in ("mean", "variance"))
     return Verdict(count, alpha, False, means, variances)
 
 
@@ -93,8 +104,8 @@ def _shaped(values: np.ndarray, coefficients: int) -> np.ndarray:
         return np.atleast_2d(values)[..., None]
     if values.ndim != 3 or values.shape[2] != coefficients:
         raise InputError(
-            f"The draws must be shaped (chains, draws, {coefficients}), since the model has {coefficients} "
-            f"coefficient{'s' * (coefficients > 1)}; got the shape {values.shape}. For one chain, pass draws[None]."
+            f"The draws must be shaped (chains, draws, {coefficients}), since the model has "
+            f"{counted(coefficients, 'coefficient')}; got the shape {values.shape}. One chain needs a first axis too."
         )
     return values
 
@@ -116,8 +127,21 @@ def _require_enough(draws: np.ndarray, target: Target, level: float) -> None:
     if chains > length and _are_swapped(draws):
         raise InputError(
             f"The draws are shaped {draws.shape[:2]}, but each of those {chains:,} chains follows on from the one "
-            "before. The chain comes first and the draw second; if yours are the other way round, use swapaxes(0, 1)."
+            "before. The chain comes first and the draw second; if yours are the other way round, swap those axes."
         )
+
+
+def _runaway(draws: np.ndarray, rounding: float, target: Target, alpha: float) -> str:
+    """Words for a draw too far out for Chebyshev's inequality, if there is one. The other tests damp a lone one."""
+    reach = min(math.sqrt(draws.size / _RUNAWAY_SHARE) / math.sqrt(alpha), _blocks.FURTHEST)
+    beyond = np.abs(draws / 2 - target.mean / 2) - (reach * target.deviation + rounding * np.abs(target.mean)) / 2
+    chain, draw, j = np.unravel_index(beyond.argmax(), draws.shape)
+    if not beyond[chain, draw, j] > 0:
+        return ""
+    return (
+        f"The draws have run away: chain {chain} reaches {draws[chain, draw, j]:.6g} for {target.names[j]}, where "
+        f"the mean is {target.mean[j]:.6g} and the standard deviation {target.deviation[j]:.6g}."
+    )
 
 
 def _are_swapped(draws: np.ndarray) -> bool:

@@ -46,7 +46,7 @@ def probability(value: object, name: str) -> float:
 
 def convert(draws: Any, rounding: float | None) -> Draws:
     if rounding is not None and not (isinstance(rounding, Real) and 0 <= float(rounding) < 1):
-        raise InputError(f"rounding is a relative error, from 0 to below 1, such as 1e-4; got {rounding!r}.")
+        raise InputError(f"The rounding is a relative error, from 0 to below 1, such as 1e-4; got {rounding!r}.")
     kind = str(getattr(draws, "dtype", "")).rpartition(".")[2]
     if hasattr(draws, "detach"):  # a tensor may need a gradient, lie on a GPU, or have a type that NumPy lacks
         draws = draws.detach().cpu()
@@ -79,7 +79,7 @@ def gradients(draws: Any, rounding: float | None) -> Draws:
     if converted.values.ndim != 1:
         raise InputError(
             f"The draws must be a 1-D array with one gradient for each sample; got the shape {converted.values.shape}. "
-            "Do not average them, and test one parameter at a time, as in draws[:, 0]."
+            "Do not average them, and test one parameter's column at a time."
         )
     converted.require_finite()
     return converted

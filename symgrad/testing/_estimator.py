@@ -11,7 +11,7 @@ from symgrad._core.errors import InputError
 from symgrad.testing import _bounds, _draws
 from symgrad.testing._draws import Draws
 from symgrad.testing._law import Law, level_of, point_of
-from symgrad.testing._verdict import Comparison, Verdict, exact_answer, failure, no_verdict
+from symgrad.testing._verdict import Statistic, Verdict, exact_answer, failure, no_verdict
 
 _HEADLINE = "The {:,} draws are not those of the {} estimator for {}"
 
@@ -73,8 +73,8 @@ def _constant(draws: Draws, law: Law, alpha: float) -> Verdict:
     _draws.require_enough(len(x), 1)
     slack = float(law.slack(draws).max())
     with np.errstate(over="ignore"):
-        mean = Comparison("mean", law.mean, float(x.mean()), 0.0, slack)
-        variance = Comparison("variance", 0.0, float(x.var()), 0.0, slack * slack)
+        mean = Statistic("mean", law.mean, float(x.mean()), 0.0, slack)
+        variance = Statistic("variance", 0.0, float(x.var()), 0.0, slack * slack)
     if len(strays := law.strays(draws)):
         note = (
             f"This estimator has no variance, but the draw at index {strays[0]} is {float(x[strays[0]])!r}, which is "
@@ -88,7 +88,7 @@ def _varying(draws: Draws, law: Law, alpha: float) -> Verdict:
     __tracebackhide__ = True
     count, level = len(draws.values), level_of(alpha)
     _draws.require_enough(count, _draws.fewest(alpha))
-    mean, variance = _comparisons(draws, law, level)
+    mean, variance = _statistics(draws, law, level)
     failed, notes = [mean] * law.rejects_mean(draws, level), []
     is_off = law.rejects_variance(draws, level)
     orders = (4,) if failed or is_off else (4, 8, 16)  # the high moments are dear, so they only decide a close case
@@ -103,18 +103,18 @@ def _varying(draws: Draws, law: Law, alpha: float) -> Verdict:
     if math.isinf(law.moment(4)):
         raise no_verdict(
             "the estimator's fourth moment is infinite, so the variance of the draws has no standard error. "
-            "Their mean shows no fault; assert_unbiased checks that alone."
+            "Their mean shows no fault; assert_unbiased, or symgrad check without --estimator, checks that alone."
         )
     is_sparse = count < law.moment(4) or draws.events(float(law.slack(draws).min())) < _draws.FEWEST_EVENTS
     if is_sparse and law.passes_zeros(count, level):
         raise no_verdict(
             f"{count:,} draws are too few for an estimator ruled by rare events (its kurtosis is {law.moment(4):.3g}): "
-            "code that always returned 0 would pass too. Take more; draws_needed says how many."
+            "code that always returned 0 would pass too. Take more; symgrad.testing.draws_needed says how many."
         )
     return Verdict(count, alpha, True, (mean,), (variance,))
 
 
-def _comparisons(draws: Draws, law: Law, level: float) -> tuple[Comparison, Comparison]:
+def _statistics(draws: Draws, law: Law, level: float) -> tuple[Statistic, Statistic]:
     count, kurtosis, deviation = len(draws.values), law.moment(4), law.deviation
     slack, exact_variance = float(law.slack(draws).mean()), deviation * deviation
     with np.errstate(over="ignore", invalid="ignore"):
@@ -127,6 +127,6 @@ def _comparisons(draws: Draws, law: Law, level: float) -> tuple[Comparison, Comp
     wider = math.sqrt(threshold / room) * deviation + slack if room > 0 else math.inf
     noise = exact_variance * math.sqrt((kurtosis - (count - 3) / (count - 1)) / count)
     return (
-        Comparison("mean", law.mean, observed[0], deviation / math.sqrt(count), shift),
-        Comparison("variance", exact_variance, observed[1], noise, wider * wider - exact_variance),
+        Statistic("mean", law.mean, observed[0], deviation / math.sqrt(count), shift),
+        Statistic("variance", exact_variance, observed[1], noise, wider * wider - exact_variance),
     )

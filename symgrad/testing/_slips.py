@@ -64,7 +64,7 @@ def _misfit(draws: np.ndarray, rounding: float, target: Target, is_thinned: bool
     """The sum of the squared gaps, and whether each is small."""
     level = _blocks.level_of(target, _FITS)
     found = _blocks.compare(draws[:, min(target.settling, draws.shape[1] // 2) :], rounding, target, level)
-    gaps = np.clip([f.comparison.gap for f in found if not (is_thinned and f.may_be_thinning)], -1e100, 1e100)
+    gaps = np.clip([f.statistic.gap for f in found if not (is_thinned and f.may_be_thinning)], -1e100, 1e100)
     return float(gaps @ gaps), bool(np.abs(gaps).max() < math.sqrt(2 * level))
 
 

@@ -19,6 +19,7 @@ from symgrad.testing._law import Law, Point, exact
 from symgrad.testing._verdict import no_verdict
 
 _UNLIKELY = math.log(1000)
+_REST = 0.02  # a handful of draws outweigh the rest if those hold less than this share of the squares
 
 
 @lru_cache(maxsize=128)
@@ -39,16 +40,26 @@ class Tails:
 
     def require_finite_variance(self) -> None:
         """Refuses draws whose tail suggests an infinite variance, unless the problem shows that it only looks so."""
-        laws = list(self._standard("score", "pathwise")) if self._is_heavy else []
-        for law in laws:
+        for law in self._standard("score", "pathwise") if self._is_heavy else ():
             if not law.has_variance:
                 raise no_verdict(
                     f"the draws have a heavy tail, and the problem's {law.estimator.name} estimator has an infinite "
                     "variance here, so their mean may have no standard error. If your estimator is another one, name "
                     "it to assert_estimator; or test at other parameter values."
                 )
-        reaching = (law.deviation and law.outlier(self._draws, _UNLIKELY, (4,)) is None for law in laws)
-        if self._is_wild and not any(reaching):
+        if self._is_wild:
+            self._require_reach()
+
+    def require_no_strays(self) -> None:
+        """Refuses a pass that a handful of wild draws may have bought, by widening the test until any mean fits."""
+        squares = np.sort((self._gaps / (self._gaps.max() or 1)) ** 2)
+        handful = min(math.ceil(3 * self._level), len(squares) // 4)
+        if squares[:-handful].sum() < _REST * squares.sum():
+            self._require_reach()
+
+    def _require_reach(self) -> None:
+        laws = self._standard("score", "pathwise")
+        if not any(law.deviation and law.outlier(self._draws, _UNLIKELY, (4,)) is None for law in laws):
             index = int(self._gaps.argmax())
             raise no_verdict(
                 f"a few draws outweigh the rest, as if their variance were infinite. The one at index {index}, "

@@ -12,7 +12,7 @@ from symgrad._analysis.gradients.problem import Problem
 from symgrad._core.errors import InputError
 from symgrad.testing import _bounds, _draws, _tails
 from symgrad.testing._law import exact, level_of, point_of
-from symgrad.testing._verdict import Comparison, Verdict, exact_answer, failure, no_verdict
+from symgrad.testing._verdict import Statistic, Verdict, exact_answer, failure, no_verdict
 
 
 def assert_unbiased(
@@ -70,7 +70,7 @@ def assert_unbiased(
     slack = given.rounding * scale + float(value.error)
     low, high = _bounds.plausible_means(x, level_of(alpha))
     detectable = max(high - observed, observed - low) + _bounds.margin() * stderr + slack
-    mean = Comparison("mean", truth, observed, stderr if x.min() < x.max() else 0.0, detectable)
+    mean = Statistic("mean", truth, observed, stderr if x.min() < x.max() else 0.0, detectable)
     if np.abs(x - truth).max() <= slack:
         return Verdict(count, alpha, False, (mean,))
 
@@ -87,4 +87,5 @@ def assert_unbiased(
         raise no_verdict(
             f"the draws are too few: only {events} of the {count:,} differ from the rest. Take enough for hundreds to."
         )
+    tails.require_no_strays()
     return Verdict(count, alpha, False, (replace(mean, detectable=max(detectable, tails.excused_error())),))

@@ -15,7 +15,7 @@ class Inconclusive(NoAnswer):
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Statistic:
     """One exact number beside its estimate from the draws.
 
     Attributes:
@@ -60,8 +60,8 @@ class Verdict:
     draws: int
     alpha: float
     proven: bool
-    means: tuple[Comparison, ...]
-    variances: tuple[Comparison, ...] = ()
+    means: tuple[Statistic, ...]
+    variances: tuple[Statistic, ...] = ()
 
     @property
     def detectable(self) -> float:
@@ -81,7 +81,7 @@ def _kind(proven: bool) -> str:
     return "proven" if proven else "approximate"
 
 
-def failure(headline: str, failed: Sequence[Comparison], alpha: float, proven: bool, *notes: str) -> AssertionError:
+def failure(headline: str, failed: Sequence[Statistic], alpha: float, proven: bool, *notes: str) -> AssertionError:
     lines = [f"{headline} (alpha = {alpha:g}, {_kind(proven)})."]
     for each in failed[:_LISTED]:
         spread = f"a gap of {each.gap:+.3g} standard errors" if each.stderr else "where the standard error is 0"

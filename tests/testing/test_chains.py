@@ -197,8 +197,8 @@ def test_bad_input(right, plane):
     for draws, target, options, words in [
         (right[..., 0], plane[2], {}, r"\(chains, draws, 2\)"),
         (np.ones((4, 100, 2)), CHAIN, {}, "1 coefficient;"),
-        (right[:4].swapaxes(0, 1), CHAIN, {}, "swapaxes"),
-        (right[0], CHAIN, {}, "swapaxes"),
+        (right[:4].swapaxes(0, 1), CHAIN, {}, "swap those axes"),
+        (right[0], CHAIN, {}, "swap those axes"),
         (right, CHAIN, {"burn_in": 1000}, "leaves none"),
         (right, CHAIN, {"thin": 0}, "thin"),
         (right, "sgld", {}, "symgrad.Chain"),
@@ -217,3 +217,16 @@ def test_the_draws_needed_catch_the_error(sgld):
             caught += "mean:" in str(failure)
     assert caught >= 40
     assert count < 1.3 * (5.6 + 1.3) ** 2 * 0.1 * 5.25 / 0.1**2  # the variance is below 0.1, and 2/(ηΛ) − 1 is 5.25
+
+
+@pytest.mark.parametrize("target", [CHAIN, MODEL])
+def test_a_few_wild_draws_do_not_pass(right, rng, target):
+    draws = right.copy() if target is CHAIN else rng.normal(1, 1 / 4, right.shape)
+    assert_chain(draws, target)
+    draws[3, 500] = 100  # over 300 deviations out, which alone gives several times the variance
+    with pytest.raises(Inconclusive, match="outweigh the rest"):
+        assert_chain(draws, target)
+    for wild, shown in [(1e7, r"1e\+07"), (-2.5e200, r"-2.5e\+200")]:
+        draws[3, 500] = wild
+        with pytest.raises(AssertionError, match=f"chain 3 reaches {shown}"):
+            assert_chain(draws, target)

@@ -284,3 +284,11 @@ def test_the_draws_needed_at_the_edges():
         needed(*SQUARE, error=1e-20)
     with pytest.raises(sg.InputError, match="error of 0"):
         needed(*SQUARE, error=0)
+
+
+@pytest.mark.parametrize("strays", [1, 4, 12, 30, 60])
+def test_a_handful_of_wild_draws_buys_no_pass(rng, strays):
+    draws = 2 * rng.normal(1, 1, 20_000)
+    draws[:strays] = 1e6  # the mean is now 50 or more, and the gradient is 2
+    with pytest.raises((Inconclusive, AssertionError), match=r"outweigh the rest|biased"):
+        assert_unbiased(draws, sg.Problem("Normal(mu, 1)", "x**2"), wrt="mu", at={"mu": 1})
