@@ -88,7 +88,8 @@ def paper(value: Callable[..., Value]) -> Section:
         k**2 / 2 * (1 - sp.exp(-2 * k**2 * sigma**2) * sp.cos(2 * k * mu)) - k**2 * sp.sin(k * mu) ** 2,
         mu * sp.erfc(-mu / sigma / sp.sqrt(2)) / 2 + sigma * sp.exp(-(mu**2) / 2 / sigma**2) / sp.sqrt(2 * sp.pi),
         own.polygamma(1, a) * own.gamma(a + b) / own.loggamma(b) + sp.hyper([a], [b], -k) * sp.erfi(k),
-        sp.Sum((y[i] - mu) ** 2, (i, 1, n)) / (2 * sigma**2) + Running(sp.Function("f")(b), b, 0, x, sp.oo) ** 2,
+        sp.Sum((y[i] - mu) ** 2, (i, 1, n)) / (2 * sigma**2)
+        + Running(sp.Function("f")(b), b, sp.S.Zero, x, sp.oo) ** 2,
         sp.Derivative(Expectation(sp.Function("f")(x), (x, law)), mu) * sp.Derivative(long, k, 2),
         sp.Integral(long * sp.cos(k * x), (x, -sp.oo, sp.oo)) / (long + 1),
         sp.sqrt(long) + sigma**long + sp.exp(long) + sp.Integral(x, (x, 0, long)),

@@ -80,7 +80,7 @@ def untex(source):
     """TeX's mathematics respelled on one line, with each group in brackets."""
     source = re.search(r"(?s)(?:\\begin\{flalign\*\}|\$\$)(.*)(?:\\end\{flalign\*\}|\$\$)", source)[1]
     for pattern, new in [
-        (r"\\(?:begin|end)\{\w+\*?\}|\\[bB]igg?[lr]|\\q?quad|\\,|\\thinspace|\\cr|\\\\|&|\{\}", " "),
+        (r"\\(?:begin|end)\{\w+\*?\}|\\[bB]igg?[lr]|\\q?quad|\\,|\\thinspace|\\cr|\\\\\*?|&|\{\}", " "),
         (r"\\textnormal\{([a-z]*)\\_([a-z]*)\}", r"\\mathrm{\1_\2}"),
         (r"\{\\text\{learning\}.*?\{rate\}\}", "learning_rate"),
         (r"\\(?:mathrm|textnormal)\{(\w+)\}", r"\1"),
