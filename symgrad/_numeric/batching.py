@@ -14,14 +14,26 @@ def drawer(batching: str, rows: int, size: int, chains: int, rng: np.random.Gene
     if batching == "reshuffle":
         return _Epochs(rows, size, chains, rng)
     if batching == "with-replacement" or size == 1:
-        return lambda steps: rng.integers(rows, size=(steps, chains, size))
+        return lambda steps: _uniform(rng, rows, steps * chains * size).reshape(steps, chains, size)
     draw = _by_redrawing if 4 * size <= rows else _by_ranking
     return lambda steps: draw(rng, rows, size, steps * chains).reshape(steps, chains, size)
 
 
+def _uniform(rng: np.random.Generator, rows: int, count: int) -> np.ndarray:
+    """Exactly uniform row indices, at a third of the cost of `rng.integers`, which would be most of a run's time.
+
+    Each row owns an equal share of the values of a short random word. The few words left over are drawn afresh.
+    """
+    word = np.iinfo(np.uint16 if rows <= 2**12 else np.uint32)
+    indices = rng.bit_generator.random_raw(count * word.bits // 64 + 1).view(word.dtype)[:count] // (word.max // rows)
+    spare = np.flatnonzero(indices >= rows)
+    indices[spare] = rng.integers(rows, size=len(spare))
+    return indices
+
+
 def _by_redrawing(rng: np.random.Generator, rows: int, size: int, count: int) -> np.ndarray:
     """Redraws repeated rows until none is left. That treats all rows alike, so every subset is as likely."""
-    batches = rng.integers(rows, size=(count, size), dtype=np.int32)
+    batches = _uniform(rng, rows, count * size).astype(np.int32).reshape(count, size)
     batches.sort()
     unsure, part = np.arange(count), batches
     while len(repeats := np.flatnonzero(part[:, 1:] == part[:, :-1])):

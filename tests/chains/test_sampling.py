@@ -82,6 +82,13 @@ def test_every_subset_is_as_likely(rows, size):
     assert sum((c - expected) ** 2 / expected for c in counts.values()) < len(counts) + 5 * math.sqrt(2 * len(counts))
 
 
+@pytest.mark.parametrize("rows", [1, 3, 3900, 4096, 4097, 70000])
+def test_every_row_is_as_likely_with_replacement(rows):
+    counts = np.bincount(drawer("with-replacement", rows, 7, 3, np.random.default_rng(0))(100_001).ravel())
+    assert len(counts) == rows and counts.min() > 0
+    assert np.sum((counts - counts.mean()) ** 2) / counts.mean() < rows + 5 * math.sqrt(2 * rows)
+
+
 def test_an_epoch_uses_no_row_twice():
     draw = drawer("reshuffle", 7, 2, 3, np.random.default_rng(0))
     epochs = np.concatenate([draw(count) for count in (1, 7, 4)]).swapaxes(0, 1).reshape(12, 6)
