@@ -190,6 +190,12 @@ class Field:
             argument = parts.pop((), self.ring.constant(0))
             for ((index, _),), exponent in parts.items():
                 result *= self.power(self.of(self._logs[index]), exponent)
+        elif not set(argument.denominator.generators) & set(self._logs):
+            for index in set(argument.generators) & set(self._logs):  # exp(log K + q) is K·exp(q)
+                slope = parts.get(((index, 1),))
+                if slope and slope.number is None and 0 < abs(n := _whole_part(slope)) <= _WRITTEN_OUT:
+                    argument -= self.ring.monomial(((index, 1),)) * n
+                    result *= self.of(self._logs[index]) ** n
         if not argument:
             return result
         whole = [(argument, sp.S.One)]

@@ -144,3 +144,27 @@ def test_the_gradient_is_not_taken_under_the_integral_sign_where_that_is_wrong(m
 )
 def test_a_singular_point_that_moves(measure, cost, truth, agree):
     agree(sg.Problem(measure, cost).gradient("k").evaluate({"k": 2}), truth, 15)
+
+
+def unwrapped(thing):
+    return " ".join(str(thing).split())
+
+
+@pytest.mark.parametrize(
+    ("measure", "cost", "remark"),
+    [
+        ("Normal(mu, 1)", "1/x", "At μ = 1, the expectation is undefined"),
+        ("Normal(mu, 1)", "log(x)", "log(x) is undefined where the Normal has mass"),
+        ("Cauchy(m, s)", "x**2", "At m = 1 and s = 1, the expectation is infinite"),
+        ("Uniform(a, b)", "tan(x)", "At a = 1 and b = 2, the expectation is undefined"),
+    ],
+)
+def test_an_integral_that_does_not_exist_is_not_shown_without_a_warning(measure, cost, remark):
+    mean = sg.Problem(measure, cost).expectation()
+    assert remark in unwrapped(mean) and remark in unwrapped(mean.derivation)
+
+
+def test_no_estimator_is_plainly_unbiased_for_a_gradient_that_does_not_exist():
+    sound, broken = (sg.Problem("Normal(mu, 1)", cost).compare("mu") for cost in ("softplus(x)", "1/x"))
+    assert "It is unbiased, and" in unwrapped(sound) and "undefined" not in unwrapped(sound)
+    assert "It is unbiased, and" not in unwrapped(broken)

@@ -122,3 +122,19 @@ def test_the_per_sample_derivative_has_a_formula_and_digits(agree):
     for method in ("formula", "quadrature"):
         agree(quantity.evaluate(at, method=method), "1.17356302722473", 15)
     assert abs(quantity.formula.subs(at).evalf() - 1.17356302722473) < 1e-13
+
+
+def test_a_call_option_has_its_textbook_vega():
+    m, s, strike = sp.symbols("m s K")
+    formula = sg.Problem("LogNormal(m, s)", "max(x - K, 0)").gradient("s").formula.args[0].expr
+    low = (m - sp.log(strike)) / s
+    drift = s * sp.exp(m + s**2 / 2) * (1 + sp.erf((low + s) / sp.sqrt(2))) / 2
+    vega = drift + strike * sp.exp(-(low**2) / 2) / sp.sqrt(2 * sp.pi)
+    at = {m: sp.Rational(1, 7), s: sp.Rational(2, 3), strike: sp.Rational(6, 5)}
+    assert abs((formula - vega).subs(at).evalf(40)) < 1e-35
+    assert len(formula.atoms(sp.exp)) == 2
+
+
+def test_an_alternative_among_conditions_is_bracketed():
+    variance = sg.Problem("LogNormal(m, s)", "max(x - K, 0)").estimator("pathwise-delta", wrt="s").variance()
+    assert "and (K ≤ 0 or " in " ".join(str(variance).split())

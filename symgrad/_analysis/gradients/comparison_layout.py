@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import mpmath
 import sympy as sp
 
-from symgrad._analysis.gradients import story
+from symgrad._analysis.gradients import probe, story
 from symgrad._analysis.gradients.estimator import Estimator
 from symgrad._analysis.gradients.quantity import Quantity
 from symgrad._analysis.gradients.question import Point
@@ -28,10 +28,6 @@ def standing(cells: Iterable[object]) -> str:
     """Whether all the digits among the cells are proven. An infinity has none."""
     finite = [cell for cell in cells if isinstance(cell, Value) and mpmath.isfinite(cell.value)]
     return "" if not finite else "proven" if all(value.proven for value in finite) else "estimated"
-
-
-def place(point: Point) -> Prose:
-    return story.listed([sp.Eq(key, value, evaluate=False) for key, value in point.items()])
 
 
 def width_for(rows: Sequence["Row"]) -> int:
@@ -82,9 +78,9 @@ def in_digits(
     """`gradient` is the refusal, where it has no value."""
     if isinstance(gradient, Value):
         kind = f" ({standing([gradient])})" if standing([gradient]) else ""
-        opening = Prose("At {}, the gradient is {}{}.", place(point), gradient, kind)
+        opening = Prose("At {}, the gradient is {}{}.", story.place(point), gradient, kind)
     else:
-        opening = Prose("At {}, the gradient has no value. {}", place(point), gradient)
+        opening = Prose("At {}, the gradient has no value. {}", story.place(point), gradient)
     leaders: list[object] = [row.label for row in rows if row.best and len(rows) > 1]
     table = Grid(
         ("estimator", "bias", "variance", "mse", "cost", "equal-cost", "draws"),
@@ -116,7 +112,8 @@ def formulas_of(label: str, estimator: Estimator) -> Section:
     cost = f"{count} evaluation{'s' * (count != 1)} of the cost or its derivative"
     variance = _untitled(estimator.variance())
     if bias.formula == 0 or (bias.formula is None and not bias._question.cause):
-        return Section(Prose("{}", label), (Prose("It is unbiased, and a draw takes {}.", cost), *variance))
+        where = " only where its mean and the gradient exist" if probe.trouble(bias._closed) else ""
+        return Section(Prose("{}", label), (Prose("It is unbiased{}, and a draw takes {}.", where, cost), *variance))
     why = [Prose("A bias can arise because {}.", bias._question.cause)] if bias._question.cause else []
     return Section(Prose("{}", label), (Prose("A draw takes {}.", cost), *variance, *why, *_untitled(bias)))
 

@@ -10,13 +10,13 @@ from flint import arb
 
 from symgrad._analysis.derivation import Derivation
 from symgrad._analysis.gradients import isolation, sign_changes, story
-from symgrad._analysis.gradients.comparison_layout import place
 from symgrad._analysis.gradients.entrants import Choice, entrants
 from symgrad._analysis.gradients.estimator import Estimator
 from symgrad._analysis.gradients.evaluation import check_method
 from symgrad._analysis.gradients.isolation import Span
 from symgrad._analysis.gradients.question import Point
 from symgrad._analysis.gradients.readings import Reading, difference
+from symgrad._analysis.gradients.story import place
 from symgrad._core import limits
 from symgrad._core.errors import InputError, SymgradError, unknown
 from symgrad._core.steps import Grid, Prose, Section

@@ -41,8 +41,7 @@ def evaluate(closed: Closed, point: Point, digits: int, method: str) -> Value:
     if _is_settled(enclosure, bits) and all(chosen(guard, point) for guard in closed.guards):
         return _value(question, enclosure, digits, "formula")
     plan = routes.sifted((question.shortcut if by_formula and question.shortcut else question.plan).at(point))
-    _check_problem(question, point, digits)
-    if infinite := _infinity(closed, plan, point):
+    if infinite := infinite_at(closed, plan, point, digits):
         value = mpmath.inf if infinite.kind == "inf" else -mpmath.inf
         method = "formula" if by_formula else method
         return Value(value, mpmath.mpf(0), method != "quadrature", method, digits, infinite.reason)
@@ -98,8 +97,12 @@ def _check_problem(question: Question, point: Point, digits: int) -> None:
             raise InputError(f"The density is not normalised: {identity.subject} is {off}. Mend the log-density.")
 
 
-def _infinity(closed: Closed, plan: Plan, point: Point) -> existence.Verdict | None:
-    """The verdict, with the condition on the parameters that fails, where the closed form has named one."""
+def infinite_at(closed: Closed, plan: Plan, point: Point, digits: int) -> existence.Verdict | None:
+    """The verdict, with the condition on the parameters that fails, where the closed form has named one.
+
+    It is None where the quantity is finite, and an undefined one is refused.
+    """
+    _check_problem(closed.question, point, digits)
     verdict = routes.infinity(plan, closed.question.subject)
     if verdict is None:
         return None

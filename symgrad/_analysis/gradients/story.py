@@ -10,7 +10,7 @@ from symgrad._algebra.closed_form import Case, Worked
 from symgrad._algebra.integrals import as_integral, routes
 from symgrad._algebra.naming import abbreviations, folded
 from symgrad._algebra.tidy import tidy
-from symgrad._analysis.gradients import shorthand
+from symgrad._analysis.gradients import probe, shorthand
 from symgrad._analysis.gradients.closed import Closed
 from symgrad._analysis.gradients.question import Point, Question
 from symgrad._core.functions import Kink, as_product
@@ -26,6 +26,10 @@ _LISTED, _COLLECTED = 6, 60
 def listed(items: list[object]) -> Prose:
     """a, b and c. A long list is cut short."""
     return Prose.listing(items if len(items) <= _LISTED else [*items[:2], "…", items[-1]])
+
+
+def place(point: Point) -> Prose:
+    return listed([sp.Eq(key, value, evaluate=False) for key, value in point.items()])
 
 
 def statement(objective: Objective) -> Section:
@@ -59,7 +63,7 @@ def result(closed: Closed) -> list[Block]:
     if closed.formula is None:
         constants = (d for d in question.plan.definitions[:-1] if d.name in question.plan.constants)
         display = Display(question.name, expression(closed), tuple((d.name, _in_integrals(d.tree)) for d in constants))
-        return [Prose("No rule gives {} in closed form.", question.subject), display]
+        return [Prose("No rule gives {} in closed form.", question.subject), display, *_conditions(closed)]
     taken = [*question.symbols, *question.objective.measures, *question.plan.constants, *question.name.free_symbols]
     names = abbreviations(closed.formula, taken)
     where = tuple((name, node) for node, name in names.items())
@@ -68,8 +72,12 @@ def result(closed: Closed) -> list[Block]:
 
 def _conditions(closed: Closed) -> Iterator[Prose]:
     if closed.conditions:
-        yield Prose("This holds for {}.", listed(closed.conditions))
-    if not all(closed.guards):
+        several = len(closed.conditions) > 1
+        parts = [Prose("({})", c) if several and isinstance(c, sp.Or) else c for c in closed.conditions]
+        yield Prose("This holds for {}.", Prose.listing(parts))
+    if found := probe.trouble(closed):
+        yield _at(found[0], Prose("{}", found[1]))
+    elif closed.formula is not None and not all(closed.guards):
         yield Prose("It presumes that the expectations in its definition exist, which is checked at each point.")
 
 
@@ -78,7 +86,7 @@ def story(closed: Closed, check: tuple[Point, list[Value]] | None) -> Section:
     problem, work = statement(question.objective), _work(closed, cases) if cases else _integrals(question)
     explanation = _explanation(question)
     names = shorthand.names(question, closed.formula, (*explanation, *work))
-    remarks = list(_conditions(closed)) if cases else []
+    remarks = list(_conditions(closed))
     if question.cause and closed.formula not in (0, None):
         remarks.append(Prose("A bias arises because {}.", question.cause))
     estimator = Section(Prose(""), explanation, (problem.key, question.explanation), "estimator")
@@ -179,5 +187,8 @@ def _check(point: Point, values: list[Value]) -> Prose:
             return Prose("quadrature of the definition gives 0 to {} decimal places (estimated)", value.digits)
         return Prose("quadrature of the definition gives {} (estimated)", value)
 
-    place = listed([sp.Eq(key, value, evaluate=False) for key, value in point.items()]) if point else ""
-    return Prose("At {}, {}." if point else "Here {}{}.", place, Prose.join(", and ", list(map(said, values))))
+    return _at(point, Prose("{}.", Prose.join(", and ", list(map(said, values)))))
+
+
+def _at(point: Point, sentence: Prose) -> Prose:
+    return Prose("At {}, {}", place(point), sentence) if point else Prose("Here {}", sentence)
