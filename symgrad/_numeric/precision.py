@@ -35,6 +35,8 @@ def exclusive(work: str) -> Iterator[None]:
                 yield
         except RecursionError:
             raise InputError(f"{work} met an expression that nests too deeply. Simplify the input.") from None
+        except OverflowError:  # SymPy asks mpmath for the sign of a constant such as erfc(1e200)
+            raise InputError(f"{work} met a number that is too large to work with. Rescale the problem.") from None
         finally:
             flint.ctx.prec = before[0]
             if mpmath.mp.prec != before[1]:  # SymPy changes it for moments, and may have been interrupted

@@ -144,3 +144,9 @@ def test_a_quantity_survives_pickling_and_shows_as_mathematics():
     variance = PROBLEM.estimator("measure-valued-coupled", wrt="sigma").variance()
     assert pickle.loads(pickle.dumps(variance)).formula == variance.formula
     assert r"\cos" in variance._repr_latex_() and r"\cos" in PROBLEM._repr_markdown_()
+
+
+@pytest.mark.parametrize("cost", ["-erfc(1e200)", "A/erfc(1e200)"])
+def test_a_constant_that_overflows_is_refused(cost):
+    with pytest.raises(sg.InputError, match="too large"):
+        sg.Problem("Normal(0, 1)", cost)
