@@ -186,11 +186,12 @@ class Field:
         argument, result = self.normal(argument), self.ring.constant(1)
         parts = argument.collect(self._logs)
         linear = all(len(powers) < 2 and all(n == 1 for _, n in powers) for powers in parts)
-        if linear and not set(argument.denominator.generators) & set(self._logs):
+        polynomial = not set(argument.denominator.generators) & set(self._logs)
+        if polynomial and linear:
             argument = parts.pop((), self.ring.constant(0))
             for ((index, _),), exponent in parts.items():
                 result *= self.power(self.of(self._logs[index]), exponent)
-        elif not set(argument.denominator.generators) & set(self._logs):
+        elif polynomial:
             for index in set(argument.generators) & set(self._logs):  # exp(log K + q) is K·exp(q)
                 slope = parts.get(((index, 1),))
                 if slope and slope.number is None and 0 < abs(n := _whole_part(slope)) <= _WRITTEN_OUT:

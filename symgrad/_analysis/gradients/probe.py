@@ -4,7 +4,6 @@ A closed form's conditions say where it exists. An integral has none, and may be
 """
 
 from contextlib import suppress
-from functools import lru_cache
 
 import sympy as sp
 
@@ -16,7 +15,6 @@ from symgrad._core.errors import InputError, SymgradError, Undefined
 from symgrad._numeric import routes
 
 
-@lru_cache(maxsize=64)
 def trouble(closed: Closed) -> tuple[Point, str] | None:
     """A simple point, and a sentence on why the quantity is infinite or undefined there, if it is."""
     question = closed.question
