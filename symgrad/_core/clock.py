@@ -5,7 +5,10 @@ exception inside the working thread instead, the way Ctrl-C would.
 """
 
 import ctypes
+import math
+import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -15,7 +18,13 @@ from symgrad._core import limits
 from symgrad._core.errors import InputError, OutOfTime
 
 _seconds: ContextVar[float] = ContextVar("seconds", default=limits.SECONDS)
-_running = threading.local()
+
+
+class _Running(threading.local):
+    deadline: float | None = None
+
+
+_running = _Running()
 
 
 class _Interrupt(BaseException):
@@ -48,15 +57,19 @@ def allowed_seconds() -> float:
     return _seconds.get()
 
 
+def is_running() -> bool:
+    return _running.deadline is not None
+
+
 @contextmanager
 def timed(work: str) -> Iterator[None]:
     """Raises OutOfTime if the block passes the limit. Where blocks nest, the outermost counts."""
-    if getattr(_running, "active", False):
+    if is_running():
         yield
         return
     seconds = allowed_seconds()
     try:
-        _running.active = True
+        _running.deadline = time.monotonic() + seconds
         with _watched(seconds, _Interrupt):
             yield
     except _Interrupt:
@@ -65,34 +78,53 @@ def timed(work: str) -> Iterator[None]:
             "`with symgrad.time_limit(seconds):` or --time-limit."
         ) from None
     finally:
-        _running.active = False
+        _running.deadline = None
 
 
 @contextmanager
 def attempt(share: float) -> Iterator[None]:
     """Abandons the block, with no error, once it has taken that share of the time limit."""
+    if time.monotonic() > (_running.deadline or math.inf):  # a run of brief attempts gives the watchdog no opening
+        raise _Interrupt
     with suppress(_Abandon), _watched(share * allowed_seconds(), _Abandon):
         yield
 
 
 @contextmanager
 def _watched(seconds: float, interruption: type[BaseException]) -> Iterator[None]:
-    worker, done, firing = ctypes.c_ulong(threading.get_ident()), threading.Event(), threading.Lock()
+    """Once struck, the block ends in `interruption`, even if other code swallowed that or made an error of it."""
+    worker, done, struck, striking = threading.get_ident(), threading.Event(), threading.Event(), threading.Lock()
 
     def watch() -> None:
         wait = min(seconds, threading.TIMEOUT_MAX)
         while not done.wait(wait):
-            with firing:
-                if not done.is_set():
-                    ctypes.pythonapi.PyThreadState_SetAsyncExc(worker, ctypes.py_object(interruption))
-            wait = 1.0  # again, in case a destructor or a C callback dropped it
+            wait = 0.001
+            with striking:
+                if not done.is_set() and _may_be_struck(worker):
+                    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(worker), ctypes.py_object(interruption))
+                    struck.set()
+                    wait = 1.0  # again, in case a destructor dropped it
 
     try:
         try:
             threading.Thread(target=watch, daemon=True).start()
             yield
         finally:
-            with firing:
+            with striking:
                 done.set()
+    except Exception:
+        if not struck.is_set():
+            raise
     finally:
         done.set()
+    if struck.is_set():
+        raise interruption
+
+
+def _may_be_struck(thread: int) -> bool:
+    """Not while it enters or leaves a `with`, whose clean-up would be skipped, or while it starts a thread.
+
+    Until a new thread runs, Python 3.11 takes it for its maker, who waits for ever if it is struck.
+    """
+    frame = sys._current_frames().get(thread)
+    return frame is not None and frame.f_globals.get("__name__") not in ("contextlib", "threading", __name__)

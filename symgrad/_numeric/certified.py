@@ -4,6 +4,7 @@ It shares no break points, rules or error estimates with quadrature.
 """
 
 import bisect
+import ctypes
 from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
@@ -26,6 +27,7 @@ from symgrad._numeric.series import Undecided
 _Z = sp.Dummy("z", positive=True)
 _FARTHEST, _EVALUATIONS = 2**30, 200_000
 Function = Callable[[acb, bool], acb]
+_raise_if_pending = ctypes.pythonapi.PyErr_Occurred  # ctypes raises the exception that such a call leaves set
 
 
 class _Positive(Law):
@@ -75,10 +77,15 @@ def _function(expr: sp.Expr) -> Function:
 
 
 def _arb_integral(function: Function, a: arb, b: arb, bits: int, absolute: arb, evaluations: int = _EVALUATIONS) -> arb:
+    """python-flint lets Arb go on calling after an interruption, so it gets zeros until it is done.
+
+    An interruption that comes as `guarded` starts is still pending at the next call, or after the last.
+    """
     interruptions: list[BaseException] = []
 
     def guarded(z: acb, analytic: bool) -> acb:
-        try:  # Arb would go on calling after an exception, so give it zeros until it is done
+        try:
+            _raise_if_pending()
             return acb(0) if interruptions else function(z, analytic)
         except BaseException as interruption:
             interruptions.append(interruption)
@@ -87,7 +94,7 @@ def _arb_integral(function: Function, a: arb, b: arb, bits: int, absolute: arb, 
     options = {"rel_tol": arb(2) ** -bits, "abs_tol": absolute, "eval_limit": evaluations, "use_heap": True}
     try:
         result = acb.integral(guarded, a, b, depth_limit=20_000, **options).real
-    except SystemError as error:  # an interruption that came between two calls
+    except SystemError as error:
         raise error.__cause__ or error from None
     if interruptions:
         raise interruptions[0]

@@ -7,7 +7,7 @@ found.
 import math
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import flint
 import mpmath
@@ -43,16 +43,18 @@ def exclusive(work: str) -> Iterator[None]:
                 mpmath.mp.prec = before[1]
 
 
+def working(bits: int) -> AbstractContextManager[None]:
+    """Sets the precision of ball arithmetic for the block.
+
+    Inside `exclusive`, where nearly all the time is spent, it is compiled code, whose clean-up Ctrl-C cannot skip.
+    """
+    return flint.ctx.workprec(bits) if clock.is_running() else _working_alone(bits)
+
+
 @contextmanager
-def working(bits: int) -> Iterator[None]:
-    """Sets the precision of ball arithmetic for the block."""
-    with _lock:
-        before = flint.ctx.prec
-        try:
-            flint.ctx.prec = bits
-            yield
-        finally:
-            flint.ctx.prec = before
+def _working_alone(bits: int) -> Iterator[None]:
+    with _lock, flint.ctx.workprec(bits):
+        yield
 
 
 def bits_for(digits: int) -> int:

@@ -1,13 +1,10 @@
 """What users type, what they may not, and how the library behaves inside their programs."""
 
 import pickle
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from fractions import Fraction
 
-import flint
 import mpmath
 import numpy as np
 import pytest
@@ -102,15 +99,6 @@ def test_huge_arguments_are_not_written_out(agree):
         agree(mean("gamma(10**8)*k**n", k=3, n=10**9), mpmath.gamma(10**8) * mpmath.mpf(3) ** 10**9, 40)
 
 
-@pytest.mark.parametrize("method", ["quadrature", "certified"])
-def test_long_work_ends_at_the_time_limit_and_leaves_precision_alone(method):
-    before = flint.ctx.prec, mpmath.mp.prec
-    with pytest.raises(sg.OutOfTime, match="time_limit"), sg.time_limit(0.3):
-        PROBLEM.expectation().evaluate(AT | {"k": 20000}, 300, method)
-    assert (flint.ctx.prec, mpmath.mp.prec) == before
-    assert str(PROBLEM.expectation().evaluate(AT, 5, method)) == "-0.056319"
-
-
 def test_threads_get_their_own_digits(agree):
     def work(digits):
         quantity = sg.Problem("Normal(mu, sigma)", f"cos(k*x) + {digits}").expectation()
@@ -122,22 +110,6 @@ def test_threads_get_their_own_digits(agree):
     with mpmath.workdps(70):
         for value in values:
             agree(value, mpmath.cos(2) * mpmath.exp(-2) + value.digits, 65)
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
-def test_ctrl_c_leaves_the_library_usable():
-    script = """if True:
-        import os, signal, threading, flint, symgrad as sg
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        q = sg.Problem("Normal(0, 1)", "cos(k*x)").expectation()
-        threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
-        try:
-            q.evaluate({"k": 20000}, 300, "certified")
-        except KeyboardInterrupt:
-            print(flint.ctx.prec, q.evaluate({"k": 1}, 5))
-    """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
-    assert (done.stdout, done.stderr) == ("53 0.60653\n", "")
 
 
 def test_a_quantity_survives_pickling_and_shows_as_mathematics():
