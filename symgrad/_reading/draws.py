@@ -12,7 +12,8 @@ import numpy as np
 from symgrad._core import limits
 from symgrad._core.errors import InputError
 from symgrad._reading.columns import Column
-from symgrad._reading.table import Table, first_bytes, rows_of
+from symgrad._reading.layout import rows_of
+from symgrad._reading.table import Table, first_bytes
 
 _NOT_FINITE = re.compile(
     r"(?P<sign>[-+−]?)((?P<infinite>inf(inity)?|∞)|nan(\(\w*\))?|#?n/?a|null|none|missing|#\S+!)|", re.IGNORECASE

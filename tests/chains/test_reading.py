@@ -42,7 +42,8 @@ def saved(tmp_path):
         CLEAN.replace(",", ";"),
         CLEAN.replace(",", "\t"),
         SEMICOLONS.replace(";", "\t"),
-        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "cp1252")),
+        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "cp1252")),
+        ("\ufeff" + CLEAN).encode("utf-16-be"),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r").strip(),
         "Growth; y against size, 2024\ny\nsource,lab 3,,\n\n" + CLEAN,
@@ -54,6 +55,11 @@ def saved(tmp_path):
         ",Unnamed: 0.1,Unnamed: 0,größe,y\n0,0,0,0.1,-2.5\n1,1,1,1234.5,0.003\n2,2,2,-7,4\n",
         '"","größe","y"\n"ann",0.1,-2.5\n"bo",1234.5,3e-03\n"cy",-7,4\n',
         '"größe" "y"\n"1" 0.1 -2.5\n"2" 1234.5 0.003\n"3" -7 4\n',
+        '"größe" "y"\n"7" 0.1 -2.5\n"1" 1234.5 0.003\n"4" -7 4\n',
+        "# " + CLEAN,
+        "# " + CLEAN.replace(",", " "),
+        "# Growth, 2024\n# y,größe\n-2.5,0.1\n0.003,1234.5\n4,-7\n",
+        "Target,y\nRows,3\n\n" + CLEAN,
         'größe,y\n.1,−2.5\n"1,234.5",3E-3\n-7.,+4\n',
         "größe;y\n0,1;-2,5\n1.234,5;0,003\n-7;4\n",
         'größe,y\n"0,1","-2,5"\n"1 234,5","0,003"\n-7,4\n',
@@ -70,13 +76,40 @@ def test_unused_columns_may_hold_anything(saved):
 
 
 def test_an_open_quote_in_an_unused_column_drops_no_rows(saved):
-    with pytest.raises(sg.InputError, match="line 2 is never closed"):
+    with pytest.raises(sg.InputError, match=r"quote on line 2 .* close it"):
         sg.Regression.from_csv(saved('a,y,note\n1,2,"oops\n3,4,fine\n'), target="y", features=["a"], **FLAT)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'a,y,note\n1.5,2,lab A\n2.25,3,"\n-1,0.5,"\n4,1,lab B\n',
+        'note;a;y\rlab A;1,5;2\r";2;3\r";-1;NA\r',
+        'a\tnote\ty\n1\tlab A\t2\n2\t"big\t3\n4\tsmall"\t5\n',
+    ],
+)
+def test_ditto_marks_drop_no_rows(saved, content):
+    with pytest.raises(sg.InputError, match="quote on line 3 runs on into the next row"):
+        sg.Regression.from_csv(saved(content), target="y", features=["a"], **FLAT)
+
+
+@pytest.mark.parametrize("name", ["Δt", "θ", "σ²", "Prix €", "°C", "温度"])
+@pytest.mark.parametrize("layout", ["{},y\n1,2\n3,4\n", "y;{}\r\n1,5;2\r\n", "# {} y\n1 2\n"])
+def test_names_in_a_tiny_file_keep_their_letters(saved, name, layout):
+    name = name.replace(" ", "") if "#" in layout else name
+    assert sg.Regression.from_csv(saved(layout.format(name)), target="y", **FLAT).names == (name,)
 
 
 @pytest.mark.parametrize(
     ("content", "words"),
     [
+        ("a,y\n1,2\n3,4\n\na,y,z\n5,6,7\n", "line 2 looks like a row of data.*header on line 5"),
+        ("y\n1\n2\n\na,y\n5,6\n", "line 2 looks like a row of data"),
+        ("-1,2\n3,4\na,y\n5,6\n", "line 1 looks like a row of data.*header on line 3"),
+        ("a,y\nNA,2\na,y\n3,4\n", "line 2, column 1"),
+        ("a,y\nann,3\ny,NA\nbo,4\n", "line 2, column 1"),
+        ("a,y\n1,5,2\n3,4,5\n", "line 2, column 3"),
+        (CLEAN.encode("utf-16-le"), "UTF-16 without a byte-order mark"),
         ("title\n\na,y\n1,2\n\n3,\n", r"line 6, column 2 \('y'\): the cell is empty"),
         ("a,y\n1,2\nNaN,4\n", r"line 3, column 1 \('a'\): 'NaN'"),
         ("a,y\nNA,NA\n3,4\n", "line 2, column 1"),
