@@ -3,6 +3,7 @@
 import math
 import runpy
 import sys
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -62,11 +63,12 @@ class Auditor:
             span = range(int(low), int(self.value(high, world)) + 1)
             return sum(self.value(node.function, {**world, index.name: k}) for k in span)
         kind = type(node).__name__
-        if kind in ("E", "Var", "Cov"):
-            weights = np.array([w for _, w in self.worlds])
-            parts = [np.array([self.value(arg, each) for each, _ in self.worlds]) for arg in node.args]
+        if kind in ("E", "Var", "Cov"):  # summed exactly: a covariance of 0 would show the processor's rounding
+            weights = np.array([Fraction(w) for _, w in self.worlds])
+            weights /= weights.sum()
+            parts = [np.array([Fraction(self.value(arg, each)) for each, _ in self.worlds]) for arg in node.args]
             centred = [part - weights @ part for part in parts]
-            return weights @ (parts[0] if kind == "E" else centred[0] * centred[-1])
+            return float(weights @ (parts[0] if kind == "E" else centred[0] * centred[-1]))
         args = [self.value(arg, world) for arg in node.args]
         return {
             "Add": lambda: sum(args),
