@@ -54,9 +54,7 @@ class Table:
         # A table is not prose, so validity alone should decide. Judged as prose, a short file's "Δt" becomes "Î”t".
         decoded = from_bytes(raw, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS).best()
         if decoded is None or "\0" in (text := str(decoded)):
-            raise InputError(
-                f"{file} is not a text file, or is UTF-16 without a byte-order mark. Use UTF-8 CSV."
-            )
+            raise InputError(f"{file} is not a text file, or is UTF-16 without a byte-order mark. Use UTF-8 CSV.")
         return Table(str(file), text, *find_header(file, text, expected))
 
     def position(self, name: str) -> int:
