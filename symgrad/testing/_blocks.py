@@ -86,13 +86,11 @@ def compare(draws: np.ndarray, rounding: float, target: Target, level: float) ->
         statistic = square.statistic(name, exact, float(series.var()), floor)
         return Finding(kind, statistic, square.side(1), is_swollen=is_swollen)
 
-    def jump(j: int, exact: float, next_but_one: float) -> Finding:
+    def jump(j: int, exact: float, least_thinned: float) -> Finding:
         scale = deviation[j] / math.sqrt(exact)
         square = _Square(_averages((scale * np.diff(z[j])) ** 2, blocks), scale * slack[j], level, stretch)
         statistic = square.statistic(_named("mean squared jump", target, j), exact, square.centre, 0.0)
-        # Thinned draws jump at least as far as two steps do, unless the chain turns back at each step.
-        turns_back = next_but_one < exact or exact > 2 * deviation[j] ** 2
-        return Finding("jump", statistic, square.side(1), bool(turns_back or square.side(next_but_one / exact) >= 0))
+        return Finding("jump", statistic, square.side(1), square.side(least_thinned / exact) >= 0)
 
     found = [_mean(_averages(z[j], blocks), (chains, length), slack[j], target, j, level) for j in range(d)]
     for j, exact in enumerate(target.covariance.diagonal().tolist()):

@@ -36,7 +36,7 @@ def assert_chain(
         draws: Shaped (chains, draws) or (chains, draws, coefficients). A 1-D array is one chain.
         target: The `Chain` that the code should be. Give a `Regression` to test against its posterior instead.
         burn_in: The draws to drop from each chain. By default, as many as the exact chain needs to forget its `start`.
-        thin: The steps between draws. Without it, draws that move as far as two steps do count as thinned.
+        thin: The steps between draws. Without it, draws count as thinned if they move as far as thinned ones can.
         rounding: The relative error allowed in each draw. By default it follows from the array's type.
 
     Raises:

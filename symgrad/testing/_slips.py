@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import sympy as sp
@@ -11,7 +11,7 @@ import sympy as sp
 from symgrad._analysis.chains.chain import Chain
 from symgrad._core.errors import SymgradError
 from symgrad._core.functions import substitute
-from symgrad._core.update import FRICTION, NOISE
+from symgrad._core.update import FRICTION, MODE, NOISE
 from symgrad.testing import _blocks, _target
 from symgrad.testing._target import Target
 
@@ -33,24 +33,34 @@ def _noisier(chain: Chain, factor: sp.Expr) -> Chain:
     return other
 
 
+def _remodelled(chain: Chain, changes: dict[str, object], keeps_mode: bool) -> Chain:
+    """The chain on another model. A control variate may sit at the true mode, or at the one that the slip leads to."""
+    other = chain.replace(model=chain.model.replace(**changes))
+    if keeps_mode:
+        with other._exactly("A slip's chain") as recursion:
+            recursion.mode = chain.model._model.mean
+    return other
+
+
 @lru_cache(maxsize=8)
 def _slips(chain: Chain, thin: int) -> list[tuple[str, Target]]:
     model, eta = chain.model, chain.step_size
     other = "without-replacement" if chain.batching == "with-replacement" else "with-replacement"
     unscaled = "a missing n/b factor on the likelihood's gradient"
 
-    def weakened(factor: sp.Rational) -> Chain:
-        return chain.replace(model=model.replace(noise_variance=model.noise_variance * factor))
-
+    wrong_models = [
+        (unscaled, {"noise_variance": model.noise_variance * model.rows / chain.batch_size}),  # the batch's sum
+        (unscaled, {"noise_variance": model.noise_variance * model.rows}),  # the batch's mean
+        ("a missing prior", {"prior_variance": math.inf}),
+    ]
+    anchors = (False, True) if chain._update.uses(MODE) else (False,)
     makers: list[tuple[str, Callable[[], Chain]]] = [
         ("noise √η for √(2η), so that the noise has half its variance", lambda: _noisier(chain, 1 / sp.sqrt(2))),
         ("a variance used as a standard deviation", lambda: _noisier(chain, _noise_scale(chain))),
         ("the ε/2 convention, so that the step is half as long", lambda: chain.replace(step_size=eta / 2)),
         ("the ε/2 convention in the drift alone", lambda: _noisier(chain.replace(step_size=eta / 2), sp.sqrt(2))),
         ("the ε/2 convention in reverse, so that the step is twice as long", lambda: chain.replace(step_size=2 * eta)),
-        (unscaled, lambda: weakened(sp.Rational(model.rows, chain.batch_size))),  # the batch's sum
-        (unscaled, lambda: weakened(sp.Integer(model.rows))),  # the batch's mean
-        ("a missing prior", lambda: chain.replace(model=model.replace(prior_variance=math.inf))),
+        *((words, partial(_remodelled, chain, changes, keep)) for words, changes in wrong_models for keep in anchors),
         (f"the other kind of batch, drawn {other.replace('-', ' ')}", lambda: chain.replace(batching=other)),
     ]
     slips = []

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from symgrad._analysis.chains import stationary
 from symgrad._analysis.chains.chain import Chain
 from symgrad._analysis.chains.regression import Regression
 from symgrad._core.errors import SymgradError
@@ -24,7 +25,8 @@ class Target:
         memory: The draws after which no second moment keeps more than 1% of its past.
         settling: The draws that the start may spoil.
         times: Each coefficient's autocorrelation time.
-        jumps: A row for each coefficient: the mean squared difference of draws that are one apart, and two apart.
+        jumps: A row for each coefficient: the mean squared difference of draws that are one apart, and the least
+            one of steps that are further apart.
         rarity: About the draws between the rare large moves that may rule the variance.
         light_tails: Whether the fourth moment is finite, or None if that is not known.
     """
@@ -53,8 +55,10 @@ def of_chain(chain: Chain, thin: int, *, roughly: bool = False) -> Target:
     mean, covariance = np.array(moments.mean, dtype=float), np.array(moments.covariance, dtype=float)
     if not covariance.diagonal().all():
         raise no_verdict("the chain settles to a point, so it has no spread to test. Compare that point directly.")
-    lagged = [chain.autocovariance(lag, digits=25) for lag in (thin, 2 * thin)]
-    jumps = [[2 * float(own.value - at[j][j].value) for at in lagged] for j, own in enumerate(moments.variance)]
+    lagged = chain.autocovariance(thin, digits=25)
+    jumps = [2 * float(own.value - lagged[j][j].value) for j, own in enumerate(moments.variance)]
+    with chain._exactly("The chain's jumps") as recursion:
+        least = recursion.decide(chain._eta, stationary.least_jumps)
     times = np.array(chain.autocorrelation_time(digits=4), dtype=float)
     memory = FORGETTING * times.max() / 2 if roughly else chain.replace(start=mean).burn_in(tolerance=0.1)
     return Target(
@@ -64,7 +68,7 @@ def of_chain(chain: Chain, thin: int, *, roughly: bool = False) -> Target:
         memory=memory / thin,
         settling=-(-chain.burn_in(tolerance=0.01) // thin),
         times=times if thin == 1 else np.maximum(times / thin, 1),
-        jumps=np.array(jumps),
+        jumps=np.column_stack([jumps, least]),
         rarity=0.0 if roughly or chain._batches.is_full else _rarity(chain, mean, memory / thin),
         light_tails=chain.has_fourth_moment,
     )

@@ -83,6 +83,29 @@ def test_a_slip_is_named_for_a_sampler_with_momentum(rng):
     assert SLIPS["variance"] in last_line(sghmc(0.4), chain)
 
 
+@pytest.mark.parametrize(("eta", "friction", "thinnings"), [(0.15, 1, [10]), (0.3, 0.5, [3, 4, 5, 15, 20])])
+def test_thinned_draws_of_an_oscillating_chain_pass(rng, eta, friction, thinnings):
+    draws, theta, p = np.empty((40, 4000)), 1, 0
+    for k in range(4000):
+        p = (1 - eta * friction) * p - eta * 16 * (theta - 1) + np.sqrt(2 * friction * eta) * rng.standard_normal(40)
+        draws[:, k] = theta = theta + eta * p
+    chain = sg.Chain(MODEL, sampler="sghmc", friction=friction, step_size=eta, start=1)
+    for thin in thinnings:
+        assert assert_chain(draws[:, 200::thin], chain, burn_in=0).draws == draws[:, 200::thin].size
+    with pytest.raises(AssertionError, match="jump"):  # no thinning makes a chain this slow
+        assert_chain(np.repeat(draws[:, 200:400], 20, axis=1), chain, burn_in=0)
+
+
+@pytest.mark.parametrize(("slip", "prior", "scale"), [("no prior", 0, 2), ("batch sum", 8, 1)])
+def test_a_slip_is_named_for_a_control_variate_at_the_true_mode(rng, slip, prior, scale):
+    draws, gap = np.empty((40, 2000)), 0
+    for k in range(2000):
+        curvature = prior + scale * rng.permuted(np.tile(A[:, 0] ** 2, (40, 1)), axis=1)[:, :2].sum(axis=1)
+        draws[:, k] = gap = gap - 0.02 * curvature * gap + np.sqrt(0.04) * rng.standard_normal(40)
+    chain = CHAIN.replace(model=MODEL.replace(prior_variance="1/8"), sampler="sgld-cv")
+    assert last_line(draws + 16 / 23, chain) == f"The draws match this slip: {SLIPS[slip]}."
+
+
 def test_an_error_that_is_no_common_slip_names_none(sgld, right):
     for draws in (sgld(A, Y, 0.02, 2, "hot"), right - 0.2):
         assert last_line(draws, CHAIN) == "None of the common slips explains the draws."

@@ -48,6 +48,7 @@ class Recursion:
 
     def __init__(self, forms: dict[sp.Symbol, Form], batches: Batches, start: Sequence[fmpq]) -> None:
         self.forms, self.batches, self.start, self.model = forms, batches, list(start), batches.model
+        self.mode = self.model.mean  # where a control variate is anchored
         self.words = sorted({"", *(word for form in forms.values() for word, _ in form)})
         self._terms = [value for form in forms.values() for value in form.values()]
         self._program = balls.Program([ETA], self._terms)
@@ -201,7 +202,7 @@ class Step:
         self.variables, self.coefficients = len(weights[""]), recursion.model.size
         self.size = self.variables * self.coefficients
         self.start = matrices.balls(recursion.start)
-        fixed = np.array([matrices.balls([1] * self.coefficients), matrices.balls(recursion.model.mean), self.start])
+        fixed = np.array([matrices.balls([1] * self.coefficients), matrices.balls(recursion.mode), self.start])
         self.links = {word: w[:, : self.variables] for word, w in weights.items()}
         self.pushes = {word: w[:, self.variables :] @ fixed for word, w in weights.items()}
 

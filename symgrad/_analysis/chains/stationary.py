@@ -15,6 +15,8 @@ from symgrad._numeric.matrices import Undecided
 
 Judge = Callable[[Step], tuple[bool, arb | None]]
 
+_LAGS = 4096
+
 
 def moments(step: Step) -> list[arb]:
     """θ's mean, then the rows of its covariance."""
@@ -51,6 +53,26 @@ def autocorrelation_times(step: Step) -> list[arb]:
     covariance = step.settled.limit
     summed = matrices.solve(matrices.identity(step.size) - step.drift, covariance[:, : step.coefficients])
     return [2 * summed[j, j] / covariance[j, j] - 1 for j in range(step.coefficients)]
+
+
+def slowest_square_time(step: Step) -> float:
+    """About the autocorrelation time of the slowest mode's square. Oscillation cancels in θ's time, but not in this."""
+    drift = step.drift.astype(float)
+    kept = np.abs(np.linalg.eigvals(drift)).max() ** 2 if np.isfinite(drift).all() else 0
+    return float((1 + kept) / max(1 - kept, np.finfo(float).eps))
+
+
+def least_jumps(step: Step) -> np.ndarray:
+    """Each coefficient's least mean squared difference of draws that are two or more steps apart, in float64.
+
+    At lag k it is 2·Σ E[M]**j·(I − E[M])·Σ over j < k, which does not cancel in a slow chain.
+    """
+    d, limit = step.coefficients, step.settled.limit[:, : step.coefficients]
+    power, terms = step.drift.astype(float), (limit - matrices.product(step.drift, limit)).astype(float)[None]
+    while len(terms) < _LAGS:
+        terms, power = np.concatenate([terms, power @ terms]), power @ power
+    halves = terms[:, :d].diagonal(axis1=1, axis2=2).cumsum(axis=0)[1:]
+    return 2 * np.minimum(halves.min(axis=0), limit.diagonal().astype(float))
 
 
 def remembers_start(step: Step, steps: int) -> bool:
