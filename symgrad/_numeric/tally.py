@@ -1,8 +1,11 @@
 """Means and variances of draws that are not kept, with standard errors that allow for autocorrelation."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 _FEWEST_SEGMENTS = 8
+_FEWEST_MERGED = 16
 
 
 class Tally:
@@ -29,23 +32,33 @@ class Tally:
     def estimates(self) -> list[tuple[np.ndarray, np.ndarray | None]]:
         """The mean, the variance and the mean square, each with its standard error if the draws can give one."""
         gap, square = self._sums.sum(axis=(1, 2)) / (self._seen * self._sums.shape[2])
-        gaps, squares = self._sums / np.diff(self._edges)[:, None, None]
         mean, variance = self._centre + gap, np.maximum(square - gap * gap, 0)
-        return [
-            (mean, _standard_error(gaps)),
-            (variance, _standard_error(squares - 2 * gap * gaps)),
-            (variance + mean * mean, _standard_error(squares + 2 * self._centre * gaps)),
-        ]
+        return list(zip((mean, variance, variance + mean * mean), self._errors(gap, variance), strict=True))
+
+    def _errors(self, gap: np.ndarray, variance: np.ndarray) -> Sequence[np.ndarray | None]:
+        """Geyer's sum stops at the first swing of a chain that oscillates, as one with momentum does. So segments are
+        merged until they outlast the memory of the squares, which is the longest that any merging shows."""
+        _, segments, chains, coefficients = self._sums.shape
+        if segments * chains < _FEWEST_SEGMENTS:
+            return [None] * 3
+        halved = (segments >> k for k in range(1, segments.bit_length()))
+        counts = np.array([segments, *(count for count in halved if count * chains >= _FEWEST_MERGED)])
+        table = np.empty((len(counts), 3, coefficients))
+        for row, count in zip(table, counts, strict=True):
+            cuts = segments * np.arange(count + 1) // count
+            gaps, squares = np.add.reduceat(self._sums, cuts[:-1], axis=1) / np.diff(self._edges[cuts])[:, None, None]
+            row[:] = [_standard_error(x) for x in (gaps, squares - 2 * gap * gaps, squares + 2 * self._centre * gaps)]
+        # A chain's squares are worth 2·σ⁴/(chains·error²) independent ones, and each segment should hold two.
+        too_fine = np.sqrt(counts[:, None] * chains) * table[:, 1].max(axis=0) > variance
+        return list(table[np.minimum(too_fine.sum(axis=0), len(counts) - 1), :, np.arange(coefficients)].T)
 
 
-def _standard_error(series: np.ndarray) -> np.ndarray | None:
+def _standard_error(series: np.ndarray) -> np.ndarray:
     """Geyer's initial positive sequence, on series shaped (segments, chains, coefficients).
 
     Autocovariances are taken about the mean of all chains, so chains that disagree raise the error.
     """
     length, chains, _ = series.shape
-    if length * chains < _FEWEST_SEGMENTS:
-        return None
     centred = series - series.mean(axis=(0, 1))
     scale = np.maximum(np.abs(centred).max(axis=(0, 1)), np.finfo(float).tiny)
     spectrum = np.abs(np.fft.rfft(centred / scale, 2 * length, axis=0)) ** 2

@@ -61,6 +61,15 @@ def test_the_budget_plan_beats_a_grid_and_sampling_bears_it_out(four):
     assert json.loads(advice.json())["budget"]["map"]["mse"][0][-1] is None
 
 
+@pytest.mark.parametrize(("sampler", "budget", "power"), [("baoab", 20, 1), ("sghmc", 60, 2)])
+def test_the_budget_plan_finds_the_deepest_of_many_dips(four, sampler, budget, power):
+    plan = sg.advise(four, sampler=sampler, friction=1, budget=budget, power=power).budget
+    assert float(plan.mse) <= plan.errors.min() * (1 + 1e-12)
+    whole = plan.chain.replace(batch_size=4)
+    for eta in np.arange(1, 43) / 100:
+        assert float(plan.mse) <= float(whole.replace(step_size=eta).average(steps=budget // 4, power=power).mse)
+
+
 @pytest.mark.parametrize(
     ("options", "error", "words"),
     [

@@ -88,6 +88,20 @@ def test_fourth_moment_of_many_coefficients_is_claimed_only_where_it_holds(optio
     assert chain.replace(step_size=edge * 0.99).has_fourth_moment is None
 
 
+@pytest.mark.parametrize("size", [1, 7])
+def test_one_outlying_row_in_many_is_not_missed(size):
+    rows = 100_000
+    features = np.random.default_rng(0).choice([-1, 1], size=(rows, 5))
+    features[-1] = [100, 0, 0, 0, 0]
+    model = sg.Regression(features, np.zeros(rows), prior_variance=1, noise_variance=1)
+    # The outlier multiplies θ₁ by 1 − s. If s⁴·b/n outweighs the 4ηn that a step takes off, E[θ₁⁴] grows.
+    eta = 1e-8 * size
+    assert (1 - eta * rows / size * 100**2) ** 4 * size / rows > 10 * 4 * eta * rows
+    chain = sg.Chain(model, step_size=eta, batch_size=size)
+    assert chain.is_stable and chain.has_fourth_moment is None
+    assert chain.replace(step_size=eta / 10).has_fourth_moment is True
+
+
 @pytest.mark.parametrize("count", [15, 100])
 def test_digits_are_right_next_to_the_edge(four, count):
     eta = sp.Rational(1, 8) - sp.Rational(1, 10**60)

@@ -102,6 +102,30 @@ def test_standard_errors_allow_for_autocorrelation(four):
     assert np.mean([run.mean_stderr[0] for run in runs]) == pytest.approx(exact, rel=0.1)
 
 
+@pytest.mark.parametrize(
+    ("options", "steps"),
+    [({"sampler": "baoab", "friction": 0.1, "step_size": 0.1}, 8000), ({"step_size": 0.124}, 4000)],
+)
+def test_standard_errors_allow_for_oscillation(four, options, steps):
+    chain = sg.Chain(four, start=1, **options)
+    runs = [chain.sample(steps=steps, burn_in=1000, chains=1, seed=seed, keep_draws=False) for seed in range(40)]
+    # Normal draws' squares have the autocovariance 2·c², for an autocovariance c that a few lags pin down.
+    lagged = [float(chain.autocovariance(lag)[0][0]) for lag in range(4)]
+    first, second = np.linalg.lstsq([lagged[1::-1], lagged[2:0:-1]], lagged[2:], rcond=1e-9)[0]
+    while len(lagged) < 2000:
+        lagged.append(first * lagged[-1] + second * lagged[-2])
+    exact = math.sqrt(2 * (2 * np.sum(np.square(lagged)) - lagged[0] ** 2) / (steps - 1000))
+    assert np.mean([run.variance_stderr[0] for run in runs]) == pytest.approx(exact, rel=0.2)
+    mean = chain.average(steps=steps, burn_in=1000, power=1)
+    assert 0.8 < np.mean([run.mean_stderr[0] for run in runs]) / math.sqrt(float(mean.mse)) < 2
+
+
+@pytest.mark.parametrize("options", [{"sampler": "baoab", "friction": 0.01, "step_size": 0.1}, {"step_size": 0.12499}])
+def test_a_short_run_is_flagged_where_oscillation_hides_the_memory(four, options):
+    report = sg.Chain(four, start=1, **options).report(steps=10_000)
+    assert float(report.autocorrelation_time[0]) < 1 and "Take more steps" in report.notes[0]
+
+
 def test_draws_are_the_steps_after_the_burn_in(four):
     chain = sg.Chain(four, step_size="1/32", update="theta = theta - eta*grad(theta)", start=9)
     run = chain.sample(steps=5, burn_in=2, chains=2)

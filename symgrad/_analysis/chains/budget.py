@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from symgrad._analysis.chains.chain import Chain
 
 _BATCH_SIZES, _EVERY_SIZE_UP_TO, _STEP_SIZES, _SCAN = 12, 20, 36, 14
+_DIPS, _EVEN_SCAN, _SHORT_RUN = 3, 60, 200
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -78,14 +79,25 @@ class _Runs:
         return self._errors[eta]
 
     def best(self) -> tuple[float, float]:
-        """The least error and its step size: a scan, since there may be several dips, then golden sections."""
-        grid = np.linspace(math.log(self.edge / (100 * self.steps)), math.log(self.edge), _SCAN)
-        at = int(np.argmin([self.error(math.exp(x)) for x in grid]))
-        low, high = grid[max(at - 1, 0)], grid[min(at + 1, _SCAN - 1)]
-        while high - low > 0.004:
-            left, right = high - _GOLDEN * (high - low), low + _GOLDEN * (high - low)
-            low, high = (low, right) if self.error(math.exp(left)) <= self.error(math.exp(right)) else (left, high)
+        """The least error and its step size: a scan, then a descent into the deepest dips of all that was tried."""
+        scan = np.geomspace(self.edge / (100 * self.steps), self.edge, _SCAN).tolist()
+        if len(self.recursion.forms) > 1 and self.steps <= _SHORT_RUN:  # momentum makes a dip for each swing
+            scan += np.linspace(0, self.edge, min(8 * self.steps, _EVEN_SCAN) + 1)[1:].tolist()
+        for step_size in scan:
+            self.error(step_size)
+        sizes, errors = zip(*sorted((float(eta), error) for eta, error in self._errors.items()), strict=True)
+        dips = [i for i, error in enumerate(errors) if error == min(errors[max(i - 1, 0) : i + 2]) < math.inf]
+        for i in sorted(dips, key=errors.__getitem__)[:_DIPS]:
+            self._descend(sizes[max(i - 1, 0)], sizes[i], sizes[min(i + 1, len(sizes) - 1)])
         return min((error, float(eta)) for eta, error in self._errors.items())
+
+    def _descend(self, low: float, middle: float, high: float) -> None:
+        """Golden sections of a bracket that keeps the least error so far in its middle."""
+        while high > 1.002 * low:
+            probe = middle * ((high if high / middle > middle / low else low) / middle) ** (1 - _GOLDEN)
+            if self.error(probe) < self.error(middle):
+                probe, middle = middle, probe
+            low, high = (probe, high) if probe < middle else (low, probe)
 
 
 def plan(chain: "Chain", evaluations: int, power: int, discard: sp.Rational, digits: int) -> BudgetPlan:
@@ -111,10 +123,11 @@ def plan(chain: "Chain", evaluations: int, power: int, discard: sp.Rational, dig
         if not middles:
             break
         tried = sorted({*tried, *middles})
-    eta, best = least(size)[1], runs(size)
-    lowest = min(eta, *(least(b)[1] for b in sizes)) / 10
+    lowest = min(least(b)[1] for b in (size, *sizes)) / 10
     step_sizes = [float(_rounded(x)) for x in np.geomspace(lowest, max(runs(b).edge for b in sizes) * 1.2, _STEP_SIZES)]
     errors = np.array([[runs(b).error(x) for x in step_sizes] for b in sizes])
+    (_, eta), size = min((runs(b).best(), b) for b in tried)  # the map may have shown a deeper dip
+    best = runs(size)
     winner = chain.replace(step_size=_rounded(eta), batch_size=size)
     mse = winner.average(steps=best.steps, burn_in=best.burn_in, power=power, digits=digits).mse
     return BudgetPlan(

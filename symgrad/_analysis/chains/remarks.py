@@ -26,14 +26,16 @@ def on_exact_chain(chain: "Chain", plan: Schedule, limit: Moments, times: tuple[
         notes.append(f"The fourth moment {state}, so a sampled variance or E[θ²] has no standard error.")
     if not plan.chains:
         return notes
-    if plan.steps - plan.burn_in < _FEWEST_TIMES * max((time.value for time in times if time), default=0):
+    with chain._exactly("Checking the run's length") as recursion:
+        slowest = recursion.decide(chain._eta, stationary.slowest_square_time)
+        remembers = recursion.decide(chain._eta, partial(stationary.remembers_start, steps=plan.burn_in + 1))
+    if plan.steps - plan.burn_in < _FEWEST_TIMES * max((max(time.value, slowest) for time in times if time), default=0):
         notes.append(
-            f"The run keeps fewer than {_FEWEST_TIMES} autocorrelation times, so its estimates and standard errors "
-            "are unreliable. Take more steps."
+            f"The run keeps fewer than {_FEWEST_TIMES} autocorrelation times of θ or of θ², so its estimates and "
+            "standard errors are unreliable. Take more steps."
         )
-    with chain._exactly("Checking the burn-in") as recursion:
-        if recursion.decide(chain._eta, partial(stationary.remembers_start, steps=plan.burn_in + 1)):
-            notes.append("The chain still remembers its start after the burn-in. Lengthen it.")
+    if remembers:
+        notes.append("The chain still remembers its start after the burn-in. Lengthen it.")
     for mean, variance, time in zip(limit.mean, limit.variance, times, strict=True):
         if time and variance.value / max(time.value, 1) < (_SMALLEST_MOVE * mean.value) ** 2:
             return [*notes, "A step moves θ by little more than float64's rounding, so the run is unreliable."]

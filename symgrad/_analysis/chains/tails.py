@@ -8,6 +8,7 @@ from flint import fmpq
 
 from symgrad._analysis.chains import powers
 from symgrad._analysis.chains.recursion import Recursion, Step
+from symgrad._models.batches import Batches
 from symgrad._numeric import batching, settling
 from symgrad._numeric.matrices import Undecided
 from symgrad._numeric.runner import Gradient
@@ -64,25 +65,38 @@ def _is_lyapunov(step: Step, witness: np.ndarray, loss: np.ndarray) -> bool:
     into = axes.T @ whiten
     back, (rows, columns, _) = np.linalg.inv(into), settling.pack(step.size)
     room = rates[rows] + rates[columns] - rates[rows] * rates[columns]
-    weights, gaps = np.sqrt(np.where(rows == columns, 1, 2) / room), []
+    weights, squares, count = np.sqrt(np.where(rows == columns, 1, 2) / room), np.zeros((len(rows), len(rows))), 0
     for sample in _sampled_maps(step):
         white = into @ sample @ back
-        gaps.append((white @ white.swapaxes(1, 2) - np.diag(1 - rates))[:, rows, columns] * weights)
-    stacked = np.concatenate(gaps)
-    return bool(np.linalg.eigvalsh(stacked.T @ stacked / len(stacked))[-1] < 0.9)
+        gaps = (white @ white.swapaxes(1, 2) - np.diag(1 - rates))[:, rows, columns] * weights
+        squares, count = squares + gaps.T @ gaps, count + len(gaps)
+    return bool(np.linalg.eigvalsh(squares / count)[-1] < 0.9)
+
+
+def _covering(batches: Batches, chunk: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Real batches, at most `chunk` at a time. Together they hold every row, so that no outlier is missed."""
+    rows, size = batches.model.rows, batches.size
+    count = int(np.clip(20 * _CHUNK_CELLS // (size * batches.model.size), 50, 2000))
+    if batches.replace and 20 * size > rows:  # a row may well come twice in a batch, and comes 100 times in all
+        draw = batching.drawer("with-replacement", rows, size, 1, rng)
+        count = max(count, 100 * rows // size)
+        yield from (draw(min(chunk, count - done))[:, 0] for done in range(0, count, chunk))
+        return
+    per_epoch = -(-rows // size)  # the last batch is filled up from the first
+    epochs, together = -(-count // per_epoch), max(1, chunk // per_epoch)
+    for done in range(0, epochs, together):
+        orders = rng.permuted(np.tile(np.arange(rows), (min(together, epochs - done), 1)), axis=1)
+        drawn = orders[:, np.arange(per_epoch * size) % rows].reshape(-1, size)
+        yield from np.split(drawn, range(chunk, len(drawn), chunk))
 
 
 def _sampled_maps(step: Step) -> Iterator[np.ndarray]:
-    """Stacks of M for real batches. They go through the rows in turn, so that an outlier is not missed."""
+    """Stacks of M for real batches."""
     batches, model = step.recursion.batches, step.recursion.model
     rng, d, size = np.random.default_rng(0), model.size, batches.size
-    count = int(np.clip(20 * _CHUNK_CELLS // (size * d), 50, max(2000, min(model.rows // size, 20_000))))
-    kind = "with-replacement" if batches.replace and 20 * size > model.rows else "reshuffle"
-    draw = batching.drawer(kind, model.rows, size, 1, rng)
     estimate = Gradient(model.floats, *map(float, model.weights)).estimator(size)
-    chunk = max(1, _CHUNK_CELLS // max(size * d, step.size**2))
-    for done in range(0, count, chunk):
-        h, c = estimate(draw(min(chunk, count - done))[:, 0])
+    for drawn in _covering(batches, max(1, _CHUNK_CELLS // max(size * d, step.size**2)), rng):
+        h, c = estimate(drawn)
         letters = {"H": h, "C": c[..., None] * np.eye(d), "Z": rng.standard_normal((len(h), d, 1)) * np.eye(d)}
         total = np.zeros((len(h), step.size, step.size))
         for word, links in step.links.items():
