@@ -192,6 +192,9 @@ def error_map(advice: Advice, *, ax: "Axes | None" = None) -> "Figure":
     }
     ax.plot(float(plan.chain.step_size), plan.chain.batch_size, label=best, **marker)
     ax.set(xscale="log", yscale="log", xlabel="step size η", ylabel="batch size b")
+    ticks = np.unique(np.rint(np.geomspace(1, plan.batch_sizes[-1], 7)).astype(int))
+    ax.set_yticks(ticks, [f"{size:,}" for size in ticks])
+    ax.set_yticks([], minor=True)
     ax.legend(frameon=False, fontsize="small", loc="lower center", bbox_to_anchor=(0.5, 1))
     label = f"exact mse of the average of {'θ²' if plan.power == 2 else 'θ'}"
     figure.colorbar(mesh, ax=ax, label=label, extend="max")

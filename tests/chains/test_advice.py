@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import symgrad as sg
+from symgrad import plots
 
 
 def test_the_step_for_the_full_batch_is_as_on_paper(four):
@@ -86,3 +87,16 @@ def test_the_budget_plan_finds_the_deepest_of_many_dips(four, sampler, budget, p
 def test_refusals(four, options, error, words):
     with pytest.raises(error, match=words):
         sg.advise(four, **options)
+
+
+@pytest.mark.parametrize(("rows", "options"), [(6, {"sampler": "baoab", "friction": 0.5}), (90, {})])
+def test_the_map_has_a_cell_for_the_best_run_and_whole_batch_sizes(rows, options):
+    model = sg.Regression(np.arange(rows) % 3 + 1, np.arange(rows) % 5, prior_variance=4, noise_variance=1)
+    advice = sg.advise(model, budget=50 * rows, **options)
+    plan = advice.budget
+    cell = plan.errors[plan.batch_sizes == plan.chain.batch_size][:, plan.step_sizes == float(plan.chain.step_size)]
+    assert cell.item() == plan.errors.min() == pytest.approx(float(plan.mse))
+    figure = plots.error_map(advice)
+    figure.draw_without_rendering()
+    labels = [label.get_text() for label in figure.axes[0].get_yticklabels(which="both") if label.get_text()]
+    assert len(labels) >= 3 and all(label.isdecimal() for label in labels)

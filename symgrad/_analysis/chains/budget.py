@@ -1,6 +1,7 @@
 """The step size and batch size with the least exact error for a budget of gradient evaluations."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING
@@ -34,7 +35,8 @@ class BudgetPlan:
     Attributes:
         chain: The chain with the best step size and batch size.
         mse: The mean squared error of its average of θ**power over burn_in < k ≤ steps.
-        errors: That error at [i, j] for `batch_sizes[i]` and `step_sizes[j]`; infinite for an unstable chain.
+        errors: That error at [i, j] for `batch_sizes[i]` and `step_sizes[j]`, which include the best run's. It is
+            infinite for an unstable chain.
     """
 
     evaluations: int
@@ -78,12 +80,12 @@ class _Runs:
                 self._errors[eta] = math.inf
         return self._errors[eta]
 
-    def best(self) -> tuple[float, float]:
+    def best(self, also: Sequence[float] = ()) -> tuple[float, float]:
         """The least error and its step size: a scan, then a descent into the deepest dips of all that was tried."""
         scan = np.geomspace(self.edge / (100 * self.steps), self.edge, _SCAN).tolist()
         if len(self.recursion.forms) > 1 and self.steps <= _SHORT_RUN:  # momentum makes a dip for each swing
             scan += np.linspace(0, self.edge, min(8 * self.steps, _EVEN_SCAN) + 1)[1:].tolist()
-        for step_size in scan:
+        for step_size in (*scan, *also):
             self.error(step_size)
         sizes, errors = zip(*sorted((float(eta), error) for eta, error in self._errors.items()), strict=True)
         dips = [i for i, error in enumerate(errors) if error == min(errors[max(i - 1, 0) : i + 2]) < math.inf]
@@ -125,9 +127,10 @@ def plan(chain: "Chain", evaluations: int, power: int, discard: sp.Rational, dig
         tried = sorted({*tried, *middles})
     lowest = min(least(b)[1] for b in (size, *sizes)) / 10
     step_sizes = [float(_rounded(x)) for x in np.geomspace(lowest, max(runs(b).edge for b in sizes) * 1.2, _STEP_SIZES)]
+    _, eta = min(runs(b).best(step_sizes if b in sizes else ()) for b in tried)  # the map may show a deeper dip
+    size = min(tried, key=lambda b: runs(b).error(eta))
+    best, sizes, step_sizes = runs(size), sorted({*sizes, size}), sorted({*step_sizes, eta})
     errors = np.array([[runs(b).error(x) for x in step_sizes] for b in sizes])
-    (_, eta), size = min((runs(b).best(), b) for b in tried)  # the map may have shown a deeper dip
-    best = runs(size)
     winner = chain.replace(step_size=_rounded(eta), batch_size=size)
     mse = winner.average(steps=best.steps, burn_in=best.burn_in, power=power, digits=digits).mse
     return BudgetPlan(
