@@ -1,1 +1,0 @@
-"""Joins algebra, numbers and display into the objects that users hold."""
