@@ -1,20 +1,14 @@
 """Exact answers about stochastic gradients."""
 
-from symgrad._analysis.chains.advice import Advice, advise
-from symgrad._analysis.chains.chain import Chain
-from symgrad._analysis.chains.formulas import chain_formulas
-from symgrad._analysis.chains.regression import Regression
-from symgrad._analysis.chains.report import ChainReport
-from symgrad._analysis.derivation import Derivation
-from symgrad._analysis.gradients.comparison import Comparison
-from symgrad._analysis.gradients.crossover import Crossover
-from symgrad._analysis.gradients.estimator import Estimator
-from symgrad._analysis.gradients.problem import Problem
-from symgrad._analysis.gradients.quantity import Quantity
-from symgrad._core.clock import time_limit
-from symgrad._core.errors import InputError, NoAnswer, OutOfTime, SymgradError, Undefined
-from symgrad._core.value import Value
-from symgrad._distributions import (
+from symgrad._base.clock import time_limit
+from symgrad._base.errors import InputError, NoAnswer, OutOfTime, SymgradError, Undefined
+from symgrad._base.value import Value
+from symgrad._gradients.compare.comparison import Comparison
+from symgrad._gradients.compare.crossover import Crossover
+from symgrad._gradients.estimator import Estimator
+from symgrad._gradients.problem import Problem
+from symgrad._gradients.quantity import Quantity
+from symgrad._probability.families import (
     Bernoulli,
     Beta,
     Binomial,
@@ -36,6 +30,12 @@ from symgrad._distributions import (
     Uniform,
     Weibull,
 )
+from symgrad._render.derivation import Derivation
+from symgrad._sgmcmc.chain import Chain
+from symgrad._sgmcmc.formulas import chain_formulas
+from symgrad._sgmcmc.report import ChainReport
+from symgrad._sgmcmc.targets.regression import Regression
+from symgrad._sgmcmc.tuning import Advice, advise
 
 __all__ = [
     "Advice",

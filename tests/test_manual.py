@@ -13,9 +13,9 @@ from sybil.parsers.markdown import CodeBlockParser, PythonCodeBlockParser
 
 import symgrad as sg
 from symgrad import plots, testing
-from symgrad._distributions import FAMILIES
-from symgrad._estimators import ESTIMATORS
-from symgrad._samplers import SAMPLERS
+from symgrad._gradients.estimators import ESTIMATORS
+from symgrad._probability.families import FAMILIES
+from symgrad._sgmcmc.samplers import SAMPLERS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

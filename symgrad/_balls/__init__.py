@@ -1,1 +1,1 @@
-"""Turns expressions into digits. It knows no closed form, so it can check them."""
+"""Ball arithmetic in Arb: precision, signs, compiled expressions, roots and matrices."""

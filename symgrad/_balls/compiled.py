@@ -9,11 +9,11 @@ import numpy as np
 import sympy as sp
 from flint import arb, fmpq
 
-from symgrad._core import functions as fn
-from symgrad._core.errors import NoAnswer
-from symgrad._core.value import Value
-from symgrad._numeric import intervals, precision
-from symgrad._numeric.elementary import CONSTANTS, FUNCTIONS, integer_power
+from symgrad._balls import intervals, precision
+from symgrad._balls.elementary import CONSTANTS, FUNCTIONS, integer_power
+from symgrad._base.errors import NoAnswer
+from symgrad._base.value import Value
+from symgrad._symbolic import functions as fn
 
 _SIGN_BITS = 4000
 

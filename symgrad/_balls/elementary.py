@@ -9,7 +9,7 @@ from typing import Any
 import sympy as sp
 from flint import acb, arb
 
-from symgrad._core import functions as fn
+from symgrad._symbolic import functions as fn
 
 Ball = Any  # arb or acb
 NAN = arb.nan()

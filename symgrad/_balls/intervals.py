@@ -6,7 +6,7 @@ from typing import Any
 import sympy as sp
 from flint import arb
 
-from symgrad._core import functions as fn
+from symgrad._symbolic import functions as fn
 
 INF = arb.pos_inf()
 _HUGE = arb(2) ** 50

@@ -14,9 +14,9 @@ import mpmath
 from flint import arb
 from mpmath.libmp import from_man_exp
 
-from symgrad._core import clock, limits
-from symgrad._core.errors import InputError, NoAnswer
-from symgrad._core.value import Value
+from symgrad._base import clock, limits
+from symgrad._base.errors import InputError, NoAnswer
+from symgrad._base.value import Value
 
 GUARD_BITS = 20
 EXTRA_BITS = 2**15

@@ -1,1 +1,1 @@
-"""What every other package shares: errors, limits, symbolic nodes, recorded steps and values."""
+"""What every other package shares: errors, limits, the time limit, values and writing files."""

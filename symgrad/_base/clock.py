@@ -14,8 +14,8 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from numbers import Real
 
-from symgrad._core import limits
-from symgrad._core.errors import InputError, OutOfTime
+from symgrad._base import limits
+from symgrad._base.errors import InputError, OutOfTime
 
 _seconds: ContextVar[float] = ContextVar("seconds", default=limits.SECONDS)
 

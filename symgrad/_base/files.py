@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from symgrad._core.errors import InputError
+from symgrad._base.errors import InputError
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from numbers import Integral
 
-from symgrad._core.errors import InputError
+from symgrad._base.errors import InputError
 
 TEXT_LENGTH = 20_000
 NESTING = 40

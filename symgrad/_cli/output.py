@@ -11,8 +11,8 @@ from typing import Annotated
 import typer
 
 import symgrad
-from symgrad._core.files import replacing as replacing
-from symgrad._core.files import write_text as write_text
+from symgrad._base.files import replacing as replacing
+from symgrad._base.files import write_text as write_text
 
 FIGURES = (".pdf", ".png", ".svg")
 _QUIET_SECONDS = 3

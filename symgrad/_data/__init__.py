@@ -1,1 +1,1 @@
-"""Reads what users write: expression text and data files."""
+"""Reads data files and arrays."""

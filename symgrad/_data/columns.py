@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from symgrad._core import limits
-from symgrad._core.errors import InputError
-from symgrad._core.numbers import exact
+from symgrad._base import limits
+from symgrad._base.errors import InputError
+from symgrad._symbolic.numbers import exact
 
 _DECIMAL = re.compile(r"([-+]?)(?=\.?[0-9])([0-9]{0,999})\.?([0-9]{0,999})(?:[eE]([-+]?[0-9]{1,3}))?")
 

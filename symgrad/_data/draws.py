@@ -9,11 +9,11 @@ from tokenize import TokenError
 
 import numpy as np
 
-from symgrad._core import limits
-from symgrad._core.errors import InputError
-from symgrad._reading.columns import Column
-from symgrad._reading.layout import rows_of
-from symgrad._reading.table import Table, first_bytes
+from symgrad._base import limits
+from symgrad._base.errors import InputError
+from symgrad._data.columns import Column
+from symgrad._data.layout import rows_of
+from symgrad._data.table import Table, first_bytes
 
 _NOT_FINITE = re.compile(
     r"(?P<sign>[-+−]?)((?P<infinite>inf(inity)?|∞)|nan(\(\w*\))?|#?n/?a|null|none|missing|#\S+!)|", re.IGNORECASE

@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import chain, islice, takewhile
 from pathlib import Path
 
-from symgrad._core.errors import InputError
+from symgrad._base.errors import InputError
 
 _DELIMITERS = "\t;,| "
 HEAD_ROWS = 200

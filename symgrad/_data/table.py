@@ -10,10 +10,10 @@ from pathlib import Path
 
 from charset_normalizer import from_bytes
 
-from symgrad._core import limits
-from symgrad._core.errors import InputError, unknown
-from symgrad._reading.columns import Column, check_size, read_column
-from symgrad._reading.layout import HEAD_ROWS, NUMBER, Row, find_header, holds_number, name_key, rows_of
+from symgrad._base import limits
+from symgrad._base.errors import InputError, unknown
+from symgrad._data.columns import Column, check_size, read_column
+from symgrad._data.layout import HEAD_ROWS, NUMBER, Row, find_header, holds_number, name_key, rows_of
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _OTHER = {".": ",", ",": "."}

@@ -6,18 +6,18 @@ from functools import cached_property
 import sympy as sp
 from flint import arb
 
-from symgrad._algebra.assumptions import Setting
-from symgrad._algebra.closed_form import Case, close
-from symgrad._analysis.gradients.question import Point, Question, holds
-from symgrad._core.conditions import Condition
-from symgrad._core.errors import InputError
-from symgrad._core.functions import plain
-from symgrad._core.plan import Definition, Plan
-from symgrad._core.steps import Prose
-from symgrad._estimators.objective import pruned
-from symgrad._numeric.balls import Program, ball, sign_of
-from symgrad._numeric.breaks import singular_parts
-from symgrad._numeric.precision import refine
+from symgrad._balls.compiled import Program, ball, sign_of
+from symgrad._balls.precision import refine
+from symgrad._base.errors import InputError
+from symgrad._gradients.objective import pruned
+from symgrad._gradients.question import Point, Question, holds
+from symgrad._integrate.closed_form.assumptions import Setting
+from symgrad._integrate.closed_form.cases import Case, close
+from symgrad._integrate.convergence.partition import singular_parts
+from symgrad._probability.plan import Definition, Plan
+from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.functions import plain
+from symgrad._symbolic.steps import Prose
 
 
 def chosen(cases: list[Case] | None, point: Point) -> Case | None:

@@ -6,19 +6,19 @@ from itertools import pairwise
 import mpmath
 import sympy as sp
 
-from symgrad._algebra.closed_form import Case, Worked
-from symgrad._algebra.integrals import as_integral, routes
-from symgrad._algebra.naming import abbreviations, folded
-from symgrad._algebra.tidy import tidy
-from symgrad._analysis.gradients import probe, shorthand
-from symgrad._analysis.gradients.closed import Closed
-from symgrad._analysis.gradients.question import Point, Question
-from symgrad._core.functions import Kink, as_product
-from symgrad._core.independence import factors_of, separate
-from symgrad._core.nodes import Expectation, Mean, Running, Standard, expectations
-from symgrad._core.steps import Calculation, Display, Prose, Section, Step
-from symgrad._core.value import Value
-from symgrad._estimators.objective import Block, Names, Objective
+from symgrad._base.value import Value
+from symgrad._gradients import probe, shorthand
+from symgrad._gradients.closed_form import Closed
+from symgrad._gradients.objective import Block, Names, Objective
+from symgrad._gradients.question import Point, Question
+from symgrad._integrate.closed_form.cases import Case, Worked
+from symgrad._integrate.closed_form.integrals import as_integral, routes
+from symgrad._integrate.closed_form.naming import abbreviations, folded
+from symgrad._integrate.closed_form.tidy import tidy
+from symgrad._probability.independence import factors_of, separate
+from symgrad._symbolic.functions import Kink, as_product
+from symgrad._symbolic.nodes import Expectation, Mean, Running, Standard, expectations
+from symgrad._symbolic.steps import Calculation, Display, Prose, Section, Step
 
 _LISTED, _COLLECTED = 6, 60
 

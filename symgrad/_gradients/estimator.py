@@ -7,19 +7,19 @@ from math import comb
 
 import sympy as sp
 
-from symgrad._analysis.gradients import story
-from symgrad._analysis.gradients.quantity import Quantity
-from symgrad._analysis.gradients.question import Question
-from symgrad._analysis.shown import Shown
-from symgrad._core import limits
-from symgrad._core.errors import InputError
-from symgrad._core.nodes import Expectation, Mean
-from symgrad._core.plan import Definition, Plan
-from symgrad._core.steps import Display, Prose, Section
-from symgrad._estimators import TITLES
-from symgrad._estimators.groups import Group
-from symgrad._estimators.objective import Block, Recipe
-from symgrad._numeric.precision import exclusive
+from symgrad._balls.precision import exclusive
+from symgrad._base import limits
+from symgrad._base.errors import InputError
+from symgrad._gradients import derivation_layout
+from symgrad._gradients.estimators import TITLES
+from symgrad._gradients.objective import Block, Recipe
+from symgrad._gradients.quantity import Quantity
+from symgrad._gradients.question import Question
+from symgrad._probability.groups import Group
+from symgrad._probability.plan import Definition, Plan
+from symgrad._render.shown import Shown
+from symgrad._symbolic.nodes import Expectation, Mean
+from symgrad._symbolic.steps import Display, Prose, Section
 
 E, Var, Bias, MSE = map(sp.Function, ("E", "Var", "Bias", "MSE"))
 
@@ -54,7 +54,7 @@ class Estimator(Shown):
     def _block(self) -> Section:
         return Section(
             Prose("The {} estimator for {}", *self._called.items),
-            (story.statement(self._gradient.objective), *self._explanation),
+            (derivation_layout.statement(self._gradient.objective), *self._explanation),
         )
 
     def _quantity(

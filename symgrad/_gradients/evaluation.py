@@ -6,24 +6,27 @@ from dataclasses import replace
 import mpmath
 from flint import arb
 
-from symgrad._algebra.assumptions import Setting
-from symgrad._algebra.closed_form import close
-from symgrad._analysis.gradients.closed import Closed, chosen
-from symgrad._analysis.gradients.exchange import check_exchange
-from symgrad._analysis.gradients.question import Point, Question, holds
-from symgrad._core import clock
-from symgrad._core import functions as fn
-from symgrad._core.errors import InputError, NoAnswer, unknown
-from symgrad._core.nodes import Expectation, Running
-from symgrad._core.plan import Plan
-from symgrad._core.steps import Prose
-from symgrad._core.value import Value
-from symgrad._distributions import Normal
-from symgrad._numeric import certified, existence, precision, quadrature, routes
-from symgrad._numeric.balls import ball, sign_of
-from symgrad._numeric.breaks import singular_parts
-from symgrad._numeric.panels import Unfinished
+from symgrad._balls import precision
+from symgrad._balls.compiled import ball, sign_of
+from symgrad._base import clock
+from symgrad._base.errors import InputError, NoAnswer, unknown
+from symgrad._base.value import Value
+from symgrad._gradients import routes
+from symgrad._gradients.closed_form import Closed, chosen
+from symgrad._gradients.exchange import check_exchange
+from symgrad._gradients.question import Point, Question, holds
+from symgrad._integrate.closed_form.assumptions import Setting
+from symgrad._integrate.closed_form.cases import close
+from symgrad._integrate.convergence import existence
+from symgrad._integrate.convergence.partition import singular_parts
+from symgrad._integrate.quadrature import certified, rules
+from symgrad._integrate.quadrature.panels import Unfinished
+from symgrad._probability.families import Normal
+from symgrad._probability.plan import Plan
 from symgrad._render import text
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.nodes import Expectation, Running
+from symgrad._symbolic.steps import Prose
 
 METHODS = ("auto", "formula", "quadrature", "certified")
 
@@ -85,11 +88,7 @@ def _check_problem(question: Question, point: Point, digits: int) -> None:
         plan = routes.sifted(Plan((identity,)).at(point))
         try:
             infinite = routes.infinity(plan, identity.subject)
-            gap = (
-                arb.nan()
-                if infinite
-                else routes.digits(plan, precision.bits_for(digits), quadrature.integrate, zero=True)
-            )
+            gap = arb.nan() if infinite else routes.digits(plan, precision.bits_for(digits), rules.integrate, zero=True)
         except Unfinished:
             raise NoAnswer("The density's mass could not be checked to that many digits. Ask for fewer.") from None
         if infinite or not gap.contains(0):
@@ -119,9 +118,9 @@ def _integrated(question: Question, plan: Plan, point: Point, digits: int, metho
     last = plan.definitions[-1]
     if last.tree.has(Running) and not last.tree.has(Expectation):  # a per-sample derivative
         (law,) = measures.values()
-        plan = Plan((replace(last, tree=quadrature.as_expectations(last.tree, fn.substitute(law, point))),))
+        plan = Plan((replace(last, tree=rules.as_expectations(last.tree, fn.substitute(law, point))),))
     try:
-        enclosure = routes.digits(plan, bits, certified.enclose if method == "certified" else quadrature.integrate)
+        enclosure = routes.digits(plan, bits, certified.enclose if method == "certified" else rules.integrate)
     except Unfinished as unfinished:
         enclosure = unfinished.ball
         if enclosure.is_finite() and enclosure.contains(0):

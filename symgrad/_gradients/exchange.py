@@ -2,16 +2,16 @@
 
 import sympy as sp
 
-from symgrad._analysis.gradients.question import Point, Question, holds
-from symgrad._core import functions as fn
-from symgrad._core.errors import NoAnswer
-from symgrad._core.nodes import Expectation, expectations
-from symgrad._estimators.objective import Objective
-from symgrad._numeric import existence
-from symgrad._numeric.balls import sign_of
-from symgrad._numeric.growth import End, leading
-from symgrad._numeric.series import Undecided
-from symgrad._numeric.zeros import gap, zeros
+from symgrad._balls.compiled import sign_of
+from symgrad._base.errors import NoAnswer
+from symgrad._gradients.objective import Objective
+from symgrad._gradients.question import Point, Question, holds
+from symgrad._integrate.convergence import existence
+from symgrad._integrate.convergence.growth import End, leading
+from symgrad._integrate.convergence.series import Undecided
+from symgrad._integrate.convergence.zeros import gap, zeros
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.nodes import Expectation, expectations
 
 _NEARBY = sp.Rational(1, 2**70)
 

@@ -2,11 +2,11 @@
 
 import sympy as sp
 
-from symgrad._core import functions as fn
-from symgrad._core.plan import Definition
-from symgrad._core.steps import Prose
-from symgrad._estimators.objective import Objective
-from symgrad._numeric.breaks import singular_parts
+from symgrad._gradients.objective import Objective
+from symgrad._integrate.convergence.partition import singular_parts
+from symgrad._probability.plan import Definition
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.steps import Prose
 
 
 def defined_gradient(objective: Objective, theta: sp.Symbol, mean: Definition) -> Definition:

@@ -8,19 +8,19 @@ from itertools import chain, count
 
 import sympy as sp
 
-from symgrad._algebra.assumptions import relevant
-from symgrad._algebra.field import Field
-from symgrad._algebra.pieces import inside
-from symgrad._algebra.rational import NoRule
-from symgrad._algebra.tidy import tidy
-from symgrad._core import functions as fn
-from symgrad._core.conditions import Condition, domain_of
-from symgrad._core.nodes import Expectation, Law, Running
-from symgrad._core.plan import Definition
-from symgrad._core.steps import Calculation, Display, Prose
-from symgrad._distributions import Measure
-from symgrad._numeric.balls import sign_of
-from symgrad._numeric.breaks import singular_argument, singular_parts
+from symgrad._balls.compiled import sign_of
+from symgrad._integrate.closed_form.assumptions import relevant
+from symgrad._integrate.closed_form.field import Field
+from symgrad._integrate.closed_form.pieces import inside
+from symgrad._integrate.closed_form.rational import NoRule
+from symgrad._integrate.closed_form.tidy import tidy
+from symgrad._integrate.convergence.partition import singular_argument, singular_parts
+from symgrad._probability.families import Measure
+from symgrad._probability.plan import Definition
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.conditions import Condition, domain_of
+from symgrad._symbolic.nodes import Expectation, Law, Running
+from symgrad._symbolic.steps import Calculation, Display, Prose
 
 Block = Prose | Calculation | Display
 

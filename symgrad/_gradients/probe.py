@@ -7,12 +7,12 @@ from contextlib import suppress
 
 import sympy as sp
 
-from symgrad._analysis.gradients.closed import Closed
-from symgrad._analysis.gradients.evaluation import infinite_at
-from symgrad._analysis.gradients.question import Point, Question
-from symgrad._core import clock
-from symgrad._core.errors import InputError, SymgradError, Undefined
-from symgrad._numeric import routes
+from symgrad._base import clock
+from symgrad._base.errors import InputError, SymgradError, Undefined
+from symgrad._gradients import routes
+from symgrad._gradients.closed_form import Closed
+from symgrad._gradients.evaluation import infinite_at
+from symgrad._gradients.question import Point, Question
 
 
 def trouble(closed: Closed) -> tuple[Point, str] | None:

@@ -6,31 +6,30 @@ from typing import Any
 
 import sympy as sp
 
-from symgrad import _estimators
-from symgrad._algebra.pieces import inside
-from symgrad._analysis.gradients import story
-from symgrad._analysis.gradients.comparison import Comparison, compare
-from symgrad._analysis.gradients.crossover import Crossover, crossover
-from symgrad._analysis.gradients.entrants import Choice
-from symgrad._analysis.gradients.estimator import E, Estimator
-from symgrad._analysis.gradients.quantity import Quantity
-from symgrad._analysis.gradients.question import Question, holds
-from symgrad._analysis.shown import Shown
-from symgrad._core import limits
-from symgrad._core.conditions import Condition
-from symgrad._core.errors import InputError
-from symgrad._core.functions import signum
-from symgrad._core.nodes import Expectation
-from symgrad._core.plan import Definition, Plan
-from symgrad._core.steps import Prose, Section
-from symgrad._distributions import Density, Measure, read_measure
-from symgrad._estimators import pathwise
-from symgrad._estimators.gradient import defined_gradient, gradient, no_corner
-from symgrad._estimators.objective import Block, Names, Objective
-from symgrad._estimators.score import derived_score
-from symgrad._numeric.precision import exclusive
-from symgrad._reading.expression import symbol
-from symgrad._reading.symbolic import own_symbols, read
+from symgrad._balls.precision import exclusive
+from symgrad._base import limits
+from symgrad._base.errors import InputError
+from symgrad._gradients import derivation_layout, estimators
+from symgrad._gradients.compare.candidates import Choice
+from symgrad._gradients.compare.comparison import Comparison, compare
+from symgrad._gradients.compare.crossover import Crossover, crossover
+from symgrad._gradients.estimator import E, Estimator
+from symgrad._gradients.estimators import pathwise
+from symgrad._gradients.estimators.score import derived_score
+from symgrad._gradients.leibniz import defined_gradient, gradient, no_corner
+from symgrad._gradients.objective import Block, Names, Objective
+from symgrad._gradients.quantity import Quantity
+from symgrad._gradients.question import Question, holds
+from symgrad._integrate.closed_form.pieces import inside
+from symgrad._probability.families import Density, Measure, read_measure
+from symgrad._probability.plan import Definition, Plan
+from symgrad._render.shown import Shown
+from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.functions import signum
+from symgrad._symbolic.nodes import Expectation
+from symgrad._symbolic.parser import symbol
+from symgrad._symbolic.reading import own_symbols, read
+from symgrad._symbolic.steps import Prose, Section
 
 _ASSUMPTIONS = {"positive": (1, ">"), "negative": (-1, ">"), "nonnegative": (1, ">="), "nonpositive": (-1, ">=")}
 
@@ -71,7 +70,7 @@ class Problem(Shown):
         return tuple(sorted(parameter.name for parameter in self._objective.parameters))
 
     def _block(self) -> Section:
-        return Section(Prose("Problem"), (story.statement(self._objective),))
+        return Section(Prose("Problem"), (derivation_layout.statement(self._objective),))
 
     def _question(
         self, definition: Definition, title: Prose, *extra: Condition, symbols: frozenset[sp.Symbol] = frozenset()
@@ -89,7 +88,10 @@ class Problem(Shown):
     def _mean_cost(self) -> Definition:
         objective = self._objective
         return Definition(
-            E(story.cost_name(objective)), objective.expectation(objective.cost), Prose(""), "the expectation"
+            E(derivation_layout.cost_name(objective)),
+            objective.expectation(objective.cost),
+            Prose(""),
+            "the expectation",
         )
 
     def expectation(self) -> Quantity:
@@ -142,12 +144,12 @@ class Problem(Shown):
         """
         objective = self._objective
         with exclusive("Building the estimator"):
-            read_options = _estimators.read_options(name, options)
+            read_options = estimators.read_options(name, options)
             theta, target = self._parameter(wrt), self.gradient(wrt)._question
-            added = _estimators.option_parameters(read_options, objective)
-            names = Names([*objective.parameters, *objective.measures, *added, story.cost_name(objective)])
+            added = estimators.option_parameters(read_options, objective)
+            names = Names([*objective.parameters, *objective.measures, *added, derivation_layout.cost_name(objective)])
             g = names("g")
-            recipe, copies = _estimators.build(name, objective, theta, names, read_options)
+            recipe, copies = estimators.build(name, objective, theta, names, read_options)
             own = _by_name(set().union(*map(own_symbols, options.values())))
             symbols = {s: own.get(s, sp.Symbol(s.name)) for s in added} | target.symbols
             target = replace(target, symbols=symbols, requirements=(*target.requirements, *_open(recipe.conditions)))
@@ -163,7 +165,7 @@ class Problem(Shown):
             except InputError:
                 return False
 
-        return tuple(filter(applies, _estimators.ESTIMATORS))
+        return tuple(filter(applies, estimators.ESTIMATORS))
 
     def compare(
         self,

@@ -9,22 +9,22 @@ import mpmath
 import numpy as np
 import sympy as sp
 
-from symgrad._analysis.derivation import Derivation
-from symgrad._analysis.gradients import story
-from symgrad._analysis.gradients.closed import Closed
-from symgrad._analysis.gradients.evaluation import check_method, evaluate
-from symgrad._analysis.gradients.question import Question
-from symgrad._analysis.gradients.sweep import Sweeper
-from symgrad._analysis.shown import Shown
-from symgrad._core import limits
-from symgrad._core.clock import allowed_seconds, time_limit
-from symgrad._core.errors import InputError, NoAnswer, OutOfTime
-from symgrad._core.functions import plain
-from symgrad._core.steps import Display, Prose, Section
-from symgrad._core.value import Value
-from symgrad._estimators.objective import pruned
-from symgrad._numeric.precision import exclusive
+from symgrad._balls.precision import exclusive
+from symgrad._base import limits
+from symgrad._base.clock import allowed_seconds, time_limit
+from symgrad._base.errors import InputError, NoAnswer, OutOfTime
+from symgrad._base.value import Value
+from symgrad._gradients import derivation_layout
+from symgrad._gradients.closed_form import Closed
+from symgrad._gradients.evaluation import check_method, evaluate
+from symgrad._gradients.objective import pruned
+from symgrad._gradients.question import Question
+from symgrad._gradients.sweep import Sweeper
 from symgrad._render import Block, markdown
+from symgrad._render.derivation import Derivation
+from symgrad._render.shown import Shown
+from symgrad._symbolic.functions import plain
+from symgrad._symbolic.steps import Display, Prose, Section
 
 
 class Quantity(Shown):
@@ -86,7 +86,7 @@ class Quantity(Shown):
                         raise
         with exclusive("Writing the derivation"):
             check = None if at is None else (self._question.point(at), values)
-            return Derivation(story.story(self._closed, check))
+            return Derivation(derivation_layout.story(self._closed, check))
 
     def evaluate(self, at: Mapping[Any, Any] | None = None, digits: int = 15, method: str = "auto") -> Value:
         """The value at one point, to `digits` significant digits.
@@ -141,8 +141,8 @@ class Quantity(Shown):
 
     def _block(self) -> Block:
         with exclusive("Deriving the formula"):
-            return Section(Prose(""), tuple(story.result(self._closed)))
+            return Section(Prose(""), tuple(derivation_layout.result(self._closed)))
 
     def _repr_latex_(self) -> str:
         with exclusive("Deriving the formula"):
-            return markdown(Display(self._question.name, story.expression(self._closed)))
+            return markdown(Display(self._question.name, derivation_layout.expression(self._closed)))

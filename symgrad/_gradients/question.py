@@ -6,15 +6,15 @@ from typing import Any
 
 import sympy as sp
 
-from symgrad._core import functions as fn
-from symgrad._core.conditions import Condition
-from symgrad._core.errors import InputError
-from symgrad._core.plan import Definition, Plan
-from symgrad._core.steps import Prose
-from symgrad._estimators.objective import Block, Objective
-from symgrad._numeric.balls import sign_of
-from symgrad._reading.expression import symbol
-from symgrad._reading.symbolic import number
+from symgrad._balls.compiled import sign_of
+from symgrad._base.errors import InputError
+from symgrad._gradients.objective import Block, Objective
+from symgrad._probability.plan import Definition, Plan
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.parser import symbol
+from symgrad._symbolic.reading import number
+from symgrad._symbolic.steps import Prose
 
 Point = dict[sp.Symbol, sp.Expr]
 

@@ -7,18 +7,18 @@ from dataclasses import replace
 import sympy as sp
 from flint import arb
 
-from symgrad._core.clock import allowed_seconds
-from symgrad._core.errors import NoAnswer, Undefined
-from symgrad._core.independence import separate
-from symgrad._core.nodes import Expectation, expectations
-from symgrad._core.plan import Definition, Plan
-from symgrad._numeric import existence
-from symgrad._numeric.balls import Program, sign_of
-from symgrad._numeric.existence import FINITE, Verdict
-from symgrad._numeric.impulses import sift
-from symgrad._numeric.panels import Unfinished
-from symgrad._numeric.precision import is_accurate, refine
-from symgrad._numeric.series import Undecided
+from symgrad._balls.compiled import Program, sign_of
+from symgrad._balls.precision import is_accurate, refine
+from symgrad._base.clock import allowed_seconds
+from symgrad._base.errors import NoAnswer, Undefined
+from symgrad._integrate.convergence import existence
+from symgrad._integrate.convergence.existence import FINITE, Verdict
+from symgrad._integrate.convergence.series import Undecided
+from symgrad._integrate.convergence.sifting import sift
+from symgrad._integrate.quadrature.panels import Unfinished
+from symgrad._probability.independence import separate
+from symgrad._probability.plan import Definition, Plan
+from symgrad._symbolic.nodes import Expectation, expectations
 
 # Further bits to try on a ball that holds zero, each only while less than this share of the time limit is spent.
 _FOR_CANCELLATION = ((110, 1 / 8), (50, 1 / 3), (590, 1 / 16))

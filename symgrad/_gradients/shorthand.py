@@ -6,12 +6,12 @@ from typing import Any
 
 import sympy as sp
 
-from symgrad._algebra.naming import abbreviations, folded
-from symgrad._analysis.gradients.question import Question
-from symgrad._core.functions import sigmoid
-from symgrad._core.nodes import Running
-from symgrad._core.steps import Calculation, Display, Prose, Section, Step
-from symgrad._estimators.objective import Block, Names
+from symgrad._gradients.objective import Block, Names
+from symgrad._gradients.question import Question
+from symgrad._integrate.closed_form.naming import abbreviations, folded
+from symgrad._symbolic.functions import sigmoid
+from symgrad._symbolic.nodes import Running
+from symgrad._symbolic.steps import Calculation, Display, Prose, Section, Step
 
 
 def names(question: Question, formula: sp.Expr | None, blocks: Iterable[Block | Section]) -> dict[sp.Expr, sp.Expr]:

@@ -10,16 +10,16 @@ import numpy as np
 import sympy as sp
 from flint import arb
 
-from symgrad._algebra.closed_form import Case
-from symgrad._analysis.gradients.closed import Closed
-from symgrad._analysis.gradients.evaluation import evaluate
-from symgrad._analysis.gradients.question import Question
-from symgrad._core import clock, limits
-from symgrad._core.conditions import Condition
-from symgrad._core.errors import InputError, NoAnswer, SymgradError
-from symgrad._numeric.balls import Program, ball
-from symgrad._numeric.precision import exclusive, working
-from symgrad._reading.symbolic import number
+from symgrad._balls.compiled import Program, ball
+from symgrad._balls.precision import exclusive, working
+from symgrad._base import clock, limits
+from symgrad._base.errors import InputError, NoAnswer, SymgradError
+from symgrad._gradients.closed_form import Closed
+from symgrad._gradients.evaluation import evaluate
+from symgrad._gradients.question import Question
+from symgrad._integrate.closed_form.cases import Case
+from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.reading import number
 
 Progress = Callable[[int, int], object]
 

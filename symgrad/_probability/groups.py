@@ -7,11 +7,11 @@ from math import comb, factorial, prod
 
 import sympy as sp
 
-from symgrad._core import functions as fn
-from symgrad._core import limits
-from symgrad._core.errors import InputError, NoAnswer
-from symgrad._core.independence import holder, knots, products
-from symgrad._core.nodes import Expectation, Law, Mean
+from symgrad._base import limits
+from symgrad._base.errors import InputError, NoAnswer
+from symgrad._probability.independence import holder, knots, products
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.nodes import Expectation, Law, Mean
 
 _OUTCOMES, _DEGREE = 64, 16
 

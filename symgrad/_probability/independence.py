@@ -5,10 +5,10 @@ from functools import cache, lru_cache, reduce
 
 import sympy as sp
 
-from symgrad._core import limits
-from symgrad._core.errors import InputError
-from symgrad._core.functions import held_exp, substitute
-from symgrad._core.nodes import Expectation, Law, Pair, expectations
+from symgrad._base import limits
+from symgrad._base.errors import InputError
+from symgrad._symbolic.functions import held_exp, substitute
+from symgrad._symbolic.nodes import Expectation, Law, Pair, expectations
 
 Symbols = frozenset[sp.Symbol]
 Held = Callable[[sp.Basic], Symbols]

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import sympy as sp
 
-from symgrad._core.functions import substitute
-from symgrad._core.steps import Prose
+from symgrad._symbolic.functions import substitute
+from symgrad._symbolic.steps import Prose
 
 
 @dataclass(frozen=True)

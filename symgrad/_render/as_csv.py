@@ -6,11 +6,11 @@ import re
 
 import sympy as sp
 
-from symgrad._core.steps import Grid
 from symgrad._render.as_text import one_line
 from symgrad._render.columns import cells_of, is_number
 from symgrad._render.document import Document
 from symgrad._render.numerals import spell
+from symgrad._symbolic.steps import Grid
 
 # Where the list separator is a semicolon, a spreadsheet starts a new cell after one.
 _FORMULA = re.compile(r"""(^|;)(?=[\s"]*[-=+@＝＋－＠])""")

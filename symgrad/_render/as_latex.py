@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from symgrad._core.steps import Grid, Prose
 from symgrad._render.boxes import Box
 from symgrad._render.breaking import Line, break_lines
 from symgrad._render.document import Block, Document, Equation, Heading, runs
@@ -10,6 +9,7 @@ from symgrad._render.latex_prose import paragraph, prose
 from symgrad._render.latex_table import table
 from symgrad._render.tex import Tex, tidy
 from symgrad._render.width import points
+from symgrad._symbolic.steps import Grid, Prose
 
 # Each heading, and how much wider than the text its type is.
 _HEADINGS = (("section", 1.75), ("subsection", 1.45), ("subsubsection", 1.2))

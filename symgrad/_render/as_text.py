@@ -3,13 +3,13 @@
 import re
 from itertools import zip_longest
 
-from symgrad._core.steps import Grid
 from symgrad._render.boxes import SPACE, Box, row
 from symgrad._render.breaking import break_lines
 from symgrad._render.characters import columns
 from symgrad._render.columns import cells_of, is_number, panels
 from symgrad._render.document import Block, Document, Equation, Heading, runs
 from symgrad._render.terminal import Terminal
+from symgrad._symbolic.steps import Grid
 
 _NARROWEST, _INDENT, _GAP, _CELL, _UNBOUNDED = 40, 2, 2, 24, 10**9
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from symgrad._core.steps import Grid
-from symgrad._core.value import Value
+from symgrad._base.value import Value
 from symgrad._render.numerals import DECIMAL
+from symgrad._symbolic.steps import Grid
 
 
 def cells_of(grid: Grid) -> list[list[object]]:

@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from symgrad._analysis.shown import Shown
-from symgrad._core.errors import InputError
-from symgrad._core.files import write_text
-from symgrad._core.steps import Prose, Section
+from symgrad._base.errors import InputError
+from symgrad._base.files import write_text
 from symgrad._render import latex, markdown
+from symgrad._render.shown import Shown
 from symgrad._render.width import points
+from symgrad._symbolic.steps import Prose, Section
 
 
 class Derivation(Shown):

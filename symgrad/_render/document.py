@@ -5,13 +5,13 @@ from typing import NamedTuple, TypeAlias
 
 import sympy as sp
 
-from symgrad._core.steps import Calculation, Display, Grid, Prose, Section
-from symgrad._core.value import Value
+from symgrad._base.value import Value
 from symgrad._render.boxes import RELATION, Box, atom, row
 from symgrad._render.formula import Writer
 from symgrad._render.medium import Medium
 from symgrad._render.names import distinct_names
 from symgrad._render.numerals import numeral
+from symgrad._symbolic.steps import Calculation, Display, Grid, Prose, Section
 
 Block: TypeAlias = Prose | Calculation | Display | Grid | Section | sp.Basic | sp.MatrixBase | Value
 

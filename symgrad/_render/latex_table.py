@@ -2,12 +2,12 @@
 
 from math import ceil
 
-from symgrad._core.steps import Grid, Prose
 from symgrad._render.columns import cells_of, is_number, panels
 from symgrad._render.document import Document
 from symgrad._render.latex_prose import inline, prose
 from symgrad._render.numerals import numeral
 from symgrad._render.tex import Tex
+from symgrad._symbolic.steps import Grid, Prose
 
 _GAP, _WORDS, _FORMULA, _UNBOUNDED = 10, 75, 130, 1e9
 _SMALL = 0.94  # the width of \small type, against 10 pt

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
-from symgrad._core import functions
-from symgrad._core.nodes import Expectation, Running
 from symgrad._render.characters import GREEK
 from symgrad._render.names import read_name
 from symgrad._render.normal import CDF, DENSITY, density_argument, mass, with_cdf
+from symgrad._symbolic import functions
+from symgrad._symbolic.nodes import Expectation, Running
 
 Factor = tuple[sp.Expr, sp.Expr]
 

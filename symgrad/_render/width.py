@@ -3,7 +3,7 @@
 import re
 from numbers import Real
 
-from symgrad._core.errors import InputError
+from symgrad._base.errors import InputError
 
 _POINTS = {"": 1, "pt": 1, "bp": 72.27 / 72, "pc": 12, "in": 72.27, "cm": 72.27 / 2.54, "mm": 72.27 / 25.4}
 _LENGTH = re.compile(rf"\s*([0-9]{{1,9}}\.?[0-9]*|\.[0-9]+)\s*({'|'.join(_POINTS)})\s*")

@@ -10,18 +10,18 @@ import numpy as np
 import sympy as sp
 from flint import fmpq
 
-from symgrad._analysis.chains import stationary
-from symgrad._analysis.chains.powers import Average
-from symgrad._analysis.chains.recursion import NotReal, Recursion, Step
-from symgrad._core.errors import InputError, NoAnswer
-from symgrad._core.update import gradient_calls
-from symgrad._core.value import Value
-from symgrad._models.regression import rational
-from symgrad._numeric import precision
-from symgrad._numeric.matrices import Undecided
+from symgrad._balls import precision
+from symgrad._balls.matrices import Undecided
+from symgrad._base.errors import InputError, NoAnswer
+from symgrad._base.value import Value
+from symgrad._sgmcmc.moments import stationary
+from symgrad._sgmcmc.moments.powers import Average
+from symgrad._sgmcmc.moments.recursion import NotReal, Recursion, Step
+from symgrad._sgmcmc.samplers.update import gradient_calls
+from symgrad._sgmcmc.targets.linear import rational
 
 if TYPE_CHECKING:
-    from symgrad._analysis.chains.chain import Chain
+    from symgrad._sgmcmc.chain import Chain
 
 _BATCH_SIZES, _EVERY_SIZE_UP_TO, _STEP_SIZES, _SCAN = 12, 20, 36, 14
 _DIPS, _EVEN_SCAN, _SHORT_RUN = 3, 60, 200

@@ -9,27 +9,28 @@ import numpy as np
 import sympy as sp
 from flint import arb
 
-from symgrad import _samplers
-from symgrad._analysis.chains import formulas, powers, sampling, stationary, tails
-from symgrad._analysis.chains.recursion import NotReal, Recursion, Step
-from symgrad._analysis.chains.regression import Regression
-from symgrad._analysis.chains.report import ChainReport, make_report
-from symgrad._analysis.chains.results import Moments, Run, RunAverage, counted, in_rows, moments_of
-from symgrad._analysis.chains.sampling import Progress, Schedule
-from symgrad._analysis.chains.settings import checked_friction, checked_start, positive, shown
-from symgrad._analysis.derivation import Derivation
-from symgrad._core import functions, limits
-from symgrad._core.errors import InputError, NoAnswer, Undefined, unknown
-from symgrad._core.numbers import exact
-from symgrad._core.update import ETA, FRICTION
-from symgrad._core.value import Value
-from symgrad._models.batches import Batches
-from symgrad._models.regression import rational
-from symgrad._numeric import precision
-from symgrad._numeric.batching import BATCHINGS
-from symgrad._numeric.matrices import Undecided
-from symgrad._numeric.runner import Runner
-from symgrad._samplers.affine import Form, NotAffine, affine_forms
+from symgrad._balls import precision
+from symgrad._balls.matrices import Undecided
+from symgrad._base import limits
+from symgrad._base.errors import InputError, NoAnswer, Undefined, unknown
+from symgrad._base.value import Value
+from symgrad._render.derivation import Derivation
+from symgrad._sgmcmc import formulas, samplers, simulate
+from symgrad._sgmcmc.batching import BATCHINGS
+from symgrad._sgmcmc.moments import powers, stationary, tails
+from symgrad._sgmcmc.moments.batches import Batches
+from symgrad._sgmcmc.moments.recursion import NotReal, Recursion, Step
+from symgrad._sgmcmc.report import ChainReport, make_report
+from symgrad._sgmcmc.results import Moments, Run, RunAverage, counted, in_rows, moments_of
+from symgrad._sgmcmc.runner import Runner
+from symgrad._sgmcmc.samplers.affine import Form, NotAffine, affine_forms
+from symgrad._sgmcmc.samplers.update import ETA, FRICTION
+from symgrad._sgmcmc.settings import checked_friction, checked_start, positive, shown
+from symgrad._sgmcmc.simulate import Progress, Schedule
+from symgrad._sgmcmc.targets.linear import rational
+from symgrad._sgmcmc.targets.regression import Regression
+from symgrad._symbolic import functions
+from symgrad._symbolic.numbers import exact
 
 _SEARCHED_STATE = 21
 _NESTED_WIDTH = 130
@@ -78,7 +79,7 @@ class Chain:
             )
         self._model, self._eta = model, rational(positive(step_size, "The step size"))
         with precision.exclusive("Reading the update"):
-            self._update = _samplers.choose(sampler, update)
+            self._update = samplers.choose(sampler, update)
             self._settings: dict[str, Any] = {
                 "step_size": exact(step_size),
                 "batch_size": size,
@@ -253,7 +254,7 @@ class Chain:
         if self.is_exact:
             self._require_stable()
         light_tails = not self.is_exact or bool(self.has_fourth_moment)
-        return sampling.run(self._compiled(), plan, keep_draws, light_tails, progress)
+        return simulate.run(self._compiled(), plan, keep_draws, light_tails, progress)
 
     def report(
         self,
@@ -343,7 +344,7 @@ class Chain:
     def _runner(self) -> Runner:
         step = _settled(self._step, {ETA: self.step_size})
         is_affine, start = not isinstance(self._forms, NotAffine), [rational(x) for x in self.start]
-        return sampling.prepare(step, is_affine, self.model._model, self.batch_size, self.batching, start)
+        return simulate.prepare(step, is_affine, self.model._model, self.batch_size, self.batching, start)
 
     def _compiled(self) -> Runner:
         with self._locked("Compiling the update"):

@@ -6,23 +6,23 @@ from typing import TYPE_CHECKING
 
 import sympy as sp
 
-from symgrad import _samplers
-from symgrad._analysis.derivation import Derivation
-from symgrad._analysis.shown import Shown
-from symgrad._core import functions
-from symgrad._core.errors import NoAnswer, unknown
-from symgrad._core.steps import Display, Grid, Prose, Section
-from symgrad._core.update import ETA, FRICTION, MODE, THETA, Update
-from symgrad._models import scalar
-from symgrad._models.regression import symbolic
-from symgrad._models.scalar import COV, GRADIENT, HESSIAN, PRECISION, VAR, E
-from symgrad._numeric import balls, precision
-from symgrad._numeric.batching import BATCHINGS
-from symgrad._samplers.affine import NotAffine, affine_forms
-from symgrad._samplers.scalar import derive
+from symgrad._balls import compiled, precision
+from symgrad._base.errors import NoAnswer, unknown
+from symgrad._render.derivation import Derivation
+from symgrad._render.shown import Shown
+from symgrad._sgmcmc import samplers
+from symgrad._sgmcmc.batching import BATCHINGS
+from symgrad._sgmcmc.moments.symbolic import derive
+from symgrad._sgmcmc.samplers.affine import NotAffine, affine_forms
+from symgrad._sgmcmc.samplers.update import ETA, FRICTION, MODE, THETA, Update
+from symgrad._sgmcmc.targets import scalar
+from symgrad._sgmcmc.targets.linear import symbolic
+from symgrad._sgmcmc.targets.scalar import COV, GRADIENT, HESSIAN, PRECISION, VAR, E
+from symgrad._symbolic import functions
+from symgrad._symbolic.steps import Display, Grid, Prose, Section
 
 if TYPE_CHECKING:
-    from symgrad._analysis.chains.chain import Chain
+    from symgrad._sgmcmc.chain import Chain
 
 _CHECKED_DIGITS = 12
 
@@ -72,7 +72,7 @@ def chain_formulas(
     if batching == "reshuffle":
         raise NoAnswer("Reshuffled batches depend on each other, so there are no formulas. Sample the chain instead.")
     with precision.exclusive("The derivation"):
-        return _formulas(_samplers.choose(sampler, update), batching == "with-replacement")
+        return _formulas(samplers.choose(sampler, update), batching == "with-replacement")
 
 
 @lru_cache(maxsize=32)
@@ -112,7 +112,7 @@ def on_data(chain: "Chain") -> Derivation:
         rows.append(("largest step", formulas.max_step_size, edge))
 
     def number(formula: sp.Expr, digits: int = _CHECKED_DIGITS) -> object:
-        return balls.value_of(functions.substitute(formula, values), digits)
+        return compiled.value_of(functions.substitute(formula, values), digits)
 
     inputs: list[object] = [Prose("{} = {}", name, number(name, 6)) for name in formulas.definitions]
     check = Section(

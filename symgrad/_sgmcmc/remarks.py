@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 import mpmath
 import numpy as np
 
-from symgrad._analysis.chains import stationary
-from symgrad._analysis.chains.results import Moments, Run
-from symgrad._analysis.chains.sampling import Schedule
-from symgrad._core.value import Value
+from symgrad._base.value import Value
+from symgrad._sgmcmc.moments import stationary
+from symgrad._sgmcmc.results import Moments, Run
+from symgrad._sgmcmc.simulate import Schedule
 
 if TYPE_CHECKING:
-    from symgrad._analysis.chains.chain import Chain
+    from symgrad._sgmcmc.chain import Chain
 
 _FEWEST_TIMES = 20
 _SMALLEST_MOVE = 100 * np.finfo(float).eps  # relative to θ

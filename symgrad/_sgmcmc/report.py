@@ -6,18 +6,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symgrad._analysis.chains import remarks, sampling, stationary
-from symgrad._analysis.chains.results import Moments, Run, RunAverage, counted, decimal
-from symgrad._analysis.chains.sampling import Progress, Schedule
-from symgrad._analysis.shown import Shown
-from symgrad._core.steps import Grid, Prose, Section
-from symgrad._core.value import Value
-from symgrad._models.regression import symbolic
-from symgrad._numeric import balls, precision
+from symgrad._balls import compiled, precision
+from symgrad._base.value import Value
 from symgrad._render import csv_text
+from symgrad._render.shown import Shown
+from symgrad._sgmcmc import remarks, simulate
+from symgrad._sgmcmc.moments import stationary
+from symgrad._sgmcmc.results import Moments, Run, RunAverage, counted, decimal
+from symgrad._sgmcmc.simulate import Progress, Schedule
+from symgrad._sgmcmc.targets.linear import symbolic
+from symgrad._symbolic.steps import Grid, Prose, Section
 
 if TYPE_CHECKING:
-    from symgrad._analysis.chains.chain import Chain
+    from symgrad._sgmcmc.chain import Chain
 
 _ESTIMATES = ("mean", "variance", "second_moment")
 _LABELS = ("mean", "variance", "E[θ²]")
@@ -165,7 +166,7 @@ def make_report(
     plan.check_memory(d, keep_draws, model.rows * (chain.batching == "reshuffle"))
     with precision.exclusive("The posterior"):
         exact_squares = [model.mean[j] ** 2 + model.covariance[j, j] for j in range(d)]
-        targets = [balls.value_of(symbolic(x), digits) for x in exact_squares]
+        targets = [compiled.value_of(symbolic(x), digits) for x in exact_squares]
     limit = edge = times = squares = run = None
     averages: list[RunAverage | None] = [None, None]
     notes = []
@@ -184,7 +185,7 @@ def make_report(
         options = {"steps": plan.steps, "burn_in": plan.burn_in, "chains": plan.chains, "seed": plan.seed}
         try:
             run = chain.sample(**options, keep_draws=keep_draws, progress=progress)
-        except sampling.Diverged as error:
+        except simulate.Diverged as error:
             notes = [str(error)]
         if not chain.is_exact:
             notes += remarks.on_sampled_chain(chain, run)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from symgrad._core.value import Value
+from symgrad._base.value import Value
 
 
 @dataclass(frozen=True)

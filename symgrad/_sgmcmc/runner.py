@@ -13,9 +13,10 @@ import numpy as np
 import sympy as sp
 from mpmath import fp
 
-from symgrad._core.errors import InputError
-from symgrad._core.update import MODE, NOISE, grad
-from symgrad._numeric import balls, batching
+from symgrad._balls import compiled
+from symgrad._base.errors import InputError
+from symgrad._sgmcmc import batching
+from symgrad._sgmcmc.samplers.update import MODE, NOISE, grad
 
 _BLOCK_CELLS = 2**16
 _FEW_CHAINS = 12
@@ -95,7 +96,7 @@ def compile_step(step: dict[sp.Symbol, sp.Expr], coefficients: int, is_affine: b
 
     def lowered(node: sp.Expr) -> sp.Expr:
         if not node.free_symbols and not node.has(grad):
-            number = float(balls.value_of(node, 20))
+            number = float(compiled.value_of(node, 20))
             if not math.isfinite(number):
                 raise InputError("A constant of the update is too large for float64. Rescale the problem.")
             return sp.Float(number, 18)

@@ -6,10 +6,10 @@ from typing import Any
 
 import sympy as sp
 
-from symgrad._analysis.chains.results import counted
-from symgrad._core.errors import InputError
-from symgrad._core.numbers import exact
-from symgrad._core.update import FRICTION, Update
+from symgrad._base.errors import InputError
+from symgrad._sgmcmc.results import counted
+from symgrad._sgmcmc.samplers.update import FRICTION, Update
+from symgrad._symbolic.numbers import exact
 
 _UNROUNDED = Context(prec=MAX_PREC)
 

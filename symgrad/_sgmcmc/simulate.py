@@ -7,15 +7,15 @@ import numpy as np
 import sympy as sp
 from flint import arb, fmpq
 
-from symgrad._analysis.chains.recursion import NotReal
-from symgrad._analysis.chains.results import Run
-from symgrad._core import limits
-from symgrad._core.errors import InputError, NoAnswer
-from symgrad._core.update import grad
-from symgrad._models.regression import LinearModel
-from symgrad._numeric import balls
-from symgrad._numeric.runner import Gradient, Runner, compile_step
-from symgrad._numeric.tally import Tally
+from symgrad._balls import compiled
+from symgrad._base import limits
+from symgrad._base.errors import InputError, NoAnswer
+from symgrad._sgmcmc.diagnostics import Tally
+from symgrad._sgmcmc.moments.recursion import NotReal
+from symgrad._sgmcmc.results import Run
+from symgrad._sgmcmc.runner import Gradient, Runner, compile_step
+from symgrad._sgmcmc.samplers.update import grad
+from symgrad._sgmcmc.targets.linear import LinearModel
 
 Progress = Callable[[int, int], object]
 
@@ -61,7 +61,7 @@ def prepare(
     """Compiles a composed update whose settings are numbers. Only a control variate reads the mode."""
     nodes = (node for value in step.values() for node in sp.preorder_traversal(value))
     numbers = (node for node in nodes if node.is_number and not node.has(grad))  # grad(0) changes with the batch
-    if any(x.has(sp.I, sp.nan, sp.zoo) or balls.sign_of(x) is None for x in numbers):
+    if any(x.has(sp.I, sp.nan, sp.zoo) or compiled.sign_of(x) is None for x in numbers):
         raise NotReal
     first, mode, weights = (np.array([float(arb(x)) for x in part]) for part in (start, model.mean, model.weights))
     if np.abs(model.floats).max() > _RUNAWAY or not np.isfinite(weights).all():

@@ -8,25 +8,25 @@ from typing import Any
 import sympy as sp
 from flint import arb, fmpq
 
-from symgrad._analysis.chains import budget as budgets
-from symgrad._analysis.chains import stationary
-from symgrad._analysis.chains.budget import BudgetPlan
-from symgrad._analysis.chains.chain import Chain
-from symgrad._analysis.chains.recursion import Step
-from symgrad._analysis.chains.regression import Regression
-from symgrad._analysis.chains.report import jsonable
-from symgrad._analysis.chains.results import counted
-from symgrad._analysis.chains.settings import positive, shown
-from symgrad._analysis.shown import Shown
-from symgrad._core import limits
-from symgrad._core.errors import InputError, NoAnswer
-from symgrad._core.numbers import exact
-from symgrad._core.steps import Grid, Prose, Section
-from symgrad._core.update import ETA
-from symgrad._core.value import Value
-from symgrad._models.regression import rational, symbolic
-from symgrad._numeric import balls, precision
-from symgrad._numeric.matrices import Undecided
+from symgrad._balls import compiled, precision
+from symgrad._balls.matrices import Undecided
+from symgrad._base import limits
+from symgrad._base.errors import InputError, NoAnswer
+from symgrad._base.value import Value
+from symgrad._render.shown import Shown
+from symgrad._sgmcmc import budget as budgets
+from symgrad._sgmcmc.budget import BudgetPlan
+from symgrad._sgmcmc.chain import Chain
+from symgrad._sgmcmc.moments import stationary
+from symgrad._sgmcmc.moments.recursion import Step
+from symgrad._sgmcmc.report import jsonable
+from symgrad._sgmcmc.results import counted
+from symgrad._sgmcmc.samplers.update import ETA
+from symgrad._sgmcmc.settings import positive, shown
+from symgrad._sgmcmc.targets.linear import rational, symbolic
+from symgrad._sgmcmc.targets.regression import Regression
+from symgrad._symbolic.numbers import exact
+from symgrad._symbolic.steps import Grid, Prose, Section
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -148,7 +148,7 @@ def advise(
         "Half this step size needs far less burn-in."
     ] * at_edge
     with chain._exactly("The advice") as recursion:
-        step_size = balls.value_of(chain.step_size, digits)
+        step_size = compiled.value_of(chain.step_size, digits)
         if recursion.decide(chain._eta, stationary.biased_means):
             notes.append("The chain's mean is not the posterior's, whatever its variance.")
     ratios = chain.variance_ratio(digits=digits)

@@ -5,7 +5,7 @@ from typing import Literal
 
 import sympy as sp
 
-from symgrad._core import functions as fn
+from symgrad._symbolic import functions as fn
 
 Relation = Literal[">", ">=", "!=", "==", "whole"]
 

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import sympy as sp
 
-from symgrad._reading.expression import Reader
+from symgrad._symbolic.parser import Reader
 
 Argument: TypeAlias = sp.Expr | list[sp.Expr]
 

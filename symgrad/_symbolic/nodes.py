@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 import sympy as sp
 
-from symgrad._core.conditions import Condition
-from symgrad._core.functions import held_exp
-from symgrad._core.steps import Prose
+from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.functions import held_exp
+from symgrad._symbolic.steps import Prose
 
 
 @dataclass(frozen=True)

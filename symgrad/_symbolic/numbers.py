@@ -8,8 +8,8 @@ from numbers import Rational
 import numpy as np
 import sympy as sp
 
-from symgrad._core import limits
-from symgrad._core.errors import InputError
+from symgrad._base import limits
+from symgrad._base.errors import InputError
 
 
 def exact(value: object, name: str = "The value") -> sp.Rational:

@@ -12,9 +12,10 @@ from functools import reduce
 
 import sympy as sp
 
-from symgrad._core import functions, limits
-from symgrad._core.errors import InputError, unknown
-from symgrad._core.numbers import exact
+from symgrad._base import limits
+from symgrad._base.errors import InputError, unknown
+from symgrad._symbolic import functions
+from symgrad._symbolic.numbers import exact
 
 Builder = Callable[..., sp.Expr]
 

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import sympy as sp
 
-from symgrad._core import functions as fn
-from symgrad._core import limits
-from symgrad._core.errors import InputError
-from symgrad._core.numbers import exact
-from symgrad._reading.expression import FUNCTIONS, Builder, parse, power, symbol
+from symgrad._base import limits
+from symgrad._base.errors import InputError
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.numbers import exact
+from symgrad._symbolic.parser import FUNCTIONS, Builder, parse, power, symbol
 
 _BUILDERS: dict[object, Builder] = {
     sp.Add: sp.Add,

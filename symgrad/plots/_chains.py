@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symgrad._analysis.chains.advice import Advice
-from symgrad._analysis.chains.chain import Chain
-from symgrad._analysis.chains.report import ChainReport
-from symgrad._core import limits
-from symgrad._core.errors import InputError, NoAnswer, unknown
+from symgrad._base import limits
+from symgrad._base.errors import InputError, NoAnswer, unknown
+from symgrad._sgmcmc.chain import Chain
+from symgrad._sgmcmc.report import ChainReport
+from symgrad._sgmcmc.tuning import Advice
 from symgrad.plots import _style
 
 if TYPE_CHECKING:

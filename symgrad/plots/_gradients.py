@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from symgrad._analysis.gradients.problem import Problem
-from symgrad._analysis.gradients.quantity import Quantity
-from symgrad._core.errors import InputError
-from symgrad._core.numbers import exact
-from symgrad._numeric.balls import Program, ball
-from symgrad._numeric.precision import exclusive
+from symgrad._balls.compiled import Program, ball
+from symgrad._balls.precision import exclusive
+from symgrad._base.errors import InputError
+from symgrad._gradients.problem import Problem
+from symgrad._gradients.quantity import Quantity
+from symgrad._symbolic.numbers import exact
 from symgrad.plots import _style
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from symgrad._core.errors import InputError
-from symgrad._core.files import replacing
+from symgrad._base.errors import InputError
+from symgrad._base.files import replacing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

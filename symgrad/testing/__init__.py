@@ -1,6 +1,6 @@
 """Assertions that hold your own gradient and sampler code against the exact answer."""
 
-from symgrad._reading.draws import read_draws
+from symgrad._data.draws import read_draws
 from symgrad.testing._chain import assert_chain
 from symgrad.testing._estimator import assert_estimator
 from symgrad.testing._planning import draws_needed

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from symgrad._analysis.chains.chain import Chain
-from symgrad._analysis.chains.regression import Regression
-from symgrad._analysis.chains.results import counted
-from symgrad._core import limits
-from symgrad._core.errors import InputError
+from symgrad._base import limits
+from symgrad._base.errors import InputError
+from symgrad._sgmcmc.chain import Chain
+from symgrad._sgmcmc.results import counted
+from symgrad._sgmcmc.targets.regression import Regression
 from symgrad.testing import _blocks, _draws, _slips, _target
 from symgrad.testing._blocks import Finding
 from symgrad.testing._target import Target

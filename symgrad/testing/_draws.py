@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symgrad._core.errors import InputError
+from symgrad._base.errors import InputError
 from symgrad.testing._verdict import no_verdict
 
 # A draw is the end of a calculation, so its error is many roundings. The short types have few bits to spare.

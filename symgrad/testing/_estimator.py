@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from symgrad._analysis.gradients.estimator import Estimator
-from symgrad._core.errors import InputError
+from symgrad._base.errors import InputError
+from symgrad._gradients.estimator import Estimator
 from symgrad.testing import _bounds, _draws
 from symgrad.testing._draws import Draws
 from symgrad.testing._law import Law, level_of, point_of

@@ -8,10 +8,10 @@ from typing import Any
 import mpmath
 import numpy as np
 
-from symgrad._analysis.gradients.estimator import Estimator
-from symgrad._analysis.gradients.quantity import Quantity
-from symgrad._core.errors import InputError, NoAnswer
-from symgrad._core.value import Value
+from symgrad._base.errors import InputError, NoAnswer
+from symgrad._base.value import Value
+from symgrad._gradients.estimator import Estimator
+from symgrad._gradients.quantity import Quantity
 from symgrad.testing import _bounds
 from symgrad.testing._draws import Draws
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from symgrad._analysis.chains.chain import Chain
-from symgrad._analysis.gradients.estimator import Estimator
-from symgrad._core.errors import InputError
-from symgrad._core.numbers import exact
+from symgrad._base.errors import InputError
+from symgrad._gradients.estimator import Estimator
+from symgrad._sgmcmc.chain import Chain
+from symgrad._symbolic.numbers import exact
 from symgrad.testing import _blocks, _bounds, _draws, _target
 from symgrad.testing._estimator import with_variance
 from symgrad.testing._law import Law, level_of, point_of

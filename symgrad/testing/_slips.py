@@ -8,10 +8,10 @@ from functools import lru_cache, partial
 import numpy as np
 import sympy as sp
 
-from symgrad._analysis.chains.chain import Chain
-from symgrad._core.errors import SymgradError
-from symgrad._core.functions import substitute
-from symgrad._core.update import FRICTION, MODE, NOISE
+from symgrad._base.errors import SymgradError
+from symgrad._sgmcmc.chain import Chain
+from symgrad._sgmcmc.samplers.update import FRICTION, MODE, NOISE
+from symgrad._symbolic.functions import substitute
 from symgrad.testing import _blocks, _target
 from symgrad.testing._target import Target
 

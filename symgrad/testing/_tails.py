@@ -10,9 +10,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from symgrad._analysis.gradients.estimator import Estimator
-from symgrad._analysis.gradients.problem import Problem
-from symgrad._core.errors import InputError, NoAnswer
+from symgrad._base.errors import InputError, NoAnswer
+from symgrad._gradients.estimator import Estimator
+from symgrad._gradients.problem import Problem
 from symgrad.testing import _bounds
 from symgrad.testing._draws import Draws
 from symgrad.testing._law import Law, Point, exact

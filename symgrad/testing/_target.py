@@ -5,10 +5,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from symgrad._analysis.chains import stationary
-from symgrad._analysis.chains.chain import Chain
-from symgrad._analysis.chains.regression import Regression
-from symgrad._core.errors import SymgradError
+from symgrad._base.errors import SymgradError
+from symgrad._sgmcmc.chain import Chain
+from symgrad._sgmcmc.moments import stationary
+from symgrad._sgmcmc.targets.regression import Regression
 from symgrad.testing._verdict import no_verdict
 
 # The steps in which a second moment forgets all but 1% are this many times the autocorrelation time of θ².

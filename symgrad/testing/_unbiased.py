@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from symgrad._analysis.gradients.problem import Problem
-from symgrad._core.errors import InputError
+from symgrad._base.errors import InputError
+from symgrad._gradients.problem import Problem
 from symgrad.testing import _bounds, _draws, _tails
 from symgrad.testing._law import exact, level_of, point_of
 from symgrad.testing._verdict import Statistic, Verdict, exact_answer, failure, no_verdict

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from symgrad._core.errors import NoAnswer
+from symgrad._base.errors import NoAnswer
 
 _LISTED = 6
 

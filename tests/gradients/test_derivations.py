@@ -11,16 +11,17 @@ import sympy as sp
 from scipy import integrate
 
 import symgrad as sg
-from symgrad._algebra import gaussian_rule, integrals, lemmas
-from symgrad._analysis.gradients.closed import Closed
-from symgrad._analysis.gradients.question import holds
-from symgrad._core import functions as fn
-from symgrad._core.nodes import Expectation, Running, expectations
-from symgrad._core.plan import Definition, Plan
-from symgrad._core.steps import Calculation, Display, Prose, Section
-from symgrad._numeric import quadrature, routes
-from symgrad._numeric.precision import exclusive
+from symgrad._balls.precision import exclusive
+from symgrad._gradients import routes
+from symgrad._gradients.closed_form import Closed
+from symgrad._gradients.question import holds
+from symgrad._integrate.closed_form import gaussian_rule, integrals, lemmas
+from symgrad._integrate.quadrature import rules
+from symgrad._probability.plan import Definition, Plan
 from symgrad._render.document import runs
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.nodes import Expectation, Running, expectations
+from symgrad._symbolic.steps import Calculation, Display, Prose, Section
 
 FOLDER = Path(__file__).parents[2] / "derivations"
 SCRIPTS = sorted(path.stem for path in FOLDER.glob("*.py") if "sg.Problem" in path.read_text(encoding="utf-8"))
@@ -48,9 +49,7 @@ def value(line, known):
         line = line.xreplace({node: sp.Integral(node.integrand * law.density(x), (x, *law.support))})
     line = line.xreplace({node: sp.Rational(by_scipy(node)) for node in line.atoms(sp.Integral)})
     with exclusive("The audit"):
-        return float(
-            routes.digits(Plan((Definition(sp.Dummy(), line, Prose("")),)), 40, quadrature.integrate, zero=True)
-        )
+        return float(routes.digits(Plan((Definition(sp.Dummy(), line, Prose("")),)), 40, rules.integrate, zero=True))
 
 
 def wrong_steps(closed, cases):
@@ -150,7 +149,7 @@ def test_a_planted_wrong_rule_is_traced_to_its_step(monkeypatch):
     share = gaussian_rule.GaussianRule._share
     monkeypatch.setattr(gaussian_rule.GaussianRule, "_share", lambda *args: share(*args) * 2)
     monkeypatch.setattr(integrals, "solve", integrals.solve.__wrapped__)
-    monkeypatch.setattr("symgrad._algebra.closed_form.solve", integrals.solve)
+    monkeypatch.setattr("symgrad._integrate.closed_form.cases.solve", integrals.solve)
     closed = sg.Problem("Normal(m, 1)", "x**2*exp(x)").expectation()._closed
     assert next(wrong_steps(closed, closed.derive(in_full=True))) == "the Gaussian integral"
 

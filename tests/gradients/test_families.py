@@ -8,8 +8,8 @@ import sympy as sp
 from scipy import integrate, special, stats
 
 import symgrad as sg
-from symgrad._core.functions import plain
-from symgrad._distributions import FAMILIES
+from symgrad._probability.families import FAMILIES
+from symgrad._symbolic.functions import plain
 
 SCIPY = {
     "Normal": stats.norm,

@@ -12,8 +12,8 @@ import mpmath
 import pytest
 
 import symgrad as sg
-from symgrad._core import clock
-from symgrad._numeric import certified
+from symgrad._base import clock
+from symgrad._integrate.quadrature import certified
 
 PROBLEM = sg.Problem("Normal(mu, sigma)", "cos(k*x)")
 AT = {"mu": 1, "sigma": 1, "k": 2}
@@ -127,7 +127,7 @@ def test_the_time_limit_does_not_strike_a_thread_that_is_starting():
     """Until it runs, a new thread carries its maker's identity. If it is struck, its maker waits for ever."""
     script = """if True:
         import symgrad as sg
-        from symgrad._core import clock
+        from symgrad._base import clock
         for step in range(400):
             try:
                 with sg.time_limit(1e-4 + step * 1e-5), clock.timed("The work"):

@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 import symgrad as sg
-from symgrad._estimators import ESTIMATORS
+from symgrad._gradients.estimators import ESTIMATORS
 
 N = 400_000
 M, S = 0.5, 1.2

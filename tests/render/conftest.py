@@ -7,10 +7,10 @@ import mpmath
 import pytest
 import sympy as sp
 
-from symgrad._core import functions as own
-from symgrad._core.nodes import Expectation, Law, Mean, Running
-from symgrad._core.steps import Calculation, Display, Grid, Prose, Section, Step
-from symgrad._core.value import Value
+from symgrad._base.value import Value
+from symgrad._symbolic import functions as own
+from symgrad._symbolic.nodes import Expectation, Law, Mean, Running
+from symgrad._symbolic.steps import Calculation, Display, Grid, Prose, Section, Step
 
 a, b, d, k, mu, x = sp.symbols("a b d k mu x", real=True)
 sigma, s1, s2, eta, n = sp.symbols("sigma s_1 s_2 eta n", positive=True)

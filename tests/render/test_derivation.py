@@ -8,9 +8,9 @@ import pytest
 import sympy as sp
 
 import symgrad as sg
-from symgrad._analysis import derivation as module
-from symgrad._analysis.shown import Shown
-from symgrad._core.steps import Display, Prose, Section
+from symgrad._render import derivation as module
+from symgrad._render.shown import Shown
+from symgrad._symbolic.steps import Display, Prose, Section
 
 x, y = sp.symbols("x y")
 

@@ -3,10 +3,10 @@
 import pytest
 import sympy as sp
 
-from symgrad._core import functions as own
-from symgrad._core.nodes import Expectation, Law, Mean, Running
-from symgrad._core.steps import Prose
 from symgrad._render import latex, text
+from symgrad._symbolic import functions as own
+from symgrad._symbolic.nodes import Expectation, Law, Mean, Running
+from symgrad._symbolic.steps import Prose
 
 a, b, d, k, mu, p, t, x, z, theta, g = sp.symbols("a b d k mu p t x z theta g", real=True)
 sigma, s1, s2, eta, n = sp.symbols("sigma s_1 s_2 eta n", positive=True)

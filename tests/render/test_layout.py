@@ -9,11 +9,11 @@ import unicodedata
 import pytest
 import sympy as sp
 
-from symgrad._core.steps import Calculation, Display, Grid, Prose, Section
 from symgrad._render import csv_text, latex, markdown, text
 from symgrad._render.characters import GREEK
 from symgrad._render.document import Document
 from symgrad._render.tex import Tex
+from symgrad._symbolic.steps import Calculation, Display, Grid, Prose, Section
 
 x, k = sp.symbols("x k")
 

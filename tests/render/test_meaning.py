@@ -7,8 +7,8 @@ import mpmath
 import pytest
 import sympy as sp
 
-from symgrad._core.functions import plain
 from symgrad._render import latex, markdown, text
+from symgrad._symbolic.functions import plain
 
 SPELLINGS = {"μ": "mu", "σ": "sigma", "s₁": "s_1", "x⁺": "x^+"}
 FUNCTIONS = {

@@ -11,9 +11,9 @@ import pytest
 import sympy as sp
 
 import symgrad as sg
-from symgrad._analysis.chains import formulas
-from symgrad._core.steps import Calculation, Display, Prose, Section
-from symgrad._samplers import scalar
+from symgrad._sgmcmc import formulas
+from symgrad._sgmcmc.moments import symbolic
+from symgrad._symbolic.steps import Calculation, Display, Prose, Section
 
 DERIVATIONS = Path(__file__).parents[2] / "derivations"
 BUILT_IN = ["sgld", "sgld-cv", "sghmc", "leimkuhler-matthews", "baoab"]
@@ -134,7 +134,7 @@ def test_every_line_equals_the_one_before(oracle, name, batching):
 
 
 def test_a_planted_wrong_rule_is_traced_to_its_step(oracle, monkeypatch):
-    monkeypatch.setitem(scalar._BATCH_MOMENTS, (1, 0), scalar.PRECISION / 2)
+    monkeypatch.setitem(symbolic._BATCH_MOMENTS, (1, 0), symbolic.PRECISION / 2)
     monkeypatch.setattr(formulas, "_formulas", formulas._formulas.__wrapped__)
     assert next(filter(None, audit(oracle, "sgld", "without-replacement"))) == "E(x′), line 2"
 

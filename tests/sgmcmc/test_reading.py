@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import symgrad as sg
-from symgrad._core import limits
-from symgrad._reading.table import Table
+from symgrad._base import limits
+from symgrad._data.table import Table
 
 CLEAN = "größe,y\n0.1,-2.5\n1234.5,0.003\n-7,4\n"
 A, Y = [Fraction("0.1"), Fraction("1234.5"), -7], [Fraction("-2.5"), Fraction("0.003"), 4]

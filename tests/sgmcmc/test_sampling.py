@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import symgrad as sg
-from symgrad._numeric.batching import drawer
+from symgrad._sgmcmc.batching import drawer
 
 
 def assert_matches(run, exact):

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import sympy as sp
 
-from symgrad import _estimators
-from symgrad._analysis.gradients.estimator import Estimator
-from symgrad._core.errors import InputError, NoAnswer, SymgradError
+from symgrad._base.errors import InputError, NoAnswer, SymgradError
+from symgrad._gradients import estimators
+from symgrad._gradients.estimator import Estimator
 
 if TYPE_CHECKING:
-    from symgrad._analysis.gradients.problem import Problem
+    from symgrad._gradients.problem import Problem
 
 Choice: TypeAlias = str | tuple[str, Mapping[str, object]] | Estimator
 
@@ -24,7 +24,7 @@ class Entrant(NamedTuple):
 def entrants(problem: "Problem", wrt: str | sp.Symbol, choices: Iterable[Choice] | None) -> list[Entrant]:
     """The chosen estimators, or all that apply. One that cannot be built keeps its place, with the refusal."""
     if choices is None:
-        built = (_entrant(problem, wrt, name) for name in _estimators.ESTIMATORS if name != "surrogate")
+        built = (_entrant(problem, wrt, name) for name in estimators.ESTIMATORS if name != "surrogate")
         return [entrant for entrant in built if not isinstance(entrant.estimator, InputError)]
     listed = list(choices) if isinstance(choices, Iterable) and not isinstance(choices, str) else [choices]
     if not listed:
@@ -46,7 +46,7 @@ def _entrant(problem: "Problem", wrt: str | sp.Symbol, choice: object) -> Entran
         return Entrant(choice.name, choice)
     match (choice, {}) if isinstance(choice, str) else choice:
         case (str(name), Mapping() as options):
-            _estimators.read_options(name, options)  # a misspelling is bad input, not a row of the table
+            estimators.read_options(name, options)  # a misspelling is bad input, not a row of the table
         case _:
             raise InputError(
                 f"{choice!r} does not name an estimator. Give a name, an Estimator, or a name with its options, "

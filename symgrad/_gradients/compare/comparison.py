@@ -8,26 +8,26 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import sympy as sp
 
-from symgrad._analysis.derivation import Derivation
-from symgrad._analysis.gradients import comparison_layout as layout
-from symgrad._analysis.gradients import scoring
-from symgrad._analysis.gradients.entrants import Choice, Entrant, entrants
-from symgrad._analysis.gradients.estimator import Estimator
-from symgrad._analysis.gradients.evaluation import check_method
-from symgrad._analysis.gradients.quantity import Quantity
-from symgrad._analysis.gradients.readings import Reading
-from symgrad._core import limits
-from symgrad._core.errors import InputError, NoAnswer, SymgradError
-from symgrad._core.files import write_text
-from symgrad._core.steps import Section
-from symgrad._core.value import Value
-from symgrad._numeric.balls import sign_of
-from symgrad._numeric.precision import exclusive
-from symgrad._reading.symbolic import number
+from symgrad._balls.compiled import sign_of
+from symgrad._balls.precision import exclusive
+from symgrad._base import limits
+from symgrad._base.errors import InputError, NoAnswer, SymgradError
+from symgrad._base.files import write_text
+from symgrad._base.value import Value
+from symgrad._gradients.compare import layout as layout
+from symgrad._gradients.compare import scoring
+from symgrad._gradients.compare.candidates import Choice, Entrant, entrants
+from symgrad._gradients.compare.enclosures import Reading
+from symgrad._gradients.estimator import Estimator
+from symgrad._gradients.evaluation import check_method
+from symgrad._gradients.quantity import Quantity
 from symgrad._render import csv_text, text
+from symgrad._render.derivation import Derivation
+from symgrad._symbolic.reading import number
+from symgrad._symbolic.steps import Section
 
 if TYPE_CHECKING:
-    from symgrad._analysis.gradients.problem import Problem
+    from symgrad._gradients.problem import Problem
 
 Progress = Callable[[int, int], object]
 T = TypeVar("T")

@@ -8,27 +8,28 @@ from typing import TYPE_CHECKING, Any
 import sympy as sp
 from flint import arb
 
-from symgrad._analysis.derivation import Derivation
-from symgrad._analysis.gradients import isolation, sign_changes, story
-from symgrad._analysis.gradients.entrants import Choice, entrants
-from symgrad._analysis.gradients.estimator import Estimator
-from symgrad._analysis.gradients.evaluation import check_method
-from symgrad._analysis.gradients.isolation import Span
-from symgrad._analysis.gradients.question import Point
-from symgrad._analysis.gradients.readings import Reading, difference
-from symgrad._analysis.gradients.story import place
-from symgrad._core import limits
-from symgrad._core.errors import InputError, SymgradError, unknown
-from symgrad._core.steps import Grid, Prose, Section
-from symgrad._core.value import Value
-from symgrad._numeric import precision
-from symgrad._numeric.balls import ball, sign_of
-from symgrad._reading.expression import symbol
-from symgrad._reading.symbolic import number
+from symgrad._balls import precision
+from symgrad._balls.compiled import ball, sign_of
+from symgrad._base import limits
+from symgrad._base.errors import InputError, SymgradError, unknown
+from symgrad._base.value import Value
+from symgrad._gradients import derivation_layout
+from symgrad._gradients.compare import isolation, sign_changes
+from symgrad._gradients.compare.candidates import Choice, entrants
+from symgrad._gradients.compare.enclosures import Reading, difference
+from symgrad._gradients.compare.isolation import Span
+from symgrad._gradients.derivation_layout import place
+from symgrad._gradients.estimator import Estimator
+from symgrad._gradients.evaluation import check_method
+from symgrad._gradients.question import Point
 from symgrad._render import text
+from symgrad._render.derivation import Derivation
+from symgrad._symbolic.parser import symbol
+from symgrad._symbolic.reading import number
+from symgrad._symbolic.steps import Grid, Prose, Section
 
 if TYPE_CHECKING:
-    from symgrad._analysis.gradients.problem import Problem
+    from symgrad._gradients.problem import Problem
 
 _CRITERIA = {"mse": "mean squared error", "variance": "variance", "equal-cost-variance": "variance at equal cost"}
 _SCAN_DIGITS = 6
@@ -132,7 +133,11 @@ def crossover(
     title = Prose("Where {} and {} cross, for the gradient in {}", *labels, symbol(pair[0].wrt))
     fixed = Prose("At {}, the", place(contest.fixed)) if contest.fixed else "The"
     opening = Prose("{} winner is the estimator of lower {}.", fixed, _CRITERIA[by])
-    blocks = (story.statement(problem._objective), opening, *_outcome(x, ends, crossings, winners, resolution))
+    blocks = (
+        derivation_layout.statement(problem._objective),
+        opening,
+        *_outcome(x, ends, crossings, winners, resolution),
+    )
     return Crossover(x.name, crossings, winners, resolution, Section(title, blocks))
 
 

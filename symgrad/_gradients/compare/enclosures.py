@@ -6,10 +6,10 @@ from typing import Any
 import mpmath
 from flint import arb
 
-from symgrad._analysis.gradients.quantity import Quantity
-from symgrad._core import limits
-from symgrad._core.errors import NoAnswer
-from symgrad._numeric.precision import bits_for, working
+from symgrad._balls.precision import bits_for, working
+from symgrad._base import limits
+from symgrad._base.errors import NoAnswer
+from symgrad._gradients.quantity import Quantity
 
 # Further digits are nearly free from a formula, and dear by quadrature.
 _MORE_DIGITS = {True: (30, 300), False: (15,)}

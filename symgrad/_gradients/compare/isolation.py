@@ -10,13 +10,13 @@ import numpy as np
 import sympy as sp
 from flint import arb
 
-from symgrad._analysis.gradients.quantity import Quantity
-from symgrad._analysis.gradients.question import Point, holds
-from symgrad._core import functions as fn
-from symgrad._core.conditions import Condition
-from symgrad._core.errors import NoAnswer
-from symgrad._numeric.balls import Program, ball
-from symgrad._numeric.precision import refine, working
+from symgrad._balls.compiled import Program, ball
+from symgrad._balls.precision import refine, working
+from symgrad._base.errors import NoAnswer
+from symgrad._gradients.quantity import Quantity
+from symgrad._gradients.question import Point, holds
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.conditions import Condition
 
 Span = tuple[sp.Rational, sp.Rational]
 

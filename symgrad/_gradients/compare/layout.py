@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 import mpmath
 import sympy as sp
 
-from symgrad._analysis.gradients import probe, story
-from symgrad._analysis.gradients.estimator import Estimator
-from symgrad._analysis.gradients.quantity import Quantity
-from symgrad._analysis.gradients.question import Point
-from symgrad._core.steps import Grid, Prose, Section
-from symgrad._core.value import Value
-from symgrad._reading.expression import symbol
+from symgrad._base.value import Value
+from symgrad._gradients import derivation_layout, probe
+from symgrad._gradients.estimator import Estimator
+from symgrad._gradients.quantity import Quantity
+from symgrad._gradients.question import Point
+from symgrad._symbolic.parser import symbol
+from symgrad._symbolic.steps import Grid, Prose, Section
 
 if TYPE_CHECKING:
-    from symgrad._analysis.gradients.comparison import Row
+    from symgrad._gradients.compare.comparison import Row
 
 _COLUMNS = ("bias", "variance", "mse", "evaluations", "equal_cost_variance", "draws")
 
@@ -78,9 +78,9 @@ def in_digits(
     """`gradient` is the refusal, where it has no value."""
     if isinstance(gradient, Value):
         kind = f" ({standing([gradient])})" if standing([gradient]) else ""
-        opening = Prose("At {}, the gradient is {}{}.", story.place(point), gradient, kind)
+        opening = Prose("At {}, the gradient is {}{}.", derivation_layout.place(point), gradient, kind)
     else:
-        opening = Prose("At {}, the gradient has no value. {}", story.place(point), gradient)
+        opening = Prose("At {}, the gradient has no value. {}", derivation_layout.place(point), gradient)
     leaders: list[object] = [row.label for row in rows if row.best and len(rows) > 1]
     table = Grid(
         ("estimator", "bias", "variance", "mse", "cost", "equal-cost", "draws"),
@@ -98,7 +98,7 @@ def in_digits(
     verdict = [Prose("The best (*){}: {}, with {}.", tie, Prose.join(", ", leaders), rule)] if leaders else []
     remarks = _grouped((row.label, remark) for row in rows for remark in _remarks(row))
     notes: list[Prose] = [*_certainty(rows), *verdict, *remarks, key]
-    problem = story.statement(target._question.objective)
+    problem = derivation_layout.statement(target._question.objective)
     return Section(Prose("Estimators of the gradient in {}", symbol(wrt)), (problem, opening, table, *notes))
 
 
@@ -123,5 +123,5 @@ def in_formulas(wrt: str, target: Quantity, refusal: str, rows: Sequence["Row"],
     sections = (parts.get(row.label) or Section(Prose("{}", row.label), (Prose("{}", row.refusal),)) for row in rows)
     return Section(
         Prose("Formulas for the estimators of the gradient in {}", symbol(wrt)),
-        (story.statement(target._question.objective), *gradient, *sections),
+        (derivation_layout.statement(target._question.objective), *gradient, *sections),
     )

@@ -7,10 +7,10 @@ import mpmath
 import sympy as sp
 from flint import arb
 
-from symgrad._analysis.gradients.readings import Reading, decided, has_sign
-from symgrad._core.value import Value
-from symgrad._numeric import precision
-from symgrad._numeric.balls import ball
+from symgrad._balls import precision
+from symgrad._balls.compiled import ball
+from symgrad._base.value import Value
+from symgrad._gradients.compare.enclosures import Reading, decided, has_sign
 
 _WHOLE_DIGITS = 12  # a longer count of draws is rounded like any other value
 

@@ -8,10 +8,10 @@ import numpy as np
 import sympy as sp
 from flint import arb
 
-from symgrad._analysis.gradients.isolation import Span
-from symgrad._core.errors import NoAnswer
-from symgrad._numeric.balls import ball
-from symgrad._numeric.precision import working
+from symgrad._balls.compiled import ball
+from symgrad._balls.precision import working
+from symgrad._base.errors import NoAnswer
+from symgrad._gradients.compare.isolation import Span
 
 Gap = Callable[[sp.Rational], arb]  # exactly 0 for a sure tie; any other ball that holds 0 is undecided
 

@@ -7,12 +7,12 @@ from functools import partial
 
 import sympy as sp
 
-from symgrad._core import limits
-from symgrad._core.errors import InputError, unknown
-from symgrad._estimators import antithetic, bernoulli, delta, measure_valued, pathwise, score, surrogate
-from symgrad._estimators.objective import Names, Objective, Recipe, domain_conditions
-from symgrad._estimators.surrogate import LOSS_FUNCTIONS, LOSS_NAMES
-from symgrad._reading.symbolic import read
+from symgrad._base import limits
+from symgrad._base.errors import InputError, unknown
+from symgrad._gradients.estimators import antithetic, bernoulli, delta, measure_valued, pathwise, score, surrogate
+from symgrad._gradients.estimators.surrogate import LOSS_FUNCTIONS, LOSS_NAMES
+from symgrad._gradients.objective import Names, Objective, Recipe, domain_conditions
+from symgrad._symbolic.reading import read
 
 ESTIMATORS: dict[str, Callable[..., Recipe]] = {
     "score": score.score,

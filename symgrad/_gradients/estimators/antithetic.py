@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import sympy as sp
 
-from symgrad._core.functions import substitute
-from symgrad._core.steps import Prose
-from symgrad._estimators.objective import Names, Objective, Recipe
+from symgrad._gradients.objective import Names, Objective, Recipe
+from symgrad._symbolic.functions import substitute
+from symgrad._symbolic.steps import Prose
 
 
 def antithetic(plain: Callable[..., Recipe], objective: Objective, theta: sp.Symbol, names: Names) -> Recipe:

@@ -2,13 +2,13 @@
 
 import sympy as sp
 
-from symgrad._core import functions as fn
-from symgrad._core.conditions import Condition
-from symgrad._core.errors import InputError
-from symgrad._core.nodes import Law
-from symgrad._core.steps import Prose
-from symgrad._distributions import Bernoulli, Logistic, Uniform
-from symgrad._estimators.objective import Names, Objective, Recipe
+from symgrad._base.errors import InputError
+from symgrad._gradients.objective import Names, Objective, Recipe
+from symgrad._probability.families import Bernoulli, Logistic, Uniform
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.nodes import Law
+from symgrad._symbolic.steps import Prose
 
 _RELAXED = "it differentiates the cost between 0 and 1, where the variable never is"
 

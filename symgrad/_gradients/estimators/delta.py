@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import sympy as sp
 
-from symgrad._algebra.assumptions import Setting
-from symgrad._algebra.closed_form import close
-from symgrad._core import functions as fn
-from symgrad._core.conditions import Condition
-from symgrad._core.errors import InputError
-from symgrad._core.plan import Definition, Plan
-from symgrad._core.steps import Display, Prose
-from symgrad._estimators.objective import Names, Objective, Recipe
-from symgrad._numeric.balls import sign_of
+from symgrad._balls.compiled import sign_of
+from symgrad._base.errors import InputError
+from symgrad._gradients.objective import Names, Objective, Recipe
+from symgrad._integrate.closed_form.assumptions import Setting
+from symgrad._integrate.closed_form.cases import close
+from symgrad._probability.plan import Definition, Plan
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.steps import Display, Prose
 
 
 def delta(plain: Callable[..., Recipe], objective: Objective, theta: sp.Symbol, names: Names) -> Recipe:

@@ -2,11 +2,11 @@
 
 import sympy as sp
 
-from symgrad._core.errors import InputError
-from symgrad._core.functions import substitute
-from symgrad._core.nodes import Law
-from symgrad._core.steps import Prose
-from symgrad._estimators.objective import Block, Names, Objective, Recipe
+from symgrad._base.errors import InputError
+from symgrad._gradients.objective import Block, Names, Objective, Recipe
+from symgrad._symbolic.functions import substitute
+from symgrad._symbolic.nodes import Law
+from symgrad._symbolic.steps import Prose
 
 
 def measure_valued(coupled: bool, objective: Objective, theta: sp.Symbol, names: Names) -> Recipe:

@@ -2,9 +2,9 @@
 
 import sympy as sp
 
-from symgrad._core.errors import InputError
-from symgrad._core.steps import Display, Prose
-from symgrad._estimators.objective import Block, Names, Objective, Recipe
+from symgrad._base.errors import InputError
+from symgrad._gradients.objective import Block, Names, Objective, Recipe
+from symgrad._symbolic.steps import Display, Prose
 
 
 def velocities(objective: Objective, theta: sp.Symbol) -> dict[sp.Symbol, sp.Expr]:

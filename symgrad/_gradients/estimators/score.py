@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import sympy as sp
 
-from symgrad._core import functions as fn
-from symgrad._core.errors import InputError
-from symgrad._core.nodes import Mean
-from symgrad._core.plan import Definition
-from symgrad._core.steps import Calculation, Prose
-from symgrad._estimators.objective import Block, Names, Objective, Recipe
+from symgrad._base.errors import InputError
+from symgrad._gradients.objective import Block, Names, Objective, Recipe
+from symgrad._probability.plan import Definition
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.nodes import Mean
+from symgrad._symbolic.steps import Calculation, Prose
 
 
 def derived_score(objective: Objective, theta: sp.Symbol, name: sp.Expr) -> Calculation:

@@ -2,13 +2,13 @@
 
 import sympy as sp
 
-from symgrad._core.errors import InputError
-from symgrad._core.functions import substitute
-from symgrad._core.nodes import Mean
-from symgrad._core.steps import Display, Prose
-from symgrad._estimators import pathwise
-from symgrad._estimators.objective import Names, Objective, Recipe
-from symgrad._reading.expression import symbol
+from symgrad._base.errors import InputError
+from symgrad._gradients.estimators import pathwise
+from symgrad._gradients.objective import Names, Objective, Recipe
+from symgrad._symbolic.functions import substitute
+from symgrad._symbolic.nodes import Mean
+from symgrad._symbolic.parser import symbol
+from symgrad._symbolic.steps import Display, Prose
 
 stop = sp.Function("stop", real=True)
 LOSS_FUNCTIONS = {"stop": stop, "mean": Mean}

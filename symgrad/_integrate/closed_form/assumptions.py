@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import sympy as sp
 
-from symgrad._algebra.field import Field
-from symgrad._algebra.rational import Fraction, NoRule
-from symgrad._algebra.signs import SignOfNumber
-from symgrad._core.steps import Section
+from symgrad._integrate.closed_form.field import Field
+from symgrad._integrate.closed_form.rational import Fraction, NoRule
+from symgrad._integrate.closed_form.signs import SignOfNumber
+from symgrad._symbolic.steps import Section
 
 
 class NeedsCases(Exception):

@@ -4,19 +4,19 @@ from dataclasses import dataclass, replace
 
 import sympy as sp
 
-from symgrad._algebra.assumptions import Assumptions, NeedsCases, Setting, relevant
-from symgrad._algebra.field import Field
-from symgrad._algebra.gaussian_rule import Open
-from symgrad._algebra.integrals import Solved, primitives, solve
-from symgrad._algebra.pieces import inside
-from symgrad._algebra.rational import NoRule
-from symgrad._algebra.tidy import tidy
-from symgrad._core import functions as fn
-from symgrad._core.conditions import Condition, domain_of
-from symgrad._core.independence import parts, separate
-from symgrad._core.nodes import Expectation, Running, distinct, expectations
-from symgrad._core.plan import Definition, Plan
-from symgrad._core.steps import Calculation, Prose
+from symgrad._integrate.closed_form.assumptions import Assumptions, NeedsCases, Setting, relevant
+from symgrad._integrate.closed_form.field import Field
+from symgrad._integrate.closed_form.gaussian_rule import Open
+from symgrad._integrate.closed_form.integrals import Solved, primitives, solve
+from symgrad._integrate.closed_form.pieces import inside
+from symgrad._integrate.closed_form.rational import NoRule
+from symgrad._integrate.closed_form.tidy import tidy
+from symgrad._probability.independence import parts, separate
+from symgrad._probability.plan import Definition, Plan
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.conditions import Condition, domain_of
+from symgrad._symbolic.nodes import Expectation, Running, distinct, expectations
+from symgrad._symbolic.steps import Calculation, Prose
 
 _CASES = 24
 

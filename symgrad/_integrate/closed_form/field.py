@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symgrad._algebra.rational import Fraction, NoRule, Powers, Ring
-from symgrad._algebra.signs import SignOfNumber, Signs
-from symgrad._core import functions as fn
-from symgrad._core.nodes import distinct
+from symgrad._integrate.closed_form.rational import Fraction, NoRule, Powers, Ring
+from symgrad._integrate.closed_form.signs import SignOfNumber, Signs
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.nodes import distinct
 
 _WRITTEN_OUT = 200  # a larger power stays whole
 _SHIFTED = (fn.gamma, fn.polygamma, fn.uppergamma)

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import sympy as sp
 
-from symgrad._algebra import lemmas
-from symgrad._algebra.assumptions import Assumptions
-from symgrad._algebra.field import Field, cdf
-from symgrad._algebra.rational import Fraction, NoRule
-from symgrad._algebra.terms import Term, coefficients, evaluated
+from symgrad._integrate.closed_form import lemmas
+from symgrad._integrate.closed_form.assumptions import Assumptions
+from symgrad._integrate.closed_form.field import Field, cdf
+from symgrad._integrate.closed_form.rational import Fraction, NoRule
+from symgrad._integrate.closed_form.terms import Term, coefficients, evaluated
 
 Open = sp.Function("Open", real=True)
 

@@ -6,19 +6,19 @@ from functools import lru_cache
 
 import sympy as sp
 
-from symgrad._algebra import lemmas, sums
-from symgrad._algebra.assumptions import Assumptions, NeedsCases, Setting, decide
-from symgrad._algebra.field import Field
-from symgrad._algebra.gaussian_rule import GaussianRule, Open
-from symgrad._algebra.pieces import Piece, inside, order, split
-from symgrad._algebra.power_rules import PowerRules
-from symgrad._algebra.rational import Fraction, NoRule
-from symgrad._algebra.terms import evaluated, expand
-from symgrad._algebra.tidy import tidy
-from symgrad._core import functions as fn
-from symgrad._core.independence import factors_of
-from symgrad._core.nodes import Expectation, Running, Standard
-from symgrad._core.steps import Calculation, Prose, Section
+from symgrad._integrate.closed_form import lemmas, sums
+from symgrad._integrate.closed_form.assumptions import Assumptions, NeedsCases, Setting, decide
+from symgrad._integrate.closed_form.field import Field
+from symgrad._integrate.closed_form.gaussian_rule import GaussianRule, Open
+from symgrad._integrate.closed_form.pieces import Piece, inside, order, split
+from symgrad._integrate.closed_form.power_rules import PowerRules
+from symgrad._integrate.closed_form.rational import Fraction, NoRule
+from symgrad._integrate.closed_form.terms import evaluated, expand
+from symgrad._integrate.closed_form.tidy import tidy
+from symgrad._probability.independence import factors_of
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.nodes import Expectation, Running, Standard
+from symgrad._symbolic.steps import Calculation, Prose, Section
 
 
 @dataclass(frozen=True)

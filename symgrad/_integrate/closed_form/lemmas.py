@@ -2,9 +2,9 @@
 
 import sympy as sp
 
-from symgrad._algebra.field import cdf
-from symgrad._core import functions as fn
-from symgrad._core.steps import Display, Prose, Section
+from symgrad._integrate.closed_form.field import cdf
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.steps import Display, Prose, Section
 
 _t, _a, _b, _c, _r, _s, _u, _w, _z = sp.symbols("t a b c r s u omega z", real=True)
 _P, _Q, _R, _G = (sp.Function(name)(_t) for name in "PQRG")

@@ -6,7 +6,7 @@ from itertools import islice
 
 import sympy as sp
 
-from symgrad._core.functions import sigmoid
+from symgrad._symbolic.functions import sigmoid
 
 _NAMES, _NODES = 4, 3000
 

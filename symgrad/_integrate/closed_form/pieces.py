@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symgrad._algebra.assumptions import Assumptions, decide
-from symgrad._algebra.field import Field
-from symgrad._algebra.rational import NoRule
-from symgrad._algebra.terms import varying
-from symgrad._core import functions as fn
+from symgrad._integrate.closed_form.assumptions import Assumptions, decide
+from symgrad._integrate.closed_form.field import Field
+from symgrad._integrate.closed_form.rational import NoRule
+from symgrad._integrate.closed_form.terms import varying
+from symgrad._symbolic import functions as fn
 
 
 class Piece(NamedTuple):

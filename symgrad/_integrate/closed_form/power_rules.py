@@ -5,13 +5,13 @@ from functools import lru_cache
 
 import sympy as sp
 
-from symgrad._algebra import lemmas
-from symgrad._algebra.assumptions import Assumptions, decide
-from symgrad._algebra.field import Field
-from symgrad._algebra.gaussian_rule import Open
-from symgrad._algebra.rational import Fraction, NoRule
-from symgrad._algebra.terms import Term, coefficients, evaluated
-from symgrad._core import functions as fn
+from symgrad._integrate.closed_form import lemmas
+from symgrad._integrate.closed_form.assumptions import Assumptions, decide
+from symgrad._integrate.closed_form.field import Field
+from symgrad._integrate.closed_form.gaussian_rule import Open
+from symgrad._integrate.closed_form.rational import Fraction, NoRule
+from symgrad._integrate.closed_form.terms import Term, coefficients, evaluated
+from symgrad._symbolic import functions as fn
 
 _S, _R = sp.Dummy("s", real=True), sp.Dummy("r", real=True)
 _LOGARITHMS = 12

@@ -6,7 +6,7 @@ from typing import Any
 import sympy as sp
 from flint import fmpq, fmpq_mpoly_ctx
 
-from symgrad._core import limits
+from symgrad._base import limits
 
 Poly = Any  # flint.fmpq_mpoly
 Powers = tuple[tuple[int, int], ...]  # (generator, exponent)

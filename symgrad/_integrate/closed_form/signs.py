@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import sympy as sp
 
-from symgrad._algebra.rational import Fraction, Ring
+from symgrad._integrate.closed_form.rational import Fraction, Ring
 
 SignOfNumber = Callable[[sp.Expr], int | None]
 

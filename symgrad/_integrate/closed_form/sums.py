@@ -2,17 +2,17 @@
 
 import sympy as sp
 
-from symgrad._algebra import lemmas
-from symgrad._algebra.assumptions import Assumptions
-from symgrad._algebra.field import Field
-from symgrad._algebra.gaussian_rule import Complex
-from symgrad._algebra.pieces import Piece, split
-from symgrad._algebra.rational import Fraction, NoRule
-from symgrad._algebra.terms import coefficients, expand
-from symgrad._core import functions as fn
-from symgrad._core.independence import summed
-from symgrad._core.nodes import Expectation, Law
-from symgrad._core.steps import Calculation, Prose
+from symgrad._integrate.closed_form import lemmas
+from symgrad._integrate.closed_form.assumptions import Assumptions
+from symgrad._integrate.closed_form.field import Field
+from symgrad._integrate.closed_form.gaussian_rule import Complex
+from symgrad._integrate.closed_form.pieces import Piece, split
+from symgrad._integrate.closed_form.rational import Fraction, NoRule
+from symgrad._integrate.closed_form.terms import coefficients, expand
+from symgrad._probability.independence import summed
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.nodes import Expectation, Law
+from symgrad._symbolic.steps import Calculation, Prose
 
 _CORRECTED, _TURNS = 100, 8
 _Z = sp.Dummy("z", real=True)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import sympy as sp
 
-from symgrad._algebra.field import Field
-from symgrad._algebra.rational import Fraction, NoRule
-from symgrad._core import functions as fn
+from symgrad._integrate.closed_form.field import Field
+from symgrad._integrate.closed_form.rational import Fraction, NoRule
+from symgrad._symbolic import functions as fn
 
 
 @dataclass

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symgrad._algebra.field import Field, Kernel, cdf
-from symgrad._algebra.rational import Fraction, NoRule
-from symgrad._core import functions as fn
+from symgrad._integrate.closed_form.field import Field, Kernel, cdf
+from symgrad._integrate.closed_form.rational import Fraction, NoRule
+from symgrad._symbolic import functions as fn
 
 _SEARCHED_TERMS, _SEARCHED_SYMBOLS, _WRITTEN_TERMS = 60, 6, 2000
 

@@ -7,15 +7,15 @@ from typing import Literal
 
 import sympy as sp
 
-from symgrad._core import functions as fn
-from symgrad._core.independence import factors_of, parts, separate
-from symgrad._core.nodes import Expectation, Law, Pair, expectations
-from symgrad._numeric.balls import ball, sign_of
-from symgrad._numeric.breaks import Piece, pieces
-from symgrad._numeric.growth import End, divergence
-from symgrad._numeric.majorant import Majorant
-from symgrad._numeric.series import Undecided
-from symgrad._numeric.zeros import interior
+from symgrad._balls.compiled import ball, sign_of
+from symgrad._integrate.convergence.growth import End, divergence
+from symgrad._integrate.convergence.majorant import Majorant
+from symgrad._integrate.convergence.partition import Piece, pieces
+from symgrad._integrate.convergence.series import Undecided
+from symgrad._integrate.convergence.zeros import interior
+from symgrad._probability.independence import factors_of, parts, separate
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.nodes import Expectation, Law, Pair, expectations
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,9 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symgrad._core import functions as fn
-from symgrad._core.nodes import Running
-from symgrad._numeric.balls import Program, sign_of
-from symgrad._numeric.intervals import INF, Interval
-from symgrad._numeric.series import (
+from symgrad._balls.compiled import Program, sign_of
+from symgrad._balls.intervals import INF, Interval
+from symgrad._integrate.convergence.series import (
     ONE,
     SLOW,
     Monomial,
@@ -24,6 +22,8 @@ from symgrad._numeric.series import (
     signs_taken,
     times,
 )
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.nodes import Running
 
 _U = sp.Dummy("u", real=True)
 _BORDER: Monomial = tuple((k, sp.S.One) for k in range(1, 8))  # X·log X·log log X·...: its inverse barely diverges

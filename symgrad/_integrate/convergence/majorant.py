@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import sympy as sp
 
-from symgrad._core import functions as fn
-from symgrad._core.nodes import Law
-from symgrad._numeric.balls import Program, ball, exactly
-from symgrad._numeric.intervals import Interval
-from symgrad._numeric.series import Undecided
+from symgrad._balls.compiled import Program, ball, exactly
+from symgrad._balls.intervals import Interval
+from symgrad._integrate.convergence.series import Undecided
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.nodes import Law
 
 _AT_MOST_TWO = (sp.sin, sp.cos, sp.tanh, sp.atan, sp.erf, sp.erfc, fn.sigmoid, fn.step, fn.signum, fn.corner)
 

@@ -5,12 +5,12 @@ from itertools import pairwise
 
 import sympy as sp
 
-from symgrad._core import functions as fn
-from symgrad._core.conditions import Condition, domain_of
-from symgrad._core.nodes import Running
-from symgrad._numeric.balls import sign_of
-from symgrad._numeric.series import Undecided
-from symgrad._numeric.zeros import Endless, interior, zeros
+from symgrad._balls.compiled import sign_of
+from symgrad._integrate.convergence.series import Undecided
+from symgrad._integrate.convergence.zeros import Endless, interior, zeros
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.conditions import Condition, domain_of
+from symgrad._symbolic.nodes import Running
 
 _PIECES = 1000
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import sympy as sp
 
-from symgrad._core import functions as fn
-from symgrad._numeric.balls import sign_of
+from symgrad._balls.compiled import sign_of
+from symgrad._symbolic import functions as fn
 
 Monomial = tuple[tuple[Any, sp.Expr], ...]
 

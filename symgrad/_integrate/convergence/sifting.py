@@ -2,13 +2,13 @@
 
 import sympy as sp
 
-from symgrad._core import functions as fn
-from symgrad._core.errors import NoAnswer
-from symgrad._core.nodes import Expectation
-from symgrad._numeric.balls import sign_of
-from symgrad._numeric.breaks import pieces
-from symgrad._numeric.series import Undecided
-from symgrad._numeric.zeros import zeros
+from symgrad._balls.compiled import sign_of
+from symgrad._base.errors import NoAnswer
+from symgrad._integrate.convergence.partition import pieces
+from symgrad._integrate.convergence.series import Undecided
+from symgrad._integrate.convergence.zeros import zeros
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.nodes import Expectation
 
 
 def sift(tree: sp.Expr) -> sp.Expr:

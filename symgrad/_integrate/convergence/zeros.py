@@ -6,11 +6,11 @@ from typing import Any
 import sympy as sp
 from flint import arb, fmpq, fmpq_poly
 
-from symgrad._core import functions as fn
-from symgrad._numeric.balls import Program, ball, sign_of
-from symgrad._numeric.growth import End, leading, range_of
-from symgrad._numeric.intervals import Interval
-from symgrad._numeric.series import Undecided
+from symgrad._balls.compiled import Program, ball, sign_of
+from symgrad._balls.intervals import Interval
+from symgrad._integrate.convergence.growth import End, leading, range_of
+from symgrad._integrate.convergence.series import Undecided
+from symgrad._symbolic import functions as fn
 
 _PERIODS, _DEGREE, _BOXES = 200, 60, 600
 _NEVER = (sp.exp, fn.held_exp, sp.cosh, sp.erfc, fn.sigmoid, fn.softplus, fn.gamma, fn.normal_mass, fn.mirrored)

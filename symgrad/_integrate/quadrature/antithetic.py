@@ -7,13 +7,13 @@ from itertools import accumulate
 import sympy as sp
 from flint import arb
 
-from symgrad._core import functions as fn
-from symgrad._core.errors import NoAnswer
-from symgrad._core.nodes import Law
-from symgrad._numeric.balls import Program, ball, exactly
-from symgrad._numeric.breaks import pieces
-from symgrad._numeric.precision import refine, working
-from symgrad._numeric.summation import Summation
+from symgrad._balls.compiled import Program, ball, exactly
+from symgrad._balls.precision import refine, working
+from symgrad._base.errors import NoAnswer
+from symgrad._integrate.convergence.partition import pieces
+from symgrad._integrate.quadrature.summation import Summation
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.nodes import Law
 
 _Z = sp.Dummy("z", real=True)
 

@@ -12,17 +12,17 @@ from typing import NamedTuple
 import sympy as sp
 from flint import acb, arb
 
-from symgrad._core import functions as fn
-from symgrad._core.errors import NoAnswer
-from symgrad._core.independence import factors_of
-from symgrad._core.nodes import Expectation, Law, Running
-from symgrad._numeric.balls import Program, ball
-from symgrad._numeric.exponentials import by_exponent, merged
-from symgrad._numeric.intervals import INF, Interval
-from symgrad._numeric.majorant import Majorant
-from symgrad._numeric.panels import Unfinished
-from symgrad._numeric.precision import working
-from symgrad._numeric.series import Undecided
+from symgrad._balls.compiled import Program, ball
+from symgrad._balls.intervals import INF, Interval
+from symgrad._balls.precision import working
+from symgrad._base.errors import NoAnswer
+from symgrad._integrate.convergence.majorant import Majorant
+from symgrad._integrate.convergence.series import Undecided
+from symgrad._integrate.quadrature.exponentials import by_exponent, merged
+from symgrad._integrate.quadrature.panels import Unfinished
+from symgrad._probability.independence import factors_of
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.nodes import Expectation, Law, Running
 
 _Z = sp.Dummy("z", positive=True)
 _FARTHEST, _EVALUATIONS = 2**30, 200_000

@@ -5,9 +5,9 @@ from typing import Any
 
 import sympy as sp
 
-from symgrad._core import functions as fn
-from symgrad._numeric.balls import sign_of
-from symgrad._numeric.intervals import Interval
+from symgrad._balls.compiled import sign_of
+from symgrad._balls.intervals import Interval
+from symgrad._symbolic import functions as fn
 
 _TERMS, _DEGREE = 200, 8
 _EXPONENTIALS = (sp.exp, fn.held_exp, sp.sinh, sp.cosh)

@@ -7,7 +7,7 @@ import numpy as np
 from flint import arb, arb_mat
 from mpmath.calculus.quadrature import GaussLegendre
 
-from symgrad._numeric.precision import working
+from symgrad._balls.precision import working
 
 ORDERS = (6, 12, 24, 48, 96, 192)
 

@@ -12,15 +12,15 @@ import numpy as np
 import sympy as sp
 from flint import arb, arb_mat
 
-from symgrad._core.errors import NoAnswer
-from symgrad._core.nodes import Law, Running
-from symgrad._numeric.balls import Program
-from symgrad._numeric.exponentials import merged
-from symgrad._numeric.gauss_legendre import partial_weights
-from symgrad._numeric.panels import Panel, Quadrature, Unfinished
-from symgrad._numeric.precision import working
-from symgrad._numeric.stretches import Integrand, W, stretches
-from symgrad._numeric.zeros import gap
+from symgrad._balls.compiled import Program
+from symgrad._balls.precision import working
+from symgrad._base.errors import NoAnswer
+from symgrad._integrate.convergence.zeros import gap
+from symgrad._integrate.quadrature.exponentials import merged
+from symgrad._integrate.quadrature.gauss_legendre import partial_weights
+from symgrad._integrate.quadrature.panels import Panel, Quadrature, Unfinished
+from symgrad._integrate.quadrature.substitution import Integrand, W, stretches
+from symgrad._symbolic.nodes import Law, Running
 
 
 class _Inner(NamedTuple):

@@ -10,10 +10,10 @@ import numpy as np
 import sympy as sp
 from sympy.simplify.fu import TR8
 
-from symgrad._numeric.balls import ball, sign_of
-from symgrad._numeric.growth import End, leading
-from symgrad._numeric.series import Undecided
-from symgrad._numeric.stretches import Stretch, W
+from symgrad._balls.compiled import ball, sign_of
+from symgrad._integrate.convergence.growth import End, leading
+from symgrad._integrate.convergence.series import Undecided
+from symgrad._integrate.quadrature.substitution import Stretch, W
 
 
 def has_slow_waves(stretch: Stretch) -> bool:

@@ -15,10 +15,10 @@ from itertools import count, pairwise
 import numpy as np
 from flint import arb
 
-from symgrad._numeric.gauss_legendre import ORDERS, rule
-from symgrad._numeric.intervals import INF, Interval
-from symgrad._numeric.precision import working
-from symgrad._numeric.stretches import Integrand, Signs
+from symgrad._balls.intervals import INF, Interval
+from symgrad._balls.precision import working
+from symgrad._integrate.quadrature.gauss_legendre import ORDERS, rule
+from symgrad._integrate.quadrature.substitution import Integrand, Signs
 
 _STEPS = 24_000
 _MOST_PRECISION = 16

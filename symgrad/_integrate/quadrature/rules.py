@@ -7,19 +7,19 @@ from functools import lru_cache, partial
 import sympy as sp
 from flint import arb
 
-from symgrad._core import functions as fn
-from symgrad._core.errors import NoAnswer
-from symgrad._core.independence import factors_of, separate, summed
-from symgrad._core.nodes import Expectation, Law, Pair, Running
-from symgrad._numeric import antithetic, waves
-from symgrad._numeric.balls import ball, exactly
-from symgrad._numeric.majorant import Majorant
-from symgrad._numeric.panels import Quadrature
-from symgrad._numeric.precision import refine
-from symgrad._numeric.running import RunningIntegral, likenesses
-from symgrad._numeric.stretches import Integrand, Outsourced, stretches
-from symgrad._numeric.summation import Summation
-from symgrad._numeric.zeros import gap
+from symgrad._balls.compiled import ball, exactly
+from symgrad._balls.precision import refine
+from symgrad._base.errors import NoAnswer
+from symgrad._integrate.convergence.majorant import Majorant
+from symgrad._integrate.convergence.zeros import gap
+from symgrad._integrate.quadrature import antithetic, oscillation
+from symgrad._integrate.quadrature.indefinite import RunningIntegral, likenesses
+from symgrad._integrate.quadrature.panels import Quadrature
+from symgrad._integrate.quadrature.substitution import Integrand, Outsourced, stretches
+from symgrad._integrate.quadrature.summation import Summation
+from symgrad._probability.independence import factors_of, separate, summed
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.nodes import Expectation, Law, Pair, Running
 
 Rule = Callable[..., arb]  # of the bits asked for, and the values of any other variables
 
@@ -65,12 +65,13 @@ def _single(
     parts = stretches(
         sp.Tuple(integrand * density, (integrand if likeness is None else likeness) * density), x, law, breaks
     )
-    slow = [waves.has_slow_waves(replace(part, expr=part.expr[0])) for part in parts]
+    slow = [oscillation.has_slow_waves(replace(part, expr=part.expr[0])) for part in parts]
 
     @lru_cache(maxsize=1)
     def compiled(bits: int) -> list[Integrand]:
         exprs = (
-            waves.faded(part.expr[0], bits) if fade else part.expr[0] for part, fade in zip(parts, slow, strict=True)
+            oscillation.faded(part.expr[0], bits) if fade else part.expr[0]
+            for part, fade in zip(parts, slow, strict=True)
         )
         return [
             Integrand(p, e, others, outsourced, p.expr[1] if outsourced else None)

@@ -15,14 +15,14 @@ import numpy as np
 import sympy as sp
 from flint import acb, arb
 
-from symgrad._core import functions as fn
-from symgrad._core.nodes import Law
-from symgrad._numeric.balls import Program
-from symgrad._numeric.breaks import pieces
-from symgrad._numeric.exponentials import centred, derivative, merged
-from symgrad._numeric.intervals import INF, Interval
-from symgrad._numeric.precision import working
-from symgrad._numeric.zeros import between
+from symgrad._balls.compiled import Program
+from symgrad._balls.intervals import INF, Interval
+from symgrad._balls.precision import working
+from symgrad._integrate.convergence.partition import pieces
+from symgrad._integrate.convergence.zeros import between
+from symgrad._integrate.quadrature.exponentials import centred, derivative, merged
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.nodes import Law
 
 W = sp.Dummy("w", positive=True)
 _MIDDLE = sp.Dummy("m", positive=True)

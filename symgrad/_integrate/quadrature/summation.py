@@ -8,14 +8,14 @@ import numpy as np
 import sympy as sp
 from flint import arb
 
-from symgrad._core import functions as fn
-from symgrad._core.nodes import Law
-from symgrad._numeric.balls import Program, ball
-from symgrad._numeric.exponentials import centred, merged
-from symgrad._numeric.intervals import INF, Interval
-from symgrad._numeric.panels import Unfinished
-from symgrad._numeric.precision import working
-from symgrad._numeric.stretches import Outsourced
+from symgrad._balls.compiled import Program, ball
+from symgrad._balls.intervals import INF, Interval
+from symgrad._balls.precision import working
+from symgrad._integrate.quadrature.exponentials import centred, merged
+from symgrad._integrate.quadrature.panels import Unfinished
+from symgrad._integrate.quadrature.substitution import Outsourced
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.nodes import Law
 
 _BLOCK, _STEPS = 32, 30_000
 _MIDDLE = sp.Dummy("m", real=True)

@@ -1,27 +1,27 @@
 """Measures, a file for each family."""
 
-from symgrad._core.errors import InputError, unknown
-from symgrad._distributions.bernoulli import Bernoulli
-from symgrad._distributions.beta import Beta
-from symgrad._distributions.binomial import Binomial
-from symgrad._distributions.categorical import Categorical
-from symgrad._distributions.cauchy import Cauchy
-from symgrad._distributions.density import Density
-from symgrad._distributions.exponential import Exponential
-from symgrad._distributions.family import Measure
-from symgrad._distributions.gamma import Gamma
-from symgrad._distributions.geometric import Geometric
-from symgrad._distributions.gumbel import Gumbel
-from symgrad._distributions.laplace import Laplace
-from symgrad._distributions.logistic import Logistic
-from symgrad._distributions.lognormal import LogNormal
-from symgrad._distributions.normal import Normal
-from symgrad._distributions.poisson import Poisson
-from symgrad._distributions.student_t import StudentT
-from symgrad._distributions.truncated_normal import TruncatedNormal
-from symgrad._distributions.uniform import Uniform
-from symgrad._distributions.weibull import Weibull
-from symgrad._reading.measure import read_call
+from symgrad._base.errors import InputError, unknown
+from symgrad._probability.families.bernoulli import Bernoulli
+from symgrad._probability.families.beta import Beta
+from symgrad._probability.families.binomial import Binomial
+from symgrad._probability.families.categorical import Categorical
+from symgrad._probability.families.cauchy import Cauchy
+from symgrad._probability.families.density import Density
+from symgrad._probability.families.exponential import Exponential
+from symgrad._probability.families.family import Measure
+from symgrad._probability.families.gamma import Gamma
+from symgrad._probability.families.geometric import Geometric
+from symgrad._probability.families.gumbel import Gumbel
+from symgrad._probability.families.laplace import Laplace
+from symgrad._probability.families.logistic import Logistic
+from symgrad._probability.families.lognormal import LogNormal
+from symgrad._probability.families.normal import Normal
+from symgrad._probability.families.poisson import Poisson
+from symgrad._probability.families.student_t import StudentT
+from symgrad._probability.families.truncated_normal import TruncatedNormal
+from symgrad._probability.families.uniform import Uniform
+from symgrad._probability.families.weibull import Weibull
+from symgrad._symbolic.measure_text import read_call
 
 _CONTINUOUS = (Normal, LogNormal, TruncatedNormal, Uniform, Exponential, Gamma, Beta, Weibull)
 _LOCATION_SCALE = (Laplace, Logistic, Gumbel, Cauchy, StudentT)

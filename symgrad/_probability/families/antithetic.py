@@ -2,8 +2,8 @@ from itertools import accumulate, pairwise, product
 
 import sympy as sp
 
-from symgrad._core.functions import maximum, minimum, relu, substitute
-from symgrad._core.nodes import Law, Pair
+from symgrad._symbolic.functions import maximum, minimum, relu, substitute
+from symgrad._symbolic.nodes import Law, Pair
 
 _LISTED = 4
 

@@ -1,6 +1,6 @@
 import sympy as sp
 
-from symgrad._distributions.family import Fresh, Measure, Parameter, Triple
+from symgrad._probability.families.family import Fresh, Measure, Parameter, Triple
 
 PROBABILITY = Parameter("p", "probability", (0.1, 0.9))
 

@@ -1,7 +1,7 @@
 import sympy as sp
 
-from symgrad._core.functions import held_exp, loggamma
-from symgrad._distributions.family import Measure, Parameter
+from symgrad._probability.families.family import Measure, Parameter
+from symgrad._symbolic.functions import held_exp, loggamma
 
 
 def _log_beta(a: sp.Expr, b: sp.Expr) -> sp.Expr:

@@ -1,11 +1,11 @@
 import sympy as sp
 
-from symgrad._core import limits
-from symgrad._core.conditions import Condition
-from symgrad._core.functions import loggamma, power
-from symgrad._distributions.bernoulli import PROBABILITY
-from symgrad._distributions.family import Fresh, Measure, Parameter, Triple
-from symgrad._distributions.poisson import shifted_triple
+from symgrad._base import limits
+from symgrad._probability.families.bernoulli import PROBABILITY
+from symgrad._probability.families.family import Fresh, Measure, Parameter, Triple
+from symgrad._probability.families.poisson import shifted_triple
+from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.functions import loggamma, power
 
 _LISTED = 200
 

@@ -3,12 +3,12 @@ from typing import Any
 
 import sympy as sp
 
-from symgrad._core import limits
-from symgrad._core.conditions import Condition
-from symgrad._core.errors import InputError
-from symgrad._core.functions import pick
-from symgrad._distributions.family import Measure
-from symgrad._reading.symbolic import read
+from symgrad._base import limits
+from symgrad._base.errors import InputError
+from symgrad._probability.families.family import Measure
+from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.functions import pick
+from symgrad._symbolic.reading import read
 
 
 class Categorical(Measure):

@@ -1,6 +1,6 @@
 import sympy as sp
 
-from symgrad._distributions.family import LocationScale
+from symgrad._probability.families.family import LocationScale
 
 
 class Cauchy(LocationScale):

@@ -2,11 +2,11 @@ from typing import Any
 
 import sympy as sp
 
-from symgrad._core.conditions import Condition
-from symgrad._core.functions import as_product
-from symgrad._distributions.family import INNER, Measure, Parameter
-from symgrad._distributions.uniform import ordered
-from symgrad._reading.expression import symbol
+from symgrad._probability.families.family import INNER, Measure, Parameter
+from symgrad._probability.families.uniform import ordered
+from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.functions import as_product
+from symgrad._symbolic.parser import symbol
 
 _X = sp.Dummy("x", real=True, dummy_index=2)
 

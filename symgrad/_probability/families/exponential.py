@@ -1,7 +1,7 @@
 import sympy as sp
 
-from symgrad._core.functions import mirrored
-from symgrad._distributions.gamma import Gamma
+from symgrad._probability.families.gamma import Gamma
+from symgrad._symbolic.functions import mirrored
 
 
 class Exponential(Gamma):

@@ -6,14 +6,14 @@ from typing import Any, ClassVar, Literal
 
 import sympy as sp
 
-from symgrad._core.conditions import Condition
-from symgrad._core.errors import InputError
-from symgrad._core.functions import held_exp
-from symgrad._core.nodes import Law, Running, Standard
-from symgrad._distributions.antithetic import Antithetic
-from symgrad._numeric.balls import sign_of
-from symgrad._numeric.precision import exclusive
-from symgrad._reading.symbolic import own_symbols, read
+from symgrad._balls.compiled import sign_of
+from symgrad._balls.precision import exclusive
+from symgrad._base.errors import InputError
+from symgrad._probability.families.antithetic import Antithetic
+from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.functions import held_exp
+from symgrad._symbolic.nodes import Law, Running, Standard
+from symgrad._symbolic.reading import own_symbols, read
 
 Fresh = Callable[[str], sp.Symbol]
 INNER = sp.Dummy("t", real=True, dummy_index=1)

@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 
 import sympy as sp
 
-from symgrad._core.functions import held_exp, loggamma, power, uppergamma
-from symgrad._core.nodes import Expectation, Law, Pair, Running, Standard
-from symgrad._core.steps import Prose
-from symgrad._distributions.family import INNER, Fresh, Measure, Parameter, Triple
-from symgrad._reading.symbolic import read
+from symgrad._probability.families.family import INNER, Fresh, Measure, Parameter, Triple
+from symgrad._symbolic.functions import held_exp, loggamma, power, uppergamma
+from symgrad._symbolic.nodes import Expectation, Law, Pair, Running, Standard
+from symgrad._symbolic.reading import read
+from symgrad._symbolic.steps import Prose
 
 
 class Gamma(Measure):

@@ -2,9 +2,9 @@ from typing import Any
 
 import sympy as sp
 
-from symgrad._core.conditions import Condition
-from symgrad._distributions.bernoulli import PROBABILITY
-from symgrad._distributions.family import Measure, Parameter
+from symgrad._probability.families.bernoulli import PROBABILITY
+from symgrad._probability.families.family import Measure, Parameter
+from symgrad._symbolic.conditions import Condition
 
 
 class Geometric(Measure):

@@ -1,9 +1,9 @@
 import sympy as sp
 
-from symgrad._core.functions import mirrored
-from symgrad._core.nodes import Standard
-from symgrad._distributions.exponential import Exponential
-from symgrad._distributions.family import Fresh, LocationScale, Mirrored
+from symgrad._probability.families.exponential import Exponential
+from symgrad._probability.families.family import Fresh, LocationScale, Mirrored
+from symgrad._symbolic.functions import mirrored
+from symgrad._symbolic.nodes import Standard
 
 
 class Gumbel(LocationScale):

@@ -1,7 +1,7 @@
 import sympy as sp
 
-from symgrad._core.functions import absolute
-from symgrad._distributions.family import LocationScale
+from symgrad._probability.families.family import LocationScale
+from symgrad._symbolic.functions import absolute
 
 
 class Laplace(LocationScale):

@@ -1,8 +1,8 @@
 import sympy as sp
 
-from symgrad._core.functions import softplus
-from symgrad._core.nodes import Standard
-from symgrad._distributions.family import LocationScale
+from symgrad._probability.families.family import LocationScale
+from symgrad._symbolic.functions import softplus
+from symgrad._symbolic.nodes import Standard
 
 
 class Logistic(LocationScale):

@@ -1,8 +1,8 @@
 import sympy as sp
 
-from symgrad._core.nodes import Standard
-from symgrad._distributions.family import Measure, Parameter
-from symgrad._distributions.normal import Normal
+from symgrad._probability.families.family import Measure, Parameter
+from symgrad._probability.families.normal import Normal
+from symgrad._symbolic.nodes import Standard
 
 
 class LogNormal(Measure):

@@ -2,10 +2,10 @@
 
 import sympy as sp
 
-from symgrad._core.functions import absolute, held_exp
-from symgrad._core.nodes import Expectation, Law, Pair, Running
-from symgrad._core.steps import Prose
-from symgrad._distributions.family import INNER, Fresh, LocationScale, Parameter, Triple
+from symgrad._probability.families.family import INNER, Fresh, LocationScale, Parameter, Triple
+from symgrad._symbolic.functions import absolute, held_exp
+from symgrad._symbolic.nodes import Expectation, Law, Pair, Running
+from symgrad._symbolic.steps import Prose
 
 LOG_ROOT_TWO_PI = sp.log(2 * sp.pi) / 2
 

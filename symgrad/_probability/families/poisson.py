@@ -1,9 +1,9 @@
 import sympy as sp
 
-from symgrad._core.conditions import Condition
-from symgrad._core.functions import loggamma
-from symgrad._core.nodes import Law
-from symgrad._distributions.family import Fresh, Measure, Parameter, Triple
+from symgrad._probability.families.family import Fresh, Measure, Parameter, Triple
+from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.functions import loggamma
+from symgrad._symbolic.nodes import Law
 
 
 def shifted_triple(scale: sp.Expr, law: Law, fresh: Fresh, coupled: bool) -> Triple:

@@ -1,7 +1,7 @@
 import sympy as sp
 
-from symgrad._core.functions import loggamma
-from symgrad._distributions.family import LocationScale, Parameter
+from symgrad._probability.families.family import LocationScale, Parameter
+from symgrad._symbolic.functions import loggamma
 
 
 class StudentT(LocationScale):

@@ -2,12 +2,12 @@ from typing import Any
 
 import sympy as sp
 
-from symgrad._core.conditions import Condition
-from symgrad._core.functions import held_exp, maximum, mills, minimum, normal_mass
-from symgrad._core.nodes import Standard
-from symgrad._distributions.family import Measure, Parameter
-from symgrad._distributions.normal import Normal
-from symgrad._distributions.uniform import ordered
+from symgrad._probability.families.family import Measure, Parameter
+from symgrad._probability.families.normal import Normal
+from symgrad._probability.families.uniform import ordered
+from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.functions import held_exp, maximum, mills, minimum, normal_mass
+from symgrad._symbolic.nodes import Standard
 
 
 class TruncatedNormal(Measure):

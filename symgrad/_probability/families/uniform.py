@@ -1,7 +1,7 @@
 import sympy as sp
 
-from symgrad._core.conditions import Condition
-from symgrad._distributions.family import Fresh, Measure, Parameter, Triple
+from symgrad._probability.families.family import Fresh, Measure, Parameter, Triple
+from symgrad._symbolic.conditions import Condition
 
 
 def ordered(measure: Measure) -> list[Condition]:

@@ -1,10 +1,10 @@
 import sympy as sp
 
-from symgrad._core.functions import mirrored, power
-from symgrad._core.nodes import Standard
-from symgrad._distributions.exponential import Exponential
-from symgrad._distributions.family import Fresh, Measure, Mirrored, Parameter, Triple
-from symgrad._distributions.gamma import gamma_draws
+from symgrad._probability.families.exponential import Exponential
+from symgrad._probability.families.family import Fresh, Measure, Mirrored, Parameter, Triple
+from symgrad._probability.families.gamma import gamma_draws
+from symgrad._symbolic.functions import mirrored, power
+from symgrad._symbolic.nodes import Standard
 
 
 class Weibull(Measure):

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
-from symgrad._core import functions as own
-from symgrad._core.nodes import Law, Running
 from symgrad._render.boxes import COMMA, PRODUCT, Box, joined, row
 from symgrad._render.medium import Kind
 from symgrad._render.names import Name, read_name
 from symgrad._render.normal import CDF, DENSITY
+from symgrad._symbolic import functions as own
+from symgrad._symbolic.nodes import Law, Running
 
 if TYPE_CHECKING:
     from symgrad._render.formula import Part, Writer

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
-from symgrad._core.nodes import Expectation, Mean, Running
 from symgrad._render.boxes import COMMA, PRODUCT, RELATION, Box, joined, row
 from symgrad._render.constructs.functions import Rule, applied, keyword
 from symgrad._render.medium import Kind
 from symgrad._render.names import read_name
+from symgrad._symbolic.nodes import Expectation, Mean, Running
 
 if TYPE_CHECKING:
     from symgrad._render.formula import Part, Writer

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import sympy as sp
 from sympy.logic.boolalg import BooleanFunction
 
-from symgrad._core import functions as own
 from symgrad._render.boxes import COMMA, PRODUCT, RELATION, SPACE, Box, joined, row
 from symgrad._render.constructs.functions import Rule, applied, by_name, indicator, keyword
 from symgrad._render.medium import Kind
+from symgrad._symbolic import functions as own
 
 if TYPE_CHECKING:
     from symgrad._render.formula import Part, Writer

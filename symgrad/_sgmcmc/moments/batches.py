@@ -13,7 +13,7 @@ from typing import Any
 
 from flint import fmpq, fmpq_poly
 
-from symgrad._models.regression import LinearModel
+from symgrad._sgmcmc.targets.linear import LinearModel
 
 NORMAL = -1
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from flint import arb, arb_mat
 
-from symgrad._numeric import matrices
-from symgrad._numeric.matrices import Undecided
+from symgrad._balls import matrices
+from symgrad._balls.matrices import Undecided
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,10 @@ from itertools import combinations_with_replacement, product
 import numpy as np
 from flint import arb, arb_mat, fmpq
 
-from symgrad._analysis.chains.recursion import Step
-from symgrad._models.batches import Monomial, Polynomial, add_product
-from symgrad._numeric import matrices, settling
+from symgrad._balls import matrices
+from symgrad._sgmcmc.moments import lyapunov
+from symgrad._sgmcmc.moments.batches import Monomial, Polynomial, add_product
+from symgrad._sgmcmc.moments.recursion import Step
 
 _STATE = -2  # names the entries of x, and sorts before every random variable
 
@@ -58,7 +59,7 @@ def fourth_moment_settles(step: Step) -> bool:
     places = np.array([[index[tuple(sorted(a + b))] for a in pairs] for b in pairs])
     normal = [math.prod((1, 0, 1, 0, 3)[count] for count in Counter(monomial).values()) for monomial in basis]
     operator = transition(step, basis, with_pushes=False)
-    return settling.settle(operator, places, matrices.balls(normal), matrices.zeros(len(basis))).stable
+    return lyapunov.settle(operator, places, matrices.balls(normal), matrices.zeros(len(basis))).stable
 
 
 class Average:

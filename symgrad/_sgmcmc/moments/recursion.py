@@ -15,15 +15,16 @@ import numpy as np
 import sympy as sp
 from flint import arb, fmpq
 
-from symgrad._core import functions
-from symgrad._core.errors import NoAnswer
-from symgrad._core.update import ETA, MODE, THETA
-from symgrad._core.value import Value
-from symgrad._models.batches import Batches, Polynomial
-from symgrad._models.regression import rational, symbolic
-from symgrad._numeric import balls, matrices, precision, settling
-from symgrad._numeric.matrices import Undecided
-from symgrad._samplers.affine import ONES, Form
+from symgrad._balls import compiled, matrices, precision
+from symgrad._balls.matrices import Undecided
+from symgrad._base.errors import NoAnswer
+from symgrad._base.value import Value
+from symgrad._sgmcmc.moments import lyapunov
+from symgrad._sgmcmc.moments.batches import Batches, Polynomial
+from symgrad._sgmcmc.samplers.affine import ONES, Form
+from symgrad._sgmcmc.samplers.update import ETA, MODE, THETA
+from symgrad._sgmcmc.targets.linear import rational, symbolic
+from symgrad._symbolic import functions
 
 T = TypeVar("T")
 
@@ -51,7 +52,7 @@ class Recursion:
         self.mode = self.model.mean  # where a control variate is anchored
         self.words = sorted({"", *(word for form in forms.values() for word, _ in form)})
         self._terms = [value for form in forms.values() for value in form.values()]
-        self._program = balls.Program([ETA], self._terms)
+        self._program = compiled.Program([ETA], self._terms)
         self._spreads: dict[int, Spread] = {}
         self._steps: dict[tuple[fmpq, int], Step] = {}
 
@@ -133,7 +134,7 @@ class Recursion:
                 setting = {ETA: symbolic(eta)}
                 terms = [functions.substitute(term, setting) for term in self._terms]
                 is_real = not any(term.has(sp.I, sp.nan, sp.zoo) for term in terms)
-                numbers = [balls.ball(term) for term in terms] if is_real else [arb.nan()]
+                numbers = [compiled.ball(term) for term in terms] if is_real else [arb.nan()]
             if not all(x.is_finite() for x in numbers):
                 raise NotReal
             weights = {word: matrices.zeros(k, k + 3) for word in self.words}
@@ -224,7 +225,7 @@ class Step:
 
     def operator(self) -> np.ndarray:
         """The map Σ ↦ E[M·Σ·Mᵀ], on the distinct entries of a symmetric Σ."""
-        spread, (rows, columns, _) = self.recursion.spread(), settling.pack(self.size)
+        spread, (rows, columns, _) = self.recursion.spread(), lyapunov.pack(self.size)
         d, k = self.coefficients, self.variables
 
         def half(left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -256,8 +257,8 @@ class Step:
         return matrices.product(loadings, spread.covariance, loadings.T)
 
     @cached_property
-    def settled(self) -> settling.Settled:
+    def settled(self) -> lyapunov.Settled:
         """Whether the covariance settles, and where."""
-        rows, columns, places = settling.pack(self.size)
+        rows, columns, places = lyapunov.pack(self.size)
         source = self._noise()[rows, columns]
-        return settling.settle(self.operator(), places, matrices.identity(self.size)[rows, columns], source)
+        return lyapunov.settle(self.operator(), places, matrices.identity(self.size)[rows, columns], source)

@@ -7,11 +7,12 @@ from functools import partial
 import numpy as np
 from flint import arb, fmpq
 
-from symgrad._analysis.chains.recursion import NotReal, Recursion, Step
-from symgrad._core.value import Value
-from symgrad._numeric import matrices, precision, settling
-from symgrad._numeric.crossing import crossing, dyadic
-from symgrad._numeric.matrices import Undecided
+from symgrad._balls import matrices, precision
+from symgrad._balls.bracketing import crossing, dyadic
+from symgrad._balls.matrices import Undecided
+from symgrad._base.value import Value
+from symgrad._sgmcmc.moments import lyapunov
+from symgrad._sgmcmc.moments.recursion import NotReal, Recursion, Step
 
 Judge = Callable[[Step], tuple[bool, arb | None]]
 
@@ -89,7 +90,7 @@ def burn_in(step: Step, tolerance: fmpq) -> int:
     The twin shares the batches and the noise, so the gap's second moment D obeys D ← E[M·D·Mᵀ]. That map shrinks the
     stationary covariance, so once D is below a multiple of it, it stays there, however the chain oscillates.
     """
-    rows, columns, places = settling.pack(step.size)
+    rows, columns, places = lyapunov.pack(step.size)
     limit, witness, posterior = step.settled.limit, step.settled.witness, step.recursion.model.covariance
     # A trace of the witness gives a scale to directions without variance, and the map shrinks it too.
     trace = min((posterior[j, j] / witness[j, j]).mid() for j in range(step.coefficients)) / 10**6

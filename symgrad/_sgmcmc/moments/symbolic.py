@@ -6,10 +6,9 @@ from itertools import combinations_with_replacement
 
 import sympy as sp
 
-from symgrad._core.errors import NoAnswer
-from symgrad._core.steps import Calculation, Display, Prose, Section
-from symgrad._core.update import ETA, FRICTION, MODE, NOISE, THETA, Update, grad
-from symgrad._models.scalar import (
+from symgrad._base.errors import NoAnswer
+from symgrad._sgmcmc.samplers.update import ETA, FRICTION, MODE, NOISE, THETA, Update, grad
+from symgrad._sgmcmc.targets.scalar import (
     COV,
     ESTIMATE,
     GRADIENT,
@@ -20,7 +19,8 @@ from symgrad._models.scalar import (
     VAR,
     E,
 )
-from symgrad._models.tidying import collected, tidy
+from symgrad._sgmcmc.targets.tidying import collected, tidy
+from symgrad._symbolic.steps import Calculation, Display, Prose, Section
 
 LAG = sp.Symbol("j", integer=True, nonnegative=True)
 DECAY = sp.Symbol("c", positive=True)

@@ -6,12 +6,12 @@ from functools import reduce
 import numpy as np
 from flint import fmpq
 
-from symgrad._analysis.chains import powers
-from symgrad._analysis.chains.recursion import Recursion, Step
-from symgrad._models.batches import Batches
-from symgrad._numeric import batching, settling
-from symgrad._numeric.matrices import Undecided
-from symgrad._numeric.runner import Gradient
+from symgrad._balls.matrices import Undecided
+from symgrad._sgmcmc import batching
+from symgrad._sgmcmc.moments import lyapunov, powers
+from symgrad._sgmcmc.moments.batches import Batches
+from symgrad._sgmcmc.moments.recursion import Recursion, Step
+from symgrad._sgmcmc.runner import Gradient
 
 _EXACT_WORK = 2 * 10**6
 _CHUNK_CELLS = 2 * 10**6
@@ -39,7 +39,7 @@ def _solved(step: Step) -> Step:
 
 def _quartic_shrinks(step: Step) -> bool:
     """Tries the witness of stability, then the smoother ones that come from solving its equation again."""
-    rows, columns, places = settling.pack(step.size)
+    rows, columns, places = lyapunov.pack(step.size)
     witness, loss, system = step.settled.witness.astype(float), np.eye(step.size), None
     for _ in range(3):
         try:
@@ -63,7 +63,7 @@ def _is_lyapunov(step: Step, witness: np.ndarray, loss: np.ndarray) -> bool:
     if not rates[0] > 1e-12:
         raise np.linalg.LinAlgError
     into = axes.T @ whiten
-    back, (rows, columns, _) = np.linalg.inv(into), settling.pack(step.size)
+    back, (rows, columns, _) = np.linalg.inv(into), lyapunov.pack(step.size)
     room = rates[rows] + rates[columns] - rates[rows] * rates[columns]
     weights, squares, count = np.sqrt(np.where(rows == columns, 1, 2) / room), np.zeros((len(rows), len(rows))), 0
     for sample in _sampled_maps(step):

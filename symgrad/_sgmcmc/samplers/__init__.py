@@ -1,13 +1,13 @@
 """A file for each sampler. Each only builds an Update; moments and runs are written once, for all."""
 
-from symgrad._core.errors import InputError, unknown
-from symgrad._core.update import Update
-from symgrad._reading.update import read_update
-from symgrad._samplers.baoab import BAOAB
-from symgrad._samplers.leimkuhler_matthews import LEIMKUHLER_MATTHEWS
-from symgrad._samplers.sghmc import SGHMC
-from symgrad._samplers.sgld import SGLD
-from symgrad._samplers.sgld_cv import SGLD_CV
+from symgrad._base.errors import InputError, unknown
+from symgrad._sgmcmc.samplers.baoab import BAOAB
+from symgrad._sgmcmc.samplers.custom import read_update
+from symgrad._sgmcmc.samplers.leimkuhler_matthews import LEIMKUHLER_MATTHEWS
+from symgrad._sgmcmc.samplers.sghmc import SGHMC
+from symgrad._sgmcmc.samplers.sgld import SGLD
+from symgrad._sgmcmc.samplers.sgld_cv import SGLD_CV
+from symgrad._sgmcmc.samplers.update import Update
 
 SAMPLERS = {update.name: update for update in (SGLD, SGLD_CV, SGHMC, LEIMKUHLER_MATTHEWS, BAOAB)}
 

@@ -10,7 +10,7 @@ from collections import defaultdict
 
 import sympy as sp
 
-from symgrad._core.update import MODE, NOISE, grad
+from symgrad._sgmcmc.samplers.update import MODE, NOISE, grad
 
 ONES = sp.S.One
 LONGEST_WORD = 8

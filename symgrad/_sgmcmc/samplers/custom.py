@@ -5,10 +5,11 @@ import re
 
 import sympy as sp
 
-from symgrad._core import functions, limits
-from symgrad._core.errors import InputError
-from symgrad._core.update import ETA, NOISE, THETA, Update, grad
-from symgrad._reading.expression import CONSTANTS, Reader, symbol
+from symgrad._base import limits
+from symgrad._base.errors import InputError
+from symgrad._sgmcmc.samplers.update import ETA, NOISE, THETA, Update, grad
+from symgrad._symbolic import functions
+from symgrad._symbolic.parser import CONSTANTS, Reader, symbol
 
 _ALIASES = {"θ": "theta", "η": "eta"}
 _GIVEN = {"eta": ETA, "z": NOISE}

@@ -2,7 +2,7 @@
 
 import sympy as sp
 
-from symgrad._core.update import ETA, NOISE, THETA, Update, grad
+from symgrad._sgmcmc.samplers.update import ETA, NOISE, THETA, Update, grad
 
 _w = sp.Symbol("w", real=True)
 

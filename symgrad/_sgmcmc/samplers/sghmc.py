@@ -2,7 +2,7 @@
 
 import sympy as sp
 
-from symgrad._core.update import ETA, FRICTION, NOISE, THETA, Update, grad
+from symgrad._sgmcmc.samplers.update import ETA, FRICTION, NOISE, THETA, Update, grad
 
 _p = sp.Symbol("p", real=True)
 

@@ -2,6 +2,6 @@
 
 import sympy as sp
 
-from symgrad._core.update import ETA, NOISE, THETA, Update, grad
+from symgrad._sgmcmc.samplers.update import ETA, NOISE, THETA, Update, grad
 
 SGLD = Update.of("sgld", "SGLD", (THETA, THETA - ETA * grad(THETA) + sp.sqrt(2 * ETA) * NOISE))

@@ -2,7 +2,7 @@
 
 import sympy as sp
 
-from symgrad._core.update import ETA, MODE, NOISE, THETA, Update, grad
+from symgrad._sgmcmc.samplers.update import ETA, MODE, NOISE, THETA, Update, grad
 
 SGLD_CV = Update.of(
     "sgld-cv",

@@ -7,9 +7,9 @@ import numpy as np
 import sympy as sp
 from flint import fmpq, fmpq_mat
 
-from symgrad._core.errors import InputError
-from symgrad._core.update import THETA
-from symgrad._models.sums import Sums
+from symgrad._base.errors import InputError
+from symgrad._sgmcmc.samplers.update import THETA
+from symgrad._sgmcmc.targets.sums import Sums
 
 PRIOR_VARIANCE = sp.Symbol("sigma_theta", positive=True) ** 2
 NOISE_VARIANCE = sp.Symbol("sigma_Y", positive=True) ** 2

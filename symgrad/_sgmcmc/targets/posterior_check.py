@@ -3,11 +3,11 @@
 import mpmath
 import sympy as sp
 
-from symgrad._core.errors import InputError, NoAnswer
-from symgrad._core.update import THETA
-from symgrad._core.value import Value
-from symgrad._models import scalar
-from symgrad._models.regression import LinearModel, symbolic
+from symgrad._base.errors import InputError, NoAnswer
+from symgrad._base.value import Value
+from symgrad._sgmcmc.samplers.update import THETA
+from symgrad._sgmcmc.targets import scalar
+from symgrad._sgmcmc.targets.linear import LinearModel, symbolic
 
 
 def posterior_by_quadrature(model: LinearModel, digits: int) -> list[Value]:

@@ -11,16 +11,16 @@ import numpy as np
 import sympy as sp
 from flint import arb
 
-from symgrad._analysis.chains.posterior_check import posterior_by_quadrature
-from symgrad._analysis.chains.results import Moments, counted, moments_of
-from symgrad._analysis.chains.settings import positive, shown
-from symgrad._core import limits
-from symgrad._core.errors import InputError, unknown
-from symgrad._models.regression import LinearModel
-from symgrad._models.sums import Sums
-from symgrad._numeric import precision
-from symgrad._reading.columns import Column, array_column, check_size, split_columns
-from symgrad._reading.table import Table
+from symgrad._balls import precision
+from symgrad._base import limits
+from symgrad._base.errors import InputError, unknown
+from symgrad._data.columns import Column, array_column, check_size, split_columns
+from symgrad._data.table import Table
+from symgrad._sgmcmc.results import Moments, counted, moments_of
+from symgrad._sgmcmc.settings import positive, shown
+from symgrad._sgmcmc.targets.linear import LinearModel
+from symgrad._sgmcmc.targets.posterior_check import posterior_by_quadrature
+from symgrad._sgmcmc.targets.sums import Sums
 
 _METHODS = ("formula", "quadrature")
 

@@ -6,10 +6,17 @@ from functools import cache
 
 import sympy as sp
 
-from symgrad._core.steps import Calculation, Display, Prose, Section
-from symgrad._core.update import MODE, THETA
-from symgrad._models.regression import NOISE_VARIANCE, PRIOR_VARIANCE, LinearModel, datum_energy, prior_energy, symbolic
-from symgrad._models.tidying import tidy
+from symgrad._sgmcmc.samplers.update import MODE, THETA
+from symgrad._sgmcmc.targets.linear import (
+    NOISE_VARIANCE,
+    PRIOR_VARIANCE,
+    LinearModel,
+    datum_energy,
+    prior_energy,
+    symbolic,
+)
+from symgrad._sgmcmc.targets.tidying import tidy
+from symgrad._symbolic.steps import Calculation, Display, Prose, Section
 
 ROWS, BATCH = sp.symbols("n b", positive=True, integer=True)
 PRECISION = sp.Symbol("Lambda", positive=True)

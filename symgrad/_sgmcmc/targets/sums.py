@@ -7,7 +7,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 from flint import fmpq, fmpz_mat
 
-from symgrad._reading.columns import Column
+from symgrad._data.columns import Column
 
 _CHUNK_CELLS = 200_000
 

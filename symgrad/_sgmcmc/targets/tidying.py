@@ -2,7 +2,7 @@
 
 import sympy as sp
 
-from symgrad._core.update import ETA
+from symgrad._sgmcmc.samplers.update import ETA
 
 # A chain with a short step, by symbol name; any other symbol is 1. It only decides which way round a factor is written.
 _TYPICAL = {"eta": sp.Rational(1, 1000), "c": sp.Rational(999, 1000), "n": sp.Integer(10)}

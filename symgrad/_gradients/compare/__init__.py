@@ -1,0 +1,1 @@
+"""Estimators against each other: tables, rankings and crossovers."""

@@ -1,0 +1,1 @@
+"""One expectation at a time: whether it exists, its closed form, and its digits by quadrature."""

@@ -1,0 +1,1 @@
+"""Decides whether an expectation is finite, from the integrand's singular points and its growth."""

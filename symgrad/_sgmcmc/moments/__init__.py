@@ -1,0 +1,1 @@
+"""Solvers for a chain's exact moments."""
