@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+import mpmath
 import pytest
 
 from symgrad._cli import main
@@ -56,3 +57,21 @@ def compile_tex(tmp_path_factory: pytest.TempPathFactory) -> Callable[[str | Pat
         return faults or ([f"pdflatex exited with status {done.returncode}"] if done.returncode else [])
 
     return run
+
+
+@pytest.fixture
+def agree():
+    """Asserts that two Values, or a Value and an exact reference, overlap within their errors and their digits."""
+
+    def check(value, other, digits=None):
+        with mpmath.workdps(1200):
+            reference, slack = getattr(other, "value", other), getattr(other, "error", 0)
+            reference = mpmath.mpmathify(reference)
+            if mpmath.isinf(reference) or mpmath.isinf(value.value):
+                assert value.value == reference
+                return
+            rounding = abs(reference) * mpmath.mpf(10) ** (1 - digits) if digits else 0
+            assert abs(value.value - reference) <= value.error + slack + rounding, (value, other)
+            assert value.error <= mpmath.mpf(10) ** -value.digits * (abs(value.value) or 1), value
+
+    return check

@@ -47,7 +47,7 @@ def _hypergeometric(upper: int, z: arb, *parameters: arb) -> arb:
     return z.hypgeom(list(parameters[:upper]), list(parameters[upper:]))
 
 
-class Program:
+class BallFunction:
     """Expressions compiled to a list of operations, each distinct subexpression once.
 
     Inputs are balls or object arrays of balls, which broadcast. What depends on no input is computed once for each
@@ -126,8 +126,8 @@ def exactly(point: arb) -> sp.Expr:
 
 
 @lru_cache(maxsize=4096)
-def _constant_program(number: sp.Expr) -> Program:
-    return Program((), [number])
+def _constant_program(number: sp.Expr) -> BallFunction:
+    return BallFunction((), [number])
 
 
 @lru_cache(maxsize=4096)

@@ -7,7 +7,7 @@ import numpy as np
 from flint import arb, arb_mat
 
 
-class Undecided(Exception):
+class InsufficientPrecision(Exception):
     """The working precision is too low to tell."""
 
 
@@ -48,7 +48,7 @@ def solve(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
     try:
         return to_array(to_flint(matrix).solve(to_flint(right)))
     except ZeroDivisionError:
-        raise Undecided from None
+        raise InsufficientPrecision from None
 
 
 def apply_power(matrix: arb_mat, exponent: int, vector: arb_mat) -> arb_mat:
@@ -74,7 +74,7 @@ def is_definite(matrix: np.ndarray, gap: float = 0.0) -> bool:
         if pivot <= gap:
             return False
         if not pivot > 0:
-            raise Undecided
+            raise InsufficientPrecision
         rest = rest[1:, 1:] - np.outer(rest[1:, 0], rest[0, 1:] / pivot)
     return True
 

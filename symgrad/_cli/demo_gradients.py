@@ -27,7 +27,7 @@ _CHECKED_DIGITS = 15
 
 
 @dataclass(frozen=True)
-class Case:
+class StudyCost:
     """One cost, with the paper's choice of axes."""
 
     cost: str
@@ -39,14 +39,18 @@ class Case:
 
 
 _CASES = (
-    Case("(x - k)**2", "(x − k)²", np.linspace(-3, 3, 100), dict.fromkeys(_WRTS, (1, 1e3)), (-3, 0, 3), 5),
-    Case("exp(-k*x**2)", "exp(−kx²)", np.geomspace(0.1, 10, 100), dict.fromkeys(_WRTS, (1e-3, 1)), (0.1, 1, 10), 3),
-    Case("cos(k*x)", "cos(kx)", np.geomspace(0.5, 5, 100), {"mu": (0.005, 10), "sigma": (0.1, 10)}, (0.5, 1.58, 5), 3),
+    StudyCost("(x - k)**2", "(x − k)²", np.linspace(-3, 3, 100), dict.fromkeys(_WRTS, (1, 1e3)), (-3, 0, 3), 5),
+    StudyCost(
+        "exp(-k*x**2)", "exp(−kx²)", np.geomspace(0.1, 10, 100), dict.fromkeys(_WRTS, (1e-3, 1)), (0.1, 1, 10), 3
+    ),
+    StudyCost(
+        "cos(k*x)", "cos(kx)", np.geomspace(0.5, 5, 100), {"mu": (0.005, 10), "sigma": (0.1, 10)}, (0.5, 1.58, 5), 3
+    ),
 )
 
 
 class Study:
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: StudyCost) -> None:
         self.case, self.problem = case, symgrad.Problem("Normal(mu, sigma)", case.cost)
         self.estimators = {
             (wrt, name): self.problem.estimator(name, wrt=wrt) for wrt, name in product(_WRTS, _ESTIMATORS)

@@ -6,7 +6,7 @@ from functools import cached_property
 import sympy as sp
 from flint import arb
 
-from symgrad._balls.compiled import Program, ball, sign_of
+from symgrad._balls.compiled import BallFunction, ball, sign_of
 from symgrad._balls.precision import refine
 from symgrad._base.errors import InputError
 from symgrad._gradients.objective import pruned
@@ -25,13 +25,13 @@ def chosen(cases: list[Case] | None, point: Point) -> Case | None:
     return next((case for case in cases or () if all(holds(c, point) for c in (*case.when, *case.conditions))), None)
 
 
-class Closed:
+class ClosedForm:
     def __init__(self, question: Question) -> None:
         self.question = question
         facts = tuple(c.expr for c in question.requirements if c.relation == ">")
         facts += tuple(fact for measure in question.objective.measures.values() for fact in measure.evident())
         self.setting = Setting(facts, sign_of, question.objective.whole)
-        self._programs: dict[sp.Expr, Program] = {}
+        self._programs: dict[sp.Expr, BallFunction] = {}
 
     def derive(self, *, in_full: bool) -> list[Case] | None:
         setting = replace(self.setting, in_full=in_full)
@@ -64,9 +64,9 @@ class Closed:
         plan = self.question.plan
         return tuple(d for d in plan.definitions if d.name in plan.constants) if need.tree.has(*plan.constants) else ()
 
-    def program(self, case: Case) -> Program:
+    def program(self, case: Case) -> BallFunction:
         if case.formula not in self._programs:
-            self._programs[case.formula] = Program(self.question.parameters, [case.formula])
+            self._programs[case.formula] = BallFunction(self.question.parameters, [case.formula])
         return self._programs[case.formula]
 
     def enclose(self, case: Case, point: Point, bits: int, extra: int) -> arb:

@@ -8,7 +8,7 @@ import sympy as sp
 
 from symgrad._base.value import Value
 from symgrad._gradients import probe, shorthand
-from symgrad._gradients.closed_form import Closed
+from symgrad._gradients.closed_form import ClosedForm
 from symgrad._gradients.objective import Block, Names, Objective
 from symgrad._gradients.question import Point, Question
 from symgrad._integrate.closed_form.cases import Case, Worked
@@ -17,7 +17,7 @@ from symgrad._integrate.closed_form.naming import abbreviations, folded
 from symgrad._integrate.closed_form.tidy import tidy
 from symgrad._probability.independence import factors_of, separate
 from symgrad._symbolic.functions import Kink, as_product
-from symgrad._symbolic.nodes import Expectation, Mean, Running, Standard, expectations
+from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Mean, Standard, expectations
 from symgrad._symbolic.steps import Calculation, Display, Prose, Section, Step
 
 _LISTED, _COLLECTED = 6, 60
@@ -46,7 +46,7 @@ def cost_name(objective: Objective) -> sp.Symbol:
     return Names([*objective.parameters, *objective.measures])("f")
 
 
-def expression(closed: Closed) -> sp.Expr:
+def expression(closed: ClosedForm) -> sp.Expr:
     """The formula, or else the integrals that define the quantity."""
     if closed.formula is not None:
         return closed.formula
@@ -57,7 +57,7 @@ def expression(closed: Closed) -> sp.Expr:
     return _in_integrals(tree)
 
 
-def result(closed: Closed) -> list[Block]:
+def result(closed: ClosedForm) -> list[Block]:
     """The formula with its names and its conditions."""
     question = closed.question
     if closed.formula is None:
@@ -70,7 +70,7 @@ def result(closed: Closed) -> list[Block]:
     return [Display(question.name, folded(closed.formula, names), where), *_conditions(closed)]
 
 
-def _conditions(closed: Closed) -> Iterator[Prose]:
+def _conditions(closed: ClosedForm) -> Iterator[Prose]:
     if closed.conditions:
         several = len(closed.conditions) > 1
         parts = [Prose("({})", c) if several and isinstance(c, sp.Or) else c for c in closed.conditions]
@@ -81,7 +81,7 @@ def _conditions(closed: Closed) -> Iterator[Prose]:
         yield Prose("It presumes that the expectations in its definition exist, which is checked at each point.")
 
 
-def story(closed: Closed, check: tuple[Point, list[Value]] | None) -> Section:
+def story(closed: ClosedForm, check: tuple[Point, list[Value]] | None) -> Section:
     question, cases = closed.question, closed.derive(in_full=True)
     problem, work = statement(question.objective), _work(closed, cases) if cases else _integrals(question)
     explanation = _explanation(question)
@@ -101,14 +101,14 @@ def _explanation(question: Question) -> tuple[Block, ...]:
     blocks = list(question.explanation)
     for i, block in [(i, block) for i, block in enumerate(blocks) if isinstance(block, Display)][-1:]:
         size = sp.count_ops(block.formula)
-        if size <= _COLLECTED and not block.formula.has(Mean, Running, Kink):
+        if size <= _COLLECTED and not block.formula.has(Mean, IndefiniteIntegral, Kink):
             short = tidy(block.formula, question.objective.field((), block.formula.free_symbols))
             if sp.count_ops(short) <= 0.6 * size:
                 blocks[i] = Calculation(block.name, (Step(Prose(""), block.formula), Step(Prose("collect"), short)))
     return tuple(blocks)
 
 
-def _work(closed: Closed, cases: list[Case]) -> list[Block | Section]:
+def _work(closed: ClosedForm, cases: list[Case]) -> list[Block | Section]:
     blocks: list[Block | Section] = []
     for case in cases:
         if case.when:
@@ -160,7 +160,7 @@ def _as_integral(node: Expectation) -> sp.Expr:
     if len(node.bound_symbols) > 1 or next(iter(node.draws.values())).discrete:
         return node
     t, route = routes(node)[-1]
-    if node.has(Running):  # it is a function of x, and is named as one
+    if node.has(IndefiniteIntegral):  # it is a function of x, and is named as one
         ((t, law),) = node.draws.items()
         return as_product(as_integral(node, Standard(t, law.density(t), *law.support), t))
     return as_integral(node, route, t)

@@ -12,7 +12,7 @@ from symgrad._base import clock
 from symgrad._base.errors import InputError, NoAnswer, unknown
 from symgrad._base.value import Value
 from symgrad._gradients import routes
-from symgrad._gradients.closed_form import Closed, chosen
+from symgrad._gradients.closed_form import ClosedForm, chosen
 from symgrad._gradients.exchange import check_exchange
 from symgrad._gradients.question import Point, Question, holds
 from symgrad._integrate.closed_form.assumptions import Setting
@@ -20,12 +20,12 @@ from symgrad._integrate.closed_form.cases import close
 from symgrad._integrate.convergence import existence
 from symgrad._integrate.convergence.partition import singular_parts
 from symgrad._integrate.quadrature import certified, rules
-from symgrad._integrate.quadrature.panels import Unfinished
+from symgrad._integrate.quadrature.panels import WorkLimitReached
 from symgrad._probability.families import Normal
 from symgrad._probability.plan import Plan
 from symgrad._render import text
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Expectation, Running
+from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral
 from symgrad._symbolic.steps import Prose
 
 METHODS = ("auto", "formula", "quadrature", "certified")
@@ -36,7 +36,7 @@ def check_method(method: str) -> None:
         raise unknown("method", method, METHODS)
 
 
-def evaluate(closed: Closed, point: Point, digits: int, method: str) -> Value:
+def evaluate(closed: ClosedForm, point: Point, digits: int, method: str) -> Value:
     question, bits = closed.question, precision.bits_for(digits)
     by_formula = method in ("auto", "formula")
     case = chosen(closed.cases, point) if by_formula else None
@@ -89,14 +89,14 @@ def _check_problem(question: Question, point: Point, digits: int) -> None:
         try:
             infinite = routes.infinity(plan, identity.subject)
             gap = arb.nan() if infinite else routes.digits(plan, precision.bits_for(digits), rules.integrate, zero=True)
-        except Unfinished:
+        except WorkLimitReached:
             raise NoAnswer("The density's mass could not be checked to that many digits. Ask for fewer.") from None
         if infinite or not gap.contains(0):
             off = "infinite" if infinite else f"off by {mpmath.nstr(precision.to_mpf(gap), 6)}"
             raise InputError(f"The density is not normalised: {identity.subject} is {off}. Mend the log-density.")
 
 
-def infinite_at(closed: Closed, plan: Plan, point: Point, digits: int) -> existence.Verdict | None:
+def infinite_at(closed: ClosedForm, plan: Plan, point: Point, digits: int) -> existence.Convergence | None:
     """The verdict, with the condition on the parameters that fails, where the closed form has named one.
 
     It is None where the quantity is finite, and an undefined one is refused.
@@ -116,12 +116,12 @@ def _integrated(question: Question, plan: Plan, point: Point, digits: int, metho
     if method == "certified" and not all(isinstance(measure, Normal) for measure in measures.values()):
         raise NoAnswer("The certified method covers Normal measures only. Use method='auto' or 'quadrature'.")
     last = plan.definitions[-1]
-    if last.tree.has(Running) and not last.tree.has(Expectation):  # a per-sample derivative
+    if last.tree.has(IndefiniteIntegral) and not last.tree.has(Expectation):  # a per-sample derivative
         (law,) = measures.values()
         plan = Plan((replace(last, tree=rules.as_expectations(last.tree, fn.substitute(law, point))),))
     try:
         enclosure = routes.digits(plan, bits, certified.enclose if method == "certified" else rules.integrate)
-    except Unfinished as unfinished:
+    except WorkLimitReached as unfinished:
         enclosure = unfinished.ball
         if enclosure.is_finite() and enclosure.contains(0):
             size = mpmath.nstr(precision.to_mpf(enclosure.abs_upper()), 2)

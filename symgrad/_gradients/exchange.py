@@ -8,7 +8,7 @@ from symgrad._gradients.objective import Objective
 from symgrad._gradients.question import Point, Question, holds
 from symgrad._integrate.convergence import existence
 from symgrad._integrate.convergence.growth import End, leading
-from symgrad._integrate.convergence.series import Undecided
+from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.convergence.zeros import gap, zeros
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, expectations
@@ -20,7 +20,7 @@ def check_exchange(question: Question, theta: sp.Symbol, point: Point) -> None:
     objective = question.objective
     try:
         fault = _moving_singularity(objective, theta, point) or _heavy_tail(objective, theta, point)
-    except Undecided:
+    except UnknownAsymptotics:
         fault = "the cost has a singular point that moves, and it could not be followed"
     if fault := fault or _infinite_nearby(question, theta, point):
         raise NoAnswer(f"The gradient in {theta} cannot be vouched for here: {fault}. Try other parameter values.")
@@ -37,7 +37,7 @@ def _moving_singularity(objective: Objective, theta: sp.Symbol, point: Point) ->
         if not u.free_symbols and sign_of(u):
             continue
         if len(u.free_symbols) != 1:
-            raise Undecided
+            raise UnknownAsymptotics
         (x,) = u.free_symbols
         low, high = fn.substitute(objective.measures[x], point).support
         ends = [end for end in (low, high) if not end.is_infinite and not sign_of(fn.substitute(u, {x: end}))]
@@ -50,7 +50,7 @@ def _moving_singularity(objective: Objective, theta: sp.Symbol, point: Point) ->
 def _is_continuous(objective: Objective, point: Point, x: sp.Symbol, place: sp.Expr, ends: list[sp.Expr]) -> bool:
     cost, low = fn.substitute(objective.cost, point), fn.substitute(objective.measures[x], point).support[0]
     if cost.free_symbols - {x}:
-        raise Undecided
+        raise UnknownAsymptotics
     sides = [1, -1] if place not in ends else [-1 if gap(low, place) else 1]
     series = [leading(cost, x, End(place, side)) for side in sides]
     if any(s.part(1).terms or not s.is_settled or s.limit.free_symbols for s in series):

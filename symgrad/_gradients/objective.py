@@ -19,7 +19,7 @@ from symgrad._probability.families import Measure
 from symgrad._probability.plan import Definition
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition, domain_of
-from symgrad._symbolic.nodes import Expectation, Law, Running
+from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Law
 from symgrad._symbolic.steps import Calculation, Display, Prose
 
 Block = Prose | Calculation | Display
@@ -118,7 +118,7 @@ class Objective:
     @cached_property
     def whole(self) -> tuple[sp.Expr, ...]:
         """Sums that a formula may keep in one piece: for the cost (x − k)² under Normal(μ, σ), that is μ − k."""
-        centres = {x: measure.bulk[0] for x, measure in self.measures.items()}
+        centres = {x: measure.location_scale[0] for x, measure in self.measures.items()}
         sums = (node for node in self.cost.atoms(sp.Add) if len(node.free_symbols & set(centres)) == 1)
         moved = {node.xreplace(centres) for node in sums if len(node.args) < 4 and node.is_polynomial()}
         return tuple(sorted((s for s in moved if s.is_Add and s.is_polynomial()), key=sp.default_sort_key)[:8])
@@ -143,12 +143,14 @@ class Objective:
         )
 
     def tidied(self, expr: sp.Expr, x: sp.Symbol) -> sp.Expr:
-        if expr.has(Running, fn.normal_mass, fn.mills, fn.pick):  # written so as not to cancel, or not to divide by 0
+        if expr.has(
+            IndefiniteIntegral, fn.normal_mass, fn.mills, fn.pick
+        ):  # written so as not to cancel, or not to divide by 0
             return expr
         return tidy(
             expr,
             self.field([x]),
-            whole=[gap for gap in [x - self.measures[x].bulk[0]] if gap.is_Add and gap.is_polynomial()],
+            whole=[gap for gap in [x - self.measures[x].location_scale[0]] if gap.is_Add and gap.is_polynomial()],
         )
 
     def score(self, theta: sp.Symbol) -> sp.Expr:

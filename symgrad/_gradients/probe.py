@@ -10,12 +10,12 @@ import sympy as sp
 from symgrad._base import clock
 from symgrad._base.errors import InputError, SymgradError, Undefined
 from symgrad._gradients import routes
-from symgrad._gradients.closed_form import Closed
+from symgrad._gradients.closed_form import ClosedForm
 from symgrad._gradients.evaluation import infinite_at
 from symgrad._gradients.question import Point, Question
 
 
-def trouble(closed: Closed) -> tuple[Point, str] | None:
+def trouble(closed: ClosedForm) -> tuple[Point, str] | None:
     """A simple point, and a sentence on why the quantity is infinite or undefined there, if it is."""
     question = closed.question
     if (closed.formula is not None and all(closed.guards)) or (point := _simple_point(question)) is None:

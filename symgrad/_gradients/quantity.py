@@ -15,7 +15,7 @@ from symgrad._base.clock import allowed_seconds, time_limit
 from symgrad._base.errors import InputError, NoAnswer, OutOfTime
 from symgrad._base.value import Value
 from symgrad._gradients import derivation_layout
-from symgrad._gradients.closed_form import Closed
+from symgrad._gradients.closed_form import ClosedForm
 from symgrad._gradients.evaluation import check_method, evaluate
 from symgrad._gradients.objective import pruned
 from symgrad._gradients.question import Question
@@ -39,7 +39,7 @@ class Quantity(Shown):
     """
 
     def __init__(self, question: Question) -> None:
-        self._question, self._closed = question, Closed(question)
+        self._question, self._closed = question, ClosedForm(question)
         self._sweeper = Sweeper(self._closed)
         self._too_slow_for = 0.0
 

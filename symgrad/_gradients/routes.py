@@ -7,15 +7,15 @@ from dataclasses import replace
 import sympy as sp
 from flint import arb
 
-from symgrad._balls.compiled import Program, sign_of
+from symgrad._balls.compiled import BallFunction, sign_of
 from symgrad._balls.precision import is_accurate, refine
 from symgrad._base.clock import allowed_seconds
 from symgrad._base.errors import NoAnswer, Undefined
 from symgrad._integrate.convergence import existence
-from symgrad._integrate.convergence.existence import FINITE, Verdict
-from symgrad._integrate.convergence.series import Undecided
+from symgrad._integrate.convergence.existence import FINITE, Convergence
+from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.convergence.sifting import sift
-from symgrad._integrate.quadrature.panels import Unfinished
+from symgrad._integrate.quadrature.panels import WorkLimitReached
 from symgrad._probability.independence import separate
 from symgrad._probability.plan import Definition, Plan
 from symgrad._symbolic.nodes import Expectation, expectations
@@ -31,7 +31,7 @@ def sifted(plan: Plan) -> Plan:
     return replace(plan, definitions=each(plan.definitions), needs=each(plan.needs))
 
 
-def refusal(verdict: Verdict, subject: str) -> NoAnswer:
+def refusal(verdict: Convergence, subject: str) -> NoAnswer:
     if verdict.kind == "unknown":
         return NoAnswer(f"It cannot be decided whether {subject} is finite: {verdict.reason}. Try a simpler cost.")
     state = "infinite" if verdict.kind.endswith("inf") else "undefined"
@@ -40,23 +40,23 @@ def refusal(verdict: Verdict, subject: str) -> NoAnswer:
     )
 
 
-def _no_derivative(verdict: Verdict) -> NoAnswer:
+def _no_derivative(verdict: Convergence) -> NoAnswer:
     return NoAnswer(
         f"The gradient cannot be taken under the integral sign here, and may not exist: {verdict.reason}. "
         "Try other parameter values, or a smoother cost."
     )
 
 
-def _first_fault(tree: sp.Expr, plan: Plan, square: bool = False) -> Verdict:
+def _first_fault(tree: sp.Expr, plan: Plan, square: bool = False) -> Convergence:
     for node in expectations(tree):
         if (verdict := existence.of(node, plan.constants, square=square)) != FINITE:
             return verdict
     if tree.has(sp.nan, sp.zoo) or (tree.is_number and sign_of(tree) is None):
-        return Verdict("outside", "it holds a division by zero, or a derivative exactly at a kink")
+        return Convergence("outside", "it holds a division by zero, or a derivative exactly at a kink")
     return FINITE
 
 
-def infinity(plan: Plan, subject: str) -> Verdict | None:
+def infinity(plan: Plan, subject: str) -> Convergence | None:
     """None if the quantity is finite, the verdict if it is infinite, and otherwise a refusal."""
     for need in plan.needs:
         if (verdict := _first_fault(need.tree, plan)) != FINITE:
@@ -89,7 +89,7 @@ def digits(plan: Plan, bits: int, integrate: Callable[[Expectation, int], arb], 
     trees = [separate(definition.tree, plan.constants) for definition in plan.definitions]
     leaves = expectations(sp.Tuple(*trees))
     names = [definition.name for definition in plan.definitions]
-    programs = [Program([*leaves, *names[:i]], [tree]) for i, tree in enumerate(trees)]
+    programs = [BallFunction([*leaves, *names[:i]], [tree]) for i, tree in enumerate(trees)]
 
     def combined(values: list[arb]) -> arb:
         for program in programs:
@@ -102,16 +102,16 @@ def digits(plan: Plan, bits: int, integrate: Callable[[Expectation, int], arb], 
         for leaf in leaves:
             try:
                 values.append(integrate(leaf, asked))
-            except Unfinished as unfinished:
+            except WorkLimitReached as unfinished:
                 values, exhausted = [*values, unfinished.ball], True
-            except Undecided:
+            except UnknownAsymptotics:
                 raise NoAnswer("The break points of the integrand could not be found. Try a simpler cost.") from None
         ball = refine(lambda values=values: combined(values), asked + 30, 4 * asked + 2000)  # type: ignore[misc]
         best = ball if ball.is_finite() and not ball.rad() > best.rad() else best
         if is_accurate(ball, bits) or ball.is_zero() or zero or not leaves or (exhausted and asked > bits + 8):
             return best
         if exhausted:
-            raise Unfinished(best)
+            raise WorkLimitReached(best)
         if ball.is_finite() and not ball.contains(0):
             following = asked + max(bits - ball.rel_accuracy_bits() + 8, 16)
         else:

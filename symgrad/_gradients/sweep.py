@@ -10,11 +10,11 @@ import numpy as np
 import sympy as sp
 from flint import arb
 
-from symgrad._balls.compiled import Program, ball
+from symgrad._balls.compiled import BallFunction, ball
 from symgrad._balls.precision import exclusive, working
 from symgrad._base import clock, limits
 from symgrad._base.errors import InputError, NoAnswer, SymgradError
-from symgrad._gradients.closed_form import Closed
+from symgrad._gradients.closed_form import ClosedForm
 from symgrad._gradients.evaluation import evaluate
 from symgrad._gradients.question import Question
 from symgrad._integrate.closed_form.cases import Case
@@ -34,9 +34,9 @@ _SURELY: dict[str, Callable[[arb], bool]] = {
 
 
 class Sweeper:
-    def __init__(self, closed: Closed) -> None:
+    def __init__(self, closed: ClosedForm) -> None:
         self.closed, self.question = closed, closed.question
-        self._programs: dict[tuple[Condition, ...], Program] = {}
+        self._programs: dict[tuple[Condition, ...], BallFunction] = {}
 
     def run(
         self, at: Mapping[Any, Any], method: str, jobs: int, executor: Executor | None, progress: Progress | None
@@ -105,7 +105,7 @@ class Sweeper:
 
     def _surely(self, conditions: tuple[Condition, ...], inputs: list[Any], size: int) -> np.ndarray:
         if conditions not in self._programs:
-            self._programs[conditions] = Program(self.question.parameters, [c.expr for c in conditions])
+            self._programs[conditions] = BallFunction(self.question.parameters, [c.expr for c in conditions])
         mask = np.ones(size, dtype=bool)
         for condition, found in zip(conditions, self._programs[conditions](*inputs), strict=True):
             test = _SURELY[condition.relation]
@@ -162,7 +162,7 @@ def _double(value: arb) -> float:
     return result if math.isfinite(result) else math.nan
 
 
-def _at_point(closed: Closed, at: dict[sp.Symbol, Any], method: str) -> float:
+def _at_point(closed: ClosedForm, at: dict[sp.Symbol, Any], method: str) -> float:
     try:
         with exclusive("One point of the sweep"):
             value = evaluate(closed, closed.question.point(at), _DIGITS, method)
@@ -174,6 +174,6 @@ def _at_point(closed: Closed, at: dict[sp.Symbol, Any], method: str) -> float:
 
 
 def _at_points(question: Question, method: str, seconds: float, points: list[dict[sp.Symbol, Any]]) -> list[float]:
-    closed = Closed(question)
+    closed = ClosedForm(question)
     with clock.time_limit(seconds):
         return [_at_point(closed, point, method) for point in points]

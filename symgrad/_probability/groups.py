@@ -9,7 +9,7 @@ import sympy as sp
 
 from symgrad._base import limits
 from symgrad._base.errors import InputError, NoAnswer
-from symgrad._probability.independence import holder, knots, products
+from symgrad._probability.independence import holder, inseparable_sets, products
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, Law, Mean
 
@@ -36,7 +36,7 @@ class Group:
             return node.func(*args)
         means = frozenset(self.averaged.values())
         held = holder(means | self.variables)
-        if any(knot & means and knot - means for knot in knots(args[0], held)):
+        if any(tied & means and tied - means for tied in inseparable_sets(args[0], held)):
             return None
         terms = products(args[0], means, held).items()
         return sp.Add(*(a * (self.averaged.setdefault(b, sp.Dummy(real=True)) if held(b) else b) for b, a in terms))

@@ -34,11 +34,11 @@ def _is_whole_power(node: sp.Expr) -> bool:
     return bool(node.is_Pow and node.exp.is_Integer and node.exp > 0)
 
 
-def knots(node: sp.Expr, held: Held) -> Iterator[Symbols]:
+def inseparable_sets(node: sp.Expr, held: Held) -> Iterator[Symbols]:
     """The sets of symbols that no expansion can pull apart."""
     if len(held(node)) > 1 and (node.is_Add or node.is_Mul or _is_whole_power(node)):
         for arg in node.args:
-            yield from knots(arg, held)
+            yield from inseparable_sets(arg, held)
     elif isinstance(node, _SPLIT_OVER_SUMS):
         yield from map(held, sp.Add.make_args(_opened(node.args[0], held)))
     else:
@@ -188,7 +188,9 @@ class _Separation:
 
     def _groups(self, expr: sp.Expr) -> list[Symbols]:
         pairs = self._pairs_in(self.held(expr))
-        return sorted(_components([*knots(expr, self.held), *pairs]), key=lambda g: min(map(self.order.__getitem__, g)))
+        return sorted(
+            _components([*inseparable_sets(expr, self.held), *pairs]), key=lambda g: min(map(self.order.__getitem__, g))
+        )
 
     def _inseparable(self, expr: sp.Expr, symbols: Symbols) -> sp.Expr:
         coupled = frozenset().union(*self._pairs_in(symbols))
@@ -197,7 +199,7 @@ class _Separation:
             if masses := self.laws[x].masses():
                 return summed(expr, x, masses, self.expect)
         joint = [(bound, law) for bound, law in self.draws.items() if bound.free_symbols <= coupled]
-        if len(symbols) == 2 and joint and all(len(knot) < 2 for knot in knots(expr, self.held)):
+        if len(symbols) == 2 and joint and all(len(tied) < 2 for tied in inseparable_sets(expr, self.held)):
             terms = (a * b for b, a in products(expr, frozenset([joint[0][0][0]]), self.held).items())
             return sp.Add(*(self._product(term, joint[0]) for term in terms))
         return Expectation(expr, *joint, *((x, self.laws[x]) for x in alone))

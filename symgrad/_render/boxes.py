@@ -8,7 +8,7 @@ from typing import NamedTuple
 SPACE, COMMA, RELATION, SUM, PRODUCT, SLASH, INSIDE_WORD = 0, 2, 6, 16, 54, 66, 900
 
 
-class Piece(NamedTuple):
+class Fragment(NamedTuple):
     """Source for one medium, and an upper bound on its width there.
 
     A piece with a `cost` is a gap. Where the line breaks at it, `lead` starts the next line in its place.
@@ -28,7 +28,7 @@ class Box(NamedTuple):
     `grouped` counts the nested brackets in them that only group, since these take turns: {[( )]}.
     """
 
-    pieces: tuple[Piece, ...] = ()
+    pieces: tuple[Fragment, ...] = ()
     width: float = 0
     height: int = 0
     grouped: int = 0
@@ -39,22 +39,22 @@ class Box(NamedTuple):
 
     def deeper(self) -> "Box":
         """The same material inside one more pair of brackets, where a break is less welcome."""
-        pieces = tuple(p if p.cost is None else Piece(*p[:5], p.depth + 1) for p in self.pieces)
+        pieces = tuple(p if p.cost is None else Fragment(*p[:5], p.depth + 1) for p in self.pieces)
         return self._replace(pieces=pieces)
 
 
 def atom(source: str, width: float, height: int = 0) -> Box:
-    return Box((Piece(source, width),), width, height)
+    return Box((Fragment(source, width),), width, height)
 
 
 def gap(source: str, width: float, cost: int, lead: str = "", lead_width: float = 0) -> Box:
-    return Box((Piece(source, width, cost, lead, lead_width),), width)
+    return Box((Fragment(source, width, cost, lead, lead_width),), width)
 
 
 def row(*boxes: Box) -> Box:
     if len(boxes) == 1:
         return boxes[0]
-    pieces: list[Piece] = []
+    pieces: list[Fragment] = []
     width, height, grouped = 0.0, 0, 0
     for box in boxes:
         pieces += box.pieces

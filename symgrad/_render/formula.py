@@ -12,7 +12,7 @@ from symgrad._render.medium import Kind, Medium
 from symgrad._render.names import Name, read_name
 from symgrad._render.normal import with_cdf
 from symgrad._render.numerals import numeral, spell
-from symgrad._render.terms import Factor, Term
+from symgrad._render.terms import Factor, SignedProduct
 
 Part = tuple[Box, Kind]
 
@@ -56,7 +56,7 @@ class Writer:
         assert box is not None
         return box, Kind.LETTER
 
-    def _terms(self, expr: sp.Expr) -> list[Term]:
+    def _terms(self, expr: sp.Expr) -> list[SignedProduct]:
         parts = [terms.read_term(term, density=self._density) for term in sp.Add.make_args(with_cdf(expr))]
         parts = terms.order_terms(parts) if len(parts) > 1 else parts
         return [terms.without_minus(parts[0]), *parts[1:]]
@@ -76,7 +76,7 @@ class Writer:
             boxes.append(self._term(term, display))
         return row(*boxes)
 
-    def _term(self, term: Term, display: bool) -> Box:
+    def _term(self, term: SignedProduct, display: bool) -> Box:
         coefficient = term.coefficient
         decimal = coefficient.is_Float or ((not term.factors or _is_long(coefficient)) and spell(coefficient))
         top, bottom = (coefficient, sp.S.One) if decimal else coefficient.as_numer_denom()

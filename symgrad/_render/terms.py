@@ -11,14 +11,14 @@ from symgrad._render.characters import GREEK
 from symgrad._render.names import read_name
 from symgrad._render.normal import CDF, DENSITY, density_argument, mass, with_cdf
 from symgrad._symbolic import functions
-from symgrad._symbolic.nodes import Expectation, Running
+from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral
 
 Factor = tuple[sp.Expr, sp.Expr]
 
 # The classes of factor, from the first written to the last.
 NUMBER, CONSTANT, SYMBOL, ROOT, BRACKET, POWER, FUNCTION, EXPONENTIAL, WAVE, OPERATOR = range(10)
 _WAVES = (sp.sin, sp.cos, sp.tan, sp.sinh, sp.cosh, sp.erf, sp.erfc, sp.erfi, CDF, DENSITY, functions.step)
-_OPERATORS = (Expectation, Running, sp.Integral, sp.Sum, sp.Product, sp.Derivative, sp.Piecewise)
+_OPERATORS = (Expectation, IndefiniteIntegral, sp.Integral, sp.Sum, sp.Product, sp.Derivative, sp.Piecewise)
 # Functions that exist only to steer evaluation, and what a reader should see in their place.
 _STAND_INS: dict[str, Callable[..., sp.Expr]] = {
     "corner": lambda _: sp.S.One,
@@ -31,7 +31,7 @@ _STAND_INS: dict[str, Callable[..., sp.Expr]] = {
 }
 
 
-class Term(NamedTuple):
+class SignedProduct(NamedTuple):
     """A signed product: a positive coefficient, and factors as pairs of a base and an exponent."""
 
     negative: bool
@@ -39,7 +39,7 @@ class Term(NamedTuple):
     factors: tuple[Factor, ...]
 
 
-def read_term(expr: sp.Expr, *, density: bool) -> Term:
+def read_term(expr: sp.Expr, *, density: bool) -> SignedProduct:
     """The expression as a product. `density` allows φ for a Gaussian exponential."""
     coefficient, factors, waiting = sp.S.One, [], [expr]
     while waiting:
@@ -76,7 +76,7 @@ def read_term(expr: sp.Expr, *, density: bool) -> Term:
     coefficient, factors = _gather_roots(*_cancelled(abs(coefficient), _merged(factors)), density)
     if all(base.is_commutative for base, _ in factors):
         factors.sort(key=factor_key)
-    return Term(negative, coefficient, tuple(factors))
+    return SignedProduct(negative, coefficient, tuple(factors))
 
 
 def _seen(node: sp.Expr) -> sp.Expr:
@@ -143,7 +143,7 @@ def _gather_roots(coefficient: sp.Number, factors: list[Factor], density: bool) 
     return coefficient, rest + [(sp.Mul(*bases, evaluate=False), power) for power, bases in roots.items() if bases]
 
 
-def without_minus(term: Term) -> Term:
+def without_minus(term: SignedProduct) -> SignedProduct:
     """−(a − b)c as (b − a)c, where the term has such a factor."""
     for i, (base, power) in enumerate(term.factors):
         if (
@@ -152,7 +152,9 @@ def without_minus(term: Term) -> Term:
             and power in (1, -1)
             and sum(map(_is_negative, base.args)) * 2 >= len(base.args)
         ):
-            return Term(False, term.coefficient, (*term.factors[:i], (negated(base), power), *term.factors[i + 1 :]))
+            return SignedProduct(
+                False, term.coefficient, (*term.factors[:i], (negated(base), power), *term.factors[i + 1 :])
+            )
     return term
 
 
@@ -200,7 +202,7 @@ def _key(node: sp.Basic) -> tuple[Any, ...]:
     return 2, own, type(node).__name__, tuple(sorted(parts) if node.is_Add or node.is_Mul else parts)
 
 
-def order_terms(terms: list[Term]) -> list[Term]:
+def order_terms(terms: list[SignedProduct]) -> list[SignedProduct]:
     """Falling powers, terms with one exponential together, constants last but for 1 + 2kσ², and no leading minus."""
     terms = sorted(terms, key=_term_key)
     constants = [term for term in terms if not term.factors]
@@ -220,11 +222,11 @@ def order_terms(terms: list[Term]) -> list[Term]:
     return terms
 
 
-def _functions(term: Term) -> tuple[Any, ...]:
+def _functions(term: SignedProduct) -> tuple[Any, ...]:
     return tuple(factor_key(factor) for factor in reversed(term.factors) if factor_class(factor) >= FUNCTION)
 
 
-def _term_key(term: Term) -> tuple[Any, ...]:
+def _term_key(term: SignedProduct) -> tuple[Any, ...]:
     powers = sorted(
         (not power.is_positive, _key(base), -power)
         for base, power in term.factors

@@ -11,12 +11,12 @@ import sympy as sp
 from flint import fmpq
 
 from symgrad._balls import precision
-from symgrad._balls.matrices import Undecided
+from symgrad._balls.matrices import InsufficientPrecision
 from symgrad._base.errors import InputError, NoAnswer
 from symgrad._base.value import Value
 from symgrad._sgmcmc.moments import stationary
 from symgrad._sgmcmc.moments.powers import Average
-from symgrad._sgmcmc.moments.recursion import NotReal, Recursion, Step
+from symgrad._sgmcmc.moments.recursion import MomentOperator, NotReal, Recursion
 from symgrad._sgmcmc.samplers.update import gradient_calls
 from symgrad._sgmcmc.targets.linear import rational
 
@@ -66,17 +66,17 @@ class _Runs:
         self._errors: dict[fmpq, float] = {}
 
     def error(self, step_size: float) -> float:
-        def compute(step: Step) -> float:
+        def compute(step: MomentOperator) -> float:
             mse = Average(step, self._power).over(self.steps, self.burn_in)[2]
             if not (precision.is_accurate(mse, 53) or mse.rad() < 1e-300):
-                raise Undecided
+                raise InsufficientPrecision
             return float(mse)
 
         eta = rational(_rounded(step_size))
         if eta not in self._errors:
             try:
                 self._errors[eta] = self.recursion.decide(eta, compute) if float(eta) < self.edge else math.inf
-            except (NotReal, Undecided):
+            except (NotReal, InsufficientPrecision):
                 self._errors[eta] = math.inf
         return self._errors[eta]
 

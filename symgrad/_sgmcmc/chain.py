@@ -10,7 +10,7 @@ import sympy as sp
 from flint import arb
 
 from symgrad._balls import precision
-from symgrad._balls.matrices import Undecided
+from symgrad._balls.matrices import InsufficientPrecision
 from symgrad._base import limits
 from symgrad._base.errors import InputError, NoAnswer, Undefined, unknown
 from symgrad._base.value import Value
@@ -19,7 +19,7 @@ from symgrad._sgmcmc import formulas, samplers, simulate
 from symgrad._sgmcmc.batching import BATCHINGS
 from symgrad._sgmcmc.moments import powers, stationary, tails
 from symgrad._sgmcmc.moments.batches import Batches
-from symgrad._sgmcmc.moments.recursion import NotReal, Recursion, Step
+from symgrad._sgmcmc.moments.recursion import MomentOperator, NotReal, Recursion
 from symgrad._sgmcmc.report import ChainReport, make_report
 from symgrad._sgmcmc.results import Moments, Run, RunAverage, counted, in_rows, moments_of
 from symgrad._sgmcmc.runner import Runner
@@ -365,10 +365,10 @@ class Chain:
                     f"At the step size {shown(self.step_size)}, a coefficient of the update is not a real number, "
                     "like sqrt(-1) or 1/0. Change the step size or the update."
                 ) from None
-            except Undecided:
+            except InsufficientPrecision:
                 raise NoAnswer(f"{work} stayed open at every precision tried. Change the settings a little.") from None
 
-    def _limits(self, compute: Callable[[Step], Sequence[arb]], digits: int) -> list[Value]:
+    def _limits(self, compute: Callable[[MomentOperator], Sequence[arb]], digits: int) -> list[Value]:
         self._require_stable()
         with self._exactly("The stationary moments") as recursion:
             return recursion.values(self._eta, compute, digits)

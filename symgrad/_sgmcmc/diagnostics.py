@@ -8,7 +8,7 @@ _FEWEST_SEGMENTS = 8
 _FEWEST_MERGED = 16
 
 
-class Tally:
+class BatchMeans:
     """Sums of the draws and their squares over consecutive segments of each chain."""
 
     def __init__(self, draws: int, chains: int, coefficients: int) -> None:

@@ -10,7 +10,7 @@ from flint import arb, fmpq
 from symgrad._balls import compiled
 from symgrad._base import limits
 from symgrad._base.errors import InputError, NoAnswer
-from symgrad._sgmcmc.diagnostics import Tally
+from symgrad._sgmcmc.diagnostics import BatchMeans
 from symgrad._sgmcmc.moments.recursion import NotReal
 from symgrad._sgmcmc.results import Run
 from symgrad._sgmcmc.runner import Gradient, Runner, compile_step
@@ -74,7 +74,7 @@ def run(runner: Runner, schedule: Schedule, keep_draws: bool, light_tails: bool,
     steps, burn_in, chains, d = schedule.steps, schedule.burn_in, schedule.chains, len(runner.start)
     if not np.abs(runner.start).max() < _RUNAWAY:
         raise Diverged(f"The start is past {_RUNAWAY:g}, which is too far out to sample in float64. Start nearer.")
-    tally = Tally(steps - burn_in, chains, d)
+    tally = BatchMeans(steps - burn_in, chains, d)
     draws = np.empty((chains, steps - burn_in, d)) if keep_draws else None
     traced = min(chains, _TRACE_CHAINS)
     stride, trace = steps * traced * d // _TRACE_CELLS + 1, [np.broadcast_to(runner.start, (1, traced, d))]

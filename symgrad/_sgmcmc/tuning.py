@@ -9,7 +9,7 @@ import sympy as sp
 from flint import arb, fmpq
 
 from symgrad._balls import compiled, precision
-from symgrad._balls.matrices import Undecided
+from symgrad._balls.matrices import InsufficientPrecision
 from symgrad._base import limits
 from symgrad._base.errors import InputError, NoAnswer
 from symgrad._base.value import Value
@@ -18,7 +18,7 @@ from symgrad._sgmcmc import budget as budgets
 from symgrad._sgmcmc.budget import BudgetPlan
 from symgrad._sgmcmc.chain import Chain
 from symgrad._sgmcmc.moments import stationary
-from symgrad._sgmcmc.moments.recursion import Step
+from symgrad._sgmcmc.moments.recursion import MomentOperator
 from symgrad._sgmcmc.report import jsonable
 from symgrad._sgmcmc.results import counted
 from symgrad._sgmcmc.samplers.update import ETA
@@ -164,12 +164,12 @@ def advise(
 def _largest_step(probe: Chain, excess: fmpq, digits: int) -> tuple[Chain, bool]:
     """The chain at the largest step size that will do, and whether instability rather than the excess ends it."""
 
-    def judge(step: Step) -> tuple[bool, arb | None]:
+    def judge(step: MomentOperator) -> tuple[bool, arb | None]:
         if not step.settled.stable:
             return False, None
         ratios = stationary.variance_ratios(step)
         if not (all(ratio < 1 + excess for ratio in ratios) or any(ratio > 1 + excess for ratio in ratios)):
-            raise Undecided
+            raise InsufficientPrecision
         worst = max(ratio.mid() for ratio in ratios)
         return bool(worst < 1 + excess), 1 / worst - 1 / arb(1 + excess)
 
@@ -190,5 +190,5 @@ def _largest_step(probe: Chain, excess: fmpq, digits: int) -> tuple[Chain, bool]
     raise NoAnswer("The variance changes too wildly with the step size to advise one. Check the update.")
 
 
-def _is_stable(step: Step) -> tuple[bool, None]:
+def _is_stable(step: MomentOperator) -> tuple[bool, None]:
     return step.settled.stable, None

@@ -53,7 +53,7 @@ class Law(sp.Basic):
         return -sp.oo, sp.oo
 
     @property
-    def bulk(self) -> tuple[sp.Expr, sp.Expr]:
+    def location_scale(self) -> tuple[sp.Expr, sp.Expr]:
         """Roughly where the mass lies, and how widely. A poor hint costs time, not digits."""
         return sp.S.Zero, sp.S.One
 
@@ -140,8 +140,8 @@ class Expectation(_Binder):
         return set().union(*(arg.free_symbols for arg in self.args)) - set(self.bound_symbols)
 
 
-class Running(_Binder):
-    """Running(integrand, t, low, x, high) is the integral over t from `low` up to a random variable x.
+class IndefiniteIntegral(_Binder):
+    """IndefiniteIntegral(integrand, t, low, x, high) is the integral over t from `low` up to a random variable x.
 
     Where the integral from `low` to `high` is known to be 0, it may be taken from either end. Otherwise `high` is
     `low` again.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from symgrad._balls.compiled import Program, ball
+from symgrad._balls.compiled import BallFunction, ball
 from symgrad._balls.precision import exclusive
 from symgrad._base.errors import InputError
 from symgrad._gradients.problem import Problem
@@ -164,7 +164,7 @@ def cost(
         question = problem.expectation()._question
         used = {key: own for key, own in question.symbols.items() if key in f.free_symbols}
         point = replace(question, symbols=used, requirements=()).point(at)
-        program, fixed = Program([x, *point], [f, f.diff(x)]), [ball(value) for value in point.values()]
+        program, fixed = BallFunction([x, *point], [f, f.diff(x)]), [ball(value) for value in point.values()]
         found = [[float(y) if y.is_finite() else math.nan for y in program(ball(p), *fixed)] for p in places]
     found = [pair if math.isfinite(pair[0]) else [math.nan] * 2 for pair in found]  # 1/x outlives log x
     figure, ax = _style.axes(ax)

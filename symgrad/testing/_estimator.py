@@ -10,7 +10,7 @@ from symgrad._base.errors import InputError
 from symgrad._gradients.estimator import Estimator
 from symgrad.testing import _bounds, _draws
 from symgrad.testing._draws import Draws
-from symgrad.testing._law import Law, level_of, point_of
+from symgrad.testing._law import EstimatorMoments, level_of, point_of
 from symgrad.testing._verdict import Statistic, Verdict, exact_answer, failure, no_verdict
 
 _HEADLINE = "The {:,} draws are not those of the {} estimator for {}"
@@ -54,11 +54,11 @@ def assert_estimator(
     alpha, point = _draws.probability(alpha, "alpha"), point_of(estimator.mean(), at)
     given = _draws.gradients(draws, rounding)
     with exact_answer():
-        law = with_variance(Law(estimator, point))
+        law = with_variance(EstimatorMoments(estimator, point))
         return _varying(given, law, alpha) if law.deviation else _constant(given, law, alpha)
 
 
-def with_variance(law: Law) -> Law:
+def with_variance(law: EstimatorMoments) -> EstimatorMoments:
     if not law.has_variance:
         raise no_verdict(
             f"{law.why_infinite.rstrip('.')}. A mean has a standard error only if the variance is finite; "
@@ -67,7 +67,7 @@ def with_variance(law: Law) -> Law:
     return law
 
 
-def _constant(draws: Draws, law: Law, alpha: float) -> Verdict:
+def _constant(draws: Draws, law: EstimatorMoments, alpha: float) -> Verdict:
     __tracebackhide__ = True
     x = draws.values
     _draws.require_enough(len(x), 1)
@@ -84,7 +84,7 @@ def _constant(draws: Draws, law: Law, alpha: float) -> Verdict:
     return Verdict(len(x), alpha, True, (mean,), (variance,))
 
 
-def _varying(draws: Draws, law: Law, alpha: float) -> Verdict:
+def _varying(draws: Draws, law: EstimatorMoments, alpha: float) -> Verdict:
     __tracebackhide__ = True
     count, level = len(draws.values), level_of(alpha)
     _draws.require_enough(count, _draws.fewest(alpha))
@@ -114,7 +114,7 @@ def _varying(draws: Draws, law: Law, alpha: float) -> Verdict:
     return Verdict(count, alpha, True, (mean,), (variance,))
 
 
-def _statistics(draws: Draws, law: Law, level: float) -> tuple[Statistic, Statistic]:
+def _statistics(draws: Draws, law: EstimatorMoments, level: float) -> tuple[Statistic, Statistic]:
     count, kurtosis, deviation = len(draws.values), law.moment(4), law.deviation
     slack, exact_variance = float(law.slack(draws).mean()), deviation * deviation
     with np.errstate(over="ignore", invalid="ignore"):

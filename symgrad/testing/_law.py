@@ -36,7 +36,7 @@ def level_of(alpha: float) -> float:
     return math.log(5 / alpha)
 
 
-class Law:
+class EstimatorMoments:
     """Every test here rejects draws of the estimator with probability at most exp(−level).
 
     Each gives the draws the benefit of their rounding. A `count` says that one draw stands for so many.

@@ -13,7 +13,7 @@ from symgrad._sgmcmc.chain import Chain
 from symgrad._symbolic.numbers import exact
 from symgrad.testing import _blocks, _bounds, _draws, _target
 from symgrad.testing._estimator import with_variance
-from symgrad.testing._law import Law, level_of, point_of
+from symgrad.testing._law import EstimatorMoments, level_of, point_of
 from symgrad.testing._verdict import exact_answer, no_verdict
 
 _MOST = 10**18
@@ -49,7 +49,9 @@ def draws_needed(
         raise InputError("No number of draws detects an error of 0. Give the smallest error that matters.")
     with exact_answer():
         if isinstance(source, Estimator):
-            return _for_estimator(with_variance(Law(source, point_of(source.mean(), at))), size, alpha, power)
+            return _for_estimator(
+                with_variance(EstimatorMoments(source, point_of(source.mean(), at))), size, alpha, power
+            )
         if isinstance(source, Chain):
             return _for_chain(source, size, alpha, power)
     raise InputError(
@@ -58,7 +60,7 @@ def draws_needed(
     )
 
 
-def _for_estimator(law: Law, error: float, alpha: float, power: float) -> int:
+def _for_estimator(law: EstimatorMoments, error: float, alpha: float, power: float) -> int:
     if not law.deviation:
         return 1
     level, kurtosis = level_of(alpha), law.moment(4)

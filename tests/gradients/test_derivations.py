@@ -13,14 +13,14 @@ from scipy import integrate
 import symgrad as sg
 from symgrad._balls.precision import exclusive
 from symgrad._gradients import routes
-from symgrad._gradients.closed_form import Closed
+from symgrad._gradients.closed_form import ClosedForm
 from symgrad._gradients.question import holds
 from symgrad._integrate.closed_form import gaussian_rule, integrals, lemmas
 from symgrad._integrate.quadrature import rules
 from symgrad._probability.plan import Definition, Plan
 from symgrad._render.document import runs
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Expectation, Running, expectations
+from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, expectations
 from symgrad._symbolic.steps import Calculation, Display, Prose, Section
 
 FOLDER = Path(__file__).parents[2] / "derivations"
@@ -30,7 +30,7 @@ SCRIPTS = sorted(path.stem for path in FOLDER.glob("*.py") if "sg.Problem" in pa
 def by_scipy(node):
     """An integral in double precision, by a route that shares nothing with the library."""
     ((t, low, high),) = node.limits
-    inners = sorted(node.function.atoms(Running), key=str)
+    inners = sorted(node.function.atoms(IndefiniteIntegral), key=str)
     names = [sp.Dummy() for _ in inners]
     outer = sp.lambdify([t, *names], fn.plain(node.function.xreplace(dict(zip(inners, names, strict=True)))), ["scipy"])
     parts = [(sp.lambdify(inner.args[1], fn.plain(inner.args[0]), ["scipy"]), float(inner.args[2])) for inner in inners]
@@ -44,7 +44,7 @@ def by_scipy(node):
 
 def value(line, known):
     line = fn.substitute(line, known)
-    for node in (node for node in expectations(line) if node.has(Running)):
+    for node in (node for node in expectations(line) if node.has(IndefiniteIntegral)):
         ((x, law),) = node.draws.items()
         line = line.xreplace({node: sp.Integral(node.integrand * law.density(x), (x, *law.support))})
     line = line.xreplace({node: sp.Rational(by_scipy(node)) for node in line.atoms(sp.Integral)})
@@ -71,14 +71,14 @@ def wrong_steps(closed, cases):
 
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_a_shipped_derivation(script, tmp_path, monkeypatch, request):
-    derived, saved, derive, save = [], [], Closed.derive, sg.Derivation.save
+    derived, saved, derive, save = [], [], ClosedForm.derive, sg.Derivation.save
 
     def recording_derive(closed, *, in_full):
         cases = derive(closed, in_full=in_full)
         derived.extend([(closed, cases)] * bool(in_full and cases))
         return cases
 
-    monkeypatch.setattr(Closed, "derive", recording_derive)
+    monkeypatch.setattr(ClosedForm, "derive", recording_derive)
     monkeypatch.setattr(
         sg.Derivation, "save", lambda self, *args, **options: (saved.append(self), save(self, *args, **options))
     )

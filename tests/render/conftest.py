@@ -9,7 +9,7 @@ import sympy as sp
 
 from symgrad._base.value import Value
 from symgrad._symbolic import functions as own
-from symgrad._symbolic.nodes import Expectation, Law, Mean, Running
+from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Law, Mean
 from symgrad._symbolic.steps import Calculation, Display, Grid, Prose, Section, Step
 
 a, b, d, k, mu, x = sp.symbols("a b d k mu x", real=True)
@@ -89,7 +89,7 @@ def paper(value: Callable[..., Value]) -> Section:
         mu * sp.erfc(-mu / sigma / sp.sqrt(2)) / 2 + sigma * sp.exp(-(mu**2) / 2 / sigma**2) / sp.sqrt(2 * sp.pi),
         own.polygamma(1, a) * own.gamma(a + b) / own.loggamma(b) + sp.hyper([a], [b], -k) * sp.erfi(k),
         sp.Sum((y[i] - mu) ** 2, (i, 1, n)) / (2 * sigma**2)
-        + Running(sp.Function("f")(b), b, sp.S.Zero, x, sp.oo) ** 2,
+        + IndefiniteIntegral(sp.Function("f")(b), b, sp.S.Zero, x, sp.oo) ** 2,
         sp.Derivative(Expectation(sp.Function("f")(x), (x, law)), mu) * sp.Derivative(long, k, 2),
         sp.Integral(long * sp.cos(k * x), (x, -sp.oo, sp.oo)) / (long + 1),
         sp.sqrt(long) + sigma**long + sp.exp(long) + sp.Integral(x, (x, 0, long)),

@@ -5,7 +5,7 @@ import sympy as sp
 
 from symgrad._render import latex, text
 from symgrad._symbolic import functions as own
-from symgrad._symbolic.nodes import Expectation, Law, Mean, Running
+from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Law, Mean
 from symgrad._symbolic.steps import Prose
 
 a, b, d, k, mu, p, t, x, z, theta, g = sp.symbols("a b d k mu p t x z theta g", real=True)
@@ -64,7 +64,7 @@ WRITTEN = {
     "𝔼_(x,z)[xz]": Expectation(x * z, (sp.Tuple(x, z), LAW)),
     "𝔼_(x₁,…,x₈)[x₁]": Expectation(MANY[0], *((draw, LAW) for draw in MANY)),
     "Categorical(probs=[p, 1 − p])": LAW,
-    "∫₀^x f(t) dt": Running(f(t), t, sp.S.Zero, x, sp.oo),
+    "∫₀^x f(t) dt": IndefiniteIntegral(f(t), t, sp.S.Zero, x, sp.oo),
     "∫_(−∞)^∞ (x + 1) dx": sp.Integral(x + 1, (x, -sp.oo, sp.oo)),
     "(∑ᵢ₌₁^n yᵢ²)/n": sp.Sum(sp.IndexedBase("y")[i] ** 2, (i, 1, n)) / n,
     "mean(x)²": Mean(x) ** 2,

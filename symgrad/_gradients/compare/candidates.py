@@ -16,12 +16,12 @@ if TYPE_CHECKING:
 Choice: TypeAlias = str | tuple[str, Mapping[str, object]] | Estimator
 
 
-class Entrant(NamedTuple):
+class Candidate(NamedTuple):
     label: str
     estimator: Estimator | SymgradError
 
 
-def entrants(problem: "Problem", wrt: str | sp.Symbol, choices: Iterable[Choice] | None) -> list[Entrant]:
+def candidates(problem: "Problem", wrt: str | sp.Symbol, choices: Iterable[Choice] | None) -> list[Candidate]:
     """The chosen estimators, or all that apply. One that cannot be built keeps its place, with the refusal."""
     if choices is None:
         built = (_entrant(problem, wrt, name) for name in estimators.ESTIMATORS if name != "surrogate")
@@ -33,17 +33,17 @@ def entrants(problem: "Problem", wrt: str | sp.Symbol, choices: Iterable[Choice]
     totals, seen = Counter(entrant.label for entrant in found), Counter[str]()
     for i, (label, estimator) in enumerate(found):
         seen[label] += 1
-        found[i] = Entrant(f"{label} {seen[label]}" if totals[label] > 1 else label, estimator)
+        found[i] = Candidate(f"{label} {seen[label]}" if totals[label] > 1 else label, estimator)
     return found
 
 
-def _entrant(problem: "Problem", wrt: str | sp.Symbol, choice: object) -> Entrant:
+def _entrant(problem: "Problem", wrt: str | sp.Symbol, choice: object) -> Candidate:
     if isinstance(choice, Estimator):
         if choice.wrt != problem._parameter(wrt).name or choice._gradient.objective is not problem._objective:
             raise InputError(
                 f"That {choice.name} estimator is for another gradient. Make it from this problem and wrt."
             )
-        return Entrant(choice.name, choice)
+        return Candidate(choice.name, choice)
     match (choice, {}) if isinstance(choice, str) else choice:
         case (str(name), Mapping() as options):
             estimators.read_options(name, options)  # a misspelling is bad input, not a row of the table
@@ -54,10 +54,10 @@ def _entrant(problem: "Problem", wrt: str | sp.Symbol, choice: object) -> Entran
             )
     label = f"{name} ({', '.join(f'{key}={value}' for key, value in options.items())})" if options else name
     try:
-        return Entrant(label, problem.estimator(name, wrt=wrt, **options))
+        return Candidate(label, problem.estimator(name, wrt=wrt, **options))
     except NoAnswer as refusal:
-        return Entrant(label, refusal)
+        return Candidate(label, refusal)
     except InputError as refusal:
         if name == "surrogate" or (options and isinstance(_entrant(problem, wrt, name).estimator, Estimator)):
             raise  # the options are at fault
-        return Entrant(label, refusal)
+        return Candidate(label, refusal)

@@ -16,8 +16,8 @@ from symgrad._base.files import write_text
 from symgrad._base.value import Value
 from symgrad._gradients.compare import layout as layout
 from symgrad._gradients.compare import scoring
-from symgrad._gradients.compare.candidates import Choice, Entrant, entrants
-from symgrad._gradients.compare.enclosures import Reading
+from symgrad._gradients.compare.candidates import Candidate, Choice, candidates
+from symgrad._gradients.compare.enclosures import RefinableEnclosure
 from symgrad._gradients.estimator import Estimator
 from symgrad._gradients.evaluation import check_method
 from symgrad._gradients.quantity import Quantity
@@ -109,7 +109,7 @@ class Comparison(Derivation):
         >>> sg.Problem("Normal(mu, s)", "x**2").compare("mu", {"mu": 1, "s": 1}).formulas()["pathwise"].variance
         4*s**2
         """
-        chosen = [Entrant(row.label, row.estimator or InputError(row.refusal)) for row in self.rows]
+        chosen = [Candidate(row.label, row.estimator or InputError(row.refusal)) for row in self.rows]
         return _in_formulas(self.wrt, self._target, chosen, None)
 
     def csv(self) -> str:
@@ -147,7 +147,7 @@ def compare(
             raise InputError(f"The relative error must be positive, such as 0.01; got {relative_error}.")
         if at is not None:
             target._question.point(at)
-    chosen = entrants(problem, wrt, choices)
+    chosen = candidates(problem, wrt, choices)
     if at is None:
         return _in_formulas(name, target, chosen, progress)
     return _in_digits(name, target, chosen, at, allowed, digits, method, progress)
@@ -162,7 +162,7 @@ def _attempt(work: Callable[[], T], refusals: list[SymgradError]) -> T | None:
 
 
 def _rows(
-    chosen: list[Entrant], fill: Callable[[Row, Estimator, list[SymgradError]], Row], progress: Progress | None
+    chosen: list[Candidate], fill: Callable[[Row, Estimator, list[SymgradError]], Row], progress: Progress | None
 ) -> list[Row]:
     """A row for each estimator. If every variance is refused there is no table, and the first refusal is raised."""
     rows, failures = [], []
@@ -180,7 +180,7 @@ def _rows(
     return rows
 
 
-def _in_formulas(wrt: str, target: Quantity, chosen: list[Entrant], progress: Progress | None) -> Comparison:
+def _in_formulas(wrt: str, target: Quantity, chosen: list[Candidate], progress: Progress | None) -> Comparison:
     parts: dict[str, Section] = {}
 
     def fill(row: Row, estimator: Estimator, refusals: list[SymgradError]) -> Row:
@@ -208,7 +208,7 @@ def _in_formulas(wrt: str, target: Quantity, chosen: list[Entrant], progress: Pr
 def _in_digits(
     wrt: str,
     target: Quantity,
-    chosen: list[Entrant],
+    chosen: list[Candidate],
     at: Mapping[Any, Any],
     allowed: sp.Expr,
     digits: int,
@@ -219,22 +219,22 @@ def _in_digits(
     for _, estimator in chosen:
         given |= estimator._gradient.given(at) if isinstance(estimator, Estimator) else {}
     point = {key: number(given[key], f"The value of {key}") for key in sorted(given, key=str)}
-    unknown, moments = "", dict[str, scoring.Moments]()
+    unknown, moments = "", dict[str, scoring.BiasVariance]()
     try:
-        truth: Reading | None = Reading(target, at, digits, method)
+        truth: RefinableEnclosure | None = RefinableEnclosure(target, at, digits, method)
     except NoAnswer as refusal:
         truth, unknown = None, str(refusal)
 
     def fill(row: Row, estimator: Estimator, refusals: list[SymgradError]) -> Row:
-        variance = _attempt(lambda: Reading(estimator.variance(), at, digits, method), refusals)
-        bias = _attempt(lambda: Reading(estimator.bias(), at, digits, method), refusals)
+        variance = _attempt(lambda: RefinableEnclosure(estimator.variance(), at, digits, method), refusals)
+        bias = _attempt(lambda: RefinableEnclosure(estimator.bias(), at, digits, method), refusals)
         if bias:
             row = replace(row, bias=bias.value, cause=bias.value.note if bias.value.value else "")
         if variance:
             equal = _attempt(lambda: scoring.at_equal_cost(variance, estimator.evaluations), refusals)
             row = replace(row, variance=variance.value, equal_cost_variance=equal)
         if bias and variance:
-            both = moments[row.label] = scoring.Moments(bias, variance, estimator.evaluations)
+            both = moments[row.label] = scoring.BiasVariance(bias, variance, estimator.evaluations)
             draws = _attempt(lambda: both.draws(truth, allowed), refusals) if truth else None
             row = replace(row, mse=_attempt(both.mse, refusals), draws=draws)
         return row

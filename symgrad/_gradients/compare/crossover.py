@@ -15,8 +15,8 @@ from symgrad._base.errors import InputError, SymgradError, unknown
 from symgrad._base.value import Value
 from symgrad._gradients import derivation_layout
 from symgrad._gradients.compare import isolation, sign_changes
-from symgrad._gradients.compare.candidates import Choice, entrants
-from symgrad._gradients.compare.enclosures import Reading, difference
+from symgrad._gradients.compare.candidates import Choice, candidates
+from symgrad._gradients.compare.enclosures import RefinableEnclosure, difference
 from symgrad._gradients.compare.isolation import Span
 from symgrad._gradients.derivation_layout import place
 from symgrad._gradients.estimator import Estimator
@@ -76,9 +76,11 @@ class _Contest:
         self.estimated: set[sp.Expr] = set()
         self.step: Callable[[], object] = lambda: None
 
-    def read(self, value: sp.Expr) -> list[Reading]:
+    def read(self, value: sp.Expr) -> list[RefinableEnclosure]:
         try:
-            return [Reading(q, {**self.fixed, self.x: value}, self.digits, self.method) for q in self.quantities]
+            return [
+                RefinableEnclosure(q, {**self.fixed, self.x: value}, self.digits, self.method) for q in self.quantities
+            ]
         except SymgradError as error:
             raise type(error)(f"At {self.x} = {float(value):.6g}: {error}") from None
 
@@ -114,7 +116,7 @@ def crossover(
         raise unknown("criterion", by, _CRITERIA)
     x, ends = _range(over, at)
     labels, pair = [], []
-    for label, estimator in entrants(problem, wrt, choices):
+    for label, estimator in candidates(problem, wrt, choices):
         if not isinstance(estimator, Estimator):
             raise estimator
         labels.append(label)

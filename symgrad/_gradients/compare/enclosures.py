@@ -16,7 +16,7 @@ _MORE_DIGITS = {True: (30, 300), False: (15,)}
 _SPARE_BITS = 1100
 
 
-class Reading:
+class RefinableEnclosure:
     def __init__(self, quantity: Quantity, at: Mapping[Any, Any], digits: int, method: str) -> None:
         self._quantity, self._at, self._method = quantity, at, method
         self.value = self._finest = quantity.evaluate(at, digits=digits, method=method)
@@ -51,7 +51,7 @@ def _exactly(number: mpmath.mpf) -> arb:
     return arb((-int(mantissa) if sign else int(mantissa), int(exponent)))
 
 
-def decided(readings: Sequence[Reading], compute: Callable[..., arb], enough: Callable[[arb], bool]) -> arb:
+def decided(readings: Sequence[RefinableEnclosure], compute: Callable[..., arb], enough: Callable[[arb], bool]) -> arb:
     """`compute` of the readings' balls, which are tightened until the result is `enough` or they can go no further."""
     while True:
         with working(max(bits_for(reading.value.digits) for reading in readings) + _SPARE_BITS):
@@ -62,7 +62,7 @@ def decided(readings: Sequence[Reading], compute: Callable[..., arb], enough: Ca
             return result
 
 
-def difference(first: Reading, second: Reading, weights: tuple[int, int] = (1, 1)) -> arb:
+def difference(first: RefinableEnclosure, second: RefinableEnclosure, weights: tuple[int, int] = (1, 1)) -> arb:
     """The first less the second, each times its weight. It holds 0 only if they cannot be told apart."""
     if first.infinite and second.infinite:
         return arb(0)

@@ -10,7 +10,7 @@ import numpy as np
 import sympy as sp
 from flint import arb
 
-from symgrad._balls.compiled import Program, ball
+from symgrad._balls.compiled import BallFunction, ball
 from symgrad._balls.precision import refine, working
 from symgrad._base.errors import NoAnswer
 from symgrad._gradients.quantity import Quantity
@@ -32,18 +32,18 @@ class Chart:
     conditions: tuple[Condition, ...]
 
     @cached_property
-    def _value(self) -> Program:
-        return Program([self.x], [self.gap])
+    def _value(self) -> BallFunction:
+        return BallFunction([self.x], [self.gap])
 
     @cached_property
-    def _tests(self) -> Program:
-        return Program([self.x], [condition.expr for condition in self.conditions])
+    def _tests(self) -> BallFunction:
+        return BallFunction([self.x], [condition.expr for condition in self.conditions])
 
     @cached_property
-    def _taylor(self) -> Program | None:
+    def _taylor(self) -> BallFunction | None:
         slope = self.gap.diff(self.x)
         try:
-            return Program([self.x], [self.gap, slope, slope.diff(self.x)])
+            return BallFunction([self.x], [self.gap, slope, slope.diff(self.x)])
         except NoAnswer:  # a derivative that has no proven evaluation
             return None
 

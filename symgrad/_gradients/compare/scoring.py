@@ -10,7 +10,7 @@ from flint import arb
 from symgrad._balls import precision
 from symgrad._balls.compiled import ball
 from symgrad._base.value import Value
-from symgrad._gradients.compare.enclosures import Reading, decided, has_sign
+from symgrad._gradients.compare.enclosures import RefinableEnclosure, decided, has_sign
 
 _WHOLE_DIGITS = 12  # a longer count of draws is rounded like any other value
 
@@ -19,12 +19,12 @@ def _infinite(like: Value, note: str, proven: bool) -> Value:
     return Value(mpmath.inf, mpmath.mpf(0), proven, like.method, like.digits, note)
 
 
-def _provenance(readings: Sequence[Reading]) -> tuple[bool, str]:
+def _provenance(readings: Sequence[RefinableEnclosure]) -> tuple[bool, str]:
     weakest = min((reading.value for reading in readings), key=lambda value: (value.proven, value.method == "formula"))
     return weakest.proven, weakest.method
 
 
-def _derived(readings: Sequence[Reading], compute: Callable[..., arb]) -> Value:
+def _derived(readings: Sequence[RefinableEnclosure], compute: Callable[..., arb]) -> Value:
     if infinite := next((reading.value for reading in readings if reading.infinite), None):
         return _infinite(infinite, infinite.note, infinite.proven)
     digits, (proven, method) = readings[0].value.digits, _provenance(readings)
@@ -34,11 +34,11 @@ def _derived(readings: Sequence[Reading], compute: Callable[..., arb]) -> Value:
 
 
 @dataclass(frozen=True)
-class Moments:
+class BiasVariance:
     """One estimator's bias and variance at one point."""
 
-    bias: Reading
-    variance: Reading
+    bias: RefinableEnclosure
+    variance: RefinableEnclosure
     evaluations: int
 
     @property
@@ -48,7 +48,7 @@ class Moments:
     def mse(self) -> Value:
         return _derived((self.variance, self.bias), lambda variance, bias: variance + bias * bias)
 
-    def draws(self, gradient: Reading, relative_error: sp.Expr) -> Value | None:
+    def draws(self, gradient: RefinableEnclosure, relative_error: sp.Expr) -> Value | None:
         """The least N with bias² + variance/N ≤ (relative_error·gradient)². None if the gradient is infinite."""
         if gradient.infinite:
             return None
@@ -70,7 +70,7 @@ class Moments:
             return _infinite(like, note, proven and margin <= 0)
         return self._count(readings, lambda variance, bias, truth: variance / room(bias, truth))
 
-    def _count(self, readings: Sequence[Reading], compute: Callable[..., arb]) -> Value:
+    def _count(self, readings: Sequence[RefinableEnclosure], compute: Callable[..., arb]) -> Value:
         def is_long(count: arb) -> bool:
             return bool(count > 10 ** max(_WHOLE_DIGITS, self.variance.value.digits + 6))
 
@@ -84,23 +84,23 @@ class Moments:
         return Value(precision.to_mpf(arb(whole)), mpmath.mpf(0), proven, method, len(str(whole)))
 
 
-def at_equal_cost(variance: Reading, evaluations: int) -> Value:
+def at_equal_cost(variance: RefinableEnclosure, evaluations: int) -> Value:
     """The variance of an average that spends n evaluations of the cost, times n."""
     return _derived((variance,), lambda found: found * evaluations)
 
 
-def best(moments: dict[str, Moments]) -> tuple[set[str], str]:
+def best(moments: dict[str, BiasVariance]) -> tuple[set[str], str]:
     """The labels of the best, and the rule that chose them. Those that cannot be told apart all count."""
     finite = {label: m for label, m in moments.items() if not (m.variance.infinite or m.bias.infinite)}
     unbiased = {label: m for label, m in finite.items() if m.unbiased}
 
-    def gap(first: Moments, second: Moments) -> arb:
+    def gap(first: BiasVariance, second: BiasVariance) -> arb:
         readings = [first.variance, second.variance]
         if unbiased:
             return decided(readings, lambda a, b: a * first.evaluations - b * second.evaluations, has_sign)
         return decided([*readings, first.bias, second.bias], lambda a, b, c, d: a - b + c * c - d * d, has_sign)
 
-    leaders: dict[str, Moments] = {}
+    leaders: dict[str, BiasVariance] = {}
     for label, entrant in (unbiased or finite).items():
         gaps = {other: gap(entrant, leader) for other, leader in leaders.items()}
         if not any(found > 0 for found in gaps.values()):

@@ -6,7 +6,7 @@ import sympy as sp
 
 from symgrad._integrate.closed_form.assumptions import Assumptions, NeedsCases, Setting, relevant
 from symgrad._integrate.closed_form.field import Field
-from symgrad._integrate.closed_form.gaussian_rule import Open
+from symgrad._integrate.closed_form.gaussian_rule import Antiderivative
 from symgrad._integrate.closed_form.integrals import Solved, primitives, solve
 from symgrad._integrate.closed_form.pieces import inside
 from symgrad._integrate.closed_form.rational import NoRule
@@ -15,7 +15,7 @@ from symgrad._probability.independence import parts, separate
 from symgrad._probability.plan import Definition, Plan
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition, domain_of
-from symgrad._symbolic.nodes import Expectation, Running, distinct, expectations
+from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, distinct, expectations
 from symgrad._symbolic.steps import Calculation, Prose
 
 _CASES = 24
@@ -110,11 +110,11 @@ class _Closing:
 
     def _inserted(self, line: sp.Expr, last: bool) -> sp.Expr:
         line = fn.substitute(line, self.known, hold_logs=False)
-        for kind, value in ((Running, self._running), (fn.ratio, lambda node: self._ratio(*node.args))):
+        for kind, value in ((IndefiniteIntegral, self._running), (fn.ratio, lambda node: self._ratio(*node.args))):
             if found := {node: value(node) for node in distinct(line) if isinstance(node, kind)}:
                 line = fn.substitute(line, found, hold_logs=False)
         nodes = distinct(line)
-        if sp.nan in nodes or sp.zoo in nodes or any(node.func == Open for node in nodes):
+        if sp.nan in nodes or sp.zoo in nodes or any(node.func == Antiderivative for node in nodes):
             raise NoRule
         if any(condition.relation == ">=" for condition in self.when):  # a jump is not continuous where cases meet
             self.nonzero += [node.switch for node in nodes if isinstance(node, fn.Kink) and node.jumps]
@@ -125,7 +125,7 @@ class _Closing:
             return line
         return tidy(line, self.assumed.field(), whole=self.setting.whole)
 
-    def _running(self, node: Running) -> sp.Expr:
+    def _running(self, node: IndefiniteIntegral) -> sp.Expr:
         _, _, low, x, high = node.args
         if not x.is_Symbol:
             raise NoRule

@@ -1,7 +1,7 @@
 """The rule for polynomial × exp(complex quadratic) on any interval, with factors Φ or erfi of linear arguments.
 
 Integration by parts leaves one integral without the polynomial, and completing the square gives that one. Where it
-is no real, standard function, it stays as an `Open` node, which may yet cancel against a neighbouring piece.
+is no real, standard function, it stays as an `Antiderivative` node, which may yet cancel against a neighbouring piece.
 """
 
 from collections.abc import Callable
@@ -13,9 +13,9 @@ from symgrad._integrate.closed_form import lemmas
 from symgrad._integrate.closed_form.assumptions import Assumptions
 from symgrad._integrate.closed_form.field import Field, cdf
 from symgrad._integrate.closed_form.rational import Fraction, NoRule
-from symgrad._integrate.closed_form.terms import Term, coefficients, evaluated
+from symgrad._integrate.closed_form.terms import IntegrandTerm, coefficients, evaluated
 
-Open = sp.Function("Open", real=True)
+Antiderivative = sp.Function("Antiderivative", real=True)
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Complex:
 class GaussianRule:
     """Integrates P(t)·exp(c + b·t − a·t²)·wave(φ + ω·t)·Π smooth."""
 
-    def __init__(self, term: Term, t: sp.Symbol, field: Field, assumed: Assumptions) -> None:
+    def __init__(self, term: IntegrandTerm, t: sp.Symbol, field: Field, assumed: Assumptions) -> None:
         self.term, self.t, self.field, self.assumed = term, t, field, assumed
         self.a, self.slope = -term.exponent[2], Complex(term.exponent[1], term.angle[1])
         self.zero = Complex(self.a * 0, self.a * 0)
@@ -126,7 +126,7 @@ class GaussianRule:
         if x == 0 or y == 0:
             return Complex(field.of(sp.erf(x) / 2), field.of(sp.erfi(y) / 2))
         signs = [-1 if part.could_extract_minus_sign() else 1 for part in (x, y)]
-        real, imag = (field.of(Open(part, signs[0] * x, signs[1] * y)) * signs[part] for part in (0, 1))
+        real, imag = (field.of(Antiderivative(part, signs[0] * x, signs[1] * y)) * signs[part] for part in (0, 1))
         return Complex(real, imag)
 
     def _smooth_share(self, end: sp.Expr, root: Fraction) -> Complex:
@@ -152,7 +152,7 @@ class GaussianRule:
             share = sp.Rational(1, 4) - sp.atan(slopes[0]) / (2 * sp.pi)
         else:
             limit = [] if end is sp.oo else [end]
-            share = Open(
+            share = Antiderivative(
                 2 + len(offsets), field.expr(mean), field.expr(variance), *offsets, *slopes, *limit, int(growing)
             )
         return Complex(field.of(share), zero)

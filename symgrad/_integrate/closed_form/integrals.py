@@ -9,15 +9,15 @@ import sympy as sp
 from symgrad._integrate.closed_form import lemmas, sums
 from symgrad._integrate.closed_form.assumptions import Assumptions, NeedsCases, Setting, decide
 from symgrad._integrate.closed_form.field import Field
-from symgrad._integrate.closed_form.gaussian_rule import GaussianRule, Open
-from symgrad._integrate.closed_form.pieces import Piece, inside, order, split
+from symgrad._integrate.closed_form.gaussian_rule import Antiderivative, GaussianRule
+from symgrad._integrate.closed_form.pieces import Subinterval, inside, order, split
 from symgrad._integrate.closed_form.power_rules import PowerRules
 from symgrad._integrate.closed_form.rational import Fraction, NoRule
 from symgrad._integrate.closed_form.terms import evaluated, expand
 from symgrad._integrate.closed_form.tidy import tidy
 from symgrad._probability.independence import factors_of
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Expectation, Running, Standard
+from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Standard
 from symgrad._symbolic.steps import Calculation, Prose, Section
 
 
@@ -32,7 +32,7 @@ class Solved:
 
 @lru_cache(maxsize=4096)
 def solve(node: Expectation, setting: Setting) -> Solved | None:
-    """The result of the rules, if they apply. One that holds an Open node shows only where the integral converges."""
+    """The result of the rules, if they apply. One that holds an Antiderivative node shows only where the integral converges."""
     calculation = Calculation.start(node, Prose(""), node)
     if pair := factors_of(node):
         (law,) = node.draws.values()
@@ -56,7 +56,7 @@ def solve(node: Expectation, setting: Setting) -> Solved | None:
             continue
         if not any(condition.has(x, t) for condition in assumed.conditions):
             solved = Solved(done, tuple(assumed.conditions), tuple(assumed.lemmas))
-            if not done.result.has(Open):
+            if not done.result.has(Antiderivative):
                 break
     return solved
 
@@ -86,19 +86,19 @@ def routes(node: Expectation) -> list[tuple[sp.Symbol, Standard]]:
 def as_integral(node: Expectation, route: Standard, t: sp.Symbol) -> sp.Expr:
     (x,) = node.bound_symbols
     integrand = fn.substitute(node.integrand, {x: route.path}, hold_logs=False) * fn.as_product(route.density)
-    return _integral(Piece(integrand, route.low, route.high), t)
+    return _integral(Subinterval(integrand, route.low, route.high), t)
 
 
-def _integral(piece: Piece, t: sp.Symbol) -> sp.Expr:
+def _integral(piece: Subinterval, t: sp.Symbol) -> sp.Expr:
     return sp.Integral(piece.integrand, (t, piece.low, piece.high)) if piece.integrand != 0 else sp.S.Zero
 
 
-def _each(rule: Callable[[Piece], sp.Expr]) -> Callable[[sp.Expr], sp.Expr]:
+def _each(rule: Callable[[Subinterval], sp.Expr]) -> Callable[[sp.Expr], sp.Expr]:
     """Lifts a rule for one integral to a sum of them."""
 
     def apply(line: sp.Expr) -> sp.Expr:
         parts = (term.as_coeff_Mul() for term in sp.Add.make_args(line) if term != 0)
-        return sp.Add(*(c * rule(Piece(node.function, *node.limits[0][1:])) for c, node in parts))
+        return sp.Add(*(c * rule(Subinterval(node.function, *node.limits[0][1:])) for c, node in parts))
 
     return apply
 
@@ -106,7 +106,7 @@ def _each(rule: Callable[[Piece], sp.Expr]) -> Callable[[sp.Expr], sp.Expr]:
 def _integrate(
     calculation: Calculation, route: Standard, t: sp.Symbol, assumed: Assumptions, setting: Setting
 ) -> Calculation:
-    def cut(rule: Callable[[Piece, sp.Symbol, Assumptions], list[Piece]]) -> Callable[[sp.Expr], sp.Expr]:
+    def cut(rule: Callable[[Subinterval, sp.Symbol, Assumptions], list[Subinterval]]) -> Callable[[sp.Expr], sp.Expr]:
         return _each(lambda piece: sp.Add(*(_integral(part, t) for part in rule(piece, t, assumed))))
 
     (x,) = calculation.result.bound_symbols
@@ -117,7 +117,7 @@ def _integrate(
     if setting.in_full:
         calculation = calculation.apply(Prose("expand"), _each(lambda piece: _expanded(piece, t, assumed, setting)))
     total = _each(lambda piece: _value(piece, t, assumed, inside(t, piece.low, piece.high)))(calculation.result)
-    if total.has(Open):
+    if total.has(Antiderivative):
         total = _collected(total, assumed)
     if setting.in_full:
         total = tidy(total, assumed.field(), whole=setting.whole)
@@ -138,7 +138,7 @@ def _opened(integrand: sp.Expr, t: sp.Symbol) -> sp.Expr:
     )
 
 
-def _expanded(piece: Piece, t: sp.Symbol, assumed: Assumptions, setting: Setting) -> sp.Expr:
+def _expanded(piece: Subinterval, t: sp.Symbol, assumed: Assumptions, setting: Setting) -> sp.Expr:
     """The integral in the terms that the rules read. One with nothing to part or to merge is left as it stands."""
     field = assumed.field(*inside(t, piece.low, piece.high))
     terms = list(expand(field, field.read(_opened(piece.integrand, t)), t))
@@ -151,12 +151,12 @@ def _expanded(piece: Piece, t: sp.Symbol, assumed: Assumptions, setting: Setting
     return _integral(piece._replace(integrand=total), t)
 
 
-def _value(piece: Piece, t: sp.Symbol, assumed: Assumptions, local: list[sp.Expr]) -> sp.Expr:
+def _value(piece: Subinterval, t: sp.Symbol, assumed: Assumptions, local: list[sp.Expr]) -> sp.Expr:
     field = assumed.field(*local)
     return field.collected(_by_rule(field, field.read(_opened(piece.integrand, t)), piece, t, assumed))
 
 
-def _by_rule(field: Field, integrand: Fraction, piece: Piece, t: sp.Symbol, assumed: Assumptions) -> Fraction:
+def _by_rule(field: Field, integrand: Fraction, piece: Subinterval, t: sp.Symbol, assumed: Assumptions) -> Fraction:
     total = field.ring.constant(0)
     for term in list(expand(field, integrand, t)):
         if term.powers or term.logs:
@@ -167,8 +167,8 @@ def _by_rule(field: Field, integrand: Fraction, piece: Piece, t: sp.Symbol, assu
     return total
 
 
-def _without_running(piece: Piece, t: sp.Symbol, assumed: Assumptions) -> list[Piece]:
-    nodes = sorted(piece.integrand.atoms(Running), key=sp.default_sort_key)
+def _without_running(piece: Subinterval, t: sp.Symbol, assumed: Assumptions) -> list[Subinterval]:
+    nodes = sorted(piece.integrand.atoms(IndefiniteIntegral), key=sp.default_sort_key)
     if not nodes:
         return [piece]
     if len(nodes) > 1 or nodes[0].args[3] != t:
@@ -177,21 +177,23 @@ def _without_running(piece: Piece, t: sp.Symbol, assumed: Assumptions) -> list[P
     return [part._replace(integrand=piece.integrand.xreplace({nodes[0]: part.integrand})) for part in parts]
 
 
-def primitives(node: Running, low: sp.Expr, high: sp.Expr, assumed: Assumptions) -> list[Piece]:
+def primitives(node: IndefiniteIntegral, low: sp.Expr, high: sp.Expr, assumed: Assumptions) -> list[Subinterval]:
     """The running integral as a function of its upper end, on each piece from `low` to `high`."""
     integrand, s, anchor, x, _ = node.args
-    pieces = split(Piece(integrand, low, high), s, assumed)
+    pieces = split(Subinterval(integrand, low, high), s, assumed)
     first = next(
         (i for i, piece in enumerate(pieces[:-1]) if order(assumed.field(), anchor, piece.high) > 0), len(pieces) - 1
     )
-    found: dict[int, Piece] = {}
+    found: dict[int, Subinterval] = {}
     for i in [*range(first, len(pieces)), *reversed(range(first))]:
         piece = pieces[i]
         start = anchor if i == first else piece.low if i > first else piece.high
         before = fn.substitute(found[i - 1 if i > first else i + 1].integrand, {x: start}) if i != first else 0
         local = [*inside(s, piece.low, piece.high), *inside(x, piece.low, piece.high)]
         try:
-            found[i] = piece._replace(integrand=before + _value(Piece(piece.integrand, start, x), s, assumed, local))
+            found[i] = piece._replace(
+                integrand=before + _value(Subinterval(piece.integrand, start, x), s, assumed, local)
+            )
         except NeedsCases as needed:
             raise NoRule if needed.expr.has(x) else needed from None
     return [found[i] for i in sorted(found)]

@@ -11,7 +11,7 @@ from symgrad._integrate.closed_form.terms import varying
 from symgrad._symbolic import functions as fn
 
 
-class Piece(NamedTuple):
+class Subinterval(NamedTuple):
     integrand: sp.Expr
     low: sp.Expr
     high: sp.Expr
@@ -29,7 +29,7 @@ def order(field: Field, a: sp.Expr, b: sp.Expr) -> int:
     return decide(field, field.of(b - a), strict=False)
 
 
-def split(piece: Piece, t: sp.Symbol, assumed: Assumptions) -> list[Piece]:
+def split(piece: Subinterval, t: sp.Symbol, assumed: Assumptions) -> list[Subinterval]:
     integrand, low, high = piece
     kink = fn.innermost_kink(integrand, t)
     if kink is None:
@@ -44,7 +44,7 @@ def split(piece: Piece, t: sp.Symbol, assumed: Assumptions) -> list[Piece]:
         parts = [(-after, low, high)]
     else:
         parts = [(-after, low, root), (after, root, high)]
-    smoother = (Piece(fn.substitute(integrand, {kink: kink.branch(side)}), *ends) for side, *ends in parts)
+    smoother = (Subinterval(fn.substitute(integrand, {kink: kink.branch(side)}), *ends) for side, *ends in parts)
     return [result for part in smoother for result in split(part, t, assumed)]
 
 

@@ -8,9 +8,9 @@ import sympy as sp
 from symgrad._integrate.closed_form import lemmas
 from symgrad._integrate.closed_form.assumptions import Assumptions, decide
 from symgrad._integrate.closed_form.field import Field
-from symgrad._integrate.closed_form.gaussian_rule import Open
+from symgrad._integrate.closed_form.gaussian_rule import Antiderivative
 from symgrad._integrate.closed_form.rational import Fraction, NoRule
-from symgrad._integrate.closed_form.terms import Term, coefficients, evaluated
+from symgrad._integrate.closed_form.terms import IntegrandTerm, coefficients, evaluated
 from symgrad._symbolic import functions as fn
 
 _S, _R = sp.Dummy("s", real=True), sp.Dummy("r", real=True)
@@ -42,7 +42,7 @@ def _from_zero(
 class PowerRules:
     """Integrates a term that holds powers or logarithms."""
 
-    def __init__(self, term: Term, t: sp.Symbol, field: Field, assumed: Assumptions) -> None:
+    def __init__(self, term: IntegrandTerm, t: sp.Symbol, field: Field, assumed: Assumptions) -> None:
         self.term, self.t, self.field, self.assumed = term, t, field, assumed
         self.bases = sorted({*term.powers, *term.logs}, key=sp.default_sort_key)
         if term.smooth or sum(term.logs.values()) > _LOGARITHMS:
@@ -111,7 +111,9 @@ class PowerRules:
                 return sp.S.Zero
             if u is not sp.oo:
                 if bend or frequency != 0:
-                    return Open(-1, s, logs, rate, field.expr(bend), frequency, phase, int(term.wave is sp.cos), u)
+                    return Antiderivative(
+                        -1, s, logs, rate, field.expr(bend), frequency, phase, int(term.wave is sp.cos), u
+                    )
                 return wave * _from_zero(s, logs, u, z=-rate * u)
             self._require(field.expr(-bend) if bend else rate)
             self.assumed.use(lemmas.GAMMA)
@@ -152,7 +154,7 @@ class PowerRules:
             self._require(u)
             self._require(1 - u)
             return (
-                Open(-2, s, r, logs, other_logs, rise, u)
+                Antiderivative(-2, s, r, logs, other_logs, rise, u)
                 if other_logs or rise != 0
                 else _from_zero(s, logs, u, [1 - r], u)
             )
@@ -169,7 +171,7 @@ class PowerRules:
             raise NoRule
         if not u.is_infinite:
             if logs and u != 0:
-                return Open(-3, n, q, logs, c0, c2, u)
+                return Antiderivative(-3, n, q, logs, c0, c2, u)
             return u ** (n + 1) / (n + 1) * fn.power(c0, q) * sp.hyper([-q, half], [half + 1], -c2 * u**2 / c0)
         self._require(-q - half)
         self.assumed.use(lemmas.STUDENT)

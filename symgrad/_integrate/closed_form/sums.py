@@ -6,7 +6,7 @@ from symgrad._integrate.closed_form import lemmas
 from symgrad._integrate.closed_form.assumptions import Assumptions
 from symgrad._integrate.closed_form.field import Field
 from symgrad._integrate.closed_form.gaussian_rule import Complex
-from symgrad._integrate.closed_form.pieces import Piece, split
+from symgrad._integrate.closed_form.pieces import Subinterval, split
 from symgrad._integrate.closed_form.rational import Fraction, NoRule
 from symgrad._integrate.closed_form.terms import coefficients, expand
 from symgrad._probability.independence import summed
@@ -35,7 +35,7 @@ def _generated(node: Expectation, assumed: Assumptions) -> sp.Expr:
     """Past its last kink the integrand is smooth. The few values before that are corrected one by one."""
     ((x, law),) = node.draws.items()
     low, high = law.support
-    smooth, start, _ = split(Piece(node.integrand, low - 1, sp.oo), x, assumed)[-1]
+    smooth, start, _ = split(Subinterval(node.integrand, low - 1, sp.oo), x, assumed)[-1]
     if smooth != node.integrand and not (start.is_number and start < _CORRECTED and high is sp.oo):
         raise NoRule
     missed = (node.integrand - smooth) * law.density(x)

@@ -11,7 +11,7 @@ from symgrad._symbolic import functions as fn
 
 
 @dataclass
-class Term:
+class IntegrandTerm:
     """polynomial(t) · exp(exponent(t)) · wave(angle(t)) · Π base**power · Π log(base)**n · Π smooth.
 
     Polynomials are lists of coefficients, from the constant upwards. `smooth` holds Φ and erfi of linear arguments.
@@ -55,7 +55,7 @@ def varying(field: Field, value: Fraction, t: sp.Symbol) -> list[int]:
     return [i for i in value.generators if field.ring.meanings[i].has(t)]
 
 
-def expand(field: Field, integrand: Fraction, t: sp.Symbol) -> Iterator[Term]:
+def expand(field: Field, integrand: Fraction, t: sp.Symbol) -> Iterator[IntegrandTerm]:
     for kernel, coefficient in field.terms(integrand).items():
         exponent, powers = field.of(kernel.exponent), {}
         for base, power in kernel.roots:
@@ -75,7 +75,7 @@ def expand(field: Field, integrand: Fraction, t: sp.Symbol) -> Iterator[Term]:
         wave = kernel.wave.func if kernel.wave.args else sp.cos
         others = set(varying(field, coefficient, t)) - {field.ring.index(t)}
         for product, polynomial in coefficient.collect(others).items():
-            term = Term(coefficients(field, polynomial, t), shared, angle, wave, powers)
+            term = IntegrandTerm(coefficients(field, polynomial, t), shared, angle, wave, powers)
             for meaning, n in ((field.ring.meanings[i], n) for i, n in product):
                 if isinstance(meaning, sp.log):
                     term.logs[meaning.args[0]] = n

@@ -10,8 +10,8 @@ import sympy as sp
 from symgrad._balls.compiled import ball, sign_of
 from symgrad._integrate.convergence.growth import End, divergence
 from symgrad._integrate.convergence.majorant import Majorant
-from symgrad._integrate.convergence.partition import Piece, pieces
-from symgrad._integrate.convergence.series import Undecided
+from symgrad._integrate.convergence.partition import SmoothPiece, pieces
+from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.convergence.zeros import interior
 from symgrad._probability.independence import factors_of, parts, separate
 from symgrad._symbolic import functions as fn
@@ -19,14 +19,14 @@ from symgrad._symbolic.nodes import Expectation, Law, Pair, expectations
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Convergence:
     """An integrand that is not a real number where there is mass is "outside"; one with no mean is "undefined"."""
 
     kind: Literal["finite", "inf", "-inf", "undefined", "outside", "unknown"]
     reason: str = ""
 
 
-FINITE = Verdict("finite")
+FINITE = Convergence("finite")
 
 
 def _shown(expr: sp.Basic) -> str:
@@ -34,11 +34,11 @@ def _shown(expr: sp.Basic) -> str:
     return text if len(text) < 70 else text[:67] + "..."
 
 
-def _outside(part: sp.Expr, law: Law, where: str = "") -> Verdict:
-    return Verdict("outside", f"{_shown(part)} is undefined{where} where the {law.label()[0]} has mass")
+def _outside(part: sp.Expr, law: Law, where: str = "") -> Convergence:
+    return Convergence("outside", f"{_shown(part)} is undefined{where} where the {law.label()[0]} has mass")
 
 
-def of(node: Expectation, constants: Iterable[sp.Symbol] = (), *, square: bool = False) -> Verdict:
+def of(node: Expectation, constants: Iterable[sp.Symbol] = (), *, square: bool = False) -> Convergence:
     """The verdict on any expectation. `constants` are finite numbers yet to be computed."""
     leaves = parts(node, constants)
     faults = [verdict for leaf in leaves if (verdict := of_leaf(leaf)) != FINITE]
@@ -61,11 +61,11 @@ def of(node: Expectation, constants: Iterable[sp.Symbol] = (), *, square: bool =
         if first.kind == second.kind and first.kind not in ("finite", "unknown"):
             if first.kind == "outside" or len(laws) == 1 or square or node.integrand.is_extended_nonnegative:
                 return first
-            return Verdict("unknown", f"it is infinite or undefined, since {first.reason}")
-    return Verdict("unknown", faults[0].reason)
+            return Convergence("unknown", f"it is infinite or undefined, since {first.reason}")
+    return Convergence("unknown", faults[0].reason)
 
 
-def _of_terms(node: Expectation, variables: set[sp.Symbol]) -> Verdict | None:
+def _of_terms(node: Expectation, variables: set[sp.Symbol]) -> Convergence | None:
     """The verdict on a sum whose terms at fault are independent of each other, as in E[x + y²]."""
     groups: dict[frozenset[sp.Symbol], sp.Expr] = {}
     for term in sp.Add.make_args(node.integrand):
@@ -79,7 +79,7 @@ def _of_terms(node: Expectation, variables: set[sp.Symbol]) -> Verdict | None:
     if not faults or "unknown" in kinds or sum(map(len, faults)) > len(frozenset().union(*faults)):
         return None
     first = next(iter(faults.values()))
-    return first if len(kinds) == 1 else Verdict("undefined", first.reason)
+    return first if len(kinds) == 1 else Convergence("undefined", first.reason)
 
 
 def _marginals(node: Expectation) -> dict[sp.Symbol, Law]:
@@ -104,7 +104,7 @@ def _slice(node: Expectation, x: sp.Symbol, laws: dict[sp.Symbol, Law], turn: in
 
 
 @lru_cache(maxsize=4096)
-def of_leaf(node: Expectation) -> Verdict:
+def of_leaf(node: Expectation) -> Convergence:
     """The verdict on an expectation that independence cannot split further."""
     laws = _marginals(node)
     try:
@@ -120,12 +120,12 @@ def of_leaf(node: Expectation) -> Verdict:
             bound = separate(Expectation.over(majorant, laws))
         if all(len(part.bound_symbols) == 1 and of_leaf(part) == FINITE for part in expectations(bound)):
             return FINITE
-    except Undecided:
+    except UnknownAsymptotics:
         pass
-    return Verdict("unknown", f"no bound was found on the growth of {_shown(node.integrand)}")
+    return Convergence("unknown", f"no bound was found on the growth of {_shown(node.integrand)}")
 
 
-def _of_integral(integrand: sp.Expr, x: sp.Symbol, law: Law) -> Verdict:
+def _of_integral(integrand: sp.Expr, x: sp.Symbol, law: Law) -> Convergence:
     found = pieces(integrand * law.density(x), x, *law.support)
     for part in found:
         if part.fault is not None or part.expr.has(sp.nan, sp.zoo):
@@ -137,16 +137,16 @@ def _of_integral(integrand: sp.Expr, x: sp.Symbol, law: Law) -> Verdict:
     verdict = _from_ends([(expr, end) for expr, end in ends if not end.point.is_infinite], x, law)
     if verdict.kind == "undefined" or (verdict.kind == "inf" and integrand.is_extended_nonnegative):
         return verdict
-    return Verdict("unknown", f"the singular points of {_shown(unsure)} could not all be found")
+    return Convergence("unknown", f"the singular points of {_shown(unsure)} could not all be found")
 
 
-def _from_ends(ends: list[tuple[sp.Expr, End]], x: sp.Symbol, law: Law) -> Verdict:
+def _from_ends(ends: list[tuple[sp.Expr, End]], x: sp.Symbol, law: Law) -> Convergence:
     signs: set[int | None] = set()
     causes, unsure = [], None
     for expr, end in ends:
         try:
             found = divergence(expr, x, end)
-        except Undecided:
+        except UnknownAsymptotics:
             found, unsure = set(), end
         signs |= found
         if found and end.point.is_infinite:
@@ -154,14 +154,14 @@ def _from_ends(ends: list[tuple[sp.Expr, End]], x: sp.Symbol, law: Law) -> Verdi
         elif found:
             causes.append(f"the integrand's singularity at {x} = {_shown(end.point)} is not integrable")
     if len(signs) > 1:
-        return Verdict("undefined", f"its positive and negative parts are both infinite: {causes[0]}")
+        return Convergence("undefined", f"its positive and negative parts are both infinite: {causes[0]}")
     if unsure is not None:
         place = _shown(unsure.point).replace("oo", "∞")
-        return Verdict("unknown", f"the integrand's growth as {x} → {place} could not be worked out")
-    return Verdict("inf" if 1 in signs else "-inf", causes[0]) if signs else FINITE
+        return Convergence("unknown", f"the integrand's growth as {x} → {place} could not be worked out")
+    return Convergence("inf" if 1 in signs else "-inf", causes[0]) if signs else FINITE
 
 
-def _of_sum(integrand: sp.Expr, x: sp.Symbol, law: Law) -> Verdict:
+def _of_sum(integrand: sp.Expr, x: sp.Symbol, law: Law) -> Convergence:
     low, high = law.support
     if masses := law.masses():
         points, found = [sp.Integer(k) for k, mass in enumerate(masses) if sign_of(mass)], []
@@ -173,7 +173,7 @@ def _of_sum(integrand: sp.Expr, x: sp.Symbol, law: Law) -> Verdict:
         if sign_of(fn.substitute(integrand, {x: point})) is None:
             return _outside(integrand, law, f" at {x} = {point},")
     if any(part.unsure is not None for part in found):
-        raise Undecided
+        raise UnknownAsymptotics
     return _tail(found[-1], x, law) if found and high.is_infinite else FINITE
 
 
@@ -183,8 +183,8 @@ def _whole(number: sp.Expr) -> sp.Integer:
     return nearest - 1 if sign_of(number - nearest) == -1 else nearest
 
 
-def _tail(last: Piece, x: sp.Symbol, law: Law) -> Verdict:
+def _tail(last: SmoothPiece, x: sp.Symbol, law: Law) -> Convergence:
     verdict = _from_ends([(last.expr * law.density(x), End(sp.oo, -1))], x, law)
     if verdict != FINITE and last.expr.has(sp.sin, sp.cos):  # a wave may vanish at every whole number
-        raise Undecided
+        raise UnknownAsymptotics
     return verdict

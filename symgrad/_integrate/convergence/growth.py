@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symgrad._balls.compiled import Program, sign_of
+from symgrad._balls.compiled import BallFunction, sign_of
 from symgrad._balls.intervals import INF, Interval
 from symgrad._integrate.convergence.series import (
     ONE,
     SLOW,
     Monomial,
     Series,
-    Undecided,
+    UnknownAsymptotics,
     X,
     as_basis,
     as_monomial,
@@ -23,7 +23,7 @@ from symgrad._integrate.convergence.series import (
     times,
 )
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Running
+from symgrad._symbolic.nodes import IndefiniteIntegral
 
 _U = sp.Dummy("u", real=True)
 _BORDER: Monomial = tuple((k, sp.S.One) for k in range(1, 8))  # X·log X·log log X·...: its inverse barely diverges
@@ -39,7 +39,7 @@ class End(NamedTuple):
 
 def range_of(coefficient: sp.Expr) -> Interval:
     phases = sorted(coefficient.free_symbols, key=str)
-    return Interval.of(Program(phases, [coefficient])(*[Interval(-INF, INF)] * len(phases))[0])
+    return Interval.of(BallFunction(phases, [coefficient])(*[Interval(-INF, INF)] * len(phases))[0])
 
 
 def leading(expr: sp.Expr, x: sp.Symbol, end: End, *, weighted: bool = False) -> Series:
@@ -49,12 +49,12 @@ def leading(expr: sp.Expr, x: sp.Symbol, end: End, *, weighted: bool = False) ->
         expansion = _Expansion(x, end, length)
         try:
             series = expansion.of(expr) * (expansion.jacobian if weighted else expansion.x.constant(1))
-        except Undecided:
+        except UnknownAsymptotics:
             continue
         if series.terms or series.order is None or (weighted and _integrable(series.order)):
             break
     if series is None:
-        raise Undecided
+        raise UnknownAsymptotics
     return series
 
 
@@ -68,7 +68,7 @@ def divergence(integrand: sp.Expr, x: sp.Symbol, end: End) -> set[int | None]:
     if series.size is None or _integrable(series.size):
         return set()
     if not series.terms or None in signs_taken(series.terms[0][1]):
-        raise Undecided
+        raise UnknownAsymptotics
     return signs_taken(series.terms[0][1])
 
 
@@ -98,7 +98,7 @@ class _Expansion:
     def _expand(self, node: sp.Expr) -> Series:
         if not node.has(self.symbol):
             if sign_of(node) is None:
-                raise Undecided
+                raise UnknownAsymptotics
             return self.zero.constant(node)
         if node.is_Add or node.is_Mul:
             total, *others = map(self.of, node.args)
@@ -110,14 +110,14 @@ class _Expansion:
             if exponent.has(self.symbol):
                 return self._exp(self._log(self.of(base)) * self.of(exponent))
             return self._power(self.of(base), exponent)
-        if isinstance(node, Running):
+        if isinstance(node, IndefiniteIntegral):
             return self._running(node)
         if isinstance(node, fn.Kink):
             return self._kink(node)
         if isinstance(node, fn.normal_mass | fn.mills | fn.mirrored):
             return self.of(node.plain())
         if not node.is_Function or any(arg.has(self.symbol) for arg in node.args[:-1]):
-            raise Undecided
+            raise UnknownAsymptotics
         u = self.of(node.args[-1])
         if isinstance(node, sp.exp | fn.held_exp):
             return self._exp(u)
@@ -128,7 +128,7 @@ class _Expansion:
     def _definite(self, c: sp.Expr) -> int:
         sign = range_of(c).sign if c.free_symbols else sign_of(c)
         if not sign:
-            raise Undecided
+            raise UnknownAsymptotics
         return sign
 
     def _power(self, u: Series, n: sp.Expr) -> Series:
@@ -139,7 +139,7 @@ class _Expansion:
             return u.like([], None if u.size is None else raised(u.size, n))
         monomial, c, rest = u.factored()
         if self._definite(c) < 0 and not n.is_Integer:
-            raise Undecided
+            raise UnknownAsymptotics
         binomials = (sp.Mul(*((n - j) / (j + 1) for j in range(k))) for k in count())
         return u.like([(raised(monomial, n), fn.power(c, n))]) * rest.taylor(binomials)
 
@@ -162,7 +162,7 @@ class _Expansion:
     def _log(self, u: Series) -> Series:
         monomial, c, rest = u.factored()
         if self._definite(c) < 0:
-            raise Undecided
+            raise UnknownAsymptotics
         large = u.like([*((as_monomial(basis), power) for basis, power in monomial), (ONE, fn.held_log(c))])
         return large + rest.taylor(sp.Rational((-1) ** (k + 1), k) if k else sp.S.Zero for k in count())
 
@@ -194,13 +194,13 @@ class _Expansion:
         if isinstance(f, sp.sin | sp.cos) or not large.terms or not range_of(large.terms[0][1]).sign:
             if isinstance(f, (*_BOUNDED, fn.softplus)):
                 return u.like([], ONE, u.size if isinstance(f, fn.softplus) else None)
-            raise Undecided
+            raise UnknownAsymptotics
         return self._far(f, u, self._definite(large.terms[0][1]))
 
     def _near(self, f: sp.Expr, centre: sp.Expr, small: Series) -> Series:
         if isinstance(f, fn.gamma | fn.loggamma | fn.polygamma) and centre.is_number and sign_of(centre) != 1:
             if not sign_of(centre + 100) == 1:
-                raise Undecided
+                raise UnknownAsymptotics
             above = f.xreplace({_U: _U + 1})  # one step away from the poles
             if isinstance(f, fn.gamma):
                 return self._at(above / _U, small + small.constant(centre))
@@ -211,7 +211,7 @@ class _Expansion:
             for k in count(1):
                 value = fn.substitute(g, {_U: centre})
                 if not (range_of(value).size.is_finite() if value.free_symbols else sign_of(value) is not None):
-                    raise Undecided
+                    raise UnknownAsymptotics
                 yield value
                 g = g.diff(_U) / k
 
@@ -230,22 +230,22 @@ class _Expansion:
             tail = self._at(sp.exp(-(_U**2)) / sp.sqrt(sp.pi), u) * inverse.taylor(odd)
             return self._at(sign - _U if isinstance(f, sp.erf) else 1 - sign + _U, tail)
         if sign < 0 or not isinstance(f, fn.gamma | fn.loggamma | fn.polygamma):
-            raise Undecided
+            raise UnknownAsymptotics
         order = f.args[0] + 1 if isinstance(f, fn.polygamma) else 0
         stirling = (_U - sp.S.Half) * sp.log(_U) - _U + sp.log(2 * sp.pi) / 2 + 1 / (12 * _U)
         series = self._at(sp.expand(stirling.diff(_U, order)), u) + u.like([], raised(u.terms[0][0], -3 - order))
         return self._exp(series) if isinstance(f, fn.gamma) else series
 
-    def _running(self, node: Running) -> Series:
+    def _running(self, node: IndefiniteIntegral) -> Series:
         """At an end where it vanishes, its size follows from l'Hôpital's rule. Elsewhere it is bounded."""
         integrand, t, low, x, high = node.args
         if x != self.symbol:
-            raise Undecided
+            raise UnknownAsymptotics
         if self.end.point not in (low, high):
             return self.zero.like([], ONE)
         inner = self.of(integrand.xreplace({t: x})) * self.jacobian
         if inner.size is None or not _integrable(inner.size):
-            raise Undecided
+            raise UnknownAsymptotics
         basis, c = times(inner.size, X)[0]
         rate, slope = _derivative(as_monomial(basis))
         size = times(inner.size, raised(rate, -1))

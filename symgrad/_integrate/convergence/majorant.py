@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import sympy as sp
 
-from symgrad._balls.compiled import Program, ball, exactly
+from symgrad._balls.compiled import BallFunction, ball, exactly
 from symgrad._balls.intervals import Interval
-from symgrad._integrate.convergence.series import Undecided
+from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Law
 
@@ -24,7 +24,7 @@ class Majorant:
 
     def _range(self, expr: sp.Expr) -> Interval:
         spans = (Interval(*map(ball, law.support)) for law in self.laws.values())
-        return Interval.of(Program(list(self.laws), [expr])(*spans)[0])
+        return Interval.of(BallFunction(list(self.laws), [expr])(*spans)[0])
 
     def _is_simple(self, expr: sp.Expr) -> bool:
         return len(expr.free_symbols) <= self.sharp or bool(expr.is_Symbol)
@@ -43,13 +43,13 @@ class Majorant:
         if isinstance(expr, sp.log):  # |log u| ≤ 4·(u**¼ + u**−¼), and u**¼ ≤ 1 + u
             return 4 * (1 + self.of(expr.args[0]) + self._power(expr.args[0], -sp.Rational(1, 4)))
         if not isinstance(expr, (*_AT_MOST_TWO, fn.relu, fn.absolute, fn.maximum, fn.minimum, fn.softplus)):
-            raise Undecided
+            raise UnknownAsymptotics
         inner = sp.Add(*map(self.of, expr.args))
         return sp.Integer(2) if isinstance(expr, _AT_MOST_TWO) else inner + int(isinstance(expr, fn.softplus))
 
     def _power(self, base: sp.Expr, n: sp.Expr) -> sp.Expr:
         if not n.is_Integer and not self._range(base).low >= 0:
-            raise Undecided
+            raise UnknownAsymptotics
         if n.free_symbols:
             return self._exp(n * sp.log(base))
         above = self.of(base)
@@ -65,7 +65,7 @@ class Majorant:
             # A sum exceeds the geometric mean of any of its terms. A discrete one may be zero.
             kept = [term for term in terms if not any(self.laws[x].discrete for x in term.free_symbols)] or terms
             return sp.Mul(*(self.of(fn.power(term, n / len(kept))) for term in kept))
-        raise Undecided
+        raise UnknownAsymptotics
 
     def _exp(self, u: sp.Expr) -> sp.Expr:
         self.of(u)
@@ -85,6 +85,6 @@ class Majorant:
         number, rest = product.as_independent(*self.laws, as_Add=False)
         first, second = rest.as_independent(min(rest.free_symbols, key=str), as_Add=False)
         if len(first.free_symbols) != 1 or len(second.free_symbols) != 1:
-            raise Undecided
-        spreads = [self.laws[x].bulk[1] for factor in (first, second) for x in factor.free_symbols]
+            raise UnknownAsymptotics
+        spreads = [self.laws[x].location_scale[1] for factor in (first, second) for x in factor.free_symbols]
         return number * (first**2 * spreads[1] / spreads[0] + second**2 * spreads[0] / spreads[1]) / 2

@@ -6,17 +6,17 @@ from itertools import pairwise
 import sympy as sp
 
 from symgrad._balls.compiled import sign_of
-from symgrad._integrate.convergence.series import Undecided
+from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.convergence.zeros import Endless, interior, zeros
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition, domain_of
-from symgrad._symbolic.nodes import Running
+from symgrad._symbolic.nodes import IndefiniteIntegral
 
 _PIECES = 1000
 
 
 @dataclass(frozen=True)
-class Piece:
+class SmoothPiece:
     """`expr` on an open interval, where it has no singular point and no kink whose place is exactly known.
 
     Attributes:
@@ -61,38 +61,38 @@ def _next(expr: sp.Basic, x: sp.Symbol, done: frozenset[sp.Basic]) -> sp.Expr | 
 
 def _alone(node: sp.Expr, x: sp.Symbol) -> bool:
     tested = node.switch if isinstance(node, fn.Kink) else singular_argument(node)
-    return tested.free_symbols == {x} and not tested.has(Running)
+    return tested.free_symbols == {x} and not tested.has(IndefiniteIntegral)
 
 
-def pieces(expr: sp.Basic, x: sp.Symbol, low: sp.Expr, high: sp.Expr) -> list[Piece]:
+def pieces(expr: sp.Basic, x: sp.Symbol, low: sp.Expr, high: sp.Expr) -> list[SmoothPiece]:
     """In order. Parts that hold another symbol besides x are left alone."""
-    finished: list[Piece] = []
-    waiting: list[tuple[Piece, frozenset[sp.Basic]]] = [(Piece(expr, low, high), frozenset())]
+    finished: list[SmoothPiece] = []
+    waiting: list[tuple[SmoothPiece, frozenset[sp.Basic]]] = [(SmoothPiece(expr, low, high), frozenset())]
     while waiting:
         piece, done = waiting.pop()
         node = None if piece.fault is not None else _next(piece.expr, x, done)
         if node is None:
             finished.append(piece)
         elif len(finished) + len(waiting) > _PIECES:
-            raise Undecided
+            raise UnknownAsymptotics
         else:
             parts = _at_kink(piece, node, x) if isinstance(node, fn.Kink) else _at_singularity(piece, node, x)
             waiting += [(part, done | {node}) for part in reversed(parts)]
     return finished
 
 
-def _cut(piece: Piece, u: sp.Expr, points: list[sp.Expr], x: sp.Symbol) -> list[tuple[Piece, int | None]]:
+def _cut(piece: SmoothPiece, u: sp.Expr, points: list[sp.Expr], x: sp.Symbol) -> list[tuple[SmoothPiece, int | None]]:
     """The parts between the points, each with the sign of u."""
     spans = pairwise([piece.low, *points, piece.high])
     return [(replace(piece, low=a, high=b), sign_of(fn.substitute(u, {x: interior(a, b)}))) for a, b in spans]
 
 
-def _at_kink(piece: Piece, kink: fn.Kink, x: sp.Symbol) -> list[Piece]:
+def _at_kink(piece: SmoothPiece, kink: fn.Kink, x: sp.Symbol) -> list[SmoothPiece]:
     try:
         if piece.unsure is not None or fn.innermost_kink(kink.switch, x):
-            raise Undecided
+            raise UnknownAsymptotics
         parts = _cut(piece, kink.switch, zeros(kink.switch, x, piece.low, piece.high), x)
-    except Undecided:
+    except UnknownAsymptotics:
         return [piece]  # quadrature finds its places numerically
     return [
         replace(part, fault=kink)
@@ -102,12 +102,14 @@ def _at_kink(piece: Piece, kink: fn.Kink, x: sp.Symbol) -> list[Piece]:
     ]
 
 
-def _at_singularity(piece: Piece, node: sp.Expr, x: sp.Symbol, needs: Condition | None = None) -> list[Piece]:
+def _at_singularity(
+    piece: SmoothPiece, node: sp.Expr, x: sp.Symbol, needs: Condition | None = None
+) -> list[SmoothPiece]:
     needs = needs or _needs(node)
     assert needs is not None
     try:
         points = zeros(needs.expr, x, piece.low, piece.high)
-    except Undecided as failure:
+    except UnknownAsymptotics as failure:
         piece, points = replace(piece, unsure=node), failure.some if isinstance(failure, Endless) else []
         probes = (interior(piece.low, piece.high) + k for k in (-1000, -10, -1, 0, 1, 10, 1000))
         inside = (p for p in probes if sign_of(p - piece.low) == 1 and sign_of(piece.high - p) == 1)

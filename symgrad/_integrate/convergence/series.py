@@ -22,7 +22,7 @@ X: Monomial = ((1, sp.S.One),)
 SLOW: Monomial = ((5, sp.S.One),)  # grows more slowly than anything that an integrand holds
 
 
-class Undecided(Exception):
+class UnknownAsymptotics(Exception):
     """The analysis cannot tell."""
 
 
@@ -135,7 +135,7 @@ class Series:
     def factored(self) -> tuple[Monomial, sp.Expr, "Series"]:
         """m, c and a vanishing ε such that the series is c·m·(1 + ε)."""
         if not self.terms:
-            raise Undecided
+            raise UnknownAsymptotics
         monomial, c = self.terms[0]
         return monomial, c, self.like(self.terms[1:], self.order) * self.like([(raised(monomial, -1), 1 / c)])
 

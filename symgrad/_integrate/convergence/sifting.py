@@ -5,7 +5,7 @@ import sympy as sp
 from symgrad._balls.compiled import sign_of
 from symgrad._base.errors import NoAnswer
 from symgrad._integrate.convergence.partition import pieces
-from symgrad._integrate.convergence.series import Undecided
+from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.convergence.zeros import zeros
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation
@@ -30,7 +30,7 @@ def _sifted(node: Expectation) -> sp.Expr:
             total += Expectation.over(
                 _at_zeros(weight * draws[x].density(x), impulse.switch, x, *draws[x].support), draws
             )
-        except (Undecided, ValueError):
+        except (UnknownAsymptotics, ValueError):
             raise NoAnswer(
                 f"The cost jumps where {impulse.switch} = 0, and that place could not be followed."
             ) from None
@@ -42,7 +42,7 @@ def _at_zeros(weight: sp.Expr, u: sp.Expr, x: sp.Symbol, low: sp.Expr, high: sp.
     for piece in pieces(u, x, low, high):
         ends = (fn.substitute(piece.expr, {x: end}) for end in (piece.low, piece.high) if not end.is_infinite)
         if piece.unsure is not None or piece.expr.has(fn.Kink) or any(sign_of(value) == 0 for value in ends):
-            raise Undecided
+            raise UnknownAsymptotics
         for zero in zeros(piece.expr, x, piece.low, piece.high):
             total += fn.substitute(weight / fn.absolute(piece.expr.diff(x)), {x: zero})
     return total

@@ -6,10 +6,10 @@ from typing import Any
 import sympy as sp
 from flint import arb, fmpq, fmpq_poly
 
-from symgrad._balls.compiled import Program, ball, sign_of
+from symgrad._balls.compiled import BallFunction, ball, sign_of
 from symgrad._balls.intervals import Interval
 from symgrad._integrate.convergence.growth import End, leading, range_of
-from symgrad._integrate.convergence.series import Undecided
+from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._symbolic import functions as fn
 
 _PERIODS, _DEGREE, _BOXES = 200, 60, 600
@@ -27,7 +27,7 @@ _INVERSES: dict[Any, Any] = {
 }
 
 
-class Endless(Undecided):
+class Endless(UnknownAsymptotics):
     """There are too many zeros to list. `some` are a few of them."""
 
     def __init__(self, some: list[sp.Expr]) -> None:
@@ -53,7 +53,7 @@ def gap(a: sp.Expr, b: sp.Expr) -> int:
     """The sign of b − a, for numbers that may be infinite."""
     sign = 0 if a == b else sign_of(b if b.is_infinite else -a if a.is_infinite else b - a)
     if sign is None:
-        raise Undecided
+        raise UnknownAsymptotics
     return sign
 
 
@@ -75,7 +75,7 @@ def zeros(u: sp.Expr, x: sp.Symbol, low: sp.Expr, high: sp.Expr) -> list[sp.Expr
     """Every zero strictly inside the interval. Raises Undecided unless they can be listed."""
     try:
         return between(_solve(u, x, low, high), low, high)
-    except Undecided:
+    except UnknownAsymptotics:
         if _keeps_clear(u, x, low, high):
             return []
         raise
@@ -93,7 +93,7 @@ def _solve(u: sp.Expr, x: sp.Symbol, low: sp.Expr, high: sp.Expr) -> list[sp.Exp
     offset, rest = u.as_independent(x, as_Add=True)
     scale, kernel = rest.as_independent(x, as_Add=False)
     if not sign_of(scale):
-        raise Undecided
+        raise UnknownAsymptotics
     level = -offset / scale
     if kernel == x:
         return [level]
@@ -108,7 +108,7 @@ def _solve(u: sp.Expr, x: sp.Symbol, low: sp.Expr, high: sp.Expr) -> list[sp.Exp
         return zeros(kernel.base - fn.power(level, 1 / kernel.exp), x, low, high) if sign_of(level) == 1 else []
     if u.is_rational_function(x) and all(abs(p.exp) <= _DEGREE for p in u.atoms(sp.Pow) if p.has(x)):
         return _polynomial_zeros(sp.Poly(sp.together(u).as_numer_denom()[0], x).all_coeffs()[::-1])
-    raise Undecided
+    raise UnknownAsymptotics
 
 
 def _polynomial_zeros(coefficients: list[sp.Expr]) -> list[sp.Expr]:
@@ -122,7 +122,7 @@ def _polynomial_zeros(coefficients: list[sp.Expr]) -> list[sp.Expr]:
         root = fn.power(b**2 - 4 * a * c, sp.S.Half) if sign == 1 else 0
         return [] if sign == -1 else [(-b - root) / (2 * a), (-b + root) / (2 * a)]
     if not all(c.is_Rational for c in coefficients) or len(coefficients) > _DEGREE:
-        raise Undecided
+        raise UnknownAsymptotics
     found: list[sp.Expr] = []
     for factor, _ in _polynomial(coefficients).factor()[1]:
         own = [sp.Rational(int(c.p), int(c.q)) for c in factor.coeffs()]
@@ -137,7 +137,7 @@ def _periodic(wave: sp.Expr, level: sp.Expr, x: sp.Symbol, low: sp.Expr, high: s
     if room == -1:
         return []
     if slope.has(x):
-        raise Undecided
+        raise UnknownAsymptotics
     arcsine = sp.atan(level / sp.sqrt(1 - level**2)) if room else sign_of(level) * sp.pi / 2
     start = wave.args[0].xreplace({x: sp.S.Zero}) + (sp.pi / 2 if isinstance(wave, sp.cos) else 0)
 
@@ -155,7 +155,7 @@ def _periodic(wave: sp.Expr, level: sp.Expr, x: sp.Symbol, low: sp.Expr, high: s
 
 def _keeps_clear(u: sp.Expr, x: sp.Symbol, low: sp.Expr, high: sp.Expr) -> bool:
     """Whether u has no zero: by interval arithmetic, and by its leading term in the last sliver at each end."""
-    program = Program([x], [u])
+    program = BallFunction([x], [u])
     start, stop = ball(low), ball(high)
     boxes = [(start.mid(), stop.mid(), 0)]
     for _ in range(_BOXES):

@@ -7,7 +7,7 @@ from itertools import accumulate
 import sympy as sp
 from flint import arb
 
-from symgrad._balls.compiled import Program, ball, exactly
+from symgrad._balls.compiled import BallFunction, ball, exactly
 from symgrad._balls.precision import refine, working
 from symgrad._base.errors import NoAnswer
 from symgrad._integrate.convergence.partition import pieces
@@ -26,7 +26,7 @@ def discrete_moment(first: sp.Expr, second: sp.Expr, x: sp.Symbol, law: Law, bit
             rows = [[ball(fn.substitute(e, {x: k})) for e in (masses[k], first, second)] for k in values]
         else:
             _, blocks = Summation(1 + first**2 + second**2, x, law).blocks(2 * bits)
-            program = Program([x], [fn.substitute(law.density(x), {}), first, second])
+            program = BallFunction([x], [fn.substitute(law.density(x), {}), first, second])
             rows = [program(arb(k)) for k in range(min(b.start for b in blocks), max(b.stop for b in blocks))]
         up, down = (list(accumulate(row[0] for row in side)) for side in (rows, rows[::-1]))
         total, size, u, i, j = arb(0), arb(0), arb(0), 0, 0
@@ -40,7 +40,7 @@ def discrete_moment(first: sp.Expr, second: sp.Expr, x: sp.Symbol, law: Law, bit
 
 def partner(function: sp.Expr, x: sp.Symbol, law: Law) -> Callable[[arb, int], arb]:
     """function(F⁻¹(1 − F(x))), by Newton's method on the log-odds of F, in a coordinate z that covers the line."""
-    (low, high), (centre, scale), tails = law.support, law.bulk, law.tails(x)
+    (low, high), (centre, scale), tails = law.support, law.location_scale, law.tails(x)
     if tails is None:
         raise NoAnswer(f"An antithetic pair needs the CDF of {law}, which is not known.")
     if high.is_infinite:
@@ -49,8 +49,8 @@ def partner(function: sp.Expr, x: sp.Symbol, law: Law) -> Callable[[arb, int], a
         rest = scale * sp.exp(-_Z) if low.is_infinite else (high - low) * fn.sigmoid(-_Z)
         path = {high - x: rest, x: high - rest if low.is_infinite else low + (high - low) * fn.sigmoid(_Z)}
     below, above, density, value = (fn.substitute(e, path) for e in (*tails, law.density(x), function))
-    *moved, rate, result = (Program([_Z], [e]) for e in (below, above, density * path[x].diff(_Z), value))
-    given = [Program([x], [fn.substitute(tail, {})]) for tail in tails]
+    *moved, rate, result = (BallFunction([_Z], [e]) for e in (below, above, density * path[x].diff(_Z), value))
+    given = [BallFunction([x], [fn.substitute(tail, {})]) for tail in tails]
     middle = ball(centre)
     last = [arb(0), arb(0), arb(1)]  # z, the log-odds there and their slope: the next node is nearby
 
@@ -88,7 +88,7 @@ def mirrored_pieces(function: sp.Expr, x: sp.Symbol, law: Law, bits: int) -> tup
     return breaks, sp.Add(*(below[i] - below[i + 1] for i, piece in enumerate(parts) if piece.expr != 0))
 
 
-def _odds(tails: list[Program], at: arb, lower: bool) -> arb:
+def _odds(tails: list[BallFunction], at: arb, lower: bool) -> arb:
     """F/(1 − F), from the one tail that is expected to be the smaller."""
     (mass,) = tails[not lower](at)
     return mass / (1 - mass) if lower else (1 - mass) / mass

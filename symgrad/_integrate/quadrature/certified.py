@@ -12,17 +12,17 @@ from typing import NamedTuple
 import sympy as sp
 from flint import acb, arb
 
-from symgrad._balls.compiled import Program, ball
+from symgrad._balls.compiled import BallFunction, ball
 from symgrad._balls.intervals import INF, Interval
 from symgrad._balls.precision import working
 from symgrad._base.errors import NoAnswer
 from symgrad._integrate.convergence.majorant import Majorant
-from symgrad._integrate.convergence.series import Undecided
+from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.quadrature.exponentials import by_exponent, merged
-from symgrad._integrate.quadrature.panels import Unfinished
+from symgrad._integrate.quadrature.panels import WorkLimitReached
 from symgrad._probability.independence import factors_of
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Expectation, Law, Running
+from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Law
 
 _Z = sp.Dummy("z", positive=True)
 _FARTHEST, _EVALUATIONS = 2**30, 200_000
@@ -64,7 +64,7 @@ def _bounds(expr: sp.Expr) -> list[_Bound]:
     found = []
     for exponent, rest in by_exponent(majorant, _Z, always=True).items():
         if not (exponent.is_polynomial(_Z) and rest.is_polynomial(_Z)) or sp.degree(exponent, _Z) > 2:
-            raise Undecided
+            raise UnknownAsymptotics
         c, b, a = (ball(sp.Poly(exponent, _Z, domain="EX").coeff_monomial(_Z**k)) for k in range(3))
         found += [_Bound(abs(ball(size)) * c.exp(), n, a, b) for (n,), size in sp.Poly(rest, _Z, domain="EX").terms()]
     return found
@@ -72,7 +72,7 @@ def _bounds(expr: sp.Expr) -> list[_Bound]:
 
 def _function(expr: sp.Expr) -> Function:
     """For Arb's integrator. Across a kink a complex ball gives NaN, and a real one the union of both sides."""
-    program = Program([_Z], [merged(expr, _Z)])
+    program = BallFunction([_Z], [merged(expr, _Z)])
     return lambda z, analytic: acb(program(z if analytic or not z.imag.is_zero() else z.real)[0])
 
 
@@ -124,7 +124,7 @@ class _HalfLine:
     """The integrand at z = side·x > 0."""
 
     def __init__(self, integrand: sp.Expr, x: sp.Symbol, side: int, bits: int) -> None:
-        nodes = list(integrand.atoms(Running))
+        nodes = list(integrand.atoms(IndefiniteIntegral))
         self.outer = fn.substitute(integrand.xreplace(dict.fromkeys(nodes, sp.S.One)), {x: side * _Z})
         self.function = _function(self.outer)
         self.inner_bounds = None
@@ -136,7 +136,7 @@ class _HalfLine:
         """A bound on the integral from `start` on. Kinks that lie behind are put on their branches first."""
         outer, far = self.outer, Interval(start, INF)
         while (kink := fn.innermost_kink(outer, _Z)) and (
-            side := Interval.of(Program([_Z], [kink.switch])(far)[0]).sign
+            side := Interval.of(BallFunction([_Z], [kink.switch])(far)[0]).sign
         ):
             outer = fn.substitute(outer, {kink: kink.branch(side)})
         bounds = _bounds(outer) if outer != 0 else []
@@ -159,7 +159,7 @@ def _outwards(halves: list[_HalfLine], bits: int) -> arb:
                     break
                 part = _arb_integral(half.function, start, stop, bits, (size / 2**bits).mid())
             if not part.is_finite():
-                raise Unfinished(part)
+                raise WorkLimitReached(part)
             total, scale = total + part, max(scale, part.abs_lower(), (part.rad() * 2 ** (bits - 20)).mid())
         done = [bool(tail <= scale / 2**bits or stop >= _FARTHEST) for tail in tails]
         total += arb(0, sum((tail for tail, last in zip(tails, done, strict=True) if last), arb(0)))
@@ -186,5 +186,5 @@ def enclose(node: Expectation, bits: int) -> arb:
             return _outwards(
                 [_HalfLine(integrand, x, side, bits) for side in (1, -1)[: 1 + (route.low is -sp.oo)]], bits
             )
-        except Undecided:
+        except UnknownAsymptotics:
             raise _refusal("the integrand is singular, or no exponential of a quadratic bounds its tails") from None

@@ -12,15 +12,15 @@ import numpy as np
 import sympy as sp
 from flint import arb, arb_mat
 
-from symgrad._balls.compiled import Program
+from symgrad._balls.compiled import BallFunction
 from symgrad._balls.precision import working
 from symgrad._base.errors import NoAnswer
 from symgrad._integrate.convergence.zeros import gap
 from symgrad._integrate.quadrature.exponentials import merged
 from symgrad._integrate.quadrature.gauss_legendre import partial_weights
-from symgrad._integrate.quadrature.panels import Panel, Quadrature, Unfinished
+from symgrad._integrate.quadrature.panels import Panel, Quadrature, WorkLimitReached
 from symgrad._integrate.quadrature.substitution import Integrand, W, stretches
-from symgrad._symbolic.nodes import Law, Running
+from symgrad._symbolic.nodes import IndefiniteIntegral, Law
 
 
 class _Inner(NamedTuple):
@@ -32,29 +32,33 @@ class _Inner(NamedTuple):
     noise: arb
 
 
-def likenesses(integrand: sp.Expr, x: sp.Symbol, law: Law) -> list[sp.Expr]:
+def proxies(integrand: sp.Expr, x: sp.Symbol, law: Law) -> list[sp.Expr]:
     """Integrands that need the mesh that this one needs. A tail's integral is about its height times its length."""
-    (low, high), (centre, scale) = law.support, law.bulk
+    (low, high), (centre, scale) = law.support, law.location_scale
     if low.is_infinite and high.is_infinite:
         length = sp.sqrt(scale**2 + (x - centre) ** 2)
     else:
         length = x - low if high.is_infinite else high - x if low.is_infinite else (x - low) * (high - x) / (high - low)
-    inners = {node: node.args[0].xreplace({node.args[1]: x}) for node in sorted(integrand.atoms(Running), key=str)}
+    inners = {
+        node: node.args[0].xreplace({node.args[1]: x}) for node in sorted(integrand.atoms(IndefiniteIntegral), key=str)
+    }
     heights = {node: inner * length for node, inner in inners.items()}
     return [*inners.values(), *(integrand.xreplace({n: h * k for n, h in heights.items()}) for k in (1, -3))]
 
 
-class RunningIntegral:
+class IndefiniteQuadrature:
     def __init__(self, integrand: sp.Expr, x: sp.Symbol, law: Law, guides: Sequence[sp.Expr]) -> None:
-        self.nodes = sorted(integrand.atoms(Running), key=str)
+        self.nodes = sorted(integrand.atoms(IndefiniteIntegral), key=str)
         if any(node.args[3] != x for node in self.nodes):
             raise NoAnswer("Quadrature cannot take an implicit derivative at two dependent draws at once.")
         names = [sp.Dummy(real=True) for _ in self.nodes]
         inners = [node.args[0].xreplace({node.args[1]: x}) for node in self.nodes]
         outer = integrand.xreplace(dict(zip(self.nodes, names, strict=True)))
         self.stretches = stretches(sp.Tuple(outer, *inners, *guides), x, law)
-        self.outer = [Program([W, *names], [merged(s.expr[0] * s.unit, W)]) for s in self.stretches]
-        self.inner = [Program([W], [merged(e * s.unit, W) for e in s.expr[1 : len(names) + 1]]) for s in self.stretches]
+        self.outer = [BallFunction([W, *names], [merged(s.expr[0] * s.unit, W)]) for s in self.stretches]
+        self.inner = [
+            BallFunction([W], [merged(e * s.unit, W) for e in s.expr[1 : len(names) + 1]]) for s in self.stretches
+        ]
         self.guides = [[Integrand(s, s.expr[i]) for s in self.stretches] for i in range(-len(guides), 0)]
 
     def __call__(self, bits: int) -> arb:
@@ -63,8 +67,8 @@ class RunningIntegral:
             quadrature = Quadrature(guide, bits + 10, most=48)
             try:
                 _, mesh = quadrature.run(mesh)
-            except Unfinished:
-                raise Unfinished(arb(0, arb.pos_inf())) from None
+            except WorkLimitReached:
+                raise WorkLimitReached(arb(0, arb.pos_inf())) from None
         with working(quadrature.precision + 100):
             panels = self._needed(mesh or [])
             value, _ = self._integral(panels, bits)
@@ -74,7 +78,7 @@ class RunningIntegral:
                 error = abs(value.mid() - coarse.mid())
                 if error <= size / 2**bits:
                     return value + arb(0, error + size / 2**bits)
-        raise Unfinished(value + arb(0, error) if error.is_finite() else arb(0, arb.pos_inf()))
+        raise WorkLimitReached(value + arb(0, error) if error.is_finite() else arb(0, arb.pos_inf()))
 
     def _needed(self, mesh: list[Panel]) -> list[Panel]:
         """From left to right, all between the outermost panels that a guide had to sample, and an inner anchor."""
@@ -117,7 +121,7 @@ class RunningIntegral:
         noise = (abs(last) + abs(before) + size / 2 ** (bits + 40)).mid()
         return _Inner(values if self.stretches[panel.index].direction > 0 else whole - values, whole, size, noise)
 
-    def _carried(self, node: Running, panels: list[Panel], parts: list[_Inner]) -> list[np.ndarray]:
+    def _carried(self, node: IndefiniteIntegral, panels: list[Panel], parts: list[_Inner]) -> list[np.ndarray]:
         """The running integral at every node, summed outwards from its anchor, or from the nearer of its two ends."""
         _, _, low, _, high = node.args
         if low == high:

@@ -12,7 +12,7 @@ from sympy.simplify.fu import TR8
 
 from symgrad._balls.compiled import ball, sign_of
 from symgrad._integrate.convergence.growth import End, leading
-from symgrad._integrate.convergence.series import Undecided
+from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.quadrature.substitution import Stretch, W
 
 
@@ -21,7 +21,7 @@ def has_slow_waves(stretch: Stretch) -> bool:
         return False
     try:
         size = leading(stretch.expr, W, End(sp.oo, -1)).size
-    except Undecided:
+    except UnknownAsymptotics:
         return False
     return bool(size and isinstance(size[0][0], int))
 

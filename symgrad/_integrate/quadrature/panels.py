@@ -59,7 +59,7 @@ class Panel:
         return self.cut(((self.a + self.b) / 2).mid())
 
 
-class Unfinished(Exception):
+class WorkLimitReached(Exception):
     """The work limit was reached. `ball` is what is known by then."""
 
     def __init__(self, ball: arb) -> None:
@@ -101,7 +101,7 @@ class Quadrature:
             total = sum((panel.value for panel in panels if panel.value is not None), arb(0))
             total += arb(0, 8 * sum(errors, self.target / 64)) if all(e.is_finite() for e in errors) else arb(0, INF)
         if not finished:
-            raise Unfinished(total)
+            raise WorkLimitReached(total)
         return total, panels
 
     def _first_panels(self, index: int) -> Iterator[Panel]:
@@ -109,7 +109,7 @@ class Quadrature:
         signs, edges = (0,) * integrand.kinks, [arb(0), arb(1)]
         least = arb(2) ** -integrand.reach
         if not integrand.bound_around(-least, least, 2, self.others, (1,) * integrand.kinks).is_finite():
-            edges[0] = _NESTED_LEAST if self.others or integrand.outsourced else least
+            edges[0] = _NESTED_LEAST if self.others or integrand.callback else least
             yield Panel(index, -INF, edges[0].log().mid(), far=True)
         if integrand.stretch.endless:
             edges += [arb(4), arb(16), arb(2) ** integrand.reach]
@@ -153,7 +153,7 @@ class Quadrature:
         order, error = next(((n, e) for n, e in errors if e.is_finite() and e <= wanted), (0, INF))
         if not order or (panel.value is not None and order <= panel.order) or not panel.error.is_finite():
             return panel.halves()
-        if integrand.outsourced:
+        if integrand.callback:
             return self._compared(panel, max(order, panel.order * 2 if panel.value is not None else 0))
         return self._sampled(panel, order, error)
 
@@ -167,7 +167,7 @@ class Quadrature:
                 terms = integrand.sample(w, self.others, self._bits_at(integrand, w, scale)) * scale
                 value, size = terms.sum(), sum((term.abs_lower() for term in terms), arb(0))
             if value.is_finite() and (
-                integrand.outsourced or value.rad() <= max(self.target / 256, size.mid() / 2 ** (self.bits + 8))
+                integrand.callback or value.rad() <= max(self.target / 256, size.mid() / 2 ** (self.bits + 8))
             ):
                 break
         return (value, size.mid()) if value.is_finite() else (arb(0, INF), arb(0))

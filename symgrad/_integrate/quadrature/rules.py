@@ -13,13 +13,13 @@ from symgrad._base.errors import NoAnswer
 from symgrad._integrate.convergence.majorant import Majorant
 from symgrad._integrate.convergence.zeros import gap
 from symgrad._integrate.quadrature import antithetic, oscillation
-from symgrad._integrate.quadrature.indefinite import RunningIntegral, likenesses
+from symgrad._integrate.quadrature.indefinite import IndefiniteQuadrature, proxies
 from symgrad._integrate.quadrature.panels import Quadrature
-from symgrad._integrate.quadrature.substitution import Integrand, Outsourced, stretches
+from symgrad._integrate.quadrature.substitution import CallbackFactor, Integrand, stretches
 from symgrad._integrate.quadrature.summation import Summation
 from symgrad._probability.independence import factors_of, separate, summed
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Expectation, Law, Pair, Running
+from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Law, Pair
 
 Rule = Callable[..., arb]  # of the bits asked for, and the values of any other variables
 
@@ -35,16 +35,16 @@ def _rule(node: Expectation) -> Rule:
     (x, law), *others = node.draws.items()
     if pair := factors_of(node):
         return _coupled(*pair, law)
-    if len(node.bound_symbols) > 2 or isinstance(law, Pair) or (others and node.has(Running)):
+    if len(node.bound_symbols) > 2 or isinstance(law, Pair) or (others and node.has(IndefiniteIntegral)):
         raise NoAnswer(
             f"The integrand ties {', '.join(map(str, node.bound_symbols))} together. Quadrature covers two independent "
             "variables that do not separate into sums and products, and no more."
         )
     if others:
         return _nested(node.integrand, x, law, *others[0])
-    if node.has(Running):
+    if node.has(IndefiniteIntegral):
         whole = node.integrand * law.density(x)
-        return RunningIntegral(whole, x, law, likenesses(whole, x, law))
+        return IndefiniteQuadrature(whole, x, law, proxies(whole, x, law))
     return _single(node.integrand, x, law)
 
 
@@ -53,18 +53,16 @@ def _single(
     x: sp.Symbol,
     law: Law,
     others: Sequence[sp.Symbol] = (),
-    outsourced: Outsourced | None = None,
-    likeness: sp.Expr | None = None,
+    callback: CallbackFactor | None = None,
+    proxy: sp.Expr | None = None,
     breaks: Sequence[sp.Expr] = (),
 ) -> Rule:
     if masses := law.masses():
         return partial(_exactly, fn.substitute(summed(integrand, x, masses), {}))
     if law.discrete:
-        return Summation(integrand, x, law, others, outsourced, likeness)
+        return Summation(integrand, x, law, others, callback, proxy)
     density = law.density(x)
-    parts = stretches(
-        sp.Tuple(integrand * density, (integrand if likeness is None else likeness) * density), x, law, breaks
-    )
+    parts = stretches(sp.Tuple(integrand * density, (integrand if proxy is None else proxy) * density), x, law, breaks)
     slow = [oscillation.has_slow_waves(replace(part, expr=part.expr[0])) for part in parts]
 
     @lru_cache(maxsize=1)
@@ -74,7 +72,7 @@ def _single(
             for part, fade in zip(parts, slow, strict=True)
         )
         return [
-            Integrand(p, e, others, outsourced, p.expr[1] if outsourced else None)
+            Integrand(p, e, others, callback, p.expr[1] if callback else None)
             for p, e in zip(parts, exprs, strict=True)
         ]
 
@@ -91,7 +89,7 @@ def _nested(integrand: sp.Expr, x: sp.Symbol, law: Law, y: sp.Symbol, inner_law:
         return _nested(integrand, y, inner_law, x, law)
     outer, rest = integrand.as_independent(y, as_Add=False)
     inner = _single(rest, y, inner_law, [x])
-    part = Outsourced(sp.Dummy(real=True), lambda value, bits: inner(bits, value))
+    part = CallbackFactor(sp.Dummy(real=True), lambda value, bits: inner(bits, value))
     bound = Majorant({x: law, y: inner_law}).of(rest)
     bound = separate(Expectation.over(bound, {y: inner_law}), [x])
     sizes = {leaf: exactly(integrate(leaf, 20).abs_upper()) for leaf in bound.atoms(Expectation)}
@@ -103,19 +101,19 @@ def _coupled(first: sp.Expr, a: sp.Symbol, second: sp.Expr, b: sp.Symbol, pair: 
     first = first.xreplace({a: b})
     if isinstance(line, Expectation):
         guides = [first * law_a.density(b), second * law_b.density(b), first * second * law_b.density(b)]
-        return RunningIntegral(line.integrand * law_b.density(b), b, law_b, guides)
+        return IndefiniteQuadrature(line.integrand * law_b.density(b), b, law_b, guides)
     if line is not None:
         return partial(_exactly, fn.substitute(line, {}))
     if law_b.discrete:
         return partial(antithetic.discrete_moment, first, second, b, law_b)
-    if (first * second).has(Running):
+    if (first * second).has(IndefiniteIntegral):
         raise NoAnswer("Quadrature cannot take an implicit derivative at two dependent draws at once.")
-    part = Outsourced(sp.Dummy(real=True), antithetic.partner(second, b, law_b))
+    part = CallbackFactor(sp.Dummy(real=True), antithetic.partner(second, b, law_b))
 
     def rule(bits: int) -> arb:
         breaks, mask = antithetic.mirrored_pieces(second, b, law_b, bits)
-        likeness = (1 + first**2) * (fn.signum(first) ** 2 if first.has(fn.Kink) else 1) * 2**10
-        return _single(mask * first * part.symbol, b, law_b, (), part, mask * likeness, breaks)(bits)
+        proxy = (1 + first**2) * (fn.signum(first) ** 2 if first.has(fn.Kink) else 1) * 2**10
+        return _single(mask * first * part.symbol, b, law_b, (), part, mask * proxy, breaks)(bits)
 
     return rule
 
@@ -123,9 +121,9 @@ def _coupled(first: sp.Expr, a: sp.Symbol, second: sp.Expr, b: sp.Symbol, pair: 
 def as_expectations(tree: sp.Expr, law: Law) -> sp.Expr:
     """Writes each running integral up to a number as an expectation over the tail that the number lies in."""
 
-    def over_tail(node: Running) -> sp.Expr:
+    def over_tail(node: IndefiniteIntegral) -> sp.Expr:
         integrand, t, _, x, _ = node.args
-        side = gap(x, law.bulk[0]) or 1
+        side = gap(x, law.location_scale[0]) or 1
         return side * Expectation(fn.step(side * (x - t)) * integrand * fn.held_exp(-law.log_density(t)), (t, law))
 
-    return fn.substitute(tree.xreplace({node: over_tail(node) for node in tree.atoms(Running)}), {})
+    return fn.substitute(tree.xreplace({node: over_tail(node) for node in tree.atoms(IndefiniteIntegral)}), {})

@@ -15,7 +15,7 @@ import numpy as np
 import sympy as sp
 from flint import acb, arb
 
-from symgrad._balls.compiled import Program
+from symgrad._balls.compiled import BallFunction
 from symgrad._balls.intervals import INF, Interval
 from symgrad._balls.precision import working
 from symgrad._integrate.convergence.partition import pieces
@@ -53,7 +53,7 @@ class Stretch:
 
 def stretches(expr: sp.Basic, x: sp.Symbol, law: Law, breaks: Sequence[sp.Expr] = ()) -> list[Stretch]:
     """The stretches that cover the support, from left to right. `breaks` add to those in the expression."""
-    centre, scale = (fn.substitute(hint, {}) for hint in law.bulk)
+    centre, scale = (fn.substitute(hint, {}) for hint in law.location_scale)
     found = []
     for piece in pieces(expr, x, *law.support):
         for low, high in pairwise([piece.low, *between([centre, *breaks], piece.low, piece.high), piece.high]):
@@ -66,7 +66,7 @@ def stretches(expr: sp.Basic, x: sp.Symbol, law: Law, breaks: Sequence[sp.Expr] 
 
 
 @dataclass(frozen=True)
-class Outsourced:
+class CallbackFactor:
     """A part of an integrand that `compute` gives at each x, to the bits asked for."""
 
     symbol: sp.Symbol
@@ -77,7 +77,7 @@ class Integrand:
     """An integrand on one stretch, with its Jacobian, ready to sample and to bound.
 
     Each kink that is left takes its side from `signs`, where 0 means not known. `others` are further inputs, such as
-    an outer variable. With an `outsourced` part the bounds come from `likeness` and are only a guide.
+    an outer variable. With an `callback` part the bounds come from `proxy` and are only a guide.
     """
 
     def __init__(
@@ -85,18 +85,18 @@ class Integrand:
         stretch: Stretch,
         expr: sp.Expr,
         others: Sequence[sp.Symbol] = (),
-        outsourced: Outsourced | None = None,
-        likeness: sp.Expr | None = None,
+        callback: CallbackFactor | None = None,
+        proxy: sp.Expr | None = None,
     ) -> None:
-        self.stretch, self.outsourced, self.reach = stretch, outsourced, stretch.reach
-        self._unmerged, self._others = (expr if likeness is None else likeness) * stretch.unit, others
+        self.stretch, self.callback, self.reach = stretch, callback, stretch.reach
+        self._unmerged, self._others = (expr if proxy is None else proxy) * stretch.unit, others
         guide = merged(self._unmerged, W)
-        self._exact = Program(
-            [W, *others, *([outsourced.symbol] if outsourced else [])],
-            [guide if likeness is None else merged(expr * stretch.unit, W)],
+        self._exact = BallFunction(
+            [W, *others, *([callback.symbol] if callback else [])],
+            [guide if proxy is None else merged(expr * stretch.unit, W)],
         )
-        self._plain_guide = Program([W, *others], [guide])
-        self._x = Program([W], [stretch.x])
+        self._plain_guide = BallFunction([W, *others], [guide])
+        self._x = BallFunction([W], [stretch.x])
         sides: list[sp.Symbol] = []
         switches = []
         while kink := fn.innermost_kink(guide, W):
@@ -107,18 +107,18 @@ class Integrand:
                 {k: ((1 + sides[-1]) * k.branch(1) + (1 - sides[-1]) * k.branch(-1)) / 2 for k in alike}
             )
         self.kinks = len(sides)
-        self._switches = [Program([W, *others, *sides], [u, derivative(u, W)]) for u in switches]
-        self._guide = Program([W, _MIDDLE, *others, *sides], [centred(guide, W, _MIDDLE)])
+        self._switches = [BallFunction([W, *others, *sides], [u, derivative(u, W)]) for u in switches]
+        self._guide = BallFunction([W, _MIDDLE, *others, *sides], [centred(guide, W, _MIDDLE)])
 
     def sample(self, w: np.ndarray, others: Sequence[arb], bits: Iterable[int]) -> np.ndarray:
-        if self.outsourced:
+        if self.callback:
             with working(
                 flint.ctx.prec + min(max(0, -int(min(w[0], w[-1]).log_base(2).mid().floor().unique_fmpz())), 4000)
             ):
                 (x,) = self._x(
                     np.array([point.mid() for point in w], dtype=object)
                 )  # with its distance from an end whole
-            others = [*others, np.array(list(map(self.outsourced.compute, x, bits)), dtype=object)]
+            others = [*others, np.array(list(map(self.callback.compute, x, bits)), dtype=object)]
         return self._exact(w, *others)[0] + w * 0
 
     def size_at(self, w: arb, others: Sequence[arb]) -> arb:
@@ -137,9 +137,9 @@ class Integrand:
         return min(size, Interval.of(self._far_guide(span, *others)[0]).size) if a > _FAR and size > 0.5 else size
 
     @cached_property
-    def _far_guide(self) -> Program:
+    def _far_guide(self) -> BallFunction:
         """Far enough out, even an exponential that barely varies has to meet the density's."""
-        return Program([W, *self._others], [merged(self._unmerged, W, always=True)])
+        return BallFunction([W, *self._others], [merged(self._unmerged, W, always=True)])
 
     def bound_around(self, a: arb, b: arb, rho: int, others: Sequence[arb], signs: Signs) -> arb:
         """The same on the Bernstein ellipse ρ, continued analytically: infinite if a singularity may lie inside."""

@@ -8,12 +8,12 @@ import numpy as np
 import sympy as sp
 from flint import arb
 
-from symgrad._balls.compiled import Program, ball
+from symgrad._balls.compiled import BallFunction, ball
 from symgrad._balls.intervals import INF, Interval
 from symgrad._balls.precision import working
 from symgrad._integrate.quadrature.exponentials import centred, merged
-from symgrad._integrate.quadrature.panels import Unfinished
-from symgrad._integrate.quadrature.substitution import Outsourced
+from symgrad._integrate.quadrature.panels import WorkLimitReached
+from symgrad._integrate.quadrature.substitution import CallbackFactor
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Law
 
@@ -22,7 +22,7 @@ _MIDDLE = sp.Dummy("m", real=True)
 
 
 class Summation:
-    """E[integrand]. `others`, `outsourced` and `likeness` are as for an Integrand."""
+    """E[integrand]. `others`, `callback` and `proxy` are as for an Integrand."""
 
     def __init__(
         self,
@@ -30,14 +30,14 @@ class Summation:
         x: sp.Symbol,
         law: Law,
         others: Sequence[sp.Symbol] = (),
-        outsourced: Outsourced | None = None,
-        likeness: sp.Expr | None = None,
+        callback: CallbackFactor | None = None,
+        proxy: sp.Expr | None = None,
     ) -> None:
-        self.law, self.outsourced = law, outsourced
+        self.law, self.callback = law, callback
         density = fn.substitute(law.density(x), {})
-        self._terms = Program([x, *others, *([outsourced.symbol] if outsourced else [])], [integrand * density])
-        guide = merged((integrand if likeness is None else likeness) * density, x)
-        self._guide = Program([x, _MIDDLE, *others], [centred(guide, x, _MIDDLE)])
+        self._terms = BallFunction([x, *others, *([callback.symbol] if callback else [])], [integrand * density])
+        guide = merged((integrand if proxy is None else proxy) * density, x)
+        self._guide = BallFunction([x, _MIDDLE, *others], [centred(guide, x, _MIDDLE)])
 
     def __call__(self, bits: int, *others: arb) -> arb:
         return self.blocks(bits, *others)[0]
@@ -46,7 +46,7 @@ class Summation:
         """The sum, and the runs of values that it had to visit."""
         low, high = self.law.support
         with working(bits + 120):
-            reach = 40 + int(ball(sum(self.law.bulk) + 1).upper().ceil().unique_fmpz() or 0).bit_length()
+            reach = 40 + int(ball(sum(self.law.location_scale) + 1).upper().ceil().unique_fmpz() or 0).bit_length()
             edges = [int(low), *(4**k for k in range(2, reach // 2))] if high.is_infinite else [int(low), int(high) + 1]
             heap = [self._entry(range(*ends), others) for ends in pairwise(edges)]
             beyond = (
@@ -68,7 +68,7 @@ class Summation:
                     [*visited, range(start, stop)] if len(visited) < _STEPS else visited,
                 )
                 target = max(target, (np.abs(terms).sum() / 2**bits).abs_upper())
-        raise Unfinished(total + arb(0, -heap[0][0] * len(heap) if heap[0][0].is_finite() else INF))
+        raise WorkLimitReached(total + arb(0, -heap[0][0] * len(heap) if heap[0][0].is_finite() else INF))
 
     def _entry(self, block: range, others: Sequence[arb]) -> tuple[arb, int, int]:
         span = Interval(arb(block.start), arb(block.stop - 1))
@@ -77,6 +77,6 @@ class Summation:
 
     def _sample(self, block: range, others: Sequence[arb], bits: int) -> np.ndarray:
         points = np.array([arb(k) for k in block], dtype=object)
-        if self.outsourced:
-            others = [*others, np.array([self.outsourced.compute(k, bits) for k in points], dtype=object)]
+        if self.callback:
+            others = [*others, np.array([self.callback.compute(k, bits) for k in points], dtype=object)]
         return self._terms(points, *others)[0] + points * 0

@@ -20,7 +20,7 @@ class Beta(Measure):
     support = (sp.S.Zero, sp.S.One)
 
     @property
-    def bulk(self) -> tuple[sp.Expr, sp.Expr]:
+    def location_scale(self) -> tuple[sp.Expr, sp.Expr]:
         a, b = self.args
         return a / (a + b), sp.sqrt(a * b / (a + b + 1)) / (a + b)
 

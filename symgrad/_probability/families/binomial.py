@@ -21,7 +21,7 @@ class Binomial(Measure):
         return sp.S.Zero, self.args[0]
 
     @property
-    def bulk(self) -> tuple[sp.Expr, sp.Expr]:
+    def location_scale(self) -> tuple[sp.Expr, sp.Expr]:
         n, p = self.args
         return n * p, sp.sqrt(n * p * (1 - p))
 

@@ -12,7 +12,7 @@ from symgrad._base.errors import InputError
 from symgrad._probability.families.antithetic import Antithetic
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.functions import held_exp
-from symgrad._symbolic.nodes import Law, Running, Standard
+from symgrad._symbolic.nodes import IndefiniteIntegral, Law, Standard
 from symgrad._symbolic.reading import own_symbols, read
 
 Fresh = Callable[[str], sp.Symbol]
@@ -167,7 +167,7 @@ class Measure(Law):
         """−∂F/p, where ∂F is the integral up to x of the density times `score`, a function of INNER with mean 0."""
         low, high = self.support
         shape = self.log_density(INNER).as_independent(INNER, as_Add=True)[1]  # the normaliser cancels
-        return -Running(score * held_exp(shape), INNER, low, x, high) * held_exp(-shape.xreplace({INNER: x}))
+        return -IndefiniteIntegral(score * held_exp(shape), INNER, low, x, high) * held_exp(-shape.xreplace({INNER: x}))
 
     def mirror(self, x: sp.Expr) -> sp.Expr | None:
         """F⁻¹(1 − F(x)), if it has a closed form."""
@@ -193,7 +193,7 @@ class LocationScale(Measure):
         raise NotImplementedError
 
     @property
-    def bulk(self) -> tuple[sp.Expr, sp.Expr]:
+    def location_scale(self) -> tuple[sp.Expr, sp.Expr]:
         return self.args[-2], self.args[-1]
 
     def pivot(self, x: sp.Expr) -> sp.Expr:

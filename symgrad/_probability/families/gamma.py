@@ -7,7 +7,7 @@ import sympy as sp
 
 from symgrad._probability.families.family import INNER, Fresh, Measure, Parameter, Triple
 from symgrad._symbolic.functions import held_exp, loggamma, power, uppergamma
-from symgrad._symbolic.nodes import Expectation, Law, Pair, Running, Standard
+from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Law, Pair, Standard
 from symgrad._symbolic.reading import read
 from symgrad._symbolic.steps import Prose
 
@@ -41,7 +41,7 @@ class Gamma(Measure):
         return self.args[0]
 
     @property
-    def bulk(self) -> tuple[sp.Expr, sp.Expr]:
+    def location_scale(self) -> tuple[sp.Expr, sp.Expr]:
         return self._shape / self.args[-1], sp.sqrt(self._shape + 1) / self.args[-1]
 
     def log_density(self, x: sp.Expr) -> sp.Expr:
@@ -85,5 +85,5 @@ class GammaCoupling(Pair):
 
     def product_moment(self, first: sp.Expr, a: sp.Symbol, second: sp.Expr, b: sp.Symbol) -> sp.Expr:
         (shape,) = self.args
-        total = Running(first.xreplace({a: INNER}) * power(INNER, shape - 1), INNER, sp.S.Zero, b, sp.S.Zero)
+        total = IndefiniteIntegral(first.xreplace({a: INNER}) * power(INNER, shape - 1), INNER, sp.S.Zero, b, sp.S.Zero)
         return Expectation(second * total * shape * power(b, -shape), (b, self.marginals[1]))

@@ -32,7 +32,7 @@ class Geometric(Measure):
         return self.args[1], sp.oo
 
     @property
-    def bulk(self) -> tuple[sp.Expr, sp.Expr]:
+    def location_scale(self) -> tuple[sp.Expr, sp.Expr]:
         return self.args[1], 1 / self.args[0]
 
     def log_density(self, x: sp.Expr) -> sp.Expr:

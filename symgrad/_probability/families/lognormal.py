@@ -12,7 +12,7 @@ class LogNormal(Measure):
     support = (sp.S.Zero, sp.oo)
 
     @property
-    def bulk(self) -> tuple[sp.Expr, sp.Expr]:
+    def location_scale(self) -> tuple[sp.Expr, sp.Expr]:
         mu, sigma = self.args
         return sp.exp(mu), sp.exp(mu) * sigma
 

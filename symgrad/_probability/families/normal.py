@@ -4,7 +4,7 @@ import sympy as sp
 
 from symgrad._probability.families.family import INNER, Fresh, LocationScale, Parameter, Triple
 from symgrad._symbolic.functions import absolute, held_exp
-from symgrad._symbolic.nodes import Expectation, Law, Pair, Running
+from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Law, Pair
 from symgrad._symbolic.steps import Prose
 
 LOG_ROOT_TWO_PI = sp.log(2 * sp.pi) / 2
@@ -72,5 +72,5 @@ class MaxwellCoupling(Pair):
         return Normal.of(0, 1), DoubleMaxwell()
 
     def product_moment(self, first: sp.Expr, a: sp.Symbol, second: sp.Expr, b: sp.Symbol) -> sp.Expr:
-        average = Running(first.xreplace({a: INNER}), INNER, sp.S.Zero, b, sp.S.Zero) / b
+        average = IndefiniteIntegral(first.xreplace({a: INNER}), INNER, sp.S.Zero, b, sp.S.Zero) / b
         return Expectation(second * average, (b, DoubleMaxwell()))

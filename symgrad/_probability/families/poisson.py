@@ -21,7 +21,7 @@ class Poisson(Measure):
     support = (sp.S.Zero, sp.oo)
 
     @property
-    def bulk(self) -> tuple[sp.Expr, sp.Expr]:
+    def location_scale(self) -> tuple[sp.Expr, sp.Expr]:
         return self.args[0], sp.sqrt(self.args[0])
 
     def log_density(self, x: sp.Expr) -> sp.Expr:

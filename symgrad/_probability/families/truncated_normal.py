@@ -34,7 +34,7 @@ class TruncatedNormal(Measure):
         return self.args[2], self.args[3]
 
     @property
-    def bulk(self) -> tuple[sp.Expr, sp.Expr]:
+    def location_scale(self) -> tuple[sp.Expr, sp.Expr]:
         centre, std, low, high = self.args
         centre = centre if low.is_infinite else maximum(centre, low)
         return centre if high.is_infinite else minimum(centre, high), std

@@ -26,18 +26,18 @@ class Uniform(Measure):
         return self.args[0], self.args[1]
 
     @property
-    def bulk(self) -> tuple[sp.Expr, sp.Expr]:
+    def location_scale(self) -> tuple[sp.Expr, sp.Expr]:
         low, high = self.args
         return low, high - low
 
     def log_density(self, x: sp.Expr) -> sp.Expr:
-        return -sp.log(self.bulk[1])
+        return -sp.log(self.location_scale[1])
 
     def density(self, x: sp.Expr) -> sp.Expr:
-        return 1 / self.bulk[1]
+        return 1 / self.location_scale[1]
 
     def pivot(self, x: sp.Expr) -> sp.Expr:
-        return (x - self.args[0]) / self.bulk[1]
+        return (x - self.args[0]) / self.location_scale[1]
 
     def mirror(self, x: sp.Expr) -> sp.Expr:
         return sum(self.args) - x

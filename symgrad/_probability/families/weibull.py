@@ -14,7 +14,7 @@ class Weibull(Measure):
     support = (sp.S.Zero, sp.oo)
 
     @property
-    def bulk(self) -> tuple[sp.Expr, sp.Expr]:
+    def location_scale(self) -> tuple[sp.Expr, sp.Expr]:
         shape, scale = self.args
         return scale, scale / shape
 

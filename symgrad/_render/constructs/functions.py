@@ -11,7 +11,7 @@ from symgrad._render.medium import Kind
 from symgrad._render.names import Name, read_name
 from symgrad._render.normal import CDF, DENSITY
 from symgrad._symbolic import functions as own
-from symgrad._symbolic.nodes import Law, Running
+from symgrad._symbolic.nodes import IndefiniteIntegral, Law
 
 if TYPE_CHECKING:
     from symgrad._render.formula import Part, Writer
@@ -24,7 +24,7 @@ _WORDS |= {"Trace": "tr", "Determinant": "det"}
 _LETTERS = {"gamma": "Γ", "uppergamma": "Γ", "lowergamma": "γ", "zeta": "ζ", "DiracDelta": "δ", "delta": "δ"}
 _CONSTANTS = {sp.pi: "π", sp.oo: "∞"}
 _CONSTANT_WORDS = {sp.I: "i", sp.nan: "undefined", sp.zoo: "undefined", sp.true: "true", sp.false: "false"}
-_TALL = (sp.Sum, sp.Integral, Running, sp.MatrixBase)
+_TALL = (sp.Sum, sp.Integral, IndefiniteIntegral, sp.MatrixBase)
 _SHORT_ARGUMENT, _SHORT_EXPONENT = 40, 38  # in points
 
 

@@ -9,7 +9,7 @@ from symgrad._render.boxes import COMMA, PRODUCT, RELATION, Box, joined, row
 from symgrad._render.constructs.functions import Rule, applied, keyword
 from symgrad._render.medium import Kind
 from symgrad._render.names import read_name
-from symgrad._symbolic.nodes import Expectation, Mean, Running
+from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Mean
 
 if TYPE_CHECKING:
     from symgrad._render.formula import Part, Writer
@@ -49,7 +49,7 @@ def _big(w: "Writer", sign: str, low: Box | None, high: Box | None, display: boo
 def _integral(w: "Writer", node: sp.Basic, display: bool) -> "Part":
     m = w.medium
     box = w.operand(node.args[0], display)
-    for variable, *ends in [node.args[1:4]] if isinstance(node, Running) else node.limits:
+    for variable, *ends in [node.args[1:4]] if isinstance(node, IndefiniteIntegral) else node.limits:
         low, high = [None] * (2 - len(ends)) + [w.write(end) for end in ends]
         measure = row(m.space(2 * PRODUCT), m.word("d"), w.write(variable))
         box = row(_big(w, "∫", low, high, display), box, measure)
@@ -96,7 +96,7 @@ RULES: dict[type, Rule] = {
     Expectation: _expectation,
     Mean: _mean,
     sp.Integral: _integral,
-    Running: _integral,
+    IndefiniteIntegral: _integral,
     sp.Sum: _series,
     sp.Product: _series,
     sp.Derivative: _derivative,

@@ -11,7 +11,7 @@ import numpy as np
 from flint import arb, arb_mat
 
 from symgrad._balls import matrices
-from symgrad._balls.matrices import Undecided
+from symgrad._balls.matrices import InsufficientPrecision
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,11 @@ def settle(operator: np.ndarray, places: np.ndarray, probe: np.ndarray, source: 
     try:
         guess: arb_mat = left.solve(right, algorithm="approx").mid()
     except ZeroDivisionError:
-        raise Undecided from None
+        raise InsufficientPrecision from None
     residual = matrices.to_array(left * guess - right)
     slack, error = (sum(x.abs_upper() for x in residual[places, j].ravel()) for j in (0, 1))
     if not slack < 0.5:
-        raise Undecided
+        raise InsufficientPrecision
     solution = matrices.to_array(guess)
     witness = solution[places, 0]
     # P − L·P is at least I/2, so a stable P is too, and the limit is within 2·error·P of the guess either way.

@@ -10,7 +10,7 @@ from flint import arb, arb_mat, fmpq
 from symgrad._balls import matrices
 from symgrad._sgmcmc.moments import lyapunov
 from symgrad._sgmcmc.moments.batches import Monomial, Polynomial, add_product
-from symgrad._sgmcmc.moments.recursion import Step
+from symgrad._sgmcmc.moments.recursion import MomentOperator
 
 _STATE = -2  # names the entries of x, and sorts before every random variable
 
@@ -19,7 +19,7 @@ def _monomials(size: int, degree: int) -> list[Monomial]:
     return list(combinations_with_replacement([(_STATE, i) for i in range(size)], degree))
 
 
-def _new_state(step: Step, with_pushes: bool) -> list[Polynomial]:
+def _new_state(step: MomentOperator, with_pushes: bool) -> list[Polynomial]:
     """Each entry of M·x + u, or of M·x alone, as a polynomial in x and the step's random variables."""
     d, k = step.coefficients, step.variables
     new: list[Polynomial] = [{} for _ in range(step.size)]
@@ -34,7 +34,7 @@ def _new_state(step: Step, with_pushes: bool) -> list[Polynomial]:
     return new
 
 
-def transition(step: Step, basis: list[Monomial], with_pushes: bool) -> np.ndarray:
+def transition(step: MomentOperator, basis: list[Monomial], with_pushes: bool) -> np.ndarray:
     """The matrix that takes the expectations of the basis monomials one step on."""
     new, moment = _new_state(step, with_pushes), step.recursion.batches.moment
     index = {monomial: i for i, monomial in enumerate(basis)}
@@ -52,7 +52,7 @@ def transition(step: Step, basis: list[Monomial], with_pushes: bool) -> np.ndarr
     return result
 
 
-def fourth_moment_settles(step: Step) -> bool:
+def fourth_moment_settles(step: MomentOperator) -> bool:
     """Fourth moments form a semidefinite matrix, indexed by pairs of entries, and each step keeps it so."""
     basis, pairs = _monomials(step.size, 4), _monomials(step.size, 2)
     index = {monomial: i for i, monomial in enumerate(basis)}
@@ -69,7 +69,7 @@ class Average:
     E[S·ψ] and E[S²] obey one linear recursion together. So a run of any length is a matrix power.
     """
 
-    def __init__(self, step: Step, power: int) -> None:
+    def __init__(self, step: MomentOperator, power: int) -> None:
         basis = [m for degree in range(2 * power + 1) for m in _monomials(step.size, degree)]
         low = [m for m in basis if len(m) <= power]
         index = {monomial: i for i, monomial in enumerate(basis)}

@@ -16,7 +16,7 @@ import sympy as sp
 from flint import arb, fmpq
 
 from symgrad._balls import compiled, matrices, precision
-from symgrad._balls.matrices import Undecided
+from symgrad._balls.matrices import InsufficientPrecision
 from symgrad._base.errors import NoAnswer
 from symgrad._base.value import Value
 from symgrad._sgmcmc.moments import lyapunov
@@ -52,9 +52,9 @@ class Recursion:
         self.mode = self.model.mean  # where a control variate is anchored
         self.words = sorted({"", *(word for form in forms.values() for word, _ in form)})
         self._terms = [value for form in forms.values() for value in form.values()]
-        self._program = compiled.Program([ETA], self._terms)
+        self._program = compiled.BallFunction([ETA], self._terms)
         self._spreads: dict[int, Spread] = {}
-        self._steps: dict[tuple[fmpq, int], Step] = {}
+        self._steps: dict[tuple[fmpq, int], MomentOperator] = {}
 
     @cached_property
     def entries(self) -> dict[str, list[list[Polynomial]]]:
@@ -66,50 +66,50 @@ class Recursion:
         own = {word: value for (word, source), value in self.forms[THETA].items() if source == THETA}
         return len(self.forms) == 1 and set(own) == {"", "H"} and own[""] == 1 and not (own["H"] / ETA).has(ETA)
 
-    def at(self, eta: fmpq) -> "Step":
+    def at(self, eta: fmpq) -> "MomentOperator":
         """The recursion at one step size, in balls of the working precision."""
         key = eta, flint.ctx.prec
         if key not in self._steps:
-            self._steps = {**dict(list(self._steps.items())[-3:]), key: Step(self, self._coefficients(eta))}
+            self._steps = {**dict(list(self._steps.items())[-3:]), key: MomentOperator(self, self._coefficients(eta))}
         return self._steps[key]
 
     def edge_bits(self, eta: fmpq) -> int:
         """The precision at which what cannot be told from zero counts as zero. It grows with the inputs' lengths."""
         return _EDGE_BITS + 6 * (eta.height_bits() + self._input_bits)
 
-    def decide(self, eta: fmpq, compute: Callable[["Step"], T], bits: int = 0) -> T:
+    def decide(self, eta: fmpq, compute: Callable[["MomentOperator"], T], bits: int = 0) -> T:
         """Raises the precision until `compute` can tell; lets Undecided through if it never can."""
         for working in self._ladder(eta, bits):
             with precision.working(working):
                 try:
                     return compute(self.at(eta))
-                except Undecided:
+                except InsufficientPrecision:
                     continue
-        raise Undecided
+        raise InsufficientPrecision
 
-    def values(self, eta: fmpq, compute: Callable[["Step"], Sequence[arb]], digits: int) -> list[Value]:
+    def values(self, eta: fmpq, compute: Callable[["MomentOperator"], Sequence[arb]], digits: int) -> list[Value]:
         """The proven digits of the balls that `compute` gives."""
         bits = precision.bits_for(digits)
         zero_bits = bits + 300 + 4 * (eta.height_bits() + self._input_bits)
 
-        def checked(step: Step) -> list[Value]:
+        def checked(step: MomentOperator) -> list[Value]:
             found = compute(step)
             for ball in found:
                 is_zero = ball.is_zero() or (ball.contains(0) and ball.rad() < arb(2) ** -zero_bits)
                 if not (is_zero or precision.is_accurate(ball, bits)):
-                    raise Undecided
+                    raise InsufficientPrecision
             return [precision.to_value(ball, digits) for ball in found]
 
         try:
             return self.decide(eta, checked, bits)
-        except Undecided:
+        except InsufficientPrecision:
             raise NoAnswer(f"The chain's moments cancel too much to give {digits} digits. Ask for fewer.") from None
 
     def is_stable(self, eta: fmpq, bits: int = 0) -> bool:
         """Whether the first two moments settle. A chain on the very edge does not."""
         try:
             return self.decide(eta, lambda step: step.settled.stable, bits)
-        except Undecided:
+        except InsufficientPrecision:
             return False
 
     def _ladder(self, eta: fmpq, bits: int) -> Iterator[int]:
@@ -195,7 +195,7 @@ def _minimal(weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return weights
 
 
-class Step:
+class MomentOperator:
     """The recursion at one step size and one precision."""
 
     def __init__(self, recursion: Recursion, weights: dict[str, np.ndarray]) -> None:

@@ -9,61 +9,61 @@ from flint import arb, fmpq
 
 from symgrad._balls import matrices, precision
 from symgrad._balls.bracketing import crossing, dyadic
-from symgrad._balls.matrices import Undecided
+from symgrad._balls.matrices import InsufficientPrecision
 from symgrad._base.value import Value
 from symgrad._sgmcmc.moments import lyapunov
-from symgrad._sgmcmc.moments.recursion import NotReal, Recursion, Step
+from symgrad._sgmcmc.moments.recursion import MomentOperator, NotReal, Recursion
 
-Judge = Callable[[Step], tuple[bool, arb | None]]
+Judge = Callable[[MomentOperator], tuple[bool, arb | None]]
 
 _LAGS = 4096
 
 
-def moments(step: Step) -> list[arb]:
+def moments(step: MomentOperator) -> list[arb]:
     """θ's mean, then the rows of its covariance."""
     d = step.coefficients
     return [*(step.start + step.mean[:d]), *step.settled.limit[:d, :d].ravel()]
 
 
-def second_moments(step: Step) -> list[arb]:
+def second_moments(step: MomentOperator) -> list[arb]:
     d = step.coefficients
     mean = step.start + step.mean[:d]
     return list(mean * mean + step.settled.limit.diagonal()[:d])
 
 
-def variance_ratios(step: Step) -> list[arb]:
+def variance_ratios(step: MomentOperator) -> list[arb]:
     """Each variance over the posterior's."""
     posterior = step.recursion.model.covariance
     return [step.settled.limit[j, j] / posterior[j, j] for j in range(step.coefficients)]
 
 
-def biased_means(step: Step) -> list[int]:
+def biased_means(step: MomentOperator) -> list[int]:
     """The coefficients whose stationary mean is certainly not the posterior's."""
     gaps = step.start + step.mean[: step.coefficients] - matrices.balls(step.recursion.model.mean)
     return [j for j, gap in enumerate(gaps) if not gap.contains(0)]
 
 
-def autocovariance(step: Step, lag: int) -> list[arb]:
+def autocovariance(step: MomentOperator, lag: int) -> list[arb]:
     """Cov(x after `lag` steps, x) is E[M]**lag·Σ, since each step's randomness is fresh."""
     lagged = matrices.apply_power(matrices.to_flint(step.drift), lag, matrices.to_flint(step.settled.limit))
     return list(matrices.to_array(lagged)[: step.coefficients, : step.coefficients].ravel())
 
 
-def autocorrelation_times(step: Step) -> list[arb]:
+def autocorrelation_times(step: MomentOperator) -> list[arb]:
     """The sum of the autocorrelations over all lags, negative ones included."""
     covariance = step.settled.limit
     summed = matrices.solve(matrices.identity(step.size) - step.drift, covariance[:, : step.coefficients])
     return [2 * summed[j, j] / covariance[j, j] - 1 for j in range(step.coefficients)]
 
 
-def slowest_square_time(step: Step) -> float:
+def slowest_square_time(step: MomentOperator) -> float:
     """About the autocorrelation time of the slowest mode's square. Oscillation cancels in θ's time, but not in this."""
     drift = step.drift.astype(float)
     kept = np.abs(np.linalg.eigvals(drift)).max() ** 2 if np.isfinite(drift).all() else 0
     return float((1 + kept) / max(1 - kept, np.finfo(float).eps))
 
 
-def least_jumps(step: Step) -> np.ndarray:
+def least_jumps(step: MomentOperator) -> np.ndarray:
     """Each coefficient's least mean squared difference of draws that are two or more steps apart, in float64.
 
     At lag k it is 2·Σ E[M]**j·(I − E[M])·Σ over j < k, which does not cancel in a slow chain.
@@ -76,7 +76,7 @@ def least_jumps(step: Step) -> np.ndarray:
     return 2 * np.minimum(halves.min(axis=0), limit.diagonal().astype(float))
 
 
-def remembers_start(step: Step, steps: int) -> bool:
+def remembers_start(step: MomentOperator, steps: int) -> bool:
     """Whether, after so many steps, the start still accounts for half a variance or more."""
     limit = step.settled.limit
     memory = matrices.apply_power(matrices.to_flint(step.drift), steps, matrices.to_flint(matrices.identity(step.size)))
@@ -84,7 +84,7 @@ def remembers_start(step: Step, steps: int) -> bool:
     return any(2 * left[j, j] > limit[j, j] > 0 for j in range(step.coefficients))
 
 
-def burn_in(step: Step, tolerance: fmpq) -> int:
+def burn_in(step: MomentOperator, tolerance: fmpq) -> int:
     """The first step from which the chain stays within `tolerance` standard deviations of a stationary twin.
 
     The twin shares the batches and the noise, so the gap's second moment D obeys D ← E[M·D·Mᵀ]. That map shrinks the
@@ -115,13 +115,13 @@ def burn_in(step: Step, tolerance: fmpq) -> int:
 def holds(recursion: Recursion, judge: Judge, eta: fmpq, bits: int = 0) -> tuple[bool, fmpq | None]:
     """A property of the chain at one step size, and its gauge. Where it cannot be decided, it fails."""
 
-    def run(step: Step) -> tuple[bool, fmpq | None]:
+    def run(step: MomentOperator) -> tuple[bool, fmpq | None]:
         verdict, gauge = judge(step)
         return verdict, dyadic(gauge, 2 * bits + 64) if gauge is not None and gauge.is_finite() else None
 
     try:
         return recursion.decide(eta, run, bits)
-    except (Undecided, NotReal):
+    except (InsufficientPrecision, NotReal):
         return False, None
 
 
@@ -132,7 +132,7 @@ def search(recursion: Recursion, judge: Judge, bits: int) -> tuple[fmpq | None, 
 
 
 def stability_edge(recursion: Recursion, bits: int) -> tuple[fmpq | None, fmpq | None]:
-    def judge(step: Step) -> tuple[bool, arb]:
+    def judge(step: MomentOperator) -> tuple[bool, arb]:
         # The witness has a pole at the edge. Weighting by the curvature keeps slow directions from hiding it, and
         # the step's own length takes out the other pole, at 0.
         d = step.coefficients

@@ -6,11 +6,11 @@ from functools import reduce
 import numpy as np
 from flint import fmpq
 
-from symgrad._balls.matrices import Undecided
+from symgrad._balls.matrices import InsufficientPrecision
 from symgrad._sgmcmc import batching
 from symgrad._sgmcmc.moments import lyapunov, powers
 from symgrad._sgmcmc.moments.batches import Batches
-from symgrad._sgmcmc.moments.recursion import Recursion, Step
+from symgrad._sgmcmc.moments.recursion import MomentOperator, Recursion
 from symgrad._sgmcmc.runner import Gradient
 
 _EXACT_WORK = 2 * 10**6
@@ -28,16 +28,16 @@ def has_fourth_moment(recursion: Recursion, eta: fmpq) -> bool | None:
         return _quartic_shrinks(step) or None
     try:
         return recursion.decide(eta, powers.fourth_moment_settles)
-    except Undecided:
+    except InsufficientPrecision:
         return False
 
 
-def _solved(step: Step) -> Step:
+def _solved(step: MomentOperator) -> MomentOperator:
     _ = step.settled, step.noisy_words
     return step
 
 
-def _quartic_shrinks(step: Step) -> bool:
+def _quartic_shrinks(step: MomentOperator) -> bool:
     """Tries the witness of stability, then the smoother ones that come from solving its equation again."""
     rows, columns, places = lyapunov.pack(step.size)
     witness, loss, system = step.settled.witness.astype(float), np.eye(step.size), None
@@ -52,7 +52,7 @@ def _quartic_shrinks(step: Step) -> bool:
     return False
 
 
-def _is_lyapunov(step: Step, witness: np.ndarray, loss: np.ndarray) -> bool:
+def _is_lyapunov(step: MomentOperator, witness: np.ndarray, loss: np.ndarray) -> bool:
     """A sufficient condition, in which one covariance is estimated. `loss` is P − E[M·P·Mᵀ] for the witness P.
 
     Take coordinates in which P is I and the loss is a diagonal W. Then Y = M·Mᵀ has the mean I − W, and
@@ -90,7 +90,7 @@ def _covering(batches: Batches, chunk: int, rng: np.random.Generator) -> Iterato
         yield from np.split(drawn, range(chunk, len(drawn), chunk))
 
 
-def _sampled_maps(step: Step) -> Iterator[np.ndarray]:
+def _sampled_maps(step: MomentOperator) -> Iterator[np.ndarray]:
     """Stacks of M for real batches."""
     batches, model = step.recursion.batches, step.recursion.model
     rng, d, size = np.random.default_rng(0), model.size, batches.size
