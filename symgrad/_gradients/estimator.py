@@ -12,7 +12,7 @@ from symgrad._base import limits
 from symgrad._base.errors import InputError
 from symgrad._gradients import derivation_layout
 from symgrad._gradients.estimators import TITLES
-from symgrad._gradients.objective import Block, Recipe
+from symgrad._gradients.objective import Block, SampleGradient
 from symgrad._gradients.quantity import Quantity
 from symgrad._gradients.question import Question
 from symgrad._probability.groups import Group
@@ -39,17 +39,17 @@ class Estimator(Shown):
     """
 
     def __init__(
-        self, name: str, theta: sp.Symbol, recipe: Recipe, copies: int, g: sp.Symbol, gradient: Question
+        self, name: str, theta: sp.Symbol, draw: SampleGradient, copies: int, g: sp.Symbol, gradient: Question
     ) -> None:
-        self.name, self.wrt, self.evaluations = name, theta.name, recipe.evaluations * copies
-        self._recipe, self._copies, self._g, self._gradient = recipe, copies, g, gradient
+        self.name, self.wrt, self.evaluations = name, theta.name, draw.evaluations * copies
+        self._draw, self._copies, self._g, self._gradient = draw, copies, g, gradient
         self._called = Prose("the {} estimator for {}", TITLES.get(name, name), theta)
         self._quantities: dict[object, Quantity] = {}
 
     @cached_property
     def _explanation(self) -> tuple[Block, ...]:
         averaged = (Prose("It averages {} independent copies of this.", self._copies),) if self._copies > 1 else ()
-        return *self._recipe.explanation, Prose("One draw of it is"), Display(self._g, self._recipe.expr), *averaged
+        return *self._draw.explanation, Prose("One draw of it is"), Display(self._g, self._draw.expr), *averaged
 
     def _block(self) -> Section:
         return Section(
@@ -73,7 +73,7 @@ class Estimator(Shown):
 
     def _with_constants(self, plan: Plan) -> Plan:
         """A constant that the value does not depend on must still exist."""
-        constants = self._recipe.constants
+        constants = self._draw.constants
         if plan.definitions[-1] in constants:
             return plan
         if len(plan.definitions) == 1 and plan.definitions[0].tree == 0:
@@ -82,19 +82,19 @@ class Estimator(Shown):
 
     def _moments(self, copies: int = 1) -> tuple[Callable[[int], Definition], Callable[[int], tuple[sp.Expr, ...]]]:
         """E[g**k] for the average of some copies, and the expectations whose divergence makes it infinite."""
-        recipe = self._recipe
-        group = Group(Mean(recipe.expr) if copies > 1 else recipe.expr, recipe.draws, max(copies, recipe.group))
+        draw = self._draw
+        group = Group(Mean(draw.expr) if copies > 1 else draw.expr, draw.draws, max(copies, draw.group))
 
         @cache
         def moment(k: int) -> Definition:
-            tree = group.moment(k) if group.size > 1 else Expectation.over(recipe.expr**k, recipe.draws)
+            tree = group.moment(k) if group.size > 1 else Expectation.over(draw.expr**k, draw.draws)
             return Definition(
                 E(self._g**k), tree, Prose("over the group" if group.size > 1 else ""), "the estimator's mean"
             )
 
         def powers(k: int) -> tuple[sp.Expr, ...]:
-            parts = group.parts if group.size > 1 else [recipe.expr]
-            return tuple(Expectation.over(part**k, recipe.draws) for part in parts)
+            parts = group.parts if group.size > 1 else [draw.expr]
+            return tuple(Expectation.over(part**k, draw.draws) for part in parts)
 
         return moment, powers
 
@@ -118,7 +118,7 @@ class Estimator(Shown):
         (truth,), needs, mean = self._gradient.plan.definitions, self._gradient.plan.needs, moments.definitions[0]
         last = Definition(name, combine(mean.name - truth.name), Prose(""))
         plan = Plan((truth, *moments.definitions, last), moments.squares, needs)
-        if self._recipe.bias:
+        if self._draw.bias:
             return plan, None
         theorem = Definition(name, combine(sp.S.Zero), Prose("the derivative and the expectation may be exchanged"))
         kept = moments.definitions if theorem.tree != 0 else ()
@@ -130,7 +130,7 @@ class Estimator(Shown):
         def plans() -> tuple[Plan, Plan | None]:
             return self._against_gradient(Plan((self._moments()[0](1),)), Bias(self._g), lambda bias: bias)
 
-        return self._quantity("bias", "bias", plans, self._recipe.bias)
+        return self._quantity("bias", "bias", plans, self._draw.bias)
 
     def mse(self) -> Quantity:
         """The mean squared error, bias² + variance."""
@@ -158,4 +158,4 @@ class Estimator(Shown):
         """The baseline b of `score-mean-baseline` or `score-optimal-baseline`."""
         if not self.name.endswith("-baseline"):
             raise InputError(f"{self.name} derives no baseline. Use score-mean-baseline or score-optimal-baseline.")
-        return self._quantity("baseline", "baseline", lambda: (Plan(self._recipe.constants), None))
+        return self._quantity("baseline", "baseline", lambda: (Plan(self._draw.constants), None))

@@ -9,6 +9,7 @@ from itertools import chain, count
 import sympy as sp
 
 from symgrad._balls.compiled import sign_of
+from symgrad._base.errors import InputError
 from symgrad._integrate.closed_form.assumptions import relevant
 from symgrad._integrate.closed_form.field import Field
 from symgrad._integrate.closed_form.pieces import inside
@@ -20,12 +21,13 @@ from symgrad._probability.plan import Definition
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition, domain_of
 from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Law
+from symgrad._symbolic.parser import symbol
 from symgrad._symbolic.steps import Calculation, Display, Prose
 
 Block = Prose | Calculation | Display
 
 
-class Names:
+class FreshSymbols:
     """Gives out symbols whose names are not taken."""
 
     def __init__(self, taken: Iterable[sp.Symbol]) -> None:
@@ -37,9 +39,12 @@ class Names:
         return sp.Symbol(name, real=True)
 
 
+Names = FreshSymbols
+
+
 @dataclass(frozen=True)
-class Recipe:
-    """An estimator: one draw of it is `expr`, a random expression in `draws`.
+class SampleGradient:
+    """A gradient estimator: one draw of it is `expr`, a random expression in `draws`.
 
     Attributes:
         explanation: Its definition, for a derivation.
@@ -102,6 +107,19 @@ class Objective:
         return frozenset(self.cost.free_symbols.union(*(m.free_symbols for m in self.measures.values()))) - set(
             self.measures
         )
+
+    def parameter(self, wrt: str | sp.Symbol) -> sp.Symbol:
+        """The symbol of a parameter that the objective can be differentiated in. Any other name is refused."""
+        theta = symbol(str(getattr(wrt, "name", wrt)).strip())
+        if theta not in self.parameters:
+            fault = "is a random variable" if theta in self.measures else "appears nowhere in the problem"
+            raise InputError(
+                f"There is no gradient in {theta}, which {fault}. "
+                f"Its parameters are: {', '.join(sorted(map(str, self.parameters))) or 'none'}."
+            )
+        for measure in self.measures.values():
+            measure.check_differentiable(theta)
+        return theta
 
     @cached_property
     def requirements(self) -> tuple[Condition, ...]:

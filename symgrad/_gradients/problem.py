@@ -17,7 +17,7 @@ from symgrad._gradients.estimator import E, Estimator
 from symgrad._gradients.estimators import pathwise
 from symgrad._gradients.estimators.score import derived_score
 from symgrad._gradients.leibniz import defined_gradient, gradient, no_corner
-from symgrad._gradients.objective import Block, Names, Objective
+from symgrad._gradients.objective import Block, FreshSymbols, Objective
 from symgrad._gradients.quantity import Quantity
 from symgrad._gradients.question import Question, holds
 from symgrad._integrate.closed_form.pieces import inside
@@ -102,16 +102,7 @@ class Problem(Shown):
         return self._expectation
 
     def _parameter(self, wrt: str | sp.Symbol) -> sp.Symbol:
-        theta = symbol(str(getattr(wrt, "name", wrt)).strip())
-        if theta not in self._objective.parameters:
-            fault = "is a random variable" if theta in self._objective.measures else "appears nowhere in the problem"
-            raise InputError(
-                f"There is no gradient in {theta}, which {fault}. "
-                f"Its parameters are: {', '.join(self.parameters) or 'none'}."
-            )
-        for measure in self._objective.measures.values():
-            measure.check_differentiable(theta)
-        return theta
+        return self._objective.parameter(wrt)
 
     def gradient(self, wrt: str | sp.Symbol) -> Quantity:
         """The derivative of E[cost] in the parameter `wrt`, which may stand in the measure, the cost or both."""
@@ -147,13 +138,15 @@ class Problem(Shown):
             read_options = estimators.read_options(name, options)
             theta, target = self._parameter(wrt), self.gradient(wrt)._question
             added = estimators.option_parameters(read_options, objective)
-            names = Names([*objective.parameters, *objective.measures, *added, derivation_layout.cost_name(objective)])
+            names = FreshSymbols(
+                [*objective.parameters, *objective.measures, *added, derivation_layout.cost_name(objective)]
+            )
             g = names("g")
-            recipe, copies = estimators.build(name, objective, theta, names, read_options)
+            draw, copies = estimators.build(name, objective, theta, names, read_options)
             own = _by_name(set().union(*map(own_symbols, options.values())))
             symbols = {s: own.get(s, sp.Symbol(s.name)) for s in added} | target.symbols
-            target = replace(target, symbols=symbols, requirements=(*target.requirements, *_open(recipe.conditions)))
-        return Estimator(name, theta, recipe, copies, g, target)
+            target = replace(target, symbols=symbols, requirements=(*target.requirements, *_open(draw.conditions)))
+        return Estimator(name, theta, draw, copies, g, target)
 
     def estimators(self, wrt: str | sp.Symbol) -> tuple[str, ...]:
         """The names of the estimators that apply to the gradient in `wrt` and need no options."""
@@ -233,7 +226,9 @@ class Problem(Shown):
         """
         theta, objective = self._parameter(wrt), self._objective
         with exclusive("Deriving the score"):
-            calculation = derived_score(objective, theta, Names([*objective.parameters, *objective.measures])("s"))
+            calculation = derived_score(
+                objective, theta, FreshSymbols([*objective.parameters, *objective.measures])("s")
+            )
             definition = Definition(calculation.name, calculation.result, Prose(""), "the score")
             return self._per_sample(
                 definition, Prose("The score for {}", theta), list(objective.touched(theta)), (calculation,)

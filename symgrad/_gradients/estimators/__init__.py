@@ -11,10 +11,10 @@ from symgrad._base import limits
 from symgrad._base.errors import InputError, unknown
 from symgrad._gradients.estimators import antithetic, bernoulli, delta, measure_valued, pathwise, score, surrogate
 from symgrad._gradients.estimators.surrogate import LOSS_FUNCTIONS, LOSS_NAMES
-from symgrad._gradients.objective import Names, Objective, Recipe, domain_conditions
+from symgrad._gradients.objective import FreshSymbols, Objective, SampleGradient, domain_conditions
 from symgrad._symbolic.reading import read
 
-ESTIMATORS: dict[str, Callable[..., Recipe]] = {
+ESTIMATORS: dict[str, Callable[..., SampleGradient]] = {
     "score": score.score,
     "score-mean-baseline": score.mean_baseline,
     "score-optimal-baseline": score.optimal_baseline,
@@ -81,14 +81,14 @@ def option_parameters(options: Mapping[str, object], objective: Objective) -> fr
 
 
 def build(
-    name: str, objective: Objective, theta: sp.Symbol, names: Names, options: Mapping[str, object]
-) -> tuple[Recipe, int]:
-    """The recipe, and how many independent copies of it are averaged."""
+    name: str, objective: Objective, theta: sp.Symbol, names: FreshSymbols, options: Mapping[str, object]
+) -> tuple[SampleGradient, int]:
+    """The draw, and how many independent copies of it are averaged."""
     options, builder = dict(options), ESTIMATORS[name]
     copies = 1 if "samples" in inspect.signature(builder).parameters else options.pop("samples", 1)
     assert isinstance(copies, int)
-    recipe = builder(objective, theta, names, **options)
+    draw = builder(objective, theta, names, **options)
     written = sp.Tuple(*(value for value in options.values() if isinstance(value, sp.Basic)))
     written = written.replace(lambda node: node.func in LOSS_FUNCTIONS.values(), lambda node: node.args[0])
     conditions = domain_conditions(written, [*objective.measures, *LOSS_NAMES])
-    return replace(recipe, conditions=(*recipe.conditions, *conditions)), copies
+    return replace(draw, conditions=(*draw.conditions, *conditions)), copies

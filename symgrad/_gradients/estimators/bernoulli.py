@@ -3,7 +3,7 @@
 import sympy as sp
 
 from symgrad._base.errors import InputError
-from symgrad._gradients.objective import Names, Objective, Recipe
+from symgrad._gradients.objective import FreshSymbols, Objective, SampleGradient
 from symgrad._probability.families import Bernoulli, Logistic, Uniform
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
@@ -25,7 +25,7 @@ def _logit(p: sp.Expr) -> sp.Expr:
     return p.args[0] if isinstance(p, fn.sigmoid) else sp.log(p) - sp.log(1 - p)
 
 
-def _paired(objective: Objective, theta: sp.Symbol, names: Names, rao_blackwellised: bool) -> Recipe:
+def _paired(objective: Objective, theta: sp.Symbol, names: FreshSymbols, rao_blackwellised: bool) -> SampleGradient:
     probabilities = _probabilities(objective, theta)
     if len(probabilities) > 1:
         raise InputError(f"arm and disarm are defined here for one variable, but {theta} enters {len(probabilities)}.")
@@ -45,28 +45,28 @@ def _paired(objective: Objective, theta: sp.Symbol, names: Names, rao_blackwelli
     expr = core * _logit(p).diff(theta) + drawn * at(direct, 1) + (1 - drawn) * at(direct, 0)
     draws: dict[sp.Basic, Law] = {y: m for y, m in objective.measures.items() if y != x} | {u: Uniform.of(0, 1)}
     explanation = Prose("One uniform {} gives the draw {} and its mirror image {}. " + words, u, drawn, mirrored)
-    return Recipe(expr, draws, (explanation,), (), 2, objective.missed_jumps(theta))
+    return SampleGradient(expr, draws, (explanation,), (), 2, objective.missed_jumps(theta))
 
 
-def arm(objective: Objective, theta: sp.Symbol, names: Names) -> Recipe:
+def arm(objective: Objective, theta: sp.Symbol, names: FreshSymbols) -> SampleGradient:
     return _paired(objective, theta, names, rao_blackwellised=False)
 
 
-def disarm(objective: Objective, theta: sp.Symbol, names: Names) -> Recipe:
+def disarm(objective: Objective, theta: sp.Symbol, names: FreshSymbols) -> SampleGradient:
     return _paired(objective, theta, names, rao_blackwellised=True)
 
 
-def _through(objective: Objective, theta: sp.Symbol, slopes: dict[sp.Symbol, sp.Expr], words: str) -> Recipe:
+def _through(objective: Objective, theta: sp.Symbol, slopes: dict[sp.Symbol, sp.Expr], words: str) -> SampleGradient:
     expr = sp.Add(*(objective.cost.diff(x) * slope for x, slope in slopes.items()), objective.cost.diff(theta))
-    return Recipe(expr, dict(objective.measures), (Prose(words),), bias=_RELAXED)
+    return SampleGradient(expr, dict(objective.measures), (Prose(words),), bias=_RELAXED)
 
 
-def straight_through(objective: Objective, theta: sp.Symbol, names: Names) -> Recipe:
+def straight_through(objective: Objective, theta: sp.Symbol, names: FreshSymbols) -> SampleGradient:
     slopes = {x: p.diff(theta) for x, p in _probabilities(objective, theta).items()}
     return _through(objective, theta, slopes, "The estimator gives the draw the derivative of its probability.")
 
 
-def reinmax(objective: Objective, theta: sp.Symbol, names: Names) -> Recipe:
+def reinmax(objective: Objective, theta: sp.Symbol, names: FreshSymbols) -> SampleGradient:
     slopes = {}
     for x, p in _probabilities(objective, theta).items():
         middle = (x + p) / 2
@@ -75,7 +75,9 @@ def reinmax(objective: Objective, theta: sp.Symbol, names: Names) -> Recipe:
     return _through(objective, theta, slopes, words)
 
 
-def gumbel_softmax(objective: Objective, theta: sp.Symbol, names: Names, *, temperature: sp.Expr = sp.S.One) -> Recipe:
+def gumbel_softmax(
+    objective: Objective, theta: sp.Symbol, names: FreshSymbols, *, temperature: sp.Expr = sp.S.One
+) -> SampleGradient:
     probabilities = _probabilities(objective, theta)
     noise = {x: names("L") for x in probabilities}
     frozen = sp.Dummy(real=True)
@@ -89,4 +91,4 @@ def gumbel_softmax(objective: Objective, theta: sp.Symbol, names: Names, *, temp
         *(first, next(iter(noise.values()))),
     )
     positive = Condition(temperature, ">", "the temperature must be positive")
-    return Recipe(expr, draws, (words,), bias=_RELAXED, conditions=(positive,))
+    return SampleGradient(expr, draws, (words,), bias=_RELAXED, conditions=(positive,))

@@ -7,7 +7,7 @@ import sympy as sp
 
 from symgrad._balls.compiled import sign_of
 from symgrad._base.errors import InputError
-from symgrad._gradients.objective import Names, Objective, Recipe
+from symgrad._gradients.objective import FreshSymbols, Objective, SampleGradient
 from symgrad._integrate.closed_form.assumptions import Setting
 from symgrad._integrate.closed_form.cases import close
 from symgrad._probability.plan import Definition, Plan
@@ -16,8 +16,10 @@ from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.steps import Display, Prose
 
 
-def delta(plain: Callable[..., Recipe], objective: Objective, theta: sp.Symbol, names: Names) -> Recipe:
-    recipe = plain(objective, theta, names)
+def delta(
+    plain: Callable[..., SampleGradient], objective: Objective, theta: sp.Symbol, names: FreshSymbols
+) -> SampleGradient:
+    draw = plain(objective, theta, names)
     centres, constants, conditions = _centres(objective, names)
     step, frozen = sp.Dummy(real=True), sp.Dummy(real=True)
     along = objective.cost.xreplace({x: centre + step * (x - centre) for x, centre in centres.items()})
@@ -27,11 +29,9 @@ def delta(plain: Callable[..., Recipe], objective: Objective, theta: sp.Symbol, 
             "The delta method needs two derivatives of the cost at the mean, and they are not finite there."
         )
     held_fixed = replace(objective, cost=taylor.xreplace({theta: frozen}))
-    control = plain(held_fixed, theta, Names([])).expr.xreplace({frozen: theta})
+    control = plain(held_fixed, theta, FreshSymbols([])).expr.xreplace({frozen: theta})
     mean, (c, beta) = objective.expectation, map(names, ("c", "beta"))
-    slope = fn.ratio(
-        mean(recipe.expr * control) - mean(recipe.expr) * mean(control), mean(control**2) - mean(control) ** 2
-    )
+    slope = fn.ratio(mean(draw.expr * control) - mean(draw.expr) * mean(control), mean(control**2) - mean(control) ** 2)
     constants += [
         Definition(c, mean(control), Prose("the control variate's mean"), "the control variate's mean"),
         Definition(beta, slope, Prose("the coefficient of least variance"), "the control variate's coefficient"),
@@ -41,12 +41,14 @@ def delta(plain: Callable[..., Recipe], objective: Objective, theta: sp.Symbol, 
         "It has mean {} and enters with the coefficient {}. The polynomial is",
         *(c, beta),
     )
-    explanation = (*recipe.explanation, words, Display(names("h"), taylor))
-    expr = recipe.expr - beta * (control - c)
-    return replace(recipe, expr=expr, constants=tuple(constants), explanation=explanation, conditions=tuple(conditions))
+    explanation = (*draw.explanation, words, Display(names("h"), taylor))
+    expr = draw.expr - beta * (control - c)
+    return replace(draw, expr=expr, constants=tuple(constants), explanation=explanation, conditions=tuple(conditions))
 
 
-def _centres(objective: Objective, names: Names) -> tuple[dict[sp.Symbol, sp.Expr], list[Definition], list[Condition]]:
+def _centres(
+    objective: Objective, names: FreshSymbols
+) -> tuple[dict[sp.Symbol, sp.Expr], list[Definition], list[Condition]]:
     """E[x] for each variable in the cost: in closed form if there is one, so that a vanishing h is seen to vanish."""
     facts = tuple(c.expr for c in objective.requirements if c.relation == ">")
     centres, constants, conditions = {}, [], []

@@ -3,13 +3,13 @@
 import sympy as sp
 
 from symgrad._base.errors import InputError
-from symgrad._gradients.objective import Block, Names, Objective, Recipe
+from symgrad._gradients.objective import Block, FreshSymbols, Objective, SampleGradient
 from symgrad._symbolic.functions import substitute
 from symgrad._symbolic.nodes import Law
 from symgrad._symbolic.steps import Prose
 
 
-def measure_valued(coupled: bool, objective: Objective, theta: sp.Symbol, names: Names) -> Recipe:
+def measure_valued(coupled: bool, objective: Objective, theta: sp.Symbol, names: FreshSymbols) -> SampleGradient:
     touched, direct = objective.touched(theta), objective.cost.diff(theta)
     draws: dict[sp.Basic, Law] = dict(objective.measures)
     terms, explanation = [], list[Block]()
@@ -36,4 +36,6 @@ def measure_valued(coupled: bool, objective: Objective, theta: sp.Symbol, names:
             explanation.append(Prose(words, x, scale, triple.plus, triple.minus, where))
     explanation.append(Prose("The estimator takes that difference of costs."))
     evaluations = 2 * len(terms) + (direct != 0)
-    return Recipe(sp.Add(*terms, direct), draws, tuple(explanation), (), evaluations, objective.missed_jumps(theta))
+    return SampleGradient(
+        sp.Add(*terms, direct), draws, tuple(explanation), (), evaluations, objective.missed_jumps(theta)
+    )

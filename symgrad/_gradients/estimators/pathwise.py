@@ -3,7 +3,7 @@
 import sympy as sp
 
 from symgrad._base.errors import InputError
-from symgrad._gradients.objective import Block, Names, Objective, Recipe
+from symgrad._gradients.objective import Block, FreshSymbols, Objective, SampleGradient
 from symgrad._symbolic.steps import Display, Prose
 
 
@@ -22,7 +22,7 @@ def explained(moving: dict[sp.Symbol, sp.Expr], theta: sp.Symbol) -> list[Block]
     return [words, *(Display(sp.Derivative(x, theta), v) for x, v in moving.items())] if moving else []
 
 
-def pathwise(objective: Objective, theta: sp.Symbol, names: Names) -> Recipe:
+def pathwise(objective: Objective, theta: sp.Symbol, names: FreshSymbols) -> SampleGradient:
     moving = velocities(objective, theta)
     rates: dict[sp.Expr, list[sp.Expr]] = {}
     for x, v in moving.items():  # variables with one derivative, as in f(x1 + x2), share a term
@@ -30,4 +30,4 @@ def pathwise(objective: Objective, theta: sp.Symbol, names: Names) -> Recipe:
     expr = sp.Add(*(slope * sp.Add(*vs) for slope, vs in rates.items()), objective.cost.diff(theta))
     explanation = (*explained(moving, theta), Prose("The estimator differentiates the cost along that path."))
     bias = objective.missed_jumps(theta, *moving)
-    return Recipe(expr, dict(objective.measures), explanation, bias=bias)
+    return SampleGradient(expr, dict(objective.measures), explanation, bias=bias)

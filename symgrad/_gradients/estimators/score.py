@@ -5,7 +5,7 @@ from dataclasses import replace
 import sympy as sp
 
 from symgrad._base.errors import InputError
-from symgrad._gradients.objective import Block, Names, Objective, Recipe
+from symgrad._gradients.objective import Block, FreshSymbols, Objective, SampleGradient
 from symgrad._probability.plan import Definition
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Mean
@@ -18,7 +18,9 @@ def derived_score(objective: Objective, theta: sp.Symbol, name: sp.Expr) -> Calc
     return start.apply(Prose(""), lambda _: objective.score(theta))
 
 
-def _explained(objective: Objective, theta: sp.Symbol, names: Names, words: str, *items: object) -> tuple[Block, ...]:
+def _explained(
+    objective: Objective, theta: sp.Symbol, names: FreshSymbols, words: str, *items: object
+) -> tuple[Block, ...]:
     s = names("s")
     direct = Prose(", and adds the cost's own derivative in {}", theta) if objective.cost.has(theta) else ""
     return Prose("{} by the score {}{}.", Prose(words, *items), s, direct), derived_score(objective, theta, s)
@@ -30,7 +32,9 @@ def _bias(objective: Objective, theta: sp.Symbol) -> str:
     return objective.missed_jumps(theta)
 
 
-def score(objective: Objective, theta: sp.Symbol, names: Names, *, baseline: sp.Expr = sp.S.Zero) -> Recipe:
+def score(
+    objective: Objective, theta: sp.Symbol, names: FreshSymbols, *, baseline: sp.Expr = sp.S.Zero
+) -> SampleGradient:
     if held := baseline.free_symbols & set(objective.measures):
         raise InputError(
             f"The baseline {baseline} holds the random variable {min(held, key=str)}. It must be constant."
@@ -39,21 +43,23 @@ def score(objective: Objective, theta: sp.Symbol, names: Names, *, baseline: sp.
     less = Prose(", less the baseline {},", baseline) if baseline != 0 else ""
     explanation = _explained(objective, theta, names, "The estimator multiplies the cost{}", less)
     expr = centred * objective.score(theta) + objective.cost.diff(theta)
-    return Recipe(expr, dict(objective.measures), explanation, bias=_bias(objective, theta))
+    return SampleGradient(expr, dict(objective.measures), explanation, bias=_bias(objective, theta))
 
 
-def _with_baseline(objective: Objective, theta: sp.Symbol, names: Names, tree: sp.Expr, reason: str) -> Recipe:
+def _with_baseline(
+    objective: Objective, theta: sp.Symbol, names: FreshSymbols, tree: sp.Expr, reason: str
+) -> SampleGradient:
     b = names("b")
     return replace(
         score(objective, theta, names, baseline=b), constants=(Definition(b, tree, Prose(reason), "the baseline"),)
     )
 
 
-def mean_baseline(objective: Objective, theta: sp.Symbol, names: Names) -> Recipe:
+def mean_baseline(objective: Objective, theta: sp.Symbol, names: FreshSymbols) -> SampleGradient:
     return _with_baseline(objective, theta, names, objective.expectation(objective.cost), "the mean cost")
 
 
-def optimal_baseline(objective: Objective, theta: sp.Symbol, names: Names) -> Recipe:
+def optimal_baseline(objective: Objective, theta: sp.Symbol, names: FreshSymbols) -> SampleGradient:
     s, mean = objective.score(theta), objective.expectation
     plain = objective.cost * s + objective.cost.diff(theta)
     drift = mean(s) if objective.moves_support(theta) else 0
@@ -61,11 +67,11 @@ def optimal_baseline(objective: Objective, theta: sp.Symbol, names: Names) -> Re
     return _with_baseline(objective, theta, names, best, "the baseline of least variance")
 
 
-def leave_one_out(objective: Objective, theta: sp.Symbol, names: Names, *, samples: int = 2) -> Recipe:
+def leave_one_out(objective: Objective, theta: sp.Symbol, names: FreshSymbols, *, samples: int = 2) -> SampleGradient:
     if samples < 2:
         raise InputError(f"score-leave-one-out needs samples=2 or more, to have a draw to leave out; got {samples}.")
     f, s = objective.cost, objective.score(theta)
     expr = sp.Rational(samples, samples - 1) * (Mean(f * s) - Mean(f) * Mean(s)) + Mean(f.diff(theta))
     words = "Over a group of {} draws, the estimator multiplies each cost, less the mean of the others,"
     explanation = _explained(objective, theta, names, words, samples)
-    return Recipe(expr, dict(objective.measures), explanation, (), samples, _bias(objective, theta), samples)
+    return SampleGradient(expr, dict(objective.measures), explanation, (), samples, _bias(objective, theta), samples)

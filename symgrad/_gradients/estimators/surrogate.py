@@ -4,7 +4,7 @@ import sympy as sp
 
 from symgrad._base.errors import InputError
 from symgrad._gradients.estimators import pathwise
-from symgrad._gradients.objective import Names, Objective, Recipe
+from symgrad._gradients.objective import FreshSymbols, Objective, SampleGradient
 from symgrad._symbolic.functions import substitute
 from symgrad._symbolic.nodes import Mean
 from symgrad._symbolic.parser import symbol
@@ -18,12 +18,12 @@ LOSS_NAMES = frozenset({symbol("f"), symbol("log_p")})
 def surrogate(
     objective: Objective,
     theta: sp.Symbol,
-    names: Names,
+    names: FreshSymbols,
     *,
     loss: sp.Expr,
     samples: int = 1,
     reparameterized: bool = False,
-) -> Recipe:
+) -> SampleGradient:
     f = symbol("f")
     if loss.has(f) and f in objective.parameters | set(objective.measures):
         raise InputError("In a loss, f is the cost, but the problem has a symbol f too. Give that another name.")
@@ -45,4 +45,4 @@ def surrogate(
     )
     explanation = (*pathwise.explained(moving, theta), words, Display(names("L"), loss))
     bias = "the derivative of this loss is not that of the objective"
-    return Recipe(expr, dict(objective.measures), explanation, (), samples, bias, samples)
+    return SampleGradient(expr, dict(objective.measures), explanation, (), samples, bias, samples)

@@ -41,7 +41,7 @@ class Parameter:
 
 
 @dataclass(frozen=True)
-class Triple:
+class WeakDerivative:
     """A measure-valued derivative: ∂p = scale·(law of `plus` − law of `minus`), for the given draws."""
 
     scale: sp.Expr
@@ -51,12 +51,15 @@ class Triple:
 
 
 @dataclass(frozen=True)
-class Mirrored:
+class AntitheticDraws:
     """F⁻¹(u) and F⁻¹(1 − u) for one uniform u, in terms of the given draws."""
 
     draw: sp.Expr
     mirror: sp.Expr
     draws: dict[sp.Basic, Law]
+
+
+Triple, Mirrored = WeakDerivative, AntitheticDraws
 
 
 class Measure(Law):
@@ -173,13 +176,13 @@ class Measure(Law):
         """F⁻¹(1 − F(x)), if it has a closed form."""
         return None
 
-    def antithetic(self, x: sp.Symbol, fresh: Fresh) -> Mirrored:
+    def antithetic(self, x: sp.Symbol, fresh: Fresh) -> AntitheticDraws:
         if (mirror := self.mirror(x)) is not None:
-            return Mirrored(x, mirror, {x: self})
+            return AntitheticDraws(x, mirror, {x: self})
         partner = fresh(f"{x.name}'")
-        return Mirrored(x, partner, {sp.Tuple(x, partner): Antithetic(self)})
+        return AntitheticDraws(x, partner, {sp.Tuple(x, partner): Antithetic(self)})
 
-    def triple(self, index: int, fresh: Fresh, coupled: bool) -> Triple | None:
+    def triple(self, index: int, fresh: Fresh, coupled: bool) -> WeakDerivative | None:
         """The measure-valued derivative in one argument, if one is known."""
         return None
 
