@@ -9,24 +9,21 @@ from flint import arb
 from symgrad._balls import precision
 from symgrad._balls.compiled import ball, sign_of
 from symgrad._base import clock
-from symgrad._base.errors import InputError, NoAnswer, unknown
+from symgrad._base.errors import NoAnswer, unknown
 from symgrad._base.value import Value
-from symgrad._gradients import routes
 from symgrad._gradients.closed_form import ClosedForm, chosen
+from symgrad._gradients.enclosing import by_integration
 from symgrad._gradients.exchange import check_exchange
-from symgrad._gradients.question import Point, Question, holds
+from symgrad._gradients.finiteness import infinite_at, sifted
+from symgrad._gradients.question import Point, Question
 from symgrad._integrate.closed_form.assumptions import Setting
 from symgrad._integrate.closed_form.cases import close
-from symgrad._integrate.convergence import existence
-from symgrad._integrate.convergence.partition import singular_parts
 from symgrad._integrate.quadrature import certified, rules
 from symgrad._integrate.quadrature.panels import WorkLimitReached
 from symgrad._probability.families import Normal
 from symgrad._probability.plan import Plan
-from symgrad._render import text
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral
-from symgrad._symbolic.steps import Prose
 
 METHODS = ("auto", "formula", "quadrature", "certified")
 
@@ -43,7 +40,7 @@ def evaluate(closed: ClosedForm, point: Point, digits: int, method: str) -> Valu
     enclosure = closed.enclose(case, point, bits, 3 * bits + 600) if case else arb.nan()
     if _is_settled(enclosure, bits) and all(chosen(guard, point) for guard in closed.guards):
         return _value(question, enclosure, digits, "formula")
-    plan = routes.sifted((question.shortcut if by_formula and question.shortcut else question.plan).at(point))
+    plan = sifted((question.shortcut if by_formula and question.shortcut else question.plan).at(point))
     if infinite := infinite_at(closed, plan, point, digits):
         value = mpmath.inf if infinite.kind == "inf" else -mpmath.inf
         method = "formula" if by_formula else method
@@ -76,41 +73,6 @@ def _derived_at_point(plan: Plan, bits: int, otherwise: arb) -> arb:
     return enclosure if enclosure.is_finite() else otherwise
 
 
-def _check_problem(question: Question, point: Point, digits: int) -> None:
-    """Refuses a cost that is undefined where there is mass, and a density whose mass is not 1."""
-    objective = question.objective
-    if singular_parts(objective.cost, set(objective.measures)):
-        mean = fn.substitute(objective.expectation(objective.cost), point)
-        for node in mean.atoms(Expectation):
-            if (verdict := existence.of(node)).kind == "outside":
-                raise routes.refusal(verdict, question.subject)
-    for identity in question.identities:
-        plan = routes.sifted(Plan((identity,)).at(point))
-        try:
-            infinite = routes.infinity(plan, identity.subject)
-            gap = arb.nan() if infinite else routes.digits(plan, precision.bits_for(digits), rules.integrate, zero=True)
-        except WorkLimitReached:
-            raise NoAnswer("The density's mass could not be checked to that many digits. Ask for fewer.") from None
-        if infinite or not gap.contains(0):
-            off = "infinite" if infinite else f"off by {mpmath.nstr(precision.to_mpf(gap), 6)}"
-            raise InputError(f"The density is not normalised: {identity.subject} is {off}. Mend the log-density.")
-
-
-def infinite_at(closed: ClosedForm, plan: Plan, point: Point, digits: int) -> existence.Convergence | None:
-    """The verdict, with the condition on the parameters that fails, where the closed form has named one.
-
-    It is None where the quantity is finite, and an undefined one is refused.
-    """
-    _check_problem(closed.question, point, digits)
-    verdict = routes.infinity(plan, closed.question.subject)
-    if verdict is None:
-        return None
-    cases = (case for case in closed.cases or () if all(holds(c, point) for c in case.when))
-    broken = next((c for case in cases for c in case.conditions if c.relation == ">" and not holds(c, point)), None)
-    where = " for " + text(Prose("{}", broken.relational().negated), width=10**4) if broken else ""
-    return replace(verdict, reason=f"{closed.question.subject} is infinite{where}: {verdict.reason}")
-
-
 def _integrated(question: Question, plan: Plan, point: Point, digits: int, method: str) -> Value:
     measures, bits = question.objective.measures, precision.bits_for(digits)
     if method == "certified" and not all(isinstance(measure, Normal) for measure in measures.values()):
@@ -120,7 +82,7 @@ def _integrated(question: Question, plan: Plan, point: Point, digits: int, metho
         (law,) = measures.values()
         plan = Plan((replace(last, tree=rules.as_expectations(last.tree, fn.substitute(law, point))),))
     try:
-        enclosure = routes.digits(plan, bits, certified.enclose if method == "certified" else rules.integrate)
+        enclosure = by_integration(plan, bits, certified.enclose if method == "certified" else rules.integrate)
     except WorkLimitReached as unfinished:
         enclosure = unfinished.ball
         if enclosure.is_finite() and enclosure.contains(0):

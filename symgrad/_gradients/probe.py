@@ -9,9 +9,8 @@ import sympy as sp
 
 from symgrad._base import clock
 from symgrad._base.errors import InputError, SymgradError, Undefined
-from symgrad._gradients import routes
 from symgrad._gradients.closed_form import ClosedForm
-from symgrad._gradients.evaluation import infinite_at
+from symgrad._gradients.finiteness import infinite_at, sifted
 from symgrad._gradients.question import Point, Question
 
 
@@ -22,7 +21,7 @@ def trouble(closed: ClosedForm) -> tuple[Point, str] | None:
         return None
     with clock.attempt(1 / 10), suppress(SymgradError):  # other refusals are left to the user's own point
         try:
-            if verdict := infinite_at(closed, routes.sifted(question.plan.at(point)), point, digits=6):
+            if verdict := infinite_at(closed, sifted(question.plan.at(point)), point, digits=6):
                 return point, f"{verdict.reason}."
         except Undefined as refusal:
             return point, str(refusal)[0].lower() + str(refusal)[1:]

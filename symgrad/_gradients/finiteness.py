@@ -1,27 +1,28 @@
-"""Takes a plan whose parameters are numbers to a verdict on its existence, and then to digits."""
+"""Decides whether a quantity is finite, infinite or undefined at one point, from the verdicts on its expectations."""
 
-import time
-from collections.abc import Callable
 from dataclasses import replace
 
+import mpmath
 import sympy as sp
 from flint import arb
 
-from symgrad._balls.compiled import BallFunction, sign_of
-from symgrad._balls.precision import is_accurate, refine
-from symgrad._base.clock import allowed_seconds
-from symgrad._base.errors import NoAnswer, Undefined
+from symgrad._balls import precision
+from symgrad._balls.compiled import sign_of
+from symgrad._base.errors import InputError, NoAnswer, Undefined
+from symgrad._gradients.closed_form import ClosedForm
+from symgrad._gradients.enclosing import by_integration
+from symgrad._gradients.question import Point, Question, holds
 from symgrad._integrate.convergence import existence
 from symgrad._integrate.convergence.existence import FINITE, Convergence
-from symgrad._integrate.convergence.series import UnknownAsymptotics
+from symgrad._integrate.convergence.partition import singular_parts
 from symgrad._integrate.convergence.sifting import sift
+from symgrad._integrate.quadrature import rules
 from symgrad._integrate.quadrature.panels import WorkLimitReached
-from symgrad._probability.independence import separate
 from symgrad._probability.plan import Definition, Plan
+from symgrad._render import text
+from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, expectations
-
-# Further bits to try on a ball that holds zero, each only while less than this share of the time limit is spent.
-_FOR_CANCELLATION = ((110, 1 / 8), (50, 1 / 3), (590, 1 / 16))
+from symgrad._symbolic.steps import Prose
 
 
 def sifted(plan: Plan) -> Plan:
@@ -81,43 +82,38 @@ def infinity(plan: Plan, subject: str) -> Convergence | None:
     return None
 
 
-def digits(plan: Plan, bits: int, integrate: Callable[[Expectation, int], arb], *, zero: bool = False) -> arb:
-    """The quantity's ball. The integrals are tightened until it has `bits` right, however much cancels among them.
+def _check_problem(question: Question, point: Point, digits: int) -> None:
+    """Refuses a cost that is undefined where there is mass, and a density whose mass is not 1."""
+    objective = question.objective
+    if singular_parts(objective.cost, set(objective.measures)):
+        mean = fn.substitute(objective.expectation(objective.cost), point)
+        for node in mean.atoms(Expectation):
+            if (verdict := existence.of(node)).kind == "outside":
+                raise refusal(verdict, question.subject)
+    for identity in question.identities:
+        plan = sifted(Plan((identity,)).at(point))
+        try:
+            infinite = infinity(plan, identity.subject)
+            gap = (
+                arb.nan() if infinite else by_integration(plan, precision.bits_for(digits), rules.integrate, zero=True)
+            )
+        except WorkLimitReached:
+            raise NoAnswer("The density's mass could not be checked to that many digits. Ask for fewer.") from None
+        if infinite or not gap.contains(0):
+            off = "infinite" if infinite else f"off by {mpmath.nstr(precision.to_mpf(gap), 6)}"
+            raise InputError(f"The density is not normalised: {identity.subject} is {off}. Mend the log-density.")
 
-    Where `zero` is the expected answer, a ball that holds it is not tightened.
+
+def infinite_at(closed: ClosedForm, plan: Plan, point: Point, digits: int) -> existence.Convergence | None:
+    """The verdict, with the condition on the parameters that fails, where the closed form has named one.
+
+    It is None where the quantity is finite, and an undefined one is refused.
     """
-    trees = [separate(definition.tree, plan.constants) for definition in plan.definitions]
-    leaves = expectations(sp.Tuple(*trees))
-    names = [definition.name for definition in plan.definitions]
-    programs = [BallFunction([*leaves, *names[:i]], [tree]) for i, tree in enumerate(trees)]
-
-    def combined(values: list[arb]) -> arb:
-        for program in programs:
-            values = [*values, program(*values)[0]]
-        return values[-1]
-
-    asked, best, started = bits + 8, arb(0, arb.pos_inf()), time.monotonic()
-    while True:
-        values, exhausted = [], False
-        for leaf in leaves:
-            try:
-                values.append(integrate(leaf, asked))
-            except WorkLimitReached as unfinished:
-                values, exhausted = [*values, unfinished.ball], True
-            except UnknownAsymptotics:
-                raise NoAnswer("The break points of the integrand could not be found. Try a simpler cost.") from None
-        ball = refine(lambda values=values: combined(values), asked + 30, 4 * asked + 2000)  # type: ignore[misc]
-        best = ball if ball.is_finite() and not ball.rad() > best.rad() else best
-        if is_accurate(ball, bits) or ball.is_zero() or zero or not leaves or (exhausted and asked > bits + 8):
-            return best
-        if exhausted:
-            raise WorkLimitReached(best)
-        if ball.is_finite() and not ball.contains(0):
-            following = asked + max(bits - ball.rel_accuracy_bits() + 8, 16)
-        else:
-            spent = (time.monotonic() - started) / allowed_seconds()
-            affordable = (bits + extra for extra, share in _FOR_CANCELLATION if spent < share)
-            following = next((more for more in affordable if more > asked), 0)
-        if not following or following > 2 * bits + 2 * _FOR_CANCELLATION[-1][0]:
-            return best
-        asked = following
+    _check_problem(closed.question, point, digits)
+    verdict = infinity(plan, closed.question.subject)
+    if verdict is None:
+        return None
+    cases = (case for case in closed.cases or () if all(holds(c, point) for c in case.when))
+    broken = next((c for case in cases for c in case.conditions if c.relation == ">" and not holds(c, point)), None)
+    where = " for " + text(Prose("{}", broken.relational().negated), width=10**4) if broken else ""
+    return replace(verdict, reason=f"{closed.question.subject} is infinite{where}: {verdict.reason}")
