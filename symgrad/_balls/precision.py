@@ -8,6 +8,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
 
 import flint
 import mpmath
@@ -22,6 +23,21 @@ GUARD_BITS = 20
 EXTRA_BITS = 2**15
 
 _lock = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Enclosure:
+    """A ball around a value, and what it rests on.
+
+    Attributes:
+        proven: True only if every error that went into the radius is a proven bound, and none is an estimate.
+        size: Roughly the sum or integral of the absolute values that were added up, where the method knows it. A ball
+            that holds zero is shown as zero only if its radius is far below this.
+    """
+
+    ball: arb
+    proven: bool
+    size: arb = field(default_factory=arb)
 
 
 @contextmanager

@@ -6,8 +6,9 @@ from functools import cached_property
 import sympy as sp
 from flint import arb
 
-from symgrad._balls.compiled import BallFunction, ball, sign_of
+from symgrad._balls.compiled import BallFunction, ball
 from symgrad._balls.precision import refine
+from symgrad._balls.signs import known_sign
 from symgrad._base.errors import InputError
 from symgrad._gradients.objective import pruned
 from symgrad._gradients.question import Point, Question, holds
@@ -30,7 +31,7 @@ class ClosedForm:
         self.question = question
         facts = tuple(c.expr for c in question.requirements if c.relation == ">")
         facts += tuple(fact for measure in question.objective.measures.values() for fact in measure.evident())
-        self.setting = Setting(facts, sign_of, question.objective.whole)
+        self.setting = Setting(facts, known_sign, question.objective.whole)
         self._programs: dict[sp.Expr, BallFunction] = {}
 
     def derive(self, *, in_full: bool) -> list[Case] | None:

@@ -43,7 +43,7 @@ def by_integration(plan: Plan, bits: int, integrate: Callable[[Expectation, int]
         values, exhausted = [], False
         for leaf in leaves:
             try:
-                values.append(integrate(leaf, asked))
+                values.append(getattr(found := integrate(leaf, asked), "ball", found))
             except WorkLimitReached as unfinished:
                 values, exhausted = [*values, unfinished.ball], True
             except UnknownAsymptotics:

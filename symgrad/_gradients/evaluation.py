@@ -7,7 +7,8 @@ import mpmath
 from flint import arb
 
 from symgrad._balls import precision
-from symgrad._balls.compiled import ball, sign_of
+from symgrad._balls.compiled import ball
+from symgrad._balls.signs import known_sign
 from symgrad._base import clock
 from symgrad._base.errors import NoAnswer, unknown
 from symgrad._base.value import Value
@@ -68,7 +69,7 @@ def _value(question: Question, enclosure: arb, digits: int, method: str) -> Valu
 
 
 def _derived_at_point(plan: Plan, bits: int, otherwise: arb) -> arb:
-    case = chosen(close(plan, Setting((), sign_of)), {})
+    case = chosen(close(plan, Setting((), known_sign)), {})
     enclosure = precision.refine(lambda: ball(case.formula), bits) if case else otherwise
     return enclosure if enclosure.is_finite() else otherwise
 

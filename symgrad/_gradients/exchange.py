@@ -2,7 +2,7 @@
 
 import sympy as sp
 
-from symgrad._balls.compiled import sign_of
+from symgrad._balls.signs import sign_of
 from symgrad._base.errors import NoAnswer
 from symgrad._gradients.objective import Objective
 from symgrad._gradients.question import Point, Question, holds

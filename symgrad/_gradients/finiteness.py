@@ -7,7 +7,7 @@ import sympy as sp
 from flint import arb
 
 from symgrad._balls import precision
-from symgrad._balls.compiled import sign_of
+from symgrad._balls.signs import sign_of
 from symgrad._base.errors import InputError, NoAnswer, Undefined
 from symgrad._gradients.closed_form import ClosedForm
 from symgrad._gradients.enclosing import by_integration

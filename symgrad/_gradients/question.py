@@ -6,7 +6,7 @@ from typing import Any
 
 import sympy as sp
 
-from symgrad._balls.compiled import sign_of
+from symgrad._balls.signs import sign_of
 from symgrad._base.errors import InputError
 from symgrad._gradients.objective import Block, Objective
 from symgrad._probability.plan import Definition, Plan

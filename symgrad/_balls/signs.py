@@ -1,0 +1,120 @@
+"""The sign of an exact number. A ball proves that it is positive or negative, and only algebra that it is zero.
+
+Whether an elementary constant is zero cannot always be decided (Richardson's problem), so a sign may stay unknown.
+Unknown is never read as zero.
+"""
+
+from enum import Enum
+from functools import lru_cache
+
+import sympy as sp
+
+from symgrad._balls import identities, precision
+from symgrad._balls.compiled import ball
+from symgrad._base.errors import NoAnswer
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.conditions import domain_of
+
+# The working precision before algebra is tried, and after it has failed.
+_QUICK_BITS, _LAST_BITS = 360, 12_000
+
+
+class Sign(Enum):
+    NEGATIVE = -1
+    ZERO = 0
+    POSITIVE = 1
+    UNKNOWN = "unknown"
+    NOT_REAL = "not real"
+
+
+class UndecidedSign(NoAnswer):
+    """A decision hangs on a number that is neither proved to be zero nor told from it."""
+
+
+@lru_cache(maxsize=2**14)
+def classify(number: sp.Expr) -> Sign:
+    """What can be proved of the sign of an exact number."""
+    if number.is_Number:
+        return Sign.NOT_REAL if number is sp.nan else Sign(int(sp.sign(number)))
+    if (sign := _by_balls(number, _QUICK_BITS)) is not Sign.UNKNOWN:
+        return sign
+    try:
+        untied = _without_ties(number)
+    except UndecidedSign:
+        return Sign.UNKNOWN
+    if untied.has(sp.nan, sp.zoo, sp.I):
+        return Sign.NOT_REAL
+    form = identities.normal_form(untied)
+    if (sign := _by_balls(form, _QUICK_BITS)) is not Sign.UNKNOWN:
+        return sign
+    return _by_balls(untied, _LAST_BITS)
+
+
+def sign_of(number: sp.Expr) -> int | None:
+    """−1, 0 or 1, each of them proved, or None if the number is not real. An unknown sign is refused."""
+    sign = classify(number)
+    if sign is Sign.UNKNOWN:
+        shown = str(number).replace("held_", "")
+        raise UndecidedSign(
+            f"The answer hangs on the sign of {shown if len(shown) < 80 else shown[:77] + '...'}, which is neither "
+            "proved to be zero nor told from it. If it is zero, write 0 for it; otherwise move a parameter a little."
+        )
+    return None if sign is Sign.NOT_REAL else int(sign.value)
+
+
+def known_sign(number: sp.Expr) -> int | None:
+    """−1, 0 or 1 where that is proved, and otherwise None. For a caller that can do without the answer."""
+    sign = classify(number)
+    return None if sign in (Sign.UNKNOWN, Sign.NOT_REAL) else int(sign.value)
+
+
+def _by_balls(number: sp.Expr, most: int) -> Sign:
+    bits = 40
+    while True:
+        with precision.working(bits):
+            found = ball(number)
+        if found > 0 or found < 0 or found.is_zero():
+            return Sign(int(found > 0) - int(found < 0))
+        if bits >= most:
+            return Sign.UNKNOWN
+        bits = min(3 * bits, most)
+
+
+def _without_ties(number: sp.Expr) -> sp.Expr:
+    """Puts each kink on its branch and 0 for each base that vanishes. A part that is not real makes it NaN."""
+    done: dict[sp.Basic, sp.Expr] = {}
+
+    def visit(node: sp.Expr) -> sp.Expr:
+        if node not in done:
+            done[node] = node if not node.args or identities.is_root(node) else decided(node)
+        return done[node]
+
+    def decided(node: sp.Expr) -> sp.Expr:
+        if isinstance(node, fn.Kink):
+            side = sign_of(node.switch)
+            return sp.nan if side is None else visit(node.branch(side))
+        if isinstance(node, sp.Pow | fn.held_power):
+            side, whole = sign_of(node.args[0]), sp.sin(sp.pi * node.args[1])
+            if side == 0:
+                return {1: sp.S.Zero, 0: sp.S.One}.get(sign_of(node.args[1]), sp.nan)
+            if side is None or (side < 0 and sign_of(whole) != 0):
+                return sp.nan
+        elif ((needs := domain_of(node)) and not needs.admits(sign_of(needs.tested))) or _is_pole(node):
+            return sp.nan
+        args = [visit(arg) for arg in node.args]
+        return sp.nan if sp.nan in args else fn.substitute(node, dict(zip(node.args, args, strict=True)))
+
+    return visit(number)
+
+
+def _is_pole(node: sp.Expr) -> bool:
+    u = node.args[-1]
+    return isinstance(node, fn.gamma | fn.polygamma) and sign_of(u) != 1 and not sign_of(sp.sin(sp.pi * u))
+
+
+def with_kinks_decided(expr: sp.Basic) -> sp.Basic:
+    """Puts each kink whose switch is a number on its branch. At a tie, a ball would hold both sides."""
+    while kinks := [kink for kink in expr.atoms(fn.Kink) if kink.switch.is_number]:
+        sides = {kink: sign_of(kink.switch) for kink in kinks}
+        expr = fn.substitute(expr, {k: sp.nan if side is None else k.branch(side) for k, side in sides.items()})
+    return expr
