@@ -1,4 +1,7 @@
-"""Inert nodes: the law of a random variable, an expectation under laws, and a mean over a group of draws."""
+"""Inert nodes: the law of a random variable, the expectation over an ordered program, and a mean over copies.
+
+They only state what is to be computed. `symgrad._probability.elimination` reduces them to low-dimensional integrals.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -6,6 +9,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 import sympy as sp
+from flint import arb
 
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.functions import held_exp
@@ -81,8 +85,71 @@ def _rebuild(family: type[Law], args: tuple[sp.Basic, ...]) -> Law:
     return sp.Basic.__new__(family, *args)
 
 
+Draws = dict[sp.Basic, Law]  # a program: each variable, or Tuple of components, with its law given the earlier ones
+
+
+class PointMass(Law):
+    """PointMass(value) is the law of a definition. Naming a value keeps a long program's expressions small."""
+
+    @property
+    def value(self) -> sp.Expr:
+        return self.args[0]
+
+    def described(self, bound: sp.Basic) -> Prose:
+        return Prose("{} is {}", bound, self.value)
+
+
+class Plate(sp.Symbol):
+    """The label that ties copies to the means over them. It is no parameter, so it counts as no free symbol."""
+
+    @property
+    def free_symbols(self) -> set[sp.Symbol]:
+        return set()
+
+
+GROUP = Plate("group", real=True)  # the draws that `samples` asks for
+
+
+class Copies(Law):
+    """Copies(law, count, plate): that many independent draws from the law, given the earlier variables.
+
+    Where the law holds a variable of the same plate, each copy reads its own. The law may be Copies of another plate.
+    """
+
+    @property
+    def law(self) -> Law:
+        return self.args[0]
+
+    @property
+    def size(self) -> sp.Expr:
+        return self.args[1]
+
+    @property
+    def plate(self) -> Plate:
+        return self.args[2]
+
+    def label(self) -> tuple[str, list[tuple[str | None, sp.Basic]]]:
+        return self.law.label()
+
+    def described(self, bound: sp.Basic) -> Prose:
+        return Prose("{}, in {} independent copies", self.law.described(bound), self.size)
+
+
+def group(draws: Mapping[sp.Basic, Law], size: sp.Expr | int) -> Draws:
+    """The draws of `size` independent runs of a program. `Mean(e)` averages over them."""
+    return {bound: Copies(law, sp.S(size), GROUP) for bound, law in draws.items()}
+
+
+class Joint(Law):
+    """The law of a vector, which an Expectation binds as a Tuple. `log_density` takes that Tuple."""
+
+    def factorised(self, bound: sp.Tuple, fresh: Callable[[str], sp.Symbol]) -> Draws:
+        """The same law as a program of scalars that ends with every component drawn or defined."""
+        raise NotImplementedError
+
+
 class Pair(Law):
-    """The joint law of two dependent variables, which an Expectation binds as a Tuple."""
+    """The joint law of two coupled variables, which an Expectation binds as a Tuple."""
 
     @property
     def marginals(self) -> tuple[Law, Law]:
@@ -110,25 +177,34 @@ class _Binder(sp.Expr):
         return self if old.free_symbols & set(self.bound_symbols) else None
 
 
+def ancestral(draws: Mapping[sp.Basic, Law], symbols: Iterable[sp.Symbol]) -> Draws:
+    """The part of a program that it takes to draw the symbols, in order."""
+    needed, used = set(symbols), []
+    for bound, law in reversed(list(draws.items())):
+        if bound.free_symbols & needed:
+            needed |= law.free_symbols
+            used.append((bound, law))
+    return dict(reversed(used))
+
+
 class Expectation(_Binder):
-    """Expectation(integrand, (x, law), (y, law), ...) over independent draws."""
+    """Expectation(integrand, (x, law), (y, law), ...) over a program: a law may hold the variables before it."""
 
     def __new__(cls, integrand: sp.Expr, *draws: Iterable[sp.Basic]) -> sp.Expr:
         return sp.Expr.__new__(cls, sp.S(integrand), *(sp.Tuple(*draw) for draw in draws))
 
     @staticmethod
     def over(integrand: sp.Expr, draws: Mapping[sp.Basic, Law]) -> sp.Expr:
-        """The expectation over those of the draws that the integrand holds."""
-        held = integrand.free_symbols
-        used = [(bound, law) for bound, law in draws.items() if bound.free_symbols & held]
-        return Expectation(integrand, *used) if used else integrand
+        """The expectation over those of the draws that the integrand holds, and their ancestors."""
+        used = ancestral(draws, integrand.free_symbols)
+        return Expectation(integrand, *used.items()) if used else integrand
 
     @property
     def integrand(self) -> sp.Expr:
         return self.args[0]
 
     @property
-    def draws(self) -> dict[sp.Basic, Law]:
+    def draws(self) -> Draws:
         return {bound: law for bound, law in self.args[1:]}  # noqa: C416  (a SymPy Tuple is no pair to dict)
 
     @property
@@ -138,6 +214,26 @@ class Expectation(_Binder):
     @property
     def free_symbols(self) -> set[sp.Symbol]:
         return set().union(*(arg.free_symbols for arg in self.args)) - set(self.bound_symbols)
+
+
+class LaplaceIntegral(Expectation):
+    """LaplaceIntegral(integrand, (t, HalfLine(w))) is the integral over t > 0 of a function of inner expectations.
+
+    Each of those is an Expectation of a·exp(−t·w), where neither a nor w holds t.
+    """
+
+    @property
+    def weight(self) -> sp.Expr:
+        return self.args[1][1].args[0].integrand
+
+
+class HalfLine(Law):
+    """HalfLine(Expectation(w, ...)) is length on t > 0, where t is the variable of the Laplace transform of w."""
+
+    support = (sp.S.Zero, sp.oo)
+
+    def log_density(self, x: sp.Expr) -> sp.Expr:
+        return sp.S.Zero
 
 
 class IndefiniteIntegral(_Binder):
@@ -163,16 +259,37 @@ class IndefiniteIntegral(_Binder):
 
 
 class Mean(sp.Function):
-    """The average of its argument over a group of independent draws."""
+    """Mean(e, plate) is the average of e over a plate's copies, and Mean(e) is that over the group."""
 
     is_extended_real = True
 
     @classmethod
-    def eval(cls, argument: sp.Expr) -> sp.Expr | None:
+    def eval(cls, argument: sp.Expr, plate: Plate = GROUP) -> sp.Expr | None:
         return argument if argument.is_Number else None
 
+    @property
+    def plate(self) -> Plate:
+        return self.args[1] if len(self.args) > 1 else GROUP
+
     def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
-        return Mean(self.args[0].diff(symbol))
+        return Mean(self.args[0].diff(symbol), *self.args[1:])
+
+
+class FiniteSum(sp.Function):
+    """A real function of its arguments that is a sum too long to write out. A loop evaluates it, with proven digits."""
+
+    is_extended_real = True
+    is_commutative = True
+
+    def on_balls(self, *arguments: arb) -> arb:
+        raise NotImplementedError
+
+    def written_out(self) -> sp.Expr | None:
+        """The sum as a formula, which may take long to build. None where it would be of astronomical length."""
+        return None
+
+    def _eval_evalf(self, prec: int) -> None:
+        return None  # SymPy would look the class's name up in mpmath
 
 
 def distinct(expr: sp.Basic) -> list[sp.Basic]:
