@@ -1,10 +1,10 @@
 """Assertions that hold your own gradient and sampler code against the exact answer."""
 
 from symgrad._data.draws import read_draws
-from symgrad.testing._chain import assert_chain
-from symgrad.testing._estimator import assert_estimator
+from symgrad.testing._gradients.estimator import assert_estimator
+from symgrad.testing._gradients.unbiased import assert_unbiased
 from symgrad.testing._planning import draws_needed
-from symgrad.testing._unbiased import assert_unbiased
+from symgrad.testing._samplers.chain import assert_chain
 from symgrad.testing._verdict import Inconclusive, Verdict
 
 __all__ = [

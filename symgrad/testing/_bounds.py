@@ -1,4 +1,9 @@
-"""Tail bounds for the mean of independent numbers. `level` is log(1/α) for one side."""
+"""Concentration bounds for the mean of independent numbers. `level` is log(1/α) for one side.
+
+Catoni's M-estimator (2012, "Challenging the empirical mean and empirical variance") needs only a known variance.
+Hoeffding's Theorem 3 (1963) bounds the lower tail of a positive variable. Owen's empirical likelihood (1988) needs no
+moment, and is approximate.
+"""
 
 import math
 from statistics import NormalDist

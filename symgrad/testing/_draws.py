@@ -1,6 +1,7 @@
 """The user's array, from any library, as float64 with the rounding that it carries."""
 
-import math
+from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -12,7 +13,7 @@ from symgrad.testing._verdict import no_verdict
 
 # A draw is the end of a calculation, so its error is many roundings. The short types have few bits to spare.
 _ROUNDING = {"float64": 1e-11, "float32": 2.0**-17, "float16": 2.0**-8, "bfloat16": 2.0**-6}
-FEWEST_EVENTS = 10
+_MOST_DRAWS = 10**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,10 +22,6 @@ class Draws:
 
     values: np.ndarray
     rounding: float
-
-    def events(self, slack: float) -> int:
-        """How many of them differ from the middle one. Few do where rare events carry the mean."""
-        return int(np.count_nonzero(np.abs(self.values / 2 - np.median(self.values / 2)) > slack / 2))
 
     def require_finite(self) -> None:
         __tracebackhide__ = True
@@ -73,23 +70,13 @@ def convert(draws: Any, rounding: float | None) -> Draws:
     return Draws(values, float(rounding))
 
 
-def gradients(draws: Any, rounding: float | None) -> Draws:
-    __tracebackhide__ = True
-    converted = convert(draws, rounding)
-    if converted.values.ndim != 1:
-        raise InputError(
-            f"The draws must be a 1-D array with one gradient for each sample; got the shape {converted.values.shape}. "
-            "Do not average them, and test one parameter's column at a time."
-        )
-    converted.require_finite()
-    return converted
-
-
-def fewest(alpha: float) -> int:
-    """Below this the draws say too little about their own tails, and even a gross error may pass."""
-    return max(30, math.ceil(4 * math.log(4 / alpha)))
-
-
 def require_enough(count: int, least: int) -> None:
     if count < least:
         raise no_verdict(f"{count:,} draws are too few. Take at least {least:,}, and thousands for a sharp test.")
+
+
+def least_count(is_enough: Callable[[int], bool], start: int) -> int:
+    """The first count from `start` on that is enough, by bisection."""
+    if not is_enough(_MOST_DRAWS):
+        raise no_verdict(f"it would take more than {_MOST_DRAWS:.0e} draws. Ask about a larger error.")
+    return bisect_left(range(_MOST_DRAWS), True, lo=start, key=is_enough)

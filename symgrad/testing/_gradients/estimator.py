@@ -1,4 +1,7 @@
-"""The check of draws against a known estimator."""
+"""Tests draws against a known estimator's exact mean and variance.
+
+Five tests share alpha by the union bound, each a proven inequality on the exact moments.
+"""
 
 import math
 from collections.abc import Mapping
@@ -10,7 +13,8 @@ from symgrad._base.errors import InputError
 from symgrad._gradients.estimator import Estimator
 from symgrad.testing import _bounds, _draws
 from symgrad.testing._draws import Draws
-from symgrad.testing._law import EstimatorMoments, level_of, point_of
+from symgrad.testing._gradients import per_sample
+from symgrad.testing._gradients.moments import EstimatorMoments, level_of, point_of
 from symgrad.testing._verdict import Statistic, Verdict, exact_answer, failure, no_verdict
 
 _HEADLINE = "The {:,} draws are not those of the {} estimator for {}"
@@ -52,13 +56,13 @@ def assert_estimator(
             f"{type(estimator).__name__}. To check against a problem's gradient, use assert_unbiased."
         )
     alpha, point = _draws.probability(alpha, "alpha"), point_of(estimator.mean(), at)
-    given = _draws.gradients(draws, rounding)
+    given = per_sample.checked(draws, rounding)
     with exact_answer():
-        law = with_variance(EstimatorMoments(estimator, point))
+        law = _with_variance(EstimatorMoments(estimator, point))
         return _varying(given, law, alpha) if law.deviation else _constant(given, law, alpha)
 
 
-def with_variance(law: EstimatorMoments) -> EstimatorMoments:
+def _with_variance(law: EstimatorMoments) -> EstimatorMoments:
     if not law.has_variance:
         raise no_verdict(
             f"{law.why_infinite.rstrip('.')}. A mean has a standard error only if the variance is finite; "
@@ -87,7 +91,7 @@ def _constant(draws: Draws, law: EstimatorMoments, alpha: float) -> Verdict:
 def _varying(draws: Draws, law: EstimatorMoments, alpha: float) -> Verdict:
     __tracebackhide__ = True
     count, level = len(draws.values), level_of(alpha)
-    _draws.require_enough(count, _draws.fewest(alpha))
+    _draws.require_enough(count, per_sample.fewest(alpha))
     mean, variance = _statistics(draws, law, level)
     failed, notes = [mean] * law.rejects_mean(draws, level), []
     is_off = law.rejects_variance(draws, level)
@@ -105,7 +109,9 @@ def _varying(draws: Draws, law: EstimatorMoments, alpha: float) -> Verdict:
             "the estimator's fourth moment is infinite, so the variance of the draws has no standard error. "
             "Their mean shows no fault; assert_unbiased, or symgrad check without --estimator, checks that alone."
         )
-    is_sparse = count < law.moment(4) or draws.events(float(law.slack(draws).min())) < _draws.FEWEST_EVENTS
+    is_sparse = (
+        count < law.moment(4) or per_sample.events(draws, float(law.slack(draws).min())) < per_sample.FEWEST_EVENTS
+    )
     if is_sparse and law.passes_zeros(count, level):
         raise no_verdict(
             f"{count:,} draws are too few for an estimator ruled by rare events (its kurtosis is {law.moment(4):.3g}): "
@@ -130,3 +136,17 @@ def _statistics(draws: Draws, law: EstimatorMoments, level: float) -> tuple[Stat
         Statistic("mean", law.mean, observed[0], deviation / math.sqrt(count), shift),
         Statistic("variance", exact_variance, observed[1], noise, wider * wider - exact_variance),
     )
+
+
+def draws_to_catch(estimator: Estimator, at: Mapping[Any, Any] | None, error: float, alpha: float, power: float) -> int:
+    """The draws with which `assert_estimator` catches that error in the mean, with the probability `power`."""
+    law = _with_variance(EstimatorMoments(estimator, point_of(estimator.mean(), at)))
+    if not law.deviation:
+        return 1
+    level, kurtosis = level_of(alpha), law.moment(4)
+
+    def is_enough(count: int) -> bool:
+        is_sharp = law.deviation * _bounds.shift_caught(count, level, kurtosis, power) <= error
+        return is_sharp and (math.isinf(kurtosis) or not law.passes_zeros(count, level))
+
+    return _draws.least_count(is_enough, per_sample.fewest(alpha))

@@ -1,6 +1,7 @@
-"""What the problem says about the tails of an unknown estimator, which its draws cannot say for themselves.
+"""Withholds a verdict where heavy tails could explain an unknown estimator's draws.
 
-The problem's standard unbiased estimators stand in for the unknown one. They can only withhold a verdict.
+Hill's estimator says whether the tail looks heavy. The problem's standard unbiased estimators, whose moments are
+known, then stand in for the unknown one. They can only withhold a verdict, never give one.
 """
 
 import math
@@ -15,7 +16,7 @@ from symgrad._gradients.estimator import Estimator
 from symgrad._gradients.problem import Problem
 from symgrad.testing import _bounds
 from symgrad.testing._draws import Draws
-from symgrad.testing._law import EstimatorMoments, Point, exact
+from symgrad.testing._gradients.moments import EstimatorMoments, Point, exact
 from symgrad.testing._verdict import no_verdict
 
 _UNLIKELY = math.log(1000)
@@ -27,7 +28,7 @@ def _estimator(problem: Problem, wrt: str, name: str, **options: str) -> Estimat
     return problem.estimator(name, wrt=wrt, **options)
 
 
-class Tails:
+class TailGuard:
     """The stand-ins cost exact work, so they are consulted only for draws that look heavy-tailed or would fail."""
 
     def __init__(self, problem: Problem, wrt: str, point: Point, draws: Draws, level: float) -> None:
@@ -67,7 +68,7 @@ class Tails:
                 "your estimator to assert_estimator."
             )
 
-    def innocent_source(self) -> str | None:
+    def consistent_estimator(self) -> str | None:
         """The name of a standard estimator that could have given these draws, though their mean is far off."""
         return next((law.estimator.name for law in self._sources()), None)
 

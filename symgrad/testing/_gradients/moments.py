@@ -1,4 +1,7 @@
-"""An estimator's exact moments at one point, and the proven tests that they give."""
+"""An estimator's exact moments at one point, and the tests that they give.
+
+Catoni's bound tests the mean and too large a variance, Hoeffding's too small a one, and Markov's an outlier.
+"""
 
 import math
 from collections.abc import Mapping

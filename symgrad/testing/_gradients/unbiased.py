@@ -1,4 +1,7 @@
-"""The check of draws from an unknown estimator against the gradient."""
+"""Tests an unknown estimator's mean against the gradient, by an empirical likelihood ratio.
+
+No such test can keep its level for every law (Bahadur and Savage 1956), so its verdict is labelled approximate.
+"""
 
 import math
 from collections.abc import Mapping
@@ -10,8 +13,10 @@ import sympy as sp
 
 from symgrad._base.errors import InputError
 from symgrad._gradients.problem import Problem
-from symgrad.testing import _bounds, _draws, _tails
-from symgrad.testing._law import exact, level_of, point_of
+from symgrad.testing import _bounds, _draws
+from symgrad.testing._gradients import per_sample
+from symgrad.testing._gradients.heavy_tails import TailGuard
+from symgrad.testing._gradients.moments import exact, level_of, point_of
 from symgrad.testing._verdict import Statistic, Verdict, exact_answer, failure, no_verdict
 
 
@@ -53,7 +58,7 @@ def assert_unbiased(
         )
     alpha, gradient = _draws.probability(alpha, "alpha"), problem.gradient(wrt)
     name, point = str(getattr(wrt, "name", wrt)).strip(), point_of(gradient, at)
-    given = _draws.gradients(draws, rounding)
+    given = per_sample.checked(draws, rounding)
     x, count = given.values, len(given.values)
     with exact_answer():
         value = exact(gradient, point)
@@ -61,7 +66,7 @@ def assert_unbiased(
         raise no_verdict(
             f"{value.note or 'the gradient is past the range of float64'}. Test at other parameter values."
         )
-    _draws.require_enough(count, _draws.fewest(alpha))
+    _draws.require_enough(count, per_sample.fewest(alpha))
 
     size = float(np.abs(x).max()) or 1.0  # keeps the squares of huge and tiny draws within range
     observed, stderr = size * float((x / size).mean()), size * float((x / size).std(ddof=1)) / math.sqrt(count)
@@ -74,16 +79,16 @@ def assert_unbiased(
     if np.abs(x - truth).max() <= slack:
         return Verdict(count, alpha, False, (mean,))
 
-    tails = _tails.Tails(problem, name, point, given, level_of(alpha))
+    tails = TailGuard(problem, name, point, given, level_of(alpha))
     tails.require_finite_variance()
     if not low - slack <= truth <= high + slack:
-        if source := tails.innocent_source():
+        if source := tails.consistent_estimator():
             raise no_verdict(
                 f"the draws are too few. Their mean is {observed:.6g} and the gradient is {truth:.6g}, but a right "
                 f"{source} estimator can be that far off in {count:,} draws. Take more."
             )
         raise failure(f"The {count:,} draws are biased for the gradient in {name}", [mean], alpha, False)
-    if (events := given.events(slack)) < _draws.FEWEST_EVENTS:
+    if (events := per_sample.events(given, slack)) < per_sample.FEWEST_EVENTS:
         raise no_verdict(
             f"the draws are too few: only {events} of the {count:,} differ from the rest. Take enough for hundreds to."
         )

@@ -1,4 +1,7 @@
-"""Compares a chain's draws with a target through the averages of blocks, long enough to be nearly independent."""
+"""The method of batch means: draws are averaged in blocks, which are long enough to count as independent.
+
+A mean is then tested by Catoni's bound where its autocorrelation time is known, and all else by empirical likelihood.
+"""
 
 import math
 from collections.abc import Iterator
@@ -8,7 +11,7 @@ from itertools import combinations
 import numpy as np
 
 from symgrad.testing import _bounds
-from symgrad.testing._target import FORGETTING, Target
+from symgrad.testing._samplers.reference import FORGETTING, ReferenceLaw
 from symgrad.testing._verdict import Statistic
 
 # Neighbouring blocks still share a little. For the squares of an autoregression it adds 12% to the variance of a sum.
@@ -18,30 +21,30 @@ _FEW_BLOCKS = 30
 # The narrowest principal axis that a covariance in float64 still gives to four digits.
 _NARROWEST = 1e-10
 # Normal draws never give a variance so many standard errors too large.
-_SWOLLEN = 12
+_INFLATED = 12
 # The standard deviations at which a draw is cut off, so that its fourth power stays within float64.
 FURTHEST = 1e50
 
 
 @dataclass(frozen=True)
-class Finding:
+class MomentTest:
     """One comparison.
 
     Attributes:
         kind: "mean", "variance", "combination" or "jump".
         side: 0 if it passed, or else the sign of its error.
         may_be_thinning: Whether keeping only every so many steps could have caused the error.
-        is_swollen: Whether a variance is far too large. If it passed even so, that is because few blocks hold it.
+        is_inflated: Whether a variance is far too large. If it passed even so, that is because few blocks hold it.
     """
 
     kind: str
     statistic: Statistic
     side: int
     may_be_thinning: bool = False
-    is_swollen: bool = False
+    is_inflated: bool = False
 
 
-def level_of(target: Target, alpha: float) -> float:
+def level_of(target: ReferenceLaw, alpha: float) -> float:
     """Each side of each comparison has an equal share of alpha."""
     d = len(target.names)
     return math.log(2 * (3 * d + (d > 1) * (d + math.comb(d, 2))) / alpha)
@@ -51,11 +54,11 @@ def fewest_blocks(level: float) -> int:
     return max(20, math.ceil(1.2 * level))
 
 
-def block_length(target: Target) -> int:
+def block_length(target: ReferenceLaw) -> int:
     return max(1, math.ceil(2 * target.memory))
 
 
-def blocks_in(length: int, target: Target) -> int:
+def blocks_in(length: int, target: ReferenceLaw) -> int:
     """The blocks in one chain. However short it is, it is independent of the others."""
     return max(1, length // block_length(target))
 
@@ -69,7 +72,7 @@ def _stderr(averages: np.ndarray) -> float:
     return float(averages.std(ddof=1)) / math.sqrt(len(averages))
 
 
-def compare(draws: np.ndarray, rounding: float, target: Target, level: float) -> list[Finding]:
+def compare(draws: np.ndarray, rounding: float, target: ReferenceLaw, level: float) -> list[MomentTest]:
     """`draws` is shaped (chain, draw, coefficient). If they make too few blocks, the sides are not to be trusted."""
     (chains, length, d), deviation = draws.shape, target.deviation
     blocks = max(blocks_in(length, target), math.ceil(fewest_blocks(level) / chains))
@@ -78,19 +81,19 @@ def compare(draws: np.ndarray, rounding: float, target: Target, level: float) ->
     slack = rounding * (np.abs(target.mean) / deviation + 1)
     # A standard error from blocks that are too short is too small, so Gaussian theory gives it a floor.
     floor = math.sqrt(2 * min(length, target.memory / FORGETTING) / (chains * length))
-    stretch = 1 + _FEW_BLOCKS / (chains * blocks) if target.rarity else 1.0
+    stretch = 1 + _FEW_BLOCKS / (chains * blocks) if target.return_time else 1.0
 
-    def variance(kind: str, name: str, series: np.ndarray, exact: float, error: float) -> Finding:
-        square = _Square(_averages(series**2, blocks), error, level, stretch)
-        is_swollen = math.sqrt(square.centre) - error > math.sqrt(1 + max(1, _SWOLLEN * floor))
+    def variance(kind: str, name: str, series: np.ndarray, exact: float, error: float) -> MomentTest:
+        square = _MeanSquare(_averages(series**2, blocks), error, level, stretch)
+        is_inflated = math.sqrt(square.centre) - error > math.sqrt(1 + max(1, _INFLATED * floor))
         statistic = square.statistic(name, exact, float(series.var()), floor)
-        return Finding(kind, statistic, square.side(1), is_swollen=is_swollen)
+        return MomentTest(kind, statistic, square.side(1), is_inflated=is_inflated)
 
-    def jump(j: int, exact: float, least_thinned: float) -> Finding:
+    def jump(j: int, exact: float, least_thinned: float) -> MomentTest:
         scale = deviation[j] / math.sqrt(exact)
-        square = _Square(_averages((scale * np.diff(z[j])) ** 2, blocks), scale * slack[j], level, stretch)
+        square = _MeanSquare(_averages((scale * np.diff(z[j])) ** 2, blocks), scale * slack[j], level, stretch)
         statistic = square.statistic(_named("mean squared jump", target, j), exact, square.centre, 0.0)
-        return Finding("jump", statistic, square.side(1), square.side(least_thinned / exact) >= 0)
+        return MomentTest("jump", statistic, square.side(1), square.side(least_thinned / exact) >= 0)
 
     found = [_mean(_averages(z[j], blocks), (chains, length), slack[j], target, j, level) for j in range(d)]
     for j, exact in enumerate(target.covariance.diagonal().tolist()):
@@ -103,7 +106,7 @@ def compare(draws: np.ndarray, rounding: float, target: Target, level: float) ->
     return found
 
 
-class _Square:
+class _MeanSquare:
     """The mean square of a series that is scaled to give 1, and is known to within `error`."""
 
     def __init__(self, averages: np.ndarray, error: float, level: float, stretch: float) -> None:
@@ -120,11 +123,13 @@ class _Square:
         return Statistic(name, exact, exact * observed, exact * stderr, exact * caught)
 
 
-def _named(word: str, target: Target, j: int) -> str:
+def _named(word: str, target: ReferenceLaw, j: int) -> str:
     return f"{word} of {target.names[j]}" if len(target.names) > 1 else word
 
 
-def _mean(averages: np.ndarray, shape: tuple[int, int], slack: float, target: Target, j: int, level: float) -> Finding:
+def _mean(
+    averages: np.ndarray, shape: tuple[int, int], slack: float, target: ReferenceLaw, j: int, level: float
+) -> MomentTest:
     count, centre, stderr = len(averages), float(averages.mean()), _stderr(averages)
     if target.times is None:
         low, high = _bounds.plausible_means(averages, _SHARED * level)
@@ -138,10 +143,10 @@ def _mean(averages: np.ndarray, shape: tuple[int, int], slack: float, target: Ta
         caught = unit * _bounds.shift_caught(count, level, math.inf)
     mean, scale = float(target.mean[j]), float(target.deviation[j])
     numbers = mean, mean + scale * centre, scale * stderr, scale * float(caught + slack)
-    return Finding("mean", Statistic(_named("mean", target, j), *numbers), side)
+    return MomentTest("mean", Statistic(_named("mean", target, j), *numbers), side)
 
 
-def _combinations(target: Target) -> Iterator[tuple[str, np.ndarray, float]]:
+def _combinations(target: ReferenceLaw) -> Iterator[tuple[str, np.ndarray, float]]:
     """Weights of the standardised coefficients, with the exact variance. Pairs see each covariance, and principal
     axes see the narrow directions that strong correlation hides from single coefficients."""
     d = len(target.names)

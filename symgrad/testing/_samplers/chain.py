@@ -1,4 +1,7 @@
-"""The check of a sampler's draws against the exact chain."""
+"""Tests a sampler's draws against the exact chain or the posterior.
+
+Each moment is compared by the method of batch means, and the comparisons share alpha by the union bound.
+"""
 
 import math
 from typing import Any
@@ -10,12 +13,13 @@ from symgrad._base.errors import InputError
 from symgrad._sgmcmc.chain import Chain
 from symgrad._sgmcmc.results import counted
 from symgrad._sgmcmc.targets.regression import Regression
-from symgrad.testing import _blocks, _draws, _slips, _target
-from symgrad.testing._blocks import Finding
-from symgrad.testing._target import Target
+from symgrad.testing import _bounds, _draws
+from symgrad.testing._samplers import batch_means, reference, slips
+from symgrad.testing._samplers.batch_means import MomentTest
+from symgrad.testing._samplers.reference import ReferenceLaw
 from symgrad.testing._verdict import Verdict, exact_answer, failure, no_verdict
 
-_RUNAWAY_SHARE = 0.01  # of alpha
+_DIVERGENCE_SHARE = 0.01  # of alpha
 
 
 def assert_chain(
@@ -64,25 +68,27 @@ def assert_chain(
     given.require_finite()
     _draws.require_enough(x.shape[0] * x.shape[1], 20)
     with exact_answer():
-        exact = _target.of_chain(target, thin or 1) if isinstance(target, Chain) else _target.of_posterior(target, x)
-    is_short = 2 * exact.settling > x.shape[1]
-    kept = x[:, exact.settling :] if burn_in is None and not is_short else x
-    level = _blocks.level_of(exact, alpha)
+        exact = (
+            reference.of_chain(target, thin or 1) if isinstance(target, Chain) else reference.of_posterior(target, x)
+        )
+    is_short = 2 * exact.burn_in > x.shape[1]
+    kept = x[:, exact.burn_in :] if burn_in is None and not is_short else x
+    level = batch_means.level_of(exact, alpha)
     _require_enough(kept, exact, level)
-    found = _blocks.compare(kept, given.rounding, exact, level)
+    found = batch_means.compare(kept, given.rounding, exact, level)
     count = kept.shape[0] * kept.shape[1]
-    failed = [finding.statistic for finding in found if _counts(finding, exact, thin)]
-    if (runaway := _runaway(kept, given.rounding, exact, alpha)) or failed:
+    failed = [finding.statistic for finding in found if _is_evidence(finding, exact, thin)]
+    if (diverged := _divergence(kept, given.rounding, exact, alpha)) or failed:
         if isinstance(target, Chain) and burn_in is None and is_short and _drifts(x, target, exact):
             raise no_verdict(
-                f"the draws are still leaving their start, which takes up to {exact.settling:,} draws, and each chain "
+                f"the draws are still leaving their start, which takes up to {exact.burn_in:,} draws, and each chain "
                 f"has {x.shape[1]:,}. Run longer chains."
             )
-        if runaway:
-            raise AssertionError(runaway)
+        if diverged:
+            raise AssertionError(diverged)
         if not isinstance(target, Chain):
             raise failure(f"The {count:,} draws do not match the posterior", failed, alpha, False)
-        note = _slips.explanation(x, given.rounding, target, thin)
+        note = slips.explanation(x, given.rounding, target, thin)
         raise failure(f"The {count:,} draws do not match the exact chain", failed, alpha, False, note)
     if not exact.light_tails:
         raise no_verdict(
@@ -90,9 +96,9 @@ def assert_chain(
             "variance of the draws has no standard error. Their mean shows no fault. Test with a smaller step size "
             "or a larger batch."
         )
-    if swollen := [finding.statistic for finding in found if finding.is_swollen]:
+    if inflated := [finding.statistic for finding in found if finding.is_inflated]:
         raise no_verdict(
-            f"a few large draws outweigh the rest ({swollen[0]}). They may be a fault, a start that is far out, or "
+            f"a few large draws outweigh the rest ({inflated[0]}). They may be a fault, a start that is far out, or "
             "a rare move of right code. Look at the largest draws, or take more."
         )
     means, variances = (tuple(f.statistic for f in found if f.kind == kind) for kind in ("mean", "variance"))
@@ -110,16 +116,16 @@ def _shaped(values: np.ndarray, coefficients: int) -> np.ndarray:
     return values
 
 
-def _require_enough(draws: np.ndarray, target: Target, level: float) -> None:
-    (chains, length, _), least = draws.shape, _blocks.fewest_blocks(level)
-    if chains * _blocks.blocks_in(length, target) < least:
-        block = _blocks.block_length(target)
+def _require_enough(draws: np.ndarray, target: ReferenceLaw, level: float) -> None:
+    (chains, length, _), least = draws.shape, batch_means.fewest_blocks(level)
+    if chains * batch_means.blocks_in(length, target) < least:
+        block = batch_means.block_length(target)
         raise no_verdict(
             f"the draws are too few. The test needs {least} nearly independent stretches of {block:,} draws, and got "
-            f"{chains:,} × {length:,} draws. Take at least {math.ceil(least / chains) * block + target.settling:,} "
+            f"{chains:,} × {length:,} draws. Take at least {math.ceil(least / chains) * block + target.burn_in:,} "
             f"in each chain, or {least} chains."
         )
-    if chains * length < (visits := math.ceil(2 * level * target.rarity)):
+    if chains * length < (visits := math.ceil(2 * level * target.return_time)):
         raise no_verdict(
             f"the draws are too few. Rare large moves rule the chain's variance, from outlying rows or a step size "
             f"near its limit, and {chains * length:,} draws may miss them. Take at least {visits:,} in all."
@@ -131,9 +137,9 @@ def _require_enough(draws: np.ndarray, target: Target, level: float) -> None:
         )
 
 
-def _runaway(draws: np.ndarray, rounding: float, target: Target, alpha: float) -> str:
+def _divergence(draws: np.ndarray, rounding: float, target: ReferenceLaw, alpha: float) -> str:
     """Words for a draw too far out for Chebyshev's inequality, if there is one. The other tests damp a lone one."""
-    reach = min(math.sqrt(draws.size / _RUNAWAY_SHARE) / math.sqrt(alpha), _blocks.FURTHEST)
+    reach = min(math.sqrt(draws.size / _DIVERGENCE_SHARE) / math.sqrt(alpha), batch_means.FURTHEST)
     beyond = np.abs(draws / 2 - target.mean / 2) - (reach * target.deviation + rounding * np.abs(target.mean)) / 2
     chain, draw, j = np.unravel_index(beyond.argmax(), draws.shape)
     if not beyond[chain, draw, j] > 0:
@@ -151,16 +157,31 @@ def _are_swapped(draws: np.ndarray) -> bool:
     return bool(abs(signs[1:] @ signs[:-1]) > 8 * math.sqrt(len(signs)))
 
 
-def _counts(finding: Finding, target: Target, thin: int | None) -> bool:
+def _is_evidence(finding: MomentTest, target: ReferenceLaw, thin: int | None) -> bool:
     """Whether a rejection can be trusted."""
     if finding.kind != "mean" and finding.side < 0 and not target.light_tails:
         return False  # the rest of the variance may lie in excursions that the run has missed
     return bool(finding.side) and not (finding.may_be_thinning and thin is None)
 
 
-def _drifts(draws: np.ndarray, chain: Chain, target: Target) -> bool:
+def _drifts(draws: np.ndarray, chain: Chain, target: ReferenceLaw) -> bool:
     """Whether the chains' last draws are at another distance from the start than their first."""
     with np.errstate(over="ignore", invalid="ignore"):
         ends = (draws[:, [0, -1]] - np.array(chain.start, dtype=float)) / target.deviation
         change = np.diff(np.sqrt((ends**2).sum(axis=2)))
         return bool(abs(change.mean()) * math.sqrt(len(change)) > 3 * change.std())
+
+
+def draws_to_catch(chain: Chain, error: float, alpha: float, power: float) -> int:
+    """The draws with which `assert_chain` catches that error in a mean, with the probability `power`."""
+    target = reference.of_chain(chain, 1)
+    assert target.times is not None
+    level, length = batch_means.level_of(target, alpha), batch_means.block_length(target)
+    deviation = float(np.max(target.deviation * np.sqrt(target.times / length)))
+
+    def is_enough(blocks: int) -> bool:
+        return deviation * _bounds.shift_caught(blocks, level, math.inf, power) <= error
+
+    return length * _draws.least_count(
+        is_enough, max(batch_means.fewest_blocks(level), math.ceil(2 * level * target.return_time / length))
+    )

@@ -1,4 +1,4 @@
-"""What a chain's draws are held against, in float64: the exact chain, or the posterior."""
+"""The law that a chain's draws are held against, in float64: the exact chain's, or the posterior."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -18,16 +18,16 @@ _EXCURSION = 12
 
 
 @dataclass(frozen=True, eq=False)
-class Target:
+class ReferenceLaw:
     """Times are in draws, not steps. The posterior has neither `times` nor `jumps`.
 
     Attributes:
         memory: The draws after which no second moment keeps more than 1% of its past.
-        settling: The draws that the start may spoil.
+        burn_in: The draws that the start may spoil.
         times: Each coefficient's autocorrelation time.
         jumps: A row for each coefficient: the mean squared difference of draws that are one apart, and the least
             one of steps that are further apart.
-        rarity: About the draws between the rare large moves that may rule the variance.
+        return_time: About the draws between the rare large moves that may rule the variance.
         light_tails: Whether the fourth moment is finite, or None if that is not known.
     """
 
@@ -35,10 +35,10 @@ class Target:
     mean: np.ndarray
     covariance: np.ndarray
     memory: float = 0.0
-    settling: int = 0
+    burn_in: int = 0
     times: np.ndarray | None = None
     jumps: np.ndarray | None = None
-    rarity: float = 0.0
+    return_time: float = 0.0
     light_tails: bool | None = True
 
     @property
@@ -47,7 +47,7 @@ class Target:
 
 
 @lru_cache(maxsize=64)
-def of_chain(chain: Chain, thin: int, *, roughly: bool = False) -> Target:
+def of_chain(chain: Chain, thin: int, *, roughly: bool = False) -> ReferenceLaw:
     """The exact memory doubles the work. `roughly` takes that of an autoregression with the same time instead."""
     moments = chain.stationary(digits=25)  # a slow chain's jump is a small difference of two moments
     if moments is None:
@@ -61,20 +61,20 @@ def of_chain(chain: Chain, thin: int, *, roughly: bool = False) -> Target:
         least = recursion.decide(chain._eta, stationary.least_jumps)
     times = np.array(chain.autocorrelation_time(digits=4), dtype=float)
     memory = FORGETTING * times.max() / 2 if roughly else chain.replace(start=mean).burn_in(tolerance=0.1)
-    return Target(
+    return ReferenceLaw(
         chain.model.names,
         mean,
         covariance,
         memory=memory / thin,
-        settling=-(-chain.burn_in(tolerance=0.01) // thin),
+        burn_in=-(-chain.burn_in(tolerance=0.01) // thin),
         times=times if thin == 1 else np.maximum(times / thin, 1),
         jumps=np.column_stack([jumps, least]),
-        rarity=0.0 if roughly or chain._batches.is_full else _rarity(chain, mean, memory / thin),
+        return_time=0.0 if roughly or chain._batches.is_full else _return_time(chain, mean, memory / thin),
         light_tails=chain.has_fourth_moment,
     )
 
 
-def _rarity(chain: Chain, mean: np.ndarray, memory: float) -> float:
+def _return_time(chain: Chain, mean: np.ndarray, memory: float) -> float:
     """Large moves come from outlying rows, and from runs of steep batches that push the chain outwards."""
     try:
         is_near_edge = not chain.replace(step_size=chain.step_size * 3 / 2).has_fourth_moment
@@ -92,7 +92,7 @@ def _rarity(chain: Chain, mean: np.ndarray, memory: float) -> float:
     return max(kurtosis / chain.batch_size, excursions)
 
 
-def of_posterior(model: Regression, draws: np.ndarray) -> Target:
+def of_posterior(model: Regression, draws: np.ndarray) -> ReferenceLaw:
     """Nothing is known of the sampler, so its memory is estimated from the draws."""
     moments = model.posterior()
     mean, covariance = np.array(moments.mean, dtype=float), np.array(moments.covariance, dtype=float)
@@ -100,7 +100,7 @@ def of_posterior(model: Regression, draws: np.ndarray) -> Target:
     for series in np.moveaxis(draws, 2, 0):
         centred = (series - series.mean()) / (np.ptp(series) or 1)
         memory = max(memory, _time(centred) / 2, _time(centred**2 - np.mean(centred**2)))
-    return Target(model.names, mean, covariance, memory=FORGETTING * memory)
+    return ReferenceLaw(model.names, mean, covariance, memory=FORGETTING * memory)
 
 
 def _time(centred: np.ndarray) -> float:

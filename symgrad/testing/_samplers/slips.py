@@ -1,4 +1,7 @@
-"""The common mistakes in a sampler. Each is an exact chain of its own, which the draws may match instead."""
+"""Names the common mistake that explains a failure.
+
+Each mistake is an exact chain of its own. That of least χ² is named, if it fits and clearly beats the stated chain.
+"""
 
 import math
 from collections.abc import Callable
@@ -12,8 +15,8 @@ from symgrad._base.errors import SymgradError
 from symgrad._sgmcmc.chain import Chain
 from symgrad._sgmcmc.samplers.update import FRICTION, MODE, NOISE
 from symgrad._symbolic.functions import substitute
-from symgrad.testing import _blocks, _target
-from symgrad.testing._target import Target
+from symgrad.testing._samplers import batch_means, reference
+from symgrad.testing._samplers.reference import ReferenceLaw
 
 _FITS = 1e-3
 _CLEARLY_BETTER = 8.0  # in χ²: a likelihood ratio of 55
@@ -43,7 +46,7 @@ def _remodelled(chain: Chain, changes: dict[str, object], keeps_mode: bool) -> C
 
 
 @lru_cache(maxsize=8)
-def _slips(chain: Chain, thin: int) -> list[tuple[str, Target]]:
+def _slips(chain: Chain, thin: int) -> list[tuple[str, ReferenceLaw]]:
     model, eta = chain.model, chain.step_size
     other = "without-replacement" if chain.batching == "with-replacement" else "with-replacement"
     unscaled = "a missing n/b factor on the likelihood's gradient"
@@ -66,14 +69,14 @@ def _slips(chain: Chain, thin: int) -> list[tuple[str, Target]]:
     slips = []
     for words, make in makers:
         with suppress(SymgradError):  # such as an unstable chain, or a flat prior on collinear columns
-            slips.append((words, _target.of_chain(make(), thin, roughly=True)))
+            slips.append((words, reference.of_chain(make(), thin, roughly=True)))
     return slips
 
 
-def _misfit(draws: np.ndarray, rounding: float, target: Target, is_thinned: bool) -> tuple[float, bool]:
+def _misfit(draws: np.ndarray, rounding: float, target: ReferenceLaw, is_thinned: bool) -> tuple[float, bool]:
     """The sum of the squared gaps, and whether each is small."""
-    level = _blocks.level_of(target, _FITS)
-    found = _blocks.compare(draws[:, min(target.settling, draws.shape[1] // 2) :], rounding, target, level)
+    level = batch_means.level_of(target, _FITS)
+    found = batch_means.compare(draws[:, min(target.burn_in, draws.shape[1] // 2) :], rounding, target, level)
     gaps = np.clip([f.statistic.gap for f in found if not (is_thinned and f.may_be_thinning)], -1e100, 1e100)
     return float(gaps @ gaps), bool(np.abs(gaps).max() < math.sqrt(2 * level))
 
@@ -81,7 +84,7 @@ def _misfit(draws: np.ndarray, rounding: float, target: Target, is_thinned: bool
 def explanation(draws: np.ndarray, rounding: float, chain: Chain, thin: int | None) -> str:
     """A sentence on the slips that the draws match, the best first."""
     for is_thinned in (False,) if thin else (False, True):
-        stated, _ = _misfit(draws, rounding, _target.of_chain(chain, thin or 1), is_thinned)
+        stated, _ = _misfit(draws, rounding, reference.of_chain(chain, thin or 1), is_thinned)
         scores = [(*_misfit(draws, rounding, slip, is_thinned), words) for words, slip in _slips(chain, thin or 1)]
         fitting = sorted((total, words) for total, fits, words in scores if fits)
         if fitting and fitting[0][0] < stated - _CLEARLY_BETTER:

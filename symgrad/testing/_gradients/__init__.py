@@ -1,0 +1,1 @@
+"""Checks of gradient estimators: from their draws, or by integrating their code."""

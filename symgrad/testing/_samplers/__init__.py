@@ -1,0 +1,1 @@
+"""Checks of samplers, from their draws."""
