@@ -11,7 +11,6 @@ import sympy as sp
 
 from symgrad._balls.precision import exclusive
 from symgrad._base import limits
-from symgrad._base.clock import allowed_seconds, time_limit
 from symgrad._base.errors import InputError, NoAnswer, OutOfTime
 from symgrad._base.value import Value
 from symgrad._gradients import derivation_layout
@@ -41,7 +40,6 @@ class Quantity(Shown):
     def __init__(self, question: Question) -> None:
         self._question, self._closed = question, ClosedForm(question)
         self._sweeper = Sweeper(self._closed)
-        self._too_slow_for = 0.0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Quantity, (self._question,)
@@ -96,7 +94,7 @@ class Quantity(Shown):
             method: "auto" takes the formula if there is one. "formula" and "certified" give proven digits;
                 "quadrature" integrates the definition and uses no closed form.
         """
-        method = self._within_reach(method)
+        check_method(method)
         with exclusive(f"Evaluating {self._question.subject}"):
             return evaluate(self._closed, self._question.point(at), digits, method)
 
@@ -120,24 +118,10 @@ class Quantity(Shown):
         >>> sg.Problem("Normal(0, s)", "x**2").expectation().sweep({"s": [1, 2, 3]})
         array([1., 4., 9.])
         """
-        method = self._within_reach(method)
+        check_method(method)
         if executor is not None and not hasattr(executor, "submit"):
             raise InputError(f"The executor must be a concurrent.futures.Executor; got {executor!r}.")
         return self._sweeper.run(at, method, limits.whole_number("jobs", jobs, 1, 1024), executor, progress)
-
-    def _within_reach(self, method: str) -> str:
-        """The method "auto" leaves a formula that takes over a third of the time limit, and integrates instead."""
-        check_method(method)
-        seconds = allowed_seconds() / 3
-        if method == "auto" and seconds > self._too_slow_for:
-            try:
-                with time_limit(seconds), exclusive("Deriving the formula"):
-                    _ = self._closed.cases
-                self._too_slow_for = 0.0
-                return method
-            except OutOfTime:
-                self._too_slow_for = seconds
-        return "quadrature" if method == "auto" else method
 
     def _block(self) -> Block:
         with exclusive("Deriving the formula"):
@@ -146,3 +130,12 @@ class Quantity(Shown):
     def _repr_latex_(self) -> str:
         with exclusive("Deriving the formula"):
             return markdown(Display(self._question.name, derivation_layout.expression(self._closed)))
+
+
+def closed_form_of(quantity: Quantity) -> ClosedForm:
+    """The engine's view of a quantity, for the package's own use. As a function it stays out of the public API."""
+    return quantity._closed
+
+
+def question_of(quantity: Quantity) -> Question:
+    return quantity._question

@@ -12,7 +12,7 @@ from symgrad._balls.compiled import BallFunction, ball
 from symgrad._balls.precision import exclusive
 from symgrad._base.errors import InputError
 from symgrad._gradients.problem import Problem
-from symgrad._gradients.quantity import Quantity
+from symgrad._gradients.quantity import Quantity, question_of
 from symgrad._symbolic.numbers import exact
 from symgrad.plots import _style
 
@@ -154,14 +154,14 @@ def cost(
     >>> [float(line.get_ydata()[0]) for line in figure.axes[0].lines]
     [9.0, -6.0]
     """
-    if not isinstance(problem, Problem) or len(problem._objective.measures) != 1:
+    question = question_of(problem.expectation()) if isinstance(problem, Problem) else None
+    if question is None or len(question.objective.measures) != 1:
         raise InputError("A cost is drawn for a Problem of one variable. Fix the others, or draw it by hand.")
     if np.shape(between) != (2,) or not (ends := [exact(end, "Each end") for end in between])[0] < ends[1]:
         raise InputError(f"`between` must be two rising numbers, such as (-3, 3); got {between!r}.")
-    (x,), f = problem._objective.measures, problem._objective.cost
+    (x,), f = question.objective.measures, question.objective.cost
     places = [ends[0] + (ends[1] - ends[0]) * i / (_COST_POINTS - 1) for i in range(_COST_POINTS)]
     with exclusive("Drawing the cost"):
-        question = problem.expectation()._question
         used = {key: own for key, own in question.symbols.items() if key in f.free_symbols}
         point = replace(question, symbols=used, requirements=()).point(at)
         program, fixed = BallFunction([x, *point], [f, f.diff(x)]), [ball(value) for value in point.values()]
