@@ -1,15 +1,13 @@
-"""mpmath's Gauss–Legendre rules, as balls, computed in a context of their own."""
+"""Gauss–Legendre rules as balls, from Arb's Legendre roots, and their spectral integration matrix."""
 
 from functools import lru_cache
 
-import mpmath
 import numpy as np
 from flint import arb, arb_mat
-from mpmath.calculus.quadrature import GaussLegendre
 
 from symgrad._balls.precision import working
 
-ORDERS = (6, 12, 24, 48, 96, 192)
+ORDERS = (6, 12, 24, 48, 96, 192)  # each twice the last, so that a rule can be compared with the one before
 
 
 def rule(order: int, bits: int) -> tuple[np.ndarray, np.ndarray]:
@@ -18,17 +16,16 @@ def rule(order: int, bits: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _rounded(bits: int) -> int:
+    """One of a few precisions, so that the cache serves many requests."""
     return next(size for size in (256 * 3**k for k in range(9)) if size >= bits + 50)
 
 
 @lru_cache(maxsize=64)
 def _rule(order: int, bits: int) -> tuple[np.ndarray, np.ndarray]:
-    pairs = sorted(GaussLegendre(mpmath.mp.clone()).calc_nodes(ORDERS.index(order) + 2, bits))
-    with working(2 * bits):
-        nodes, weights = (
-            [arb(((-1) ** v._mpf_[0] * int(v.man), int(v.exp))) for v in side] for side in zip(*pairs, strict=True)
-        )
-    return np.array(nodes, dtype=object), np.array(weights, dtype=object)
+    with working(bits):
+        pairs = [arb.legendre_p_root(order, k, weight=True) for k in reversed(range(order))]
+    nodes, weights = (np.array([value.mid() for value in side], dtype=object) for side in zip(*pairs, strict=True))
+    return nodes, weights
 
 
 def partial_weights(order: int, bits: int) -> arb_mat:
