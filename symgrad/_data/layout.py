@@ -1,38 +1,41 @@
 """The layout of delimited text: its separator, its rows, and which of them is the header."""
 
 import csv
-import io
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice, takewhile
-from pathlib import Path
 
 from symgrad._base.errors import InputError
+from symgrad._data.numerals import NUMBER, SPACED
 
-_DELIMITERS = "\t;,| "
+_DELIMITERS = "\t;,| "  # a space stands for any run of spaces and tabs
+_LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
 HEAD_ROWS = 200
-NUMBER = re.compile(r"[-+−]?[.,]?[0-9][0-9.,]*([eE][-+−]?[0-9]+)?")
+_HEAD_CHARACTERS = 2_000_000
 _UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)*")  # an index that has been through pandas again
 
 Row = tuple[int, list[str]]
 
 
-def find_header(file: Path, text: str, expected: str | None) -> tuple[str, tuple[str, ...], int]:
+def find_header(source: str, text: str, expected: Sequence[str]) -> tuple[str, tuple[str, ...], int]:
     """The separator, the columns' names, and their line, which is 0 if the file has no header."""
     heads = {mark: _head(text, mark) for mark in _DELIMITERS}
     if not any(heads.values()):
-        raise InputError(f"{file} holds no rows that can be read. It needs a header, then rows of numbers.")
-    delimiter, (line, cells) = _named_header(heads, expected) or _header_above_numbers(heads)
+        raise InputError(f"{source} holds no rows that can be read. It needs a header, then rows of numbers.")
+    keys = set(map(name_key, expected)) - {""}
+    if _mixes_blanks(heads["\t"], heads[" "]):
+        del heads["\t"]
+    delimiter, (line, cells) = _named_header(heads, keys) or _header_above_numbers(heads)
     names = ["" if _UNNAMED.fullmatch(cell.strip()) else " ".join(cell.split()) for cell in cells]
     body = [cells for start, cells in heads[delimiter] if start > line]
-    if stray := _data_in_title([row for row in heads[delimiter] if row[0] < line], body, expected):
+    if stray := _data_in_title([row for row in heads[delimiter] if row[0] < line], body, keys):
         raise InputError(
-            f"{file}: line {stray} looks like a row of data, but stands above the header on line {line}. "
+            f"{source}: line {stray} looks like a row of data, but stands above the header on line {line}. "
             "Keep one table in the file, with its header on top."
         )
-    if names[0] == "#" and body and len(body[0]) < len(names):  # NumPy's savetxt writes the header as a comment
+    if _is_marker(names[0]) and body and len(body[0]) < len(names):
         del names[0]
     names[0] = re.sub(r"^# (?=\S+$)", "", names[0])
     if _has_row_names(body, len(names), text):
@@ -45,12 +48,15 @@ def name_key(name: str) -> str:
 
 
 def rows_of(text: str, delimiter: str) -> Iterator[Row]:
-    """Each row that is not empty, with the line on which it starts."""
-    reader = csv.reader(chain(io.StringIO(text, newline=""), [""]), delimiter=delimiter, skipinitialspace=True)
+    """Each row with the line on which it starts. A row that holds only separators, of any kind, is left out."""
+    lines = (match[0] for match in _LINE.finditer(text))
+    if delimiter == " ":
+        lines = (line.replace("\t", " ").rstrip() + "\n" for line in lines)
+    reader = csv.reader(chain(lines, [""]), delimiter=delimiter, skipinitialspace=True)
     line = start = 1
     try:
         for cells in reader:
-            if "".join(cells).strip():
+            if "".join(cells).strip(_DELIMITERS).strip():
                 yield line, cells
             start, line = line, reader.line_num + 1
         if cells:  # the added empty line was swallowed, and with it every row since the quote
@@ -72,37 +78,71 @@ def _is_data(cells: Sequence[str]) -> bool:
     return sum(_pattern(cells)) >= min(2, len(cells))
 
 
+def _is_marker(cell: str) -> bool:
+    """What may stand before a header's names: the # of NumPy's savetxt, or a word such as "Data:"."""
+    return cell == "#" or cell.endswith(":")
+
+
 def _width(row: Row) -> int:
-    return sum(1 for cell in row[1] if cell.strip())
+    return sum(1 for cell in row[1] if cell.strip()) - _is_marker(row[1][0])
+
+
+def _named(row: Row, keys: set[str]) -> int:
+    return len(keys.intersection(map(name_key, row[1])))
 
 
 def _head(text: str, delimiter: str) -> list[Row]:
     rows: list[Row] = []
     with suppress(InputError):  # under the right delimiter, the fault is met again when the body is read
-        rows.extend(islice(rows_of(text[:2_000_000], delimiter), HEAD_ROWS))
-    return rows
+        rows.extend(islice(rows_of(text[:_HEAD_CHARACTERS], delimiter), HEAD_ROWS))
+    return rows[:-1] if len(text) > _HEAD_CHARACTERS and 2 < len(rows) < HEAD_ROWS else rows  # the last was cut
 
 
 def _count_numbers(rows: list[Row]) -> int:
     return sum(sum(_pattern(cells)) for _, cells in rows)
 
 
-def _named_header(heads: dict[str, list[Row]], expected: str | None) -> tuple[str, Row] | None:
+def _mixes_blanks(by_tabs: list[Row], by_blanks: list[Row]) -> bool:
+    """Whether spaces separate numbers between the tabs, in the last rows, which blanks of both kinds split evenly."""
+    cells = (cell.strip() for _, row in by_tabs[-3:] for cell in row)
+    has_run = any(
+        sum(_pattern(cell.split())) > 1 and all(_pattern(cell.split())) and not SPACED.fullmatch(cell) for cell in cells
+    )
+    return has_run and len({len(row) for _, row in by_blanks[-3:]}) == 1
+
+
+def _named_header(heads: dict[str, list[Row]], keys: set[str]) -> tuple[str, Row] | None:
     found = []
     for delimiter, rows in heads.items():
-        naming = [row for row in rows if expected is not None and name_key(expected) in map(name_key, row[1])]
-        if naming and name_key(expected or ""):
-            header = _likeliest(naming, rows)
-            borne_out = (
-                _count_numbers([row for row in rows if row[0] > header[0] and len(row[1]) >= _width(header)]) > 0
+        naming = [
+            row for row, following in zip(rows, [*rows[1:], None], strict=False) if _may_head(row, following, keys)
+        ]
+        if naming:
+            header = _likeliest(naming, rows, keys)
+            borne_out = any(
+                line > header[0] and len(cells) >= _width(header) and holds_number(cells) for line, cells in rows
             )
-            found.append(((borne_out, delimiter != " " and _width(header) > 1, _width(header) > 1), delimiter, header))
+            is_split = _width(header) > 1
+            rank = borne_out, _named(header, keys), delimiter != " " and is_split, is_split
+            found.append((rank, delimiter, header))
     return max(found, key=lambda entry: entry[0])[1:] if found else None
 
 
-def _likeliest(naming: list[Row], rows: list[Row]) -> Row:
-    """A title may mention the column too, so the header is the widest such row, and the last above any data."""
-    header, is_below_number = max(naming, key=_width), False
+def _may_head(row: Row, following: Row | None, keys: set[str]) -> bool:
+    """A column that is asked for by its place, as 2, is not named by a row of data that holds a 2."""
+    cells = [cell.strip() for cell in row[1] if cell.strip()]
+    is_count = cells in ([str(j + first) for j in range(len(cells))] for first in (0, 1))
+    is_place = all(key.isdecimal() and int(key) <= len(row[1]) for key in keys)
+    is_data = is_place and not is_count and (following is None or _pattern(following[1]) == _pattern(row[1]))
+    return not is_data and _named(row, keys) > 0
+
+
+def _likeliest(naming: list[Row], rows: list[Row], keys: set[str]) -> Row:
+    """A title may mention a column too. The header is the widest such row that is no wider than the table, and the
+    last above any data."""
+    widest = max([len(cells) for _, cells in rows if holds_number(cells)][-3:], default=0)
+    fitting = [row for row in naming if _width(row) <= widest] or naming
+    header, is_below_number = max(fitting, key=lambda row: (_named(row, keys), _width(row))), False
     below = [row for row in rows if row[0] > header[0]]
     title = list(takewhile(lambda row: not _is_data(row[1]), below))
     for row in title:
@@ -110,27 +150,29 @@ def _likeliest(naming: list[Row], rows: list[Row]) -> Row:
         is_amid_data = is_below_number and (row[1] == header[1] or title == below)
         if holds_number(row[1]):
             is_below_number = True
-        elif row in naming and _width(row) == _width(header) and not is_amid_data:
+        elif (_named(row, keys), _width(row)) == (_named(header, keys), _width(header)) and not is_amid_data:
             header = row
     return header
 
 
 def _header_above_numbers(heads: dict[str, list[Row]]) -> tuple[str, Row]:
-    delimiter = max((mark for mark in heads if heads[mark]), key=lambda mark: _count_numbers(heads[mark]))
+    has_tabs = any(len(cells) > 1 for _, cells in heads.get("\t", [])[-1:])
+    marks = [mark for mark in heads if heads[mark] and not (mark == " " and has_tabs)]
+    delimiter = max(marks, key=lambda mark: _count_numbers(heads[mark]))
     rows = heads[delimiter]
     width = len(rows[-1][1])
     first = next((i for i, (_, cells) in enumerate(rows) if len(cells) == width and holds_number(cells)), 1)
     return delimiter, rows[first - 1] if first else (0, [str(j + 1) for j in range(width)])
 
 
-def _data_in_title(title: list[Row], body: list[list[str]], expected: str | None) -> int | None:
+def _data_in_title(title: list[Row], body: list[list[str]], keys: set[str]) -> int | None:
     """The line of a row that is shaped like the table's, or that begins another table with the expected column."""
     for at, (line, cells) in enumerate(title):
         if body and sum(_pattern(cells)) > 1 and _pattern(cells) == _pattern(body[0]):
             return line
-        if expected is not None and name_key(expected) in map(name_key, cells) and not holds_number(cells):
+        if _named((line, cells), keys) and not holds_number(cells):
             rows = [row for row in title[at + 1 :] if len(row[1]) == len(cells) and _is_data(row[1])]
-            if _count_numbers(rows) > 1:
+            if _count_numbers(rows) > 1 and rows[0] == title[at + 1]:
                 return rows[0][0]
     return None
 

@@ -1,66 +1,56 @@
 """The one reader of data files: delimited text as people and spreadsheets save it, with its decimals read exactly."""
 
-import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from os import PathLike
-from pathlib import Path
-
-from charset_normalizer import from_bytes
 
 from symgrad._base import limits
 from symgrad._base.errors import InputError, unknown
-from symgrad._data.columns import Column, check_size, read_column
-from symgrad._data.layout import HEAD_ROWS, NUMBER, Row, find_header, holds_number, name_key, rows_of
+from symgrad._data import numerals
+from symgrad._data.columns import Column, check_size, coded
+from symgrad._data.layout import HEAD_ROWS, Row, find_header, holds_number, name_key, rows_of
+from symgrad._data.regular import read_regular
+from symgrad._data.source import opened, read_text
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_OTHER = {".": ",", ",": "."}
-_GROUPED = {mark: re.compile(rf"[-+−]?[1-9][0-9]{{0,2}}(\{mark}[0-9]{{3}})+((?!\{mark})[.,][0-9]*)?") for mark in ".,"}
-_SPACED = re.compile(r"[-+−]?[1-9][0-9]{0,2}([ '’\u00a0\u202f][0-9]{3})+([.,][0-9]*)?")
-
-
-def first_bytes(path: str | PathLike[str], count: int) -> tuple[Path, bytes]:
-    if not isinstance(path, str | PathLike):
-        raise InputError(f"Give the path of a file; got a {type(path).__name__}.")
-    file = Path(path)
-    try:
-        with file.open("rb") as stream:
-            return file, stream.read(count)
-    except OSError as error:
-        raise InputError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
+_LEAVE_OUT = "list the columns to use with --features, or features= in Python"
 
 
 @dataclass(frozen=True)
 class Table:
-    """A file whose header has been found. `header` is empty at an unnamed column."""
+    """A file whose header has been found.
+
+    Attributes:
+        header: The name of each column, which is empty if it has none.
+        header_line: 0 if the file has no header.
+        expected: The names that were asked for. Their columns cannot be left out.
+    """
 
     source: str
     text: str
     delimiter: str
     header: tuple[str, ...]
     header_line: int
+    expected: tuple[str, ...] = ()
 
     @staticmethod
-    def open(path: str | PathLike[str], expected: str | None = None) -> "Table":
-        """Reads a file. The header is the row that names the `expected` column, or else the one above the numbers.
+    def open(path: str | PathLike[str], expected: str | Sequence[str] = ()) -> "Table":
+        """Reads a file. The header is the row that names the `expected` columns, or else the one above the numbers.
 
         The columns of a file without a header are named 1, 2, 3...
         """
-        file, raw = first_bytes(path, limits.FILE_BYTES + 1)
-        if len(raw) > limits.FILE_BYTES:
-            raise InputError(f"{file} is past the limit of {limits.FILE_BYTES:,} bytes. Keep only the columns in use.")
-        # A table is not prose, so validity alone should decide. Judged as prose, a short file's "Δt" becomes "Î”t".
-        decoded = from_bytes(raw, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS).best()
-        if decoded is None or "\0" in (text := str(decoded)):
-            raise InputError(f"{file} is not a text file, or is UTF-16 without a byte-order mark. Use UTF-8 CSV.")
-        return Table(str(file), text, *find_header(file, text, expected))
+        names = (expected,) if isinstance(expected, str) else tuple(expected)
+        with opened(path) as (source, stream):
+            text = read_text(source, stream)
+        return Table(source, text, *find_header(source, text, names), names)
+
+    def has(self, name: str) -> bool:
+        return bool(self._positions(name))
 
     def position(self, name: str) -> int:
         """Where the named column is. Letter case and spaces count only where they tell two columns apart."""
-        found = [j for j, cell in enumerate(self.header) if cell and cell == name.strip()]
-        found = found or [j for j, cell in enumerate(self.header) if cell and name_key(cell) == name_key(name)]
+        found = self._positions(name)
         if len(found) > 1:
             raise InputError(
                 f"{self.source}, line {self.header_line}: columns {found[0] + 1} and {found[1] + 1} are both "
@@ -86,10 +76,34 @@ class Table:
 
     def columns(self, positions: Sequence[int]) -> list[Column]:
         """The numbers in the given columns. No row is dropped but an empty one."""
+        return self.regular_columns(positions) or self.parsed(positions, *self.cells(positions))
+
+    def binary_column(self, position: int, positive: object = None) -> Column:
+        """One column, in which two labels are coded as 0 and 1. `positive` names the label that is 1."""
+        if positive is None and (regular := self.regular_columns([position])):
+            return regular[0]
+        lines, texts = self.cells([position])
+        found = coded(self.header[position], texts[0], positive, lambda k, why: self._error(lines[k], position, why))
+        return found or self.parsed([position], lines, texts)[0]
+
+    def regular_columns(self, positions: Sequence[int]) -> list[Column] | None:
+        """The quick way to `columns`, or None unless the table is regular and its decimal mark is plain."""
+        self._check_size(positions)
+        above = re.match(rf"(?>[^\r\n]*(?:\r\n?|\n|\Z)){{{self.header_line}}}", self.text)
+        body = self.text[above.end() :] if above else ""
+        if self.delimiter == ";" or (self.delimiter != "," and "," in body):
+            mark = "," if "," in body else "."
+            head = (row[j].strip() for _, row in islice(self._body(), HEAD_ROWS) for j in positions if j < len(row))
+            if numerals.OTHER_MARK[mark] in body or (mark in body and not numerals.shows_decimal_mark(head, mark)):
+                return None
+            body = body.replace(",", ".")
+        found = read_regular(body, self.delimiter, len(self.header), positions)
+        return found and [Column(self.header[j], cells) for j, cells in zip(positions, found, strict=True)]
+
+    def cells(self, positions: Sequence[int]) -> tuple[list[int], list[list[str]]]:
+        """The line of each row, and the text in each of the given columns."""
+        self._check_size(positions)
         needed, width = max(j for j, name in enumerate(self.header) if name) + 1, len(self.header)
-        most = min(limits.ROWS, limits.CELLS // len(positions))
-        if self.text.count("\n") > most or self.text.count("\r") > most:
-            check_size(sum(1 for _ in islice(self._body(), most + 1)), len(positions))
         lines: list[int] = []
         texts: list[list[str]] = [[] for _ in positions]
         has_quotes = '"' in self.text
@@ -109,11 +123,29 @@ class Table:
                 text.append(cells[j].strip())
         if not lines:
             raise InputError(f"{self.source} has a header on line {self.header_line}, but no rows of numbers below it.")
+        return lines, texts
+
+    def parsed(self, positions: Sequence[int], lines: list[int], texts: list[list[str]]) -> list[Column]:
+        """The numbers in what `cells` gave."""
+        self._require_numeric(positions, lines, texts)
         mark = self._decimal_mark(texts, positions, lines)
         return [self._column(j, text, mark, lines) for j, text in zip(positions, texts, strict=True)]
 
+    def _positions(self, name: str) -> list[int]:
+        found = [j for j, cell in enumerate(self.header) if cell and cell == name.strip()]
+        return found or [j for j, cell in enumerate(self.header) if cell and name_key(cell) == name_key(name)]
+
+    def _is_optional(self, position: int) -> bool:
+        """Whether the column is a feature beside a named target."""
+        return len(self.expected) == 1 and position not in self._positions(self.expected[0])
+
     def _body(self) -> Iterator[Row]:
         return (row for row in rows_of(self.text, self.delimiter) if row[0] > self.header_line)
+
+    def _check_size(self, positions: Sequence[int]) -> None:
+        most = min(limits.ROWS, limits.CELLS // len(positions))
+        if max(self.text.count("\n"), self.text.count("\r")) > most:
+            check_size(sum(1 for _ in islice(self._body(), most + 1)), len(positions))
 
     def _joins_rows(self, cells: list[str], positions: Sequence[int]) -> bool:
         """Whether a quoted cell of several lines has swallowed a row."""
@@ -126,20 +158,35 @@ class Table:
         name = f" ({self.header[position]!r})" if position < len(self.header) and self.header[position] else ""
         return InputError(f"{self.source}, line {line}, column {position + 1}{name}: {cause}.")
 
+    def _require_numeric(self, positions: Sequence[int], lines: list[int], texts: list[list[str]]) -> None:
+        """Refuses columns of names, dates or times as a whole, before their cells can pass for a decimal mark."""
+        wordy = {j: text[0] for j, text in zip(positions, texts, strict=True) if not any(map(numerals.is_number, text))}
+        if not wordy:
+            return
+        (first, cell), *others = wordy.items()
+        cause = f"the column is not numeric; it starts with {cell[:40]!r}" if cell else "the column holds no number"
+        if others:
+            cause += f". Nor is {' or '.join(repr(self.header[j]) for j, _ in others[:8])} numeric"
+        if not all(map(self._is_optional, wordy)):
+            raise self._error(lines[0], first, f"{cause}. Write it as numbers")
+        rest = ",".join(self.header[j] for j in positions if j not in wordy and self._is_optional(j))
+        example = f': --features "{rest}"' if 0 < len(rest) < 300 else ""
+        raise self._error(lines[0], first, f"{cause}. To leave {'them' if others else 'it'} out, {_LEAVE_OUT}{example}")
+
     def _decimal_mark(self, texts: list[list[str]], positions: Sequence[int], lines: list[int]) -> str:
         """The one mark that the file uses. 1,234 alone does not tell, since its comma may group thousands.
 
         Nor does 1.234 between semicolons, which those who write a decimal comma use.
         """
         has_commas = any("," in "".join(text) for text in texts)
-        if not has_commas and (self.delimiter == "," or _is_surely_decimal(chain(*texts), ".")):
+        if not has_commas and (self.delimiter == "," or numerals.shows_decimal_mark(chain(*texts), ".")):
             return "."
         seen: dict[str, tuple[int, int, str]] = {}
         for j, text in zip(positions, texts, strict=True):
             for line, cell in zip(lines, text, strict=True):
                 at = max(cell.rfind(","), cell.rfind("."))
-                if at >= 0 and cell[at] not in seen and (NUMBER.fullmatch(cell) or _SPACED.fullmatch(cell)):
-                    grouped = _GROUPED[cell[at]].fullmatch(cell)
+                if at >= 0 and cell[at] not in seen and numerals.is_number(cell):
+                    grouped = numerals.GROUPED[cell[at]].fullmatch(cell)
                     seen.setdefault("grouped" + cell[at] if grouped else cell[at], (line, j, cell))
         if "," in seen and "." in seen:
             (first, _, example), (line, j, cell) = sorted([seen[","], seen["."]])
@@ -147,7 +194,7 @@ class Table:
             raise self._error(line, j, cause)
         mark = next((mark for mark in ",." if mark in seen), None) or self._likely_mark(has_commas)
         doubtful = seen.get("grouped." if mark == "," else "grouped,")
-        if doubtful and not (mark and any(_is_surely_grouped(cell, mark) for text in texts for cell in text)):
+        if doubtful and not (mark and any(numerals.shows_grouping(cell, mark) for cell in chain(*texts))):
             line, j, cell = doubtful
             cause = (
                 f"{cell!r} may hold a decimal mark or a thousands separator. Save numbers as 1234 or 1.234 throughout"
@@ -158,7 +205,7 @@ class Table:
     def _likely_mark(self, has_commas: bool) -> str | None:
         """Where the columns in use do not tell, the other columns may, or else the separator."""
         cells = [cell.strip() for _, row in islice(self._body(), HEAD_ROWS) for cell in row]
-        if len(marks := [mark for mark in ",." if _is_surely_decimal(cells, mark)]) == 1:
+        if len(marks := [mark for mark in ",." if numerals.shows_decimal_mark(cells, mark)]) == 1:
             return marks[0]
         return "," if self.delimiter == ";" else None if has_commas else "."
 
@@ -166,29 +213,9 @@ class Table:
         def refuse(index: int, _: str) -> InputError:
             cell = text[index]
             cause = f"{cell[:40]!r} is not a finite number" if cell else "the cell is empty"
-            return self._error(lines[index], position, f"{cause}. Mend it, remove the row, or leave the column out")
-
-        other = _OTHER[mark]
-
-        def plain(cell: str) -> str:
-            if "/" in cell:
-                return ""  # in a file this is a date more often than a fraction
-            if (other in cell and _GROUPED[other].fullmatch(cell)) or _SPACED.fullmatch(cell):
-                cell = re.sub(rf"[^-+−0-9\{mark}]", "", cell)
-            return cell.replace(mark, ".")
+            leave = f". To leave the column out, {_LEAVE_OUT}" if self._is_optional(position) else ""
+            return self._error(lines[index], position, f"{cause}. Mend it, or remove the row{leave}")
 
         is_plain = mark == "." and not re.search(r"[^-+0-9.eE]", "".join(text))
-        return read_column(self.header[position], text if is_plain else map(plain, text), refuse)
-
-
-def _is_surely_decimal(cells: Iterable[str], mark: str) -> bool:
-    return any(
-        cell.count(mark) == 1 and NUMBER.fullmatch(cell) and cell.rfind(mark) > cell.rfind(_OTHER[mark])
-        for cell in cells
-        if not _GROUPED[mark].fullmatch(cell)
-    )
-
-
-def _is_surely_grouped(cell: str, mark: str) -> bool:
-    other = _OTHER[mark]
-    return other in cell and (mark in cell or cell.count(other) > 1) and bool(_GROUPED[other].fullmatch(cell))
+        cells = text if is_plain else [numerals.plain(cell, mark) for cell in text]
+        return Column.from_text(self.header[position], cells, refuse)

@@ -4,10 +4,10 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
+from symgrad._base.arrays import as_array
 from symgrad._base.errors import InputError
 from symgrad.testing._verdict import no_verdict
 
@@ -41,17 +41,16 @@ def probability(value: object, name: str) -> float:
     return float(value)
 
 
-def convert(draws: Any, rounding: float | None) -> Draws:
+def convert(draws: object, rounding: float | None) -> Draws:
     if rounding is not None and not (isinstance(rounding, Real) and 0 <= float(rounding) < 1):
         raise InputError(f"The rounding is a relative error, from 0 to below 1, such as 1e-4; got {rounding!r}.")
     kind = str(getattr(draws, "dtype", "")).rpartition(".")[2]
-    if hasattr(draws, "detach"):  # a tensor may need a gradient, lie on a GPU, or have a type that NumPy lacks
-        draws = draws.detach().cpu()
-        draws = draws.float() if kind == "bfloat16" else draws
     if np.ma.is_masked(draws):
         raise InputError("Some draws are masked, and leaving draws out biases a test. Pass them all, unmasked.")
+    array = as_array(draws, "The draws")
     try:
-        array = np.asarray(draws)
+        if array.dtype == object:  # from a list
+            array = np.array(array.tolist())
         if array.dtype.kind in "cSUmM" or array.dtype.names:
             raise TypeError(f"their type is {array.dtype}")
         if array.dtype == object:  # NumPy would read None as NaN

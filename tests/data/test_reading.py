@@ -1,6 +1,10 @@
 """Data as people save it, and as they hold it in Python."""
 
+import io
 import math
+import os
+import pickle
+import sys
 from decimal import Decimal
 from fractions import Fraction
 
@@ -9,6 +13,8 @@ import pytest
 
 import symgrad as sg
 from symgrad._base import limits
+from symgrad._data import decimals
+from symgrad._data.columns import array_column, binary_column
 from symgrad._data.table import Table
 
 CLEAN = "größe,y\n0.1,-2.5\n1234.5,0.003\n-7,4\n"
@@ -62,6 +68,12 @@ def saved(tmp_path):
         "Target,y\nRows,3\n\n" + CLEAN,
         'größe,y\n.1,−2.5\n"1,234.5",3E-3\n-7.,+4\n',
         "größe;y\n0,1;-2,5\n1.234,5;0,003\n-7;4\n",
+        "größe   y\n0.1 \t-2.5\n 1234.5\t0.003 \n-7    4\n",
+        "Model:  y = b1 * größe + e\n" + CLEAN.replace(",", "  "),
+        "Model: y, größe, and noise, too\n" + CLEAN,
+        "Fit of y = b1*größe + e\nb1 = 500 250 2.4\n\nData:  y  größe\n-2.5 0.1\n0.003 1234.5\n4 -7\n",
+        SEMICOLONS + ";;;;,,,\n;;\n",
+        CLEAN + ",,;;\t\n",
         'größe,y\n"0,1","-2,5"\n"1 234,5","0,003"\n-7,4\n',
     ],
 )
@@ -233,3 +245,134 @@ def test_a_table_is_no_path_and_a_name_no_column():
         sg.Regression.from_csv({"a": A, "y": Y}, target="y", **FLAT)
     with pytest.raises(sg.InputError, match=r"The target must be a column.*got 'y'"):
         sg.Regression({"a": A, "y": Y}, "y", **FLAT)
+
+
+def rationals(column):
+    return [Fraction(top, column.denominator) for top in column.numerators]
+
+
+@pytest.mark.parametrize("header", ["größe y name\n", "größe\ty\tname\n", "größe  y\tname\n"])
+def test_spaces_and_tabs_mix_before_a_quoted_name(saved, header):
+    path = saved(header + '0.1   -2.5\t"two words"\n1234.5   0.003\t"ford f250"\n-7  4\t"x"\n')
+    assert_is_clean(sg.Regression.from_csv(path, target="y", features=["größe"], **FLAT))
+    with pytest.raises(sg.InputError, match=r"'name'.*not numeric.*--features \"größe\""):
+        sg.Regression.from_csv(path, target="y", **FLAT)
+
+
+def test_a_mix_of_blanks_joins_no_columns_and_splits_no_thousands(saved):
+    assert Table.open(saved("a b\ty\n1.5 2\t3\n4 5\t6\n"), "y").header == ("a", "b", "y")
+    table = Table.open(saved("dose mg\ty\n1 234\t3\n2 000\t6\n"), "y")
+    assert rationals(table.columns([0])[0]) == [1234, 2000]
+
+
+def test_columns_of_a_file_without_a_header_go_by_their_place(saved):
+    table = Table.open(saved('0.5 1\t"a b"\n2.5 3\t"c"\n'), "1")
+    assert table.columns([table.position("1")])[0].floats().tolist() == [0.5, 2.5]
+    assert Table.open(saved("0,1\n5,6\n7,8\n"), "1").position("1") == 1  # pandas numbers its columns from 0
+
+
+def test_a_time_is_blamed_and_not_the_decimal_comma_beside_it(saved):
+    path = saved("Date;Time;a;y;;\n10/03/2004;18.00.00;2,6;1;;\n10/03/2004;19.00.00;2;3,5;;\n;;;;,,,\n")
+    with pytest.raises(sg.InputError, match=r"'Date'.*not numeric.*'Time'.*--features \"a\"") as refusal:
+        sg.Regression.from_csv(path, target="y", **FLAT)
+    assert "2,6" not in str(refusal.value)
+    assert sg.Regression.from_csv(path, target="y", features=["a"], **FLAT).rows == 2
+
+
+def test_the_header_is_the_row_that_names_most_of_the_columns(saved):
+    path = saved("x,first,run\nx,y,z\nnote,on,x\n1,2,3\n")
+    table = Table.open(path, ["x", "y", "typo"])
+    assert (table.header, table.has("Y"), table.has("typo")) == (("x", "y", "z"), True, False)
+    assert Table.open(saved("a,b\n1,2\n"), ["typo"]).header == ("a", "b")
+
+
+def test_standard_input_and_pipes_are_read_once(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(CLEAN.encode("utf-16"))))
+    assert_is_clean(sg.Regression.from_csv("-", target="y", **FLAT))
+    if not os.path.isdir("/dev/fd"):
+        pytest.skip("this system gives a pipe no path")
+    out, into = os.pipe()
+    with open(into, "wb") as stream:
+        stream.write(CLEAN.encode())
+    assert_is_clean(sg.Regression.from_csv(f"/dev/fd/{out}", target="y", **FLAT))
+    os.close(out)
+
+
+@pytest.mark.parametrize("spelling", ["{:.3f}", "{:.6g}", "{!r}", "{:.18e}", "{:.22f}"])
+@pytest.mark.parametrize("separator", [",", ", ", ";", "\t", "  "])
+def test_a_regular_table_is_read_quickly_and_exactly(saved, spelling, separator):
+    values = np.random.default_rng(0).standard_normal((40, 2)) * [1e-3, 1e4]
+    cells = [[spelling.format(x) for x in row] for row in values.tolist()]
+    text = "".join(separator.join([*row, "é"]) + "\r\n" for row in [["a", "y"], *cells])
+    columns = Table.open(saved(text.replace(".", ",") if separator == ";" else text), "y").regular_columns([0, 1])
+    for column, written in zip(columns, zip(*cells, strict=True), strict=True):
+        assert column.floats().tolist() == list(map(float, written))
+        for copy in (column, pickle.loads(pickle.dumps(column)), array_column("a", column.cells)):
+            assert rationals(copy) == list(map(Fraction, written))
+
+
+@pytest.mark.parametrize("kind", [np.float16, np.float32, np.float64])
+def test_floats_mean_their_shortest_decimals(kind):
+    rng = np.random.default_rng(0)
+    wide = 10.0 ** rng.uniform(-16, 9, 5000) if kind != np.float16 else 10.0 ** rng.uniform(-7, 4, 500)
+    for values in (wide, -(2.0 ** np.arange(-20, 15)), np.round(rng.normal(0, 50, 200), 2), np.zeros(2)):
+        column, written = array_column("a", values.astype(kind)), list(map(str, values.astype(kind)))
+        assert column.floats().tolist() == list(map(float, written))
+        assert rationals(column) == list(map(Fraction, written))
+
+
+def test_an_array_is_copied_and_not_made_exact_until_asked(monkeypatch):
+    for name in ("from_text", "from_short_floats"):
+        monkeypatch.delattr(decimals, name)
+    values = np.array([0.1, 1 / 3])
+    column = array_column("a", values)
+    values[0] = 5
+    assert column.floats().tolist() == [0.1, 1 / 3]
+
+
+@pytest.mark.parametrize(
+    ("cells", "positive", "codes", "labels"),
+    [
+        (["yes", "No", "YES "], None, [1, 0, 1], ("No", "yes")),
+        (["B", "M", "B"], None, [0, 1, 0], ("B", "M")),
+        (["B", "M", "B"], "b", [1, 0, 1], ("M", "B")),
+        ([-1, 1, 1.0], 1, [0, 1, 1], ("-1", "1")),
+        ([2, 1, 0], None, [2, 1, 0], None),
+    ],
+)
+def test_two_labels_become_0_and_1(saved, cells, positive, codes, labels):
+    table = Table.open(saved("a,y\n" + "".join(f"0.5,{cell}\n" for cell in cells)), "y")
+    for column in (table.binary_column(1, positive), binary_column("y", np.array(cells, dtype=object), positive)):
+        assert (column.floats().tolist(), column.labels) == (codes, labels)
+
+
+@pytest.mark.parametrize(
+    ("cells", "positive", "words"),
+    [
+        ("yes no maybe", None, "line 4.*'maybe' is a third label"),
+        ("yes NA yes", None, "line 3.*missing"),
+        ("yes yes", None, "every row"),
+        ("yes no", "si", "no label 'si'"),
+        ("0 1 one", None, "line 4.*not a finite number"),
+    ],
+)
+def test_labels_that_are_not_two_are_refused(saved, cells, positive, words):
+    with pytest.raises(sg.InputError, match=words):
+        Table.open(saved("a,y\n" + "".join(f"1,{cell}\n" for cell in cells.split())), "y").binary_column(1, positive)
+
+
+def test_polars_is_read_a_column_at_a_time():
+    pl = pytest.importorskip("polars", reason="polars is an optional peer")
+    frame = pl.DataFrame({"size": pl.Series([0.1, 1234.5, -7], dtype=pl.Float32), "y": [-2.5, 0.003, 4]})
+    assert_is_clean(sg.Regression(frame.select("size"), frame["y"], **FLAT))
+    for kind in (pl.Date, pl.Datetime, pl.Duration, pl.Time):
+        with pytest.raises(sg.InputError, match=r"'day' must be numbers, not dates"):
+            sg.Regression(frame.with_columns(day=pl.Series([1, 2, 4]).cast(kind)), frame["y"], **FLAT)
+
+
+def test_xarray():
+    xr = pytest.importorskip("xarray", reason="xarray comes with ArviZ, an optional peer")
+    data = xr.Dataset({"size": ("row", np.float32([0.1, 1234.5, -7])), "y": ("row", [-2.5, 0.003, 4])})
+    for features in (data["size"], data[["size"]]):
+        assert_is_clean(model := sg.Regression(features, data["y"], **FLAT))
+        assert model.names == ("size",)

@@ -1,5 +1,6 @@
 """Files of draws, and the two commands that test them."""
 
+import io
 import json
 import pickle
 import subprocess
@@ -73,6 +74,24 @@ def test_bad_files(saved, tmp_path):
     assert "damaged" in refusal(path)
     path.write_bytes(pickle.dumps([1.0]))
     assert "numpy.save" in refusal(path)
+
+
+@pytest.mark.parametrize("save", [np.save, np.savetxt])
+def test_piped_draws_lose_nothing(monkeypatch, rng, save):
+    draws, stream = rng.normal(size=2000), io.BytesIO()
+    draws[3] = np.nan
+    save(stream, draws)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stream.getvalue())))
+    np.testing.assert_array_equal(read_draws("-"), draws)
+    if sys.platform != "win32":
+        code = "from symgrad.testing import read_draws; x = read_draws('/dev/stdin'); print(len(x), x[3])"
+        done = subprocess.run([sys.executable, "-c", code], input=stream.getvalue(), capture_output=True)
+        assert done.stdout == b"2000 nan\n"
+
+
+def test_an_array_keeps_its_order_and_its_type(saved):
+    draws = np.asfortranarray(np.arange(24, dtype=">f4").reshape(2, 3, 4))
+    np.testing.assert_array_equal(read_draws(saved(draws)), draws, strict=True)
 
 
 def test_check_gives_each_status(command, saved, rng):
