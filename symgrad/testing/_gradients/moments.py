@@ -14,7 +14,7 @@ import numpy as np
 from symgrad._base.errors import InputError, NoAnswer
 from symgrad._base.value import Value
 from symgrad._gradients.estimator import Estimator
-from symgrad._gradients.quantity import Quantity
+from symgrad._gradients.quantity import Quantity, question_of
 from symgrad.testing import _bounds
 from symgrad.testing._draws import Draws
 
@@ -25,7 +25,7 @@ _DOUBT = 1 + 1e-7  # more than the error of a moment to that many digits
 
 
 def point_of(quantity: Quantity, at: Mapping[Any, Any] | None) -> Point:
-    return tuple(quantity._question.point(at).items())
+    return tuple(question_of(quantity).point(at).items())
 
 
 @lru_cache(maxsize=512)
