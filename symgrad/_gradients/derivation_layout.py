@@ -8,12 +8,12 @@ import sympy as sp
 
 from symgrad._base.value import Value
 from symgrad._gradients import probe, shorthand
+from symgrad._gradients.abbreviations import abbreviations, folded
 from symgrad._gradients.closed_form import ClosedForm
 from symgrad._gradients.objective import Block, Names, Objective
 from symgrad._gradients.question import Point, Question
-from symgrad._integrate.closed_form.cases import Case, Worked
+from symgrad._integrate.closed_form.cases import Case, SolvedDefinition
 from symgrad._integrate.closed_form.integrals import as_integral, routes
-from symgrad._integrate.closed_form.naming import abbreviations, folded
 from symgrad._integrate.closed_form.tidy import tidy
 from symgrad._probability.independence import factors_of, separate
 from symgrad._symbolic.functions import Kink, as_product
@@ -142,7 +142,7 @@ def _trimmed(calculation: Calculation) -> Calculation:
     return Calculation(calculation.name, tuple(rest) if needless else (first, *rest))
 
 
-def _spliced(worked: Worked, side: Calculation) -> Calculation:
+def _spliced(worked: SolvedDefinition, side: Calculation) -> Calculation:
     """One chain for a definition that needs a single expectation, with its first and last lines not said twice."""
     *before, last = worked.calculation.steps
     inner = [Step(step.reason, before[-1].line.xreplace({side.name: step.line})) for step in side.steps[1:]]

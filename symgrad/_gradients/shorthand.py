@@ -6,9 +6,9 @@ from typing import Any
 
 import sympy as sp
 
+from symgrad._gradients.abbreviations import abbreviations, folded
 from symgrad._gradients.objective import Block, Names
 from symgrad._gradients.question import Question
-from symgrad._integrate.closed_form.naming import abbreviations, folded
 from symgrad._symbolic.functions import sigmoid
 from symgrad._symbolic.nodes import IndefiniteIntegral
 from symgrad._symbolic.steps import Calculation, Display, Prose, Section, Step

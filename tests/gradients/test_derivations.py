@@ -15,7 +15,8 @@ from symgrad._balls.precision import exclusive
 from symgrad._gradients import routes
 from symgrad._gradients.closed_form import ClosedForm
 from symgrad._gradients.question import holds
-from symgrad._integrate.closed_form import gaussian_rule, integrals, lemmas
+from symgrad._integrate.closed_form import integrals
+from symgrad._integrate.closed_form.rules import LEMMAS, gaussian
 from symgrad._integrate.quadrature import rules
 from symgrad._probability.plan import Definition, Plan
 from symgrad._render.document import runs
@@ -146,8 +147,8 @@ def test_a_joined_document_restates_the_problem_only_when_it_changes():
 
 
 def test_a_planted_wrong_rule_is_traced_to_its_step(monkeypatch):
-    share = gaussian_rule.GaussianRule._share
-    monkeypatch.setattr(gaussian_rule.GaussianRule, "_share", lambda *args: share(*args) * 2)
+    share = gaussian.Gaussian.share
+    monkeypatch.setattr(gaussian.Gaussian, "share", lambda *args: share(*args) * 2)
     monkeypatch.setattr(integrals, "solve", integrals.solve.__wrapped__)
     monkeypatch.setattr("symgrad._integrate.closed_form.cases.solve", integrals.solve)
     closed = sg.Problem("Normal(m, 1)", "x**2*exp(x)").expectation()._closed
@@ -155,8 +156,8 @@ def test_a_planted_wrong_rule_is_traced_to_its_step(monkeypatch):
 
 
 def test_the_lemmas_are_true():
-    displays = [block for lemma in lemmas.SPECIFICITY for block in lemma.blocks if isinstance(block, Display)]
-    assert len(displays) == 8
+    displays = {block for lemma in LEMMAS for block in lemma.blocks if isinstance(block, Display)}
+    assert len(displays) == 10
     for display in displays:
         symbols = sorted(display.formula.free_symbols, key=str)
         point = {symbol: sp.Rational(23 + 3 * i, 10) for i, symbol in enumerate(symbols)}

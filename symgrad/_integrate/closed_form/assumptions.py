@@ -8,6 +8,7 @@ import sympy as sp
 from symgrad._integrate.closed_form.field import Field
 from symgrad._integrate.closed_form.rational import Fraction, NoRule
 from symgrad._integrate.closed_form.signs import SignOfNumber
+from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.steps import Section
 
 
@@ -19,13 +20,23 @@ class NeedsCases(Exception):
 
 
 @dataclass(frozen=True)
-class Setting:
-    """`facts` are positive. `whole` are sums to keep in one piece. `in_full` tidies every line, for a reader."""
+class DerivationContext:
+    """What a derivation is given.
+
+    Attributes:
+        facts: Expressions that are positive.
+        sign_of_number: The sign of an exact number, or None if it is not known.
+        whole: Sums, such as μ − k, to keep in one piece.
+        in_full: Whether to tidy every line for a reader, and not only the last.
+    """
 
     facts: tuple[sp.Expr, ...]
     sign_of_number: SignOfNumber
     whole: tuple[sp.Expr, ...] = ()
     in_full: bool = False
+
+
+Setting = DerivationContext
 
 
 @dataclass
@@ -40,17 +51,16 @@ class Assumptions:
     def field(self, *local: sp.Expr) -> Field:
         return Field([*self.facts, *self.conditions, *local], self.sign_of_number)
 
-    def require(self, field: Field, value: Fraction) -> None:
-        value = field.normal(value)
+    def require(self, field: Field, condition: Condition) -> None:
+        value = field.normal(field.of(condition.expr))
         sign = field.signs.of(value)
         if sign is None:
             self.conditions.append(field.expr(field.signs.assume(value)))
         elif sign < 1:
             raise NoRule
 
-    def use(self, lemma: Section) -> None:
-        if lemma not in self.lemmas:
-            self.lemmas.append(lemma)
+    def use(self, *lemmas: Section) -> None:
+        self.lemmas += [lemma for lemma in lemmas if lemma not in self.lemmas]
 
 
 def relevant(facts: Iterable[sp.Expr], symbols: set[sp.Symbol]) -> tuple[sp.Expr, ...]:

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import sympy as sp
 
-from symgrad._integrate.closed_form.assumptions import Assumptions, NeedsCases, Setting, relevant
+from symgrad._integrate.closed_form.assumptions import Assumptions, DerivationContext, NeedsCases, relevant
 from symgrad._integrate.closed_form.field import Field
-from symgrad._integrate.closed_form.gaussian_rule import Antiderivative
-from symgrad._integrate.closed_form.integrals import Solved, primitives, solve
+from symgrad._integrate.closed_form.integrals import SolvedExpectation, primitives, solve
 from symgrad._integrate.closed_form.pieces import inside
 from symgrad._integrate.closed_form.rational import NoRule
+from symgrad._integrate.closed_form.rules.rule import Antiderivative
 from symgrad._integrate.closed_form.tidy import tidy
 from symgrad._probability.independence import parts, separate
 from symgrad._probability.plan import Definition, Plan
@@ -22,11 +22,11 @@ _CASES = 24
 
 
 @dataclass(frozen=True)
-class Worked:
+class SolvedDefinition:
     """One definition's calculation, and the expectations that it looked up."""
 
     calculation: Calculation
-    used: tuple[Solved, ...]
+    used: tuple[SolvedExpectation, ...]
 
 
 @dataclass(frozen=True)
@@ -35,21 +35,21 @@ class Case:
 
     when: tuple[Condition, ...]
     conditions: tuple[Condition, ...]
-    worked: tuple[Worked, ...]
+    worked: tuple[SolvedDefinition, ...]
 
     @property
     def formula(self) -> sp.Expr:
         return self.worked[-1].calculation.result
 
 
-def close(plan: Plan, setting: Setting) -> list[Case] | None:
+def close(plan: Plan, context: DerivationContext) -> list[Case] | None:
     """The cases of the closed form, or None if there is no rule for some part."""
     cases: list[Case] = []
     pending: list[tuple[Condition, ...]] = [()]
     while pending:
         when = pending.pop()
         try:
-            cases.append(_Closing(plan, setting, when).case())
+            cases.append(_CaseDerivation(plan, context, when).case())
         except NeedsCases as needed:
             if len(cases) + len(pending) >= _CASES or len(when) >= _CASES:
                 return None
@@ -62,10 +62,10 @@ def close(plan: Plan, setting: Setting) -> list[Case] | None:
     return cases
 
 
-class _Closing:
-    def __init__(self, plan: Plan, setting: Setting, when: tuple[Condition, ...]) -> None:
-        self.plan, self.setting, self.when = plan, setting, when
-        self.assumed = Assumptions((*setting.facts, *(condition.expr for condition in when)), setting.sign_of_number)
+class _CaseDerivation:
+    def __init__(self, plan: Plan, context: DerivationContext, when: tuple[Condition, ...]) -> None:
+        self.plan, self.context, self.when = plan, context, when
+        self.assumed = Assumptions((*context.facts, *(condition.expr for condition in when)), context.sign_of_number)
         self.known: dict[sp.Basic, sp.Expr] = {}
         self.nonzero: list[sp.Expr] = []
 
@@ -73,7 +73,7 @@ class _Closing:
         worked = tuple(self._work(definition) for definition in self.plan.definitions)
         return Case(self.when, self._conditions(worked[-1].calculation.result), worked)
 
-    def _work(self, definition: Definition) -> Worked:
+    def _work(self, definition: Definition) -> SolvedDefinition:
         tree = definition.tree if definition.differentiates is None else definition.differentiates
         line = separate(tree, self.plan.constants)
         solved = {node: self._solved(node) for node in parts(tree, self.plan.constants)}
@@ -90,7 +90,7 @@ class _Closing:
             finish = Prose("differentiate"), lambda line: self._inserted(self._differentiated(line), last)
         calculation = calculation.apply(*finish)
         self.known[definition.name] = calculation.result
-        return Worked(calculation, tuple(used.values()))
+        return SolvedDefinition(calculation, tuple(used.values()))
 
     def _differentiated(self, derivative: sp.Derivative) -> sp.Expr:
         """That holds inside a case, and away from every kink."""
@@ -100,9 +100,9 @@ class _Closing:
             raise NoRule
         return result
 
-    def _solved(self, node: Expectation) -> Solved:
-        whole = self.setting.whole if self.setting.in_full else ()  # or else equal integrals would not share a result
-        solved = solve(node, replace(self.setting, facts=relevant(self.assumed.facts, node.free_symbols), whole=whole))
+    def _solved(self, node: Expectation) -> SolvedExpectation:
+        whole = self.context.whole if self.context.in_full else ()  # or else equal integrals would not share a result
+        solved = solve(node, replace(self.context, facts=relevant(self.assumed.facts, node.free_symbols), whole=whole))
         if solved is None:
             raise NoRule
         self.assumed.conditions += [c for c in solved.conditions if c not in self.assumed.conditions]
@@ -110,22 +110,22 @@ class _Closing:
 
     def _inserted(self, line: sp.Expr, last: bool) -> sp.Expr:
         line = fn.substitute(line, self.known, hold_logs=False)
-        for kind, value in ((IndefiniteIntegral, self._running), (fn.ratio, lambda node: self._ratio(*node.args))):
+        for kind, value in ((IndefiniteIntegral, self._indefinite), (fn.ratio, lambda node: self._ratio(*node.args))):
             if found := {node: value(node) for node in distinct(line) if isinstance(node, kind)}:
                 line = fn.substitute(line, found, hold_logs=False)
         nodes = distinct(line)
-        if sp.nan in nodes or sp.zoo in nodes or any(node.func == Antiderivative for node in nodes):
+        if sp.nan in nodes or sp.zoo in nodes or any(isinstance(node, Antiderivative) for node in nodes):
             raise NoRule
         if any(condition.relation == ">=" for condition in self.when):  # a jump is not continuous where cases meet
             self.nonzero += [node.switch for node in nodes if isinstance(node, fn.Kink) and node.jumps]
         if marks := [node for node in nodes if isinstance(node, fn.corner | fn.delta)]:
             self.nonzero += [mark.switch for mark in marks]
             line = line.xreplace({mark: mark.branch(1) for mark in marks})
-        if not (last or self.setting.in_full):
+        if not (last or self.context.in_full):
             return line
-        return tidy(line, self.assumed.field(), whole=self.setting.whole)
+        return tidy(line, self.assumed.field(), whole=self.context.whole)
 
-    def _running(self, node: IndefiniteIntegral) -> sp.Expr:
+    def _indefinite(self, node: IndefiniteIntegral) -> sp.Expr:
         _, _, low, x, high = node.args
         if not x.is_Symbol:
             raise NoRule
@@ -146,11 +146,11 @@ class _Closing:
         """What the rules required, without what follows from the rest, and what keeps the formula from 0/0."""
         kept = list(self.assumed.conditions)
         for condition in list(kept):
-            others = Field([*self.assumed.facts, *(c for c in kept if c != condition)], self.setting.sign_of_number)
+            others = Field([*self.assumed.facts, *(c for c in kept if c != condition)], self.context.sign_of_number)
             if others.signs.of(others.of(condition)) == 1:
                 kept.remove(condition)
-        strict = [*self.setting.facts, *(c.expr for c in self.when if c.relation == ">"), *kept]
-        field = Field(strict, self.setting.sign_of_number)
+        strict = [*self.context.facts, *(c.expr for c in self.when if c.relation == ">"), *kept]
+        field = Field(strict, self.context.sign_of_number)
         rising = (node for node in distinct(formula) if node.is_Pow and not node.exp.is_number)
         harmless = {node for node in rising if field.signs.of(field.of(node.exp)) == 1}
         domains = (domain_of(node) for node in distinct(formula) if node not in harmless)

@@ -10,6 +10,7 @@ import sympy as sp
 
 from symgrad._integrate.closed_form.rational import Fraction, NoRule, Powers, Ring
 from symgrad._integrate.closed_form.signs import SignOfNumber, Signs
+from symgrad._integrate.closed_form.work import spend
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import distinct
 
@@ -65,6 +66,7 @@ class Field:
 
     def of(self, expr: sp.Expr) -> Fraction:
         if expr not in self._read:
+            spend(30)
             self._read[expr] = self._convert(expr)
         return self._read[expr]
 

@@ -2,19 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
 
 import sympy as sp
 
-from symgrad._integrate.closed_form import lemmas, sums
-from symgrad._integrate.closed_form.assumptions import Assumptions, NeedsCases, Setting, decide
+from symgrad._integrate.closed_form import rules, sums
+from symgrad._integrate.closed_form.assumptions import Assumptions, DerivationContext, NeedsCases, decide
 from symgrad._integrate.closed_form.field import Field
-from symgrad._integrate.closed_form.gaussian_rule import Antiderivative, GaussianRule
 from symgrad._integrate.closed_form.pieces import Subinterval, inside, order, split
-from symgrad._integrate.closed_form.power_rules import PowerRules
-from symgrad._integrate.closed_form.rational import Fraction, NoRule
+from symgrad._integrate.closed_form.rational import NoRule
+from symgrad._integrate.closed_form.rules.rule import Antiderivative
 from symgrad._integrate.closed_form.terms import evaluated, expand
 from symgrad._integrate.closed_form.tidy import tidy
+from symgrad._integrate.closed_form.work import cached_with_cost
 from symgrad._probability.independence import factors_of
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Standard
@@ -22,7 +21,7 @@ from symgrad._symbolic.steps import Calculation, Prose, Section
 
 
 @dataclass(frozen=True)
-class Solved:
+class SolvedExpectation:
     """A calculation that ends in a closed form, what must be positive for it to hold, and the lemmas it uses."""
 
     calculation: Calculation
@@ -30,9 +29,9 @@ class Solved:
     lemmas: tuple[Section, ...]
 
 
-@lru_cache(maxsize=4096)
-def solve(node: Expectation, setting: Setting) -> Solved | None:
-    """The result of the rules, if they apply. One that holds an Antiderivative node shows only where the integral converges."""
+@cached_with_cost
+def solve(node: Expectation, context: DerivationContext) -> SolvedExpectation | None:
+    """The result of the rules, if they apply. One with an Antiderivative shows only where the integral converges."""
     calculation = Calculation.start(node, Prose(""), node)
     if pair := factors_of(node):
         (law,) = node.draws.values()
@@ -40,30 +39,32 @@ def solve(node: Expectation, setting: Setting) -> Solved | None:
             return None
         calculation = calculation.apply(Prose("average over {} given {}", pair[1], pair[3]), lambda _: line)
         if not isinstance(line, Expectation):
-            return Solved(calculation.apply(Prose("in this case"), lambda total: _decided(total, setting)), (), ())
+            return SolvedExpectation(
+                calculation.apply(Prose("in this case"), lambda total: _decided(total, context)), (), ()
+            )
     elif len(node.bound_symbols) > 1:
         return None
     ((x, law),) = calculation.result.draws.items()
     solved = None
     for t, route in routes(calculation.result):
-        assumed = Assumptions(setting.facts, setting.sign_of_number)
+        assumed = Assumptions(context.facts, context.sign_of_number)
         try:
             if law.discrete:
                 done = sums.close(calculation, assumed)
             else:
-                done = _integrate(calculation, route, t, assumed, setting)
+                done = _integrate(calculation, route, t, assumed, context)
         except NoRule:
             continue
         if not any(condition.has(x, t) for condition in assumed.conditions):
-            solved = Solved(done, tuple(assumed.conditions), tuple(assumed.lemmas))
+            solved = SolvedExpectation(done, tuple(assumed.conditions), tuple(assumed.lemmas))
             if not done.result.has(Antiderivative):
                 break
     return solved
 
 
-def _decided(total: sp.Expr, setting: Setting) -> sp.Expr:
+def _decided(total: sp.Expr, context: DerivationContext) -> sp.Expr:
     """Puts each minimum or maximum of parameters on one of its branches."""
-    field = Field(setting.facts, setting.sign_of_number)
+    field = Field(context.facts, context.sign_of_number)
     return total.replace(
         lambda node: isinstance(node, fn.relu | fn.minimum | fn.maximum),
         lambda kink: kink.branch(decide(field, field.of(kink.switch), strict=False)),
@@ -104,7 +105,7 @@ def _each(rule: Callable[[Subinterval], sp.Expr]) -> Callable[[sp.Expr], sp.Expr
 
 
 def _integrate(
-    calculation: Calculation, route: Standard, t: sp.Symbol, assumed: Assumptions, setting: Setting
+    calculation: Calculation, route: Standard, t: sp.Symbol, assumed: Assumptions, context: DerivationContext
 ) -> Calculation:
     def cut(rule: Callable[[Subinterval, sp.Symbol, Assumptions], list[Subinterval]]) -> Callable[[sp.Expr], sp.Expr]:
         return _each(lambda piece: sp.Add(*(_integral(part, t) for part in rule(piece, t, assumed))))
@@ -112,16 +113,16 @@ def _integrate(
     (x,) = calculation.result.bound_symbols
     reason = Prose("write in the density") if t == x else Prose("substitute {}", sp.Eq(x, route.path, evaluate=False))
     calculation = calculation.apply(reason, lambda node: as_integral(node, route, t))
-    calculation = calculation.apply(Prose("do the inner integral"), cut(_without_running))
+    calculation = calculation.apply(Prose("do the inner integral"), cut(_inner_integral_done))
     calculation = calculation.apply(Prose("split at the kinks"), cut(split))
-    if setting.in_full:
-        calculation = calculation.apply(Prose("expand"), _each(lambda piece: _expanded(piece, t, assumed, setting)))
+    if context.in_full:
+        calculation = calculation.apply(Prose("expand"), _each(lambda piece: _expanded(piece, t, assumed, context)))
     total = _each(lambda piece: _value(piece, t, assumed, inside(t, piece.low, piece.high)))(calculation.result)
     if total.has(Antiderivative):
         total = _collected(total, assumed)
-    if setting.in_full:
-        total = tidy(total, assumed.field(), whole=setting.whole)
-    named = max(assumed.lemmas, key=lemmas.SPECIFICITY.index, default=None)
+    if context.in_full:
+        total = tidy(total, assumed.field(), whole=context.whole)
+    named = max(assumed.lemmas, key=rules.LEMMAS.index, default=None)
     return calculation.apply(Prose("{}", named.key if named else "integrate"), lambda _: total)
 
 
@@ -138,7 +139,7 @@ def _opened(integrand: sp.Expr, t: sp.Symbol) -> sp.Expr:
     )
 
 
-def _expanded(piece: Subinterval, t: sp.Symbol, assumed: Assumptions, setting: Setting) -> sp.Expr:
+def _expanded(piece: Subinterval, t: sp.Symbol, assumed: Assumptions, context: DerivationContext) -> sp.Expr:
     """The integral in the terms that the rules read. One with nothing to part or to merge is left as it stands."""
     field = assumed.field(*inside(t, piece.low, piece.high))
     terms = list(expand(field, field.read(_opened(piece.integrand, t)), t))
@@ -146,28 +147,18 @@ def _expanded(piece: Subinterval, t: sp.Symbol, assumed: Assumptions, setting: S
     if len(terms) == 1 and (len(exponentials) < 2 or sum(map(bool, terms[0].polynomial)) < 2):
         return _integral(piece, t)
     polynomials = (field.expr(evaluated(term.polynomial, field.of(t))) for term in terms)
-    tidied = (tidy(polynomial, assumed.field(), whole=setting.whole, by=t) for polynomial in polynomials)
+    tidied = (tidy(polynomial, assumed.field(), whole=context.whole, by=t) for polynomial in polynomials)
     total = sp.Add(*(polynomial * term.kernel(field, t) for polynomial, term in zip(tidied, terms, strict=True)))
     return _integral(piece._replace(integrand=total), t)
 
 
 def _value(piece: Subinterval, t: sp.Symbol, assumed: Assumptions, local: list[sp.Expr]) -> sp.Expr:
     field = assumed.field(*local)
-    return field.collected(_by_rule(field, field.read(_opened(piece.integrand, t)), piece, t, assumed))
+    integrand = field.read(_opened(piece.integrand, t))
+    return field.collected(rules.integrate(integrand, t, piece.low, piece.high, field, assumed))
 
 
-def _by_rule(field: Field, integrand: Fraction, piece: Subinterval, t: sp.Symbol, assumed: Assumptions) -> Fraction:
-    total = field.ring.constant(0)
-    for term in list(expand(field, integrand, t)):
-        if term.powers or term.logs:
-            total += PowerRules(term, t, field, assumed).between(piece.low, piece.high)
-        else:
-            rule = GaussianRule(term, t, field, assumed)
-            total += rule.between(piece.low, piece.high, lambda rest: _by_rule(field, rest, piece, t, assumed))
-    return total
-
-
-def _without_running(piece: Subinterval, t: sp.Symbol, assumed: Assumptions) -> list[Subinterval]:
+def _inner_integral_done(piece: Subinterval, t: sp.Symbol, assumed: Assumptions) -> list[Subinterval]:
     nodes = sorted(piece.integrand.atoms(IndefiniteIntegral), key=sp.default_sort_key)
     if not nodes:
         return [piece]
@@ -178,7 +169,7 @@ def _without_running(piece: Subinterval, t: sp.Symbol, assumed: Assumptions) -> 
 
 
 def primitives(node: IndefiniteIntegral, low: sp.Expr, high: sp.Expr, assumed: Assumptions) -> list[Subinterval]:
-    """The running integral as a function of its upper end, on each piece from `low` to `high`."""
+    """The indefinite integral as a function of its upper end, on each piece from `low` to `high`."""
     integrand, s, anchor, x, _ = node.args
     pieces = split(Subinterval(integrand, low, high), s, assumed)
     first = next(

@@ -1,12 +1,14 @@
 """Rational functions of opaque generators, on FLINT's polynomials, which expand and factor far faster than SymPy."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import sympy as sp
 from flint import fmpq, fmpq_mpoly_ctx
 
 from symgrad._base import limits
+from symgrad._integrate.closed_form.work import spend
 
 Poly = Any  # flint.fmpq_mpoly
 Powers = tuple[tuple[int, int], ...]  # (generator, exponent)
@@ -30,6 +32,7 @@ def _aligned(a: Poly, b: Poly) -> tuple[Poly, Poly]:
 def _times(a: Poly, b: Poly) -> Poly:
     if len(a) * len(b) > _PRODUCTS:
         raise NoRule
+    spend(len(a) * len(b) / 20)
     a, b = _aligned(a, b)
     if len(product := a * b) > limits.TERMS:
         raise NoRule
@@ -42,6 +45,7 @@ class Fraction:
     __slots__ = ("bottom", "top")
 
     def __init__(self, top: Poly, bottom: Poly | None = None) -> None:
+        spend(12 + len(top))
         if bottom is None:
             bottom = top.context().constant(1)
         else:
@@ -162,6 +166,28 @@ class Fraction:
         return Fraction(a.gcd(c), b.gcd(d))
 
 
+@dataclass(frozen=True)
+class Complex:
+    """A complex number whose parts are rational functions."""
+
+    real: Fraction
+    imag: Fraction
+
+    def __add__(self, other: "Complex") -> "Complex":
+        return Complex(self.real + other.real, self.imag + other.imag)
+
+    def __mul__(self, other: "Complex | Fraction | int") -> "Complex":
+        if not isinstance(other, Complex):
+            return Complex(self.real * other, self.imag * other)
+        return Complex(self.real * other.real - self.imag * other.imag, self.real * other.imag + self.imag * other.real)
+
+    def inverse(self) -> "Complex":
+        return Complex(self.real, -self.imag) * (1 / (self.real**2 + self.imag**2))
+
+    def __bool__(self) -> bool:
+        return bool(self.real or self.imag)
+
+
 def _is_small(poly: Poly) -> bool:
     """Factoring runs in C, where the time limit cannot stop it."""
     if len(poly) > _FACTORED_TERMS or poly.total_degree() > _FACTORED_DEGREE:
@@ -223,4 +249,5 @@ class Ring:
     def flat(self, polynomial: Fraction) -> sp.Expr:
         """A polynomial, written out term by term."""
         terms = polynomial.monomials()
+        spend(100 * len(terms))
         return sp.Add(*(sp.Mul(c, *(self.meanings[i] ** n for i, n in powers)) for powers, c in terms))

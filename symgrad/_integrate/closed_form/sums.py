@@ -2,20 +2,31 @@
 
 import sympy as sp
 
-from symgrad._integrate.closed_form import lemmas
 from symgrad._integrate.closed_form.assumptions import Assumptions
 from symgrad._integrate.closed_form.field import Field
-from symgrad._integrate.closed_form.gaussian_rule import Complex
 from symgrad._integrate.closed_form.pieces import Subinterval, split
-from symgrad._integrate.closed_form.rational import Fraction, NoRule
-from symgrad._integrate.closed_form.terms import coefficients, expand
+from symgrad._integrate.closed_form.rational import Complex, Fraction, NoRule
+from symgrad._integrate.closed_form.rules.rule import lemma
+from symgrad._integrate.closed_form.terms import Feature, coefficients, expand
 from symgrad._probability.independence import summed
 from symgrad._symbolic import functions as fn
+from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Expectation, Law
 from symgrad._symbolic.steps import Calculation, Prose
 
-_CORRECTED, _TURNS = 100, 8
+# A formula is too long to be of use past this many values before the last kink, this degree of polynomial, or this
+# power of a complex number.
+_CORRECTED, _DEGREE, _TURNS = 100, 40, 8
 _Z = sp.Dummy("z", real=True)
+_t, _x, _n = sp.symbols("t x n", real=True)
+
+GENERATING = lemma(
+    "generating functions",
+    Prose(
+        "Let {} be the mean of {}. Its derivative of order {} is the mean of {}. A sine or cosine makes {} complex.",
+        *(sp.Function("G")(_t), sp.exp(_t * _x), _n, _x**_n * sp.exp(_t * _x), _t),
+    ),
+)
 
 
 def close(calculation: Calculation, assumed: Assumptions) -> Calculation:
@@ -50,12 +61,12 @@ def _smooth_mean(integrand: sp.Expr, x: sp.Symbol, law: Law, assumed: Assumption
     generated, conditions = law.generating_function(_Z) or (sp.nan, [])
     total, growth = zero, field.of(_Z * generated.diff(_Z) / generated)
     for term in list(expand(field, field.read(integrand), x)):
-        if term.powers or term.logs or term.smooth or term.exponent[2] or len(term.polynomial) > 40:
+        if term.features not in Feature.EXPONENTIAL | Feature.WAVE or len(term.polynomial) > _DEGREE:
             raise NoRule
         constant, rise, _ = map(field.expr, term.exponent)
         phase, frequency = map(field.expr, term.angle)
         for condition in conditions:
-            assumed.require(field, field.of(condition.expr.xreplace({_Z: sp.exp(rise)})))
+            assumed.require(field, Condition(condition.expr.xreplace({_Z: sp.exp(rise)})))
         moment, weight = zero + 1, zero
         for coefficient in term.polynomial:
             weight += coefficient * moment
@@ -64,7 +75,7 @@ def _smooth_mean(integrand: sp.Expr, x: sp.Symbol, law: Law, assumed: Assumption
         above, below = (_at(Fraction(part), point, field) for part in (weight.top, weight.bottom))
         value = _polar(constant, phase, field) * _turned(generated, rise, frequency, field) * above * below.inverse()
         total += value.imag if term.wave is sp.sin else value.real
-    assumed.use(lemmas.GENERATING)
+    assumed.use(GENERATING)
     return field.collected(total)
 
 

@@ -2,12 +2,23 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from enum import Flag, auto
 
 import sympy as sp
 
 from symgrad._integrate.closed_form.field import Field
 from symgrad._integrate.closed_form.rational import Fraction, NoRule
 from symgrad._symbolic import functions as fn
+
+
+class Feature(Flag):
+    """The kinds of factor that a term may have beside its polynomial."""
+
+    EXPONENTIAL = auto()
+    GAUSSIAN = auto()
+    WAVE = auto()
+    POWER = auto()
+    CDF = auto()
 
 
 @dataclass
@@ -24,6 +35,17 @@ class IntegrandTerm:
     powers: dict[sp.Expr, Fraction] = field(default_factory=dict)
     logs: dict[sp.Expr, int] = field(default_factory=dict)
     smooth: list[sp.Expr] = field(default_factory=list)
+
+    @property
+    def features(self) -> Feature:
+        present = {
+            Feature.EXPONENTIAL: self.exponent[1],
+            Feature.GAUSSIAN: self.exponent[2],
+            Feature.WAVE: self.angle[1],
+            Feature.POWER: self.powers or self.logs,
+            Feature.CDF: self.smooth,
+        }
+        return Feature(sum(feature.value for feature, part in present.items() if part))
 
     def kernel(self, field: Field, t: sp.Expr) -> sp.Expr:
         """Everything but the polynomial."""
