@@ -15,7 +15,7 @@ from symgrad._gradients.question import Point, Question
 from symgrad._integrate.closed_form.cases import Case, SolvedDefinition
 from symgrad._integrate.closed_form.integrals import as_integral, routes
 from symgrad._integrate.closed_form.tidy import tidy
-from symgrad._probability.independence import factors_of, separate
+from symgrad._probability.elimination import factors_of, separate
 from symgrad._symbolic.functions import Kink, as_product
 from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Mean, Standard, expectations
 from symgrad._symbolic.steps import Calculation, Display, Prose, Section, Step

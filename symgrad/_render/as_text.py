@@ -1,11 +1,16 @@
 """Blocks as plain text, for a terminal."""
 
+import io
 import re
-from itertools import zip_longest
+
+from rich import box
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 from symgrad._render.boxes import SPACE, Box, row
 from symgrad._render.breaking import break_lines
-from symgrad._render.characters import columns
 from symgrad._render.columns import cells_of, is_number, panels
 from symgrad._render.document import Block, Document, Equation, Heading, runs
 from symgrad._render.terminal import Terminal
@@ -23,7 +28,7 @@ def text(block: Block, width: int = 100) -> str:
         if isinstance(element, Heading):
             titled = True
             lines = _wrapped(document, element.title, width)
-            lines.append("=-·"[min(element.level, 2)] * max(map(columns, lines)))
+            lines.append("=-·"[min(element.level, 2)] * max(map(cell_len, lines)))
         elif isinstance(element, Equation):
             indent = _INDENT * titled
             lines = [" " * indent + line for line in _equation(document, element, width - indent)]
@@ -68,12 +73,12 @@ def _equation(document: Document, equation: Equation, width: int) -> list[str]:
         steps.append([start + first.source, *(" " * (margin + hang + 2 * line.indent) + line.source for line in rest)])
         start = " " * margin
     reasons = [one_line(document, reason) if reason else "" for _, reason in equation.lines]
-    fits = [columns(step[-1]) + columns(reason) + 6 <= width for step, reason in zip(steps, reasons, strict=True)]
-    edge = max((columns(step[-1]) + 4 for step, fit in zip(steps, fits, strict=True) if fit), default=0)
+    fits = [cell_len(step[-1]) + cell_len(reason) + 6 <= width for step, reason in zip(steps, reasons, strict=True)]
+    edge = max((cell_len(step[-1]) + 4 for step, fit in zip(steps, fits, strict=True) if fit), default=0)
     for step, fit, reason, (_, prose) in zip(steps, fits, reasons, equation.lines, strict=True):
         lines += step
         if reason and fit:
-            lines[-1] += " " * (min(edge, width - columns(reason) - 2) - columns(lines[-1])) + f"({reason})"
+            lines[-1] += " " * (min(edge, width - cell_len(reason) - 2) - cell_len(lines[-1])) + f"({reason})"
         elif reason:
             inset = min(margin, width // 4) + 7
             below = _wrapped(document, prose, width - inset - 2)
@@ -88,24 +93,24 @@ def _table(document: Document, grid: Grid, width: int) -> list[str]:
     natural, least = [], []
     for column in zip(*cells, strict=True):
         shown = [one_line(document, cell) for cell in column]
-        natural.append(max(1, *map(columns, shown)))
+        natural.append(max(1, *map(cell_len, shown)))
         # Words and numbers stay whole, and a formula gets room to be read.
-        whole = [max(map(columns, words.split()), default=0) for words in shown]
+        whole = [max(map(cell_len, words.split()), default=0) for words in shown]
         floors = [0 if is_number(cell) else _CELL // 2 if isinstance(cell, str) else _CELL for cell in column]
-        least.append(max(*whole, *floors, min(_CELL, max(map(columns, shown[1:]), default=0))))
+        least.append(max(*whole, *floors, min(_CELL, max(map(cell_len, shown[1:]), default=0))))
     lines: list[str] = []
     for panel in panels(natural, least, width, _GAP):
-        widths = {i: int(share) for i, share in panel.items()}
-        lines += [""] * bool(lines)
-        for number, entries in enumerate(cells):
-            if number == 0 and not grid.header:
-                continue
-            wrapped = [_wrapped(document, entries[i], share) for i, share in widths.items()]
-            for parts in zip_longest(*wrapped, fillvalue=""):
-                padded = [
-                    part + " " * (share - columns(part)) for part, share in zip(parts, widths.values(), strict=True)
-                ]
-                lines.append((" " * _GAP).join(padded))
-            if number == 0:
-                lines.append((" " * _GAP).join("─" * share for share in widths.values()))
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, _GAP - 1, 0, 0))
+        table.show_header = bool(grid.header)
+        # Rich would break a cell at any space, but a formula has better places.
+        header, *rows = (
+            [Text("\n".join(_wrapped(document, entries[i], int(share)))) for i, share in panel.items()]
+            for entries in cells
+        )
+        for title in header:
+            table.add_column(title, no_wrap=True)
+        for entries in rows:
+            table.add_row(*entries)
+        console = Console(file=io.StringIO(), width=width, force_jupyter=False, legacy_windows=False)
+        lines += [""] * bool(lines) + ["".join(part.text for part in line) for line in console.render_lines(table)]
     return lines

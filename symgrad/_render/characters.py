@@ -151,10 +151,3 @@ def _cluster(cluster: str) -> tuple[str, float, bool]:
             return source + " " if char in GREEK else f"{{{source}}}", width, True
     codes = "".join(map(_code, cluster))
     return f"{{{codes}}}", upright_width(codes), False
-
-
-def columns(text: str) -> int:
-    """How many columns of a terminal the text takes."""
-    if text.isascii():
-        return len(text)
-    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)

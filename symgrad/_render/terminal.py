@@ -3,8 +3,10 @@
 import re
 import unicodedata
 
+from rich.cells import cell_len
+
 from symgrad._render.boxes import INSIDE_WORD, PRODUCT, SLASH, Box, atom, enclosed, gap, joined, row
-from symgrad._render.characters import LOWERED, RAISED, columns, visible
+from symgrad._render.characters import LOWERED, RAISED, visible
 from symgrad._render.medium import Kind, Medium
 from symgrad._render.names import Name
 
@@ -16,11 +18,11 @@ _MARKS = str.maketrans({"+": "⁺", "−": "⁻", "T": "ᵀ"})
 
 class Terminal(Medium):
     def sign(self, characters: str) -> Box:
-        return atom(characters, columns(characters))
+        return atom(characters, cell_len(characters))
 
     def word(self, text: str) -> Box:
         text = visible(text)
-        if columns(text) <= self.limit:
+        if cell_len(text) <= self.limit:
             return self.sign(text)
         return joined(gap("", 0, INSIDE_WORD), (self.sign(text[i : i + 2]) for i in range(0, len(text), 2)))
 

@@ -12,8 +12,8 @@ from scipy import integrate
 
 import symgrad as sg
 from symgrad._balls.precision import exclusive
-from symgrad._gradients import routes
 from symgrad._gradients.closed_form import ClosedForm
+from symgrad._gradients.enclosing import by_integration
 from symgrad._gradients.question import holds
 from symgrad._integrate.closed_form import integrals
 from symgrad._integrate.closed_form.rules import LEMMAS, gaussian
@@ -50,7 +50,8 @@ def value(line, known):
         line = line.xreplace({node: sp.Integral(node.integrand * law.density(x), (x, *law.support))})
     line = line.xreplace({node: sp.Rational(by_scipy(node)) for node in line.atoms(sp.Integral)})
     with exclusive("The audit"):
-        return float(routes.digits(Plan((Definition(sp.Dummy(), line, Prose("")),)), 40, rules.integrate, zero=True))
+        found = by_integration(Plan((Definition(sp.Dummy(), line, Prose("")),)), 40, rules.integrate, zero=True)
+        return float(getattr(found, "ball", found))
 
 
 def wrong_steps(closed, cases):

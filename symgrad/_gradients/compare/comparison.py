@@ -2,64 +2,32 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import sympy as sp
 
-from symgrad._balls.compiled import sign_of
 from symgrad._balls.precision import exclusive
+from symgrad._balls.signs import sign_of
 from symgrad._base import limits
 from symgrad._base.errors import InputError, NoAnswer, SymgradError
 from symgrad._base.files import write_text
 from symgrad._base.value import Value
-from symgrad._gradients.compare import layout as layout
-from symgrad._gradients.compare import scoring
-from symgrad._gradients.compare.candidates import Candidate, Choice, candidates
+from symgrad._gradients.compare import layout, scoring
+from symgrad._gradients.compare.candidates import Candidate, Choice, GradientProblem, candidates
 from symgrad._gradients.compare.enclosures import RefinableEnclosure
+from symgrad._gradients.compare.row import Row
 from symgrad._gradients.estimator import Estimator
 from symgrad._gradients.evaluation import check_method
-from symgrad._gradients.quantity import Quantity
+from symgrad._gradients.quantity import Quantity, question_of
 from symgrad._render import csv_text, text
 from symgrad._render.derivation import Derivation
 from symgrad._symbolic.reading import number
 from symgrad._symbolic.steps import Section
 
-if TYPE_CHECKING:
-    from symgrad._gradients.problem import Problem
-
 Progress = Callable[[int, int], object]
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Row:
-    """One estimator of a `Comparison`. Its cells are Values, or SymPy formulas where no point was given.
-
-    A cell is None where it was refused, or has no closed form.
-
-    Attributes:
-        label: The estimator's name, with its options.
-        estimator: The estimator itself, or None if it does not apply.
-        evaluations: How often one draw evaluates the cost or its derivative.
-        equal_cost_variance: The variance times `evaluations`.
-        draws: The least N with bias² + variance/N ≤ (relative_error·gradient)². Its `note` says why, if infinite.
-        cause: Where the bias comes from, if there is one.
-        refusal: Why cells are missing; otherwise empty.
-    """
-
-    label: str
-    estimator: Estimator | None = field(repr=False)
-    evaluations: int | None = None
-    bias: Value | sp.Expr | None = None
-    variance: Value | sp.Expr | None = None
-    mse: Value | sp.Expr | None = None
-    equal_cost_variance: Value | sp.Expr | None = None
-    draws: Value | None = None
-    best: bool = False
-    cause: str = ""
-    refusal: str = ""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -129,7 +97,7 @@ class Comparison(Derivation):
 
 
 def compare(
-    problem: "Problem",
+    problem: GradientProblem,
     wrt: str | sp.Symbol,
     at: Mapping[Any, Any] | None,
     choices: Iterable[Choice] | None,
@@ -140,13 +108,14 @@ def compare(
 ) -> Comparison:
     check_method(method)
     limits.whole_number("digits", digits, 1, limits.DIGITS)
-    target, name = problem.gradient(wrt), problem._parameter(wrt).name
+    target = problem.gradient(wrt)
+    name = question_of(target).objective.parameter(wrt).name
     with exclusive("Reading the point"):
         allowed = number(relative_error, "The relative error")
         if sign_of(allowed) != 1:
             raise InputError(f"The relative error must be positive, such as 0.01; got {relative_error}.")
         if at is not None:
-            target._question.point(at)
+            question_of(target).point(at)
     chosen = candidates(problem, wrt, choices)
     if at is None:
         return _in_formulas(name, target, chosen, progress)
@@ -193,7 +162,7 @@ def _in_formulas(wrt: str, target: Quantity, chosen: list[Candidate], progress: 
                 variance=variance,
                 mse=None if bias is None or variance is None else variance + bias**2,
                 equal_cost_variance=None if variance is None else estimator.evaluations * variance,
-                cause="" if bias == 0 else estimator.bias()._question.cause,
+                cause="" if bias == 0 else question_of(estimator.bias()).cause,
             )
 
         return _attempt(complete, refusals) or row
@@ -215,9 +184,9 @@ def _in_digits(
     method: str,
     progress: Progress | None,
 ) -> Comparison:
-    given = target._question.given(at)
+    given = question_of(target).given(at)
     for _, estimator in chosen:
-        given |= estimator._gradient.given(at) if isinstance(estimator, Estimator) else {}
+        given |= question_of(estimator.mean()).given(at) if isinstance(estimator, Estimator) else {}
     point = {key: number(given[key], f"The value of {key}") for key in sorted(given, key=str)}
     unknown, moments = "", dict[str, scoring.BiasVariance]()
     try:

@@ -3,33 +3,32 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import sympy as sp
 from flint import arb
 
 from symgrad._balls import precision
-from symgrad._balls.compiled import ball, sign_of
+from symgrad._balls.compiled import ball
+from symgrad._balls.signs import sign_of
 from symgrad._base import limits
 from symgrad._base.errors import InputError, SymgradError, unknown
 from symgrad._base.value import Value
 from symgrad._gradients import derivation_layout
 from symgrad._gradients.compare import isolation, sign_changes
-from symgrad._gradients.compare.candidates import Choice, candidates
+from symgrad._gradients.compare.candidates import Choice, GradientProblem, candidates
 from symgrad._gradients.compare.enclosures import RefinableEnclosure, difference
 from symgrad._gradients.compare.isolation import Span
 from symgrad._gradients.derivation_layout import place
 from symgrad._gradients.estimator import Estimator
 from symgrad._gradients.evaluation import check_method
+from symgrad._gradients.quantity import question_of
 from symgrad._gradients.question import Point
 from symgrad._render import text
 from symgrad._render.derivation import Derivation
 from symgrad._symbolic.parser import symbol
 from symgrad._symbolic.reading import number
 from symgrad._symbolic.steps import Grid, Prose, Section
-
-if TYPE_CHECKING:
-    from symgrad._gradients.problem import Problem
 
 _CRITERIA = {"mse": "mean squared error", "variance": "variance", "equal-cost-variance": "variance at equal cost"}
 _SCAN_DIGITS = 6
@@ -58,7 +57,7 @@ class Crossover(Derivation):
         return text(self._section, max(100, 2 * longest + 50))
 
 
-class _Contest:
+class _Difference:
     """The first estimator's figure less the second's, as a function of one parameter."""
 
     def __init__(self, pair: list[Estimator], by: str, x: sp.Symbol, at: Mapping[Any, Any], method: str) -> None:
@@ -67,7 +66,7 @@ class _Contest:
         names = sorted({name for quantity in self.quantities for name in quantity.parameters})
         if x.name not in names:
             raise unknown("parameter", x.name, names)
-        given = [quantity._question.given({**at, x: 0}) for quantity in self.quantities]
+        given = [question_of(quantity).given({**at, x: 0}) for quantity in self.quantities]
         self.fixed: Point = {
             key: number(value, f"The value of {key}") for key, value in (given[0] | given[1]).items() if key != x
         }
@@ -99,7 +98,7 @@ class _Contest:
 
 
 def crossover(
-    problem: "Problem",
+    problem: GradientProblem,
     choices: tuple[Choice, Choice],
     wrt: str | sp.Symbol,
     over: Mapping[Any, Any],
@@ -121,22 +120,22 @@ def crossover(
             raise estimator
         labels.append(label)
         pair.append(estimator)
-    contest = _Contest(pair, by, x, at or {}, method)
+    excess = _Difference(pair, by, x, at or {}, method)
     for end in ends:
-        contest.read(end)  # refuses a range that leaves the problem's domain
+        excess.read(end)  # refuses a range that leaves the problem's domain
     if progress:
-        contest.step = lambda: progress(len(contest.known), max(2 * points + digits, len(contest.known) + 1))
+        excess.step = lambda: progress(len(excess.known), max(2 * points + digits, len(excess.known) + 1))
     span = _inwards(ends, bits)
-    probes, resolution = _probes(contest, span, points)
-    contest.digits = min(digits + 10, limits.DIGITS)
-    places, signs = sign_changes.Search(contest, x.name, span, bits).run(probes)
-    crossings = tuple(_crossing(contest, found, digits) for found in places)
+    probes, resolution = _probes(excess, span, points)
+    excess.digits = min(digits + 10, limits.DIGITS)
+    places, signs = sign_changes.Search(excess, x.name, span, bits).run(probes)
+    crossings = tuple(_crossing(excess, found, digits) for found in places)
     winners = tuple(labels[sign > 0] if sign else None for sign in signs)
     title = Prose("Where {} and {} cross, for the gradient in {}", *labels, symbol(pair[0].wrt))
-    fixed = Prose("At {}, the", place(contest.fixed)) if contest.fixed else "The"
+    fixed = Prose("At {}, the", place(excess.fixed)) if excess.fixed else "The"
     opening = Prose("{} winner is the estimator of lower {}.", fixed, _CRITERIA[by])
     blocks = (
-        derivation_layout.statement(problem._objective),
+        derivation_layout.statement(question_of(excess.quantities[0]).objective),
         opening,
         *_outcome(x, ends, crossings, winners, resolution),
     )
@@ -164,26 +163,26 @@ def _inwards(ends: list[sp.Expr], bits: int) -> Span:
     return low, high
 
 
-def _probes(contest: _Contest, span: Span, points: int) -> tuple[set[sp.Rational], float]:
+def _probes(excess: _Difference, span: Span, points: int) -> tuple[set[sp.Rational], float]:
     """Points that have at most one crossing between neighbours, and the widest gap for which that is not proven."""
     start = sign_changes.grid(*span, points)
     with precision.exclusive("Isolating the crossings"):
-        if contest.method in ("auto", "formula"):
-            contest.atlas = isolation.charts(contest.quantities, contest.weights, contest.x, contest.fixed)
-        simple, doubtful = isolation.isolate(contest.atlas, list(pairwise(start)))
+        if excess.method in ("auto", "formula"):
+            excess.atlas = isolation.charts(excess.quantities, excess.weights, excess.x, excess.fixed)
+        simple, doubtful = isolation.isolate(excess.atlas, list(pairwise(start)))
     stretches = [[low, *(x for x in start if low < x < high), high] for low, high in doubtful]
-    scanned = sign_changes.scan(contest, [part for stretch in stretches for part in pairwise(stretch)], points)
+    scanned = sign_changes.scan(excess, [part for stretch in stretches for part in pairwise(stretch)], points)
     gaps = (b - a for a, b in pairwise(sorted(scanned)) if any(low <= a < high for low, high in doubtful))
     return {*span, *scanned, *(end for part in simple for end in part)}, float(max(gaps, default=0))
 
 
-def _crossing(contest: _Contest, found: arb, digits: int) -> Value:
+def _crossing(excess: _Difference, found: arb, digits: int) -> Value:
     """A crossing is proven if the signs that bracket it are."""
     centre = sign_changes.rational(found)
-    nearest = sorted(contest.known, key=lambda x: abs(x - centre))[:3]
-    by_formula = contest.method in ("auto", "formula")
-    proven = not contest.estimated.intersection(nearest)
-    method = contest.method if not by_formula else "formula" if proven or contest.atlas else "quadrature"
+    nearest = sorted(excess.known, key=lambda x: abs(x - centre))[:3]
+    by_formula = excess.method in ("auto", "formula")
+    proven = not excess.estimated.intersection(nearest)
+    method = excess.method if not by_formula else "formula" if proven or excess.atlas else "quadrature"
     with precision.working(precision.bits_for(digits) + 64):
         return precision.to_value(found, digits, method=method, proven=proven)
 

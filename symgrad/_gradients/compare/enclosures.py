@@ -13,10 +13,12 @@ from symgrad._gradients.quantity import Quantity
 
 # Further digits are nearly free from a formula, and dear by quadrature.
 _MORE_DIGITS = {True: (30, 300), False: (15,)}
-_SPARE_BITS = 1100
+_SPARE_BITS = 1100  # enough to hold the further digits
 
 
 class RefinableEnclosure:
+    """`value` has the digits that were asked for, and `ball` the most that have been computed."""
+
     def __init__(self, quantity: Quantity, at: Mapping[Any, Any], digits: int, method: str) -> None:
         self._quantity, self._at, self._method = quantity, at, method
         self.value = self._finest = quantity.evaluate(at, digits=digits, method=method)
@@ -51,14 +53,16 @@ def _exactly(number: mpmath.mpf) -> arb:
     return arb((-int(mantissa) if sign else int(mantissa), int(exponent)))
 
 
-def decided(readings: Sequence[RefinableEnclosure], compute: Callable[..., arb], enough: Callable[[arb], bool]) -> arb:
-    """`compute` of the readings' balls, which are tightened until the result is `enough` or they can go no further."""
+def decided(
+    enclosures: Sequence[RefinableEnclosure], compute: Callable[..., arb], enough: Callable[[arb], bool]
+) -> arb:
+    """`compute` of the balls, which are tightened until the result is `enough` or they can go no further."""
     while True:
-        with working(max(bits_for(reading.value.digits) for reading in readings) + _SPARE_BITS):
-            result = compute(*(reading.ball for reading in readings))
+        with working(max(bits_for(enclosure.value.digits) for enclosure in enclosures) + _SPARE_BITS):
+            result = compute(*(enclosure.ball for enclosure in enclosures))
             if enough(result):
                 return result
-        if not sum(reading.tighten() for reading in readings):
+        if not sum(enclosure.tighten() for enclosure in enclosures):
             return result
 
 

@@ -1,26 +1,26 @@
 """Lays out a comparison of estimators, in digits or in formulas."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import mpmath
 import sympy as sp
 
+from symgrad._balls.precision import exclusive
 from symgrad._base.value import Value
 from symgrad._gradients import derivation_layout, probe
+from symgrad._gradients.compare.row import Row
 from symgrad._gradients.estimator import Estimator
-from symgrad._gradients.quantity import Quantity
+from symgrad._gradients.objective import Block
+from symgrad._gradients.quantity import Quantity, closed_form_of, question_of
 from symgrad._gradients.question import Point
 from symgrad._symbolic.parser import symbol
 from symgrad._symbolic.steps import Grid, Prose, Section
 
-if TYPE_CHECKING:
-    from symgrad._gradients.compare.comparison import Row
-
 _COLUMNS = ("bias", "variance", "mse", "evaluations", "equal_cost_variance", "draws")
 
 
-def _cells(row: "Row") -> list[Any]:
+def _cells(row: Row) -> list[Any]:
     return [getattr(row, column) for column in _COLUMNS]
 
 
@@ -30,14 +30,14 @@ def standing(cells: Iterable[object]) -> str:
     return "" if not finite else "proven" if all(value.proven for value in finite) else "estimated"
 
 
-def width_for(rows: Sequence["Row"]) -> int:
+def width_for(rows: Sequence[Row]) -> int:
     """A width of text at which no string of digits is broken."""
     lengths = [len(str(cell)) for row in rows for cell in _cells(row) if isinstance(cell, Value)]
     return max(100, max(lengths, default=0) + max(len(row.label) for row in rows) + 12)
 
 
-def records(wrt: str, rows: Sequence["Row"]) -> Grid:
-    def record(row: "Row") -> tuple[object, ...]:
+def records(wrt: str, rows: Sequence[Row]) -> Grid:
+    def record(row: Row) -> tuple[object, ...]:
         # Formulas are in SymPy's spelling, so that they can be read back.
         cells = [str(cell) if isinstance(cell, sp.Basic) else cell for cell in _cells(row)]
         cells = ["0" if isinstance(cell, Value) and not cell.value else cell for cell in cells]
@@ -55,7 +55,7 @@ def _grouped(remarks: Iterable[tuple[str, str]]) -> Iterator[Prose]:
     return (Prose("{}: {}.", Prose.join(", ", names), remark) for remark, names in labels.items())
 
 
-def _remarks(row: "Row") -> Iterator[str]:
+def _remarks(row: Row) -> Iterator[str]:
     yield f"biased, because {row.cause}" if row.cause else ""
     if isinstance(row.variance, Value) and mpmath.isinf(row.variance.value):
         yield row.variance.note
@@ -64,7 +64,7 @@ def _remarks(row: "Row") -> Iterator[str]:
     yield row.refusal
 
 
-def _certainty(rows: Sequence["Row"]) -> list[Prose]:
+def _certainty(rows: Sequence[Row]) -> list[Prose]:
     kinds = {row.label: kind for row in rows if (kind := standing(_cells(row)))}
     if len(set(kinds.values())) < 2:
         return [Prose("All digits in the table are {}.", kind) for kind in set(kinds.values())]
@@ -73,7 +73,7 @@ def _certainty(rows: Sequence["Row"]) -> list[Prose]:
 
 
 def in_digits(
-    wrt: str, target: Quantity, point: Point, gradient: Value | str, rows: Sequence["Row"], allowed: sp.Expr, rule: str
+    wrt: str, target: Quantity, point: Point, gradient: Value | str, rows: Sequence[Row], allowed: sp.Expr, rule: str
 ) -> Section:
     """`gradient` is the refusal, where it has no value."""
     if isinstance(gradient, Value):
@@ -98,30 +98,30 @@ def in_digits(
     verdict = [Prose("The best (*){}: {}, with {}.", tie, Prose.join(", ", leaders), rule)] if leaders else []
     remarks = _grouped((row.label, remark) for row in rows for remark in _remarks(row))
     notes: list[Prose] = [*_certainty(rows), *verdict, *remarks, key]
-    problem = derivation_layout.statement(target._question.objective)
+    problem = derivation_layout.statement(question_of(target).objective)
     return Section(Prose("Estimators of the gradient in {}", symbol(wrt)), (problem, opening, table, *notes))
 
 
-def _untitled(quantity: Quantity) -> tuple[Any, ...]:
-    block = quantity._block()
-    return block.blocks if isinstance(block, Section) else (block,)
+def _untitled(quantity: Quantity) -> list[Block]:
+    with exclusive("Deriving the formula"):
+        return derivation_layout.result(closed_form_of(quantity))
 
 
 def formulas_of(label: str, estimator: Estimator) -> Section:
     bias, count = estimator.bias(), estimator.evaluations
     cost = f"{count} evaluation{'s' * (count != 1)} of the cost or its derivative"
     variance = _untitled(estimator.variance())
-    if bias.formula == 0 or (bias.formula is None and not bias._question.cause):
-        where = " only where its mean and the gradient exist" if probe.trouble(bias._closed) else ""
+    if bias.formula == 0 or (bias.formula is None and not question_of(bias).cause):
+        where = " only where its mean and the gradient exist" if probe.trouble(closed_form_of(bias)) else ""
         return Section(Prose("{}", label), (Prose("It is unbiased{}, and a draw takes {}.", where, cost), *variance))
-    why = [Prose("A bias can arise because {}.", bias._question.cause)] if bias._question.cause else []
+    why = [Prose("A bias can arise because {}.", question_of(bias).cause)] if question_of(bias).cause else []
     return Section(Prose("{}", label), (Prose("A draw takes {}.", cost), *variance, *why, *_untitled(bias)))
 
 
-def in_formulas(wrt: str, target: Quantity, refusal: str, rows: Sequence["Row"], parts: dict[str, Section]) -> Section:
+def in_formulas(wrt: str, target: Quantity, refusal: str, rows: Sequence[Row], parts: dict[str, Section]) -> Section:
     gradient = (Prose("{}", refusal),) if refusal else _untitled(target)
     sections = (parts.get(row.label) or Section(Prose("{}", row.label), (Prose("{}", row.refusal),)) for row in rows)
     return Section(
         Prose("Formulas for the estimators of the gradient in {}", symbol(wrt)),
-        (derivation_layout.statement(target._question.objective), *gradient, *sections),
+        (derivation_layout.statement(question_of(target).objective), *gradient, *sections),
     )

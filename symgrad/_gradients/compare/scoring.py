@@ -19,17 +19,19 @@ def _infinite(like: Value, note: str, proven: bool) -> Value:
     return Value(mpmath.inf, mpmath.mpf(0), proven, like.method, like.digits, note)
 
 
-def _provenance(readings: Sequence[RefinableEnclosure]) -> tuple[bool, str]:
-    weakest = min((reading.value for reading in readings), key=lambda value: (value.proven, value.method == "formula"))
+def _provenance(enclosures: Sequence[RefinableEnclosure]) -> tuple[bool, str]:
+    weakest = min(
+        (enclosure.value for enclosure in enclosures), key=lambda value: (value.proven, value.method == "formula")
+    )
     return weakest.proven, weakest.method
 
 
-def _derived(readings: Sequence[RefinableEnclosure], compute: Callable[..., arb]) -> Value:
-    if infinite := next((reading.value for reading in readings if reading.infinite), None):
+def _derived(enclosures: Sequence[RefinableEnclosure], compute: Callable[..., arb]) -> Value:
+    if infinite := next((enclosure.value for enclosure in enclosures if enclosure.infinite), None):
         return _infinite(infinite, infinite.note, infinite.proven)
-    digits, (proven, method) = readings[0].value.digits, _provenance(readings)
+    digits, (proven, method) = enclosures[0].value.digits, _provenance(enclosures)
     bits = precision.bits_for(digits) - precision.GUARD_BITS // 2
-    result = decided(readings, compute, lambda found: precision.is_accurate(found, bits) or found.contains(0))
+    result = decided(enclosures, compute, lambda found: precision.is_accurate(found, bits) or found.contains(0))
     return precision.to_value(result, digits, method=method, proven=proven)
 
 
@@ -52,35 +54,35 @@ class BiasVariance:
         """The least N with bias² + variance/N ≤ (relative_error·gradient)². None if the gradient is infinite."""
         if gradient.infinite:
             return None
-        like, readings = self.variance.value, (self.variance, self.bias, gradient)
+        like, enclosures = self.variance.value, (self.variance, self.bias, gradient)
         if self.variance.infinite or self.bias.infinite:
             return _infinite(like, "its mean squared error is infinite", self.mse().proven)
-        proven, method = _provenance(readings)
+        proven, method = _provenance(enclosures)
 
         def room(bias: arb, truth: arb) -> arb:
             allowed = ball(relative_error) * truth
             return allowed * allowed - bias * bias
 
-        margin = decided(readings[1:], room, has_sign)
+        margin = decided(enclosures[1:], room, has_sign)
         if not like.value and not margin < 0:
             return Value(mpmath.mpf(1), mpmath.mpf(0), proven and margin >= 0, method, 1)
         if not margin > 0:
             zero = "the gradient cannot be told from 0" if gradient.value.error else "the gradient is 0"
             note = "its bias alone uses up the error allowed" if gradient.value.value else zero
             return _infinite(like, note, proven and margin <= 0)
-        return self._count(readings, lambda variance, bias, truth: variance / room(bias, truth))
+        return self._count(enclosures, lambda variance, bias, truth: variance / room(bias, truth))
 
-    def _count(self, readings: Sequence[RefinableEnclosure], compute: Callable[..., arb]) -> Value:
+    def _count(self, enclosures: Sequence[RefinableEnclosure], compute: Callable[..., arb]) -> Value:
         def is_long(count: arb) -> bool:
             return bool(count > 10 ** max(_WHOLE_DIGITS, self.variance.value.digits + 6))
 
-        count = decided(readings, compute, lambda found: is_long(found) or found.ceil().unique_fmpz() is not None)
+        count = decided(enclosures, compute, lambda found: is_long(found) or found.ceil().unique_fmpz() is not None)
         if is_long(count) or not count.rad() < 0.25:
-            return _derived(readings, lambda *balls: compute(*balls) + arb(0.5, 0.5))
+            return _derived(enclosures, lambda *balls: compute(*balls) + arb(0.5, 0.5))
         with precision.working(precision.bits_for(self.variance.value.digits) + 1100):
             # A ball that still holds a whole number is taken for it: 4/(0.1·2)² is 100, not 101.
             whole = max(int(count.lower().ceil().unique_fmpz()), 1)
-        proven, method = _provenance(readings)
+        proven, method = _provenance(enclosures)
         return Value(precision.to_mpf(arb(whole)), mpmath.mpf(0), proven, method, len(str(whole)))
 
 
@@ -95,16 +97,16 @@ def best(moments: dict[str, BiasVariance]) -> tuple[set[str], str]:
     unbiased = {label: m for label, m in finite.items() if m.unbiased}
 
     def gap(first: BiasVariance, second: BiasVariance) -> arb:
-        readings = [first.variance, second.variance]
+        enclosures = [first.variance, second.variance]
         if unbiased:
-            return decided(readings, lambda a, b: a * first.evaluations - b * second.evaluations, has_sign)
-        return decided([*readings, first.bias, second.bias], lambda a, b, c, d: a - b + c * c - d * d, has_sign)
+            return decided(enclosures, lambda a, b: a * first.evaluations - b * second.evaluations, has_sign)
+        return decided([*enclosures, first.bias, second.bias], lambda a, b, c, d: a - b + c * c - d * d, has_sign)
 
     leaders: dict[str, BiasVariance] = {}
-    for label, entrant in (unbiased or finite).items():
-        gaps = {other: gap(entrant, leader) for other, leader in leaders.items()}
+    for label, candidate in (unbiased or finite).items():
+        gaps = {other: gap(candidate, leader) for other, leader in leaders.items()}
         if not any(found > 0 for found in gaps.values()):
-            leaders = {other: leaders[other] for other, found in gaps.items() if not found < 0} | {label: entrant}
+            leaders = {other: leaders[other] for other, found in gaps.items() if not found < 0} | {label: candidate}
     if unbiased:
         return set(leaders), "the least variance at equal cost among the unbiased"
     return set(leaders), "the least mean squared error, as none was found unbiased with a finite variance"

@@ -6,8 +6,9 @@ from itertools import groupby, pairwise
 
 import numpy as np
 import sympy as sp
-from flint import arb
+from flint import arb, fmpq
 
+from symgrad._balls.bracketing import narrow
 from symgrad._balls.compiled import ball
 from symgrad._balls.precision import working
 from symgrad._base.errors import NoAnswer
@@ -15,7 +16,9 @@ from symgrad._gradients.compare.isolation import Span
 
 Gap = Callable[[sp.Rational], arb]  # exactly 0 for a sure tie; any other ball that holds 0 is undecided
 
-_SCAN_HALVINGS, _SCAN_GROWTH, _WIDE_RATIO, _NEGLIGIBLE = 10, 8, 20, 1000
+_SCAN_HALVINGS, _SCAN_GROWTH = 10, 8  # how often a span is halved, and by what factor a scan may multiply its points
+_WIDE_RATIO = 20  # a range whose ends differ by more than this factor gets a logarithmic grid too
+_NEGLIGIBLE = 1000  # an undecided stretch may take up one part in this many of the range
 
 
 def sign(gap: arb) -> int:
@@ -58,10 +61,11 @@ class Search:
 
     def __init__(self, gap: Gap, name: str, span: Span, bits: int) -> None:
         self._gap, self._name, self._span, self._bits = gap, name, span, bits
+        self._scale = (span[1] - span[0]) / 2**20  # stands in for the size of a crossing at 0
 
     def _tolerance(self, x: sp.Rational) -> sp.Rational:
         """A power of two, so that points stay short."""
-        size = abs(x) or (self._span[1] - self._span[0]) / 2**20
+        size = abs(x) or self._scale
         return sp.Integer(2) ** (size.p.bit_length() - size.q.bit_length() - 2 - self._bits)
 
     def _undecided(self, low: sp.Rational, high: sp.Rational, advice: str) -> NoAnswer:
@@ -88,38 +92,33 @@ class Search:
         return [place for place, _ in changes], [sign(self._gap(kept[0])), *(after for _, after in changes)]
 
     def _changes(self, a: sp.Rational, b: sp.Rational) -> Iterator[tuple[arb, int]]:
-        """The Illinois method, with a halving whenever it stalls. Only sure signs move the bracket."""
-        ends, values, last, widths = [a, b], [self._gap(a), self._gap(b)], None, deque[sp.Rational](maxlen=3)
-        before, after = map(sign, values)
+        """The changes between two points, each with the sign after it. A stretch of ties has an edge at each end."""
+        before, after = sign(self._gap(a)), sign(self._gap(b))
         if before == after:
             return
-        while (width := ends[1] - ends[0]) > 2 * (tolerance := self._tolerance(self._nearest(*ends))):
-            stalled = len(widths) == 3 and 2 * width > widths[0]
-            widths.append(width)
-            with working(self._bits + 64):
-                share = values[0].mid() / (values[0].mid() - values[1].mid())
-                share = share if before * after and not stalled and 0 < share < 1 else arb(0.5)
-                steps = int(rational((share * ball(width / tolerance)).mid().floor()))
-            trial = min(ends[0] + max(steps, 1) * tolerance, ends[1] - tolerance)
-            found = self._gap(trial)
-            if sign(found) not in (before, after) or not (sign(found) or found.is_zero()):
-                ends = [trial - tolerance, trial + tolerance]
-                if [sign(self._gap(x)) for x in ends] == [before, after]:
-                    break
-                if not (sign(found) or found.is_zero()):
-                    raise self._undecided(trial, trial, "Ask for fewer digits.")
-                yield from self._changes(a, trial)
-                yield from self._changes(trial, b)
-                return
-            side = int(sign(found) == after)
-            if side == last:
-                values[1 - side] /= 2
-            ends[side], values[side], last = trial, found, side
-        with working(self._bits + 64):
-            at_zero = ends[0] <= 0 <= ends[1] and self._gap(sp.S.Zero).is_zero() and before * after
-            place = arb(0) if at_zero else ball(ends[0]).union(ball(ends[1]))
-        yield place, after
 
-    @staticmethod
-    def _nearest(low: sp.Rational, high: sp.Rational) -> sp.Rational:
-        return sp.S.Zero if low <= 0 <= high else min(abs(low), abs(high))
+        def rising(x: fmpq) -> arb:
+            """Negative while the sign is still that of a. Beside a tie the size of the gap is no guide to the edge."""
+            found = self._gap(_from_flint(x))
+            if found.is_zero() or (sign(found) and not before * after):
+                return arb.neg_inf() if sign(found) == before else arb.pos_inf()
+            return -found if before > 0 else found
+
+        scale = self._scale if a <= 0 <= b else min(abs(a), abs(b))
+        low, high = map(_from_flint, narrow(rising, _to_flint(a), _to_flint(b), self._bits, scale=_to_flint(scale)))
+        if (high - low) * 2**self._bits > max(low, -high, scale):
+            raise self._undecided(low, low, "Ask for fewer digits.")
+        following = sign(self._gap(high))
+        with working(self._bits + 64):
+            at_zero = low <= 0 <= high and self._gap(sp.S.Zero).is_zero() and before * following
+            place = arb(0) if at_zero else ball(low).union(ball(high))
+        yield place, following
+        yield from self._changes(high, b)
+
+
+def _to_flint(number: sp.Rational) -> fmpq:
+    return fmpq(number.p, number.q)
+
+
+def _from_flint(number: fmpq) -> sp.Rational:
+    return sp.Rational(int(number.p), int(number.q))

@@ -11,7 +11,7 @@ from symgrad._integrate.closed_form.pieces import inside
 from symgrad._integrate.closed_form.rational import NoRule
 from symgrad._integrate.closed_form.rules.rule import Antiderivative
 from symgrad._integrate.closed_form.tidy import tidy
-from symgrad._probability.independence import parts, separate
+from symgrad._probability.elimination import OutOfReach, parts, separate
 from symgrad._probability.plan import Definition, Plan
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition, domain_of
@@ -57,7 +57,7 @@ def close(plan: Plan, context: DerivationContext) -> list[Case] | None:
                 (*when, Condition(-needed.expr)),
                 (*when, Condition(needed.expr, ">" if needed.strict else ">=")),
             ]
-        except NoRule:
+        except (NoRule, OutOfReach):
             return None
     return cases
 

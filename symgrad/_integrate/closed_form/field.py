@@ -3,7 +3,7 @@
 Expressions that are equal by the laws of powers, logarithms and products of sines get the same form, so they cancel.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import sympy as sp
@@ -13,6 +13,8 @@ from symgrad._integrate.closed_form.signs import SignOfNumber, Signs
 from symgrad._integrate.closed_form.work import spend
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import distinct
+
+UsualSign = Callable[[Fraction], int | None]  # decides only which way round a factor is written
 
 _WRITTEN_OUT = 200  # a larger power stays whole
 _SHIFTED = (fn.gamma, fn.polygamma, fn.uppergamma)
@@ -77,12 +79,14 @@ class Field:
             self._written[value.key] = sp.Mul(number, *(self.ring.flat(factor) ** n for factor, n in factors))
         return self._written[value.key]
 
-    def oriented(self, value: Fraction) -> tuple[sp.Rational, list[tuple[Fraction, int]]]:
+    def oriented(
+        self, value: Fraction, usual_sign: UsualSign | None = None
+    ) -> tuple[sp.Rational, list[tuple[Fraction, int]]]:
         """The factors, each turned to be positive, or else as SymPy would leave it."""
         number, factors = value.factors()
         for position, (factor, n) in enumerate(factors):
             if len(factor.top) > 1:
-                sign = self.signs.of_polynomial(factor)
+                sign = (usual_sign or self.signs.of_polynomial)(factor)
                 if sign == -1 or (sign is None and self.ring.flat(factor).could_extract_minus_sign()):
                     number, factors[position] = number * (-1) ** (n % 2), (-factor, n)
         return number, factors

@@ -14,7 +14,7 @@ from symgrad._integrate.closed_form.rules.rule import Antiderivative
 from symgrad._integrate.closed_form.terms import evaluated, expand
 from symgrad._integrate.closed_form.tidy import tidy
 from symgrad._integrate.closed_form.work import cached_with_cost
-from symgrad._probability.independence import factors_of
+from symgrad._probability.elimination import factors_of
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Standard
 from symgrad._symbolic.steps import Calculation, Prose, Section

@@ -8,7 +8,7 @@ from symgrad._integrate.closed_form.pieces import Subinterval, split
 from symgrad._integrate.closed_form.rational import Complex, Fraction, NoRule
 from symgrad._integrate.closed_form.rules.rule import lemma
 from symgrad._integrate.closed_form.terms import Feature, coefficients, expand
-from symgrad._probability.independence import summed
+from symgrad._probability.elimination import summed
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Expectation, Law

@@ -4,18 +4,20 @@ A few forms of each polynomial are tried and the shortest is kept. The search is
 the same input always gives the same formula.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, reduce
 from itertools import combinations
 from typing import NamedTuple
 
 import sympy as sp
 
-from symgrad._integrate.closed_form.field import Field, Kernel, cdf
+from symgrad._balls.signs import known_sign
+from symgrad._integrate.closed_form.field import Field, Kernel, UsualSign, cdf
 from symgrad._integrate.closed_form.rational import Fraction, NoRule
 from symgrad._symbolic import functions as fn
 
-_SEARCHED_TERMS, _SEARCHED_SYMBOLS, _WRITTEN_TERMS = 60, 6, 2000
+_SEARCHED_TERMS, _SEARCHED_SYMBOLS = 60, 6  # the largest polynomial whose groupings are searched
+_WRITTEN_TERMS = 2000  # a longer formula is left as it came
 
 
 class Form(NamedTuple):
@@ -67,10 +69,30 @@ def tidy(expr: sp.Expr, field: Field, *, whole: Iterable[sp.Expr] = (), by: sp.S
         if size > _WRITTEN_TERMS:
             return expr
         depth = 2 if size <= 2 * _SEARCHED_TERMS else 0  # no grouping would make a longer one readable
-        written = _Writer(field, whole, by, depth).terms(terms).build() if terms else sp.S.Zero
+        written = _FormSearch(field, depth, whole=whole, by=by).terms(terms).build() if terms else sp.S.Zero
         return written.replace(lambda node: node.is_Add and len(node.atoms(fn.held_log)) > 1, _joined_logs)
     except NoRule:  # too large to multiply out, or not a number: evaluation will say which
         return expr
+
+
+def factored(expr: sp.Expr, typical: Mapping[sp.Symbol, sp.Expr], linear_in: Sequence[sp.Symbol] = ()) -> sp.Expr:
+    """A rational function as one fraction, whose factors are each positive at the `typical` point and grouped shortly.
+
+    Any other symbol is 1 at that point. A root of a sum, such as √(1 − c²), stays whole. A factor that is linear
+    in one of `linear_in` is written as such, in the first that serves.
+    """
+    sums = (power for power in sorted(expr.atoms(sp.Pow), key=str) if power.base.is_Add and not power.exp.is_Integer)
+    roots = {root: sp.Dummy() for root in sums}
+    restored = {name: root for root, name in roots.items()}
+
+    def sign(part: sp.Expr) -> int | None:
+        whole = part.xreplace(restored)
+        return known_sign(whole.xreplace({symbol: typical.get(symbol, sp.S.One) for symbol in whole.free_symbols}))
+
+    field = Field((), known_sign)
+    value = field.normal(field.read(expr.xreplace(roots)))
+    writer = _FormSearch(field, 2, linear_in=linear_in, usual_sign=lambda factor: sign(field.ring.flat(factor)))
+    return writer.fraction(value, 2).build().xreplace(restored) if value else sp.S.Zero
 
 
 def _joined_logs(total: sp.Expr) -> sp.Expr:
@@ -93,9 +115,21 @@ def _joined_logs(total: sp.Expr) -> sp.Expr:
     return sp.Add(*rest)
 
 
-class _Writer:
-    def __init__(self, field: Field, whole: Iterable[sp.Expr], by: sp.Symbol | None, depth: int) -> None:
-        self.field, self.ring, self.by, self.depth = field, field.ring, by, depth
+class _FormSearch:
+    """Tries groupings of each polynomial, `depth` deep. With `usual_sign` every fraction stays in one piece."""
+
+    def __init__(
+        self,
+        field: Field,
+        depth: int,
+        *,
+        whole: Iterable[sp.Expr] = (),
+        by: sp.Symbol | None = None,
+        linear_in: Sequence[sp.Symbol] = (),
+        usual_sign: UsualSign | None = None,
+    ) -> None:
+        self.field, self.ring, self.by, self.linear_in, self.depth = field, field.ring, by, linear_in, depth
+        self.usual_sign, self.spreads = usual_sign or field.signs.of_polynomial, usual_sign is None
         self.swaps: list[tuple[int, Fraction]] = []
         self.forms: dict[tuple[str, str, int], Form] = {}
         self.bases: dict[str, sp.Expr] = {}
@@ -131,7 +165,7 @@ class _Writer:
 
     def _waves(self, waves: dict[sp.Expr, Fraction]) -> Form:
         def inner(divisor: Fraction) -> Form:
-            return _sum([_product(_fixed(wave), self._fraction(c / divisor, self.depth)) for wave, c in waves.items()])
+            return _sum([_product(_fixed(wave), self.fraction(c / divisor, self.depth)) for wave, c in waves.items()])
 
         return self._with_common_factor(list(waves.values()), inner)
 
@@ -146,11 +180,11 @@ class _Writer:
                 common *= factor**n
         if common.number == 1:
             return plain
-        return _shortest([_product(self._fraction(common, 1), write(common)), plain])
+        return _shortest([_product(self.fraction(common, 1), write(common)), plain])
 
-    def _fraction(self, value: Fraction, depth: int) -> Form:
+    def fraction(self, value: Fraction, depth: int) -> Form:
         """The factored form, or that with its single-term factors spread over its one sum."""
-        number, factors = self.field.oriented(value)
+        number, factors = self.field.oriented(value, self.usual_sign)
         scale, sums = self.ring.constant(number), []
         for factor, n in self._rejoined(factors):
             swapped = factor if factor.key in self.bases else self._swapped(factor)
@@ -165,7 +199,7 @@ class _Writer:
         factored = _product(self._monomial(scale, len(sums)), *forms)
         if len(sums) != 1 or sums[0][1] != 1 or sums[0][0].key in self.bases or not scale.denominator.generators:
             return factored
-        if any(self.ring.monomial(((i, 1),)).key in self.bases for i in scale.generators):
+        if not self.spreads or any(self.ring.monomial(((i, 1),)).key in self.bases for i in scale.generators):
             return factored
         parts = (scale, self.ring.constant(scale.factors()[0]) / scale.denominator)
         spread = [_product(self._monomial(scale / p, 1), self._polynomial(sums[0][0], p, depth)) for p in parts]
@@ -175,13 +209,7 @@ class _Writer:
         """A difference that can take up a leading minus."""
         for position, (factor, n) in enumerate(sums):
             mixed = len({c > 0 for _, c in factor.monomials()}) > 1
-            if (
-                n > 0
-                and n % 2
-                and mixed
-                and factor.key not in self.bases
-                and not self.field.signs.of_polynomial(factor)
-            ):
+            if n > 0 and n % 2 and mixed and factor.key not in self.bases and not self.usual_sign(factor):
                 return position
         return None
 
@@ -223,11 +251,14 @@ class _Writer:
 
         def grouped(generators: list[int], deeper: int) -> Form:
             parts = polynomial.collect(generators).items()
-            return _sum([self._fraction(c * self.ring.monomial(powers) * scale, deeper) for powers, c in parts])
+            return _sum([self.fraction(c * self.ring.monomial(powers) * scale, deeper) for powers, c in parts])
 
         meanings = sorted(((self.ring.meanings[i], i) for i in polynomial.generators), key=lambda m: _spelt(m[0]))
         if first := [i for meaning, i in meanings if meaning == self.by]:
             return grouped(first, depth)
+        for i in (i for symbol in self.linear_in for meaning, i in meanings if meaning == symbol):
+            if polynomial.collect([i]).keys() == {(), ((i, 1),)}:
+                return grouped([i], depth)
         terms = (self.ring.monomial(powers) * self.ring.constant(c) * scale for powers, c in polynomial.monomials())
         options = [_sum([self._monomial(term) for term in terms])]
         functions = [i for meaning, i in meanings if meaning.is_Function]
