@@ -10,7 +10,6 @@ import sympy as sp
 from flint import arb, fmpq
 
 from symgrad._balls import intervals, precision
-from symgrad._balls.elementary import CONSTANTS, FUNCTIONS, integer_power
 from symgrad._base.errors import NoAnswer
 from symgrad._base.value import Value
 from symgrad._symbolic import functions as fn
@@ -47,11 +46,11 @@ def _hypergeometric(upper: int, z: arb, *parameters: arb) -> arb:
     return z.hypgeom(list(parameters[:upper]), list(parameters[upper:]))
 
 
-class BallFunction:
+class StraightLineProgram:
     """Expressions compiled to a list of operations, each distinct subexpression once.
 
-    Inputs are balls or object arrays of balls, which broadcast. What depends on no input is computed once for each
-    precision. An input may be any subexpression, not only a symbol. A node may bring its own `on_balls`.
+    What depends on no input is computed only once. An input may be any subexpression, not only a symbol. A subclass
+    says how each node is computed on its kind of number.
     """
 
     def __init__(self, inputs: Sequence[sp.Basic], outputs: Sequence[sp.Expr]) -> None:
@@ -63,8 +62,7 @@ class BallFunction:
         self._outputs = [self._compile(sp.S(output)) for output in outputs]
         self._fixed: dict[int, list[Any]] = {}
 
-    def __call__(self, *inputs: Any) -> list[Any]:
-        bits = flint.ctx.prec
+    def _evaluate(self, inputs: Sequence[Any], bits: int) -> list[Any]:
         if bits not in self._fixed:
             self._fixed[bits] = self._run(self._fixed_steps, [None] * len(self._varying))
         slots = self._run(self._steps, [*inputs, *self._fixed[bits][self._inputs :]])
@@ -88,28 +86,42 @@ class BallFunction:
             self._varying.append(varying)
         return self._slots[node]
 
-    @staticmethod
-    def _operation(node: sp.Basic) -> tuple[Callable[..., Any], Sequence[sp.Basic]]:
-        if node.is_Rational:
-            return partial(arb, fmpq(node.p, node.q)), ()
-        if node in CONSTANTS:
-            return CONSTANTS[node], ()
-        if hasattr(node, "on_balls"):
-            return node.on_balls, node.args
+    def _operation(self, node: sp.Basic) -> tuple[Callable[..., Any], Sequence[sp.Basic]]:
+        """What computes the node, and its operands."""
         if node.is_Add or node.is_Mul:
             return (_sum if node.is_Add else _product), node.args
-        if node.is_Pow and node.exp.is_Integer:
-            return _elementwise(partial(integer_power, n=int(node.exp)), int(node.exp)), (node.base,)
-        if node.is_Pow and node.exp.is_Rational and node.exp.q == 2:
-            root, n = FUNCTIONS[sp.sqrt], node.exp.p
-            return _elementwise(root if n == 1 else lambda x: integer_power(root(x), n), sp.sqrt), (node.base,)
-        if isinstance(node, sp.hyper):
-            return _elementwise(partial(_hypergeometric, len(node.ap))), (node.argument, *node.ap, *node.bq)
-        if node.func in FUNCTIONS:
-            return _elementwise(FUNCTIONS[node.func], node.func), node.args
         if (own := fn.internal(node)) != node:
             return _sum, (own,)
         raise NoAnswer(f"There is no way to evaluate {node} with proven digits.")
+
+
+class BallFunction(StraightLineProgram):
+    """Compiles expressions once, to be called on balls, intervals or object arrays of balls, which broadcast.
+
+    It returns a list of outputs, at the working precision. A node may bring its own `on_balls`.
+    """
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        return self._evaluate(inputs, flint.ctx.prec)
+
+    def _operation(self, node: sp.Basic) -> tuple[Callable[..., Any], Sequence[sp.Basic]]:
+        if node.is_Rational:
+            return partial(arb, fmpq(node.p, node.q)), ()
+        if node in fn.CONSTANT_BALLS:
+            return fn.CONSTANT_BALLS[node], ()
+        if hasattr(node, "on_balls"):
+            return node.on_balls, node.args
+        if node.is_Pow and node.exp.is_Integer:
+            return _elementwise(partial(fn.integer_power, n=int(node.exp)), int(node.exp)), (node.base,)
+        if node.is_Pow and node.exp.is_Rational and node.exp.q == 2:
+            root = _elementwise(fn.ENTRIES[sp.sqrt].ball, sp.sqrt)
+            raised = _elementwise(partial(fn.integer_power, n=node.exp.p), node.exp.p)
+            return (root if node.exp.p == 1 else lambda x: raised(root(x))), (node.base,)
+        if isinstance(node, sp.hyper):
+            return _elementwise(partial(_hypergeometric, len(node.ap))), (node.argument, *node.ap, *node.bq)
+        if node.func in fn.ENTRIES:
+            return _elementwise(fn.entry_of(node).ball, node.func), node.args
+        return super()._operation(node)
 
 
 def ball(number: sp.Expr) -> arb:

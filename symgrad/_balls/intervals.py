@@ -1,6 +1,7 @@
 """Intervals with two ends. On a wide range they keep what a ball loses, such as that exp(x) is large."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import sympy as sp
@@ -10,8 +11,6 @@ from symgrad._symbolic import functions as fn
 
 INF = arb.pos_inf()
 _HUGE = arb(2) ** 50
-_MONOTONE = {sp.log, sp.sqrt, sp.tanh, sp.atan, sp.erf, sp.erfc, sp.erfi, sp.sinh, fn.held_log}
-_MONOTONE |= {fn.sigmoid, fn.softplus, fn.relu, fn.step, fn.signum, fn.maximum, fn.minimum, fn.mills, fn.mirrored}
 
 
 def _down(ball: arb) -> arb:
@@ -96,39 +95,40 @@ def image(function: Callable[..., arb], kind: Any, args: Sequence[Any]) -> Inter
         return _whole_power(x, kind)
     if kind in (sp.exp, fn.held_exp):
         return _exp(x)
-    if kind is fn.absolute:
-        return _magnitude(x)
-    if kind is sp.cosh:
-        return (_exp(x) + _exp(x * -1)) * arb(0.5) if x.sign else Interval(arb(1), _exp(_magnitude(x)).high)
     if kind in (sp.Pow, fn.held_power) and x.low >= 0:
         return _exp(image(arb.log, sp.log, [x]) * spans[1])
     if kind is fn.normal_mass:
         return Interval(function(x.high, spans[1].low), function(x.low, spans[1].high))
-    if kind in _MONOTONE:
-        return Interval.around([_at_end(function, kind, [getattr(s, end) for s in spans]) for end in ("low", "high")])
-    value = function(*(span.low.union(span.high) for span in spans))
-    return Interval(arb(-1), arb(1)) if kind in (sp.sin, sp.cos) and not value.rad() < 1 else Interval.of(value)
-
-
-_LIMITS = {
-    sp.tanh: (-1, 1),
-    sp.erf: (-1, 1),
-    sp.erfc: (2, 0),
-    sp.atan: (-2, 2),
-    sp.log: (arb.nan(), INF),
-    fn.mills: (INF, 0),
-    fn.mirrored: (arb.nan(), 0),
-    fn.sigmoid: (0, 1),
-    fn.softplus: (0, INF),
-}
-
-
-def _at_end(function: Callable[..., arb], kind: Any, ends: list[arb]) -> arb:
     if kind in (fn.maximum, fn.minimum):
-        return (max if kind is fn.maximum else min)(ends)
-    (x,) = ends
-    if kind in _LIMITS and not x.is_finite():
-        return arb(_LIMITS[kind][x > 0])
-    if kind in (sp.log, fn.mirrored) and x.is_zero():
-        return -INF if kind is sp.log else INF
-    return function(x)
+        extreme = max if kind is fn.maximum else min
+        return Interval(extreme(span.low for span in spans), extreme(span.high for span in spans))
+    if kind is fn.cases:
+        taken = [
+            span for span, possible in zip(spans[1:], (x.low < 0, not x.sign, x.high > 0), strict=True) if possible
+        ]
+        return Interval(min(span.low for span in taken), max(span.high for span in taken))
+    if kind not in fn.ENTRIES:
+        return Interval.of(function(*(span.low.union(span.high) for span in spans)))
+    entry = fn.ENTRIES[kind]
+    floor, ceiling = _bounds(kind)
+    if entry.monotone or entry.even:
+        x = _magnitude(x) if entry.even else x
+        if entry.domain and x.low < 0:  # the domain is a half-line from 0
+            return Interval(-INF, INF)
+        ends = (x.low, x.high)[:: entry.monotone or 1]
+        least, most = (function(end) if end.is_finite() else arb.nan() for end in ends)
+    else:
+        least = most = function(*(span.low.union(span.high) for span in spans))
+    return Interval(max(_down(least), floor), min(_up(most), ceiling))
+
+
+@cache
+def _bounds(function: object) -> tuple[arb, arb]:
+    """A function's infimum and supremum, rounded outwards. Each is a whole number, a multiple of π or infinite."""
+
+    def ball(bound: sp.Expr) -> arb:
+        factor, constant = bound.as_coeff_Mul() if bound.is_finite else (sp.S.One, bound)
+        return arb(factor.p) / factor.q * (fn.CONSTANT_BALLS[constant]() if constant != 1 else 1)
+
+    floor, ceiling = (ball(sp.S(bound)) for bound in fn.ENTRIES[function].bounds)
+    return _down(floor), _up(ceiling)

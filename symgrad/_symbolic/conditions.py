@@ -41,13 +41,6 @@ class Condition:
 
 def domain_of(node: sp.Basic) -> Condition | None:
     """What the outermost operation of `node` needs in order to be a finite real number, if anything."""
-    if isinstance(node, sp.Pow | fn.held_power):
-        base, exponent = node.args
-        if exponent.is_Integer:
-            return Condition(base, "!=") if exponent < 0 else None
-        return Condition(base, ">=" if exponent.is_positive else ">")
-    if isinstance(node, sp.log | fn.held_log | fn.loggamma | fn.mirrored):
-        return Condition(node.args[0])
-    if isinstance(node, sp.tan | sp.cot):
-        return Condition((sp.cos if isinstance(node, sp.tan) else sp.sin)(node.args[0]), "!=")
-    return None
+    domain = fn.entry_of(node).domain
+    needs = domain(*node.args) if domain else None
+    return Condition(*needs) if needs else None

@@ -1,28 +1,43 @@
 """Reads the text of a measure, such as `Gamma(a, rate=b)`."""
 
 import ast
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import sympy as sp
 
-from symgrad._symbolic.parser import Reader
+from symgrad._symbolic.parser import ExtraWords, Reader
 
-Argument: TypeAlias = sp.Expr | list[sp.Expr]
+Argument: TypeAlias = "sp.Expr | bool | list[Argument]"
 
 
-def read_call(text: str) -> tuple[str, list[Argument], dict[str, Argument]]:
-    """The family's name, its positional arguments and its keyword arguments."""
-    reader = Reader(text)
+class MeasureCall(NamedTuple):
+    """A family's name and arguments. `parts` are those of the arguments as typed that may be undefined."""
+
+    name: str
+    args: list[Argument]
+    keywords: dict[str, Argument]
+    parts: tuple[sp.Expr, ...]
+
+
+def called_name(text: str) -> str | None:
+    """The name of the outermost call, where the whole text is one call."""
+    call = Reader(text).tree("eval").body
+    return call.func.id if isinstance(call, ast.Call) and isinstance(call.func, ast.Name) else None
+
+
+def read_call(text: str, extra: ExtraWords | None = None) -> MeasureCall:
+    reader = Reader(text, extra)
     call = reader.tree("eval").body
     if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name) and all(k.arg for k in call.keywords)):
         raise reader.error("a measure is a family with its arguments, such as Normal(mu, sigma)")
 
     def argument(node: ast.expr) -> Argument:
         if isinstance(node, ast.List | ast.Tuple):
-            return [reader.expression(item) for item in node.elts]
-        return reader.expression(node)
+            return [argument(item) for item in node.elts]
+        flag = reader.flag(node)
+        return reader.expression(node) if flag is None else flag
 
     keywords = {str(keyword.arg): argument(keyword.value) for keyword in call.keywords}
     if len(keywords) < len(call.keywords):
         raise reader.error("a keyword is given twice")
-    return call.func.id, [argument(node) for node in call.args], keywords
+    return MeasureCall(call.func.id, [argument(node) for node in call.args], keywords, tuple(reader.parts))

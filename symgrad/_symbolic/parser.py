@@ -7,56 +7,32 @@ import re
 import tokenize
 import unicodedata
 import warnings
-from collections.abc import Callable, Mapping
-from functools import reduce
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from itertools import pairwise
 
 import sympy as sp
 
 from symgrad._base import limits
 from symgrad._base.errors import InputError, unknown
-from symgrad._symbolic import functions
+from symgrad._symbolic import functions as fn
 from symgrad._symbolic.numbers import exact
+from symgrad._symbolic.typed import Typed, applied
 
-Builder = Callable[..., sp.Expr]
+# Further functions that one kind of text may call. A bare callable takes one argument.
+ExtraWords = Mapping[str, fn.Word | Callable[..., sp.Expr]]
 
 CONSTANTS = {"pi": sp.pi, "π": sp.pi, "e": sp.E, "inf": sp.oo}
-_SYMPY_NAMES = ("log", "sin", "cos", "tan", "atan", "sinh", "cosh", "tanh", "erf", "erfc")
-_SPELLINGS = str.maketrans({"−": "-", "^": "**"})
+_SPELLINGS = str.maketrans({"−": "-", "^": "**", "≤": "<=", "≥": ">=", "≠": "!="})
 _MARK = "_keyword_"
-
-
-def power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
-    """base**exponent, refused past the limit on powers."""
-    if base is sp.E:
-        return _exp(exponent)
-    too_large = exponent.is_Rational and abs(exponent) > limits.EXPONENT
-    result = sp.S.One if too_large else functions.power(base, exponent)
-    if too_large or any(p.exp.is_Rational and abs(p.exp) > limits.EXPONENT for p in result.atoms(sp.Pow)):
-        raise InputError(f"a power is past the limit of {limits.EXPONENT} on exponents")
-    return result
-
-
-def _exp(argument: sp.Expr) -> sp.Expr:
-    logs = {log: functions.held_log(log.args[0]) for log in argument.atoms(sp.log) if log.is_number}
-    large = any(max(abs(r.p), r.q) > 20 for r in argument.xreplace(dict.fromkeys(logs, sp.pi)).atoms(sp.Rational))
-    return sp.exp(argument.xreplace(logs) if large else argument)  # SymPy would write out 2**n for exp(n*log(2))
-
-
-FUNCTIONS: dict[str, Builder] = {
-    "exp": _exp,
-    "sqrt": lambda u: functions.power(u, sp.S.Half),
-    **{name: getattr(sp, name) for name in _SYMPY_NAMES},
-    "gamma": functions.gamma,
-    "loggamma": functions.loggamma,
-    "digamma": lambda u: functions.polygamma(0, u),
-    "abs": functions.absolute,
-    "sign": functions.signum,
-    "min": lambda *args: reduce(functions.minimum, args),
-    "max": lambda *args: reduce(functions.maximum, args),
-    "relu": functions.relu,
-    "step": functions.step,
-    "sigmoid": functions.sigmoid,
-    "softplus": functions.softplus,
+# Python nests a + b + c + ... to the left, and gives up on some thousand terms. Its chains of comparisons are flat, so
+# + and − are handed to it as two comparisons that text has no other use for. & and | then bind more loosely than those.
+_INFIX = {"+": "is", "-": "is not", "&": "and", "|": "or"}
+_RELATIONS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="}
+_ELSEWHERE = {
+    "stop": "belongs in the `loss` of the estimator `surrogate`",
+    **dict.fromkeys(["mean", "std", "var"], "is taken over a group, in the `loss` of the estimator `surrogate`"),
+    "clamp": "is written clip(e, low, high)",
 }
 
 
@@ -65,19 +41,23 @@ def symbol(name: str) -> sp.Symbol:
     return sp.Symbol(unicodedata.normalize("NFKC", name), real=True)
 
 
-def parse(text: str, extra: Mapping[str, Builder] | None = None) -> sp.Expr:
-    """Reads one expression. `extra` adds functions of one argument."""
-    reader = Reader(text, extra)
-    return reader.expression(reader.tree("eval").body)
+def either(*truths: sp.Expr) -> sp.Expr:
+    return 1 - sp.Mul(*(1 - truth for truth in truths))
 
 
 class Reader:
-    """Reads the parts of one piece of text. Its errors quote that text."""
+    """Reads the parts of one piece of text. Its errors quote that text.
 
-    def __init__(self, text: str, extra: Mapping[str, Builder] | None = None) -> None:
+    Attributes:
+        parts: What may be undefined in all that it has read so far. See `Typed`.
+    """
+
+    def __init__(self, text: str, extra: ExtraWords | None = None) -> None:
         if len(text) > limits.TEXT_LENGTH:
             raise InputError(f"The text has {len(text):,} characters, past the limit of {limits.TEXT_LENGTH:,}.")
-        self.text, self._functions = text, {**FUNCTIONS, **(extra or {})}
+        added = {name: word if isinstance(word, fn.Word) else fn.Word(word) for name, word in (extra or {}).items()}
+        self.text, self._words = text, fn.WORDS | added
+        self.parts: list[sp.Expr] = []
         self._numbers: list[str] = []
 
     def error(self, cause: str) -> InputError:
@@ -94,74 +74,148 @@ class Reader:
             raise self.error(f"{odd!r} has no meaning here; write formulas like x**2 or exp(-k*x)")
         try:
             with warnings.catch_warnings(action="ignore"):
-                tokens = [self._token(token) for token in tokenize.generate_tokens(io.StringIO(source).readline)]
-                return ast.parse(tokenize.untokenize(tokens), mode=mode)  # type: ignore[return-value]
+                return ast.parse(tokenize.untokenize(self._tokens(source)), mode=mode)  # type: ignore[return-value]
         except (RecursionError, MemoryError):
-            raise self.error(f"it nests past the limit of {limits.NESTING} levels") from None
-        except (SyntaxError, tokenize.TokenError, ValueError) as error:
-            if isinstance(error, InputError):
-                raise
+            raise self.error(f"it nests past the limit of {limits.NESTING} levels, or is one huge product") from None
+        except (SyntaxError, tokenize.TokenError, ValueError):
             raise self.error("it is not a formula. Check its brackets, and write products with *, as in 2*x") from None
 
-    def _token(self, token: tokenize.TokenInfo) -> tuple[int, str]:
-        if token.type == tokenize.NUMBER:  # by its index, so that Python never rounds it to a float
-            self._numbers.append(token.string)
-            return token.type, str(len(self._numbers) - 1)
-        hidden = token.type == tokenize.NAME and keyword.iskeyword(token.string)
-        return token.type, _MARK + token.string if hidden else token.string
+    def _tokens(self, source: str) -> Iterator[tuple[int, str]]:
+        follows_operand = False
+        for kind, string, *_ in tokenize.generate_tokens(io.StringIO(source).readline):
+            if kind == tokenize.NUMBER:  # by its index, so that Python never rounds it to a float
+                self._numbers.append(string)
+                yield kind, str(len(self._numbers) - 1)
+            elif follows_operand and string in _INFIX:
+                yield tokenize.NAME, f" {_INFIX[string]}"
+            else:
+                yield kind, _MARK + string if kind == tokenize.NAME and keyword.iskeyword(string) else string
+            follows_operand = kind in (tokenize.NAME, tokenize.NUMBER) or string in (")", "]")
+
+    def flag(self, node: ast.AST) -> bool | None:
+        """The value of a node that is True or False."""
+        return {f"{_MARK}True": True, f"{_MARK}False": False}.get(getattr(node, "id", ""))
 
     def expression(self, node: ast.AST) -> sp.Expr:
         try:
-            result = functions.internal(self._visit(node, 0))
+            result, parts = self._visit(node, 0).finished()
         except InputError as error:
             raise self.error(str(error)) from None
-        if result.has(sp.nan, sp.zoo, sp.I, sp.AccumBounds) or (result.is_number and result.is_extended_real is False):
-            raise self.error("part of it is not a real number, like 1/0, log(0) or sqrt(-1)")
+        if any(map(_is_not_real, (result, *parts))):
+            raise self.error("part of it is not a real number, like 1/0, log(0), sqrt(-1) or an index off a table")
+        self.parts += parts
         return result
 
-    def _visit(self, node: ast.AST, depth: int) -> sp.Expr:
+    def _visit(self, node: ast.AST, depth: int) -> Typed:
         if depth > limits.NESTING:
             raise InputError(f"it nests past the limit of {limits.NESTING} levels")
+        inner = partial(self._visit, depth=depth + 1)
         match node:
             case ast.Constant(value=int(index)):
-                return exact(self._numbers[index], "each number")
+                return Typed(exact(self._numbers[index], "each number"))
             case ast.Name(id=name):
                 name = name.removeprefix(_MARK)
-                return CONSTANTS[name] if name in CONSTANTS else symbol(name)
+                return Typed(CONSTANTS[name] if name in CONSTANTS else symbol(name))
             case ast.UnaryOp(op=ast.USub() | ast.UAdd() as op, operand=operand):
-                return self._visit(operand, depth + 1) * (-1 if isinstance(op, ast.USub) else 1)
-            case ast.BinOp(op=ast.Add() | ast.Sub()):
-                return sp.Add(*(-e if flip else e for e, flip in self._run(node, ast.Add, ast.Sub, depth)))
+                return _signed(inner(operand), isinstance(op, ast.USub))
+            case ast.BinOp(op=ast.Add() | ast.Sub() as op, left=left, right=right):  # from += and -=
+                return applied(sp.Add, [inner(left), _signed(inner(right), isinstance(op, ast.Sub))])
             case ast.BinOp(op=ast.Mult() | ast.Div()):
-                return _sized(sp.Mul(*(1 / e if flip else e for e, flip in self._run(node, ast.Mult, ast.Div, depth))))
+                return _sized(self._product(node, inner))
             case ast.BinOp(op=ast.Pow(), left=left, right=right):
-                return _sized(power(self._visit(left, depth + 1), self._visit(right, depth + 1)))
-            case ast.Call(func=ast.Name(id=name), args=args, keywords=[]):
-                return self._call(name.removeprefix(_MARK), args, depth)
-        raise InputError("only numbers, names, + - * / ** and calls such as exp(x) are allowed")
+                return _sized(applied(fn.limited_power, [inner(left), inner(right)]))
+            case ast.Compare():
+                return self._sums_and_comparisons(node, inner)
+            case ast.BoolOp(op=op, values=values):
+                truths = [applied(fn.where, [inner(value), Typed(sp.S.One), Typed(sp.S.Zero)]) for value in values]
+                return applied(sp.Mul if isinstance(op, ast.And) else either, truths)
+            case ast.Subscript():
+                return self._table(node, [], depth)
+            case ast.Call(func=ast.Name(id=name)):
+                return self._call(name.removeprefix(_MARK), node, depth)
+        raise InputError(
+            "only numbers, names, + - * / **, comparisons, calls such as exp(x) and tables such as [1, 0.2][x] "
+ "are allowed"
+        )
 
-    def _run(self, node: ast.AST, plus: type, minus: type, depth: int) -> list[tuple[sp.Expr, bool]]:
-        """The operands of a long sum or product, which counts as one level of nesting."""
-        operands = []
-        while isinstance(node, ast.BinOp) and isinstance(node.op, plus | minus):
-            operands.append((self._visit(node.right, depth + 1), isinstance(node.op, minus)))
+    @staticmethod
+    def _product(node: ast.AST, inner: Callable[[ast.AST], Typed]) -> Typed:
+        """A long product counts as one level of nesting."""
+        factors = []
+        while isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult | ast.Div):
+            factor = inner(node.right)
+            factors.append(applied(lambda e: 1 / e, [factor]) if isinstance(node.op, ast.Div) else factor)
             node = node.left
-        return [(self._visit(node, depth + 1), False), *reversed(operands)]
+        return applied(sp.Mul, [inner(node), *reversed(factors)])
 
-    def _call(self, name: str, args: list[ast.expr], depth: int) -> sp.Expr:
-        if name not in self._functions:
-            raise unknown("function", name, self._functions)
-        several = name in ("min", "max")
-        if len(args) < 2 if several else len(args) != 1:
-            raise InputError(f"{name} takes {'two or more arguments' if several else 'one argument'}; got {len(args)}")
-        values = [self._visit(arg, depth + max(1, len(args) - 1)) for arg in args]
-        if any(v.has(sp.nan, sp.zoo, sp.I, sp.oo, -sp.oo) or v.is_extended_real is False for v in values):
-            raise InputError(f"the argument of {name} is not a finite real number")
-        return self._functions[name](*values)
+    @staticmethod
+    def _sums_and_comparisons(node: ast.Compare, inner: Callable[[ast.AST], Typed]) -> Typed:
+        sums, relations = [[inner(node.left)]], []
+        for op, operand in zip(node.ops, node.comparators, strict=True):
+            if type(op) in _RELATIONS:
+                relations.append(_RELATIONS[type(op)])
+                sums.append([])
+            sums[-1].append(_signed(inner(operand), isinstance(op, ast.IsNot)))
+        sides = [applied(sp.Add, terms) for terms in sums]
+        if not relations:
+            return sides[0]
+        _check_finite("a comparison", sides)
+        pairs = zip(relations, pairwise(sides), strict=True)
+        return applied(sp.Mul, [applied(partial(fn.comparison, relation), pair) for relation, pair in pairs])
+
+    def _table(self, node: ast.AST, indices: list[Typed], depth: int) -> Typed:
+        """Nested lists take an index for each level, as table[s][a] or table[s, a]."""
+        if isinstance(node, ast.Subscript):
+            own = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+            return self._table(node.value, [*(self._visit(index, depth + 1) for index in own), *indices], depth + 1)
+        if not indices:
+            return self._visit(node, depth + 1)
+        if not isinstance(node, ast.List | ast.Tuple) or not node.elts:
+            raise InputError("only a list can be indexed, as in [1, 0.2, 0][x]. Write x1 for a numbered name")
+        entries = [self._table(entry, indices[1:], depth + 1) for entry in node.elts]
+        return applied(fn.pick, [indices[0], *entries])
+
+    def _call(self, name: str, node: ast.Call, depth: int) -> Typed:
+        if name not in self._words:
+            raise (
+                InputError(f"{name}(...) {_ELSEWHERE[name]}")
+                if name in _ELSEWHERE
+                else unknown("function", name, self._words)
+            )
+        word, count = self._words[name], len(node.args)
+        if count < 2 if word.arity is None else count != word.arity:
+            wanted = {None: "two or more arguments", 1: "one argument"}.get(word.arity, f"{word.arity} arguments")
+            raise InputError(f"{name} takes {wanted}; got {count}")
+        options = {str(each.arg): self._visit(each.value, depth + 1).expr for each in node.keywords}
+        if sorted(options) != sorted(word.keywords) or not all(value.is_Integer for value in options.values()):
+            usage = ", ".join(f"{key}=1" for key in word.keywords)
+            raise InputError(
+                f"{name} needs a whole number by name, as in {name}(e, {usage})"
+                if usage
+                else f"{name} takes no keywords"
+            )
+        levels = count - 1 if name in ("min", "max") else 1  # they nest in pairs
+        values = [self._visit(arg, depth + levels) for arg in node.args]
+        _check_finite(name, [v for k, v in enumerate(values) if not (k and word.bounds and v.expr in (sp.oo, -sp.oo))])
+        build = partial(word.build, **{key: int(value) for key, value in options.items()}) if options else word.build
+        return applied(build, values)
 
 
-def _sized(expr: sp.Expr) -> sp.Expr:
-    number = expr.as_coeff_Mul()[0]
+def _signed(typed: Typed, negative: bool) -> Typed:
+    return Typed(-typed.expr, typed.parts) if negative else typed
+
+
+def _is_not_real(expr: sp.Expr) -> bool:
+    return bool(expr.has(sp.nan, sp.zoo, sp.I, sp.AccumBounds) or (expr.is_number and expr.is_extended_real is False))
+
+
+def _check_finite(name: str, values: list[Typed]) -> None:
+    if any(_is_not_real(v.expr) or v.expr.has(sp.oo, -sp.oo) or v.expr.is_extended_real is False for v in values):
+        raise InputError(f"the argument of {name} is not a finite real number")
+
+
+def _sized(typed: Typed) -> Typed:
+    number = typed.expr.as_coeff_Mul()[0]
     if number.is_Rational and max(abs(number.p), number.q).bit_length() > 3.33 * limits.NUMBER_DIGITS:
         raise InputError(f"a number is past the limit of {limits.NUMBER_DIGITS:,} digits")
-    return expr
+    return typed

@@ -1,6 +1,7 @@
 """Takes an expression in any form that a user may hand over: text, a number or SymPy."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
+from functools import partial
 
 import sympy as sp
 
@@ -8,67 +9,97 @@ from symgrad._base import limits
 from symgrad._base.errors import InputError
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.numbers import exact
-from symgrad._symbolic.parser import FUNCTIONS, Builder, parse, power, symbol
+from symgrad._symbolic.parser import ExtraWords, Reader, either, symbol
+from symgrad._symbolic.typed import Typed, applied
 
-_BUILDERS: dict[object, Builder] = {
+_RELATIONS = {sp.Gt: ">", sp.Lt: "<", sp.Ge: ">=", sp.Le: "<=", sp.Eq: "==", sp.Ne: "!="}
+_BUILDERS: dict[object, Callable[..., sp.Expr]] = {
+    **{function: function for function in fn.ENTRIES},
+    **{getattr(sp, name): word.build for name, word in fn.WORDS.items() if isinstance(getattr(sp, name, None), type)},
+    **{relation: partial(fn.comparison, spelling) for relation, spelling in _RELATIONS.items()},
     sp.Add: sp.Add,
     sp.Mul: sp.Mul,
-    sp.Pow: power,
-    sp.cot: sp.cot,
+    sp.Pow: fn.limited_power,
     sp.Abs: fn.absolute,
-    sp.Max: FUNCTIONS["max"],
-    sp.Min: FUNCTIONS["min"],
-    sp.Heaviside: lambda u, middle=sp.S.Half: middle * (1 - fn.step(-u)) + (1 - middle) * fn.step(u),
-    sp.factorial: lambda u: fn.gamma(u + 1),
+    sp.Max: fn.WORDS["max"].build,
+    sp.Min: fn.WORDS["min"].build,
+    sp.Heaviside: lambda u, middle=sp.S.Half: fn.cases(u, 0, middle, 1),
+    sp.KroneckerDelta: partial(fn.comparison, "=="),
     sp.polygamma: fn.polygamma,
-    sp.Gt: lambda a, b: fn.step(a - b),
-    sp.Lt: lambda a, b: fn.step(b - a),
-    sp.Ge: lambda a, b: 1 - fn.step(b - a),
-    sp.Le: lambda a, b: 1 - fn.step(a - b),
+    sp.uppergamma: fn.uppergamma,
     sp.And: sp.Mul,
-    sp.Or: lambda *truths: 1 - sp.Mul(*(1 - truth for truth in truths)),
-    **{getattr(sp, name): build for name, build in FUNCTIONS.items() if isinstance(getattr(sp, name, None), type)},
+    sp.Or: either,
+    sp.Not: lambda truth: 1 - truth,
+    sp.ITE: fn.where,
 }
-_NUMBERS = (sp.pi, sp.E, sp.EulerGamma, sp.oo, -sp.oo)
+_NUMBERS = {number: number for number in (sp.pi, sp.E, sp.EulerGamma, sp.oo, -sp.oo)}
+_NUMBERS |= {sp.true: sp.S.One, sp.false: sp.S.Zero}
 
 
-def read(given: object, extra: Mapping[str, Builder] | None = None) -> sp.Expr:
-    """The expression, in the one symbol that each name stands for."""
+def read_typed(given: object, extra: ExtraWords | None = None) -> Typed:
+    """The expression, in the one symbol that each name stands for, with its parts that may be undefined."""
     if isinstance(given, str):
-        return parse(given, extra)
-    if isinstance(given, sp.Expr):
-        return fn.internal(_rebuilt(given, 0))
+        reader = Reader(given, extra)
+        return Typed(reader.expression(reader.tree("eval").body), tuple(reader.parts))
+    if isinstance(given, sp.Expr | sp.logic.boolalg.Boolean):
+        return _rebuilt(given, 0, extra or {}).finished()
     if isinstance(given, float) and abs(given) == float("inf"):
-        return sp.oo if given > 0 else -sp.oo
-    return exact(given, "What is neither text nor a SymPy expression")
+        return Typed(sp.oo if given > 0 else -sp.oo)
+    return Typed(exact(given, "What is neither text nor a SymPy expression"))
 
 
-def _rebuilt(node: sp.Basic, depth: int) -> sp.Expr:
+def read(given: object, extra: ExtraWords | None = None) -> sp.Expr:
+    """The expression alone."""
+    return read_typed(given, extra).expr
+
+
+def name_of(given: object) -> str:
+    """The name of a symbol, or of a key that stands for one. SymPy's indexed symbol w[1] is called w_1."""
+    if isinstance(given, sp.Indexed):
+        return "_".join(map(str, (given.base, *given.indices)))
+    return str(getattr(given, "name", given)).strip()
+
+
+def _rebuilt(node: sp.Basic, depth: int, extra: ExtraWords) -> Typed:
     if depth > 2 * limits.NESTING:
         raise InputError(f"The expression nests past the limit of {limits.NESTING} levels.")
+    inner = partial(_rebuilt, depth=depth + 1, extra=extra)
+    if isinstance(node, sp.Indexed):
+        if not all(index.is_Integer for index in node.indices):
+            raise InputError(f"{node} needs whole numbers as indices. For a table, use Piecewise with Eq.")
+        return Typed(symbol(name_of(node)))
     if node.is_Symbol:
-        return symbol(node.name)
-    if node in _NUMBERS:
-        return node
+        return Typed(symbol(node.name))
     if node.is_Rational or node.is_Float:
-        return exact(node)
-    if node is sp.true:
-        return sp.S.One
-    if isinstance(node, sp.Piecewise) and node.args[-1].cond is sp.true:
-        result = sp.S.Zero
-        for value, condition in reversed(node.args):
-            truth = _rebuilt(condition, depth + 1)
-            result = truth * _rebuilt(value, depth + 1) + (1 - truth) * result
-        return result
-    build = node.func if isinstance(node, fn.RealFunction) else _BUILDERS.get(node.func)
+        return Typed(exact(node))
+    if node in _NUMBERS:
+        return Typed(_NUMBERS[node])
+    if isinstance(node, sp.Piecewise):
+        return _piecewise([(inner(value), inner(test)) for value, test in node.args])
+    word = extra.get(type(node).__name__) if node.is_Function else None
+    build = word.build if isinstance(word, fn.Word) else word or _BUILDERS.get(node.func)
+    if build is None and isinstance(node, fn.RealFunction):
+        build = node.func
     if build is None:
-        raise InputError(f"{node} is not supported. Build real expressions from: {', '.join(FUNCTIONS)}.")
-    return build(*(_rebuilt(arg, depth + 1) for arg in node.args))
+        raise InputError(f"{node} is not supported. Build real expressions from: {', '.join(fn.WORDS)}.")
+    return applied(build, [inner(arg) for arg in node.args])
 
 
-def own_symbols(given: object) -> set[sp.Symbol]:
-    """The user's own SymPy symbols in what was handed over."""
-    return set(given.free_symbols) if isinstance(given, sp.Basic) else set()
+def _piecewise(branches: list[tuple[Typed, Typed]]) -> Typed:
+    """The first value whose test holds. Where none does, SymPy's Piecewise is undefined, and so is this."""
+    result = branches[-1][0]
+    for value, test in reversed(branches[:-1]):
+        result = applied(fn.where, [test, value, result])
+    covered = either(*(test.expr for _, test in branches))
+    return result if covered == 1 else Typed(result.expr, (*result.parts, *branches[-1][1].parts, 1 / covered))
+
+
+def own_symbols(given: object) -> set[sp.Expr]:
+    """The user's own SymPy symbols in what was handed over, indexed ones included."""
+    if not isinstance(given, sp.Basic):
+        return set()
+    indexed = given.atoms(sp.Indexed)
+    return indexed | given.xreplace({each: sp.Dummy() for each in indexed}).free_symbols & given.free_symbols
 
 
 def number(given: object, name: str) -> sp.Expr:

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 import symgrad as sg
-from symgrad._symbolic.parser import FUNCTIONS
+from symgrad._symbolic.functions import WORDS as FUNCTIONS
 
 LONGER = int(os.environ.get("SYMGRAD_LONGER", "1"))
 

@@ -18,6 +18,7 @@ UsualSign = Callable[[Fraction], int | None]  # decides only which way round a f
 
 _WRITTEN_OUT = 200  # a larger power stays whole
 _SHIFTED = (fn.gamma, fn.polygamma, fn.uppergamma)
+_REDUCED = (sp.sinh, sp.cosh, fn.mills, fn.mirrored, fn.normal_cdf)  # so that they cancel against their parts
 _NOT_REAL = (sp.re, sp.im, sp.arg, sp.atan2, sp.Derivative, sp.Subs)
 
 
@@ -130,15 +131,13 @@ class Field:
 
     def _function(self, node: sp.Expr) -> Fraction:
         u = node.args[0]
-        if isinstance(node, sp.sinh | sp.cosh):
-            return self.of((sp.exp(u) + sp.exp(-u) * (1 if isinstance(node, sp.cosh) else -1)) / 2)
         if isinstance(node, sp.erf | sp.erfc):
             return 2 * self._odd(cdf, sp.sqrt(2) * u) - 1 if isinstance(node, sp.erf) else 2 - self.of(1 + sp.erf(u))
         if isinstance(node, fn.normal_mass):
             low, high = (self.of(sp.sign(v) / 2 + sp.S.Half) if v.is_infinite else self._odd(cdf, v) for v in node.args)
             return high - low
-        if isinstance(node, fn.mills | fn.mirrored):
-            return self.of(node.plain())
+        if isinstance(node, _REDUCED) and (reduced := fn.entry_of(node).reduced):
+            return self.of(reduced(*node.args))
         if isinstance(node, fn.sigmoid):
             return self._odd(fn.sigmoid, u)
         if isinstance(node, fn.Kink) and (side := self.signs.of(self.normal(self.of(node.switch)))) is not None:
@@ -157,7 +156,7 @@ class Field:
             self._waves[index] = self.of(canonical.args[0])
         elif isinstance(canonical, fn.loggamma):
             self._logs[index] = fn.gamma(*canonical.args)
-        elif isinstance(canonical, fn.softplus):
+        elif isinstance(canonical, fn.RealFunction) and canonical.is_extended_positive:
             self.signs.declare_positive(index)
         return self.ring.generator(canonical)
 

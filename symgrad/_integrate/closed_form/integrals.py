@@ -133,10 +133,12 @@ def _collected(expr: sp.Expr, assumed: Assumptions) -> sp.Expr:
 
 def _opened(integrand: sp.Expr, t: sp.Symbol) -> sp.Expr:
     """Writes in exponentials the functions that only a path can cancel, such as sigmoid of a logit."""
-    return integrand.replace(
-        lambda node: isinstance(node, fn.sigmoid | fn.softplus | sp.tanh) and node.has(t),
-        lambda node: node.rewrite(sp.exp) if isinstance(node, sp.tanh) else node.plain(),
-    )
+
+    def opened(node: sp.Basic) -> sp.Basic:
+        entry = fn.entry_of(node)
+        return entry.reduced(*node.args) if entry.reduced and entry.monotone and node.has(t) else node
+
+    return integrand.replace(lambda node: node.is_Function, opened)
 
 
 def _expanded(piece: Subinterval, t: sp.Symbol, assumed: Assumptions, context: DerivationContext) -> sp.Expr:

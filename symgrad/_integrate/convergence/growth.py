@@ -27,7 +27,6 @@ from symgrad._symbolic.nodes import IndefiniteIntegral
 
 _U = sp.Dummy("u", real=True)
 _BORDER: Monomial = tuple((k, sp.S.One) for k in range(1, 8))  # X·log X·log log X·...: its inverse barely diverges
-_BOUNDED = (sp.sin, sp.cos, sp.tanh, sp.atan, sp.erf, sp.erfc, fn.sigmoid)
 
 
 class End(NamedTuple):
@@ -114,8 +113,10 @@ class _Expansion:
             return self._running(node)
         if isinstance(node, fn.Kink):
             return self._kink(node)
-        if isinstance(node, fn.normal_mass | fn.mills | fn.mirrored):
-            return self.of(node.plain())
+        if isinstance(node, fn.big_o):
+            return self.zero.like([], self.of(node.args[0]).size)
+        if (entry := fn.entry_of(node)).reduced and not entry.far:
+            return self.of(entry.reduced(*node.args))
         if not node.is_Function or any(arg.has(self.symbol) for arg in node.args[:-1]):
             raise UnknownAsymptotics
         u = self.of(node.args[-1])
@@ -181,10 +182,7 @@ class _Expansion:
         return switch.like([], *(self.of(node.branch(side)).size for side in (-1, 1)))
 
     def _function(self, f: sp.Expr, u: Series) -> Series:
-        if isinstance(f, sp.tan | sp.cot):
-            return self._at((sp.sin(_U) / sp.cos(_U)) ** (1 if isinstance(f, sp.tan) else -1), u)
-        if isinstance(f, sp.sinh | sp.cosh):
-            return self._at(f.rewrite(sp.exp), u)
+        entry = fn.entry_of(f)
         large = u.part(1)
         if not large.terms and u.is_settled:
             return self._near(f, u.limit, u.part(-1))
@@ -192,10 +190,13 @@ class _Expansion:
             phase = sp.Add(*(c * self.phases.setdefault(m, sp.Dummy(real=True)) for m, c in large.terms))
             return self._near(f, phase + u.limit, u.part(-1))
         if isinstance(f, sp.sin | sp.cos) or not large.terms or not range_of(large.terms[0][1]).sign:
-            if isinstance(f, (*_BOUNDED, fn.softplus)):
-                return u.like([], ONE, u.size if isinstance(f, fn.softplus) else None)
+            if entry.is_bounded or entry.linear_growth:
+                return u.like([], ONE, None if entry.is_bounded else u.size)
             raise UnknownAsymptotics
-        return self._far(f, u, self._definite(large.terms[0][1]))
+        far = entry.far and entry.far(*f.args, self._definite(large.terms[0][1]), (u.length + 1) // 2)
+        if far is None:
+            raise UnknownAsymptotics
+        return self._at(far, u)
 
     def _near(self, f: sp.Expr, centre: sp.Expr, small: Series) -> Series:
         if isinstance(f, fn.gamma | fn.loggamma | fn.polygamma) and centre.is_number and sign_of(centre) != 1:
@@ -216,25 +217,6 @@ class _Expansion:
                 g = g.diff(_U) / k
 
         return small.taylor(derivatives(f))
-
-    def _far(self, f: sp.Expr, u: Series, sign: int) -> Series:
-        inverse = self._power(u, -sp.S.One)
-        if isinstance(f, fn.sigmoid | sp.tanh):
-            return self._at(f.plain() if isinstance(f, fn.sigmoid) else 2 / (1 + sp.exp(-2 * _U)) - 1, u)
-        if isinstance(f, fn.softplus):
-            return self._at(sp.log(1 + sp.exp(-sign * _U)) + (_U if sign > 0 else 0), u)
-        if isinstance(f, sp.atan):
-            return self._at(sign * sp.pi / 2 - f, inverse)
-        if isinstance(f, sp.erf | sp.erfc):
-            odd = ((-1) ** (k // 2) * sp.factorial2(k - 2) / 2 ** (k // 2) if k % 2 else sp.S.Zero for k in count())
-            tail = self._at(sp.exp(-(_U**2)) / sp.sqrt(sp.pi), u) * inverse.taylor(odd)
-            return self._at(sign - _U if isinstance(f, sp.erf) else 1 - sign + _U, tail)
-        if sign < 0 or not isinstance(f, fn.gamma | fn.loggamma | fn.polygamma):
-            raise UnknownAsymptotics
-        order = f.args[0] + 1 if isinstance(f, fn.polygamma) else 0
-        stirling = (_U - sp.S.Half) * sp.log(_U) - _U + sp.log(2 * sp.pi) / 2 + 1 / (12 * _U)
-        series = self._at(sp.expand(stirling.diff(_U, order)), u) + u.like([], raised(u.terms[0][0], -3 - order))
-        return self._exp(series) if isinstance(f, fn.gamma) else series
 
     def _running(self, node: IndefiniteIntegral) -> Series:
         """At an end where it vanishes, its size follows from l'Hôpital's rule. Elsewhere it is bounded."""

@@ -10,8 +10,6 @@ from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Law
 
-_AT_MOST_TWO = (sp.sin, sp.cos, sp.tanh, sp.atan, sp.erf, sp.erfc, fn.sigmoid, fn.step, fn.signum, fn.corner)
-
 
 class Majorant:
     """Bounds over the variables' supports. Where a bound is found, the expression is also real inside them.
@@ -42,10 +40,11 @@ class Majorant:
             return self._exp(expr.args[0]) + self._exp(-expr.args[0])
         if isinstance(expr, sp.log):  # |log u| ≤ 4·(u**¼ + u**−¼), and u**¼ ≤ 1 + u
             return 4 * (1 + self.of(expr.args[0]) + self._power(expr.args[0], -sp.Rational(1, 4)))
-        if not isinstance(expr, (*_AT_MOST_TWO, fn.relu, fn.absolute, fn.maximum, fn.minimum, fn.softplus)):
+        entry = fn.entry_of(expr)
+        if not (entry.is_bounded or entry.linear_growth):
             raise UnknownAsymptotics
         inner = sp.Add(*map(self.of, expr.args))
-        return sp.Integer(2) if isinstance(expr, _AT_MOST_TWO) else inner + int(isinstance(expr, fn.softplus))
+        return sp.Max(*map(abs, entry.bounds)) if entry.is_bounded else inner + int(not isinstance(expr, fn.Kink))
 
     def _power(self, base: sp.Expr, n: sp.Expr) -> sp.Expr:
         if not n.is_Integer and not self._range(base).low >= 0:

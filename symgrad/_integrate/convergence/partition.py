@@ -54,9 +54,18 @@ def singular_parts(expr: sp.Basic, variables: set[sp.Symbol]) -> list[sp.Expr]:
 
 def _next(expr: sp.Basic, x: sp.Symbol, done: frozenset[sp.Basic]) -> sp.Expr | None:
     """An innermost part still to look at. Kinks go first: they may remove a singular part, as in step(x)·log(x)."""
-    kinks = sorted((kink for kink in expr.atoms(fn.Kink) if kink.switch.has(x)), key=sp.default_sort_key)
-    waiting = [node for node in [*kinks, *singular_parts(expr, {x})] if node not in done and _alone(node, x)]
-    return next((node for node in waiting if not any(arg.has(*waiting) for arg in node.args)), None)
+    eager = list(fn.eager_parts(expr))
+    kinks = sorted(
+        (node for node in eager if isinstance(node, fn.Kink) and node.switch.has(x)), key=sp.default_sort_key
+    )
+    singular = [node for node in singular_parts(expr, {x}) if node in eager]
+    waiting = [node for node in [*kinks, *singular] if node not in done and _alone(node, x)]
+    tested = ((node, node.args[:1] if isinstance(node, fn.cases) else node.args) for node in waiting)
+    ready = next((node for node, args in tested if not any(arg.has(*waiting) for arg in args)), None)
+    if ready is None:  # what is left lies in branches that could not be chosen between
+        branches = (arg for node in eager if isinstance(node, fn.cases | fn.pick) for arg in node.args[1:])
+        return next((found for branch in branches if (found := _next(branch, x, done)) is not None), None)
+    return ready
 
 
 def _alone(node: sp.Expr, x: sp.Symbol) -> bool:

@@ -13,18 +13,6 @@ from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._symbolic import functions as fn
 
 _PERIODS, _DEGREE, _BOXES = 200, 60, 600
-_NEVER = (sp.exp, fn.held_exp, sp.cosh, sp.erfc, fn.sigmoid, fn.softplus, fn.gamma, fn.normal_mass, fn.mirrored)
-_ODD = (sp.tanh, sp.sinh, sp.atan, sp.erf, fn.absolute)
-_INVERSES: dict[Any, Any] = {
-    sp.exp: sp.log,
-    sp.log: sp.exp,
-    fn.mirrored: fn.mirrored,
-    sp.atan: lambda c: sp.tan(c) if sign_of(sp.pi**2 / 4 - c**2) == 1 else sp.nan,
-    sp.tanh: lambda c: sp.log((1 + c) / (1 - c)) / 2,
-    sp.sinh: lambda c: sp.log(c + sp.sqrt(c**2 + 1)),
-    fn.sigmoid: lambda c: sp.log(c / (1 - c)),
-    fn.softplus: lambda c: sp.log(sp.exp(c) - 1),
-}
 
 
 class Endless(UnknownAsymptotics):
@@ -82,13 +70,13 @@ def zeros(u: sp.Expr, x: sp.Symbol, low: sp.Expr, high: sp.Expr) -> list[sp.Expr
 
 
 def _solve(u: sp.Expr, x: sp.Symbol, low: sp.Expr, high: sp.Expr) -> list[sp.Expr]:
-    if not u.has(x) or isinstance(u, _NEVER):
+    if not u.has(x) or fn.entry_of(u).zeros == "never":
         return []
     if u.is_Mul:
         return [zero for factor in u.args for zero in zeros(factor, x, low, high)]
     if u.is_Pow:
         return [] if u.exp.is_negative else zeros(u.base, x, low, high)
-    if isinstance(u, _ODD):
+    if fn.entry_of(u).zeros == "origin":
         return zeros(u.args[0], x, low, high)
     offset, rest = u.as_independent(x, as_Add=True)
     scale, kernel = rest.as_independent(x, as_Add=False)
@@ -97,9 +85,10 @@ def _solve(u: sp.Expr, x: sp.Symbol, low: sp.Expr, high: sp.Expr) -> list[sp.Exp
     level = -offset / scale
     if kernel == x:
         return [level]
-    if kernel.func in _INVERSES:
-        inner = fn.substitute(_INVERSES[kernel.func](level), {})
-        return zeros(kernel.args[0] - inner, x, low, high) if sign_of(inner) is not None else []
+    if (entry := fn.entry_of(kernel)).inverse:
+        if gap(sp.S(entry.bounds[0]), level) != 1 or gap(level, sp.S(entry.bounds[1])) != 1:
+            return []
+        return zeros(kernel.args[0] - fn.substitute(entry.inverse(level), {}), x, low, high)
     if isinstance(kernel, sp.sin | sp.cos):
         return _periodic(kernel, level, x, low, high)
     if kernel.is_Pow and not kernel.base.has(x):

@@ -22,6 +22,7 @@ from symgrad._probability.families.truncated_normal import TruncatedNormal
 from symgrad._probability.families.uniform import Uniform
 from symgrad._probability.families.weibull import Weibull
 from symgrad._symbolic.measure_text import read_call
+from symgrad._symbolic.parser import ExtraWords
 
 _CONTINUOUS = (Normal, LogNormal, TruncatedNormal, Uniform, Exponential, Gamma, Beta, Weibull)
 _LOCATION_SCALE = (Laplace, Logistic, Gumbel, Cauchy, StudentT)
@@ -31,15 +32,15 @@ FAMILIES: dict[str, type[Measure]] = {
 }
 
 
-def read_measure(given: object) -> Measure:
+def read_measure(given: object, extra: ExtraWords | None = None) -> Measure:
     """The measure that a user handed over, as an object or as text."""
     if isinstance(given, Measure):
         return given
     if not isinstance(given, str):
         raise InputError(f"A measure is text such as 'Normal(mu, sigma)', or a symgrad.Normal; got {given!r}.")
-    name, args, keywords = read_call(given)
+    name, args, keywords, parts = read_call(given, extra)
     if name not in FAMILIES:
         raise unknown("measure", name, FAMILIES)
     measure = FAMILIES[name](*args, **keywords)
-    measure.user_symbols = frozenset()
+    measure.user_symbols, measure.typed_parts = frozenset(), parts
     return measure

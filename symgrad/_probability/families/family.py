@@ -13,7 +13,7 @@ from symgrad._probability.families.antithetic import Antithetic
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.functions import held_exp
 from symgrad._symbolic.nodes import IndefiniteIntegral, Law, Standard
-from symgrad._symbolic.reading import own_symbols, read
+from symgrad._symbolic.reading import own_symbols, read, read_typed
 
 Fresh = Callable[[str], sp.Symbol]
 INNER = sp.Dummy("t", real=True, dummy_index=1)
@@ -68,6 +68,7 @@ class Measure(Law):
     parameters: ClassVar[tuple[Parameter, ...]] = ()
     shapes: ClassVar[tuple[int, ...]] = ()  # the arguments that the law of `pivot` still depends on
     user_symbols: frozenset[sp.Symbol] = frozenset()
+    typed_parts: tuple[sp.Expr, ...] = ()  # the parts of its arguments, as they were typed, that may be undefined
 
     def __new__(cls, *args: Any, **keywords: Any) -> Any:
         with exclusive("Reading the measure"):
@@ -78,6 +79,7 @@ class Measure(Law):
                     raise InputError(f"{measure} is not a measure: {condition.why}.")
         items = [item for value in given.values() for item in (value if isinstance(value, list) else [value])]
         measure.user_symbols = frozenset().union(*map(own_symbols, items))
+        measure.typed_parts = tuple(part for item in items if isinstance(item, str) for part in read_typed(item).parts)
         return measure
 
     @classmethod

@@ -18,10 +18,9 @@ if TYPE_CHECKING:
 
 Rule = Callable[["Writer", Any, bool], "Part"]
 
-_WORDS = {"signum": "sign", "maximum": "max", "minimum": "min", "Max": "max", "Min": "min", "held_log": "log"}
-_WORDS |= {"atan": "arctan", "asin": "arcsin", "acos": "arccos", "re": "Re", "im": "Im", "beta": "B", "LambertW": "W"}
-_WORDS |= {"Trace": "tr", "Determinant": "det"}
-_LETTERS = {"gamma": "Γ", "uppergamma": "Γ", "lowergamma": "γ", "zeta": "ζ", "DiracDelta": "δ", "delta": "δ"}
+# SymPy's own nodes, which only appear in print. The registry has the display of each function that is computed with.
+_DISPLAYS = {"Max": "max", "Min": "min", "asin": "arcsin", "acos": "arccos", "re": "Re", "im": "Im", "beta": "B"}
+_DISPLAYS |= {"LambertW": "W", "Trace": "tr", "Determinant": "det", "gamma": "Γ", "uppergamma": "Γ", "DiracDelta": "δ"}
 _CONSTANTS = {sp.pi: "π", sp.oo: "∞"}
 _CONSTANT_WORDS = {sp.I: "i", sp.nan: "undefined", sp.zoo: "undefined", sp.true: "true", sp.false: "false"}
 _TALL = (sp.Sum, sp.Integral, IndefiniteIntegral, sp.MatrixBase)
@@ -57,7 +56,9 @@ def by_name(w: "Writer", node: sp.Basic, display: bool) -> "Part":
     if name == "loggamma":
         head = row(m.function("log"), m.space(8 * PRODUCT), m.sign("Γ"))
     else:
-        head = m.sign(_LETTERS[name]) if name in _LETTERS else m.function(_WORDS.get(name, name))
+        shown = own.entry_of(node).display or _DISPLAYS.get(name, name)
+        w.special.update({shown} & {"Φ"})
+        head = m.function(shown) if shown.isascii() else m.sign(shown)
     return applied(w, head, [arg for arg in node.args if isinstance(arg, sp.Basic)], display)
 
 

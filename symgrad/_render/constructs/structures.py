@@ -10,6 +10,7 @@ from symgrad._render.boxes import COMMA, PRODUCT, RELATION, SPACE, Box, joined, 
 from symgrad._render.constructs.functions import Rule, applied, by_name, indicator, keyword
 from symgrad._render.medium import Kind
 from symgrad._symbolic import functions as own
+from symgrad._symbolic.conditions import Condition
 
 if TYPE_CHECKING:
     from symgrad._render.formula import Part, Writer
@@ -26,6 +27,23 @@ def _piecewise(w: "Writer", node: sp.Piecewise, display: bool) -> "Part":
 def _pick(w: "Writer", node: own.pick, display: bool) -> "Part":
     index, *values = node.args
     return _cases(w, [(value, sp.Eq(index, k, evaluate=False)) for k, value in enumerate(values)], display)
+
+
+def _branches(w: "Writer", node: own.cases, display: bool) -> "Part":
+    """In the words of the comparison that made it: {a if x ≥ k; b otherwise}."""
+    u, below, at, above = node.args
+
+    def test(relation: str) -> sp.Basic:
+        return Condition(u, relation).relational()  # type: ignore[arg-type]
+
+    if below == above:
+        rows = [(at, test("==")), (above, sp.true)] if at != 0 else [(above, test("!=")), (at, sp.true)]
+    elif at in (below, above):
+        when = test(">=" if at == above else ">")
+        rows = [(above, when), (below, sp.true)] if above != 0 else [(below, when.negated), (above, sp.true)]
+    else:
+        rows = [(above, test(">")), (at, test("==")), (below, sp.true)]
+    return indicator(w, rows[0][1], display) if [row[0] for row in rows] == [1, 0] else _cases(w, rows, display)
 
 
 def _cases(w: "Writer", cases: Sequence[tuple[sp.Expr, sp.Basic]], display: bool) -> "Part":
@@ -97,6 +115,7 @@ def _between(w: "Writer", node: sp.And, display: bool) -> Box | None:
 RULES: dict[type, Rule] = {
     sp.Piecewise: _piecewise,
     own.pick: _pick,
+    own.cases: _branches,
     sp.MatrixBase: _matrix,
     sp.Transpose: _matrix_power,
     sp.MatPow: _matrix_power,

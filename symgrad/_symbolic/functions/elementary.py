@@ -1,168 +1,155 @@
-"""Each function of an expression, on real and on complex balls.
+"""Circular, hyperbolic and logistic functions."""
 
-On a complex ball the result is finite only if the function is analytic on the whole ball.
-"""
-
-from collections.abc import Callable
-from typing import Any
-
+import numpy as np
 import sympy as sp
-from flint import acb, arb
+from flint import arb
 
-from symgrad._symbolic import functions as fn
-
-Ball = Any  # arb or acb
-NAN = arb.nan()
+from symgrad._symbolic.functions.powers import ball_log
+from symgrad._symbolic.functions.registry import NAN, WORDS, Ball, RealFunction, Word, method, register, special
 
 
-def integer_power(x: Ball, n: int) -> Ball:
-    if n < 0:
-        return integer_power(1 / x, -n)
-    if isinstance(x, acb):
-        return x**n
-    if x.rel_accuracy_bits() > 20:
-        return x**n
-    # Arb's own power of a wide ball is NaN if the ball holds zero, and may reach below zero if it does not.
-    if n % 2 == 0:
-        return (x.abs_lower() ** n).union(x.abs_upper() ** n).nonnegative_part()
-    return (x.lower() ** n).union(x.upper() ** n)
-
-
-def _right_half(function: Callable[[Ball], Ball]) -> Callable[[Ball], Ball]:
-    return lambda x: function(x) if x.real > 0 else x * NAN
-
-
-def _log(x: Ball) -> Ball:
-    return x.log(analytic=True) if isinstance(x, acb) else x.log()
-
-
-def _sqrt(x: Ball) -> Ball:
-    return x.sqrt(analytic=True) if isinstance(x, acb) else x.sqrt()
-
-
-def _power(x: Ball, y: Ball) -> Ball:
-    if isinstance(x, acb) or isinstance(y, acb):
-        return (_log(x) * y).exp()
-    return (x.log() * y).exp() if x > 0 and x.rel_accuracy_bits() < 20 else x**y
-
-
-def _sigmoid(x: Ball) -> Ball:
+def _ball_sigmoid(x: Ball) -> Ball:
     if isinstance(x, arb) and x.rad() > 0.25:
-        return _sigmoid(x.lower()).union(_sigmoid(x.upper())) if x.is_finite() else NAN
+        return _ball_sigmoid(x.lower()).union(_ball_sigmoid(x.upper())) if x.is_finite() else NAN
     if x.real.mid() > 0:
         return 1 / (1 + (-x).exp())
     small = x.exp()
     return small / (1 + small)
 
 
-def _softplus(x: Ball) -> Ball:
+@register(
+    "sigmoid",
+    ball=_ball_sigmoid,
+    floats=special("expit"),
+    bounds=(0, 1),
+    monotone=1,
+    zeros="never",
+    inverse=lambda c: sp.log(c / (1 - c)),
+    gaps=lambda u: (sigmoid(u), sigmoid(-u)),
+    reduced=lambda u: sigmoid(u).plain(),
+    far=lambda u, sign, terms: sigmoid(u).plain(),
+)
+class sigmoid(RealFunction):
+    is_extended_positive = True
+
+    @classmethod
+    def eval(cls, u: sp.Expr) -> sp.Expr | None:
+        return sp.S.Half if u is sp.S.Zero else None
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return self * sigmoid(-self.args[0])
+
+    def plain(self) -> sp.Expr:
+        return 1 / (1 + sp.exp(-self.args[0]))
+
+
+def _ball_softplus(x: Ball) -> Ball:
     if isinstance(x, arb) and x.rad() > 0.25:
-        return _softplus(x.lower()).union(_softplus(x.upper())) if x.is_finite() else NAN
+        return _ball_softplus(x.lower()).union(_ball_softplus(x.upper())) if x.is_finite() else NAN
     rising = x.real.mid() > 0
     small = (-x if rising else x).exp()
     rest = small.log1p() if small.real > -1 else x * NAN
     return x + rest if rising else rest
 
 
-def _atan(x: Ball) -> Ball:
-    return x.atan() if abs(x.imag) < 1 or not x.real.contains(0) else x * NAN
+@register(
+    "softplus",
+    ball=_ball_softplus,
+    floats=lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
+    bounds=(0, sp.oo),
+    monotone=1,
+    zeros="never",
+    inverse=lambda c: sp.log(sp.exp(c) - 1),
+    reduced=lambda u: softplus(u).plain(),
+    far=lambda u, sign, terms: sp.log(1 + sp.exp(-sign * u)) + (u if sign > 0 else 0),
+    linear_growth=True,
+)
+class softplus(RealFunction):
+    is_extended_positive = True
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return sigmoid(self.args[0])
+
+    def plain(self) -> sp.Expr:
+        return sp.log(1 + sp.exp(self.args[0]))
 
 
-def _polygamma(order: Ball, x: Ball) -> Ball:
-    value = x.digamma() if order.is_zero() else acb(x).polygamma(acb(order))
-    return value if isinstance(x, acb) else value.real
+WORDS["logsigmoid"] = Word(lambda u: -softplus(-u))
 
 
-def _normal_mass(a: Ball, b: Ball) -> Ball:
-    if a.real.mid() == arb.neg_inf() or a.real.mid() + b.real.mid() < 0:
-        a, b = -b, -a
-    root = arb(2).sqrt()
-    return ((a / root).erfc() - (0 if b.real.mid() == arb.pos_inf() else (b / root).erfc())) / 2
+@register(
+    ball=lambda t: -(-(-t).exp()).log1p() if t.real > 1 else -ball_log(-(-t).expm1()),
+    floats=lambda t: np.where(t > 1, -np.log1p(-np.exp(-t)), -np.log(-np.expm1(-t))),
+    domain=lambda t: (t, ">"),
+    bounds=(0, sp.oo),
+    monotone=-1,
+    zeros="never",
+    inverse=lambda c: mirrored(c),
+    reduced=lambda t: mirrored(t).plain(),
+)
+class mirrored(RealFunction):
+    """−log(1 − exp(−t)), the antithetic partner of a unit exponential variable. It is its own inverse."""
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return 1 / (1 - sp.exp(self.args[0]))
+
+    def plain(self) -> sp.Expr:
+        return -sp.log(1 - sp.exp(-self.args[0]))
 
 
-def _mills(t: Ball) -> Ball:
-    if t.real > 1000:
-        return (t * t / 2).hypgeom_u(0.5, 0.5) / (2 * arb.pi().sqrt())
-    return (t / arb(2).sqrt()).erfc() * (t * t / 2).exp() / 2
-
-
-def _mirrored(t: Ball) -> Ball:
-    if t.real > 1:
-        return -(-(-t).exp()).log1p()
-    return -_log(-(-t).expm1())
-
-
-def _kink(negative: Callable[..., Ball], zero: Callable[..., Ball], positive: Callable[..., Ball]) -> Any:
-    def evaluate(*args: Ball) -> Ball:
-        switch = args[0] - args[1] if len(args) == 2 else args[0]
-        if switch.real > 0:
-            return positive(*args)
-        if switch.real < 0:
-            return negative(*args)
-        if isinstance(switch, acb) or not switch.is_finite():
-            return switch * NAN
-        return zero(*args) if switch.is_zero() else negative(*args).union(zero(*args)).union(positive(*args))
-
-    return evaluate
-
-
-def _constant(value: Any) -> Callable[..., arb]:
-    return lambda *_: arb(value)
-
-
-def _method(name: str) -> Callable[[Ball], Ball]:
-    return lambda x: getattr(x, name)()
-
-
-def _first(a: Ball, b: Ball = None) -> Ball:
-    return a
-
-
-def _second(_: Ball, b: Ball) -> Ball:
-    return b
-
-
-_ZERO, _ONE = _constant(0), _constant(1)
-_MEROMORPHIC = ("exp", "sin", "cos", "tan", "cot", "sinh", "cosh", "tanh", "erf", "erfc", "erfi", "zeta")
-
-FUNCTIONS: dict[Any, Callable[..., Ball]] = {
-    **{getattr(sp, name): _method(name) for name in _MEROMORPHIC},
-    sp.Pow: _power,
-    sp.sqrt: _sqrt,
-    sp.log: _log,
-    sp.atan: _atan,
-    sp.lowergamma: lambda a, z: z.gamma_lower(a),
-    sp.betainc: lambda a, b, _, z: z.beta_lower(a, b),
-    fn.normal_mass: _normal_mass,
-    fn.mills: _mills,
-    fn.mirrored: _mirrored,
-    fn.ratio: lambda top, bottom: bottom if bottom.is_zero() else top / bottom,
-    fn.held_exp: _method("exp"),
-    fn.held_log: _log,
-    fn.held_power: _power,
-    fn.sigmoid: _sigmoid,
-    fn.softplus: _softplus,
-    fn.gamma: _method("gamma"),
-    fn.loggamma: _right_half(_method("lgamma")),
-    fn.polygamma: _polygamma,
-    fn.uppergamma: lambda a, z: z.gamma_upper(a),
-    fn.step: _kink(_ZERO, _ZERO, _ONE),
-    fn.signum: _kink(_constant(-1), _ZERO, _ONE),
-    fn.corner: _kink(_ONE, _constant(NAN), _ONE),
-    fn.delta: _kink(_ZERO, _constant(NAN), _ZERO),
-    fn.relu: _kink(_ZERO, _ZERO, _first),
-    fn.absolute: _kink(lambda u: -u, _ZERO, _first),
-    fn.maximum: _kink(_second, _first, _first),
-    fn.minimum: _kink(_first, _first, _second),
-}
-
-CONSTANTS: dict[sp.Basic, Callable[[], arb]] = {
-    sp.pi: arb.pi,
-    sp.E: arb.const_e,
-    sp.EulerGamma: arb.const_euler,
-    sp.oo: arb.pos_inf,
-    -sp.oo: arb.neg_inf,
-    sp.nan: arb.nan,
-    sp.zoo: arb.nan,
-    sp.I: arb.nan,
-}
+register("sin", ball=method("sin"), floats=np.sin, bounds=(-1, 1))(sp.sin)
+register("cos", ball=method("cos"), floats=np.cos, bounds=(-1, 1))(sp.cos)
+register(
+    "tan",
+    ball=method("tan"),
+    floats=np.tan,
+    domain=lambda u: (sp.cos(u), "!="),
+    reduced=lambda u: sp.sin(u) / sp.cos(u),
+)(sp.tan)
+register(
+    ball=method("cot"),
+    floats=lambda x: 1 / np.tan(x),
+    domain=lambda u: (sp.sin(u), "!="),
+    reduced=lambda u: sp.cos(u) / sp.sin(u),
+)(sp.cot)
+register(
+    "atan",
+    ball=lambda x: x.atan() if abs(x.imag) < 1 or not x.real.contains(0) else x * NAN,  # clear of the branch cuts
+    floats=np.arctan,
+    bounds=(-sp.pi / 2, sp.pi / 2),
+    monotone=1,
+    zeros="origin",
+    inverse=sp.tan,
+    far=lambda u, sign, terms: sign * sp.pi / 2 - sp.atan(1 / u),
+    display="arctan",
+)(sp.atan)
+register(
+    "sinh",
+    ball=method("sinh"),
+    floats=np.sinh,
+    monotone=1,
+    zeros="origin",
+    inverse=lambda c: sp.log(c + sp.sqrt(c**2 + 1)),
+    reduced=lambda u: (sp.exp(u) - sp.exp(-u)) / 2,
+)(sp.sinh)
+register(
+    "cosh",
+    ball=method("cosh"),
+    floats=np.cosh,
+    bounds=(1, sp.oo),
+    even=True,
+    zeros="never",
+    reduced=lambda u: (sp.exp(u) + sp.exp(-u)) / 2,
+)(sp.cosh)
+register(
+    "tanh",
+    ball=method("tanh"),
+    floats=np.tanh,
+    bounds=(-1, 1),
+    monotone=1,
+    zeros="origin",
+    inverse=lambda c: sp.log((1 + c) / (1 - c)) / 2,
+    gaps=lambda u: (2 * sigmoid(2 * u), 2 * sigmoid(-2 * u)),
+    reduced=lambda u: (sp.exp(u) - sp.exp(-u)) / (sp.exp(u) + sp.exp(-u)),
+    far=lambda u, sign, terms: 2 / (1 + sp.exp(-2 * u)) - 1,
+)(sp.tanh)

@@ -1,0 +1,315 @@
+"""Special functions: those of the Gaussian integral, of the gamma function, and Bessel's I.
+
+Our own classes stay unevaluated where SymPy would work without bound, as it does on gamma(10**8). The expansions for
+large arguments are those of NIST's Digital Library of Mathematical Functions, sections 5.11, 7.12 and 10.40.
+"""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+import sympy as sp
+from flint import acb, arb
+
+from symgrad._base.errors import InputError
+from symgrad._symbolic.functions.registry import NAN, WORDS, Ball, RealFunction, Word, big_o, method, register, special
+
+_SMALL = 64  # up to here, a value at a whole or half-whole number is written out
+_LARGEST_EXACT_BINOMIAL = 5000
+
+
+def _ball_normal_mass(a: Ball, b: Ball) -> Ball:
+    if a.real.mid() == arb.neg_inf() or a.real.mid() + b.real.mid() < 0:
+        a, b = -b, -a
+    root = arb(2).sqrt()
+    return ((a / root).erfc() - (0 if b.real.mid() == arb.pos_inf() else (b / root).erfc())) / 2
+
+
+def _float_normal_mass(a: Any, b: Any) -> Any:
+    cdf = special("ndtr")
+    return np.where(a + b > 0, cdf(-a) - cdf(-b), cdf(b) - cdf(a))
+
+
+@register(
+    ball=_ball_normal_mass, floats=_float_normal_mass, zeros="never", reduced=lambda a, b: normal_mass(a, b).plain()
+)
+class normal_mass(RealFunction):
+    """Φ(b) − Φ(a). As one function, it can be evaluated from whichever tail does not cancel."""
+
+    @classmethod
+    def eval(cls, a: sp.Expr, b: sp.Expr) -> sp.Expr | None:
+        return sp.S.Zero if a == b else sp.S.One if (a, b) == (-sp.oo, sp.oo) else None
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return (-1) ** argindex * sp.exp(-(self.args[argindex - 1] ** 2) / 2) / sp.sqrt(2 * sp.pi)
+
+    def plain(self) -> sp.Expr:
+        ends = (-self.args[1], sp.oo) if self.args[0] is -sp.oo else self.args
+        # Left to itself, SymPy writes erfc(−u) as 2 − erfc(u), which cancels.
+        low, high = (sp.erfc(end / sp.sqrt(2), evaluate=bool(end.is_infinite)) for end in ends)
+        return (low - high) / 2
+
+
+def _ball_mills(t: Ball) -> Ball:
+    if t.real > 1000:
+        return (t * t / 2).hypgeom_u(0.5, 0.5) / (2 * arb.pi().sqrt())
+    return (t / arb(2).sqrt()).erfc() * (t * t / 2).exp() / 2
+
+
+@register(
+    ball=_ball_mills,
+    floats=lambda t: special("erfcx")(t / math.sqrt(2)) / 2,
+    bounds=(0, sp.oo),
+    monotone=-1,
+    zeros="never",
+    reduced=lambda t: mills(t).plain(),
+)
+class mills(RealFunction):
+    """(1 − Φ(t))·exp(t²/2), which stays of ordinary size far in the tail."""
+
+    is_extended_positive = True
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return self.args[0] * self - 1 / sp.sqrt(2 * sp.pi)
+
+    def plain(self) -> sp.Expr:
+        return normal_mass(self.args[0], sp.oo).plain() * sp.exp(self.args[0] ** 2 / 2)
+
+
+def _erf_tail(u: sp.Expr, terms: int) -> sp.Expr:
+    """sign(u) − erf(u), for large |u|."""
+    series = sum((-1) ** k * sp.factorial2(2 * k - 1) / (2**k * u ** (2 * k + 1)) for k in range(terms))
+    return sp.exp(-(u**2)) / sp.sqrt(sp.pi) * (series + big_o(u ** (-2 * terms - 1)))
+
+
+@register(
+    ball=lambda x: (-x / arb(2).sqrt()).erfc() / 2,
+    floats=special("ndtr"),
+    bounds=(0, 1),
+    monotone=1,
+    zeros="never",
+    reduced=lambda u: normal_cdf(u).plain(),
+    far=lambda u, sign, terms: (1 + sign - _erf_tail(u / sp.sqrt(2), terms)) / 2,
+    display="Φ",
+)
+class normal_cdf(RealFunction):
+    """Φ(u), for a cost in which 1 + erf would cancel."""
+
+    is_extended_positive = True
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return sp.exp(-(self.args[0] ** 2) / 2) / sp.sqrt(2 * sp.pi)
+
+    def plain(self) -> sp.Expr:
+        return normal_mass(-sp.oo, self.args[0]).plain()
+
+
+def _erf_gaps(u: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+    return 2 * normal_cdf(sp.sqrt(2) * u), 2 * normal_cdf(-sp.sqrt(2) * u)
+
+
+register(
+    "erf",
+    ball=method("erf"),
+    floats=special("erf"),
+    bounds=(-1, 1),
+    monotone=1,
+    zeros="origin",
+    gaps=_erf_gaps,
+    far=lambda u, sign, terms: sign - _erf_tail(u, terms),
+)(sp.erf)
+register(
+    "erfc",
+    ball=method("erfc"),
+    floats=special("erfc"),
+    bounds=(0, 2),
+    monotone=-1,
+    zeros="never",
+    gaps=lambda u: _erf_gaps(-u),
+    far=lambda u, sign, terms: 1 - sign + _erf_tail(u, terms),
+)(sp.erfc)
+register(ball=method("erfi"), floats=special("erfi"), monotone=1, zeros="origin")(sp.erfi)
+register(ball=method("zeta"), floats=special("zeta"), display="ζ")(sp.zeta)
+
+
+class _SmallArguments(RealFunction):
+    """One of SymPy's functions, evaluated only at small arguments."""
+
+    original: ClassVar[Any]
+
+    @classmethod
+    def eval(cls, *args: sp.Expr) -> sp.Expr | None:
+        if all(a.is_Rational and abs(a.p) <= _SMALL and a.q <= 2 for a in args):
+            value = cls.original(*args)
+            if not value.has(cls.original):
+                return value if value.is_finite else sp.nan
+        return None
+
+    def plain(self) -> sp.Expr:
+        return self.original(*self.args, evaluate=False)
+
+
+def _stirling(u: sp.Expr, order: sp.Expr | int = 0) -> sp.Expr:
+    """A derivative of log Γ(u), for large positive u."""
+    series = (u - sp.S.Half) * sp.log(u) - u + sp.log(2 * sp.pi) / 2 + 1 / (12 * u)
+    return sp.expand(series.diff(u, order)) + big_o(u ** (-3 - order))
+
+
+@register(
+    "gamma",
+    ball=method("gamma"),
+    floats=special("gamma"),
+    zeros="never",
+    far=lambda u, sign, terms: sp.exp(_stirling(u), evaluate=False) if sign > 0 else None,
+    display="Γ",
+)
+class gamma(_SmallArguments):
+    original = sp.gamma
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return self * polygamma(0, self.args[0])
+
+    def _eval_is_extended_positive(self) -> bool | None:
+        return True if self.args[0].is_positive else None
+
+
+@register(
+    "loggamma",
+    ball=lambda x: x.lgamma() if x.real > 0 else x * NAN,
+    floats=lambda x: np.where(x > 0, special("gammaln")(x), np.nan),
+    domain=lambda u: (u, ">"),
+    far=lambda u, sign, terms: _stirling(u) if sign > 0 else None,
+)
+class loggamma(_SmallArguments):
+    original = sp.loggamma
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return polygamma(0, self.args[0])
+
+
+def _ball_polygamma(order: Ball, x: Ball) -> Ball:
+    value = x.digamma() if order.is_zero() else acb(x).polygamma(acb(order))
+    return value if isinstance(x, acb) else value.real
+
+
+@register(
+    ball=_ball_polygamma,
+    floats=lambda order, x: special("polygamma")(order, x) if order else special("digamma")(x),
+    far=lambda order, u, sign, terms: _stirling(u, order + 1) if sign > 0 else None,
+)
+class polygamma(_SmallArguments):
+    original = sp.polygamma
+
+    def fdiff(self, argindex: int = 2) -> sp.Expr:
+        return polygamma(self.args[0] + 1, self.args[1])
+
+
+WORDS["digamma"] = Word(lambda u: polygamma(0, u))
+WORDS["factorial"] = Word(lambda u: gamma(u + 1))
+
+
+def _ball_binomial(n: Ball, k: Ball) -> Ball:
+    if isinstance(k, arb) and k.is_exact() and k.is_integer() and k >= 0:  # also for a negative whole n
+        return (n - k + 1).rising(k) * (k + 1).rgamma()
+    return (n + 1).gamma() * (k + 1).rgamma() * (n - k + 1).rgamma()
+
+
+@register(
+    "binomial",
+    2,
+    ball=_ball_binomial,
+    floats=special("binom"),
+    reduced=lambda n, k: gamma(n + 1) / (gamma(k + 1) * gamma(n - k + 1)),
+    display="C",
+)
+class binomial(RealFunction):
+    """n!/(k!·(n − k)!), which is 0 where k is a whole number outside 0 to n."""
+
+    @classmethod
+    def eval(cls, n: sp.Expr, k: sp.Expr) -> sp.Expr | None:
+        if k.is_Integer and (k <= 0 or (n.is_Rational and max(abs(n.p), n.q, k) <= _LARGEST_EXACT_BINOMIAL)):
+            return sp.binomial(n, k)
+        return None
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        n, k = self.args
+        rest = polygamma(0, n - k + 1)
+        return self * (polygamma(0, n + 1) - rest if argindex == 1 else rest - polygamma(0, k + 1))
+
+    def plain(self) -> sp.Expr:
+        return sp.binomial(*self.args, evaluate=False)
+
+
+@register(
+    ball=lambda a, z: z.gamma_upper(a),
+    floats=lambda a, z: special("gammaincc")(a, z) * special("gamma")(a),
+    display="Γ",
+)
+class uppergamma(RealFunction):
+    def fdiff(self, argindex: int = 2) -> sp.Expr:
+        a, z = self.args
+        return -(z ** (a - 1)) * sp.exp(-z) if argindex == 2 else super().fdiff(argindex)
+
+    def plain(self) -> sp.Expr:
+        return sp.uppergamma(*self.args, evaluate=False)
+
+
+register(
+    ball=lambda a, z: z.gamma_lower(a),
+    floats=lambda a, z: special("gammainc")(a, z) * special("gamma")(a),
+    display="γ",
+)(sp.lowergamma)
+register(
+    ball=lambda a, b, _, z: z.beta_lower(a, b),
+    floats=lambda a, b, _, z: special("betainc")(a, b, z) * special("beta")(a, b),
+)(sp.betainc)
+
+
+def _ball_besseli(order: Ball, x: Ball) -> Ball:
+    whole = order.is_exact() and order.is_integer()
+    if isinstance(x, acb):
+        return x.bessel_i(order) if whole or x.real > 0 else x * NAN
+    return acb(x).bessel_i(order).real if whole or x >= 0 else NAN
+
+
+def _besseli_far(order: sp.Expr, u: sp.Expr, sign: int, terms: int) -> sp.Expr | None:
+    if sign < 0 and not order.is_Integer:
+        return None
+    size, term, series = sign * u, sp.S.One, sp.S.Zero
+    for k in range(1, terms + 1):
+        series, term = series + term, term * ((2 * k - 1) ** 2 - 4 * order**2) / (8 * k * size)
+    parity = sign**order if sign < 0 else 1
+    return parity * sp.exp(size) / sp.sqrt(2 * sp.pi * size) * (series + big_o(size**-terms))
+
+
+@register(
+    "besseli",
+    2,
+    ball=_ball_besseli,
+    floats=special("iv"),
+    domain=lambda order, u: None if order.is_Integer else (u, ">=" if order.is_positive else ">"),
+    far=_besseli_far,
+)
+class besseli(RealFunction):
+    """The modified Bessel function of the first kind: besseli(order, u)."""
+
+    @classmethod
+    def eval(cls, order: sp.Expr, u: sp.Expr) -> sp.Expr | None:
+        if order.is_Integer and order < 0:
+            return cls(-order, u)
+        if u is sp.S.Zero and order.is_Rational and order >= 0:
+            return sp.Integer(order == 0)
+        return None
+
+    def fdiff(self, argindex: int = 2) -> sp.Expr:
+        order, u = self.args
+        if argindex == 1:
+            raise InputError("besseli has no derivative in its order here. Keep the order fixed.")
+        return (besseli(order - 1, u) + besseli(order + 1, u)) / 2
+
+    def plain(self) -> sp.Expr:
+        return sp.besseli(*self.args, evaluate=False)
+
+    def _eval_is_extended_positive(self) -> bool | None:
+        order, u = self.args
+        return True if order == 0 or (order.is_positive and u.is_positive) else None
