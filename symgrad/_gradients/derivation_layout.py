@@ -10,7 +10,7 @@ from symgrad._base.value import Value
 from symgrad._gradients import probe, shorthand
 from symgrad._gradients.abbreviations import abbreviations, folded
 from symgrad._gradients.closed_form import ClosedForm
-from symgrad._gradients.objective import Block, Names, Objective
+from symgrad._gradients.objective import Block, FreshSymbols, Objective
 from symgrad._gradients.question import Point, Question
 from symgrad._integrate.closed_form.cases import Case, SolvedDefinition
 from symgrad._integrate.closed_form.integrals import as_integral, routes
@@ -43,7 +43,7 @@ def statement(objective: Objective) -> Section:
 
 
 def cost_name(objective: Objective) -> sp.Symbol:
-    return Names([*objective.parameters, *objective.measures])("f")
+    return FreshSymbols([*objective.parameters, *objective.measures])("f")
 
 
 def expression(closed: ClosedForm) -> sp.Expr:

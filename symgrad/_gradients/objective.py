@@ -8,7 +8,7 @@ from itertools import chain, count
 
 import sympy as sp
 
-from symgrad._balls.compiled import sign_of
+from symgrad._balls.signs import sign_of
 from symgrad._base.errors import InputError
 from symgrad._integrate.closed_form.assumptions import relevant
 from symgrad._integrate.closed_form.field import Field
@@ -37,9 +37,6 @@ class FreshSymbols:
         name = next(n for n in chain([stem], (f"{stem}_{i}" for i in count(2))) if n not in self._taken)
         self._taken.add(name)
         return sp.Symbol(name, real=True)
-
-
-Names = FreshSymbols
 
 
 @dataclass(frozen=True)

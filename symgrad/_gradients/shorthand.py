@@ -7,7 +7,7 @@ from typing import Any
 import sympy as sp
 
 from symgrad._gradients.abbreviations import abbreviations, folded
-from symgrad._gradients.objective import Block, Names
+from symgrad._gradients.objective import Block, FreshSymbols
 from symgrad._gradients.question import Question
 from symgrad._symbolic.functions import sigmoid
 from symgrad._symbolic.nodes import IndefiniteIntegral
@@ -30,7 +30,10 @@ def names(question: Question, formula: sp.Expr | None, blocks: Iterable[Block | 
     used = [chance for chance in chances if sum(line.has(chance) for line in lines) > 2]
     found: dict[sp.Expr, sp.Expr] = dict(abbreviations(sp.Tuple(formula or 0, *used, *used), taken))
     if formula is None:
-        fresh, inner = Names(taken), dict.fromkeys(node for line in lines for node in line.atoms(IndefiniteIntegral))
+        fresh, inner = (
+            FreshSymbols(taken),
+            dict.fromkeys(node for line in lines for node in line.atoms(IndefiniteIntegral)),
+        )
         own = sorted((node for node in inner if node.args[3] in measures), key=sp.default_sort_key)
         found |= {node: sp.Function(fresh("I").name, real=True)(node.args[3]) for node in own}
     return found

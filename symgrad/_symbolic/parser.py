@@ -135,7 +135,7 @@ class Reader:
                 return self._call(name.removeprefix(_MARK), node, depth)
         raise InputError(
             "only numbers, names, + - * / **, comparisons, calls such as exp(x) and tables such as [1, 0.2][x] "
- "are allowed"
+            "are allowed"
         )
 
     @staticmethod

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import sympy as sp
 
-from symgrad._balls.compiled import sign_of
+from symgrad._balls.signs import sign_of
 from symgrad._base.errors import InputError
 from symgrad._gradients.objective import FreshSymbols, Objective, SampleGradient
 from symgrad._integrate.closed_form.assumptions import Setting

@@ -17,7 +17,7 @@ def measure_valued(coupled: bool, objective: Objective, theta: sp.Symbol, names:
         for index, argument in enumerate(measure.args):
             if not argument.has(theta):
                 continue
-            triple = measure.triple(index, names, coupled)
+            triple = measure.weak_derivative(index, names, coupled)
             if triple is None:
                 raise InputError(
                     f"No measure-valued derivative is known for {measure} in {theta}. "

@@ -7,7 +7,8 @@ from typing import Literal
 
 import sympy as sp
 
-from symgrad._balls.compiled import ball, sign_of
+from symgrad._balls.compiled import ball
+from symgrad._balls.signs import sign_of
 from symgrad._integrate.convergence.growth import End, divergence
 from symgrad._integrate.convergence.majorant import Majorant
 from symgrad._integrate.convergence.partition import SmoothPiece, pieces

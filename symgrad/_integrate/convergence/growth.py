@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symgrad._balls.compiled import BallFunction, sign_of
+from symgrad._balls.compiled import BallFunction
 from symgrad._balls.intervals import INF, Interval
+from symgrad._balls.signs import sign_of
 from symgrad._integrate.convergence.series import (
     ONE,
     SLOW,

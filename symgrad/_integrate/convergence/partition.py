@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import sympy as sp
 
-from symgrad._balls.compiled import sign_of
+from symgrad._balls.signs import sign_of
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.convergence.zeros import Endless, interior, zeros
 from symgrad._symbolic import functions as fn

@@ -12,7 +12,7 @@ from typing import Any
 
 import sympy as sp
 
-from symgrad._balls.compiled import sign_of
+from symgrad._balls.signs import sign_of
 from symgrad._symbolic import functions as fn
 
 Monomial = tuple[tuple[Any, sp.Expr], ...]

@@ -2,7 +2,7 @@
 
 import sympy as sp
 
-from symgrad._balls.compiled import sign_of
+from symgrad._balls.signs import sign_of
 from symgrad._base.errors import NoAnswer
 from symgrad._integrate.convergence.partition import pieces
 from symgrad._integrate.convergence.series import UnknownAsymptotics

@@ -6,8 +6,9 @@ from typing import Any
 import sympy as sp
 from flint import arb, fmpq, fmpq_poly
 
-from symgrad._balls.compiled import BallFunction, ball, sign_of
+from symgrad._balls.compiled import BallFunction, ball
 from symgrad._balls.intervals import Interval
+from symgrad._balls.signs import sign_of
 from symgrad._integrate.convergence.growth import End, leading, range_of
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._symbolic import functions as fn

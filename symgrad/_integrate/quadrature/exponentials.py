@@ -5,8 +5,8 @@ from typing import Any
 
 import sympy as sp
 
-from symgrad._balls.compiled import sign_of
 from symgrad._balls.intervals import Interval
+from symgrad._balls.signs import sign_of
 from symgrad._symbolic import functions as fn
 
 _TERMS, _DEGREE = 200, 8

@@ -10,7 +10,8 @@ import numpy as np
 import sympy as sp
 from sympy.simplify.fu import TR8
 
-from symgrad._balls.compiled import ball, sign_of
+from symgrad._balls.compiled import ball
+from symgrad._balls.signs import sign_of
 from symgrad._integrate.convergence.growth import End, leading
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.quadrature.substitution import Stretch, W

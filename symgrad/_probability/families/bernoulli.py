@@ -1,6 +1,6 @@
 import sympy as sp
 
-from symgrad._probability.families.family import Fresh, Measure, Parameter, Triple
+from symgrad._probability.families.family import Fresh, Measure, Parameter, WeakDerivative
 
 PROBABILITY = Parameter("p", "probability", (0.1, 0.9))
 
@@ -19,5 +19,5 @@ class Bernoulli(Measure):
     def masses(self) -> list[sp.Expr]:
         return [1 - self.args[0], self.args[0]]
 
-    def triple(self, index: int, fresh: Fresh, coupled: bool) -> Triple:
-        return Triple(sp.S.One, sp.S.One, sp.S.Zero)
+    def weak_derivative(self, index: int, fresh: Fresh, coupled: bool) -> WeakDerivative:
+        return WeakDerivative(sp.S.One, sp.S.One, sp.S.Zero)

@@ -2,8 +2,8 @@ import sympy as sp
 
 from symgrad._base import limits
 from symgrad._probability.families.bernoulli import PROBABILITY
-from symgrad._probability.families.family import Fresh, Measure, Parameter, Triple
-from symgrad._probability.families.poisson import shifted_triple
+from symgrad._probability.families.family import Fresh, Measure, Parameter, WeakDerivative
+from symgrad._probability.families.poisson import shifted_derivative
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.functions import loggamma, power
 
@@ -41,6 +41,6 @@ class Binomial(Measure):
             return None
         return [sp.binomial(n, k) * p**k * (1 - p) ** (n - k) for k in range(n + 1)]
 
-    def triple(self, index: int, fresh: Fresh, coupled: bool) -> Triple:
+    def weak_derivative(self, index: int, fresh: Fresh, coupled: bool) -> WeakDerivative:
         n, p = self.args
-        return shifted_triple(n, Binomial.of(n - 1, p), fresh, coupled)
+        return shifted_derivative(n, Binomial.of(n - 1, p), fresh, coupled)

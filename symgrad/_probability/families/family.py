@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Literal
 
 import sympy as sp
 
-from symgrad._balls.compiled import sign_of
 from symgrad._balls.precision import exclusive
+from symgrad._balls.signs import sign_of
 from symgrad._base.errors import InputError
 from symgrad._probability.families.antithetic import Antithetic
 from symgrad._symbolic.conditions import Condition
@@ -57,9 +57,6 @@ class AntitheticDraws:
     draw: sp.Expr
     mirror: sp.Expr
     draws: dict[sp.Basic, Law]
-
-
-Triple, Mirrored = WeakDerivative, AntitheticDraws
 
 
 class Measure(Law):
@@ -184,7 +181,7 @@ class Measure(Law):
         partner = fresh(f"{x.name}'")
         return AntitheticDraws(x, partner, {sp.Tuple(x, partner): Antithetic(self)})
 
-    def triple(self, index: int, fresh: Fresh, coupled: bool) -> WeakDerivative | None:
+    def weak_derivative(self, index: int, fresh: Fresh, coupled: bool) -> WeakDerivative | None:
         """The measure-valued derivative in one argument, if one is known."""
         return None
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import sympy as sp
 
-from symgrad._probability.families.family import INNER, Fresh, Measure, Parameter, Triple
+from symgrad._probability.families.family import INNER, Fresh, Measure, Parameter, WeakDerivative
 from symgrad._symbolic.functions import held_exp, loggamma, power, uppergamma
 from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Law, Pair, Standard
 from symgrad._symbolic.reading import read
@@ -59,12 +59,12 @@ class Gamma(Measure):
         whole = held_exp(loggamma(shape))
         return sp.lowergamma(shape, t, evaluate=False) / whole, uppergamma(shape, t) / whole
 
-    def triple(self, index: int, fresh: Fresh, coupled: bool) -> Triple | None:
+    def weak_derivative(self, index: int, fresh: Fresh, coupled: bool) -> WeakDerivative | None:
         if index in self.shapes:
             return None
         rate = self.args[-1]
         first, second, draws = gamma_draws(self._shape, fresh, coupled)
-        return Triple(self._shape / rate, first / rate, second / rate, draws)
+        return WeakDerivative(self._shape / rate, first / rate, second / rate, draws)
 
 
 def gamma_draws(shape: sp.Expr, fresh: Fresh, coupled: bool) -> tuple[sp.Symbol, sp.Symbol, dict[sp.Basic, Law]]:

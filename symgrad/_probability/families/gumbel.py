@@ -1,7 +1,7 @@
 import sympy as sp
 
 from symgrad._probability.families.exponential import Exponential
-from symgrad._probability.families.family import Fresh, LocationScale, Mirrored
+from symgrad._probability.families.family import AntitheticDraws, Fresh, LocationScale
 from symgrad._symbolic.functions import mirrored
 from symgrad._symbolic.nodes import Standard
 
@@ -18,6 +18,6 @@ class Gumbel(LocationScale):
     def standard(self, t: sp.Symbol) -> Standard:
         return Standard(self._path(t), sp.exp(-t), sp.S.Zero, sp.oo)
 
-    def antithetic(self, x: sp.Symbol, fresh: Fresh) -> Mirrored:
+    def antithetic(self, x: sp.Symbol, fresh: Fresh) -> AntitheticDraws:
         t = fresh("E")
-        return Mirrored(self._path(t), self._path(mirrored(t)), {t: Exponential.of(1)})
+        return AntitheticDraws(self._path(t), self._path(mirrored(t)), {t: Exponential.of(1)})

@@ -2,7 +2,7 @@
 
 import sympy as sp
 
-from symgrad._probability.families.family import INNER, Fresh, LocationScale, Parameter, Triple
+from symgrad._probability.families.family import INNER, Fresh, LocationScale, Parameter, WeakDerivative
 from symgrad._symbolic.functions import absolute, held_exp
 from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Law, Pair
 from symgrad._symbolic.steps import Prose
@@ -23,16 +23,16 @@ class Normal(LocationScale):
     def unit_log_density(self, t: sp.Expr) -> sp.Expr:
         return -(t**2) / 2 - LOG_ROOT_TWO_PI
 
-    def triple(self, index: int, fresh: Fresh, coupled: bool) -> Triple:
+    def weak_derivative(self, index: int, fresh: Fresh, coupled: bool) -> WeakDerivative:
         mean, std = self.args
         if index == 0:
             up = fresh("W")
             down = up if coupled else fresh("W")
             weights = dict.fromkeys([up, down], Rayleigh())
-            return Triple(1 / (std * sp.sqrt(2 * sp.pi)), mean + std * up, mean - std * down, weights)
+            return WeakDerivative(1 / (std * sp.sqrt(2 * sp.pi)), mean + std * up, mean - std * down, weights)
         m, z = fresh("M"), fresh("Z")
         draws = {sp.Tuple(z, m): MaxwellCoupling()} if coupled else {m: DoubleMaxwell(), z: Normal.of(0, 1)}
-        return Triple(1 / std, mean + std * m, mean + std * z, draws)
+        return WeakDerivative(1 / std, mean + std * m, mean + std * z, draws)
 
 
 class Rayleigh(Law):

@@ -1,16 +1,16 @@
 import sympy as sp
 
-from symgrad._probability.families.family import Fresh, Measure, Parameter, Triple
+from symgrad._probability.families.family import Fresh, Measure, Parameter, WeakDerivative
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.functions import loggamma
 from symgrad._symbolic.nodes import Law
 
 
-def shifted_triple(scale: sp.Expr, law: Law, fresh: Fresh, coupled: bool) -> Triple:
+def shifted_derivative(scale: sp.Expr, law: Law, fresh: Fresh, coupled: bool) -> WeakDerivative:
     """A count from `law` plus 1, against a count from `law`."""
     first = fresh("K")
     second = first if coupled else fresh("K")
-    return Triple(scale, first + 1, second, dict.fromkeys([first, second], law))
+    return WeakDerivative(scale, first + 1, second, dict.fromkeys([first, second], law))
 
 
 class Poisson(Measure):
@@ -31,5 +31,5 @@ class Poisson(Measure):
     def generating_function(self, z: sp.Expr) -> tuple[sp.Expr, list[Condition]]:
         return sp.exp(self.args[0] * (z - 1)), []
 
-    def triple(self, index: int, fresh: Fresh, coupled: bool) -> Triple:
-        return shifted_triple(sp.S.One, self, fresh, coupled)
+    def weak_derivative(self, index: int, fresh: Fresh, coupled: bool) -> WeakDerivative:
+        return shifted_derivative(sp.S.One, self, fresh, coupled)

@@ -1,6 +1,6 @@
 import sympy as sp
 
-from symgrad._probability.families.family import Fresh, Measure, Parameter, Triple
+from symgrad._probability.families.family import Fresh, Measure, Parameter, WeakDerivative
 from symgrad._symbolic.conditions import Condition
 
 
@@ -42,8 +42,8 @@ class Uniform(Measure):
     def mirror(self, x: sp.Expr) -> sp.Expr:
         return sum(self.args) - x
 
-    def triple(self, index: int, fresh: Fresh, coupled: bool) -> Triple:
+    def weak_derivative(self, index: int, fresh: Fresh, coupled: bool) -> WeakDerivative:
         low, high = self.args
         inside = fresh("U")
         plus, minus = (high, inside) if index else (inside, low)
-        return Triple(1 / (high - low), plus, minus, {inside: self})
+        return WeakDerivative(1 / (high - low), plus, minus, {inside: self})

@@ -1,7 +1,7 @@
 import sympy as sp
 
 from symgrad._probability.families.exponential import Exponential
-from symgrad._probability.families.family import Fresh, Measure, Mirrored, Parameter, Triple
+from symgrad._probability.families.family import AntitheticDraws, Fresh, Measure, Parameter, WeakDerivative
 from symgrad._probability.families.gamma import gamma_draws
 from symgrad._symbolic.functions import mirrored, power
 from symgrad._symbolic.nodes import Standard
@@ -31,12 +31,12 @@ class Weibull(Measure):
     def standard(self, t: sp.Symbol) -> Standard:
         return Standard(self._path(t), sp.exp(-t), *self.support)
 
-    def antithetic(self, x: sp.Symbol, fresh: Fresh) -> Mirrored:
+    def antithetic(self, x: sp.Symbol, fresh: Fresh) -> AntitheticDraws:
         t = fresh("E")
-        return Mirrored(self._path(t), self._path(mirrored(t)), {t: Exponential.of(1)})
+        return AntitheticDraws(self._path(t), self._path(mirrored(t)), {t: Exponential.of(1)})
 
-    def triple(self, index: int, fresh: Fresh, coupled: bool) -> Triple | None:
+    def weak_derivative(self, index: int, fresh: Fresh, coupled: bool) -> WeakDerivative | None:
         if index == 0:
             return None
         exponential, longer, draws = gamma_draws(sp.S.One, fresh, coupled)
-        return Triple(self.args[0] / self.args[1], self._path(longer), self._path(exponential), draws)
+        return WeakDerivative(self.args[0] / self.args[1], self._path(longer), self._path(exponential), draws)
