@@ -98,3 +98,14 @@ def invariant_span(vectors: list[np.ndarray], maps: list[np.ndarray]) -> tuple[l
             pivots.append(new)
             waiting += [matrix @ vector for matrix in maps]
     return basis, pivots
+
+
+def cholesky(matrix: np.ndarray) -> np.ndarray:
+    """The lower triangular R with R·Rᵀ = matrix, which must be seen to be positive definite."""
+    factor, rest = zeros(*matrix.shape), matrix
+    for j in range(len(matrix)):
+        if not rest[0, 0] > 0:
+            raise InsufficientPrecision
+        factor[j:, j] = rest[:, 0] / rest[0, 0].sqrt()
+        rest = rest[1:, 1:] - np.outer(factor[j + 1 :, j], factor[j + 1 :, j])
+    return factor

@@ -1,13 +1,74 @@
-"""Draws the rows of many steps' batches at once."""
+"""Batching schemes: which rows each step sees. The rows of many steps are drawn at once."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
+
+from symgrad._base import limits
+from symgrad._base.errors import InputError, unknown
+from symgrad._sgmcmc.results import counted
 
 BATCHINGS = ("without-replacement", "with-replacement", "reshuffle")
 
 # From a number of steps to row indices shaped (steps, chains, batch size).
 Drawer = Callable[[int], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Batching:
+    """Batches of `size` of the `rows`. A model without data has no rows, and its one batch is empty."""
+
+    name: str
+    rows: int
+    size: int
+
+    @staticmethod
+    def checked(name: object, rows: int, size: object) -> "Batching":
+        if not isinstance(name, str) or name not in BATCHINGS:
+            raise unknown("batching", name, BATCHINGS)
+        if size is None:
+            return Batching(name, rows, rows)
+        if not rows:
+            raise InputError("The model has no data, so there is no batch to draw. Leave the batch size out.")
+        scheme = Batching(name, rows, limits.whole_number("The batch size", size, 1, limits.ROWS))
+        if scheme.size > rows and not scheme.replace:
+            raise InputError(
+                f"A batch of {scheme.size:,} cannot be drawn without replacement from {counted(rows, 'row')}. "
+                "Use a smaller batch, or the batching 'with-replacement'."
+            )
+        return scheme
+
+    @property
+    def replace(self) -> bool:
+        return self.name == "with-replacement"
+
+    @property
+    def is_full(self) -> bool:
+        """Whether every batch gives the full gradient."""
+        return self.rows <= 1 or (self.size == self.rows and not self.replace)
+
+    @property
+    def epoch(self) -> int:
+        """The steps whose batches come from one shuffle. It is 1 for batches that are drawn afresh."""
+        return self.rows // self.size if self.name == "reshuffle" and self.rows else 1
+
+    @property
+    def is_independent(self) -> bool:
+        """Whether the batches of different steps are independent."""
+        return self.epoch == 1
+
+    @property
+    def variance_factor(self) -> Fraction:
+        """The variance of n/b times a batch's sum of some term, over that term's variance among the rows."""
+        if self.is_full:
+            return Fraction(0)
+        finite_population = 1 if self.replace else Fraction(self.rows - self.size, self.rows - 1)
+        return Fraction(self.rows**2, self.size) * finite_population
+
+    def drawer(self, chains: int, rng: np.random.Generator) -> Drawer:
+        return drawer(self.name, self.rows, self.size, chains, rng)
 
 
 def drawer(batching: str, rows: int, size: int, chains: int, rng: np.random.Generator) -> Drawer:

@@ -1,21 +1,76 @@
-"""What the chain side returns."""
+"""What the sampler side returns."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+import mpmath
 import numpy as np
 
+from symgrad._base import limits
+from symgrad._base.errors import InputError
 from symgrad._base.value import Value
+from symgrad._sgmcmc.pickling import Pickled
+
+MOST_CHAINS = 100_000
+
+_TERMS_SHOWN = 5
+
+
+def estimated(number: float, error: float, digits: int) -> Value:
+    """A float64 result with an estimated error, to as many of the digits as that error leaves, less one to spare."""
+    if error and abs(number) < 100 * error:
+        number, error = 0.0, abs(number) + error
+    elif error:
+        digits = min(digits, int(math.log10(abs(number)) - math.log10(error)) - 1)
+    note = "from float64, with the digits that its error estimate leaves"
+    return Value(mpmath.mpf(number), mpmath.mpf(error), False, "iteration", int(digits), note)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EstimatedMatrix(Pickled, Sequence[tuple[Value, ...]]):
+    """Rows of Values that are made when they are read, since a million of them would take longer than the solver."""
+
+    numbers: np.ndarray
+    errors: np.ndarray
+    digits: int
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, row: Any) -> Any:
+        if isinstance(row, slice):
+            return tuple(self[j] for j in range(len(self))[row])
+        return self._values(self.numbers[row], self.errors[row])
+
+    def diagonal(self) -> tuple[Value, ...]:
+        return self._values(self.numbers.diagonal(), self.errors.diagonal())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.numbers, dtype=dtype)
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} × {len(self)} Values>"
+
+    def _values(self, numbers: np.ndarray, errors: np.ndarray) -> tuple[Value, ...]:
+        return tuple(estimated(*pair, self.digits) for pair in zip(numbers.tolist(), errors.tolist(), strict=True))
+
+
+Matrix = Sequence[tuple[Value, ...]]
 
 
 @dataclass(frozen=True)
-class Moments:
-    """An exact mean and covariance, with an entry for each coefficient."""
+class Moments(Pickled):
+    """A mean and a covariance, with an entry for each coefficient."""
 
     mean: tuple[Value, ...]
-    covariance: tuple[tuple[Value, ...], ...]
+    covariance: Matrix
 
     @property
     def variance(self) -> tuple[Value, ...]:
+        if isinstance(self.covariance, EstimatedMatrix):
+            return self.covariance.diagonal()
         return tuple(row[j] for j, row in enumerate(self.covariance))
 
 
@@ -29,7 +84,42 @@ def moments_of(values: list[Value], size: int) -> Moments:
 
 
 @dataclass(frozen=True)
-class RunAverage:
+class Direction(Pickled):
+    """The combination of coefficients whose variance is the largest multiple of the posterior's.
+
+    Attributes:
+        ratio: That multiple.
+        weights: The weight of each coefficient, by name, with the terms that vary most first. The first weight is 1.
+    """
+
+    ratio: Value
+    weights: dict[str, float]
+
+    @staticmethod
+    def of(ratio: Value, names: Sequence[str], weights: np.ndarray, deviations: np.ndarray) -> "Direction":
+        """`deviations` are the posterior's, by which the terms are ranked. Terms that hardly vary get the weight 0."""
+        sizes = np.abs(weights * deviations)
+        order = np.argsort(-sizes, kind="stable")
+        scaled = np.where(sizes > 1e-9 * sizes.max(), weights / weights[order[0]], 0.0)
+        return Direction(ratio, {names[j]: float(scaled[j]) for j in order})
+
+    def __str__(self) -> str:
+        (first, _), *rest = (term for term in self.weights.items() if term[1])
+        terms = [f"{'−' if weight < 0 else '+'} {abs(weight):.3g}·{name}" for name, weight in rest[: _TERMS_SHOWN - 1]]
+        hidden = len(rest) - len(terms)
+        return " ".join([first, *terms, *[f"+ {counted(hidden, 'smaller term')}"] * bool(hidden)])
+
+
+@dataclass(frozen=True)
+class FourthMoment(Pickled):
+    """Whether the stationary fourth moment is finite, or None if that is open, and whether the answer is proven."""
+
+    finite: bool | None
+    proven: bool
+
+
+@dataclass(frozen=True)
+class RunAverage(Pickled):
     """One chain's average over a finite run: its target, its exact expectation and its exact mean squared error."""
 
     posterior: Value
@@ -37,14 +127,42 @@ class RunAverage:
     mse: Value
 
 
+@dataclass(frozen=True)
+class RunPlan(Pickled):
+    """How long to run, and which draws to keep: those after burn_in + thin, burn_in + 2·thin, ... steps."""
+
+    steps: int
+    burn_in: int
+    chains: int = 0
+    seed: int = 0
+    thin: int = 1
+
+    @staticmethod
+    def checked(steps: object, burn_in: object, chains: object = 0, seed: object = 0, thin: object = 1) -> "RunPlan":
+        length = limits.whole_number("The number of steps", steps, 1, limits.STEPS)
+        dropped = length // 2 if burn_in is None else limits.whole_number("The burn-in", burn_in, 0, limits.STEPS)
+        if dropped >= length:
+            raise InputError(
+                f"A burn-in of {dropped:,} leaves none of the {length:,} steps. Shorten it, or take more steps."
+            )
+        return RunPlan(
+            length,
+            dropped,
+            limits.whole_number("The number of chains", chains, 0, MOST_CHAINS),
+            limits.whole_number("The seed", seed, 0, 2**128),
+            limits.whole_number("The thinning", thin, 1, length - dropped),
+        )
+
+
 @dataclass(frozen=True, eq=False)
-class Run:
+class Run(Pickled):
     """What a sampler gave after the burn-in, over all chains. Each estimate has an entry for each coefficient.
 
     Attributes:
         mean_stderr: Allows for autocorrelation, like the other standard errors. None if the draws are too few.
         variance_stderr: Also None unless the fourth moment is finite, like `second_moment_stderr`.
         draws: Shaped (chain, draw, coefficient), or None if they were not kept.
+        thin: The steps between those draws. The estimates use every step.
     """
 
     steps: int
@@ -58,9 +176,75 @@ class Run:
     second_moment: np.ndarray
     second_moment_stderr: np.ndarray | None
     draws: np.ndarray | None = field(repr=False)
-    # For figures: an evenly thinned record of the first chains from step 0, shaped like `draws`, and its steps.
     _trace: np.ndarray = field(repr=False)
     _trace_steps: np.ndarray = field(repr=False)
+    thin: int = 1
+
+
+def trace_of(run: Run) -> tuple[np.ndarray, np.ndarray]:
+    """For figures: evenly spaced steps from step 0, and the first chains' θ at them, shaped like `draws`."""
+    return run._trace_steps, run._trace
+
+
+@dataclass(frozen=True)
+class Linearized(Pickled):
+    """An approximation: the results for the model whose log-densities are their Taylor polynomials at the mode.
+
+    Attributes:
+        stationary_covariance: None if that model's chain is unstable.
+    """
+
+    mode: tuple[Value, ...]
+    posterior_covariance: Matrix
+    stationary_covariance: Matrix | None
+    max_step_size: Value | None
+
+
+@dataclass(frozen=True)
+class ReportTable(Pickled):
+    """A further table of a report, after a sentence that introduces it. A cell is text or a Value."""
+
+    caption: str
+    header: tuple[str, ...]
+    rows: tuple[tuple[str | Value, ...], ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Findings(Pickled):
+    """All that a report says without sampling. A field is None where it does not apply, or is out of reach.
+
+    Attributes:
+        stationary: The limits of θ's mean and covariance. Under reshuffling, those of the mixture over an epoch.
+        final: θ's mean and covariance after the last step.
+        metastable: For a transient chain, the moments of the law that it holds until it escapes.
+        first_order: The derivatives of the chain's moments in the step size, at 0.
+        variance_ratio: Each of the chain's variances over the posterior's.
+        worst: The direction in which that ratio is largest.
+        mean: The exact error of one chain's average of θ over the run. None for several coefficients.
+        second_moment: The same for its average of θ².
+        summary: What the numbers mean, in a sentence.
+        notes: What to beware of.
+    """
+
+    posterior: Moments | None = None
+    stationary: Moments | None = None
+    final: Moments | None = None
+    metastable: Moments | None = None
+    first_order: Moments | None = None
+    linearized: Linearized | None = None
+    stable: bool | None = None
+    fourth_moment: FourthMoment | None = None
+    variance_ratio: tuple[Value, ...] | None = None
+    worst: Direction | None = None
+    max_step_size: Value | None = None
+    autocorrelation_time: tuple[Value | None, ...] | None = None
+    mean: RunAverage | None = None
+    second_moment: RunAverage | None = None
+    summary: str = ""
+    notes: tuple[str, ...] = ()
+    tables: tuple[ReportTable, ...] = ()
+    # E[θ²] under the posterior and under the chain, where it is known better than from the rounded moments.
+    _squares: tuple[Sequence[Value] | None, Sequence[Value] | None] = (None, None)
 
 
 def decimal(value: Value) -> str:

@@ -1,5 +1,6 @@
-"""One step of a sampler, as expressions."""
+"""One step of a sampler, as expressions. The same update is solved for its moments and compiled to run."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -9,7 +10,10 @@ THETA = sp.Symbol("theta", real=True)
 ETA = sp.Symbol("eta", positive=True)
 FRICTION = sp.Symbol("gamma", positive=True)
 NOISE = sp.Symbol("z", real=True)
-MODE = sp.Symbol("m", extended_real=True)  # not `real`, which would make it one with a user's variable m
+# None of these is merely `real`, which would make it one with a user's variable of the same name.
+MODE = sp.Symbol("m", extended_real=True)
+COUNT = sp.Symbol("t", positive=True)  # 1 in the first step
+ROWS, BATCH = sp.symbols("n b", positive=True, integer=True)
 
 
 class grad(sp.Function):
@@ -35,6 +39,17 @@ class Update:
 
     def uses(self, symbol: sp.Symbol) -> bool:
         return any(symbol in value.free_symbols for _, value in self.assignments)
+
+    @property
+    def normals(self) -> tuple[sp.Symbol, ...]:
+        """The independent standard normals that a step draws: z, z1, z2 and so on."""
+        used = set().union(*(value.free_symbols for _, value in self.assignments)) - dict(self.assignments).keys()
+        return tuple(sorted((symbol for symbol in used if re.fullmatch(r"z\d*", symbol.name)), key=str))
+
+    def with_noise(self, factor: sp.Expr) -> "Update":
+        """Multiplies every standard normal by `factor`. A temperature T is the factor √T."""
+        scaled = {normal: factor * normal for normal in self.normals}
+        return Update(self.name, self.title, tuple((name, value.xreplace(scaled)) for name, value in self.assignments))
 
     def composed(self) -> dict[sp.Symbol, sp.Expr]:
         """The new state in terms of the old, θ first. Variables that never reach θ are left out."""

@@ -6,7 +6,7 @@ from functools import cache
 
 import sympy as sp
 
-from symgrad._sgmcmc.samplers.update import MODE, THETA
+from symgrad._sgmcmc.samplers.update import BATCH, MODE, ROWS, THETA
 from symgrad._sgmcmc.targets.linear import (
     NOISE_VARIANCE,
     PRIOR_VARIANCE,
@@ -18,7 +18,6 @@ from symgrad._sgmcmc.targets.linear import (
 from symgrad._sgmcmc.targets.tidying import tidy
 from symgrad._symbolic.steps import Calculation, Display, Prose, Section
 
-ROWS, BATCH = sp.symbols("n b", positive=True, integer=True)
 PRECISION = sp.Symbol("Lambda", positive=True)
 HESSIAN, GRADIENT = sp.symbols("H g", real=True)
 HESSIAN_VARIANCE, GRADIENT_VARIANCE = sp.symbols("V_h V_g", nonnegative=True)

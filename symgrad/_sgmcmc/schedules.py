@@ -1,0 +1,70 @@
+"""Step-size schedules: a constant, or a formula in the step count t, which is 1 in the first step."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import sympy as sp
+
+from symgrad._balls import signs
+from symgrad._base.errors import InputError
+from symgrad._sgmcmc.samplers.compiling import in_floats
+from symgrad._sgmcmc.samplers.update import COUNT
+from symgrad._sgmcmc.settings import positive, shown
+from symgrad._symbolic import functions
+from symgrad._symbolic.numbers import exact
+from symgrad._symbolic.parser import parse, symbol
+
+_EVERY_STEP_UP_TO = 10**6
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """`text` is the step size as it was written."""
+
+    formula: sp.Expr
+    text: str
+
+    @staticmethod
+    def checked(given: object) -> "Schedule":
+        try:
+            exact(given, "The step size")
+        except InputError as refusal:
+            if not isinstance(given, str | sp.Expr):
+                raise
+            formula = parse(text := " ".join(str(given).split())).xreplace({symbol("t"): COUNT})
+            if formula.is_Rational:
+                given = formula
+            elif formula.free_symbols != {COUNT}:
+                raise InputError(f"{refusal} A schedule is a formula in t alone, such as '0.01/sqrt(t)'.") from None
+            else:
+                schedule = Schedule(formula, text)
+                schedule.check(1)
+                return schedule
+        number = positive(given, "The step size")
+        return Schedule(number, shown(number))
+
+    @property
+    def constant(self) -> sp.Rational | None:
+        return self.formula if self.formula.is_Rational else None
+
+    def at(self, step: int) -> sp.Expr:
+        return functions.substitute(self.formula, {COUNT: sp.Integer(step)})
+
+    def sizes(self, counts: np.ndarray) -> np.ndarray:
+        """The step sizes in float64. A step that is negative or not a number is refused; one of 0 stands still."""
+        with np.errstate(all="ignore"):
+            sizes = np.broadcast_to(in_floats([COUNT], self.formula)(counts.astype(float)), counts.shape)
+        for step in counts[~((sizes >= 0) & (sizes < np.inf))].tolist():
+            exactly = self.at(int(step))
+            sign = signs.known_sign(exactly) if exactly.is_finite else None
+            if sign != 0:  # rounding may take an exact 0 below zero
+                fault = "turns negative" if sign == -1 else "is not a finite number"
+                advice = f"Take at most {int(step) - 1:,} steps, or change it" if step > 1 else "Change it"
+                raise InputError(f"The schedule {self.text} {fault} at step {int(step):,}. {advice}.")
+        return np.fmax(sizes, 0)
+
+    def check(self, steps: int) -> None:
+        """Refuses a bad schedule before any work. Late steps are spot-checked here, and checked again when used."""
+        if self.constant is None:
+            self.sizes(np.arange(1, min(steps, _EVERY_STEP_UP_TO) + 1))
+            self.sizes(np.geomspace(1, steps, 1000).round())
