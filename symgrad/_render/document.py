@@ -21,6 +21,7 @@ _MEANINGS = {
     "ψ": "ψ is the digamma function, whose derivatives take a prime or a subscript",
     "γ": Prose("{} is Euler’s constant", sp.EulerGamma),
     "𝟙": "𝟙[·] is 1 where its condition holds and 0 elsewhere",
+    "I": Prose("{} is the modified Bessel function of the first kind", sp.Symbol("I_n")),
     "bar": "a bar is the mean over the group of draws",
 }
 _LONGEST_INLINE_DEFINITION = 40

@@ -8,13 +8,12 @@ from symgrad._render import terms
 from symgrad._render.boxes import SUM, Box, row
 from symgrad._render.characters import LOWERED
 from symgrad._render.constructs import applied, construct, is_statement
+from symgrad._render.constructs.typesetter import Part
 from symgrad._render.medium import Kind, Medium
 from symgrad._render.names import Name, read_name
 from symgrad._render.normal import with_cdf
 from symgrad._render.numerals import numeral, spell
 from symgrad._render.terms import Factor, SignedProduct
-
-Part = tuple[Box, Kind]
 
 _WAVES = (sp.sin, sp.cos, sp.tan, sp.sinh, sp.cosh, sp.tanh)
 

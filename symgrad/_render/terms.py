@@ -25,6 +25,7 @@ _STAND_INS: dict[str, Callable[..., sp.Expr]] = {
     "held_exp": lambda exponent: functions.as_product(functions.held_exp(exponent)),
     "held_power": lambda base, exponent: sp.Pow(base, exponent, evaluate=False),
     "normal_mass": mass,
+    "normal_cdf": CDF,
     "ratio": lambda above, below: above / below,
     "mills": lambda t: functions.mills(t).plain(),
     "mirrored": lambda t: functions.mirrored(t).plain(),

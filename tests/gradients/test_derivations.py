@@ -151,17 +151,18 @@ def test_a_planted_wrong_rule_is_traced_to_its_step(monkeypatch):
     share = gaussian.Gaussian.share
     monkeypatch.setattr(gaussian.Gaussian, "share", lambda *args: share(*args) * 2)
     monkeypatch.setattr(integrals, "solve", integrals.solve.__wrapped__)
-    monkeypatch.setattr("symgrad._integrate.closed_form.cases.solve", integrals.solve)
+    monkeypatch.setattr("symgrad._integrate.closed_form.iterated.solve", integrals.solve)
     closed = sg.Problem("Normal(m, 1)", "x**2*exp(x)").expectation()._closed
     assert next(wrong_steps(closed, closed.derive(in_full=True))) == "the Gaussian integral"
 
 
 def test_the_lemmas_are_true():
     displays = {block for lemma in LEMMAS for block in lemma.blocks if isinstance(block, Display)}
-    assert len(displays) == 10
+    assert len(displays) == 11
     for display in displays:
         symbols = sorted(display.formula.free_symbols, key=str)
         point = {symbol: sp.Rational(23 + 3 * i, 10) for i, symbol in enumerate(symbols)}
+        point |= {symbol: sp.Integer(3) for symbol in symbols if symbol.name == "n"}
         assert value(display.name, point) == pytest.approx(value(display.formula, point), rel=1e-6)
 
 

@@ -7,6 +7,7 @@ import pytest
 import sympy as sp
 
 import symgrad as sg
+from symgrad._integrate.closed_form.work import ORDINARY_WORK, DerivationTooLong, work_limit
 
 mu, sigma, k = sp.symbols("mu sigma k")
 d = mu - k
@@ -68,6 +69,10 @@ def test_unbiased_estimators_have_the_formula_zero(name):
         ("Weibull(shape=c, scale=s)", "step(x - 1)*x", [{"c": 3, "s": 2}]),
         ("Laplace(m, s)", "abs(x) + cos(x)", [{"m": 0, "s": 2}, {"m": -1, "s": 2}]),
         ("Poisson(r)", "relu(x - 2)*x + cos(x)", [{"r": 3}]),
+        ("Binomial(n, p)", "(x >= 2) + (x == 1)*x", [{"n": 1, "p": 0.25}, {"n": 7, "p": 0.25}]),
+        ("Normal(m, 2)", "relu(a - x**2) + (tanh(x) > a)", [{"m": 1, "a": a} for a in (-2, 0.5, 2)]),
+        ("Normal(m, 2)", "where(abs(x) < 1, x**2/2, abs(x) - 0.5) + max(x + m, x - 1)", [{"m": 1}, {"m": -2}]),
+        ("Normal(0, 1)", "min(x*exp(a*x), x*clip(exp(a*x), 0.8, 1.2))", [{"a": 0.5}, {"a": -0.25}]),
     ],
 )
 def test_a_formula_holds_wherever_its_conditions_do(measure, cost, points):
@@ -138,3 +143,50 @@ def test_a_call_option_has_its_textbook_vega():
 def test_an_alternative_among_conditions_is_bracketed():
     variance = sg.Problem("LogNormal(m, s)", "max(x - K, 0)").estimator("pathwise-delta", wrt="s").variance()
     assert "and (K ≤ 0 or " in " ".join(str(variance).split())
+
+
+@pytest.mark.parametrize(
+    ("cost", "border", "expected"),
+    [
+        ("step(c - relu(x))", {"c": 0}, 0),
+        ("step(min(x, k) - c)", {"k": 1, "c": 1}, 0),
+        ("sign(min(x, k))", {"k": 0}, -0.5),
+        ("where(k >= 0, x**2, x)", {"k": 0}, 1),
+    ],
+)
+def test_a_formula_does_not_claim_a_border_on_which_the_cost_jumps(cost, border, expected):
+    quantity = sg.Problem("Normal(0, 1)", cost).expectation()
+    assert not quantity.conditions.subs(border)
+    assert float(quantity.evaluate(border, method="formula")) == expected
+
+
+def test_a_root_that_cancels_leaves_its_domain_behind():
+    quantity = sg.Problem("Gamma(2, rate=r)", "sqrt(k*x)").estimator("pathwise", wrt="r").variance()
+    assert quantity.formula.is_rational_function()
+    assert [bool(quantity.conditions.subs({"r": 1, "k": value})) for value in (-1, 1)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("measures", "cost", "expected"),
+    [
+        (("Normal(0, 1)", "Normal(0, 1)"), "exp(k*x*y)", 1 / sp.sqrt(1 - k**2)),
+        (("Normal(0, 1)", "Normal(0, 1)"), "abs(x*y)", 2 / sp.pi),
+        (("Uniform(0, 1)", "Uniform(0, 1)"), "abs(x - y)", sp.Rational(1, 3)),
+        (("Exponential(rate=k)", "Exponential(rate=mu)"), "min(x, y)", 1 / (k + mu)),
+        (("Normal(0, 1)", "Cauchy(0, 1)"), "y**2*sin(x*y)", None),  # the inner mean is 0, but the whole is undefined
+    ],
+)
+def test_tied_variables_are_integrated_one_at_a_time(measures, cost, expected):
+    assert sg.Problem(dict(zip("xy", measures, strict=True)), cost).expectation().formula == expected
+
+
+def test_the_work_of_a_derivation_does_not_depend_on_what_was_derived_before():
+    def spent(limit):
+        with work_limit(limit) as meter:
+            assert sg.Problem("Normal(m, s)", "x**3*cos(7*x/11)").expectation().formula is not None
+        return meter.spent
+
+    first = spent(ORDINARY_WORK)
+    assert spent(ORDINARY_WORK) == pytest.approx(first)
+    with pytest.raises(DerivationTooLong):
+        spent(first / 2)

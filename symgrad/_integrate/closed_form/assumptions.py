@@ -41,23 +41,33 @@ Setting = DerivationContext
 
 @dataclass
 class Assumptions:
-    """`facts` are given to be positive; the rules add what else must be positive to `conditions`."""
+    """The hypotheses of one derivation.
+
+    Attributes:
+        facts: What is given to be positive.
+        conditions: What else the rules need to be positive. Later steps may use it.
+        provisos: What simplification relied on: see `Field`. They are reported, but never used.
+    """
 
     facts: tuple[sp.Expr, ...]
     sign_of_number: SignOfNumber
     conditions: list[sp.Expr] = field(default_factory=list)
+    provisos: list[Condition] = field(default_factory=list)
     lemmas: list[Section] = field(default_factory=list)
 
     def field(self, *local: sp.Expr) -> Field:
-        return Field([*self.facts, *self.conditions, *local], self.sign_of_number)
+        return Field([*self.facts, *self.conditions, *local], self.sign_of_number, self.provisos)
 
     def require(self, field: Field, condition: Condition) -> None:
+        """Takes on a condition that is not known to hold. One that is known to fail leaves no rule."""
         value = field.normal(field.of(condition.expr))
         sign = field.signs.of(value)
         if sign is None:
             self.conditions.append(field.expr(field.signs.assume(value)))
-        elif sign < 1:
+        elif not condition.admits(sign):
             raise NoRule
+        elif condition.relation == ">":
+            field.rely_on(value, "!=")
 
     def use(self, *lemmas: Section) -> None:
         self.lemmas += [lemma for lemma in lemmas if lemma not in self.lemmas]
@@ -71,8 +81,15 @@ def relevant(facts: Iterable[sp.Expr], symbols: set[sp.Symbol]) -> tuple[sp.Expr
 
 
 def decide(field: Field, value: Fraction, *, strict: bool) -> int:
+    """The sign of a value, or a call for cases. `strict` says that the outcome is not continuous where it is 0."""
     value = field.normal(value)
     sign = field.signs.of(value)
     if sign is None:
-        raise NeedsCases(field.expr(field.signs.assume(value)), strict)
+        sign, unknown = field.signs.split(value)
+        if any(n % 2 for _, n in unknown):  # otherwise it is a square, up to its sign
+            if field.expr(value).is_number:
+                raise NoRule
+            raise NeedsCases(field.expr(field.signs.assume(value)), strict)
+    if strict and sign:
+        field.rely_on(value, "!=")
     return sign

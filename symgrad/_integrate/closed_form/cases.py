@@ -1,12 +1,14 @@
 """The closed form of a whole plan, in as many cases as the signs of its parameters call for."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import sympy as sp
 
 from symgrad._integrate.closed_form.assumptions import Assumptions, DerivationContext, NeedsCases, relevant
 from symgrad._integrate.closed_form.field import Field
-from symgrad._integrate.closed_form.integrals import SolvedExpectation, primitives, solve
+from symgrad._integrate.closed_form.integrals import SolvedExpectation, primitives
+from symgrad._integrate.closed_form.iterated import solve_all
 from symgrad._integrate.closed_form.pieces import inside
 from symgrad._integrate.closed_form.rational import NoRule
 from symgrad._integrate.closed_form.rules.rule import Antiderivative
@@ -15,7 +17,7 @@ from symgrad._probability.elimination import OutOfReach, parts, separate
 from symgrad._probability.plan import Definition, Plan
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition, domain_of
-from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, distinct, expectations
+from symgrad._symbolic.nodes import Expectation, FiniteSum, IndefiniteIntegral, distinct, expectations
 from symgrad._symbolic.steps import Calculation, Prose
 
 _CASES = 24
@@ -59,7 +61,32 @@ def close(plan: Plan, context: DerivationContext) -> list[Case] | None:
             ]
         except (NoRule, OutOfReach):
             return None
-    return cases
+    return _with_shared_borders(cases)
+
+
+def _with_shared_borders(cases: list[Case]) -> list[Case]:
+    """A border that one case excludes is stated for those too that leave it out anyway, so that it is said once."""
+    excluded = dict.fromkeys(c for case in cases for c in case.conditions if c.relation == "!=")
+
+    def completed(case: Case) -> Case:
+        beside = {sign * c.expr for c in case.when if c.relation == ">" for sign in (1, -1)}
+        return replace(
+            case, conditions=tuple(dict.fromkeys([*case.conditions, *(c for c in excluded if c.expr in beside)]))
+        )
+
+    return list(map(completed, cases))
+
+
+def _written_out(node: FiniteSum) -> sp.Expr:
+    if (total := node.written_out()) is None:
+        raise NoRule
+    return total
+
+
+def _factors(field: Field, products: Iterable[sp.Expr]) -> list[sp.Expr]:
+    """The irreducible factors whose sign is not known, each once."""
+    unsure = (factor for expr in products if not expr.is_number for factor, _ in field.signs.split(field.of(expr))[1])
+    return list(dict.fromkeys(field.ring.flat(field.oriented(factor)[1][0][0]) for factor in unsure))
 
 
 class _CaseDerivation:
@@ -102,22 +129,28 @@ class _CaseDerivation:
 
     def _solved(self, node: Expectation) -> SolvedExpectation:
         whole = self.context.whole if self.context.in_full else ()  # or else equal integrals would not share a result
-        solved = solve(node, replace(self.context, facts=relevant(self.assumed.facts, node.free_symbols), whole=whole))
+        solved = solve_all(
+            node, replace(self.context, facts=relevant(self.assumed.facts, node.free_symbols), whole=whole)
+        )
         if solved is None:
             raise NoRule
         self.assumed.conditions += [c for c in solved.conditions if c not in self.assumed.conditions]
+        self.assumed.provisos += solved.provisos
         return solved
 
     def _inserted(self, line: sp.Expr, last: bool) -> sp.Expr:
         line = fn.substitute(line, self.known, hold_logs=False)
-        for kind, value in ((IndefiniteIntegral, self._indefinite), (fn.ratio, lambda node: self._ratio(*node.args))):
+        opened = {
+            FiniteSum: _written_out,
+            IndefiniteIntegral: self._indefinite,
+            fn.ratio: lambda node: self._ratio(*node.args),
+        }
+        for kind, value in opened.items():
             if found := {node: value(node) for node in distinct(line) if isinstance(node, kind)}:
                 line = fn.substitute(line, found, hold_logs=False)
         nodes = distinct(line)
         if sp.nan in nodes or sp.zoo in nodes or any(isinstance(node, Antiderivative) for node in nodes):
             raise NoRule
-        if any(condition.relation == ">=" for condition in self.when):  # a jump is not continuous where cases meet
-            self.nonzero += [node.switch for node in nodes if isinstance(node, fn.Kink) and node.jumps]
         if marks := [node for node in nodes if isinstance(node, fn.corner | fn.delta)]:
             self.nonzero += [mark.switch for mark in marks]
             line = line.xreplace({mark: mark.branch(1) for mark in marks})
@@ -154,10 +187,11 @@ class _CaseDerivation:
         rising = (node for node in distinct(formula) if node.is_Pow and not node.exp.is_number)
         harmless = {node for node in rising if field.signs.of(field.of(node.exp)) == 1}
         domains = (domain_of(node) for node in distinct(formula) if node not in harmless)
-        nonzero = [*self.nonzero, *(domain.expr for domain in domains if domain and domain.relation != ">=")]
-        unsure = (
-            factor for expr in nonzero if not expr.is_number for factor, _ in field.signs.split(field.of(expr))[1]
-        )
-        factors = dict.fromkeys(field.ring.flat(field.oriented(factor)[1][0][0]) for factor in unsure)
+        provisos = [c for c in dict.fromkeys(self.assumed.provisos) if not c.expr.atoms(sp.Dummy)]
+        nonzero = [*self.nonzero, *(c.expr for c in (*domains, *provisos) if c and c.relation != ">=")]
         numbers = (Condition(expr, "!=") for expr in self.nonzero if expr.is_number and not expr.is_Rational)
-        return (*map(Condition, kept), *(Condition(factor, "!=") for factor in factors), *numbers)
+        inner = self.assumed.field()  # knows the weak facts too
+        radicands = [c for c in provisos if c.relation != "!=" and inner.signs.of(inner.of(c.expr)) != 1]
+        implied = _factors(field, [*strict, *(c.expr for c in radicands if c.relation == ">")])
+        rest = (Condition(factor, "!=") for factor in _factors(field, nonzero) if factor not in implied)
+        return (*map(Condition, kept), *radicands, *rest, *numbers)

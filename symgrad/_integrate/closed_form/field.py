@@ -12,11 +12,14 @@ from symgrad._integrate.closed_form.rational import Fraction, NoRule, Powers, Ri
 from symgrad._integrate.closed_form.signs import SignOfNumber, Signs
 from symgrad._integrate.closed_form.work import spend
 from symgrad._symbolic import functions as fn
+from symgrad._symbolic.conditions import Condition, Relation
 from symgrad._symbolic.nodes import distinct
+from symgrad._symbolic.sums_of_products import gathered
 
 UsualSign = Callable[[Fraction], int | None]  # decides only which way round a factor is written
 
 _WRITTEN_OUT = 200  # a larger power stays whole
+_RECURRED = 8  # a Bessel function up to this order is written in those of orders 0 and 1
 _SHIFTED = (fn.gamma, fn.polygamma, fn.uppergamma)
 _REDUCED = (sp.sinh, sp.cosh, fn.mills, fn.mirrored, fn.normal_cdf)  # so that they cancel against their parts
 _NOT_REAL = (sp.re, sp.im, sp.arg, sp.atan2, sp.Derivative, sp.Subs)
@@ -38,10 +41,17 @@ def cdf(v: sp.Expr) -> sp.Expr:
 
 
 class Field:
-    """Reads expressions into fractions, given expressions that are known to be positive."""
+    """A field of rational functions, whose generators are symbols and the functions of them that it has met.
 
-    def __init__(self, facts: Iterable[sp.Expr], sign_of_number: SignOfNumber) -> None:
-        self.ring = Ring()
+    It reads expressions into fractions, given `facts` that are positive. What it relies on in doing so is added to
+    `provisos`: that a radicand of unknown sign is not negative, since √k·√k is k from then on; and that the switch of a
+    jump is not zero, since a fact may turn out to hold only weakly, on the border of a case.
+    """
+
+    def __init__(
+        self, facts: Iterable[sp.Expr], sign_of_number: SignOfNumber, provisos: list[Condition] | None = None
+    ) -> None:
+        self.ring, self.provisos = Ring(), list[Condition]()
         self.signs = Signs(self.ring, sign_of_number)
         self._read: dict[sp.Expr, Fraction] = {}
         self._written: dict[str, sp.Expr] = {}
@@ -55,6 +65,11 @@ class Field:
                 self.signs.declare_positive(self.ring.index(fact))
             else:
                 self.signs.assume(self.of(fact))
+        self.provisos = [] if provisos is None else provisos
+
+    def rely_on(self, value: Fraction, relation: Relation) -> None:
+        if value.number is None and (proviso := Condition(self.expr(value), relation)) not in self.provisos:
+            self.provisos.append(proviso)
 
     def read(self, expr: sp.Expr) -> Fraction:
         """Like `of`, but first meets the lowest of Γ(a), Γ(a + 1), ..., so that the others are written in it."""
@@ -138,9 +153,14 @@ class Field:
             return high - low
         if isinstance(node, _REDUCED) and (reduced := fn.entry_of(node).reduced):
             return self.of(reduced(*node.args))
+        if isinstance(node, fn.besseli) and u.is_Integer and 1 < u <= _RECURRED:
+            z = node.args[1]
+            return self.of(fn.besseli(u - 2, z) - 2 * (u - 1) * fn.besseli(u - 1, z) / z)
         if isinstance(node, fn.sigmoid):
             return self._odd(fn.sigmoid, u)
         if isinstance(node, fn.Kink) and (side := self.signs.of(self.normal(self.of(node.switch)))) is not None:
+            if side and (node.jumps or isinstance(node, fn.corner | fn.delta)):
+                self.rely_on(self.of(node.switch), "!=")
             return self.of(node.branch(side))
         if isinstance(node, sp.hyper):
             return self.ring.generator(node)
@@ -218,7 +238,7 @@ class Field:
             result *= self.ring.monomial(((index, 1),)) ** n
         return result
 
-    def _positive_parts(self, value: Fraction) -> list[tuple[Fraction, int]]:
+    def _positive_parts(self, value: Fraction, relation: Relation) -> list[tuple[Fraction, int]]:
         """Positive factors, with exponents, of a value that has to be positive for its root or logarithm to be real."""
         number, factors = self.normal(value).factors()
         primes = sp.factorrat(abs(number), limit=100) if max(abs(number.p), number.q) < 10**40 else {abs(number): 1}
@@ -231,12 +251,15 @@ class Field:
             else:
                 unknown.append((factor, n))
         if len(unknown) == 1 and unknown[0][1] % 2 and sign:
+            self.rely_on(unknown[0][0] * sign, relation)
             return [*parts, (unknown[0][0] * sign, unknown[0][1])]
         if sign < 1 and not (unknown and sign):
             raise NoRule
         rest = self.ring.constant(sign)
         for factor, n in unknown:
             rest *= factor**n
+        if sign < 0 or any(n % 2 for _, n in unknown):
+            self.rely_on(rest, relation)
         return [*parts, (rest, 1)] if unknown else parts
 
     def _single(self, value: Fraction) -> int | None:
@@ -253,7 +276,7 @@ class Field:
         if not base and self.signs.of(exponent) == 1:
             return base
         result = self.ring.constant(1)
-        for part, multiple in self._positive_parts(base):
+        for part, multiple in self._positive_parts(base, ">=" if self.signs.of(exponent) == 1 else ">"):
             index = self._single(part)
             if index in self._exps:
                 result *= self.exp(self._exps[index] * exponent * multiple)
@@ -266,7 +289,7 @@ class Field:
         whole = _whole_part(exponent) if abs(_whole_part(exponent)) <= _WRITTEN_OUT else 0
         if not (rest := self.normal(exponent - whole)):
             return base**whole
-        meaning = fn.held_power(self.expr(base), self.expr(rest))
+        meaning = fn.held_power(self._radicand(base), self.expr(rest))
         self._roots[self.ring.index(meaning)] = base, rest
         self._read[meaning] = self.ring.generator(meaning)
         if self.signs.of(base) == 1:
@@ -274,9 +297,14 @@ class Field:
         self.ring.meanings[self.ring.index(meaning)] = fn.power(*meaning.args)
         return base**whole * self._read[meaning]
 
+    def _radicand(self, base: Fraction) -> sp.Expr:
+        """1 − a² stays whole under a root, since the signs of its factors are not known."""
+        whole = base.bottom.is_one() and len(base.top) == 2 and base.top.term_content().is_constant()
+        return self.ring.flat(base) if whole else self.expr(base)
+
     def log(self, value: Fraction) -> Fraction:
         total = self.ring.constant(0)
-        for part, multiple in self._positive_parts(value):
+        for part, multiple in self._positive_parts(value, ">"):
             index = self._single(part)
             if index in self._exps:
                 total += self._exps[index] * multiple
@@ -298,18 +326,19 @@ class Field:
         stuck = set((value.denominator / shared).generators) - set(self._roots)
         stuck |= set(shared.generators) & set(self._waves)
         below = tuple((i, n) for i, n in shared.monomials()[0][0] if i in self._special(value) and i not in stuck)
-        terms: dict[Kernel, Fraction] = {}
-        chosen = set(self._special(value)) - stuck
-        for powers, coefficient in (value * self.ring.monomial(below)).collect(chosen).items():
-            for kernel, factor in self._kernels((*powers, *((i, -n) for i, n in below))):
-                terms[kernel] = coefficient * factor + terms.get(kernel, 0)
+        parts = (value * self.ring.monomial(below)).collect(set(self._special(value)) - stuck)
+        terms = gathered(
+            (kernel, coefficient * factor)
+            for powers, coefficient in parts.items()
+            for kernel, factor in self._kernels((*powers, *((i, -n) for i, n in below)))
+        )
         return {kernel: coefficient for kernel, coefficient in terms.items() if coefficient}
 
     def _kernels(self, powers: Powers) -> list[tuple[Kernel, Fraction]]:
         exponent = self.expr(self.normal(self.ring.sum(self._exps[i] * n for i, n in powers if i in self._exps)))
-        totals: dict[sp.Expr, Fraction] = {}
-        for base, own, n in ((*self._roots[i], n) for i, n in powers if i in self._roots):
-            totals[self.expr(base)] = own * n + totals.get(self.expr(base), 0)
+        totals = gathered(
+            (self._radicand(self._roots[i][0]), self._roots[i][1] * n) for i, n in powers if i in self._roots
+        )
         factor, roots = self.ring.constant(1), []
         for written, total in sorted(totals.items(), key=lambda item: sp.default_sort_key(item[0])):
             whole = _whole_part(total) if abs(_whole_part(total)) <= _WRITTEN_OUT else 0
@@ -323,7 +352,7 @@ class Field:
 
     def _times_wave(self, waves: dict[sp.Expr, sp.Expr], index: int) -> dict[sp.Expr, sp.Expr]:
         """Turns each product of two waves into a sum."""
-        new, result = self.ring.meanings[index], {}  # type: ignore[var-annotated]
+        new, terms = self.ring.meanings[index], []
         for wave, weight in waves.items():
             angle = self.of(wave.args[0]) if wave.args else self.ring.constant(0)
             sines = isinstance(wave, sp.sin), isinstance(new, sp.sin)
@@ -332,8 +361,8 @@ class Field:
                 sign = (-side if sines[0] else side) if sines[1] else 1
                 product = function(self.expr(angle + self._waves[index] * side))
                 number, rest = product.as_independent(sp.sin, sp.cos, as_Add=False)
-                result[rest] = result.get(rest, 0) + sign * weight * number / 2
-        return {wave: weight for wave, weight in result.items() if weight != 0}
+                terms.append((rest, sign * weight * number / 2))
+        return {wave: weight for wave, weight in gathered(terms).items() if weight != 0}
 
     def collected(self, value: Fraction) -> sp.Expr:
         return sp.Add(*(kernel.expr * self.expr(coefficient) for kernel, coefficient in self.terms(value).items()))

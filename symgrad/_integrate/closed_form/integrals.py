@@ -1,6 +1,6 @@
 """One expectation over one variable, step by step: standardise, split at the kinks, expand, and apply a rule."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import sympy as sp
@@ -9,23 +9,25 @@ from symgrad._integrate.closed_form import rules, sums
 from symgrad._integrate.closed_form.assumptions import Assumptions, DerivationContext, NeedsCases, decide
 from symgrad._integrate.closed_form.field import Field
 from symgrad._integrate.closed_form.pieces import Subinterval, inside, order, split
-from symgrad._integrate.closed_form.rational import NoRule
+from symgrad._integrate.closed_form.rational import Fraction, NoRule
 from symgrad._integrate.closed_form.rules.rule import Antiderivative
-from symgrad._integrate.closed_form.terms import evaluated, expand
+from symgrad._integrate.closed_form.terms import coefficients, evaluated, expand, varying
 from symgrad._integrate.closed_form.tidy import tidy
 from symgrad._integrate.closed_form.work import cached_with_cost
 from symgrad._probability.elimination import factors_of
 from symgrad._symbolic import functions as fn
+from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Standard
 from symgrad._symbolic.steps import Calculation, Prose, Section
 
 
 @dataclass(frozen=True)
 class SolvedExpectation:
-    """A calculation that ends in a closed form, what must be positive for it to hold, and the lemmas it uses."""
+    """A calculation that ends in a closed form, with its `Assumptions`: conditions, provisos and lemmas."""
 
     calculation: Calculation
     conditions: tuple[sp.Expr, ...]
+    provisos: tuple[Condition, ...]
     lemmas: tuple[Section, ...]
 
 
@@ -39,11 +41,8 @@ def solve(node: Expectation, context: DerivationContext) -> SolvedExpectation | 
             return None
         calculation = calculation.apply(Prose("average over {} given {}", pair[1], pair[3]), lambda _: line)
         if not isinstance(line, Expectation):
-            return SolvedExpectation(
-                calculation.apply(Prose("in this case"), lambda total: _decided(total, context)), (), ()
-            )
-    elif len(node.bound_symbols) > 1:
-        return None
+            decided = calculation.apply(Prose("in this case"), lambda total: _decided(total, context))
+            return SolvedExpectation(decided, (), (), ())
     ((x, law),) = calculation.result.draws.items()
     solved = None
     for t, route in routes(calculation.result):
@@ -53,13 +52,27 @@ def solve(node: Expectation, context: DerivationContext) -> SolvedExpectation | 
                 done = sums.close(calculation, assumed)
             else:
                 done = _integrate(calculation, route, t, assumed, context)
+            provisos = tuple(free_of(assumed, x, t))
         except NoRule:
             continue
         if not any(condition.has(x, t) for condition in assumed.conditions):
-            solved = SolvedExpectation(done, tuple(assumed.conditions), tuple(assumed.lemmas))
+            solved = SolvedExpectation(done, tuple(assumed.conditions), provisos, tuple(assumed.lemmas))
             if not done.result.has(Antiderivative):
                 break
     return solved
+
+
+def free_of(assumed: Assumptions, *variables: sp.Symbol) -> Iterator[Condition]:
+    """The provisos for the parameters alone. A switch may vanish at points, so one nonzero coefficient will do."""
+    provisos, field = list(assumed.provisos), assumed.field()
+    for proviso in provisos:
+        if not proviso.expr.has(*variables):
+            yield proviso
+        elif proviso.relation == "!=":
+            top = Fraction(field.of(proviso.expr).top)
+            parts = top.collect({i for variable in variables for i in varying(field, top, variable)}).values()
+            surest = min(parts, key=lambda part: (part.number is None, not field.signs.of(part), len(part.top)))
+            yield Condition(field.expr(surest), "!=")
 
 
 def _decided(total: sp.Expr, context: DerivationContext) -> sp.Expr:
@@ -98,6 +111,8 @@ def _each(rule: Callable[[Subinterval], sp.Expr]) -> Callable[[sp.Expr], sp.Expr
     """Lifts a rule for one integral to a sum of them."""
 
     def apply(line: sp.Expr) -> sp.Expr:
+        if line.has(sp.nan, sp.zoo):
+            raise NoRule
         parts = (term.as_coeff_Mul() for term in sp.Add.make_args(line) if term != 0)
         return sp.Add(*(c * rule(Subinterval(node.function, *node.limits[0][1:])) for c, node in parts))
 
@@ -156,8 +171,23 @@ def _expanded(piece: Subinterval, t: sp.Symbol, assumed: Assumptions, context: D
 
 def _value(piece: Subinterval, t: sp.Symbol, assumed: Assumptions, local: list[sp.Expr]) -> sp.Expr:
     field = assumed.field(*local)
+    earlier, field.provisos = field.provisos, []
     integrand = field.read(_opened(piece.integrand, t))
-    return field.collected(rules.integrate(integrand, t, piece.low, piece.high, field, assumed))
+    radicands = [proviso.expr for proviso in field.provisos if proviso.relation != "!=" and proviso.expr.has(t)]
+    total = field.collected(rules.integrate(integrand, t, piece.low, piece.high, field, assumed))
+    for radicand in radicands:
+        _require_throughout(field, radicand, piece, t, assumed)
+    earlier += field.provisos
+    return total
+
+
+def _require_throughout(field: Field, part: sp.Expr, piece: Subinterval, t: sp.Symbol, assumed: Assumptions) -> None:
+    """Requires that a part be positive on the whole piece. Its root may have cancelled before any rule saw it."""
+    if field.signs.of(field.of(part)) != 1:
+        offset, slope = coefficients(field, field.of(part), t, 1)
+        for end in (piece.low, piece.high):
+            value = slope * int(sp.sign(end)) if end.is_infinite else offset + slope * field.of(end)
+            assumed.require(field, Condition(field.expr(value), ">="))
 
 
 def _inner_integral_done(piece: Subinterval, t: sp.Symbol, assumed: Assumptions) -> list[Subinterval]:

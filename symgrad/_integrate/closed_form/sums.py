@@ -1,4 +1,4 @@
-"""Expectations under a discrete law: by its generating function, or value by value."""
+"""Expectations under a discrete law: by its probability generating function, or value by value."""
 
 import sympy as sp
 
@@ -29,36 +29,67 @@ GENERATING = lemma(
 )
 
 
+GeneratingFunction = tuple[sp.Expr, list[Condition]]  # E[z**x], and the conditions on z > 0 for it to converge
+
+
 def close(calculation: Calculation, assumed: Assumptions) -> Calculation:
     ((x, law),) = calculation.result.draws.items()
     masses = law.masses()
-    if law.generating_function(_Z) and not (masses and fn.innermost_kink(calculation.result.integrand, x)):
+    if not (masses and fn.innermost_kink(calculation.result.integrand, x)):
         try:
             return calculation.apply(Prose("use the generating function"), lambda node: _generated(node, assumed))
         except NoRule:
             assumed.conditions.clear()
+            assumed.provisos.clear()
     if not masses:
         raise NoRule
     return calculation.apply(Prose("sum over the values"), lambda node: summed(node.integrand, x, masses))
 
 
+def _from_ratio(law: Law, x: sp.Symbol, assumed: Assumptions) -> GeneratingFunction:
+    """Where the ratio of neighbouring masses is (a + b·k)/(k + 1), the series is exponential or binomial."""
+    low, high = law.support
+    if not (low.is_Integer and low >= 0 and high is sp.oo):
+        raise NoRule
+    mass = fn.as_product(law.density(x + low))
+    in_gammas = mass.replace(fn.binomial, lambda n, k: fn.gamma(n + 1) / fn.gamma(k + 1) / fn.gamma(n - k + 1))
+    field = assumed.field(x + 1)
+    ratio = field.normal(field.read((x + 1) * fn.substitute(in_gammas, {x: x + 1}) / in_gammas))
+    a, b = map(field.expr, coefficients(field, ratio, x, 1))
+    first = fn.substitute(mass, {x: sp.S.Zero}, hold_logs=False) * _Z**low
+    if b == 0:
+        return first * sp.exp(a * _Z), []
+    return first * fn.power(1 - b * _Z, -a / b), [Condition(b), Condition(1 - b * _Z)]
+
+
 def _generated(node: Expectation, assumed: Assumptions) -> sp.Expr:
     """Past its last kink the integrand is smooth. The few values before that are corrected one by one."""
     ((x, law),) = node.draws.items()
-    low, high = law.support
+    low, generating = law.support[0], law.generating_function(_Z) or _from_ratio(law, x, assumed)
     smooth, start, _ = split(Subinterval(node.integrand, low - 1, sp.oo), x, assumed)[-1]
-    if smooth != node.integrand and not (start.is_number and start < _CORRECTED and high is sp.oo):
-        raise NoRule
-    missed = (node.integrand - smooth) * law.density(x)
-    corrections = (fn.substitute(missed, {x: sp.Integer(k)}) for k in range(low, sp.floor(start) + 1))
-    return _smooth_mean(smooth, x, law, assumed) + sp.Add(*corrections)
+    last = low - 1
+    if smooth != node.integrand:
+        if not start.is_number:
+            raise NoRule
+        last = next((k for k in range(low - 1, _CORRECTED) if assumed.sign_of_number(k + 1 - start) == 1), None)
+        if last is None:
+            raise NoRule
+    total, missed = _smooth_mean(smooth, x, generating, assumed), node.integrand - smooth
+    # A mass is a Taylor coefficient of the generating function, which is 0 past the end of the support too.
+    derivative, corrections = generating[0], []
+    for k in map(sp.Integer, range(last + 1)):
+        if k >= low:
+            mass = fn.substitute(derivative, {_Z: sp.S.Zero}) / sp.factorial(k)
+            corrections.append(fn.substitute(missed, {x: k}) * mass)
+        derivative = derivative.diff(_Z)
+    return total + sp.Add(*corrections)
 
 
-def _smooth_mean(integrand: sp.Expr, x: sp.Symbol, law: Law, assumed: Assumptions) -> sp.Expr:
+def _smooth_mean(integrand: sp.Expr, x: sp.Symbol, generating: GeneratingFunction, assumed: Assumptions) -> sp.Expr:
     """With G(z) = E[z**x], E[x**n·z**x] is G times a rational function of z. A wave makes z complex."""
     field = assumed.field()
     zero, z = field.ring.constant(0), field.ring.index(_Z)
-    generated, conditions = law.generating_function(_Z) or (sp.nan, [])
+    generated, conditions = generating
     total, growth = zero, field.of(_Z * generated.diff(_Z) / generated)
     for term in list(expand(field, field.read(integrand), x)):
         if term.features not in Feature.EXPONENTIAL | Feature.WAVE or len(term.polynomial) > _DEGREE:

@@ -1,4 +1,4 @@
-"""Expands an integrand into terms of the one shape that the rules read."""
+"""Expands an integrand, by the canonical form of `Field`, into terms of the one shape that the rules read."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -19,6 +19,7 @@ class Feature(Flag):
     WAVE = auto()
     POWER = auto()
     CDF = auto()
+    PERIODIC = auto()
 
 
 @dataclass
@@ -26,6 +27,7 @@ class IntegrandTerm:
     """polynomial(t) · exp(exponent(t)) · wave(angle(t)) · Π base**power · Π log(base)**n · Π smooth.
 
     Polynomials are lists of coefficients, from the constant upwards. `smooth` holds Φ and erfi of linear arguments.
+    `periodic` holds the sines and cosines that the exponent has besides, with their coefficients.
     """
 
     polynomial: list[Fraction]
@@ -35,6 +37,7 @@ class IntegrandTerm:
     powers: dict[sp.Expr, Fraction] = field(default_factory=dict)
     logs: dict[sp.Expr, int] = field(default_factory=dict)
     smooth: list[sp.Expr] = field(default_factory=list)
+    periodic: dict[sp.Expr, Fraction] = field(default_factory=dict)
 
     @property
     def features(self) -> Feature:
@@ -44,6 +47,7 @@ class IntegrandTerm:
             Feature.WAVE: self.angle[1],
             Feature.POWER: self.powers or self.logs,
             Feature.CDF: self.smooth,
+            Feature.PERIODIC: self.periodic,
         }
         return Feature(sum(feature.value for feature, part in present.items() if part))
 
@@ -52,6 +56,7 @@ class IntegrandTerm:
         exponent, angle = (field.expr(evaluated(part, field.of(t))) for part in (self.exponent, self.angle))
         powers = (fn.power(base, field.expr(power)) for base, power in self.powers.items())
         logs = (sp.log(base) ** n for base, n in self.logs.items())
+        exponent += sp.Add(*(field.expr(c) * wave for wave, c in self.periodic.items()))
         return sp.Mul(sp.exp(exponent), self.wave(angle), *powers, *logs, *self.smooth)
 
 
@@ -92,12 +97,17 @@ def expand(field: Field, integrand: Fraction, t: sp.Symbol) -> Iterator[Integran
                 base = field.expr(factor)
                 powers[base] = powers.get(base, factor * 0) - n
                 coefficient *= factor**n
+        periodic = {}
+        for i in varying(field, exponent, t):
+            if isinstance(wave := field.ring.meanings[i], sp.sin | sp.cos):
+                (periodic[wave],) = coefficients(field, exponent.derivative(i), t, 0)
+                exponent -= periodic[wave] * field.of(wave)
         shared = coefficients(field, exponent, t, 2)
         angle = coefficients(field, field.of(kernel.wave.args[0] if kernel.wave.args else sp.S.Zero), t, 1)
         wave = kernel.wave.func if kernel.wave.args else sp.cos
         others = set(varying(field, coefficient, t)) - {field.ring.index(t)}
         for product, polynomial in coefficient.collect(others).items():
-            term = IntegrandTerm(coefficients(field, polynomial, t), shared, angle, wave, powers)
+            term = IntegrandTerm(coefficients(field, polynomial, t), shared, angle, wave, powers, periodic=periodic)
             for meaning, n in ((field.ring.meanings[i], n) for i, n in product):
                 if isinstance(meaning, sp.log):
                     term.logs[meaning.args[0]] = n

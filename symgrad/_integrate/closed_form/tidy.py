@@ -187,6 +187,8 @@ class _FormSearch:
         number, factors = self.field.oriented(value, self.usual_sign)
         scale, sums = self.ring.constant(number), []
         for factor, n in self._rejoined(factors):
+            if (-factor).key in self.bases:
+                scale, factor = scale * (-1) ** (n % 2), -factor
             swapped = factor if factor.key in self.bases else self._swapped(factor)
             if len(swapped.top) == 1:
                 scale *= swapped**n

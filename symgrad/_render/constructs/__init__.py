@@ -1,21 +1,17 @@
 """Writes everything that is not arithmetic, by a rule for each class of node."""
 
-from typing import TYPE_CHECKING
-
 import sympy as sp
 
 from symgrad._render.constructs import functions, operators, structures
 from symgrad._render.constructs.functions import applied
-
-if TYPE_CHECKING:
-    from symgrad._render.formula import Part, Writer
+from symgrad._render.constructs.typesetter import Part, Typesetter
 
 __all__ = ["applied", "construct", "is_statement"]
 
 _RULES = functions.RULES | operators.RULES | structures.RULES
 
 
-def construct(writer: "Writer", node: sp.Basic, display: bool) -> "Part":
+def construct(writer: Typesetter, node: sp.Basic, display: bool) -> Part:
     rule = next((_RULES[kind] for kind in type(node).__mro__ if kind in _RULES), functions.by_name)
     return rule(writer, node, display)
 

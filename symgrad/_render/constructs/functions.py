@@ -1,22 +1,17 @@
 """Functions, constants and named arrays."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
 
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from symgrad._render.boxes import COMMA, PRODUCT, Box, joined, row
+from symgrad._render.constructs.typesetter import NodeRule, Part, Typesetter
 from symgrad._render.medium import Kind
 from symgrad._render.names import Name, read_name
 from symgrad._render.normal import CDF, DENSITY
 from symgrad._symbolic import functions as own
 from symgrad._symbolic.nodes import IndefiniteIntegral, Law
-
-if TYPE_CHECKING:
-    from symgrad._render.formula import Part, Writer
-
-Rule = Callable[["Writer", Any, bool], "Part"]
 
 # SymPy's own nodes, which only appear in print. The registry has the display of each function that is computed with.
 _DISPLAYS = {"Max": "max", "Min": "min", "asin": "arcsin", "acos": "arccos", "re": "Re", "im": "Im", "beta": "B"}
@@ -27,7 +22,7 @@ _TALL = (sp.Sum, sp.Integral, IndefiniteIntegral, sp.MatrixBase)
 _SHORT_ARGUMENT, _SHORT_EXPONENT = 40, 38  # in points
 
 
-def applied(w: "Writer", head: Box, args: Sequence[sp.Basic], display: bool, brackets: str = "()") -> "Part":
+def applied(w: Typesetter, head: Box, args: Sequence[sp.Basic], display: bool, brackets: str = "()") -> Part:
     """A function of its arguments. A short argument keeps its slashes, as in Φ(μ/σ)."""
     m = w.medium
     body = m.listed(w.write(arg) for arg in args)
@@ -37,12 +32,12 @@ def applied(w: "Writer", head: Box, args: Sequence[sp.Basic], display: bool, bra
     return m.call(head, body, brackets), Kind.LETTER_CALL if one_letter else Kind.CALL
 
 
-def keyword(w: "Writer", word: str, cost: int = COMMA) -> Box:
+def keyword(w: Typesetter, word: str, cost: int = COMMA) -> Box:
     after = w.medium.space(8 * PRODUCT)
     return row(w.medium.space(cost), w.medium.word(word), after)
 
 
-def by_name(w: "Writer", node: sp.Basic, display: bool) -> "Part":
+def by_name(w: Typesetter, node: sp.Basic, display: bool) -> Part:
     m, name = w.medium, type(node).__name__
     if node in _CONSTANTS:
         return m.sign(_CONSTANTS[node]), Kind.LETTER
@@ -62,7 +57,7 @@ def by_name(w: "Writer", node: sp.Basic, display: bool) -> "Part":
     return applied(w, head, [arg for arg in node.args if isinstance(arg, sp.Basic)], display)
 
 
-def _undefined(w: "Writer", node: sp.Function, display: bool) -> "Part":
+def _undefined(w: Typesetter, node: sp.Function, display: bool) -> Part:
     name = type(node).__name__
     if node.func in (CDF, DENSITY):
         w.special.add(name)
@@ -72,7 +67,7 @@ def _undefined(w: "Writer", node: sp.Function, display: bool) -> "Part":
     return applied(w, head, node.args, display) if node.args else (head, kind)
 
 
-def _exponential(w: "Writer", node: sp.exp, display: bool) -> "Part":
+def _exponential(w: Typesetter, node: sp.exp, display: bool) -> Part:
     m, small = w.medium, w.write(node.args[0])
     short = m.stacks and "/" not in small.source and small.height == 0 and small.width <= _SHORT_EXPONENT
     if short and (raised := m.scripts(m.word("e"), high=None if node.args[0] == 1 else small)):
@@ -82,7 +77,7 @@ def _exponential(w: "Writer", node: sp.exp, display: bool) -> "Part":
     )
 
 
-def _polygamma(w: "Writer", node: sp.Function, display: bool) -> "Part":
+def _polygamma(w: Typesetter, node: sp.Function, display: bool) -> Part:
     order, argument = node.args
     w.special.add("ψ")
     if order in (0, 1):
@@ -91,30 +86,43 @@ def _polygamma(w: "Writer", node: sp.Function, display: bool) -> "Part":
     return applied(w, head, [argument], display) if head else by_name(w, node, display)
 
 
-def _enclosed(w: "Writer", node: sp.Function, display: bool) -> "Part":
+def _enclosed(w: Typesetter, node: sp.Function, display: bool) -> Part:
     left, right = "⌊⌋" if isinstance(node, sp.floor) else "⌈⌉" if isinstance(node, sp.ceiling) else "||"
     return w.medium.fence(left, w.write(node.args[0], display), right), Kind.CALL
 
 
-def _factorial(w: "Writer", node: sp.Function, display: bool) -> "Part":
+def _factorial(w: Typesetter, node: sp.Function, display: bool) -> Part:
     box = w.write(node.args[0], display)
     return row(box if node.args[0].is_Symbol else w.medium.group(box), w.medium.sign("!")), Kind.CALL
 
 
-def _step(w: "Writer", node: own.step, display: bool) -> "Part":
-    parts = sp.Add.make_args(node.switch)
+def _step(w: Typesetter, node: own.step, display: bool) -> Part:
+    return indicator(w, compared(node.switch, ">"), display)
+
+
+def compared(switch: sp.Expr, relation: str) -> sp.Basic:
+    """The relation of a switch to 0, with its negative terms on the other side and a number on the right."""
+    parts = sp.Add.make_args(switch)
     left = sp.Add(*(term for term in parts if not term.could_extract_minus_sign()))
     right = sp.Add(*(-term for term in parts if term.could_extract_minus_sign()))
-    condition = sp.Lt(right, left, evaluate=False) if left.is_number else sp.Gt(left, right, evaluate=False)
-    return indicator(w, condition, display)
+    condition = sp.Rel(left, right, relation, evaluate=False)
+    return condition.reversed if left.is_number else condition
 
 
-def indicator(w: "Writer", condition: sp.Basic, display: bool) -> "Part":
+def _bessel(w: Typesetter, node: sp.Function, display: bool) -> Part:
+    head = w.medium.scripts(w.medium.sign("I"), w.write(node.args[0]))
+    if head is None:
+        return by_name(w, node, display)
+    w.special.add("I")
+    return applied(w, head, node.args[1:], display)
+
+
+def indicator(w: Typesetter, condition: sp.Basic, display: bool) -> Part:
     w.special.add("𝟙")
     return applied(w, w.medium.sign("𝟙"), [condition], display, "[]")
 
 
-def _hypergeometric(w: "Writer", node: sp.hyper, display: bool) -> "Part":
+def _hypergeometric(w: Typesetter, node: sp.hyper, display: bool) -> Part:
     m = w.medium
     sizes = [m.scripts(base, m.sign(str(len(part)))) for base, part in ((m.nothing(), node.ap), (m.sign("F"), node.bq))]
     lists = [m.listed(map(w.write, part)) if part else m.sign("−") for part in (node.ap, node.bq)]
@@ -122,18 +130,18 @@ def _hypergeometric(w: "Writer", node: sp.hyper, display: bool) -> "Part":
     return m.call(row(*(size for size in sizes if size)), body), Kind.CALL
 
 
-def _labelled(w: "Writer", node: sp.Basic, display: bool) -> "Part":
+def _labelled(w: Typesetter, node: sp.Basic, display: bool) -> Part:
     return w.name(read_name(str(node.args[0])))
 
 
-def _indexed(w: "Writer", node: sp.Indexed, display: bool) -> "Part":
+def _indexed(w: Typesetter, node: sp.Indexed, display: bool) -> Part:
     name = read_name(str(node.base))
     head, kind = w.name(name)
     low = None if name.low or name.marks else w.medium.scripts(head, w.medium.listed(map(w.write, node.indices)))
     return (low, kind) if low else applied(w, head, node.indices, False, "[]")
 
 
-def _law(w: "Writer", node: Law, display: bool) -> "Part":
+def _law(w: Typesetter, node: Law, display: bool) -> Part:
     m = w.medium
     name, arguments = node.label()
     boxes = [
@@ -143,12 +151,12 @@ def _law(w: "Writer", node: Law, display: bool) -> "Part":
     return m.call(m.word(name), m.listed(boxes)), Kind.CALL
 
 
-def _unevaluated(w: "Writer", node: sp.Basic, display: bool) -> "Part":
+def _unevaluated(w: Typesetter, node: sp.Basic, display: bool) -> Part:
     inner = node.args[0]
     return w.medium.group(w.write(inner, display)), Kind.GROUP
 
 
-RULES: dict[type, Rule] = {
+RULES: dict[type, NodeRule] = {
     AppliedUndef: _undefined,
     sp.exp: _exponential,
     sp.polygamma: _polygamma,
@@ -159,6 +167,8 @@ RULES: dict[type, Rule] = {
     sp.ceiling: _enclosed,
     sp.factorial: _factorial,
     own.step: _step,
+    sp.besseli: _bessel,
+    own.besseli: _bessel,
     sp.hyper: _hypergeometric,
     sp.MatrixSymbol: _labelled,
     sp.IndexedBase: _labelled,

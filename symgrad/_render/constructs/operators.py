@@ -1,23 +1,19 @@
 """Expectations, means, integrals, sums and derivatives."""
 
-from typing import TYPE_CHECKING
-
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from symgrad._render.boxes import COMMA, PRODUCT, RELATION, Box, joined, row
-from symgrad._render.constructs.functions import Rule, applied, keyword
+from symgrad._render.constructs.functions import applied, keyword
+from symgrad._render.constructs.typesetter import NodeRule, Part, Typesetter
 from symgrad._render.medium import Kind
 from symgrad._render.names import read_name
 from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Mean
 
-if TYPE_CHECKING:
-    from symgrad._render.formula import Part, Writer
-
 _MOST_SUBSCRIPTS = 3
 
 
-def _expectation(w: "Writer", node: Expectation, display: bool) -> "Part":
+def _expectation(w: Typesetter, node: Expectation, display: bool) -> Part:
     m = w.medium
     bound = [w.write(symbol) for symbol in node.bound_symbols]
     if len(bound) > _MOST_SUBSCRIPTS:
@@ -28,7 +24,7 @@ def _expectation(w: "Writer", node: Expectation, display: bool) -> "Part":
     return applied(w, head, [node.integrand], display, "[]")
 
 
-def _mean(w: "Writer", node: Mean, display: bool) -> "Part":
+def _mean(w: Typesetter, node: Mean, display: bool) -> Part:
     barred = None if node.args[0].has(Mean) else w.medium.overline(w.write(node.args[0]))
     if barred:
         w.special.add("bar")
@@ -36,7 +32,7 @@ def _mean(w: "Writer", node: Mean, display: bool) -> "Part":
     return applied(w, w.medium.word("mean"), node.args, display)
 
 
-def _big(w: "Writer", sign: str, low: Box | None, high: Box | None, display: bool) -> Box:
+def _big(w: Typesetter, sign: str, low: Box | None, high: Box | None, display: bool) -> Box:
     m = w.medium
     head = m.big(sign, display=display)
     limits = m.scripts(head, low, high)
@@ -46,7 +42,7 @@ def _big(w: "Writer", sign: str, low: Box | None, high: Box | None, display: boo
     return row(limits, m.space(4 * PRODUCT, thin=True))
 
 
-def _integral(w: "Writer", node: sp.Basic, display: bool) -> "Part":
+def _integral(w: Typesetter, node: sp.Basic, display: bool) -> Part:
     m = w.medium
     box = w.operand(node.args[0], display)
     for variable, *ends in [node.args[1:4]] if isinstance(node, IndefiniteIntegral) else node.limits:
@@ -56,7 +52,7 @@ def _integral(w: "Writer", node: sp.Basic, display: bool) -> "Part":
     return box, Kind.OPEN
 
 
-def _series(w: "Writer", node: sp.Sum, display: bool) -> "Part":
+def _series(w: Typesetter, node: sp.Sum, display: bool) -> Part:
     box = w.operand(node.function, display)
     for index, low, high in node.limits:
         start = row(w.write(index), w.medium.sign("="), w.write(low))
@@ -64,7 +60,7 @@ def _series(w: "Writer", node: sp.Sum, display: bool) -> "Part":
     return box, Kind.OPEN
 
 
-def _derivative(w: "Writer", node: sp.Derivative, display: bool) -> "Part":
+def _derivative(w: Typesetter, node: sp.Derivative, display: bool) -> Part:
     m, inner = w.medium, node.expr
     if isinstance(inner, AppliedUndef) and len(inner.args) == 1 and node.variable_count[0][0] == inner.args[0]:
         name, (_, order) = read_name(type(inner).__name__), node.variable_count[0]
@@ -83,7 +79,7 @@ def _derivative(w: "Writer", node: sp.Derivative, display: bool) -> "Part":
     return row(*heads, body if closed else m.group(body)), Kind.OPEN
 
 
-def _evaluated_at(w: "Writer", node: sp.Subs, display: bool) -> "Part":
+def _evaluated_at(w: Typesetter, node: sp.Subs, display: bool) -> Part:
     m = w.medium
     points = [
         row(w.write(old), m.operator("=", RELATION), w.write(new))
@@ -92,7 +88,7 @@ def _evaluated_at(w: "Writer", node: sp.Subs, display: bool) -> "Part":
     return m.group(row(w.write(node.expr, display), keyword(w, "at"), m.listed(points))), Kind.GROUP
 
 
-RULES: dict[type, Rule] = {
+RULES: dict[type, NodeRule] = {
     Expectation: _expectation,
     Mean: _mean,
     sp.Integral: _integral,

@@ -1,35 +1,32 @@
 """Cases, matrices, lists and conditions."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import sympy as sp
 from sympy.logic.boolalg import BooleanFunction
 
 from symgrad._render.boxes import COMMA, PRODUCT, RELATION, SPACE, Box, joined, row
-from symgrad._render.constructs.functions import Rule, applied, by_name, indicator, keyword
+from symgrad._render.constructs.functions import applied, by_name, compared, indicator, keyword
+from symgrad._render.constructs.typesetter import NodeRule, Part, Typesetter
 from symgrad._render.medium import Kind
 from symgrad._symbolic import functions as own
 from symgrad._symbolic.conditions import Condition
 
-if TYPE_CHECKING:
-    from symgrad._render.formula import Part, Writer
-
 _RELATIONS = {"==": "=", "!=": "≠", "<": "<", "<=": "≤", ">": ">", ">=": "≥"}
 
 
-def _piecewise(w: "Writer", node: sp.Piecewise, display: bool) -> "Part":
+def _piecewise(w: Typesetter, node: sp.Piecewise, display: bool) -> Part:
     if len(node.args) == 2 and node.args[0].expr == 1 and node.args[1].args == (0, sp.true):
         return indicator(w, node.args[0].cond, display)
     return _cases(w, [case.args for case in node.args], display)
 
 
-def _pick(w: "Writer", node: own.pick, display: bool) -> "Part":
+def _pick(w: Typesetter, node: own.pick, display: bool) -> Part:
     index, *values = node.args
     return _cases(w, [(value, sp.Eq(index, k, evaluate=False)) for k, value in enumerate(values)], display)
 
 
-def _branches(w: "Writer", node: own.cases, display: bool) -> "Part":
+def _branches(w: Typesetter, node: own.cases, display: bool) -> Part:
     """In the words of the comparison that made it: {a if x ≥ k; b otherwise}."""
     u, below, at, above = node.args
 
@@ -46,7 +43,19 @@ def _branches(w: "Writer", node: own.cases, display: bool) -> "Part":
     return indicator(w, rows[0][1], display) if [row[0] for row in rows] == [1, 0] else _cases(w, rows, display)
 
 
-def _cases(w: "Writer", cases: Sequence[tuple[sp.Expr, sp.Basic]], display: bool) -> "Part":
+def _by_sign(w: Typesetter, node: own.cases, display: bool) -> Part:
+    """Each distinct branch with its comparison. One between 1 and 0 is an indicator."""
+    signs: dict[sp.Expr, str] = {}
+    for sign, value in zip("><=", (node.branch(1), node.branch(-1), node.branch(0)), strict=True):
+        signs[value] = signs.get(value, "") + sign
+    tests = {value: compared(node.switch, {"><": "!=", "=": "=="}.get(sign, sign)) for value, sign in signs.items()}
+    if set(tests) == {0, 1}:
+        return indicator(w, tests[sp.S.One], display)
+    *first, (last, _) = sorted(tests.items(), key=lambda item: isinstance(item[1], sp.Ne))
+    return _cases(w, [*first, (last, sp.true)], display)
+
+
+def _cases(w: Typesetter, cases: Sequence[tuple[sp.Expr, sp.Basic]], display: bool) -> Part:
     m = w.medium
     rows = [
         (
@@ -61,34 +70,34 @@ def _cases(w: "Writer", cases: Sequence[tuple[sp.Expr, sp.Basic]], display: bool
     return m.fence("{", body, "}"), Kind.CALL
 
 
-def _matrix(w: "Writer", node: sp.MatrixBase, display: bool) -> "Part":
+def _matrix(w: Typesetter, node: sp.MatrixBase, display: bool) -> Part:
     m = w.medium
     rows = [[w.write(entry) for entry in entries] for entries in node.tolist()]
     stacked = m.array(rows, cases=False) if display else None
     return stacked or m.fence("[", m.listed(m.fence("[", m.listed(entries), "]") for entries in rows), "]"), Kind.CALL
 
 
-def _matrix_power(w: "Writer", node: sp.MatrixExpr, display: bool) -> "Part":
+def _matrix_power(w: Typesetter, node: sp.MatrixExpr, display: bool) -> Part:
     m, inner = w.medium, w.write(node.args[0], display)
     base = inner if isinstance(node.args[0], sp.MatrixSymbol) and "^" not in inner.source else m.group(inner)
     raised = m.scripts(base, high=w.write(node.exp) if isinstance(node, sp.MatPow) else m.word("T"))
     return (raised, Kind.LETTER) if raised else by_name(w, node, display)
 
 
-def _identity(w: "Writer", node: sp.Identity, display: bool) -> "Part":
+def _identity(w: Typesetter, node: sp.Identity, display: bool) -> Part:
     return w.medium.sign("I"), Kind.LETTER
 
 
-def _list(w: "Writer", node: sp.Tuple, display: bool) -> "Part":
+def _list(w: Typesetter, node: sp.Tuple, display: bool) -> Part:
     return w.medium.fence("[", w.medium.listed(w.write(item, display) for item in node), "]"), Kind.CALL
 
 
-def _relation(w: "Writer", node: sp.core.relational.Relational, display: bool) -> "Part":
+def _relation(w: Typesetter, node: sp.core.relational.Relational, display: bool) -> Part:
     sign = _RELATIONS[node.rel_op]
     return row(w.write(node.lhs, display), w.medium.operator(sign, RELATION), w.write(node.rhs, display)), Kind.OPEN
 
 
-def _logic(w: "Writer", node: BooleanFunction, display: bool) -> "Part":
+def _logic(w: Typesetter, node: BooleanFunction, display: bool) -> Part:
     m = w.medium
     if isinstance(node, sp.Not):
         return applied(w, m.word("not"), node.args, display)
@@ -99,7 +108,7 @@ def _logic(w: "Writer", node: BooleanFunction, display: bool) -> "Part":
     return joined(keyword(w, "and" if isinstance(node, sp.And) else "or", SPACE), boxes), Kind.OPEN
 
 
-def _between(w: "Writer", node: sp.And, display: bool) -> Box | None:
+def _between(w: Typesetter, node: sp.And, display: bool) -> Box | None:
     """0 < p < 1, if the conjunction is two inequalities that chain."""
     if len(node.args) != 2 or not all(isinstance(arg, sp.Lt | sp.Le | sp.Gt | sp.Ge) for arg in node.args):
         return None
@@ -112,9 +121,10 @@ def _between(w: "Writer", node: sp.And, display: bool) -> Box | None:
     return None
 
 
-RULES: dict[type, Rule] = {
+RULES: dict[type, NodeRule] = {
     sp.Piecewise: _piecewise,
     own.pick: _pick,
+    own.cases: _by_sign,
     own.cases: _branches,
     sp.MatrixBase: _matrix,
     sp.Transpose: _matrix_power,

@@ -5,7 +5,7 @@ import sympy as sp
 from symgrad._integrate.closed_form.assumptions import Assumptions
 from symgrad._integrate.closed_form.field import Field
 from symgrad._integrate.closed_form.rational import Fraction, NoRule
-from symgrad._integrate.closed_form.rules import beta, gamma, gaussian
+from symgrad._integrate.closed_form.rules import bessel, beta, gamma, gaussian
 from symgrad._integrate.closed_form.rules.rule import Rule, TermIntegral
 from symgrad._integrate.closed_form.terms import expand
 
@@ -22,6 +22,7 @@ RULES: tuple[type[Rule], ...] = (
     gamma.IncompleteGamma,
     gamma.Gamma,
     gamma.HalfGaussian,
+    bessel.Bessel,
 )
 # From the general to the particular. A step of a derivation is named after the last of those that it uses.
 LEMMAS = (gaussian.BY_PARTS, gamma.Power.lemma, *(rule.lemma for rule in RULES))
