@@ -17,16 +17,14 @@ _SHIFT = 300  # the most steps of the Gamma function's recurrence
 _NESTED_ROOTS = 4  # the most radicals whose minimal polynomial is sought
 
 
-class Root(fn.RealFunction):
-    """A number that is defined by an equation. Its arguments describe that equation, and are not operands."""
+class Root(sp.AtomicExpr):
+    """A real number that is defined by an equation."""
+
+    is_number = is_commutative = is_real = True
 
     def residual(self) -> sp.Expr:
         """An expression in this number that is zero."""
         raise NotImplementedError
-
-
-def is_root(node: sp.Basic) -> bool:
-    return isinstance(node, Root)
 
 
 @lru_cache(maxsize=2**14)
@@ -64,7 +62,7 @@ def _argument(expr: sp.Expr) -> sp.Expr:
 
 @lru_cache(maxsize=2**14)
 def _rewritten(node: sp.Expr) -> sp.Expr:
-    if not node.args or is_root(node) or not isinstance(node, sp.Expr):
+    if not node.args or not isinstance(node, sp.Expr):
         return node
     if node.is_Add or node.is_Mul:
         return node.func(*map(_rewritten, node.args))
@@ -88,6 +86,8 @@ def _rewritten(node: sp.Expr) -> sp.Expr:
         return 1 / (1 + _exp(-u))
     if isinstance(node, fn.softplus | fn.mirrored):
         return _log(1 + _exp(u)) if isinstance(node, fn.softplus) else -_log(1 - _exp(-u))
+    if isinstance(node, fn.normal_cdf):
+        return (1 + sp.erf(_expanded(u / sp.sqrt(2)))) / 2
     if isinstance(node, sp.erfc):
         return 1 - sp.erf(u)
     if isinstance(node, fn.normal_mass):
@@ -176,7 +176,7 @@ def _follows_from_relations(top: sp.Expr) -> bool:
         except sp.polys.polyerrors.BasePolynomialError:
             return False
     radicals = [power for power in top.atoms(sp.Pow) if not power.exp.is_Integer]
-    if top.free_symbols or top.atoms(sp.Function, sp.NumberSymbol) or not 0 < len(radicals) <= _NESTED_ROOTS:
+    if top.free_symbols or top.atoms(sp.Function, sp.NumberSymbol, Root) or not 0 < len(radicals) <= _NESTED_ROOTS:
         return False
     is_short = all(power.exp.is_Rational and power.exp.q <= 3 for power in radicals)
     return is_short and any(power.base.is_Add for power in radicals) and sp.minimal_polynomial(top).is_Symbol

@@ -86,7 +86,7 @@ def _without_ties(number: sp.Expr) -> sp.Expr:
 
     def visit(node: sp.Expr) -> sp.Expr:
         if node not in done:
-            done[node] = node if not node.args or identities.is_root(node) else decided(node)
+            done[node] = node if not node.args else decided(node)
         return done[node]
 
     def decided(node: sp.Expr) -> sp.Expr:
@@ -101,6 +101,9 @@ def _without_ties(number: sp.Expr) -> sp.Expr:
                 return sp.nan
         elif ((needs := domain_of(node)) and not needs.admits(sign_of(needs.tested))) or _is_pole(node):
             return sp.nan
+        if isinstance(node, fn.pick):
+            index = next((k for k in range(len(node.args) - 1) if sign_of(node.args[0] - k) == 0), None)
+            return sp.nan if index is None else visit(node.args[index + 1])
         args = [visit(arg) for arg in node.args]
         return sp.nan if sp.nan in args else fn.substitute(node, dict(zip(node.args, args, strict=True)))
 
@@ -114,7 +117,7 @@ def _is_pole(node: sp.Expr) -> bool:
 
 def with_kinks_decided(expr: sp.Basic) -> sp.Basic:
     """Puts each kink whose switch is a number on its branch. At a tie, a ball would hold both sides."""
-    while kinks := [kink for kink in expr.atoms(fn.Kink) if kink.switch.is_number]:
+    while kinks := [node for node in fn.eager_parts(expr) if isinstance(node, fn.Kink) and node.switch.is_number]:
         sides = {kink: sign_of(kink.switch) for kink in kinks}
         expr = fn.substitute(expr, {k: sp.nan if side is None else k.branch(side) for k, side in sides.items()})
     return expr

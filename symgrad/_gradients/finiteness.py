@@ -53,7 +53,7 @@ def _first_fault(tree: sp.Expr, plan: Plan, square: bool = False) -> Convergence
         if (verdict := existence.of(node, plan.constants, square=square)) != FINITE:
             return verdict
     if tree.has(sp.nan, sp.zoo) or (tree.is_number and sign_of(tree) is None):
-        return Convergence("outside", "it holds a division by zero, or a derivative exactly at a kink")
+        return Convergence("outside", "it holds a division by zero, or a derivative exactly at a kink", proven=True)
     return FINITE
 
 

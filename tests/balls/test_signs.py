@@ -50,7 +50,7 @@ def test_a_tie_is_proved(text):
         ("log(6) - log(2) - log(3) + exp(-100000)", Sign.POSITIVE),
         ("1/(1 - sigmoid(1e5))", Sign.POSITIVE),
         ("1/(log(4) - 2*log(2))", Sign.NOT_REAL),
-        ("log(sigmoid(3) - 1)", Sign.NOT_REAL),
+        ("log(sigmoid(3) - 0.99)", Sign.NOT_REAL),
         (MACHIN, Sign.UNKNOWN),
         (f"step({MACHIN})", Sign.UNKNOWN),
     ],

@@ -39,6 +39,7 @@ def test_infinite(measure, cost, sign):
         (NORMAL, "1/x", "both infinite"),
         (NORMAL, "x*exp(x**2/2)", "both infinite"),
         (NORMAL, "exp(x**2)*cos(x)", "both infinite"),
+        (NORMAL, "1/(x - cos(x))", "at x = 0.739085"),
         (NORMAL, "tan(x)", "not integrable"),
         (NORMAL, "gamma(x)", "not integrable"),
         ("Normal(100, 1)", "log(x)", r"log\(x\) is undefined where the Normal has mass"),
@@ -68,7 +69,7 @@ def test_finite_where_a_part_alone_would_not_be(measure, cost, truth, agree):
 
 def test_what_cannot_be_decided_is_refused():
     with pytest.raises(sg.NoAnswer, match="cannot be decided"):
-        sg.Problem(NORMAL, "1/(x - cos(x))").expectation().evaluate()
+        sg.Problem(NORMAL, "log(abs(sin(x**2)))").expectation().evaluate()
 
 
 @pytest.mark.parametrize("name", ["score", "score-mean-baseline", "pathwise", "measure-valued-coupled"])

@@ -1,42 +1,30 @@
-"""Decides, before any integration, whether an expectation is finite, infinite or undefined."""
+"""Decides, before any integration, whether an expectation is finite, infinite or undefined.
+
+An integrand that a polynomial bounds needs only the moments of its laws. Otherwise, for one variable, the integrand is
+expanded at both ends of each smooth piece and put to the comparison test. Several variables that are tied are judged
+by a majorant that separates them.
+"""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
-from typing import Literal
 
 import sympy as sp
 
-from symgrad._balls.compiled import ball
-from symgrad._balls.signs import sign_of
+from symgrad._balls.signs import Sign, classify
+from symgrad._integrate.convergence import domain
 from symgrad._integrate.convergence.growth import End, divergence
-from symgrad._integrate.convergence.majorant import Majorant
+from symgrad._integrate.convergence.majorant import Majorant, polynomial_degree
 from symgrad._integrate.convergence.partition import SmoothPiece, pieces
+from symgrad._integrate.convergence.ranges import Range, interior, range_over
 from symgrad._integrate.convergence.series import UnknownAsymptotics
-from symgrad._integrate.convergence.zeros import interior
-from symgrad._probability.independence import factors_of, parts, separate
+from symgrad._integrate.convergence.verdict import FINITE, Convergence, shown, undecided
+from symgrad._probability.elimination import factors_of, parts, separate
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Expectation, Law, Pair, expectations
+from symgrad._symbolic.nodes import Expectation, Law, Pair, distinct, expectations
 
-
-@dataclass(frozen=True)
-class Convergence:
-    """An integrand that is not a real number where there is mass is "outside"; one with no mean is "undefined"."""
-
-    kind: Literal["finite", "inf", "-inf", "undefined", "outside", "unknown"]
-    reason: str = ""
-
-
-FINITE = Convergence("finite")
-
-
-def _shown(expr: sp.Basic) -> str:
-    text = str(expr).replace("held_", "").replace("absolute", "abs").replace("signum", "sign")
-    return text if len(text) < 70 else text[:67] + "..."
-
-
-def _outside(part: sp.Expr, law: Law, where: str = "") -> Convergence:
-    return Convergence("outside", f"{_shown(part)} is undefined{where} where the {law.label()[0]} has mass")
+_T = sp.Dummy("t", real=True)
 
 
 def of(node: Expectation, constants: Iterable[sp.Symbol] = (), *, square: bool = False) -> Convergence:
@@ -44,7 +32,7 @@ def of(node: Expectation, constants: Iterable[sp.Symbol] = (), *, square: bool =
     leaves = parts(node, constants)
     faults = [verdict for leaf in leaves if (verdict := of_leaf(leaf)) != FINITE]
     if not faults:
-        return FINITE
+        return FINITE if leaves == [node] else _of_summed_terms(separate(node, constants))
     if outside := [verdict for verdict in faults if verdict.kind == "outside"]:
         return outside[0]
     laws = _marginals(node)
@@ -61,9 +49,17 @@ def of(node: Expectation, constants: Iterable[sp.Symbol] = (), *, square: bool =
         first, second = (of_leaf(_slice(node, x, laws, turn)) for turn in (1, 2))
         if first.kind == second.kind and first.kind not in ("finite", "unknown"):
             if first.kind == "outside" or len(laws) == 1 or square or node.integrand.is_extended_nonnegative:
-                return first
-            return Convergence("unknown", f"it is infinite or undefined, since {first.reason}")
-    return Convergence("unknown", faults[0].reason)
+                return replace(first, proven=False)
+            return undecided(f"it is infinite or undefined, since {first.reason}")
+    return undecided(faults[0].reason)
+
+
+def _of_summed_terms(tree: sp.Expr) -> Convergence:
+    """A sum over the outcomes of finite laws leaves plain numbers, each of which must be real."""
+    functions = (node for node in distinct(tree) if not (node.is_Add or node.is_Mul) and isinstance(node, sp.Expr))
+    if any(node.is_number and classify(node) is Sign.NOT_REAL for node in functions):
+        return Convergence("outside", "the integrand is undefined at an outcome that has mass", proven=True)
+    return FINITE
 
 
 def _of_terms(node: Expectation, variables: set[sp.Symbol]) -> Convergence | None:
@@ -80,7 +76,8 @@ def _of_terms(node: Expectation, variables: set[sp.Symbol]) -> Convergence | Non
     if not faults or "unknown" in kinds or sum(map(len, faults)) > len(frozenset().union(*faults)):
         return None
     first = next(iter(faults.values()))
-    return first if len(kinds) == 1 else Convergence("undefined", first.reason)
+    proven = all(verdict.proven for verdict in faults.values())
+    return Convergence(first.kind if len(kinds) == 1 else "undefined", first.reason, proven=proven)
 
 
 def _marginals(node: Expectation) -> dict[sp.Symbol, Law]:
@@ -108,84 +105,104 @@ def _slice(node: Expectation, x: sp.Symbol, laws: dict[sp.Symbol, Law], turn: in
 def of_leaf(node: Expectation) -> Convergence:
     """The verdict on an expectation that independence cannot split further."""
     laws = _marginals(node)
-    try:
+    degree = polynomial_degree(node.integrand, laws)
+    is_dominated = degree is not None and all(_has_moment(law, degree) for law in laws.values())
+    if is_dominated and domain.is_real(node.integrand, laws):
+        return FINITE
+    with suppress(UnknownAsymptotics):
         if len(laws) == 1:
             ((x, law),) = laws.items()
             return (_of_sum if law.discrete else _of_integral)(node.integrand, x, law)
         if pair := factors_of(node):  # by the Cauchy–Schwarz inequality
-            bound = Expectation(pair[0] ** 2, (pair[1], laws[pair[1]])) + Expectation(
-                pair[2] ** 2, (pair[3], laws[pair[3]])
-            )
+            bound = sp.Add(*(Expectation(factor**2, (x, laws[x])) for factor, x in (pair[:2], pair[2:])))
+        elif domain.is_real(node.integrand, laws):
+            bound = separate(Expectation.over(Majorant(laws).of(node.integrand), laws))
         else:
-            majorant = Majorant(laws).of(node.integrand)
-            bound = separate(Expectation.over(majorant, laws))
+            return undecided(f"{shown(node.integrand)} could not be shown to be real wherever there is mass")
         if all(len(part.bound_symbols) == 1 and of_leaf(part) == FINITE for part in expectations(bound)):
             return FINITE
-    except UnknownAsymptotics:
-        pass
-    return Convergence("unknown", f"no bound was found on the growth of {_shown(node.integrand)}")
+    return undecided(f"no bound was found on the growth of {shown(node.integrand)}")
+
+
+def _has_moment(law: Law, degree: sp.Expr) -> bool:
+    """Whether E|x|**degree is finite. By Hölder's inequality, that bounds any product of that total degree too."""
+    if law.masses():
+        return True
+    standard = law.standard(_T)
+    if law.discrete or standard.path.diff(_T).has(_T):
+        return _is_integrable(law.density(_T), *law.support, degree, bool(law.discrete))
+    return _is_integrable(standard.density, standard.low, standard.high, degree, False)  # the same for any location
+
+
+@lru_cache(maxsize=1024)
+def _is_integrable(density: sp.Expr, low: sp.Expr, high: sp.Expr, degree: sp.Expr, discrete: bool) -> bool:
+    with suppress(UnknownAsymptotics):
+        found = [SmoothPiece(density, low, high)] if discrete else pieces(fn.substitute(density, {}), _T, low, high)
+        if all(piece.fault is None and piece.unsure is None for piece in found):
+            ends = [
+                (piece.expr, end) for piece in found for end in _ends(piece) if end.point.is_infinite or not discrete
+            ]
+            weighted = (
+                (expr * (-end.side * _T) ** degree if end.point.is_infinite else expr, end) for expr, end in ends
+            )
+            return not any(divergence(expr, _T, end)[1] for expr, end in weighted)
+    return False
+
+
+def _ends(piece: SmoothPiece) -> tuple[End, End]:
+    return End(piece.low, 1), End(piece.high, -1)
 
 
 def _of_integral(integrand: sp.Expr, x: sp.Symbol, law: Law) -> Convergence:
+    for factor in (integrand, law.density(x)):
+        if (realness := domain.in_one_variable(factor, x, law)).kind == "outside":
+            return realness
+        if realness != FINITE:
+            break
     found = pieces(integrand * law.density(x), x, *law.support)
-    for part in found:
-        if part.fault is not None or part.expr.has(sp.nan, sp.zoo):
-            return _outside(integrand if part.fault is None else part.fault, law)
-    ends = [(part.expr, end) for part in found for end in (End(part.low, 1), End(part.high, -1))]
-    unsure = next((part.unsure for part in found if part.unsure is not None), None)
+    ends = [(piece, end) for piece in found for end in _ends(piece)]
+    unsure = next((piece.unsure for piece in found if piece.unsure is not None), None)
     if unsure is None:
-        return _from_ends(ends, x, law)
-    verdict = _from_ends([(expr, end) for expr, end in ends if not end.point.is_infinite], x, law)
-    if verdict.kind == "undefined" or (verdict.kind == "inf" and integrand.is_extended_nonnegative):
+        verdict = _from_ends(ends, x, law)
+        return verdict if realness == FINITE or verdict.kind == "undefined" else realness
+    verdict = _from_ends([(piece, end) for piece, end in ends if not end.point.is_infinite], x, law)
+    if verdict.kind == "undefined" or (verdict.kind == "inf" and -1 not in range_over(integrand, {}).signs):
         return verdict
-    return Convergence("unknown", f"the singular points of {_shown(unsure)} could not all be found")
+    return undecided(f"the singular points of {shown(unsure)} could not all be found")
 
 
-def _from_ends(ends: list[tuple[sp.Expr, End]], x: sp.Symbol, law: Law) -> Convergence:
-    signs: set[int | None] = set()
-    causes, unsure = [], None
-    for expr, end in ends:
+def _from_ends(ends: list[tuple[SmoothPiece, End]], x: sp.Symbol, law: Law) -> Convergence:
+    sure, possible, causes, unsure = set[int](), set[int](), [], None
+    for piece, end in ends:
         try:
-            found = divergence(expr, x, end)
+            found, allowed = divergence(piece.expr, x, end)
         except UnknownAsymptotics:
-            found, unsure = set(), end
-        signs |= found
+            found, allowed, unsure = set(), {-1, 1}, end
+        if allowed != found:
+            allowed &= range_over(piece.expr, {x: Range.of(piece.low, piece.high, strict=True)}).signs
+        sure, possible = sure | found, possible | allowed
         if found and end.point.is_infinite:
             causes.append(f"the integrand outgrows the {law.label()[0]}'s tail as {x} → {'−' * (end.side > 0)}∞")
         elif found:
-            causes.append(f"the integrand's singularity at {x} = {_shown(end.point)} is not integrable")
-    if len(signs) > 1:
-        return Convergence("undefined", f"its positive and negative parts are both infinite: {causes[0]}")
-    if unsure is not None:
-        place = _shown(unsure.point).replace("oo", "∞")
-        return Convergence("unknown", f"the integrand's growth as {x} → {place} could not be worked out")
-    return Convergence("inf" if 1 in signs else "-inf", causes[0]) if signs else FINITE
+            causes.append(f"the integrand's singularity at {x} = {shown(end.point)} is not integrable")
+    if len(sure) > 1:
+        return Convergence("undefined", f"its positive and negative parts are both infinite: {causes[0]}", proven=True)
+    if sure == possible:
+        return Convergence("inf" if 1 in sure else "-inf", causes[0], proven=True) if sure else FINITE
+    if unsure is None:
+        return undecided(f"it is infinite or undefined, since {causes[0]}")
+    return undecided(
+        f"the integrand's growth as {x} → {shown(unsure.point).replace('oo', '∞')} could not be worked out"
+    )
 
 
 def _of_sum(integrand: sp.Expr, x: sp.Symbol, law: Law) -> Convergence:
-    low, high = law.support
-    if masses := law.masses():
-        points, found = [sp.Integer(k) for k, mass in enumerate(masses) if sign_of(mass)], []
-    else:
-        found = pieces(integrand, x, low, high)
-        points = [_whole(end) for part in found for end in (part.low, part.high) if not end.is_infinite]
-        points += [_whole(part.low) + 1 for part in found if sign_of(part.high - _whole(part.low) - 1) == 1]
-    for point in points:
-        if sign_of(fn.substitute(integrand, {x: point})) is None:
-            return _outside(integrand, law, f" at {x} = {point},")
-    if any(part.unsure is not None for part in found):
+    if (realness := domain.in_one_variable(integrand, x, law)) != FINITE or not law.support[1].is_infinite:
+        return realness
+    last = pieces(integrand, x, *law.support)[-1]
+    if last.unsure is not None:
         raise UnknownAsymptotics
-    return _tail(found[-1], x, law) if found and high.is_infinite else FINITE
-
-
-def _whole(number: sp.Expr) -> sp.Integer:
-    """The floor. A number that cannot be told from a whole one counts as that."""
-    nearest = sp.Integer(int((ball(number).mid() + 0.5).mid().floor().mid().unique_fmpz()))
-    return nearest - 1 if sign_of(number - nearest) == -1 else nearest
-
-
-def _tail(last: SmoothPiece, x: sp.Symbol, law: Law) -> Convergence:
-    verdict = _from_ends([(last.expr * law.density(x), End(sp.oo, -1))], x, law)
+    verdict = _from_ends([(replace(last, expr=last.expr * law.density(x)), End(sp.oo, -1))], x, law)
     if verdict != FINITE and last.expr.has(sp.sin, sp.cos):  # a wave may vanish at every whole number
         raise UnknownAsymptotics
     return verdict

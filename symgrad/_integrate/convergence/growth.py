@@ -1,4 +1,8 @@
-"""How an integrand behaves at one end of an interval, and so whether its integral converges there."""
+"""How an integrand behaves at one end of an interval, and so whether its integral converges there.
+
+The integrand is expanded in an asymptotic series, whose leading term is compared with Bertrand's scale of borderline
+integrands, 1/(X·log X·log log X···).
+"""
 
 from collections.abc import Iterator
 from itertools import count
@@ -6,9 +10,8 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symgrad._balls.compiled import BallFunction
-from symgrad._balls.intervals import INF, Interval
 from symgrad._balls.signs import sign_of
+from symgrad._integrate.convergence.phases import definite_sign, fixed_sign, oscillation, range_of
 from symgrad._integrate.convergence.series import (
     ONE,
     SLOW,
@@ -20,7 +23,6 @@ from symgrad._integrate.convergence.series import (
     as_monomial,
     compare,
     raised,
-    signs_taken,
     times,
 )
 from symgrad._symbolic import functions as fn
@@ -35,11 +37,6 @@ class End(NamedTuple):
 
     point: sp.Expr
     side: int
-
-
-def range_of(coefficient: sp.Expr) -> Interval:
-    phases = sorted(coefficient.free_symbols, key=str)
-    return Interval.of(BallFunction(phases, [coefficient])(*[Interval(-INF, INF)] * len(phases))[0])
 
 
 def leading(expr: sp.Expr, x: sp.Symbol, end: End, *, weighted: bool = False) -> Series:
@@ -62,14 +59,20 @@ def _integrable(monomial: Monomial) -> bool:
     return compare(times(monomial, _BORDER), ONE) < 0
 
 
-def divergence(integrand: sp.Expr, x: sp.Symbol, end: End) -> set[int | None]:
-    """The signs with which the integral runs off at this end. None of them: it converges absolutely."""
+def divergence(integrand: sp.Expr, x: sp.Symbol, end: End) -> tuple[set[int], set[int]]:
+    """The signs with which the integral surely runs off at this end, and those with which it may.
+
+    If there are none, it converges absolutely.
+    """
     series = leading(integrand, x, end, weighted=True)
     if series.size is None or _integrable(series.size):
-        return set()
-    if not series.terms or None in signs_taken(series.terms[0][1]):
+        return set(), set()
+    if not series.terms or not (swing := oscillation(series.terms[0][1])).taken:
         raise UnknownAsymptotics
-    return signs_taken(series.terms[0][1])
+    following = series.like(series.terms[1:], series.order).size
+    if 0 in swing.possible and following is not None and not _integrable(following):
+        return set(swing.taken), {-1, 1}  # where the leading term touches zero, the next one decides
+    return set(swing.taken), set(swing.possible - {0})
 
 
 class _Expansion:
@@ -111,7 +114,7 @@ class _Expansion:
                 return self._exp(self._log(self.of(base)) * self.of(exponent))
             return self._power(self.of(base), exponent)
         if isinstance(node, IndefiniteIntegral):
-            return self._running(node)
+            return self._indefinite(node)
         if isinstance(node, fn.Kink):
             return self._kink(node)
         if isinstance(node, fn.big_o):
@@ -127,20 +130,14 @@ class _Expansion:
             return self._log(u)
         return self._function(node.func(*node.args[:-1], _U), u)
 
-    def _definite(self, c: sp.Expr) -> int:
-        sign = range_of(c).sign if c.free_symbols else sign_of(c)
-        if not sign:
-            raise UnknownAsymptotics
-        return sign
-
     def _power(self, u: Series, n: sp.Expr) -> Series:
         if n.is_Integer and 0 < n <= 64:
             half = self._power(u, n // 2) if n > 1 else u.constant(1)
             return half * half * u if n % 2 else half * half
-        if sign_of(n) == 1 and (not u.terms or (u.terms[0][1].free_symbols and not range_of(u.terms[0][1]).sign)):
+        if sign_of(n) == 1 and (not u.terms or not fixed_sign(u.terms[0][1])):
             return u.like([], None if u.size is None else raised(u.size, n))
         monomial, c, rest = u.factored()
-        if self._definite(c) < 0 and not n.is_Integer:
+        if definite_sign(c) < 0 and not n.is_Integer:
             raise UnknownAsymptotics
         binomials = (sp.Mul(*((n - j) / (j + 1) for j in range(k))) for k in count())
         return u.like([(raised(monomial, n), fn.power(c, n))]) * rest.taylor(binomials)
@@ -163,7 +160,7 @@ class _Expansion:
 
     def _log(self, u: Series) -> Series:
         monomial, c, rest = u.factored()
-        if self._definite(c) < 0:
+        if definite_sign(c) < 0:
             raise UnknownAsymptotics
         large = u.like([*((as_monomial(basis), power) for basis, power in monomial), (ONE, fn.held_log(c))])
         return large + rest.taylor(sp.Rational((-1) ** (k + 1), k) if k else sp.S.Zero for k in count())
@@ -174,13 +171,17 @@ class _Expansion:
             return self.of(node.branch(0))
         if switch.terms:
             (monomial, c), *rest = switch.terms
-            if sign := range_of(c).sign if c.free_symbols else sign_of(c):
+            if sign := fixed_sign(c):
                 return self.of(node.branch(sign))
-            if len(node.args) == 1 and len(signs_taken(c)) > 1:
+            if len(node.args) == 1 and len(oscillation(c).taken) > 1:
                 scale = monomial if isinstance(node, fn.relu | fn.absolute) else ONE
                 exact = not rest and switch.order is None
                 return switch.like([(scale, node.func(c))], None if exact else times(scale, raised(SLOW, -1)))
-        return switch.like([], *(self.of(node.branch(side)).size for side in (-1, 1)))
+        return switch.like([], *(self.of(node.branch(side)).size for side in (-1, 1)), *self._at_tie(node))
+
+    def _at_tie(self, node: fn.Kink) -> list[Monomial | None]:
+        """A branch of its own where the switch is zero matters to a sum, though not to an integral."""
+        return [self.of(node.branch(0)).size] if isinstance(node, fn.cases) else []
 
     def _function(self, f: sp.Expr, u: Series) -> Series:
         entry = fn.entry_of(f)
@@ -190,11 +191,11 @@ class _Expansion:
         if isinstance(f, sp.sin | sp.cos) and u.is_settled and not any(c.free_symbols for _, c in large.terms):
             phase = sp.Add(*(c * self.phases.setdefault(m, sp.Dummy(real=True)) for m, c in large.terms))
             return self._near(f, phase + u.limit, u.part(-1))
-        if isinstance(f, sp.sin | sp.cos) or not large.terms or not range_of(large.terms[0][1]).sign:
+        if isinstance(f, sp.sin | sp.cos) or not large.terms or not fixed_sign(large.terms[0][1]):
             if entry.is_bounded or entry.linear_growth:
                 return u.like([], ONE, None if entry.is_bounded else u.size)
             raise UnknownAsymptotics
-        far = entry.far and entry.far(*f.args, self._definite(large.terms[0][1]), (u.length + 1) // 2)
+        far = entry.far and entry.far(*f.args, definite_sign(large.terms[0][1]), (u.length + 1) // 2)
         if far is None:
             raise UnknownAsymptotics
         return self._at(far, u)
@@ -219,7 +220,7 @@ class _Expansion:
 
         return small.taylor(derivatives(f))
 
-    def _running(self, node: IndefiniteIntegral) -> Series:
+    def _indefinite(self, node: IndefiniteIntegral) -> Series:
         """At an end where it vanishes, its size follows from l'Hôpital's rule. Elsewhere it is bounded."""
         integrand, t, low, x, high = node.args
         if x != self.symbol:

@@ -1,18 +1,70 @@
-"""An upper bound on |expression| made of powers and exponentials of single variables."""
+"""Majorants: upper bounds on |expression| that are made of powers and exponentials of single variables.
+
+If a majorant is integrable, so is the expression. Products of variables are parted by the inequality of arithmetic and
+geometric means.
+"""
 
 from collections.abc import Mapping
+from functools import cache
 
 import sympy as sp
 
 from symgrad._balls.compiled import BallFunction, ball, exactly
 from symgrad._balls.intervals import Interval
+from symgrad._balls.signs import known_sign
+from symgrad._integrate.convergence.ranges import Range, box_of, range_over
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Law
 
 
+def polynomial_degree(expr: sp.Expr, laws: Mapping[sp.Symbol, Law]) -> sp.Expr | None:
+    """An n such that |expr| is at most a constant times (1 + Σ|x|)**n wherever it is real, if its form shows one."""
+    box = box_of(laws)
+    known: dict[sp.Expr, Range] = dict(box)
+
+    def span(node: sp.Expr) -> Range:
+        return range_over(node, known, remember=known)
+
+    @cache
+    def size(node: sp.Expr) -> sp.Expr:
+        if node.is_Symbol or node.is_number:
+            return sp.Integer(node in laws)
+        if node.is_Add or node.is_Mul:
+            degree = (max if node.is_Add else sum)(map(size, node.args))
+        elif isinstance(node, sp.Pow | fn.held_power) and node.args[1].is_Rational:
+            degree = abs(node.args[1]) * (size if node.args[1] > 0 else inverse)(node.args[0])
+        elif fn.entry_of(node).is_bounded:
+            degree = sp.S.Zero
+        elif fn.entry_of(node).linear_growth:
+            degree = max(map(size, node.args[1:] if isinstance(node, fn.cases | fn.pick) else node.args))
+        else:
+            degree = logarithm(node.args[0]) if isinstance(node, sp.log) else sp.oo
+        return sp.S.Zero if degree is sp.oo and not any(end.value.is_infinite for end in span(node)) else degree
+
+    def inverse(node: sp.Expr) -> sp.Expr:
+        """Of 1/node."""
+        low, high = (known_sign(end.value) for end in span(node))
+        return sp.S.Zero if low == 1 or high == -1 else sp.oo
+
+    def logarithm(node: sp.Expr) -> sp.Expr:
+        """Of log(node)."""
+        if isinstance(node, sp.exp | fn.held_exp | fn.sigmoid | fn.softplus | sp.cosh):
+            return size(node.args[0])
+        if isinstance(node, fn.normal_cdf | sp.erfc):
+            return 2 * size(node.args[0])
+        if isinstance(node, sp.Pow) and node.exp.is_number and span(node.base).sign == 1:
+            return logarithm(node.base)
+        if (node.is_Add or node.is_Mul) and all(span(arg).sign == 1 for arg in node.args):
+            return max(map(logarithm, node.args))
+        return min(size(node), sp.S.One) if inverse(node) == 0 and size(node) is not sp.oo else sp.oo
+
+    degree = size(expr)
+    return None if degree is sp.oo else degree
+
+
 class Majorant:
-    """Bounds over the variables' supports. Where a bound is found, the expression is also real inside them.
+    """Bounds over the variables' supports. A bound holds wherever the expression is real.
 
     With several variables, a part in a single one stays as its own absolute value, for a finer analysis to judge.
     """
@@ -38,13 +90,27 @@ class Majorant:
             return self._exp(expr.args[0])
         if isinstance(expr, sp.sinh | sp.cosh):
             return self._exp(expr.args[0]) + self._exp(-expr.args[0])
-        if isinstance(expr, sp.log):  # |log u| ≤ 4·(u**¼ + u**−¼), and u**¼ ≤ 1 + u
-            return 4 * (1 + self.of(expr.args[0]) + self._power(expr.args[0], -sp.Rational(1, 4)))
+        if isinstance(expr, sp.log):
+            return self._log(expr.args[0])
         entry = fn.entry_of(expr)
         if not (entry.is_bounded or entry.linear_growth):
             raise UnknownAsymptotics
-        inner = sp.Add(*map(self.of, expr.args))
-        return sp.Max(*map(abs, entry.bounds)) if entry.is_bounded else inner + int(not isinstance(expr, fn.Kink))
+        if entry.is_bounded:
+            return sp.Max(*map(abs, entry.bounds))
+        sizes = map(self.of, expr.args[1:] if isinstance(expr, fn.cases | fn.pick) else expr.args)
+        return sp.Add(*sizes) + int(not isinstance(expr, fn.Kink))
+
+    def _log(self, u: sp.Expr) -> sp.Expr:
+        if u.is_number:
+            return fn.absolute(fn.held_log(u))
+        if isinstance(u, sp.exp | fn.held_exp | fn.sigmoid | fn.softplus | sp.cosh):
+            return 1 + self.of(u.args[0])
+        if isinstance(u, fn.normal_cdf | sp.erfc):
+            return 2 + 2 * self.of(u.args[0]) ** 2
+        is_positive = all(range_over(arg, box_of(self.laws)).sign == 1 for arg in u.args)
+        if (u.is_Mul or (u.is_Add and u.has(sp.exp))) and is_positive:  # a sum lies within a factor of its largest term
+            return len(u.args) + sp.Add(*map(self._log, u.args))
+        return 4 * (1 + self.of(u) + self._power(u, -sp.Rational(1, 4)))  # |log u| ≤ 4·(u**¼ + u**−¼), and u**¼ ≤ 1 + u
 
     def _power(self, base: sp.Expr, n: sp.Expr) -> sp.Expr:
         if not n.is_Integer and not self._range(base).low >= 0:
@@ -57,6 +123,8 @@ class Majorant:
         span = self._range(base)
         if span.sign:
             return fn.power(exactly(min(abs(span.low), abs(span.high))), n)
+        if isinstance(base, fn.sigmoid | fn.softplus):  # each is at least 1/(1 + exp(−u))
+            return (1 + self._exp(-base.args[0])) ** int((-ball(n)).upper().ceil().unique_fmpz())
         terms = sp.Add.make_args(base)
         if base.is_Mul:
             return sp.Mul(*(self.of(fn.power(fn.absolute(factor), n)) for factor in base.args))

@@ -1,13 +1,18 @@
-"""Reads the break points from an expression: its kinks, jumps, poles and branch points."""
+"""Partitions an interval at the kinks, jumps, poles and branch points of an expression, from its innermost part out.
+
+The existence analysis and both kinds of quadrature share this one partition. Every end of a piece is an exact number,
+and the branch that each kink takes on a piece is proved.
+"""
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import sympy as sp
 
-from symgrad._balls.signs import sign_of
+from symgrad._balls.signs import sign_of, with_kinks_decided
+from symgrad._integrate.convergence.ranges import interior
 from symgrad._integrate.convergence.series import UnknownAsymptotics
-from symgrad._integrate.convergence.zeros import Endless, interior, zeros
+from symgrad._integrate.convergence.zeros import Endless, zeros
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition, domain_of
 from symgrad._symbolic.nodes import IndefiniteIntegral
@@ -31,13 +36,14 @@ class SmoothPiece:
     unsure: sp.Expr | None = None
 
 
-def _needs(node: sp.Basic) -> Condition | None:
+def requirement(node: sp.Basic) -> Condition | None:
+    """What the outermost operation needs to be real. Of the Gamma function's poles, it names the one at 0."""
     return Condition(node.args[-1], "!=") if isinstance(node, fn.gamma | fn.polygamma) else domain_of(node)
 
 
 def singular_argument(part: sp.Expr) -> sp.Expr:
     """What vanishes at the singular points of one of the `singular_parts`."""
-    needs = _needs(part)
+    needs = requirement(part)
     assert needs is not None
     return needs.expr
 
@@ -47,7 +53,7 @@ def singular_parts(expr: sp.Basic, variables: set[sp.Symbol]) -> list[sp.Expr]:
     found = (
         node
         for node in expr.atoms(sp.Pow, sp.Function)
-        if (needs := _needs(node)) and needs.expr.free_symbols & variables
+        if (needs := requirement(node)) and needs.expr.free_symbols & variables
     )
     return sorted(found, key=sp.default_sort_key)
 
@@ -76,7 +82,7 @@ def _alone(node: sp.Expr, x: sp.Symbol) -> bool:
 def pieces(expr: sp.Basic, x: sp.Symbol, low: sp.Expr, high: sp.Expr) -> list[SmoothPiece]:
     """In order. Parts that hold another symbol besides x are left alone."""
     finished: list[SmoothPiece] = []
-    waiting: list[tuple[SmoothPiece, frozenset[sp.Basic]]] = [(SmoothPiece(expr, low, high), frozenset())]
+    waiting = [(SmoothPiece(with_kinks_decided(expr), low, high), frozenset[sp.Basic]())]
     while waiting:
         piece, done = waiting.pop()
         node = None if piece.fault is not None else _next(piece.expr, x, done)
@@ -86,7 +92,10 @@ def pieces(expr: sp.Basic, x: sp.Symbol, low: sp.Expr, high: sp.Expr) -> list[Sm
             raise UnknownAsymptotics
         else:
             parts = _at_kink(piece, node, x) if isinstance(node, fn.Kink) else _at_singularity(piece, node, x)
-            waiting += [(part, done | {node}) for part in reversed(parts)]
+            if node not in fn.eager_parts(piece.expr):  # it lies in a branch that may not be taken
+                parts = [part if part.fault is None else replace(part, fault=None, unsure=node) for part in parts]
+            # A kink that is gone may come back, as step(x) does from step(relu(x)).
+            waiting += [(part, done | {node} if part.expr.has(node) else done) for part in reversed(parts)]
     return finished
 
 
@@ -94,6 +103,14 @@ def _cut(piece: SmoothPiece, u: sp.Expr, points: list[sp.Expr], x: sp.Symbol) ->
     """The parts between the points, each with the sign of u."""
     spans = pairwise([piece.low, *points, piece.high])
     return [(replace(piece, low=a, high=b), sign_of(fn.substitute(u, {x: interior(a, b)}))) for a, b in spans]
+
+
+def on_branch(expr: sp.Basic, kink: fn.Kink, side: int) -> sp.Basic:
+    """Puts every kink that has this one's switch on its branch. Jumps go first, as their zeros may remove a pole."""
+    for jumps in (True, False):
+        alike = [other for other in expr.atoms(fn.Kink) if other.switch == kink.switch and other.jumps == jumps]
+        expr = fn.substitute(expr, {other: other.branch(side) for other in alike}) if alike else expr
+    return with_kinks_decided(expr)
 
 
 def _at_kink(piece: SmoothPiece, kink: fn.Kink, x: sp.Symbol) -> list[SmoothPiece]:
@@ -104,9 +121,7 @@ def _at_kink(piece: SmoothPiece, kink: fn.Kink, x: sp.Symbol) -> list[SmoothPiec
     except UnknownAsymptotics:
         return [piece]  # quadrature finds its places numerically
     return [
-        replace(part, fault=kink)
-        if side is None
-        else replace(part, expr=fn.substitute(part.expr, {kink: kink.branch(side)}))
+        replace(part, fault=kink) if side is None else replace(part, expr=on_branch(part.expr, kink, side))
         for part, side in parts
     ]
 
@@ -114,7 +129,7 @@ def _at_kink(piece: SmoothPiece, kink: fn.Kink, x: sp.Symbol) -> list[SmoothPiec
 def _at_singularity(
     piece: SmoothPiece, node: sp.Expr, x: sp.Symbol, needs: Condition | None = None
 ) -> list[SmoothPiece]:
-    needs = needs or _needs(node)
+    needs = needs or requirement(node)
     assert needs is not None
     try:
         points = zeros(needs.expr, x, piece.low, piece.high)

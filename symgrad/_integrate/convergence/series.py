@@ -4,16 +4,17 @@ A monomial is exp(Σ c·basis), kept as its (basis, c) pairs from the fastest ba
 that tends to infinity, or a whole number k for the k-fold logarithm of X. So X itself is ((1, 1),).
 """
 
-import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cmp_to_key, lru_cache
 from typing import Any
 
 import sympy as sp
+from flint import arb
 
-from symgrad._balls.signs import sign_of
-from symgrad._symbolic import functions as fn
+from symgrad._balls.compiled import BallFunction
+from symgrad._balls.identities import normal_form
+from symgrad._balls.signs import known_sign, sign_of
 
 Monomial = tuple[tuple[Any, sp.Expr], ...]
 
@@ -23,7 +24,7 @@ SLOW: Monomial = ((5, sp.S.One),)  # grows more slowly than anything that an int
 
 
 class UnknownAsymptotics(Exception):
-    """The analysis cannot tell."""
+    """The zeros or the growth of an expression could not be worked out."""
 
 
 def as_monomial(basis: Any) -> Monomial:
@@ -69,22 +70,14 @@ def compare(a: Monomial, b: Monomial) -> int:
     return sign_of(quotient[0][1]) or 0 if quotient else 0
 
 
-def _sampled_signs(coefficient: sp.Expr) -> Iterator[int | None]:
-    """A coefficient that oscillates is a function of phases, and is sampled."""
-    phases, draw = sorted(coefficient.free_symbols, key=str), random.Random(0).randrange
-    for _ in range(60 if phases else 1):
-        point = {phase: sp.Rational(draw(10**6), 1009) for phase in phases}
-        yield sign_of(fn.substitute(coefficient, point) if phases else coefficient)
-
-
 @lru_cache(maxsize=2**14)
 def _vanishes(coefficient: sp.Expr) -> bool:
-    return all(sign == 0 for sign in _sampled_signs(coefficient))
-
-
-@lru_cache(maxsize=2**14)
-def signs_taken(coefficient: sp.Expr) -> set[int | None]:
-    return set(_sampled_signs(coefficient)) - {0} or {0}
+    """Whether it is proved to be zero. A term that is kept in doubt still bounds the series, and proves no more."""
+    phases = sorted(coefficient.free_symbols, key=str)
+    if not phases:
+        return known_sign(coefficient) == 0
+    (value,) = BallFunction(phases, [coefficient])(*(arb(k + 2).log() for k in range(len(phases))))
+    return bool(value.contains(0) and normal_form(coefficient) == 0)
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,27 @@
-"""The exact zeros of an expression that is smooth on an interval."""
+"""The exact zeros of an expression that is smooth on an interval.
 
-from functools import cmp_to_key
-from typing import Any
+There are none if the ranges of its parts give it a sign. Otherwise it is solved, by peeling off factors and inverse
+functions down to a polynomial or a wave. Zeros that have no formula are isolated in ball arithmetic.
+"""
+
+from contextlib import suppress
+from functools import lru_cache
 
 import sympy as sp
-from flint import arb, fmpq, fmpq_poly
+from flint import fmpq, fmpq_poly
 
-from symgrad._balls.compiled import BallFunction, ball
-from symgrad._balls.intervals import Interval
-from symgrad._balls.signs import sign_of
-from symgrad._integrate.convergence.growth import End, leading, range_of
+from symgrad._balls.compiled import ball, exactly
+from symgrad._balls.identities import normal_form
+from symgrad._balls.precision import working
+from symgrad._balls.signs import UndecidedSign, known_sign, sign_of
+from symgrad._integrate.convergence.isolation import isolated, relative_to, root_of
+from symgrad._integrate.convergence.ranges import Range, between, gap, interior, range_over
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._symbolic import functions as fn
 
-_PERIODS, _DEGREE, _BOXES = 200, 60, 600
+_PERIODS, _DEGREE = 200, 60  # the most periods of a wave, and the highest degree, whose zeros are listed
+_BOXES = (600, 100, 100, 100, 100)  # for the function, and for each derivative that Rolle's theorem turns to
+_LONGEST = 400  # operations in a function whose zeros are isolated
 
 
 class Endless(UnknownAsymptotics):
@@ -23,85 +31,84 @@ class Endless(UnknownAsymptotics):
         self.some = some
 
 
-class real_root(fn.RealFunction):
-    """real_root(k, c0, c1, ...) is the k-th smallest real root of an irreducible polynomial."""
+def zeros(u: sp.Expr, x: sp.Symbol, low: sp.Expr, high: sp.Expr, order: int = 0) -> list[sp.Expr]:
+    """Every zero strictly inside the interval, or none if u is zero throughout. Raises unless they can be listed.
 
-    def on_balls(self, *_: arb) -> arb:
-        return _real_roots(_polynomial(self.args[1:]))[int(self.args[0])]
-
-
-def _polynomial(coefficients: Any) -> fmpq_poly:
-    return fmpq_poly([fmpq(c.p, c.q) for c in coefficients])
-
-
-def _real_roots(polynomial: fmpq_poly) -> list[arb]:
-    return sorted(root.real for root, _ in polynomial.complex_roots() if root.imag.is_zero())
+    `order` counts the derivatives that were taken on the way to u.
+    """
+    found = _outcome(u, x, low, high, order)
+    if isinstance(found, UnknownAsymptotics):
+        raise found.with_traceback(None)
+    return list(found)
 
 
-def gap(a: sp.Expr, b: sp.Expr) -> int:
-    """The sign of b − a, for numbers that may be infinite."""
-    sign = 0 if a == b else sign_of(b if b.is_infinite else -a if a.is_infinite else b - a)
-    if sign is None:
-        raise UnknownAsymptotics
-    return sign
-
-
-def between(points: list[sp.Expr], low: sp.Expr, high: sp.Expr) -> list[sp.Expr]:
-    """The distinct points strictly inside the interval, in order."""
-    inside = sorted((p for p in points if gap(low, p) > 0 and gap(p, high) > 0), key=cmp_to_key(lambda a, b: gap(b, a)))
-    return [p for i, p in enumerate(inside) if not i or gap(inside[i - 1], p)]
-
-
-def interior(low: sp.Expr, high: sp.Expr) -> sp.Expr:
-    """Some point inside, and an unlikely place for anything special to happen."""
-    share = sp.Rational(617, 1409)
-    if low.is_infinite:
-        return share if high.is_infinite else high - share
-    return low + share * (1 if high.is_infinite else high - low)
-
-
-def zeros(u: sp.Expr, x: sp.Symbol, low: sp.Expr, high: sp.Expr) -> list[sp.Expr]:
-    """Every zero strictly inside the interval. Raises Undecided unless they can be listed."""
+@lru_cache(maxsize=4096)
+def _outcome(u: sp.Expr, x: sp.Symbol, low: sp.Expr, high: sp.Expr, order: int) -> list[sp.Expr] | UnknownAsymptotics:
+    """The zeros or the failure, which is the dearer of the two to repeat."""
+    if range_over(u, {x: Range.of(low, high, strict=True)}).sign:
+        return []
     try:
-        return between(_solve(u, x, low, high), low, high)
-    except UnknownAsymptotics:
-        if _keeps_clear(u, x, low, high):
-            return []
-        raise
+        return between(_solve(u, x, low, high, order), low, high)
+    except UndecidedSign:
+        return UnknownAsymptotics()
+    except UnknownAsymptotics as failure:
+        return failure
 
 
-def _solve(u: sp.Expr, x: sp.Symbol, low: sp.Expr, high: sp.Expr) -> list[sp.Expr]:
+def _isolate(u: sp.Expr, x: sp.Symbol, low: sp.Expr, high: sp.Expr, order: int) -> list[sp.Expr]:
+    if order == len(_BOXES) or u.has(fn.Kink, fn.pick) or sp.count_ops(u) > _LONGEST:
+        raise UnknownAsymptotics
+    if known_sign(fn.substitute(u, {x: interior(low, high)})) == 0 and normal_form(u) == 0:
+        return []
+    if (slope := u.diff(x)).has(sp.Derivative, sp.Subs):
+        raise UnknownAsymptotics
+    try:
+        return isolated(u, x, (low, high), _BOXES[order], lambda part: zeros(slope, x, *part, order + 1))
+    except Endless:  # those are the derivative's zeros
+        raise UnknownAsymptotics from None
+
+
+def _solve(u: sp.Expr, x: sp.Symbol, low: sp.Expr, high: sp.Expr, order: int) -> list[sp.Expr]:
+    def of(part: sp.Expr) -> list[sp.Expr]:
+        return zeros(part, x, low, high, order)
+
     if not u.has(x) or fn.entry_of(u).zeros == "never":
         return []
     if u.is_Mul:
-        return [zero for factor in u.args for zero in zeros(factor, x, low, high)]
-    if u.is_Pow:
-        return [] if u.exp.is_negative else zeros(u.base, x, low, high)
+        return [zero for factor in u.args for zero in of(factor)]
+    if isinstance(u, sp.Pow | fn.held_power):
+        return [] if u.args[1].is_negative else of(u.args[0])
     if fn.entry_of(u).zeros == "origin":
-        return zeros(u.args[0], x, low, high)
+        return of(u.args[0])
     offset, rest = u.as_independent(x, as_Add=True)
     scale, kernel = rest.as_independent(x, as_Add=False)
     if not sign_of(scale):
-        raise UnknownAsymptotics
+        return []
     level = -offset / scale
     if kernel == x:
         return [level]
     if (entry := fn.entry_of(kernel)).inverse:
         if gap(sp.S(entry.bounds[0]), level) != 1 or gap(level, sp.S(entry.bounds[1])) != 1:
             return []
-        return zeros(kernel.args[0] - fn.substitute(entry.inverse(level), {}), x, low, high)
-    if isinstance(kernel, sp.sin | sp.cos):
+        return of(kernel.args[0] - fn.substitute(entry.inverse(level), {}))
+    if isinstance(kernel, sp.sin | sp.cos) and not kernel.args[0].diff(x).has(x) and not kernel.has(fn.Kink):
         return _periodic(kernel, level, x, low, high)
-    if kernel.is_Pow and not kernel.base.has(x):
-        return _solve(sp.exp(kernel.exp * fn.held_log(kernel.base)) - level, x, low, high)
+    if kernel.is_Pow and not kernel.base.has(x) and sign_of(kernel.base) == 1:
+        return of(kernel.exp * fn.held_log(kernel.base) - fn.held_log(level)) if sign_of(level) == 1 else []
     if kernel.is_Pow and not kernel.exp.has(x) and not kernel.exp.is_Integer:
-        return zeros(kernel.base - fn.power(level, 1 / kernel.exp), x, low, high) if sign_of(level) == 1 else []
+        return of(kernel.base - fn.power(level, 1 / kernel.exp)) if sign_of(level) == 1 else []
     if u.is_rational_function(x) and all(abs(p.exp) <= _DEGREE for p in u.atoms(sp.Pow) if p.has(x)):
-        return _polynomial_zeros(sp.Poly(sp.together(u).as_numer_denom()[0], x).all_coeffs()[::-1])
-    raise UnknownAsymptotics
+        with suppress(UnknownAsymptotics):
+            return _polynomial_zeros(sp.Poly(sp.together(u).as_numer_denom()[0], x, domain="EX").all_coeffs()[::-1], x)
+    factored = sp.factor_terms(u)
+    if u.is_Add and sum(factor.has(x) for factor in sp.Mul.make_args(factored)) > 1:
+        return of(factored)
+    if u.is_Add and len(u.args) == 2 and all(isinstance(t.as_independent(x, as_Add=False)[1], sp.exp) for t in u.args):
+        return of(relative_to(u, u.args[0]))
+    return _isolate(u, x, low, high, order)
 
 
-def _polynomial_zeros(coefficients: list[sp.Expr]) -> list[sp.Expr]:
+def _polynomial_zeros(coefficients: list[sp.Expr], x: sp.Symbol) -> list[sp.Expr]:
     while coefficients and sign_of(coefficients[-1]) == 0:
         coefficients = coefficients[:-1]
     if len(coefficients) < 3:
@@ -114,11 +121,16 @@ def _polynomial_zeros(coefficients: list[sp.Expr]) -> list[sp.Expr]:
     if not all(c.is_Rational for c in coefficients) or len(coefficients) > _DEGREE:
         raise UnknownAsymptotics
     found: list[sp.Expr] = []
-    for factor, _ in _polynomial(coefficients).factor()[1]:
+    for factor, _ in fmpq_poly([fmpq(c.p, c.q) for c in coefficients]).factor()[1]:
         own = [sp.Rational(int(c.p), int(c.q)) for c in factor.coeffs()]
-        found += (
-            _polynomial_zeros(own) if len(own) < 4 else [real_root(k, *own) for k in range(len(_real_roots(factor)))]
-        )
+        if len(own) < 4:
+            found += _polynomial_zeros(own, x)
+            continue
+        polynomial = sp.Add(*(c * x**n for n, c in enumerate(own)))
+        with working(128):  # Arb's enclosures of the roots do not overlap
+            real = [root.real for root, _ in factor.complex_roots() if root.imag.is_zero()]
+        brackets = [(exactly(root) - exactly(root.rad()), exactly(root) + exactly(root.rad())) for root in real]
+        found += [root_of(polynomial, x, *bracket) for bracket in brackets]
     return found
 
 
@@ -126,8 +138,6 @@ def _periodic(wave: sp.Expr, level: sp.Expr, x: sp.Symbol, low: sp.Expr, high: s
     slope, room = wave.args[0].diff(x), sign_of(1 - level**2)
     if room == -1:
         return []
-    if slope.has(x):
-        raise UnknownAsymptotics
     arcsine = sp.atan(level / sp.sqrt(1 - level**2)) if room else sign_of(level) * sp.pi / 2
     start = wave.args[0].xreplace({x: sp.S.Zero}) + (sp.pi / 2 if isinstance(wave, sp.cos) else 0)
 
@@ -141,28 +151,3 @@ def _periodic(wave: sp.Expr, level: sp.Expr, x: sp.Symbol, low: sp.Expr, high: s
     if not finite:
         raise Endless(between(found, low, high))
     return found
-
-
-def _keeps_clear(u: sp.Expr, x: sp.Symbol, low: sp.Expr, high: sp.Expr) -> bool:
-    """Whether u has no zero: by interval arithmetic, and by its leading term in the last sliver at each end."""
-    program = BallFunction([x], [u])
-    start, stop = ball(low), ball(high)
-    boxes = [(start.mid(), stop.mid(), 0)]
-    for _ in range(_BOXES):
-        if not boxes:
-            return True
-        a, b, depth = boxes.pop()
-        span = Interval(start if a == start.mid() else a, stop if b == stop.mid() else b)
-        if Interval.of(program(span)[0]).sign:
-            continue
-        if depth < 50:
-            middle = (a + b) / 2 if (b - a).is_finite() else a + abs(a) + 1 if a.is_finite() else b - abs(b) - 1
-            middle = middle.mid() if middle.is_finite() else arb(0)
-            boxes += [(a, middle, depth + 1), (middle, b, depth + 1)]
-        elif a != start.mid() and b != stop.mid():
-            return False
-        else:
-            terms = leading(u, x, End(low, 1) if a == start.mid() else End(high, -1)).terms
-            if not terms or not range_of(terms[0][1]).sign:
-                return False
-    return False

@@ -1,0 +1,32 @@
+"""The verdict on whether an expectation exists."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import sympy as sp
+
+
+@dataclass(frozen=True)
+class Convergence:
+    """An integrand that is not a real number where there is mass is "outside"; one with no mean is "undefined".
+
+    Attributes:
+        proven: False where the verdict rests on the integrand's behaviour along a few lines only.
+    """
+
+    kind: Literal["finite", "inf", "-inf", "undefined", "outside", "unknown"]
+    reason: str = ""
+    proven: bool = field(kw_only=True)
+
+
+FINITE = Convergence("finite", proven=True)
+
+
+def undecided(reason: str) -> Convergence:
+    return Convergence("unknown", reason, proven=False)
+
+
+def shown(expr: sp.Basic) -> str:
+    """An expression as a message quotes it."""
+    text = str(expr).replace("held_", "").replace("absolute", "abs").replace("signum", "sign")
+    return text if len(text) < 70 else text[:67] + "..."
