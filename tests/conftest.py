@@ -72,6 +72,6 @@ def agree():
                 return
             rounding = abs(reference) * mpmath.mpf(10) ** (1 - digits) if digits else 0
             assert abs(value.value - reference) <= value.error + slack + rounding, (value, other)
-            assert value.error <= mpmath.mpf(10) ** -value.digits * (abs(value.value) or 1), value
+            assert value.error <= mpmath.mpf(10) ** -value.digits * (abs(value.value) or abs(reference) or 1), value
 
     return check

@@ -1,21 +1,69 @@
 """A number with its error."""
 
+import math
+import operator
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+from numbers import Rational, Real
+from typing import Any
 
 import mpmath
+from mpmath import libmp
+
+_SPEC = re.compile(
+    r"(?P<fill>.?[<>=^])?(?P<sign>[-+ ]?)z?(?P<alternate>#?)(?P<width>\d*)(?P<group>[,_]?)"
+    r"(?:\.(?P<places>\d+))?(?P<kind>[eEfFgG%])"
+)
+_Interval = tuple[Any, Any]  # the two ends, in the form of mpmath.libmp, whose functions read no global precision
 
 
-@dataclass(frozen=True, repr=False)
+def _arithmetic(operation: Callable[[_Interval, _Interval, int], _Interval], *, reflected: bool = False) -> Any:
+    def apply(self: "Value", other: object) -> "Value":
+        bits = math.ceil(3.33 * self.digits) + 64
+        if (given := _interval(other, bits)) is None:
+            return NotImplemented
+        operands = _interval(self, bits), given
+        low, high = operation(*(operands[::-1] if reflected else operands), bits)  # type: ignore[call-arg]
+        return _between(low, high, self, other if isinstance(other, Value) else self)
+
+    return apply
+
+
+def _comparison(holds: Callable[[int, int], bool]) -> Any:
+    def apply(self: "Value", other: object) -> bool:
+        if isinstance(other, float) and (math.isnan(other) or (other and other == float(self))):
+            return not math.isnan(other) and holds(0, 0)
+        bits = math.ceil(3.33 * self.digits) + 64
+        mine, theirs = _interval(self, bits), _interval(other, bits)
+        if mine is None or theirs is None:
+            return NotImplemented
+        return holds(int(libmp.mpf_gt(mine[0], theirs[1])) - int(libmp.mpf_lt(mine[1], theirs[0])), 0)
+
+    return apply
+
+
+@dataclass(frozen=True, repr=False, eq=False)
 class Value:
-    """A number with a bound on its absolute error. `str` shows right digits only.
+    """A number with a bound on its absolute error. `str` and `format` show right digits only.
+
+    Arithmetic gives another Value, whose error and digits allow for those of the operands. Two numbers compare as
+    equal where their errors cannot tell them apart, and a Value equals the float nearest to it.
 
     Attributes:
         value: An mpmath number, or `mpmath.inf`. A value that cannot be told from zero is 0.
         error: A bound on the absolute error of `value`.
         proven: True if that bound is proven, False if it is an estimate.
-        method: "formula", "quadrature" or "certified".
+        method: How it was found, such as "formula", "quadrature", "certified" or "iteration".
         digits: How many significant digits are right.
         note: Why the value is infinite, or where a bias comes from; otherwise empty.
+
+    >>> import symgrad as sg
+    >>> third = sg.Problem("Uniform(0, 1)", "x**2").expectation().evaluate(digits=20)
+    >>> f"{third:.25f}", 3*third == 1, third < 0.4
+    ('0.33333333333333333333', True, True)
     """
 
     value: mpmath.mpf
@@ -39,5 +87,99 @@ class Value:
     def __float__(self) -> float:
         return float(self.value)
 
+    def __int__(self) -> int:
+        nearest = round(self)
+        return nearest if self == nearest else int(self.value)
+
+    def __round__(self, places: int | None = None) -> Any:
+        return int(libmp.to_int(self.value._mpf_, "n")) if places is None else round(float(self), places)
+
+    def __hash__(self) -> int:
+        return hash(float(self))
+
     def __format__(self, spec: str) -> str:
-        return format(float(self), spec) if spec and spec[-1] in "eEfFgG%" else format(str(self), spec)
+        """As a float is formatted, but from the value's own digits, and with none past them."""
+        parts = _SPEC.fullmatch(spec)
+        if parts is None or not self.value or mpmath.isinf(self.value):
+            return format(float(self), spec) if parts else format(str(self), spec)
+        number = Decimal(mpmath.nstr(self.value, self.digits + 10))
+        sign = "-" if number < 0 else parts["sign"].strip("-")
+        body = _numeral(number.copy_abs(), self.digits, int(parts["places"] or 6), parts)
+        align = parts["fill"] or ("0=" if parts["width"].startswith("0") else ">")
+        width = int(parts["width"] or 0)
+        if align.endswith("="):
+            return sign + body.rjust(width - len(sign), align[:-1] or " ")
+        return format(sign + body, f"{align}{width or ''}")
+
+    def __neg__(self) -> "Value":
+        return self * -1
+
+    def __pos__(self) -> "Value":
+        return self
+
+    def __abs__(self) -> "Value":
+        return -self if self.value < 0 else self
+
+    __add__ = __radd__ = _arithmetic(libmp.mpi_add)
+    __mul__ = __rmul__ = _arithmetic(libmp.mpi_mul)
+    __sub__, __rsub__ = _arithmetic(libmp.mpi_sub), _arithmetic(libmp.mpi_sub, reflected=True)
+    __truediv__, __rtruediv__ = _arithmetic(libmp.mpi_div), _arithmetic(libmp.mpi_div, reflected=True)
+    __pow__, __rpow__ = _arithmetic(libmp.mpi_pow), _arithmetic(libmp.mpi_pow, reflected=True)
+    __eq__, __lt__, __le__, __gt__, __ge__ = map(
+        _comparison, (operator.eq, operator.lt, operator.le, operator.gt, operator.ge)
+    )
+
+
+def _numeral(number: Decimal, digits: int, places: int, spec: re.Match[str]) -> str:
+    """A positive number in the notation of the format, with at most `digits` significant digits."""
+    kind, suffix, trimmed = spec["kind"].lower(), "", False
+    if kind == "%":
+        _, figures, exponent = number.as_tuple()
+        number, kind, suffix = Decimal((0, figures, int(exponent) + 2)), "f", "%"
+    if kind == "g":
+        shown, trimmed = min(max(places, 1), digits), not spec["alternate"]
+        power = int(format(number, f".{shown - 1}e").partition("e")[2])
+        kind, places = ("f", shown - 1 - power) if -4 <= power < shown else ("e", shown - 1)
+    known_places = digits - 1 - number.adjusted()
+    if kind == "f" and known_places >= 0:
+        mantissa, scale = (
+            format(number, f"{spec['group'] and ','}.{min(places, known_places)}f").replace(",", spec["group"]),
+            "",
+        )
+    else:  # also where fixed notation would have to make up digits before the point
+        mantissa, _, scale = format(number, f".{min(places, digits - 1) if kind == 'e' else digits - 1}e").partition(
+            "e"
+        )
+        scale = f"{'E' if spec['kind'].isupper() else 'e'}{int(scale):+03d}"
+    return (mantissa.rstrip("0").rstrip(".") if trimmed and "." in mantissa else mantissa) + scale + suffix
+
+
+def _interval(number: object, bits: int) -> _Interval | None:
+    """The ends of what a number may be. As everywhere, a float means its shortest decimal form."""
+    if isinstance(number, Value):
+        middle, radius = number.value._mpf_, mpmath.mpmathify(number.error)._mpf_
+        return libmp.mpf_sub(middle, radius, bits, "f"), libmp.mpf_add(middle, radius, bits, "c")
+    if isinstance(number, Real | Decimal) and not isinstance(number, Rational | mpmath.mpf):
+        number = Fraction(str(number)) if math.isfinite(number) else mpmath.mpf(float(number))
+    if isinstance(number, Rational):
+        top, bottom = int(number.numerator), int(number.denominator)
+        return libmp.from_rational(top, bottom, bits, "f"), libmp.from_rational(top, bottom, bits, "c")
+    return (number._mpf_, number._mpf_) if hasattr(number, "_mpf_") else None
+
+
+def _between(low: Any, high: Any, first: Value, second: Value) -> Value:
+    """The Value of an interval that arithmetic on these two gave."""
+    make, digits = mpmath.mp.make_mpf, min(first.digits, second.digits)
+    proven, method = first.proven and second.proven, first.method if not first.proven else second.method
+    if low == high and low != libmp.fnan:
+        return Value(make(low), mpmath.mpf(0), proven, method, digits)
+    if not all(mpmath.isfinite(make(end)) for end in (low, high)):
+        raise ArithmeticError("The result is undefined, as after a division by a value that cannot be told from zero.")
+    bits = math.ceil(3.33 * digits) + 66
+    middle = libmp.mpf_shift(libmp.mpf_add(low, high, bits, "n"), -1)
+    radius = max(make(libmp.mpf_sub(high, middle, 30, "c")), make(libmp.mpf_sub(middle, low, 30, "c")))
+    right = int(mpmath.log10(abs(make(middle)) / radius) - 0.5) if make(middle) else 0
+    if right < 1:
+        size = max(make(libmp.mpf_abs(end)) for end in (low, high))
+        return Value(mpmath.mpf(0), size, proven, method, digits)
+    return Value(make(middle), radius, proven, method, min(digits, right))

@@ -21,12 +21,11 @@ from symgrad._gradients.objective import Block, FreshSymbols, Objective
 from symgrad._gradients.quantity import Quantity
 from symgrad._gradients.question import Question, holds
 from symgrad._integrate.closed_form.pieces import inside
+from symgrad._integrate.normalising import normalised
 from symgrad._probability.families import Density, Measure, read_measure
 from symgrad._probability.plan import Definition, Plan
 from symgrad._render.shown import Shown
 from symgrad._symbolic.conditions import Condition
-from symgrad._symbolic.functions import signum
-from symgrad._symbolic.nodes import Expectation
 from symgrad._symbolic.parser import symbol
 from symgrad._symbolic.reading import own_symbols, read
 from symgrad._symbolic.steps import Prose, Section
@@ -77,8 +76,8 @@ class Problem(Shown):
     ) -> Question:
         objective = self._objective
         own = {s: self._own.get(s, sp.Symbol(s.name)) for s in objective.parameters | symbols}
-        own_made = {x: m for x, m in objective.measures.items() if isinstance(m, Density)}
-        masses = (Expectation(signum(x) ** 2, (x, m)) - 1 for x, m in own_made.items())  # a plain 1 would be taken out
+        own_made = {x: m for x, m in objective.measures.items() if isinstance(m, Density) and m.is_normalised_by_user}
+        masses = (m.total_mass(x) - 1 for x, m in own_made.items())
         identities = tuple(Definition(definition.name, mass, Prose(""), "its mass") for mass in masses)
         requirements = (*objective.requirements, *extra)
         return Question(
@@ -120,7 +119,7 @@ class Problem(Shown):
                         f"the derivative of its mass in {theta}",
                     )
                     for x, m in objective.touched(theta).items()
-                    if isinstance(m, Density)
+                    if isinstance(m, Density) and m.is_normalised_by_user
                 )
                 plan = replace(question.plan, needs=(mean, *no_corner(objective, theta)))
                 self._gradients[theta] = Quantity(replace(question, plan=plan, identities=question.identities + drifts))
@@ -296,7 +295,7 @@ def _read_measures(given: object) -> dict[sp.Symbol, Measure]:
         x = read(key) if isinstance(key, str | sp.Symbol) else None
         if not isinstance(x, sp.Symbol) or x in measures or x.name == "log_p":
             raise InputError(f"{key!r} cannot name a variable. Give each a name of its own, such as x1.")
-        measures[x] = read_measure(measure)
+        measures[x] = normalised(read_measure(measure))
     for measure in measures.values():
         if held := measure.free_symbols & {*measures, symbol("log_p")}:
             raise InputError(

@@ -24,6 +24,10 @@ def without_cancellation(expr: sp.Expr) -> sp.Expr:
 
     def rewritten(node: sp.Expr) -> sp.Expr:
         argument = _factored(node.args[0])
+        if isinstance(node, sp.log):
+            own = {f: logarithm(*f.args) for f in sp.Mul.make_args(argument) if (logarithm := fn.entry_of(f).logarithm)}
+            if own:
+                return sp.Add(*own.values(), sp.log(argument / sp.Mul(*own)))
         return node if argument == node.args[0] else node.func(argument, *node.args[1:])
 
     return expr.replace(is_delicate, rewritten)

@@ -5,17 +5,17 @@ from decimal import Decimal, InvalidOperation
 from fractions import Fraction
 from numbers import Rational
 
-import numpy as np
 import sympy as sp
 
 from symgrad._base import limits
+from symgrad._base.arrays import as_array
 from symgrad._base.errors import InputError
 
 
 def exact(value: object, name: str = "The value") -> sp.Rational:
     """The rational that `value` denotes. A float of any width means its shortest decimal form."""
-    if isinstance(value, np.ndarray) and value.ndim == 0:
-        value = value[()]
+    if hasattr(value, "__array__") and getattr(value, "ndim", None) == 0:
+        value = as_array(value, name)[()]
     if isinstance(value, Rational):
         return sp.Rational(int(value.numerator), int(value.denominator))
     if isinstance(value, sp.Float) and value._prec == 53:

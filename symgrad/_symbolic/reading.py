@@ -94,6 +94,19 @@ def _piecewise(branches: list[tuple[Typed, Typed]]) -> Typed:
     return result if covered == 1 else Typed(result.expr, (*result.parts, *branches[-1][1].parts, 1 / covered))
 
 
+def from_piecewise(formula: sp.Expr) -> sp.Expr:
+    """One of our own formulas with SymPy's Piecewise and conditions as branches. Its symbols stay as they are."""
+
+    def built(node: sp.Basic) -> sp.Basic:
+        if isinstance(node, sp.Piecewise):
+            return _piecewise([(Typed(built(value)), Typed(built(test))) for value, test in node.args]).expr
+        if isinstance(node, sp.Max | sp.Min | sp.logic.boolalg.Boolean) and not node.is_Symbol:
+            return _NUMBERS[node] if node in _NUMBERS else _BUILDERS[node.func](*map(built, node.args))
+        return node.func(*map(built, node.args)) if node.has(sp.Piecewise, sp.Max, sp.Min) else node
+
+    return built(formula)
+
+
 def own_symbols(given: object) -> set[sp.Expr]:
     """The user's own SymPy symbols in what was handed over, indexed ones included."""
     if not isinstance(given, sp.Basic):

@@ -20,6 +20,7 @@ SCIPY = {
     "Gamma": lambda shape, rate: stats.gamma(shape, scale=1 / rate),
     "Beta": stats.beta,
     "Weibull": lambda shape, scale: stats.weibull_min(shape, scale=scale),
+    "VonMises": lambda loc, concentration: stats.vonmises_line(concentration, loc),
     "Laplace": stats.laplace,
     "Logistic": stats.logistic,
     "Gumbel": stats.gumbel_r,
@@ -31,8 +32,10 @@ SCIPY = {
     "Geometric": lambda p: stats.geom(p),
     "Categorical": lambda a, b: stats.rv_discrete(values=(range(3), special.softmax([a, b, 0]))),
     "Density": lambda a, low: stats.pareto(a, scale=low),
+    "Mass": lambda r, p: stats.nbinom(r, p),
 }
 WRITTEN_OUT = {
+    "Mass": ("Mass(log(binomial(x + r - 1, x)) + r*log(p) + x*log(1 - p), low=0)", {"r": 2.5, "p": 0.6}),
     "Geometric": ("Geometric(p, start=1)", {"p": 0.3}),
     "Categorical": ("Categorical(logits=[a, b, 0])", {"a": 0.4, "b": -1.0}),
     "Density": ("Density(log(a) + a*log(low) - (a + 1)*log(x), low=low)", {"a": 2.5, "low": 0.5}),

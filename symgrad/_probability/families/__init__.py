@@ -15,20 +15,22 @@ from symgrad._probability.families.gumbel import Gumbel
 from symgrad._probability.families.laplace import Laplace
 from symgrad._probability.families.logistic import Logistic
 from symgrad._probability.families.lognormal import LogNormal
+from symgrad._probability.families.mass import Mass
 from symgrad._probability.families.normal import Normal
 from symgrad._probability.families.poisson import Poisson
 from symgrad._probability.families.student_t import StudentT
 from symgrad._probability.families.truncated_normal import TruncatedNormal
 from symgrad._probability.families.uniform import Uniform
+from symgrad._probability.families.von_mises import VonMises
 from symgrad._probability.families.weibull import Weibull
 from symgrad._symbolic.measure_text import read_call
 from symgrad._symbolic.parser import ExtraWords
 
-_CONTINUOUS = (Normal, LogNormal, TruncatedNormal, Uniform, Exponential, Gamma, Beta, Weibull)
+_CONTINUOUS = (Normal, LogNormal, TruncatedNormal, Uniform, Exponential, Gamma, Beta, Weibull, VonMises)
 _LOCATION_SCALE = (Laplace, Logistic, Gumbel, Cauchy, StudentT)
 _DISCRETE = (Bernoulli, Binomial, Poisson, Geometric, Categorical)
 FAMILIES: dict[str, type[Measure]] = {
-    family.__name__: family for family in (*_CONTINUOUS, *_LOCATION_SCALE, *_DISCRETE, Density)
+    family.__name__: family for family in (*_CONTINUOUS, *_LOCATION_SCALE, *_DISCRETE, Density, Mass)
 }
 
 

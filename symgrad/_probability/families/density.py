@@ -1,11 +1,13 @@
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Self
 
 import sympy as sp
 
 from symgrad._probability.families.family import INNER, Measure, Parameter
 from symgrad._probability.families.uniform import ordered
 from symgrad._symbolic.conditions import Condition
-from symgrad._symbolic.functions import as_product
+from symgrad._symbolic.functions import as_product, signum
+from symgrad._symbolic.nodes import Expectation
 from symgrad._symbolic.parser import symbol
 
 _X = sp.Dummy("x", real=True, dummy_index=2)
@@ -14,7 +16,8 @@ _X = sp.Dummy("x", real=True, dummy_index=2)
 class Density(Measure):
     """Density(log_density, low=, high=): your own continuous measure. Each bound is optional.
 
-    The log-density is an expression in x, and must be normalised: that is checked before any digits are given.
+    The log-density is an expression in x. That its mass is 1 is checked before any digits are given. With
+    `normalize=True` it need only be known up to a constant.
 
     >>> import symgrad as sg
     >>> pareto = sg.Density("log(a) - (a + 1)*log(x)", low=1)
@@ -28,28 +31,68 @@ class Density(Measure):
         Parameter("high", "bound", keyword=True),
     )
 
+    # A fourth argument is true while the constant is still to be found. Once it is, it is a Tuple of the constant's
+    # logarithm and of what must be positive for the constant to be finite.
+
+    @classmethod
+    def _keywords(cls) -> Iterable[str]:
+        return [*super()._keywords(), "normalize"]
+
     @classmethod
     def _read(cls, given: dict[str, Any]) -> list[sp.Basic]:
+        if not isinstance(normalize := given.get("normalize", False), bool):
+            raise cls._misuse(f"takes True or False for normalize, not {normalize}")
         log_density, *bounds = super()._read({"low": -sp.oo, "high": sp.oo} | given)
-        return [log_density.xreplace({symbol("x"): _X}), *bounds]
+        return [log_density.xreplace({symbol("x"): _X}), *bounds, *[sp.true] * normalize]
+
+    @property
+    def awaits_constant(self) -> bool:
+        return self.args[3:] == (sp.true,)
+
+    @property
+    def is_normalised_by_user(self) -> bool:
+        """Whether its mass has to be checked."""
+        return len(self.args) == 3
+
+    @property
+    def unnormalised(self) -> Self:
+        return self.of(*self.args[:3])
+
+    def with_constant(self, constant: sp.Expr, positive: list[sp.Expr]) -> Self:
+        """The measure divided by its total mass, which is `constant` where the given expressions are positive."""
+        measure = self.of(*self.args[:3], sp.Tuple(sp.log(constant), *positive))
+        measure.user_symbols, measure.typed_parts = self.user_symbols, self.typed_parts
+        return measure
+
+    @property
+    def _constant(self) -> tuple[sp.Expr, ...]:
+        return (sp.S.Zero,) if self.is_normalised_by_user or self.awaits_constant else self.args[3].args
+
+    @property
+    def _normalisable(self) -> list[Condition]:
+        return [Condition(gap, ">", "the density cannot be normalised") for gap in self._constant[1:]]
+
+    def total_mass(self, x: sp.Symbol) -> sp.Expr:
+        return Expectation(signum(x) ** 2, (x, self))  # a plain 1 would be taken out of the expectation
 
     @property
     def free_symbols(self) -> set[sp.Symbol]:
         return sp.Tuple(*self.args).free_symbols - {_X}
 
     def label(self) -> tuple[str, list[tuple[str | None, sp.Basic]]]:
-        name, arguments = super().label()
-        return name, [(key, value.xreplace({_X: symbol("x")})) for key, value in arguments]
+        name, arguments = Measure.label(self.unnormalised)
+        shown = [(key, value.xreplace({_X: symbol("x")})) for key, value in arguments]
+        return name, shown if self.is_normalised_by_user else [*shown, ("normalize", sp.true)]
 
     def requirements(self) -> list[Condition]:
-        return ordered(self)
+        return [*ordered(self), *self._normalisable]
 
     @property
     def support(self) -> tuple[sp.Expr, sp.Expr]:
         return self.args[1], self.args[2]
 
     def log_density(self, x: sp.Expr) -> sp.Expr:
-        return self.args[0].xreplace({_X: x})
+        return self.args[0].xreplace({_X: x}) - self._constant[0]
 
     def density_at_end(self, end: sp.Expr) -> sp.Expr:
         return as_product(self.density(_X)).xreplace({_X: end})  # a logarithm may be infinite there

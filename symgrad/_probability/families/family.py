@@ -137,7 +137,7 @@ class Measure(Law):
         return [Condition(c.expr, ">", why) for c in self.requirements() if c.relation == ">=" and not c.expr.is_number]
 
     def check_differentiable(self, theta: sp.Symbol) -> None:
-        for parameter, value in zip(self.parameters, self.args, strict=True):
+        for parameter, value in zip(self.parameters, self.args, strict=False):
             if parameter.domain == "count" and value.has(theta):
                 raise InputError(
                     f"There is no derivative in {theta}: the {parameter.name} of {self} is a whole number."

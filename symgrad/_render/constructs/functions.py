@@ -15,7 +15,8 @@ from symgrad._symbolic.nodes import IndefiniteIntegral, Law
 
 # SymPy's own nodes, which only appear in print. The registry has the display of each function that is computed with.
 _DISPLAYS = {"Max": "max", "Min": "min", "asin": "arcsin", "acos": "arccos", "re": "Re", "im": "Im", "beta": "B"}
-_DISPLAYS |= {"LambertW": "W", "Trace": "tr", "Determinant": "det", "gamma": "Γ", "uppergamma": "Γ", "DiracDelta": "δ"}
+_DISPLAYS |= {"LambertW": "W", "Trace": "tr", "Determinant": "det"}
+_DISPLAYS |= {"gamma": "Γ", "loggamma": "log Γ", "uppergamma": "Γ", "DiracDelta": "δ"}
 _CONSTANTS = {sp.pi: "π", sp.oo: "∞"}
 _CONSTANT_WORDS = {sp.I: "i", sp.nan: "undefined", sp.zoo: "undefined", sp.true: "true", sp.false: "false"}
 _TALL = (sp.Sum, sp.Integral, IndefiniteIntegral, sp.MatrixBase)
@@ -48,12 +49,9 @@ def by_name(w: Typesetter, node: sp.Basic, display: bool) -> Part:
         return w.name(Name("γ", low="E"))
     if not node.args:
         return m.word(_CONSTANT_WORDS.get(node) or str(node)), Kind.WORD
-    if name == "loggamma":
-        head = row(m.function("log"), m.space(8 * PRODUCT), m.sign("Γ"))
-    else:
-        shown = own.entry_of(node).display or _DISPLAYS.get(name, name)
-        w.special.update({shown} & {"Φ"})
-        head = m.function(shown) if shown.isascii() else m.sign(shown)
+    words = (own.entry_of(node).display or _DISPLAYS.get(name, name)).split()
+    w.special.update({"Φ"}.intersection(words))
+    head = joined(m.space(8 * PRODUCT), [m.function(word) if word.isascii() else m.sign(word) for word in words])
     return applied(w, head, [arg for arg in node.args if isinstance(arg, sp.Basic)], display)
 
 

@@ -12,6 +12,7 @@ import sympy as sp
 from flint import acb, arb
 
 from symgrad._base.errors import InputError
+from symgrad._symbolic.functions.powers import ball_log
 from symgrad._symbolic.functions.registry import NAN, WORDS, Ball, RealFunction, Word, big_o, method, register, special
 
 _SMALL = 64  # up to here, a value at a whole or half-whole number is written out
@@ -88,6 +89,7 @@ def _erf_tail(u: sp.Expr, terms: int) -> sp.Expr:
     bounds=(0, 1),
     monotone=1,
     zeros="never",
+    logarithm=lambda u: log_normal_cdf(u),
     reduced=lambda u: normal_cdf(u).plain(),
     far=lambda u, sign, terms: (1 + sign - _erf_tail(u / sp.sqrt(2), terms)) / 2,
     display="Φ",
@@ -102,6 +104,34 @@ class normal_cdf(RealFunction):
 
     def plain(self) -> sp.Expr:
         return normal_mass(-sp.oo, self.args[0]).plain()
+
+
+def _ball_log_normal_cdf(x: Ball) -> Ball:
+    if isinstance(x, arb) and x.rad() > 0.25:
+        return _ball_log_normal_cdf(x.lower()).union(_ball_log_normal_cdf(x.upper())) if x.is_finite() else NAN
+    if x.real.mid() < 0:
+        return ball_log(_ball_mills(-x)) - x * x / 2
+    tail = (x / arb(2).sqrt()).erfc() / 2
+    return (-tail).log1p() if tail.real < 1 else x * NAN
+
+
+@register(
+    ball=_ball_log_normal_cdf,
+    floats=special("log_ndtr"),
+    bounds=(-sp.oo, 0),
+    monotone=1,
+    zeros="never",
+    reduced=lambda u: sp.log(normal_cdf(u)),
+    display="log Φ",
+)
+class log_normal_cdf(RealFunction):
+    is_extended_negative = True
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return 1 / (sp.sqrt(2 * sp.pi) * mills(-self.args[0]))
+
+    def plain(self) -> sp.Expr:
+        return sp.log(normal_cdf(self.args[0]).plain())
 
 
 def _erf_gaps(u: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
@@ -178,6 +208,7 @@ class gamma(_SmallArguments):
     ball=lambda x: x.lgamma() if x.real > 0 else x * NAN,
     floats=lambda x: np.where(x > 0, special("gammaln")(x), np.nan),
     domain=lambda u: (u, ">"),
+    display="log Γ",
     far=lambda u, sign, terms: _stirling(u) if sign > 0 else None,
 )
 class loggamma(_SmallArguments):

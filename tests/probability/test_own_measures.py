@@ -1,0 +1,68 @@
+"""Densities and masses that a user writes, normalised or not."""
+
+import pickle
+
+import mpmath
+import pytest
+import sympy as sp
+
+import symgrad as sg
+
+
+def test_a_constant_that_has_a_closed_form_gives_a_proven_formula():
+    gradient = sg.Problem("Density(-k*x**2, normalize=True)", "x**2").gradient("k")
+    assert gradient.formula == -1 / (2 * sp.Symbol("k") ** 2) and gradient.evaluate({"k": 2}).proven
+    with pytest.raises(sg.InputError, match="cannot be normalised"):
+        gradient.evaluate({"k": 0})
+
+
+def test_any_other_constant_comes_by_quadrature(agree):
+    def mean(f, k):
+        def integral(g):
+            return mpmath.quad(lambda x: g(x) * mpmath.exp(k * x**2 - x**4), [0, k / 2, k])
+
+        return integral(f) / integral(lambda x: 1)
+
+    problem = sg.Problem(sg.Density("k*x**2 - x**4", low=0, high="k", normalize=True), "x")
+    gradient = pickle.loads(pickle.dumps(problem.gradient("k")))
+    with mpmath.workdps(30):
+        truth = mpmath.diff(lambda k: mean(lambda x: x, k), mpmath.mpf(3) / 2)
+    for quantity in (gradient, problem.estimator("pathwise", wrt="k").mean()):
+        agree(found := quantity.evaluate({"k": 1.5}, 12), truth, 20)
+        assert not found.proven
+
+
+def test_digits_that_rest_on_a_quadrature_of_the_constant_are_not_proven():
+    score = sg.Problem("Density(k*x**2 - x**4, normalize=True)", "x").score("k")
+    assert not score.evaluate({"k": 1, "x": 1}).proven
+
+
+@pytest.mark.parametrize(
+    ("measure", "at", "slope"),
+    [
+        ("Mass(log(t**x*exp(-t)/factorial(x)))", 3, 1),
+        ("Mass(x*log(t) - log(factorial(x)), normalize=True)", 3, 1),
+        ("Mass(log(binomial(x + t - 1, x)) + (t + x)*log(1/2))", 2.5, 1),
+        ("Mass(log(binomial(5, x)) + log(binomial(3, 4 - x)) + t*x, high=5, normalize=True)", 0, sp.Rational(15, 28)),
+        ("Mass(t*x, low=-1, high=1, normalize=True)", 0, sp.Rational(2, 3)),
+    ],
+    ids=["Poisson", "unnormalised Poisson", "negative binomial", "hypergeometric with zeros", "negative values"],
+)
+def test_the_mean_of_a_mass_has_its_known_slope(measure, at, slope):
+    assert float(sg.Problem(measure, "x").gradient("t").evaluate({"t": at}, 12)) == pytest.approx(float(slope), 1e-11)
+
+
+@pytest.mark.parametrize(
+    ("measure", "message"),
+    [
+        ("Mass(-log(4), low=-2, high=2)", "not normalised"),
+        ("Mass(-log(2), low=0.5, high=1.5)", "whole numbers"),
+        ("Mass(0, low=3, high=2)", "not be above"),
+        ("Mass(-x**2, low=-inf)", "finite low"),
+        ("Density(x, normalize=True)", "cannot be"),
+        ("Density(-x**2, normalize=1)", "True or False"),
+    ],
+)
+def test_what_is_no_measure_is_refused(measure, message):
+    with pytest.raises(sg.InputError, match=message):
+        sg.Problem(measure, "x**2").expectation().evaluate()
