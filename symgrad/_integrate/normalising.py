@@ -41,7 +41,7 @@ def normalised(measure: Measure) -> Measure:
     cases = close(Plan((total,)), DerivationContext(facts, known_sign)) or []
     if len(cases) == 1 and not cases[0].when and all(c.relation == ">" for c in cases[0].conditions):
         return measure.with_constant(cases[0].formula, [c.expr for c in cases[0].conditions])
-    return measure.with_constant(_integral(sp.S.One, bare), [])
+    return measure.with_constant(_integral("Z", sp.S.One, bare), [])
 
 
 class WeightedMass(fn.RealFunction):
@@ -62,7 +62,8 @@ class WeightedMass(fn.RealFunction):
         theta, bare = self.parameters[argindex - 1], self.bare
         if any(kink.jumps and kink.switch.has(theta) for kink in sp.Tuple(self.weight, bare).atoms(fn.Kink)):
             raise NoAnswer(f"The constant of {bare} has a jump that moves with {theta}. Normalise the density by hand.")
-        total = _integral(self.weight.diff(theta) + self.weight * bare.score(_X, theta), bare)
+        name = f"{type(self).__name__}_{theta}"  # as a partial derivative is written
+        total = _integral(name, self.weight.diff(theta) + self.weight * bare.score(_X, theta), bare)
         for side, end in zip((-1, 1), bare.support, strict=True):
             if end.has(theta):
                 total += side * end.diff(theta) * bare.density_at_end(end) * self.weight.xreplace({_X: end})
@@ -89,19 +90,19 @@ class WeightedMass(fn.RealFunction):
         return (sp.Sum if self.bare.discrete else sp.Integral)(integrand, (x, *map(self._at, self.bare.support)))
 
     def __reduce_ex__(self, protocol: object) -> tuple[Callable[..., sp.Expr], tuple[object, ...]]:
-        return _applied, (self.weight, self.bare, self.args)
+        return _applied, (type(self).__name__, self.weight, self.bare, self.args)
 
 
 @cache
-def _function(weight: sp.Expr, bare: Density) -> type[WeightedMass]:
+def _function(name: str, weight: sp.Expr, bare: Density) -> type[WeightedMass]:
     parameters = tuple(sorted(bare.free_symbols, key=str))
-    return type(WeightedMass)("Z", (WeightedMass,), {"weight": weight, "bare": bare, "parameters": parameters})
+    return type(WeightedMass)(name, (WeightedMass,), {"weight": weight, "bare": bare, "parameters": parameters})
 
 
-def _applied(weight: sp.Expr, bare: Density, args: tuple[sp.Expr, ...]) -> sp.Expr:
-    return _function(weight, bare)(*args)
+def _applied(name: str, weight: sp.Expr, bare: Density, args: tuple[sp.Expr, ...]) -> sp.Expr:
+    return _function(name, weight, bare)(*args)
 
 
-def _integral(weight: sp.Expr, bare: Density) -> sp.Expr:
-    function = _function(weight, bare)
+def _integral(name: str, weight: sp.Expr, bare: Density) -> sp.Expr:
+    function = _function(name, weight, bare)
     return sp.S.Zero if weight == 0 else function(*function.parameters or (sp.S.Zero,))

@@ -44,3 +44,21 @@ def domain_of(node: sp.Basic) -> Condition | None:
     domain = fn.entry_of(node).domain
     needs = domain(*node.args) if domain else None
     return Condition(*needs) if needs else None
+
+
+def domains_in(expr: sp.Basic) -> dict[sp.Expr, Condition]:
+    """What each part of `expr` needs in order to be real. In a branch, that holds only where it is taken."""
+    found: dict[sp.Expr, Condition] = {}
+    for node in fn.eager_parts(expr):
+        if needs := domain_of(node):
+            found[node] = needs
+        elif isinstance(node, fn.cases | fn.pick):
+            selector, *branches = node.args
+            for branch in dict.fromkeys(branches):
+                for part, needs in domains_in(branch).items():
+                    guarded, tested = (
+                        node.func(selector, *(taken if other == branch else 1 for other in branches))
+                        for taken in (part, needs.expr)
+                    )
+                    found[guarded] = Condition(tested, needs.relation)
+    return found

@@ -51,8 +51,8 @@ def test_a_word_means_what_it_does_in_python_on_borders_too(text, python):
     points = [-2, -1, -0.5, 0, 0.25, 1, 2]
     exact = sg.Problem("Bernoulli(1)", text.replace("x", "k").replace("ekp", "exp")).expectation()
     for x in points:
-        assert at(text, x) == pytest.approx(python(x), rel=1e-13)
-        assert float(exact.evaluate({"k": x})) == pytest.approx(python(x), rel=1e-13)
+        assert at(text, x) == pytest.approx(float(python(x)), rel=1e-13)
+        assert float(exact.evaluate({"k": x})) == pytest.approx(float(python(x)), rel=1e-13)
 
 
 def test_a_new_word_is_still_a_parameter_where_it_is_not_called():
