@@ -1,6 +1,7 @@
 """Assertions that hold your own gradient and sampler code against the exact answer."""
 
 from symgrad._data.draws import read_draws
+from symgrad.testing._gradients.audit.result import Audit, audit
 from symgrad.testing._gradients.estimator import assert_estimator
 from symgrad.testing._gradients.unbiased import assert_unbiased
 from symgrad.testing._planning import draws_needed
@@ -8,11 +9,13 @@ from symgrad.testing._samplers.chain import assert_chain
 from symgrad.testing._verdict import Inconclusive, Verdict
 
 __all__ = [
+    "Audit",
     "Inconclusive",
     "Verdict",
     "assert_chain",
     "assert_estimator",
     "assert_unbiased",
+    "audit",
     "draws_needed",
     "read_draws",
 ]

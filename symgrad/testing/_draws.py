@@ -12,16 +12,21 @@ from symgrad._base.errors import InputError
 from symgrad.testing._verdict import no_verdict
 
 # A draw is the end of a calculation, so its error is many roundings. The short types have few bits to spare.
-_ROUNDING = {"float64": 1e-11, "float32": 2.0**-17, "float16": 2.0**-8, "bfloat16": 2.0**-6}
+SINGLE = 2.0**-17
+_ROUNDING = {"float64": 1e-11, "float32": SINGLE, "float16": 2.0**-8, "bfloat16": 2.0**-6}
 _MOST_DRAWS = 10**18
 
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """`rounding` is the relative error that each of the `values` is allowed."""
+    """`rounding` is the relative error that each of the `values` is allowed.
+
+    `declared_rounding` goes by the array's type alone, and not by whether its values would fit float32.
+    """
 
     values: np.ndarray
     rounding: float
+    declared_rounding: float = 0.0
 
     def require_finite(self) -> None:
         __tracebackhide__ = True
@@ -41,13 +46,13 @@ def probability(value: object, name: str) -> float:
     return float(value)
 
 
-def convert(draws: object, rounding: float | None) -> Draws:
+def convert(draws: object, rounding: float | None, name: str = "The draws") -> Draws:
     if rounding is not None and not (isinstance(rounding, Real) and 0 <= float(rounding) < 1):
         raise InputError(f"The rounding is a relative error, from 0 to below 1, such as 1e-4; got {rounding!r}.")
     kind = str(getattr(draws, "dtype", "")).rpartition(".")[2]
     if np.ma.is_masked(draws):
         raise InputError("Some draws are masked, and leaving draws out biases a test. Pass them all, unmasked.")
-    array = as_array(draws, "The draws")
+    array = as_array(draws, name)
     try:
         if array.dtype == object:  # from a list
             array = np.array(array.tolist())
@@ -58,15 +63,13 @@ def convert(draws: object, rounding: float | None) -> Draws:
         values = array.astype(np.float64)
     except (TypeError, ValueError, RuntimeError, OverflowError) as error:
         cause = str(error).partition("\n")[0][:200].rstrip(".")
-        raise InputError(
-            f"The draws must be an array of real numbers; got a {type(draws).__name__}: {cause}."
-        ) from None
-    if rounding is None:
-        with np.errstate(over="ignore"):
-            was_single = np.array_equal(values.astype(np.float32), values)
-        widest = "float32" if was_single else "float64"
-        rounding = max(_ROUNDING.get(name, 0.0) for name in (kind, array.dtype.name, widest))
-    return Draws(values, float(rounding))
+        raise InputError(f"{name} must be an array of real numbers; got a {type(draws).__name__}: {cause}.") from None
+    if rounding is not None:
+        return Draws(values, float(rounding), float(rounding))
+    declared = max(_ROUNDING.get(each, _ROUNDING["float64"]) for each in (kind, array.dtype.name))
+    with np.errstate(over="ignore"):
+        was_single = np.array_equal(values.astype(np.float32), values)
+    return Draws(values, max(declared, SINGLE * was_single), declared)
 
 
 def require_enough(count: int, least: int) -> None:

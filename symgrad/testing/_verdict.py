@@ -51,7 +51,8 @@ class Verdict:
     """A pass, and how strong it is.
 
     Attributes:
-        draws: How many draws were tested.
+        draws: How many draws were tested, or at how many points a function was.
+        alpha: The chance of a false alarm that was allowed. It is 0 for a function, where nothing is sampled.
         proven: True if a theorem bounds the chance of a false alarm by `alpha`, False if that is approximate.
         means: The mean's comparison; for a chain, one for each coefficient.
         variances: The same for the variance. `assert_unbiased` has none.
@@ -69,7 +70,8 @@ class Verdict:
         return max(mean.detectable for mean in self.means)
 
     def __repr__(self) -> str:
-        lines = [f"Passed on {self.draws:,} draws at alpha = {self.alpha:g} ({_kind(self.proven)})."]
+        sampled = f"Passed on {self.draws:,} draws at alpha = {self.alpha:g} ({_kind(self.proven)})."
+        lines = [sampled if self.alpha else f"Passed by integration on {self.draws:,} points."]
         for each in (*self.means, *self.variances):
             share = each.detectable / abs(each.expected) if each.expected else math.inf
             relative = f" ({100 * share:.3g}%)" if share < 9.99 else ""

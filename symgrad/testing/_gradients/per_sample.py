@@ -22,6 +22,19 @@ def checked(draws: object, rounding: float | None) -> Draws:
     return converted
 
 
+def columns(draws: object, rounding: float | None, count: int) -> list[Draws]:
+    """The draws for each of several parameters."""
+    __tracebackhide__ = True
+    converted = convert(draws, rounding)
+    if not count or converted.values.shape[1:] != (count,):
+        raise InputError(
+            f"The draws must have a row for each sample and a column for each of the {count} parameters; got the "
+            f"shape {converted.values.shape}."
+        )
+    converted.require_finite()
+    return [Draws(column, converted.rounding) for column in converted.values.T]
+
+
 def fewest(alpha: float) -> int:
     """Below this the draws say too little about their own tails, and even a gross error may pass."""
     return max(30, math.ceil(4 * math.log(4 / alpha)))

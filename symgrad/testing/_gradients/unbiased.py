@@ -14,7 +14,9 @@ import sympy as sp
 from symgrad._base.errors import InputError
 from symgrad._gradients.problem import Problem
 from symgrad.testing import _bounds, _draws
+from symgrad.testing._draws import Draws
 from symgrad.testing._gradients import per_sample
+from symgrad.testing._gradients.audit.result import Wrt, assert_unbiased_code
 from symgrad.testing._gradients.heavy_tails import TailGuard
 from symgrad.testing._gradients.moments import exact, level_of, point_of
 from symgrad.testing._verdict import Statistic, Verdict, exact_answer, failure, no_verdict
@@ -24,20 +26,27 @@ def assert_unbiased(
     draws: Any,
     problem: Problem,
     *,
-    wrt: str | sp.Symbol,
+    wrt: Wrt,
     at: Mapping[Any, Any] | None = None,
     alpha: float = 1e-6,
     rounding: float | None = None,
+    samples: int | None = None,
+    ordered: bool = False,
 ) -> Verdict:
     """Asserts that the mean of the draws is the exact gradient ∂E[cost]/∂wrt, whatever estimator made them.
 
     Right code fails with probability at most about `alpha`. No test can prove that for an unknown estimator. This
     one is an empirical likelihood ratio, widened for the part of each tail that the draws have missed.
 
+    Given a function in place of draws, it integrates that as `audit` does, and `alpha` plays no part. It then catches
+    a bias of one part in a million in float64, and usually a far smaller one.
+
     Args:
-        draws: A 1-D array of independent per-sample gradients, from NumPy, JAX or PyTorch.
+        draws: A 1-D array of independent per-sample gradients, from NumPy, JAX or PyTorch; or a function.
+        wrt: A parameter, or a list of them. The draws then have a column for each.
         at: A value for each parameter.
         rounding: The relative error allowed in each draw. By default it follows from the array's type.
+        samples: For a function, as in `audit`. So is `ordered`.
 
     Raises:
         AssertionError: The mean is wrong, or a draw is not finite.
@@ -56,9 +65,27 @@ def assert_unbiased(
             f"The second argument must be a symgrad.Problem; got a {type(problem).__name__}. "
             "To check against an estimator, use assert_estimator."
         )
-    alpha, gradient = _draws.probability(alpha, "alpha"), problem.gradient(wrt)
+    alpha = _draws.probability(alpha, "alpha")
+    if callable(draws):
+        return assert_unbiased_code(draws, problem, wrt, at, samples, ordered, rounding)
+    if samples is not None or ordered:
+        raise InputError("samples and ordered describe a function. Draws are one gradient each, whatever made them.")
+    if not isinstance(wrt, list | tuple):
+        return _test_mean(per_sample.checked(draws, rounding), problem, wrt, at, alpha)
+    columns = per_sample.columns(draws, rounding, len(wrt))
+    means = [
+        replace(_test_mean(column, problem, name, at, alpha / len(wrt)).means[0], name=f"mean for {name}")
+        for name, column in zip(wrt, columns, strict=True)
+    ]
+    return Verdict(len(columns[0].values), alpha, False, tuple(means))
+
+
+def _test_mean(
+    given: Draws, problem: Problem, wrt: str | sp.Symbol, at: Mapping[Any, Any] | None, alpha: float
+) -> Verdict:
+    __tracebackhide__ = True
+    gradient = problem.gradient(wrt)
     name, point = str(getattr(wrt, "name", wrt)).strip(), point_of(gradient, at)
-    given = per_sample.checked(draws, rounding)
     x, count = given.values, len(given.values)
     with exact_answer():
         value = exact(gradient, point)

@@ -1,0 +1,171 @@
+"""The mean and covariance of the user's code, by count patterns for a discrete group and by iteration otherwise.
+
+Both integrate the same functions of a value g: 1, g − c, the products of those differences, and |g|. The centre c is a
+typical value, which keeps a small variance from cancelling. The integral of 1 shows whether all the mass was found.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from symgrad._balls.precision import exclusive
+from symgrad._symbolic.nodes import Draws, group
+from symgrad.testing._gradients.audit import iterated
+from symgrad.testing._gradients.audit.iterated import Accuracy, Integrals, IteratedRule
+from symgrad.testing._gradients.audit.patterns import CountPatterns
+from symgrad.testing._gradients.audit.unrolling import UnrolledProgram, unrolled
+from symgrad.testing._gradients.audit.user_code import Batch, UserCode
+from symgrad.testing._gradients.audit.variables import Points
+
+_TYPICAL = 256
+# By the number of continuous draws. The error estimates are cautious, so the digits are usually better.
+_RELATIVE = {0: 1e-12, 1: 1e-12, 2: 1e-10, 3: 1e-7}
+# Code may overflow on absurd draws, so the far tails are visited only if the near ones leave the answer open.
+_NEAR_FLOOR, _FAR_FLOOR = 1e-24, 1e-290
+# A draw is in a tail if its density is below this share of the code's rounding. Code may fail there unblamed.
+_TAIL = 0.01
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Numbers with their errors, and the size of the terms that went into each."""
+
+    value: np.ndarray
+    error: np.ndarray
+    size: np.ndarray
+
+    def is_within(self, relative: float) -> bool:
+        return bool((self.error <= relative * self.size).all() and np.isfinite(self.size).all())
+
+
+@dataclass(frozen=True)
+class CodeMoments:
+    """`covariance` has no entries if it was not asked for. `mass` is the probability that the nodes accounted for."""
+
+    mean: Estimate
+    covariance: Estimate
+    mass: float
+    points: int
+    rounding: float
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The code, and what it is integrated over.
+
+    Attributes:
+        names: The parameters that it returns a gradient in.
+        is_zero: Whether the true gradient in the jth of them is 0. It is asked only of values that look like rounding.
+    """
+
+    code: Callable[[Any], object]
+    names: tuple[str, ...]
+    program: Draws
+    point: dict[sp.Symbol, sp.Expr]
+    samples: int | None
+    ordered: bool
+    rounding: float | None
+    is_zero: Callable[[int], bool]
+
+
+def moments_of(subject: Subject, *, covariance: bool) -> CodeMoments:
+    __tracebackhide__ = True
+    with exclusive("Setting up the audit"):
+        program = unrolled(subject.program, subject.point)
+        size = subject.samples or 1
+        by_patterns = size > 1 and not (program.dimension or subject.ordered)
+        if subject.samples and not by_patterns:
+            program = unrolled(group(subject.program, size), subject.point)
+    with np.errstate(all="ignore"):
+        return (
+            _by_patterns(subject, program, size, covariance)
+            if by_patterns
+            else _by_iteration(subject, program, covariance)
+        )
+
+
+class _Powers:
+    """The functions of the code's values that are integrated."""
+
+    def __init__(self, subject: Subject, typical: Batch, covariance: bool) -> None:
+        self.code = code = UserCode(subject.code, subject.names, typical, subject.rounding)
+        for j in np.flatnonzero(np.abs(code.typical).max(axis=0) <= code.rounding):
+            if code.scale[j] and subject.is_zero(j):  # what is left of terms that cancelled, whose size nothing tells
+                code.scale[j] = 1
+        code.require_pointwise(typical)
+        self._centre, self._count = np.median(code.typical, axis=0), len(subject.names)
+        self._rows, self._columns = np.triu_indices(self._count if covariance else 0)
+        spread = np.abs(code.typical - self._centre).mean(axis=0)
+        self.sizes = np.concatenate([[1], code.scale, spread[self._rows] * spread[self._columns]])
+
+    def __call__(self, values: np.ndarray) -> Integrals:
+        gaps, errors, i, j = values - self._centre, self.code.error(values), self._rows, self._columns
+        products = (np.abs(gaps[:, i]) + errors[:, i]) * errors[:, j] + errors[:, i] * np.abs(gaps[:, j])
+        ones = np.ones((len(values), 1))
+        return np.hstack([ones, gaps, gaps[:, i] * gaps[:, j], np.abs(values)]), np.hstack(
+            [0 * ones, errors, products, errors]
+        )
+
+    def moments(self, totals: np.ndarray, errors: np.ndarray) -> CodeMoments:
+        count, i, j, mass = self._count, self._rows, self._columns, float(totals[0])
+        cuts = [1, 1 + count, len(totals) - count]
+        (_, gap, product, size), (_, gap_error, product_error, _) = (
+            np.split(totals / mass, cuts),
+            np.split(errors, cuts),
+        )
+        size, lost = np.maximum(size, self.code.scale), abs(mass - 1) + errors[0]
+        mean = Estimate(self._centre + gap, gap_error + lost * size, size)
+        deviation = np.sqrt(product[i == j])
+        spread = (deviation[i] + mean.error[i]) * (deviation[j] + mean.error[j])
+        error = product_error + lost * spread + np.abs(gap[i]) * mean.error[j] + np.abs(gap[j]) * mean.error[i]
+        # A variance that is rounding alone is known as well as it can be.
+        resolved = (deviation[i] + size[i]) * (deviation[j] + size[j])
+        covariance = Estimate(product - gap[i] * gap[j], error, resolved)
+        return CodeMoments(mean, covariance, mass, self.code.points, self.code.rounding)
+
+
+def _by_patterns(subject: Subject, program: UnrolledProgram, size: int, covariance: bool) -> CodeMoments:
+    __tracebackhide__ = True
+    patterns = CountPatterns(program, size, _NEAR_FLOOR)
+    typical = patterns.typical(_TYPICAL)
+    powers = _Powers(subject, typical, covariance)
+    powers.code.require_symmetric(typical, powers.code.typical)
+    totals, errors, largest = [], [], []
+    for weights, groups in patterns:
+        values = powers.code(groups)
+        powers.code.require_finite(groups, values, weights + _FAR_FLOOR)
+        powers.code.require_symmetric(groups, values)
+        terms, noise = powers(values)
+        totals.append(weights @ terms)
+        errors.append(weights @ noise)
+        largest.append(np.abs(terms).max(axis=0))
+    return powers.moments(np.sum(totals, axis=0), np.sum(errors, axis=0) + patterns.omitted * np.max(largest, axis=0))
+
+
+def _by_iteration(subject: Subject, program: UnrolledProgram, covariance: bool) -> CodeMoments:
+    __tracebackhide__ = True
+    typical, branching = iterated.typical_points(program, _TYPICAL, _NEAR_FLOOR)
+    powers = _Powers(subject, program.draws(typical), covariance)
+    relative, negligible = _RELATIVE[program.dimension], max(_TAIL * powers.code.rounding, 1e-13)
+
+    def integrand(points: Points) -> Integrals:
+        __tracebackhide__ = True
+        if not len(points):
+            return powers(np.empty((0, len(subject.names))))
+        values = powers.code(draws := program.draws(points))
+        powers.code.require_finite(draws, values, np.where(points.density < negligible, 0, points.density))
+        return powers(values)
+
+    def down_to(floor: float) -> CodeMoments:
+        accuracy = Accuracy(relative, powers.sizes, floor, negligible)
+        return powers.moments(*IteratedRule(program, branching, integrand, accuracy).integrate())
+
+    near, goal = down_to(_NEAR_FLOOR), 100 * max(relative, powers.code.rounding)
+    is_settled = near.mean.is_within(goal) and near.covariance.is_within(goal) and near.mean.size.any()
+    if is_settled or program.is_finite or near.points > iterated.MOST_POINTS // 8:
+        return near
+    far = down_to(_FAR_FLOOR)
+    return far if far.mean.is_within(goal) or not near.mean.is_within(goal) else near

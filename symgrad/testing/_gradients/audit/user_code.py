@@ -1,0 +1,138 @@
+"""Calls the user's gradient code, and checks that it is a function of one point's draws alone."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from symgrad._base.errors import InputError
+from symgrad.testing import _draws
+
+Batch = dict[str, np.ndarray]
+
+# JAX compiles anew for every shape, so batches are filled up to one of a few sizes.
+_SIZES = (16, 64, 256, 1024, 4096, 16384, 65536)
+_MOST_NUMBERS = 2**21
+_EPSILON = float(np.finfo(float).eps)
+
+
+class UserCode:
+    """The code, with what a first few calls on typical draws have shown.
+
+    Attributes:
+        rounding: The relative error allowed in each value.
+        typical: Its values on those draws, with a column for each parameter.
+        scale: For each parameter, the size to which rounding is relative where a value is smaller.
+        points: How many points it has been asked about since.
+    """
+
+    def __init__(
+        self, code: Callable[[Any], object], names: tuple[str, ...], typical: Batch, rounding: float | None
+    ) -> None:
+        self._code, self._names, self._given = code, names, rounding
+        self.rounding, self.points = 0.0, 0
+        self.typical = self._values(typical)
+        self.require_finite(typical, self.typical)
+        self.scale = np.abs(self.typical).mean(axis=0)
+
+    def __call__(self, draws: Batch) -> np.ndarray:
+        values = self._values(draws)
+        self.points += len(values)
+        return values
+
+    def error(self, values: np.ndarray) -> np.ndarray:
+        return self.rounding * np.maximum(np.abs(values), self.scale)
+
+    def require_pointwise(self, typical: Batch) -> None:
+        if words := self._difference(typical, self.typical, self._values(typical)):
+            raise InputError(
+                f"The function is not deterministic: {words}. It must use the draws that it is given, and draw none of "
+                "its own. State any further noise as a variable of the problem."
+            )
+        some = slice(len(self.typical) // 4 - 1, None, -1)
+        part = {name: x[some] for name, x in typical.items()}
+        if words := self._difference(part, self.typical[some], self._values(part)):
+            raise InputError(
+                f"The function's value at a point depends on the other points, or on its place among them: {words}. "
+                "Each row is a case of its own. Sum a loss over the first axis, and never average or normalise there."
+            )
+
+    def require_symmetric(self, groups: Batch, values: np.ndarray) -> None:
+        """Tries each group backwards, and turned by one place."""
+        for move in (lambda x: x[:, ::-1], lambda x: np.roll(x, 1, axis=1)):
+            if words := self._difference(groups, values, self._values({k: move(x) for k, x in groups.items()})):
+                raise InputError(
+                    f"The function depends on the order of a group's draws: {words} in another order. Count patterns "
+                    "cannot stand for such a group. If that is meant, pass ordered=True to sum over every order."
+                )
+
+    def require_finite(self, draws: Batch, values: np.ndarray, matters: np.ndarray | bool = True) -> None:
+        """Of the draws with a value that is not finite, it names the one that `matters` most, unless that is 0."""
+        __tracebackhide__ = True
+        blame = np.where(np.isfinite(values).all(axis=1), 0.0, matters)
+        if blame.any():
+            index = int(blame.argmax())
+            value = next(x for x in values[index] if not np.isfinite(x))
+            raise AssertionError(
+                f"The function returns {'NaN' if np.isnan(value) else value} at {_named(draws, index)}."
+            )
+
+    def _difference(self, draws: Batch, first: np.ndarray, second: np.ndarray) -> str:
+        differs = ~np.isclose(first, second, rtol=0, atol=2 * np.nan_to_num(self.error(first)), equal_nan=True)
+        if not differs.any():
+            return ""
+        index, j = np.unravel_index(differs.argmax(), differs.shape)
+        return f"at {_named(draws, int(index))} it gave {first[index, j]:.12g} and then {second[index, j]:.12g}"
+
+    def _values(self, draws: Batch) -> np.ndarray:
+        count, width = len(next(iter(draws.values()))), sum(int(np.prod(x.shape[1:])) for x in draws.values())
+        sizes = [size for size in _SIZES if size * width <= _MOST_NUMBERS] or [_SIZES[0]]
+        values = np.empty((count, len(self._names)))
+        for first in range(0, count, sizes[-1]):
+            taken = min(sizes[-1], count - first)
+            rows = first + np.arange(next(size for size in sizes if size >= taken)) % taken
+            batch = {name: x[rows] for name, x in draws.items()}
+            values[first : first + taken] = self._columns(
+                self._code(batch if len(batch) > 1 else batch.popitem()[1]), len(rows)
+            )[:taken]
+        return values
+
+    def _columns(self, result: Any, count: int) -> np.ndarray:
+        """An array with a column for each parameter, which may come as a tuple or a mapping of columns."""
+        if isinstance(result, Mapping) and set(self._names) <= set(result):
+            result = [result[name] for name in self._names]
+        is_split = isinstance(result, tuple | list) and len(result) == len(self._names)
+        parts = [
+            _draws.convert(part, self._given, "The function's values") for part in (result if is_split else [result])
+        ]
+        shapes = [(count,), (count, 1)] if len(parts) == len(self._names) else [(count, len(self._names))]
+        if wrong := [part.values.shape for part in parts if part.values.shape not in shapes]:
+            each = f" and each of {', '.join(self._names)}" * (len(self._names) > 1)
+            raise InputError(
+                f"The function must return one gradient for each point{each}, in the shape {shapes[0]}; got the shape "
+                f"{wrong[0]}. Reduce over a group's samples, which are the second axis, and never over the first."
+            )
+        if not self.rounding:  # the first call, on typical draws
+            self.rounding = max(
+                _EPSILON, *(part.rounding if _is_rounded(part.values) else part.declared_rounding for part in parts)
+            )
+        return np.column_stack([part.values for part in parts])
+
+
+def _is_rounded(values: np.ndarray) -> bool:
+    """Counts and short fractions such as 0.75 fit float32 too, and are no sign that it was used."""
+    is_count = (values % 1 == 0) & (np.abs(values) < 2**23)
+    return bool(np.any(np.frexp(values[~is_count])[0] * 2**16 % 1))
+
+
+def _named(draws: Batch, index: int) -> str:
+    def shown(x: np.ndarray) -> str:
+        return np.array2string(
+            x, separator=", ", threshold=64, formatter={"float_kind": _shortest}, max_line_width=10**6
+        )
+
+    return ", ".join(f"{name} = {shown(np.asarray(x[index]))}" for name, x in draws.items()).replace("\n", "")
+
+
+def _shortest(x: float) -> str:
+    return repr(float(x)).removesuffix(".0")

@@ -1,0 +1,213 @@
+"""One variable's values and their weights in float64, at many values of the earlier variables at once.
+
+A discrete variable lists its outcomes. A continuous one is written as a function of t on the whole line, by the
+double-exponential substitution of Takahasi and Mori (1974), so that singular ends and heavy tails decay quickly in t.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import sympy as sp
+
+from symgrad._balls.floats import FloatFunction
+from symgrad._symbolic.nodes import Law
+
+_EPSILON = float(np.finfo(float).eps)
+_TINY = 1e-300  # the nearest that a draw comes to an end at 0
+_LISTED = 4096  # a wider range of whole numbers is cut off where its masses are negligible
+_FURTHEST_COUNT = 2**19  # from the centre of such a range
+
+
+@dataclass(frozen=True)
+class Points:
+    """Values of the variables so far, each an array over the points.
+
+    Attributes:
+        density: The joint density in t at each point. Finite variables do not count, so that no outcome of theirs
+            is ever neglected.
+    """
+
+    values: dict[sp.Symbol, np.ndarray]
+    density: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.density)
+
+    def __getitem__(self, index: np.ndarray | slice) -> "Points":
+        return Points({symbol: x[index] for symbol, x in self.values.items()}, self.density[index])
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """Values of one variable, in flat arrays.
+
+    Attributes:
+        parent: The index of the point that each belongs to.
+        weight: Its mass, or its density in t.
+        density: Its factor in `Points.density`.
+        rounding: The relative error that float64 leaves in its term.
+    """
+
+    parent: np.ndarray
+    value: np.ndarray
+    weight: np.ndarray
+    density: np.ndarray
+    rounding: np.ndarray
+
+    def extending(self, points: Points, symbol: sp.Symbol, chosen: np.ndarray) -> Points:
+        parents = points[self.parent[chosen]]
+        return Points(parents.values | {symbol: self.value[chosen]}, parents.density * self.density[chosen])
+
+
+class _Formulas:
+    """Expressions in the earlier variables, and perhaps in one more argument."""
+
+    def __init__(self, outputs: Sequence[sp.Expr], *arguments: sp.Symbol) -> None:
+        self._parents = sorted(sp.Tuple(*outputs).free_symbols - set(arguments), key=sp.default_sort_key)
+        self._function = FloatFunction([*self._parents, *arguments], outputs)
+
+    def __call__(
+        self, points: Points, parent: np.ndarray | slice = slice(None), *arguments: np.ndarray
+    ) -> list[np.ndarray]:
+        found = self._function(*(points.values[symbol][parent] for symbol in self._parents), *arguments)
+        shape = arguments[0].shape if arguments else points.density[parent].shape
+        return [np.broadcast_to(np.asarray(output, dtype=float), shape) for output in found]
+
+
+def _exponential(terms: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """exp of the terms' sum, which is 0 where it cannot be had, and the relative error that cancellation leaves."""
+    weight, size = np.exp(sum(terms)), sum(map(np.abs, terms))
+    is_known = np.isfinite(weight) & (weight > 0)
+    return np.where(is_known, weight, 0), np.where(is_known, 2 * _EPSILON * size, 0)
+
+
+class DefinedValue:
+    """A definition that a later variable's law reads."""
+
+    def __init__(self, symbol: sp.Symbol, value: sp.Expr) -> None:
+        self.symbol, self._value = symbol, _Formulas([value])
+
+    def outcomes(self, points: Points, floor: float) -> Nodes:
+        ones = np.ones(len(points))
+        return Nodes(np.arange(len(points)), self._value(points)[0], ones, ones, 0 * ones)
+
+
+class FiniteVariable:
+    """A variable whose outcomes can all be listed. Those without mass are left out."""
+
+    def __init__(self, symbol: sp.Symbol, masses: Sequence[sp.Expr]) -> None:
+        self.symbol, self._masses = symbol, _Formulas(masses)
+
+    def outcomes(self, points: Points, floor: float) -> Nodes:
+        masses = np.column_stack(self._masses(points))
+        parent, index = np.nonzero(masses > 0)
+        ones = np.ones(len(parent))
+        return Nodes(parent, ones * index, masses[parent, index], ones, 4 * _EPSILON * ones)
+
+
+class CountVariable:
+    """A variable on a range of whole numbers, which may be endless."""
+
+    def __init__(self, symbol: sp.Symbol, law: Law) -> None:
+        count = sp.Dummy(real=True)
+        self.symbol, self._log_mass = symbol, _Formulas(sp.Add.make_args(law.log_density(count)), count)
+        self._ends = [end if end.is_infinite else _Formulas([end]) for end in law.support]
+        self._bulk = _Formulas(law.location_scale)
+
+    def outcomes(self, points: Points, floor: float) -> Nodes:
+        """Where a range is cut off, its first or last node has no density, as one below the floor has too little."""
+        low, high = (
+            np.full(len(points), float(end)) if isinstance(end, sp.Expr) else end(points)[0] for end in self._ends
+        )
+        centre, scale = self._bulk(points)
+        centre, scale, is_listed = np.clip(np.rint(centre), low, high), np.maximum(scale, 1), high - low < _LISTED
+        first = np.where(is_listed, low, np.maximum(low, centre - self._reach(points, centre, -scale, floor)))
+        last = np.where(is_listed, high, np.minimum(high, centre + self._reach(points, centre, scale, floor)))
+        counts = (last - first + 1).astype(int)
+        parent = np.repeat(np.arange(len(points)), counts)
+        value = first[parent] + np.arange(len(parent)) - (np.cumsum(counts) - counts)[parent]
+        mass, rounding = _exponential(self._log_mass(points, parent, value))
+        is_cut = ((value == first[parent]) & (first > low)[parent]) | ((value == last[parent]) & (last < high)[parent])
+        density = np.where(is_listed[parent], mass > 0, np.where(is_cut, 0, mass * scale[parent]))
+        return Nodes(parent, value, mass, density, rounding)
+
+    def _reach(self, points: Points, centre: np.ndarray, step: np.ndarray, floor: float) -> np.ndarray:
+        """How far from the centre, on the side of `step`, the masses stay above the floor."""
+        reach = np.minimum(np.ceil(8 * np.abs(step)), _FURTHEST_COUNT)
+        while True:
+            mass, _ = _exponential(self._log_mass(points, slice(None), centre + np.sign(step) * reach))
+            if not (is_short := (mass * np.abs(step) * points.density >= floor) & (reach < _FURTHEST_COUNT)).any():
+                return reach
+            reach = np.where(is_short, 2 * reach, reach)
+
+
+class ContinuousVariable:
+    """With u = sinh(t), a draw is linear in u on the line, exponential on a half-line and logistic on an interval."""
+
+    def __init__(self, symbol: sp.Symbol, law: Law) -> None:
+        self.symbol, v = symbol, sp.Dummy(real=True)
+        ends = [(end, side) for end, side in zip(law.support, (1, -1), strict=True) if not end.is_infinite]
+        self._sides, self._layout = [side for _, side in ends], _Formulas([*law.location_scale, *(e for e, _ in ends)])
+        # The density is written in the logarithm of the distance from an end, which the draw itself may round away.
+        draws = [end + side * sp.exp(v) for end, side in ends] or [v]
+        self._log_densities = [_Formulas(sp.Add.make_args(law.log_density(x)), v) for x in draws]
+
+    def at(self, points: Points, parent: np.ndarray, t: np.ndarray) -> Nodes:
+        """The draw and its density for each t, given the point `parent`."""
+        (centre, scale, *ends), u = self._layout(points, parent), np.sinh(t)
+        if not ends:
+            x, unit = centre + scale * u, scale
+            terms = [*self._log_densities[0](points, parent, x), np.log(scale)]
+        else:
+            place = self._on_half_line if len(ends) == 1 else self._on_interval
+            x, unit, terms = place(points, parent, u, centre, scale, ends)
+        density, rounding = _exponential([*terms, np.logaddexp(t, -t) - np.log(2)])
+        # A draw is rounded too, which matters where it is large beside the length on which the density changes.
+        blur = np.minimum(
+            1, np.maximum(_EPSILON * np.abs(x), _TINY) / np.maximum(unit, np.abs(x - centre) * (not ends))
+        )
+        return Nodes(parent, x, density, density, rounding + np.where(density > 0, blur, 0))
+
+    def _on_half_line(
+        self,
+        points: Points,
+        parent: np.ndarray,
+        u: np.ndarray,
+        centre: np.ndarray,
+        scale: np.ndarray,
+        ends: list[np.ndarray],
+    ) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+        (end,), (side,) = ends, self._sides
+        typical = np.where(side * (centre - end) > 0, side * (centre - end), scale)
+        width = np.minimum(1, scale / typical)
+        v = np.log(typical) + width * u
+        terms = [*self._log_densities[0](points, parent, v), v, np.log(width)]
+        return _inside(end, side, np.exp(v)), width * np.exp(v), terms
+
+    def _on_interval(
+        self,
+        points: Points,
+        parent: np.ndarray,
+        u: np.ndarray,
+        centre: np.ndarray,
+        scale: np.ndarray,
+        ends: list[np.ndarray],
+    ) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+        (low, high), length = ends, ends[1] - ends[0]
+        middle = np.clip(centre, low + np.minimum(scale, length) / 2, high - np.minimum(scale, length) / 2)
+        width = np.minimum(1, scale * length / ((middle - low) * (high - middle)))
+        logit = np.log((middle - low) / (high - middle)) + width * u
+        v, is_low = np.log(length) - np.logaddexp(0, np.abs(logit)), logit < 0
+        from_low, from_high = (np.array(log_density(points, parent, v)) for log_density in self._log_densities)
+        terms = [*np.where(is_low, from_low, 0), *np.where(is_low, 0, from_high)]
+        terms += [v, -np.logaddexp(0, -np.abs(logit)), np.log(width)]
+        return np.where(is_low, _inside(low, 1, np.exp(v)), _inside(high, -1, np.exp(v))), width * np.exp(v), terms
+
+
+def _inside(end: np.ndarray, side: int, distance: np.ndarray) -> np.ndarray:
+    """The draw at that distance from an end of the support, and never on it."""
+    return end + side * np.maximum(distance, np.maximum(np.abs(np.spacing(end)), _TINY))
+
+
+Variable = DefinedValue | FiniteVariable | CountVariable | ContinuousVariable
