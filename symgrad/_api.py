@@ -1,7 +1,8 @@
-"""Exact answers about stochastic gradients."""
+"""The one list of what `symgrad` exports."""
 
 from symgrad._base.clock import time_limit
 from symgrad._base.errors import InputError, NoAnswer, OutOfTime, SymgradError, Undefined
+from symgrad._base.files import write_file
 from symgrad._base.value import Value
 from symgrad._gradients.compare.comparison import Comparison
 from symgrad._gradients.compare.crossover import Crossover
@@ -81,4 +82,5 @@ __all__ = [
     "advise",
     "chain_formulas",
     "time_limit",
+    "write_file",
 ]

@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 import symgrad
-from symgrad import plots
 from symgrad._cli import chain_options as options
 from symgrad._cli import output
 
@@ -56,4 +55,4 @@ def advise(
         )
     output.show(advice.json() if json else advice)
     if plot:
-        plots.save(plots.error_map(advice), plot)
+        symgrad.plots.save(symgrad.plots.error_map(advice), plot)

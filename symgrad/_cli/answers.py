@@ -1,9 +1,10 @@
 """Quantities and their values, as text and as JSON."""
 
-import json
-from dataclasses import dataclass
+from __future__ import annotations
 
-import mpmath
+import json
+import math
+from dataclasses import dataclass
 
 import symgrad
 from symgrad._cli import output
@@ -13,6 +14,8 @@ def plain(cell: object) -> object:
     """A Value or a formula, for JSON. Digits are a string, and `error` bounds the error of that string."""
     if not isinstance(cell, symgrad.Value):
         return None if cell is None else str(cell)
+    import mpmath
+
     rounding = abs(cell.value) * 5 * mpmath.mpf(10) ** -cell.digits if mpmath.isfinite(cell.value) else 0
     error = (cell.error + rounding) * 1.01  # so that rounding it to three digits cannot lower it
     return {
@@ -37,7 +40,7 @@ class Answer:
     value: symgrad.Value | None
 
     @staticmethod
-    def of(name: str, quantity: symgrad.Quantity, at: dict[str, str], digits: int, method: str) -> "Answer":
+    def of(name: str, quantity: symgrad.Quantity, at: dict[str, str], digits: int, method: str) -> Answer:
         wanted = at or not quantity.parameters
         return Answer(name, quantity, quantity.evaluate(at, digits=digits, method=method) if wanted else None)
 
@@ -48,7 +51,7 @@ class Answer:
     def __str__(self) -> str:
         if self.value is None:
             return str(self.quantity)
-        if mpmath.isinf(self.value.value):
+        if abs(self.value) == math.inf:
             standing = self.value.note
         else:
             standing = f"{'proven' if self.value.proven else 'estimated'}; method: {self.value.method}"

@@ -1,5 +1,7 @@
 """The options that say which model and which sampler, for the commands that work on a data file."""
 
+from __future__ import annotations
+
 from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Annotated
 
 import symgrad
-from symgrad import testing
 from symgrad._cli import estimator_options, output, verdicts
 from symgrad._cli import gradient_options as options
 
@@ -30,7 +29,7 @@ def check(
     time_limit: output.TimeLimit = None,
 ) -> None:
     """Test your own gradient draws against the exact answer. The status is 1 if they fail."""
-    values = testing.read_draws(draws, column=column)
+    values = symgrad.testing.read_draws(draws, column=column)
     with output.limited(time_limit):
         problem = options.read_problem(cost, measure)
         name, *others = options.read_wrts(problem, None if wrt is None else [wrt])
@@ -40,12 +39,12 @@ def check(
             selection = estimator_options.Selection([estimator], samples, baseline, temperature, loss, reparameterized)
             chosen = selection.build(problem, [name])[name][0].estimator
             point = options.read_point(at, chosen.mean().parameters)
-            test = partial(testing.assert_estimator, values, chosen)
+            test = partial(symgrad.testing.assert_estimator, values, chosen)
         elif reparameterized or any(option is not None for option in (samples, baseline, temperature, loss)):
             raise symgrad.InputError("An estimator's options were given, but no estimator. Name it with --estimator.")
         else:
             point = options.read_point(at, problem.parameters)
-            test = partial(testing.assert_unbiased, values, problem, wrt=name)
+            test = partial(symgrad.testing.assert_unbiased, values, problem, wrt=name)
         outcome = verdicts.outcome_of(lambda: test(at=point, alpha=alpha, rounding=rounding))
     output.show(dumps(outcome.fields(), indent=2) if json else outcome.message)
     outcome.exit_if_failed()

@@ -4,6 +4,8 @@ It redraws Figures 2 and 3 of Mohamed, Rosca, Figurnov and Mnih, "Monte Carlo Gr
 (JMLR 21, 2020).
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -12,7 +14,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 import symgrad
-from symgrad import plots
 from symgrad._cli import output, sweeps
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ def run(out: Path) -> None:
 
     output.say("Gradient study: writing the derivations and drawing the figures")
     header = ("cost", "wrt", "estimator", "k")
-    output.write_text(
+    symgrad.write_file(
         out / "gradient-checks.csv", sweeps.csv_of([(*header, "quantity", "formula", "quadrature", "gap"), *checks])
     )
     rows = (
@@ -90,14 +91,14 @@ def run(out: Path) -> None:
         for key, values in study.curves.items()
         for k, value in zip(study.case.grid.tolist(), values, strict=True)
     )
-    output.write_text(out / "gradient-variances.csv", sweeps.csv_of([(*header, "variance"), *rows]))
+    symgrad.write_file(out / "gradient-variances.csv", sweeps.csv_of([(*header, "variance"), *rows]))
     parts = (
         symgrad.Derivation.join(f"The cost {s.case.title}", (e.variance().derivation for e in s.estimators.values()))
         for s in studies
     )
     symgrad.Derivation.join("The variances of gradient estimators", parts).save(out / "gradient-study.tex")
-    plots.save(_figure(studies[:1]), out / "figure-2.pdf")
-    plots.save(_figure(studies[1:]), out / "figure-3.pdf")
+    symgrad.plots.save(_figure(studies[:1]), out / "figure-2.pdf")
+    symgrad.plots.save(_figure(studies[1:]), out / "figure-3.pdf")
 
 
 def _variances(studies: list[Study]) -> str:
@@ -139,7 +140,7 @@ def _checks(studies: list[Study]) -> list[tuple[str, ...]]:
     return rows
 
 
-def _figure(studies: list[Study]) -> "Figure":
+def _figure(studies: list[Study]) -> Figure:
     """For each cost, the variances for μ and for σ above three small panels of the cost."""
     from matplotlib.figure import Figure
 
@@ -151,12 +152,14 @@ def _figure(studies: list[Study]) -> "Figure":
             large = figure.add_subplot(layout[2 * row, 3 * column : 3 * column + 3])
             curves = {name: study.curves[wrt, name] for name in _DRAWN}
             title = f"f(x) = {case.title}, gradient in {letter}"
-            plots.curves(curves, {"k": case.grid}, ylabel="variance", title=title, legend=False, ax=large)
+            symgrad.plots.curves(curves, {"k": case.grid}, ylabel="variance", title=title, legend=False, ax=large)
             large.set_ylim(case.limits[wrt])
         for column, k in enumerate(case.samples):
             small = figure.add_subplot(layout[2 * row + 1, 2 * column : 2 * column + 2])
             title = f"k = {k}".replace("-", "−")
-            plots.cost(study.problem, {"k": k}, between=(-case.reach, case.reach), title=title, legend=False, ax=small)
+            symgrad.plots.cost(
+                study.problem, {"k": k}, between=(-case.reach, case.reach), title=title, legend=False, ax=small
+            )
     figure.legend(
         *figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False, handlelength=3
     )

@@ -1,11 +1,12 @@
 """The SGLD study, for symgrad demo."""
 
+from __future__ import annotations
+
 import csv
 import io
 from pathlib import Path
 
 import symgrad
-from symgrad import plots
 from symgrad._cli import output
 
 _BATCH_SIZES = (1000, 100, 10)
@@ -30,9 +31,11 @@ def run(out: Path) -> None:
     output.say("SGLD study: deriving the moments and drawing the figures")
     minibatch.chain.derivation.save(out / "sgld.tex")
     output.write_text(out / "sgld.csv", _table(reports))
-    plots.save(plots.histogram(full), out / "sgld-histogram.pdf")
-    plots.save(plots.trace(full), out / "sgld-trace.pdf")
-    plots.save(plots.variance_ratio(full.chain, batch_sizes=_BATCH_SIZES), out / "sgld-variance-ratio.pdf")
+    symgrad.plots.save(symgrad.plots.histogram(full), out / "sgld-histogram.pdf")
+    symgrad.plots.save(symgrad.plots.trace(full), out / "sgld-trace.pdf")
+    symgrad.plots.save(
+        symgrad.plots.variance_ratio(full.chain, batch_sizes=_BATCH_SIZES), out / "sgld-variance-ratio.pdf"
+    )
 
 
 def _table(reports: list[symgrad.ChainReport]) -> str:

@@ -1,5 +1,7 @@
 """symgrad derive"""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path

@@ -1,5 +1,7 @@
 """The options that say which estimators, and with which settings."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 

@@ -1,5 +1,7 @@
 """The options that say which problem and which point, for the commands about gradients."""
 
+from __future__ import annotations
+
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -8,9 +10,6 @@ from typing import Annotated, Any
 import typer
 
 import symgrad
-
-# The commands have no short options, so a cost such as -x**2 passes through as the argument.
-TAKES_A_COST = {"ignore_unknown_options": True}
 
 
 def option(text: str, metavar: str, *flags: str) -> Any:

@@ -1,6 +1,5 @@
-"""What the commands share: results to standard output, progress to standard error, and files that are written whole."""
+"""What the commands share: results to standard output, progress to standard error."""
 
-import io
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -11,8 +10,6 @@ from typing import Annotated
 import typer
 
 import symgrad
-from symgrad._base.files import replacing as replacing
-from symgrad._base.files import write_text as write_text
 
 FIGURES = (".pdf", ".png", ".svg")
 _QUIET_SECONDS = 3
@@ -27,9 +24,13 @@ def limited(seconds: float | None) -> AbstractContextManager[None]:
 
 
 def show(result: object) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a pipe's encoding may have no θ
+    if sys.stdout is None:
+        raise OSError("standard output is closed, so the result cannot be written")
     typer.echo(str(result))
+
+
+def write_text(path: Path, text: str) -> None:
+    symgrad.write_file(path, text)
 
 
 def say(message: str) -> None:

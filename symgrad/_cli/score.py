@@ -1,5 +1,7 @@
 """symgrad score"""
 
+from __future__ import annotations
+
 from typing import Annotated
 
 import symgrad

@@ -1,5 +1,8 @@
 """symgrad sgld"""
 
+from __future__ import annotations
+
+from functools import partial
 from json import dumps, loads
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +11,6 @@ import numpy as np
 import typer
 
 import symgrad
-from symgrad import plots, testing
 from symgrad._cli import chain_options as options
 from symgrad._cli import output, verdicts
 
@@ -54,7 +56,7 @@ def sgld(
         raise symgrad.InputError("--thin, --alpha and --rounding are settings of a check. Give its file with --draws.")
     for written in (csv, save_draws) if draws else ():
         output.check_target(written, source=draws)
-    own = testing.read_draws(draws) if draws else None
+    own = symgrad.testing.read_draws(draws) if draws else None
     chains = chains if chains is not None else 0 if draws else 4
     if save_draws and not chains:
         raise symgrad.InputError("No chain is run, so --save-draws has nothing to save. Give --chains 1 or more.")
@@ -73,7 +75,9 @@ def sgld(
             outcome = None
             if own is not None:
                 outcome = verdicts.outcome_of(
-                    lambda: testing.assert_chain(own, chain, burn_in=burn_in, thin=thin, alpha=alpha, rounding=rounding)
+                    lambda: symgrad.testing.assert_chain(
+                        own, chain, burn_in=burn_in, thin=thin, alpha=alpha, rounding=rounding
+                    )
                 )
             steps_taken = chain.derivation if derivation else None
             report = chain.report(
@@ -92,14 +96,13 @@ def sgld(
         else:
             output.show(f"{report}\n\n{outcome.message}")
         if plot:  # first, since it is the last work that can be refused
-            plots.save(plots.overview(report), plot)
+            symgrad.plots.save(symgrad.plots.overview(report), plot)
         if derivation and steps_taken:
             steps_taken.save(derivation)
         if csv:
             output.write_text(csv, report.csv())
         if save_draws and report.sampled and report.sampled.draws is not None:
-            with output.replacing(save_draws) as draft:
-                np.save(draft, report.sampled.draws)
+            symgrad.write_file(save_draws, partial(np.save, arr=report.sampled.draws))
         elif save_draws:
             output.say(f"symgrad: nothing was sampled, so {save_draws} was not written.")
     if outcome:

@@ -1,5 +1,7 @@
 """--over: quantities along a range of one parameter, as CSV, JSON and a figure."""
 
+from __future__ import annotations
+
 import csv
 import io
 import re
@@ -13,7 +15,6 @@ from typing import Annotated
 import numpy as np
 
 import symgrad
-from symgrad import plots
 from symgrad._cli import answers, output
 from symgrad._cli.gradient_options import assignments, check_complete, option
 
@@ -34,7 +35,7 @@ class Range:
     log: bool
 
     @staticmethod
-    def read(text: str, at: dict[str, str], known: set[str]) -> "Range":
+    def read(text: str, at: dict[str, str], known: set[str]) -> Range:
         found = assignments([text], "--over", "k=0.5:5")
         name, span = next(iter(found.items()), ("", ""))
         match = re.fullmatch(r"([^:]+):([^:]+)(?::\s*([0-9]{1,9})\s*)?(?::\s*(log)\s*)?", span)
@@ -155,7 +156,7 @@ class Sweep:
             [[self.over.name, *columns], *zip(map(repr, grid.tolist()), *(c.numerals for c in curves), strict=True)]
         )
         if csv:
-            output.write_text(csv, table)
+            symgrad.write_file(csv, table)
         if json:
             found = {name: {"values": curve.numerals, "proven": curve.proven} for name, curve in columns.items()}
             reasons = {name: str(refusal) for name, refusal in refusals.items()}
@@ -176,7 +177,7 @@ class Sweep:
         figure = Figure(figsize=(7.5 if len(curves) > 4 else 5.5, 3.6 * len(panels)), layout="constrained")
         fixed = ", ".join(f"{name} = {value}" for name, value in self.at.items())
         for ax, panel in zip(figure.subplots(len(panels), squeeze=False)[:, 0], panels, strict=True):
-            plots.curves(
+            symgrad.plots.curves(
                 {curve.label: curve.values for curve in curves if curve.panel == panel},
                 {self.over.name: grid},
                 ylabel=ylabel,
@@ -185,7 +186,7 @@ class Sweep:
                 log_y=None if ylabel in ("variance", "mean squared error") else False,
                 ax=ax,
             )
-        plots.save(figure, path)
+        symgrad.plots.save(figure, path)
 
 
 def csv_of(rows: Iterable[Sequence[object]]) -> str:

@@ -1,5 +1,7 @@
 """symgrad variance"""
 
+from __future__ import annotations
+
 from pathlib import Path
 from typing import Annotated
 
@@ -98,7 +100,7 @@ def _report(tables: list[symgrad.Comparison], in_digits: bool, json: bool, csv: 
     shown = [table for table in formulas if table] + tables * in_digits
     if csv:
         first, *rest = (table.csv() for table in tables)
-        output.write_text(csv, first + "".join(text.partition("\n")[2] for text in rest))
+        symgrad.write_file(csv, first + "".join(text.partition("\n")[2] for text in rest))
     if out:
         (shown[0] if len(shown) == 1 else symgrad.Derivation.join("Gradient estimators", shown)).save(out)
     if json:

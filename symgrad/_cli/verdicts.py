@@ -1,5 +1,7 @@
 """How the commands that test draws report: the outcome goes to standard output, and into the exit status."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -7,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from symgrad import testing
+import symgrad
 
 ALPHA = 1e-6
 
@@ -22,7 +24,7 @@ class Outcome:
     """`verdict` is None if the check failed."""
 
     message: str
-    verdict: testing.Verdict | None
+    verdict: symgrad.testing.Verdict | None
 
     def fields(self) -> dict[str, Any]:
         """For JSON, which has no infinity."""
@@ -38,7 +40,7 @@ class Outcome:
             raise typer.Exit(1)
 
 
-def outcome_of(check: Callable[[], testing.Verdict]) -> Outcome:
+def outcome_of(check: Callable[[], symgrad.testing.Verdict]) -> Outcome:
     try:
         verdict = check()
     except AssertionError as failure:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from symgrad._base.errors import InputError
-from symgrad._base.files import write_text
+from symgrad._base.files import write_file
 from symgrad._render import latex, markdown
 from symgrad._render.shown import Shown
 from symgrad._render.width import points
@@ -90,4 +90,4 @@ class Derivation(Shown):
             content = (self.markdown() if suffix == ".md" else str(self)) + "\n"
         else:
             raise InputError(f"Cannot tell a format from the name {str(path)!r}. End it in .tex, .md or .txt.")
-        write_text(path, content)
+        write_file(path, content)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from symgrad._base.errors import InputError
-from symgrad._base.files import replacing
+from symgrad._base.files import write_file
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -58,12 +58,13 @@ def save(figure: "Figure", path: str | os.PathLike[str]) -> None:
     kind = Path(path).suffix.lower().removeprefix(".")
     if kind not in _UNDATED:
         raise InputError(f"Cannot tell a format from the name {str(path)!r}. End it in .pdf, .png or .svg.")
-    content = _rendered(figure, kind, 200)
-    with replacing(path) as draft:
-        draft.write_bytes(content)
+    write_file(path, _rendered(figure, kind, 200))
 
 
 def _rendered(figure: "Figure", kind: str, dpi: int) -> bytes:
+    from matplotlib import rc_context
+
     buffer = io.BytesIO()
-    figure.savefig(buffer, format=kind, dpi=dpi, metadata=_UNDATED[kind])
+    with rc_context({"pdf.fonttype": 42}):  # TrueType, since publishers reject the default Type 3 fonts
+        figure.savefig(buffer, format=kind, dpi=dpi, metadata=_UNDATED[kind])
     return buffer.getvalue()

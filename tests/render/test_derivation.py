@@ -74,12 +74,11 @@ def test_save_refuses(tmp_path, name):
 
 
 def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
-    def fill_the_disk(path, content, **options):
-        path.write_bytes(b"half")
+    def fill_the_disk(*paths):
         raise OSError(28, "No space left on device")
 
     (tmp_path / "a.tex").write_text("old")
-    monkeypatch.setattr(Path, "write_text", fill_the_disk)
+    monkeypatch.setattr(Path, "replace", fill_the_disk)
     with pytest.raises(sg.InputError, match="No space"):
         derived("A").save(tmp_path / "a.tex")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

@@ -107,10 +107,13 @@ def test_advise(command, data, tmp_path):
 
 
 def test_an_interrupted_write_leaves_the_earlier_file(tmp_path):
-    output.write_text(path := tmp_path / "table.csv", "earlier")
-    with pytest.raises(KeyboardInterrupt), output.replacing(path) as draft:
-        draft.write_text("half")
+    def interrupted(stream):
+        stream.write(b"half")
         raise KeyboardInterrupt
+
+    sg.write_file(path := tmp_path / "table.csv", "earlier")
+    with pytest.raises(KeyboardInterrupt):
+        sg.write_file(path, interrupted)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
     with pytest.raises(sg.InputError, match="destroy the input"):
         output.check_target(path, source=path)

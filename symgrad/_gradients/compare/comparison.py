@@ -12,7 +12,7 @@ from symgrad._balls.precision import exclusive
 from symgrad._balls.signs import sign_of
 from symgrad._base import limits
 from symgrad._base.errors import InputError, NoAnswer, SymgradError
-from symgrad._base.files import write_text
+from symgrad._base.files import write_file
 from symgrad._base.value import Value
 from symgrad._gradients.compare import layout, scoring
 from symgrad._gradients.compare.candidates import Candidate, Choice, GradientProblem, candidates
@@ -93,7 +93,7 @@ class Comparison(Derivation):
         """Writes a .tex, .md, .txt or .csv file, by its suffix. An existing file is replaced whole or not at all."""
         if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() != ".csv":
             return super().save(path, width=width, fragment=fragment)
-        write_text(path, self.csv())
+        write_file(path, self.csv())
 
 
 def compare(
