@@ -15,7 +15,7 @@ from symgrad._balls.matrices import InsufficientPrecision
 from symgrad._base.errors import InputError, NoAnswer
 from symgrad._base.value import Value
 from symgrad._sgmcmc.moments import stationary
-from symgrad._sgmcmc.moments.powers import Average
+from symgrad._sgmcmc.moments.monomials import Average
 from symgrad._sgmcmc.moments.recursion import MomentOperator, NotReal, Recursion
 from symgrad._sgmcmc.samplers.update import gradient_calls
 from symgrad._sgmcmc.targets.linear import rational

@@ -17,9 +17,10 @@ from symgrad._base.value import Value
 from symgrad._render.derivation import Derivation
 from symgrad._sgmcmc import formulas, samplers, simulate
 from symgrad._sgmcmc.batching import BATCHINGS
-from symgrad._sgmcmc.moments import powers, stationary, tails
+from symgrad._sgmcmc.moments import fourth_moment, monomials, stationary
 from symgrad._sgmcmc.moments.batches import Batches
 from symgrad._sgmcmc.moments.recursion import MomentOperator, NotReal, Recursion
+from symgrad._sgmcmc.regression import Regression
 from symgrad._sgmcmc.report import ChainReport, make_report
 from symgrad._sgmcmc.results import Moments, Run, RunAverage, counted, in_rows, moments_of
 from symgrad._sgmcmc.runner import Runner
@@ -28,7 +29,6 @@ from symgrad._sgmcmc.samplers.update import ETA, FRICTION
 from symgrad._sgmcmc.settings import checked_friction, checked_start, positive, shown
 from symgrad._sgmcmc.simulate import Progress, Schedule
 from symgrad._sgmcmc.targets.linear import rational
-from symgrad._sgmcmc.targets.regression import Regression
 from symgrad._symbolic import functions
 from symgrad._symbolic.numbers import exact
 
@@ -226,7 +226,7 @@ class Chain:
         plan, order = Schedule.checked(steps, burn_in), limits.whole_number("The power", power, 1, 2)
         self._require_scalar("The exact error of a finite run")
         with self._exactly("The error of the run's average") as recursion:
-            over = lambda step: powers.Average(step, order).over(plan.steps, plan.burn_in)  # noqa: E731
+            over = lambda step: monomials.Average(step, order).over(plan.steps, plan.burn_in)  # noqa: E731
             return RunAverage(*recursion.values(self._eta, over, digits))
 
     def sample(
@@ -305,7 +305,7 @@ class Chain:
 
     @cached_property
     def _has_fourth_moment(self) -> bool | None:
-        return self._is_stable and tails.has_fourth_moment(self._recursion, self._eta)
+        return self._is_stable and fourth_moment.has_fourth_moment(self._recursion, self._eta)
 
     @cached_property
     def _forms(self) -> dict[sp.Symbol, Form] | NotAffine:

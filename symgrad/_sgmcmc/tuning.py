@@ -19,12 +19,12 @@ from symgrad._sgmcmc.budget import BudgetPlan
 from symgrad._sgmcmc.chain import Chain
 from symgrad._sgmcmc.moments import stationary
 from symgrad._sgmcmc.moments.recursion import MomentOperator
+from symgrad._sgmcmc.regression import Regression
 from symgrad._sgmcmc.report import jsonable
 from symgrad._sgmcmc.results import counted
 from symgrad._sgmcmc.samplers.update import ETA
 from symgrad._sgmcmc.settings import positive, shown
 from symgrad._sgmcmc.targets.linear import rational, symbolic
-from symgrad._sgmcmc.targets.regression import Regression
 from symgrad._symbolic.numbers import exact
 from symgrad._symbolic.steps import Grid, Prose, Section
 

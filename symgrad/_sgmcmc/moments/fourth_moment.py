@@ -8,7 +8,7 @@ from flint import fmpq
 
 from symgrad._balls.matrices import InsufficientPrecision
 from symgrad._sgmcmc import batching
-from symgrad._sgmcmc.moments import lyapunov, powers
+from symgrad._sgmcmc.moments import lyapunov, monomials
 from symgrad._sgmcmc.moments.batches import Batches
 from symgrad._sgmcmc.moments.recursion import MomentOperator, Recursion
 from symgrad._sgmcmc.runner import Gradient
@@ -27,7 +27,7 @@ def has_fourth_moment(recursion: Recursion, eta: fmpq) -> bool | None:
     if model.size > 1 and not is_small:
         return _quartic_shrinks(step) or None
     try:
-        return recursion.decide(eta, powers.fourth_moment_settles)
+        return recursion.decide(eta, monomials.fourth_moment_settles)
     except InsufficientPrecision:
         return False
 
