@@ -1,4 +1,7 @@
-"""Means and variances of draws that are not kept, with standard errors that allow for autocorrelation."""
+"""Batch means: the moments of draws that are not kept, with standard errors that allow for autocorrelation.
+
+The errors come from Geyer's initial positive sequence (Statistical Science 7, 1992) on the means of segments.
+"""
 
 from collections.abc import Sequence
 
@@ -53,17 +56,29 @@ class BatchMeans:
         return list(table[np.minimum(too_fine.sum(axis=0), len(counts) - 1), :, np.arange(coefficients)].T)
 
 
-def _standard_error(series: np.ndarray) -> np.ndarray:
-    """Geyer's initial positive sequence, on series shaped (segments, chains, coefficients).
+def autocorrelation_time(series: np.ndarray) -> float:
+    """An estimate of 1 + 2·Σ ρⱼ from draws shaped (chains, draws). It is 1 if they do not vary."""
+    variance, summed, _ = _initial_positive_sequence(series.T[..., None])
+    return float(summed[0] / variance[0]) if series.shape[1] > 1 and variance[0] > 0 else 1.0
 
-    Autocovariances are taken about the mean of all chains, so chains that disagree raise the error.
+
+def _standard_error(series: np.ndarray) -> np.ndarray:
+    count = series.shape[0] * series.shape[1]
+    variance, summed, scale = _initial_positive_sequence(series)
+    floor = variance / np.log10(10 * count)  # draws that alternate could make the sum negative
+    return scale * np.sqrt(np.maximum(summed, floor) / count)
+
+
+def _initial_positive_sequence(series: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Geyer's estimator: sums the autocovariances over pairs of lags, until a pair is not positive.
+
+    The series are shaped (draws, chains, coefficients). Autocovariances are taken about the mean of all chains, so
+    chains that disagree raise the sum. It returns the variance and the sum, in units of a scale squared, and the scale.
     """
-    length, chains, _ = series.shape
+    length = len(series)
     centred = series - series.mean(axis=(0, 1))
     scale = np.maximum(np.abs(centred).max(axis=(0, 1)), np.finfo(float).tiny)
-    spectrum = np.abs(np.fft.rfft(centred / scale, 2 * length, axis=0)) ** 2
-    covariances = np.fft.irfft(spectrum, axis=0)[: length + length % 2].mean(axis=1) / length
+    spectrum = (np.abs(np.fft.rfft(centred / scale, 2 * length, axis=0)) ** 2).mean(axis=1)
+    covariances = np.fft.irfft(spectrum, axis=0)[: length + length % 2] / length
     pairs = covariances[::2] + covariances[1::2]
-    total = 2 * (pairs * np.logical_and.accumulate(pairs > 0)).sum(axis=0) - covariances[0]
-    floor = covariances[0] / np.log10(10 * length * chains)  # draws that alternate could make the sum negative
-    return scale * np.sqrt(np.maximum(total, floor) / (length * chains))
+    return covariances[0], 2 * (pairs * np.logical_and.accumulate(pairs > 0)).sum(axis=0) - covariances[0], scale
