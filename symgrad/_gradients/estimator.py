@@ -1,10 +1,11 @@
-"""An estimator of one gradient, and its moments. They are written once, for every estimator."""
+"""An estimator of a gradient: its moments, its expression and its draws."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
-from math import comb
+from functools import cached_property, partial
+from typing import Any
 
+import numpy as np
 import sympy as sp
 
 from symgrad._balls.precision import exclusive
@@ -12,24 +13,33 @@ from symgrad._base import limits
 from symgrad._base.errors import InputError
 from symgrad._gradients import derivation_layout
 from symgrad._gradients.estimators import TITLES
-from symgrad._gradients.objective import Block, SampleGradient
+from symgrad._gradients.moments import EstimatorMoments, Plans
+from symgrad._gradients.objective import Block
+from symgrad._gradients.objective_questions import gradient_plan
 from symgrad._gradients.quantity import Quantity
 from symgrad._gradients.question import Question
-from symgrad._probability.groups import Group
-from symgrad._probability.plan import Definition, Plan
 from symgrad._render.shown import Shown
-from symgrad._symbolic.nodes import Expectation, Mean
 from symgrad._symbolic.steps import Display, Prose, Section
 
-E, Var, Bias, MSE = map(sp.Function, ("E", "Var", "Bias", "MSE"))
+
+def quantity_array(shape: tuple[int, ...], entry: Callable[..., Quantity]) -> np.ndarray:
+    """A read-only array of quantities, from a function of their indices."""
+    array = np.empty(shape, dtype=object)
+    for index in np.ndindex(shape):
+        array[index] = entry(*index)
+    array.flags.writeable = False
+    return array
 
 
 class Estimator(Shown):
-    """One estimator of one gradient. `Problem.estimator` makes these.
+    """One estimator of a gradient. `Problem.estimator` makes these.
+
+    Where `wrt` is a list, the estimator is a vector whose entries come from the same draws. Its `mean`, `bias`,
+    `central_moment` and `baseline` are then NumPy arrays with a Quantity for each parameter.
 
     Attributes:
         name: Such as "pathwise".
-        wrt: The name of the parameter.
+        wrt: The name of the parameter, or a tuple of the names.
         evaluations: How often one draw of it evaluates the cost or the cost's derivative.
 
     >>> import symgrad as sg
@@ -39,123 +49,121 @@ class Estimator(Shown):
     """
 
     def __init__(
-        self, name: str, theta: sp.Symbol, draw: SampleGradient, copies: int, g: sp.Symbol, gradient: Question
+        self, name: str, wrt: sp.Symbol | Sequence[sp.Symbol], moments: EstimatorMoments, question: Question
     ) -> None:
-        self.name, self.wrt, self.evaluations = name, theta.name, draw.evaluations * copies
-        self._draw, self._copies, self._g, self._gradient = draw, copies, g, gradient
-        self._called = Prose("the {} estimator for {}", TITLES.get(name, name), theta)
+        self._is_vector = not isinstance(wrt, sp.Symbol)
+        self._thetas = tuple(wrt) if self._is_vector else (wrt,)
+        self.name = name
+        self.wrt: Any = tuple(theta.name for theta in self._thetas) if self._is_vector else self._thetas[0].name
+        places = frozenset().union(*(entry.places for entry in moments.entries))
+        evaluations = moments.runs * (len(places) or moments.entries[0].evaluations)
+        self.evaluations: Any = int(evaluations) if evaluations.is_Integer else evaluations.xreplace(question.symbols)
+        self._moments, self._question = moments, question
         self._quantities: dict[object, Quantity] = {}
 
+    def _called(self, indices: Sequence[int]) -> Prose:
+        thetas = derivation_layout.listed([self._thetas[i] for i in indices])
+        return Prose("{} estimator for {}", TITLES.get(self.name, self.name), thetas)
+
     @cached_property
-    def _explanation(self) -> tuple[Block, ...]:
-        averaged = (Prose("It averages {} independent copies of this.", self._copies),) if self._copies > 1 else ()
-        return *self._draw.explanation, Prose("One draw of it is"), Display(self._g, self._draw.expr), *averaged
+    def _every(self) -> tuple[int, ...]:
+        return tuple(range(len(self._thetas)))
+
+    def _explanation(self, indices: Sequence[int]) -> tuple[Block, ...]:
+        moments, blocks = self._moments, list[Block]()
+        for i in indices:
+            entry = moments.entries[i]
+            blocks += [*entry.explanation, Prose("One draw of it is"), Display(moments.names[i], entry.expr)]
+        if moments.runs != 1:
+            blocks.append(Prose("It averages {} independent copies of this.", moments.runs))
+        return tuple(blocks)
 
     def _block(self) -> Section:
-        return Section(
-            Prose("The {} estimator for {}", *self._called.items),
-            (derivation_layout.statement(self._gradient.objective), *self._explanation),
-        )
+        statement = derivation_layout.statement(self._question.objective)
+        return Section(Prose("The {}", self._called(self._every)), (statement, *self._explanation(self._every)))
 
-    def _quantity(
-        self, key: object, word: str, plans: Callable[[], tuple[Plan, Plan | None]], cause: str = ""
-    ) -> Quantity:
+    def _quantity(self, word: str, indices: Sequence[int], plans: Callable[[], Plans], cause: str = "") -> Quantity:
+        key = word, tuple(indices)
         if key not in self._quantities:
             with exclusive(f"Setting up the {word}"):
                 plan, shortcut = plans()
-                plan, shortcut = self._with_constants(plan), shortcut and self._with_constants(shortcut)
-            title = Prose("{} of {}", word.capitalize(), self._called)
+            indices = sorted(set(indices))
             question = replace(
-                self._gradient, plan=plan, subject=f"the {word}", title=title, shortcut=shortcut, cause=cause
+                self._question,
+                plan=plan,
+                shortcut=shortcut,
+                subject=f"the {word}",
+                title=Prose("{} of the {}", word.capitalize(), self._called(indices)),
+                explanation=self._explanation(indices),
+                cause=cause,
             )
-            self._quantities[key] = Quantity(replace(question, explanation=self._explanation))
+            self._quantities[key] = Quantity(question)
         return self._quantities[key]
 
-    def _with_constants(self, plan: Plan) -> Plan:
-        """A constant that the value does not depend on must still exist."""
-        constants = self._draw.constants
-        if plan.definitions[-1] in constants:
-            return plan
-        if len(plan.definitions) == 1 and plan.definitions[0].tree == 0:
-            return replace(plan, needs=(*constants, *plan.needs))
-        return replace(plan, definitions=(*constants, *plan.definitions))
+    def _each(self, word: str, plans: Callable[[int], Plans], *, with_cause: bool = False) -> Any:
+        def entry(i: int) -> Quantity:
+            return self._quantity(word, [i], partial(plans, i), self._moments.entries[i].bias * with_cause)
 
-    def _moments(self, copies: int = 1) -> tuple[Callable[[int], Definition], Callable[[int], tuple[sp.Expr, ...]]]:
-        """E[g**k] for the average of some copies, and the expectations whose divergence makes it infinite."""
-        draw = self._draw
-        group = Group(Mean(draw.expr) if copies > 1 else draw.expr, draw.draws, max(copies, draw.group))
+        return quantity_array((len(self._thetas),), entry) if self._is_vector else entry(0)
 
-        @cache
-        def moment(k: int) -> Definition:
-            tree = group.moment(k) if group.size > 1 else Expectation.over(draw.expr**k, draw.draws)
-            return Definition(
-                E(self._g**k), tree, Prose("over the group" if group.size > 1 else ""), "the estimator's mean"
-            )
+    def mean(self) -> Any:
+        """E[g], where g is one draw of the estimator. It is a Quantity, or an array of them."""
+        return self._each("mean", self._moments.mean)
 
-        def powers(k: int) -> tuple[sp.Expr, ...]:
-            parts = group.parts if group.size > 1 else [draw.expr]
-            return tuple(Expectation.over(part**k, draw.draws) for part in parts)
-
-        return moment, powers
-
-    def mean(self) -> Quantity:
-        """E[g], where g is one draw of the estimator."""
-        return self._quantity("mean", "mean", lambda: (Plan((self._moments()[0](1),)), None))
-
-    def _variance_plan(self) -> Plan:
-        moment, powers = self._moments()
-        first, second = moment(1), moment(2)
-        tree = (second.name - first.name**2) / self._copies
-        return Plan((first, second, Definition(Var(self._g), tree, Prose(""))), powers(2))
-
-    def variance(self) -> Quantity:
-        """E[g²] − E[g]². With `samples=N`, it is that of the average of N draws."""
-        return self._quantity("variance", "variance", lambda: (self._variance_plan(), None))
-
-    def _against_gradient(
-        self, moments: Plan, name: sp.Expr, combine: Callable[[sp.Expr], sp.Expr]
-    ) -> tuple[Plan, Plan | None]:
-        (truth,), needs, mean = self._gradient.plan.definitions, self._gradient.plan.needs, moments.definitions[0]
-        last = Definition(name, combine(mean.name - truth.name), Prose(""))
-        plan = Plan((truth, *moments.definitions, last), moments.squares, needs)
-        if self._draw.bias:
-            return plan, None
-        theorem = Definition(name, combine(sp.S.Zero), Prose("the derivative and the expectation may be exchanged"))
-        kept = moments.definitions if theorem.tree != 0 else ()
-        return plan, Plan((*kept, theorem), moments.squares, (*needs, truth, *([] if kept else [mean])))
-
-    def bias(self) -> Quantity:
+    def bias(self) -> Any:
         """E[g] minus the true gradient. Where that is not zero, the `note` of its value gives the cause."""
 
-        def plans() -> tuple[Plan, Plan | None]:
-            return self._against_gradient(Plan((self._moments()[0](1),)), Bias(self._g), lambda bias: bias)
+        def plans(i: int) -> Plans:
+            return self._moments.bias(i, gradient_plan(self._question.objective, self._thetas[i]))
 
-        return self._quantity("bias", "bias", plans, self._draw.bias)
+        return self._each("bias", plans, with_cause=True)
+
+    def variance(self) -> Quantity:
+        """E[g²] − E[g]², which for several parameters is summed over them: the trace of the covariance.
+
+        With `samples=N`, it is that of the average of N draws.
+        """
+        return self._quantity("variance", self._every, self._moments.variance)
+
+    def covariance(self) -> np.ndarray:
+        """The matrix of E[gᵢ·gⱼ] − E[gᵢ]·E[gⱼ], as an array of quantities.
+
+        >>> import symgrad as sg
+        >>> both = sg.Problem("Normal(mu, s)", "x**2").estimator("pathwise", wrt=["mu", "s"])
+        >>> both.covariance()[0, 1].formula
+        4*mu*s
+        """
+
+        def entry(i: int, j: int) -> Quantity:
+            pair = min(i, j), max(i, j)
+            return self._quantity("covariance", pair, partial(self._moments.covariance, *pair))
+
+        return quantity_array((len(self._thetas),) * 2, entry)
 
     def mse(self) -> Quantity:
-        """The mean squared error, bias² + variance."""
+        """The mean squared error, bias² + variance, summed over the parameters."""
 
-        def plans() -> tuple[Plan, Plan | None]:
-            return self._against_gradient(self._variance_plan(), MSE(self._g), lambda bias: bias**2 + Var(self._g))
+        def plans() -> Plans:
+            return self._moments.mse([gradient_plan(self._question.objective, theta) for theta in self._thetas])
 
-        return self._quantity("mse", "mean squared error", plans)
+        return self._quantity("mean squared error", self._every, plans)
 
-    def central_moment(self, order: int) -> Quantity:
+    def snr(self) -> Quantity:
+        """The signal-to-noise ratio: the Euclidean length of the mean, over the square root of `variance`.
+
+        >>> import symgrad as sg
+        >>> print(sg.Problem("Normal(mu, 1)", "x**2").estimator("pathwise", wrt="mu").snr().evaluate({"mu": -3}, 3))
+        3.00
+        """
+        return self._quantity("signal-to-noise ratio", self._every, self._moments.snr)
+
+    def central_moment(self, order: int) -> Any:
         """E[(g − E[g])**order], for an order from 2 to 16."""
         order = limits.whole_number("order", order, 2, 16)
+        return self._each(f"central moment of order {order}", partial(self._moments.central_moment, order=order))
 
-        def plans() -> tuple[Plan, None]:
-            moment, powers = self._moments(self._copies)
-            raw = [moment(k) for k in range(1, order + 1)]
-            names = [sp.S.One, *(definition.name for definition in raw)]
-            tree = sp.Add(*(comb(order, k) * name * (-names[1]) ** (order - k) for k, name in enumerate(names)))
-            last = Definition(E((self._g - names[1]) ** order), tree, Prose("the binomial theorem"))
-            return Plan((*raw, last), () if order % 2 else powers(order)), None
-
-        return self._quantity(order, f"central moment of order {order}", plans)
-
-    def baseline(self) -> Quantity:
+    def baseline(self) -> Any:
         """The baseline b of `score-mean-baseline` or `score-optimal-baseline`."""
         if not self.name.endswith("-baseline"):
             raise InputError(f"{self.name} derives no baseline. Use score-mean-baseline or score-optimal-baseline.")
-        return self._quantity("baseline", "baseline", lambda: (Plan(self._draw.constants), None))
+        return self._each("baseline", self._moments.baseline)

@@ -1,27 +1,30 @@
-"""The objective E[f] in symbols, and the derivatives that estimators are built from."""
+"""The objective E[f] over a program, and the derivatives that estimators are built from."""
 
 import dataclasses
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, count
 
 import sympy as sp
 
-from symgrad._balls.signs import sign_of
+from symgrad._balls.signs import known_sign
 from symgrad._base.errors import InputError
+from symgrad._gradients.requirements import LawRequirements, domain_conditions, pruned
+from symgrad._gradients.tangents import Tangents
 from symgrad._integrate.closed_form.assumptions import relevant
 from symgrad._integrate.closed_form.field import Field
 from symgrad._integrate.closed_form.pieces import inside
-from symgrad._integrate.closed_form.rational import NoRule
 from symgrad._integrate.closed_form.tidy import tidy
 from symgrad._integrate.convergence.partition import singular_argument, singular_parts
-from symgrad._probability.families import Measure
-from symgrad._probability.plan import Definition
+from symgrad._probability.families import Density, Measure
+from symgrad._probability.program import Program, components, merged, put
+from symgrad._probability.source import Source, finite_log_density, with_log_densities
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.conditions import Condition, domain_of
-from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Law
+from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.nodes import Draws, IndefiniteIntegral, Mean
 from symgrad._symbolic.parser import symbol
+from symgrad._symbolic.reading import name_of
 from symgrad._symbolic.steps import Calculation, Display, Prose
 
 Block = Prose | Calculation | Display
@@ -32,161 +35,234 @@ class FreshSymbols:
 
     def __init__(self, taken: Iterable[sp.Symbol]) -> None:
         self._taken = {symbol.name for symbol in taken}
+        self._shared: dict[object, list[sp.Symbol]] = {}
 
     def __call__(self, stem: str) -> sp.Symbol:
         name = next(n for n in chain([stem], (f"{stem}_{i}" for i in count(2))) if n not in self._taken)
         self._taken.add(name)
         return sp.Symbol(name, real=True)
 
+    def shared(self, *purpose: object) -> Callable[[str], sp.Symbol]:
+        """Gives the same symbols, in turn, to all who ask for one purpose: a gradient's entries share their noise."""
+        given, positions = self._shared.setdefault(purpose, []), count()
 
-@dataclass(frozen=True)
-class SampleGradient:
-    """A gradient estimator: one draw of it is `expr`, a random expression in `draws`.
+        def fresh(stem: str) -> sp.Symbol:
+            if (position := next(positions)) == len(given):
+                given.append(self(stem))
+            return given[position]
 
-    Attributes:
-        explanation: Its definition, for a derivation.
-        constants: Numbers that it needs beforehand, such as a baseline.
-        evaluations: How often one draw evaluates the cost or its derivative.
-        bias: Why it may be biased. Empty where a theorem says that it is not.
-        group: The number of draws that each Mean in `expr` averages.
-        conditions: What its options must satisfy.
-    """
-
-    expr: sp.Expr
-    draws: dict[sp.Basic, Law]
-    explanation: tuple[Block, ...]
-    constants: tuple[Definition, ...] = ()
-    evaluations: int = 1
-    bias: str = ""
-    group: int = 1
-    conditions: tuple[Condition, ...] = ()
-
-
-def domain_conditions(expr: sp.Basic, variables: Iterable[sp.Symbol]) -> list[Condition]:
-    """What the parts of `expr` that are free of the variables need in order to be real."""
-    random, found = set(variables), dict[Condition, None]()
-    for node in sorted(expr.atoms(sp.Pow, sp.Function), key=sp.default_sort_key):
-        needs = domain_of(node)
-        if needs and not needs.expr.free_symbols & random and not needs.expr.is_positive:
-            found[Condition(needs.expr, needs.relation, f"{fn.plain(node)} must be a real number")] = None
-    return list(found)
-
-
-def pruned(conditions: Iterable[Condition], facts: Iterable[sp.Expr] = ()) -> tuple[Condition, ...]:
-    """Without those that always hold, or that follow from the others and from `facts`, which are positive."""
-    kept, given = list(dict.fromkeys(conditions)), list(facts)
-    for condition in list(kept):
-        if condition.expr.is_number:
-            sign = sign_of(condition.tested)
-        elif condition.relation == "whole" or (condition.relation == ">" and condition.expr.is_Symbol and not given):
-            continue
-        else:
-            others = [*given, *(c.expr for c in kept if c.relation == ">" and c != condition)]
-            try:
-                field = Field(relevant(others, condition.expr.free_symbols), sign_of)
-                sign = field.signs.of(field.of(condition.expr))
-            except NoRule:
-                continue
-        if condition.admits(sign):
-            kept.remove(condition)
-    return tuple(kept)
+        return fresh
 
 
 @dataclass(frozen=True, eq=False)
 class Objective:
+    """E[cost] over some draws. Definitions are written out in both, except the states of a long program.
+
+    Attributes:
+        assumed: What the user's own symbols declare of the parameters.
+        source: The program as it was typed, if it was.
+        written: The values of the definitions that are written out.
+        typed_parts: The parts of the text that must be real wherever there is mass, whatever SymPy made of them.
+    """
+
     cost: sp.Expr
-    measures: dict[sp.Symbol, Measure]
+    draws: Draws
     assumed: tuple[Condition, ...] = ()
+    source: Source | None = None
+    written: dict[sp.Basic, sp.Expr] = dataclasses.field(default_factory=dict)
+    typed_parts: tuple[sp.Expr, ...] = ()
+    _fixed: dict[sp.Symbol, Tangents] = dataclasses.field(default_factory=dict, init=False)
     _scores: dict[sp.Symbol, sp.Expr] = dataclasses.field(default_factory=dict, init=False)
+
+    @staticmethod
+    def of(source: Source, held: Mapping[sp.Symbol, sp.Symbol] | None = None) -> "Objective":
+        """The objective of a typed program. Inside each `log_p`, `held` stands in for some parameters."""
+        draws, cost = source.expanded(held or {})
+        draws, written = Program(draws).inlined([cost])
+        objective = Objective(put(cost, written), draws, source=source, written=written)
+        parts = {objective.resolved(part): None for part in source.parts}
+        if sp.Tuple(objective.cost, *written.values(), *parts).has(sp.nan, sp.zoo, sp.I):
+            raise InputError("With its definitions put in, the problem holds 1/0, log(0) or another unreal number.")
+        known = objective.parameters | objective.program.names
+        return replace(objective, typed_parts=tuple(p for p in parts if p.free_symbols <= known and not p.is_Rational))
+
+    def resolved(self, typed: sp.Expr) -> sp.Expr:
+        """Further text, such as a loss, with `log_p` and the definitions written out as they are in the cost."""
+        return put(with_log_densities(typed, self.draws, {}), self.written)
+
+    def written_out(self) -> "Objective":
+        """The same objective with no definition left, for a method that must see the cost whole."""
+        if not self.program.definitions:
+            return self
+        draws, values = self.program.inlined(everything=True)
+        written = {name: put(value, values) for name, value in self.written.items()} | values
+        parts = tuple(put(part, values) for part in self.typed_parts)
+        return replace(self, cost=put(self.cost, values), draws=draws, written=written, typed_parts=parts)
+
+    @cached_property
+    def program(self) -> Program:
+        return Program(self.draws)
+
+    @property
+    def measures(self) -> dict[sp.Basic, Measure]:
+        """The law of each random variable, given the earlier names. A vector's key is a Tuple."""
+        return self.program.measures
 
     @cached_property
     def parameters(self) -> frozenset[sp.Symbol]:
-        return frozenset(self.cost.free_symbols.union(*(m.free_symbols for m in self.measures.values()))) - set(
-            self.measures
-        )
+        held = (*self.program.holds.values(), *(value.free_symbols for value in self.written.values()))
+        return frozenset(self.cost.free_symbols.union(*held)) - self.program.names
 
-    def parameter(self, wrt: str | sp.Symbol) -> sp.Symbol:
+    @cached_property
+    def names(self) -> frozenset[sp.Symbol]:
+        """Every symbol that has a meaning in the problem."""
+        return self.parameters | self.program.names | set(self.written)
+
+    @cached_property
+    def cost_name(self) -> sp.Symbol:
+        return FreshSymbols(self.names)("f")
+
+    def parameter(self, wrt: str | sp.Expr) -> sp.Symbol:
         """The symbol of a parameter that the objective can be differentiated in. Any other name is refused."""
-        theta = symbol(str(getattr(wrt, "name", wrt)).strip())
+        theta = symbol(name_of(wrt))
         if theta not in self.parameters:
-            fault = "is a random variable" if theta in self.measures else "appears nowhere in the problem"
+            kind = "a random variable" if theta in self.program.variables else "a definition"
+            fault = f"is {kind}" if theta in self.names else "appears nowhere in the problem"
             raise InputError(
                 f"There is no gradient in {theta}, which {fault}. "
                 f"Its parameters are: {', '.join(sorted(map(str, self.parameters))) or 'none'}."
             )
-        for measure in self.measures.values():
+        if any(size.has(theta) for size in self.program.counts.values()):
+            raise InputError(f"There is no derivative in {theta}: a number of copies is a whole number.")
+        for measure in self.touched(theta).values():
             measure.check_differentiable(theta)
         return theta
 
     @cached_property
+    def _of_laws(self) -> LawRequirements:
+        return LawRequirements(self.program)
+
+    @cached_property
     def requirements(self) -> tuple[Condition, ...]:
         """What the parameters must satisfy for the problem to make sense."""
-        parts = sp.Tuple(self.cost, *self.measures.values())
-        found = [c for measure in self.measures.values() for c in measure.requirements()]
-        found += domain_conditions(parts, parts.atoms(sp.Symbol) - self.parameters)
-        return pruned([*found, *self.assumed])
+        arguments = (law.log_density(x) if isinstance(law, Density) else law for x, law in self.measures.items())
+        parts = sp.Tuple(self.cost, *arguments, *self.program.definitions.values(), *self.typed_parts)
+        return pruned([*self._of_laws.fixed, *domain_conditions(parts, self.program), *self.assumed])
+
+    @property
+    def random_requirements(self) -> list[Condition]:
+        """What laws ask of their parents, where that could not be put as a condition on the parameters."""
+        return self._of_laws.random
 
     @cached_property
     def interior(self) -> tuple[Condition, ...]:
-        return pruned(c for measure in self.measures.values() for c in measure.interior())
+        """What derivatives need besides: that no mass is about to vanish."""
+        return pruned(self._of_laws.interior)
 
     @cached_property
     def whole(self) -> tuple[sp.Expr, ...]:
         """Sums that a formula may keep in one piece: for the cost (x − k)² under Normal(μ, σ), that is μ − k."""
-        centres = {x: measure.location_scale[0] for x, measure in self.measures.items()}
-        sums = (node for node in self.cost.atoms(sp.Add) if len(node.free_symbols & set(centres)) == 1)
+        roots = (x for x in self.measures if x.is_Symbol and not self.program.parents(x))
+        centres, names = {x: self.measures[x].location_scale[0] for x in roots}, self.program.names
+        sums = (node for node in self.cost.atoms(sp.Add) if len(node.free_symbols & names) == 1)
         moved = {node.xreplace(centres) for node in sums if len(node.args) < 4 and node.is_polynomial()}
-        return tuple(sorted((s for s in moved if s.is_Add and s.is_polynomial()), key=sp.default_sort_key)[:8])
+        kept = (s for s in moved if s.is_Add and s.is_polynomial() and not s.free_symbols & names)
+        return tuple(sorted(kept, key=sp.default_sort_key)[:8])
 
-    def expectation(self, integrand: sp.Expr) -> sp.Expr:
-        return Expectation.over(integrand, self.measures)
+    def expectation(self, integrand: sp.Expr, given: Mapping[sp.Symbol, sp.Expr] | None = None) -> sp.Expr:
+        """The expectation of a function of the names, and of the tangents that `score` and `direct` may hold.
+
+        `given` sets variables to expressions in earlier names, in the later laws too.
+        """
+        program = self.program
+        if program.definitions:
+            program = Program(merged(self.draws, *(tangents.draws for tangents in self._fixed.values())))
+        if given:
+            program = Program({x: put(law, given) for x, law in program.draws.items() if x not in given})
+            integrand = fn.substitute(integrand, given)
+        return program.expectation(integrand)
 
     @cached_property
     def log_density(self) -> sp.Expr:
-        return sp.Add(*(measure.log_density(x) for x, measure in self.measures.items()))
+        return self.resolved(symbol("log_p"))
 
-    def touched(self, theta: sp.Symbol) -> dict[sp.Symbol, Measure]:
-        return {x: measure for x, measure in self.measures.items() if theta in measure.free_symbols}
+    def at_fixed_draws(self, theta: sp.Symbol) -> Tangents:
+        if theta not in self._fixed:
+            self._fixed[theta] = Tangents(self.program, theta)
+        return self._fixed[theta]
+
+    def touched(self, theta: sp.Symbol) -> dict[sp.Basic, Measure]:
+        """The variables whose laws depend on θ when their parents are held fixed."""
+        return self.at_fixed_draws(theta).reached
+
+    def direct(self, theta: sp.Symbol) -> sp.Expr:
+        """The cost's own derivative, at fixed draws."""
+        return self.at_fixed_draws(theta).of(self.cost)
+
+    def score(self, theta: sp.Symbol) -> sp.Expr:
+        """The derivative of the joint log-density, at fixed draws."""
+        if theta not in self._scores:
+            tangents = self.at_fixed_draws(theta)
+            self._scores[theta] = sp.Add(*(self.score_of(bound, tangents) for bound in tangents.reached))
+        return self._scores[theta]
+
+    def score_of(self, bound: sp.Basic, tangents: Tangents) -> sp.Expr:
+        """The total derivative of one variable's log-density at a fixed value of it, summed over its copies."""
+
+        def slope(law: Measure, name: sp.Symbol) -> list[sp.Expr]:
+            certain = not law.dimension and 0 in (law.masses() or ())
+            return [
+                finite_log_density(law, bound).diff(name) if certain else self.tidied(law.score(bound, name), bound)
+            ]
+
+        term = self.program.by_parents(self.measures[bound], lambda law: tangents.through(law, slope, 1)[0])
+        return self.program.total(bound, term)
+
+    def velocity(self, bound: sp.Basic, law: Measure, tangents: Tangents) -> list[sp.Expr]:
+        """How fast each component of a continuous variable moves, at a fixed value of its conditional CDF."""
+
+        def slopes(law: Measure, name: sp.Symbol) -> list[sp.Expr]:
+            return [self.tidied(rate, bound) for rate in components(law.velocity(bound, name))]
+
+        return tangents.through(law, slopes, len(components(bound)))
 
     def field(self, variables: Iterable[sp.Symbol], symbols: Iterable[sp.Symbol] = ()) -> Field:
         """Knows the signs of the parameters, and where the given continuous variables lie."""
-        laws = [(x, self.measures[x]) for x in variables]
-        held = set(symbols).union(*(law.free_symbols for _, law in laws))
+        held, gaps = set(symbols), []
+        for x in variables:
+            bound = self.program.entry_of[x]
+            held |= self.program.holds[bound]
+            if x in self.program.continuous:
+                gaps += inside(x, *self.measures[bound].component_supports[components(bound).index(x)])
         given = relevant((c.expr for c in (*self.requirements, *self.interior) if c.relation == ">"), held)
-        return Field(
-            [*given, *(gap for x, law in laws if not law.discrete for gap in inside(x, *law.support))], sign_of
-        )
+        return Field([*given, *gaps], known_sign)
 
-    def tidied(self, expr: sp.Expr, x: sp.Symbol) -> sp.Expr:
-        if expr.has(
-            IndefiniteIntegral, fn.normal_mass, fn.mills, fn.pick
-        ):  # written so as not to cancel, or not to divide by 0
-            return expr
-        return tidy(
-            expr,
-            self.field([x]),
-            whole=[gap for gap in [x - self.measures[x].location_scale[0]] if gap.is_Add and gap.is_polynomial()],
-        )
-
-    def score(self, theta: sp.Symbol) -> sp.Expr:
-        if theta not in self._scores:
-            terms = (self.tidied(measure.score(x, theta), x) for x, measure in self.touched(theta).items())
-            self._scores[theta] = sp.Add(*terms)
-        return self._scores[theta]
-
-    def velocities(self, theta: sp.Symbol) -> dict[sp.Symbol, sp.Expr]:
-        return {x: self.tidied(measure.velocity(x, theta), x) for x, measure in self.touched(theta).items()}
+    def tidied(self, expr: sp.Expr, bound: sp.Basic) -> sp.Expr:
+        """A derivative of one variable's law in a short form, with the draw's distance from its location kept whole."""
+        if expr.has(IndefiniteIntegral, fn.normal_mass, fn.mills, fn.pick) or isinstance(bound, sp.Tuple):
+            return expr  # written so as not to cancel, or not to divide by 0
+        gap = bound - self.measures[bound].location_scale[0]
+        return tidy(expr, self.field([bound]), whole=[gap] if gap.is_Add and gap.is_polynomial() else [])
 
     def jumps(self, *symbols: sp.Symbol) -> list[fn.Kink]:
         """The jumps of the cost that move when one of the symbols does."""
-        found = (kink for kink in self.cost.atoms(fn.Kink) if kink.jumps and kink.switch.has(*symbols))
-        return sorted(found, key=sp.default_sort_key)
+        return _jumps(self.cost, symbols)
 
     def missed_jumps(self, *symbols: sp.Symbol) -> str:
-        """The cause of bias in an estimator that differentiates the cost in these symbols."""
-        if jumps := self.jumps(*symbols):
+        """The cause of bias in an estimator that differentiates the program in these symbols."""
+        program = self.program
+        moved = program.downstream(symbols, through_draws=False)
+        if jumps := _jumps(sp.Tuple(self.cost, *program.definitions.values()), moved):
             return f"the cost jumps where {fn.plain(jumps[0].switch)} = 0, and its derivative does not see the jump"
-        if edges := self.singular_edges(*symbols):
+        for bound, measure in self.measures.items():
+            inner = _jumps(measure.log_density(bound), moved) if measure.has(fn.Kink) else ()
+            if jumps := [kink for kink in inner if kink.switch.free_symbols & program.names]:
+                place = fn.plain(jumps[0].switch)
+                return f"the law of {bound} jumps where {place} = 0, and its derivative does not see the jump"
+        laws = (
+            arg for x, law in self.draws.items() if program.parents(x) for arg in law.args if isinstance(arg, sp.Expr)
+        )
+        if edges := [u for part in (self.cost, *laws) for u in self._edges(part, moved)]:
             return f"the cost may jump where {fn.plain(edges[0])} = 0, and its derivative does not see a jump"
         return ""
 
@@ -195,14 +271,29 @@ class Objective:
 
         A cost such as atan(1/(x − k)) jumps there.
         """
+        return self._edges(self.cost, frozenset(symbols))
+
+    def _edges(self, expr: sp.Expr, moved: frozenset[sp.Symbol]) -> list[sp.Expr]:
         found = []
-        continuous = [x for x, measure in self.measures.items() if not measure.discrete]
-        for u in dict.fromkeys(singular_argument(part) for part in singular_parts(self.cost, set(continuous))):
-            if u.free_symbols & set(symbols) and not u.is_positive:
-                field = self.field((x for x in continuous if u.has(x)), u.free_symbols)
+        smooth = self.program.continuous | set(self.program.definitions)
+        for u in dict.fromkeys(singular_argument(part) for part in singular_parts(expr, set(smooth))):
+            if u.free_symbols & moved and not _positive_in_each_copy(u):
+                field = self.field(sorted(u.free_symbols & self.program.continuous, key=str), u.free_symbols)
                 if not field.signs.of(field.of(u)):
                     found.append(u)
         return found
 
     def moves_support(self, theta: sp.Symbol) -> bool:
-        return any(end.has(theta) for measure in self.measures.values() for end in measure.support)
+        moved = self.at_fixed_draws(theta).rates
+        ends = (end for measure in self.touched(theta).values() for ends in measure.component_supports for end in ends)
+        return any(end.free_symbols & moved.keys() for end in ends)
+
+
+def _jumps(expr: sp.Basic, symbols: Iterable[sp.Symbol]) -> list[fn.Kink]:
+    moved = set(symbols)
+    found = (kink for kink in expr.atoms(fn.Kink) if kink.jumps and kink.switch.free_symbols & moved)
+    return sorted(found, key=sp.default_sort_key)
+
+
+def _positive_in_each_copy(u: sp.Expr) -> bool:
+    return bool(u.replace(Mean, lambda term, *_: sp.Dummy(positive=term.is_positive or None)).is_positive)

@@ -1,7 +1,10 @@
-"""Gradient estimators. Each only builds an expression."""
+"""The table of gradient estimators, and their options. Each estimator only builds an expression.
+
+A builder takes the objective, θ and a source of fresh symbols. Its keyword-only arguments are its options.
+"""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -9,10 +12,16 @@ import sympy as sp
 
 from symgrad._base import limits
 from symgrad._base.errors import InputError, unknown
-from symgrad._gradients.estimators import antithetic, bernoulli, delta, measure_valued, pathwise, score, surrogate
-from symgrad._gradients.estimators.surrogate import LOSS_FUNCTIONS, LOSS_NAMES
-from symgrad._gradients.objective import FreshSymbols, Objective, SampleGradient, domain_conditions
-from symgrad._symbolic.reading import read
+from symgrad._gradients.estimators import antithetic, arm, delta, measure_valued, pathwise, relaxed, score, surrogate
+from symgrad._gradients.estimators.detached import detached
+from symgrad._gradients.estimators.surrogate import LOSS_NAMES, LOSS_WORDS
+from symgrad._gradients.objective import FreshSymbols, Objective
+from symgrad._gradients.requirements import domain_conditions
+from symgrad._gradients.sample_gradient import SampleGradient
+from symgrad._probability.program import Program, merged, put
+from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.parser import symbol
+from symgrad._symbolic.reading import name_of, read
 
 ESTIMATORS: dict[str, Callable[..., SampleGradient]] = {
     "score": score.score,
@@ -24,13 +33,14 @@ ESTIMATORS: dict[str, Callable[..., SampleGradient]] = {
     "pathwise": pathwise.pathwise,
     "pathwise-antithetic": partial(antithetic.antithetic, pathwise.pathwise),
     "pathwise-delta": partial(delta.delta, pathwise.pathwise),
+    "hybrid": pathwise.hybrid,
     "measure-valued": partial(measure_valued.measure_valued, False),
     "measure-valued-coupled": partial(measure_valued.measure_valued, True),
-    "arm": bernoulli.arm,
-    "disarm": bernoulli.disarm,
-    "straight-through": bernoulli.straight_through,
-    "reinmax": bernoulli.reinmax,
-    "gumbel-softmax": bernoulli.gumbel_softmax,
+    "arm": partial(arm.arm, False),
+    "disarm": partial(arm.arm, True),
+    "straight-through": relaxed.straight_through,
+    "reinmax": relaxed.reinmax,
+    "gumbel-softmax": relaxed.gumbel_softmax,
     "surrogate": surrogate.surrogate,
 }
 # What a sentence calls them, where that is not the name itself.
@@ -50,45 +60,70 @@ TITLES = {
 }
 
 
+def usual(objective: Objective, thetas: Iterable[sp.Symbol]) -> list[str]:
+    """The names worth trying when none is asked for: those that need no option, and are not another in disguise."""
+    mixed = any(pathwise.is_mixed(objective, theta) for theta in thetas)
+    return [name for name in ESTIMATORS if name != "surrogate" and (name != "hybrid" or mixed)]
+
+
 def read_options(name: str, given: Mapping[str, object]) -> dict[str, object]:
     """The options of the named estimator, checked and in symbols."""
     if not isinstance(name, str) or name not in ESTIMATORS:
         raise unknown("estimator", name, ESTIMATORS)
     own = {p.name: p for p in inspect.signature(ESTIMATORS[name]).parameters.values() if p.kind is p.KEYWORD_ONLY}
-    options: dict[str, object] = {}
-    for key, value in given.items():
-        if key == "samples":
-            options[key] = limits.whole_number("samples", value, 1, limits.SAMPLES)
-        elif key not in own:
-            raise unknown(f"option of {name},", key, sorted({*own, "samples"}))
-        elif key == "reparameterized":
-            if value not in (True, False):
-                raise InputError(f"reparameterized must be True or False; got {value!r}.")
-            options[key] = bool(value)
-        else:
-            options[key] = read(value, LOSS_FUNCTIONS if key == "loss" else None)
+    if stray := next((key for key in given if key not in (*own, "samples", "detach_log_p")), None):
+        raise unknown(f"option of {name},", stray, sorted({*own, "samples", "detach_log_p"}))
     for key, parameter in own.items():
-        if parameter.default is parameter.empty and key not in options:
+        if parameter.default is parameter.empty and key not in given:
             raise InputError(f"The estimator {name} needs the option {key}, such as {key}='stop(f)*log_p'.")
-    return options
+    return {key: _read_option(key, value) for key, value in given.items()}
+
+
+def _read_option(key: str, value: object) -> object:
+    if key == "samples":
+        size = read(value) if isinstance(value, str | sp.Expr) else value
+        if isinstance(size, sp.Expr) and size.free_symbols:
+            return size
+        return sp.Integer(limits.whole_number("samples", size, 1, limits.SAMPLES))
+    if key == "reparameterized" and isinstance(value, list | tuple | set | frozenset):
+        return tuple(symbol(name_of(name)) for name in value)
+    if key in ("reparameterized", "detach_log_p", "hard"):
+        if isinstance(value, Iterable) or value not in (True, False):
+            or_else = ", or a list of the variables that move" * (key == "reparameterized")
+            raise InputError(f"{key} must be True or False{or_else}; got {value!r}.")
+        return bool(value)
+    return read(value, LOSS_WORDS if key == "loss" else None)
 
 
 def option_parameters(options: Mapping[str, object], objective: Objective) -> frozenset[sp.Symbol]:
     """The parameters that the options bring, such as a symbolic temperature."""
     exprs = [(key, value) for key, value in options.items() if isinstance(value, sp.Basic)]
     found = (value.free_symbols - (LOSS_NAMES if key == "loss" else set()) for key, value in exprs)
-    return frozenset().union(*found) - set(objective.measures)
+    return frozenset().union(*found) - (objective.names - objective.parameters)
 
 
 def build(
-    name: str, objective: Objective, theta: sp.Symbol, names: FreshSymbols, options: Mapping[str, object]
-) -> tuple[SampleGradient, int]:
-    """The draw, and how many independent copies of it are averaged."""
-    options, builder = dict(options), ESTIMATORS[name]
-    copies = 1 if "samples" in inspect.signature(builder).parameters else options.pop("samples", 1)
-    assert isinstance(copies, int)
-    draw = builder(objective, theta, names, **options)
-    written = sp.Tuple(*(value for value in options.values() if isinstance(value, sp.Basic)))
-    written = written.replace(lambda node: node.func in LOSS_FUNCTIONS.values(), lambda node: node.args[0])
-    conditions = domain_conditions(written, [*objective.measures, *LOSS_NAMES])
-    return replace(draw, conditions=(*draw.conditions, *conditions)), copies
+    name: str, objective: Objective, thetas: Sequence[sp.Symbol], names: FreshSymbols, options: Mapping[str, object]
+) -> tuple[list[SampleGradient], sp.Expr]:
+    """An entry for each parameter, all over the same draws, and how many independent runs of them are averaged."""
+    builder, own = ESTIMATORS[name], dict(options)
+    if own.pop("detach_log_p", False):
+        builder = partial(detached, builder)
+    constants = {key: objective.resolved(v) for key, v in own.items() if isinstance(v, sp.Expr) and key != "loss"}
+    own |= constants
+    conditions = domain_conditions(sp.Tuple(*constants.values()), objective.program)
+    samples = constants.get("samples", sp.S.One)
+    if samples.free_symbols & {*objective.program.names, *thetas}:
+        raise InputError(f"samples must be a whole number, or a parameter of its own such as 'N'; got {samples}.")
+    why = f"the number of samples, {samples}, must be a positive whole number"
+    conditions += [Condition(samples, ">", why), Condition(samples, "whole", why)]
+    is_group = "samples" in inspect.signature(ESTIMATORS[name]).parameters
+    if not is_group:
+        own.pop("samples", None)
+    entries = [builder(objective, theta, names, **own) for theta in thetas]
+    program = Program(merged(*(entry.draws for entry in entries)))
+    draws, values = program.inlined(entry.expr for entry in entries)
+    return [
+        replace(entry, expr=put(entry.expr, values), draws=draws, conditions=(*entry.conditions, *conditions))
+        for entry in entries
+    ], sp.S.One if is_group else samples

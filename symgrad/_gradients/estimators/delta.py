@@ -1,16 +1,18 @@
-"""The delta-method control variate."""
+"""The delta-method control variate (Paisley, Blei and Jordan, 2012), from the cost's Taylor polynomial."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 import sympy as sp
 
-from symgrad._balls.signs import sign_of
+from symgrad._balls.signs import known_sign
 from symgrad._base.errors import InputError
-from symgrad._gradients.objective import FreshSymbols, Objective, SampleGradient
-from symgrad._integrate.closed_form.assumptions import Setting
+from symgrad._gradients.objective import FreshSymbols, Objective
+from symgrad._gradients.sample_gradient import SampleGradient
+from symgrad._integrate.closed_form.assumptions import DerivationContext
 from symgrad._integrate.closed_form.cases import close
 from symgrad._probability.plan import Definition, Plan
+from symgrad._probability.program import Program, merged
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.steps import Display, Prose
@@ -19,6 +21,7 @@ from symgrad._symbolic.steps import Display, Prose
 def delta(
     plain: Callable[..., SampleGradient], objective: Objective, theta: sp.Symbol, names: FreshSymbols
 ) -> SampleGradient:
+    objective = objective.written_out()
     draw = plain(objective, theta, names)
     centres, constants, conditions = _centres(objective, names)
     step, frozen = sp.Dummy(real=True), sp.Dummy(real=True)
@@ -28,9 +31,9 @@ def delta(
         raise InputError(
             "The delta method needs two derivatives of the cost at the mean, and they are not finite there."
         )
-    held_fixed = replace(objective, cost=taylor.xreplace({theta: frozen}))
-    control = plain(held_fixed, theta, FreshSymbols([])).expr.xreplace({frozen: theta})
-    mean, (c, beta) = objective.expectation, map(names, ("c", "beta"))
+    held_fixed = plain(replace(objective, cost=taylor.xreplace({theta: frozen})), theta, names)
+    control, draws = held_fixed.expr.xreplace({frozen: theta}), merged(draw.draws, held_fixed.draws)
+    mean, (c, beta) = Program(draws).expectation, map(names, ("c", "beta"))
     slope = fn.ratio(mean(draw.expr * control) - mean(draw.expr) * mean(control), mean(control**2) - mean(control) ** 2)
     constants += [
         Definition(c, mean(control), Prose("the control variate's mean"), "the control variate's mean"),
@@ -43,7 +46,7 @@ def delta(
     )
     explanation = (*draw.explanation, words, Display(names("h"), taylor))
     expr = draw.expr - beta * (control - c)
-    return replace(draw, expr=expr, constants=tuple(constants), explanation=explanation, conditions=tuple(conditions))
+    return SampleGradient(expr, draws, explanation, tuple(constants), bias=draw.bias, conditions=tuple(conditions))
 
 
 def _centres(
@@ -52,11 +55,10 @@ def _centres(
     """E[x] for each variable in the cost: in closed form if there is one, so that a vanishing h is seen to vanish."""
     facts = tuple(c.expr for c in objective.requirements if c.relation == ">")
     centres, constants, conditions = {}, [], []
-    for x, measure in objective.measures.items():
-        if not objective.cost.has(x):
-            continue
-        mean = Definition(names("m"), objective.expectation(x), Prose("the mean"), f"the mean of {x}")
-        cases = close(Plan((mean,)), Setting(facts, sign_of))
+    for x in (x for x in objective.program.entry_of if objective.cost.has(x)):
+        measure = objective.measures[objective.program.entry_of[x]]
+        mean = Definition(names.shared("mean", x)("m"), objective.expectation(x), Prose("the mean"), f"the mean of {x}")
+        cases = close(Plan((mean,)), DerivationContext(facts, known_sign))
         if cases and len(cases) == 1:
             centres[x] = cases[0].formula
             why = f"the delta method needs {measure} to have a mean"

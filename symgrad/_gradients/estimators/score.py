@@ -1,58 +1,82 @@
-"""The score-function estimator, its baselines, and the leave-one-out form."""
+"""The score-function estimator (REINFORCE), its baselines, and the leave-one-out form."""
 
 from dataclasses import replace
 
 import sympy as sp
 
 from symgrad._base.errors import InputError
-from symgrad._gradients.objective import Block, FreshSymbols, Objective, SampleGradient
+from symgrad._gradients.objective import Block, FreshSymbols, Objective
+from symgrad._gradients.sample_gradient import SampleGradient
 from symgrad._probability.plan import Definition
 from symgrad._symbolic import functions as fn
+from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Mean
 from symgrad._symbolic.steps import Calculation, Prose
 
+_PAIR = sp.Integer(2)
+
 
 def derived_score(objective: Objective, theta: sp.Symbol, name: sp.Expr) -> Calculation:
-    log_density = sp.Add(*(measure.log_density(x) for x, measure in objective.touched(theta).items()))
-    start = Calculation.start(name, Prose("the log-density"), sp.Derivative(log_density, theta))
+    terms = (objective.program.total(x, measure.log_density(x)) for x, measure in objective.touched(theta).items())
+    start = Calculation.start(name, Prose("the log-density"), sp.Derivative(sp.Add(*terms), theta))
     return start.apply(Prose(""), lambda _: objective.score(theta))
 
 
-def _explained(
-    objective: Objective, theta: sp.Symbol, names: FreshSymbols, words: str, *items: object
-) -> tuple[Block, ...]:
-    s = names("s")
-    direct = Prose(", and adds the cost's own derivative in {}", theta) if objective.cost.has(theta) else ""
-    return Prose("{} by the score {}{}.", Prose(words, *items), s, direct), derived_score(objective, theta, s)
+def check_baseline(objective: Objective, baseline: sp.Expr) -> None:
+    if held := objective.program.ancestors(baseline.free_symbols) & objective.program.variables:
+        raise InputError(
+            f"The baseline {baseline} holds the random variable {min(held, key=str)}. It must be constant. "
+            "A baseline that depends on the state goes in the loss of the estimator surrogate."
+        )
 
 
-def _bias(objective: Objective, theta: sp.Symbol) -> str:
-    if objective.moves_support(theta):
-        return f"the support moves with {theta}, and the score does not see the mass that crosses its edge"
-    return objective.missed_jumps(theta)
+class _ScoreTerms:
+    """The cost f, the score s and the cost's own derivative D, as symbols and in full."""
+
+    def __init__(self, objective: Objective, theta: sp.Symbol, names: FreshSymbols) -> None:
+        self.objective, self.theta, direct = objective, theta, objective.direct(theta)
+        self.f, self.s, self.direct = objective.cost_name, names("s"), names("D") if direct != 0 else direct
+        self.notation = {self.f: objective.cost, self.s: objective.score(theta)}
+        self.notation |= {self.direct: direct} if direct != 0 else {}
+
+    def estimator(self, compact: sp.Expr, words: Prose) -> SampleGradient:
+        objective, theta = self.objective, self.theta
+        direct = Prose(", and adds the cost's own derivative in {}", theta) if self.direct != 0 else ""
+        explanation: tuple[Block, ...] = (
+            Prose("{} by the score {}{}.", words, self.s, direct),
+            derived_score(objective, theta, self.s),
+        )
+        if objective.moves_support(theta):
+            bias = f"the support moves with {theta}, and the score does not see the mass that crosses its edge"
+        else:
+            bias = objective.missed_jumps(theta)
+        return SampleGradient(
+            compact.xreplace(self.notation),
+            objective.at_fixed_draws(theta).draws,
+            explanation,
+            bias=bias,
+            compact=compact,
+            notation=self.notation,
+            centred=() if bias else (self.s,),
+        )
 
 
 def score(
     objective: Objective, theta: sp.Symbol, names: FreshSymbols, *, baseline: sp.Expr = sp.S.Zero
 ) -> SampleGradient:
-    if held := baseline.free_symbols & set(objective.measures):
-        raise InputError(
-            f"The baseline {baseline} holds the random variable {min(held, key=str)}. It must be constant."
-        )
-    centred = objective.cost - baseline
+    check_baseline(objective, baseline)
+    terms = _ScoreTerms(objective, theta, names)
     less = Prose(", less the baseline {},", baseline) if baseline != 0 else ""
-    explanation = _explained(objective, theta, names, "The estimator multiplies the cost{}", less)
-    expr = centred * objective.score(theta) + objective.cost.diff(theta)
-    return SampleGradient(expr, dict(objective.measures), explanation, bias=_bias(objective, theta))
+    words = Prose("The estimator multiplies the cost{}", less)
+    return terms.estimator((terms.f - baseline) * terms.s + terms.direct, words)
 
 
 def _with_baseline(
     objective: Objective, theta: sp.Symbol, names: FreshSymbols, tree: sp.Expr, reason: str
 ) -> SampleGradient:
-    b = names("b")
-    return replace(
-        score(objective, theta, names, baseline=b), constants=(Definition(b, tree, Prose(reason), "the baseline"),)
-    )
+    b = names.shared(tree)("b")
+    constant = Definition(b, tree, Prose(reason), "the baseline")
+    return replace(score(objective, theta, names, baseline=b), constants=(constant,))
 
 
 def mean_baseline(objective: Objective, theta: sp.Symbol, names: FreshSymbols) -> SampleGradient:
@@ -61,17 +85,22 @@ def mean_baseline(objective: Objective, theta: sp.Symbol, names: FreshSymbols) -
 
 def optimal_baseline(objective: Objective, theta: sp.Symbol, names: FreshSymbols) -> SampleGradient:
     s, mean = objective.score(theta), objective.expectation
-    plain = objective.cost * s + objective.cost.diff(theta)
-    drift = mean(s) if objective.moves_support(theta) else 0
+    plain = objective.cost * s + objective.direct(theta)
+    edged = objective.moves_support(theta) or any(law.has(fn.Kink) for law in objective.touched(theta).values())
+    drift = mean(s) if edged else 0
     best = fn.ratio(mean(plain * s) - mean(plain) * drift, mean(s**2) - drift**2)
     return _with_baseline(objective, theta, names, best, "the baseline of least variance")
 
 
-def leave_one_out(objective: Objective, theta: sp.Symbol, names: FreshSymbols, *, samples: int = 2) -> SampleGradient:
-    if samples < 2:
-        raise InputError(f"score-leave-one-out needs samples=2 or more, to have a draw to leave out; got {samples}.")
-    f, s = objective.cost, objective.score(theta)
-    expr = sp.Rational(samples, samples - 1) * (Mean(f * s) - Mean(f) * Mean(s)) + Mean(f.diff(theta))
-    words = "Over a group of {} draws, the estimator multiplies each cost, less the mean of the others,"
-    explanation = _explained(objective, theta, names, words, samples)
-    return SampleGradient(expr, dict(objective.measures), explanation, (), samples, _bias(objective, theta), samples)
+def leave_one_out(
+    objective: Objective, theta: sp.Symbol, names: FreshSymbols, *, samples: sp.Expr = _PAIR
+) -> SampleGradient:
+    why = "score-leave-one-out needs samples=2 or more, to have a draw to leave out"
+    if samples == 1:
+        raise InputError(f"{why}; got 1.")
+    terms = _ScoreTerms(objective, theta, names)
+    f, s = terms.f, terms.s
+    compact = samples / (samples - 1) * (Mean(f * s) - Mean(f) * Mean(s)) + Mean(terms.direct)
+    words = Prose("Over a group of {} draws, the estimator multiplies each cost, less the mean of the others,", samples)
+    enough = Condition(samples - 1, ">", why)
+    return replace(terms.estimator(compact, words), evaluations=samples, group=samples, conditions=(enough,))

@@ -1,18 +1,38 @@
 """The estimator that automatic differentiation makes of a user's own loss."""
 
+from functools import partial
+
 import sympy as sp
 
-from symgrad._base.errors import InputError
+from symgrad._base.errors import InputError, unknown
 from symgrad._gradients.estimators import pathwise
-from symgrad._gradients.objective import FreshSymbols, Objective, SampleGradient
-from symgrad._symbolic.functions import substitute
-from symgrad._symbolic.nodes import Mean
+from symgrad._gradients.objective import FreshSymbols, Objective
+from symgrad._gradients.requirements import domain_conditions
+from symgrad._gradients.sample_gradient import SampleGradient
+from symgrad._gradients.tangents import Tangents, stop, without_stops
+from symgrad._probability.program import components
+from symgrad._probability.source import JOINT_LOG_P, PROGRAM_WORDS, log_p
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.nodes import GROUP, Mean
 from symgrad._symbolic.parser import symbol
 from symgrad._symbolic.steps import Display, Prose
 
-stop = sp.Function("stop", real=True)
-LOSS_FUNCTIONS = {"stop": stop, "mean": Mean}
-LOSS_NAMES = frozenset({symbol("f"), symbol("log_p")})
+var, std = sp.Function("var", real=True), sp.Function("std", real=True)  # of an expression and its ddof
+COST = symbol("f")
+LOSS_NAMES = frozenset({COST, JOINT_LOG_P})
+
+
+def _spread(function: sp.FunctionClass, term: sp.Expr, ddof: int) -> sp.Expr:
+    return function(term, ddof)
+
+
+LOSS_WORDS = {
+    **PROGRAM_WORDS,
+    "stop": stop,
+    "mean": Mean,
+    **{function.__name__: fn.Word(partial(_spread, function), keywords=("ddof",)) for function in (var, std)},
+}
 
 
 def surrogate(
@@ -21,28 +41,90 @@ def surrogate(
     names: FreshSymbols,
     *,
     loss: sp.Expr,
-    samples: int = 1,
-    reparameterized: bool = False,
+    samples: sp.Expr = sp.S.One,
+    reparameterized: bool | tuple[sp.Symbol, ...] = False,
 ) -> SampleGradient:
-    f = symbol("f")
-    if loss.has(f) and f in objective.parameters | set(objective.measures):
+    assert objective.source is not None
+    if loss.has(COST) and COST in objective.names and objective.source.cost != COST:
         raise InputError("In a loss, f is the cost, but the problem has a symbol f too. Give that another name.")
-    moving = pathwise.velocities(objective, theta) if reparameterized else {}
-    written = loss.xreplace({f: objective.cost, symbol("log_p"): objective.log_density})
-    held = {node: sp.Dummy(real=True) for node in sorted(written.atoms(stop), key=sp.default_sort_key)}
-    step, rates = sp.Dummy(real=True), {x: sp.Dummy(real=True) for x in moving}
-    along = written.xreplace(held).xreplace({theta: theta + step, **{x: x + step * rates[x] for x in moving}})
-    derivative = substitute(along.diff(step), {step: sp.S.Zero}, hold_logs=False)
-    restored = {dummy: node.replace(stop, lambda e: e) for node, dummy in held.items()}
-    expr = derivative.xreplace({**restored, **{rates[x]: v for x, v in moving.items()}})
-    expr = Mean(expr) if samples > 1 else expr.replace(Mean, lambda e: e)
-    group = Prose(", averaged over a group of {} draws", samples) if samples > 1 else ""
+    typed = objective.source.bound(loss, "The loss")
+    divisors = [
+        Condition(samples - node.args[1], ">", f"{node.func} needs more samples than its ddof, {node.args[1]}")
+        for node in sorted(typed.atoms(var, std), key=str)
+    ]
+    if short := next((condition for condition in divisors if condition.expr.is_nonpositive), None):
+        raise InputError(f"In the loss, {short.why}; got samples={samples}.")
+    written = objective.resolved(_in_means(typed, samples)).xreplace({COST: objective.cost})
+    if samples == 1:
+        written = written.replace(_is_group_mean, lambda mean: mean.args[0])
+    tangents = _tangents(objective, theta, reparameterized)
+    expr = tangents.of(written)
     words = Prose(
         "The estimator is the derivative in {} of this loss{}, where {} has derivative 0:",
         theta,
-        group,
+        Prose(", averaged over a group of {} draws", samples) if samples != 1 else "",
         stop(sp.Symbol("e")),
     )
-    explanation = (*pathwise.explained(moving, theta), words, Display(names("L"), loss))
-    bias = "the derivative of this loss is not that of the objective"
-    return SampleGradient(expr, dict(objective.measures), explanation, (), samples, bias, samples)
+    return SampleGradient(
+        Mean(expr) if samples != 1 else expr,
+        tangents.draws,
+        (*pathwise.explained(tangents, theta), words, Display(names.shared("loss")("L"), loss)),
+        evaluations=samples,
+        bias=_cause(objective, theta, typed, tangents),
+        group=samples,
+        conditions=(*divisors, *domain_conditions(without_stops(written), objective.program)),
+    )
+
+
+def _is_group_mean(node: sp.Basic) -> bool:
+    return isinstance(node, Mean) and node.plate == GROUP
+
+
+def _in_means(loss: sp.Expr, samples: sp.Expr) -> sp.Expr:
+    def variance(term: sp.Expr, ddof: sp.Expr) -> sp.Expr:
+        return samples / (samples - ddof) * Mean((term - Mean(term)) ** 2)
+
+    return loss.replace(var, variance).replace(std, lambda *args: sp.sqrt(variance(*args)))
+
+
+def _tangents(objective: Objective, theta: sp.Symbol, listed: bool | tuple[sp.Symbol, ...]) -> Tangents:
+    program = objective.program
+    if listed is True:
+        tangents = pathwise.along_paths(objective, theta)
+        if not tangents.moving:
+            pathwise.refuse_discrete(objective, theta, tangents)
+        return tangents
+    for x in listed or ():
+        if x not in program.variables:
+            raise unknown("variable in reparameterized,", x.name, sorted(map(str, program.variables)))
+        if x not in program.continuous:
+            raise InputError(f"{x} cannot be reparameterized, because its measure is discrete. Use log_p({x}) for it.")
+    return pathwise.along_paths(objective, theta, {program.entry_of[x] for x in listed or ()})
+
+
+def _cause(objective: Objective, theta: sp.Symbol, loss: sp.Expr, tangents: Tangents) -> str:
+    """Why the estimator is biased, if it is: the first score that is missing, or weighted by too little of the cost."""
+    general = "the derivative of this loss is not that of the objective"
+    if loss.has(theta):  # the user has written part of the derivative by hand
+        return general
+    program, held = objective.program, {node: sp.Dummy(real=True) for node in loss.atoms(stop)}
+    live, inputs = loss.xreplace(held), program.ancestors(objective.cost.free_symbols)
+    for bound, law in tangents.reached.items():
+        own, t = components(bound), sp.Dummy(real=True)
+        if bound in tangents.moving or not inputs & set(own):
+            continue
+        terms = [JOINT_LOG_P, *map(log_p, own)]
+        weight = live.xreplace({term: term + t for term in terms}).diff(t).xreplace({t: sp.S.Zero})
+        name = ", ".join(map(str, own))
+        if weight == 0:
+            if parents := pathwise.moved_parents(objective, bound, tangents):
+                choice = "the discrete choice" if law.discrete else "the draw"
+                return f"{parents[0]} moves and feeds {choice} {name}, whose score the loss drops"
+            return f"the loss drops the score of {name}, whose law depends on {theta}"
+        weight = without_stops(weight.xreplace({dummy: node for node, dummy in held.items()}))
+        lacking = objective.cost - objective.resolved(weight).xreplace({COST: objective.cost})
+        later = program.downstream(own, through_draws=True)
+        left_out = [term for term in sp.Add.make_args(lacking) if term.free_symbols & later]
+        if left_out and not weight.has(Mean) and set(left_out) <= set(sp.Add.make_args(objective.cost)):
+            return f"the weight on the score of {name} leaves out {fn.plain(left_out[0])}, which depends on {name}"
+    return pathwise.missed_jumps(objective, theta, tangents) or general

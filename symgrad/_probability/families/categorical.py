@@ -1,4 +1,6 @@
-from collections.abc import Iterable
+"""The Categorical family, as an index or as a one-hot vector."""
+
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import sympy as sp
@@ -12,7 +14,14 @@ from symgrad._symbolic.reading import read
 
 
 class Categorical(Measure):
-    """Categorical(probs=[...]) or Categorical(logits=[...]), on 0, 1, 2, ..."""
+    """Categorical(probs=[...]) or Categorical(logits=[...]), on 0, 1, 2, ...
+
+    Under a key with a name for each category, such as "h0, h1, h2", it is a one-hot vector.
+
+    >>> import symgrad as sg
+    >>> sg.Problem({"h0, h1, h2": "Categorical(probs=[p, p, 1 - 2*p])"}, "h1 + 3*h2").gradient("p").formula
+    -5
+    """
 
     discrete = True
 
@@ -64,13 +73,51 @@ class Categorical(Measure):
     def _normaliser(self) -> sp.Expr:
         return sp.Add(*map(sp.exp, self.args[0]))
 
+    @property
+    def logits(self) -> list[sp.Expr]:
+        """The log-masses, up to a constant. A category of no mass is never drawn, and gets 0."""
+        entries, are_logits = self.args
+        return list(entries) if are_logits else [sp.log(p) if p != 0 else sp.S.Zero for p in entries]
+
+    def chosen(self, x: sp.Basic, values: Sequence[sp.Expr]) -> sp.Expr:
+        """The value that belongs to the category drawn."""
+        return pick(x, *values)
+
+    def one_hot(self, x: sp.Basic) -> list[sp.Expr]:
+        """For each category, 1 if it is the one drawn and otherwise 0."""
+        size = range(len(self.args[0]))
+        return [self.chosen(x, [sp.Integer(j == k) for j in size]) for k in size]
+
+    def from_weights(self, weights: Sequence[sp.Expr]) -> list[sp.Expr]:
+        """The variable's components as linear functions of a one-hot vector, or of a relaxed one."""
+        return [sp.Add(*(k * weight for k, weight in enumerate(weights)))]
+
     def log_density(self, x: sp.Expr) -> sp.Expr:
-        entries, logits = self.args
-        if logits:
-            return pick(x, *entries) - sp.log(self._normaliser)
-        return pick(x, *(sp.log(p) if p != 0 else sp.S.Zero for p in entries))  # a value of no mass is never read
+        return self.chosen(x, self.logits) - (sp.log(self._normaliser) if self.args[1] else 0)
 
     def masses(self) -> list[sp.Expr]:
         entries, logits = self.args
         total = self._normaliser
         return [sp.exp(entry) / total for entry in entries] if logits else list(entries)
+
+
+class OneHot(Categorical):
+    """A Categorical whose variable is a vector, with 1 at the category drawn and 0 elsewhere."""
+
+    @property
+    def dimension(self) -> int:
+        return len(self.args[0])
+
+    @property
+    def component_supports(self) -> list[tuple[sp.Expr, sp.Expr]]:
+        return [(sp.S.Zero, sp.S.One)] * self.dimension
+
+    @property
+    def index_law(self) -> Categorical:
+        return Categorical.of(*self.args)
+
+    def chosen(self, x: sp.Basic, values: Sequence[sp.Expr]) -> sp.Expr:
+        return sp.Add(*(h * value for h, value in zip(x, values, strict=True)))
+
+    def from_weights(self, weights: Sequence[sp.Expr]) -> list[sp.Expr]:
+        return list(weights)

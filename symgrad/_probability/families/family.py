@@ -42,7 +42,7 @@ class Parameter:
 
 @dataclass(frozen=True)
 class WeakDerivative:
-    """A measure-valued derivative: ∂p = scale·(law of `plus` − law of `minus`), for the given draws."""
+    """Pflug's weak, or measure-valued, derivative: ∂p = scale·(law of `plus` − law of `minus`), for the given draws."""
 
     scale: sp.Expr
     plus: sp.Expr
@@ -121,6 +121,15 @@ class Measure(Law):
     def label(self) -> tuple[str, list[tuple[str | None, sp.Basic]]]:
         pairs = zip(self.parameters, self.args, strict=True)
         return type(self).__name__, [(p.name if p.keyword else None, v) for p, v in pairs if not v.has(sp.oo, -sp.oo)]
+
+    @property
+    def dimension(self) -> int | None:
+        """The number of components of a vector, whose methods take a Tuple of them. None for a scalar."""
+        return None
+
+    @property
+    def component_supports(self) -> list[tuple[sp.Expr, sp.Expr]]:
+        return [self.support]
 
     def requirements(self) -> list[Condition]:
         """What the arguments must satisfy for this to be a measure."""

@@ -1,0 +1,209 @@
+"""The questions about an objective itself: its value, its derivatives, and the derivatives at one draw."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import lru_cache
+
+import sympy as sp
+
+from symgrad._base.errors import InputError, NoAnswer
+from symgrad._gradients.estimators import pathwise
+from symgrad._gradients.estimators.score import derived_score
+from symgrad._gradients.leibniz import defined_gradient, gradient, no_corner
+from symgrad._gradients.moments import E, Var
+from symgrad._gradients.objective import Block, FreshSymbols, Objective
+from symgrad._gradients.question import Question
+from symgrad._integrate.closed_form.pieces import inside
+from symgrad._integrate.convergence.partition import singular_parts
+from symgrad._probability.families import Density, Measure
+from symgrad._probability.plan import Definition, Plan
+from symgrad._probability.program import Program, components, one_copy, put
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.nodes import PointMass, ancestral, expectations
+from symgrad._symbolic.parser import symbol
+from symgrad._symbolic.reading import name_of
+from symgrad._symbolic.steps import Prose
+
+# Where, in its support, a parent is put for checking that its child's own density has mass 1.
+_PARENT_PLACES = (sp.Rational(1, 7), sp.Rational(3, 5), sp.Rational(10, 11))
+
+
+def user_symbols(symbols: Iterable[sp.Symbol], own: Iterable[sp.Expr]) -> dict[sp.Symbol, sp.Expr]:
+    """For each symbol, the user's own of that name, or else one with no assumptions."""
+    named = {symbol(name_of(s)): s for s in sorted(own, key=lambda s: (name_of(s), len(s.assumptions0)))}
+    return {s: named.get(s, sp.Symbol(s.name)) for s in symbols}
+
+
+def _question(objective: Objective, plan: Plan, subject: str, title: Prose, *thetas: sp.Symbol) -> Question:
+    """With the conditions of the problem, and those of its derivatives in the `thetas`."""
+    identities, name = [], E(objective.cost_name)
+    for x, law in _own_densities(objective):
+        mass = law.total_mass(x) - 1
+        identities.append(Definition(name, mass, Prose(""), "its mass"))
+        for theta in (theta for theta in thetas if theta in law.free_symbols):
+            drift = gradient(Objective(sp.S.One, {x: law}), theta)
+            identities.append(Definition(name, drift, Prose(""), f"the derivative of its mass in {theta}", theta))
+    symbols = user_symbols(objective.parameters, objective.source.user_symbols if objective.source else ())
+    requirements = (*objective.requirements, *(objective.interior if thetas else ()))
+    return Question(objective, plan, subject, title, symbols, requirements, identities=tuple(identities))
+
+
+def _own_densities(objective: Objective) -> Iterator[tuple[sp.Symbol, Density]]:
+    """The user's own laws, whose mass must be checked. One with parents comes at several values of them."""
+    for x, measure in objective.measures.items():
+        if not (isinstance(measure, Density) and measure.is_normalised_by_user):
+            continue
+        earlier = ancestral(objective.program.indexed[0], objective.program.parents(x))
+        for share in _PARENT_PLACES if earlier else [None]:
+            values: dict[sp.Basic, sp.Expr] = {}
+            for bound, law in earlier.items():
+                values |= zip(components(bound), _typical(put(one_copy(law), values), share), strict=True)
+            yield x, put(put(measure, objective.program.indexed[1]), values)
+
+
+def _typical(law: Measure | PointMass, share: sp.Rational) -> list[sp.Expr]:
+    if isinstance(law, PointMass):
+        return [law.value]
+    found = []
+    for low, high in law.component_supports:
+        if low.is_infinite or high.is_infinite:
+            step = sp.floor(4 * share) if law.discrete else 4 * share
+            found.append(
+                step - 2 if low.is_infinite and high.is_infinite else high - step if low.is_infinite else low + step
+            )
+        else:
+            found.append(low + (sp.floor((high - low + 1) * share) if law.discrete else (high - low) * share))
+    return found
+
+
+def _mean_cost(objective: Objective) -> Definition:
+    return Definition(E(objective.cost_name), objective.expectation(objective.cost), Prose(""), "the expectation")
+
+
+def expectation_question(objective: Objective) -> Question:
+    return _question(objective, Plan((_mean_cost(objective),)), "the expectation", Prose("The expected cost"))
+
+
+def variance_question(objective: Objective) -> Question:
+    f, mean = objective.cost_name, _mean_cost(objective)
+    square = Definition(E(f**2), objective.expectation(objective.cost**2), Prose(""), "the cost's second moment")
+    plan = Plan((mean, square, Definition(Var(f), square.name - mean.name**2, Prose(""))), (square.tree,))
+    return _question(objective, plan, "the variance", Prose("The variance of the cost"))
+
+
+def estimator_question(objective: Objective, thetas: Iterable[sp.Symbol]) -> Question:
+    """What all the quantities of an estimator share. Each puts in its own plan, subject and title."""
+    return _question(objective, Plan(()), "", Prose(""), *thetas)
+
+
+def _exposed(objective: Objective, theta: sp.Symbol) -> Objective:
+    """Leibniz's rule must see each kink and singular point that moves with θ, so no definition may hide one."""
+    program = objective.program
+    if not (moved := objective.at_fixed_draws(theta).rates.keys() & program.definitions.keys()):
+        return objective
+    parts = sp.Tuple(
+        objective.cost, *program.definitions.values(), *(a for law in objective.measures.values() for a in law.args)
+    )
+    rough = [
+        *parts.atoms(fn.Kink),
+        *(u for part in parts if isinstance(part, sp.Expr) for u in singular_parts(part, set(program.names))),
+    ]
+    hidden = objective.moves_support(theta) or any(part.free_symbols & {theta, *moved} for part in rough)
+    return objective.written_out() if hidden else objective
+
+
+@lru_cache(maxsize=64)
+def gradient_plan(objective: Objective, theta: sp.Symbol) -> Plan:
+    objective = _exposed(objective, theta)
+    mean = _mean_cost(objective)
+    return Plan((defined_gradient(objective, theta, mean),), needs=(mean, *no_corner(objective, theta)))
+
+
+def gradient_question(objective: Objective, theta: sp.Symbol) -> Question:
+    return _question(
+        objective, gradient_plan(objective, theta), "the gradient", Prose("The gradient in {}", theta), theta
+    )
+
+
+def hessian_question(objective: Objective, first: sp.Symbol, second: sp.Symbol) -> Question:
+    """The first derivative is an expectation over the same draws, so Leibniz's rule applies to it again."""
+    whole = objective.written_out() if objective.at_fixed_draws(first).draws != objective.draws else objective
+    inner = gradient_plan(whole, first)
+    (slope,), mean = inner.definitions, E(objective.cost_name)
+    nodes = expectations(slope.tree)
+    draws = whole.program.indexed[0]
+    if slope.tree.has(fn.delta) or any(draws.get(x) != law for node in nodes for x, law in node.draws.items()):
+        raise NoAnswer(
+            "There is no rule for the second derivative here, because a jump or an end of a support moves with "
+            f"{first} along a curve. Differentiate the gradient's formula, or use a smoother cost."
+        )
+    derived = replace(whole, cost=slope.tree.xreplace({node: node.integrand for node in nodes}), draws=draws)
+    outer = gradient_plan(derived, second)
+    last = replace(outer.definitions[0], name=sp.Derivative(mean, first, second), subject="the second derivative")
+    plan = Plan((last,), needs=(*inner.needs, slope, *outer.needs[1:]))
+    title = Prose("The second derivative in {}", Prose.listing(list(dict.fromkeys([first, second]))))
+    question = _question(objective, plan, last.subject, title, first, second)
+    words = Prose("The first derivative in {} is the expectation of this cost.", first)
+    return replace(question, objective=derived, explanation=(words,))
+
+
+def score_question(objective: Objective, theta: sp.Symbol) -> Question:
+    objective = objective.written_out()
+    calculation = derived_score(objective, theta, FreshSymbols(objective.names)("s"))
+    definition = Definition(calculation.name, calculation.result, Prose(""), "the score")
+    title = Prose("The score for {}", theta)
+    return _per_sample(objective, theta, definition, title, objective.touched(theta), (calculation,))
+
+
+def sample_derivative_question(objective: Objective, theta: sp.Symbol, variable: str | sp.Symbol | None) -> Question:
+    objective = objective.written_out()
+    tangents = pathwise.along_paths(objective, theta)
+    if not tangents.moving:
+        pathwise.refuse_discrete(objective, theta, tangents)
+    moving = [x for bound in tangents.moving for x in components(bound)]
+    asked = [x for x in moving if variable is None or x == symbol(name_of(variable))]
+    if len(asked) != 1:
+        raise InputError(
+            f"{theta} moves the draws of: {', '.join(map(str, moving)) or 'none'}. Name one of them as `variable`."
+        )
+    (x,) = asked
+    _, values = Program(tangents.draws).inlined(everything=True)
+    rate = put(tangents.rates.get(x, sp.S.Zero), values)
+    definition = Definition(sp.Derivative(x, theta), rate, Prose("hold the CDF fixed"), "the sample's derivative")
+    title = Prose("The derivative of a draw in {}", theta)
+    return _per_sample(objective, theta, definition, title, [objective.program.entry_of[x]], ())
+
+
+def _per_sample(
+    objective: Objective,
+    theta: sp.Symbol,
+    definition: Definition,
+    title: Prose,
+    bounds: Iterable[sp.Basic],
+    explanation: tuple[Block, ...],
+) -> Question:
+    """A function of one draw, whose point gives the values of the variables too."""
+    program = objective.program
+    measures = {bound: program.measures[bound] for bound in bounds}
+    held = definition.tree.free_symbols.union(*(bound.free_symbols | program.holds[bound] for bound in measures))
+    if copied := held & program.plate_of.keys():
+        raise InputError(f"{min(copied, key=str)} has copies, and a point gives one value. Ask this of a single copy.")
+    within = []
+    for x in sorted(held & program.variables, key=str):
+        bound = program.entry_of[x]
+        measure = program.measures[bound]
+        why = f"{x} must lie inside the support of {measure}"
+        gaps = inside(x, *measure.component_supports[components(bound).index(x)])
+        within += [Condition(gap, ">=" if measure.discrete else ">", why) for gap in gaps]
+        within += [Condition(x, "whole", why)] * measure.discrete
+        within += [c for c in measure.requirements() if c.expr.free_symbols & program.variables]
+    question = _question(objective, Plan((definition,)), definition.subject, title)
+    requirements = (*question.requirements, *objective.interior, *within)
+    return replace(
+        question,
+        objective=Objective(sp.S.Zero, measures),
+        symbols=user_symbols(held, objective.source.user_symbols if objective.source else ()),
+        requirements=tuple(c for c in requirements if c.expr.free_symbols <= held),
+        explanation=explanation,
+    )

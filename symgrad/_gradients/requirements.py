@@ -1,0 +1,112 @@
+"""What the parameters must satisfy for a problem's text to be real, and for its laws to be measures."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import sympy as sp
+
+from symgrad._balls.signs import known_sign
+from symgrad._integrate.closed_form.assumptions import relevant
+from symgrad._integrate.closed_form.field import Field
+from symgrad._integrate.closed_form.rational import NoRule
+from symgrad._probability.families import Measure
+from symgrad._probability.program import Program
+from symgrad._probability.ranges import for_every_draw
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.conditions import Condition, domains_in
+
+
+@dataclass(frozen=True)
+class _RealPower(Condition):
+    """A power is real if its base is positive or its exponent whole. `expr` is not negative just where that is so."""
+
+    @staticmethod
+    def of(base: sp.Expr, exponent: sp.Expr, why: str) -> Condition:
+        return _RealPower(fn.cases(base, -(sp.sin(sp.pi * exponent) ** 2), exponent, sp.S.One), ">=", why)
+
+    def relational(self) -> sp.Basic:
+        if not isinstance(self.expr, fn.cases):
+            return super().relational()
+        base, _, exponent, _ = self.expr.args
+        return sp.Or(Condition(base).relational(), Condition(exponent, "whole").relational())
+
+
+def domain_conditions(expr: sp.Basic, program: Program) -> list[Condition]:
+    """What the parts of `expr` need of the parameters alone in order to be real."""
+    found: list[Condition] = []
+    for node, needs in sorted(domains_in(expr).items(), key=lambda item: sp.default_sort_key(item[0])):
+        if needs.expr.free_symbols & program.names or needs.expr.is_positive:
+            continue
+        why = f"{fn.plain(node)} must be a real number"
+        exponent = node.args[1] if node.is_Pow else sp.S.One
+        if exponent.is_number or exponent.free_symbols & program.continuous:
+            found.append(replace(needs, why=why))
+        elif not exponent.free_symbols & program.names:
+            found.append(_RealPower.of(needs.expr, exponent, why))
+    for table in (node for node in fn.eager_parts(expr) if isinstance(node, fn.pick)):
+        index, last = table.args[0], len(table.args) - 2
+        if not index.free_symbols & program.names:
+            why = f"{index} indexes a table, so it must be a whole number from 0 to {last}"
+            found += [Condition(index, "whole", why), Condition(index, ">=", why), Condition(last - index, ">=", why)]
+    return list(dict.fromkeys(found))
+
+
+def pruned(conditions: Iterable[Condition], facts: Iterable[sp.Expr] = ()) -> tuple[Condition, ...]:
+    """Without those that always hold, or that follow from the others and from `facts`, which are positive."""
+    kept, given = list(dict.fromkeys(conditions)), list(facts)
+    for condition in list(kept):
+        if condition.expr.is_number:
+            sign = known_sign(condition.tested)
+        elif condition.relation == "whole" or (condition.relation == ">" and condition.expr.is_Symbol and not given):
+            continue
+        else:
+            others = [*given, *(c.expr for c in kept if c.relation == ">" and c != condition)]
+            try:
+                field = Field(relevant(others, condition.expr.free_symbols), known_sign)
+                sign = field.signs.of(field.of(condition.expr))
+            except NoRule:
+                continue
+        if condition.admits(sign):
+            kept.remove(condition)
+    return tuple(kept)
+
+
+class LawRequirements:
+    """What the laws of a program ask of their arguments.
+
+    Attributes:
+        fixed: Conditions on the parameters alone.
+        interior: What derivatives need besides: that no mass is about to vanish.
+        random: Conditions that still hold variables. They must be true wherever there is mass.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self.fixed: list[Condition] = []
+        self.interior: list[Condition] = []
+        self.random: list[Condition] = []
+        for measure in program.measures.values():
+            self._add(measure, program)
+        for size in program.counts.values():
+            why = f"the number of copies, {size}, must be a positive whole number"
+            self.fixed += [Condition(size, ">", why), Condition(size, "whole", why)]
+
+    def _add(self, measure: Measure, program: Program) -> None:
+        asked, reduced = measure.requirements(), dict[sp.Expr, list[Condition]]()
+        counts = {condition.expr for condition in asked if condition.relation == "whole"}
+        for condition in asked:
+            if not (parents := condition.expr.free_symbols & program.names):
+                self.fixed.append(condition)
+                continue
+            if condition.expr in counts and condition.relation == ">":  # a Poisson number of trials may be 0
+                condition = replace(condition, relation=">=")
+            names = ", ".join(sorted(map(str, parents)))
+            why = f"{names} can take values at which {measure} is no measure, since {condition.why}"
+            found = for_every_draw(condition := replace(condition, why=why), program)
+            self.random += [condition] * (found is None)
+            reduced.setdefault(condition.expr, []).extend(found or [])
+            self.fixed += found or []
+        for condition in measure.interior():
+            if condition.expr.free_symbols & program.names:
+                self.interior += [replace(condition, expr=c.expr) for c in reduced.get(condition.expr, ())]
+            else:
+                self.interior.append(condition)

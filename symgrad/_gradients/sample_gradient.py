@@ -1,0 +1,67 @@
+"""What every estimator's builder returns: one draw of the gradient, as an expression in random variables."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import sympy as sp
+
+from symgrad._gradients.objective import Block
+from symgrad._probability.plan import Definition
+from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.nodes import Draws
+from symgrad._symbolic.steps import Calculation, Display, Prose, Step
+
+
+@dataclass(frozen=True)
+class SampleGradient:
+    """A gradient estimator: one draw of it is `expr`, a random expression in `draws`.
+
+    Attributes:
+        explanation: Its definition, for a derivation.
+        constants: Numbers that it needs beforehand, such as a baseline.
+        evaluations: How often one draw evaluates the cost or its derivative.
+        bias: Why it may be biased. Empty where a theorem says that it is not.
+        group: The number of draws that each Mean(e) in `expr` averages, which may be a symbol.
+        conditions: What its options must satisfy.
+        places: Labels its evaluations of the cost, if they are not the same for every parameter.
+        compact: The draw written in the symbols of `notation`, such as f and s, where it has a short form.
+        centred: Those of the symbols whose mean is 0.
+    """
+
+    expr: sp.Expr
+    draws: Draws
+    explanation: tuple[Block, ...]
+    constants: tuple[Definition, ...] = ()
+    evaluations: sp.Expr | int = 1
+    bias: str = ""
+    group: sp.Expr = sp.S.One
+    conditions: tuple[Condition, ...] = ()
+    places: frozenset[object] = frozenset()
+    compact: sp.Expr | None = None
+    notation: dict[sp.Symbol, sp.Expr] = field(default_factory=dict)
+    centred: tuple[sp.Symbol, ...] = ()
+
+    def rewritten(self, change: Callable[[sp.Basic], sp.Basic]) -> "SampleGradient":
+        """With the change made in every formula."""
+
+        def visit(item: object) -> object:
+            match item:
+                case sp.Basic():
+                    return change(item)
+                case Prose():
+                    return Prose(item.template, *map(visit, item.items))
+                case Display():
+                    return replace(item, formula=change(item.formula))
+                case Calculation():
+                    return replace(item, steps=tuple(Step(step.reason, change(step.line)) for step in item.steps))
+            return item
+
+        return replace(
+            self,
+            expr=change(self.expr),
+            draws={bound: change(law) for bound, law in self.draws.items()},
+            explanation=tuple(map(visit, self.explanation)),  # type: ignore[arg-type]
+            constants=tuple(replace(constant, tree=change(constant.tree)) for constant in self.constants),
+            conditions=tuple(replace(condition, expr=change(condition.expr)) for condition in self.conditions),
+            notation={name: change(value) for name, value in self.notation.items()},
+        )

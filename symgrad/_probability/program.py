@@ -1,0 +1,247 @@
+"""A stochastic program: variables and definitions in order, each of which may use those before it.
+
+It is a directed graphical model, or a stochastic computation graph (Schulman, Heess, Weber and Abbeel, 2015). This
+file answers questions about the graph and states expectations over it. `elimination` reduces those to integrals.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from itertools import product
+from math import prod
+
+import sympy as sp
+
+from symgrad._base.errors import InputError
+from symgrad._probability.families import Measure
+from symgrad._probability.families.categorical import OneHot
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.nodes import Copies, Draws, Expectation, Law, Mean, Plate, PointMass, ancestral
+
+# Up to this many variables, a definition is written out where it is used. Past it, a state such as s3 = s2 + a2 keeps
+# its name, because the written-out sum would tie every earlier step to every later one.
+_SHORT = 8
+# The nodes and the depth of an expression that is written out: by choice, and where nothing else will do.
+_ROOMY, _LARGEST = (2000, 40), (200_000, 150)
+_TABLE_ROWS = 256
+
+
+def components(bound: sp.Basic) -> tuple[sp.Symbol, ...]:
+    """The names that one entry binds: a vector has several."""
+    return tuple(bound) if isinstance(bound, sp.Tuple) else (bound,)
+
+
+def one_copy(law: Law) -> Law:
+    return law.law if isinstance(law, Copies) else law
+
+
+def copied_like(model: Law, law: Law) -> Law:
+    """The law, in as many copies as the model has. A definition follows the names that it uses."""
+    return Copies(law, model.size, model.plate) if isinstance(model, Copies) and type(law) is not PointMass else law
+
+
+def free_plates(expr: sp.Basic, plate_of: Mapping[sp.Symbol, Plate]) -> frozenset[Plate]:
+    """The plates whose copies the expression uses outside a sum over them."""
+    done: dict[sp.Basic, frozenset[Plate]] = {name: frozenset([plate]) for name, plate in plate_of.items()}
+
+    def visit(node: sp.Basic) -> frozenset[Plate]:
+        if node not in done:
+            found = frozenset[Plate]().union(*map(visit, node.args))
+            done[node] = found - {node.plate} if isinstance(node, Mean) else found
+        return done[node]
+
+    return visit(expr) if plate_of else frozenset()
+
+
+def _fits(expr: sp.Basic, room: tuple[int, int]) -> bool:
+    """Whether the expression, as a tree, has at most so many nodes and levels. A shared part counts each time."""
+    done: dict[sp.Basic, tuple[int, int]] = {}
+
+    def visit(node: sp.Basic) -> tuple[int, int]:
+        if node not in done:
+            inner = [visit(arg) for arg in node.args]
+            done[node] = 1 + sum(size for size, _ in inner), 1 + max((depth for _, depth in inner), default=0)
+        return done[node]
+
+    return all(used <= allowed for used, allowed in zip(visit(expr), room, strict=True))
+
+
+def put(expr: sp.Basic, values: Mapping[sp.Basic, sp.Basic]) -> sp.Basic:
+    """The expression or law, with the values in place of the names that it holds."""
+    held = {name: values[name] for name in expr.free_symbols if name in values}
+    return fn.substitute(expr, held, hold_logs=False) if held else expr
+
+
+def merged(*programs: Draws) -> Draws:
+    """One program with the entries of all, each after those that it uses. A definition overrides a draw of its name."""
+    defined = {name for draws in programs for name, law in draws.items() if isinstance(law, PointMass)}
+    entries = {
+        bound: law
+        for draws in programs
+        for bound, law in draws.items()
+        if isinstance(law, PointMass) or not defined & bound.free_symbols
+    }
+    entry_of = {name: bound for bound in entries for name in components(bound)}
+    ordered: Draws = {}
+
+    def place(bound: sp.Basic) -> None:
+        if bound not in ordered:
+            for name in sorted(entries[bound].free_symbols & entry_of.keys(), key=str):
+                place(entry_of[name])
+            ordered[bound] = entries[bound]
+
+    for bound in entries:
+        place(bound)
+    return ordered
+
+
+class Program:
+    """The graph of some ordered draws.
+
+    Attributes:
+        draws: Every entry. A definition's law is a PointMass, and that of a variable with copies is a Copies.
+        measures: The random variables, each with the law of one copy. A vector's key is the Tuple of its components.
+        definitions: The value of each definition.
+        holds: The symbols in each entry's law.
+        entry_of: The key in `draws` for each name.
+        variables: The names that are drawn, and `continuous` those that have a density.
+        counts: The number of copies on each plate, and `plate_of` the plate of each name that has copies.
+    """
+
+    def __init__(self, draws: Draws) -> None:
+        self.draws = draws
+        self.definitions = {name: law.value for name, law in draws.items() if isinstance(law, PointMass)}
+        self.measures: dict[sp.Basic, Measure] = {
+            bound: one_copy(law)  # type: ignore[misc]
+            for bound, law in draws.items()
+            if bound not in self.definitions
+        }
+        self.holds = {bound: frozenset(law.free_symbols) for bound, law in draws.items()}
+        self.entry_of = {name: bound for bound in draws for name in components(bound)}
+        self.names = frozenset(self.entry_of)
+        self.variables = self.names - set(self.definitions)
+        self.continuous = frozenset(x for x in self.variables if not self.measures[self.entry_of[x]].discrete)
+        self.counts = {law.plate: law.size for law in draws.values() if isinstance(law, Copies)}
+        self.plate_of: dict[sp.Symbol, Plate] = {}
+        for bound, law in draws.items() if self.counts else ():
+            for plate in [law.plate] if isinstance(law, Copies) else free_plates(law, self.plate_of):
+                self.plate_of |= dict.fromkeys(components(bound), plate)
+
+    def parents(self, bound: sp.Basic) -> frozenset[sp.Symbol]:
+        """The earlier names that an entry uses."""
+        return self.holds[bound] & self.names
+
+    def ancestors(self, symbols: Iterable[sp.Symbol]) -> frozenset[sp.Symbol]:
+        """Those of the symbols that name entries, and all the names that they rest on."""
+        return frozenset(name for bound in ancestral(self.draws, symbols) for name in components(bound))
+
+    def downstream(self, symbols: Iterable[sp.Symbol], *, through_draws: bool) -> frozenset[sp.Symbol]:
+        """The symbols and the definitions that depend on them; `through_draws` goes on to all their descendants."""
+        found = set(symbols)
+        for bound in self.draws if through_draws else self.definitions:
+            if self.holds[bound] & found:
+                found.update(components(bound))
+        return frozenset(found)
+
+    def total(self, bound: sp.Basic, term: sp.Expr) -> sp.Expr:
+        """The sum of a term over the copies of a variable, if it has any."""
+        law = self.draws[bound]
+        if not isinstance(law, Copies):
+            return term
+        return law.size * (Mean(term, law.plate) if law.plate in free_plates(term, self.plate_of) else term)
+
+    def by_parents(self, law: Measure, build: Callable[[Measure], sp.Expr]) -> sp.Expr:
+        """`build` of the law. Where a finite parent can take all the mass off some outcome, it is a table over them.
+
+        A transition that is certain in one state, as in Bernoulli([0, p][s]), would otherwise give 0/0 or log(0).
+        """
+        parents = sorted((law.free_symbols & self.measures.keys()) - self.plate_of.keys(), key=str)
+        sizes = {x: len(masses) for x in parents if (masses := self.measures[x].masses())}
+        if not sizes or not law.masses() or prod(sizes.values()) > _TABLE_ROWS:
+            return build(law)
+        rows = {
+            row: put(law, dict(zip(sizes, map(sp.Integer, row), strict=True)))
+            for row in product(*map(range, sizes.values()))
+        }
+        if not any(0 in each.masses() for each in rows.values()):
+            return build(law)
+
+        def table(row: tuple[int, ...]) -> sp.Expr:
+            if row in rows:
+                return build(rows[row])
+            x = list(sizes)[len(row)]
+            return fn.pick(x, *(table((*row, k)) for k in range(sizes[x])))
+
+        return table(())
+
+    def deserves_name(self, value: sp.Expr, *, shared: bool) -> bool:
+        """Whether a definition should stay an entry. `shared` says that several others use it."""
+        is_state = len(self.measures) > _SHORT and not value.is_Symbol and bool(value.free_symbols & self.names)
+        return (shared and is_state) or not _fits(value, _ROOMY)
+
+    def inlined(
+        self, uses: Iterable[sp.Basic] = (), *, everything: bool = False
+    ) -> tuple[Draws, dict[sp.Basic, sp.Expr]]:
+        """The draws without the definitions that deserve no name, and the values of those.
+
+        Args:
+            uses: The expressions, such as the cost, that use the program's names.
+            everything: Leaves no definition, and refuses if the result would be too large.
+        """
+        users = Counter(name for held in (*self.holds.values(), *(use.free_symbols for use in uses)) for name in held)
+        draws: Draws = {}
+        values: dict[sp.Basic, sp.Expr] = {}
+        random = set(self.variables)
+        for bound, law in self.draws.items():
+            law = put(law, values) if self.holds[bound] & values.keys() else law
+            if not isinstance(law, PointMass):
+                draws[bound] = law
+            elif everything and not _fits(law.value, _LARGEST):
+                raise InputError(
+                    f"This needs the program's definitions written out, and {bound} then passes the limit of "
+                    f"{_LARGEST[0]:,} operations or {_LARGEST[1]} levels. Use a shorter program."
+                )
+            elif not everything and self.deserves_name(
+                law.value, shared=users[bound] > 1 and bound not in self.plate_of and bool(law.free_symbols & random)
+            ):
+                draws[bound] = law
+                random.add(bound)
+            else:
+                values[bound] = law.value
+        return draws, values
+
+    @cached_property
+    def indexed(self) -> tuple[Draws, dict[sp.Basic, sp.Expr]]:
+        """The draws with an index in place of each one-hot vector, and its components as functions of that."""
+        draws: Draws = {}
+        values: dict[sp.Basic, sp.Expr] = {}
+        for bound, law in self.draws.items():
+            law = put(law, values) if values else law
+            if isinstance(single := one_copy(law), OneHot):
+                index = sp.Dummy(f"k_{bound[0].name}", real=True, dummy_index=3)
+                draws[index] = copied_like(law, single.index_law)
+                values |= dict(zip(bound, single.index_law.one_hot(index), strict=True))
+            else:
+                draws[bound] = law
+        return draws, values
+
+    def stated(self, expr: sp.Expr) -> tuple[sp.Expr, Draws]:
+        """An expression and the draws that it needs, as elimination takes them.
+
+        One that has a value for each copy is averaged over them, or taken at one copy where nothing sums over them.
+        """
+        (draws, values), plates = self.indexed, free_plates(expr, self.plate_of)
+        expr = put(expr, values)
+        draws = ancestral(draws, expr.free_symbols)
+        for plate in sorted(plates, key=str):
+            if any(mean.plate == plate for mean in sp.Tuple(expr, *draws.values()).atoms(Mean)):
+                expr = Mean(expr, plate)
+            else:
+                draws = {
+                    x: one_copy(law) if self.plate_of.get(components(x)[0], plate) == plate else law
+                    for x, law in draws.items()
+                }
+        return expr, draws
+
+    def expectation(self, integrand: sp.Expr) -> sp.Expr:
+        return Expectation.over(*self.stated(integrand))

@@ -1,0 +1,250 @@
+"""Reads the user's ordered mapping and cost: keys, measures, definitions, `log_p(z)` and `sum(e)`."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import sympy as sp
+
+from symgrad._base import limits
+from symgrad._base.errors import InputError
+from symgrad._probability.families import FAMILIES, Categorical, Density, Measure, read_measure
+from symgrad._probability.families.categorical import OneHot
+from symgrad._probability.program import Program, components, free_plates, one_copy, put
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.measure_text import called_name
+from symgrad._symbolic.nodes import Copies, Draws, Law, Mean, Plate, PointMass
+from symgrad._symbolic.parser import symbol
+from symgrad._symbolic.reading import own_symbols, read, read_typed
+
+ENTRIES = 3 * limits.VARIABLES  # definitions included
+
+log_p, sum_over_copies = sp.Function("log_p", real=True), sp.Function("sum", real=True)
+PROGRAM_WORDS = {"log_p": log_p, "sum": sum_over_copies}
+JOINT_LOG_P = symbol("log_p")
+_COPIES = re.compile(r"(.*)\[([^\[\]]*)\]\s*", re.DOTALL)
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A program as it was typed. Every definition is an entry, `log_p` is unexpanded, and sum(e) is K·Mean(e, plate).
+
+    Attributes:
+        parts: The parts of all its text that may be undefined.
+        user_symbols: The user's own SymPy symbols.
+    """
+
+    draws: Draws
+    cost: sp.Expr
+    parts: tuple[sp.Expr, ...] = ()
+    user_symbols: frozenset[sp.Expr] = frozenset()
+
+    @cached_property
+    def program(self) -> Program:
+        return Program(self.draws)
+
+    def bound(self, expr: sp.Expr, where: str) -> sp.Expr:
+        """A further expression, such as a loss, with its sums and its uses of `log_p` checked."""
+        scope = _Scope(self.program.names)
+        scope.draws, scope.plate_of = self.draws, self.program.plate_of
+        return scope.single(expr, where)
+
+    def expanded(self, held: Mapping[sp.Symbol, sp.Symbol]) -> tuple[Draws, sp.Expr]:
+        """The draws and the cost with each `log_p` written out. Within those, `held` stands in for some parameters."""
+        draws: Draws = {}
+        frozen = dict(held)
+        for bound, law in self.draws.items():
+            draws[bound] = law = with_log_densities(law, draws, frozen)
+            if isinstance(law, PointMass) and frozen and law.free_symbols & frozen.keys():
+                frozen[bound] = sp.Dummy(bound.name, real=True)
+                draws[frozen[bound]] = put(law, frozen)
+        return draws, with_log_densities(self.cost, draws, frozen)
+
+
+def with_log_densities(expr: sp.Basic, draws: Draws, frozen: Mapping[sp.Symbol, sp.Symbol]) -> sp.Basic:
+    """Writes out each `log_p` by the laws of the draws, with the `frozen` symbols renamed in them."""
+    nodes, joint = expr.atoms(log_p), JOINT_LOG_P in expr.free_symbols
+    if not (nodes or joint):
+        return expr
+    program = Program(draws)
+
+    def one(bound: sp.Basic) -> sp.Expr:
+        return put(program.by_parents(program.measures[bound], partial(finite_log_density, x=bound)), frozen)
+
+    values = {node: one(program.entry_of[node.args[0]]) for node in nodes}
+    if joint:
+        values[JOINT_LOG_P] = sp.Add(*(program.total(bound, one(bound)) for bound in program.measures))
+    return expr.xreplace(values)
+
+
+def finite_log_density(law: Measure, x: sp.Basic) -> sp.Expr:
+    """The log-density, with 0 for the outcomes of no mass, which are never drawn."""
+    masses = law.masses()
+    if masses and 0 in masses and not isinstance(law, Categorical):
+        return fn.pick(x, *(sp.log(mass) if mass != 0 else sp.S.Zero for mass in masses))
+    return law.log_density(x)
+
+
+def read_source(given: object, cost: object, normalised: Callable[[Measure], Measure]) -> Source:
+    """`normalised` gives a measure its constant, where the user has left that out."""
+    entries = given if isinstance(given, Mapping) else {"x": read_measure(given)}
+    if len(entries) > ENTRIES:
+        raise InputError(f"A program has at most {ENTRIES:,} entries; got {len(entries):,}.")
+    keys = [_read_key(key) for key in entries]
+    scope, parts, own = _Scope(name for names, _ in keys for name in names), list[sp.Expr](), own_symbols(cost)
+    for key, (names, count), value in zip(entries, keys, entries.values(), strict=True):
+        if _is_measure(value):
+            law: Law = (measure := normalised(read_measure(value, PROGRAM_WORDS)))
+            own_name = {symbol("x"): names[0]} if isinstance(measure, Density) else {}
+            found, symbols = tuple(part.xreplace(own_name) for part in measure.typed_parts), set(measure.user_symbols)
+        else:
+            expr, found = read_typed(value, PROGRAM_WORDS)
+            law, symbols = PointMass(_finite(expr, f"The definition of {key}", value)), own_symbols(value)
+        scope.enter(names, count, law)
+        parts += found
+        own |= symbols | own_symbols(sp.Tuple(*key) if _is_symbols(key) else key)
+    drawn = sum(not isinstance(law, PointMass) for law in scope.draws.values())
+    if not 0 < drawn <= limits.VARIABLES:
+        raise InputError(f"A problem has from 1 to {limits.VARIABLES} variables, each with a measure; got {drawn}.")
+    if early := next((name for name, law in scope.draws.items() if _precedes_a_draw(name, law, scope.draws)), None):
+        raise InputError(
+            f"{early} uses log_p, the log-density of all the variables, before the last of them is drawn. "
+            "Use log_p(z) for an earlier variable z."
+        )
+    expr, found = read_typed(cost, PROGRAM_WORDS)
+    expr = scope.single(_finite(expr, "The cost", cost), "The cost")
+    kept = tuple(dict.fromkeys(scope.summed(part, "The problem") for part in (*parts, *found)))
+    return Source(scope.draws, expr, kept, frozenset(own))
+
+
+def _finite(expr: sp.Expr, subject: str, given: object) -> sp.Expr:
+    if expr.has(sp.nan, sp.zoo, sp.oo, -sp.oo, sp.I):
+        raise InputError(f"{subject} must be finite and real; got {given}.")
+    return expr
+
+
+def _precedes_a_draw(name: sp.Basic, law: Law, draws: Draws) -> bool:
+    if JOINT_LOG_P not in law.free_symbols:
+        return False
+    return not all(isinstance(later, PointMass) for later in list(draws.values())[list(draws).index(name) :])
+
+
+def _is_symbols(key: object) -> bool:
+    return isinstance(key, tuple | sp.Tuple) and all(isinstance(item, sp.Basic) for item in key)
+
+
+def _is_measure(value: object) -> bool:
+    """Families have capitalised names and functions do not, so a misspelt family is still taken for a measure."""
+    if not isinstance(value, str):
+        return isinstance(value, Measure)
+    opening = value.strip().partition("(")[0].strip()
+    name = opening if opening in FAMILIES else called_name(value) or ""
+    return name[:1].isupper() or (name not in fn.WORDS and name.lower() in map(str.lower, FAMILIES))
+
+
+def _read_key(key: object) -> tuple[tuple[sp.Symbol, ...], sp.Expr | None]:
+    """The names that a key gives, and the number of copies that it asks for."""
+    count, items = None, key if isinstance(key, tuple | sp.Tuple) else [key]
+    if isinstance(key, str):
+        copied = _COPIES.fullmatch(key)
+        count, items = read(copied[2]) if copied else None, (copied[1] if copied else key).strip(" ()").split(",")
+    names = tuple(read(item) if isinstance(item, str | sp.Symbol | sp.Indexed) else None for item in items)
+    if not names or not all(isinstance(name, sp.Symbol) and name != JOINT_LOG_P for name in names):
+        raise InputError(
+            f"{key!r} cannot name a variable. Give each a name of its own, such as x1; "
+            "'x1, x2' names a vector, and 'z[K]' makes copies."
+        )
+    if count is not None and count.is_number and not (count.is_Integer and 1 <= count <= limits.SAMPLES):
+        raise InputError(f"The number of copies in {key!r} must be a whole number from 1 to {limits.SAMPLES:,}.")
+    return names, count
+
+
+class _Scope:
+    """The entries that have been read so far, against which the next text is checked."""
+
+    def __init__(self, names: Iterable[sp.Symbol]) -> None:
+        self.names: set[sp.Symbol] = set()
+        for name in names:
+            if name in self.names:
+                raise InputError(f"{name} names two entries. Give each a name of its own, such as x1.")
+            self.names.add(name)
+        self.draws: Draws = {}
+        self.plate_of: dict[sp.Symbol, Plate] = {}
+        self._entered: set[sp.Symbol] = set()
+
+    def enter(self, names: tuple[sp.Symbol, ...], count: sp.Expr | None, law: Law) -> None:
+        key = ", ".join(map(str, names))
+        if early := (law.free_symbols & self.names) - self._entered:
+            name = min(early, key=str)
+            own = "its own name. Rename the parameter, or in a Density write the variable as x"
+            later = f"{name} before its entry. A program is read in order, so put {name} first"
+            raise InputError(f"The entry for {key} uses {own if name in names else later}.")
+        law = self.summed(_for_names(law, names), f"The entry for {key}")
+        if count is not None:
+            count = self._count(count, key)
+            plate = Plate(str(count), positive=True)
+        plates = free_plates(law, self.plate_of)
+        if len(plates) > 1 or (count is not None and plates - {plate}):
+            raise InputError(f"The entry for {key} mixes copies of different numbers. Put one kind inside sum(...).")
+        if isinstance(law, PointMass) and count is not None and not plates:
+            raise InputError(f"The definition of {key} uses no copies, so it has none. Name it without [{count}].")
+        if count is None and not isinstance(law, PointMass):
+            self._refuse_copies(law, f"The measure of {key}", f", or give {key} as many copies")
+        bound = names[0] if len(names) == 1 else sp.Tuple(*names)
+        self.draws[bound] = law if count is None or isinstance(law, PointMass) else Copies(law, count, plate)
+        self.plate_of |= {name: each for each in (plates if count is None else [plate]) for name in names}
+        self._entered.update(names)
+
+    def _count(self, count: sp.Expr, key: str) -> sp.Expr:
+        for name, law in reversed(self.draws.items() if count.free_symbols & self.names else {}.items()):
+            count = put(count, {name: law.value}) if isinstance(law, PointMass) else count
+        if count.free_symbols & self.names:
+            raise InputError(f"The number of copies of {key} must be a whole number or a parameter; got {count}.")
+        return count
+
+    def summed(self, expr: sp.Basic, where: str) -> sp.Basic:
+        """Checks each log_p(z), and writes each sum(e) as K·Mean(e, plate)."""
+        for node in expr.atoms(log_p):
+            (name,) = node.args
+            if not any(name in components(x) for x, law in self.draws.items() if not isinstance(law, PointMass)):
+                raise InputError(f"{where} holds {node}, but log_p takes the name of a random variable, as log_p(x).")
+
+        def total(term: sp.Expr) -> sp.Expr:
+            plates = free_plates(term, self.plate_of)
+            if len(plates) != 1:
+                fault = "copies of different numbers" if plates else "no copies. A key such as 'z[K]' makes them"
+                raise InputError(f"{where} holds a sum of {fn.plain(term)}, which has {fault}.")
+            law = next(law for law in self.draws.values() if isinstance(law, Copies) and law.plate in plates)
+            return law.size * Mean(term, law.plate)
+
+        return expr.replace(sum_over_copies, total) if expr.has(sum_over_copies) else expr
+
+    def single(self, expr: sp.Expr, where: str) -> sp.Expr:
+        """An expression that must have one value, not one for each copy."""
+        expr = self.summed(expr, where)
+        self._refuse_copies(expr, where, "")
+        return expr
+
+    def _refuse_copies(self, expr: sp.Basic, where: str, or_else: str) -> None:
+        for name in sorted(expr.free_symbols & self.plate_of.keys(), key=str):
+            if free_plates(expr, {name: self.plate_of[name]}):
+                raise InputError(
+                    f"{where} uses {name} outside sum(...), but {name} has a value for each of {self.plate_of[name]} "
+                    f"copies. Write sum({name}) or the like{or_else}."
+                )
+
+
+def _for_names(law: Law, names: tuple[sp.Symbol, ...]) -> Law:
+    """The law, once it is seen to have a component for each name. Several names make a Categorical one-hot."""
+    wanted = getattr(one_copy(law), "dimension", None) or 1
+    if isinstance(law, Categorical) and len(names) > 1:
+        law, wanted = OneHot.of(*law.args), len(law.args[0])
+    if len(names) != wanted:
+        subject = "A definition" if isinstance(law, PointMass) else str(law)
+        example = f", as in the key '{', '.join(f'x{k + 1}' for k in range(min(wanted, 3)))}{', ...' * (wanted > 3)}'"
+        raise InputError(
+            f"{subject} takes {f'{wanted} names{example}' if wanted > 1 else 'one name'}; "
+            f"got {len(names)}: {', '.join(map(str, names))}."
+        )
+    return law
