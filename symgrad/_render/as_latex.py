@@ -1,5 +1,7 @@
 """Blocks as LaTeX, broken to a given width."""
 
+import re
+import zlib
 from typing import NamedTuple
 
 from symgrad._render.boxes import Box
@@ -7,7 +9,7 @@ from symgrad._render.breaking import Line, break_lines
 from symgrad._render.document import Block, Document, Equation, Heading, runs
 from symgrad._render.latex_prose import paragraph, prose
 from symgrad._render.latex_table import table
-from symgrad._render.tex import Tex, tidy
+from symgrad._render.tex import NUMBER_WIDTH, Tex, tidy
 from symgrad._render.width import points
 from symgrad._symbolic.steps import Grid, Prose
 
@@ -34,6 +36,7 @@ def latex(block: Block, width: str | float = "397pt", fragment: bool = False) ->
         else:
             body += "\n" * (not after_display) + paragraph(document, element, length) + "\n"
         after_display = isinstance(element, Equation)
+    body = _labelled(body, fragment)
     settings = r"\allowdisplaybreaks\tolerance=2000 \emergencystretch=\linewidth"
     if fragment:
         return (
@@ -51,21 +54,34 @@ def latex(block: Block, width: str | float = "397pt", fragment: bool = False) ->
     )
 
 
+def _labelled(body: str, fragment: bool) -> str:
+    """Gives labels a prefix from the text, so that two fragments can share a paper.
+
+    A whole document numbers its equations from 1, so it spells its references out and needs only one pass of LaTeX.
+    """
+    prefix = f"eq:{zlib.crc32(body.encode()):08x}:"
+    body = re.sub(r"(?<=\\label\{)", prefix, body)
+    return re.sub(r"\\eqref\{([0-9]+)\}", rf"\\eqref{{{prefix}\1}}" if fragment else r"(\1)", body)
+
+
 def _equation(document: Document, equation: Equation, width: float) -> str:
     indent = _QUAD if width > 300 else 0
     room = width - _MARGIN - indent
-    name, steps = _broken(document, equation, room)
+    name, steps = _broken(document, equation, room - NUMBER_WIDTH * bool(equation.number))
     rows = [_row("", line, i > 0) + r" \\*" for i, line in enumerate(name.above)]
     start = name.beside.source
     for lines, (_, reason) in zip(steps, equation.lines, strict=True):
         step = [_row("" if i else start, line, i > 0) for i, line in enumerate(lines)]
         start = ""
-        if reason is not None and list(runs(reason)):
-            step[-1] += _reason(document, reason, width, room - name.beside.width - lines[-1].width)
+        numbered = bool(equation.number) and lines is steps[-1]
+        step[-1] += _margin(document, reason, numbered, width, room - name.beside.width - lines[-1].width)
         # A page break would strand the opening line, or part of a short step.
         rows += [line + r" \\" + "*" * (len(step) <= _UNBROKEN_ROWS) for line in step[:-1]]
         rows.append(step[-1] + r" \\" + "*" * (lines is steps[0]))
-    return "".join(_environment(rows[i : i + _MOST_ROWS], bool(indent)) for i in range(0, len(rows), _MOST_ROWS))
+    label = f"\\refstepcounter{{equation}}\\label{{{equation.number}}}%\n" * bool(equation.number)
+    return label + "".join(
+        _environment(rows[i : i + _MOST_ROWS], bool(indent)) for i in range(0, len(rows), _MOST_ROWS)
+    )
 
 
 class _Name(NamedTuple):
@@ -96,15 +112,21 @@ def _broken(document: Document, equation: Equation, room: float) -> tuple[_Name,
     return left, steps
 
 
-def _reason(document: Document, reason: Prose, width: float, spare: float) -> str:
-    """The reason in small type at the right margin: beside the step if there is room, and otherwise under it."""
+def _margin(document: Document, reason: Prose | None, numbered: bool, width: float, spare: float) -> str:
+    """The reason in small type and the number, at the right margin: beside the step if there is room, or under it."""
+    number = rf"\makebox[{NUMBER_WIDTH}pt][r]{{(\theequation)}}" * numbered
+    beside = rf" & \llap{{{number}}}" * numbered
+    if reason is None or not list(runs(reason)):
+        return beside
     longest = 0.85 * width
     source, length = prose(document, Prose("({})", reason), longest / _FOOTNOTE)
-    if length * _FOOTNOTE <= spare:
-        return rf" & \llap{{\footnotesize {source}}}"
+    if length * _FOOTNOTE + NUMBER_WIDTH * numbered <= spare:
+        return (
+            rf" & \llap{{{{\footnotesize {source}}}{number}}}" if numbered else rf" & \llap{{\footnotesize {source}}}"
+        )
     if length * _FOOTNOTE > longest:
         source = rf"\parbox[t]{{{longest:.0f}pt}}{{\raggedleft {source}}}"
-    return " \\\\*[-2pt]\n" + rf"&& \llap{{\footnotesize {source}}}"
+    return beside + " \\\\*[-2pt]\n" + rf"&& \llap{{\footnotesize {source}}}"
 
 
 def _environment(rows: list[str], indented: bool) -> str:

@@ -71,6 +71,8 @@ def _equation(document: Document, equation: Equation) -> str:
                 rows[-1] += " " + note
             else:
                 rows.append("& " + note)
+    if equation.number:
+        rows[-1] += rf" \qquad ({equation.number})"
     if len(rows) == 1:
         return f"$$\n{medium.finish(name.source + rows[0].partition('&')[2])}\n$$"
     body = " \\cr\n".join(map(medium.finish, rows))

@@ -31,7 +31,9 @@ def text(block: Block, width: int = 100) -> str:
             lines.append("=-·"[min(element.level, 2)] * max(map(cell_len, lines)))
         elif isinstance(element, Equation):
             indent = _INDENT * titled
-            lines = [" " * indent + line for line in _equation(document, element, width - indent)]
+            number = f"  ({element.number})" * bool(element.number)
+            lines = [" " * indent + line for line in _equation(document, element, width - indent - len(number))]
+            lines[-1] += number.rjust(width - cell_len(lines[-1]))
         elif isinstance(element, Grid):
             lines = _table(document, element, width)
         else:

@@ -11,7 +11,7 @@ from symgrad._render.formula import Writer
 from symgrad._render.medium import Medium
 from symgrad._render.names import distinct_names
 from symgrad._render.numerals import numeral
-from symgrad._symbolic.steps import Calculation, Display, Grid, Prose, Section
+from symgrad._symbolic.steps import Calculation, Display, Grid, Prose, Reference, Section, with_formulas
 
 Block: TypeAlias = Prose | Calculation | Display | Grid | Section | sp.Basic | sp.MatrixBase | Value
 
@@ -38,6 +38,7 @@ class Equation(NamedTuple):
     name: sp.Basic | None
     lines: tuple[tuple[sp.Basic, Prose | None], ...]
     end: str = ""
+    number: int = 0
 
 
 Element = Heading | Prose | Equation | Grid
@@ -47,7 +48,7 @@ class Document:
     """A block as a flat run of elements, whose formulas share one set of names."""
 
     def __init__(self, block: Block) -> None:
-        self._elements = list(_flatten(block, 0, [], {}))
+        self._elements = list(_Outline().elements(block, 0))
         self._names = distinct_names(formula for element in self._elements for formula in _formulas(element))
         self._special: set[str] = set()
         self._writers: dict[tuple[type, float], Writer] = {}
@@ -132,40 +133,75 @@ def _immutable(item: sp.Basic) -> sp.Basic:
     return item.as_immutable() if isinstance(item, sp.MatrixBase) else item
 
 
-def _flatten(block: Block, level: int, keys: list[object], context: dict[str, object]) -> Iterator[Element]:
-    if isinstance(block, Section):
-        if block.topic:
-            if context.get(block.topic) == block.key:
+class _Outline:
+    """Flattens blocks in order. It remembers what has been shown, and numbers the equations that ask for it."""
+
+    def __init__(self) -> None:
+        self._shown: list[tuple[object, dict[sp.Basic, int]]] = []  # each key, with the numbers given under it
+        self._topics: dict[str, object] = {}
+        self._numbers: dict[sp.Basic, int] = {}
+        self._count = 0
+
+    def elements(self, block: Block, level: int) -> Iterator[Element]:
+        if isinstance(block, Section):
+            yield from self._section(block, level)
+        elif isinstance(block, Calculation):
+            restated = len(block.steps) > 1 and block.steps[0].line == block.name
+            lines = tuple((_immutable(step.line), self._cited(step.reason)) for step in block.steps[restated:])
+            yield Equation(block.name, lines, number=self._number(block))
+        elif isinstance(block, Display):
+            end = "," * bool(block.where)
+            yield Equation(block.name, ((_immutable(block.formula), None),), end, self._number(block))
+            yield from _definitions(block.where)
+        elif isinstance(block, Prose):
+            yield from [self._cited(block)] * any(True for _ in runs(block))
+        elif isinstance(block, Grid):
+            yield from [block] * any((block.header, *block.rows))
+        elif isinstance(block, sp.Basic | sp.MatrixBase):
+            yield Equation(None, ((_immutable(block), None),))
+        else:
+            yield Prose("{}", block)
+
+    def _section(self, section: Section, level: int) -> Iterator[Element]:
+        if section.topic:
+            if self._topics.get(section.topic) == section.key:
                 return
-            context[block.topic] = block.key
-        elif block.key is not None:
-            if block.key in keys:
+            self._topics[section.topic] = section.key
+        elif section.key is not None:
+            for numbers in (numbers for key, numbers in self._shown if key == section.key):
+                self._numbers |= numbers
                 return
-            keys.append(block.key)
-        inner = [element for part in block.blocks for element in _flatten(part, level + 1, keys, context)]
+        before = self._count
+        inner = [element for part in section.blocks for element in self.elements(part, level + 1)]
+        if section.key is not None and not section.topic:
+            self._shown.append((section.key, {name: n for name, n in self._numbers.items() if n > before}))
         # A heading over nothing but lemmas that were shown before would stand alone.
-        if (inner or not block.blocks or not level) and any(True for _ in runs(block.title)):
-            yield Heading(block.title, level)
+        if (inner or not section.blocks or not level) and any(True for _ in runs(section.title)):
+            yield Heading(section.title, level)
         yield from inner
-    elif isinstance(block, Calculation):
-        restated = len(block.steps) > 1 and block.steps[0].line == block.name
-        yield Equation(block.name, tuple((_immutable(step.line), step.reason) for step in block.steps[restated:]))
-    elif isinstance(block, Display):
-        yield Equation(block.name, ((_immutable(block.formula), None),), "," * bool(block.where))
-        if any(_is_large(value) for _, value in block.where):
-            yield Prose("where")
-            for i, (name, value) in enumerate(block.where, 1):
-                yield Equation(name, ((_immutable(value), None),), "." if i == len(block.where) else ",")
-        elif block.where:
-            definitions = [sp.Eq(name, value, evaluate=False) for name, value in block.where]
-            yield Prose("where {}.", Prose.listing(definitions))
-    elif isinstance(block, Prose | Grid):
-        if list(runs(block)) if isinstance(block, Prose) else any((block.header, *block.rows)):
-            yield block
-    elif isinstance(block, sp.Basic | sp.MatrixBase):
-        yield Equation(None, ((_immutable(block), None),))
-    else:
-        yield Prose("{}", block)
+
+    def _number(self, block: Calculation | Display) -> int:
+        if not block.numbered:
+            return 0
+        self._numbers[block.name] = self._count = self._count + 1
+        return self._count
+
+    def _cited(self, prose: Prose) -> Prose:
+        """With each reference holding its number in place of its name."""
+
+        def resolved(item: sp.Basic) -> sp.Basic:
+            return Reference(sp.Integer(self._numbers[item.args[0]])) if isinstance(item, Reference) else item
+
+        return with_formulas(resolved, prose)
+
+
+def _definitions(where: tuple[tuple[sp.Symbol, sp.Expr], ...]) -> Iterator[Element]:
+    if any(_is_large(value) for _, value in where):
+        yield Prose("where")
+        for i, (name, value) in enumerate(where, 1):
+            yield Equation(name, ((_immutable(value), None),), "." if i == len(where) else ",")
+    elif where:
+        yield Prose("where {}.", Prose.listing([sp.Eq(name, value, evaluate=False) for name, value in where]))
 
 
 def _is_large(value: sp.Basic) -> bool:

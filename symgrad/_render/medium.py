@@ -84,6 +84,10 @@ class Medium(ABC):
     def array(self, rows: Sequence[Sequence[Box]], *, cases: bool) -> Box | None:
         return None
 
+    def reference(self, number: int) -> Box:
+        """The number of an equation."""
+        return self.sign(f"({number})")
+
     def nothing(self) -> Box:
         """An empty base, for a script that comes before its letter."""
         return Box()

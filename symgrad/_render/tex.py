@@ -19,6 +19,7 @@ _BIG = {"∫": (r"\int", 11.7), "∑": (r"\sum", 16.2), "∏": (r"\prod", 14.5)}
 _THIN, _MEDIUM, _THICK = 1.7, 2.3, 2.8
 _SPACED = {Kind.WORD, Kind.CALL, Kind.LETTER_CALL, Kind.RAISED, Kind.SCIENTIFIC, Kind.OPEN}
 _FUNCTIONS = "exp|log|sinh|cosh|tanh|sin|cos|tan|arctan|arcsin|arccos|max|min|det"
+NUMBER_WIDTH = 27  # of an equation's number, which a paper may set as (A.12)
 _LARGEST_ARRAY = 10  # amsmath's limit on the columns of a matrix; more rows would need a page break
 
 
@@ -85,6 +86,9 @@ class Tex(Medium):
         else:
             source, width = " ", 0
         return gap(source, width, cost, r"{}\times ", 7.8 + 2 * _MEDIUM)
+
+    def reference(self, number: int) -> Box:
+        return atom(rf"\eqref{{{number}}}", NUMBER_WIDTH)
 
     def nothing(self) -> Box:
         return atom("{}", 0)
@@ -155,6 +159,7 @@ class WebTex(Tex):
     """The TeX that MathJax and KaTeX both take, and that survives a Markdown parser on its way to them."""
 
     new_row = r" \cr "
+    reference = Medium.reference
 
     def _text(self, text: str) -> Box:
         # The engines disagree on escapes inside \text, so punctuation gives way to its full-width twin.

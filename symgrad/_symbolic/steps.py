@@ -1,9 +1,12 @@
 """The recorded steps of a derivation. A result is the last line of its calculation."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import sympy as sp
+
+T = TypeVar("T")
 
 
 class Prose:
@@ -16,6 +19,12 @@ class Prose:
     def __init__(self, template: str, *items: object) -> None:
         self.template, self.items = template, items
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Prose) and (self.template, self.items) == (other.template, other.items)
+
+    def __hash__(self) -> int:
+        return hash(self.template)
+
     @staticmethod
     def join(separator: str, items: Sequence[object]) -> "Prose":
         return Prose(separator.join(["{}"] * len(items)), *items)
@@ -24,6 +33,10 @@ class Prose:
     def listing(items: Sequence[object]) -> "Prose":
         """a, b and c."""
         return Prose("{} and {}", Prose.join(", ", items[:-1]), items[-1]) if len(items) > 1 else Prose("{}", *items)
+
+
+class Reference(sp.Expr):
+    """Reference(name), as an item of Prose, is the number of the latest numbered equation for that name."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +53,7 @@ class Calculation:
 
     name: sp.Expr
     steps: tuple[Step, ...]
+    numbered: bool = False
 
     @staticmethod
     def start(name: sp.Expr, reason: Prose, line: sp.Expr) -> "Calculation":
@@ -52,7 +66,7 @@ class Calculation:
     def apply(self, reason: Prose, rule: Callable[[sp.Expr], sp.Expr]) -> "Calculation":
         """Grows the calculation by one rule, applied to its last line. A rule that changes nothing adds no line."""
         line = rule(self.result)
-        return self if line == self.result else Calculation(self.name, (*self.steps, Step(reason, line)))
+        return self if line == self.result else replace(self, steps=(*self.steps, Step(reason, line)))
 
 
 @dataclass(frozen=True)
@@ -62,6 +76,7 @@ class Display:
     name: sp.Expr
     formula: sp.Expr
     where: tuple[tuple[sp.Symbol, sp.Expr], ...] = ()
+    numbered: bool = False
 
 
 @dataclass(frozen=True)
@@ -84,3 +99,27 @@ class Section:
     blocks: tuple["Prose | Calculation | Display | Grid | Section", ...]
     key: object = None
     topic: str = ""
+
+
+def with_formulas(change: Callable[[sp.Basic], sp.Basic], item: T) -> T:
+    """A block or an item of Prose, with the change made in each of its formulas."""
+
+    def visit(part: Any) -> Any:
+        match part:
+            case sp.Basic():
+                return change(part)
+            case tuple():
+                return tuple(map(visit, part))
+            case Prose():
+                return Prose(part.template, *visit(part.items))
+            case Step():
+                return Step(visit(part.reason), change(part.line))
+            case Calculation():
+                return replace(part, name=change(part.name), steps=visit(part.steps))
+            case Display():
+                return replace(part, name=change(part.name), formula=change(part.formula))
+            case Section():
+                return replace(part, blocks=visit(part.blocks))
+        return part
+
+    return visit(item)

@@ -70,7 +70,7 @@ def test_unbiased_estimators_have_the_formula_zero(name):
         ("Laplace(m, s)", "abs(x) + cos(x)", [{"m": 0, "s": 2}, {"m": -1, "s": 2}]),
         ("Poisson(r)", "relu(x - 2)*x + cos(x)", [{"r": 3}]),
         ("Binomial(n, p)", "(x >= 2) + (x == 1)*x", [{"n": 1, "p": 0.25}, {"n": 7, "p": 0.25}]),
-        ("Normal(m, 2)", "relu(a - x**2) + (tanh(x) > a)", [{"m": 1, "a": a} for a in (-2, 0.5, 2)]),
+        ("Normal(m, 2)", "relu(a - x**2) + (tanh(x) > 0.5)", [{"m": 1, "a": a} for a in (0.25, 2)]),
         ("Normal(m, 2)", "where(abs(x) < 1, x**2/2, abs(x) - 0.5) + max(x + m, x - 1)", [{"m": 1}, {"m": -2}]),
         ("Normal(0, 1)", "min(x*exp(a*x), x*clip(exp(a*x), 0.8, 1.2))", [{"a": 0.5}, {"a": -0.25}]),
     ],

@@ -1,6 +1,6 @@
 """The closed form of a whole plan, in as many cases as the signs of its parameters call for."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import sympy as sp
@@ -62,6 +62,19 @@ def close(plan: Plan, context: DerivationContext) -> list[Case] | None:
         except (NoRule, OutOfReach):
             return None
     return _with_shared_borders(cases)
+
+
+def piecewise(cases: Sequence[Case]) -> sp.Expr:
+    """All cases in one expression. Where a test is real only once an earlier one holds, it is nested within that."""
+    regions: dict[sp.Expr, list[sp.Basic]] = {}
+    for case in cases:
+        regions.setdefault(case.formula, []).append(sp.And(*(c.relational() for c in case.when)))
+    if len(regions) > 1 and any(domain_of(node) for case in cases for c in case.when[1:] for node in distinct(c.expr)):
+        test = cases[0].when[0]
+        sides = ([replace(c, when=c.when[1:]) for c in cases if (c.when[0] == test) == side] for side in (True, False))
+        return sp.Piecewise(*zip(map(piecewise, sides), (test.relational(), True), strict=True), evaluate=False)
+    *first, last = ((formula, sp.Or(*region)) for formula, region in regions.items())
+    return sp.Piecewise(*first, (last[0], True), evaluate=False) if first else last[0]
 
 
 def _with_shared_borders(cases: list[Case]) -> list[Case]:

@@ -8,7 +8,7 @@ from symgrad._render.constructs.functions import applied, keyword
 from symgrad._render.constructs.typesetter import NodeRule, Part, Typesetter
 from symgrad._render.medium import Kind
 from symgrad._render.names import read_name
-from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Mean
+from symgrad._symbolic.nodes import GROUP, Expectation, IndefiniteIntegral, Mean
 
 _MOST_SUBSCRIPTS = 3
 
@@ -25,11 +25,15 @@ def _expectation(w: Typesetter, node: Expectation, display: bool) -> Part:
 
 
 def _mean(w: Typesetter, node: Mean, display: bool) -> Part:
+    """A bar for the mean over the group. That over the copies of a plate is named by their number."""
+    if node.plate != GROUP:
+        head = w.medium.scripts(w.medium.word("mean"), w.write(sp.Symbol(node.plate.name))) or w.medium.word("mean")
+        return applied(w, head, node.args[:1], display)
     barred = None if node.args[0].has(Mean) else w.medium.overline(w.write(node.args[0]))
     if barred:
         w.special.add("bar")
         return barred, Kind.WORD
-    return applied(w, w.medium.word("mean"), node.args, display)
+    return applied(w, w.medium.word("mean"), node.args[:1], display)
 
 
 def _big(w: Typesetter, sign: str, low: Box | None, high: Box | None, display: bool) -> Box:

@@ -11,6 +11,7 @@ from symgrad._render.constructs.typesetter import NodeRule, Part, Typesetter
 from symgrad._render.medium import Kind
 from symgrad._symbolic import functions as own
 from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.steps import Reference
 
 _RELATIONS = {"==": "=", "!=": "≠", "<": "<", "<=": "≤", ">": ">", ">=": "≥"}
 
@@ -88,6 +89,10 @@ def _identity(w: Typesetter, node: sp.Identity, display: bool) -> Part:
     return w.medium.sign("I"), Kind.LETTER
 
 
+def _reference(w: Typesetter, node: Reference, display: bool) -> Part:
+    return w.medium.reference(int(node.args[0])), Kind.WORD
+
+
 def _list(w: Typesetter, node: sp.Tuple, display: bool) -> Part:
     return w.medium.fence("[", w.medium.listed(w.write(item, display) for item in node), "]"), Kind.CALL
 
@@ -131,6 +136,7 @@ RULES: dict[type, NodeRule] = {
     sp.MatPow: _matrix_power,
     sp.Identity: _identity,
     sp.Tuple: _list,
+    Reference: _reference,
     sp.core.relational.Relational: _relation,
     sp.And: _logic,
     sp.Or: _logic,
