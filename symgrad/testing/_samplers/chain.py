@@ -11,8 +11,8 @@ import numpy as np
 from symgrad._base import limits
 from symgrad._base.errors import InputError
 from symgrad._sgmcmc.chain import Chain
+from symgrad._sgmcmc.regression import Regression
 from symgrad._sgmcmc.results import counted
-from symgrad._sgmcmc.targets.regression import Regression
 from symgrad.testing import _bounds, _draws
 from symgrad.testing._samplers import batch_means, reference, slips
 from symgrad.testing._samplers.batch_means import MomentTest

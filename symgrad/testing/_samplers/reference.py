@@ -6,9 +6,10 @@ from functools import lru_cache
 import numpy as np
 
 from symgrad._base.errors import SymgradError
+from symgrad._sgmcmc import variants
 from symgrad._sgmcmc.chain import Chain
-from symgrad._sgmcmc.moments import stationary
-from symgrad._sgmcmc.targets.regression import Regression
+from symgrad._sgmcmc.diagnostics import autocorrelation_time
+from symgrad._sgmcmc.regression import Regression
 from symgrad.testing._verdict import no_verdict
 
 # The steps in which a second moment forgets all but 1% are this many times the autocorrelation time of θ².
@@ -57,8 +58,6 @@ def of_chain(chain: Chain, thin: int, *, roughly: bool = False) -> ReferenceLaw:
         raise no_verdict("the chain settles to a point, so it has no spread to test. Compare that point directly.")
     lagged = chain.autocovariance(thin, digits=25)
     jumps = [2 * float(own.value - lagged[j][j].value) for j, own in enumerate(moments.variance)]
-    with chain._exactly("The chain's jumps") as recursion:
-        least = recursion.decide(chain._eta, stationary.least_jumps)
     times = np.array(chain.autocorrelation_time(digits=4), dtype=float)
     memory = FORGETTING * times.max() / 2 if roughly else chain.replace(start=mean).burn_in(tolerance=0.1)
     return ReferenceLaw(
@@ -68,13 +67,13 @@ def of_chain(chain: Chain, thin: int, *, roughly: bool = False) -> ReferenceLaw:
         memory=memory / thin,
         burn_in=-(-chain.burn_in(tolerance=0.01) // thin),
         times=times if thin == 1 else np.maximum(times / thin, 1),
-        jumps=np.column_stack([jumps, least]),
-        return_time=0.0 if roughly or chain._batches.is_full else _return_time(chain, mean, memory / thin),
+        jumps=np.column_stack([jumps, variants.least_jumps(chain)]),
+        return_time=0.0 if roughly or variants.is_full_batch(chain) else _return_time(chain, memory / thin),
         light_tails=chain.has_fourth_moment,
     )
 
 
-def _return_time(chain: Chain, mean: np.ndarray, memory: float) -> float:
+def _return_time(chain: Chain, memory: float) -> float:
     """Large moves come from outlying rows, and from runs of steep batches that push the chain outwards."""
     try:
         is_near_edge = not chain.replace(step_size=chain.step_size * 3 / 2).has_fourth_moment
@@ -82,13 +81,11 @@ def _return_time(chain: Chain, mean: np.ndarray, memory: float) -> float:
         is_near_edge = True
     excursions = _EXCURSION * memory if is_near_edge and chain.has_fourth_moment else 0.0
     # If one row in k holds the spread of the rows' gradients or curvatures, their kurtosis is about k.
-    data, kurtosis = chain.model._model.floats, 1.0
-    residuals = data[:, :-1] @ mean - data[:, -1]
-    for feature in data.T[:-1]:
-        for terms in (feature * residuals, feature**2):
-            if width := np.ptp(terms):
-                squares = ((terms - terms.mean()) / width) ** 2
-                kurtosis = max(kurtosis, float(np.mean(squares**2) / np.mean(squares) ** 2))
+    kurtosis = 1.0
+    for terms in np.hstack(variants.row_terms(chain)).T:
+        if width := np.ptp(terms):
+            squares = ((terms - terms.mean()) / width) ** 2
+            kurtosis = max(kurtosis, float(np.mean(squares**2) / np.mean(squares) ** 2))
     return max(kurtosis / chain.batch_size, excursions)
 
 
@@ -99,16 +96,5 @@ def of_posterior(model: Regression, draws: np.ndarray) -> ReferenceLaw:
     memory = 0.0
     for series in np.moveaxis(draws, 2, 0):
         centred = (series - series.mean()) / (np.ptp(series) or 1)
-        memory = max(memory, _time(centred) / 2, _time(centred**2 - np.mean(centred**2)))
+        memory = max(memory, autocorrelation_time(centred) / 2, autocorrelation_time(centred**2))
     return ReferenceLaw(model.names, mean, covariance, memory=FORGETTING * memory)
-
-
-def _time(centred: np.ndarray) -> float:
-    """Geyer's estimate of the autocorrelation time: the sum over pairs of lags, until one is not positive."""
-    length = centred.shape[1]
-    spectrum = np.abs(np.fft.rfft(centred, 2 * length)) ** 2
-    lagged = np.fft.irfft(spectrum.mean(axis=0))[: length - length % 2]
-    if not len(lagged) or not lagged[0] > 0:
-        return 1.0
-    pairs = lagged.reshape(-1, 2).sum(axis=1) / lagged[0]
-    return float(2 * pairs[np.logical_and.accumulate(pairs > 0)].sum() - 1)

@@ -12,9 +12,9 @@ import numpy as np
 import sympy as sp
 
 from symgrad._base.errors import SymgradError
+from symgrad._sgmcmc import variants
 from symgrad._sgmcmc.chain import Chain
-from symgrad._sgmcmc.samplers.update import FRICTION, MODE, NOISE
-from symgrad._symbolic.functions import substitute
+from symgrad._sgmcmc.variants import with_noise
 from symgrad.testing._samplers import batch_means, reference
 from symgrad.testing._samplers.reference import ReferenceLaw
 
@@ -22,27 +22,9 @@ _FITS = 1e-3
 _CLEARLY_BETTER = 8.0  # in χ²: a likelihood ratio of 55
 
 
-def _noise_scale(chain: Chain) -> sp.Expr:
-    """The standard deviation of the noise that the update adds, such as √(2η)."""
-    slopes = (value.diff(NOISE) for _, value in chain._update.assignments)
-    scale = next((slope for slope in slopes if slope not in (0, 1) and not slope.has(NOISE)), sp.S.One)
-    return scale if chain.friction is None else substitute(scale, {FRICTION: chain.friction})
-
-
-def _noisier(chain: Chain, factor: sp.Expr) -> Chain:
-    """The chain with z times `factor`. As text, an update could not name the mode for a control variate."""
-    other = chain.replace(start=chain.start)  # a copy that has worked nothing out yet
-    other._step = {variable: value.xreplace({NOISE: factor * NOISE}) for variable, value in chain._step.items()}
-    return other
-
-
 def _remodelled(chain: Chain, changes: dict[str, object], keeps_mode: bool) -> Chain:
     """The chain on another model. A control variate may sit at the true mode, or at the one that the slip leads to."""
-    other = chain.replace(model=chain.model.replace(**changes))
-    if keeps_mode:
-        with other._exactly("A slip's chain") as recursion:
-            recursion.mode = chain.model._model.mean
-    return other
+    return variants.on_model(chain, chain.model.replace(**changes), keeps_mode)
 
 
 @lru_cache(maxsize=8)
@@ -56,12 +38,12 @@ def _slips(chain: Chain, thin: int) -> list[tuple[str, ReferenceLaw]]:
         (unscaled, {"noise_variance": model.noise_variance * model.rows}),  # the batch's mean
         ("a missing prior", {"prior_variance": math.inf}),
     ]
-    anchors = (False, True) if chain._update.uses(MODE) else (False,)
+    anchors = (False, True) if variants.uses_mode(chain) else (False,)
     makers: list[tuple[str, Callable[[], Chain]]] = [
-        ("noise √η for √(2η), so that the noise has half its variance", lambda: _noisier(chain, 1 / sp.sqrt(2))),
-        ("a variance used as a standard deviation", lambda: _noisier(chain, _noise_scale(chain))),
+        ("noise √η for √(2η), so that the noise has half its variance", lambda: with_noise(chain, 1 / sp.sqrt(2))),
+        ("a variance used as a standard deviation", lambda: with_noise(chain, variants.noise_scale(chain))),
         ("the ε/2 convention, so that the step is half as long", lambda: chain.replace(step_size=eta / 2)),
-        ("the ε/2 convention in the drift alone", lambda: _noisier(chain.replace(step_size=eta / 2), sp.sqrt(2))),
+        ("the ε/2 convention in the drift alone", lambda: with_noise(chain.replace(step_size=eta / 2), sp.sqrt(2))),
         ("the ε/2 convention in reverse, so that the step is twice as long", lambda: chain.replace(step_size=2 * eta)),
         *((words, partial(_remodelled, chain, changes, keep)) for words, changes in wrong_models for keep in anchors),
         (f"the other kind of batch, drawn {other.replace('-', ' ')}", lambda: chain.replace(batching=other)),
