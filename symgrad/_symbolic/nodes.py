@@ -3,7 +3,7 @@
 They only state what is to be computed. `symgrad._probability.elimination` reduces them to low-dimensional integrals.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
@@ -143,8 +143,8 @@ def group(draws: Mapping[sp.Basic, Law], size: sp.Expr | int) -> Draws:
 class Joint(Law):
     """The law of a vector, which an Expectation binds as a Tuple. `log_density` takes that Tuple."""
 
-    def factorised(self, bound: sp.Tuple, fresh: Callable[[str], sp.Symbol]) -> Draws:
-        """The same law as a program of scalars that ends with every component drawn or defined."""
+    def factorised(self, bound: sp.Tuple, fresh: Callable[[str], sp.Symbol], first: Sequence[sp.Symbol] = ()) -> Draws:
+        """The same law as a program of scalars. The components in `first` should need as few of those as can be."""
         raise NotImplementedError
 
 

@@ -1,6 +1,13 @@
-"""Variable elimination: reduces the expectation over a program to integrals over a few independent variables."""
+"""Variable elimination: reduces the expectation over a program to integrals over a few independent variables.
 
+`rules` applies one rule after another. `copies` removes a plate, `conditioning` one dependent variable, and `recursion`
+all those of a long program. `independent` then splits what is left into leaves, for the closed forms or for quadrature.
+"""
+
+from symgrad._probability.elimination.conditioning import standardised
+from symgrad._probability.elimination.copies import averaged
+from symgrad._probability.elimination.independent import factors_of, summed
 from symgrad._probability.elimination.reach import OutOfReach
-from symgrad._probability.independence import factors_of, parts, separate, summed
+from symgrad._probability.elimination.rules import parts, separate, steps
 
-__all__ = ["OutOfReach", "factors_of", "parts", "separate", "summed"]
+__all__ = ["OutOfReach", "averaged", "factors_of", "parts", "separate", "standardised", "steps", "summed"]

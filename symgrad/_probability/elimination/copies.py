@@ -1,111 +1,135 @@
-"""Moments of an estimator that is a function of means over a group of independent draws."""
+"""Elimination of a plate: K independent copies, which the integrand sees only through means over them.
 
-from collections import Counter
-from functools import cache
-from itertools import combinations_with_replacement, product
-from math import comb, factorial, prod
+A polynomial in the means is a sum over set partitions. Other functions are reached by counting the outcomes of a finite
+law, through a transform that makes them products, by the average of Normals, or by writing a few copies out.
+"""
+
+from collections.abc import Mapping
 
 import sympy as sp
 
-from symgrad._base import limits
-from symgrad._base.errors import InputError, NoAnswer
-from symgrad._probability.independence import holder, inseparable_sets, products
-from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Expectation, Law, Mean
+from symgrad._base.errors import InputError
+from symgrad._probability.elimination import conditioning, transforms
+from symgrad._probability.elimination.linear_forms import LinearForms
+from symgrad._probability.elimination.partitions import over_partitions
+from symgrad._probability.elimination.patterns import by_counts
+from symgrad._probability.elimination.plates import PlateView, plate_of
+from symgrad._probability.elimination.polynomials import TooManyTerms, by_monomials
+from symgrad._probability.elimination.products import Symbols, atoms_of, holder
+from symgrad._probability.elimination.reach import TIED, OutOfReach, out_of_reach
+from symgrad._probability.elimination.rewriting import Rewriting, parents_of, variables_of
+from symgrad._probability.families import Normal
+from symgrad._symbolic.nodes import Draws, Expectation, Law, Plate, PointMass
+from symgrad._symbolic.steps import Prose
 
-_OUTCOMES, _DEGREE = 64, 16
 
-
-class Group:
-    def __init__(self, expr: sp.Expr, draws: dict[sp.Basic, Law], size: int) -> None:
-        self.expr, self.draws, self.size = expr, draws, size
-        self.variables = frozenset().union(*(bound.free_symbols for bound in draws))
-        self.averaged: dict[sp.Expr, sp.Dummy] = {}
-        self.polynomial = self._flattened(expr)
-        if self.polynomial is not None and not self.polynomial.is_polynomial(*self.averaged.values()):
-            self.polynomial = None
-
-    def _flattened(self, node: sp.Expr) -> sp.Expr | None:
-        """The expression in symbols for means of single draws. A mean is constant within its group."""
-        if not node.has(Mean):
-            return node
-        args = [self._flattened(arg) for arg in node.args]
-        if None in args:
-            return None
-        if not isinstance(node, Mean):
-            return node.func(*args)
-        means = frozenset(self.averaged.values())
-        held = holder(means | self.variables)
-        if any(tied & means and tied - means for tied in inseparable_sets(args[0], held)):
-            return None
-        terms = products(args[0], means, held).items()
-        return sp.Add(*(a * (self.averaged.setdefault(b, sp.Dummy(real=True)) if held(b) else b) for b, a in terms))
-
-    @property
-    def parts(self) -> list[sp.Expr]:
-        """The functions of one draw whose means it is made of."""
-        return [
-            part for part, name in self.averaged.items() if self.polynomial is not None and self.polynomial.has(name)
-        ]
-
-    def moment(self, order: int) -> sp.Expr:
-        """E[expr**order]."""
-        if self.polynomial is None:
-            return self._by_counts(order)
-        if not self.averaged:
-            return self.polynomial**order
-        parts = list(self.averaged)
-        polynomial = sp.Poly(self.polynomial, *self.averaged.values(), domain="EX")
-        if polynomial.total_degree() * order > _DEGREE:
-            raise InputError(f"This moment has a degree in mean(...) past the limit of {_DEGREE}.")
-
-        @cache
-        def sums(counts: tuple[int, ...], free: int) -> sp.Expr:
-            """E Π (sum of part j)**counts[j], over `free` draws: the first factor shares its draw with some others."""
-            first = next((j for j, n in enumerate(counts) if n), None)
-            if first is None or not free:
-                return sp.Integer(first is None)
-            rest, total = [n - (j == first) for j, n in enumerate(counts)], []
-            for taken in product(*(range(n + 1) for n in rest)):
-                shared = Expectation.over(parts[first] * sp.Mul(*map(sp.Pow, parts, taken)), self.draws)
-                left = sums(tuple(n - k for n, k in zip(rest, taken, strict=True)), free - 1)
-                total += [free * prod(map(comb, rest, taken)) * shared * term for term in sp.Add.make_args(left)]
-            return sp.Add(*total)
-
-        terms = ((c / self.size ** sum(counts), sums(counts, self.size)) for counts, c in (polynomial**order).terms())
-        return sp.Add(*(c * term for c, total in terms for term in sp.Add.make_args(total)))
-
-    def _by_counts(self, order: int) -> sp.Expr:
-        """Under a finite law the group is described by how often each outcome occurs."""
-        tables = {x: law.masses() for x, law in self.draws.items() if self.expr.has(x)}
-        if not all(tables.values()):
-            raise NoAnswer(
-                "This loss is not a polynomial in mean(...), and the measure has no short list of values, so its "
-                "moments are integrals over the whole group. Use a finite measure, or a polynomial loss."
-            )
-        kinds = prod(len(masses or ()) for masses in tables.values())
-        if kinds > _OUTCOMES or comb(self.size + kinds - 1, self.size) > limits.TERMS:
-            raise InputError(
-                f"A group of {self.size} has more than {limits.TERMS:,} patterns of counts. Use fewer samples."
-            )
-        choices = product(
-            *([(sp.Integer(k), m) for k, m in enumerate(masses or ()) if m != 0] for masses in tables.values())
+def plate_eliminated(node: Expectation, plate: Plate, constants: Symbols) -> Rewriting:
+    draws, view = node.draws, PlateView(node, plate, constants)
+    if names := _defined_on_copies(draws, view.copied):
+        return conditioning.inlined(node, names)
+    if view.size == 1:
+        integrand, *laws = sp.Tuple(node.integrand, *(draws | view.inner).values()).replace(
+            view.is_mean, lambda m: m.args[0]
         )
-        outcomes = [
-            (dict(zip(tables, (k for k, _ in choice), strict=True)), sp.Mul(*(m for _, m in choice)))
-            for choice in choices
-        ]
-        total = []
-        for draw in combinations_with_replacement(range(len(outcomes)), self.size):
-            counts = Counter(draw)
-            ways = factorial(self.size) // prod(map(factorial, counts.values()))
-            value = self._averaged(self.expr, [(outcomes[i][0], sp.Rational(n, self.size)) for i, n in counts.items()])
-            total.append(sp.Mul(ways, *(outcomes[i][1] ** n for i, n in counts.items()), value**order))
-        return sp.Add(*total)
+        return Rewriting(
+            Prose("the mean of one copy is that copy"), Expectation.over(integrand, dict(zip(draws, laws, strict=True)))
+        )
+    if any(map(view.has_mean, draws.values())):
+        return conditioning.last_eliminated(node)
+    try:
+        terms = None if view.flat is None else by_monomials(view.flat, holder(view.parts))
+    except TooManyTerms:
+        raise out_of_reach(variables_of(view.inner), "the product of their means has too many terms") from None
+    if terms is not None and all(view.powers(key) is not None for key in terms):
+        return _of_polynomial(view, terms)
+    parents = parents_of(draws)
+    if finite := [x for x, law in view.outer.items() if law.masses() and not parents[x]]:
+        return conditioning.summed_over(node, finite[0])
+    if terms and (found := transforms.by_exponentials(view, terms)):
+        return found
+    if isinstance(counted := by_counts(view), Rewriting):
+        return counted
+    if terms and (found := _by_normal_average(view) or transforms.by_laplace_transform(view, terms)):
+        return found
+    if view.size.is_Integer and view.size <= TIED:
+        integrand = view.averaged_over([(view.instance(i), 1 / view.size) for i in range(view.size)])
+        return Rewriting(Prose("write out the copies"), view.over_instances(integrand, int(view.size)))
+    if isinstance(counted, InputError):
+        raise counted
+    drawn = ", ".join(str(x) for x, law in view.inner.items() if not isinstance(law, PointMass))
+    raise OutOfReach(
+        f"This quantity ties all {view.size} copies of {drawn} together: it is not a polynomial in mean(...) or "
+        "sum(...), nor one times a power or a logarithm of a single positive sum, and the measure has no short list of "
+        "values. An estimator's `sample` still gives a Monte Carlo answer."
+    )
 
-    @staticmethod
-    def _averaged(expr: sp.Expr, shares: list[tuple[dict[sp.Basic, sp.Expr], sp.Rational]]) -> sp.Expr:
-        def average(e: sp.Expr) -> sp.Expr:
-            return sp.Add(*(share * fn.substitute(e, values, hold_logs=False) for values, share in shares))
 
-        return expr.replace(Mean, average)
+def _defined_on_copies(draws: Draws, copied: Symbols) -> list[sp.Basic]:
+    """The definitions that have a value for each copy, or that hold a mean."""
+    names: list[sp.Basic] = []
+    for name, law in draws.items():
+        if isinstance(law, PointMass) and not law.free_symbols.isdisjoint([*copied, *names]):
+            names.append(name)
+    return names
+
+
+def _of_polynomial(view: PlateView, terms: dict[sp.Expr, sp.Expr]) -> Rewriting:
+    means = {name: view.mean(part) for name, part in view.parts.items()}
+    if len(terms) != 1:
+        draws, variables = view.node.draws, variables_of(view.outer)
+        split = (
+            (key.xreplace(means), *factor.as_independent(*variables, as_Add=False)) for key, factor in terms.items()
+        )
+        line = sp.Add(*(fixed * Expectation.over(shared * key, draws) for key, fixed, shared in split))
+        return Rewriting(Prose("expand in the means"), line)
+    ((key, factor),) = terms.items()
+    powers = view.powers(key) or {}
+
+    def joint(blocks: list[sp.Expr]) -> sp.Expr:
+        shared = [block for block in blocks if view.is_shared(block)]
+        alone = (Expectation.over(block, view.inner) for block in blocks if block not in shared)
+        apart = (block.xreplace(view.instance(i)) for i, block in enumerate(shared))
+        return sp.Mul(*alone, view.over_instances(sp.Mul(factor, *apart), len(shared)))
+
+    reason = Prose(
+        "each factor of a product of means picks one of the {} draws; sort the choices by which factors pick the same "
+        "draw, since different draws are independent",
+        view.size,
+    )
+    return Rewriting(reason, over_partitions(powers, view.size, joint))
+
+
+def _by_normal_average(view: PlateView) -> Rewriting | None:
+    """The average u of Normal copies z is Normal, and independent of the deviations z − mean(z).
+
+    So u + z − mean(z), with a new u, has the copies' law, and a function of a linear mean becomes one of u.
+    """
+    assert view.flat is not None
+    held, parents = holder(view.copied | view.shared), parents_of(view.inner)
+    needed = frozenset().union(*parents.values())
+    forms = LinearForms({z: law for z, law in view.inner.items() if not parents[z] and z not in needed}, held)
+    inside = frozenset().union(*map(holder(view.parts), atoms_of(view.flat, holder(view.parts))))
+    if not all(forms.affine(view.parts[name]) for name in inside):
+        return None
+    normals = [z for z in forms.laws if any(view.parts[name].has(z) for name in inside)]
+    if not all(part.is_polynomial(*normals) for part in view.parts.values()):
+        return None
+    averages = {z: view.fresh(f"{z.name}_bar") for z in normals}
+    shifted = {z: u + z - view.mean(z) for z, u in averages.items()}
+    means = {m: a.xreplace(averages) if m in inside else view.mean(a.xreplace(shifted)) for m, a in view.parts.items()}
+    laws: Draws = {
+        u: Normal.of(view.inner[z].args[0], view.inner[z].args[1] / sp.sqrt(view.size)) for z, u in averages.items()
+    }
+    reason = Prose("the average of Normals is independent of the deviations from it: {}", conditioning.described(laws))
+    return Rewriting(reason, Expectation.over(view.flat.xreplace(means), view.node.draws | laws))
+
+
+def averaged(expr: sp.Expr, draws: Mapping[sp.Basic, Law]) -> list[sp.Expr]:
+    """The functions of one draw of a group whose means the expression is a polynomial in, or none if it is no such."""
+    node = Expectation.over(expr, draws)
+    if not isinstance(node, Expectation) or (plate := plate_of(node)) is None:
+        return []
+    view = PlateView(node, plate)
+    if view.flat is None or not view.flat.is_polynomial(*view.parts):
+        return []
+    return [part for name, part in view.parts.items() if view.flat.has(name)]

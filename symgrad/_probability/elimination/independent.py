@@ -1,110 +1,24 @@
-"""Splits an expectation over several variables by linearity and independence, and by nothing else."""
+"""Elimination of independent variables, by linearity and by E[a·b] = E[a]·E[b].
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache, lru_cache, reduce
+The variables are halved again and again, so a thousand of them stay cheap. Among those that stay tied, a finite one is
+summed over, and Normals give way to their linear forms. What is left is a *leaf*: an integral of up to four variables.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
 
 import sympy as sp
 
 from symgrad._base import limits
-from symgrad._base.errors import InputError
-from symgrad._symbolic.functions import held_exp, substitute
+from symgrad._probability.elimination.linear_forms import LinearForms
+from symgrad._probability.elimination.polynomials import Polynomial, TooManyTerms
+from symgrad._probability.elimination.products import Symbols, atoms_of, components, holder, inseparable_sets, products
+from symgrad._probability.elimination.reach import TIED, OutOfReach, out_of_reach, too_many_tied
+from symgrad._probability.elimination.rewriting import namer
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.functions import substitute
 from symgrad._symbolic.nodes import Expectation, Law, Pair, expectations
-
-Symbols = frozenset[sp.Symbol]
-Held = Callable[[sp.Basic], Symbols]
-Products = dict[sp.Expr, sp.Expr]
-
-_SPLIT_OVER_SUMS = (sp.exp, held_exp, sp.sin, sp.cos)
-
-
-def holder(symbols: Iterable[sp.Symbol]) -> Held:
-    """A cached function that tells which of the symbols an expression holds."""
-    known = frozenset(symbols)
-
-    @cache
-    def held(node: sp.Basic) -> Symbols:
-        if node.is_Symbol or hasattr(node, "bound_symbols"):
-            return known & node.free_symbols
-        return frozenset().union(*map(held, node.args))
-
-    return held
-
-
-def _is_whole_power(node: sp.Expr) -> bool:
-    return bool(node.is_Pow and node.exp.is_Integer and node.exp > 0)
-
-
-def inseparable_sets(node: sp.Expr, held: Held) -> Iterator[Symbols]:
-    """The sets of symbols that no expansion can pull apart."""
-    if len(held(node)) > 1 and (node.is_Add or node.is_Mul or _is_whole_power(node)):
-        for arg in node.args:
-            yield from inseparable_sets(arg, held)
-    elif isinstance(node, _SPLIT_OVER_SUMS):
-        yield from map(held, sp.Add.make_args(_opened(node.args[0], held)))
-    else:
-        yield held(node)
-
-
-def _opened(argument: sp.Expr, held: Held) -> sp.Expr:
-    """Distributes a constant factor over a sum in several variables."""
-    terms = []
-    for term in sp.Add.make_args(argument):
-        varying = [factor for factor in sp.Mul.make_args(term) if held(factor)]
-        if len(varying) == 1 and varying[0].is_Add and len(held(term)) > 1:
-            terms += [_opened(term / varying[0] * part, held) for part in varying[0].args]
-        else:
-            terms.append(term)
-    return sp.Add(*terms)
-
-
-def products(node: sp.Expr, left: Symbols, held: Held) -> Products:
-    """`node` as Σ l·r, keyed by r, where only the l hold symbols of `left`. Sums on one side stay whole."""
-    if held(node) <= left:
-        return {sp.S.One: node}
-    if not held(node) & left:
-        return {node: sp.S.One}
-    if node.is_Add:
-        right = sp.Add(*(arg for arg in node.args if held(arg) and not held(arg) & left))
-        split = [products(arg, left, held) for arg in node.args if not held(arg) or held(arg) & left]
-        by_left: dict[sp.Expr, list[sp.Expr]] = {}
-        for r, l in _gathered(item for part in split for item in part.items()).items():  # noqa: E741
-            by_left.setdefault(l, []).append(r)
-        return _gathered(
-            [*((sp.Add(*rs), part) for part, rs in by_left.items()), *([(right, sp.S.One)] * (right != 0))]
-        )
-    if node.is_Mul:
-        return reduce(_times, (products(arg, left, held) for arg in node.args))
-    if node.is_Pow:
-        return reduce(_times, [products(node.base, left, held)] * int(node.exp))
-    terms = sp.Add.make_args(_opened(node.args[0], held))
-    u, v = (sp.Add(*(term for term in terms if (held(term) <= left) == side)) for side in (True, False))
-    if isinstance(node, sp.sin):
-        return {sp.cos(v): sp.sin(u), sp.sin(v): sp.cos(u)}
-    if isinstance(node, sp.cos):
-        return {sp.cos(v): sp.cos(u), sp.sin(v): -sp.sin(u)}
-    return {node.func(v): node.func(u)}
-
-
-def _gathered(pairs: Iterable[tuple[sp.Expr, sp.Expr]]) -> Products:
-    sums: dict[sp.Expr, list[sp.Expr]] = {}
-    for right, left in pairs:
-        number, right = right.as_coeff_Mul()
-        sums.setdefault(right, []).append(number * left)
-    return {right: sp.Add(*lefts) for right, lefts in sums.items()}
-
-
-def _times(first: Products, second: Products) -> Products:
-    if len(first) * len(second) > limits.TERMS:
-        raise InputError(f"The expansion passes the limit of {limits.TERMS:,} terms. Use a cost with fewer products.")
-    return _gathered((r1 * r2, l1 * l2) for r1, l1 in first.items() for r2, l2 in second.items())
-
-
-def _components(sets: Iterable[Symbols]) -> list[Symbols]:
-    owner: dict[sp.Symbol, Symbols] = {}
-    for symbols in sets:
-        joined = symbols.union(*(owner.get(symbol, ()) for symbol in symbols))
-        owner.update(dict.fromkeys(joined, joined))
-    return list(dict.fromkeys(owner.values()))
+from symgrad._symbolic.sums_of_products import gathered
 
 
 def summed(integrand: sp.Expr, x: sp.Symbol, masses: list[sp.Expr], each: Callable[..., sp.Expr] = sp.S) -> sp.Expr:
@@ -115,7 +29,7 @@ def summed(integrand: sp.Expr, x: sp.Symbol, masses: list[sp.Expr], each: Callab
 
 class _Separation:
     def __init__(self, node: Expectation, constants: Symbols) -> None:
-        self.draws, self.constants = node.draws, constants
+        self.node, self.draws, self.constants = node, node.draws, constants
         self.order = {symbol: rank for rank, symbol in enumerate([*sorted(constants, key=str), *node.bound_symbols])}
         self.held = holder(self.order)
         self.pairs = [frozenset(bound) for bound, law in self.draws.items() if isinstance(law, Pair)]
@@ -128,7 +42,8 @@ class _Separation:
             self.alike.setdefault(law, []).append(bound)
         self.first = {law: symbol for symbol, law in reversed(self.laws.items())}
         self.known: dict[sp.Expr, sp.Expr] = {}
-        self.met: list[sp.Expr] = []
+        self.met: list[Expectation] = []
+        self.values = 0
 
     def _renamed(self, expr: sp.Expr) -> sp.Expr:
         """In the first variables that have the same laws, so that parts which differ only in names are done once."""
@@ -174,7 +89,7 @@ class _Separation:
             if list(alike) != [symbols] and (symbols not in alike or len(self._groups(expr)) > 1):
                 return sp.Add(*(self.expect(sp.Add(*terms)) for terms in alike.values()))
         if expr.is_Mul:
-            groups = _components([*map(self.held, expr.args), *self._pairs_in(symbols)])
+            groups = components([*map(self.held, expr.args), *self._pairs_in(symbols)])
             if len(groups) > 1:
                 return sp.Mul(*(self.expect(sp.Mul(*(a for a in expr.args if self.held(a) & g))) for g in groups))
         groups = self._groups(expr)
@@ -189,20 +104,101 @@ class _Separation:
     def _groups(self, expr: sp.Expr) -> list[Symbols]:
         pairs = self._pairs_in(self.held(expr))
         return sorted(
-            _components([*inseparable_sets(expr, self.held), *pairs]), key=lambda g: min(map(self.order.__getitem__, g))
+            components([*inseparable_sets(expr, self.held), *pairs]), key=lambda g: min(map(self.order.__getitem__, g))
         )
 
     def _inseparable(self, expr: sp.Expr, symbols: Symbols) -> sp.Expr:
         coupled = frozenset().union(*self._pairs_in(symbols))
         alone = sorted(symbols - coupled - self.constants, key=self.order.__getitem__)
+        if (split := self._split_over_factors(expr)) != expr:
+            return self.expect(split)
         for x in alone:
             if masses := self.laws[x].masses():
+                self.values += len(masses)
+                if self.values > limits.TERMS:
+                    tied = (y for y in self.laws if self.laws[y].discrete)
+                    raise out_of_reach(tied, f"the sum over their values passes the limit of {limits.TERMS:,} terms")
                 return summed(expr, x, masses, self.expect)
         joint = [(bound, law) for bound, law in self.draws.items() if bound.free_symbols <= coupled]
         if len(symbols) == 2 and joint and all(len(tied) < 2 for tied in inseparable_sets(expr, self.held)):
             terms = (a * b for b, a in products(expr, frozenset([joint[0][0][0]]), self.held).items())
             return sp.Add(*(self._product(term, joint[0]) for term in terms))
+        tied = sorted(symbols - self.constants, key=self.order.__getitem__)
+        try:
+            if (fewer := self._in_fewer_variables(expr, alone)) is not None:
+                return fewer
+        except (TooManyTerms, OutOfReach):
+            pass
+        if len(tied) > TIED:
+            raise too_many_tied(tied)
         return Expectation(expr, *joint, *((x, self.laws[x]) for x in alone))
+
+    def _is_positive(self, factor: sp.Expr) -> bool:
+        if factor.is_Pow:
+            return self._is_positive(factor.base)
+        if len(self.held(factor)) != 1 or self.held(factor) <= self.constants:
+            return False
+        (x,) = self.held(factor)
+        low, high = self.laws[x].support
+        gap = (factor == x and low.is_nonnegative) or factor == high - x
+        return bool(factor.is_positive or (gap and not self.laws[x].discrete))
+
+    def _split_over_factors(self, expr: sp.Expr) -> sp.Expr:
+        """log(a·b) = log a + log b and (a·b)**p = a**p·b**p, wherever a is a positive function of one variable."""
+        found = {}
+        for atom in atoms_of(expr, self.held):
+            if isinstance(atom, sp.log | sp.Pow) and atom.args[0].is_Mul and len(self.held(atom.args[0])) > 1:
+                positive = [factor.as_base_exp() for factor in atom.args[0].args if self._is_positive(factor)]
+                rest = sp.Mul(*(factor for factor in atom.args[0].args if not self._is_positive(factor)))
+                if atom.is_Pow:
+                    found[atom] = sp.Mul(*(fn.power(base, n * atom.exp) for base, n in [*positive, (rest, 1)]))
+                else:
+                    found[atom] = sp.Add(*(n * sp.log(base) for base, n in positive), sp.log(rest))
+        return expr.xreplace(found)
+
+    def _in_fewer_variables(self, expr: sp.Expr, alone: list[sp.Symbol]) -> sp.Expr | None:
+        """The mean through integrals of a lower dimension: term by term, or over the linear forms of Normals."""
+        forms = LinearForms({x: self.laws[x] for x in alone}, self.held)
+        if (plain := forms.without_extremes(expr)) != expr:
+            return self.expect(plain)
+
+        def span(term: sp.Expr) -> tuple[frozenset[object], Symbols]:
+            atoms = list(atoms_of(term, self.held))
+            others = frozenset().union(*map(self.held, atoms)) - forms.variables
+            return frozenset(form for atom in atoms for form in forms.forms(atom)), others
+
+        def dimension(term: sp.Expr) -> int:
+            return forms.rank(atoms_of(term, self.held)) + len(span(term)[1])
+
+        if (whole := dimension(expr)) > 2:
+            terms = Polynomial.of(expr, self.held).collected(lambda atom: self.held(atom) and not atom.is_Symbol)
+            spans = {key: span(key) for key in terms}
+            if all(
+                len(linear) + len(others) < whole or dimension(key) < whole for key, (linear, others) in spans.items()
+            ):
+                alike = gathered((spans[key], key * factor.expr()) for key, factor in terms.items())
+                if len(alike) > 1:
+                    return sp.Add(*(self._whole(term) for term in alike.values()))
+        return self._by_forms(expr, forms)
+
+    def _whole(self, expr: sp.Expr) -> sp.Expr:
+        """The mean of a sum whose terms share their linear forms, and so may share one integral."""
+        symbols = self.held(expr)
+        alone = sorted(symbols.difference(self.constants, *self._pairs_in(symbols)), key=self.order.__getitem__)
+        found = self._by_forms(expr, LinearForms({x: self.laws[x] for x in alone}, self.held))
+        return self.expect(expr) if found is None else found
+
+    def _by_forms(self, expr: sp.Expr, forms: LinearForms) -> sp.Expr | None:
+        if not 0 < forms.rank(atoms_of(expr, self.held)) < len(forms.variables):
+            return None
+        reduced, draws = forms.reduced(expr, namer(self.node))
+        others = {bound: law for bound, law in self.draws.items() if bound not in forms.variables}
+        node = Expectation.over(reduced, others | draws)
+        if not isinstance(node, Expectation):
+            return node
+        line, met = separated(node, self.constants)
+        self.met += met
+        return line
 
     def _product(self, term: sp.Expr, draw: tuple[sp.Basic, Law]) -> sp.Expr:
         if len(self.held(term)) < 2:
@@ -211,28 +207,12 @@ class _Separation:
         return factor * Expectation(rest, draw)
 
 
-@lru_cache(maxsize=256)
-def _separated(node: Expectation, constants: Symbols) -> tuple[sp.Expr, list[Expectation]]:
+@lru_cache(maxsize=1024)
+def separated(node: Expectation, constants: Symbols) -> tuple[sp.Expr, list[Expectation]]:
+    """An expectation over independent variables, in leaves; and every leaf met, those that cancel included."""
     separation = _Separation(node, constants)
     result = separation.expect(node.integrand)
     return result, list(dict.fromkeys([*expectations(result), *separation.met]))
-
-
-def parts(tree: sp.Expr, constants: Iterable[sp.Symbol] = ()) -> list[Expectation]:
-    """Every expectation that `separate` meets. All must exist, also those that cancel, as in E[x] − E[y]."""
-    found = (_separated(node, frozenset(constants) & node.integrand.free_symbols)[1] for node in expectations(tree))
-    return list(dict.fromkeys(part for each in found for part in each))
-
-
-def separate(tree: sp.Expr, constants: Iterable[sp.Symbol] = ()) -> sp.Expr:
-    """Rewrites each Expectation with ones over as few variables as possible, and none of `constants` inside.
-
-    One over a Pair is left with an integrand first(a)·second(b).
-    """
-    fixed = frozenset(constants)
-    return tree.xreplace(
-        {node: _separated(node, fixed & node.integrand.free_symbols)[0] for node in expectations(tree)}
-    )
 
 
 def factors_of(node: Expectation) -> tuple[sp.Expr, sp.Symbol, sp.Expr, sp.Symbol] | None:

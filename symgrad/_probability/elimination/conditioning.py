@@ -1,0 +1,280 @@
+"""Elimination of one variable whose law depends on others, by the tower rule E[f] = E[E[f | parents]].
+
+The rules are tried in this order:
+- A definition is substituted, and a finite law is summed over.
+- A location or a scale is moved into the integrand: x = loc + scale·ε, where ε is standard.
+- Powers, logarithms and exponentials of x have conditional means, from a generating function or a Mellin transform.
+- Otherwise x is drawn from a fixed law q, and the integrand is weighted by p(x | parents)/q(x).
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import comb
+
+import sympy as sp
+
+from symgrad._probability.elimination.polynomials import TooManyTerms, by_monomials
+from symgrad._probability.elimination.products import atoms_of, holder
+from symgrad._probability.elimination.reach import NOISE, out_of_reach
+from symgrad._probability.elimination.rewriting import Fresh, Rewriting, namer, parents_of
+from symgrad._probability.families import Beta, Exponential, Gamma, LogNormal, Normal, Uniform, Weibull
+from symgrad._probability.families.dirichlet import Dirichlet
+from symgrad._probability.families.family import LocationScale
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.nodes import Copies, Draws, Expectation, Joint, Law, Pair, PointMass, ancestral
+from symgrad._symbolic.steps import Prose
+from symgrad._symbolic.sums_of_products import gathered
+
+_DEGREE = 40  # the highest conditional moment that is written out
+
+
+@dataclass(frozen=True)
+class Change:
+    """E[f(x)] = E[weight·f(value)], where `value` and `weight` are functions of a variable from a simpler law."""
+
+    variable: sp.Symbol
+    law: Law
+    value: sp.Expr
+    weight: sp.Expr = sp.S.One
+
+
+def substituted(node: Expectation, values: dict[sp.Basic, sp.Expr], draws: Draws) -> sp.Expr:
+    """The node with the values in place of some of its variables, over the given draws."""
+    integrand, *laws = fn.substitute(sp.Tuple(node.integrand, *draws.values()), values, hold_logs=False)
+    return Expectation.over(integrand, {b: law for b, law in zip(draws, laws, strict=True) if b not in values})
+
+
+def replaced(draws: Draws, old: sp.Basic, new: Draws) -> Draws:
+    """The program with some entries in the place of one."""
+    return {b: law for bound in draws for b, law in (new if bound == old else {bound: draws[bound]}).items()}
+
+
+def inlined(node: Expectation, names: Iterable[sp.Basic]) -> Rewriting:
+    """Writes some definitions out, in the integrand and in the laws."""
+    values: dict[sp.Basic, sp.Expr] = {}
+    draws = node.draws
+    for name in names:
+        values[name] = fn.substitute(draws[name].args[0], values, hold_logs=False)
+    return Rewriting(Prose("put in the definitions"), substituted(node, values, draws))
+
+
+def factorised(node: Expectation) -> Rewriting | None:
+    """Writes a vector variable as a program of scalars."""
+    for bound, law in node.draws.items():
+        wrappers = []
+        while isinstance(law, Copies):
+            wrappers, law = [law.args[1:], *wrappers], law.law
+        if isinstance(law, Joint):
+            scalars = law.factorised(bound, namer(node), _entangled(node.integrand, bound))
+            reason = Prose("write {} in independent variables: {}", bound, described(scalars))
+            for wrapper in wrappers:
+                scalars = {x: Copies(own, *wrapper) for x, own in scalars.items()}
+            return Rewriting(reason, Expectation.over(node.integrand, replaced(node.draws, bound, scalars)))
+    return None
+
+
+def _entangled(expr: sp.Expr, bound: sp.Tuple) -> list[sp.Symbol]:
+    """The components that stand inside a function other than their own power or logarithm."""
+    held = holder(bound)
+    atoms = (a for a in atoms_of(expr, held) if not (isinstance(a, sp.log | sp.Pow) and a.args[0] in bound))
+    inside = frozenset().union(*map(held, atoms))
+    return [x for x in bound if x in inside]
+
+
+def by_components(node: Expectation) -> Rewriting | None:
+    """Parts the terms that hold different components of a Dirichlet, so that each may break the stick in its order."""
+    for bound, law in node.draws.items():
+        if isinstance(law, Dirichlet) and len(_entangled(node.integrand, bound)) > 1:
+            try:
+                terms = by_monomials(node.integrand, holder(bound))
+            except TooManyTerms:
+                return None
+            alike = gathered((tuple(_entangled(key, bound)), key * factor) for key, factor in terms.items())
+            if tuple(_entangled(node.integrand, bound)) not in alike:
+                return Rewriting(Prose("linearity"), sp.Add(*(Expectation.over(e, node.draws) for e in alike.values())))
+    return None
+
+
+def described(draws: Draws) -> Prose:
+    return Prose.listing([law.described(bound) for bound, law in draws.items()])
+
+
+def standard_path(x: sp.Basic, law: Law, parents: frozenset[sp.Symbol], fresh: Fresh) -> Change | None:
+    """x as a function of its parents and of a standard variable, whose law keeps no more than a shape."""
+    if isinstance(law, Copies):
+        change = standard_path(x, law.law, parents, fresh)
+        return change and Change(change.variable, Copies(change.law, *law.args[1:]), change.value)
+    if isinstance(law, LocationScale | Uniform | LogNormal):
+        moved = law.args[-2:]
+    elif isinstance(law, Gamma | Weibull):
+        moved = law.args[-1:] if isinstance(law, Gamma) else law.args
+    else:
+        return None
+    if not sp.Tuple(*moved).free_symbols & parents:
+        return None
+    noise = fresh(NOISE + x.name)
+    if isinstance(law, Uniform):
+        return Change(noise, Uniform.of(0, 1), moved[0] + (moved[1] - moved[0]) * noise)
+    if isinstance(law, LogNormal | Weibull):
+        unit = Normal.of(0, 1) if isinstance(law, LogNormal) else Exponential.of(1)
+        return Change(noise, unit, law.standard(noise).path)
+    if isinstance(law, Gamma):
+        return Change(noise, law.of(*law.args[:-1], 1), noise / moved[0])
+    return Change(noise, law.of(*law.args[:-2], 0, 1), moved[0] + moved[1] * noise)
+
+
+def conditional_mean(monomial: sp.Expr, x: sp.Symbol, law: Law) -> sp.Expr | None:
+    """The mean over x of a product of x**n, exp(c·x), log(x)**j and log(1 − x)**k, where the law has a rule for it."""
+    powers = {x: 0, sp.log(x): 0, sp.log(1 - x): 0}
+    rate = sp.S.Zero
+    for factor in sp.Mul.make_args(monomial):
+        base, exponent = factor.as_base_exp()
+        if base in powers and exponent.is_Integer and 0 < exponent <= _DEGREE:
+            powers[base] = int(exponent)
+        elif not base.has(x) and base.is_positive and not (slope := exponent.diff(x)).has(x) and law.discrete:
+            rate += slope * sp.log(base)
+        elif factor != 1:
+            return None
+    n, j, k = powers.values()
+    if law.discrete and not j and not k:
+        z = sp.Dummy(positive=True)
+        moment, conditions = law.generating_function(z) or (None, [])
+        if moment is None or (conditions and rate != 0):
+            return None
+        for _ in range(n):
+            moment = z * moment.diff(z)
+        offset = fn.substitute(monomial / x**n, {x: sp.S.Zero}, hold_logs=False)
+        return offset * fn.substitute(moment, {z: sp.exp(rate)}, hold_logs=False)
+    if isinstance(law, Beta) or (isinstance(law, Gamma) and not k):
+        return _mellin(law, n, j, k)
+    if j or k:
+        return None
+    if isinstance(law, Uniform):
+        return sp.Add(*(law.args[0] ** i * law.args[1] ** (n - i) for i in range(n + 1))) / (n + 1)
+    if type(law) is Normal:
+        mean, std = law.args
+        return sp.Add(*(comb(n, i) * sp.factorial2(i - 1) * std**i * mean ** (n - i) for i in range(0, n + 1, 2)))
+    return None
+
+
+def _mellin(law: Beta | Gamma, n: int, j: int, k: int) -> sp.Expr:
+    """E[x**(n + s)·(1 − x)**u] is a ratio of gamma functions, and each logarithm is a derivative in s or u at 0."""
+    s, u = sp.Dummy(real=True), sp.Dummy(real=True)
+    a, b = sp.S.One if isinstance(law, Exponential) else law.args[0], law.args[-1]
+    if isinstance(law, Beta):
+        moment = sp.Mul(*((a + i) / (a + b + i) for i in range(n)))
+        exponent = fn.loggamma(a + n + s) + fn.loggamma(b + u) - fn.loggamma(a + b + n + s + u)
+    else:
+        moment, exponent = sp.Mul(*((a + i) / b for i in range(n))), fn.loggamma(a + n + s) - s * sp.log(b)
+    factor = sp.S.One
+    for variable in [s] * j + [u] * k:
+        factor = factor.diff(variable) + factor * exponent.diff(variable)
+    return moment * fn.substitute(factor, {s: sp.S.Zero, u: sp.S.Zero}, hold_logs=False)
+
+
+def density_ratio(x: sp.Basic, draws: Draws, fresh: Fresh) -> Change:
+    """Importance weighting against a law that holds no parent: the same family at typical parents, if it can be."""
+    law, parents = draws[x], parents_of(draws)[x]
+    moving = not isinstance(law, Pair | Copies) and sp.Tuple(*law.support).free_symbols & parents
+    if isinstance(law, Pair | Copies) or (moving and law.discrete):
+        tied = [*sorted(parents, key=str), *sorted(x.free_symbols, key=str)]
+        raise out_of_reach(tied, f"no rule averages this integrand over {law} with random arguments")
+    if not moving:
+        typical: dict[sp.Basic, sp.Expr] = {}
+        for y, own in ancestral(draws, parents).items():
+            typical[y] = _typical(fn.substitute(own, typical, hold_logs=False))
+        fixed = fn.substitute(law, typical, hold_logs=False)
+        return Change(x, fixed, x, fn.held_exp(law.log_density(x) - fixed.log_density(x)))
+    noise, (low, high) = fresh(NOISE + x.name), law.support
+    if not (low.is_infinite or high.is_infinite):
+        value = low + (high - low) * noise
+        return Change(noise, Uniform.of(0, 1), value, (high - low) * law.density(value))
+    value = high - noise if low.is_infinite else low + noise
+    return Change(noise, Exponential.of(1), value, fn.held_exp(law.log_density(value) + noise))
+
+
+def _typical(law: Law) -> sp.Expr:
+    """A value that the law can take."""
+    if isinstance(law, PointMass):
+        return law.value
+    if masses := law.masses():
+        return sp.Integer(next(k for k, mass in enumerate(masses) if mass != 0))
+    (low, high), (centre, scale) = law.support, law.location_scale
+    if law.discrete:
+        return low + 1
+    if low.is_infinite:
+        return centre if high.is_infinite else high - scale
+    return (low + high) / 2 if not high.is_infinite else centre if isinstance(law, Gamma) else low + scale
+
+
+def summed_over(node: Expectation, x: sp.Basic) -> Rewriting:
+    """Conditions on each value of a finite variable. The terms stay apart, since each must exist."""
+    draws = node.draws
+    terms = []
+    for k, mass in enumerate(draws[x].masses() or ()):
+        if mass != 0:
+            inside = bool(mass.free_symbols & set(node.bound_symbols))
+            weighted = Expectation(mass * node.integrand, *node.args[1:]) if inside else node
+            terms.append((1 if inside else mass) * substituted(weighted, {x: sp.Integer(k)}, draws))
+    return Rewriting(Prose("sum over the values of {}", x), sp.Add(*terms))
+
+
+def changed(node: Expectation, x: sp.Basic, change: Change) -> Rewriting:
+    draws = replaced(node.draws, x, {change.variable: change.law})
+    weighted = Expectation(change.weight * node.integrand, *node.args[1:])
+    line = substituted(weighted, {x: change.value} if change.variable != x else {}, draws)
+    drawn = change.law.described(change.variable)
+    if change.weight != 1:
+        return Rewriting(Prose("weight by the ratio of the densities, so that {}", drawn), line)
+    return Rewriting(Prose("substitute {}, where {}", sp.Eq(x, change.value, evaluate=False), drawn), line)
+
+
+def last_eliminated(node: Expectation) -> Rewriting:
+    """Takes out the last variable that has parents, or its dependence on them."""
+    draws, fresh = node.draws, namer(node)
+    x, parents = next((x, parents) for x, parents in reversed(parents_of(draws).items()) if parents)
+    law = draws[x]
+    if law.masses():
+        return summed_over(node, x)
+    if change := standard_path(x, law, parents, fresh):
+        return changed(node, x, change)
+    try:
+        terms = by_monomials(node.integrand, holder([x])) if x.is_Symbol and not isinstance(law, Copies) else {}
+    except TooManyTerms:
+        terms = {}
+    means = [conditional_mean(monomial, x, law) for monomial in terms]
+    if not means or None in means:
+        return changed(node, x, density_ratio(x, draws, fresh))
+    averages = (Expectation.over(mean * factor, draws) for mean, factor in zip(means, terms.values(), strict=True))
+    return Rewriting(Prose("average over {} given {}", x, Prose.listing(sorted(parents, key=str))), sp.Add(*averages))
+
+
+def standardised(node: Expectation) -> Expectation | None:
+    """The same random integrand as a function of independent variables, where paths and definitions alone give that."""
+    line: sp.Expr = node
+    while isinstance(line, Expectation) and not any(isinstance(law, Copies) for law in line.draws.values()):
+        draws, parents = line.draws, parents_of(line.draws)
+        if rewriting := factorised(line):
+            line = rewriting.line
+        elif is_long(draws):
+            break
+        elif names := [x for x, law in draws.items() if isinstance(law, PointMass)]:
+            line = inlined(line, names).line
+        elif (x := next((x for x in reversed(draws) if parents[x]), None)) is None:
+            return line
+        elif change := standard_path(x, draws[x], parents[x], namer(line)):
+            line = changed(line, x, change).line
+        else:
+            break
+    return None
+
+
+def is_long(draws: Draws) -> bool:
+    """Whether writing the program out, path by path and with each definition in place, would take too many terms."""
+    parents, depths, paths = parents_of(draws), dict[sp.Basic, int](), 1
+    for bound, law in draws.items():
+        depth = 1 + max((depths[parent] for parent in parents[bound]), default=0)
+        depths.update(dict.fromkeys(bound.free_symbols, depth))
+        if parents[bound] and not isinstance(law, PointMass):
+            paths *= len(law.masses() or "..")
+    return max(depths.values()) > 4 or paths > 16

@@ -1,0 +1,136 @@
+"""Full expansion, in FLINT's sparse polynomials over the rationals.
+
+An *atom* is a part that is not opened, such as a symbol, sigmoid(t) or 1/s. Atoms count as unrelated unknowns.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, reduce
+
+import sympy as sp
+from flint import fmpq, fmpq_mpoly, fmpq_mpoly_ctx
+
+from symgrad._base import limits
+from symgrad._symbolic import functions as fn
+
+Choice = Callable[[sp.Expr], object]
+
+_POWER = 64  # a higher power stays an atom
+_PAIRS = 5_000_000  # the pairs of terms in one product, which FLINT takes about a second over
+
+
+class TooManyTerms(Exception):
+    """An expansion has passed its limit."""
+
+
+def _context(size: int) -> fmpq_mpoly_ctx:
+    """Unknowns are named by position, so a polynomial keeps its meaning when atoms are added at the end."""
+    return fmpq_mpoly_ctx.get(("g", max(size, 1)), "lex")
+
+
+def _times(first: fmpq_mpoly, second: fmpq_mpoly) -> fmpq_mpoly:
+    if len(first) * len(second) > _PAIRS or len(found := first * second) > limits.TERMS:
+        raise TooManyTerms
+    return found
+
+
+def in_one_ring(
+    exprs: Sequence[sp.Expr], opens: Choice, atoms: Iterable[sp.Expr] = ()
+) -> tuple[tuple[sp.Expr, ...], list[fmpq_mpoly]]:
+    """The atoms, after those given, and each expression as a polynomial in them. `opens` picks what is expanded."""
+    places = {atom: place for place, atom in enumerate(atoms)}
+
+    @cache
+    def operands(node: sp.Expr) -> list[sp.Expr]:
+        found: list[sp.Expr] = []
+        if node.is_Pow and node.exp.is_Integer and node.exp != -1 and abs(node.exp) <= _POWER and opens(node):
+            found = [node.base if node.exp > 0 else 1 / node.base] * abs(int(node.exp))
+        elif (node.is_Add or node.is_Mul) and opens(node):
+            found = list(node.args)
+        elif not node.is_Rational:
+            places.setdefault(node, len(places))
+        for operand in found:
+            operands(operand)
+        return found
+
+    for expr in exprs:
+        operands(expr)
+    context = _context(len(places))
+
+    @cache
+    def read(node: sp.Expr) -> fmpq_mpoly:
+        if node.is_Rational:
+            return context.constant(fmpq(node.p, node.q))
+        if not operands(node):
+            return context.gen(places[node])
+        return reduce(fmpq_mpoly.__add__ if node.is_Add else _times, map(read, operands(node)))
+
+    return tuple(places), [read(expr) for expr in exprs]
+
+
+@dataclass(frozen=True, eq=False)
+class Polynomial:
+    """A polynomial whose unknowns stand for `atoms`."""
+
+    atoms: tuple[sp.Expr, ...]
+    terms: fmpq_mpoly
+
+    @staticmethod
+    def of(expr: sp.Expr, opens: Choice) -> "Polynomial":
+        atoms, (terms,) = in_one_ring([expr], opens)
+        return Polynomial(atoms, terms)
+
+    @staticmethod
+    def combination(pairs: Sequence[tuple["Polynomial", sp.Expr]], opens: Choice) -> "Polynomial":
+        """Σ p·e, where all of the p have the same atoms."""
+        atoms, factors = in_one_ring([expr for _, expr in pairs], opens, pairs[0][0].atoms if pairs else ())
+        context = _context(len(atoms))
+        total = context.constant(0)
+        for (polynomial, _), factor in zip(pairs, factors, strict=True):
+            total += _times(polynomial.terms.project_to_context(context), factor)
+        if len(total) > limits.TERMS:
+            raise TooManyTerms
+        return Polynomial(atoms, total)
+
+    def __len__(self) -> int:
+        return len(self.terms)
+
+    def used(self) -> list[int]:
+        """The places of the atoms that occur."""
+        return [place for place, degree in enumerate(self.terms.degrees()) if degree > 0]
+
+    def collected(self, chosen: Choice) -> dict[sp.Expr, "Polynomial"]:
+        """The coefficient of each product of chosen atoms, as a polynomial in the other atoms."""
+        keys = [place for place in self.used() if chosen(self.atoms[place])]
+        others = sorted(set(self.used()) - set(keys))
+        rows: dict[tuple[int, ...], dict[tuple[int, ...], fmpq]] = {}
+        for powers, number in self.terms.terms():
+            row = rows.setdefault(tuple([powers[place] for place in keys]), {})
+            row[tuple([powers[place] for place in others]) or (0,)] = number
+        atoms, context = tuple(self.atoms[place] for place in others), _context(len(others))
+        found: dict[sp.Expr, Polynomial] = {}
+        for powers, row in rows.items():  # products that differ here may be equal, as x·(1/x) and 1 are
+            key, terms = self._monomial(keys, powers), context.from_dict(row)
+            found[key] = Polynomial(atoms, terms + found[key].terms if key in found else terms)
+        return {key: coefficient for key, coefficient in found.items() if len(coefficient)}
+
+    def _monomial(self, places: Iterable[int], powers: Iterable[int]) -> sp.Expr:
+        pairs = zip(places, powers, strict=False)
+        return sp.Mul(*(fn.power(self.atoms[place], sp.Integer(int(n))) for place, n in pairs if n))
+
+    def expr(self) -> sp.Expr:
+        places = range(len(self.atoms))
+        return sp.Add(*(sp.Rational(int(c.p), int(c.q)) * self._monomial(places, n) for n, c in self.terms.terms()))
+
+    def composed(self, values: Sequence[fmpq_mpoly], context: fmpq_mpoly_ctx) -> fmpq_mpoly:
+        """Its value where each atom is a polynomial of the given ring."""
+        total = context.constant(0)
+        for powers, number in self.terms.terms():
+            factors = (value for value, n in zip(values, powers, strict=False) for _ in range(n))
+            total += reduce(_times, factors, context.constant(number))
+        return total
+
+
+def by_monomials(expr: sp.Expr, varies: Choice) -> dict[sp.Expr, sp.Expr]:
+    """The coefficient of each product of atoms that vary. What does not vary is left unexpanded."""
+    return {key: coefficient.expr() for key, coefficient in Polynomial.of(expr, varies).collected(varies).items()}

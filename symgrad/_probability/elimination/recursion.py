@@ -1,0 +1,276 @@
+"""Backward recursion over a long program: bucket elimination (Dechter 1999), with a polynomial as the message.
+
+From the last variable to the first, each monomial of the integrand is replaced by its conditional mean. The polynomial
+holds only the variables and running sums that are alive, so the work grows with the width of the dependence and not
+with the number of paths. Coefficients that grow are given names, which makes the result a straight-line program.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache, reduce
+from operator import mul
+from typing import Any, ClassVar
+
+import sympy as sp
+from flint import arb
+
+from symgrad._probability.elimination.conditioning import Change, conditional_mean, density_ratio, standard_path
+from symgrad._probability.elimination.linear_forms import LinearForms
+from symgrad._probability.elimination.polynomials import Polynomial, TooManyTerms, by_monomials, in_one_ring
+from symgrad._probability.elimination.products import Symbols, atoms_of, is_arithmetic, opened
+from symgrad._probability.elimination.reach import TIED, out_of_reach, too_many_tied
+from symgrad._probability.elimination.rewriting import Rewriting, namer, parents_of, variables_of
+from symgrad._probability.elimination.running_sums import with_running_sums
+from symgrad._probability.families import Beta, Gamma, Laplace, Logistic, Normal, Poisson, Uniform
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.nodes import Draws, Expectation, FiniteSum, Law, PointMass, expectations
+from symgrad._symbolic.steps import Prose
+
+_UNNAMED = 150  # the terms that the message may have before its coefficients get names
+_WRITTEN = 1500  # the terms that a coefficient may have in a formula
+_MONOMIALS = 1500  # the different products that one variable may stand in
+_ATOM = 3000  # the size of one function of the variables, as a tree
+_WORK = 1_000_000  # the terms of all messages together
+
+_Definitions = Sequence[tuple[sp.Expr, Polynomial]]
+
+
+def _always(_: sp.Expr) -> bool:
+    return True
+
+
+class Recursion(FiniteSum):
+    """The last value of a straight-line program. Each program is a subclass, whose arguments are its inputs."""
+
+    steps: ClassVar[list[list[tuple[Any, list[int]]]]]  # sums of terms: a number, and the places of its factors
+
+    @staticmethod
+    def of(inputs: Sequence[sp.Expr], values: Sequence[sp.Expr], definitions: _Definitions) -> sp.Expr:
+        places = {atom: place for place, atom in enumerate([*inputs, *(name for name, _ in definitions)])}
+        steps = [
+            [
+                (number, [places[atom] for atom, n in zip(step.atoms, powers, strict=False) if n for _ in range(n)])
+                for powers, number in step.terms.terms()
+            ]
+            for _, step in definitions
+        ]
+        return type("recursion", (Recursion,), {"steps": steps})(*values)
+
+    def on_balls(self, *arguments: arb) -> arb:
+        slots = list(arguments)
+        for step in self.steps:
+            terms = (reduce(mul, [slots[place] for place in places], arb(number)) for number, places in step)
+            slots.append(sum(terms, arb(0)))
+        return slots[-1]
+
+
+def by_recursion(node: Expectation) -> Rewriting:
+    elimination = _Backward(node)
+    try:
+        line = elimination.result()
+    except TooManyTerms:
+        alive = (x for x in elimination.order if x in elimination.alive and x not in elimination.sums)
+        raise out_of_reach(alive, "too many of their products are needed at once") from None
+    reason = Prose("eliminate the variables from the last to the first, carrying each running sum as an unknown")
+    return Rewriting(reason, line, tuple(elimination.needs))
+
+
+class _Backward:
+    def __init__(self, node: Expectation) -> None:
+        self.fresh = namer(node)
+        self.integrand, self.draws = with_running_sums(node.integrand, node.draws)
+        self.order, self.parents = variables_of(self.draws), parents_of(self.draws)
+        self.sums = self.draws.keys() - node.draws.keys()
+        self.variables, self.alive = set(self.order), set(self.order)
+        self.held, self.size = cache(self._held), cache(self._size)
+        self.deferred: Draws = {}  # the independent variables that are tied to others, and left to quadrature
+        self.stand_ins: dict[sp.Expr, sp.Expr] = {}
+        self.definitions: list[tuple[sp.Expr, Polynomial]] = []
+        self.needs: list[sp.Expr] = []
+        self.first: dict[Law, sp.Basic] = {}
+        self.work, self.may_cancel = 0, self._has_all_moments()
+
+    def _held(self, node: sp.Basic) -> Symbols:
+        if node.is_Symbol or hasattr(node, "bound_symbols"):
+            return frozenset(node.free_symbols & self.variables)
+        return frozenset().union(*map(self.held, node.args))
+
+    def _size(self, node: sp.Basic) -> int:
+        return 1 + sum(map(self.size, node.args))
+
+    def _has_all_moments(self) -> bool:
+        """Whether all that is met is sure to be integrable: functions of polynomial growth, under light tails."""
+        unbounded: set[sp.Symbol] = set()
+
+        def is_tame(node: sp.Basic) -> bool:
+            entry = fn.entry_of(node)
+            slow = (
+                is_arithmetic(node) or node.is_Symbol or entry.linear_growth or (entry.is_bounded and not entry.domain)
+            )
+            return not self.held(node) & unbounded or (slow and all(map(is_tame, node.args)))
+
+        for bound, law in self.draws.items():
+            inherits = bool(self.parents[bound] & unbounded)
+            if not (law.masses() or isinstance(law, PointMass)):
+                shifted = isinstance(law, Normal | Uniform | Laplace | Logistic | Poisson)
+                if not (shifted or (isinstance(law, Gamma | Beta) and not inherits)):
+                    return False
+            if not all(map(is_tame, law.masses() or law.args)):
+                return False
+            if not law.masses() and (inherits or not isinstance(law, PointMass)):
+                unbounded |= bound.free_symbols
+        return is_tame(self.integrand)
+
+    def _stand_in(self, value: sp.Expr) -> sp.Expr:
+        name = sp.Dummy("c", real=True)
+        self.stand_ins[name] = value
+        return name
+
+    def _guarded(self, weight: sp.Expr) -> sp.Expr:
+        """A mass or a moment. A term that may not be integrable must not cancel, so its weight becomes an unknown."""
+        if self.may_cancel:
+            return weight
+        return self._stand_in(sp.S.One) * weight if self.held(weight) else self._stand_in(weight)
+
+    def _at(self, monomial: sp.Expr, values: dict[sp.Basic, sp.Expr]) -> sp.Expr:
+        """An undefined factor becomes an unknown, which only a path of no mass can take away."""
+        factors = [fn.substitute(factor, values, hold_logs=False) for factor in sp.Mul.make_args(monomial)]
+        undefined = (sp.nan, sp.zoo, sp.I, sp.oo, -sp.oo)
+        return sp.Mul(*(self._stand_in(sp.nan) if f.has(*undefined) else self._normalised(f) for f in factors))
+
+    def _normalised(self, expr: sp.Expr) -> sp.Expr:
+        """Expands the functions' arguments, which would else double at each step, and splits exp over a sum."""
+        found = {}
+        for atom in atoms_of(expr, self.held):
+            if self.size(atom) > _ATOM:
+                raise TooManyTerms
+            args = [self._collected(arg) if self.held(arg) and is_arithmetic(arg) else arg for arg in atom.args]
+            if isinstance(atom, sp.exp):
+                found[atom] = sp.Mul(*map(sp.exp, sp.Add.make_args(opened(args[0], self.held))))
+            elif not isinstance(atom, sp.log) and tuple(args) != atom.args:
+                found[atom] = atom.func(*args)
+        return expr.xreplace(found)
+
+    def _collected(self, argument: sp.Expr) -> sp.Expr:
+        terms = by_monomials(argument, self.held)
+        is_linear = all(key.is_Atom for key in terms)
+        return sp.Add(*(key * factor for key, factor in terms.items())) if is_linear else argument
+
+    def _mapped(self, message: Polynomial, symbols: Symbols, image: Callable[[sp.Expr], sp.Expr]) -> Polynomial:
+        """Replaces each product of the atoms that hold one of the symbols."""
+        terms = message.collected(lambda atom: self.held(atom) & symbols)
+        self.work += len(message) + 100 * len(terms)  # SymPy takes that much longer over a term than FLINT
+        if len(terms) > _MONOMIALS or self.work > _WORK * (1 + len(self.order) / 100):
+            raise TooManyTerms
+        pairs = [(factor, image(key) if self.held(key) & symbols else key) for key, factor in terms.items()]
+        message = Polynomial.combination(pairs, _always)
+        self.alive = set().union(*(self.held(message.atoms[place]) for place in message.used()))
+        return message
+
+    def _named(self, message: Polynomial) -> Polynomial:
+        if len(message) <= _UNNAMED:
+            return message
+        terms = []
+        for key, factor in message.collected(self.held).items():
+            if len(factor) > 1:
+                self.definitions.append((sp.Dummy("c", real=True), factor))
+            terms.append(key * (self.definitions[-1][0] if len(factor) > 1 else factor.expr()))
+        return Polynomial.of(sp.Add(*terms, evaluate=False), _always)
+
+    def result(self) -> sp.Expr:
+        message = Polynomial.of(self._normalised(self.integrand), _always)
+        program = list(self.draws.items())
+        last = next((i for i, (x, law) in enumerate(program) if self.parents[x] and x not in self.sums), 0)
+        for place, (bound, law) in reversed(list(enumerate(program))):
+            message = self._named(self._eliminated(message, bound, law, self.parents[bound], place < last))
+        terms = message.collected(self.held)
+        values = self._written(list(terms.values()))
+        if values is not None and not expectations(sp.Tuple(*values)):
+            self.needs += [self._leaf(key) for key, value in zip(terms, values, strict=True) if value == 0]
+            return Expectation.over(sp.Add(*map(mul, terms, values)), self.deferred)
+        message = Polynomial.combination([(factor, self._leaf(key)) for key, factor in terms.items()], _always)
+        self.needs += [atom for atom in message.atoms if isinstance(atom, Expectation)]
+        return (self._written([message]) or [self._program(message)])[0]
+
+    def _leaf(self, monomial: sp.Expr) -> sp.Expr:
+        return Expectation.over(monomial, self.deferred)
+
+    def _eliminated(self, message: Polynomial, x: sp.Basic, law: Law, parents: Symbols, is_early: bool) -> Polynomial:
+        """`is_early` marks a variable ahead of all dependence, whose terms can still share one integral."""
+        symbols = frozenset(x.free_symbols)
+        if isinstance(law, PointMass):
+            return self._mapped(message, symbols, lambda key: self._at(key, {x: law.value}))
+        if masses := law.masses():
+            weights = {sp.Integer(k): self._guarded(mass) for k, mass in enumerate(masses) if mass != 0}
+            return self._mapped(
+                message, symbols, lambda key: sp.Add(*(w * self._at(key, {x: k}) for k, w in weights.items()))
+            )
+        if change := standard_path(x, law, parents, self.fresh):
+            self._enter(change)
+            message = self._mapped(message, symbols, lambda key: self._at(key, {x: change.value}))
+            return self._eliminated(message, change.variable, change.law, self.held(change.law), False)
+        ratio = cache(lambda: self._enter(density_ratio(x, self.draws, self.fresh)))
+        if not parents:
+            self.deferred[x] = law
+
+        def mean(key: sp.Expr) -> sp.Expr:
+            if x.is_Symbol and (found := conditional_mean(key, x, law)) is not None:
+                return self._guarded(found)
+            if parents:
+                self.deferred[ratio().variable] = ratio().law
+                return self._within_reach(ratio().weight * self._at(key, {x: ratio().value}))
+            if is_early or self.held(key) - symbols or not x.is_Symbol:
+                return self._within_reach(key)
+            first = self.first.setdefault(law, x) if self.may_cancel else x
+            self.needs.append(Expectation(key.xreplace({x: first}), (first, law)))
+            return self.needs[-1]
+
+        return self._mapped(message, symbols, mean)
+
+    def _enter(self, change: Change) -> Change:
+        self.variables.add(change.variable)
+        self.order.append(change.variable)
+        self.draws.setdefault(change.variable, change.law)
+        return change
+
+    def _within_reach(self, monomial: sp.Expr) -> sp.Expr:
+        """Refuses as soon as one function ties more variables than quadrature will be able to take."""
+        for atom in atoms_of(monomial, self.held):
+            laws = {x: self.deferred[x] for x in self.order if x in self.held(atom) and x in self.deferred}
+            if len(laws) > TIED and not isinstance(atom, sp.sin | sp.cos):
+                forms = LinearForms(laws, lambda node, own=frozenset(laws): self.held(node) & own)  # type: ignore[misc]
+                if forms.rank([atom]) + len(laws) - len(forms.variables) > TIED:
+                    raise too_many_tied(reversed(laws))
+        return monomial
+
+    def _needed(self, results: Sequence[Polynomial]) -> tuple[list[sp.Expr], _Definitions]:
+        """The inputs and the definitions that the results rest on."""
+        atoms = dict.fromkeys(result.atoms[place] for result in results for place in result.used())
+        definitions = []
+        for name, step in reversed(self.definitions):
+            if name in atoms:
+                del atoms[name]
+                atoms.update(dict.fromkeys(step.atoms[place] for place in step.used()))
+                definitions.append((name, step))
+        return list(atoms), definitions[::-1]
+
+    def _written(self, results: Sequence[Polynomial]) -> list[sp.Expr] | None:
+        """The results with every name written out, unless that takes too many terms."""
+        inputs, definitions = self._needed(results)
+        values = [self.stand_ins.get(atom, atom) for atom in inputs]
+        if sp.nan in values:
+            return [sp.nan] * len(results)
+        atoms, (zero, *read) = in_one_ring([sp.S.Zero, *values], _always)
+        known = dict(zip(inputs, read, strict=True))
+        try:
+            for name, step in [*definitions, *enumerate(results)]:
+                known[name] = step.composed([known.get(atom, zero) for atom in step.atoms], zero.context())
+                if len(known[name]) > _WRITTEN:
+                    return None
+        except TooManyTerms:
+            return None
+        return [Polynomial(atoms, known[i]).expr() for i in range(len(results))]
+
+    def _program(self, result: Polynomial) -> sp.Expr:
+        inputs, definitions = self._needed([result])
+        values = [self.stand_ins.get(atom, atom) for atom in inputs]
+        return Recursion.of(inputs, values, [*definitions, (sp.Dummy(), result)])
