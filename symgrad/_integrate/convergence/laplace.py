@@ -1,0 +1,67 @@
+"""Decides whether a Laplace integral over inner expectations converges absolutely.
+
+For w > 0 and p ≥ 0, exp(−t·w) ≤ C·(t·w)⁻ᵖ. So E[a·exp(−t·w)] is O(t⁻ᵖ) for every p at which E[a·w⁻ᵖ] exists. A term
+tᵐ⁻¹·(log t)ʲ·Π E[a·exp(−t·w)] is then integrable if its exponents can add up to less than m, for t near 0, and to more
+than m, for large t. That is sufficient and not necessary, so failing it proves nothing.
+"""
+
+from collections.abc import Callable, Iterable
+
+import sympy as sp
+
+from symgrad._integrate.convergence.verdict import FINITE, Convergence, shown, undecided
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.nodes import Expectation, LaplaceIntegral
+
+Judge = Callable[[Expectation], Convergence]
+
+# What is tried beyond a whole exponent. A proposal s times as wide as its target leaves about 1/s² to spare.
+_FRACTIONS = [sp.Rational(7, 8), *(sp.Rational(1, 2**bits) for bits in (1, 2, 4, 6, 10, 20))]
+
+
+def of(node: LaplaceIntegral, judge: Judge) -> Convergence:
+    """The verdict on the integral. `judge` gives that on an ordinary expectation."""
+    ((t, line),) = node.draws.items()
+    weight, draws = node.weight.as_coeff_Mul()[1] * sp.sign(node.weight.as_coeff_Mul()[0]), line.args[0].args[1:]
+    positive = judge(Expectation(sp.log(weight), *draws))
+    if positive.kind == "outside" and (
+        node.integrand.has(sp.log(t)) or judge(Expectation(sp.sqrt(weight), *draws)) == FINITE
+    ):
+        why = f"{shown(weight)} is not always positive, so its sum may be zero or negative"
+        return Convergence("outside", why, proven=positive.proven)
+    if positive.kind in ("outside", "unknown"):
+        return undecided(f"it holds a power of the sum of {shown(weight)}, which is not shown to be positive")
+
+    def first_finite(factor: sp.Expr, exponents: Iterable[sp.Expr | int]) -> sp.Expr | int | None:
+        moments = ((p, Expectation.over(factor * weight**-p, dict(map(tuple, draws)))) for p in exponents)
+        return next(
+            (p for p, moment in moments if not isinstance(moment, Expectation) or judge(moment) == FINITE), None
+        )
+
+    for term in sp.Add.make_args(node.integrand):
+        m, counts = _read(term, t)
+        whole = range(int(m) + 2)
+        lowest = {factor: first_finite(factor, whole) for factor in counts}
+        if None in lowest.values() or sum(counts[factor] * p for factor, p in lowest.items()) >= m:
+            return undecided(f"no bound was found on the terms that the sum of {shown(weight)} divides")
+        highest = {factor: first_finite(factor, reversed(whole)) for factor in counts}
+        spare = sum(counts[factor] * p for factor, p in highest.items()) - m
+        for factor, p in highest.items():
+            if spare <= 0:
+                spare += counts[factor] * ((first_finite(factor, (p + more for more in _FRACTIONS)) or p) - p)
+        if spare <= 0:
+            return undecided(f"the sum of {shown(weight)} may be too often near zero")
+    return FINITE
+
+
+def _read(term: sp.Expr, t: sp.Symbol) -> tuple[sp.Expr, dict[sp.Expr, sp.Expr]]:
+    """m, and how often the inner expectation of each a is a factor."""
+    m, counts = sp.S.One, {}
+    for factor in sp.Mul.make_args(term):
+        base, exponent = factor.args if isinstance(factor, fn.held_power) else factor.as_base_exp()
+        if base == t:
+            m += exponent
+        elif isinstance(base, Expectation):
+            own = base.integrand.xreplace({t: sp.S.Zero})
+            counts[own] = counts.get(own, 0) + exponent
+    return m, counts
