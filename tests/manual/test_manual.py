@@ -17,16 +17,12 @@ from symgrad._gradients.estimators import ESTIMATORS
 from symgrad._probability.families import FAMILIES
 from symgrad._sgmcmc.samplers import SAMPLERS
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def read(page):
     return page.read_text(encoding="utf-8")
-
-
-def name_of(page):
-    return page.name
 
 
 def write_the_readers_files(folder):
@@ -38,12 +34,21 @@ def write_the_readers_files(folder):
     np.save(folder / "draws.npy", sg.Chain(model, step_size=0.001).sample(steps=2000).draws)
 
 
+def peers_of(page):
+    return set(re.findall(r"^>>> (?:import|from) (torch|jax|blackjax|numpyro|arviz)\b", read(page), re.M))
+
+
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if re.search("^(>>>|symgrad) ", read(page), re.M)], ids=name_of
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] if peers_of(page) else [])
+        for page in PAGES
+        if re.search("^(>>>|symgrad) ", read(page), re.M)
+    ],
 )
 def test_the_examples(page, command, tmp_path):
-    if ">>> import jax" in read(page):
-        pytest.importorskip("blackjax", reason="the recipes need JAX and BlackJAX, from the extra `peers`")
+    for peer in peers_of(page):
+        pytest.importorskip(peer, reason=f"the recipes need {peer}, from the extra `peers`")
     write_the_readers_files(tmp_path)
 
     def run(example):
