@@ -36,8 +36,8 @@ from symgrad._probability.families import (
 from symgrad._render.derivation import Derivation
 from symgrad._sgmcmc.chain import Chain
 from symgrad._sgmcmc.formulas import chain_formulas
+from symgrad._sgmcmc.regression import Regression
 from symgrad._sgmcmc.report import ChainReport
-from symgrad._sgmcmc.targets.regression import Regression
 from symgrad._sgmcmc.tuning import Advice, advise
 
 __all__ = [

@@ -22,6 +22,8 @@ def check(
     temperature: estimator_options.Temperature = None,
     loss: estimator_options.Loss = None,
     reparameterized: estimator_options.Reparameterized = False,
+    hard: estimator_options.Hard = False,
+    detach_log_p: estimator_options.DetachLogP = False,
     column: Annotated[str | None, options.option("The column of draws, if the file has several.", "NAME")] = None,
     alpha: verdicts.Alpha = verdicts.ALPHA,
     rounding: verdicts.Rounding = None,
@@ -32,15 +34,17 @@ def check(
     values = symgrad.testing.read_draws(draws, column=column)
     with output.limited(time_limit):
         problem = options.read_problem(cost, measure)
-        name, *others = options.read_wrts(problem, None if wrt is None else [wrt])
+        name, *others = options.read_wrts(problem, None if wrt is None else wrt.split(","))
         if others:
             raise symgrad.InputError(f"Say which gradient the draws estimate: --wrt {' or '.join([name, *others])}.")
+        selection = estimator_options.Selection(
+            [estimator or ""], samples, baseline, temperature, loss, reparameterized, hard, detach_log_p
+        )
         if estimator is not None:
-            selection = estimator_options.Selection([estimator], samples, baseline, temperature, loss, reparameterized)
             chosen = selection.build(problem, [name])[name][0].estimator
             point = options.read_point(at, chosen.mean().parameters)
             test = partial(symgrad.testing.assert_estimator, values, chosen)
-        elif reparameterized or any(option is not None for option in (samples, baseline, temperature, loss)):
+        elif selection.flags:
             raise symgrad.InputError("An estimator's options were given, but no estimator. Name it with --estimator.")
         else:
             point = options.read_point(at, problem.parameters)

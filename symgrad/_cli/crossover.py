@@ -22,6 +22,8 @@ def crossover(
     temperature: estimators.Temperature = None,
     loss: estimators.Loss = None,
     reparameterized: estimators.Reparameterized = False,
+    hard: estimators.Hard = False,
+    detach_log_p: estimators.DetachLogP = False,
     by: Annotated[str, options.option("mse (the default), variance or equal-cost-variance.", "NAME")] = "mse",
     digits: Annotated[int | None, options.option("Significant digits. [default: 6, or 15 in JSON]", "INTEGER")] = None,
     method: options.Method = "auto",
@@ -34,16 +36,16 @@ def crossover(
         raise symgrad.InputError(f"A crossover is between two estimators; got {len(named)}. Give --estimator twice.")
     with output.limited(time_limit), output.progress("crossover") as progress:
         problem = options.read_problem(cost, measure)
-        groups = estimators.Selection(named, samples, baseline, temperature, loss, reparameterized).build(
-            problem, [wrt]
-        )
+        groups = estimators.Selection(
+            named, samples, baseline, temperature, loss, reparameterized, hard, detach_log_p
+        ).build(problem, [wrt])
         point = options.read_point(at, known := estimators.parameters(groups))
         span = sweeps.Range.read(over, point, known)
         ((first, second),) = groups.values()
         found = problem.crossover(
             first.choice,
             second.choice,
-            wrt=wrt,
+            wrt=options.as_argument(wrt),
             over={span.name: (span.low, span.high)},
             at=point,
             by=by,

@@ -28,6 +28,8 @@ def derive(
     temperature: estimators.Temperature = None,
     loss: estimators.Loss = None,
     reparameterized: estimators.Reparameterized = False,
+    hard: estimators.Hard = False,
+    detach_log_p: estimators.DetachLogP = False,
     quantity: estimators.Moment = "variance",
     digits: Annotated[int, options.option("Significant digits of the checks. [default: 15]", "INTEGER")] = 15,
     width: Annotated[str, options.option("The width of LaTeX's text. [default: 397pt]", "LENGTH")] = "397pt",
@@ -42,13 +44,15 @@ def derive(
     output.check_target(out, *(f".{suffix}" for suffix in _FORMATS))
     if form is not None and (form not in _FORMATS or (out and out.suffix.lower() != f".{form}")):
         raise symgrad.InputError(f"--format is tex, md or txt, and must agree with the name in --out; got {form!r}.")
-    estimators.check_moment(quantity)
+    estimators.check_moment(quantity, wrt)
     answers.check_settings(digits, "auto")
     symgrad.Derivation.join("", []).latex(width=width)  # refuses a bad width before the work is done
     with output.limited(time_limit):
         problem = options.read_problem(cost, measure)
         if problem.parameters or wrt or estimator:
-            selection = estimators.Selection(estimator, samples, baseline, temperature, loss, reparameterized)
+            selection = estimators.Selection(
+                estimator, samples, baseline, temperature, loss, reparameterized, hard, detach_log_p
+            )
             groups = selection.build(problem, wrt)
             point = options.read_point(at, known := estimators.parameters(groups)) or None
             options.check_complete(point or known, known)
@@ -71,11 +75,13 @@ def _sections(
     """One refusal leaves out one part, unless no estimator is left."""
 
     def of_gradient(wrt: str) -> list[symgrad.Derivation]:
-        return [problem.gradient(wrt).derive(point, digits=digits)]
+        return [
+            each.derive(point, digits=digits) for each in estimators.entries(problem.gradient(options.as_argument(wrt)))
+        ]
 
     def of_estimator(estimator: symgrad.Estimator) -> list[symgrad.Derivation]:
         quantities = [getattr(estimator, moment)()]
-        quantities += [estimator.bias()] if moment == "variance" and estimator.bias().formula != 0 else []
+        quantities += estimators.biases(estimator) if moment == "variance" else []
         return [quantity.derive(point, digits=digits) for quantity in quantities]
 
     jobs: list[tuple[str, bool, Callable[[], list[symgrad.Derivation]]]] = []

@@ -30,7 +30,7 @@ def expect(
     with output.limited(time_limit):
         problem = options.read_problem(cost, measure)
         point = options.read_point(at, problem.parameters)
-        wrts = options.read_wrts(problem, wrt) if wrt else []
+        wrts = options.read_wrts(problem, options.single_wrts(wrt)) if wrt else []
         quantities = {"expectation": problem.expectation()} | {f"gradient in {w}": problem.gradient(w) for w in wrts}
         if over is not None:
             span = sweeps.Range.read(over, point, set(problem.parameters))

@@ -19,13 +19,16 @@ def option(text: str, metavar: str, *flags: str) -> Any:
 Cost = Annotated[str, typer.Argument(help="The cost, such as 'cos(k*x)'.", metavar="COST")]
 Measures = Annotated[
     list[str],
-    option("Such as 'Normal(mu, sigma)'. For several variables, repeat 'x1=Normal(m, s)'.", "TEXT", "--measure"),
+    option("Such as 'Normal(mu, sigma)'. For a program, repeat it in order: 'z=Normal(m, s)'.", "TEXT", "--measure"),
 ]
-Wrts = Annotated[list[str] | None, option("The gradient's parameter. May be repeated.", "NAME", "--wrt")]
+Wrts = Annotated[
+    list[str] | None, option("The gradient's parameter, or a list such as t,w. May be repeated.", "NAME", "--wrt")
+]
 At = Annotated[list[str] | None, option("Parameter values, such as mu=1,k=1/3.", "NAME=X,...", "--at")]
 Method = Annotated[str, option("auto (the default), formula, quadrature or certified.", "NAME")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
 
+_ENTRY = re.compile(r"\s*([^\W\d][\w\s,]*(?:\[[^\]]*\])?)\s*=(?!=)(.*\S.*)", re.DOTALL)
 _NAMED = re.compile(r"\s*([^\W\d]\w*)\s*=(.*)", re.DOTALL)
 
 
@@ -57,10 +60,25 @@ def _split(text: str) -> list[str]:
 
 
 def read_measures(measures: list[str]) -> dict[str, str]:
-    """Each variable's measure. That of a lone measure is x."""
-    if len(measures) == 1 and not _NAMED.match(measures[0]):
+    """A program's entries, in order. The variable of a lone measure is x."""
+    if len(measures) == 1 and not _ENTRY.match(measures[0]):
         return {"x": measures[0]}
-    return assignments(measures, "With several variables, --measure", "'x1=Normal(m, s)'")
+    entries: dict[str, str] = {}
+    for text in measures:
+        components: list[str] = []  # of a key such as "x1, x2", whose comma does not end an entry
+        for part in filter(str.strip, _split(text)):
+            if match := _ENTRY.fullmatch(",".join([*components, part])):
+                if (key := canonical(match[1])) in entries:
+                    raise symgrad.InputError(f"--measure gives {key} twice. Give it once.")
+                entries[key], components = match[2].strip(), []
+            else:
+                components.append(part)
+        if components:
+            raise symgrad.InputError(
+                "With several variables, --measure takes names with values, such as 'x1=Normal(m, s)'; "
+                f"got {','.join(components).strip()!r}."
+            )
+    return entries
 
 
 def read_problem(cost: str, measures: list[str]) -> symgrad.Problem:
@@ -84,12 +102,22 @@ def check_complete(given: Iterable[str], known: Iterable[str]) -> None:
         raise symgrad.InputError(f"No value is given for {', '.join(missing)}. Add it, as in --at {missing[0]}=1.")
 
 
+def as_argument(wrt: str) -> str | list[str]:
+    """One parameter, or the list that names such as t,w stand for."""
+    return [canonical(name) for name in wrt.split(",")] if "," in wrt else wrt
+
+
+def single_wrts(wrts: list[str] | None) -> list[str] | None:
+    """For a command that takes the parameters of a list one at a time."""
+    return wrts and [name for wrt in wrts for name in wrt.split(",")]
+
+
 def read_wrts(problem: symgrad.Problem, wrts: list[str] | None) -> list[str]:
-    """The parameters named, or else all that have a gradient."""
+    """The parameters or lists that are named, or else each parameter that has a gradient."""
     usable, refusals = [], []
     for name in dict.fromkeys(map(canonical, wrts or problem.parameters)):
         try:
-            problem.gradient(name)
+            problem.gradient(as_argument(name))
             usable.append(name)
         except symgrad.InputError as refusal:
             refusals.append(refusal)

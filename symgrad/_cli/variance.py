@@ -24,6 +24,8 @@ def variance(
     temperature: estimators.Temperature = None,
     loss: estimators.Loss = None,
     reparameterized: estimators.Reparameterized = False,
+    hard: estimators.Hard = False,
+    detach_log_p: estimators.DetachLogP = False,
     relative_error: Annotated[str, options.option("The error to count draws for. [default: 0.01]", "NUMBER")] = "0.01",
     digits: Annotated[
         int | None, options.option("Significant digits. [default: 6 in text, else 15]", "INTEGER")
@@ -41,7 +43,7 @@ def variance(
     """Compare gradient estimators: formulas, with --at a table of digits, and with --over curves."""
     sweeps.check_outputs(over, plot, csv)
     output.check_target(out, ".tex", ".md", ".txt")
-    estimators.check_moment(quantity)
+    estimators.check_moment(quantity, wrt)
     if over is None and quantity != "variance":
         raise symgrad.InputError("--quantity says what --over sweeps. Without --over, the table has every column.")
     if out and over is not None:
@@ -50,9 +52,9 @@ def variance(
     answers.check_settings(digits, method)
     with output.limited(time_limit):
         problem = options.read_problem(cost, measure)
-        groups = estimators.Selection(estimator, samples, baseline, temperature, loss, reparameterized).build(
-            problem, wrt
-        )
+        groups = estimators.Selection(
+            estimator, samples, baseline, temperature, loss, reparameterized, hard, detach_log_p
+        ).build(problem, wrt)
         point = options.read_point(at, known := estimators.parameters(groups))
         if over is not None:
             panels = {
@@ -69,7 +71,7 @@ def variance(
             try:
                 with output.progress(f"estimators for {name}") as progress:
                     table = problem.compare(
-                        name,
+                        options.as_argument(name),
                         point or None,
                         estimators=[choice for choice, _ in group],
                         relative_error=relative_error,
@@ -89,7 +91,7 @@ def variance(
 
 def _warn_of_bias(groups: estimators.Groups) -> None:
     doubtful = [
-        f"{c.label} for {wrt}" for wrt, group in groups.items() for c, built in group if built.bias().formula != 0
+        f"{c.label} for {wrt}" for wrt, group in groups.items() for c, built in group if estimators.biases(built)
     ]
     if doubtful:
         output.say(f"These may be biased, which a variance does not show: {'; '.join(doubtful)}. Try --quantity mse.")
@@ -105,16 +107,20 @@ def _report(tables: list[symgrad.Comparison], in_digits: bool, json: bool, csv: 
         (shown[0] if len(shown) == 1 else symgrad.Derivation.join("Gradient estimators", shown)).save(out)
     if json:
         pairs = zip(tables, formulas, strict=True)
-        answers.show_json({table.wrt: _fields(table, exact, in_digits) for table, exact in pairs})
+        answers.show_json({_name(table): _fields(table, exact, in_digits) for table, exact in pairs})
     else:
         output.show("\n\n".join(map(str, shown)))
+
+
+def _name(table: symgrad.Comparison) -> str:
+    return table.wrt if isinstance(table.wrt, str) else ",".join(table.wrt)
 
 
 def _formulas(table: symgrad.Comparison) -> symgrad.Comparison | None:
     try:
         return table.formulas()
     except symgrad.NoAnswer as refusal:  # the digits stand without them
-        output.say(f"symgrad: left out the formulas for {table.wrt}. {refusal}")
+        output.say(f"symgrad: left out the formulas for {_name(table)}. {refusal}")
         return None
 
 

@@ -67,7 +67,6 @@ def test_numbers_are_exact_on_entry(tenth):
         (lambda: sg.Problem("Geometric(0.5)", "x"), "start=0"),
         (lambda: sg.Problem("Categorical(probs=[0.5, 0.6])", "x"), "add up to 1"),
         (lambda: sg.Problem("Gauss(0, 1)", "x"), "Unknown measure"),
-        (lambda: sg.Problem({"x": "Normal(0, 1)", "y": "Normal(x, 1)"}, "y"), "independent"),
         (lambda: mean("foo(x)"), "Unknown function"),
         (lambda: mean("2x"), r"2\*x"),
         (lambda: mean("x/0"), "not a real number"),
