@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated
 
 import symgrad
@@ -24,12 +25,18 @@ def score(
     with output.limited(time_limit):
         measures = options.read_measures(measure)
         problem = symgrad.Problem(measures, 0)
-        point = options.read_point(at, [*problem.parameters, *measures])
-        moved_by = {x: symgrad.Problem({x: text}, 0).parameters for x, text in measures.items()}
+        variables = {x: text for key, text in measures.items() for x in re.findall(r"\w+", key.partition("[")[0])}
+        point = options.read_point(at, [*problem.parameters, *variables])
         texts, fields = [], {}
-        for name in options.read_wrts(problem, wrt):
+        for name in options.read_wrts(problem, options.single_wrts(wrt)):
             slope = Answer.of(f"score for {name}", problem.score(name), point, digits, method)
-            rates = {x: _rate(problem, name, x, point, digits, method) for x in measures if name in moved_by[x]}
+            rates = {x: _rate(problem, name, x, point, digits, method) for x in variables}
+            # A draw that has no derivative is mentioned only if its own measure holds the parameter.
+            rates = {
+                x: r
+                for x, r in rates.items()
+                if isinstance(r, Answer) or name in re.findall(r"\w+", options.canonical(variables[x]))
+            }
             texts += [slope, *rates.values()]
             fields[name] = {
                 "score": slope.fields(),

@@ -10,6 +10,7 @@ from scipy import integrate, special, stats
 import symgrad as sg
 from symgrad._probability.families import FAMILIES
 from symgrad._symbolic.functions import plain
+from symgrad._symbolic.nodes import Joint
 
 SCIPY = {
     "Normal": stats.norm,
@@ -68,7 +69,7 @@ class Family:
         return sp.lambdify(variables, plain(expr).subs({sp.Symbol(k, real=True): v for k, v in self.at.items()}))
 
 
-@pytest.fixture(params=FAMILIES)
+@pytest.fixture(params=[name for name, family in FAMILIES.items() if not issubclass(family, Joint)])
 def family(request):
     return Family(request.param)  # a family with no SciPy counterpart above fails every test
 

@@ -7,6 +7,7 @@ from symgrad._probability.families.binomial import Binomial
 from symgrad._probability.families.categorical import Categorical
 from symgrad._probability.families.cauchy import Cauchy
 from symgrad._probability.families.density import Density
+from symgrad._probability.families.dirichlet import Dirichlet
 from symgrad._probability.families.exponential import Exponential
 from symgrad._probability.families.family import Measure
 from symgrad._probability.families.gamma import Gamma
@@ -16,6 +17,7 @@ from symgrad._probability.families.laplace import Laplace
 from symgrad._probability.families.logistic import Logistic
 from symgrad._probability.families.lognormal import LogNormal
 from symgrad._probability.families.mass import Mass
+from symgrad._probability.families.multivariate_normal import MultivariateNormal
 from symgrad._probability.families.normal import Normal
 from symgrad._probability.families.poisson import Poisson
 from symgrad._probability.families.student_t import StudentT
@@ -30,7 +32,8 @@ _CONTINUOUS = (Normal, LogNormal, TruncatedNormal, Uniform, Exponential, Gamma, 
 _LOCATION_SCALE = (Laplace, Logistic, Gumbel, Cauchy, StudentT)
 _DISCRETE = (Bernoulli, Binomial, Poisson, Geometric, Categorical)
 FAMILIES: dict[str, type[Measure]] = {
-    family.__name__: family for family in (*_CONTINUOUS, *_LOCATION_SCALE, *_DISCRETE, Density, Mass)
+    family.__name__: family
+    for family in (*_CONTINUOUS, *_LOCATION_SCALE, *_DISCRETE, MultivariateNormal, Dirichlet, Density, Mass)
 }
 
 

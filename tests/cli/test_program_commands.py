@@ -1,0 +1,71 @@
+"""Programs, vectors and copies on the command line."""
+
+import json
+
+import pytest
+
+POLICY = ["r - a", "--measure", "a=Bernoulli(p)", "--measure", "z=Normal(m + a, 1)", "--measure", "r=z**2*(a == 1)"]
+
+
+def answer(command, *arguments):
+    done = command(*arguments, "--json")
+    assert done.status == 0, done.err
+    return json.loads(done.out)
+
+
+def number(cell):
+    return float(cell["value"]["value"])
+
+
+def test_entries_are_read_in_order(command):
+    found = answer(command, "expect", *POLICY, "--wrt", "p,m", "--at", "p=1/4,m=2")
+    assert number(found["expectation"]) == 9 / 4  # p·((m + 1)² + 1) − p
+    assert {name: number(cell) for name, cell in found["gradient"].items()} == {"p": 9, "m": 1.5}
+
+
+@pytest.mark.parametrize(
+    ("cost", "entries", "expected"),
+    [
+        ("x1*x2 + y", ["x1, x2=MultivariateNormal([1, 2], cov=[[2, 1], [1, 2]]), y=Poisson(4)"], 7),
+        ("sum(w)", ["z[5] = Normal(1, 1)", "w=z**2"], 10),
+        ("x*y", ["x=Poisson(2),y=Poisson(3)"], 6),
+    ],
+)
+def test_keys_may_name_components_and_copies(command, cost, entries, expected):
+    found = answer(command, "expect", cost, *(f"--measure={entry}" for entry in entries))
+    assert number(found["expectation"]) == expected
+
+
+def test_a_list_of_parameters_is_ranked_by_the_trace(command):
+    arguments = ["variance", "x**2", "--measure", "Normal(m, s)", "--wrt", "m,s", "--at", "m=1,s=1"]
+    table = answer(command, *arguments, "--estimator", "score", "--estimator", "pathwise")["m,s"]
+    assert {name: number(row["variance"]) for name, row in table["estimators"].items()} == {
+        "score": 166,
+        "pathwise": 16,
+    }
+    assert table["best"] == ["pathwise"]
+
+
+def test_the_new_options_reach_the_estimator(command):
+    arguments = ["variance", "log_p + x**2/2", "--measure", "Normal(m, 1)", "--estimator", "pathwise"]
+    rows = [
+        answer(command, *arguments, *flags)["m"]["estimators"]
+        for flags in (["--at=m=0,N=4", "--samples=N"], ["--at=m=0", "--detach-log-p"])
+    ]
+    assert [number(row["variance"]) for each in rows for row in each.values()] == [0.25, 0]
+
+
+def test_a_list_names_the_draws_that_move(command):
+    problem = ["u + v", "--measure", "u=Normal(m, 1)", "--measure", "v=Normal(2*m, 1)", "--at", "m=0"]
+    found = answer(command, "variance", *problem, "--estimator", "surrogate:loss=f,reparameterized=[v]")
+    assert [number(row["bias"]) for row in found["m"]["estimators"].values()] == [-1]
+
+
+def test_the_score_command_follows_a_draw_to_its_children(command):
+    found = answer(command, "score", "--measure", "z=Normal(m, 1)", "--measure", "y=Normal(3*z, 1)", "--wrt", "m")
+    assert {x: rate["formula"] for x, rate in found["m"]["sample_derivative"].items()} == {"z": "1", "y": "3"}
+
+
+def test_an_entry_without_a_name_is_explained(command):
+    done = command("expect", "x", "--measure", "x=Normal(0, 1)", "--measure", "Poisson(2)")
+    assert done.status == 2 and "names with values" in done.err
