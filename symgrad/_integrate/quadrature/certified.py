@@ -20,7 +20,7 @@ from symgrad._integrate.convergence.majorant import Majorant
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.quadrature.exponentials import by_exponent, merged
 from symgrad._integrate.quadrature.panels import WorkLimitReached
-from symgrad._probability.independence import factors_of
+from symgrad._probability.elimination import factors_of
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Law
 

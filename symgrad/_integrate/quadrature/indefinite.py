@@ -15,7 +15,7 @@ from flint import arb, arb_mat
 from symgrad._balls.compiled import BallFunction
 from symgrad._balls.precision import working
 from symgrad._base.errors import NoAnswer
-from symgrad._integrate.convergence.zeros import gap
+from symgrad._integrate.convergence.ranges import gap
 from symgrad._integrate.quadrature.exponentials import merged
 from symgrad._integrate.quadrature.gauss_legendre import partial_weights
 from symgrad._integrate.quadrature.panels import Panel, Quadrature, WorkLimitReached

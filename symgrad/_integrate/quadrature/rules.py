@@ -1,33 +1,82 @@
 """An expectation by quadrature or summation of its definition. No closed form is used."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import permutations
 
 import sympy as sp
 from flint import arb
 
 from symgrad._balls.compiled import ball, exactly
-from symgrad._balls.precision import refine
+from symgrad._balls.precision import Enclosure, refine
 from symgrad._base.errors import NoAnswer
 from symgrad._integrate.convergence.majorant import Majorant
-from symgrad._integrate.convergence.zeros import gap
+from symgrad._integrate.convergence.ranges import gap
+from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.quadrature import antithetic, oscillation
+from symgrad._integrate.quadrature.cubature import Cubature, UnknownBreaks
 from symgrad._integrate.quadrature.indefinite import IndefiniteQuadrature, proxies
-from symgrad._integrate.quadrature.panels import Quadrature
+from symgrad._integrate.quadrature.panels import Quadrature, WorkLimitReached
 from symgrad._integrate.quadrature.substitution import CallbackFactor, Integrand, stretches
 from symgrad._integrate.quadrature.summation import Summation
-from symgrad._probability.independence import factors_of, separate, summed
+from symgrad._probability.elimination import factors_of, separate, summed
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Law, Pair
 
 Rule = Callable[..., arb]  # of the bits asked for, and the values of any other variables
 
+_MOST_VARIABLES = 4
+# In operations on doubles: about 20 s, or 6 s where adaptive panels can take over.
+_CUBATURE_WORK, _TRIAL_WORK = 2e10, 6e9
+
+
+def needs_cubature(node: Expectation) -> bool:
+    return len(node.draws) > 1 or node.integrand.has(Expectation)
+
 
 @lru_cache(maxsize=512)
-def integrate(node: Expectation, bits: int) -> arb:
-    """A ball for a finite expectation that independence cannot split, to `bits` of the mean absolute integrand."""
-    return _rule(node)(bits)
+def integrate(node: Expectation, bits: int) -> Enclosure:
+    """Encloses a finite expectation that elimination cannot split, to `bits` of the mean absolute integrand."""
+    if needs_cubature(node):
+        return _by_cubature(node, bits)
+    ((_, law),) = node.draws.items()
+    is_finite_sum = law.discrete and not isinstance(law, Pair) and not law.support[1].is_infinite
+    return Enclosure(_rule(node)(bits), proven=is_finite_sum)
+
+
+def _by_cubature(node: Expectation, bits: int) -> Enclosure:
+    """Fixed rules, and for two variables adaptive panels where those fail."""
+    *others, last = map(str, node.bound_symbols)
+    tied = f"The integrand ties {', '.join(others)} and {last} together" if others else "The integrals nest"
+    advice = "For a Monte Carlo answer, use `estimator.sample`."
+    if len(node.bound_symbols) > _MOST_VARIABLES:
+        raise NoAnswer(f"{tied}, and cubature covers {_MOST_VARIABLES} variables at most. {advice}")
+    if node.has(IndefiniteIntegral) or any(isinstance(law, Pair) for law in node.draws.values()):
+        raise NoAnswer(f"{tied}, and cubature cannot take a coupled pair or an implicit derivative. {advice}")
+    can_adapt, best = len(node.draws) == 2 and not node.integrand.has(Expectation), None
+    if cubature := _cubature(node):
+        best = cubature([], bits, _TRIAL_WORK if can_adapt else _CUBATURE_WORK, of_size=True)
+        if best.accurate[0]:
+            return Enclosure(best.ball(0), proven=False, size=arb(best.sizes[0]))
+    if can_adapt:
+        with suppress(UnknownAsymptotics):
+            return Enclosure(_rule(node)(bits), proven=False)
+    if best is None:
+        raise NoAnswer(f"{tied}, and its kinks could not be solved for any of them. {advice}")
+    if not best.errors[0] < best.sizes[0] / 2**10:
+        raise NoAnswer(f"{tied}, and cubature cannot reach these digits within its work limit. Ask for fewer. {advice}")
+    raise WorkLimitReached(best.ball(0))
+
+
+@lru_cache(maxsize=256)
+def _cubature(node: Expectation) -> Cubature | None:
+    """In the first order of the variables in which the kinks can be followed. Sums go outside."""
+    for draws in permutations(sorted(node.draws.items(), key=lambda draw: not draw[1].discrete)):
+        with suppress(UnknownBreaks):
+            return Cubature(Expectation(node.integrand, *draws))
+    return None
 
 
 @lru_cache(maxsize=128)
@@ -35,11 +84,8 @@ def _rule(node: Expectation) -> Rule:
     (x, law), *others = node.draws.items()
     if pair := factors_of(node):
         return _coupled(*pair, law)
-    if len(node.bound_symbols) > 2 or isinstance(law, Pair) or (others and node.has(IndefiniteIntegral)):
-        raise NoAnswer(
-            f"The integrand ties {', '.join(map(str, node.bound_symbols))} together. Quadrature covers two independent "
-            "variables that do not separate into sums and products, and no more."
-        )
+    if isinstance(law, Pair):
+        raise NoAnswer(f"The integrand ties {x[0]} and {x[1]} together, and quadrature needs a product of the two.")
     if others:
         return _nested(node.integrand, x, law, *others[0])
     if node.has(IndefiniteIntegral):
@@ -92,7 +138,7 @@ def _nested(integrand: sp.Expr, x: sp.Symbol, law: Law, y: sp.Symbol, inner_law:
     part = CallbackFactor(sp.Dummy(real=True), lambda value, bits: inner(bits, value))
     bound = Majorant({x: law, y: inner_law}).of(rest)
     bound = separate(Expectation.over(bound, {y: inner_law}), [x])
-    sizes = {leaf: exactly(integrate(leaf, 20).abs_upper()) for leaf in bound.atoms(Expectation)}
+    sizes = {leaf: exactly(integrate(leaf, 20).ball.abs_upper()) for leaf in bound.atoms(Expectation)}
     return _single(outer * part.symbol, x, law, (), part, outer * bound.xreplace(sizes))
 
 

@@ -19,7 +19,7 @@ from symgrad._balls.compiled import BallFunction
 from symgrad._balls.intervals import INF, Interval
 from symgrad._balls.precision import working
 from symgrad._integrate.convergence.partition import pieces
-from symgrad._integrate.convergence.zeros import between
+from symgrad._integrate.convergence.ranges import between
 from symgrad._integrate.quadrature.exponentials import centred, derivative, merged
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Law

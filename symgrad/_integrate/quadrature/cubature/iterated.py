@@ -1,0 +1,254 @@
+"""One pass of an iterated integral: each Expectation is a rule in one variable, applied at many outer points at once.
+
+A pass gives each value with its error, split by cause, so that the next pass can mend what is at fault: the step in one
+variable (from the rule on every second node, and from the gaps that `resolution` flags), its extent at one end (from
+the last terms), or the rounding (from a running error bound; a ball carries its own).
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from typing import TypeAlias
+
+import numpy as np
+import sympy as sp
+from flint import arb
+
+from symgrad._balls.compiled import BallFunction
+from symgrad._balls.floats import FloatFunction
+from symgrad._integrate.quadrature.cubature import breaks, resolution
+from symgrad._integrate.quadrature.cubature.grids import End, Exhausted, Frame, Grid, Rule, floats
+from symgrad._probability.elimination import summed
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.nodes import Expectation, Law, distinct, expectations
+from symgrad._symbolic.sums_of_products import gathered
+
+Cause: TypeAlias = "tuple[Axis, End | None] | None"  # an extent, a step, or else the rounding
+ROUNDING = None
+
+_CHUNK = 2**15  # nodes at a time, so that the arrays stay in the processor's cache
+_STRIDE = 3  # the bound on the rounding is needed only roughly, so it is taken at every third node
+_OVERHEAD = 20  # operations for each node besides the integrands': its place, its weight and the error estimates
+_COST = {np.float64: 1, np.longdouble: 10, object: 60}  # of one operation, as measured
+
+
+@dataclass
+class Estimate:
+    """Values, the integrals of their absolute integrands, and their errors by cause. The last two are float64."""
+
+    value: np.ndarray
+    size: np.ndarray
+    errors: dict[Cause, np.ndarray]
+
+    def map(self, change: Callable[..., np.ndarray], *args: object) -> "Estimate":
+        errors = {cause: change(error, *args) for cause, error in self.errors.items()}
+        return Estimate(change(self.value, *args), change(self.size, *args), errors)
+
+    def __add__(self, other: "Estimate") -> "Estimate":
+        errors = gathered([*self.errors.items(), *other.errors.items()])
+        return Estimate(self.value + other.value, self.size + other.size, errors)
+
+
+@dataclass
+class Pass:
+    """The arithmetic, the accuracy that is wanted, the work that is left, and the grids so far."""
+
+    dtype: type
+    bits: int
+    budget: float
+    grids: dict["Axis", Grid] = field(default_factory=dict)
+
+    def grid(self, axis: "Axis") -> Grid:
+        return self.grids.setdefault(axis, Grid(self.bits))
+
+    def charge(self, operations: int) -> None:
+        self.budget -= operations * _COST[self.dtype]
+        if self.budget < 0:
+            raise Exhausted
+
+
+def _one_at_a_time(expr: sp.Expr) -> sp.Expr:
+    """Each outermost Expectation as one over its first variable, with finite laws summed out."""
+
+    def opened(node: Expectation) -> sp.Expr:
+        (x, law), *rest = node.draws.items()
+        inner = Expectation(node.integrand, *rest) if rest else node.integrand
+        masses = law.masses()
+        return _one_at_a_time(summed(inner, x, masses)) if masses else Expectation(inner, (x, law))
+
+    return expr.xreplace({node: opened(node) for node in expectations(expr)})
+
+
+class Formula:
+    """Expressions in the inputs and in Expectations. Those over the same variable share its nodes."""
+
+    def __init__(self, exprs: Sequence[sp.Expr], inputs: Sequence[sp.Basic]) -> None:
+        self.exprs, self.inputs = [_one_at_a_time(sp.S(expr)) for expr in exprs], list(inputs)
+        alike: dict[sp.Tuple, list[Expectation]] = {}
+        for node in expectations(sp.Tuple(*self.exprs)):
+            alike.setdefault(node.args[1], []).append(node)
+        self.inner = [node for group in alike.values() for node in group]
+        self.axes = [Axis(*draw, [node.integrand for node in group]) for draw, group in alike.items()]
+        self.operations = len(distinct(sp.Tuple(*self.exprs)))
+        self._held = [set(expectations(expr)) for expr in self.exprs]
+        self._programs: dict[type, BallFunction | FloatFunction] = {}
+
+    def _program(self, dtype: type) -> BallFunction | FloatFunction:
+        if dtype not in self._programs:
+            signature = [*self.inputs, *self.inner], self.exprs
+            self._programs[dtype] = BallFunction(*signature) if dtype is object else FloatFunction(*signature, dtype)
+        return self._programs[dtype]
+
+    def __call__(self, values: Sequence[np.ndarray], run: Pass, stride: int = 1) -> list[Estimate]:
+        """The inputs are matrices that broadcast. The bound on the rounding has only every `stride`-th column."""
+        inner = [estimate for axis in self.axes for estimate in self._inner(axis, values, run)]
+        program, inputs = self._program(run.dtype), [*values, *(estimate.value for estimate in inner)]
+        outputs = [np.array(output, dtype=run.dtype, ndmin=2, copy=None) for output in program(*inputs)]
+        errors: list[list[tuple[Cause, np.ndarray]]] = [[] for _ in outputs]
+        if isinstance(program, FloatFunction):
+            bounds = program.rounding(*(value[:, ::stride] for value in inputs))
+            errors = [[(ROUNDING, np.atleast_2d(floats(bound)))] for bound in bounds]
+        for i, (node, estimate) in enumerate(zip(self.inner, inner, strict=True), len(values)):
+            # An inner error is passed on by a difference quotient, over a step that the arithmetic can resolve.
+            least = 2.0**-40 if run.dtype is object else 2**10 * float(np.finfo(run.dtype).eps)
+            shift = sum(estimate.errors.values(), least * estimate.size + np.finfo(float).tiny).astype(run.dtype)
+            moved = program(*inputs[:i], inputs[i] + shift, *inputs[i + 1 :])
+            for each, output, other, held in zip(errors, outputs, moved, self._held, strict=True):
+                if node in held:
+                    slope = np.abs(floats((other - output) / shift))
+                    each += [(cause, slope * error) for cause, error in estimate.errors.items()]
+        sizes = dict(zip(self.inner, (estimate.size for estimate in inner), strict=True))
+        return [
+            Estimate(output, sizes[expr] if expr in sizes else np.abs(floats(output)), gathered(each))
+            for expr, output, each in zip(self.exprs, outputs, errors, strict=True)
+        ]
+
+    def _inner(self, axis: "Axis", values: Sequence[np.ndarray], run: Pass) -> list[Estimate]:
+        used = [values[self.inputs.index(symbol)] for symbol in axis.symbols]
+        shape = np.broadcast_shapes((1, 1), *(value.shape for value in used))
+        columns = [(value if value.size == 1 else np.broadcast_to(value, shape)).reshape(-1, 1) for value in used]
+        return [estimate.map(np.reshape, shape) for estimate in axis(columns, run)]
+
+
+class Axis:
+    """The expectations of some integrands over one variable.
+
+    Attributes:
+        symbols: All else that they depend on: parameters and outer variables.
+        integrands, density, ends: The integral that is taken, which may be in a standardised x.
+    """
+
+    def __init__(self, x: sp.Symbol, law: Law, integrands: Sequence[sp.Expr]) -> None:
+        self.symbols = sorted(law.free_symbols.union(*(each.free_symbols for each in integrands)) - {x}, key=str)
+        self.x, self.discrete = x, law.discrete
+        density, self._hints, self.ends, standard = law.density(x), law.location_scale, law.support, law.standard(x)
+        if standard.path != x and standard.low.is_infinite and standard.high.is_infinite:
+            # Then the weights are the same in every row, and no location far from 0 rounds the nodes away.
+            integrands = [fn.substitute(integrand, {x: standard.path}) for integrand in integrands]
+            density, self._hints, self.ends = standard.density, (sp.S.Zero, sp.S.One), (standard.low, standard.high)
+        self.integrands, self.density = list(integrands), fn.substitute(density, {})
+        self._heavy_tails = any(p.has(x) and not p.is_polynomial(x) for p in self.density.atoms(sp.log, sp.Pow))
+        self._finite = {side: end for side, end in zip((-1, 1), self.ends, strict=True) if not end.is_infinite}
+        gaps = {sign * side * (end - x): (side, sign) for side, end in self._finite.items() for sign in (1, -1)}
+        self._gaps = {gap: way for gap, way in gaps.items() if gap.is_Add and not self.discrete}
+        self.body = Formula([*self.integrands, self.density], [*self.symbols, x, *self._gaps])
+        parts = sp.Tuple(*self.body.exprs)
+        self._switches = breaks.joined([breaks.switches_of(parts), *(axis.switches for axis in self.body.axes)])
+        self._breaks = {} if self.discrete else breaks.breaks_of(self._switches, x, *self.ends)
+        self._frame = Formula([*self._hints, *self._finite.values(), *self._breaks], self.symbols)
+        inner = (argument for axis in self.body.axes for argument in axis.arguments)
+        self._arguments = list(dict.fromkeys([*resolution.arguments_of(parts), *inner]))
+        self._tested = [(u, kind) for u, kind in self._arguments if u.has(x) and not self.discrete]
+        self._tested_values = FloatFunction(self.body.inputs, [u for u, _ in self._tested])
+
+    @cached_property
+    def switches(self) -> breaks.Switches:
+        """Those of the expectations, for the variables outside. A sum has a kink for each of its terms."""
+        tied = (u for u, is_kink in self._switches.items() if is_kink and u.has(self.x) and u.free_symbols != {self.x})
+        if self.discrete and any(True for _ in tied):
+            raise breaks.UnknownBreaks
+        return breaks.projected(self._switches, self._breaks, self.x, self._finite.values())
+
+    @cached_property
+    def arguments(self) -> list[tuple[sp.Expr, resolution.Kind]]:
+        """The functions' arguments at one ordinary value of this variable, for the variables outside to resolve."""
+        centre, scale = self._hints
+        typical = {self.x: sp.S.One if scale.has(Expectation) else centre + scale * sp.Rational(3, 8)}
+        # The pieces end at the singular points that have been solved for, wherever the other variables stand.
+        followed = {(u, "singular") for u in self._switches if breaks.breaks_of({u: False}, self.x, *self.ends)}
+        outer = ((u, kind) for u, kind in self._arguments if u.free_symbols - {self.x} and (u, kind) not in followed)
+        return [(fn.substitute(u, typical), kind) for u, kind in outer]
+
+    def __call__(self, columns: list[np.ndarray], run: Pass) -> list[Estimate]:
+        """Each column has one value, or one for each row."""
+        rows = max((column.size for column in columns), default=1)
+        chunk, parts = max(1, int(_CHUNK * run.grid(self).step / 8)), []
+        for start in range(0, rows, chunk):
+            some = [column if column.size == 1 else column[start : start + chunk] for column in columns]
+            totals = (reduce(Estimate.__add__, each) for each in zip(*self._pieces(some, run), strict=True))
+            parts.append([total.map(np.broadcast_to, min(chunk, rows - start)) for total in totals])
+        return [_concatenated(each) for each in zip(*parts, strict=True)]
+
+    def _pieces(self, columns: list[np.ndarray], run: Pass) -> Iterator[list[Estimate]]:
+        found, grid = self._frame(columns, run), run.grid(self)
+        centre, scale, *places = (_midpoints(estimate.value) for estimate in found)
+        frame = Frame(centre, scale, dict(zip(self._finite, places, strict=False)), places[len(self._finite) :])
+        slips = (estimate.errors.get(ROUNDING, 0.0) for estimate in found[2:])
+        slip = sum(np.nan_to_num(each, posinf=0) for each in slips)  # how far rounding may have moved a piece's ends
+        for rule in [grid.window(frame)] if self.discrete else grid.rules(frame, self._heavy_tails):
+            gaps = [rule.distances[side] * sign for side, sign in self._gaps.values()]
+            yield self._applied(rule, [*columns, rule.x, *gaps], slip * rule.fineness, run)
+
+    def _applied(self, rule: Rule, inputs: list[np.ndarray], slip: np.ndarray | float, run: Pass) -> list[Estimate]:
+        shape = np.broadcast_shapes(rule.weights.shape, *(value.shape for value in inputs))
+        run.charge(shape[0] * shape[1] * (self.body.operations + _OVERHEAD))
+        stride = 1 if self.body.axes or self.discrete else _STRIDE
+        *outputs, density = self.body(inputs, run, stride)
+        weights, estimates = density.value * rule.weights, []
+        masses, doubtful = np.abs(floats(weights)), np.broadcast_to(rule.unused | rule.on_edge, shape)
+        hidden = self._hidden_mass(inputs, np.where(doubtful, 0, masses) if doubtful.any() else masses)
+        for output in outputs:
+            heights = np.broadcast_to(output.size, shape)
+            terms, sizes = np.broadcast_to(output.value * weights, shape), heights * masses
+            errors = {cause: error * masses[:, ::stride] for cause, error in output.errors.items()}
+            if run.dtype is not object:
+                own = density.errors[ROUNDING] * floats(rule.weights[:, ::stride])
+                share = slip + 2 * float(np.finfo(run.dtype).eps)  # for the weight, the product and the sum
+                errors[ROUNDING] = errors[ROUNDING] + heights[:, ::stride] * own + sizes[:, ::stride] * share
+            if (
+                doubtful.any()
+            ):  # a node that is singular only by rounding is dropped, and the coarse rule shows the loss
+                dropped = rule.unused | (doubtful & ~np.isfinite(sizes))
+                terms, sizes = np.where(dropped, 0, terms), np.where(dropped, 0, sizes)
+                errors = {cause: np.where(doubtful[:, ::stride], 0, error) for cause, error in errors.items()}
+            total = Estimate(terms.sum(1), sizes.sum(1), {c: error.sum(1) * stride for c, error in errors.items()})
+            if not self.discrete:
+                height = run.grid(self).height or (np.fmax.reduce(heights, axis=1, initial=1) if hidden.any() else 0)
+                gap = np.abs(floats(total.value - 2 * terms[:, ::2].sum(1)))
+                total.errors[self, None] = gap + np.where(hidden > 0, hidden * height, 0)
+            for end, factor in rule.remainders.items():
+                total.errors[self, end] = (sizes[:, :2] if end[1] < 0 else sizes[:, -2:]).max(1) * factor
+            estimates.append(total)
+        return estimates
+
+    def _hidden_mass(self, inputs: list[np.ndarray], masses: np.ndarray) -> np.ndarray:
+        """For each row, the probability of the gaps that some argument does not resolve."""
+        total, rough = np.zeros(1), [floats(value) for value in inputs]
+        x = rough[len(self.symbols)]
+        for u, (_, kind) in zip(self._tested_values(*rough), self._tested, strict=True):
+            if (flagged := resolution.unresolved(u, kind)) is not None:
+                apart = np.diff(x) > 2.0**-40 * np.abs(
+                    x[:, 1:]
+                )  # nearer than this, float64 shows only its own rounding
+                total = total + np.where(flagged & apart, masses[:, 1:] + masses[:, :-1], 0).sum(1)
+        return total
+
+
+def _midpoints(values: np.ndarray) -> np.ndarray:
+    return np.frompyfunc(arb.mid, 1, 1)(values) if values.dtype.hasobject else values
+
+
+def _concatenated(parts: Sequence[Estimate]) -> Estimate:
+    causes = {cause: None for part in parts for cause in part.errors}
+    errors = {c: np.concatenate([part.errors.get(c, np.zeros(part.size.shape)) for part in parts]) for c in causes}
+    return Estimate(np.concatenate([p.value for p in parts]), np.concatenate([p.size for p in parts]), errors)

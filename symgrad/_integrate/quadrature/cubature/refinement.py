@@ -1,0 +1,112 @@
+"""Repeats the passes of an iterated integral until each point has its digits, in the cheapest arithmetic that serves.
+
+The order is float64, then long double where the platform has a wider one, then balls. A point moves on when rounding is
+what limits it. The error is an estimate, and a cautious one: it is that of the rule with twice the step.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import sympy as sp
+from flint import arb
+
+from symgrad._balls.precision import working
+from symgrad._integrate.quadrature.cubature.grids import Exhausted, Grid, floats
+from symgrad._integrate.quadrature.cubature.iterated import ROUNDING, Axis, Formula, Pass
+
+_SPARE_BITS = 3  # an arithmetic is tried only if it has this many beyond those asked for
+_BALL_BITS = (64, 256, 1024)  # beyond those asked for. The later ones serve a singular edge, or heavy cancellation
+_PASSES = 24  # in one arithmetic. Each refines a grid by at least a sixth
+_ROUNDING_SHARE = 3  # times the tolerance is allowed for the bound on the rounding, which adds up every worst case
+_SMALLEST = 1e-290  # errors are kept in float64, and below this they would underflow
+
+
+class Results(NamedTuple):
+    """For each point the best value that was found, its error, its integral of the absolute value, and if it serves."""
+
+    values: np.ndarray
+    errors: np.ndarray
+    sizes: np.ndarray
+    accurate: np.ndarray
+
+    def ball(self, point: int) -> arb:
+        value = self.values[point]
+        if isinstance(value, np.floating):
+            value = arb(float(value)) + arb(float(value - float(value)))
+        return value + arb(0, self.errors[point]) if np.isfinite(self.errors[point]) else arb(0, arb.pos_inf())
+
+
+class Cubature:
+    """An expression in parameters and in Expectations, which may nest. Raises UnknownBreaks if it has a kink that
+    cannot be solved for its variable."""
+
+    def __init__(self, expr: sp.Expr, parameters: Sequence[sp.Symbol] = ()) -> None:
+        self._formula = Formula([expr], parameters)
+        self.axes = self._formula.axes
+
+    def __call__(
+        self,
+        columns: Sequence[np.ndarray],
+        bits: int,
+        budget: float,
+        *,
+        of_size: bool = False,
+        grids: dict[Axis, Grid] | None = None,
+    ) -> Results:
+        """The values, each within 4·2**-bits of itself, or else of the integral of the absolute value.
+
+        Args:
+            columns: For each parameter an object array of balls, with one for all points or one for each.
+            budget: The work allowed, in operations on doubles.
+        """
+        count = max((column.size for column in columns), default=1)
+        found = Results(np.full(count, np.nan, object), np.full(count, np.inf), np.zeros(count), np.zeros(count, bool))
+        run = Pass(np.float64, bits, budget, grids or {})
+        with np.errstate(all="ignore"), suppress(Exhausted):
+            for run.dtype, precision in _arithmetics(bits):
+                rows = np.flatnonzero(~found.accurate)
+                with working(max(precision, 128)):
+                    for _ in range(_PASSES):
+                        if rows.size:
+                            given = [_converted(c if c.size == 1 else c[rows], run.dtype)[:, None] for c in columns]
+                            rows = self._pass(given, rows, run, found, of_size)
+        return found
+
+    def _pass(
+        self, columns: list[np.ndarray], rows: np.ndarray, run: Pass, found: Results, of_size: bool
+    ) -> np.ndarray:
+        """Records what one pass gives, and improves the grids. It returns the rows that another pass may help."""
+        (estimate,) = self._formula(columns, run)
+        estimate = estimate.map(lambda array: np.broadcast_to(array[:, 0], rows.shape))
+        errors = dict(estimate.errors)
+        rounding = (
+            floats([arb(value).rad() for value in estimate.value]) if run.dtype is object else errors.pop(ROUNDING)
+        )
+        truncation = sum(errors.values(), np.zeros(rows.size))
+        tolerance = (estimate.size if of_size else np.abs(floats(estimate.value))) * 2.0**-run.bits
+        within_reach = (rounding <= _ROUNDING_SHARE * tolerance) & np.isfinite(tolerance + truncation)
+        accurate = within_reach & (truncation <= tolerance) & (tolerance > _SMALLEST)
+        better = accurate | (truncation + rounding < found.errors[rows])
+        for array, new in zip(found, (estimate.value, truncation + rounding, estimate.size, accurate), strict=True):
+            array[rows[better]] = list(new[better])
+        hopeful = within_reach & (truncation > tolerance)
+        for cause, error in errors.items() if hopeful.any() else ():
+            # A cause is mended if it takes over a fifth of the tolerance, or is among the worst.
+            if cause and np.any(hopeful & (error >= np.minimum(tolerance / 5, truncation / len(errors)))):
+                run.grid(cause[0]).improve(cause[1], 5 * np.max((error / tolerance)[hopeful]))
+        return rows[hopeful]
+
+
+def _arithmetics(bits: int) -> Iterator[tuple[type, int]]:
+    widths = {np.finfo(dtype).nmant: dtype for dtype in (np.longdouble, np.float64)}
+    yield from ((widths[width], width) for width in sorted(widths) if width >= bits + _SPARE_BITS)
+    yield from ((object, bits + extra) for extra in _BALL_BITS)
+
+
+def _converted(balls: np.ndarray, dtype: type) -> np.ndarray:
+    if dtype is object:
+        return balls
+    leading = floats(balls)
+    return leading if dtype is np.float64 else leading.astype(dtype) + floats(balls - leading.astype(object))

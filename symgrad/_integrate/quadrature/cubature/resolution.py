@@ -1,0 +1,59 @@
+"""Finds the gaps between nodes in which a feature of the integrand could hide from both rules of a comparison.
+
+A narrow peak, a near pole or a quick wave comes from a function whose argument moves too far between two nodes. So each
+argument is sampled too, and its steps are held against the distance over which that function changes.
+"""
+
+from typing import Literal
+
+import numpy as np
+import sympy as sp
+
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.conditions import domain_of
+from symgrad._symbolic.nodes import Expectation, distinct
+
+# A "wave" changes over a distance of 1 everywhere, a "singular" function such as log u over |u|, and any other, such as
+# exp or the sigmoid, over 1 + |u|.
+Kind = Literal["wave", "singular", "smooth"]
+
+_STEP = 2.0  # of those distances. It gives a wave three nodes a period, and a Gaussian peak one for each of its σ
+_SATURATED = 40.0  # beyond this, exp(−|u|) is below the rounding of a double, and the sigmoid and its kin are flat
+_STEEP_POWER = 8  # a higher power can make a narrow peak of a broad one
+
+
+def arguments_of(expr: sp.Basic) -> list[tuple[sp.Expr, Kind]]:
+    """Those outside any inner Expectation. Kinks have none, since the pieces end at them."""
+    found: list[tuple[sp.Expr, Kind]] = []
+    for node in distinct(expr):
+        if isinstance(node, fn.Kink | fn.pick) or not (node.is_Function or node.is_Pow) or node.has(Expectation):
+            continue
+        if needs := domain_of(node):
+            found.append((needs.expr, "singular"))
+        if isinstance(node, sp.Pow | fn.held_power):
+            base, exponent = node.args
+            if not (exponent.is_Rational and abs(exponent) <= _STEEP_POWER):
+                found.append((exponent * fn.held_log(fn.absolute(base)), "smooth"))
+        elif not isinstance(node, sp.log | fn.held_log):
+            kind: Kind = "wave" if isinstance(node, sp.sin | sp.cos | sp.tan | sp.cot) else "smooth"
+            found += [(argument, kind) for argument in node.args if argument.free_symbols]
+    return list(dict.fromkeys(found))
+
+
+def unresolved(u: np.ndarray, kind: Kind) -> np.ndarray | None:
+    """For each gap between the columns of u, whether it is too wide. None stands for no such gap."""
+    steps = np.abs(np.diff(u))
+    if kind != "singular" and not steps.max() > _STEP:
+        return None
+    if kind == "wave":
+        return np.asarray(steps > _STEP)
+    size = np.abs(u)
+    least = np.minimum(size[:, 1:], size[:, :-1])
+    wide = steps > _STEP * (least + (kind == "smooth"))
+    if not wide.any():
+        return None
+    # Far from its feature, an argument may take long strides, unless it turns round or changes sign on the way.
+    turns = np.zeros(u.shape, dtype=bool)
+    turns[:, 1:-1] = (size[:, 1:-1] < size[:, :-2]) & (size[:, 1:-1] <= size[:, 2:]) & (size[:, 2:] > 0)
+    suspect = turns[:, 1:] | turns[:, :-1] | (np.sign(u[:, 1:]) * np.sign(u[:, :-1]) < 0)
+    return np.asarray(wide & (suspect | (least < _SATURATED) if kind == "smooth" else suspect))
