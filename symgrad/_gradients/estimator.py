@@ -1,8 +1,9 @@
 """An estimator of a gradient: its moments, its expression and its draws."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,15 @@ from symgrad._base.errors import InputError
 from symgrad._gradients import derivation_layout
 from symgrad._gradients.estimators import TITLES
 from symgrad._gradients.moments import EstimatorMoments, Plans
+from symgrad._gradients.notation import EstimatorDraw
 from symgrad._gradients.objective import Block
 from symgrad._gradients.objective_questions import gradient_plan
+from symgrad._gradients.one_draw import OneDraw
 from symgrad._gradients.quantity import Quantity
 from symgrad._gradients.question import Question
+from symgrad._probability.plan import Plan
 from symgrad._render.shown import Shown
-from symgrad._symbolic.steps import Display, Prose, Section
+from symgrad._symbolic.steps import Prose, Section
 
 
 def quantity_array(shape: tuple[int, ...], entry: Callable[..., Quantity]) -> np.ndarray:
@@ -73,7 +77,15 @@ class Estimator(Shown):
         moments, blocks = self._moments, list[Block]()
         for i in indices:
             entry = moments.entries[i]
-            blocks += [*entry.explanation, Prose("One draw of it is"), Display(moments.names[i], entry.expr)]
+            draw = EstimatorDraw(
+                moments.names[i],
+                entry.expr,
+                theta=self._thetas[i],
+                compact=entry.compact,
+                notation=entry.notation,
+                centred=entry.centred,
+            )
+            blocks += [*entry.explanation, Prose("One draw of it is"), draw]
         if moments.runs != 1:
             blocks.append(Prose("It averages {} independent copies of this.", moments.runs))
         return tuple(blocks)
@@ -167,3 +179,59 @@ class Estimator(Shown):
         if not self.name.endswith("-baseline"):
             raise InputError(f"{self.name} derives no baseline. Use score-mean-baseline or score-optimal-baseline.")
         return self._each("baseline", self._moments.baseline)
+
+    @cached_property
+    def _one_draw(self) -> OneDraw:
+        constants = {}
+        for entry in self._moments.entries:
+            for k, constant in enumerate(entry.constants, 1):
+                plan, subject = Plan(entry.constants[:k]), constant.subject
+                constants[constant.name] = constant, Quantity(replace(self._question, plan=plan, subject=subject))
+        return OneDraw(self._moments, self._question, list(constants.values()))
+
+    @cached_property
+    def expression(self) -> sp.Expr | sp.ImmutableMatrix:
+        """One draw as plain SymPy, in the variables and the parameters. For a list of parameters it is a column.
+
+        Copies and the draws of a group are indexed, as in z[i], inside a `Sum`. Printing the estimator says how any
+        further noise is drawn. A baseline that has no formula stays a symbol.
+
+        >>> import symgrad as sg
+        >>> sg.Problem("Normal(mu, 1)", "cos(x)").estimator("score", wrt="mu").expression
+        (-mu + x)*cos(x)
+        """
+        with exclusive("Writing the estimator out"):
+            exprs = self._one_draw.expressions()
+        return sp.ImmutableMatrix(exprs) if self._is_vector else exprs[0]
+
+    def lambdify(self, module: str = "mpmath") -> Callable[..., Any]:
+        """One draw as a function of the variables, in the order that they are drawn, and then of the parameters.
+
+        Values may be given by name. A variable with copies takes a sequence, or an array with the copies on its last
+        axis. For a list of parameters the function returns a tuple with a value for each.
+
+        Args:
+            module: "mpmath" is right to mpmath's working precision, and "numpy" takes arrays.
+
+        >>> import symgrad as sg
+        >>> g = sg.Problem("Normal(mu, 1)", "relu(x)**2").estimator("pathwise", wrt="mu").lambdify("numpy")
+        >>> g(x=[-1, 3], mu=0)
+        array([0., 6.])
+        """
+        with exclusive("Writing the estimator out"):
+            return self._one_draw.function(module, tuple if self._is_vector else itemgetter(0))
+
+    def sample(self, at: Mapping[Any, Any] | None = None, *, size: int = 1, seed: int = 0) -> np.ndarray:
+        """`size` independent draws in float64, with a column for each parameter where `wrt` is a list.
+
+        This is Monte Carlo. It reaches programs whose exact moments are refused, and no exact result uses it.
+
+        >>> import symgrad as sg
+        >>> draws = sg.Problem("Normal(mu, 1)", "x**2").estimator("score", wrt="mu").sample({"mu": 1}, size=10**5)
+        >>> draws.shape, round(draws.mean())
+        ((100000,), 2)
+        """
+        size = limits.whole_number("size", size, 1, limits.KEPT_DRAWS // len(self._thetas))
+        rng = np.random.default_rng(limits.whole_number("seed", seed, 0, 2**128))
+        draws = self._one_draw.sample(at, size, rng)
+        return draws if self._is_vector else draws[:, 0]

@@ -7,11 +7,11 @@ from math import comb
 import sympy as sp
 
 from symgrad._gradients.sample_gradient import SampleGradient
-from symgrad._probability.groups import Group
+from symgrad._probability.elimination import averaged
 from symgrad._probability.plan import Definition, Plan
 from symgrad._probability.program import Program
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Expectation, Mean
+from symgrad._symbolic.nodes import Expectation, Mean, group
 from symgrad._symbolic.steps import Prose
 
 E, Var, Cov, Bias, MSE, SNR = map(sp.Function, ("E", "Var", "Cov", "Bias", "MSE", "SNR"))
@@ -34,7 +34,7 @@ class EstimatorMoments:
         size = self._group if runs == 1 else runs
         exprs = [self.entries[i].expr if runs == 1 else Mean(self.entries[i].expr) for i in factors]
         expr, draws = self._program.stated(sp.Mul(*exprs))
-        tree = Expectation.over(expr, draws) if size == 1 else Group(expr, draws, size).moment(1)
+        tree = Expectation.over(expr, draws if size == 1 else group(draws, size))
         name = E(sp.Mul(*(self.names[i] for i in factors)))
         return Definition(name, tree, Prose("" if size == 1 else "over the group"), "the estimator's mean")
 
@@ -43,7 +43,7 @@ class EstimatorMoments:
         found = []
         for i in indices:
             expr, draws = self._program.stated(self.entries[i].expr)
-            parts = [expr] if self._group == 1 else Group(expr, draws, self._group).parts
+            parts = [expr] if self._group == 1 else averaged(expr, group(draws, self._group))
             found += [Expectation.over(part**order, draws) for part in parts]
         return tuple(found)
 

@@ -9,7 +9,7 @@ from symgrad._gradients.objective import Block
 from symgrad._probability.plan import Definition
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Draws
-from symgrad._symbolic.steps import Calculation, Display, Prose, Step
+from symgrad._symbolic.steps import with_formulas
 
 
 @dataclass(frozen=True)
@@ -43,24 +43,11 @@ class SampleGradient:
 
     def rewritten(self, change: Callable[[sp.Basic], sp.Basic]) -> "SampleGradient":
         """With the change made in every formula."""
-
-        def visit(item: object) -> object:
-            match item:
-                case sp.Basic():
-                    return change(item)
-                case Prose():
-                    return Prose(item.template, *map(visit, item.items))
-                case Display():
-                    return replace(item, formula=change(item.formula))
-                case Calculation():
-                    return replace(item, steps=tuple(Step(step.reason, change(step.line)) for step in item.steps))
-            return item
-
         return replace(
             self,
             expr=change(self.expr),
             draws={bound: change(law) for bound, law in self.draws.items()},
-            explanation=tuple(map(visit, self.explanation)),  # type: ignore[arg-type]
+            explanation=with_formulas(change, self.explanation),
             constants=tuple(replace(constant, tree=change(constant.tree)) for constant in self.constants),
             conditions=tuple(replace(condition, expr=change(condition.expr)) for condition in self.conditions),
             notation={name: change(value) for name, value in self.notation.items()},

@@ -11,7 +11,7 @@ from symgrad._base import limits
 from symgrad._base.errors import InputError
 from symgrad._probability.families import FAMILIES, Categorical, Density, Measure, read_measure
 from symgrad._probability.families.categorical import OneHot
-from symgrad._probability.program import Program, components, free_plates, one_copy, put
+from symgrad._probability.program import Program, components, free_plates, put
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.measure_text import called_name
 from symgrad._symbolic.nodes import Copies, Draws, Law, Mean, Plate, PointMass
@@ -191,7 +191,7 @@ class _Scope:
             raise InputError(f"The definition of {key} uses no copies, so it has none. Name it without [{count}].")
         if count is None and not isinstance(law, PointMass):
             self._refuse_copies(law, f"The measure of {key}", f", or give {key} as many copies")
-        bound = names[0] if len(names) == 1 else sp.Tuple(*names)
+        bound = sp.Tuple(*names) if getattr(law, "dimension", None) else names[0]
         self.draws[bound] = law if count is None or isinstance(law, PointMass) else Copies(law, count, plate)
         self.plate_of |= {name: each for each in (plates if count is None else [plate]) for name in names}
         self._entered.update(names)
@@ -237,7 +237,7 @@ class _Scope:
 
 def _for_names(law: Law, names: tuple[sp.Symbol, ...]) -> Law:
     """The law, once it is seen to have a component for each name. Several names make a Categorical one-hot."""
-    wanted = getattr(one_copy(law), "dimension", None) or 1
+    wanted = getattr(law, "dimension", None) or 1
     if isinstance(law, Categorical) and len(names) > 1:
         law, wanted = OneHot.of(*law.args), len(law.args[0])
     if len(names) != wanted:
