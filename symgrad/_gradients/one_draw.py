@@ -50,7 +50,7 @@ class OneDraw:
         return put(sp.Tuple(*self.exprs), self.program.inlined(everything=True)[1])
 
     def _unfolded(self, element: Callable[..., sp.Expr], mean: Callable[..., sp.Expr]) -> sp.Tuple:
-        """With `element(x, *indices)` for each copy, and `mean(plate, term, depth)` of a term's function of its index."""
+        """With `element(x, *indices)` for each copy, and `mean(plate, term, depth)`, where `term` takes an index."""
 
         @cache
         def visit(node: sp.Basic, place: frozenset[tuple[Plate, Any]], depth: int) -> sp.Basic:
