@@ -8,10 +8,10 @@ import sympy as sp
 from symgrad._base.errors import InputError
 from symgrad._gradients.objective import FreshSymbols, Objective
 from symgrad._gradients.sample_gradient import SampleGradient
-from symgrad._probability.families import Bernoulli, Measure, Uniform
+from symgrad._probability.families import Bernoulli, Categorical, Measure
 from symgrad._probability.families.family import AntitheticDraws, Fresh, LocationScale
 from symgrad._probability.program import Program, components, copied_like, one_copy, put
-from symgrad._symbolic.functions import step
+from symgrad._symbolic.functions import minimum, pick, relu
 from symgrad._symbolic.nodes import Draws, PointMass
 from symgrad._symbolic.steps import Prose
 
@@ -22,12 +22,15 @@ def antithetic(
     single = plain(objective, theta, names)
     program = Program(single.draws)
     original, values = program.indexed
+    parents = frozenset[sp.Symbol]().union(*map(program.parents, program.draws))
     draws: Draws = {}
     sides: tuple[dict[sp.Basic, sp.Expr], ...] = ({}, {})
     pairs: dict[sp.Basic, AntitheticDraws] = {}
     for bound, law in original.items():
         own, other = (put(one_copy(law), side) for side in sides)
-        pair = _coupled(bound, own, other, names.shared("mirror", bound))
+        fresh = names.shared("mirror", bound)
+        is_linked = isinstance(own, Bernoulli) and (own != other or bound in parents)
+        pair = _coupled_coins(own, other, fresh) if is_linked else _coupled(bound, own, other, fresh)
         draws |= {x: copied_like(law, each) for x, each in pair.draws.items()}
         for side, value in zip(sides, (pair.draw, pair.mirror), strict=True):
             for x, part in zip(components(bound), components(value), strict=True):
@@ -59,10 +62,16 @@ def _coupled(bound: sp.Basic, own: Measure, other: Measure, fresh: Fresh) -> Ant
         unit = own.of(*own.args[:-2], 0, 1).antithetic(fresh("T"), fresh)
         draw, mirror = (law.args[-2] + law.args[-1] * t for law, t in ((own, unit.draw), (other, unit.mirror)))
         return replace(unit, draw=draw, mirror=mirror)
-    if isinstance(own, Bernoulli):
-        u = fresh("u")
-        return AntitheticDraws(step(u - 1 + own.args[0]), step(other.args[0] - u), {u: Uniform.of(0, 1)})
     raise InputError(
         f"There is no mirror image for a draw from {own} here. A vector needs to be Normal, and a variable with "
         "parents needs to be Bernoulli or to depend on them by its location and scale. Use another estimator."
+    )
+
+
+def _coupled_coins(own: Measure, other: Measure, fresh: Fresh) -> AntitheticDraws:
+    """Two Bernoulli draws as one variable of four outcomes. They are 1 together as rarely as their chances allow."""
+    p, q, outcome = own.args[0], other.args[0], fresh("c")
+    masses = sp.Tuple(relu(1 - p - q), minimum(q, 1 - p), minimum(p, 1 - q), relu(p + q - 1))
+    return AntitheticDraws(
+        pick(outcome, 0, 0, 1, 1), pick(outcome, 0, 1, 0, 1), {outcome: Categorical.of(masses, sp.false)}
     )
