@@ -13,6 +13,7 @@ from symgrad._probability.families import FAMILIES, Categorical, Density, Measur
 from symgrad._probability.families.categorical import OneHot
 from symgrad._probability.program import Program, components, free_plates, put
 from symgrad._symbolic import functions as fn
+from symgrad._symbolic.cancellation import without_cancellation
 from symgrad._symbolic.measure_text import called_name
 from symgrad._symbolic.nodes import Copies, Draws, Law, Mean, Plate, PointMass
 from symgrad._symbolic.parser import symbol
@@ -83,7 +84,7 @@ def finite_log_density(law: Measure, x: sp.Basic) -> sp.Expr:
     masses = law.masses()
     if masses and 0 in masses and not isinstance(law, Categorical):
         return fn.pick(x, *(sp.log(mass) if mass != 0 else sp.S.Zero for mass in masses))
-    return law.log_density(x)
+    return without_cancellation(law.log_density(x))
 
 
 def read_source(given: object, cost: object, normalised: Callable[[Measure], Measure]) -> Source:
