@@ -142,7 +142,7 @@ def test_quadrature_says_how_far_it_got(monkeypatch):
         sg.Problem("Uniform(0, 1)", "sin(1/x)**2").expectation().evaluate(method="quadrature")
 
 
-@pytest.mark.parametrize(("measure", "cost"), [("Gamma(2, rate=1)", "x"), ("Normal(0, 1)", "log(abs(x))")])
+@pytest.mark.parametrize(("measure", "cost"), [({"x": "Normal(0, 1)", "y": "Normal(0, 1)"}, "sigmoid(x*y + 1)")])
 def test_certified_refuses_what_it_cannot_prove(measure, cost):
     with pytest.raises(sg.NoAnswer, match="certified"):
         sg.Problem(measure, cost).expectation().evaluate(method="certified")

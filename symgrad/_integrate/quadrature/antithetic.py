@@ -1,14 +1,19 @@
-"""E[first(a)·second(b)] for a = F⁻¹(u) and b = F⁻¹(1 − u), where F⁻¹ has no closed form."""
+"""E[first(a)·second(b)] for an antithetic pair, a = F⁻¹(u) and b = F⁻¹(1 − u), where F⁻¹ has no closed form.
+
+Under a discrete law both are step functions of u, and the steps are merged. Under a continuous one, b is found at each
+node a by solving F(b) = 1 − F(a) in log-odds, which keeps its accuracy far out in either tail.
+"""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate
 
 import sympy as sp
-from flint import arb
+from flint import arb, fmpq
 
+from symgrad._balls.bracketing import narrow
 from symgrad._balls.compiled import BallFunction, ball, exactly
-from symgrad._balls.precision import refine, working
+from symgrad._balls.precision import Enclosure, refine, working
 from symgrad._base.errors import NoAnswer
 from symgrad._integrate.convergence.partition import pieces
 from symgrad._integrate.quadrature.summation import Summation
@@ -16,9 +21,11 @@ from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Law
 
 _Z = sp.Dummy("z", real=True)
+_EXTRA_BITS = 4000  # for an incomplete gamma or beta function, whose series cancels at large shapes
+_STRIDES = 100  # of the search for a bracket, each three times the last
 
 
-def discrete_moment(first: sp.Expr, second: sp.Expr, x: sp.Symbol, law: Law, bits: int) -> arb:
+def discrete_moment(first: sp.Expr, second: sp.Expr, x: sp.Symbol, law: Law, bits: int) -> Enclosure:
     """Walks up the CDF from one end and down from the other at once, as far as the middle."""
     with working(2 * bits + 120):
         if masses := law.masses():
@@ -35,11 +42,11 @@ def discrete_moment(first: sp.Expr, second: sp.Expr, x: sp.Symbol, law: Law, bit
             term = (following - u) * (rows[i][1] * rows[-1 - j][2] + rows[i][2] * rows[-1 - j][1])
             total, size, u = total + term, size + abs(term), following
             i, j = i + (up[i].mid() <= u.mid()), j + (down[j].mid() <= u.mid())
-        return total + arb(0, size / 2**bits)
+        return Enclosure(total + arb(0, size / 2**bits), proven=False, size=size.abs_lower())
 
 
 def partner(function: sp.Expr, x: sp.Symbol, law: Law) -> Callable[[arb, int], arb]:
-    """function(F⁻¹(1 − F(x))), by Newton's method on the log-odds of F, in a coordinate z that covers the line."""
+    """function(F⁻¹(1 − F(x))), by a root of the log-odds of F, in a coordinate z that covers the line."""
     (low, high), (centre, scale), tails = law.support, law.location_scale, law.tails(x)
     if tails is None:
         raise NoAnswer(f"An antithetic pair needs the CDF of {law}, which is not known.")
@@ -48,29 +55,27 @@ def partner(function: sp.Expr, x: sp.Symbol, law: Law) -> Callable[[arb, int], a
     else:
         rest = scale * sp.exp(-_Z) if low.is_infinite else (high - low) * fn.sigmoid(-_Z)
         path = {high - x: rest, x: high - rest if low.is_infinite else low + (high - low) * fn.sigmoid(_Z)}
-    below, above, density, value = (fn.substitute(e, path) for e in (*tails, law.density(x), function))
-    *moved, rate, result = (BallFunction([_Z], [e]) for e in (below, above, density * path[x].diff(_Z), value))
+    *moved, result = (BallFunction([_Z], [fn.substitute(e, path)]) for e in (*tails, function))
     given = [BallFunction([x], [fn.substitute(tail, {})]) for tail in tails]
     middle = ball(centre)
-    last = [arb(0), arb(0), arb(1)]  # z, the log-odds there and their slope: the next node is nearby
+    last = [fmpq(0), fmpq(1)]  # z at the node before, and how far it had moved: the next is nearby
 
     def compute(point: arb, bits: int) -> arb:
-        goal = -refine(partial(_odds, given, point.mid(), point.mid() < middle), bits + 20, 4000).log().mid()
-        z, lowest, highest = last[0], arb.neg_inf(), arb.pos_inf()
-        step, slope = (last[1] - goal) / last[2], last[2]
-        for _ in range(200 if goal.is_finite() else 0):
-            reach = (abs(z) + 1).mid()
-            z = (z - max(min(step.mid(), reach), -reach)).mid()
-            z = z if lowest <= z <= highest else ((lowest + highest) / 2).mid()
-            odds = refine(partial(_odds, moved, z, goal < 0), bits + 20, 4000)
-            slope = (rate(z)[0] / (odds / (1 + odds) ** 2)).mid()
-            step = (odds.log() - goal).mid() / slope
-            if not step.is_finite():
-                break
-            if abs(step) < arb(2) ** -(bits // 2 + 12):  # the step after this one would be its square
-                last[:] = z, odds.log().mid(), slope
-                return result((z - step).mid())[0]
-            lowest, highest = (lowest, z) if step > 0 else (z, highest)
+        goal = -refine(partial(_odds, given, point.mid(), point.mid() < middle), bits + 30, _EXTRA_BITS).log().mid()
+
+        @cache
+        def excess(z: fmpq) -> arb:
+            return refine(lambda: _odds(moved, arb(z), goal < 0), bits + 30, _EXTRA_BITS).log() - goal
+
+        near, stride = last
+        side = -1 if excess(near) > 0 else 1
+        for _ in range(_STRIDES if goal.is_finite() else 0):
+            further = near + side * stride
+            if side * excess(further) > 0:
+                z, _ = narrow(excess, min(near, further), max(near, further), bits + 12, scale=fmpq(1))
+                last[:] = z, 2 * abs(z - last[0]) + fmpq(1, 2**20)
+                return result(arb(z))[0]
+            near, stride = (further, 3 * stride) if excess(further).is_finite() else (near, stride / 4)
         return arb.nan()
 
     return compute

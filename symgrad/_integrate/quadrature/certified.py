@@ -1,79 +1,167 @@
-"""A proven enclosure of an expectation under a Normal measure: Arb's integrator, and a bound on the tails.
+"""A proven enclosure of an expectation over one variable.
 
-It shares no break points, rules or error estimates with quadrature.
+The support is cut at the shared partition, and each stretch measures the distance w from one of its ends. Arb's
+integrator (Johansson, "Numerical integration in arbitrary-precision ball arithmetic", 2018) encloses the middle of a
+stretch in w, and the way into a singular end or far out in log w. It goes on outwards until `tails` proves that what is
+left is below the tolerance. A discrete law is summed instead. No rule or error estimate is shared with quadrature.
 """
 
 import bisect
 import ctypes
 from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
 
 import sympy as sp
 from flint import acb, arb
 
-from symgrad._balls.compiled import BallFunction, ball
-from symgrad._balls.intervals import INF, Interval
-from symgrad._balls.precision import working
+from symgrad._balls.precision import Enclosure, working
 from symgrad._base.errors import NoAnswer
-from symgrad._integrate.convergence.majorant import Majorant
-from symgrad._integrate.convergence.series import UnknownAsymptotics
-from symgrad._integrate.quadrature.exponentials import by_exponent, merged
+from symgrad._integrate.quadrature import oscillation
+from symgrad._integrate.quadrature.exponentials import Enclosing, merged
+from symgrad._integrate.quadrature.logarithmic import LogIntegrand
 from symgrad._integrate.quadrature.panels import WorkLimitReached
-from symgrad._probability.elimination import factors_of
+from symgrad._integrate.quadrature.substitution import LEAST_REACH, Stretch, W, stretches
+from symgrad._integrate.quadrature.summation import Summation, exact_sum
+from symgrad._integrate.quadrature.tails import FARTHEST_TAIL, Tails
+from symgrad._probability.elimination import factors_of, summed
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Law
 
-_Z = sp.Dummy("z", positive=True)
-_FARTHEST, _EVALUATIONS = 2**30, 200_000
+_EVALUATIONS = 200_000  # for one call of Arb's integrator: about ten seconds
+_SLACK = 20  # bits by which a part may miss the tolerance that Arb's integrator was given, which is only its goal
+_GUARD_BITS = 40  # for rounding. Large or small numbers in the integrand add their own
+_CORE = 16  # the tails start at w = 16 and at w = 1/16, which is as near as `tails` allows
 Function = Callable[[acb, bool], acb]
 _raise_if_pending = ctypes.pythonapi.PyErr_Occurred  # ctypes raises the exception that such a call leaves set
 
 
-class _Positive(Law):
-    support = (sp.S.Zero, sp.oo)
+@lru_cache(maxsize=512)
+def enclose(node: Expectation, bits: int) -> Enclosure:
+    """Encloses a finite expectation that elimination cannot split, to `bits` of its largest part."""
+    if pair := factors_of(node):
+        node = next(iter(node.draws.values())).product_moment(*pair)
+    if not isinstance(node, Expectation) or len(node.bound_symbols) > 1 or node.integrand.has(Expectation):
+        raise _refusal("the integrand ties several variables together")
+    ((x, law),) = node.draws.items()
+    if masses := law.masses():
+        return exact_sum(summed(node.integrand, x, masses), bits)
+    if law.discrete:
+        found = Summation(node.integrand, x, law)(bits)
+        if not found.proven:
+            raise _refusal("no bound was found on the tail of the sum")
+        return found
+    parts = _stretches(node.integrand * law.density(x), x, law)
+    with working(bits + _GUARD_BITS + 2 * max(part.reach - LEAST_REACH for part in parts)):
+        total = _Total(bits)
+        for part in parts:
+            total.take(part)
+        return total.finished()
 
 
-class _Bound(NamedTuple):
-    """size·z**n·exp(a·z² + b·z), for z ≥ 1."""
-
-    size: arb
-    n: int
-    a: arb
-    b: arb
-
-    def beyond(self, start: arb) -> arb:
-        """Its logarithm is concave, so the tangent at `start` bounds the whole tail."""
-        slope = self.n / start + 2 * self.a * start + self.b
-        if not (self.a <= 0 and slope < 0):
-            return INF
-        return (self.size * start**self.n * (self.a * start**2 + self.b * start).exp() / -slope).abs_upper()
-
-    def times_primitive_of(self, other: "_Bound") -> "_Bound":
-        """Times z·(the largest value of `other` up to z)."""
-        if other.a < 0:
-            other = _Bound(other.size * (-other.b * other.b / (4 * other.a)).exp(), other.n, arb(0), arb(0))
-        a, b = (max(c.upper(), arb(0)) for c in (other.a, other.b))
-        return _Bound(self.size * other.size, self.n + other.n + 1, self.a + a, self.b + b)
+def _refusal(cause: str) -> NoAnswer:
+    return NoAnswer(f"There is no certified enclosure here: {cause}. Try method='auto' or method='quadrature'.")
 
 
-@lru_cache(maxsize=64)
-def _bounds(expr: sp.Expr) -> list[_Bound]:
-    """Terms whose sum is at least |expr| for every z > 0."""
-    majorant = Majorant({_Z: _Positive()}).of(merged(expr, _Z))
-    found = []
-    for exponent, rest in by_exponent(majorant, _Z, always=True).items():
-        if not (exponent.is_polynomial(_Z) and rest.is_polynomial(_Z)) or sp.degree(exponent, _Z) > 2:
-            raise UnknownAsymptotics
-        c, b, a = (ball(sp.Poly(exponent, _Z, domain="EX").coeff_monomial(_Z**k)) for k in range(3))
-        found += [_Bound(abs(ball(size)) * c.exp(), n, a, b) for (n,), size in sp.Poly(rest, _Z, domain="EX").terms()]
-    return found
+def _stretches(integrand: sp.Expr, x: sp.Symbol, law: Law) -> list[Stretch]:
+    """An inner integral from 0, as in a coupling, is carried outwards from there along one stretch on each side."""
+    inner = integrand.atoms(IndefiniteIntegral)
+    if not inner:
+        return stretches(integrand, x, law)
+    node = inner.pop()
+    if inner or node.args[2:] != (0, x, 0) or (integrand / node).has(node) or not law.support[1].is_infinite:
+        raise _refusal("the estimator holds an implicit derivative")
+    sides = (1, -1) if law.support[0].is_infinite else (1,)
+    return [Stretch(fn.substitute(integrand, {x: side * W}), sp.S.Zero, side, sp.S.One, True) for side in sides]
 
 
-def _function(expr: sp.Expr) -> Function:
-    """For Arb's integrator. Across a kink a complex ball gives NaN, and a real one the union of both sides."""
-    program = BallFunction([_Z], [merged(expr, _Z)])
-    return lambda z, analytic: acb(program(z if analytic or not z.imag.is_zero() else z.real)[0])
+def _function(expr: sp.Expr, bits: int) -> Function:
+    """An integrand in w, for Arb's integrator."""
+    inner = next(iter(expr.atoms(IndefiniteIntegral)), None)
+    if inner is None:
+        return Enclosing(merged(expr, W), W).for_arb
+    integrand, t, _, x, _ = inner.args
+    return _times_primitive(
+        _function(expr / inner, bits), _function(fn.substitute(integrand, {t: x}) * x / W, bits), bits
+    )
+
+
+class _End:
+    """What is left of a stretch beyond log w = `edge`, towards 0 or ∞. Up to `reach` it is integrated in w itself."""
+
+    def __init__(self, expr: sp.Expr, function: Function, edge: arb, reach: arb) -> None:
+        self.function, self.edge, self.reach, self.side = function, edge, reach, 1 if edge > 0 else -1
+        self.tails, self.in_logs = Tails(expr, W), LogIntegrand(expr, W, self.side)
+        if not self.tails.has_bound(self.side):
+            raise _refusal("no bound was found on the integrand's tail")
+
+    def advance(self) -> tuple[Function, arb, arb]:
+        """Moves the edge outwards, and gives the integral that lies between."""
+        start, self.edge = self.edge, 2 * self.edge
+        if 0 < self.edge < self.reach:
+            return self.function, start.exp(), self.edge.exp()
+        return self.in_logs.enclosing.for_arb, *(start, self.edge)[:: self.side]
+
+
+class _Total:
+    """A sum of parts. Its scale, the size of the largest so far, sets the tolerance of those to come."""
+
+    def __init__(self, bits: int) -> None:
+        self.bits, self.value, self.scale = bits, arb(0), arb(0)
+        self.ends: list[_End] = []
+
+    def take(self, stretch: Stretch) -> None:
+        """Integrates the middle of a stretch, and lists its ends."""
+        expr, start, stop = stretch.expr * stretch.unit, arb(0), arb(_CORE if stretch.endless else 1)
+        function, is_nested = _function(expr, self.bits), expr.has(IndefiniteIntegral)
+        reach = arb.pos_inf() if is_nested else arb(2).log() * stretch.reach
+        if not (is_nested or function(acb(arb(0, (-reach).exp())), True).is_finite()):
+            start = 1 / arb(_CORE)
+            self.ends.append(_End(expr, function, start.log(), reach))
+        if not is_nested and oscillation.has_slow_waves(stretch):
+            stop = arb(_CORE + 4 * oscillation.last_feature(expr))
+            steady = self._without_waves(expr, stop)
+            self.ends.append(_End(steady, _function(steady, self.bits), stop.log(), reach))
+        elif stretch.endless:
+            self.ends.append(_End(expr, function, stop.log(), reach))
+        self._add(function, start, stop)
+
+    def _without_waves(self, expr: sp.Expr, start: arb) -> sp.Expr:
+        """Integrates the waves from `start` on, and gives the rest of the integrand."""
+        steady = sp.S.Zero
+        for amplitude, wave in oscillation.wave_terms(expr):
+            if turned := oscillation.TurnedWave.of(amplitude, wave, start):
+                function, height, rest = turned.path(start, self.bits)
+                self._add(function, arb(0), height)
+                self.value += arb(0, rest)
+            elif wave is not None and oscillation.falls_like_a_power(amplitude):
+                raise _refusal("a wave in the tail decays too slowly")
+            else:
+                steady += amplitude * (1 if wave is None else wave)
+        return steady
+
+    def finished(self) -> Enclosure:
+        while self.ends:  # in turn, since any of them may hold the mass that makes the others negligible
+            end = self.ends.pop(0)
+            rest = end.tails.beyond(end.edge)
+            if rest <= self.scale / 2**self.bits or abs(end.edge) > FARTHEST_TAIL:
+                self.value += arb(0, rest)
+            else:
+                self._add(*end.advance())
+                self.ends.append(end)
+        return Enclosure(self.value, proven=True, size=self.scale)
+
+    def _add(self, function: Function, a: arb, b: arb) -> None:
+        bits = self.bits
+        part = _arb_integral(function, a, b, bits, (self.scale / 2**bits).mid(), _EVALUATIONS // 20)
+        for _ in range(2):  # with no scale yet, a part that is zero or nearly so would never be good enough
+            size = max(self.scale, part.abs_upper()) if part.is_finite() else self.scale
+            if part.is_finite() and part.rad() <= size / 2 ** (bits - _SLACK):
+                break
+            part = _arb_integral(function, a, b, bits, (size / 2**bits).mid())
+        if not part.is_finite():
+            raise WorkLimitReached(part)
+        self.value += part
+        self.scale = max(self.scale, part.abs_lower(), (part.rad() * 2 ** (bits - _SLACK)).mid())
 
 
 def _arb_integral(function: Function, a: arb, b: arb, bits: int, absolute: arb, evaluations: int = _EVALUATIONS) -> arb:
@@ -118,73 +206,3 @@ def _times_primitive(outer: Function, inner: Function, bits: int) -> Function:
         return factor * (value + slope * (z - point))
 
     return function
-
-
-class _HalfLine:
-    """The integrand at z = side·x > 0."""
-
-    def __init__(self, integrand: sp.Expr, x: sp.Symbol, side: int, bits: int) -> None:
-        nodes = list(integrand.atoms(IndefiniteIntegral))
-        self.outer = fn.substitute(integrand.xreplace(dict.fromkeys(nodes, sp.S.One)), {x: side * _Z})
-        self.function = _function(self.outer)
-        self.inner_bounds = None
-        if nodes:
-            inner = side * fn.substitute(nodes[0].args[0], {nodes[0].args[1]: side * _Z})
-            self.function, self.inner_bounds = _times_primitive(self.function, _function(inner), bits), _bounds(inner)
-
-    def beyond(self, start: arb) -> arb:
-        """A bound on the integral from `start` on. Kinks that lie behind are put on their branches first."""
-        outer, far = self.outer, Interval(start, INF)
-        while (kink := fn.innermost_kink(outer, _Z)) and (
-            side := Interval.of(BallFunction([_Z], [kink.switch])(far)[0]).sign
-        ):
-            outer = fn.substitute(outer, {kink: kink.branch(side)})
-        bounds = _bounds(outer) if outer != 0 else []
-        if self.inner_bounds is not None:
-            bounds = [first.times_primitive_of(second) for first in bounds for second in self.inner_bounds]
-        tails = [bound.beyond(start) for bound in bounds]
-        return sum(tails, arb(0)) if all(tail.is_finite() for tail in tails) else INF
-
-
-def _outwards(halves: list[_HalfLine], bits: int) -> arb:
-    """Integrates ever wider shells, until the bound on what lies beyond is below the tolerance."""
-    total, scale, start, stop = arb(0), arb(0), arb(0), arb(4)
-    tails = [half.beyond(stop) for half in halves]  # first, so that an integrand with no bound is refused at once
-    while halves:
-        for half in halves:
-            part = _arb_integral(half.function, start, stop, bits, (scale / 2**bits).mid(), _EVALUATIONS // 20)
-            for _ in range(2):  # with no scale yet, a part that is zero or nearly so would never be good enough
-                size = max(scale, part.abs_upper()) if part.is_finite() else scale
-                if part.is_finite() and part.rad() <= size * 2**20 / 2**bits:
-                    break
-                part = _arb_integral(half.function, start, stop, bits, (size / 2**bits).mid())
-            if not part.is_finite():
-                raise WorkLimitReached(part)
-            total, scale = total + part, max(scale, part.abs_lower(), (part.rad() * 2 ** (bits - 20)).mid())
-        done = [bool(tail <= scale / 2**bits or stop >= _FARTHEST) for tail in tails]
-        total += arb(0, sum((tail for tail, last in zip(tails, done, strict=True) if last), arb(0)))
-        halves, start, stop = [half for half, last in zip(halves, done, strict=True) if not last], stop, 2 * stop
-        tails = [half.beyond(stop) for half in halves]
-    return total
-
-
-def _refusal(cause: str) -> NoAnswer:
-    return NoAnswer(f"There is no certified enclosure here: {cause}. Try method='auto' or method='quadrature'.")
-
-
-@lru_cache(maxsize=512)
-def enclose(node: Expectation, bits: int) -> arb:
-    if pair := factors_of(node):
-        node = next(iter(node.draws.values())).product_moment(*pair)
-    if not isinstance(node, Expectation) or len(node.bound_symbols) > 1:
-        raise _refusal("the integrand ties several variables together")
-    ((x, law),) = node.draws.items()
-    route = law.standard(x)
-    integrand = fn.substitute(node.integrand, {x: route.path}) * fn.substitute(route.density, {})
-    with working(bits + 40):
-        try:
-            return _outwards(
-                [_HalfLine(integrand, x, side, bits) for side in (1, -1)[: 1 + (route.low is -sp.oo)]], bits
-            )
-        except UnknownAsymptotics:
-            raise _refusal("the integrand is singular, or no exponential of a quadratic bounds its tails") from None

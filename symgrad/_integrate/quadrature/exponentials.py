@@ -1,15 +1,24 @@
-"""Rewrites an integrand so that ball arithmetic on a wide panel does not overestimate it by orders of magnitude."""
+"""Rewrites an integrand so that ball arithmetic on a wide panel does not overestimate it by orders of magnitude.
 
-from functools import reduce
-from typing import Any
+Ball arithmetic treats each occurrence of the variable as independent (the dependency problem), which an exponential
+magnifies. So the exponentials of a product are merged, and each exponent is also bounded in its mean-value form.
+"""
+
+import operator
+from functools import partial, reduce
 
 import sympy as sp
+from flint import acb, arb
 
+from symgrad._balls.compiled import BallFunction
 from symgrad._balls.intervals import Interval
 from symgrad._balls.signs import sign_of
 from symgrad._symbolic import functions as fn
+from symgrad._symbolic.sums_of_products import gathered, product
 
-_TERMS, _DEGREE = 200, 8
+_TERMS, _DEGREE = 200, 8  # how far a product is multiplied out, and a polynomial rewritten
+_NARROW_BITS = 30  # a ball that is this narrow is overestimated by too little to matter
+_times = partial(product, times=operator.add)  # of two sums that are keyed by exponent
 _EXPONENTIALS = (sp.exp, fn.held_exp, sp.sinh, sp.cosh)
 
 
@@ -55,7 +64,7 @@ def by_exponent(expr: sp.Expr, x: sp.Symbol, *, always: bool = False) -> dict[sp
         if expr.exp.is_Integer and 0 < expr.exp < 9 and len(inner) ** int(expr.exp) <= _TERMS:
             return reduce(_times, [inner] * int(expr.exp))
     elif expr.is_Add and (always or not _is_mild(expr, x)):
-        return _gathered([item for arg in expr.args for item in by_exponent(arg, x, always=always).items()])
+        return gathered([item for arg in expr.args for item in by_exponent(arg, x, always=always).items()])
     elif expr.is_Mul:
         factors = [by_exponent(arg, x, always=always) for arg in expr.args]
         if sp.prod(map(len, factors)) <= _TERMS:
@@ -63,18 +72,8 @@ def by_exponent(expr: sp.Expr, x: sp.Symbol, *, always: bool = False) -> dict[sp
     return {sp.S.Zero: expr}
 
 
-def _gathered(pairs: list[tuple[sp.Expr, sp.Expr]]) -> dict[sp.Expr, sp.Expr]:
-    sums: dict[sp.Expr, sp.Expr] = {}
-    for exponent, rest in pairs:
-        sums[exponent] = sums.get(exponent, 0) + rest
-    return sums
-
-
-def _times(first: dict[sp.Expr, sp.Expr], second: dict[sp.Expr, sp.Expr]) -> dict[sp.Expr, sp.Expr]:
-    return _gathered([(p + q, a * b) for p, a in first.items() for q, b in second.items()])
-
-
 def merged(expr: sp.Expr, x: sp.Symbol, *, always: bool = False) -> sp.Expr:
+    """The same expression, as a sum of terms with one exponential each."""
     expr = expr.replace(
         lambda node: node.is_Pow and node.exp.has(x) and node.base.is_number and node.base.is_positive,
         lambda node: sp.exp(node.exp * fn.held_log(node.base)),
@@ -87,9 +86,9 @@ class tighter(fn.RealFunction):
     """Two enclosures of one value."""
 
     @staticmethod
-    def on_balls(a: Any, b: Any) -> Any:
-        if type(a) is Interval:
-            b = Interval.of(b)
+    def on_balls(a: Interval | arb | acb, b: Interval | arb | acb) -> Interval | arb | acb:
+        if isinstance(a, Interval) or isinstance(b, Interval):
+            a, b = Interval.of(a), Interval.of(b)
             return Interval(max(a.low, b.low), min(a.high, b.high))
         return b if b.is_finite() and a.is_finite() and b.rad() < a.rad() else a
 
@@ -101,7 +100,7 @@ def derivative(expr: sp.Expr, x: sp.Symbol) -> sp.Expr:
 
 
 def centred(expr: sp.Expr, x: sp.Symbol, middle: sp.Symbol) -> sp.Expr:
-    """The same for enclosures, with each exponent also in its mean-value form about `middle`."""
+    """Bounds each exponent by the tighter of itself and its mean-value form, u(middle) + u′(x)·(x − middle)."""
 
     def wide(node: sp.Basic) -> bool:
         if not isinstance(node, fn.held_exp) or node.has(fn.Kink):
@@ -112,3 +111,27 @@ def centred(expr: sp.Expr, x: sp.Symbol, middle: sp.Symbol) -> sp.Expr:
         return fn.held_exp(tighter(u, u.xreplace({x: middle}) + sp.Mul(derivative(u, x), x - middle, evaluate=False)))
 
     return expr.xreplace({node: narrowed(node.args[0]) for node in expr.atoms(fn.held_exp) if wide(node)})
+
+
+class Enclosing:
+    """A function of one variable, for narrow balls, wide complex balls and real intervals alike."""
+
+    def __init__(self, expr: sp.Expr, x: sp.Symbol) -> None:
+        middle = sp.Dummy(real=True)
+        self._plain, self._centred = BallFunction([x], [expr]), BallFunction([x, middle], [centred(expr, x, middle)])
+
+    def on_interval(self, a: arb, b: arb) -> Interval:
+        return Interval.of(self._centred(Interval(a, b), Interval.of((a + b) / 2))[0])
+
+    def on_ball(self, z: acb) -> acb:
+        """Finite only if the function is analytic on the whole ball."""
+        return acb(self._centred(z, z.mid())[0])
+
+    def for_arb(self, z: acb, analytic: bool) -> acb:
+        """For Arb's integrator. Across a kink a complex ball gives NaN, and a real one the union of both sides."""
+        if analytic or not z.imag.is_zero():
+            return self.on_ball(z)
+        if z.real.rel_accuracy_bits() > _NARROW_BITS:
+            return acb(self._plain(z.real)[0])
+        span = self.on_interval(z.real.lower(), z.real.upper())
+        return acb(span.low.union(span.high))

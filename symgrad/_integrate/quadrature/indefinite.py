@@ -1,7 +1,8 @@
-"""Integrals whose integrand holds a running integral: implicit derivatives, and couplings.
+"""Integrals whose integrand holds an indefinite integral: implicit derivatives, and couplings.
 
-Both integrals share one mesh. On each panel the inner one is carried from node to node by its interpolating
-polynomial, so the pair costs little more than a single integral.
+Both integrals share one mesh of Gauss–Legendre panels. On each, the inner one is carried from node to node by
+integrating its interpolating polynomial (spectral integration), so the pair costs little more than a single integral.
+The error is estimated by halving every panel.
 """
 
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ import sympy as sp
 from flint import arb, arb_mat
 
 from symgrad._balls.compiled import BallFunction
-from symgrad._balls.precision import working
+from symgrad._balls.precision import Enclosure, working
 from symgrad._base.errors import NoAnswer
 from symgrad._integrate.convergence.ranges import gap
 from symgrad._integrate.quadrature.exponentials import merged
@@ -23,7 +24,7 @@ from symgrad._integrate.quadrature.substitution import Integrand, W, stretches
 from symgrad._symbolic.nodes import IndefiniteIntegral, Law
 
 
-class _Inner(NamedTuple):
+class _PanelIntegral(NamedTuple):
     """On one panel: the integral from its left edge to each node, over all of it, and the first one's noise."""
 
     partial: np.ndarray
@@ -61,7 +62,7 @@ class IndefiniteQuadrature:
         ]
         self.guides = [[Integrand(s, s.expr[i]) for s in self.stretches] for i in range(-len(guides), 0)]
 
-    def __call__(self, bits: int) -> arb:
+    def __call__(self, bits: int) -> Enclosure:
         mesh: list[Panel] | None = None
         for guide in self.guides:
             quadrature = Quadrature(guide, bits + 10, most=48)
@@ -77,7 +78,7 @@ class IndefiniteQuadrature:
                 coarse, (value, size) = value, self._integral(panels, bits)
                 error = abs(value.mid() - coarse.mid())
                 if error <= size / 2**bits:
-                    return value + arb(0, error + size / 2**bits)
+                    return Enclosure(value + arb(0, error + size / 2**bits), proven=False, size=size)
         raise WorkLimitReached(value + arb(0, error) if error.is_finite() else arb(0, arb.pos_inf()))
 
     def _needed(self, mesh: list[Panel]) -> list[Panel]:
@@ -99,30 +100,32 @@ class IndefiniteQuadrature:
     def _integral(self, panels: list[Panel], bits: int) -> tuple[arb, arb]:
         points = [panel.points(min(2 * max(panel.order, 12), 192), bits) for panel in panels]
         heights = [self.inner[panel.index](w) for panel, (w, _, _) in zip(panels, points, strict=True)]
-        running = []
+        primitives = []
         for i, node in enumerate(self.nodes):
             parts = [
                 self._inner(p, h[i] * jacobian, weights, bits)
                 for p, h, (_, weights, jacobian) in zip(panels, heights, points, strict=True)
             ]
-            running.append(self._carried(node, panels, parts))
+            primitives.append(self._carried(node, panels, parts))
         total = size = arb(0)
         for j, (panel, (w, weights, jacobian)) in enumerate(zip(panels, points, strict=True)):
-            terms = self.outer[panel.index](w, *(values[j] for values in running))[0] * weights * jacobian
+            terms = self.outer[panel.index](w, *(values[j] for values in primitives))[0] * weights * jacobian
             total, size = total + terms.sum(), size + np.abs(terms).sum()
         return total, size.mid()
 
-    def _inner(self, panel: Panel, heights: np.ndarray, weights: np.ndarray, bits: int) -> _Inner:
+    def _inner(self, panel: Panel, heights: np.ndarray, weights: np.ndarray, bits: int) -> _PanelIntegral:
         *partial, last, before = (
             partial_weights(len(weights), bits) * arb_mat(len(weights), 1, list(heights))
         ).entries()
         whole, size = heights.dot(weights), np.abs(heights).dot(weights).mid()
         values = np.array(partial, dtype=object)
         noise = (abs(last) + abs(before) + size / 2 ** (bits + 40)).mid()
-        return _Inner(values if self.stretches[panel.index].direction > 0 else whole - values, whole, size, noise)
+        return _PanelIntegral(
+            values if self.stretches[panel.index].direction > 0 else whole - values, whole, size, noise
+        )
 
-    def _carried(self, node: IndefiniteIntegral, panels: list[Panel], parts: list[_Inner]) -> list[np.ndarray]:
-        """The running integral at every node, summed outwards from its anchor, or from the nearer of its two ends."""
+    def _carried(self, node: IndefiniteIntegral, panels: list[Panel], parts: list[_PanelIntegral]) -> list[np.ndarray]:
+        """The inner integral at every node, summed outwards from its anchor, or from the nearer of its two ends."""
         _, _, low, _, high = node.args
         if low == high:
             stretches_of = (self.stretches[panel.index] for panel in panels)
@@ -133,12 +136,12 @@ class IndefiniteQuadrature:
         return [*_forwards(parts[:turn]), *_backwards(parts[turn:])]
 
 
-def _forwards(parts: list[_Inner]) -> list[np.ndarray]:
+def _forwards(parts: list[_PanelIntegral]) -> list[np.ndarray]:
     offsets = accumulate((part.whole for part in parts), initial=arb(0))
     return [_quiet(part.partial + offset, part.noise) for part, offset in zip(parts, offsets, strict=False)]
 
 
-def _backwards(parts: list[_Inner]) -> list[np.ndarray]:
+def _backwards(parts: list[_PanelIntegral]) -> list[np.ndarray]:
     offsets = accumulate(part.whole for part in reversed(parts))
     return [_quiet(part.partial - offset, part.noise) for part, offset in zip(reversed(parts), offsets, strict=True)][
         ::-1

@@ -1,4 +1,4 @@
-"""An expectation by quadrature or summation of its definition. No closed form is used."""
+"""An expectation by quadrature or summation of its definition: which rule takes which kind. No closed form is used."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -9,27 +9,28 @@ from itertools import permutations
 import sympy as sp
 from flint import arb
 
-from symgrad._balls.compiled import ball, exactly
-from symgrad._balls.precision import Enclosure, refine
+from symgrad._balls.compiled import exactly
+from symgrad._balls.precision import Enclosure
 from symgrad._base.errors import NoAnswer
 from symgrad._integrate.convergence.majorant import Majorant
 from symgrad._integrate.convergence.ranges import gap
 from symgrad._integrate.convergence.series import UnknownAsymptotics
-from symgrad._integrate.quadrature import antithetic, oscillation
+from symgrad._integrate.quadrature import antithetic, long_sums, oscillation
 from symgrad._integrate.quadrature.cubature import Cubature, UnknownBreaks
 from symgrad._integrate.quadrature.indefinite import IndefiniteQuadrature, proxies
 from symgrad._integrate.quadrature.panels import Quadrature, WorkLimitReached
 from symgrad._integrate.quadrature.substitution import CallbackFactor, Integrand, stretches
-from symgrad._integrate.quadrature.summation import Summation
+from symgrad._integrate.quadrature.summation import Summation, exact_sum
 from symgrad._probability.elimination import factors_of, separate, summed
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Law, Pair
 
-Rule = Callable[..., arb]  # of the bits asked for, and the values of any other variables
+Rule = Callable[..., Enclosure]  # of the bits asked for, and the values of any other variables
 
 _MOST_VARIABLES = 4
-# In operations on doubles: about 20 s, or 6 s where adaptive panels can take over.
-_CUBATURE_WORK, _TRIAL_WORK = 2e10, 6e9
+# In operations on doubles: about 20 s; 6 s where adaptive panels can take over; and 2 s where they have failed.
+_CUBATURE_WORK, _TRIAL_WORK, _LAST_WORK = 2e10, 6e9, 2e9
+_DIRECT_STEPS = 2000  # of a sum that an integral can take over from: some 30,000 terms
 
 
 def needs_cubature(node: Expectation) -> bool:
@@ -41,9 +42,18 @@ def integrate(node: Expectation, bits: int) -> Enclosure:
     """Encloses a finite expectation that elimination cannot split, to `bits` of the mean absolute integrand."""
     if needs_cubature(node):
         return _by_cubature(node, bits)
-    ((_, law),) = node.draws.items()
-    is_finite_sum = law.discrete and not isinstance(law, Pair) and not law.support[1].is_infinite
-    return Enclosure(_rule(node)(bits), proven=is_finite_sum)
+    try:
+        return _rule(node)(bits)
+    except WorkLimitReached:
+        # Where a difference cancels, as in log(softplus(x) − x), no panel has a bound. A fixed rule needs none.
+        is_plain = not node.has(IndefiniteIntegral, Pair)
+        if (
+            is_plain
+            and (cubature := _cubature(node))
+            and (found := cubature([], bits, _LAST_WORK, of_size=True)).accurate[0]
+        ):
+            return found.enclosure(0)
+        raise
 
 
 def _by_cubature(node: Expectation, bits: int) -> Enclosure:
@@ -59,15 +69,15 @@ def _by_cubature(node: Expectation, bits: int) -> Enclosure:
     if cubature := _cubature(node):
         best = cubature([], bits, _TRIAL_WORK if can_adapt else _CUBATURE_WORK, of_size=True)
         if best.accurate[0]:
-            return Enclosure(best.ball(0), proven=False, size=arb(best.sizes[0]))
+            return best.enclosure(0)
     if can_adapt:
         with suppress(UnknownAsymptotics):
-            return Enclosure(_rule(node)(bits), proven=False)
+            return _rule(node)(bits)
     if best is None:
         raise NoAnswer(f"{tied}, and its kinks could not be solved for any of them. {advice}")
     if not best.errors[0] < best.sizes[0] / 2**10:
         raise NoAnswer(f"{tied}, and cubature cannot reach these digits within its work limit. Ask for fewer. {advice}")
-    raise WorkLimitReached(best.ball(0))
+    raise WorkLimitReached(best.enclosure(0).ball)
 
 
 @lru_cache(maxsize=256)
@@ -104,10 +114,12 @@ def _single(
     breaks: Sequence[sp.Expr] = (),
 ) -> Rule:
     if masses := law.masses():
-        return partial(_exactly, fn.substitute(summed(integrand, x, masses), {}))
+        return partial(exact_sum, summed(integrand, x, masses))
+    density = fn.substitute(law.density(x), {})
     if law.discrete:
-        return Summation(integrand, x, law, others, callback, proxy)
-    density = law.density(x)
+        summation = Summation(integrand, x, law, others, callback, proxy)
+        is_smooth = not (others or callback) and long_sums.is_smooth(integrand * density, x, law)
+        return partial(_long_sum, summation, integrand * density, x, law) if is_smooth else summation
     parts = stretches(sp.Tuple(integrand * density, (integrand if proxy is None else proxy) * density), x, law, breaks)
     slow = [oscillation.has_slow_waves(replace(part, expr=part.expr[0])) for part in parts]
 
@@ -122,11 +134,18 @@ def _single(
             for p, e in zip(parts, exprs, strict=True)
         ]
 
-    return lambda bits, *values: Quadrature(compiled(bits * any(slow)), bits, values).run()[0]
+    def rule(bits: int, *values: arb) -> Enclosure:
+        quadrature = Quadrature(compiled(bits * any(slow)), bits, values)
+        return Enclosure(quadrature.run()[0], proven=False, size=quadrature.size)
+
+    return rule
 
 
-def _exactly(number: sp.Expr, bits: int) -> arb:
-    return refine(lambda: ball(number), bits, 4 * bits)
+def _long_sum(summation: Summation, term: sp.Expr, x: sp.Symbol, law: Law, bits: int) -> Enclosure:
+    try:
+        return summation.blocks(bits, steps=_DIRECT_STEPS)[0]
+    except WorkLimitReached:
+        return long_sums.windowed_sum(term, x, law, bits) or summation(bits)
 
 
 def _nested(integrand: sp.Expr, x: sp.Symbol, law: Law, y: sp.Symbol, inner_law: Law) -> Rule:
@@ -135,7 +154,7 @@ def _nested(integrand: sp.Expr, x: sp.Symbol, law: Law, y: sp.Symbol, inner_law:
         return _nested(integrand, y, inner_law, x, law)
     outer, rest = integrand.as_independent(y, as_Add=False)
     inner = _single(rest, y, inner_law, [x])
-    part = CallbackFactor(sp.Dummy(real=True), lambda value, bits: inner(bits, value))
+    part = CallbackFactor(sp.Dummy(real=True), lambda value, bits: inner(bits, value).ball)
     bound = Majorant({x: law, y: inner_law}).of(rest)
     bound = separate(Expectation.over(bound, {y: inner_law}), [x])
     sizes = {leaf: exactly(integrate(leaf, 20).ball.abs_upper()) for leaf in bound.atoms(Expectation)}
@@ -149,15 +168,16 @@ def _coupled(first: sp.Expr, a: sp.Symbol, second: sp.Expr, b: sp.Symbol, pair: 
         guides = [first * law_a.density(b), second * law_b.density(b), first * second * law_b.density(b)]
         return IndefiniteQuadrature(line.integrand * law_b.density(b), b, law_b, guides)
     if line is not None:
-        return partial(_exactly, fn.substitute(line, {}))
+        return partial(exact_sum, line)
     if law_b.discrete:
         return partial(antithetic.discrete_moment, first, second, b, law_b)
     if (first * second).has(IndefiniteIntegral):
         raise NoAnswer("Quadrature cannot take an implicit derivative at two dependent draws at once.")
     part = CallbackFactor(sp.Dummy(real=True), antithetic.partner(second, b, law_b))
 
-    def rule(bits: int) -> arb:
+    def rule(bits: int) -> Enclosure:
         breaks, mask = antithetic.mirrored_pieces(second, b, law_b, bits)
+        # The partner's factor is not known until it is sampled. This stands in for it, generously, in the bounds.
         proxy = (1 + first**2) * (fn.signum(first) ** 2 if first.has(fn.Kink) else 1) * 2**10
         return _single(mask * first * part.symbol, b, law_b, (), part, mask * proxy, breaks)(bits)
 
@@ -165,7 +185,7 @@ def _coupled(first: sp.Expr, a: sp.Symbol, second: sp.Expr, b: sp.Symbol, pair: 
 
 
 def as_expectations(tree: sp.Expr, law: Law) -> sp.Expr:
-    """Writes each running integral up to a number as an expectation over the tail that the number lies in."""
+    """Writes each indefinite integral up to a number as an expectation over the tail that the number lies in."""
 
     def over_tail(node: IndefiniteIntegral) -> sp.Expr:
         integrand, t, _, x, _ = node.args

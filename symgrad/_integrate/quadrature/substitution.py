@@ -1,4 +1,5 @@
-"""Standardises an integral: each stretch starts at a break point and measures the distance w from it.
+"""Changes the variable of an integral: each piece of the partition is cut into stretches, and a stretch measures the
+distance w from one break point, in the law's own scale.
 
 The substitution is exact, so 1 − x next to 1 is w itself, and Normal(10⁶, 10⁻⁶) is a standard Normal.
 """
@@ -21,12 +22,16 @@ from symgrad._balls.precision import working
 from symgrad._integrate.convergence.partition import pieces
 from symgrad._integrate.convergence.ranges import between
 from symgrad._integrate.quadrature.exponentials import centred, derivative, merged
+from symgrad._integrate.quadrature.logarithmic import LogIntegrand
+from symgrad._integrate.quadrature.tails import Tails
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Law
 
 W = sp.Dummy("w", positive=True)
 _MIDDLE = sp.Dummy("m", positive=True)
-_FAR = 2**20
+_FAR = 2**20  # beyond this, even exp(w/1000) is huge
+_MOST_LOST = 4000  # bits. Nearer to an end than that, a callback's nodes carry no weight that could show
+LEAST_REACH = 40
 Signs = tuple[int, ...]
 
 
@@ -34,7 +39,7 @@ Signs = tuple[int, ...]
 class Stretch:
     """x = anchor + direction·unit·w for w from 0 to 1, or without end. `expr` is in w."""
 
-    expr: Any
+    expr: sp.Basic
     anchor: sp.Expr
     direction: int
     unit: sp.Expr
@@ -48,7 +53,7 @@ class Stretch:
     def reach(self) -> int:
         """Features are looked for from w = 2**−reach to 2**reach, well beyond the sizes of the numbers involved."""
         sizes = (abs(abs(r.p).bit_length() - r.q.bit_length()) for r in self.expr.atoms(sp.Rational) if r)
-        return 2 * math.ceil(min(40 + max(sizes, default=0), 400) / 2)
+        return 2 * math.ceil(min(LEAST_REACH + max(sizes, default=0), 400) / 2)
 
 
 def stretches(expr: sp.Basic, x: sp.Symbol, law: Law, breaks: Sequence[sp.Expr] = ()) -> list[Stretch]:
@@ -60,7 +65,7 @@ def stretches(expr: sp.Basic, x: sp.Symbol, law: Law, breaks: Sequence[sp.Expr] 
             endless = bool(low.is_infinite or high.is_infinite)
             for anchor, direction in ((low, 1), (high, -1)):
                 if not anchor.is_infinite:
-                    stretch = Stretch(None, anchor, direction, scale if endless else (high - low) / 2, endless)
+                    stretch = Stretch(piece.expr, anchor, direction, scale if endless else (high - low) / 2, endless)
                     found.append(replace(stretch, expr=fn.substitute(piece.expr, {x: stretch.x})))
     return found
 
@@ -77,7 +82,7 @@ class Integrand:
     """An integrand on one stretch, with its Jacobian, ready to sample and to bound.
 
     Each kink that is left takes its side from `signs`, where 0 means not known. `others` are further inputs, such as
-    an outer variable. With an `callback` part the bounds come from `proxy` and are only a guide.
+    an outer variable. With a `callback` the bounds come from `proxy` and are only a guide.
     """
 
     def __init__(
@@ -109,15 +114,18 @@ class Integrand:
         self.kinks = len(sides)
         self._switches = [BallFunction([W, *others, *sides], [u, derivative(u, W)]) for u in switches]
         self._guide = BallFunction([W, _MIDDLE, *others, *sides], [centred(guide, W, _MIDDLE)])
+        # With further inputs the far stretches are left to estimates, since a bound would be worked out at each node.
+        self.tails = None if others else Tails(self._unmerged, W)
+        self.in_logs = {} if others else {side: LogIntegrand(self._unmerged, W, side) for side in (-1, 1)}
+
+    def has_tail_bound(self, side: int) -> bool:
+        return bool(self.tails and self.tails.has_bound(side))
 
     def sample(self, w: np.ndarray, others: Sequence[arb], bits: Iterable[int]) -> np.ndarray:
         if self.callback:
-            with working(
-                flint.ctx.prec + min(max(0, -int(min(w[0], w[-1]).log_base(2).mid().floor().unique_fmpz())), 4000)
-            ):
-                (x,) = self._x(
-                    np.array([point.mid() for point in w], dtype=object)
-                )  # with its distance from an end whole
+            lost = min(max(0, -int(min(w[0], w[-1]).log_base(2).mid().floor().unique_fmpz())), _MOST_LOST)
+            with working(flint.ctx.prec + lost):  # so that x keeps its whole distance from an end
+                (x,) = self._x(np.array([point.mid() for point in w], dtype=object))
             others = [*others, np.array(list(map(self.callback.compute, x, bits)), dtype=object)]
         return self._exact(w, *others)[0] + w * 0
 
@@ -148,6 +156,6 @@ class Integrand:
         value = acb(self._guide(box, acb(middle), *others, *map(arb, signs))[0])
         return value.abs_upper() if value.is_finite() else INF
 
-    def switch(self, index: int, w: Any, others: Sequence[arb], signs: Signs) -> list[Any]:
+    def switch(self, index: int, w: arb | Interval, others: Sequence[arb], signs: Signs) -> list[Any]:
         """The switch of one kink and its derivative, given the sides of the kinks inside it."""
         return self._switches[index](w, *others, *map(arb, signs))

@@ -1,8 +1,13 @@
-"""Sums over a discrete law, block by block from wherever the terms are largest."""
+"""Sums over a discrete law, block by block from wherever the terms are largest.
+
+Interval arithmetic bounds each block that has not been summed, and `tails` all that lies beyond the last. Blocks are
+taken in the order of their bounds until the bounds that remain are below the tolerance, so the result is proven.
+"""
 
 import heapq
+import math
 from collections.abc import Sequence
-from itertools import pairwise
+from functools import partial
 
 import numpy as np
 import sympy as sp
@@ -10,19 +15,34 @@ from flint import arb
 
 from symgrad._balls.compiled import BallFunction, ball
 from symgrad._balls.intervals import INF, Interval
-from symgrad._balls.precision import working
+from symgrad._balls.precision import Enclosure, refine, working
+from symgrad._balls.signs import with_kinks_decided
 from symgrad._integrate.quadrature.exponentials import centred, merged
 from symgrad._integrate.quadrature.panels import WorkLimitReached
 from symgrad._integrate.quadrature.substitution import CallbackFactor
+from symgrad._integrate.quadrature.tails import Tails
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Law
 
-_BLOCK, _STEPS = 32, 30_000
+_BLOCK = 32  # terms that are summed at once. Bounding a block costs about as much as summing this many
+_STEPS = 30_000  # blocks that are split or summed: up to half a million terms, in some ten seconds
+_GUARD_BITS = 120  # the logarithms of a mass cancel, by 40 bits at a count of 10¹⁰, and a cost's parts may cancel too
+_FIRST_TAIL = 16  # the nearest count from which `tails` gives a bound
+_FAR_BITS = 40  # with no bound on the tail, blocks are bounded to 2**40 times the law's scale, and the rest estimated
 _MIDDLE = sp.Dummy("m", real=True)
+
+_Entry = tuple[arb, int, float]  # minus a block's bound, so that the heap gives the largest; its start; its stop or ∞
+
+
+def exact_sum(total: sp.Expr, bits: int) -> Enclosure:
+    """Encloses a sum that is written out, as that over a law with few values is."""
+    total = with_kinks_decided(fn.substitute(total, {}))
+    size = sum((abs(ball(term)) for term in sp.Add.make_args(total)), arb(0))
+    return Enclosure(refine(partial(ball, total), bits, 4 * bits), proven=True, size=size.abs_lower())
 
 
 class Summation:
-    """E[integrand]. `others`, `callback` and `proxy` are as for an Integrand."""
+    """E[integrand]. `others`, `callback` and `proxy` are as for an Integrand. With a callback nothing is proven."""
 
     def __init__(
         self,
@@ -33,50 +53,66 @@ class Summation:
         callback: CallbackFactor | None = None,
         proxy: sp.Expr | None = None,
     ) -> None:
-        self.law, self.callback = law, callback
+        self.law, self.callback, self._x = law, callback, x
         density = fn.substitute(law.density(x), {})
-        self._terms = BallFunction([x, *others, *([callback.symbol] if callback else [])], [integrand * density])
+        self._term = integrand * density
+        self._terms = BallFunction([x, *others, *([callback.symbol] if callback else [])], [self._term])
         guide = merged((integrand if proxy is None else proxy) * density, x)
         self._guide = BallFunction([x, _MIDDLE, *others], [centred(guide, x, _MIDDLE)])
+        self._tails = Tails(guide, x) if law.support[1].is_infinite and not others else None
 
-    def __call__(self, bits: int, *others: arb) -> arb:
+    def __call__(self, bits: int, *others: arb) -> Enclosure:
         return self.blocks(bits, *others)[0]
 
-    def blocks(self, bits: int, *others: arb) -> tuple[arb, list[range]]:
+    def blocks(self, bits: int, *others: arb, steps: int = _STEPS) -> tuple[Enclosure, list[range]]:
         """The sum, and the runs of values that it had to visit."""
         low, high = self.law.support
-        with working(bits + 120):
-            reach = 40 + int(ball(sum(self.law.location_scale) + 1).upper().ceil().unique_fmpz() or 0).bit_length()
-            edges = [int(low), *(4**k for k in range(2, reach // 2))] if high.is_infinite else [int(low), int(high) + 1]
-            heap = [self._entry(range(*ends), others) for ends in pairwise(edges)]
-            beyond = (
-                -self._entry(range(edges[-1], edges[-1] + 1), others)[0] * edges[-1] * 64 if high.is_infinite else 0
-            )
+        with working(bits + _GUARD_BITS):
+            stop = max(int(low), 0) + _FIRST_TAIL if high.is_infinite else int(high) + 1
+            heap = [self._entry(int(low), stop, others), *([self._entry(stop, math.inf, others)] * high.is_infinite)]
             heapq.heapify(heap)
-            total, target, visited = arb(0), arb(0), list[range]()
-            for _ in range(_STEPS):
-                if not heap or (-heap[0][0] * len(heap)).mid() <= target:
-                    return total + arb(0, target + beyond), visited
-                _, start, stop = heapq.heappop(heap)
-                if stop - start > _BLOCK:
-                    for ends in pairwise([start, (start + stop) // 2, stop]):
-                        heapq.heappush(heap, self._entry(range(*ends), others))
+            total, size, visited = arb(0), arb(0), list[range]()
+            for _ in range(steps):
+                target = (size / 2**bits).abs_upper()
+                if not heap or -heap[0][0] * len(heap) <= target:
+                    proven = not self.callback and (self._has_tail_bound() or not high.is_infinite)
+                    return Enclosure(total + arb(0, -heap[0][0] * len(heap) if heap else 0), proven, size), visited
+                _, start, end = heapq.heappop(heap)
+                if end - start > _BLOCK:
+                    middle = 4 * start if end == math.inf else (start + int(end)) // 2
+                    heapq.heappush(heap, self._entry(start, middle, others))
+                    heapq.heappush(heap, self._entry(middle, end, others))
                     continue
-                terms = self._sample(range(start, stop), others, bits)
-                total, visited = (
-                    total + terms.sum(),
-                    [*visited, range(start, stop)] if len(visited) < _STEPS else visited,
-                )
-                target = max(target, (np.abs(terms).sum() / 2**bits).abs_upper())
-        raise WorkLimitReached(total + arb(0, -heap[0][0] * len(heap) if heap[0][0].is_finite() else INF))
+                visited.append(range(start, int(end)))
+                terms = self._sample(visited[-1], others, bits, target)
+                total, size = total + terms.sum(), (size + np.abs(terms).sum()).abs_lower()
+        raise WorkLimitReached(total + arb(0, -heap[0][0] * len(heap) if heap and heap[0][0].is_finite() else INF))
 
-    def _entry(self, block: range, others: Sequence[arb]) -> tuple[arb, int, int]:
-        span = Interval(arb(block.start), arb(block.stop - 1))
+    def _has_tail_bound(self) -> bool:
+        return bool(self._tails and self._tails.has_bound(1))
+
+    def _entry(self, start: int, stop: float, others: Sequence[arb]) -> _Entry:
+        if stop == math.inf:
+            return -self._beyond(start, others), start, stop
+        span = Interval(arb(start), arb(stop - 1))
         size = Interval.of(self._guide(span, Interval.of((span.low + span.high) / 2), *others)[0]).size
-        return -((size * (block.stop - block.start)).abs_upper() if size.is_finite() else INF), block.start, block.stop
+        return -((size * (stop - start)).abs_upper() if size.is_finite() else INF), start, stop
 
-    def _sample(self, block: range, others: Sequence[arb], bits: int) -> np.ndarray:
+    def _beyond(self, start: int, others: Sequence[arb]) -> arb:
+        if self._tails and self._has_tail_bound():
+            return self._tails.beyond(arb(start).log().lower())
+        if start < ball(sum(self.law.location_scale) + 1) * 2**_FAR_BITS:
+            return INF
+        return -self._entry(start, start + 1, others)[0] * start * 64  # enough for terms that fall like k**-1.02
+
+    def _sample(self, block: range, others: Sequence[arb], bits: int, target: arb) -> np.ndarray:
         points = np.array([arb(k) for k in block], dtype=object)
         if self.callback:
             others = [*others, np.array([self.callback.compute(k, bits) for k in points], dtype=object)]
-        return self._terms(points, *others)[0] + points * 0
+        terms = self._terms(points, *others)[0] + points * 0
+        for i, term in enumerate(terms) if not others else ():
+            # A term on a jump, or one whose parts cancel, is worked out exactly.
+            if not (term.rad() <= target or term.rel_accuracy_bits() >= bits):
+                exact = with_kinks_decided(fn.substitute(self._term, {self._x: sp.Integer(block[i])}))
+                terms[i] = refine(partial(ball, exact), bits, 4 * bits + 4000)
+        return terms

@@ -12,7 +12,7 @@ import numpy as np
 import sympy as sp
 from flint import arb
 
-from symgrad._balls.precision import working
+from symgrad._balls.precision import Enclosure, working
 from symgrad._integrate.quadrature.cubature.grids import Exhausted, Grid, floats
 from symgrad._integrate.quadrature.cubature.iterated import ROUNDING, Axis, Formula, Pass
 
@@ -31,11 +31,13 @@ class Results(NamedTuple):
     sizes: np.ndarray
     accurate: np.ndarray
 
-    def ball(self, point: int) -> arb:
-        value = self.values[point]
-        if isinstance(value, np.floating):
-            value = arb(float(value)) + arb(float(value - float(value)))
-        return value + arb(0, self.errors[point]) if np.isfinite(self.errors[point]) else arb(0, arb.pos_inf())
+    def enclosure(self, point: int) -> Enclosure:
+        value, error = self.values[point], self.errors[point]
+        with working(max(128, value.bits() if isinstance(value, arb) else 0)):
+            if not isinstance(value, arb):  # a long double is the sum of two doubles
+                value = arb(float(value)) + arb(float(value - float(value)))
+            ball = value + arb(0, error) if np.isfinite(error) else arb(0, arb.pos_inf())
+        return Enclosure(ball, proven=False, size=arb(self.sizes[point]))
 
 
 class Cubature:

@@ -1,0 +1,60 @@
+"""Sums with too many terms to visit, such as those of a power law: their far part is taken as an integral.
+
+By Poisson's summation formula, Σ g(k) − ∫ g is the sum of g's Fourier transform at the multiples of 2π. That is
+negligible for a g that is analytic and varies slowly. So a smooth window erfc((k − start)/width)/2 splits the terms:
+those inside it are summed, and the rest is integrated. The window's own transform at 2π is exp(−(π·width)²).
+"""
+
+import math
+
+import numpy as np
+import sympy as sp
+from flint import arb
+
+from symgrad._balls.compiled import BallFunction
+from symgrad._balls.precision import Enclosure, working
+from symgrad._integrate.quadrature.panels import Quadrature
+from symgrad._integrate.quadrature.substitution import Integrand, stretches
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.nodes import Law
+
+_WIDTHS = 4  # the window is this many times wider than its transform needs, so that it is not itself a sharp feature
+
+
+class _Beyond(Law):
+    """_Beyond(law, start) only says where to integrate: over a law's support from `start` on."""
+
+    @property
+    def support(self) -> tuple[sp.Expr, sp.Expr]:
+        return self.args[1], sp.oo
+
+    @property
+    def location_scale(self) -> tuple[sp.Expr, sp.Expr]:
+        return self.args[0].location_scale
+
+
+def is_smooth(term: sp.Expr, x: sp.Symbol, law: Law) -> bool:
+    """Whether an endless sum's terms are a function of x with no kink, table or wave, as far as their form shows."""
+    signs = (power for power in term.atoms(sp.Pow) if power.exp.has(x) and not power.base.is_positive)
+    rough = [*term.atoms(fn.Kink, fn.pick, sp.sin, sp.cos, sp.tan), *signs]
+    return bool(law.support[1].is_infinite) and not any(node.has(x) for node in rough)
+
+
+def windowed_sum(term: sp.Expr, x: sp.Symbol, law: Law, bits: int) -> Enclosure | None:
+    """None if the quadrature meets a feature that is too narrow for an integral to stand for the sum."""
+    spread = math.ceil(math.sqrt((bits + 20) * math.log(2)))  # widths from the window's middle to where it is 0 or 1
+    width = _WIDTHS * math.ceil(spread / math.pi)
+    first = int(law.support[0])
+    start = first + 2 * spread * width
+    position = (x - start) / width - spread
+    parts = stretches(term * sp.erfc(-position, evaluate=False) / 2, x, _Beyond(law, sp.Integer(start)))
+    quadrature = Quadrature([Integrand(part, part.expr) for part in parts], bits)
+    far, panels = quadrature.run()
+    units = [BallFunction([], [part.unit])()[0] for part in parts]
+    if any(p.order and not p.far and p.a > 0 and (p.b - p.a) * units[p.index] < width / _WIDTHS for p in panels):
+        return None
+    with working(2 * bits + 120):
+        points = np.array([arb(k) for k in range(first, start + 2 * spread * width)], dtype=object)
+        (near,) = BallFunction([x], [term * sp.erfc(position, evaluate=False) / 2])(points)
+        size = (np.abs(near).sum() + quadrature.size).abs_lower()
+        return Enclosure(near.sum() + far + arb(0, size / 2**bits), proven=False, size=size)
