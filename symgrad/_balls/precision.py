@@ -103,8 +103,21 @@ def to_value(ball: arb, digits: int, *, method: str = "formula", proven: bool = 
     """The Value of a ball that has the digits, or that holds zero. Any other ball is refused."""
     if ball.is_finite() and ball.contains(0):
         return Value(mpmath.mpf(0), to_mpf(ball.abs_upper()), proven, method, digits, note)
+    check_accuracy(ball, digits, method)
+    return Value(to_mpf(ball), to_mpf(ball.rad()), proven, method, digits, note)
+
+
+def check_accuracy(ball: arb, digits: int, method: str) -> None:
+    """Refuses a ball that does not have the digits, and says how many it has."""
     if is_accurate(ball, bits_for(digits) - GUARD_BITS + 4):
-        return Value(to_mpf(ball), to_mpf(ball.rad()), proven, method, digits, note)
-    reached = int(ball.rel_accuracy_bits() * math.log10(2)) - 1 if ball.is_finite() else 0
-    best = f"only {reached} ({mpmath.nstr(to_mpf(ball), reached)})" if reached > 0 else "none"
-    raise NoAnswer(f"The {method} method reached {best} of the {digits} digits asked for. Ask for fewer digits.")
+        return
+    reached = int((ball.rel_accuracy_bits() - 5) * math.log10(2)) - 1 if ball.is_finite() else 0
+    if reached > 0:
+        raise NoAnswer(
+            f"The {method} method reached only {reached} ({mpmath.nstr(to_mpf(ball), reached)}) of the {digits} digits "
+            f"asked for. Ask for {reached}."
+        )
+    raise NoAnswer(
+        f"The {method} method reached none of the digits, as terms cancel or the integrand varies too quickly. Write "
+        "any difference that nearly cancels as one term, or try milder parameters."
+    )

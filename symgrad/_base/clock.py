@@ -1,16 +1,14 @@
-"""The time limit on long work.
+"""The time limit on long work. It only ever refuses: no choice of method depends on it.
 
 Signals reach only the main thread, and a child process needs a `__main__` guard. So a watchdog thread raises an
 exception inside the working thread instead, the way Ctrl-C would.
 """
 
 import ctypes
-import math
 import sys
 import threading
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Real
 
@@ -21,7 +19,7 @@ _seconds: ContextVar[float] = ContextVar("seconds", default=limits.SECONDS)
 
 
 class _Running(threading.local):
-    deadline: float | None = None
+    is_timed = False
 
 
 _running = _Running()
@@ -29,10 +27,6 @@ _running = _Running()
 
 class _Interrupt(BaseException):
     """Not an Exception, so that no handler inside SymPy swallows it."""
-
-
-class _Abandon(BaseException):
-    """The same, for the end of an attempt."""
 
 
 @contextmanager
@@ -58,7 +52,7 @@ def allowed_seconds() -> float:
 
 
 def is_running() -> bool:
-    return _running.deadline is not None
+    return _running.is_timed
 
 
 @contextmanager
@@ -69,8 +63,8 @@ def timed(work: str) -> Iterator[None]:
         return
     seconds = allowed_seconds()
     try:
-        _running.deadline = time.monotonic() + seconds
-        with _watched(seconds, _Interrupt):
+        _running.is_timed = True
+        with _watched(seconds):
             yield
     except _Interrupt:
         raise OutOfTime(
@@ -78,21 +72,12 @@ def timed(work: str) -> Iterator[None]:
             "`with symgrad.time_limit(seconds):` or --time-limit."
         ) from None
     finally:
-        _running.deadline = None
+        _running.is_timed = False
 
 
 @contextmanager
-def attempt(share: float) -> Iterator[None]:
-    """Abandons the block, with no error, once it has taken that share of the time limit."""
-    if time.monotonic() > (_running.deadline or math.inf):  # a run of brief attempts gives the watchdog no opening
-        raise _Interrupt
-    with suppress(_Abandon), _watched(share * allowed_seconds(), _Abandon):
-        yield
-
-
-@contextmanager
-def _watched(seconds: float, interruption: type[BaseException]) -> Iterator[None]:
-    """Once struck, the block ends in `interruption`, even if other code swallowed that or made an error of it."""
+def _watched(seconds: float) -> Iterator[None]:
+    """Once struck, the block ends in `_Interrupt`, even if other code swallowed that or made an error of it."""
     worker, done, struck, striking = threading.get_ident(), threading.Event(), threading.Event(), threading.Lock()
 
     def watch() -> None:
@@ -101,7 +86,7 @@ def _watched(seconds: float, interruption: type[BaseException]) -> Iterator[None
             wait = 0.001
             with striking:
                 if not done.is_set() and _may_be_struck(worker):
-                    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(worker), ctypes.py_object(interruption))
+                    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(worker), ctypes.py_object(_Interrupt))
                     struck.set()
                     wait = 1.0  # again, in case a destructor dropped it
 
@@ -118,7 +103,7 @@ def _watched(seconds: float, interruption: type[BaseException]) -> Iterator[None
     finally:
         done.set()
     if struck.is_set():
-        raise interruption
+        raise _Interrupt
 
 
 def _may_be_struck(thread: int) -> bool:

@@ -1,5 +1,6 @@
-"""A question's closed form, joined to the ball arithmetic that evaluates it."""
+"""A question's closed form, the conditions under which it holds, and the ball arithmetic that evaluates it."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -9,16 +10,21 @@ from flint import arb
 from symgrad._balls.compiled import BallFunction, ball
 from symgrad._balls.precision import refine
 from symgrad._balls.signs import known_sign
-from symgrad._base.errors import InputError
-from symgrad._gradients.objective import pruned
+from symgrad._base.errors import InputError, NoAnswer, OutOfTime
+from symgrad._gradients import domains
 from symgrad._gradients.question import Point, Question, holds
-from symgrad._integrate.closed_form.assumptions import Setting
-from symgrad._integrate.closed_form.cases import Case, close
-from symgrad._integrate.convergence.partition import singular_parts
+from symgrad._gradients.requirements import pruned
+from symgrad._integrate.closed_form.assumptions import DerivationContext
+from symgrad._integrate.closed_form.cases import Case, close, piecewise
+from symgrad._integrate.closed_form.work import ORDINARY_WORK, DerivationTooLong, work_limit
+from symgrad._integrate.convergence import existence
 from symgrad._probability.plan import Definition, Plan
 from symgrad._symbolic.conditions import Condition
-from symgrad._symbolic.functions import plain
-from symgrad._symbolic.steps import Prose
+from symgrad._symbolic.functions import plain, substitute
+from symgrad._symbolic.nodes import expectations
+
+# Values at which a formula's presumptions are tried. They rise with each parameter, so that no two are equal.
+_TRIAL_VALUES = (sp.Rational(3, 11), sp.Rational(17, 7), sp.Rational(-9, 7))
 
 
 def chosen(cases: list[Case] | None, point: Point) -> Case | None:
@@ -31,35 +37,91 @@ class ClosedForm:
         self.question = question
         facts = tuple(c.expr for c in question.requirements if c.relation == ">")
         facts += tuple(fact for measure in question.objective.measures.values() for fact in measure.evident())
-        self.setting = Setting(facts, known_sign, question.objective.whole)
+        self.setting = DerivationContext(facts, known_sign, question.objective.whole)
         self._programs: dict[sp.Expr, BallFunction] = {}
 
     def derive(self, *, in_full: bool) -> list[Case] | None:
-        setting = replace(self.setting, in_full=in_full)
+        """The cases with no limit on the work. `in_full` tidies every line, for a reader."""
+        return self._derived(replace(self.setting, in_full=True)) if in_full and self.cases else self.cases
+
+    def _derived(self, setting: DerivationContext) -> list[Case] | None:
         for identity in self.question.identities:
             for case in close(Plan((identity,)), self.setting) or ():
                 if case.formula != 0 and case.formula.is_rational_function() and not case.when:
                     raise InputError(
-                        f"The density is not normalised: {identity.subject} is off by {plain(case.formula)}."
+                        f"The density is not normalised: {identity.subject} is off by {plain(case.formula)}. "
+                        "Mend the log-density, or pass normalize=True."
                     )
         shortcut = self.question.shortcut
         return close(self.question.plan, setting) or (close(shortcut, setting) if shortcut else None)
 
     @cached_property
+    def _within_work_limit(self) -> list[Case] | DerivationTooLong | None:
+        try:
+            with work_limit(ORDINARY_WORK):
+                return self._derived(self.setting)
+        except DerivationTooLong:
+            return DerivationTooLong()
+
+    @cached_property
+    def _at_any_cost(self) -> list[Case] | None:
+        found = self._within_work_limit
+        return self._derived(self.setting) if isinstance(found, DerivationTooLong) else found
+
+    def cases_for(self, method: str) -> list[Case] | None:
+        """The cases that a method takes digits from. Only "formula" goes past an ordinary amount of work for them."""
+        found = self._at_any_cost if method == "formula" else self._within_work_limit
+        return None if isinstance(found, DerivationTooLong) else found
+
+    @cached_property
     def cases(self) -> list[Case] | None:
-        return self.derive(in_full=False)
+        """The cases that are shown. There are none if they are known to fail where no condition can say so."""
+        cases = self._at_any_cost
+        if not cases or all(self.guards):
+            return cases
+        count = len(self.question.parameters)
+        rising = [[value * (1 + sp.Rational(i, 13 * count)) for i in range(count)] for value in _TRIAL_VALUES]
+        mixed = [[-value if i == k else value for i, value in enumerate(rising[1])] for k in range(min(count, 4))]
+        points = self.question.valid_points(*rising, *mixed) if count else [{}]
+        stated = (p for p in points if chosen(cases, p) and all(chosen(guard, p) for guard in self.guards if guard))
+        return None if any(map(self._lacks_a_presumption, stated)) else cases
+
+    def _lacks_a_presumption(self, point: Point) -> bool:
+        """Whether something that has no guard of its own is proved not to exist at the point."""
+        constants = self.question.plan.constants
+        try:
+            open_demands = (demand for demand in domains.demands(self.question) if demand.conditions is None)
+            verdicts = [existence.realness(substitute(demand.node, point)) for demand in open_demands]
+            for need, guard in self._guarded.items():
+                if not guard and need.theta is None:
+                    verdicts += [existence.of(node, constants) for node in expectations(substitute(need.tree, point))]
+        except NoAnswer as refusal:
+            if isinstance(refusal, OutOfTime):
+                raise
+            return False
+        return any(verdict.kind not in ("finite", "unknown") for verdict in verdicts)
+
+    @cached_property
+    def _guarded(self) -> dict[Definition, list[Case] | None]:
+        question = self.question
+        needs = {need.tree: need for need in (*question.plan.needs, *(question.shortcut or question.plan).needs)}
+        return {need: self._cheaply(Plan((*self._constants(need), need))) for need in needs.values()}
+
+    def _cheaply(self, plan: Plan) -> list[Case] | None:
+        with suppress(DerivationTooLong), work_limit(ORDINARY_WORK):
+            return close(plan, self.setting)
+        return None
 
     @cached_property
     def guards(self) -> list[list[Case] | None]:
         """The closed forms of what must exist too. Where all of them hold, no analysis of growth is needed."""
-        question, objective = self.question, self.question.objective
-        needs = [*question.plan.needs, *(question.shortcut.needs if question.shortcut else ())]
-        if singular_parts(objective.cost, set(objective.measures)):
-            needs.append(Definition(question.name, objective.expectation(objective.cost), Prose("")))
-        trees = {need.tree: need for need in needs}
-        found = [close(Plan((*self._constants(need), need)), self.setting) for need in trees.values()]
-        identities = (close(Plan((identity,)), self.setting) for identity in question.identities)
-        return found + [[case for case in cases or () if case.formula == 0] for cases in identities]
+        stated = (demand.conditions for demand in domains.demands(self.question))
+        identities = (self._cheaply(Plan((identity,))) for identity in self.question.identities)
+        return [
+            *self._guarded.values(),
+            *(None if conditions is None else [Case((), conditions, ())] for conditions in stated),
+            *([case for case in cases or () if case.formula == 0] for cases in identities),
+        ]
 
     def _constants(self, need: Definition) -> tuple[Definition, ...]:
         plan = self.question.plan
@@ -70,24 +132,22 @@ class ClosedForm:
             self._programs[case.formula] = BallFunction(self.question.parameters, [case.formula])
         return self._programs[case.formula]
 
-    def enclose(self, case: Case, point: Point, bits: int, extra: int) -> arb:
-        return refine(lambda: self.program(case)(*map(ball, point.values()))[0], bits, extra)
+    def enclose(self, case: Case, point: Point, bits: int) -> arb:
+        """A quick try, which allows for some cancellation."""
+        return refine(lambda: self.program(case)(*map(ball, point.values()))[0], bits, 3 * bits + 600)
 
     @cached_property
     def formula(self) -> sp.Expr | None:
         """All cases in one expression, in the library's own functions."""
-        if self.cases is None:
-            return None
-        regions: dict[sp.Expr, list[sp.Basic]] = {}
-        for case in self.cases:
-            regions.setdefault(case.formula, []).append(sp.And(*(c.relational() for c in case.when)))
-        *first, last = ((formula, sp.Or(*region)) for formula, region in regions.items())
-        return sp.Piecewise(*first, (last[0], True), evaluate=False) if first else last[0]
+        return None if self.cases is None else piecewise(self.cases)
 
     @cached_property
     def conditions(self) -> list[sp.Basic]:
-        """Where the formula holds, beyond the problem's own requirements."""
-        found = [c for cases in (self.cases, *self.guards) if cases for c in _region(cases)] if self.cases else []
+        """Where the formula holds, beyond the problem's own requirements. Without one, where the problem is real."""
+        if self.cases:
+            found = [c for cases in (self.cases, *self.guards) if cases for c in _region(cases)]
+        else:
+            found = [c for demand in domains.demands(self.question) if demand.is_exact for c in demand.conditions or ()]
         simple = pruned((c for c in found if isinstance(c, Condition)), self.setting.facts)
         return [*(c.relational() for c in simple), *dict.fromkeys(c for c in found if not isinstance(c, Condition))]
 

@@ -1,57 +1,131 @@
-"""Checks, at one point, that the gradient may be taken under the integral sign."""
+"""Checks, at one point, that the gradient may be taken under the integral sign.
+
+Leibniz's rule needs the differentiated integrand to be dominated near the point. That can fail where a kink has mass,
+where a singular point moves, where θ switches off a function of a heavy tail, or where the expectation is infinite
+close by.
+"""
 
 import sympy as sp
 
-from symgrad._balls.signs import sign_of
-from symgrad._base.errors import NoAnswer
+from symgrad._balls.signs import known_sign, sign_of
+from symgrad._base.errors import NoAnswer, OutOfTime
+from symgrad._gradients import domains, finiteness
+from symgrad._gradients.leibniz import Marker, exposed
 from symgrad._gradients.objective import Objective
 from symgrad._gradients.question import Point, Question, holds
 from symgrad._integrate.convergence import existence
 from symgrad._integrate.convergence.growth import End, leading
+from symgrad._integrate.convergence.partition import pieces
+from symgrad._integrate.convergence.ranges import box_of, gap, range_over
+from symgrad._integrate.convergence.removable import without_removable_singularities
 from symgrad._integrate.convergence.series import UnknownAsymptotics
-from symgrad._integrate.convergence.zeros import gap, zeros
+from symgrad._integrate.convergence.zeros import zeros
+from symgrad._probability.plan import Definition, Plan
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Expectation, expectations
+from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.nodes import expectations
 
 _NEARBY = sp.Rational(1, 2**70)
 
 
-def check_exchange(question: Question, theta: sp.Symbol, point: Point) -> None:
-    objective = question.objective
+def obstacles(question: Question, point: Point) -> dict[sp.Symbol, str]:
+    """For each parameter in which the question takes a derivative, why the rule may not hold here, if it may not."""
+    plan, found = question.plan, {}
+    for theta in dict.fromkeys(d.theta for d in (*plan.definitions, *plan.needs) if d.theta is not None):
+        objective, own = (
+            exposed(question.objective, theta),
+            [d for d in (*plan.needs, *plan.definitions) if d.theta == theta],
+        )
+        markers = (need.subject for need in own if need.name.func == Marker and _fault(need, point))
+        derivatives = (_fault(d, point) for d in own if d.name.func != Marker)
+        try:
+            fault = next(markers, "") or next(filter(None, derivatives), "")
+            fault = fault or _moving_singularity(objective, theta, point) or _heavy_tail(objective, theta, point)
+        except UnknownAsymptotics:
+            fault = "the cost has a singular point that moves, and it could not be followed"
+        if fault := fault or _infinite_nearby(question, theta, point):
+            found[theta] = fault
+    return found
+
+
+def refusal(theta: sp.Symbol, obstacle: str) -> NoAnswer:
+    return NoAnswer(
+        f"The gradient in {theta} cannot be taken under the integral sign here, and may not exist: {obstacle}. Where "
+        f"that holds for every {theta}, smooth the cost there, with sigmoid for a step or sqrt(e**2 + 0.01) for abs(e)."
+    )
+
+
+def parameter_checks(question: Question) -> tuple[Condition, ...] | None:
+    """Conditions under which a point raises no objection, given that every integrand is dominated near it.
+
+    None means that each point must be checked on its own.
+    """
+    plan, found = question.plan, list(question.requirements)
+    derivatives = [d for d in (*plan.definitions, *plan.needs) if d.theta is not None]
+    if question.identities or any(
+        d.tree.has(fn.delta) or exposed(question.objective, d.theta).singular_edges(d.theta) for d in derivatives
+    ):
+        return None
+    for demand in domains.demands(question):
+        if demand.conditions is None:
+            return None
+        found += demand.conditions
+    for marker in sp.Tuple(*(d.tree for d in derivatives)).atoms(fn.corner):
+        if not marker.switch.free_symbols <= set(question.symbols):
+            return None
+        found.append(Condition(marker.switch, "!="))
+    return tuple(found)
+
+
+def _fault(derivative: Definition, point: Point) -> str:
     try:
-        fault = _moving_singularity(objective, theta, point) or _heavy_tail(objective, theta, point)
-    except UnknownAsymptotics:
-        fault = "the cost has a singular point that moves, and it could not be followed"
-    if fault := fault or _infinite_nearby(question, theta, point):
-        raise NoAnswer(f"The gradient in {theta} cannot be vouched for here: {fault}. Try other parameter values.")
+        (fixed,) = finiteness.at_point(Plan((derivative,)), point).definitions
+        return finiteness.first_fault(fixed.tree, frozenset()).reason
+    except OutOfTime:
+        raise
+    except NoAnswer as doubt:
+        return str(doubt)[0].lower() + str(doubt)[1:].partition(". ")[0].rstrip(".")
 
 
 def _is_finite(tree: sp.Expr, point: Point) -> bool:
-    return all(existence.of(node) == existence.FINITE for node in expectations(fn.substitute(tree, point)))
+    return all(existence.of(node).kind == "finite" for node in expectations(fn.substitute(tree, point)))
 
 
 def _moving_singularity(objective: Objective, theta: sp.Symbol, point: Point) -> str:
     """A singular point may move only as a simple zero, with the cost finite and continuous across it."""
     for edge in objective.singular_edges(theta):
         u = fn.substitute(edge.args[0] if isinstance(edge, fn.absolute) else edge, point)
-        if not u.free_symbols and sign_of(u):
+        if range_over(u, box_of({x: fn.substitute(law, point) for x, law in objective.draws.items()})).sign:
             continue
-        if len(u.free_symbols) != 1:
+        if len(u.free_symbols) != 1 or not u.free_symbols <= _roots(objective):
             raise UnknownAsymptotics
         (x,) = u.free_symbols
-        low, high = fn.substitute(objective.measures[x], point).support
-        ends = [end for end in (low, high) if not end.is_infinite and not sign_of(fn.substitute(u, {x: end}))]
-        for zero in [*zeros(u, x, low, high), *ends]:
-            if not sign_of(fn.substitute(u.diff(x), {x: zero})) or not _is_continuous(objective, point, x, zero, ends):
-                return f"the cost is singular where {fn.plain(edge)} = 0, and that place moves with {theta}"
+        support = fn.substitute(objective.measures[x], point).support
+        for piece in pieces(u, x, *support):
+            if piece.unsure is not None or piece.expr.has(fn.Kink):
+                raise UnknownAsymptotics
+            if piece.expr == 0 and edge.has(fn.Kink):  # a flat piece, whose ends are those of its neighbours
+                continue
+            ends = [end for end in (piece.low, piece.high) if not end.is_infinite]
+            ends = [end for end in ends if not known_sign(fn.substitute(piece.expr, {x: end}))]
+            for zero in [*zeros(piece.expr, x, piece.low, piece.high), *ends] if piece.expr != 0 else [None]:
+                is_simple = zero is not None and known_sign(fn.substitute(piece.expr.diff(x), {x: zero}))
+                if not is_simple or not _is_continuous(objective, point, x, zero):
+                    return f"the cost is singular where {fn.plain(edge)} = 0, and that place moves with {theta}"
     return ""
 
 
-def _is_continuous(objective: Objective, point: Point, x: sp.Symbol, place: sp.Expr, ends: list[sp.Expr]) -> bool:
-    cost, low = fn.substitute(objective.cost, point), fn.substitute(objective.measures[x], point).support[0]
+def _roots(objective: Objective) -> set[sp.Basic]:
+    """The variables that have no parents and no copies."""
+    program = objective.program
+    return {x for x in objective.measures if not program.parents(x) and x not in program.plate_of}
+
+
+def _is_continuous(objective: Objective, point: Point, x: sp.Symbol, place: sp.Expr) -> bool:
+    cost, (low, high) = fn.substitute(objective.cost, point), fn.substitute(objective.measures[x], point).support
     if cost.free_symbols - {x}:
         raise UnknownAsymptotics
-    sides = [1, -1] if place not in ends else [-1 if gap(low, place) else 1]
+    sides = [side for side, room in ((1, gap(place, high)), (-1, gap(low, place))) if room]
     series = [leading(cost, x, End(place, side)) for side in sides]
     if any(s.part(1).terms or not s.is_settled or s.limit.free_symbols for s in series):
         return False
@@ -60,12 +134,12 @@ def _is_continuous(objective: Objective, point: Point, x: sp.Symbol, place: sp.E
 
 def _heavy_tail(objective: Objective, theta: sp.Symbol, point: Point) -> str:
     """Where θ switches a function of x off, as in cos(θ·x) at 0, the derivative there says nothing of the tails."""
-    for node in objective.cost.atoms(sp.Function, sp.Pow):
-        for x in node.free_symbols & set(objective.measures) if node.has(theta) else ():
-            if not fn.substitute(node, point).has(x):
-                law = objective.measures[x]
-                if not _is_finite(Expectation(fn.absolute(x) ** (2 * _degree(objective.cost) + 4), (x, law)), point):
-                    return f"{fn.plain(node)} is flat at this point, and the tails of {law} are heavy"
+    for node in sorted(objective.cost.atoms(sp.Function, sp.Pow), key=sp.default_sort_key):
+        terms = [term for arg in node.args for term in sp.Add.make_args(arg) if term.has(theta)]
+        for term in [node, *terms] if terms else ():
+            for x in (term.free_symbols - fn.substitute(term, point).free_symbols) & objective.program.continuous:
+                if not _is_finite(objective.expectation(fn.absolute(x) ** (2 * _degree(objective.cost) + 4)), point):
+                    return f"{fn.plain(term)} is flat at this point, and the tails of {x} are heavy"
     return ""
 
 
@@ -75,11 +149,15 @@ def _degree(cost: sp.Expr) -> int:
 
 def _infinite_nearby(question: Question, theta: sp.Symbol, point: Point) -> str:
     mean = question.objective.expectation(question.objective.cost)
+    if all(x.is_Symbol and law.masses() for x, law in question.objective.measures.items()) and not domains.demands(
+        question
+    ):
+        return ""  # a finite sum of real terms
     step = _NEARBY * (abs(point[theta]) if sign_of(point[theta]) else _NEARBY)
     for nearby in (point | {theta: point[theta] + side * step} for side in (-1, 1)):
         if not all(holds(condition, nearby) for condition in question.requirements):
             continue
-        for node in expectations(fn.substitute(mean, nearby)):
+        for node in expectations(without_removable_singularities(fn.substitute(mean, nearby))):
             if existence.of(node).kind not in ("finite", "unknown"):
                 return f"the expectation is not finite for values of {theta} right beside it"
     return ""

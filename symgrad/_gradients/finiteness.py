@@ -7,74 +7,114 @@ import sympy as sp
 from flint import arb
 
 from symgrad._balls import precision
-from symgrad._balls.signs import sign_of
-from symgrad._base.errors import InputError, NoAnswer, Undefined
+from symgrad._balls.signs import sign_of, with_kinks_decided
+from symgrad._base.errors import InputError, NoAnswer, OutOfTime, Undefined
+from symgrad._gradients import domains
 from symgrad._gradients.closed_form import ClosedForm
 from symgrad._gradients.enclosing import by_integration
 from symgrad._gradients.question import Point, Question, holds
 from symgrad._integrate.convergence import existence
-from symgrad._integrate.convergence.existence import FINITE, Convergence
-from symgrad._integrate.convergence.partition import singular_parts
+from symgrad._integrate.convergence.removable import without_removable_singularities
 from symgrad._integrate.convergence.sifting import sift
+from symgrad._integrate.convergence.verdict import FINITE, Convergence
 from symgrad._integrate.quadrature import rules
-from symgrad._integrate.quadrature.panels import WorkLimitReached
 from symgrad._probability.plan import Definition, Plan
 from symgrad._render import text
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Expectation, expectations
+from symgrad._symbolic.nodes import Expectation, distinct, expectations
 from symgrad._symbolic.steps import Prose
 
 
-def sifted(plan: Plan) -> Plan:
-    def each(definitions: tuple[Definition, ...]) -> tuple[Definition, ...]:
-        return tuple(replace(definition, tree=sift(definition.tree)) for definition in definitions)
+def at_point(plan: Plan, point: Point) -> Plan:
+    """The plan in numbers, with its ties decided and its deltas integrated out. What it needs is checked apart."""
 
-    return replace(plan, definitions=each(plan.definitions), needs=each(plan.needs))
+    def prepared(tree: sp.Expr) -> sp.Expr:
+        return with_kinks_decided(sift(without_removable_singularities(with_kinks_decided(tree))))
+
+    plan = replace(plan, needs=tuple(need for need in plan.needs if need.name in plan.constants)).at(point)
+    definitions, needs = (
+        tuple(replace(d, tree=prepared(d.tree)) for d in each) for each in (plan.definitions, plan.needs)
+    )
+    return Plan(definitions, tuple(map(prepared, plan.squares)), needs)
 
 
 def refusal(verdict: Convergence, subject: str) -> NoAnswer:
     if verdict.kind == "unknown":
-        return NoAnswer(f"It cannot be decided whether {subject} is finite: {verdict.reason}. Try a simpler cost.")
+        return NoAnswer(
+            f"It cannot be decided whether {subject} is finite: {verdict.reason}. Keep that part bounded, and clear "
+            "of its singular points, with clip(e, low, high)."
+        )
     state = "infinite" if verdict.kind.endswith("inf") else "undefined"
     return Undefined(
         f"{subject[0].upper()}{subject[1:]} is {state}: {verdict.reason}. Change the cost or the parameters."
     )
 
 
-def _no_derivative(verdict: Convergence) -> NoAnswer:
-    return NoAnswer(
-        f"The gradient cannot be taken under the integral sign here, and may not exist: {verdict.reason}. "
-        "Try other parameter values, or a smoother cost."
-    )
-
-
-def _first_fault(tree: sp.Expr, plan: Plan, square: bool = False) -> Convergence:
+def first_fault(tree: sp.Expr, constants: frozenset[sp.Symbol], *, square: bool = False) -> Convergence:
+    """The first verdict on the expectations in a tree that is not FINITE, if there is one."""
     for node in expectations(tree):
-        if (verdict := existence.of(node, plan.constants, square=square)) != FINITE:
+        if (verdict := existence.of(node, constants, square=square)) != FINITE:
             return verdict
-    if tree.has(sp.nan, sp.zoo) or (tree.is_number and sign_of(tree) is None):
+    numbers = (node for node in distinct(tree) if isinstance(node, sp.Expr) and node.is_number)
+    if any(sign_of(number) is None for number in ([tree] if tree.is_number else numbers) if not number.is_infinite):
         return Convergence("outside", "it holds a division by zero, or a derivative exactly at a kink", proven=True)
-    return FINITE
+    return FINITE if not tree.has(sp.zoo) else Convergence("outside", "it holds a division by zero", proven=True)
 
 
-def infinity(plan: Plan, subject: str) -> Convergence | None:
-    """None if the quantity is finite, the verdict if it is infinite, and otherwise a refusal."""
+def check_problem(question: Question, point: Point, digits: int) -> None:
+    """Refuses a part of the problem that is undefined where there is mass, and a density whose mass is not 1."""
+    for demand in domains.demands(question):
+        if not demand.is_met_at(point) and (verdict := existence.realness(fn.substitute(demand.node, point))) != FINITE:
+            if demand.why and verdict.kind != "unknown":
+                raise InputError(f"The program is not valid: {demand.why}.")
+            raise refusal(verdict, question.subject)
+    for identity in question.identities:
+        try:
+            _check_identity(identity, point, digits)
+        except NoAnswer as doubt:  # a derivative of the mass says nothing where Leibniz's rule does not apply
+            if identity.theta is None or isinstance(doubt, OutOfTime):
+                raise
+
+
+def _check_identity(identity: Definition, point: Point, digits: int) -> None:
+    plan = at_point(Plan((identity,)), point)
+    infinite = _infinity(plan, identity.subject)
+    if infinite and identity.theta is not None:
+        return
+    bits = precision.bits_for(digits)
+    gap = arb.nan() if infinite else by_integration(plan, bits, rules.integrate, zero=True).ball
+    if infinite or (gap.is_finite() and not gap.contains(0)):
+        off = "infinite" if infinite else f"off by {mpmath.nstr(precision.to_mpf(gap), 6)}"
+        raise InputError(
+            f"The density is not normalised: {identity.subject} is {off}. Mend the log-density"
+            + ("." if infinite else ", or pass normalize=True.")
+        )
+    if not gap.abs_upper() * 10**digits < 1:
+        raise NoAnswer(
+            f"The density could not be checked to {digits} digits: {identity.subject} is in doubt. Ask for fewer."
+        )
+
+
+def check_needs(question: Question, plan: Plan, point: Point) -> None:
+    """Refuses the quantity where something that it rests on does not exist. Derivatives are judged by `exchange`."""
+    constants = plan.constants
     for need in plan.needs:
-        if (verdict := _first_fault(need.tree, plan)) != FINITE:
-            raise (
-                _no_derivative(verdict)
-                if need.theta is not None
-                else refusal(verdict, f"{need.subject}, which {subject} rests on,")
-            )
+        if need.theta is None:
+            (fixed,) = at_point(Plan((need,)), point).definitions
+            if (verdict := first_fault(fixed.tree, constants)) != FINITE:
+                raise refusal(verdict, f"{need.subject}, which {question.subject} rests on,")
+
+
+def _infinity(plan: Plan, subject: str) -> Convergence | None:
+    """None if the quantity is finite, the verdict if it is infinite, and otherwise a refusal."""
+    constants = plan.constants
     for definition in plan.definitions:
-        if (verdict := _first_fault(definition.tree, plan)) == FINITE:
+        if (verdict := first_fault(definition.tree, constants)) == FINITE:
             continue
-        if definition.theta is not None:
-            raise _no_derivative(verdict)
-        if definition.name in plan.constants:
+        if definition.name in constants:
             raise refusal(verdict, f"{definition.subject}, which {subject} rests on,")
         for square in plan.squares if verdict.kind != "outside" else ():
-            if (found := _first_fault(square, plan, square=True)).kind == "inf":
+            if (found := first_fault(square, constants, square=True)).kind == "inf":
                 return found
         if verdict.kind.endswith("inf") and len(plan.definitions) == 1 and isinstance(definition.tree, Expectation):
             return verdict
@@ -82,38 +122,15 @@ def infinity(plan: Plan, subject: str) -> Convergence | None:
     return None
 
 
-def _check_problem(question: Question, point: Point, digits: int) -> None:
-    """Refuses a cost that is undefined where there is mass, and a density whose mass is not 1."""
-    objective = question.objective
-    if singular_parts(objective.cost, set(objective.measures)):
-        mean = fn.substitute(objective.expectation(objective.cost), point)
-        for node in mean.atoms(Expectation):
-            if (verdict := existence.of(node)).kind == "outside":
-                raise refusal(verdict, question.subject)
-    for identity in question.identities:
-        plan = sifted(Plan((identity,)).at(point))
-        try:
-            infinite = infinity(plan, identity.subject)
-            gap = (
-                arb.nan() if infinite else by_integration(plan, precision.bits_for(digits), rules.integrate, zero=True)
-            )
-        except WorkLimitReached:
-            raise NoAnswer("The density's mass could not be checked to that many digits. Ask for fewer.") from None
-        if infinite or not gap.contains(0):
-            off = "infinite" if infinite else f"off by {mpmath.nstr(precision.to_mpf(gap), 6)}"
-            raise InputError(f"The density is not normalised: {identity.subject} is {off}. Mend the log-density.")
-
-
-def infinite_at(closed: ClosedForm, plan: Plan, point: Point, digits: int) -> existence.Convergence | None:
+def infinite_at(closed: ClosedForm, plan: Plan, point: Point) -> Convergence | None:
     """The verdict, with the condition on the parameters that fails, where the closed form has named one.
 
     It is None where the quantity is finite, and an undefined one is refused.
     """
-    _check_problem(closed.question, point, digits)
-    verdict = infinity(plan, closed.question.subject)
+    verdict = _infinity(plan, closed.question.subject)
     if verdict is None:
         return None
-    cases = (case for case in closed.cases or () if all(holds(c, point) for c in case.when))
+    cases = (case for case in closed.cases_for("auto") or () if all(holds(c, point) for c in case.when))
     broken = next((c for case in cases for c in case.conditions if c.relation == ">" and not holds(c, point)), None)
     where = " for " + text(Prose("{}", broken.relational().negated), width=10**4) if broken else ""
     return replace(verdict, reason=f"{closed.question.subject} is infinite{where}: {verdict.reason}")

@@ -1,80 +1,192 @@
-"""The true gradient, by Leibniz's rule: what every estimator is held against."""
+"""The true gradient, by Leibniz's rule: what every estimator is held against.
+
+The rule holds where the kinks of the cost have no mass on them, and its jumps cross simple zeros. Beside the gradient
+go markers, which are undefined at the parameters where that fails.
+"""
+
+from dataclasses import replace
+from functools import lru_cache
 
 import sympy as sp
+from flint import arb
 
+from symgrad._base.errors import NoAnswer
 from symgrad._gradients.objective import Objective
 from symgrad._integrate.convergence.partition import singular_parts
 from symgrad._probability.plan import Definition
+from symgrad._probability.program import free_plates, one_copy
 from symgrad._symbolic import functions as fn
+from symgrad._symbolic.nodes import Draws, Joint, Mean
 from symgrad._symbolic.steps import Prose
+
+Marker = sp.Function("Marker")  # Marker(θ) names each marker of the derivative in θ
+
+
+class tie(fn.corner):
+    """tie(u, rate) is 1, but undefined where u is 0 and the rate is not. A kink that stays tied is harmless."""
+
+    _branches = staticmethod(lambda u, rate: (1, fn.corner(1 - fn.signum(rate) ** 2), 1))
+
+    @classmethod
+    def eval(cls, u: sp.Expr, rate: sp.Expr) -> sp.Expr | None:
+        if rate.is_Rational:
+            return fn.corner(u) if rate else sp.S.One
+        return super().eval(u, rate)
+
+    @staticmethod
+    def on_balls(u: object, rate: object) -> arb:
+        is_clear = isinstance(u, arb) and isinstance(rate, arb) and (not u.contains(0) or rate.is_zero())
+        return arb(1) if is_clear else arb.nan()
+
+
+@lru_cache(maxsize=64)
+def exposed(objective: Objective, theta: sp.Symbol) -> Objective:
+    """The same objective, in a form in which the rule can see and follow each kink and end that moves with θ."""
+    moved = objective.at_fixed_draws(theta).rates.keys()
+    kinks = sp.Tuple(objective.cost, *objective.draws.values()).atoms(fn.Kink)
+    is_rough = any(kink.switch.free_symbols & moved for kink in kinks) or objective.moves_support(theta)
+    if not (is_rough or (objective.program.definitions and objective.missed_jumps(theta))):
+        return objective
+    objective = objective.written_out()
+    program, switches = objective.program, [kink.switch for kink in _jumps(objective) if kink.switch.has(theta)]
+    crossed = {x for u in switches for x in u.free_symbols & program.continuous}
+    if vectors := [bound for bound in map(program.entry_of.get, crossed) if isinstance(objective.draws[bound], Joint)]:
+        scalars: Draws = {}
+        for bound, law in objective.draws.items():
+            scalars |= (
+                law.factorised(bound, lambda stem: sp.Dummy(stem, real=True)) if bound in vectors else {bound: law}
+            )
+        return exposed(replace(objective, draws=scalars), theta)
+    ends = {x for x, law in objective.touched(theta).items() if x.is_Symbol and sp.Tuple(*law.support).has(theta)}
+    copied = [u for u in switches if u.free_symbols & crossed and free_plates(u, program.plate_of)]
+    return _in_one_copy(objective, theta) if copied or ends & program.plate_of.keys() else objective
+
+
+def _in_one_copy(objective: Objective, theta: sp.Symbol) -> Objective:
+    """Copies cross a jump one at a time. Where the cost is linear in their sums, one copy stands for them all."""
+    means = {mean: sp.Dummy(real=True) for mean in objective.cost.atoms(Mean)}
+    cost = objective.cost.xreplace(means)
+    is_linear = not any(cost.diff(name).has(*means.values()) for name in means.values())
+    if not is_linear or any(part.has(Mean) for part in (*(mean.args[0] for mean in means), *objective.draws.values())):
+        raise NoAnswer(
+            f"There is no rule for the gradient in {theta}: it moves a jump or an end of a support in each copy, and "
+            "the cost is not linear in their sum. Name the copies one by one, or smooth the jump with sigmoid."
+        )
+    draws = {bound: one_copy(law) for bound, law in objective.draws.items()}
+    return replace(objective, cost=cost.xreplace({name: mean.args[0] for mean, name in means.items()}), draws=draws)
 
 
 def defined_gradient(objective: Objective, theta: sp.Symbol, mean: Definition) -> Definition:
-    rough = objective.jumps(theta) or any(u.has(theta) for u in singular_parts(objective.cost, set(objective.measures)))
+    objective = exposed(objective, theta)
+    singular = singular_parts(objective.cost, set(objective.program.variables))
+    rough = objective.jumps(theta) or any(part.has(theta) for part in singular)
     delicate = objective.singular_edges(theta) or (objective.moves_support(theta) and rough)
     name, tree = sp.Derivative(mean.name, theta), gradient(objective, theta)
     return Definition(name, tree, Prose("Leibniz's rule"), "the gradient", theta, mean.tree if delicate else None)
 
 
 def no_corner(objective: Objective, theta: sp.Symbol) -> list[Definition]:
-    """Undefined where every x sits on a kink at once, as in abs(k·x) at k = 0."""
-    continuous = [x for x, measure in objective.measures.items() if not measure.discrete]
-    switches = {kink.switch for kink in objective.cost.atoms(fn.Kink) if kink.switch.has(theta)}
-    flat = (
-        u for u in switches if u.free_symbols & set(continuous) and not any(u.diff(x).is_nonzero for x in continuous)
-    )
-    trees = sorted((objective.expectation(fn.corner(u)) for u in flat), key=sp.default_sort_key)
-    return [
-        Definition(sp.Derivative(objective.cost, theta), tree, Prose(""), "the cost's derivative") for tree in trees
-    ]
+    """The markers. Each has for its `subject` what is amiss where it is undefined."""
+    objective = exposed(objective, theta)
+    continuous, parts = objective.program.continuous, _rough_parts(objective)
+    markers: dict[sp.Expr, str] = {}
+    for kink in sorted((kink for kink in parts.atoms(fn.Kink) if kink.switch.has(theta)), key=sp.default_sort_key):
+        u, crossed = kink.switch, continuous & kink.switch.free_symbols
+        if not any(u.diff(x).is_nonzero for x in crossed):
+            rate = _factor_without(u, theta) if kink.jumps else u.diff(theta)
+            markers[tie(u, rate)] = f"there may be mass on the kink where {fn.plain(u)} = 0"
+        if kink.jumps and crossed and _linear_in(u, objective) is None:
+            markers[fn.delta(u)] = f"the jump where {fn.plain(u)} = 0 is not at simple zeros that can be listed"
+    for root in sorted(parts.atoms(sp.Pow), key=sp.default_sort_key):  # a root of a sum of squares is a kink too
+        u = root.base
+        is_smooth = root.exp.is_Integer or not u.is_Add or u.is_positive or not u.has(theta)
+        if not (is_smooth or u.has(fn.Kink) or u.free_symbols & (continuous | objective.program.definitions.keys())):
+            markers[tie(u, _factor_without(u, theta))] = f"there is mass where {fn.plain(u)} = 0, under a root"
+    trees = ((objective.expectation(marker), why) for marker, why in markers.items() if marker != 1)
+    return [Definition(Marker(theta), tree, Prose(""), why, theta) for tree, why in trees]
+
+
+def _rough_parts(objective: Objective) -> sp.Tuple:
+    """The cost, and then each log-density whose arguments have a kink."""
+    rough = (law.log_density(x) for x, law in objective.measures.items() if law.has(fn.Kink))
+    return sp.Tuple(objective.cost, *rough)
+
+
+def _jumps(objective: Objective) -> list[fn.Kink]:
+    return sorted((kink for kink in _rough_parts(objective).atoms(fn.Kink) if kink.jumps), key=sp.default_sort_key)
+
+
+def _factor_without(u: sp.Expr, theta: sp.Symbol) -> sp.Expr:
+    """Where this factor is 0, so is u for every θ."""
+    return sp.factor_terms(u).as_independent(theta, as_Add=False)[0]
 
 
 def gradient(objective: Objective, theta: sp.Symbol) -> sp.Expr:
-    """E[f·s + ∂f], plus what crosses each end of a support and each jump of the cost that moves with θ."""
-    cost = objective.cost
-    continuous = {x for x, measure in objective.measures.items() if not measure.discrete}
-    kinks = sp.Tuple(cost, *objective.measures.values()).atoms(fn.Kink)
-    parameters = objective.parameters | set(objective.measures) - continuous
-    corners = {fn.corner(kink.switch) for kink in kinks if kink.switch.has(theta) and kink.free_symbols <= parameters}
-    total = objective.expectation((cost * objective.score(theta) + cost.diff(theta)) * sp.Mul(*corners))
-    if corners and total == 0:
-        total = objective.expectation(sp.Add(*(fn.delta(corner.switch) for corner in corners)))
+    """E[f·s + ∂f], plus what crosses each end of a support and each jump that moves with θ."""
+    cost, jumps = objective.cost, _jumps(objective)
+    total = objective.expectation(cost * objective.score(theta) + objective.direct(theta))
     for x, measure in objective.touched(theta).items():
-        for side, end in zip((-1, 1), measure.support, strict=True):
+        for side, end in zip((-1, 1), measure.support if x.is_Symbol else (), strict=False):
             if end.has(theta):
                 flow = side * measure.density_at_end(end) * end.diff(theta)
-                total += objective.expectation(flow * fn.substitute(cost * _corners(objective.jumps(x)), {x: end}))
+                meeting = _corners([kink for kink in jumps if kink.switch.has(x)])
+                total += objective.expectation(flow * cost * meeting, given={x: end})
     seen: set[fn.Kink] = set()
-    for kink in objective.jumps(theta):
-        if kink not in seen and kink.switch.free_symbols & continuous:
-            alike = {
-                other: sp.sign(q)
-                for other in objective.jumps(theta)
-                if (q := sp.cancel(other.switch / kink.switch)).is_number
-            }
+    for kink in jumps:
+        u = kink.switch
+        if kink not in seen and u.has(theta) and u.free_symbols & objective.program.continuous:
+            alike = {other: int(sp.sign(q)) for other in jumps if (q := sp.cancel(other.switch / u)).is_Rational}
             seen |= set(alike)
-            after, before = (cost.xreplace({k: k.branch(side * int(s)) for k, s in alike.items()}) for side in (1, -1))
-            others = [other for other in objective.jumps(*continuous) if other not in alike]
-            total += _across((after - before) * _corners(others) * kink.switch.diff(theta), kink.switch, objective)
+            after, before = ({k: k.branch(side * sign) for k, sign in alike.items()} for side in (1, -1))
+            if not sp.Tuple(*_rough_parts(objective)[1:]).has(*alike):
+                total += _across(_put(cost, after) - _put(cost, before), u, theta, objective)
+                continue
+            for side, branches in ((1, after), (-1, before)):
+                total += side * _across(_put(cost, branches), u, theta, _on_branches(objective, branches))
     return total
 
 
+def _put(expr: sp.Basic, branches: dict[fn.Kink, sp.Expr]) -> sp.Basic:
+    """A branch may hold another of the jumps."""
+    while expr.has(*branches):
+        expr = expr.xreplace(branches)
+    return expr
+
+
+def _on_branches(objective: Objective, branches: dict[fn.Kink, sp.Expr]) -> Objective:
+    """With the laws as they are on one side of a jump. A Density holds its own variable under another name."""
+
+    def moved(x: sp.Basic, law: sp.Basic) -> sp.Basic:
+        own = dict(zip([x], law.atoms(sp.Dummy) - law.free_symbols, strict=False))
+        return _put(law, {kink.xreplace(own): branch.xreplace(own) for kink, branch in branches.items()})
+
+    return replace(objective, draws={x: moved(x, law) for x, law in objective.draws.items()})
+
+
 def _corners(jumps: list[fn.Kink]) -> sp.Expr:
-    """Where two moving edges meet, the objective has a kink."""
+    """Where two edges meet, and one of them moves, the objective may have a kink."""
     return sp.Mul(*{fn.corner(kink.switch) for kink in jumps})
 
 
-def _across(weight: sp.Expr, switch: sp.Expr, objective: Objective) -> sp.Expr:
-    """E[weight·δ(switch)], with the delta taken out where the switch is linear in a variable."""
-    for x, measure in objective.measures.items():
-        slope = switch.diff(x)
-        if not measure.discrete and slope != 0 and not slope.has(x) and not fn.innermost_kink(switch, x):
-            root = -switch.xreplace({x: sp.S.Zero}) / slope
-            gaps = [
-                side * (end - root) for side, end in zip((-1, 1), measure.support, strict=True) if not end.is_infinite
-            ]
-            within = sp.Mul(*(fn.step(gap) * fn.corner(gap) for gap in gaps))
-            return objective.expectation(
-                within * fn.substitute(weight * measure.density(x), {x: root}) / fn.absolute(slope)
-            )
-    return objective.expectation(weight * fn.delta(switch))
+def _linear_in(switch: sp.Expr, objective: Objective) -> sp.Symbol | None:
+    """A continuous variable that the switch is linear in, and that has no copies and no children."""
+    program = objective.program
+    for x in (x for x in objective.measures if x in program.continuous and x not in program.plate_of):
+        is_linear = (slope := switch.diff(x)) != 0 and not slope.has(x) and not fn.innermost_kink(switch, x)
+        if is_linear and not any(x in held for held in program.holds.values()):
+            return x
+    return None
+
+
+def _across(height: sp.Expr, switch: sp.Expr, theta: sp.Symbol, objective: Objective) -> sp.Expr:
+    """E[height·δ(switch)·∂switch/∂θ], with the delta taken out where the switch is linear in a variable."""
+    others = sp.Tuple(height, *_rough_parts(objective)[1:]).atoms(fn.Kink)
+    crossed = switch.free_symbols & objective.program.continuous
+    weight = height * switch.diff(theta) * _corners([k for k in others if k.jumps and k.switch.free_symbols & crossed])
+    if (x := _linear_in(switch, objective)) is None:
+        return objective.expectation(weight * fn.delta(switch))
+    measure, slope = objective.measures[x], switch.diff(x)
+    root = -switch.xreplace({x: sp.S.Zero}) / slope
+    gaps = [side * (end - root) for side, end in zip((-1, 1), measure.support, strict=True) if not end.is_infinite]
+    within = sp.Mul(*(fn.step(gap) * fn.corner(gap) for gap in gaps))
+    return objective.expectation(within * fn.substitute(weight * measure.density(x), {x: root}) / fn.absolute(slope))

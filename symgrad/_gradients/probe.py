@@ -3,35 +3,33 @@
 A closed form's conditions say where it exists. An integral has none, and may be undefined at every point.
 """
 
-from contextlib import suppress
 
 import sympy as sp
 
-from symgrad._base import clock
-from symgrad._base.errors import InputError, SymgradError, Undefined
+from symgrad._base.errors import OutOfTime, SymgradError, Undefined
+from symgrad._gradients import finiteness
 from symgrad._gradients.closed_form import ClosedForm
-from symgrad._gradients.finiteness import infinite_at, sifted
-from symgrad._gradients.question import Point, Question
+from symgrad._gradients.question import Point
+
+_MOST_VARIABLES = 4  # a longer program is left to the user's own point, as the look would cost as much as the digits
 
 
 def trouble(closed: ClosedForm) -> tuple[Point, str] | None:
     """A simple point, and a sentence on why the quantity is infinite or undefined there, if it is."""
     question = closed.question
-    if (closed.formula is not None and all(closed.guards)) or (point := _simple_point(question)) is None:
+    if (closed.formula is not None and all(closed.guards)) or len(question.objective.measures) > _MOST_VARIABLES:
         return None
-    with clock.attempt(1 / 10), suppress(SymgradError):  # other refusals are left to the user's own point
+    count = len(question.parameters)
+    points = question.valid_points([1] * count, [sp.S.Half] * count, range(1, count + 1), range(count, 0, -1))
+    for point in points[:1]:
         try:
-            if verdict := infinite_at(closed, sifted(question.plan.at(point)), point, digits=6):
+            finiteness.check_problem(question, point, digits=6)
+            finiteness.check_needs(question, question.plan, point)
+            if verdict := finiteness.infinite_at(closed, finiteness.at_point(question.plan, point), point):
                 return point, f"{verdict.reason}."
         except Undefined as refusal:
             return point, str(refusal)[0].lower() + str(refusal)[1:]
-    return None
-
-
-def _simple_point(question: Question) -> Point | None:
-    """Ones, else halves, else rising or falling whole numbers: the first that the problem allows."""
-    count = len(question.parameters)
-    for values in ([1] * count, [sp.S.Half] * count, range(1, count + 1), range(count, 0, -1)):
-        with suppress(InputError):
-            return question.point(dict(zip(question.parameters, values, strict=True)))
+        except SymgradError as refusal:  # other refusals are left to the user's own point
+            if isinstance(refusal, OutOfTime):
+                raise
     return None

@@ -1,6 +1,8 @@
 """Everything that defines one quantity, and the reading of the parameter values that it is asked at."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +14,8 @@ from symgrad._gradients.objective import Block, Objective
 from symgrad._probability.plan import Definition, Plan
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
-from symgrad._symbolic.parser import symbol
-from symgrad._symbolic.reading import number
+from symgrad._symbolic.parser import CONSTANTS, symbol
+from symgrad._symbolic.reading import name_of, number
 from symgrad._symbolic.steps import Prose
 
 Point = dict[sp.Symbol, sp.Expr]
@@ -21,6 +23,14 @@ Point = dict[sp.Symbol, sp.Expr]
 
 def holds(condition: Condition, point: Point) -> bool:
     return condition.admits(sign_of(fn.substitute(condition.tested, point)))
+
+
+def named_constants(*texts: object) -> frozenset[str]:
+    """The names of the constants, such as e and pi, that the given texts or SymPy expressions use."""
+    written = {word for text in texts if isinstance(text, str) for word in re.findall(r"(?<![\w.])[^\W\d]\w*", text)}
+    values = {CONSTANTS[word] for word in written & CONSTANTS.keys()}
+    values |= {atom for text in texts if isinstance(text, sp.Basic) for atom in text.atoms(sp.NumberSymbol)}
+    return frozenset(name for name, value in CONSTANTS.items() if value in values and value.is_finite)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +44,10 @@ class Question:
         shortcut: A simpler plan that a theorem shows to be equal.
         cause: Why the value may differ from zero, for a bias.
         identities: What must be zero for the measure to be one.
+        typed_parts: Expectations of the parts of an estimator's own text that must be real, whatever their size.
+        constants: The names of the constants that the text uses, which cannot be given values.
+        is_ratio: Set where the plan's last definition divides by a root of the one before, a variance.
+        caveat: Gives a remark on the value at a point, for its note, or an empty string.
     """
 
     objective: Objective
@@ -46,6 +60,10 @@ class Question:
     shortcut: Plan | None = None
     cause: str = ""
     identities: tuple[Definition, ...] = ()
+    typed_parts: tuple[sp.Expr, ...] = ()
+    constants: frozenset[str] = frozenset()
+    is_ratio: bool = False
+    caveat: Callable[[Point], str] | None = None
 
     @property
     def name(self) -> sp.Expr:
@@ -59,7 +77,12 @@ class Question:
         """The entry for each parameter, in order. Others are ignored, so one mapping can serve many quantities."""
         if not isinstance(at, Mapping | None):
             raise InputError(f"Parameter values come as a mapping, such as {{'mu': 1}}; got {at!r}.")
-        entries = {symbol(str(getattr(key, "name", key))): value for key, value in (at or {}).items()}
+        entries = {symbol(name_of(key)): value for key, value in (at or {}).items()}
+        if fixed := sorted(key.name for key in entries if key.name in self.constants and key not in self.symbols):
+            raise InputError(
+                f"A value is given for {fixed[0]}, but the problem reads {fixed[0]} as the constant "
+                f"{float(CONSTANTS[fixed[0]]):.5f}... Give that parameter another name."
+            )
         if missing := [parameter.name for parameter in self.parameters if parameter not in entries]:
             others = ", ".join(sorted(key.name for key in entries if key not in self.symbols))
             raise InputError(
@@ -78,3 +101,11 @@ class Question:
                 values = ", ".join(f"{key} = {point[key]}" for key in sorted(condition.expr.free_symbols, key=str))
                 raise InputError(f"{f'With {values}, the' if values else 'The'} problem is not valid: {condition.why}.")
         return point
+
+    def valid_points(self, *candidates: Iterable[object]) -> list[Point]:
+        """Those of the candidates, each a value for every parameter in order, that meet the requirements."""
+        points = []
+        for values in candidates:
+            with suppress(InputError):
+                points.append(self.point(dict(zip(self.parameters, values, strict=True))))
+        return points

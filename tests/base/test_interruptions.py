@@ -115,8 +115,8 @@ def test_a_result_is_not_trusted_when_other_code_swallowed_the_time_limit():
         spin(60)
 
 
-def test_ctrl_c_outranks_an_abandoned_attempt():
-    with pytest.raises(KeyboardInterrupt), sg.time_limit(0.01), clock.attempt(1):
+def test_ctrl_c_outranks_the_time_limit():
+    with pytest.raises(KeyboardInterrupt), sg.time_limit(0.01), clock.timed("The work"):
         try:
             spin(60)
         finally:
@@ -128,12 +128,11 @@ def test_the_time_limit_does_not_strike_a_thread_that_is_starting():
     script = """if True:
         import symgrad as sg
         from symgrad._base import clock
-        for step in range(400):
+        for step in range(100):
             try:
-                with sg.time_limit(1e-4 + step * 1e-5), clock.timed("The work"):
+                with sg.time_limit(1e-6 + step * 1e-5), clock.timed("The work"):
                     while True:
-                        with clock.attempt(1000):
-                            pass
+                        pass
             except sg.OutOfTime:
                 pass
         print("ended")

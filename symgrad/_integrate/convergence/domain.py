@@ -14,12 +14,12 @@ from symgrad._balls.compiled import ball
 from symgrad._balls.precision import refine
 from symgrad._balls.signs import known_sign, sign_of
 from symgrad._integrate.convergence.partition import SmoothPiece, on_branch, pieces, requirement
-from symgrad._integrate.convergence.ranges import NEGATIVE, POSITIVE, Box, Range, box_of, interior, range_over
+from symgrad._integrate.convergence.ranges import NEGATIVE, POSITIVE, Box, Range, box_of, gap, interior, range_over
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.convergence.verdict import FINITE, Convergence, shown, undecided
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
-from symgrad._symbolic.nodes import IndefiniteIntegral, Law
+from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Law
 
 Laws = Mapping[sp.Symbol, Law]
 
@@ -39,9 +39,9 @@ def is_real(expr: sp.Expr, laws: Laws) -> bool:
     return _by_parts(expr, box_of(laws), laws, proved)
 
 
-def is_evidently_real(expr: sp.Expr, box: Box) -> bool:
-    """Whether the ranges of its parts alone show it to be real everywhere in the box."""
-    return _by_parts(expr, box, {}, lambda node: False)
+def is_evidently_real(expr: sp.Expr, box: Box, laws: Laws) -> bool:
+    """Whether the ranges of its parts alone show it to be real almost everywhere in the box."""
+    return _by_parts(expr, box, laws, lambda node: False)
 
 
 def _by_parts(expr: sp.Expr, box: Box, laws: Laws, otherwise: Callable[[sp.Expr], bool]) -> bool:
@@ -53,7 +53,7 @@ def _by_parts(expr: sp.Expr, box: Box, laws: Laws, otherwise: Callable[[sp.Expr]
         return seen[node]
 
     def decided(node: sp.Expr) -> bool:
-        if isinstance(node, IndefiniteIntegral):  # of a density and its score, which are judged on their own
+        if isinstance(node, IndefiniteIntegral | Expectation):  # these are judged on their own
             return True
         if isinstance(node, fn.cases):
             sides = zip(node.args[1:], (NEGATIVE, Range.of(0, 0, strict=False), POSITIVE), strict=True)
@@ -75,7 +75,7 @@ def _is_within_domain(node: sp.Expr, box: Box, laws: Laws) -> bool:
         return True
     signs = range_over(needs.expr, box).signs
     if isinstance(node, fn.gamma | fn.polygamma):
-        return signs == {1}
+        return signs == {1} or _is_rarely_on_kink(fn.corner(sp.sin(sp.pi * needs.expr)), box, laws)
     if isinstance(node, sp.Pow | fn.held_power) and not node.args[1].is_Integer:
         exponents = range_over(node.args[1], box).signs
         if _is_whole(node.args[1], laws):
@@ -112,8 +112,10 @@ def _is_rarely_on_kink(marker: sp.Expr, box: Box, laws: Laws, kinks: int = _NEST
         sides = (-1, 1) if _is_rarely_on_kink(fn.corner(kink.switch), box, laws) else (-1, 0, 1)
         return kinks > 0 and all(_is_rarely_on_kink(on_branch(marker, kink, s), box, laws, kinks - 1) for s in sides)
     continuous = [x for x in u.free_symbols if x in laws and not laws[x].discrete]
-    if len(continuous) < len(u.free_symbols):
-        return any(range_over(u.diff(x), box).sign for x in continuous)
+    if any(range_over(u.diff(x), box).sign for x in continuous):
+        return True
+    if len(continuous) < len(u.free_symbols) or any(sp.Tuple(*laws[x].support).free_symbols for x in continuous):
+        return False
     point = {x: interior(*laws[x].support) for x in continuous}
     for turn, x in enumerate(sorted(continuous, key=str)):  # so that no two variables are equal
         for _ in range(turn):
@@ -129,7 +131,7 @@ def _outside(part: sp.Expr, law: Law, where: str = "") -> Convergence:
 def in_one_variable(expr: sp.Expr, x: sp.Symbol, law: Law) -> Convergence:
     """FINITE if the expression is real almost everywhere, whatever its size."""
     laws = {x: law}
-    if _by_parts(expr, box_of(laws), laws, lambda node: False):
+    if is_evidently_real(expr, box_of(laws), laws):
         return FINITE
     try:
         return (_at_whole_numbers if law.discrete else _on_pieces)(expr, x, law)
@@ -150,7 +152,7 @@ def _doubt(piece: SmoothPiece, x: sp.Symbol, law: Law) -> Convergence:
     unseen = [node for node in fn.eager_parts(piece.expr) if _escapes_the_partition(node)]
     for node in [piece.expr] if piece.unsure is not None else unseen:
         box = {x: Range.of(piece.low, piece.high, strict=True)}
-        if _by_parts(node, box, {x: law}, lambda node: False):
+        if is_evidently_real(node, box, {x: law}):
             continue
         if not law.discrete and known_sign(fn.substitute(node, {x: interior(piece.low, piece.high)})) is None:
             return _outside(node, law)
@@ -176,7 +178,10 @@ def _at_whole_numbers(expr: sp.Expr, x: sp.Symbol, law: Law) -> Convergence:
         points += [_floor(piece.low) + 1 for piece in found]
         points += [sp.Integer(len(table.args) - 1) for table in expr.atoms(fn.pick) if table.args[0] == x]
     for point in dict.fromkeys(points):
-        if sign_of(law.support[1] - point) != -1 and sign_of(fn.substitute(expr, {x: point})) is None:
+        has_mass = masses or (
+            gap(point, law.support[1]) >= 0 and known_sign(fn.substitute(law.density(x), {x: point})) != 0
+        )
+        if has_mass and sign_of(fn.substitute(expr, {x: point})) is None:
             return _outside(expr, law, f" at {x} = {point},")
     for piece in found:
         if piece.fault is not None:  # its first whole number is an exception, such as a whole power of a negative base

@@ -13,16 +13,16 @@ from functools import lru_cache
 import sympy as sp
 
 from symgrad._balls.signs import Sign, classify
-from symgrad._integrate.convergence import domain
+from symgrad._integrate.convergence import domain, laplace
 from symgrad._integrate.convergence.growth import End, divergence
 from symgrad._integrate.convergence.majorant import Majorant, polynomial_degree
 from symgrad._integrate.convergence.partition import SmoothPiece, pieces
-from symgrad._integrate.convergence.ranges import Range, interior, range_over
+from symgrad._integrate.convergence.ranges import Box, Range, box_of, interior, range_over
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.convergence.verdict import FINITE, Convergence, shown, undecided
-from symgrad._probability.elimination import factors_of, parts, separate
+from symgrad._probability.elimination import factors_of, parts, separate, standardised, steps
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Expectation, Law, Pair, distinct, expectations
+from symgrad._symbolic.nodes import Copies, Expectation, LaplaceIntegral, Law, Pair, PointMass, distinct, expectations
 
 _T = sp.Dummy("t", real=True)
 
@@ -35,7 +35,9 @@ def of(node: Expectation, constants: Iterable[sp.Symbol] = (), *, square: bool =
         return FINITE if leaves == [node] else _of_summed_terms(separate(node, constants))
     if outside := [verdict for verdict in faults if verdict.kind == "outside"]:
         return outside[0]
-    laws = _marginals(node)
+    if (flat := standardised(node)) is None:
+        return _of_mixture(node, constants, square) or undecided(faults[0].reason)
+    node, laws = flat, _marginals(flat)
     if len(laws) == 1 and not node.free_symbols:
         return of_leaf(node)
     if summed := _of_terms(node, set(laws)):
@@ -52,6 +54,41 @@ def of(node: Expectation, constants: Iterable[sp.Symbol] = (), *, square: bool =
                 return replace(first, proven=False)
             return undecided(f"it is infinite or undefined, since {first.reason}")
     return undecided(faults[0].reason)
+
+
+def is_evidently_real(node: Expectation, parameters: Box) -> bool:
+    """Whether ranges alone prove the integrand real wherever there is mass, for all parameters in a box."""
+    copied = ((x, law.law if isinstance(law, Copies) else law) for x, law in node.draws.items() if x.is_Symbol)
+    laws = {x: law for x, law in copied if not isinstance(law, PointMass)}
+    return domain.is_evidently_real(node.integrand, box_of(node.draws, parameters), laws)
+
+
+def realness(node: Expectation) -> Convergence:
+    """FINITE if the integrand is real wherever there is mass, whatever its size."""
+    if is_evidently_real(node, {}):
+        return FINITE
+    (x, law), *others = node.draws.items()
+    if not others and x.is_Symbol and not isinstance(law, Copies | PointMass):
+        return domain.in_one_variable(node.integrand, x, law)
+    verdict = of(node.func(fn.sigmoid(node.integrand), *node.args[1:]))  # bounded, and real where its argument is
+    fault = "is undefined where there is mass" if verdict.kind == "outside" else "may be undefined where there is mass"
+    return verdict if verdict == FINITE else replace(verdict, reason=f"{shown(node.integrand)} {fault}")
+
+
+def _of_mixture(node: Expectation, constants: Iterable[sp.Symbol], square: bool) -> Convergence | None:
+    """The verdict on a program that one step of elimination turns into a sum of expectations with positive weights."""
+    faults = []
+    for _, line in steps(node, constants)[:1]:
+        for term in sp.Add.make_args(line):
+            verdicts = {part: of(part, constants, square=square) for part in expectations(term)}
+            if wrong := [part for part, verdict in verdicts.items() if verdict != FINITE]:
+                weight = term / wrong[0]
+                if not weight.is_number or classify(weight) is not Sign.POSITIVE:
+                    return None
+                faults.append(verdicts[wrong[0]])
+    if len(faults) == 1 or {verdict.kind for verdict in faults} in ({"inf"}, {"-inf"}):
+        return replace(faults[0], proven=all(verdict.proven for verdict in faults))
+    return None
 
 
 def _of_summed_terms(tree: sp.Expr) -> Convergence:
@@ -104,6 +141,8 @@ def _slice(node: Expectation, x: sp.Symbol, laws: dict[sp.Symbol, Law], turn: in
 @lru_cache(maxsize=4096)
 def of_leaf(node: Expectation) -> Convergence:
     """The verdict on an expectation that independence cannot split further."""
+    if isinstance(node, LaplaceIntegral):
+        return laplace.of(node, of)
     laws = _marginals(node)
     degree = polynomial_degree(node.integrand, laws)
     is_dominated = degree is not None and all(_has_moment(law, degree) for law in laws.values())

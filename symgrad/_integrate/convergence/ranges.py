@@ -85,6 +85,8 @@ def range_over(expr: sp.Expr, box: Box, *, remember: dict[sp.Expr, Range] | None
     known = dict(box) if remember is None else remember
 
     def visit(node: sp.Expr) -> Range:
+        if isinstance(node, fn.binomial) and visit(fn.entry_of(node).reduced(*node.args)).sign == 1:
+            return POSITIVE
         if node not in known:
             try:
                 found = (

@@ -1,4 +1,7 @@
-"""Turns Dirac's delta of a function of one variable into the values at that function's zeros."""
+"""Turns Dirac's delta of a function of one variable into the values at that function's zeros.
+
+This is the sifting property: ∫ g·δ(u) dx = Σ g/|u′| over the zeros of u, which must be simple.
+"""
 
 import sympy as sp
 
@@ -7,12 +10,21 @@ from symgrad._base.errors import NoAnswer
 from symgrad._integrate.convergence.partition import pieces
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.convergence.zeros import zeros
+from symgrad._probability.elimination import separate
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Expectation
+from symgrad._symbolic.nodes import Copies, Expectation, expectations
 
 
 def sift(tree: sp.Expr) -> sp.Expr:
-    return tree.xreplace({node: _sifted(node) for node in tree.atoms(Expectation) if node.has(fn.delta)})
+    """For a tree whose parameters are numbers. A program is first reduced to independent variables."""
+    tree = tree.xreplace(
+        {node: separate(node) for node in expectations(tree) if node.has(fn.delta) and _is_program(node)}
+    )
+    return tree.xreplace({node: _sifted(node) for node in expectations(tree) if node.has(fn.delta)})
+
+
+def _is_program(node: Expectation) -> bool:
+    return len(node.bound_symbols) > 1 or any(isinstance(law, Copies) for law in node.draws.values())
 
 
 def _sifted(node: Expectation) -> sp.Expr:
@@ -32,7 +44,7 @@ def _sifted(node: Expectation) -> sp.Expr:
             )
         except (UnknownAsymptotics, ValueError):
             raise NoAnswer(
-                f"The cost jumps where {impulse.switch} = 0, and that place could not be followed."
+                f"The cost jumps where {fn.plain(impulse.switch)} = 0, and that place could not be followed."
             ) from None
     return total
 

@@ -19,6 +19,8 @@ class Convergence:
     proven: bool = field(kw_only=True)
 
 
+_WORDS = {"absolute": "abs", "signum": "sign", "maximum": "max", "minimum": "min", "pick": "table"}
+
 FINITE = Convergence("finite", proven=True)
 
 
@@ -28,5 +30,7 @@ def undecided(reason: str) -> Convergence:
 
 def shown(expr: sp.Basic) -> str:
     """An expression as a message quotes it."""
-    text = str(expr).replace("held_", "").replace("absolute", "abs").replace("signum", "sign")
+    text = str(expr).replace("held_", "")
+    for name, word in _WORDS.items():
+        text = text.replace(f"{name}(", f"{word}(")
     return text if len(text) < 70 else text[:67] + "..."
