@@ -77,6 +77,8 @@ class ClosedForm:
     def cases(self) -> list[Case] | None:
         """The cases that are shown. There are none if they are known to fail where no condition can say so."""
         cases = self._at_any_cost
+        if any(demand.is_impossible for demand in domains.demands(self.question)):
+            return None
         if not cases or all(self.guards):
             return cases
         count = len(self.question.parameters)

@@ -21,6 +21,8 @@ from symgrad._symbolic.conditions import Condition, domain_of
 from symgrad._symbolic.nodes import Expectation
 from symgrad._symbolic.sums_of_products import gathered
 
+_NEVER = (Condition(sp.S.NegativeOne),)
+
 
 @dataclass(frozen=True)
 class Demand:
@@ -36,6 +38,10 @@ class Demand:
     conditions: tuple[Condition, ...] | None
     is_exact: bool = False
     why: str = ""
+
+    @property
+    def is_impossible(self) -> bool:
+        return self.conditions == _NEVER
 
     def is_met_at(self, point: Point) -> bool:
         return self.conditions is not None and all(holds(condition, point) for condition in self.conditions)
@@ -78,7 +84,7 @@ def _stated(part: sp.Expr, objective: Objective, box: Box) -> tuple[tuple[Condit
         if (conditions := for_every_draw(needs, program)) is not None:
             return tuple(conditions), is_exact
     except InputError:
-        return ((Condition(sp.S.NegativeOne),), True) if is_exact else (None, False)
+        return (_NEVER, True) if is_exact else (None, False)
     return _term_by_term(needs.expr, objective, box), False
 
 
@@ -90,6 +96,7 @@ def _term_by_term(total: sp.Expr, objective: Objective, box: Box) -> tuple[Condi
     if any(-1 in each for each in signs) or {1} not in signs:
         return None
     weights = gathered((rest, weight) for weight, rest in terms).values()
+    weights = [sp.Mul(*(f for f in sp.Mul.make_args(sp.factor_terms(w)) if not f.is_positive)) for w in weights]
     return None if any(w.is_negative for w in weights) else tuple(Condition(w) for w in weights if not w.is_positive)
 
 

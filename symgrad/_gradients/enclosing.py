@@ -127,8 +127,7 @@ def _integrated(leaves: Sequence[Expectation], bits: int, integrate: Integrator)
     parts, exhausted = [], False
     for leaf in leaves:
         try:
-            found = integrate(leaf, bits)
-            parts.append(found if isinstance(found, Enclosure) else Enclosure(found, integrate.__name__ == "enclose"))
+            parts.append(integrate(leaf, bits))
         except WorkLimitReached as unfinished:
             parts, exhausted = [*parts, Enclosure(unfinished.ball, False)], True
         except UnknownAsymptotics:

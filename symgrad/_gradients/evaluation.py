@@ -29,7 +29,6 @@ from symgrad._integrate.closed_form.cases import Case, close
 from symgrad._integrate.closed_form.work import ORDINARY_WORK, DerivationTooLong, work_limit
 from symgrad._integrate.convergence.verdict import Convergence
 from symgrad._integrate.quadrature import certified, rules
-from symgrad._probability.families import Normal
 from symgrad._probability.plan import Definition, Plan
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, distinct
@@ -138,10 +137,7 @@ def _methods(
     if method != "certified":
         yield "quadrature", partial(enclosing.by_integration, plan, integrate=rules.integrate, given=given)
     if method != "quadrature" and not given:
-        if all(isinstance(measure, Normal) for measure in question.objective.measures.values()):
-            yield "certified", partial(enclosing.by_integration, plan, integrate=certified.enclose)
-        elif method == "certified":
-            raise NoAnswer("The certified method covers Normal measures only. Use method='auto' or 'quadrature'.")
+        yield "certified", partial(enclosing.by_integration, plan, integrate=certified.enclose)
 
 
 def _derived_at_point(plan: Plan, method: str, bits: int) -> Enclosure | None:

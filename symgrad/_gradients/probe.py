@@ -3,7 +3,6 @@
 A closed form's conditions say where it exists. An integral has none, and may be undefined at every point.
 """
 
-
 import sympy as sp
 
 from symgrad._base.errors import OutOfTime, SymgradError, Undefined

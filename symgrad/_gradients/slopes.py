@@ -48,9 +48,12 @@ def limit(
         near = [slope(nearby) for nearby in beside(offset)]
         for level in levels:
             here = level(point)
-            for there in map(level, beside(offset**2)):
-                tolerance = (max(here.size, abs(here.ball).mid()) if not here.ball.is_zero() else arb(1)) / 2**bits
+            tolerance = (max(here.size, abs(here.ball).mid()) if not here.ball.is_zero() else arb(1)) / 2**bits
+            for side, there in enumerate(map(level, beside(offset**2))):
                 if not (here.ball + arb(0, tolerance)).overlaps(there.ball):
+                    further = level(beside(offset)[side])
+                    if not abs(there.ball - here.ball) * 2 > abs(further.ball - here.ball):  # it closes in, but slowly
+                        raise exchange.refusal(theta, obstacle)
                     raise _undefined(theta, f"the expectation jumps from {_shown(here)} to {_shown(there)}")
         if _is_one_value(near, bits):
             return _joined(near)

@@ -35,8 +35,10 @@ def of(node: Expectation, constants: Iterable[sp.Symbol] = (), *, square: bool =
         return FINITE if leaves == [node] else _of_summed_terms(separate(node, constants))
     if outside := [verdict for verdict in faults if verdict.kind == "outside"]:
         return outside[0]
+    if leaves != [node] and len(node.draws) + node.has(Copies) > 1 and (mixed := _of_mixture(node, constants, square)):
+        return mixed
     if (flat := standardised(node)) is None:
-        return _of_mixture(node, constants, square) or undecided(faults[0].reason)
+        return undecided(faults[0].reason)
     node, laws = flat, _marginals(flat)
     if len(laws) == 1 and not node.free_symbols:
         return of_leaf(node)

@@ -131,6 +131,7 @@ class Majorant:
         if self.sharp and len(terms) > 1 and all(self._range(term).low >= 0 for term in terms):
             # A sum exceeds the geometric mean of any of its terms. A discrete one may be zero.
             kept = [term for term in terms if not any(self.laws[x].discrete for x in term.free_symbols)] or terms
+            kept = [term for term in kept if not any(len(s.free_symbols) > 1 for s in term.atoms(sp.Add))] or kept
             return sp.Mul(*(self.of(fn.power(term, n / len(kept))) for term in kept))
         raise UnknownAsymptotics
 
