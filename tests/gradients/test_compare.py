@@ -141,3 +141,15 @@ def test_exports(tmp_path, compile_tex):
 def test_bad_input(options, words):
     with pytest.raises(sg.InputError, match=words):
         SQUARE.compare("mu", **{"at": AT, **options})
+
+
+def test_several_parameters_are_ranked_by_the_trace():
+    """At m = 0 and s = 1 the pathwise draw of x² is (2x, 2x²), and it misses the jump's gradient (φ(0), 0)."""
+    problem = sg.Problem("Normal(m, s)", "x**2 + step(x)")
+    table = problem.compare(["m", "s"], {"m": 0, "s": 1}, estimators=["score", "pathwise"])
+    jump = float(mpmath.npdf(0))
+    assert table.wrt == ("m", "s") and list(map(float, table.gradient)) == pytest.approx([jump, 2], rel=1e-5)
+    row = table["pathwise"]
+    assert list(map(float, (row.variance, row.bias, row.mse))) == pytest.approx([12, jump, 12 + jump**2], rel=1e-5)
+    assert "jumps" in row.cause and table.best == ("score",)
+    assert table.formulas()["pathwise"].variance.subs({"m": 0, "s": 1}) == 12

@@ -1,25 +1,53 @@
 """The estimators that a comparison is asked about, each under a label of its own."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeAlias
 
+import numpy as np
 import sympy as sp
 
 from symgrad._base.errors import InputError, NoAnswer, SymgradError
 from symgrad._gradients import estimators
 from symgrad._gradients.estimator import Estimator
 from symgrad._gradients.quantity import Quantity, question_of
+from symgrad._gradients.question import Point
+from symgrad._symbolic.parser import symbol
 
+Wrt: TypeAlias = str | sp.Symbol | Sequence[str | sp.Symbol]
 Choice: TypeAlias = str | tuple[str, Mapping[str, object]] | Estimator
 
 
 class GradientProblem(Protocol):
     """What a comparison needs of a `Problem`."""
 
-    def gradient(self, wrt: str | sp.Symbol) -> Quantity: ...
+    def gradient(self, wrt: Wrt) -> Quantity | np.ndarray: ...
 
-    def estimator(self, name: str, *, wrt: str | sp.Symbol, **options: object) -> Estimator: ...
+    def estimator(self, name: str, *, wrt: Wrt, **options: object) -> Estimator: ...
+
+
+class Gradient:
+    """The gradient that is compared on: in one parameter, or in a list of them. `wrt` has their names, likewise."""
+
+    def __init__(self, problem: GradientProblem, wrt: Wrt) -> None:
+        found = problem.gradient(wrt)
+        self.problem, self.is_vector, self.entries = problem, isinstance(found, np.ndarray), entries_of(found)
+        self.objective = question_of(self.entries[0]).objective
+        self.thetas = [self.objective.parameter(name) for name in (wrt if self.is_vector else [wrt])]
+        self.wrt = tuple(theta.name for theta in self.thetas) if self.is_vector else self.thetas[0].name
+
+
+def entries_of(found: Quantity | np.ndarray) -> list[Quantity]:
+    return list(found) if isinstance(found, np.ndarray) else [found]
+
+
+def evaluations_at(estimator: Estimator, point: Point) -> int:
+    """How often a draw evaluates the cost, where its number of samples may be a parameter."""
+    count = sp.S(estimator.evaluations)
+    count = count.xreplace({name: point.get(symbol(name.name), name) for name in count.free_symbols})
+    if not count.is_Integer:
+        raise InputError(f"The number of samples, {estimator.evaluations}, must be fixed at a whole number here.")
+    return int(count)
 
 
 class Candidate(NamedTuple):
@@ -27,15 +55,15 @@ class Candidate(NamedTuple):
     estimator: Estimator | SymgradError
 
 
-def candidates(problem: GradientProblem, wrt: str | sp.Symbol, choices: Iterable[Choice] | None) -> list[Candidate]:
+def candidates(gradient: Gradient, choices: Iterable[Choice] | None) -> list[Candidate]:
     """The chosen estimators, or all that apply. One that cannot be built keeps its place, with the refusal."""
     if choices is None:
-        built = (_candidate(problem, wrt, name) for name in estimators.ESTIMATORS if name != "surrogate")
+        built = (_candidate(gradient, name) for name in estimators.usual(gradient.objective, gradient.thetas))
         return [candidate for candidate in built if not isinstance(candidate.estimator, InputError)]
     listed = list(choices) if isinstance(choices, Iterable) and not isinstance(choices, str) else [choices]
     if not listed:
         raise InputError("The list of estimators is empty. Name at least one, or leave it out for all that apply.")
-    found = [_candidate(problem, wrt, choice) for choice in listed]
+    found = [_candidate(gradient, choice) for choice in listed]
     totals, seen = Counter(candidate.label for candidate in found), Counter[str]()
     for i, (label, estimator) in enumerate(found):
         seen[label] += 1
@@ -43,10 +71,9 @@ def candidates(problem: GradientProblem, wrt: str | sp.Symbol, choices: Iterable
     return found
 
 
-def _candidate(problem: GradientProblem, wrt: str | sp.Symbol, choice: object) -> Candidate:
+def _candidate(gradient: Gradient, choice: object) -> Candidate:
     if isinstance(choice, Estimator):
-        objective = question_of(problem.gradient(wrt)).objective
-        if choice.wrt != objective.parameter(wrt).name or question_of(choice.mean()).objective is not objective:
+        if choice.wrt != gradient.wrt or question_of(entries_of(choice.mean())[0]).objective is not gradient.objective:
             raise InputError(
                 f"That {choice.name} estimator is for another gradient. Make it from this problem and wrt."
             )
@@ -61,10 +88,10 @@ def _candidate(problem: GradientProblem, wrt: str | sp.Symbol, choice: object) -
             )
     label = f"{name} ({', '.join(f'{key}={value}' for key, value in options.items())})" if options else name
     try:
-        return Candidate(label, problem.estimator(name, wrt=wrt, **options))
+        return Candidate(label, gradient.problem.estimator(name, wrt=gradient.wrt, **options))
     except NoAnswer as refusal:
         return Candidate(label, refusal)
     except InputError as refusal:
-        if name == "surrogate" or (options and isinstance(_candidate(problem, wrt, name).estimator, Estimator)):
+        if name == "surrogate" or (options and isinstance(_candidate(gradient, name).estimator, Estimator)):
             raise  # the options are at fault
         return Candidate(label, refusal)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,8 +16,17 @@ from symgrad._base.errors import InputError, NoAnswer, SymgradError
 from symgrad._base.files import write_file
 from symgrad._base.value import Value
 from symgrad._gradients.compare import layout, scoring
-from symgrad._gradients.compare.candidates import Candidate, Choice, GradientProblem, candidates
-from symgrad._gradients.compare.enclosures import RefinableEnclosure
+from symgrad._gradients.compare.candidates import (
+    Candidate,
+    Choice,
+    Gradient,
+    GradientProblem,
+    Wrt,
+    candidates,
+    entries_of,
+    evaluations_at,
+)
+from symgrad._gradients.compare.enclosures import EuclideanLength, RefinableEnclosure
 from symgrad._gradients.compare.row import Row
 from symgrad._gradients.estimator import Estimator
 from symgrad._gradients.evaluation import check_method
@@ -35,10 +45,11 @@ class Comparison(Derivation):
     """Estimators of one gradient, side by side. `Problem.compare` makes these.
 
     It exports as a `Derivation` does, can be joined with derivations, and gives CSV too. `table[label]` is a row.
+    For a list of parameters, a row's variance is the trace of the covariance, and its bias is the Euclidean length.
 
     Attributes:
-        wrt: The name of the parameter.
-        gradient: The true gradient, of the same kind as the cells.
+        wrt: The name of the parameter, or a tuple of the names.
+        gradient: The true gradient, of the same kind as the cells, or a tuple of its entries.
         rows: One for each estimator.
 
     >>> import symgrad as sg
@@ -47,11 +58,11 @@ class Comparison(Derivation):
     (('pathwise',), '30.0000', '10000')
     """
 
-    wrt: str
-    gradient: Value | sp.Expr | None
+    wrt: str | tuple[str, ...]
+    gradient: Value | sp.Expr | tuple[Value | sp.Expr | None, ...] | None
     rows: tuple[Row, ...]
     _section: Section
-    _target: Quantity
+    _target: Gradient
 
     @property
     def best(self) -> tuple[str, ...]:
@@ -78,7 +89,7 @@ class Comparison(Derivation):
         4*s**2
         """
         chosen = [Candidate(row.label, row.estimator or InputError(row.refusal)) for row in self.rows]
-        return _in_formulas(self.wrt, self._target, chosen, None)
+        return _in_formulas(self._target, chosen, None)
 
     def csv(self) -> str:
         """The rows as CSV, with a header. No text in it can act as a spreadsheet formula.
@@ -87,7 +98,7 @@ class Comparison(Derivation):
         >>> sg.Problem("Normal(mu, s)", "x**2").compare("mu", estimators=["pathwise"]).csv().splitlines()[1]
         'pathwise,mu,0,4*s**2,4*s**2,1,4*s**2,,,,,'
         """
-        return csv_text(layout.records(self.wrt, self.rows))
+        return csv_text(layout.records(" ".join(map(str, self._target.thetas)), self.rows))
 
     def save(self, path: str | os.PathLike[str], *, width: str | float = "397pt", fragment: bool = False) -> None:
         """Writes a .tex, .md, .txt or .csv file, by its suffix. An existing file is replaced whole or not at all."""
@@ -98,7 +109,7 @@ class Comparison(Derivation):
 
 def compare(
     problem: GradientProblem,
-    wrt: str | sp.Symbol,
+    wrt: Wrt,
     at: Mapping[Any, Any] | None,
     choices: Iterable[Choice] | None,
     relative_error: object,
@@ -108,18 +119,19 @@ def compare(
 ) -> Comparison:
     check_method(method)
     limits.whole_number("digits", digits, 1, limits.DIGITS)
-    target = problem.gradient(wrt)
-    name = question_of(target).objective.parameter(wrt).name
+    if not (progress is None or callable(progress)):
+        raise InputError(f"progress must be a function of the rows done and their total; got {progress!r}.")
+    target = Gradient(problem, wrt)
     with exclusive("Reading the point"):
         allowed = number(relative_error, "The relative error")
         if sign_of(allowed) != 1:
             raise InputError(f"The relative error must be positive, such as 0.01; got {relative_error}.")
         if at is not None:
-            question_of(target).point(at)
-    chosen = candidates(problem, wrt, choices)
+            question_of(target.entries[0]).point(at)
+    chosen = candidates(target, choices)
     if at is None:
-        return _in_formulas(name, target, chosen, progress)
-    return _in_digits(name, target, chosen, at, allowed, digits, method, progress)
+        return _in_formulas(target, chosen, progress)
+    return _in_digits(target, chosen, at, allowed, digits, method, progress)
 
 
 def _attempt(work: Callable[[], T], refusals: list[SymgradError]) -> T | None:
@@ -149,12 +161,18 @@ def _rows(
     return rows
 
 
-def _in_formulas(wrt: str, target: Quantity, chosen: list[Candidate], progress: Progress | None) -> Comparison:
+def _length(entries: list[sp.Expr]) -> sp.Expr:
+    return sp.sqrt(sp.Add(*(entry**2 for entry in entries)))
+
+
+def _in_formulas(target: Gradient, chosen: list[Candidate], progress: Progress | None) -> Comparison:
     parts: dict[str, Section] = {}
 
     def fill(row: Row, estimator: Estimator, refusals: list[SymgradError]) -> Row:
         def complete() -> Row:
-            variance, bias = estimator.variance().formula, estimator.bias().formula
+            variance, biases = estimator.variance().formula, entries_of(estimator.bias())
+            formulas = [entry.formula for entry in biases]
+            bias = None if None in formulas else _length(formulas) if target.is_vector else formulas[0]
             parts[row.label] = layout.formulas_of(row.label, estimator)
             return replace(
                 row,
@@ -162,21 +180,20 @@ def _in_formulas(wrt: str, target: Quantity, chosen: list[Candidate], progress: 
                 variance=variance,
                 mse=None if bias is None or variance is None else variance + bias**2,
                 equal_cost_variance=None if variance is None else estimator.evaluations * variance,
-                cause="" if bias == 0 else question_of(estimator.bias()).cause,
+                cause=next((question_of(entry).cause for entry in biases if entry.formula != 0), ""),
             )
 
         return _attempt(complete, refusals) or row
 
     rows = tuple(_rows(chosen, fill, progress))
     refusals: list[SymgradError] = []
-    gradient = _attempt(lambda: target.formula, refusals)
-    section = layout.in_formulas(wrt, target, str(refusals[0]) if refusals else "", rows, parts)
-    return Comparison(wrt, gradient, rows, section, target)
+    formulas = tuple(_attempt(partial(getattr, entry, "formula"), refusals) for entry in target.entries)
+    section = layout.in_formulas(target, str(refusals[0]) if refusals else "", rows, parts)
+    return Comparison(target.wrt, formulas if target.is_vector else formulas[0], rows, section, target)
 
 
 def _in_digits(
-    wrt: str,
-    target: Quantity,
+    target: Gradient,
     chosen: list[Candidate],
     at: Mapping[Any, Any],
     allowed: sp.Expr,
@@ -184,33 +201,41 @@ def _in_digits(
     method: str,
     progress: Progress | None,
 ) -> Comparison:
-    given = question_of(target).given(at)
+    def enclosed(quantities: list[Quantity]) -> RefinableEnclosure:
+        if target.is_vector:
+            return EuclideanLength(quantities, at, digits, method)
+        return RefinableEnclosure(quantities[0], at, digits, method)
+
+    given = question_of(target.entries[0]).given(at)
     for _, estimator in chosen:
-        given |= question_of(estimator.mean()).given(at) if isinstance(estimator, Estimator) else {}
+        given |= question_of(entries_of(estimator.mean())[0]).given(at) if isinstance(estimator, Estimator) else {}
     point = {key: number(given[key], f"The value of {key}") for key in sorted(given, key=str)}
     unknown, moments = "", dict[str, scoring.BiasVariance]()
     try:
-        truth: RefinableEnclosure | None = RefinableEnclosure(target, at, digits, method)
+        truth: RefinableEnclosure | None = enclosed(target.entries)
     except NoAnswer as refusal:
         truth, unknown = None, str(refusal)
 
     def fill(row: Row, estimator: Estimator, refusals: list[SymgradError]) -> Row:
+        count = evaluations_at(estimator, point)
         variance = _attempt(lambda: RefinableEnclosure(estimator.variance(), at, digits, method), refusals)
-        bias = _attempt(lambda: RefinableEnclosure(estimator.bias(), at, digits, method), refusals)
+        bias = _attempt(lambda: enclosed(entries_of(estimator.bias())), refusals)
         if bias:
             row = replace(row, bias=bias.value, cause=bias.value.note if bias.value.value else "")
         if variance:
-            equal = _attempt(lambda: scoring.at_equal_cost(variance, estimator.evaluations), refusals)
+            equal = _attempt(lambda: scoring.at_equal_cost(variance, count), refusals)
             row = replace(row, variance=variance.value, equal_cost_variance=equal)
         if bias and variance:
-            both = moments[row.label] = scoring.BiasVariance(bias, variance, estimator.evaluations)
+            both = moments[row.label] = scoring.BiasVariance(bias, variance, count)
             draws = _attempt(lambda: both.draws(truth, allowed), refusals) if truth else None
             row = replace(row, mse=_attempt(both.mse, refusals), draws=draws)
-        return row
+        return replace(row, evaluations=count)
 
     filled = _rows(chosen, fill, progress)
     leaders, rule = scoring.best(moments)
     rows = tuple(replace(row, best=row.label in leaders) for row in filled)
-    gradient = truth.value if truth else None
-    section = layout.in_digits(wrt, target, point, gradient or unknown, rows, allowed, rule)
-    return Comparison(wrt, gradient, rows, section, target)
+    gradient: Value | tuple[Value, ...] | None = truth.value if truth else None
+    if isinstance(truth, EuclideanLength):
+        gradient = tuple(entry.value for entry in truth.entries)
+    section = layout.in_digits(target, point, unknown if gradient is None else gradient, rows, allowed, rule)
+    return Comparison(target.wrt, gradient, rows, section, target)

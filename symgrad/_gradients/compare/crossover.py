@@ -16,7 +16,7 @@ from symgrad._base.errors import InputError, SymgradError, unknown
 from symgrad._base.value import Value
 from symgrad._gradients import derivation_layout
 from symgrad._gradients.compare import isolation, sign_changes
-from symgrad._gradients.compare.candidates import Choice, GradientProblem, candidates
+from symgrad._gradients.compare.candidates import Choice, Gradient, GradientProblem, Wrt, candidates, evaluations_at
 from symgrad._gradients.compare.enclosures import RefinableEnclosure, difference
 from symgrad._gradients.compare.isolation import Span
 from symgrad._gradients.derivation_layout import place
@@ -62,7 +62,6 @@ class _Difference:
 
     def __init__(self, pair: list[Estimator], by: str, x: sp.Symbol, at: Mapping[Any, Any], method: str) -> None:
         self.quantities = [estimator.mse() if by == "mse" else estimator.variance() for estimator in pair]
-        self.weights = (pair[0].evaluations, pair[1].evaluations) if by == "equal-cost-variance" else (1, 1)
         names = sorted({name for quantity in self.quantities for name in quantity.parameters})
         if x.name not in names:
             raise unknown("parameter", x.name, names)
@@ -70,6 +69,8 @@ class _Difference:
         self.fixed: Point = {
             key: number(value, f"The value of {key}") for key, value in (given[0] | given[1]).items() if key != x
         }
+        first, second = (evaluations_at(each, self.fixed) if by == "equal-cost-variance" else 1 for each in pair)
+        self.weights = first, second
         self.x, self.method, self.digits, self.atlas = x, method, _SCAN_DIGITS, list[isolation.Chart]()
         self.known: dict[sp.Expr, arb] = {}
         self.estimated: set[sp.Expr] = set()
@@ -100,7 +101,7 @@ class _Difference:
 def crossover(
     problem: GradientProblem,
     choices: tuple[Choice, Choice],
-    wrt: str | sp.Symbol,
+    wrt: Wrt,
     over: Mapping[Any, Any],
     at: Mapping[Any, Any] | None,
     by: str,
@@ -111,11 +112,13 @@ def crossover(
 ) -> Crossover:
     check_method(method)
     bits, points = precision.bits_for(digits), limits.whole_number("points", points, 2, 100_000)
+    if not (progress is None or callable(progress)):
+        raise InputError(f"progress must be a function of the points done and their total; got {progress!r}.")
     if by not in _CRITERIA:
         raise unknown("criterion", by, _CRITERIA)
     x, ends = _range(over, at)
-    labels, pair = [], []
-    for label, estimator in candidates(problem, wrt, choices):
+    gradient, labels, pair = Gradient(problem, wrt), [], []
+    for label, estimator in candidates(gradient, choices):
         if not isinstance(estimator, Estimator):
             raise estimator
         labels.append(label)
@@ -131,11 +134,11 @@ def crossover(
     places, signs = sign_changes.Search(excess, x.name, span, bits).run(probes)
     crossings = tuple(_crossing(excess, found, digits) for found in places)
     winners = tuple(labels[sign > 0] if sign else None for sign in signs)
-    title = Prose("Where {} and {} cross, for the gradient in {}", *labels, symbol(pair[0].wrt))
+    title = Prose("Where {} and {} cross, for the gradient in {}", *labels, derivation_layout.listed(gradient.thetas))
     fixed = Prose("At {}, the", place(excess.fixed)) if excess.fixed else "The"
     opening = Prose("{} winner is the estimator of lower {}.", fixed, _CRITERIA[by])
     blocks = (
-        derivation_layout.statement(question_of(excess.quantities[0]).objective),
+        derivation_layout.statement(gradient.objective),
         opening,
         *_outcome(x, ends, crossings, winners, resolution),
     )

@@ -1,14 +1,16 @@
 """A quantity's value at one point as a ball, which can be tightened when a decision hangs on it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import mpmath
 from flint import arb
 
-from symgrad._balls.precision import bits_for, working
+from symgrad._balls.precision import GUARD_BITS, bits_for, is_accurate, to_value, working
 from symgrad._base import limits
 from symgrad._base.errors import NoAnswer
+from symgrad._base.value import Value
 from symgrad._gradients.quantity import Quantity
 
 # Further digits are nearly free from a formula, and dear by quadrature.
@@ -48,6 +50,27 @@ class RefinableEnclosure:
         return True
 
 
+class EuclideanLength(RefinableEnclosure):
+    """The length of a vector of quantities. Its note is that of the first entry that is not 0."""
+
+    def __init__(self, quantities: Sequence[Quantity], at: Mapping[Any, Any], digits: int, method: str) -> None:
+        self.entries = [RefinableEnclosure(quantity, at, digits, method) for quantity in quantities]
+        note = next((entry.value.note for entry in self.entries if entry.value.value), "")
+        self.value = replace(derived(self.entries, _length), note=note)
+
+    @property
+    def ball(self) -> arb:
+        return arb.pos_inf() if self.infinite else _length(*(entry.ball for entry in self.entries))
+
+    def tighten(self) -> bool:
+        return bool(sum(entry.tighten() for entry in self.entries))
+
+
+def _length(*entries: arb) -> arb:
+    square = sum((entry * entry for entry in entries), arb(0))
+    return square.sqrt() if square > 0 else arb(0, square.abs_upper().sqrt().abs_upper())
+
+
 def _exactly(number: mpmath.mpf) -> arb:
     sign, mantissa, exponent, _ = number._mpf_
     return arb((-int(mantissa) if sign else int(mantissa), int(exponent)))
@@ -64,6 +87,27 @@ def decided(
                 return result
         if not sum(enclosure.tighten() for enclosure in enclosures):
             return result
+
+
+def infinite_like(like: Value, note: str, proven: bool) -> Value:
+    return Value(mpmath.inf, mpmath.mpf(0), proven, like.method, like.digits, note)
+
+
+def provenance(enclosures: Sequence[RefinableEnclosure]) -> tuple[bool, str]:
+    weakest = min(
+        (enclosure.value for enclosure in enclosures), key=lambda value: (value.proven, value.method == "formula")
+    )
+    return weakest.proven, weakest.method
+
+
+def derived(enclosures: Sequence[RefinableEnclosure], compute: Callable[..., arb]) -> Value:
+    """A function of the enclosures, to their digits. It must be infinite where one of them is."""
+    if infinite := next((enclosure.value for enclosure in enclosures if enclosure.infinite), None):
+        return infinite_like(infinite, infinite.note, infinite.proven)
+    digits, (proven, method) = enclosures[0].value.digits, provenance(enclosures)
+    bits = bits_for(digits) - GUARD_BITS // 2
+    result = decided(enclosures, compute, lambda found: is_accurate(found, bits) or found.contains(0))
+    return to_value(result, digits, method=method, proven=proven)
 
 
 def difference(first: RefinableEnclosure, second: RefinableEnclosure, weights: tuple[int, int] = (1, 1)) -> arb:

@@ -9,12 +9,12 @@ import sympy as sp
 from symgrad._balls.precision import exclusive
 from symgrad._base.value import Value
 from symgrad._gradients import derivation_layout, probe
+from symgrad._gradients.compare.candidates import Gradient, entries_of
 from symgrad._gradients.compare.row import Row
 from symgrad._gradients.estimator import Estimator
 from symgrad._gradients.objective import Block
 from symgrad._gradients.quantity import Quantity, closed_form_of, question_of
 from symgrad._gradients.question import Point
-from symgrad._symbolic.parser import symbol
 from symgrad._symbolic.steps import Grid, Prose, Section
 
 _COLUMNS = ("bias", "variance", "mse", "evaluations", "equal_cost_variance", "draws")
@@ -73,14 +73,21 @@ def _certainty(rows: Sequence[Row]) -> list[Prose]:
 
 
 def in_digits(
-    wrt: str, target: Quantity, point: Point, gradient: Value | str, rows: Sequence[Row], allowed: sp.Expr, rule: str
+    target: Gradient,
+    point: Point,
+    gradient: Value | tuple[Value, ...] | str,
+    rows: Sequence[Row],
+    allowed: sp.Expr,
+    rule: str,
 ) -> Section:
     """`gradient` is the refusal, where it has no value."""
-    if isinstance(gradient, Value):
-        kind = f" ({standing([gradient])})" if standing([gradient]) else ""
-        opening = Prose("At {}, the gradient is {}{}.", derivation_layout.place(point), gradient, kind)
+    if isinstance(gradient, str):
+        opening = derivation_layout.at(point, Prose("the gradient has no value. {}", gradient))
     else:
-        opening = Prose("At {}, the gradient has no value. {}", derivation_layout.place(point), gradient)
+        values = gradient if isinstance(gradient, tuple) else (gradient,)
+        shown = Prose("({})" if target.is_vector else "{}", Prose.join(", ", values))
+        kind = f" ({standing(values)})" if standing(values) else ""
+        opening = derivation_layout.at(point, Prose("the gradient is {}{}.", shown, kind))
     leaders: list[object] = [row.label for row in rows if row.best and len(rows) > 1]
     table = Grid(
         ("estimator", "bias", "variance", "mse", "cost", "equal-cost", "draws"),
@@ -98,8 +105,12 @@ def in_digits(
     verdict = [Prose("The best (*){}: {}, with {}.", tie, Prose.join(", ", leaders), rule)] if leaders else []
     remarks = _grouped((row.label, remark) for row in rows for remark in _remarks(row))
     notes: list[Prose] = [*_certainty(rows), *verdict, *remarks, key]
-    problem = derivation_layout.statement(question_of(target).objective)
-    return Section(Prose("Estimators of the gradient in {}", symbol(wrt)), (problem, opening, table, *notes))
+    if target.is_vector:
+        notes.append(
+            Prose("Variance is the trace of the covariance; bias and gradient enter by their Euclidean length.")
+        )
+    title = Prose("Estimators of the gradient in {}", derivation_layout.listed(target.thetas))
+    return Section(title, (derivation_layout.statement(target.objective), opening, table, *notes))
 
 
 def _untitled(quantity: Quantity) -> list[Block]:
@@ -108,20 +119,24 @@ def _untitled(quantity: Quantity) -> list[Block]:
 
 
 def formulas_of(label: str, estimator: Estimator) -> Section:
-    bias, count = estimator.bias(), estimator.evaluations
-    cost = f"{count} evaluation{'s' * (count != 1)} of the cost or its derivative"
+    biases, count = entries_of(estimator.bias()), estimator.evaluations
+    cost = Prose("{} evaluation{} of the cost or its derivative", count, "s" * (count != 1))
     variance = _untitled(estimator.variance())
-    if bias.formula == 0 or (bias.formula is None and not question_of(bias).cause):
-        where = " only where its mean and the gradient exist" if probe.trouble(closed_form_of(bias)) else ""
+    biased = [bias for bias in biases if bias.formula != 0 and (bias.formula is not None or question_of(bias).cause)]
+    if not biased:
+        doubtful = any(probe.trouble(closed_form_of(bias)) for bias in biases)
+        where = " only where its mean and the gradient exist" * doubtful
         return Section(Prose("{}", label), (Prose("It is unbiased{}, and a draw takes {}.", where, cost), *variance))
-    why = [Prose("A bias can arise because {}.", question_of(bias).cause)] if question_of(bias).cause else []
-    return Section(Prose("{}", label), (Prose("A draw takes {}.", cost), *variance, *why, *_untitled(bias)))
+    causes = dict.fromkeys(question_of(bias).cause for bias in biased)
+    why = [Prose("A bias can arise because {}.", cause) for cause in causes if cause]
+    shown = (block for bias in biased for block in _untitled(bias))
+    return Section(Prose("{}", label), (Prose("A draw takes {}.", cost), *variance, *why, *shown))
 
 
-def in_formulas(wrt: str, target: Quantity, refusal: str, rows: Sequence[Row], parts: dict[str, Section]) -> Section:
-    gradient = (Prose("{}", refusal),) if refusal else _untitled(target)
+def in_formulas(target: Gradient, refusal: str, rows: Sequence[Row], parts: dict[str, Section]) -> Section:
+    gradient = [Prose("{}", refusal)] if refusal else [block for entry in target.entries for block in _untitled(entry)]
     sections = (parts.get(row.label) or Section(Prose("{}", row.label), (Prose("{}", row.refusal),)) for row in rows)
     return Section(
-        Prose("Formulas for the estimators of the gradient in {}", symbol(wrt)),
-        (derivation_layout.statement(question_of(target).objective), *gradient, *sections),
+        Prose("Formulas for the estimators of the gradient in {}", derivation_layout.listed(target.thetas)),
+        (derivation_layout.statement(target.objective), *gradient, *sections),
     )

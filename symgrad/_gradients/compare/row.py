@@ -26,7 +26,7 @@ class Row:
 
     label: str
     estimator: Estimator | None = field(repr=False)
-    evaluations: int | None = None
+    evaluations: int | sp.Expr | None = None
     bias: Value | sp.Expr | None = None
     variance: Value | sp.Expr | None = None
     mse: Value | sp.Expr | None = None

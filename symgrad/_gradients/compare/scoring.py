@@ -10,29 +10,16 @@ from flint import arb
 from symgrad._balls import precision
 from symgrad._balls.compiled import ball
 from symgrad._base.value import Value
-from symgrad._gradients.compare.enclosures import RefinableEnclosure, decided, has_sign
+from symgrad._gradients.compare.enclosures import (
+    RefinableEnclosure,
+    decided,
+    derived,
+    has_sign,
+    infinite_like,
+    provenance,
+)
 
 _WHOLE_DIGITS = 12  # a longer count of draws is rounded like any other value
-
-
-def _infinite(like: Value, note: str, proven: bool) -> Value:
-    return Value(mpmath.inf, mpmath.mpf(0), proven, like.method, like.digits, note)
-
-
-def _provenance(enclosures: Sequence[RefinableEnclosure]) -> tuple[bool, str]:
-    weakest = min(
-        (enclosure.value for enclosure in enclosures), key=lambda value: (value.proven, value.method == "formula")
-    )
-    return weakest.proven, weakest.method
-
-
-def _derived(enclosures: Sequence[RefinableEnclosure], compute: Callable[..., arb]) -> Value:
-    if infinite := next((enclosure.value for enclosure in enclosures if enclosure.infinite), None):
-        return _infinite(infinite, infinite.note, infinite.proven)
-    digits, (proven, method) = enclosures[0].value.digits, _provenance(enclosures)
-    bits = precision.bits_for(digits) - precision.GUARD_BITS // 2
-    result = decided(enclosures, compute, lambda found: precision.is_accurate(found, bits) or found.contains(0))
-    return precision.to_value(result, digits, method=method, proven=proven)
 
 
 @dataclass(frozen=True)
@@ -48,7 +35,7 @@ class BiasVariance:
         return not self.bias.value.value
 
     def mse(self) -> Value:
-        return _derived((self.variance, self.bias), lambda variance, bias: variance + bias * bias)
+        return derived((self.variance, self.bias), lambda variance, bias: variance + bias * bias)
 
     def draws(self, gradient: RefinableEnclosure, relative_error: sp.Expr) -> Value | None:
         """The least N with bias² + variance/N ≤ (relative_error·gradient)². None if the gradient is infinite."""
@@ -56,8 +43,8 @@ class BiasVariance:
             return None
         like, enclosures = self.variance.value, (self.variance, self.bias, gradient)
         if self.variance.infinite or self.bias.infinite:
-            return _infinite(like, "its mean squared error is infinite", self.mse().proven)
-        proven, method = _provenance(enclosures)
+            return infinite_like(like, "its mean squared error is infinite", self.mse().proven)
+        proven, method = provenance(enclosures)
 
         def room(bias: arb, truth: arb) -> arb:
             allowed = ball(relative_error) * truth
@@ -69,7 +56,7 @@ class BiasVariance:
         if not margin > 0:
             zero = "the gradient cannot be told from 0" if gradient.value.error else "the gradient is 0"
             note = "its bias alone uses up the error allowed" if gradient.value.value else zero
-            return _infinite(like, note, proven and margin <= 0)
+            return infinite_like(like, note, proven and margin <= 0)
         return self._count(enclosures, lambda variance, bias, truth: variance / room(bias, truth))
 
     def _count(self, enclosures: Sequence[RefinableEnclosure], compute: Callable[..., arb]) -> Value:
@@ -78,17 +65,17 @@ class BiasVariance:
 
         count = decided(enclosures, compute, lambda found: is_long(found) or found.ceil().unique_fmpz() is not None)
         if is_long(count) or not count.rad() < 0.25:
-            return _derived(enclosures, lambda *balls: compute(*balls) + arb(0.5, 0.5))
+            return derived(enclosures, lambda *balls: compute(*balls) + arb(0.5, 0.5))
         with precision.working(precision.bits_for(self.variance.value.digits) + 1100):
             # A ball that still holds a whole number is taken for it: 4/(0.1·2)² is 100, not 101.
             whole = max(int(count.lower().ceil().unique_fmpz()), 1)
-        proven, method = _provenance(enclosures)
+        proven, method = provenance(enclosures)
         return Value(precision.to_mpf(arb(whole)), mpmath.mpf(0), proven, method, len(str(whole)))
 
 
 def at_equal_cost(variance: RefinableEnclosure, evaluations: int) -> Value:
     """The variance of an average that spends n evaluations of the cost, times n."""
-    return _derived((variance,), lambda found: found * evaluations)
+    return derived((variance,), lambda found: found * evaluations)
 
 
 def best(moments: dict[str, BiasVariance]) -> tuple[set[str], str]:
