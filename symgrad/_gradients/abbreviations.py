@@ -1,4 +1,4 @@
-"""Gives names to the few subexpressions that a formula keeps repeating."""
+"""Gives names to the few subexpressions that a formula or a derivation keeps repeating."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -6,9 +6,14 @@ from itertools import islice
 
 import sympy as sp
 
+from symgrad._gradients.objective import Block, FreshSymbols, Objective
+from symgrad._gradients.question import Question
+from symgrad._probability.families import Categorical
 from symgrad._symbolic.functions import sigmoid
+from symgrad._symbolic.nodes import IndefiniteIntegral
+from symgrad._symbolic.steps import Display, Prose, Section, with_formulas
 
-_NAMES, _NODES = 4, 3000
+_NAMES, _NODES = 4, 3000  # the most names of one kind, and the largest formula that is searched
 
 
 def abbreviations(formula: sp.Basic, taken: Iterable[sp.Symbol]) -> dict[sp.Expr, sp.Symbol]:
@@ -37,6 +42,88 @@ def folded(expr: sp.Basic, names: Mapping[sp.Expr, sp.Expr]) -> sp.Basic:
     """The expression in those names."""
     complements = {sigmoid(-node.args[0]): 1 - name for node, name in names.items() if isinstance(node, sigmoid)}
     return expr.xreplace({**names, **complements})
+
+
+def for_derivation(
+    question: Question, formula: sp.Expr | None, blocks: Iterable[Block | Section]
+) -> dict[sp.Expr, sp.Expr]:
+    """Those of the formula, a probability given by its logit, and the integral inside an implicit derivative."""
+    lines: list[sp.Basic] = []
+
+    def note(line: sp.Basic) -> sp.Basic:
+        lines.append(line)
+        return line
+
+    with_formulas(note, tuple(blocks))
+    measures = question.objective.measures
+    taken = {*question.symbols, *question.objective.names}.union(*(line.atoms(sp.Symbol) for line in lines))
+    chances = [arg for measure in measures.values() for arg in measure.args if isinstance(arg, sigmoid)]
+    used = [chance for chance in chances if sum(line.has(chance) for line in lines) > 2]
+    fixed = [chance for chance in used if not chance.free_symbols & question.objective.program.names]
+    found: dict[sp.Expr, sp.Expr] = dict(abbreviations(sp.Tuple(formula or 0, *fixed, *fixed), taken))
+    if formula is None:
+        fresh = FreshSymbols(taken)
+        inner = dict.fromkeys(node for line in lines for node in line.atoms(IndefiniteIntegral))
+        own = sorted((node for node in inner if node.args[3] in measures), key=sp.default_sort_key)
+        found |= {node: sp.Function(fresh("I").name, real=True)(node.args[3]) for node in own}
+    return found
+
+
+def declared(names: Mapping[sp.Expr, sp.Expr], problem: object) -> Section:
+    short = [sp.Eq(name, node, evaluate=False) for node, name in names.items() if name.is_Symbol]
+    long = [Display(name, node) for node, name in names.items() if not name.is_Symbol]
+    blocks: list[Block] = [Prose("Write {}.", Prose.listing(short))] if short else []
+    blocks += [Prose("Define"), *long] if long else []
+    return Section(Prose(""), tuple(blocks), (problem, names), "names")
+
+
+class Softmax:
+    """Symbols for the probabilities of each Categorical that is given by logits which hold no variable.
+
+    Attributes:
+        symbols: The symbol of each probability.
+        simplices: The symbols of each Categorical, which add up to 1.
+    """
+
+    def __init__(self, objective: Objective, taken: Iterable[sp.Symbol]) -> None:
+        laws = (law for law in objective.measures.values() if isinstance(law, Categorical) and law.args[1])
+        fixed = (law for law in laws if law.free_symbols and not law.free_symbols & objective.program.names)
+        used = {name.name.partition("_")[0] for name in taken}
+        stems = (stem for stem in "pqPQ" if stem not in used)
+        self._logits: dict[sp.Tuple, list[sp.Symbol]] = {}
+        self.symbols: dict[sp.Expr, sp.Expr] = {}
+        for logits, stem in zip(dict.fromkeys(law.args[0] for law in fixed), stems, strict=False):
+            names = self._logits[logits] = [sp.Symbol(f"{stem}_{logits.index(u)}", real=True) for u in logits]
+            self.symbols |= {sp.exp(u) / _normaliser(logits): p for u, p in zip(logits, names, strict=True)}
+        self.simplices = list(self._logits.values())
+
+    def written_in(self, expr: sp.Basic) -> sp.Basic:
+        for logits, names in self._logits.items():
+            expr = expr.replace(
+                lambda node, logits=logits: isinstance(node, Categorical) and node.args == (logits, sp.true),
+                lambda law, names=names: law.of(sp.Tuple(*names), sp.false),
+            )
+            expr = _divided(expr, logits, names)
+        return expr
+
+
+def _normaliser(logits: sp.Tuple) -> sp.Expr:
+    return sp.Add(*map(sp.exp, logits))
+
+
+def _divided(node: sp.Basic, logits: sp.Tuple, names: list[sp.Symbol]) -> sp.Basic:
+    """Each 1/Σexp is pₖ·exp(−logitₖ), for the k that leaves the shortest product."""
+    total = _normaliser(logits)
+    if not node.has(total):
+        return node
+    powers = dict(factor.as_base_exp() for factor in sp.Mul.make_args(node)) if node.is_Mul or node.is_Pow else {}
+    if not (total in powers and powers[total].is_Integer and powers[total] < 0):
+        return node.func(*(_divided(arg, logits, names) for arg in node.args))
+    rest = _divided(node / total ** powers[total], logits, names)
+    for _ in range(-powers[total]):
+        k = min(range(len(logits)), key=lambda k: sum(1 for _ in sp.preorder_traversal(rest * sp.exp(-logits[k]))))
+        rest *= names[k] * sp.exp(-logits[k])
+    return rest
 
 
 def _is_worth_a_name(total: sp.Expr) -> bool:

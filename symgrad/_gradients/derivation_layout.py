@@ -1,29 +1,46 @@
-"""Lays out a question's recorded steps as a document."""
+"""Lays out a problem, a result or a whole derivation as a document. A derivation states its result first."""
 
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 
 import mpmath
 import sympy as sp
 
+from symgrad._base.errors import InputError
 from symgrad._base.value import Value
-from symgrad._gradients import probe, shorthand
-from symgrad._gradients.abbreviations import abbreviations, folded
+from symgrad._gradients import probe
+from symgrad._gradients.abbreviations import abbreviations, declared, folded, for_derivation
 from symgrad._gradients.closed_form import ClosedForm
-from symgrad._gradients.objective import Block, FreshSymbols, Objective
+from symgrad._gradients.notation import E, EstimatorDraw, NamedMoments
+from symgrad._gradients.objective import Block, Objective
 from symgrad._gradients.question import Point, Question
-from symgrad._integrate.closed_form.cases import Case, SolvedDefinition
-from symgrad._integrate.closed_form.integrals import as_integral, routes
+from symgrad._gradients.worked_steps import WorkedSteps
+from symgrad._integrate.closed_form.integrals import as_integral, routes, with_constants_outside
 from symgrad._integrate.closed_form.tidy import tidy
-from symgrad._probability.elimination import factors_of, separate
+from symgrad._probability.elimination import OutOfReach, factors_of, separate
+from symgrad._probability.source import sum_over_copies
 from symgrad._symbolic.functions import Kink, as_product
-from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Mean, Standard, expectations
-from symgrad._symbolic.steps import Calculation, Display, Prose, Section, Step
+from symgrad._symbolic.nodes import (
+    Copies,
+    Expectation,
+    FiniteSum,
+    IndefiniteIntegral,
+    LaplaceIntegral,
+    Law,
+    Mean,
+    PointMass,
+    Standard,
+    expectations,
+)
+from symgrad._symbolic.steps import Calculation, Display, Prose, Section, Step, with_formulas
 
-_LISTED, _COLLECTED = 6, 60
+_LISTED, _ENTRIES = 6, 14  # the longest list, and the longest program, that is written out whole
+_COLLECTED = 60  # the most operations in a draw whose terms are collected
 
 
-def listed(items: list[object]) -> Prose:
+def listed(items: Sequence[object]) -> Prose:
     """a, b and c. A long list is cut short."""
     return Prose.listing(items if len(items) <= _LISTED else [*items[:2], "…", items[-1]])
 
@@ -33,17 +50,59 @@ def place(point: Point) -> Prose:
 
 
 def statement(objective: Objective) -> Section:
-    laws = listed([Prose("{} from {}", x, measure) for x, measure in objective.measures.items()])
-    given = [condition.relational() for condition in objective.requirements]
-    independently = " independently" * (len(objective.measures) > 1)
+    """The program as it was typed, and its cost."""
+    draws, cost = (
+        (objective.source.draws, objective.source.cost) if objective.source else (objective.draws, objective.cost)
+    )
+    given = [Prose("{} whole", c.expr) if c.relation == "whole" else c.relational() for c in objective.requirements]
     assumed = Prose(", with {}", listed(given)) if given else ""
-    opening = Prose("Draw {}{}{}. The cost is", laws, independently, assumed)
-    key = objective.cost, objective.measures, given
-    return Section(Prose(""), (opening, Display(cost_name(objective), objective.cost)), key, "problem")
+    if any(
+        isinstance(law, PointMass) or law.free_symbols & objective.names - objective.parameters
+        for law in draws.values()
+    ):
+        entries = [
+            Prose("set {}", sp.Eq(x, law.value, evaluate=False))
+            if isinstance(law, PointMass)
+            else Prose("draw {}", _drawn(x, law))
+            for x, law in draws.items()
+        ]
+        shown = entries if len(entries) <= _ENTRIES else [*entries[:6], "…", entries[-1]]
+        opening = Prose("In turn, {}{}. The cost is", Prose.join("; ", shown), assumed)
+    else:
+        laws = listed([_drawn(x, law) for x, law in draws.items()])
+        opening = Prose("Draw {}{}{}. The cost is", laws, " independently" * (len(draws) > 1), assumed)
+    forms = (Step(Prose(""), line) for line in dict.fromkeys([cost, objective.cost] if len(draws) == 1 else [cost]))
+    blocks = (opening, Calculation(objective.cost_name, tuple(forms)), *_constant_cost(objective))
+    return Section(
+        Prose(""), with_formulas(partial(_in_sums, objective=objective), blocks), (cost, draws, given), "problem"
+    )
 
 
-def cost_name(objective: Objective) -> sp.Symbol:
-    return FreshSymbols([*objective.parameters, *objective.measures])("f")
+def _in_sums(line: sp.Basic, objective: Objective) -> sp.Basic:
+    """With a mean over copies as the sum that the user typed, over their number."""
+    counts = objective.program.counts
+    if not counts:
+        return line
+    return line.replace(
+        lambda node: isinstance(node, Mean) and node.plate in counts,
+        lambda mean: sum_over_copies(mean.args[0]) / counts[mean.plate],
+    )
+
+
+def _drawn(bound: sp.Basic, law: Law) -> Prose:
+    name = Prose("({})", Prose.join(", ", bound)) if isinstance(bound, sp.Tuple) else bound
+    return (
+        Prose("{} copies of {}", law.size, _drawn(bound, law.law))
+        if isinstance(law, Copies)
+        else Prose("{} from {}", name, law)
+    )
+
+
+def _constant_cost(objective: Objective) -> Iterator[Prose]:
+    """A cost that holds no variable is often a slip, such as z for x."""
+    if objective.source and not objective.cost.free_symbols & objective.program.names:
+        variables = listed(sorted(objective.program.variables, key=str))
+        yield Prose("Note that the cost holds no random variable ({}), so it is the same for every draw.", variables)
 
 
 def expression(closed: ClosedForm) -> sp.Expr:
@@ -54,20 +113,21 @@ def expression(closed: ClosedForm) -> sp.Expr:
     tree = plan.definitions[-1].tree
     for definition in reversed(plan.definitions[:-1]):
         tree = tree if definition.name in plan.constants else tree.xreplace({definition.name: definition.tree})
-    return _in_integrals(tree)
+    return _in_sums(_in_integrals(tree), closed.question.objective)
 
 
 def result(closed: ClosedForm) -> list[Block]:
     """The formula with its names and its conditions."""
     question = closed.question
+    remarks = [*_conditions(closed), *_constant_cost(question.objective)]
     if closed.formula is None:
         constants = (d for d in question.plan.definitions[:-1] if d.name in question.plan.constants)
         display = Display(question.name, expression(closed), tuple((d.name, _in_integrals(d.tree)) for d in constants))
-        return [Prose("No rule gives {} in closed form.", question.subject), display, *_conditions(closed)]
-    taken = [*question.symbols, *question.objective.measures, *question.plan.constants, *question.name.free_symbols]
+        return [Prose("No rule gives {} in closed form.", question.subject), display, *remarks]
+    taken = [*question.symbols, *question.objective.names, *question.plan.constants, *question.name.free_symbols]
     names = abbreviations(closed.formula, taken)
     where = tuple((name, node) for node, name in names.items())
-    return [Display(question.name, folded(closed.formula, names), where), *_conditions(closed)]
+    return [Display(question.name, folded(closed.formula, names), where), *remarks]
 
 
 def _conditions(closed: ClosedForm) -> Iterator[Prose]:
@@ -76,88 +136,71 @@ def _conditions(closed: ClosedForm) -> Iterator[Prose]:
         parts = [Prose("({})", c) if several and isinstance(c, sp.Or) else c for c in closed.conditions]
         yield Prose("This holds for {}.", Prose.listing(parts))
     if found := probe.trouble(closed):
-        yield _at(found[0], Prose("{}", found[1]))
+        yield at(found[0], Prose("{}", found[1]))
     elif closed.formula is not None and not all(closed.guards):
         yield Prose("It presumes that the expectations in its definition exist, which is checked at each point.")
 
 
-def story(closed: ClosedForm, check: tuple[Point, list[Value]] | None) -> Section:
-    question, cases = closed.question, closed.derive(in_full=True)
-    problem, work = statement(question.objective), _work(closed, cases) if cases else _integrals(question)
-    explanation = _explanation(question)
-    names = shorthand.names(question, closed.formula, (*explanation, *work))
+def derivation(closed: ClosedForm, check: tuple[Point, list[Value]] | None) -> Section:
+    """The problem, the result, the estimator's definition, the numbered steps, a check in digits, and the lemmas."""
+    question, worked = closed.question, WorkedSteps(closed)
+    problem, formula = statement(question.objective), worked.formula
     remarks = list(_conditions(closed))
-    if question.cause and closed.formula not in (0, None):
+    if question.cause and formula not in (0, None):
         remarks.append(Prose("A bias arises because {}.", question.cause))
-    estimator = Section(Prose(""), explanation, (problem.key, question.explanation), "estimator")
-    steps = (shorthand.written_in(names, block) for block in (estimator, *work))
-    lemmas = (lemma for case in cases or () for step in case.worked for used in step.used for lemma in used.lemmas)
-    ending: tuple[Prose | Section, ...] = (*remarks, *([_check(*check)] if check else []), *dict.fromkeys(lemmas))
-    return Section(question.title, (problem, shorthand.declared(names, problem.key), *steps, *ending))
+    if formula is None:
+        opening, work, symbols = remarks, _integrals(question, worked.named), {}
+    else:
+        subject = Prose("{} is", question.subject[0].upper() + question.subject[1:])
+        opening = [subject, Display(question.name, formula, numbered=True), *remarks]
+        work, symbols = list(worked.blocks()), worked.softmax.symbols
+    explanation = with_formulas(worked.softmax.written_in, question.explanation) if symbols else question.explanation
+    explanation = _explanation(question.objective, explanation, worked.named)
+    names = for_derivation(question, formula, (*opening, *explanation, *work))
+    estimator = Section(Prose(""), explanation, (problem.key, explanation), "estimator")
+    body = with_formulas(lambda line: _in_sums(folded(line, names), question.objective), (*opening, estimator, *work))
+    ending = (*([_check(*check)] if check else []), *worked.lemmas)
+    return Section(question.title, (problem, declared(symbols | names, problem.key), *body, *ending))
 
 
-def _explanation(question: Question) -> tuple[Block, ...]:
-    """The estimator's definition, which ends by collecting the terms of one draw where many of them cancel."""
-    blocks = list(question.explanation)
-    for i, block in [(i, block) for i, block in enumerate(blocks) if isinstance(block, Display)][-1:]:
-        size = sp.count_ops(block.formula)
-        if size <= _COLLECTED and not block.formula.has(Mean, IndefiniteIntegral, Kink):
-            short = tidy(block.formula, question.objective.field((), block.formula.free_symbols))
-            if sp.count_ops(short) <= 0.6 * size:
-                blocks[i] = Calculation(block.name, (Step(Prose(""), block.formula), Step(Prose("collect"), short)))
+story = derivation
+
+
+def _explanation(objective: Objective, given: tuple[Block, ...], named: NamedMoments | None) -> tuple[Block, ...]:
+    """The estimator's definition. Its draw is in named quantities, or has its terms collected where many cancel."""
+    blocks: list[Block] = []
+    defined = {objective.cost_name, *objective.written}
+    defined |= {block.name for block in given if isinstance(block, Calculation)}
+    for block in given:
+        if not isinstance(block, EstimatorDraw):
+            blocks.append(block)
+        elif named:
+            fresh = sorted(named.draws[block.name].free_symbols & set(named.values) - defined, key=str)
+            defined |= set(fresh)
+            blocks.append(Display(block.name, named.draws[block.name], tuple((s, named.values[s]) for s in fresh)))
+        else:
+            blocks.append(_collected(Display(block.name, block.formula), objective))
+    if named and named.shift:
+        words = "A constant added to {} cancels in this. So its place can be taken by the part that varies,"
+        blocks += [Prose(words, objective.cost_name), Display(named.shift, named.values[named.shift])]
     return tuple(blocks)
 
 
-def _work(closed: ClosedForm, cases: list[Case]) -> list[Block | Section]:
-    blocks: list[Block | Section] = []
-    for case in cases:
-        if case.when:
-            blocks.append(Prose("Take the case {}.", listed([condition.relational() for condition in case.when])))
-        blocks += _calculations(case)
-    if len(cases) > 1 or cases[0].formula != closed.formula:
-        blocks += [Prose("So {} is", closed.question.subject), Display(closed.question.name, closed.formula)]
-    elif len(blocks) > 1:
-        blocks.insert(-1, Prose("So {} is", closed.question.subject))
-    return blocks
-
-
-def _calculations(case: Case) -> Iterator[Calculation | Section]:
-    shown: set[sp.Expr] = set()
-    for worked in case.worked:
-        fresh = [used.calculation for used in worked.used if used.calculation.name not in shown]
-        shown |= {calculation.name for calculation in fresh}
-        if len(worked.used) == len(fresh) == 1:
-            yield _trimmed(_spliced(worked, fresh[0]))
-        else:
-            yield from (Section(Prose(""), (side,), key=(side.name, side.result)) for side in fresh)
-            yield _trimmed(worked.calculation)
-
-
-def _trimmed(calculation: Calculation) -> Calculation:
-    """Without a line that repeats the one before, or an opening that only spells out the f of E[f]."""
-    first = calculation.steps[0]
-    rest = [step for before, step in pairwise(calculation.steps) if step.line != before.line]
-    spelt_out = type(calculation.name).__name__ == "E" and isinstance(first.line, Expectation)
-    needless = spelt_out and (len(rest) > 1 or any(step.line.has(sp.Integral) for step in rest))
-    return Calculation(calculation.name, tuple(rest) if needless else (first, *rest))
-
-
-def _spliced(worked: SolvedDefinition, side: Calculation) -> Calculation:
-    """One chain for a definition that needs a single expectation, with its first and last lines not said twice."""
-    *before, last = worked.calculation.steps
-    inner = [Step(step.reason, before[-1].line.xreplace({side.name: step.line})) for step in side.steps[1:]]
-    if len(before) > 1 and isinstance(before[0].line, Expectation):  # pulling out a constant needs no line
-        before = before[:1]
-    if len(inner) > 1 and not inner[-1].line.atoms(sp.core.function.AppliedUndef):
-        return Calculation(worked.calculation.name, (*before, *inner[:-1], Step(inner[-1].reason, last.line)))
-    return Calculation(worked.calculation.name, (*before, *inner, last))
+def _collected(draw: Display, objective: Objective) -> Block:
+    size = sp.count_ops(draw.formula)
+    if size <= _COLLECTED and not draw.formula.has(Mean, IndefiniteIntegral, Kink):
+        short = tidy(draw.formula, objective.field((), draw.formula.free_symbols))
+        if sp.count_ops(short) < 0.6 * size:
+            return Calculation(draw.name, (Step(Prose(""), draw.formula), Step(Prose("collect"), short)))
+    return draw
 
 
 def _as_integral(node: Expectation) -> sp.Expr:
     if pair := factors_of(node):
         line = next(iter(node.draws.values())).product_moment(*pair)
         node = line if isinstance(line, Expectation) else node
-    if len(node.bound_symbols) > 1 or next(iter(node.draws.values())).discrete:
+    law = next(iter(node.draws.values()))
+    if type(node) is not Expectation or len(node.bound_symbols) > 1 or law.discrete or isinstance(law, Copies):
         return node
     t, route = routes(node)[-1]
     if node.has(IndefiniteIntegral):  # it is a function of x, and is named as one
@@ -167,14 +210,28 @@ def _as_integral(node: Expectation) -> sp.Expr:
 
 
 def _in_integrals(line: sp.Expr) -> sp.Expr:
-    line = line.xreplace({node: separate(node) for node in expectations(line) if 1 < len(node.bound_symbols) < 5})
-    return line.xreplace({node: _as_integral(node) for node in expectations(line)})
+    """With each expectation over a few variables in integrals over one, where elimination gives a short line."""
+    for node in (node for node in expectations(line) if len(node.bound_symbols) < 5):
+        with suppress(OutOfReach, InputError):
+            if len(node.bound_symbols) > 1 or node.has(Mean):
+                apart = separate(node)
+                if not apart.has(LaplaceIntegral, FiniteSum) and len(expectations(apart)) <= _ENTRIES:
+                    line = line.xreplace({node: apart})
+    return with_constants_outside(line.xreplace({node: _as_integral(node) for node in expectations(line)}))
 
 
-def _integrals(question: Question) -> list[Block | Section]:
-    starts = (Calculation.start(d.name, d.reason, d.tree) for d in question.plan.definitions)
-    calculations = [_trimmed(start.apply(Prose("as an integral"), _in_integrals)) for start in starts]
-    return [*calculations, Prose("No rule gives {} in closed form, so the derivation stops here.", question.subject)]
+def _integrals(question: Question, named: NamedMoments | None) -> list[Block | Section]:
+    blocks: list[Block | Section] = []
+    for definition in (named.plan if named else question.plan).definitions:
+        start = Calculation.start(definition.name, definition.reason, definition.tree)
+        steps = start.apply(Prose("as an integral"), _in_integrals).steps
+        steps = steps[-1:] if definition.name.func == E and steps[-1].line.has(sp.Integral) else steps
+        if named and definition.name in named.reductions:
+            *sides, reduction = named.reductions[definition.name]
+            blocks += [replace(side, numbered=True) for side in sides]
+            steps = (*reduction.steps, *(steps if isinstance(definition.tree, Expectation) else ()))
+        blocks.append(replace(start, steps=steps, numbered=True))
+    return [*blocks, Prose("No rule gives {} in closed form, so the derivation stops here.", question.subject)]
 
 
 def _check(point: Point, values: list[Value]) -> Prose:
@@ -187,8 +244,8 @@ def _check(point: Point, values: list[Value]) -> Prose:
             return Prose("quadrature of the definition gives 0 to {} decimal places (estimated)", value.digits)
         return Prose("quadrature of the definition gives {} (estimated)", value)
 
-    return _at(point, Prose("{}.", Prose.join(", and ", list(map(said, values)))))
+    return at(point, Prose("{}.", Prose.join(", and ", list(map(said, values)))))
 
 
-def _at(point: Point, sentence: Prose) -> Prose:
+def at(point: Point, sentence: Prose) -> Prose:
     return Prose("At {}, {}", place(point), sentence) if point else Prose("Here {}", sentence)

@@ -24,18 +24,21 @@ _MOST_ROWS = 100  # amsmath holds a whole alignment in memory
 def latex(block: Block, width: str | float = "397pt", fragment: bool = False) -> str:
     """The block as a complete document with that text width, or as a fragment for `\\input`."""
     length = points(width)
-    document, body, after_display = Document(block), "", False
+    document, body, after_display, after_run_in = Document(block), "", False, False
     for element in document:
-        if isinstance(element, Heading):
+        if isinstance(element, Heading) and element.run_in:
+            body += f"\n\\medskip\\noindent{{\\bfseries {prose(document, element.title, length / 1.2)[0]}.}}\\quad\n"
+        elif isinstance(element, Heading):
             command, scale = _HEADINGS[min(element.level, 2)]
             body += f"\n\\{command}*{{\\raggedright\\boldmath {prose(document, element.title, length / scale)[0]}}}\n"
         elif isinstance(element, Equation):
-            body += _equation(document, element, length)
+            body += _label(element.number, after_display) + _equation(document, element, length)
         elif isinstance(element, Grid):
             body += table(document, element, length) + "\n"
         else:
-            body += "\n" * (not after_display) + paragraph(document, element, length) + "\n"
+            body += "\n" * (not (after_display or after_run_in)) + paragraph(document, element, length) + "\n"
         after_display = isinstance(element, Equation)
+        after_run_in = isinstance(element, Heading) and element.run_in
     body = _labelled(body, fragment)
     settings = r"\allowdisplaybreaks\tolerance=2000 \emergencystretch=\linewidth"
     if fragment:
@@ -51,6 +54,18 @@ def latex(block: Block, width: str | float = "397pt", fragment: bool = False) ->
         f"\\usepackage[{paper},textwidth={length:g}pt,vmargin=72pt]{{geometry}}\n"
         "\\setlength{\\parindent}{0pt}\n\\setlength{\\parskip}{4pt plus 1pt}\n"
         f"\\begin{{document}}\n{settings}\n{body}\n\\end{{document}}\n"
+    )
+
+
+def _label(number: int, after_display: bool) -> str:
+    """Between two displays it goes outside any paragraph, or it would make an empty line."""
+    label = rf"\refstepcounter{{equation}}\label{{{number}}}"
+    return (
+        ""
+        if not number
+        else rf"\par\vspace{{-\belowdisplayskip}}{label}\noindent" + "\n"
+        if after_display
+        else f"{label}%\n"
     )
 
 
@@ -78,10 +93,7 @@ def _equation(document: Document, equation: Equation, width: float) -> str:
         # A page break would strand the opening line, or part of a short step.
         rows += [line + r" \\" + "*" * (len(step) <= _UNBROKEN_ROWS) for line in step[:-1]]
         rows.append(step[-1] + r" \\" + "*" * (lines is steps[0]))
-    label = f"\\refstepcounter{{equation}}\\label{{{equation.number}}}%\n" * bool(equation.number)
-    return label + "".join(
-        _environment(rows[i : i + _MOST_ROWS], bool(indent)) for i in range(0, len(rows), _MOST_ROWS)
-    )
+    return "".join(_environment(rows[i : i + _MOST_ROWS], bool(indent)) for i in range(0, len(rows), _MOST_ROWS))
 
 
 class _Name(NamedTuple):

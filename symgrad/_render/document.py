@@ -22,6 +22,7 @@ _MEANINGS = {
     "γ": Prose("{} is Euler’s constant", sp.EulerGamma),
     "𝟙": "𝟙[·] is 1 where its condition holds and 0 elsewhere",
     "I": Prose("{} is the modified Bessel function of the first kind", sp.Symbol("I_n")),
+    "∑": "a plain ∑ is the sum over the copies",
     "bar": "a bar is the mean over the group of draws",
 }
 _LONGEST_INLINE_DEFINITION = 40
@@ -30,6 +31,7 @@ _LONGEST_INLINE_DEFINITION = 40
 class Heading(NamedTuple):
     title: Prose
     level: int
+    run_in: bool = False
 
 
 class Equation(NamedTuple):
@@ -177,7 +179,7 @@ class _Outline:
             self._shown.append((section.key, {name: n for name, n in self._numbers.items() if n > before}))
         # A heading over nothing but lemmas that were shown before would stand alone.
         if (inner or not section.blocks or not level) and any(True for _ in runs(section.title)):
-            yield Heading(section.title, level)
+            yield Heading(section.title, level, section.run_in)
         yield from inner
 
     def _number(self, block: Calculation | Display) -> int:

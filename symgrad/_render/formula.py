@@ -88,6 +88,11 @@ class Writer:
                 above.append((base, power))
         if below and display and (stacked := self._stacked(above, below)):
             return stacked
+        if (
+            below and above and isinstance(above[-1][0], sp.Integral) and above[-1][1] == 1
+        ):  # it stays out of the quotient
+            constant = self._term(term._replace(factors=tuple(f for f in term.factors if f != above[-1])), display)
+            return self._product([(self.medium.group(constant), Kind.GROUP), self._factor(above[-1], display)])
         # On one line, s^(−5/2) is lighter than a further denominator.
         awkward = [(base, power) for base, power in below if not power.is_Integer and power != sp.S.Half]
         if awkward:

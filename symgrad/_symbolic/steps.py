@@ -99,6 +99,7 @@ class Section:
     blocks: tuple["Prose | Calculation | Display | Grid | Section", ...]
     key: object = None
     topic: str = ""
+    run_in: bool = False  # in print, its title opens its first paragraph
 
 
 def with_formulas(change: Callable[[sp.Basic], sp.Basic], item: T) -> T:

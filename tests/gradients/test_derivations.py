@@ -1,6 +1,7 @@
 """The shipped derivations: current, typeset within their width, and right line against line."""
 
 import random
+import re
 import runpy
 import sys
 from itertools import pairwise
@@ -12,16 +13,18 @@ from scipy import integrate
 
 import symgrad as sg
 from symgrad._balls.precision import exclusive
-from symgrad._gradients.closed_form import ClosedForm
 from symgrad._gradients.enclosing import by_integration
+from symgrad._gradients.notation import E
+from symgrad._gradients.quantity import closed_form_of
 from symgrad._gradients.question import holds
+from symgrad._gradients.worked_steps import WorkedSteps
 from symgrad._integrate.closed_form import integrals
 from symgrad._integrate.closed_form.rules import LEMMAS, gaussian
 from symgrad._integrate.quadrature import rules
 from symgrad._probability.plan import Definition, Plan
 from symgrad._render.document import runs
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, expectations
+from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Mean, expectations, group
 from symgrad._symbolic.steps import Calculation, Display, Prose, Section
 
 FOLDER = Path(__file__).parents[2] / "derivations"
@@ -54,14 +57,15 @@ def value(line, known):
         return float(getattr(found, "ball", found))
 
 
-def wrong_steps(closed, cases):
+def wrong_steps(closed):
     """The reason of each step whose line differs from the one before, at a random point of each case."""
-    draw, question = random.Random(0), closed.question
-    for case in cases:
+    draw, question, worked_steps = random.Random(0), closed.question, WorkedSteps(closed)
+    for case in worked_steps.cases or ():
         points = ({p: sp.Rational(draw.randrange(-99, 100), 101) for p in question.parameters} for _ in range(10**5))
         known = next(
             p for p in points if all(holds(c, p) for c in (*question.requirements, *case.when, *case.conditions))
         )
+        known |= {p: fn.substitute(mass, known) for mass, p in worked_steps.softmax.symbols.items()}
         for worked in case.worked:
             for calculation in (*(used.calculation for used in worked.used), worked.calculation):
                 values = [(step, value(step.line, known)) for step in calculation.steps]
@@ -73,14 +77,9 @@ def wrong_steps(closed, cases):
 
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_a_shipped_derivation(script, tmp_path, monkeypatch, request):
-    derived, saved, derive, save = [], [], ClosedForm.derive, sg.Derivation.save
+    derived, saved, derive, save = [], [], WorkedSteps.__init__, sg.Derivation.save
 
-    def recording_derive(closed, *, in_full):
-        cases = derive(closed, in_full=in_full)
-        derived.extend([(closed, cases)] * bool(in_full and cases))
-        return cases
-
-    monkeypatch.setattr(ClosedForm, "derive", recording_derive)
+    monkeypatch.setattr(WorkedSteps, "__init__", lambda self, closed: derived.append(closed) or derive(self, closed))
     monkeypatch.setattr(
         sg.Derivation, "save", lambda self, *args, **options: (saved.append(self), save(self, *args, **options))
     )
@@ -88,7 +87,7 @@ def test_a_shipped_derivation(script, tmp_path, monkeypatch, request):
     runpy.run_path(str(FOLDER / f"{script}.py"), run_name="__main__")
     written = (tmp_path / f"{script}.tex").read_bytes()
     assert written == (FOLDER / "tex" / f"{script}.tex").read_bytes(), f"stale: run derivations/{script}.py"
-    assert derived and [reason for entry in derived for reason in wrong_steps(*entry)] == []
+    assert derived and [reason for closed in list(derived) for reason in wrong_steps(closed)] == []
     compile_tex = request.getfixturevalue("compile_tex")  # last, since it skips without TeX
     for width in ("397pt", "234pt"):
         assert [fault for document in saved for fault in compile_tex(document.latex(width=width))] == []
@@ -104,8 +103,8 @@ def test_a_shipped_derivation(script, tmp_path, monkeypatch, request):
     ],
 )
 def test_other_derivations_hold_line_by_line(measure, cost, name):
-    closed = sg.Problem(measure, cost).estimator(name, wrt="t").variance()._closed
-    assert list(wrong_steps(closed, closed.derive(in_full=True))) == []
+    closed = closed_form_of(sg.Problem(measure, cost).estimator(name, wrt="t").variance())
+    assert list(wrong_steps(closed)) == []
 
 
 def shown(section):
@@ -119,11 +118,13 @@ def shown(section):
         ("Normal(t, s)", "exp(-k*x**2)", "score-mean-baseline", 2),
         ("Normal(t, s)", "x**2/2 + log_p", "pathwise", 0),
         ("Bernoulli(sigmoid(t))", "(x - 0.45)**2", "reinmax", 1),
+        ("Normal(t, s)", "x**2/2 + log_p", "score-leave-one-out", 0),
+        ("Categorical(logits=[t, s, 0])", "[1, k, 0][x]", "score-optimal-baseline", 3),
     ],
 )
 def test_the_lines_still_hold_as_they_are_shortened_for_the_page(measure, cost, name, names):
     variance = sg.Problem(measure, cost).estimator(name, wrt="t").variance()
-    at = {"t": sp.Rational(3, 7), "s": sp.Rational(4, 5), "k": sp.Rational(2, 3), "x": sp.Rational(1, 3)}
+    at = {"t": sp.Rational(3, 7), "s": sp.Rational(4, 5), "k": sp.Rational(2, 3), "x": sp.S.One}
     known = {sp.Symbol(key, real=True): number for key, number in at.items()}
     draw = {sp.Symbol("x", real=True): known.pop(sp.Symbol("x", real=True))}
     blocks = list(shown(variance.derivation._section))
@@ -131,13 +132,47 @@ def test_the_lines_still_hold_as_they_are_shortened_for_the_page(measure, cost, 
     definitions = [run for run in declared if isinstance(run, sp.Eq)]
     assert len(definitions) == names
     known |= {definition.lhs: fn.substitute(definition.rhs, known) for definition in definitions}
+    closed = closed_form_of(variance)
+    named, objective = WorkedSteps(closed).named, closed.question.objective
+
+    def spelt_out(line):
+        """With the named moments as expectations. The leave-one-out estimator has a group of two."""
+        means = {node: node.args[0] for node in line.atoms(E) if named and node.has(*named.values)}
+        over = {node: group(objective.draws, 2) if node.has(Mean) else objective.draws for node in means}
+        return line.xreplace({n: Expectation.over(arg.xreplace(named.values), over[n]) for n, arg in means.items()})
+
     for calculation in (block for block in blocks if isinstance(block, Calculation)):
         lines = [step.line.doit() if isinstance(step.line, sp.Derivative) else step.line for step in calculation.steps]
-        lines += [calculation.name] * isinstance(calculation.name, Expectation)
-        values = [value(line.subs(draw), known) for line in lines]
+        lines = [line for line in lines if "log_p" not in str(line)]
+        lines += [calculation.name] * isinstance(spelt_out(calculation.name), Expectation)
+        values = [value(fn.substitute(spelt_out(line), {} if calculation.numbered else draw), known) for line in lines]
         assert values == pytest.approx([values[0]] * len(values), rel=1e-6, abs=1e-7)
-        known[calculation.name] = sp.Rational(values[0])
+        known |= {calculation.name: sp.Rational(values[0])} if calculation.numbered else {}
     assert values[-1] == pytest.approx(float(variance.evaluate(at)), rel=1e-6)
+
+
+def test_vargrad_states_its_result_first_and_fits_two_pages(tmp_path, compile_tex):
+    elbo = sg.Problem("Normal(mu, sigma)", "log_p + x**2/2")
+    derivation = elbo.estimator("score-leave-one-out", wrt="mu", samples="N", detach_log_p=True).variance().derivation
+    text = str(derivation)
+    assert text.index("Var[g] = ") < text.index("score s") and "𝔼[s] = 0" in text
+    assert "Lemma: a score has mean zero" in text and "Lemma: means over a group" in text
+    third_page = r"\ifnum\value{page}>2 \errmessage{too long}\fi"
+    assert (
+        compile_tex(derivation.latex().replace(r"\end{document}", rf"\par\penalty0 {third_page}\end{{document}}")) == []
+    )
+
+
+def test_a_fragment_cites_its_equations_by_label():
+    fragment = sg.Problem("Normal(m, 1)", "x**2").estimator("score", wrt="m").variance().derivation.latex(fragment=True)
+    labels, cited = (re.findall(rf"\\{command}\{{(.*?)\}}", fragment) for command in ("label", "eqref"))
+    assert cited and set(cited) < set(labels) and len(set(labels)) == len(labels)
+
+
+def test_a_cost_without_a_random_variable_gets_a_note():
+    for cost, noted in (("z**2", True), ("x**2", False)):
+        problem = sg.Problem("Normal(m, 1)", cost)
+        assert ["no random variable" in str(shown) for shown in (problem, problem.expectation())] == [noted] * 2
 
 
 def test_a_joined_document_restates_the_problem_only_when_it_changes():
@@ -152,8 +187,8 @@ def test_a_planted_wrong_rule_is_traced_to_its_step(monkeypatch):
     monkeypatch.setattr(gaussian.Gaussian, "share", lambda *args: share(*args) * 2)
     monkeypatch.setattr(integrals, "solve", integrals.solve.__wrapped__)
     monkeypatch.setattr("symgrad._integrate.closed_form.iterated.solve", integrals.solve)
-    closed = sg.Problem("Normal(m, 1)", "x**2*exp(x)").expectation()._closed
-    assert next(wrong_steps(closed, closed.derive(in_full=True))) == "the Gaussian integral"
+    closed = closed_form_of(sg.Problem("Normal(m, 1)", "x**2*exp(x)").expectation())
+    assert next(wrong_steps(closed)) == "the Gaussian integral"
 
 
 def test_the_lemmas_are_true():

@@ -13,12 +13,12 @@ from symgrad._integrate.closed_form.pieces import inside
 from symgrad._integrate.closed_form.rational import NoRule
 from symgrad._integrate.closed_form.rules.rule import Antiderivative
 from symgrad._integrate.closed_form.tidy import tidy
-from symgrad._probability.elimination import OutOfReach, parts, separate
+from symgrad._probability.elimination import OutOfReach, parts, separate, steps
 from symgrad._probability.plan import Definition, Plan
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition, domain_of
 from symgrad._symbolic.nodes import Expectation, FiniteSum, IndefiniteIntegral, distinct, expectations
-from symgrad._symbolic.steps import Calculation, Prose
+from symgrad._symbolic.steps import Calculation, Prose, Step
 
 _CASES = 24
 
@@ -122,6 +122,8 @@ class _CaseDerivation:
         last = definition is self.plan.definitions[-1]
         if definition.differentiates is None:
             calculation = Calculation.start(definition.name, definition.reason, tree)
+            for reason, step in steps(tree, self.plan.constants) if self.context.in_full else ():
+                calculation = replace(calculation, steps=(*calculation.steps, Step(reason, step)))
             calculation = calculation.apply(Prose("linearity and independence"), lambda _: line)
             finish = Prose("put in the values and collect"), lambda line: self._inserted(line, last)
         else:

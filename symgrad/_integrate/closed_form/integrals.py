@@ -107,6 +107,16 @@ def _integral(piece: Subinterval, t: sp.Symbol) -> sp.Expr:
     return sp.Integral(piece.integrand, (t, piece.low, piece.high)) if piece.integrand != 0 else sp.S.Zero
 
 
+def with_constants_outside(line: sp.Basic) -> sp.Basic:
+    """Takes out of each integral the factors that do not hold its variable."""
+
+    def outside(node: sp.Integral) -> sp.Expr:
+        constant, rest = node.function.as_independent(*node.variables, as_Add=False)
+        return constant * sp.Integral(rest, *node.limits)
+
+    return line.xreplace({node: outside(node) for node in line.atoms(sp.Integral)})
+
+
 def _each(rule: Callable[[Subinterval], sp.Expr]) -> Callable[[sp.Expr], sp.Expr]:
     """Lifts a rule for one integral to a sum of them."""
 
@@ -159,14 +169,17 @@ def _opened(integrand: sp.Expr, t: sp.Symbol) -> sp.Expr:
 def _expanded(piece: Subinterval, t: sp.Symbol, assumed: Assumptions, context: DerivationContext) -> sp.Expr:
     """The integral in the terms that the rules read. One with nothing to part or to merge is left as it stands."""
     field = assumed.field(*inside(t, piece.low, piece.high))
-    terms = list(expand(field, field.read(_opened(piece.integrand, t)), t))
+    common, rest = piece.integrand.as_independent(t, as_Add=False)
+    terms = list(expand(field, field.read(_opened(rest, t)), t))
     exponentials = [node for node in piece.integrand.atoms(sp.exp, fn.held_exp) if node.has(t)]
     if len(terms) == 1 and (len(exponentials) < 2 or sum(map(bool, terms[0].polynomial)) < 2):
         return _integral(piece, t)
-    polynomials = (field.expr(evaluated(term.polynomial, field.of(t))) for term in terms)
-    tidied = (tidy(polynomial, assumed.field(), whole=context.whole, by=t) for polynomial in polynomials)
-    total = sp.Add(*(polynomial * term.kernel(field, t) for polynomial, term in zip(tidied, terms, strict=True)))
-    return _integral(piece._replace(integrand=total), t)
+    polynomials = [evaluated(term.polynomial, field.of(t)) for term in terms]
+    parts = []
+    for polynomial, term in zip(polynomials, terms, strict=True):
+        constant, rest = field.expr(polynomial).as_independent(t, as_Add=False)
+        parts.append(constant * tidy(rest, assumed.field(), whole=context.whole, by=t) * term.kernel(field, t))
+    return _integral(piece._replace(integrand=common * sp.Add(*parts)), t)
 
 
 def _value(piece: Subinterval, t: sp.Symbol, assumed: Assumptions, local: list[sp.Expr]) -> sp.Expr:

@@ -61,6 +61,14 @@ def _undefined(w: Typesetter, node: sp.Function, display: bool) -> Part:
         w.special.add(name)
     if name in ("E", "Var", "Cov"):
         return applied(w, w.medium.sign("𝔼") if name == "E" else w.medium.word(name), node.args, display, "[]")
+    if name == "sum":
+        w.special.add("∑")
+        head = row(w.medium.big("∑", display=False), w.medium.space(4 * PRODUCT, thin=True))
+        return row(head, w.operand(node.args[0], display)), Kind.OPEN
+    if name in ("var", "std") and len(node.args) == 2:
+        m = w.medium
+        ddof = row(m.word("ddof"), m.named(), w.write(node.args[1]))
+        return m.call(m.word(name), m.listed([w.write(node.args[0], display), ddof])), Kind.CALL
     head, kind = w.name(read_name(name))
     return applied(w, head, node.args, display) if node.args else (head, kind)
 

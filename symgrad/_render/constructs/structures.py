@@ -24,6 +24,8 @@ def _piecewise(w: Typesetter, node: sp.Piecewise, display: bool) -> Part:
 
 def _pick(w: Typesetter, node: own.pick, display: bool) -> Part:
     index, *values = node.args
+    if set(values) == {0, 1} and values.count(1) == 1:
+        return indicator(w, sp.Eq(index, values.index(1), evaluate=False), display)
     return _cases(w, [(value, sp.Eq(index, k, evaluate=False)) for k, value in enumerate(values)], display)
 
 

@@ -18,6 +18,7 @@ class Antiderivative(sp.Function):
     """An antiderivative that is no real, standard function. It may yet cancel against that of a neighbouring piece."""
 
     is_real = True
+    is_number = False  # so that no sign is asked of it
 
 
 @dataclass(frozen=True)
@@ -69,4 +70,4 @@ class Rule(ABC):
 
 
 def lemma(title: str, *blocks: Prose | Display) -> Section:
-    return Section(Prose(f"Lemma: {title}"), blocks, key=title)
+    return Section(Prose(f"Lemma: {title}"), blocks, key=title, run_in=True)

@@ -1,0 +1,224 @@
+"""Chooses and arranges the calculations of a derivation: each numbered, and each citing those that it uses."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import pairwise
+
+import sympy as sp
+
+from symgrad._gradients.abbreviations import Softmax
+from symgrad._gradients.closed_form import ClosedForm
+from symgrad._gradients.notation import E, NamedMoments
+from symgrad._gradients.objective import Block
+from symgrad._integrate.closed_form.cases import Case, SolvedDefinition, close, piecewise
+from symgrad._integrate.closed_form.field import Field
+from symgrad._integrate.closed_form.integrals import with_constants_outside
+from symgrad._integrate.closed_form.rational import NoRule
+from symgrad._integrate.closed_form.tidy import tidy
+from symgrad._probability.plan import Plan
+from symgrad._symbolic.nodes import Expectation, Mean, distinct
+from symgrad._symbolic.steps import Calculation, Prose, Reference, Section, Step, with_formulas
+
+_IN_FULL = 4  # where more integrals than this are needed at once, most get one line each
+_CITED = 9  # more equations than this are not cited one by one
+_LONG, _TOO_LONG = 30, 120  # operations in a line that is merged with the next, and in one that is left out
+
+
+class WorkedSteps:
+    """The closed form of a question, derived again line by line, in named moments and probabilities where it can be.
+
+    Attributes:
+        named: The moments that the steps are written in, if any.
+        softmax: The probabilities that they are written in.
+        cases: The cases of the closed form, or None if there is none.
+    """
+
+    def __init__(self, closed: ClosedForm) -> None:
+        question = closed.question
+        self.softmax = Softmax(question.objective, [*question.symbols, *question.objective.names])
+        positive = (*closed.setting.facts, *self.softmax.symbols.values())
+        self._context = replace(closed.setting, facts=positive, in_full=True)
+        self._key = question.objective.cost, question.objective.draws
+        self._measures, self._names = question.objective.measures, question.objective.program.names
+        self.named: NamedMoments | None = None
+        self.cases: list[Case] | None = None
+        if closed.cases is None:
+            with suppress(NoRule):
+                self.named = NamedMoments(question, question.plan)
+            return
+        by_definition = len(closed.cases[0].worked) == len(question.plan.definitions)
+        plan = question.plan if by_definition or not question.shortcut else question.shortcut
+        with suppress(NoRule):
+            named = NamedMoments(question, plan)
+            cases = self._closed(named.plan)
+            if cases and _needs(cases) <= _needs(closed.cases):  # a single moment may diverge where the whole does not
+                self.named, self.cases = named, cases
+        self.cases = self.cases or self._closed(plan)
+
+    def _closed(self, plan: Plan) -> list[Case] | None:
+        """A gradient that is found by differentiating a formula must see the parameter inside the probabilities."""
+        written = self.softmax.written_in
+        definitions = (
+            d if d.differentiates is not None else replace(d, tree=written(d.tree)) for d in plan.definitions
+        )
+        cases = close(replace(plan, definitions=tuple(definitions)), self._context)
+        return cases and [self._on_simplex(case) for case in cases]
+
+    def _on_simplex(self, case: Case) -> Case:
+        """Uses that a softmax's probabilities add up to 1, where that shortens the result."""
+        *before, last = case.worked
+        calculation, field = last.calculation, Field(self._context.facts, self._context.sign_of_number)
+        for names in self.softmax.simplices:
+
+            def shortest(line: sp.Expr, names: list[sp.Symbol] = names) -> sp.Expr:
+                others = (tidy(line.xreplace({p: p + (1 - sum(names)) / names.count(p)}), field) for p in names)
+                return min([line, *others], key=sp.count_ops)
+
+            calculation = calculation.apply(Prose("{}", sp.Eq(sum(names), 1, evaluate=False)), shortest)
+        return replace(case, worked=(*before, replace(last, calculation=calculation)))
+
+    @property
+    def formula(self) -> sp.Expr | None:
+        return piecewise(self.cases) if self.cases else None
+
+    @property
+    def lemmas(self) -> list[Section]:
+        used = (used for case in self.cases or () for worked in case.worked for used in worked.used)
+        return list(
+            dict.fromkeys([*(self.named.lemmas if self.named else ()), *(lemma for u in used for lemma in u.lemmas)])
+        )
+
+    def blocks(self) -> Iterator[Block | Section]:
+        for case in self.cases or ():
+            if case.when:
+                yield Prose("Take the case {}.", Prose.listing([condition.relational() for condition in case.when]))
+            shown: dict[sp.Expr, None] = {}
+            for calculation, shared in self._calculations(case):
+                if calculation.name not in shown:
+                    block = replace(_citing(_trimmed(calculation), list(shown)), numbered=True)
+                    block = with_formulas(with_constants_outside, block)
+                    names = self.named and [
+                        self.named.values[s] for s in sorted(block.name.free_symbols & set(self.named.values), key=str)
+                    ]
+                    yield (
+                        Section(Prose(""), (block,), (self._key, names or [], block.name, block.result))
+                        if shared
+                        else block
+                    )
+                    shown[calculation.name] = None
+
+    def _calculations(self, case: Case) -> Iterator[tuple[Calculation, bool]]:
+        """Each calculation, and whether a joined document may show it once for all of its parts."""
+        reductions = self.named.reductions if self.named else {}
+        moments = self.named.moments if self.named else []
+        seen, first = set[sp.Expr](), list[Prose]()
+        for worked in case.worked:
+            fresh = [used.calculation for used in worked.used if used.calculation.name not in seen]
+            seen |= {side.name for side in fresh}
+            calculation = worked.calculation
+            if len(worked.used) > 1 and all(_is_finite_sum(used.calculation) for used in worked.used):
+                seen -= {side.name for side in fresh}
+                calculation = _summed(worked)
+            elif len(worked.used) == len(fresh) == 1:
+                calculation = _spliced(worked, fresh[0])
+            else:
+                fresh = [self._with_law(side) for side in fresh]
+                yield from ((_in_one_line(side) if len(worked.used) > _IN_FULL else side, True) for side in fresh)
+            if calculation.name in reductions:
+                *sides, reduction = reductions[calculation.name]
+                yield from ((side, True) for side in sides)
+                rest = calculation.steps[1:] or (Step(Prose("put in the values"), calculation.result),)
+                calculation = replace(calculation, steps=(*reduction.steps, *rest))
+            if calculation.name in moments[:1]:
+                first = [step.reason for step in calculation.steps]
+            if len(moments) > _IN_FULL and calculation.name in moments[1:-1] and len(calculation.steps) > 2:
+                same = [step.reason for step in calculation.steps] == first
+                calculation = _in_one_line(calculation)
+                calculation = (
+                    Calculation.start(calculation.name, Prose("likewise"), calculation.result) if same else calculation
+                )
+            yield calculation, calculation.name in moments
+
+    def _with_law(self, side: Calculation) -> Calculation:
+        """Says how a variable is drawn, where its parents have been given values."""
+        first, *rest = side.steps
+        laws = side.name.draws.items()
+        given = [
+            law.described(x) for x, law in laws if x in self._measures and self._measures[x].free_symbols & self._names
+        ]
+        if not (given and rest):
+            return side
+        return replace(side, steps=(first, _after(given, rest[0]), *rest[1:]))
+
+
+def _is_finite_sum(side: Calculation) -> bool:
+    return all(law.masses() for law in side.name.draws.values())
+
+
+def _summed(worked: SolvedDefinition) -> Calculation:
+    """A sum over the outcomes of several finite variables, in one step."""
+    first, *_, before, last = (worked.calculation.steps[0], *worked.calculation.steps)
+    values = {used.calculation.name: used.calculation.result for used in worked.used}
+    total = Step(Prose("sum over the outcomes"), before.line.xreplace(values))
+    return replace(worked.calculation, steps=(first, total, last))
+
+
+def _needs(cases: list[Case]) -> set[tuple[object, ...]]:
+    return {(case.when, *(c for c in case.conditions if c.relation != "!=")) for case in cases}
+
+
+def _citing(calculation: Calculation, shown: list[sp.Expr]) -> Calculation:
+    """A step that replaces earlier results by their values says which."""
+    steps = [calculation.steps[0]]
+    for before, step in pairwise(calculation.steps):
+        gone = set(distinct(before.line)) - set(distinct(step.line))
+        used = [Reference(name) for name in shown if name in gone]
+        if step.reason.template.startswith("put in") and 0 < len(used) <= _CITED:
+            moments = ", with the moments above" * any(reference.has(Mean) for reference in used)
+            step = Step(Prose("by {}{}", Prose.listing(used), moments), step.line)
+        elif step.reason.template.startswith("put in the values") and not used:
+            step = Step(Prose("collect"), step.line)
+        steps.append(step)
+    return replace(calculation, steps=tuple(steps))
+
+
+def _trimmed(calculation: Calculation) -> Calculation:
+    """Without a line that repeats the one before, or that only spells out the name. A long line joins the next."""
+    first = calculation.steps[0]
+    rest = [step for before, step in pairwise(calculation.steps) if step.line != before.line]
+    spelt_out = calculation.name.func == E and isinstance(first.line, Expectation)
+    needless = spelt_out and (len(rest) > 1 or any(step.line.has(sp.Integral) for step in rest))
+    *inner, last = rest if needless else [first, *rest]
+    steps, skipped = [], []
+    for step, following in pairwise([*inner, last]):
+        expanded = following.reason.template == "expand" and step.line.has(sp.Integral)
+        limit = _LONG if expanded or calculation.name.has(Mean) else _TOO_LONG
+        if sp.count_ops(step.line) > limit:
+            skipped.append(step.reason)
+        else:
+            steps.append(_after(skipped, step))
+            skipped = []
+    return replace(calculation, steps=(*steps, _after(skipped, last)))
+
+
+def _in_one_line(side: Calculation) -> Calculation:
+    *skipped, last = side.steps
+    return replace(side, steps=(_after([step.reason for step in skipped], last),))
+
+
+def _after(skipped: list[Prose], step: Step) -> Step:
+    reasons = [reason for reason in dict.fromkeys([*skipped, step.reason]) if reason.template]
+    reasons = reasons if len(reasons) <= 3 else [reasons[0], Prose("and so on"), reasons[-1]]
+    return Step(Prose.join("; ", reasons), step.line) if skipped else step
+
+
+def _spliced(worked: SolvedDefinition, side: Calculation) -> Calculation:
+    """One chain for a definition that needs a single expectation, with its first and last lines not said twice."""
+    *before, last = worked.calculation.steps
+    inner = [Step(step.reason, before[-1].line.xreplace({side.name: step.line})) for step in side.steps[1:]]
+    if len(before) == 2 and isinstance(before[0].line, Expectation):  # pulling out a constant needs no line
+        before = before[:1]
+    if len(inner) > 1 and not inner[-1].line.atoms(sp.core.function.AppliedUndef):
+        return Calculation(worked.calculation.name, (*before, *inner[:-1], Step(inner[-1].reason, last.line)))
+    return Calculation(worked.calculation.name, (*before, *inner, last))
