@@ -6,7 +6,7 @@ from symgrad.testing._gradients.estimator import assert_estimator
 from symgrad.testing._gradients.unbiased import assert_unbiased
 from symgrad.testing._planning import draws_needed
 from symgrad.testing._samplers.chain import assert_chain
-from symgrad.testing._verdict import Inconclusive, Verdict
+from symgrad.testing._verdict import Inconclusive, Verdict, skip_inconclusive
 
 __all__ = [
     "Audit",
@@ -18,4 +18,5 @@ __all__ = [
     "audit",
     "draws_needed",
     "read_draws",
+    "skip_inconclusive",
 ]

@@ -21,12 +21,17 @@ _MOST_DRAWS = 10**18
 class Draws:
     """`rounding` is the relative error that each of the `values` is allowed.
 
-    `declared_rounding` goes by the array's type alone, and not by whether its values would fit float32.
+    `type` names the floats that they came as.
     """
 
     values: np.ndarray
     rounding: float
-    declared_rounding: float = 0.0
+    type: str = "float64"
+
+    @property
+    def type_rounding(self) -> float:
+        """The rounding by the type alone, and not by whether the values would fit float32."""
+        return _ROUNDING[self.type]
 
     def require_finite(self) -> None:
         __tracebackhide__ = True
@@ -64,12 +69,11 @@ def convert(draws: object, rounding: float | None, name: str = "The draws") -> D
     except (TypeError, ValueError, RuntimeError, OverflowError) as error:
         cause = str(error).partition("\n")[0][:200].rstrip(".")
         raise InputError(f"{name} must be an array of real numbers; got a {type(draws).__name__}: {cause}.") from None
-    if rounding is not None:
-        return Draws(values, float(rounding), float(rounding))
-    declared = max(_ROUNDING.get(each, _ROUNDING["float64"]) for each in (kind, array.dtype.name))
-    with np.errstate(over="ignore"):
-        was_single = np.array_equal(values.astype(np.float32), values)
-    return Draws(values, max(declared, SINGLE * was_single), declared)
+    kind = next((each for each in (kind, array.dtype.name) if each in _ROUNDING), "float64")
+    if rounding is None:
+        with np.errstate(over="ignore"):
+            rounding = max(_ROUNDING[kind], SINGLE * np.array_equal(values.astype(np.float32), values))
+    return Draws(values, float(rounding), kind)
 
 
 def require_enough(count: int, least: int) -> None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from unittest import SkipTest
 
 from symgrad._base.errors import NoAnswer
 
@@ -77,6 +78,26 @@ class Verdict:
             relative = f" ({100 * share:.3g}%)" if share < 9.99 else ""
             lines.append(f"  {each}; detectable error {each.detectable:.3g}{relative}")
         return "\n".join(lines)
+
+
+@contextmanager
+def skip_inconclusive() -> Iterator[None]:
+    """Skips the running test, with the reason, if a check in the block is inconclusive. It can decorate a test too.
+
+    It raises `unittest.SkipTest`, which pytest also takes as a skip.
+
+    >>> import symgrad as sg
+    >>> from symgrad.testing import assert_unbiased, skip_inconclusive
+    >>> with skip_inconclusive():  # doctest: +ELLIPSIS
+    ...     assert_unbiased([1.0, 3.0], sg.Problem("Normal(mu, 1)", "x**2"), wrt="mu", at={"mu": 1})
+    Traceback (most recent call last):
+    unittest.case.SkipTest: No verdict is possible: 2 draws are too few...
+    """
+    __tracebackhide__ = True
+    try:
+        yield
+    except Inconclusive as reason:
+        raise SkipTest(str(reason)) from None
 
 
 def _kind(proven: bool) -> str:

@@ -68,6 +68,7 @@ BUILT_IN = {
     "score-antithetic": (CUBE, {}, CUBE, lambda x: (cube_score(x) + cube_score(2 * T - x)) / 2),
     "score-delta": (CUBE, {}, CUBE, controlled(cube_score, taylor_score, 3 * T**2)),
     "pathwise": (CUBE, {"samples": 2}, CUBE, lambda x: 3 * (x**2).mean(axis=1)),
+    "hybrid": (COIN, {}, COIN, lambda x: f(x) * (x - P)),
     "pathwise-antithetic": (CUBE, {}, CUBE, lambda x: 3 * (x**2 + (2 * T - x) ** 2) / 2),
     "pathwise-delta": (CUBE, {}, CUBE, controlled(lambda x: 3 * x**2, lambda x: 6 * T * (x - T), 0)),
     "measure-valued": (CUBE, {}, EXPONENTIALS, lambda e: shifted(e["x"], 1) - shifted(e["y"], -1)),
@@ -277,3 +278,47 @@ def test_a_nan_names_its_draw():
 def test_bad_input(code, problem, options, words):
     with pytest.raises(sg.InputError, match=words):
         audit(code, problem, **AT | options)
+
+
+def test_a_program_of_dependent_choices():
+    entries = {"a0": "Bernoulli(sigmoid(t))", "s1": "Bernoulli(0.2 + 0.6*a0)", "a1": "Bernoulli(sigmoid(t + s1))"}
+    policy, mean, square = sg.Problem(entries | {"r1": "a1*(3*s1 - 1)"}, "r1 - 0.3*a0"), 0, 0
+
+    def reinforce(d):
+        assert list(d) == ["a0", "s1", "a1"]
+        reward = d["a1"] * (3 * d["s1"] - 1) - 0.3 * d["a0"]
+        return reward * (d["a0"] - P + d["a1"] - special.expit(T + d["s1"]))
+
+    for a0, s1, a1 in itertools.product((0, 1), repeat=3):
+        weight = stats.bernoulli.pmf([a0, s1, a1], [P, 0.2 + 0.6 * a0, special.expit(T + s1)]).prod()
+        value = reinforce({"a0": a0, "s1": s1, "a1": a1})
+        mean, square = mean + weight * value, square + weight * value**2
+    for samples, code in ((None, reinforce), (4, lambda d: reinforce(d).mean(axis=1))):
+        found = audit(code, policy, **AT, samples=samples)
+        assert_holds(found.mean, mean)
+        assert_holds(found.variance, (square - mean**2) / (samples or 1))
+
+
+@pytest.mark.parametrize(
+    ("entries", "cost", "code", "mean"),
+    [
+        (
+            {"u": "Normal(t, 1)", "s": "exp(u/4)", "x": "Normal(u, s)"},
+            "x",
+            lambda d: d["x"] ** 2,
+            T * T + 1 + math.exp(T / 2 + 1 / 8),
+        ),
+        ({"r": "Gamma(3, rate=t)", "k": "Poisson(r)"}, "k", lambda d: d["k"] ** 2, 3 / T + 12 / T**2),
+        ({"b": "Bernoulli(t)", "x": "Uniform(0, 1 + b)"}, "x", lambda d: d["x"], (1 + T) / 2),
+        ({"z[3]": "Bernoulli(t)"}, "sum(z)", lambda z: z[:, 0] * z.sum(axis=1), T + 2 * T * T),
+        (
+            {"z[3]": "Bernoulli(t)", "n": "sum(z)", "x": "Normal(n, 1)"},
+            "x",
+            lambda d: d["x"] * d["z"][:, 2],
+            T + 2 * T * T,
+        ),
+        ({"h0, h1, h2": "Categorical(probs=[t, 0.5, 0.5 - t])"}, "h0", lambda d: d["h0"] + 10 * d["h2"], 5 - 9 * T),
+    ],
+)
+def test_parents_copies_and_vectors(entries, cost, code, mean):
+    assert_holds(audit(code, sg.Problem(entries, cost), **AT).mean, mean, 1e-8)

@@ -1,5 +1,7 @@
 """The chain assertion, on samplers written in NumPy."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -19,6 +21,7 @@ SLIPS = {
     "batch sum": "a missing n/b factor on the likelihood's gradient",
     "batch mean": "a missing n/b factor on the likelihood's gradient",
     "no prior": "a missing prior",
+    "stale": "a stale gradient, from the step before",
     "replacement": "the other kind of batch, drawn with replacement",
 }
 
@@ -107,7 +110,7 @@ def test_a_slip_is_named_for_a_control_variate_at_the_true_mode(rng, slip, prior
 
 
 def test_an_error_that_is_no_common_slip_names_none(sgld, right):
-    for draws in (sgld(A, Y, 0.02, 2, "hot"), right - 0.2):
+    for draws in (1 + 2 * (right - 1) + 0.2, right - 0.2):
         assert last_line(draws, CHAIN) == "None of the common slips explains the draws."
     with pytest.raises(AssertionError, match=r"mean: expected 1, observed 0\.[78]\d+, a gap of -\d+.* standard errors"):
         assert_chain(right - 0.2, CHAIN)
@@ -253,3 +256,87 @@ def test_a_few_wild_draws_do_not_pass(right, rng, target):
         draws[3, 500] = wild
         with pytest.raises(AssertionError, match=f"chain 3 reaches {shown}"):
             assert_chain(draws, target)
+
+
+@pytest.mark.parametrize(("slip", "factor"), [("hot", 3), ("cold", 0.25)])
+def test_a_wrong_temperature_is_named_with_its_size(sgld, slip, factor):
+    words = last_line(sgld(A, Y, 0.02, 2, slip), CHAIN)
+    assert float(
+        re.fullmatch(r"The draws match this slip: a wrong temperature, about (\S+) times.*", words)[1]
+    ) == pytest.approx(factor, rel=0.1)
+
+
+def test_only_the_evidence_that_failed_is_listed(right):
+    for target in (CHAIN, MODEL.replace(noise_variance=1.75, prior_variance=1.75)):
+        with pytest.raises(AssertionError, match="mean: expected") as failure:
+            assert_chain(right + 1, target, burn_in=100)
+        assert "variance" not in str(failure.value) and "square" not in str(failure.value)
+
+
+@pytest.mark.parametrize("target", [CHAIN, MODEL])
+def test_copied_chains_are_named(right, target):
+    with pytest.raises(AssertionError, match="Chains 0, 1, 2, 3, 4, 5, 6 and 7 are copies"):
+        assert_chain(np.repeat(right[:1], 8, axis=0), target)
+    with pytest.raises(AssertionError, match=r"Chains 1 and 4 are copies.*5 chains, 4 can"):
+        assert_chain(right[[0, 1, 2, 3, 1]].astype(np.float32), target)
+    with pytest.raises(AssertionError, match="are copies"):
+        assert_chain(np.repeat(right[:, -1:], 50, axis=0), target)
+
+
+@pytest.mark.parametrize("common", ["noise", "batches"])
+def test_chains_that_share_random_numbers_are_named(sgld, right, plane, common):
+    draws = sgld(A, Y, 0.02, 2, common=[common], chains=8)
+    assert f"The chains are not independent, and seem to share their {common}:" in last_line(draws, CHAIN)
+    assert "share their noise or their batches" in last_line(draws, MODEL, tolerance=1)
+    assert "not independent" in last_line(sgld(*plane[:2], 0.02, 3, common=[common], chains=8), plane[2])
+    pair = sgld(A, Y, 0.02, 2, common=[common], chains=2, steps=4000)
+    assert "Chains 0 and 1 are not independent" in last_line(pair, CHAIN)
+
+
+def test_one_dependent_pair_among_many_and_a_shifted_seed(right, rng):
+    draws = right.copy()
+    draws[7] = 0.8 * (draws[3] - 1) + 0.6 * (draws[7] - 1) + 1
+    assert "Chains 3 and 7 are not independent" in last_line(draws, CHAIN)
+    assert "at a lag of 5" in last_line(np.stack([right[0, 5 * k : 900 + 5 * k] for k in range(6)]), CHAIN)
+
+
+def test_shared_batches_show_under_a_control_variate(rng):
+    draws, gap = np.empty((20, 3000)), 0
+    for k in range(3000):
+        curvature = 1 + 2 * rng.permutation(A[:, 0] ** 2)[:2].sum()
+        draws[:, k] = gap = gap - 0.04 * curvature * gap + np.sqrt(0.08) * rng.standard_normal(20)
+    assert "not independent" in last_line(draws + 1, CHAIN.replace(sampler="sgld-cv", step_size=0.04))
+
+
+def test_a_tolerance_allows_a_samplers_bias_against_the_posterior(sgld):
+    draws = sgld(A, Y, 0.02, 4, chains=100)[:, 100:]  # the variance is 1/(1 − ηΛ/2) = 1.19 times the posterior's
+    assert assert_chain(draws, MODEL, tolerance=0.2).variances[0].detectable > 0.2 / 16
+    assert assert_chain(draws + 0.15 / 4, MODEL, tolerance=0.2)
+    for wrong, tolerance, words in [
+        (draws, 0.1, "variance"),
+        (draws + 0.4 / 4, 0.2, "mean"),
+        (1 + 0.7 * (draws - 1), 0.2, "variance"),
+    ]:
+        assert last_line(wrong, MODEL, tolerance=tolerance).startswith(f"  {words}: expected")
+    for target, tolerance in [(CHAIN, 0.1), (MODEL, -1), (MODEL, "10%")]:
+        with pytest.raises(sg.InputError, match="tolerance"):
+            assert_chain(draws, target, tolerance=tolerance)
+
+
+def test_xarray_draws_are_read_by_name(sgld, plane):
+    xr = pytest.importorskip("xarray", reason="xarray comes with ArviZ, in the extra 'peers'")
+    a, y, chain = plane
+    draws = sgld(a, y, 0.02, 3)
+    array = xr.DataArray(draws, dims=("chain", "draw", "name"), coords={"name": ["a1", "a2"]})
+    for given in (
+        array.transpose("name", "draw", "chain").sel(name=["a2", "a1"]),
+        array.stack(sample=("chain", "draw")),
+        xr.Dataset({"w": array}),
+        xr.Dataset({"theta": array, "energy": array[..., 0]}),
+        array.to_dataset("name")[["a2", "a1"]],
+        xr.DataTree.from_dict({"posterior": xr.Dataset({"w": array})}),
+        {"a2": draws[..., 1], "a1": draws[..., 0]},
+    ):
+        assert str(assert_chain(given, chain)) == str(assert_chain(draws, chain))
+    with pytest.raises(sg.InputError, match=r"hold u, v.*a1, a2"):
+        assert_chain(xr.Dataset({"u": array, "v": array}), chain)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import pickle
 import subprocess
 import sys
@@ -78,15 +79,18 @@ def test_bad_files(saved, tmp_path):
 
 @pytest.mark.parametrize("save", [np.save, np.savetxt])
 def test_piped_draws_lose_nothing(monkeypatch, rng, save):
-    draws, stream = rng.normal(size=2000), io.BytesIO()
+    draws, stream = rng.normal(size=600), io.BytesIO()
     draws[3] = np.nan
     save(stream, draws)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stream.getvalue())))
     np.testing.assert_array_equal(read_draws("-"), draws)
-    if sys.platform != "win32":
-        code = "from symgrad.testing import read_draws; x = read_draws('/dev/stdin'); print(len(x), x[3])"
-        done = subprocess.run([sys.executable, "-c", code], input=stream.getvalue(), capture_output=True)
-        assert done.stdout == b"2000 nan\n"
+    if not os.path.isdir("/dev/fd"):
+        pytest.skip("this system gives a pipe no path")
+    out, into = os.pipe()
+    with open(into, "wb") as pipe:
+        pipe.write(stream.getvalue())
+    np.testing.assert_array_equal(read_draws(f"/dev/fd/{out}"), draws)
+    os.close(out)
 
 
 def test_an_array_keeps_its_order_and_its_type(saved):

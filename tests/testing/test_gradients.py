@@ -3,12 +3,13 @@
 import math
 from collections import Counter
 from functools import cache, partial
+from unittest import SkipTest
 
 import numpy as np
 import pytest
 
 import symgrad as sg
-from symgrad.testing import Inconclusive, assert_estimator, assert_unbiased, draws_needed
+from symgrad.testing import Inconclusive, assert_estimator, assert_unbiased, draws_needed, skip_inconclusive
 
 
 @cache
@@ -292,3 +293,16 @@ def test_a_handful_of_wild_draws_buys_no_pass(rng, strays):
     draws[:strays] = 1e6  # the mean is now 50 or more, and the gradient is 2
     with pytest.raises((Inconclusive, AssertionError), match=r"outweigh the rest|biased"):
         assert_unbiased(draws, sg.Problem("Normal(mu, 1)", "x**2"), wrt="mu", at={"mu": 1})
+
+
+def test_a_wrong_mean_is_not_blamed_on_the_variance(rng):
+    with pytest.raises(AssertionError, match="mean: expected 2") as failure:
+        checks(*SQUARE)["estimator"](5 + 2.08 * rng.standard_normal(5000))
+    assert "variance" not in str(failure.value)
+
+
+def test_an_inconclusive_check_can_skip_and_a_failure_cannot(rng):
+    check = skip_inconclusive()(checks(*SQUARE)["unbiased"])
+    with pytest.raises(SkipTest, match="too few"):
+        check(2 * rng.normal(1, 1, 10))
+    assert [outcome(check, mean * rng.normal(1, 1, 5000)) for mean in (2, 3)] == ["pass", "fail"]

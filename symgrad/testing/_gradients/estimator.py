@@ -5,6 +5,7 @@ Five tests share alpha by the union bound, each a proven inequality on the exact
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -100,8 +101,13 @@ def _varying(draws: Draws, law: EstimatorMoments, alpha: float) -> Verdict:
         is_off = True
         notes.append(f"The draw at index {index}, {draws.values[index]:.6g}, is too far out for this estimator.")
     # Draws about a wrong mean are far from the right one too, which says nothing about their variance.
-    if is_off and (not failed or abs(variance.gap) > 3):
+    if is_off and (
+        notes or law.rejects_variance(replace(draws, values=draws.values - mean.observed + law.mean), level)
+    ):
         failed.append(variance)
+    elif is_off and not failed:
+        square = variance.observed + (mean.observed - law.mean) ** 2
+        failed.append(replace(variance, name="mean square about the exact mean", observed=square))
     if failed:
         raise failure(_HEADLINE.format(count, law.estimator.name, law.estimator.wrt), failed, alpha, True, *notes)
     if math.isinf(law.moment(4)):

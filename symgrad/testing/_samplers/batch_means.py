@@ -34,6 +34,7 @@ class MomentTest:
         kind: "mean", "variance", "combination" or "jump".
         side: 0 if it passed, or else the sign of its error.
         may_be_thinning: Whether keeping only every so many steps could have caused the error.
+        is_shift: Whether a variance failed only for being taken about the exact mean.
         is_inflated: Whether a variance is far too large. If it passed even so, that is because few blocks hold it.
     """
 
@@ -42,6 +43,7 @@ class MomentTest:
     side: int
     may_be_thinning: bool = False
     is_inflated: bool = False
+    is_shift: bool = False
 
 
 def level_of(target: ReferenceLaw, alpha: float) -> float:
@@ -55,7 +57,7 @@ def fewest_blocks(level: float) -> int:
 
 
 def block_length(target: ReferenceLaw) -> int:
-    return max(1, math.ceil(2 * target.memory))
+    return max(target.epoch, math.ceil(2 * target.memory))
 
 
 def blocks_in(length: int, target: ReferenceLaw) -> int:
@@ -84,8 +86,14 @@ def compare(draws: np.ndarray, rounding: float, target: ReferenceLaw, level: flo
     stretch = 1 + _FEW_BLOCKS / (chains * blocks) if target.return_time else 1.0
 
     def variance(kind: str, name: str, series: np.ndarray, exact: float, error: float) -> MomentTest:
-        square = _MeanSquare(_averages(series**2, blocks), error, level, stretch)
-        is_inflated = math.sqrt(square.centre) - error > math.sqrt(1 + max(1, _INFLATED * floor))
+        def about(centre: float) -> _MeanSquare:
+            return _MeanSquare(_averages((series - centre) ** 2, blocks), error, level, stretch, target.tolerance)
+
+        square = about(float(series.mean()) if target.tolerance else 0)
+        is_inflated = math.sqrt(square.centre) - error > math.sqrt(1 + target.tolerance + max(1, _INFLATED * floor))
+        if square.side(1) > 0 and about(float(series.mean())).side(1) <= 0 and series.var() < 1 + _INFLATED * floor:
+            name = name.replace("variance", "mean square about the exact mean", 1)
+            return MomentTest(kind, square.statistic(name, exact, square.centre, floor), 1, is_shift=True)
         statistic = square.statistic(name, exact, float(series.var()), floor)
         return MomentTest(kind, statistic, square.side(1), is_inflated=is_inflated)
 
@@ -95,7 +103,10 @@ def compare(draws: np.ndarray, rounding: float, target: ReferenceLaw, level: flo
         statistic = square.statistic(_named("mean squared jump", target, j), exact, square.centre, 0.0)
         return MomentTest("jump", statistic, square.side(1), square.side(least_thinned / exact) >= 0)
 
-    found = [_mean(_averages(z[j], blocks), (chains, length), slack[j], target, j, level) for j in range(d)]
+    found = [
+        _mean(_averages(z[j], blocks), (chains, length), slack[j] + target.tolerance, target, j, level)
+        for j in range(d)
+    ]
     for j, exact in enumerate(target.covariance.diagonal().tolist()):
         found.append(variance("variance", _named("variance", target, j), z[j], exact, slack[j]))
     for name, weights, exact in _combinations(target):
@@ -107,12 +118,13 @@ def compare(draws: np.ndarray, rounding: float, target: ReferenceLaw, level: flo
 
 
 class _MeanSquare:
-    """The mean square of a series that is scaled to give 1, and is known to within `error`."""
+    """The mean square of a series that is scaled to give 1, and whose root is known to within `error`."""
 
-    def __init__(self, averages: np.ndarray, error: float, level: float, stretch: float) -> None:
+    def __init__(self, averages: np.ndarray, error: float, level: float, stretch: float, tolerance: float = 0) -> None:
         self.centre, self._stderr = float(averages.mean()), _stderr(averages)
         low, high = _bounds.plausible_means(averages, _SHARED * level, floor=0, stretch=stretch)
         self._low, self._high = max(math.sqrt(max(low, 0)) - error, 0) ** 2, (math.sqrt(high) + error) ** 2
+        self._low, self._high = self._low - tolerance, self._high + tolerance
 
     def side(self, expected: float) -> int:
         return int(self._low > expected) - int(self._high < expected)

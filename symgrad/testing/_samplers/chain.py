@@ -4,22 +4,26 @@ Each moment is compared by the method of batch means, and the comparisons share 
 """
 
 import math
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from symgrad._base import limits
 from symgrad._base.errors import InputError
+from symgrad._sgmcmc import variants
 from symgrad._sgmcmc.chain import Chain
 from symgrad._sgmcmc.regression import Regression
 from symgrad._sgmcmc.results import counted
 from symgrad.testing import _bounds, _draws
-from symgrad.testing._samplers import batch_means, reference, slips
+from symgrad.testing._samplers import batch_means, independence, reference, slips
 from symgrad.testing._samplers.batch_means import MomentTest
+from symgrad.testing._samplers.labelled import unlabelled
 from symgrad.testing._samplers.reference import ReferenceLaw
 from symgrad.testing._verdict import Verdict, exact_answer, failure, no_verdict
 
-_DIVERGENCE_SHARE = 0.01  # of alpha
+_DIVERGENCE_SHARE = _DEPENDENCE_SHARE = 0.01  # of alpha
+_REUSED_KEY = "Give each chain a random key or seed of its own, for its batches and for its noise."
 
 
 def assert_chain(
@@ -30,6 +34,7 @@ def assert_chain(
     thin: int | None = None,
     alpha: float = 1e-6,
     rounding: float | None = None,
+    tolerance: float = 0.0,
 ) -> Verdict:
     """Asserts that a sampler's draws have the exact chain's stationary mean and covariance, and move as fast.
 
@@ -37,14 +42,17 @@ def assert_chain(
     exact memory, and the blocks count as independent. A failure names the common slip that explains it, if one does.
 
     Args:
-        draws: Shaped (chains, draws) or (chains, draws, coefficients). A 1-D array is one chain.
+        draws: Shaped (chains, draws) or (chains, draws, coefficients). A 1-D array is one chain. ArviZ's and xarray's
+            containers are read by the names of their axes and variables.
         target: The `Chain` that the code should be. Give a `Regression` to test against its posterior instead.
         burn_in: The draws to drop from each chain. By default, as many as the exact chain needs to forget its `start`.
         thin: The steps between draws. Without it, draws count as thinned if they move as far as thinned ones can.
         rounding: The relative error allowed in each draw. By default it follows from the array's type.
+        tolerance: Against a posterior, the bias that an approximate sampler is allowed. With 0.1, a variance may be
+            off by 10% in every direction, and a mean by 0.1 standard deviations.
 
     Raises:
-        AssertionError: A moment is wrong, or a draw is not finite.
+        AssertionError: A moment is wrong, a draw is not finite, or the chains share random numbers.
         Inconclusive: The draws are too few, or the chain has no exact moments, or its fourth one is infinite.
 
     >>> import symgrad as sg
@@ -58,8 +66,16 @@ def assert_chain(
         raise InputError(f"The target must be a symgrad.Chain or a symgrad.Regression; got a {type(target).__name__}.")
     alpha = _draws.probability(alpha, "alpha")
     thin = None if thin is None else limits.whole_number("The thinning", thin, 1, limits.STEPS)
-    given = _draws.convert(draws, rounding)
-    x = _shaped(given.values, len((target.model if isinstance(target, Chain) else target).names))
+    if not isinstance(tolerance, Real) or not 0 <= float(tolerance) < math.inf:
+        raise InputError(f"The tolerance is a relative error that is not negative, such as 0.1; got {tolerance!r}.")
+    if tolerance and isinstance(target, Chain):
+        raise InputError(
+            "A tolerance allows for a sampler's bias against a posterior, and an exact chain has that bias "
+            "already. Leave it out, or pass the chain's model."
+        )
+    names = (target.model if isinstance(target, Chain) else target).names
+    given = _draws.convert(unlabelled(draws, names), rounding)
+    x = _shaped(given.values, len(names))
     if burn_in is not None:
         dropped = limits.whole_number("The burn-in", burn_in, 0, limits.STEPS)
         if dropped >= x.shape[1] > 0:
@@ -67,18 +83,28 @@ def assert_chain(
         x = x[:, dropped:]
     given.require_finite()
     _draws.require_enough(x.shape[0] * x.shape[1], 20)
+    _require_chains_first(x)
+    if copied := independence.copies(x, given.rounding):
+        raise AssertionError(f"{copied} {_REUSED_KEY}")
     with exact_answer():
         exact = (
-            reference.of_chain(target, thin or 1) if isinstance(target, Chain) else reference.of_posterior(target, x)
+            reference.of_chain(target, thin or 1)
+            if isinstance(target, Chain)
+            else reference.of_posterior(target, x, float(tolerance))
         )
     is_short = 2 * exact.burn_in > x.shape[1]
     kept = x[:, exact.burn_in :] if burn_in is None and not is_short else x
     level = batch_means.level_of(exact, alpha)
+    if not (diverged := _divergence(kept, given.rounding, exact, alpha)):
+        settled = x[:, max(x.shape[1] // 4, exact.burn_in if burn_in is None else 0) :]
+        _require_independent(settled, target, exact, alpha)
     _require_enough(kept, exact, level)
     found = batch_means.compare(kept, given.rounding, exact, level)
     count = kept.shape[0] * kept.shape[1]
-    failed = [finding.statistic for finding in found if _is_evidence(finding, exact, thin)]
-    if (diverged := _divergence(kept, given.rounding, exact, alpha)) or failed:
+    evidence = [test for test in found if _is_evidence(test, exact, thin)]
+    has_wrong_mean = any(test.kind == "mean" for test in evidence)
+    failed = [test.statistic for test in evidence if not (test.is_shift and has_wrong_mean)]
+    if diverged or failed:
         if isinstance(target, Chain) and burn_in is None and is_short and _drifts(x, target, exact):
             raise no_verdict(
                 f"the draws are still leaving their start, which takes up to {exact.burn_in:,} draws, and each chain "
@@ -87,7 +113,8 @@ def assert_chain(
         if diverged:
             raise AssertionError(diverged)
         if not isinstance(target, Chain):
-            raise failure(f"The {count:,} draws do not match the posterior", failed, alpha, False)
+            within = f" to within {tolerance:g}" * bool(tolerance)
+            raise failure(f"The {count:,} draws do not match the posterior{within}", failed, alpha, False)
         note = slips.explanation(x, given.rounding, target, thin)
         raise failure(f"The {count:,} draws do not match the exact chain", failed, alpha, False, note)
     if not exact.light_tails:
@@ -130,10 +157,25 @@ def _require_enough(draws: np.ndarray, target: ReferenceLaw, level: float) -> No
             f"the draws are too few. Rare large moves rule the chain's variance, from outlying rows or a step size "
             f"near its limit, and {chains * length:,} draws may miss them. Take at least {visits:,} in all."
         )
-    if chains > length and _are_swapped(draws):
+
+
+def _require_chains_first(draws: np.ndarray) -> None:
+    if len(draws) > draws.shape[1] and _are_swapped(draws):
         raise InputError(
-            f"The draws are shaped {draws.shape[:2]}, but each of those {chains:,} chains follows on from the one "
+            f"The draws are shaped {draws.shape[:2]}, but each of those {len(draws):,} chains follows on from the one "
             "before. The chain comes first and the draw second; if yours are the other way round, swap those axes."
+        )
+
+
+def _require_independent(draws: np.ndarray, target: Chain | Regression, exact: ReferenceLaw, alpha: float) -> None:
+    __tracebackhide__ = True
+    standardised = (draws - exact.mean) / exact.deviation
+    has_batches = isinstance(target, Chain) and not variants.is_full_batch(target)
+    if found := independence.dependence(standardised, exact.epoch, has_batches, _DEPENDENCE_SHARE * alpha):
+        shared = slips.shared_source(target, found.j, found.correlation) if isinstance(target, Chain) else ""
+        raise AssertionError(
+            f"{found.who} are not independent, and seem to share {shared or 'their noise or their batches'}: "
+            f"{found.evidence}. {_REUSED_KEY}"
         )
 
 
@@ -151,10 +193,10 @@ def _divergence(draws: np.ndarray, rounding: float, target: ReferenceLaw, alpha:
 
 
 def _are_swapped(draws: np.ndarray) -> bool:
-    """Whether neighbouring chains are correlated, far beyond chance, as the steps of one chain would be."""
+    """Whether neighbouring chains are correlated, far beyond chance, as the steps of one chain are, and no copies."""
     last = draws[:, -1, 0]
     signs = np.sign(last / 2 - np.median(last / 2))
-    return bool(abs(signs[1:] @ signs[:-1]) > 8 * math.sqrt(len(signs)))
+    return bool(abs(signs[1:] @ signs[:-1]) > 8 * math.sqrt(len(signs))) and 2 * len(np.unique(last)) > len(last)
 
 
 def _is_evidence(finding: MomentTest, target: ReferenceLaw, thin: int | None) -> bool:

@@ -29,6 +29,8 @@ class ReferenceLaw:
         jumps: A row for each coefficient: the mean squared difference of draws that are one apart, and the least
             one of steps that are further apart.
         return_time: About the draws between the rare large moves that may rule the variance.
+        epoch: The draws after which their law repeats, which is 1 unless batches are reshuffled.
+        tolerance: The error allowed in a mean, in standard deviations, and the relative error allowed in a variance.
         light_tails: Whether the fourth moment is finite, or None if that is not known.
     """
 
@@ -40,6 +42,8 @@ class ReferenceLaw:
     times: np.ndarray | None = None
     jumps: np.ndarray | None = None
     return_time: float = 0.0
+    epoch: int = 1
+    tolerance: float = 0.0
     light_tails: bool | None = True
 
     @property
@@ -89,7 +93,7 @@ def _return_time(chain: Chain, memory: float) -> float:
     return max(kurtosis / chain.batch_size, excursions)
 
 
-def of_posterior(model: Regression, draws: np.ndarray) -> ReferenceLaw:
+def of_posterior(model: Regression, draws: np.ndarray, tolerance: float) -> ReferenceLaw:
     """Nothing is known of the sampler, so its memory is estimated from the draws."""
     moments = model.posterior()
     mean, covariance = np.array(moments.mean, dtype=float), np.array(moments.covariance, dtype=float)
@@ -97,4 +101,4 @@ def of_posterior(model: Regression, draws: np.ndarray) -> ReferenceLaw:
     for series in np.moveaxis(draws, 2, 0):
         centred = (series - series.mean()) / (np.ptp(series) or 1)
         memory = max(memory, autocorrelation_time(centred) / 2, autocorrelation_time(centred**2))
-    return ReferenceLaw(model.names, mean, covariance, memory=FORGETTING * memory)
+    return ReferenceLaw(model.names, mean, covariance, memory=FORGETTING * memory, tolerance=tolerance)

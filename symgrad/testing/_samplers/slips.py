@@ -18,7 +18,8 @@ from symgrad._sgmcmc.variants import with_noise
 from symgrad.testing._samplers import batch_means, reference
 from symgrad.testing._samplers.reference import ReferenceLaw
 
-_FITS = 1e-3
+_FITS = 1e-3  # the level at which a slip's own chain must pass
+_NEAR = 0.07  # ratios that differ by less are not told apart
 _CLEARLY_BETTER = 8.0  # in χ²: a likelihood ratio of 55
 
 
@@ -46,6 +47,7 @@ def _slips(chain: Chain, thin: int) -> list[tuple[str, ReferenceLaw]]:
         ("the ε/2 convention in the drift alone", lambda: with_noise(chain.replace(step_size=eta / 2), sp.sqrt(2))),
         ("the ε/2 convention in reverse, so that the step is twice as long", lambda: chain.replace(step_size=2 * eta)),
         *((words, partial(_remodelled, chain, changes, keep)) for words, changes in wrong_models for keep in anchors),
+        ("a stale gradient, from the step before", lambda: variants.with_stale_gradient(chain)),
         (f"the other kind of batch, drawn {other.replace('-', ' ')}", lambda: chain.replace(batching=other)),
     ]
     slips = []
@@ -63,13 +65,61 @@ def _misfit(draws: np.ndarray, rounding: float, target: ReferenceLaw, is_thinned
     return float(gaps @ gaps), bool(np.abs(gaps).max() < math.sqrt(2 * level))
 
 
+@lru_cache(maxsize=16)
+def _heated(chain: Chain, factor: float, thin: int) -> ReferenceLaw:
+    return reference.of_chain(with_noise(chain, sp.sqrt(sp.Rational(str(factor)))), thin, roughly=True)
+
+
+def _fitted_temperature(draws: np.ndarray, chain: Chain, thin: int) -> tuple[float, ReferenceLaw] | None:
+    """The factor on the temperature that gives the draws' variances, and that chain. A variance is affine in it."""
+    stated = reference.of_chain(chain, thin)
+    with suppress(SymgradError), np.errstate(all="ignore"):
+        variances = draws[:, min(stated.burn_in, draws.shape[1] // 2) :].var(axis=(0, 1)) / stated.deviation**2
+        slopes = (_heated(chain, 2, thin).deviation / stated.deviation) ** 2 - 1
+        factor = float(f"{1 + (variances - 1).sum() / slopes.sum():.3g}")
+        if 0 < factor < math.inf and abs(factor - 1) > _NEAR:
+            return factor, _heated(chain, factor, thin)
+    return None
+
+
 def explanation(draws: np.ndarray, rounding: float, chain: Chain, thin: int | None) -> str:
-    """A sentence on the slips that the draws match, the best first."""
+    """Words on the slips that the draws match, the best first."""
+    fitted = _fitted_temperature(draws, chain, thin or 1)
     for is_thinned in (False,) if thin else (False, True):
         stated, _ = _misfit(draws, rounding, reference.of_chain(chain, thin or 1), is_thinned)
         scores = [(*_misfit(draws, rounding, slip, is_thinned), words) for words, slip in _slips(chain, thin or 1)]
-        fitting = sorted((total, words) for total, fits, words in scores if fits)
-        if fitting and fitting[0][0] < stated - _CLEARLY_BETTER:
-            best = dict.fromkeys(words for total, words in fitting if total < fitting[0][0] + _CLEARLY_BETTER)
-            return f"The draws match this slip: {'; or '.join(best)}."
+        fitting, remark = [(total, words) for total, fits, words in scores if fits], ""
+        if fitted and (score := _misfit(draws, rounding, fitted[1], is_thinned))[1]:
+            factor = f"about {fitted[0]:.2g} times the stated one"
+            # It has a free parameter, so it must clearly beat the slips that have none.
+            if all(score[0] + 2 * _CLEARLY_BETTER < total for total, _ in fitting):
+                fitting = [(score[0], f"a wrong temperature, {factor}")]
+            else:
+                remark = f"A wrong temperature, {factor}, would give such draws.\n"
+        if fitting and (least := min(fitting)[0]) < stated - _CLEARLY_BETTER:
+            best = dict.fromkeys(words for total, words in sorted(fitting) if total < least + _CLEARLY_BETTER)
+            return f"{remark}The draws match this slip: {'; or '.join(best)}."
     return "None of the common slips explains the draws."
+
+
+def shared_source(chain: Chain, j: int, correlation: float | None) -> str:
+    """What chains share if their innovations are so correlated, or nothing if that does not tell.
+
+    The correlation is the shared part's share of an innovation's variance. Without batches, only the noise is left.
+    """
+
+    def innovation(law: ReferenceLaw) -> float:
+        assert law.jumps is not None
+        return float(law.jumps[j, 0] * (1 - law.jumps[j, 0] / (4 * law.covariance[j, j])))
+
+    if variants.is_full_batch(chain):
+        return "their noise"
+    if correlation is None or chain.sampler not in ("sgld", "sgld-cv") or variants.epoch(chain) > 1:
+        return ""
+    with suppress(SymgradError):
+        whole = chain.replace(batch_size=chain.model.rows, batching="without-replacement")
+        noise = innovation(reference.of_chain(whole, 1, roughly=True)) / innovation(reference.of_chain(chain, 1))
+        shares = {"their noise": noise, "their batches": 1 - noise, "their noise and their batches": 1.0}
+        near = [words for words, share in shares.items() if abs(share - correlation) < _NEAR]
+        return near[0] if len(near) == 1 else ""
+    return ""

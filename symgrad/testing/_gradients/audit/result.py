@@ -175,7 +175,7 @@ class _TrueGradient:
         if not callable(code):
             raise InputError(f"The first argument must be a function of the draws; got a {type(code).__name__}.")
         size = None if samples is None else limits.whole_number("samples", samples, 1, _MOST_SAMPLES)
-        program = dict(self._question.objective.measures)
+        program = self._question.objective.draws
         return Subject(
             code, self.names, program, self._point, size, bool(ordered), rounding, lambda j: not self._value(j, 6).value
         )

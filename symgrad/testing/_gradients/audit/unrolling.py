@@ -8,6 +8,7 @@ import numpy as np
 import sympy as sp
 
 from symgrad._base.errors import InputError
+from symgrad._probability.families.categorical import OneHot
 from symgrad._symbolic.functions import substitute
 from symgrad._symbolic.nodes import Copies, Draws, Joint, Law, Mean, Plate, PointMass, ancestral
 from symgrad.testing._gradients.audit.variables import (
@@ -111,7 +112,10 @@ class _Writer:
         return node.func(*(self._local(arg, place) for arg in node.args))
 
     def _append(self, bound: sp.Basic, law: Law) -> None:
-        if isinstance(law, Joint):
+        if isinstance(law, OneHot):
+            self._append(index := sp.Dummy(real=True), law.index_law)
+            self.variables += map(DefinedValue, bound, law.index_law.one_hot(index))
+        elif isinstance(law, Joint):
             for part in law.factorised(bound, lambda stem: sp.Dummy(stem, real=True)).items():
                 self._append(*part)
         elif isinstance(law, PointMass):

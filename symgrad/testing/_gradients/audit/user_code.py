@@ -113,10 +113,11 @@ class UserCode:
                 f"{wrong[0]}. Reduce over a group's samples, which are the second axis, and never over the first."
             )
         if not self.rounding:  # the first call, on typical draws
-            self.rounding = max(
-                _EPSILON, *(part.rounding if _is_rounded(part.values) else part.declared_rounding for part in parts)
-            )
+            self.rounding = max(_EPSILON, *(self._rounding_of(part) for part in parts))
         return np.column_stack([part.values for part in parts])
+
+    def _rounding_of(self, part: _draws.Draws) -> float:
+        return part.rounding if self._given is not None or _is_rounded(part.values) else part.type_rounding
 
 
 def _is_rounded(values: np.ndarray) -> bool:
