@@ -72,7 +72,7 @@ def statement(objective: Objective) -> Section:
         laws = listed([_drawn(x, law) for x, law in draws.items()])
         opening = Prose("Draw {}{}{}. The cost is", laws, " independently" * (len(draws) > 1), assumed)
     forms = (Step(Prose(""), line) for line in dict.fromkeys([cost, objective.cost] if len(draws) == 1 else [cost]))
-    blocks = (opening, Calculation(objective.cost_name, tuple(forms)), *_constant_cost(objective))
+    blocks: tuple[Block, ...] = (opening, Calculation(objective.cost_name, tuple(forms)), *_constant_cost(objective))
     return Section(
         Prose(""), with_formulas(partial(_in_sums, objective=objective), blocks), (cost, draws, given), "problem"
     )
@@ -145,7 +145,7 @@ def derivation(closed: ClosedForm, check: tuple[Point, list[Value]] | None) -> S
     """The problem, the result, the estimator's definition, the numbered steps, a check in digits, and the lemmas."""
     question, worked = closed.question, WorkedSteps(closed)
     problem, formula = statement(question.objective), worked.formula
-    remarks = list(_conditions(closed))
+    remarks: list[Block] = list(_conditions(closed))
     if question.cause and formula not in (0, None):
         remarks.append(Prose("A bias arises because {}.", question.cause))
     if formula is None:
@@ -158,8 +158,10 @@ def derivation(closed: ClosedForm, check: tuple[Point, list[Value]] | None) -> S
     explanation = _explanation(question.objective, explanation, worked.named)
     names = for_derivation(question, formula, (*opening, *explanation, *work))
     estimator = Section(Prose(""), explanation, (problem.key, explanation), "estimator")
-    body = with_formulas(lambda line: _in_sums(folded(line, names), question.objective), (*opening, estimator, *work))
-    ending = (*([_check(*check)] if check else []), *worked.lemmas)
+    body: tuple[Block | Section, ...] = with_formulas(
+        lambda line: _in_sums(folded(line, names), question.objective), (*opening, estimator, *work)
+    )
+    ending: tuple[Block | Section, ...] = (*([_check(*check)] if check else []), *worked.lemmas)
     return Section(question.title, (problem, declared(symbols | names, problem.key), *body, *ending))
 
 

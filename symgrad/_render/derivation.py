@@ -91,3 +91,8 @@ class Derivation(Shown):
         else:
             raise InputError(f"Cannot tell a format from the name {str(path)!r}. End it in .tex, .md or .txt.")
         write_file(path, content)
+
+
+def section_of(derivation: Derivation) -> Section:
+    """The blocks of a derivation, for another document to be built from."""
+    return derivation._section

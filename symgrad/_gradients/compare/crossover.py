@@ -71,7 +71,7 @@ class _Difference:
         }
         first, second = (evaluations_at(each, self.fixed) if by == "equal-cost-variance" else 1 for each in pair)
         self.weights = first, second
-        self.x, self.method, self.digits, self.atlas = x, method, _SCAN_DIGITS, list[isolation.Chart]()
+        self.x, self.method, self.digits, self.branches = x, method, _SCAN_DIGITS, list[isolation.AnalyticBranch]()
         self.known: dict[sp.Expr, arb] = {}
         self.estimated: set[sp.Expr] = set()
         self.step: Callable[[], object] = lambda: None
@@ -87,7 +87,7 @@ class _Difference:
     def __call__(self, value: sp.Rational) -> arb:
         if value not in self.known:
             with precision.exclusive("Comparing the formulas"):
-                gap = next((gap for chart in self.atlas if (gap := chart.at(value)) is not None), None)
+                gap = next((gap for branch in self.branches if (gap := branch.at(value)) is not None), None)
             if gap is None:
                 first, second = self.read(value)
                 gap = difference(first, second, self.weights)
@@ -171,8 +171,8 @@ def _probes(excess: _Difference, span: Span, points: int) -> tuple[set[sp.Ration
     start = sign_changes.grid(*span, points)
     with precision.exclusive("Isolating the crossings"):
         if excess.method in ("auto", "formula"):
-            excess.atlas = isolation.charts(excess.quantities, excess.weights, excess.x, excess.fixed)
-        simple, doubtful = isolation.isolate(excess.atlas, list(pairwise(start)))
+            excess.branches = isolation.analytic_branches(excess.quantities, excess.weights, excess.x, excess.fixed)
+        simple, doubtful = isolation.isolate(excess.branches, list(pairwise(start)))
     stretches = [[low, *(x for x in start if low < x < high), high] for low, high in doubtful]
     scanned = sign_changes.scan(excess, [part for stretch in stretches for part in pairwise(stretch)], points)
     gaps = (b - a for a, b in pairwise(sorted(scanned)) if any(low <= a < high for low, high in doubtful))
@@ -185,7 +185,7 @@ def _crossing(excess: _Difference, found: arb, digits: int) -> Value:
     nearest = sorted(excess.known, key=lambda x: abs(x - centre))[:3]
     by_formula = excess.method in ("auto", "formula")
     proven = not excess.estimated.intersection(nearest)
-    method = excess.method if not by_formula else "formula" if proven or excess.atlas else "quadrature"
+    method = excess.method if not by_formula else "formula" if proven or excess.branches else "quadrature"
     with precision.working(precision.bits_for(digits) + 64):
         return precision.to_value(found, digits, method=method, proven=proven)
 

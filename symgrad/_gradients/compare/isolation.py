@@ -1,10 +1,9 @@
-"""Proves where a difference of two closed forms can vanish, by ball arithmetic on ever smaller intervals."""
+"""Proves where a difference of two closed forms can vanish, by interval bisection with a Taylor enclosure."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, product
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -20,11 +19,12 @@ from symgrad._symbolic.conditions import Condition
 
 Span = tuple[sp.Rational, sp.Rational]
 
-_CHARTS, _BOXES, _HALVINGS, _BITS, _CANCELLED_BITS = 32, 3000, 40, 256, 8000
+_BRANCHES, _BOXES, _HALVINGS = 32, 3000, 40  # past any of these, what is still in doubt is left to a scan
+_BITS, _CANCELLED_BITS = 256, 8000  # the precision for an interval, and the most for a point where terms cancel
 
 
 @dataclass(frozen=True)
-class Chart:
+class AnalyticBranch:
     """Where the conditions hold, the difference is `gap`, which is analytic in `x` wherever it is finite."""
 
     x: sp.Symbol
@@ -48,7 +48,7 @@ class Chart:
             return None
 
     def at(self, place: sp.Rational) -> arb | None:
-        """The difference, or None outside the chart."""
+        """The difference, or None outside the branch."""
         if not all(holds(condition, {self.x: place}) for condition in self.conditions):
             return None
         gap = refine(lambda: self._value(ball(place))[0], 64, _CANCELLED_BITS)
@@ -82,7 +82,7 @@ class Chart:
             yield _verdict(box - box.mid(), whole, centre) if covered else "open" if covered is None else "outside"
 
 
-def _verdict(offset: arb, whole: tuple[Any, ...], centre: tuple[Any, ...]) -> str:
+def _verdict(offset: arb, whole: tuple[arb, ...], centre: tuple[arb, ...]) -> str:
     if whole[0] > 0 or whole[0] < 0:
         return "clear"
     if whole[0].is_zero():
@@ -95,15 +95,17 @@ def _verdict(offset: arb, whole: tuple[Any, ...], centre: tuple[Any, ...]) -> st
     return "open" if whole[1].contains(0) and (centre[1] + whole[2] * offset).contains(0) else "simple"
 
 
-def charts(pair: Iterable[Quantity], weights: tuple[int, int], x: sp.Symbol, fixed: Point) -> list[Chart]:
+def analytic_branches(
+    pair: Iterable[Quantity], weights: tuple[int, int], x: sp.Symbol, fixed: Point
+) -> list[AnalyticBranch]:
     """The first quantity less the second, each times its weight, with every parameter but x fixed."""
-    first, second = (list(_branches(quantity, x, fixed)) for quantity in pair)
-    whole = (Chart(x, weights[0] * a - weights[1] * b, (*p, *q)) for (a, p), (b, q) in product(first, second))
-    smooth = (part for chart in whole if not chart.gap.has(sp.nan, sp.zoo) for part in _without_kinks(chart))
-    return list(islice(smooth, _CHARTS))
+    first, second = (list(_formulas(quantity, x, fixed)) for quantity in pair)
+    whole = (AnalyticBranch(x, weights[0] * a - weights[1] * b, (*p, *q)) for (a, p), (b, q) in product(first, second))
+    smooth = (part for branch in whole if not branch.gap.has(sp.nan, sp.zoo) for part in _without_kinks(branch))
+    return list(islice(smooth, _BRANCHES))
 
 
-def _branches(quantity: Quantity, x: sp.Symbol, fixed: Point) -> Iterator[tuple[sp.Expr, tuple[Condition, ...]]]:
+def _formulas(quantity: Quantity, x: sp.Symbol, fixed: Point) -> Iterator[tuple[sp.Expr, tuple[Condition, ...]]]:
     for case in closed_form_of(quantity).cases or ():
         conditions = (*question_of(quantity).requirements, *case.when, *case.conditions)
         if all(holds(condition, fixed) for condition in conditions if not condition.expr.has(x)):
@@ -115,26 +117,26 @@ def _branches(quantity: Quantity, x: sp.Symbol, fixed: Point) -> Iterator[tuple[
             yield fn.substitute(case.formula, fixed), tuple(tests)
 
 
-def _without_kinks(chart: Chart) -> Iterator[Chart]:
-    kink = fn.innermost_kink(chart.gap, chart.x)
+def _without_kinks(branch: AnalyticBranch) -> Iterator[AnalyticBranch]:
+    kink = fn.innermost_kink(branch.gap, branch.x)
     if kink is None:
-        yield chart
+        yield branch
         return
     for side in (-1, 1):
-        gap = fn.substitute(chart.gap, {kink: kink.branch(side)})
-        yield from _without_kinks(Chart(chart.x, gap, (*chart.conditions, Condition(side * kink.switch))))
+        gap = fn.substitute(branch.gap, {kink: kink.branch(side)})
+        yield from _without_kinks(AnalyticBranch(branch.x, gap, (*branch.conditions, Condition(side * kink.switch))))
 
 
-def isolate(atlas: list[Chart], spans: list[Span]) -> tuple[list[Span], list[Span]]:
+def isolate(branches: list[AnalyticBranch], spans: list[Span]) -> tuple[list[Span], list[Span]]:
     """Spans with at most one change of sign, and spans that stay in doubt. The difference is 0 nowhere else."""
     simple, doubtful, spent = list[Span](), list[Span](), 0
     with working(_BITS):
-        for _ in range(_HALVINGS if atlas else 0):
+        for _ in range(_HALVINGS if branches else 0):
             spent += len(spans)
             if not spans or spent > _BOXES:
                 break
             halves = []
-            for (low, high), *verdicts in zip(spans, *(chart.judge(spans) for chart in atlas), strict=True):
+            for (low, high), *verdicts in zip(spans, *(branch.judge(spans) for branch in branches), strict=True):
                 if "clear" in verdicts:
                     continue
                 if "simple" in verdicts:

@@ -1,4 +1,8 @@
-"""The closed form of a whole plan, in as many cases as the signs of its parameters call for."""
+"""The closed form of a whole plan, by case analysis on the signs of its parameters.
+
+A derivation runs until it needs a sign that it cannot prove. It then starts again twice, once under each sign. Two
+cases share their border where the integral is continuous across it; a jump or a pole there excludes the border.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +24,7 @@ from symgrad._symbolic.conditions import Condition, domain_of
 from symgrad._symbolic.nodes import Expectation, FiniteSum, IndefiniteIntegral, distinct, expectations
 from symgrad._symbolic.steps import Calculation, Prose, Step
 
-_CASES = 24
+_CASES = 24  # four break points in any order
 
 
 @dataclass(frozen=True)
@@ -103,6 +107,8 @@ def _factors(field: Field, products: Iterable[sp.Expr]) -> list[sp.Expr]:
 
 
 class _CaseDerivation:
+    """Solves the definitions in turn, under the signs of one case."""
+
     def __init__(self, plan: Plan, context: DerivationContext, when: tuple[Condition, ...]) -> None:
         self.plan, self.context, self.when = plan, context, when
         self.assumed = Assumptions((*context.facts, *(condition.expr for condition in when)), context.sign_of_number)
@@ -135,7 +141,7 @@ class _CaseDerivation:
         return SolvedDefinition(calculation, tuple(used.values()))
 
     def _differentiated(self, derivative: sp.Derivative) -> sp.Expr:
-        """That holds inside a case, and away from every kink."""
+        """The derivative of a formula, which is that of the quantity inside a case and away from every kink."""
         self.nonzero += [c.expr for c in self.when] + [k.switch for k in distinct(derivative) if isinstance(k, fn.Kink)]
         result = derivative.expr.diff(*derivative.variables)
         if result.has(sp.Derivative, sp.Subs):

@@ -26,6 +26,8 @@ _NOT_REAL = (sp.re, sp.im, sp.arg, sp.atan2, sp.Derivative, sp.Subs)
 
 
 class Kernel(NamedTuple):
+    """exp(exponent)·Π base**power·wave: the part of a term that is not a rational function."""
+
     exponent: sp.Expr
     roots: tuple[tuple[sp.Expr, sp.Expr], ...]
     wave: sp.Expr
@@ -180,13 +182,13 @@ class Field:
             self.signs.declare_positive(index)
         return self.ring.generator(canonical)
 
-    def _odd(self, function: "type[fn.sigmoid] | object", argument: sp.Expr) -> Fraction:
+    def _odd(self, function: Callable[[sp.Expr], sp.Expr], argument: sp.Expr) -> Fraction:
         """A function from 0 to 1 with f(−u) = 1 − f(u). At a number it is kept on its small side."""
         u = self.argument(argument)
         if u == 0:
             return self.ring.constant(sp.S.Half)
         flipped = self.signs.of(self.of(u)) == 1 if u.is_number else u.could_extract_minus_sign()
-        meaning = function(self.argument(-u) if flipped else u)  # type: ignore[operator]
+        meaning = function(self.argument(-u) if flipped else u)
         value = self.ring.generator(meaning)
         self.signs.declare_positive(self.ring.index(meaning))
         self.signs.assume(1 - value)

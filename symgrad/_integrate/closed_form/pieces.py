@@ -83,7 +83,7 @@ def _sign_pattern(field: Field, switch: Fraction, t: sp.Symbol) -> SignPattern:
     scale = value
     for factor, n in moving:
         scale /= factor**n
-    last, roots = decide(field, scale, strict=True), []
+    last, roots = decide(field, scale, strict=True), list[sp.Expr]()
     for factor, n in moving:
         pattern = _of_factor(field, factor, t)
         last, roots = last * pattern.last ** abs(n), [*roots, *pattern.roots * (2 - n % 2)]

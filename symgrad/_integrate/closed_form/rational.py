@@ -2,26 +2,28 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import sympy as sp
-from flint import fmpq, fmpq_mpoly_ctx
+from flint import fmpq, fmpq_mpoly, fmpq_mpoly_ctx, fmpz
 
 from symgrad._base import limits
 from symgrad._integrate.closed_form.work import spend
 
-Poly = Any  # flint.fmpq_mpoly
 Powers = tuple[tuple[int, int], ...]  # (generator, exponent)
 
-_PRODUCTS = 4_000_000
+_PRODUCTS = 4_000_000  # of monomials, in one multiplication: about a second
+# Past any of these a polynomial is not factored, since that could take seconds.
 _FACTORED_TERMS, _FACTORED_DEGREE, _FACTORED_BITS = 1500, 150, 400
+
+
+_GENERATORS = 1024  # each monomial stores an exponent for every one
 
 
 class NoRule(Exception):
     """There is no closed form within the rules and the limits on size."""
 
 
-def _aligned(a: Poly, b: Poly) -> tuple[Poly, Poly]:
+def _aligned(a: fmpq_mpoly, b: fmpq_mpoly) -> tuple[fmpq_mpoly, fmpq_mpoly]:
     """Both in one context. A ring takes a larger one when it runs out of generators."""
     first, second = a.context(), b.context()
     if first is second:
@@ -29,7 +31,7 @@ def _aligned(a: Poly, b: Poly) -> tuple[Poly, Poly]:
     return (a.project_to_context(second), b) if first.nvars() < second.nvars() else (a, b.project_to_context(first))
 
 
-def _times(a: Poly, b: Poly) -> Poly:
+def _times(a: fmpq_mpoly, b: fmpq_mpoly) -> fmpq_mpoly:
     if len(a) * len(b) > _PRODUCTS:
         raise NoRule
     spend(len(a) * len(b) / 20)
@@ -44,7 +46,7 @@ class Fraction:
 
     __slots__ = ("bottom", "top")
 
-    def __init__(self, top: Poly, bottom: Poly | None = None) -> None:
+    def __init__(self, top: fmpq_mpoly, bottom: fmpq_mpoly | None = None) -> None:
         spend(12 + len(top))
         if bottom is None:
             bottom = top.context().constant(1)
@@ -135,7 +137,7 @@ class Fraction:
         chosen = sorted(generators)
         if not chosen:
             return {(): self} if self else {}
-        groups: dict[Powers, dict[tuple[int, ...], Any]] = {}
+        groups: dict[Powers, dict[tuple[int | fmpz, ...], fmpq]] = {}
         context = self.top.context()
         chosen = [i for i in chosen if i < context.nvars()]
         for exponents, coefficient in self.top.terms():
@@ -188,18 +190,18 @@ class Complex:
         return bool(self.real or self.imag)
 
 
-def _is_small(poly: Poly) -> bool:
+def _is_small(poly: fmpq_mpoly) -> bool:
     """Factoring runs in C, where the time limit cannot stop it."""
     if len(poly) > _FACTORED_TERMS or poly.total_degree() > _FACTORED_DEGREE:
         return False
     return len(poly) < 4 or max(c.height_bits() for c in poly.coeffs()) <= _FACTORED_BITS
 
 
-def _rational(number: Any) -> sp.Rational:
+def _rational(number: fmpq) -> sp.Rational:
     return sp.Rational(int(number.p), int(number.q))
 
 
-def _powers(exponents: tuple[Any, ...]) -> Powers:
+def _powers(exponents: tuple[int | fmpz, ...]) -> Powers:
     return tuple((i, int(n)) for i, n in enumerate(exponents) if n)
 
 
@@ -217,7 +219,7 @@ class Ring:
     def index(self, meaning: sp.Expr) -> int:
         if meaning not in self._indices:
             if len(self.meanings) == self._context.nvars():
-                if len(self.meanings) >= 1024:
+                if len(self.meanings) >= _GENERATORS:
                     raise NoRule
                 self._context = fmpq_mpoly_ctx.get(("g", 2 * len(self.meanings)), "lex")
             self._indices[meaning] = len(self.meanings)

@@ -1,4 +1,8 @@
-"""What is known of signs. Not knowing one costs an extra case or condition, never a wrong formula."""
+"""Proves the sign of a rational function from known positive facts, factor by factor.
+
+A factor has a sign if all of its terms have it, perhaps after a multiple of one fact is taken off. Failing to prove a
+sign costs an extra case or condition, never a wrong formula. It is never taken for zero.
+"""
 
 from collections.abc import Callable
 
@@ -10,6 +14,8 @@ SignOfNumber = Callable[[sp.Expr], int | None]
 
 
 class Signs:
+    """Each method gives 1, −1 or 0 where that is proved, and otherwise None."""
+
     def __init__(self, ring: Ring, sign_of_number: SignOfNumber) -> None:
         self._ring, self._sign_of_number = ring, sign_of_number
         self._facts: list[Fraction] = []  # polynomials that are positive

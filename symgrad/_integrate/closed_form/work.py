@@ -12,7 +12,8 @@ from functools import lru_cache, wraps
 from math import inf
 from typing import ParamSpec, TypeVar
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 ORDINARY_WORK = 10_000_000  # past this, quadrature is usually the quicker way to digits
 
