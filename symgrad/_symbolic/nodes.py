@@ -228,9 +228,16 @@ class LaplaceIntegral(Expectation):
 
 
 class HalfLine(Law):
-    """HalfLine(Expectation(w, ...)) is length on t > 0, where t is the variable of the Laplace transform of w."""
+    """HalfLine(Expectation(w, ...), K) is length on t > 0, for the Laplace transform of a sum of K copies of w."""
 
     support = (sp.S.Zero, sp.oo)
+
+    @property
+    def location_scale(self) -> tuple[sp.Expr, sp.Expr]:
+        """One over the sum's size, by the geometric mean of w. That exists even where the mean does not."""
+        weight, count = self.args
+        scale = sp.exp(-Expectation(sp.log(weight.integrand), *weight.args[1:])) / count
+        return scale, scale
 
     def log_density(self, x: sp.Expr) -> sp.Expr:
         return sp.S.Zero
@@ -280,6 +287,7 @@ class FiniteSum(sp.Function):
 
     is_extended_real = True
     is_commutative = True
+    length: ClassVar[int] = 0  # the terms that `written_out` would build
 
     def on_balls(self, *arguments: arb) -> arb:
         raise NotImplementedError

@@ -9,7 +9,6 @@ from functools import lru_cache
 
 import sympy as sp
 
-from symgrad._base import limits
 from symgrad._probability.elimination.linear_forms import LinearForms
 from symgrad._probability.elimination.polynomials import Polynomial, TooManyTerms
 from symgrad._probability.elimination.products import Symbols, atoms_of, components, holder, inseparable_sets, products
@@ -19,6 +18,8 @@ from symgrad._symbolic import functions as fn
 from symgrad._symbolic.functions import substitute
 from symgrad._symbolic.nodes import Expectation, Law, Pair, expectations
 from symgrad._symbolic.sums_of_products import gathered
+
+_VALUES = 5000  # the terms of the sums over finite variables that are tied
 
 
 def summed(integrand: sp.Expr, x: sp.Symbol, masses: list[sp.Expr], each: Callable[..., sp.Expr] = sp.S) -> sp.Expr:
@@ -115,9 +116,9 @@ class _Separation:
         for x in alone:
             if masses := self.laws[x].masses():
                 self.values += len(masses)
-                if self.values > limits.TERMS:
+                if self.values > _VALUES:
                     tied = (y for y in self.laws if self.laws[y].discrete)
-                    raise out_of_reach(tied, f"the sum over their values passes the limit of {limits.TERMS:,} terms")
+                    raise out_of_reach(tied, f"the sum over their values passes the limit of {_VALUES:,} terms")
                 return summed(expr, x, masses, self.expect)
         joint = [(bound, law) for bound, law in self.draws.items() if bound.free_symbols <= coupled]
         if len(symbols) == 2 and joint and all(len(tied) < 2 for tied in inseparable_sets(expr, self.held)):

@@ -14,6 +14,7 @@ import numpy as np
 import sympy as sp
 from flint import arb
 
+from symgrad._balls import precision
 from symgrad._balls.compiled import BallFunction
 from symgrad._base.errors import InputError
 from symgrad._probability.elimination.plates import PlateView
@@ -36,7 +37,7 @@ class Multinomial:
     def __init__(self, value: sp.Expr, shares: list[sp.Symbol], masses: list[sp.Expr], size: int) -> None:
         self.value, self.shares, self.masses, self.size = value, shares, masses, size
         self.parameters = sorted(sp.Tuple(value, *masses).free_symbols - set(shares), key=str)
-        self._exact = cache(self._exact_program)
+        self._exact = cache(self._exact_values)
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -62,21 +63,31 @@ class Multinomial:
     def _programs(self) -> tuple[BallFunction, BallFunction]:
         return BallFunction([*self.parameters, *self.shares], [self.value]), BallFunction(self.parameters, self.masses)
 
-    def _exact_program(self, rows: tuple[int, ...], arguments: tuple[sp.Expr, ...]) -> BallFunction:
+    def _exact_values(self, rows: tuple[int, ...], arguments: tuple[sp.Expr, ...]) -> list[sp.Expr]:
         point = {p: value for p, value in zip(self.parameters, arguments, strict=True) if value.is_number}
-        values = [self._value_at(self.counts[row].tolist(), point) for row in rows]
-        return BallFunction(self.parameters, [sp.nan if v.has(sp.zoo, sp.I, sp.oo, -sp.oo) else v for v in values])
+        values = (self._value_at(self.counts[row].tolist(), point) for row in rows)
+        return [sp.nan if value.has(sp.nan, sp.zoo, sp.I, sp.oo, -sp.oo) else value for value in values]
+
+    def _values(self, *balls: arb) -> tuple[np.ndarray, tuple[int, ...]]:
+        """A ball for each pattern, and the patterns whose balls are too wide to use, if those are few."""
+        fractions = np.array([arb(n) / self.size for n in range(self.size + 1)])
+        with np.errstate(all="ignore"):  # Arb's own use of doubles may raise the processor's flags
+            (found,) = self._programs[0](*balls, *fractions[self.counts.T])
+        values, tolerance = np.array(np.broadcast_to(found, len(self.counts))), arb(2) ** -(flint.ctx.prec // 2)
+        ties = tuple(row for row, value in enumerate(values) if not value.rad() <= tolerance * (value.abs_lower() + 1))
+        return values, ties if len(ties) <= _TIES else ()
+
+    def is_undefined(self) -> bool:
+        """Whether some pattern is shown to have no value, such as 0/0 where all draws are alike."""
+        if self.parameters:
+            return False
+        with precision.working(100):
+            return sp.nan in self._exact(self._values()[1], ())
 
     def enclose(self, arguments: tuple[sp.Expr, ...], *balls: arb) -> arb:
-        fractions = np.array([arb(n) / self.size for n in range(self.size + 1)])
-        (found,) = self._programs[0](*balls, *fractions[self.counts.T])
-        values = np.array(np.broadcast_to(found, len(self.counts)))
-        tolerance = arb(2) ** -(flint.ctx.prec // 2)
-        ties = tuple(
-            row for row, value in enumerate(values) if not value.rad() <= tolerance * value.abs_lower() + tolerance
-        )
-        if 0 < len(ties) <= _TIES:
-            values[list(ties)] = self._exact(ties, arguments)(*balls)
+        values, ties = self._values(*balls)
+        if ties:
+            values[list(ties)] = BallFunction(self.parameters, self._exact(ties, arguments))(*balls)
         for mass, counts in zip(self._programs[1](*balls), self.counts.T, strict=True):
             weights = [arb(1)]  # massⁿ/n!
             for n in range(1, self.size + 1):
@@ -147,6 +158,8 @@ def by_counts(view: PlateView) -> Rewriting | InputError | None:
         line = sp.Add(
             *(Expectation.over(term, view.outer) for term in multinomial.terms(tuple(multinomial.parameters)))
         )
+    elif multinomial.is_undefined():
+        line = sp.nan
     else:
-        line = type("counts", (PatternSum,), {"multinomial": multinomial})(*multinomial.parameters)
+        line = type("counts", (PatternSum,), {"multinomial": multinomial, "length": patterns})(*multinomial.parameters)
     return Rewriting(Prose("sum over how often each outcome occurs, with the multinomial masses"), line)

@@ -16,7 +16,7 @@ from flint import arb
 from symgrad._probability.elimination.conditioning import Change, conditional_mean, density_ratio, standard_path
 from symgrad._probability.elimination.linear_forms import LinearForms
 from symgrad._probability.elimination.polynomials import Polynomial, TooManyTerms, by_monomials, in_one_ring
-from symgrad._probability.elimination.products import Symbols, atoms_of, is_arithmetic, opened
+from symgrad._probability.elimination.products import Symbols, atoms_of, holder, is_arithmetic, opened
 from symgrad._probability.elimination.reach import TIED, out_of_reach, too_many_tied
 from symgrad._probability.elimination.rewriting import Rewriting, namer, parents_of, variables_of
 from symgrad._probability.elimination.running_sums import with_running_sums
@@ -29,7 +29,8 @@ _UNNAMED = 150  # the terms that the message may have before its coefficients ge
 _WRITTEN = 1500  # the terms that a coefficient may have in a formula
 _MONOMIALS = 1500  # the different products that one variable may stand in
 _ATOM = 3000  # the size of one function of the variables, as a tree
-_WORK = 1_000_000  # the terms of all messages together
+# The terms of all messages together, at about 10 µs each. A formula gets less, since each point has another try.
+_WORK, _WORK_IN_SYMBOLS, _WORK_PER_VARIABLE = 1_500_000, 100_000, 1500
 
 _Definitions = Sequence[tuple[sp.Expr, Polynomial]]
 
@@ -63,8 +64,8 @@ class Recursion(FiniteSum):
         return slots[-1]
 
 
-def by_recursion(node: Expectation) -> Rewriting:
-    elimination = _Backward(node)
+def by_recursion(node: Expectation, constants: Symbols) -> Rewriting:
+    elimination = _Backward(node, _WORK_IN_SYMBOLS if node.free_symbols - constants else _WORK)
     try:
         line = elimination.result()
     except TooManyTerms:
@@ -75,19 +76,19 @@ def by_recursion(node: Expectation) -> Rewriting:
 
 
 class _Backward:
-    def __init__(self, node: Expectation) -> None:
+    def __init__(self, node: Expectation, work: int) -> None:
         self.fresh = namer(node)
         self.integrand, self.draws = with_running_sums(node.integrand, node.draws)
         self.order, self.parents = variables_of(self.draws), parents_of(self.draws)
         self.sums = self.draws.keys() - node.draws.keys()
         self.variables, self.alive = set(self.order), set(self.order)
-        self.held, self.size = cache(self._held), cache(self._size)
+        self.held, self.size, self.atom_at = cache(self._held), cache(self._size), cache(self._atom_at)
         self.deferred: Draws = {}  # the independent variables that are tied to others, and left to quadrature
         self.stand_ins: dict[sp.Expr, sp.Expr] = {}
         self.definitions: list[tuple[sp.Expr, Polynomial]] = []
         self.needs: list[sp.Expr] = []
         self.first: dict[Law, sp.Basic] = {}
-        self.work, self.may_cancel = 0, self._has_all_moments()
+        self.work, self.may_cancel = work + _WORK_PER_VARIABLE * len(self.order), self._has_all_moments()
 
     def _held(self, node: sp.Basic) -> Symbols:
         if node.is_Symbol or hasattr(node, "bound_symbols"):
@@ -131,11 +132,14 @@ class _Backward:
             return weight
         return self._stand_in(sp.S.One) * weight if self.held(weight) else self._stand_in(weight)
 
-    def _at(self, monomial: sp.Expr, values: dict[sp.Basic, sp.Expr]) -> sp.Expr:
-        """An undefined factor becomes an unknown, which only a path of no mass can take away."""
-        factors = [fn.substitute(factor, values, hold_logs=False) for factor in sp.Mul.make_args(monomial)]
-        undefined = (sp.nan, sp.zoo, sp.I, sp.oo, -sp.oo)
-        return sp.Mul(*(self._stand_in(sp.nan) if f.has(*undefined) else self._normalised(f) for f in factors))
+    def _at(self, monomial: sp.Expr, x: sp.Basic, value: sp.Expr) -> sp.Expr:
+        pairs = (f.args if is_arithmetic(f) else (f, 1) for f in sp.Mul.make_args(monomial))
+        return sp.Mul(*(fn.power(self.atom_at(atom, x, value), sp.S(n)) for atom, n in pairs))
+
+    def _atom_at(self, atom: sp.Expr, x: sp.Basic, value: sp.Expr) -> sp.Expr:
+        """An undefined value becomes an unknown, which only a path of no mass can take away."""
+        found = fn.substitute(atom, {x: value}, hold_logs=False)
+        return self._stand_in(sp.nan) if found.has(sp.nan, sp.zoo, sp.I, sp.oo, -sp.oo) else self._normalised(found)
 
     def _normalised(self, expr: sp.Expr) -> sp.Expr:
         """Expands the functions' arguments, which would else double at each step, and splits exp over a sum."""
@@ -151,6 +155,8 @@ class _Backward:
         return expr.xreplace(found)
 
     def _collected(self, argument: sp.Expr) -> sp.Expr:
+        if all(term.as_coeff_Mul()[1].is_Atom for term in sp.Add.make_args(argument)):
+            return argument
         terms = by_monomials(argument, self.held)
         is_linear = all(key.is_Atom for key in terms)
         return sp.Add(*(key * factor for key, factor in terms.items())) if is_linear else argument
@@ -158,8 +164,8 @@ class _Backward:
     def _mapped(self, message: Polynomial, symbols: Symbols, image: Callable[[sp.Expr], sp.Expr]) -> Polynomial:
         """Replaces each product of the atoms that hold one of the symbols."""
         terms = message.collected(lambda atom: self.held(atom) & symbols)
-        self.work += len(message) + 100 * len(terms)  # SymPy takes that much longer over a term than FLINT
-        if len(terms) > _MONOMIALS or self.work > _WORK * (1 + len(self.order) / 100):
+        self.work -= len(message) + 100 * len(terms)  # SymPy takes that much longer over a term than FLINT
+        if len(terms) > _MONOMIALS or self.work < 0:
             raise TooManyTerms
         pairs = [(factor, image(key) if self.held(key) & symbols else key) for key, factor in terms.items()]
         message = Polynomial.combination(pairs, _always)
@@ -177,6 +183,7 @@ class _Backward:
         return Polynomial.of(sp.Add(*terms, evaluate=False), _always)
 
     def result(self) -> sp.Expr:
+        self._check_nesting()
         message = Polynomial.of(self._normalised(self.integrand), _always)
         program = list(self.draws.items())
         last = next((i for i, (x, law) in enumerate(program) if self.parents[x] and x not in self.sums), 0)
@@ -198,15 +205,15 @@ class _Backward:
         """`is_early` marks a variable ahead of all dependence, whose terms can still share one integral."""
         symbols = frozenset(x.free_symbols)
         if isinstance(law, PointMass):
-            return self._mapped(message, symbols, lambda key: self._at(key, {x: law.value}))
+            return self._mapped(message, symbols, lambda key: self._at(key, x, law.value))
         if masses := law.masses():
             weights = {sp.Integer(k): self._guarded(mass) for k, mass in enumerate(masses) if mass != 0}
             return self._mapped(
-                message, symbols, lambda key: sp.Add(*(w * self._at(key, {x: k}) for k, w in weights.items()))
+                message, symbols, lambda key: sp.Add(*(w * self._at(key, x, k) for k, w in weights.items()))
             )
         if change := standard_path(x, law, parents, self.fresh):
             self._enter(change)
-            message = self._mapped(message, symbols, lambda key: self._at(key, {x: change.value}))
+            message = self._mapped(message, symbols, lambda key: self._at(key, x, change.value))
             return self._eliminated(message, change.variable, change.law, self.held(change.law), False)
         ratio = cache(lambda: self._enter(density_ratio(x, self.draws, self.fresh)))
         if not parents:
@@ -217,7 +224,7 @@ class _Backward:
                 return self._guarded(found)
             if parents:
                 self.deferred[ratio().variable] = ratio().law
-                return self._within_reach(ratio().weight * self._at(key, {x: ratio().value}))
+                return self._within_reach(ratio().weight * self._at(key, x, ratio().value))
             if is_early or self.held(key) - symbols or not x.is_Symbol:
                 return self._within_reach(key)
             first = self.first.setdefault(law, x) if self.may_cancel else x
@@ -233,14 +240,32 @@ class _Backward:
         return change
 
     def _within_reach(self, monomial: sp.Expr) -> sp.Expr:
-        """Refuses as soon as one function ties more variables than quadrature will be able to take."""
-        for atom in atoms_of(monomial, self.held):
-            laws = {x: self.deferred[x] for x in self.order if x in self.held(atom) and x in self.deferred}
-            if len(laws) > TIED and not isinstance(atom, sp.sin | sp.cos):
-                forms = LinearForms(laws, lambda node, own=frozenset(laws): self.held(node) & own)  # type: ignore[misc]
-                if forms.rank([atom]) + len(laws) - len(forms.variables) > TIED:
-                    raise too_many_tied(reversed(laws))
+        """Refuses as soon as functions of one variable tie more others than quadrature will be able to take."""
+        atoms = [atom for atom in atoms_of(monomial, self.held) if not isinstance(atom, sp.sin | sp.cos)]
+        tied = frozenset().union(*map(self.held, atoms)).intersection(self.deferred)
+        if len(tied) > TIED:
+            forms = LinearForms({x: law for x, law in self.deferred.items() if x in tied}, holder(tied))
+            if forms.rank(atoms) + len(tied) - len(forms.variables) > TIED:
+                raise too_many_tied(x for x in reversed(self.deferred) if x in tied)
         return monomial
+
+    def _check_nesting(self) -> None:
+        """Refuses at once where functions nest too deep with fresh noise between them, as in a nonlinear controller."""
+        noise: dict[sp.Basic, Symbols] = {}  # the continuous variables behind each name
+        nests: dict[sp.Basic, tuple[Symbols, ...]] = {}  # and those behind each level of its deepest function
+        for bound, law in self.draws.items():
+            sources = () if law.masses() else self.parents[bound]
+            chains = [nests[x] for x in sources]
+            atoms = (atom for arg in law.args if sources for atom in atoms_of(arg, self.held))
+            for atom in (a for a in atoms if not isinstance(a, sp.Pow | sp.exp | sp.log)):  # those may undo each other
+                behind = frozenset().union(*(noise[x] for x in self.held(atom)))
+                inner = max((nests[x] for x in self.held(atom)), key=len)
+                chains.append(inner if not behind or behind in inner else (*inner, behind))
+            own = () if law.masses() or isinstance(law, PointMass) else bound.free_symbols
+            for x in bound.free_symbols:
+                noise[x], nests[x] = frozenset(own).union(*map(noise.get, sources)), max(chains, key=len, default=())
+                if len(nests[x]) > TIED:
+                    raise too_many_tied(y for y in self.order if y in nests[x][-1])
 
     def _needed(self, results: Sequence[Polynomial]) -> tuple[list[sp.Expr], _Definitions]:
         """The inputs and the definitions that the results rest on."""

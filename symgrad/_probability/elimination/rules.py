@@ -28,7 +28,7 @@ def _rewriting(node: Expectation, constants: Symbols) -> Rewriting | None:
     if (plate := plate_of(node)) is not None:
         return plate_eliminated(node, plate, constants)
     if conditioning.is_long(draws):
-        return by_recursion(node)
+        return by_recursion(node, constants)
     if names := [x for x, law in draws.items() if isinstance(law, PointMass)]:
         return conditioning.inlined(node, names)
     needed = frozenset().union(*parents.values())

@@ -116,7 +116,7 @@ def _integrals(view: PlateView, total: sp.Expr, kernels: dict[tuple[sp.Expr, int
             products = sp.Add.make_args(_tilted(monomial, view, mean))
             integrands += [(shared, coefficient * k * term) for k in _kernel(t, m, j) for term in products]
     view.parts = shown
-    line = HalfLine(Expectation(weight, *copy.args[1:]))
+    line = HalfLine(Expectation(weight, *copy.args[1:]), view.size)
     integrals = (
         Expectation.over(shared, view.outer) * LaplaceIntegral(integrand, (t, line))
         for shared, integrand in gathered(integrands).items()
