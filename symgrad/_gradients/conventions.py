@@ -24,27 +24,24 @@ _SEE = "libraries differ there (see docs/library-differences.md)"
 
 @dataclass(frozen=True)
 class Conventions:
-    """Gives the note, if any, for a moment of `exprs` at a point.
-
-    Attributes:
-        typed: The expressions that were differentiated.
-        of_spread: Whether the moment depends on the path of a draw, as any but the mean does.
-    """
+    """Gives the note, if any, for a moment of `exprs` at a point. They are derivatives of what is in `typed`."""
 
     exprs: sp.Tuple
     draws: Draws
     typed: sp.Tuple
-    of_spread: bool
 
     def __call__(self, point: Point) -> str:
         return "; ".join(filter(None, (self._kink(point), self._student())))
 
     def _student(self) -> str:
         laws = [law for law in map(one_copy, self.draws.values()) if isinstance(law, StudentT)]
-        held = [node.args[3] for node in self.exprs.atoms(IndefiniteIntegral)] if laws and self.of_spread else []
+        held = [node.args[3] for node in self.exprs.atoms(IndefiniteIntegral)] if laws else []
         if not any(isinstance(one_copy(self.draws.get(x)), StudentT) for x in held):
             return ""
-        return f"a Student's t moves with df at a fixed CDF, not as a Normal over a root of chi-squared, and {_SEE}"
+        return (
+            "the Student's t moves with df at a fixed CDF. A Normal over a root of chi-squared gives the same mean "
+            f"and another variance, and {_SEE}"
+        )
 
     def _kink(self, point: Point) -> str:
         kinks = {kink.switch: kink for kink in self.typed.atoms(fn.Kink) if not kink.jumps}

@@ -14,7 +14,7 @@ from symgrad._base import limits
 from symgrad._base.errors import InputError
 from symgrad._gradients import derivation_layout
 from symgrad._gradients.estimators import TITLES
-from symgrad._gradients.moments import EstimatorMoments, Plans
+from symgrad._gradients.moments import SNR, EstimatorMoments, Plans
 from symgrad._gradients.notation import EstimatorDraw
 from symgrad._gradients.objective import Block
 from symgrad._gradients.objective_questions import gradient_plan
@@ -108,6 +108,7 @@ class Estimator(Shown):
                 title=Prose("{} of the {}", word.capitalize(), self._called(indices)),
                 explanation=self._explanation(indices),
                 cause=cause,
+                is_ratio=plan.definitions[-1].name.func == SNR,
             )
             self._quantities[key] = Quantity(question)
         return self._quantities[key]
@@ -186,7 +187,10 @@ class Estimator(Shown):
         for entry in self._moments.entries:
             for k, constant in enumerate(entry.constants, 1):
                 plan, subject = Plan(entry.constants[:k]), constant.subject
-                constants[constant.name] = constant, Quantity(replace(self._question, plan=plan, subject=subject))
+                constants[constant.name] = (
+                    constant,
+                    Quantity(replace(self._question, plan=plan, subject=subject, caveat=None)),
+                )
         return OneDraw(self._moments, self._question, list(constants.values()))
 
     @cached_property

@@ -79,7 +79,7 @@ class EstimatorMoments:
         means = [E(name) for name in self.names]
         length = fn.absolute(means[0]) if len(means) == 1 else sp.sqrt(sp.Add(*(mean**2 for mean in means)))
         last = Definition(SNR(self.g), length / sp.sqrt(Var(self.g)), Prose(""))
-        return self._with_constants(Plan((*trace.definitions, last)), self._every), None
+        return self._with_constants(Plan((*trace.definitions, last), trace.squares), self._every), None
 
     def bias(self, i: int, gradient: Plan) -> Plans:
         moments = Plan((self._moment(i),))

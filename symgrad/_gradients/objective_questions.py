@@ -1,20 +1,23 @@
 """The questions about an objective itself: its value, its derivatives, and the derivatives at one draw."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
 import sympy as sp
 
 from symgrad._base.errors import InputError, NoAnswer
+from symgrad._gradients import estimators
+from symgrad._gradients.conventions import Conventions
 from symgrad._gradients.estimators import pathwise
 from symgrad._gradients.estimators.score import derived_score
 from symgrad._gradients.leibniz import defined_gradient, gradient, no_corner
 from symgrad._gradients.moments import E, Var
 from symgrad._gradients.objective import Block, FreshSymbols, Objective
-from symgrad._gradients.question import Question
+from symgrad._gradients.question import Question, holds, named_constants
+from symgrad._gradients.requirements import domain_conditions
+from symgrad._gradients.sample_gradient import SampleGradient
 from symgrad._integrate.closed_form.pieces import inside
-from symgrad._integrate.convergence.partition import singular_parts
 from symgrad._probability.families import Density, Measure
 from symgrad._probability.plan import Definition, Plan
 from symgrad._probability.program import Program, components, one_copy, put
@@ -22,7 +25,7 @@ from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import PointMass, ancestral, expectations
 from symgrad._symbolic.parser import symbol
-from symgrad._symbolic.reading import name_of
+from symgrad._symbolic.reading import name_of, own_symbols
 from symgrad._symbolic.steps import Prose
 
 # Where, in its support, a parent is put for checking that its child's own density has mass 1.
@@ -44,9 +47,19 @@ def _question(objective: Objective, plan: Plan, subject: str, title: Prose, *the
         for theta in (theta for theta in thetas if theta in law.free_symbols):
             drift = gradient(Objective(sp.S.One, {x: law}), theta)
             identities.append(Definition(name, drift, Prose(""), f"the derivative of its mass in {theta}", theta))
-    symbols = user_symbols(objective.parameters, objective.source.user_symbols if objective.source else ())
+    source = objective.source
+    symbols = user_symbols(objective.parameters, source.user_symbols if source else ())
     requirements = (*objective.requirements, *(objective.interior if thetas else ()))
-    return Question(objective, plan, subject, title, symbols, requirements, identities=tuple(identities))
+    return Question(
+        objective,
+        plan,
+        subject,
+        title,
+        symbols,
+        requirements,
+        identities=tuple(identities),
+        constants=named_constants(*source.texts if source else ()),
+    )
 
 
 def _own_densities(objective: Objective) -> Iterator[tuple[sp.Symbol, Density]]:
@@ -92,30 +105,48 @@ def variance_question(objective: Objective) -> Question:
     return _question(objective, plan, "the variance", Prose("The variance of the cost"))
 
 
-def estimator_question(objective: Objective, thetas: Iterable[sp.Symbol]) -> Question:
-    """What all the quantities of an estimator share. Each puts in its own plan, subject and title."""
-    return _question(objective, Plan(()), "", Prose(""), *thetas)
+def undecided(conditions: Iterable[Condition], subject: str) -> list[Condition]:
+    """Those that depend on a parameter. One that is already false is refused."""
+    for condition in conditions:
+        if condition.expr.is_number and not holds(condition, {}):
+            raise InputError(f"The {subject} is not valid: {condition.why}.")
+    return [condition for condition in conditions if not condition.expr.is_number]
 
 
-def _exposed(objective: Objective, theta: sp.Symbol) -> Objective:
-    """Leibniz's rule must see each kink and singular point that moves with θ, so no definition may hide one."""
-    program = objective.program
-    if not (moved := objective.at_fixed_draws(theta).rates.keys() & program.definitions.keys()):
-        return objective
-    parts = sp.Tuple(
-        objective.cost, *program.definitions.values(), *(a for law in objective.measures.values() for a in law.args)
-    )
-    rough = [
-        *parts.atoms(fn.Kink),
-        *(u for part in parts if isinstance(part, sp.Expr) for u in singular_parts(part, set(program.names))),
+def estimator_question(
+    objective: Objective,
+    thetas: Iterable[sp.Symbol],
+    entries: Sequence[SampleGradient],
+    options: Mapping[str, object],
+    added: frozenset[sp.Symbol],
+) -> Question:
+    """What all the quantities of an estimator share. Each puts in its own plan, subject and title.
+
+    `options` are as the user gave them, and `added` are the parameters that they bring.
+    """
+    question = _question(objective, Plan(()), "", Prose(""), *thetas)
+    symbols = user_symbols(added, set().union(*map(own_symbols, options.values()))) | question.symbols
+    known = symbols.keys() | objective.program.names
+    parts = [part for part in estimators.typed_parts(options, objective) if part.free_symbols <= known]
+    conditions = [
+        *(c for entry in entries for c in entry.conditions),
+        *domain_conditions(sp.Tuple(*parts), objective.program),
     ]
-    hidden = objective.moves_support(theta) or any(part.free_symbols & {theta, *moved} for part in rough)
-    return objective.written_out() if hidden else objective
+    differentiated = sp.Tuple(
+        objective.cost, *objective.draws.values(), *(e.loss for e in entries if e.loss is not None)
+    )
+    return replace(
+        question,
+        symbols=symbols,
+        requirements=(*question.requirements, *undecided(dict.fromkeys(conditions), "estimator")),
+        typed_parts=tuple(objective.expectation(part) for part in parts if part.free_symbols & objective.program.names),
+        constants=question.constants | named_constants(*options.values()),
+        caveat=Conventions(sp.Tuple(*(entry.expr for entry in entries)), entries[0].draws, differentiated),
+    )
 
 
 @lru_cache(maxsize=64)
 def gradient_plan(objective: Objective, theta: sp.Symbol) -> Plan:
-    objective = _exposed(objective, theta)
     mean = _mean_cost(objective)
     return Plan((defined_gradient(objective, theta, mean),), needs=(mean, *no_corner(objective, theta)))
 

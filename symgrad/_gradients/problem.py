@@ -18,13 +18,13 @@ from symgrad._gradients.estimator import Estimator, quantity_array
 from symgrad._gradients.moments import EstimatorMoments
 from symgrad._gradients.objective import FreshSymbols, Objective
 from symgrad._gradients.quantity import Quantity
-from symgrad._gradients.question import Question, holds
+from symgrad._gradients.question import Question
 from symgrad._integrate.normalising import normalised
 from symgrad._probability.families import Measure
 from symgrad._probability.source import read_source
 from symgrad._render.shown import Shown
 from symgrad._symbolic.conditions import Condition
-from symgrad._symbolic.reading import name_of, own_symbols
+from symgrad._symbolic.reading import name_of
 from symgrad._symbolic.steps import Prose, Section
 
 Wrt: TypeAlias = str | sp.Symbol | Sequence[str | sp.Symbol]
@@ -59,7 +59,7 @@ class Problem(Shown):
             objective = Objective.of(source)
             assumed = _assumed(questions.user_symbols(sorted(objective.parameters, key=str), source.user_symbols))
             self._objective = replace(objective, assumed=assumed)
-            _undecided(self._objective.requirements, "problem")
+            questions.undecided(self._objective.requirements, "problem")
         self._quantities: dict[object, Quantity] = {}
 
     @property
@@ -137,12 +137,7 @@ class Problem(Shown):
             g = names("g")
             called = [names(f"{g}_{theta}") for theta in thetas] if len(thetas) > 1 else [g]
             entries, runs = estimators.build(name, objective, thetas, names, read_options)
-            question = questions.estimator_question(objective, thetas)
-            symbols = questions.user_symbols(added, set().union(*map(own_symbols, options.values())))
-            conditions = _undecided(dict.fromkeys(c for entry in entries for c in entry.conditions), "estimator")
-            question = replace(
-                question, symbols=symbols | question.symbols, requirements=(*question.requirements, *conditions)
-            )
+            question = questions.estimator_question(objective, thetas, entries, options, added)
         moments = EstimatorMoments(entries, called, g, runs)
         return Estimator(name, thetas if _is_list(wrt) else thetas[0], moments, question)
 
@@ -243,14 +238,6 @@ class Problem(Shown):
 def _is_list(wrt: object) -> bool:
     """A set has no order, and an iterator could be read only once."""
     return isinstance(wrt, list | tuple | np.ndarray | sp.Tuple | sp.MatrixBase | KeysView)
-
-
-def _undecided(conditions: Iterable[Condition], subject: str) -> list[Condition]:
-    """Those that depend on a parameter. One that is already false is refused."""
-    for condition in conditions:
-        if condition.expr.is_number and not holds(condition, {}):
-            raise InputError(f"The {subject} is not valid: {condition.why}.")
-    return [condition for condition in conditions if not condition.expr.is_number]
 
 
 def _assumed(own: dict[sp.Symbol, sp.Expr]) -> tuple[Condition, ...]:

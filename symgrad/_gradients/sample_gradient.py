@@ -26,6 +26,7 @@ class SampleGradient:
         places: Labels its evaluations of the cost, if they are not the same for every parameter.
         compact: The draw written in the symbols of `notation`, such as f and s, where it has a short form.
         centred: Those of the symbols whose mean is 0.
+        loss: What was differentiated, if that is not the cost.
     """
 
     expr: sp.Expr
@@ -40,6 +41,7 @@ class SampleGradient:
     compact: sp.Expr | None = None
     notation: dict[sp.Symbol, sp.Expr] = field(default_factory=dict)
     centred: tuple[sp.Symbol, ...] = ()
+    loss: sp.Expr | None = None
 
     def rewritten(self, change: Callable[[sp.Basic], sp.Basic]) -> "SampleGradient":
         """With the change made in every formula."""
@@ -50,5 +52,6 @@ class SampleGradient:
             explanation=with_formulas(change, self.explanation),
             constants=tuple(replace(constant, tree=change(constant.tree)) for constant in self.constants),
             conditions=tuple(replace(condition, expr=change(condition.expr)) for condition in self.conditions),
+            loss=None if self.loss is None else change(self.loss),
             notation={name: change(value) for name, value in self.notation.items()},
         )

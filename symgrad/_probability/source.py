@@ -34,12 +34,14 @@ class Source:
     Attributes:
         parts: The parts of all its text that may be undefined.
         user_symbols: The user's own SymPy symbols.
+        texts: The cost and the entries, just as they were handed over.
     """
 
     draws: Draws
     cost: sp.Expr
     parts: tuple[sp.Expr, ...] = ()
     user_symbols: frozenset[sp.Expr] = frozenset()
+    texts: tuple[object, ...] = ()
 
     @cached_property
     def program(self) -> Program:
@@ -116,7 +118,7 @@ def read_source(given: object, cost: object, normalised: Callable[[Measure], Mea
     expr, found = read_typed(cost, PROGRAM_WORDS)
     expr = scope.single(_finite(expr, "The cost", cost), "The cost")
     kept = tuple(dict.fromkeys(scope.summed(part, "The problem") for part in (*parts, *found)))
-    return Source(scope.draws, expr, kept, frozenset(own))
+    return Source(scope.draws, expr, kept, frozenset(own), (cost, *(entries.values() if entries is given else [given])))
 
 
 def _finite(expr: sp.Expr, subject: str, given: object) -> sp.Expr:

@@ -18,10 +18,13 @@ from symgrad._gradients.estimators.surrogate import LOSS_NAMES, LOSS_WORDS
 from symgrad._gradients.objective import FreshSymbols, Objective
 from symgrad._gradients.requirements import domain_conditions
 from symgrad._gradients.sample_gradient import SampleGradient
+from symgrad._gradients.tangents import without_stops
 from symgrad._probability.program import Program, merged, put
+from symgrad._probability.source import sum_over_copies
 from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.nodes import Mean
 from symgrad._symbolic.parser import symbol
-from symgrad._symbolic.reading import name_of, read
+from symgrad._symbolic.reading import name_of, read, read_typed
 
 ESTIMATORS: dict[str, Callable[..., SampleGradient]] = {
     "score": score.score,
@@ -127,3 +130,17 @@ def build(
         replace(entry, expr=put(entry.expr, values), draws=draws, conditions=(*entry.conditions, *conditions))
         for entry in entries
     ], sp.S.One if is_group else samples
+
+
+def typed_parts(options: Mapping[str, object], objective: Objective) -> list[sp.Expr]:
+    """The parts of the options, as the user gave them, that may be undefined and are functions of a single draw.
+
+    A part that holds a mean or a sum is judged where it stands in the estimator.
+    """
+    found = []
+    for key in options.keys() & {"loss", "baseline", "temperature"}:
+        for part in read_typed(options[key], LOSS_WORDS).parts:
+            if not part.has(Mean, sum_over_copies, surrogate.var, surrogate.std):
+                cost = {surrogate.COST: objective.cost} if key == "loss" else {}
+                found.append(objective.resolved(without_stops(part)).xreplace(cost))
+    return sorted(found, key=sp.default_sort_key)

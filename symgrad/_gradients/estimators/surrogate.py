@@ -72,6 +72,7 @@ def surrogate(
         evaluations=samples,
         bias=_cause(objective, theta, typed, tangents),
         group=samples,
+        loss=without_stops(written),
         conditions=(*divisors, *domain_conditions(without_stops(written), objective.program)),
     )
 
