@@ -23,7 +23,7 @@ def without_cancellation(expr: sp.Expr) -> sp.Expr:
         )
 
     def rewritten(node: sp.Expr) -> sp.Expr:
-        argument = _factored(node.args[0])
+        argument = as_gaps(node.args[0])
         if isinstance(node, sp.log):
             own = {f: logarithm(*f.args) for f in sp.Mul.make_args(argument) if (logarithm := fn.entry_of(f).logarithm)}
             if own:
@@ -33,9 +33,10 @@ def without_cancellation(expr: sp.Expr) -> sp.Expr:
     return expr.replace(is_delicate, rewritten)
 
 
-def _factored(u: sp.Expr) -> sp.Expr:
+def as_gaps(u: sp.Expr) -> sp.Expr:
+    """`u` with each root at a function's bound divided out: 1 − sigmoid(x) is sigmoid(−x)."""
     if u.is_Mul or (u.is_Pow and u.exp.is_Integer):
-        return u.func(*map(_factored, u.args))
+        return u.func(*map(as_gaps, u.args))
     if not u.is_Add or any(abs(p.exp) > _LARGEST_DEGREE for p in u.atoms(sp.Pow) if p.exp.is_Integer):
         return u
     for function in sorted(u.atoms(sp.Function), key=sp.default_sort_key):
@@ -53,4 +54,4 @@ def _factored(u: sp.Expr) -> sp.Expr:
         if isinstance(function, sp.exp) and not in_y.is_polynomial(y):  # a sigmoid that is written out
             top, bottom = sp.fraction(sp.cancel(in_y))
             return u if top.is_Add else (top / bottom).xreplace({y: function})
-    return u.func(*map(_factored, u.args))
+    return u.func(*map(as_gaps, u.args))

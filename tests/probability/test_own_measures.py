@@ -66,3 +66,16 @@ def test_the_mean_of_a_mass_has_its_known_slope(measure, at, slope):
 def test_what_is_no_measure_is_refused(measure, message):
     with pytest.raises(sg.InputError, match=message):
         sg.Problem(measure, "x**2").expectation().evaluate()
+
+
+@pytest.mark.parametrize(
+    ("measure", "k", "slope"),
+    [
+        ("Density(log(1 + step(x - k)*step(k + 1 - x)) - log(5), low=0, high=4)", 1, 1 / 5),
+        ("Density(step(x - k)*log(2) - log(2 - k), low=0, high=1)", 0.5, 1 / 18),  # E[x] = (2 − k²)/(4 − 2k)
+        ("Density(where(x < 1, 0, log(2)) - log(2*k - 1), low=0, high=k)", 2, 5 / 9),  # E[x] = (k² − ½)/(2k − 1)
+    ],
+)
+def test_a_draw_moves_with_a_jump_of_its_density(measure, k, slope):
+    mean = sg.Problem(measure, "x").estimator("pathwise", wrt="k").mean()
+    assert float(mean.evaluate({"k": k}, 12)) == pytest.approx(slope, rel=1e-11)

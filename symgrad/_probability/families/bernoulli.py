@@ -1,6 +1,7 @@
 import sympy as sp
 
 from symgrad._probability.families.family import Fresh, Measure, Parameter, WeakDerivative
+from symgrad._symbolic.cancellation import as_gaps
 
 PROBABILITY = Parameter("p", "probability", (0.1, 0.9))
 
@@ -14,10 +15,10 @@ class Bernoulli(Measure):
 
     def log_density(self, x: sp.Expr) -> sp.Expr:
         (p,) = self.args
-        return x * sp.log(p) + (1 - x) * sp.log(1 - p)
+        return x * sp.log(p) + (1 - x) * sp.log(as_gaps(1 - p))
 
     def masses(self) -> list[sp.Expr]:
-        return [1 - self.args[0], self.args[0]]
+        return [as_gaps(1 - self.args[0]), self.args[0]]
 
     def weak_derivative(self, index: int, fresh: Fresh, coupled: bool) -> WeakDerivative:
         return WeakDerivative(sp.S.One, sp.S.One, sp.S.Zero)

@@ -4,6 +4,7 @@ from symgrad._base import limits
 from symgrad._probability.families.bernoulli import PROBABILITY
 from symgrad._probability.families.family import Fresh, Measure, Parameter, WeakDerivative
 from symgrad._probability.families.poisson import shifted_derivative
+from symgrad._symbolic.cancellation import as_gaps
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.functions import loggamma, power
 
@@ -27,7 +28,9 @@ class Binomial(Measure):
 
     def log_density(self, x: sp.Expr) -> sp.Expr:
         n, p = self.args
-        return loggamma(n + 1) - loggamma(x + 1) - loggamma(n - x + 1) + x * sp.log(p) + (n - x) * sp.log(1 - p)
+        return (
+            loggamma(n + 1) - loggamma(x + 1) - loggamma(n - x + 1) + x * sp.log(p) + (n - x) * sp.log(as_gaps(1 - p))
+        )
 
     def generating_function(self, z: sp.Expr) -> tuple[sp.Expr, list[Condition]]:
         n, p = self.args
@@ -39,7 +42,7 @@ class Binomial(Measure):
             return [sp.S.Zero] * int(n * p) + [sp.S.One]
         if not (n.is_Integer and n <= _LISTED):
             return None
-        return [sp.binomial(n, k) * p**k * (1 - p) ** (n - k) for k in range(n + 1)]
+        return [sp.binomial(n, k) * p**k * as_gaps(1 - p) ** (n - k) for k in range(n + 1)]
 
     def weak_derivative(self, index: int, fresh: Fresh, coupled: bool) -> WeakDerivative:
         n, p = self.args

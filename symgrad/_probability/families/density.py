@@ -1,13 +1,24 @@
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import sympy as sp
 
+from symgrad._base.errors import NoAnswer
 from symgrad._probability.families.family import INNER, Measure, Parameter
 from symgrad._probability.families.uniform import ordered
 from symgrad._symbolic.conditions import Condition
-from symgrad._symbolic.functions import as_product, signum
-from symgrad._symbolic.nodes import Expectation
+from symgrad._symbolic.functions import (
+    Kink,
+    as_product,
+    cases,
+    corner,
+    held_exp,
+    innermost_kink,
+    signum,
+    step,
+    substitute,
+)
+from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral
 from symgrad._symbolic.parser import symbol
 
 _X = sp.Dummy("x", real=True, dummy_index=2)
@@ -105,4 +116,29 @@ class Density(Measure):
         if len(speeds) == 2:
             drift += (speeds[1] - speeds[0]) * (INNER - low) / (high - low)
         rest = self.score(INNER, theta) + drift * self.log_density(INNER).diff(INNER) + drift.diff(INNER)
-        return drift.xreplace({INNER: x}) + (self._transport(rest, x) if rest != 0 else 0)
+        crossing = sp.Add(*self._across_jumps(x, theta, drift))
+        if crossing == 0:
+            return drift.xreplace({INNER: x}) + (self._transport(rest, x) if rest != 0 else 0)
+        # The smooth part of the change no longer adds up to 0, so it can be integrated only from below.
+        smooth = IndefiniteIntegral(rest * self.density(INNER), INNER, low, x, low) if rest != 0 else 0
+        return drift.xreplace({INNER: x}) - (smooth + crossing) * held_exp(-self.log_density(x))
+
+    def _across_jumps(self, x: sp.Symbol, theta: sp.Symbol, drift: sp.Expr) -> Iterator[sp.Expr]:
+        """What each jump of the density adds to ∂F(x)/∂θ, as it moves against the drift."""
+        density, places = self.density(INNER), dict[sp.Expr, dict[Kink, sp.Expr]]()
+        for kink in sorted(density.atoms(Kink), key=sp.default_sort_key):
+            slope = kink.switch.diff(INNER)
+            if kink.jumps and kink.switch.has(INNER) and (kink.switch.has(theta) or drift != 0):
+                if slope == 0 or slope.has(INNER) or innermost_kink(kink.switch, INNER):
+                    raise NoAnswer(f"The pathwise derivative of {self} needs each jump that moves to be linear in x.")
+                places.setdefault(sp.cancel(INNER - kink.switch / slope), {})[kink] = slope
+        for place, slopes in places.items():
+            left, right = (
+                density.xreplace({k: cases(side * slope, k.branch(-1), 0, k.branch(1)) for k, slope in slopes.items()})
+                for side in (-1, 1)
+            )
+            # Where two jumps meet, each sees the other on neither side.
+            apart = sp.Mul(*(corner(other - place) for other in places if other != place))
+            inside = 1 if self.support[0].is_infinite else step(place - self.support[0])
+            flow = substitute((left - right) * (place.diff(theta) - drift), {INNER: place})
+            yield flow * apart * inside * step(x - place)

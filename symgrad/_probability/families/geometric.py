@@ -4,6 +4,7 @@ import sympy as sp
 
 from symgrad._probability.families.bernoulli import PROBABILITY
 from symgrad._probability.families.family import Measure, Parameter
+from symgrad._symbolic.cancellation import as_gaps
 from symgrad._symbolic.conditions import Condition
 
 
@@ -37,7 +38,7 @@ class Geometric(Measure):
 
     def log_density(self, x: sp.Expr) -> sp.Expr:
         p, start = self.args
-        return sp.log(p) + (x - start) * sp.log(1 - p)
+        return sp.log(p) + (x - start) * sp.log(as_gaps(1 - p))
 
     def generating_function(self, z: sp.Expr) -> tuple[sp.Expr, list[Condition]]:
         p, start = self.args
