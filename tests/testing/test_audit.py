@@ -97,10 +97,10 @@ def test_every_built_in_estimator_has_its_exact_moments(name):
     ("measure", "law"),
     [
         ("Normal(1e4, 0.01)", stats.norm(1e4, 0.01)),
-        ("Gamma(0.05, rate=3)", stats.gamma(0.05, scale=1 / 3)),
+        ("Gamma(0.005, rate=3)", stats.gamma(0.005, scale=1 / 3)),
         ("Gamma(1e5, rate=1)", stats.gamma(1e5)),
         ("Beta(5, 1e5)", stats.beta(5, 1e5)),
-        ("Beta(0.3, 0.7)", stats.beta(0.3, 0.7)),
+        ("Beta(0.3, 0.1)", stats.beta(0.3, 0.1)),
         ("StudentT(2.5, 1, 2)", stats.t(2.5, 1, 2)),
         ("LogNormal(0, 2)", stats.lognorm(2)),
         ("Laplace(1, 2)", stats.laplace(1, 2)),
@@ -142,6 +142,7 @@ def test_every_kind_of_measure(measure, law):
         (COIN, 200, leave_one_out),
         (sg.Problem("Poisson(exp(t))", "x**2"), 3, lambda x: leave_one_out(x, np.square, math.exp(T))),
         (sg.Problem("Normal(t, 1)", "abs(x - 1)"), None, lambda x: np.sign(x - 1)),
+        (sg.Problem("Normal(t, 1)", "step(1e-4 - abs(x - 1))"), None, lambda x: (abs(x - 1) < 1e-4) * (x - T)),
         (sg.Problem("Normal(t, 1)", "step(x - 8)"), None, lambda x: (x > 8) * (x - T)),
         (sg.Problem("Normal(t, 1)", "step(x - 12)"), None, lambda x: (x > 12) * (x - T)),
         (sg.Problem("Normal(t, 1)", "exp(6*x)"), None, lambda x: 6 * np.exp(6 * x)),
@@ -242,6 +243,8 @@ def test_an_infinite_variance_leaves_the_mean():
     assert_holds(found.mean, 2)
     with pytest.raises(Inconclusive, match="variance does not converge"):
         _ = found.variance
+    with pytest.raises(Inconclusive, match="variance does not converge"):
+        _ = audit(lambda x: 1e4 + abs(x) ** -0.5, SQUARE, **AT).variance
     assert "mean: 2.0000" in repr(found) and assert_unbiased(lambda x: x**-0.5, problem, **AT)
 
 
@@ -317,6 +320,8 @@ def test_a_program_of_dependent_choices():
             lambda d: d["x"] * d["z"][:, 2],
             T + 2 * T * T,
         ),
+        ({"x, y": "MultivariateNormal([t, 1], cov=[[1, 0.5], [0.5, 2]])"}, "x", lambda d: d["x"] * d["y"], T + 0.5),
+        ({"x, y, z": "Dirichlet([1, 2, 3])"}, "t*x", lambda d: d["x"] * d["y"], 2 / 42),
         ({"h0, h1, h2": "Categorical(probs=[t, 0.5, 0.5 - t])"}, "h0", lambda d: d["h0"] + 10 * d["h2"], 5 - 9 * T),
     ],
 )

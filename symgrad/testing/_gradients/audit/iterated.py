@@ -128,6 +128,12 @@ class IteratedRule:
         reached = np.zeros(len(nodes.parent), dtype=bool)
         chosen = chosen[is_finite]
         terms[chosen], noise[chosen], reached[chosen] = values[is_finite], errors[is_finite], True
+        if nodes.coarse and (is_used := reached[nodes.coarse.index]).any():
+            index, further = nodes.coarse.index[is_used], nodes.coarse.value[is_used]
+            moved = nodes.extending(points, symbol, index)
+            others, _ = self._given(level + 1, Points(moved.values | {symbol: further}, moved.density))
+            change = np.nan_to_num(np.abs(nodes.weight[index, None] * others - terms[index]))
+            noise[index] += 2 * nodes.coarse.doublings[is_used, None] * change
         return terms, noise, reached
 
     def _last_in_tails(self, nodes: Nodes, points: Points, reached: np.ndarray, run: np.ndarray) -> np.ndarray:

@@ -27,6 +27,8 @@ _RELATIVE = {0: 1e-12, 1: 1e-12, 2: 1e-10, 3: 1e-7}
 _NEAR_FLOOR, _FAR_FLOOR = 1e-24, 1e-290
 # A draw is in a tail if its density is below this share of the code's rounding. Code may fail there unblamed.
 _TAIL = 0.01
+_BLURRED = 1e5  # with it, an error of ten roundings is one in 10⁴ of a variance's size
+_GUIDE_SIZE = 1e3  # makes its tolerance that much looser, since it need only come near each kink
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class Subject:
     code: Callable[[Any], object]
     names: tuple[str, ...]
     program: Draws
+    cost: sp.Expr
     point: dict[sp.Symbol, sp.Expr]
     samples: int | None
     ordered: bool
@@ -74,17 +77,15 @@ class Subject:
 def moments_of(subject: Subject, *, covariance: bool) -> CodeMoments:
     __tracebackhide__ = True
     with exclusive("Setting up the audit"):
-        program = unrolled(subject.program, subject.point)
+        program = unrolled(subject.program, subject.cost, subject.point)
         size = subject.samples or 1
         by_patterns = size > 1 and not (program.dimension or subject.ordered)
         if subject.samples and not by_patterns:
-            program = unrolled(group(subject.program, size), subject.point)
+            program = unrolled(group(subject.program, size), subject.cost, subject.point)
     with np.errstate(all="ignore"):
-        return (
-            _by_patterns(subject, program, size, covariance)
-            if by_patterns
-            else _by_iteration(subject, program, covariance)
-        )
+        if by_patterns:
+            return _by_patterns(subject, program, size, covariance)
+        return _by_iteration(subject, program, covariance)
 
 
 class _Powers:
@@ -105,24 +106,22 @@ class _Powers:
         gaps, errors, i, j = values - self._centre, self.code.error(values), self._rows, self._columns
         products = (np.abs(gaps[:, i]) + errors[:, i]) * errors[:, j] + errors[:, i] * np.abs(gaps[:, j])
         ones = np.ones((len(values), 1))
-        return np.hstack([ones, gaps, gaps[:, i] * gaps[:, j], np.abs(values)]), np.hstack(
-            [0 * ones, errors, products, errors]
-        )
+        terms = np.hstack([ones, gaps, gaps[:, i] * gaps[:, j], np.abs(values)])
+        return terms, np.hstack([0 * ones, errors, products, errors])
 
     def moments(self, totals: np.ndarray, errors: np.ndarray) -> CodeMoments:
         count, i, j, mass = self._count, self._rows, self._columns, float(totals[0])
         cuts = [1, 1 + count, len(totals) - count]
-        (_, gap, product, size), (_, gap_error, product_error, _) = (
-            np.split(totals / mass, cuts),
-            np.split(errors, cuts),
-        )
+        _, gap, product, size = np.split(totals / mass, cuts)
+        _, gap_error, product_error, _ = np.split(errors, cuts)
         size, lost = np.maximum(size, self.code.scale), abs(mass - 1) + errors[0]
         mean = Estimate(self._centre + gap, gap_error + lost * size, size)
         deviation = np.sqrt(product[i == j])
         spread = (deviation[i] + mean.error[i]) * (deviation[j] + mean.error[j])
         error = product_error + lost * spread + np.abs(gap[i]) * mean.error[j] + np.abs(gap[j]) * mean.error[i]
-        # A variance that is rounding alone is known as well as it can be.
-        resolved = (deviation[i] + size[i]) * (deviation[j] + size[j])
+        # A variance that is near the code's rounding is known as well as it can be, though not to many digits.
+        blur = self.code.rounding * size
+        resolved = spread + _BLURRED * (blur[i] * (deviation[j] + blur[j]) + blur[j] * (deviation[i] + blur[i]))
         covariance = Estimate(product - gap[i] * gap[j], error, resolved)
         return CodeMoments(mean, covariance, mass, self.code.points, self.code.rounding)
 
@@ -153,15 +152,21 @@ def _by_iteration(subject: Subject, program: UnrolledProgram, covariance: bool) 
 
     def integrand(points: Points) -> Integrals:
         __tracebackhide__ = True
-        if not len(points):
-            return powers(np.empty((0, len(subject.names))))
-        values = powers.code(draws := program.draws(points))
-        powers.code.require_finite(draws, values, np.where(points.density < negligible, 0, points.density))
-        return powers(values)
+        values = np.empty((0, len(subject.names)))
+        if len(points):
+            values = powers.code(draws := program.draws(points))
+            powers.code.require_finite(draws, values, np.where(points.density < negligible, 0, points.density))
+        # A first function jumps at each of the cost's kinks, which draws nodes into a window too narrow to be met by
+        # chance. With several continuous draws, that would cost too much.
+        signs = map(np.sign, np.nan_to_num(program.switches(points))) if program.dimension == 1 else ()
+        guide = sum((sign / (k + 1) ** 0.5 for k, sign in enumerate(signs)), np.zeros(len(points)))
+        terms, errors = powers(values)
+        return np.column_stack([guide, terms]), np.column_stack([0 * guide, errors])
 
     def down_to(floor: float) -> CodeMoments:
-        accuracy = Accuracy(relative, powers.sizes, floor, negligible)
-        return powers.moments(*IteratedRule(program, branching, integrand, accuracy).integrate())
+        accuracy = Accuracy(relative, np.append(_GUIDE_SIZE, powers.sizes), floor, negligible)
+        totals, errors = IteratedRule(program, branching, integrand, accuracy).integrate()
+        return powers.moments(totals[1:], errors[1:])
 
     near, goal = down_to(_NEAR_FLOOR), 100 * max(relative, powers.code.rounding)
     is_settled = near.mean.is_within(goal) and near.covariance.is_within(goal) and near.mean.size.any()

@@ -175,10 +175,8 @@ class _TrueGradient:
         if not callable(code):
             raise InputError(f"The first argument must be a function of the draws; got a {type(code).__name__}.")
         size = None if samples is None else limits.whole_number("samples", samples, 1, _MOST_SAMPLES)
-        program = self._question.objective.draws
-        return Subject(
-            code, self.names, program, self._point, size, bool(ordered), rounding, lambda j: not self._value(j, 6).value
-        )
+        program, cost = self._question.objective.draws, self._question.objective.cost
+        return Subject(code, self.names, program, cost, self._point, size, bool(ordered), rounding, self._is_zero)
 
     def shaped(self, values: list[Value]) -> Value | tuple[Value, ...]:
         return tuple(values) if self._is_list else values[0]
@@ -187,6 +185,9 @@ class _TrueGradient:
         """To a digit more than the mean has, since further ones can be dear."""
         known = np.nan_to_num(np.log10(mean.size + 1e-300) - np.log10(mean.error + 1e-315))
         return [self._value(j, int(np.clip(np.ceil(digits) + 1, 6, 15))) for j, digits in enumerate(known)]
+
+    def _is_zero(self, j: int) -> bool:
+        return not self._value(j, 6).value
 
     def _value(self, j: int, digits: int) -> Value:
         with exact_answer():

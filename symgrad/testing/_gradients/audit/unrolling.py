@@ -1,6 +1,7 @@
 """Writes a program out as a sequence of scalar variables, with every copy and every component a variable of its own."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 from itertools import product
 
@@ -9,13 +10,14 @@ import sympy as sp
 
 from symgrad._base.errors import InputError
 from symgrad._probability.families.categorical import OneHot
-from symgrad._symbolic.functions import substitute
+from symgrad._symbolic.functions import Kink, substitute
 from symgrad._symbolic.nodes import Copies, Draws, Joint, Law, Mean, Plate, PointMass, ancestral
 from symgrad.testing._gradients.audit.variables import (
     ContinuousVariable,
     CountVariable,
     DefinedValue,
     FiniteVariable,
+    Formulas,
     Points,
     Variable,
 )
@@ -27,10 +29,16 @@ SAMPLE_INSTEAD = "Pass sampled draws to assert_unbiased instead, or audit a smal
 
 @dataclass(frozen=True)
 class UnrolledProgram:
-    """`layout` has, for each random variable's name, its scalars in an array with an axis for each plate."""
+    """A program of scalars.
+
+    Attributes:
+        layout: For each random variable's name, its scalars in an array with an axis for each plate.
+        switches: What changes sign at each of the cost's kinks.
+    """
 
     variables: list[Variable]
     layout: dict[str, np.ndarray]
+    switches: Formulas
 
     @property
     def dimension(self) -> int:
@@ -52,13 +60,15 @@ class UnrolledProgram:
         }
 
 
-def unrolled(program: Draws, point: dict[sp.Symbol, sp.Expr]) -> UnrolledProgram:
+def unrolled(program: Draws, cost: sp.Expr, point: dict[sp.Symbol, sp.Expr]) -> UnrolledProgram:
     """The program at a point. Definitions that no law reads are left out, since the user's code works out its own."""
     random = [x for bound, law in program.items() if not isinstance(_plates(law)[1], PointMass) for x in _names(bound)]
     writer = _Writer(point)
     for bound, law in ancestral(program, random).items():
         writer.add(bound, law)
-    found = UnrolledProgram(writer.variables, {x.name: writer.scalars[x] for x in random})
+    kinks = (kink for kink in cost.atoms(Kink) if kink.switch.free_symbols <= {*writer.scalars, *point})
+    switches = [writer.at_first_copy(kink.switch) for kink in sorted(kinks, key=sp.default_sort_key)]
+    found = UnrolledProgram(writer.variables, {x.name: writer.scalars[x] for x in random}, Formulas(switches))
     if found.dimension > MOST_CONTINUOUS:
         raise InputError(
             f"There are {found.dimension} continuous draws, counting each sample, and an audit integrates over at most "
@@ -99,6 +109,9 @@ class _Writer:
         for indices in product(*map(range, shape)):
             place = dict(zip(sizes, indices, strict=True))
             self._append(self._local(bound, place), substitute(self._local(single, place), self._point))
+
+    def at_first_copy(self, expr: sp.Expr) -> sp.Expr:
+        return substitute(self._local(expr, defaultdict(int)), self._point)
 
     def _local(self, node: sp.Basic, place: dict[Plate, int]) -> sp.Basic:
         """The expression as one copy reads it."""

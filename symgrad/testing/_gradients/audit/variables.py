@@ -15,6 +15,7 @@ from symgrad._symbolic.nodes import Law
 
 _EPSILON = float(np.finfo(float).eps)
 _TINY = 1e-300  # the nearest that a draw comes to an end at 0
+_COARSE = 1e-10  # a larger rounding of a draw's distance from an end is worth a second look at the code
 _LISTED = 4096  # a wider range of whole numbers is cut off where its masses are negligible
 _FURTHEST_COUNT = 2**19  # from the centre of such a range
 
@@ -39,6 +40,19 @@ class Points:
 
 
 @dataclass(frozen=True)
+class Coarse:
+    """The nodes that lie too near an end for float64 to place them well, such as most of Gamma(0.001)'s.
+
+    Whether that matters depends on the code. So it is also asked at `value`, twice as far from the end, and its change
+    is extrapolated over the number of `doublings` by which the node may be misplaced.
+    """
+
+    index: np.ndarray
+    value: np.ndarray
+    doublings: np.ndarray
+
+
+@dataclass(frozen=True)
 class Nodes:
     """Values of one variable, in flat arrays.
 
@@ -54,13 +68,14 @@ class Nodes:
     weight: np.ndarray
     density: np.ndarray
     rounding: np.ndarray
+    coarse: Coarse | None = None
 
     def extending(self, points: Points, symbol: sp.Symbol, chosen: np.ndarray) -> Points:
         parents = points[self.parent[chosen]]
         return Points(parents.values | {symbol: self.value[chosen]}, parents.density * self.density[chosen])
 
 
-class _Formulas:
+class Formulas:
     """Expressions in the earlier variables, and perhaps in one more argument."""
 
     def __init__(self, outputs: Sequence[sp.Expr], *arguments: sp.Symbol) -> None:
@@ -86,7 +101,7 @@ class DefinedValue:
     """A definition that a later variable's law reads."""
 
     def __init__(self, symbol: sp.Symbol, value: sp.Expr) -> None:
-        self.symbol, self._value = symbol, _Formulas([value])
+        self.symbol, self._value = symbol, Formulas([value])
 
     def outcomes(self, points: Points, floor: float) -> Nodes:
         ones = np.ones(len(points))
@@ -97,7 +112,7 @@ class FiniteVariable:
     """A variable whose outcomes can all be listed. Those without mass are left out."""
 
     def __init__(self, symbol: sp.Symbol, masses: Sequence[sp.Expr]) -> None:
-        self.symbol, self._masses = symbol, _Formulas(masses)
+        self.symbol, self._masses = symbol, Formulas(masses)
 
     def outcomes(self, points: Points, floor: float) -> Nodes:
         masses = np.column_stack(self._masses(points))
@@ -111,9 +126,9 @@ class CountVariable:
 
     def __init__(self, symbol: sp.Symbol, law: Law) -> None:
         count = sp.Dummy(real=True)
-        self.symbol, self._log_mass = symbol, _Formulas(sp.Add.make_args(law.log_density(count)), count)
-        self._ends = [end if end.is_infinite else _Formulas([end]) for end in law.support]
-        self._bulk = _Formulas(law.location_scale)
+        self.symbol, self._log_mass = symbol, Formulas(sp.Add.make_args(law.log_density(count)), count)
+        self._ends = [end if end.is_infinite else Formulas([end]) for end in law.support]
+        self._bulk = Formulas(law.location_scale)
 
     def outcomes(self, points: Points, floor: float) -> Nodes:
         """Where a range is cut off, its first or last node has no density, as one below the floor has too little."""
@@ -148,66 +163,53 @@ class ContinuousVariable:
     def __init__(self, symbol: sp.Symbol, law: Law) -> None:
         self.symbol, v = symbol, sp.Dummy(real=True)
         ends = [(end, side) for end, side in zip(law.support, (1, -1), strict=True) if not end.is_infinite]
-        self._sides, self._layout = [side for _, side in ends], _Formulas([*law.location_scale, *(e for e, _ in ends)])
+        self._sides, self._layout = [side for _, side in ends], Formulas([*law.location_scale, *(e for e, _ in ends)])
         # The density is written in the logarithm of the distance from an end, which the draw itself may round away.
         draws = [end + side * sp.exp(v) for end, side in ends] or [v]
-        self._log_densities = [_Formulas(sp.Add.make_args(law.log_density(x)), v) for x in draws]
+        self._log_densities = [Formulas(sp.Add.make_args(law.log_density(x)), v) for x in draws]
 
     def at(self, points: Points, parent: np.ndarray, t: np.ndarray) -> Nodes:
         """The draw and its density for each t, given the point `parent`."""
         (centre, scale, *ends), u = self._layout(points, parent), np.sinh(t)
+        log_cosh = np.logaddexp(t, -t) - np.log(2)
         if not ends:
-            x, unit = centre + scale * u, scale
-            terms = [*self._log_densities[0](points, parent, x), np.log(scale)]
+            x = centre + scale * u
+            density, rounding = _exponential([*self._log_densities[0](points, parent, x), np.log(scale), log_cosh])
+            return Nodes(parent, x, density, density, rounding + _EPSILON * np.abs(centre) / scale)
+        if len(ends) == 1:
+            end, side = ends[0], np.full(len(t), self._sides[0])
+            v, log_speed = _on_half_line(u, side * (centre - end), scale)
+            terms = self._log_densities[0](points, parent, v)
         else:
-            place = self._on_half_line if len(ends) == 1 else self._on_interval
-            x, unit, terms = place(points, parent, u, centre, scale, ends)
-        density, rounding = _exponential([*terms, np.logaddexp(t, -t) - np.log(2)])
-        # A draw is rounded too, which matters where it is large beside the length on which the density changes.
-        blur = np.minimum(
-            1, np.maximum(_EPSILON * np.abs(x), _TINY) / np.maximum(unit, np.abs(x - centre) * (not ends))
-        )
-        return Nodes(parent, x, density, density, rounding + np.where(density > 0, blur, 0))
-
-    def _on_half_line(
-        self,
-        points: Points,
-        parent: np.ndarray,
-        u: np.ndarray,
-        centre: np.ndarray,
-        scale: np.ndarray,
-        ends: list[np.ndarray],
-    ) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
-        (end,), (side,) = ends, self._sides
-        typical = np.where(side * (centre - end) > 0, side * (centre - end), scale)
-        width = np.minimum(1, scale / typical)
-        v = np.log(typical) + width * u
-        terms = [*self._log_densities[0](points, parent, v), v, np.log(width)]
-        return _inside(end, side, np.exp(v)), width * np.exp(v), terms
-
-    def _on_interval(
-        self,
-        points: Points,
-        parent: np.ndarray,
-        u: np.ndarray,
-        centre: np.ndarray,
-        scale: np.ndarray,
-        ends: list[np.ndarray],
-    ) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
-        (low, high), length = ends, ends[1] - ends[0]
-        middle = np.clip(centre, low + np.minimum(scale, length) / 2, high - np.minimum(scale, length) / 2)
-        width = np.minimum(1, scale * length / ((middle - low) * (high - middle)))
-        logit = np.log((middle - low) / (high - middle)) + width * u
-        v, is_low = np.log(length) - np.logaddexp(0, np.abs(logit)), logit < 0
-        from_low, from_high = (np.array(log_density(points, parent, v)) for log_density in self._log_densities)
-        terms = [*np.where(is_low, from_low, 0), *np.where(is_low, 0, from_high)]
-        terms += [v, -np.logaddexp(0, -np.abs(logit)), np.log(width)]
-        return np.where(is_low, _inside(low, 1, np.exp(v)), _inside(high, -1, np.exp(v))), width * np.exp(v), terms
+            side, v, log_speed = _on_interval(u, centre - ends[0], scale, ends[1] - ends[0])
+            end, (from_low, from_high) = np.where(side > 0, *ends), (f(points, parent, v) for f in self._log_densities)
+            terms = [*np.where(side > 0, from_low, 0), *np.where(side > 0, 0, from_high)]
+        density, rounding = _exponential([*terms, log_speed, log_cosh])
+        least = np.maximum(np.abs(np.spacing(end)), _TINY)
+        distance = np.maximum(np.exp(v), least)
+        blur = np.where(density > 0, least / distance + np.log(distance) - v, 0)  # in the distance's logarithm
+        is_coarse = blur > _COARSE
+        rounding += np.where(is_coarse, 0, blur) + _EPSILON * np.abs(centre) / scale
+        coarse = Coarse(np.flatnonzero(is_coarse), (end + 2 * side * distance)[is_coarse], blur[is_coarse] / np.log(2))
+        return Nodes(parent, end + side * distance, density, density, rounding, coarse)
 
 
-def _inside(end: np.ndarray, side: int, distance: np.ndarray) -> np.ndarray:
-    """The draw at that distance from an end of the support, and never on it."""
-    return end + side * np.maximum(distance, np.maximum(np.abs(np.spacing(end)), _TINY))
+def _on_half_line(u: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The logarithms of the distance from the end, and of its derivative in u. `centre` is a distance too."""
+    typical = np.where(centre > 0, centre, scale)
+    width = np.minimum(1, scale / typical)
+    v = np.log(typical) + width * u
+    return v, v + np.log(width)
+
+
+def _on_interval(u: np.ndarray, centre: np.ndarray, scale: np.ndarray, length: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The nearer end, as 1 for the lower and −1 for the upper, and then as `_on_half_line` from that end."""
+    margin = np.minimum(scale, length) / 2
+    below, above = np.clip(centre, margin, length - margin), np.clip(length - centre, margin, length - margin)
+    width = np.minimum(1, scale * length / (below * above))
+    logit = np.log(below / above) + width * u
+    v = np.log(length) - np.logaddexp(0, np.abs(logit))
+    return np.where(logit < 0, 1, -1), v, v - np.logaddexp(0, -np.abs(logit)) + np.log(width)
 
 
 Variable = DefinedValue | FiniteVariable | CountVariable | ContinuousVariable
