@@ -11,7 +11,7 @@ from symgrad._render.latex_prose import paragraph, prose
 from symgrad._render.latex_table import table
 from symgrad._render.tex import NUMBER_WIDTH, Tex, tidy
 from symgrad._render.width import points
-from symgrad._symbolic.steps import Grid, Prose
+from symgrad._symbolic.steps import Grid, Illustration, Prose
 
 # Each heading, and how much wider than the text its type is.
 _HEADINGS = (("section", 1.75), ("subsection", 1.45), ("subsubsection", 1.2))
@@ -23,7 +23,7 @@ _MOST_ROWS = 100  # amsmath holds a whole alignment in memory
 
 def latex(block: Block, width: str | float = "397pt", fragment: bool = False) -> str:
     """The block as a complete document with that text width, or as a fragment for `\\input`."""
-    length = points(width)
+    length, packages = points(width), "amsmath,amssymb"
     document, body, after_display, after_run_in = Document(block), "", False, False
     for element in document:
         if isinstance(element, Heading) and element.run_in:
@@ -33,6 +33,8 @@ def latex(block: Block, width: str | float = "397pt", fragment: bool = False) ->
             body += f"\n\\{command}*{{\\raggedright\\boldmath {prose(document, element.title, length / scale)[0]}}}\n"
         elif isinstance(element, Equation):
             body += _label(element.number, after_display) + _equation(document, element, length)
+        elif isinstance(element, Illustration):
+            body, packages = body + _illustration(document, element, length), "amsmath,amssymb,graphicx"
         elif isinstance(element, Grid):
             body += table(document, element, length) + "\n"
         else:
@@ -43,18 +45,24 @@ def latex(block: Block, width: str | float = "397pt", fragment: bool = False) ->
     settings = r"\allowdisplaybreaks\tolerance=2000 \emergencystretch=\linewidth"
     if fragment:
         return (
-            "% Written by symgrad. It needs only \\usepackage{amsmath,amssymb}.\n"
+            f"% Written by symgrad. It needs only \\usepackage{{{packages}}}.\n"
             f"% Lines are broken for 10pt type and a line width of {length:g}pt.\n"
             f"\\begingroup{settings}\n{body}\\par\\endgroup\n"
         )
     body = body or r"\null"  # without a page there is no PDF
     paper = f"paperwidth={max(597.5, length + 72):g}pt,paperheight=845pt"
     return (
-        "% Written by symgrad.\n\\documentclass[10pt]{article}\n\\usepackage{amsmath,amssymb}\n"
+        f"% Written by symgrad.\n\\documentclass[10pt]{{article}}\n\\usepackage{{{packages}}}\n"
         f"\\usepackage[{paper},textwidth={length:g}pt,vmargin=72pt]{{geometry}}\n"
         "\\setlength{\\parindent}{0pt}\n\\setlength{\\parskip}{4pt plus 1pt}\n"
         f"\\begin{{document}}\n{settings}\n{body}\n\\end{{document}}\n"
     )
+
+
+def _illustration(document: Document, figure: Illustration, width: float) -> str:
+    image = rf"\includegraphics[width=\linewidth,height=0.3\textheight,keepaspectratio]{{{figure.path}}}"
+    caption = prose(document, figure.caption, width)[0]
+    return f"\n\\begin{{center}}\n{image}\\\\*\n{{\\small {caption}\\par}}\n\\end{{center}}\n"
 
 
 def _label(number: int, after_display: bool) -> str:

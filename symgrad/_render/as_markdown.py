@@ -7,7 +7,7 @@ from symgrad._render.characters import visible
 from symgrad._render.columns import cells_of
 from symgrad._render.document import Block, Document, Equation, Heading, runs
 from symgrad._render.tex import WebTex
-from symgrad._symbolic.steps import Grid, Prose
+from symgrad._symbolic.steps import Grid, Illustration, Prose
 
 _WIDTH, _QUAD = 440, 10
 # An escaped dollar sign or backslash still reaches MathJax, which reads the finished page.
@@ -27,6 +27,8 @@ def markdown(block: Block) -> str:
             parts.append(_equation(document, element))
         elif isinstance(element, Grid):
             parts.append(_table(document, element))
+        elif isinstance(element, Illustration):
+            parts.append(f"![{_prose(document, element.caption)}]({element.path})")
         else:
             # At the start of a paragraph, these would open a list or a rule.
             parts.append(re.sub(r"^([0-9]+(?=[.)](?: |$))|(?=[-+=]))", r"\1\\", _prose(document, element)))

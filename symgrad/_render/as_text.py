@@ -14,7 +14,7 @@ from symgrad._render.breaking import break_lines
 from symgrad._render.columns import cells_of, is_number, panels
 from symgrad._render.document import Block, Document, Equation, Heading, runs
 from symgrad._render.terminal import Terminal
-from symgrad._symbolic.steps import Grid
+from symgrad._symbolic.steps import Grid, Illustration, Prose
 
 _NARROWEST, _INDENT, _GAP, _CELL, _UNBOUNDED = 40, 2, 2, 24, 10**9
 
@@ -36,6 +36,8 @@ def text(block: Block, width: int = 100) -> str:
             lines[-1] += number.rjust(width - cell_len(lines[-1]))
         elif isinstance(element, Grid):
             lines = _table(document, element, width)
+        elif isinstance(element, Illustration):
+            lines = _wrapped(document, Prose("Figure ({}): {}", element.path, element.caption), width)
         else:
             lines = _wrapped(document, element, width)
         parts.append("\n".join(line.rstrip() for line in lines))

@@ -11,9 +11,9 @@ from symgrad._render.formula import Writer
 from symgrad._render.medium import Medium
 from symgrad._render.names import distinct_names
 from symgrad._render.numerals import numeral
-from symgrad._symbolic.steps import Calculation, Display, Grid, Prose, Reference, Section, with_formulas
+from symgrad._symbolic.steps import Calculation, Display, Grid, Illustration, Prose, Reference, Section, with_formulas
 
-Block: TypeAlias = Prose | Calculation | Display | Grid | Section | sp.Basic | sp.MatrixBase | Value
+Block: TypeAlias = Prose | Calculation | Display | Grid | Illustration | Section | sp.Basic | sp.MatrixBase | Value
 
 _MEANINGS = {
     "Φ": "Φ is the standard normal distribution function",
@@ -43,7 +43,7 @@ class Equation(NamedTuple):
     number: int = 0
 
 
-Element = Heading | Prose | Equation | Grid
+Element = Heading | Prose | Equation | Grid | Illustration
 
 
 class Document:
@@ -159,6 +159,8 @@ class _Outline:
             yield from [self._cited(block)] * any(True for _ in runs(block))
         elif isinstance(block, Grid):
             yield from [block] * any((block.header, *block.rows))
+        elif isinstance(block, Illustration):
+            yield block
         elif isinstance(block, sp.Basic | sp.MatrixBase):
             yield Equation(None, ((_immutable(block), None),))
         else:
@@ -221,5 +223,5 @@ def _formulas(element: Element) -> Iterator[sp.Basic]:
     elif isinstance(element, Grid):
         items = [cell for cells in (element.header, *element.rows) for cell in cells]
     else:
-        items = [element]
+        items = [element.caption if isinstance(element, Illustration) else element]
     return (run for item in items for run in runs(item) if isinstance(run, sp.Basic))

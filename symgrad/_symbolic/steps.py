@@ -1,10 +1,13 @@
 """The recorded steps of a derivation. A result is the last line of its calculation."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import sympy as sp
+
+from symgrad._base.errors import InputError
 
 T = TypeVar("T")
 
@@ -88,6 +91,18 @@ class Grid:
 
 
 @dataclass(frozen=True)
+class Illustration:
+    """A figure in a file, whose path is relative to the document."""
+
+    path: str
+    caption: Prose
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9._/-]+", self.path):  # LaTeX has no safe way to quote any other
+            raise InputError(f"A figure's path may hold only letters, digits and . _ / -; got {self.path!r}.")
+
+
+@dataclass(frozen=True)
 class Section:
     """A titled run of blocks. A whole document is a Section too.
 
@@ -96,7 +111,7 @@ class Section:
     """
 
     title: Prose
-    blocks: tuple["Prose | Calculation | Display | Grid | Section", ...]
+    blocks: tuple["Prose | Calculation | Display | Grid | Illustration | Section", ...]
     key: object = None
     topic: str = ""
     run_in: bool = False  # in print, its title opens its first paragraph

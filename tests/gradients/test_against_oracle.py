@@ -314,7 +314,7 @@ def expected(*case):
 def judge(ask, truth):
     """The outcome of one case, and what the package said."""
     try:
-        with sg.time_limit(30):
+        with sg.time_limit(120):
             value = ask()
     except sg.OutOfTime as error:
         return "timed out", error

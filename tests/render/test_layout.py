@@ -8,12 +8,14 @@ import unicodedata
 
 import pytest
 import sympy as sp
+from matplotlib.figure import Figure
 
+from symgrad import InputError
 from symgrad._render import csv_text, latex, markdown, text
 from symgrad._render.characters import GREEK
 from symgrad._render.document import Document
 from symgrad._render.tex import Tex
-from symgrad._symbolic.steps import Calculation, Display, Grid, Prose, Section
+from symgrad._symbolic.steps import Calculation, Display, Grid, Illustration, Prose, Section
 
 x, k = sp.symbols("x k")
 
@@ -50,6 +52,16 @@ def test_a_fragment_fits_one_column_of_a_paper(compile_tex, paper, awkward, tmp_
         r"\begin{document}\input{part}\end{document}"
     )
     assert compile_tex(tmp_path / "paper.tex") == []
+
+
+def test_a_figure_is_included_by_its_path(compile_tex, tmp_path):
+    Figure().savefig(tmp_path / "a_plot.pdf")
+    figure = Illustration("a_plot.pdf", Prose("100% of {}", x))
+    (tmp_path / "sheet.tex").write_text(latex(figure, "234pt"))
+    assert compile_tex(tmp_path / "sheet.tex") == []
+    assert markdown(figure) == "![100% of $x$](a_plot.pdf)" and text(figure) == "Figure (a_plot.pdf): 100% of x"
+    with pytest.raises(InputError, match="path"):
+        Illustration("a}b.pdf", Prose(""))
 
 
 def test_thousands_of_terms(compile_tex):

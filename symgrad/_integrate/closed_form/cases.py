@@ -17,13 +17,16 @@ from symgrad._integrate.closed_form.pieces import inside
 from symgrad._integrate.closed_form.rational import NoRule
 from symgrad._integrate.closed_form.rules.rule import Antiderivative
 from symgrad._integrate.closed_form.tidy import tidy
+from symgrad._integrate.closed_form.work import spend
 from symgrad._probability.elimination import OutOfReach, parts, separate, steps
+from symgrad._probability.families.family import LocationScale
 from symgrad._probability.plan import Definition, Plan
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition, domain_of
 from symgrad._symbolic.nodes import Expectation, FiniteSum, IndefiniteIntegral, distinct, expectations
 from symgrad._symbolic.steps import Calculation, Prose, Step
 
+_WORK_FOR_A_TERM = 300_000  # of a long sum: writing it out and tidying it dwarfs the loop that gives its digits
 _CASES = 24  # four break points in any order
 
 
@@ -95,6 +98,7 @@ def _with_shared_borders(cases: list[Case]) -> list[Case]:
 
 
 def _written_out(node: FiniteSum) -> sp.Expr:
+    spend(_WORK_FOR_A_TERM * node.length)
     if (total := node.written_out()) is None:
         raise NoRule
     return total
@@ -150,8 +154,14 @@ class _CaseDerivation:
 
     def _solved(self, node: Expectation) -> SolvedExpectation:
         whole = self.context.whole if self.context.in_full else ()  # or else equal integrals would not share a result
+        scales = [law.location_scale[1] for law in node.draws.values() if isinstance(law, LocationScale)]
+        # Elimination makes Normals of its own, whose variances must be positive though no requirement says so.
+        variances = [scale**2 for scale in scales if not scale.is_number and scale.has(sp.S.Half)]
+        for variance in variances:
+            self.assumed.require(self.assumed.field(), Condition(variance))
         solved = solve_all(
-            node, replace(self.context, facts=relevant(self.assumed.facts, node.free_symbols), whole=whole)
+            node,
+            replace(self.context, facts=relevant((*self.assumed.facts, *variances), node.free_symbols), whole=whole),
         )
         if solved is None:
             raise NoRule
