@@ -39,6 +39,10 @@ def as_gaps(u: sp.Expr) -> sp.Expr:
         return u.func(*map(as_gaps, u.args))
     if not u.is_Add or any(abs(p.exp) > _LARGEST_DEGREE for p in u.atoms(sp.Pow) if p.exp.is_Integer):
         return u
+    (c, first), (d, second) = (term.as_coeff_Mul() for term in u.args[-2:])
+    if len(u.args) == 2 and c == -d and first.func == second.func and (difference := fn.entry_of(first).difference):
+        first, second = (first, second) if c > 0 else (second, first)
+        return abs(c) * difference(*first.args, *second.args)
     for function in sorted(u.atoms(sp.Function), key=sp.default_sort_key):
         y = sp.Dummy()
         in_y = u.xreplace({function: y})

@@ -101,6 +101,8 @@ def test_sympy_forms_equal_the_text():
         ("log(1 - tanh(x)**2)", lambda x: mpmath.log(1 - mpmath.tanh(x) ** 2)),
         ("sqrt(2 + 2*tanh(x))", lambda x: mpmath.sqrt(2 + 2 * mpmath.tanh(x))),
         ("log(0.5 + 0.5*erf(x/sqrt(2)))", lambda x: mpmath.log(mpmath.ncdf(x))),
+        ("log(sigmoid(x + 1) - sigmoid(x))", lambda x: mpmath.log(mpmath.sigmoid(x + 1) - mpmath.sigmoid(x))),
+        ("1/(tanh(x) - tanh(x + 2))", lambda x: 1 / (mpmath.tanh(x) - mpmath.tanh(x + 2))),
         ("1/(1 - erf(x/4))", lambda x: 1 / mpmath.erfc(x / 4)),
     ],
 )

@@ -26,6 +26,7 @@ def _ball_sigmoid(x: Ball) -> Ball:
     zeros="never",
     inverse=lambda c: sp.log(c / (1 - c)),
     gaps=lambda u: (sigmoid(u), sigmoid(-u)),
+    difference=lambda a, b: sigmoid(a) * sigmoid(-b) * (1 - sp.exp(sp.expand_mul(b - a))),
     reduced=lambda u: sigmoid(u).plain(),
     far=lambda u, sign, terms: sigmoid(u).plain(),
 )
@@ -150,6 +151,7 @@ register(
     zeros="origin",
     inverse=lambda c: sp.log((1 + c) / (1 - c)) / 2,
     gaps=lambda u: (2 * sigmoid(2 * u), 2 * sigmoid(-2 * u)),
+    difference=lambda a, b: sp.sinh(sp.expand_mul(a - b)) / (sp.cosh(a) * sp.cosh(b)),
     reduced=lambda u: (sp.exp(u) - sp.exp(-u)) / (sp.exp(u) + sp.exp(-u)),
     far=lambda u, sign, terms: 2 / (1 + sp.exp(-2 * u)) - 1,
 )(sp.tanh)

@@ -46,6 +46,7 @@ class FunctionEntry:
         zeros: Whether it vanishes "never", or only where u does, at the "origin".
         inverse: Gives the u at which it takes a value that is strictly within its bounds.
         gaps: Gives its distances from its two bounds, in forms that do not cancel in a tail.
+        difference: Gives f(a) − f(b) in a form that does not cancel in a tail.
         logarithm: Gives its logarithm, for a function that falls so fast that this needs a form of its own.
         reduced: Gives the same function in more basic ones.
         far: Given the arguments, the sign of a large u and a number of terms, gives its expansion, with `big_o` for
@@ -63,6 +64,7 @@ class FunctionEntry:
     zeros: Literal["never", "origin", "unknown"] = "unknown"
     inverse: Callable[[sp.Expr], sp.Expr] | None = None
     gaps: Callable[[sp.Expr], tuple[sp.Expr, sp.Expr]] | None = None
+    difference: Callable[[sp.Expr, sp.Expr], sp.Expr] | None = None
     logarithm: Callable[[sp.Expr], sp.Expr] | None = None
     reduced: Callable[..., sp.Expr] | None = None
     far: Callable[..., sp.Expr | None] | None = None
