@@ -9,16 +9,16 @@ import mpmath
 import numpy as np
 import sympy as sp
 
+from symgrad._balls.lambdify import lambdified
 from symgrad._balls.precision import exclusive
-from symgrad._base import limits
-from symgrad._base.errors import InputError, NoAnswer, OutOfTime
+from symgrad._base.errors import NoAnswer, OutOfTime, SymgradError
 from symgrad._base.value import Value
 from symgrad._gradients import derivation_layout
 from symgrad._gradients.closed_form import ClosedForm
 from symgrad._gradients.evaluation import check_method, evaluate
 from symgrad._gradients.objective import pruned
 from symgrad._gradients.question import Question
-from symgrad._gradients.sweep import Sweeper
+from symgrad._gradients.sweep import DOUBLE_DIGITS, Sweeper, SweepOptions
 from symgrad._render import Block, markdown
 from symgrad._render.derivation import Derivation
 from symgrad._render.shown import Shown
@@ -84,7 +84,7 @@ class Quantity(Shown):
                         raise
         with exclusive("Writing the derivation"):
             check = None if at is None else (self._question.point(at), values)
-            return Derivation(derivation_layout.story(self._closed, check))
+            return Derivation(derivation_layout.derivation(self._closed, check))
 
     def evaluate(self, at: Mapping[Any, Any] | None = None, digits: int = 15, method: str = "auto") -> Value:
         """The value at one point, to `digits` significant digits.
@@ -102,26 +102,52 @@ class Quantity(Shown):
         self,
         at: Mapping[Any, Any],
         *,
+        digits: int | None = None,
         method: str = "auto",
         jobs: int = 1,
         executor: Executor | None = None,
         progress: Callable[[int, int], object] | None = None,
+        on_refusal: Callable[[SymgradError], object] | None = None,
     ) -> np.ndarray:
-        """The values over a grid, as a float64 array that is right to double precision. The entries of `at` broadcast.
+        """The values over a grid, as a float64 array. The entries of `at` broadcast.
 
         Args:
-            jobs: How many processes share the points that need quadrature.
-            executor: Runs those points instead, on a Dask cluster for example.
+            digits: How many significant digits must be right, up to 16. By default the values are right to double
+                precision. Where there is no formula, 10 digits or fewer are many times quicker.
+            jobs: How many processes share the points that have to be evaluated one by one.
+            executor: Runs each point that has no formula, on a Dask cluster for example.
             progress: Is called with the number of points done and their total, as a long sweep goes on.
+            on_refusal: Is called with the error of each point that is refused, which names the point. Its value is
+                then NaN, and the sweep goes on. Without it, the first such error is raised.
 
         >>> import symgrad as sg
         >>> sg.Problem("Normal(0, s)", "x**2").expectation().sweep({"s": [1, 2, 3]})
         array([1., 4., 9.])
+        >>> mean, refusals = sg.Problem("Normal(0, s)", "softplus(x)").expectation(), []
+        >>> mean.sweep({"s": [1, 0]}, digits=8, on_refusal=refusals.append)
+        array([0.80605918,        nan])
+        >>> str(refusals[0])[:8]
+        'At s = 0'
         """
-        check_method(method)
-        if executor is not None and not hasattr(executor, "submit"):
-            raise InputError(f"The executor must be a concurrent.futures.Executor; got {executor!r}.")
-        return self._sweeper.run(at, method, limits.whole_number("jobs", jobs, 1, 1024), executor, progress)
+        digits = DOUBLE_DIGITS if digits is None else digits
+        return self._sweeper.run(at, SweepOptions(digits, method, jobs, executor, progress, on_refusal))
+
+    def lambdify(self, module: str = "mpmath") -> Callable[..., Any]:
+        """The formula as a function of the `parameters`, in that order or by name. It holds under `conditions`.
+
+        Args:
+            module: With "mpmath" the function is right to mpmath's working precision, however the formula cancels.
+                With "numpy" it takes arrays, and is plain float64 arithmetic; `sweep` vouches for its digits instead.
+
+        >>> import symgrad as sg
+        >>> mean = sg.Problem("Normal(mu, sigma)", "relu(x)").expectation().lambdify("numpy")
+        >>> mean(mu=0, sigma=[1, 2]).round(6)
+        array([0.398942, 0.797885])
+        """
+        with exclusive("Deriving the formula"):
+            if (formula := self._closed.formula) is None:
+                raise NoAnswer(f"No rule gives {self._question.subject} in closed form. Use `evaluate` or `sweep`.")
+            return lambdified(formula, self._question.parameters, module)
 
     def _block(self) -> Block:
         with exclusive("Deriving the formula"):

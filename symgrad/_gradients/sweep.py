@@ -1,9 +1,15 @@
-"""A quantity over a grid of parameter values, right to double precision."""
+"""A quantity over a grid of parameter values.
+
+Whole arrays of points go first to the methods that take many at once: the closed form in ball arithmetic, and then
+fixed quadrature rules. Each of those gives NaN wherever it is in any doubt, and such a point is evaluated on its own.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, as_completed
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,17 +19,23 @@ from flint import arb
 from symgrad._balls.compiled import BallFunction, ball
 from symgrad._balls.precision import exclusive, working
 from symgrad._base import clock, limits
+from symgrad._base.arrays import as_array
 from symgrad._base.errors import InputError, NoAnswer, SymgradError
+from symgrad._gradients.batch import BatchIntegrals
 from symgrad._gradients.closed_form import ClosedForm
-from symgrad._gradients.evaluation import evaluate
+from symgrad._gradients.evaluation import check_method, evaluate
+from symgrad._gradients.implicit_derivative import ImplicitDerivative
 from symgrad._gradients.question import Question
 from symgrad._integrate.closed_form.cases import Case
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.reading import number
 
-Progress = Callable[[int, int], object]
-
-_CHUNK, _DIGITS = 4096, 16
+DOUBLE_DIGITS = 16
+_DOUBLE_BITS = 55  # a quarter of a unit in the last place, so that the nearest double is found but for near ties
+_CHUNK = 1024  # points at a time: enough to make NumPy's calls cheap, and few enough to stay within the time limit
+_QUIET = 4096  # a closed form takes no time worth reporting on up to this many points
+_FORMULA_BITS = (128, 640)  # the second serves a formula that cancels
+_TASKS = 64  # into which the single points are shared out among workers
 _SURELY: dict[str, Callable[[arb], bool]] = {
     ">": lambda value: value > 0,
     ">=": lambda value: value >= 0,
@@ -33,45 +45,89 @@ _SURELY: dict[str, Callable[[arb], bool]] = {
 }
 
 
+@dataclass(frozen=True)
+class SweepOptions:
+    """The keywords of `Quantity.sweep`."""
+
+    digits: int
+    method: str
+    jobs: int
+    executor: Executor | None
+    progress: Callable[[int, int], object] | None
+    on_refusal: Callable[[SymgradError], object] | None
+
+    def __post_init__(self) -> None:
+        check_method(self.method)
+        limits.whole_number("digits, for a sweep's float64 values,", self.digits, 1, DOUBLE_DIGITS)
+        limits.whole_number("jobs", self.jobs, 1, 1024)
+        if self.executor is not None and not hasattr(self.executor, "submit"):
+            raise InputError(f"The executor must be a concurrent.futures.Executor; got {self.executor!r}.")
+        for name, function in (("progress", self.progress), ("on_refusal", self.on_refusal)):
+            if function is not None and not callable(function):
+                raise InputError(f"{name} must be a function, such as print; got {function!r}.")
+
+    @property
+    def bits(self) -> int:
+        """The relative accuracy that leaves each value within half a unit of its last digit."""
+        return _DOUBLE_BITS if self.digits == DOUBLE_DIGITS else math.ceil(self.digits * math.log2(10)) + 1
+
+
 class Sweeper:
+    """Keeps what is compiled for one quantity from sweep to sweep."""
+
     def __init__(self, closed: ClosedForm) -> None:
         self.closed, self.question = closed, closed.question
         self._programs: dict[tuple[Condition, ...], BallFunction] = {}
+        self._batches: dict[bool, BatchIntegrals | None] = {}
 
-    def run(
-        self, at: Mapping[Any, Any], method: str, jobs: int, executor: Executor | None, progress: Progress | None
-    ) -> np.ndarray:
+    def run(self, at: Mapping[Any, Any], options: SweepOptions) -> np.ndarray:
         shape, columns = self._grid(at)
-        values = np.full(math.prod(shape), np.nan)
-        for start in range(0, values.size if method in ("auto", "formula") else 0, _CHUNK):
-            with exclusive("The sweep"):
-                indices = np.arange(start, min(start + _CHUNK, values.size))
-                for bits in (128, 640) if self.closed.cases else ():
-                    if indices.size:
-                        values[indices] = self._by_formula(
-                            [c if c.ndim == 0 else c.flat[indices] for c in columns], indices.size, bits
-                        )
-                        indices = indices[np.isnan(values[indices])]
-            if progress and not indices.size and values.size > _CHUNK:
-                progress(min(start + _CHUNK, values.size), values.size)
+        values, report = np.full(math.prod(shape), np.nan), options.progress or (lambda *_: None)
+        done = 0
+        for start in range(0, values.size, _CHUNK):
+            rows = np.arange(start, min(start + _CHUNK, values.size))
+            for method in self._array_methods(options):
+                if rows.size:
+                    with exclusive("The sweep"), suppress(NoAnswer):  # a part that has no form for arrays
+                        values[rows] = method([c if c.ndim == 0 else c.flat[rows] for c in columns], rows.size, options)
+                    found = int(np.count_nonzero(~np.isnan(values[rows])))
+                    rows, done = rows[np.isnan(values[rows])], done + found
+                    if found and (values.size > _QUIET or method == self._by_rules):
+                        report(done, values.size)
         left = np.flatnonzero(np.isnan(values))
         points = (
             dict(zip(self.question.parameters, (c[()] if c.ndim == 0 else c.flat[i] for c in columns), strict=True))
             for i in left
         )
-        for done, (position, value) in enumerate(self._one_by_one(points, left.size, method, jobs, executor), 1):
-            values[left[position]] = value
-            if progress:
-                progress(values.size - left.size + done, values.size)
+        for count, (position, outcome) in enumerate(self._one_by_one(points, left.size, options), 1):
+            if not isinstance(outcome, SymgradError):
+                values[left[position]] = outcome
+            elif options.on_refusal:
+                options.on_refusal(outcome)
+            report(done + count, values.size)
         return values.reshape(shape)
+
+    def _array_methods(self, options: SweepOptions) -> Iterator[Callable[..., np.ndarray]]:
+        if options.method == "auto":
+            yield self._by_implicit_rule
+        if options.method in ("auto", "formula"):
+            yield self._by_formula
+        if options.method in ("auto", "quadrature") and options.executor is None:
+            yield self._by_rules
 
     def _grid(self, at: Mapping[Any, Any]) -> tuple[tuple[int, ...], list[np.ndarray]]:
         """The shape, and for each parameter its one value or a view of that shape."""
         given = self.question.given(at)
         try:
             sizes = [len(value) for value in given.values() if isinstance(value, range)]
-            arrays = [] if max(sizes, default=0) > limits.GRID_POINTS else [_array(value) for value in given.values()]
+            arrays = (
+                []
+                if max(sizes, default=0) > limits.GRID_POINTS
+                else [as_array(v, f"The values of {name}") for name, v in given.items()]
+            )
             shape = np.broadcast_shapes(*(array.shape for array in arrays))
+        except InputError:
+            raise
         except ValueError as error:
             raise InputError(f"The parameter values do not broadcast to one grid: {error}") from None
         if (size := max(math.prod(shape), *sizes, 0)) > limits.GRID_POINTS:
@@ -83,24 +139,55 @@ class Sweeper:
                 raise InputError(f"The values of {name} must be finite, but they hold NaN or an infinity.")
         return shape, [array if array.ndim == 0 else np.broadcast_to(array, shape) for array in arrays]
 
-    def _by_formula(self, columns: list[np.ndarray], size: int, bits: int) -> np.ndarray:
-        """NaN wherever a condition or the last digit is in any doubt."""
+    def _inputs(self, columns: list[np.ndarray]) -> list[Any]:
+        return [_balls(column, name) for name, column in zip(self.question.parameters, columns, strict=True)]
+
+    @cached_property
+    def _implicit(self) -> ImplicitDerivative | None:
+        return ImplicitDerivative.of(self.question)
+
+    def _by_implicit_rule(self, columns: list[np.ndarray], size: int, options: SweepOptions) -> np.ndarray:
+        """A draw's derivative in a shape goes first, since its closed form is slow at large shapes."""
         values = np.full(size, np.nan)
-        with working(bits):
-            inputs = [_balls(column, name) for name, column in zip(self.question.parameters, columns, strict=True)]
+        if self._implicit:
+            inputs = self._inputs(columns)
+            if (valid := self._surely(self.question.requirements, inputs, size)).any():
+                values[valid] = self._implicit(_at(inputs, valid), int(valid.sum()), options.digits)
+        return values
 
-            def within(case: Case) -> np.ndarray:
-                return self._surely((*case.when, *case.conditions), inputs, size)
+    def _by_formula(self, columns: list[np.ndarray], size: int, options: SweepOptions) -> np.ndarray:
+        values, cases = np.full(size, np.nan), self.closed.cases_for(options.method)
+        for bits in _FORMULA_BITS if cases else ():
+            if not (waiting := np.isnan(values)).any():
+                break
+            with working(bits):
+                inputs = self._inputs([column if column.ndim == 0 else column[waiting] for column in columns])
+                values[waiting] = self._in_cases(cases or [], inputs, int(waiting.sum()))
+        return values
 
-            valid = self._surely(self.question.requirements, inputs, size)
-            for guard in self.closed.guards:
-                valid &= np.any([within(case) for case in guard or ()], axis=0)
-            for case in self.closed.cases or ():
-                if (mask := valid & within(case)).any():
-                    (found,) = self.closed.program(case)(*(x[mask] if isinstance(x, np.ndarray) else x for x in inputs))
-                    values[mask] = (
-                        [_double(value) for value in found] if isinstance(found, np.ndarray) else _double(found)
-                    )
+    def _in_cases(self, cases: list[Case], inputs: list[Any], size: int) -> np.ndarray:
+        def within(case: Case) -> np.ndarray:
+            return self._surely((*case.when, *case.conditions), inputs, size)
+
+        values, valid = np.full(size, np.nan), self._surely(self.question.requirements, inputs, size)
+        for guard in self.closed.guards:
+            valid &= np.any([within(case) for case in guard or ()], axis=0)
+        for case in cases:
+            if (mask := valid & within(case)).any():
+                (found,) = self.closed.program(case)(*_at(inputs, mask))
+                values[mask] = [_double(value) for value in found] if isinstance(found, np.ndarray) else _double(found)
+        return values
+
+    def _by_rules(self, columns: list[np.ndarray], size: int, options: SweepOptions) -> np.ndarray:
+        question, values = self.question, np.full(size, np.nan)
+        shortcut = question.shortcut if options.method == "auto" else None
+        if bool(shortcut) not in self._batches:
+            self._batches[bool(shortcut)] = BatchIntegrals.of(question, shortcut or question.plan)
+        if batch := self._batches[bool(shortcut)]:
+            inputs = self._inputs(columns)
+            if (valid := self._surely(batch.conditions, inputs, size)).any():
+                balls = [np.array(each, dtype=object, ndmin=1) for each in _at(inputs, valid)]
+                values[valid] = batch(balls, int(valid.sum()), options.bits)
         return values
 
     def _surely(self, conditions: tuple[Condition, ...], inputs: list[Any], size: int) -> np.ndarray:
@@ -113,14 +200,15 @@ class Sweeper:
         return mask
 
     def _one_by_one(
-        self, points: Iterator[dict[sp.Symbol, Any]], size: int, method: str, jobs: int, executor: Executor | None
-    ) -> Iterator[tuple[int, float]]:
-        if size < 2 or (executor is None and jobs == 1):
-            yield from enumerate(_at_point(self.closed, point, method) for point in points)
+        self, points: Iterator[dict[sp.Symbol, Any]], size: int, options: SweepOptions
+    ) -> Iterator[tuple[int, float | SymgradError]]:
+        executor, settings = options.executor, (options.digits, options.method, options.on_refusal is not None)
+        if size < 2 or (executor is None and options.jobs == 1):
+            yield from enumerate(_at_point(self.closed, point, *settings) for point in points)
             return
-        batch, listed = math.ceil(size / 64), list(points)
-        with _pool(executor, jobs) as pool:
-            task = (_at_points, self.question, method, clock.allowed_seconds())
+        batch, listed = math.ceil(size / _TASKS), list(points)
+        with _pool(executor, options.jobs) as pool:
+            task = (_at_points, self.question, settings, clock.allowed_seconds())
             futures = {pool.submit(*task, listed[i : i + batch]): i for i in range(0, size, batch)}
             try:
                 for future in as_completed(futures):
@@ -144,9 +232,8 @@ def _pool(executor: Executor | None, jobs: int) -> Iterator[Executor]:
         pool.shutdown(kill_workers=True)
 
 
-def _array(value: Any) -> np.ndarray:
-    """Lists keep their entries as they are: NumPy would round a long integer that stands beside a float."""
-    return np.asarray(value) if hasattr(value, "__array__") else np.array(value, dtype=object)
+def _at(inputs: list[Any], mask: np.ndarray) -> list[Any]:
+    return [each[mask] if isinstance(each, np.ndarray) else each for each in inputs]
 
 
 def _balls(column: np.ndarray, name: sp.Symbol) -> Any:
@@ -158,22 +245,31 @@ def _balls(column: np.ndarray, name: sp.Symbol) -> Any:
 
 
 def _double(value: arb) -> float:
-    result = float(value) if value.is_finite() and (value.rel_accuracy_bits() >= 60 or value.is_zero()) else math.nan
-    return result if math.isfinite(result) else math.nan
+    is_sure = value.is_finite() and (value.rel_accuracy_bits() >= _DOUBLE_BITS + 5 or value.is_zero())
+    return result if is_sure and math.isfinite(result := float(value)) else math.nan
 
 
-def _at_point(closed: ClosedForm, at: dict[sp.Symbol, Any], method: str) -> float:
+def _at_point(
+    closed: ClosedForm, at: dict[sp.Symbol, Any], digits: int, method: str, goes_on: bool
+) -> float | SymgradError:
+    """The value. A refusal names the point, and is returned if the sweep `goes_on`."""
     try:
         with exclusive("One point of the sweep"):
-            value = evaluate(closed, closed.question.point(at), _DIGITS, method)
+            value = evaluate(closed, closed.question.point(at), digits, method)
         if math.isinf(float(value)) and value.value not in (math.inf, -math.inf):
             raise NoAnswer(f"The value {value} is finite, but too large for a double. Use `evaluate`.")
     except SymgradError as error:
-        raise type(error)(f"At {', '.join(f'{key} = {x}' for key, x in at.items())}: {error}") from None
+        place = ", ".join(f"{key} = {x}" for key, x in at.items())
+        refusal = type(error)(f"At {place}: {error}" if place else str(error))
+        if not goes_on:
+            raise refusal from None
+        return refusal
     return float(value)
 
 
-def _at_points(question: Question, method: str, seconds: float, points: list[dict[sp.Symbol, Any]]) -> list[float]:
+def _at_points(
+    question: Question, settings: tuple[int, str, bool], seconds: float, points: list[dict[sp.Symbol, Any]]
+) -> list[float | SymgradError]:
     closed = ClosedForm(question)
     with clock.time_limit(seconds):
-        return [_at_point(closed, point, method) for point in points]
+        return [_at_point(closed, point, *settings) for point in points]

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from symgrad._balls.compiled import BallFunction, ball
 from symgrad._balls.precision import exclusive
+from symgrad._base.arrays import as_array
 from symgrad._base.errors import InputError
 from symgrad._gradients.problem import Problem
 from symgrad._gradients.quantity import Quantity, question_of
@@ -20,11 +21,15 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+_DIGITS = 8  # more than a figure can show, also of a curve that is nearly flat
 _STYLES, _MOST_MARKS, _COST_POINTS = 6, 12, 601
 
 
 def _axis(at: Mapping[Any, Any]) -> tuple[str, np.ndarray]:
-    arrays = {key: value for key, value in at.items() if np.ndim(value)} if isinstance(at, Mapping) else {}
+    given = (
+        {key: as_array(value, f"The values of {key}") for key, value in at.items()} if isinstance(at, Mapping) else {}
+    )
+    arrays = {key: array for key, array in given.items() if array.ndim}
     if len(arrays) != 1 or np.ndim(grid := next(iter(arrays.values()))) != 1 or not len(grid):
         raise InputError("Exactly one entry of `at` must be a list of values, as in {'mu': 1, 'k': [1, 2, 3]}.")
     name = str(next(iter(arrays)))
@@ -33,7 +38,9 @@ def _axis(at: Mapping[Any, Any]) -> tuple[str, np.ndarray]:
 
 def _heights(label: str, source: Quantity | ArrayLike, at: Mapping[Any, Any], size: int) -> np.ndarray:
     try:
-        return np.broadcast_to(source.sweep(at) if isinstance(source, Quantity) else np.asarray(source, float), size)
+        if isinstance(source, Quantity):
+            return np.broadcast_to(source.sweep(at, digits=_DIGITS), size)
+        return np.broadcast_to(as_array(source, f"The curve {label!r}").astype(float), size)
     except (TypeError, ValueError) as error:
         if isinstance(error, InputError):
             raise

@@ -19,7 +19,6 @@ End = tuple[int, int]  # a piece's number, and −1 for its lower end or 1 for i
 
 _LINEAR = 2  # scales from the centre, within which the whole line is hardly stretched: a Normal needs no stretching
 _EDGE = 8  # what lies beyond the last node counts as this many units of t, or scales of a sum, at that node's height
-_MOST_NODES = 2**16  # in one piece. An integrand that needs more is better served by adaptive panels
 
 
 class Exhausted(Exception):
@@ -33,6 +32,20 @@ class Frame(NamedTuple):
     scale: np.ndarray
     ends: dict[int, np.ndarray]
     breaks: list[np.ndarray]
+
+
+class Extent(NamedTuple):
+    """What has been proved of the integrands over a whole support.
+
+    Attributes:
+        cover: By side, a place that the nodes must reach: a distance from a finite end of the support, or else ±x.
+        beyond: A bound on the integrals beyond those places.
+        height: A bound on the integrands between them, for what may hide between two nodes.
+    """
+
+    cover: dict[int, float]
+    beyond: float
+    height: float
 
 
 @dataclass
@@ -70,12 +83,12 @@ class Grid:
     Attributes:
         extents: How far t runs towards each end. At first it is as far as a Normal, an exponential or a regular end
             needs for `bits`.
-        cover: By side, a place that the nodes must reach: a distance from a finite end of the support, or else ±x.
-        height: A bound on the integrands, for what may hide between nodes. Without one, their sampled size is taken.
+        cover, beyond, height: Those of a proved Extent. Without one, only the sampled terms are judged.
     """
 
-    def __init__(self, bits: int, cover: dict[int, float] | None = None, height: float | None = None) -> None:
-        self.bits, self.cover, self.height = max(bits, 20), cover or {}, height
+    def __init__(self, bits: int, proved: Extent | None, most_nodes: int) -> None:
+        self.bits, self._most_nodes = max(bits, 20), most_nodes
+        self.cover, self.beyond, self.height = proved or ({}, 0.0, 0.0)
         self.extents: dict[End, float] = {}
         self._decay = self.bits * math.log(2) + 8  # e-foldings, with some to spare for an integrand that grows
         # Most integrands are analytic within about 1 of the real t axis, so the coarse rule's error is exp(−π/step).
@@ -116,7 +129,7 @@ class Grid:
         for side, extent in least.items():
             self.extents[index, side] = max(extent, self.extents.get((index, side), 0))
         below, above = (self.extents[index, side] / step for side in (-1, 1))
-        if not below + above < _MOST_NODES:
+        if not below + above < self._most_nodes:
             raise Exhausted
         return _as_type(np.arange(-2 * math.ceil(below / 2), 2 * math.ceil(above / 2) + 1)[None] * step, dtype)
 
@@ -144,7 +157,7 @@ class Grid:
             way = side * centre + scale * _LINEAR * np.sinh(extent / _LINEAR)
             covered = self.cover.get(side, np.inf if self.cover else -np.inf)
             reach[side] = side * np.minimum(np.ceil(np.maximum(way, covered)), side * end)
-        if not (count := np.max(reach[1] - reach[-1]) + 1) < _MOST_NODES:
+        if not (count := np.max(reach[1] - reach[-1]) + 1) < self._most_nodes:
             raise Exhausted
         k = reach[-1] + np.arange(int(count))
         left_out = {-1: k[:, :1] > ends[-1], 1: k[:, -1:] < ends[1]}

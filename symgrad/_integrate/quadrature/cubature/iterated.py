@@ -5,7 +5,7 @@ variable (from the rule on every second node, and from the gaps that `resolution
 the last terms), or the rounding (from a running error bound; a ball carries its own).
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import TypeAlias
@@ -17,7 +17,7 @@ from flint import arb
 from symgrad._balls.compiled import BallFunction
 from symgrad._balls.floats import FloatFunction
 from symgrad._integrate.quadrature.cubature import breaks, resolution
-from symgrad._integrate.quadrature.cubature.grids import End, Exhausted, Frame, Grid, Rule, floats
+from symgrad._integrate.quadrature.cubature.grids import End, Exhausted, Extent, Frame, Grid, Rule, floats
 from symgrad._probability.elimination import summed
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, Law, distinct, expectations
@@ -26,6 +26,7 @@ from symgrad._symbolic.sums_of_products import gathered
 Cause: TypeAlias = "tuple[Axis, End | None] | None"  # an extent, a step, or else the rounding
 ROUNDING = None
 
+_MOST_NODES, _MOST_TERMS = 2**13, 2**16  # in one piece or sum. Where more are needed, adaptive methods do better
 _CHUNK = 2**15  # nodes at a time, so that the arrays stay in the processor's cache
 _STRIDE = 3  # the bound on the rounding is needed only roughly, so it is taken at every third node
 _OVERHEAD = 20  # operations for each node besides the integrands': its place, its weight and the error estimates
@@ -51,15 +52,19 @@ class Estimate:
 
 @dataclass
 class Pass:
-    """The arithmetic, the accuracy that is wanted, the work that is left, and the grids so far."""
+    """The arithmetic, the accuracy that is wanted, the work that is left, what is proved, and the grids so far."""
 
     dtype: type
     bits: int
     budget: float
+    extents: Mapping["Axis", Extent]
     grids: dict["Axis", Grid] = field(default_factory=dict)
 
     def grid(self, axis: "Axis") -> Grid:
-        return self.grids.setdefault(axis, Grid(self.bits))
+        if axis not in self.grids:
+            most = _MOST_TERMS if axis.discrete else _MOST_NODES
+            self.grids[axis] = Grid(self.bits, self.extents.get(axis), most)
+        return self.grids[axis]
 
     def charge(self, operations: int) -> None:
         self.budget -= operations * _COST[self.dtype]
@@ -226,6 +231,9 @@ class Axis:
                 height = run.grid(self).height or (np.fmax.reduce(heights, axis=1, initial=1) if hidden.any() else 0)
                 gap = np.abs(floats(total.value - 2 * terms[:, ::2].sum(1)))
                 total.errors[self, None] = gap + np.where(hidden > 0, hidden * height, 0)
+            total.errors[ROUNDING] = (
+                total.errors.get(ROUNDING, 0 * total.size) + run.grid(self).beyond
+            )  # no pass mends it
             for end, factor in rule.remainders.items():
                 total.errors[self, end] = (sizes[:, :2] if end[1] < 0 else sizes[:, -2:]).max(1) * factor
             estimates.append(total)

@@ -4,7 +4,7 @@ The order is float64, then long double where the platform has a wider one, then 
 what limits it. The error is an estimate, and a cautious one: it is that of the rule with twice the step.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ import sympy as sp
 from flint import arb
 
 from symgrad._balls.precision import Enclosure, working
-from symgrad._integrate.quadrature.cubature.grids import Exhausted, Grid, floats
+from symgrad._integrate.quadrature.cubature.grids import Exhausted, Extent, floats
 from symgrad._integrate.quadrature.cubature.iterated import ROUNDING, Axis, Formula, Pass
 
 _SPARE_BITS = 3  # an arithmetic is tried only if it has this many beyond those asked for
@@ -55,37 +55,42 @@ class Cubature:
         budget: float,
         *,
         of_size: bool = False,
-        grids: dict[Axis, Grid] | None = None,
+        extents: Mapping[Axis, Extent] | None = None,
     ) -> Results:
         """The values, each within 4·2**-bits of itself, or else of the integral of the absolute value.
 
         Args:
             columns: For each parameter an object array of balls, with one for all points or one for each.
             budget: The work allowed, in operations on doubles.
+            extents: What has been proved of the integrands in each variable.
         """
         count = max((column.size for column in columns), default=1)
         found = Results(np.full(count, np.nan, object), np.full(count, np.inf), np.zeros(count), np.zeros(count, bool))
-        run = Pass(np.float64, bits, budget, grids or {})
-        with np.errstate(all="ignore"), suppress(Exhausted):
-            for run.dtype, precision in _arithmetics(bits):
-                rows = np.flatnonzero(~found.accurate)
-                with working(max(precision, 128)):
-                    for _ in range(_PASSES):
-                        if rows.size:
-                            given = [_converted(c if c.size == 1 else c[rows], run.dtype)[:, None] for c in columns]
-                            rows = self._pass(given, rows, run, found, of_size)
+        run, rows = Pass(np.float64, bits, budget, extents or {}), np.arange(count)
+        for run.dtype, precision in _arithmetics(bits):
+            if count > 1:  # the grids have been refined for the hardest points, which may not be among these
+                run.grids.clear()
+            given = [_converted(column, run.dtype)[:, None] for column in columns] if rows.size else []
+            rounded = [rows[:0]]
+            with np.errstate(all="ignore"), working(max(precision, 128)), suppress(Exhausted):
+                for _ in range(_PASSES):
+                    if rows.size:
+                        some = [column if column.size == 1 else column[rows] for column in given]
+                        rows, limited = self._pass(some, rows, run, found, of_size)
+                        rounded.append(limited)
+            rows = np.concatenate(rounded)
         return found
 
     def _pass(
         self, columns: list[np.ndarray], rows: np.ndarray, run: Pass, found: Results, of_size: bool
-    ) -> np.ndarray:
-        """Records what one pass gives, and improves the grids. It returns the rows that another pass may help."""
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Records one pass and improves the grids. It gives the rows for another pass, and those for a wider type."""
         (estimate,) = self._formula(columns, run)
         estimate = estimate.map(lambda array: np.broadcast_to(array[:, 0], rows.shape))
         errors = dict(estimate.errors)
-        rounding = (
-            floats([arb(value).rad() for value in estimate.value]) if run.dtype is object else errors.pop(ROUNDING)
-        )
+        rounding = errors.pop(ROUNDING, 0.0)
+        if run.dtype is object:
+            rounding = rounding + floats([arb(value).rad() for value in estimate.value])
         truncation = sum(errors.values(), np.zeros(rows.size))
         tolerance = (estimate.size if of_size else np.abs(floats(estimate.value))) * 2.0**-run.bits
         within_reach = (rounding <= _ROUNDING_SHARE * tolerance) & np.isfinite(tolerance + truncation)
@@ -98,7 +103,7 @@ class Cubature:
             # A cause is mended if it takes over a fifth of the tolerance, or is among the worst.
             if cause and np.any(hopeful & (error >= np.minimum(tolerance / 5, truncation / len(errors)))):
                 run.grid(cause[0]).improve(cause[1], 5 * np.max((error / tolerance)[hopeful]))
-        return rows[hopeful]
+        return rows[hopeful], rows[~(hopeful | accurate)]
 
 
 def _arithmetics(bits: int) -> Iterator[tuple[type, int]]:

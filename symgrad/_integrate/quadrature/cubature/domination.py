@@ -1,0 +1,85 @@
+"""Proves that integrals over one variable converge for every value of the parameters in a box.
+
+Each tail gets a bound from `tails`, and interval arithmetic bounds the integrand between them. That is one integrable
+function above all of the integrands, which also lets a derivative pass under the integral sign (dominated convergence).
+The rule is then made to reach as far as the tails' starts, so that no far peak can lie outside it.
+"""
+
+import math
+from collections.abc import Mapping
+from functools import lru_cache
+
+import sympy as sp
+from flint import arb
+
+from symgrad._balls.compiled import BallFunction
+from symgrad._balls.intervals import INF, Interval
+from symgrad._integrate.quadrature.cubature.grids import Extent
+from symgrad._integrate.quadrature.cubature.iterated import Axis
+from symgrad._integrate.quadrature.tails import NEAREST_TAIL, Tails
+from symgrad._symbolic import functions as fn
+
+_W = sp.Dummy("w", positive=True)
+_NEGLIGIBLE = 24  # bits by which a tail is to lie below the tolerance of a value near 1, so that it serves small ones
+_FARTHEST = 700.0  # the logarithm of about the largest double
+_CELLS = 64  # into which the middle may be cut to get a finite bound
+
+
+def dominated(axis: Axis, box: Mapping[sp.Symbol, Interval], bits: int) -> Extent | None:
+    """Where the rule has to reach and what lies beyond, or None if convergence could not be proved."""
+    program, ends, tails = _compiled(axis)
+    spans = [box[symbol] for symbol in axis.symbols]
+    cover, beyond, middle = {}, arb(0), []
+    for side, end, span in zip((-1, 1), axis.ends, map(Interval.of, ends(*spans)), strict=True):
+        outermost = span.high if side > 0 else span.low
+        if side not in tails:
+            middle.append(outermost)
+            continue
+        bounds = [Tails(expr, _W, {symbol: box[symbol] for symbol in axis.symbols}) for expr in tails[side]]
+        if (found := _start(bounds, 1 if end.is_infinite else -1, arb(2) ** -(bits + _NEGLIGIBLE))) is None:
+            return None
+        cover[side], beyond = math.exp(found[0]), beyond + found[1]
+        middle.append(arb(side * cover[side]) if end.is_infinite else outermost - side * cover[side])
+    height = _height(program, *middle, spans)
+    return Extent(cover, float(beyond.upper()), float(height)) if height.is_finite() else None
+
+
+@lru_cache(maxsize=256)
+def _compiled(axis: Axis) -> tuple[BallFunction, BallFunction, dict[int, list[sp.Expr]]]:
+    """The integrands and the density; the ends; and for each end that needs a tail, the integrands in w."""
+    tails = {}
+    for side, end in zip((-1, 1), axis.ends, strict=True):
+        if end.is_infinite or not axis.discrete:
+            place = {axis.x: side * _W if end.is_infinite else end - side * _W}
+            tails[side] = [fn.substitute(integrand * axis.density, place) for integrand in axis.integrands]
+    ends = [sp.S.Zero if end.is_infinite else end for end in axis.ends]
+    program = BallFunction([axis.x, *axis.symbols], [*axis.integrands, axis.density])
+    return program, BallFunction(axis.symbols, ends), tails
+
+
+def _start(tails: list[Tails], side: int, tolerance: arb) -> tuple[float, arb] | None:
+    """A log w from which every tail is below the tolerance, and the largest of their bounds."""
+    edge, largest = NEAREST_TAIL * 1.01, arb(0)
+    for tail in tails:
+        while not (bound := tail.beyond(arb(side * edge))) <= tolerance:
+            edge *= 1.25 if bound < tolerance.sqrt() or edge < 6 else 1.6
+            if edge > _FARTHEST or not tail.has_bound(side):
+                return None
+        largest = max(largest, bound.upper())
+    return side * edge, largest
+
+
+def _height(program: BallFunction, low: arb, high: arb, spans: list[Interval]) -> arb:
+    """A bound on the integrands from `low` to `high`. It is infinite unless the density is bounded there too."""
+    cells, height = [(low, high)], arb(0)
+    for _ in range(2 * _CELLS):
+        if not cells:
+            return height
+        a, b = cells.pop()
+        *sizes, density = (Interval.of(each).size for each in program(Interval(a, b), *spans))
+        if all(size.is_finite() for size in (*sizes, density)):
+            height = max(height, *sizes)
+        else:
+            middle = ((a.asinh() + b.asinh()) / 2).sinh().mid()  # geometric on a wide range
+            cells += [(a, middle), (middle, b)]
+    return INF
