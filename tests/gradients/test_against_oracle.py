@@ -402,6 +402,8 @@ if __name__ == "__main__":
     counts = Counter(dict.fromkeys(("right", "refused", "timed out", "wrong", "crashed", "left out"), 0))
     for outcome, line in run(*map(int, sys.argv[1:])):
         counts[outcome] += 1
+        if counts.total() % 1000 == 0:
+            sys.stderr.write(f"{counts.total()} so far, {counts['right']} right\n")
         if outcome not in ("right", "left out"):
             sys.stdout.write(f"{outcome}: {line}\n")
     sys.stdout.write(", ".join(f"{n} {outcome}" for outcome, n in counts.items()) + "\n")

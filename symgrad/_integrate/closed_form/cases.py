@@ -27,6 +27,7 @@ from symgrad._symbolic.nodes import Expectation, FiniteSum, IndefiniteIntegral, 
 from symgrad._symbolic.steps import Calculation, Prose, Step
 
 _WORK_FOR_A_TERM = 300_000  # of a long sum: writing it out and tidying it dwarfs the loop that gives its digits
+_RADICAL_TESTS = 2  # past two comparisons of square roots, most cases are empty and the formula is unreadable
 _CASES = 24  # four break points in any order
 
 
@@ -60,7 +61,8 @@ def close(plan: Plan, context: DerivationContext) -> list[Case] | None:
         try:
             cases.append(_CaseDerivation(plan, context, when).case())
         except NeedsCases as needed:
-            if len(cases) + len(pending) >= _CASES or len(when) >= _CASES:
+            radicals = sum(_has_root(test) for test in (needed.expr, *(c.expr for c in when)))
+            if len(cases) + len(pending) >= _CASES or len(when) >= _CASES or radicals > _RADICAL_TESTS:
                 return None
             pending += [
                 (*when, Condition(-needed.expr)),
@@ -95,6 +97,10 @@ def _with_shared_borders(cases: list[Case]) -> list[Case]:
         )
 
     return list(map(completed, cases))
+
+
+def _has_root(expr: sp.Expr) -> bool:
+    return any(power.exp.is_Rational and power.exp.q == 2 and power.free_symbols for power in expr.atoms(sp.Pow))
 
 
 def _written_out(node: FiniteSum) -> sp.Expr:
@@ -156,7 +162,7 @@ class _CaseDerivation:
         whole = self.context.whole if self.context.in_full else ()  # or else equal integrals would not share a result
         scales = [law.location_scale[1] for law in node.draws.values() if isinstance(law, LocationScale)]
         # Elimination makes Normals of its own, whose variances must be positive though no requirement says so.
-        variances = [scale**2 for scale in scales if not scale.is_number and scale.has(sp.S.Half)]
+        variances = [scale**2 for scale in scales if _has_root(scale)]
         for variance in variances:
             self.assumed.require(self.assumed.field(), Condition(variance))
         solved = solve_all(

@@ -105,9 +105,14 @@ class Field:
         for position, (factor, n) in enumerate(factors):
             if len(factor.top) > 1:
                 sign = (usual_sign or self.signs.of_polynomial)(factor)
-                if sign == -1 or (sign is None and self.ring.flat(factor).could_extract_minus_sign()):
+                if sign == -1 or (sign is None and self._reads_as_negative(factor)):
                     number, factors[position] = number * (-1) ** (n % 2), (-factor, n)
         return number, factors
+
+    def _reads_as_negative(self, polynomial: Fraction) -> bool:
+        """Most of its terms are negative. SymPy, which is slow to build it, is asked only to break a tie."""
+        balance = sum(1 if coefficient > 0 else -1 for coefficient in polynomial.top.coeffs())
+        return balance < 0 if balance else self.ring.flat(polynomial).could_extract_minus_sign()
 
     def normal(self, value: Fraction) -> Fraction:
         """The same value, with products of exponentials, roots and waves multiplied out."""
