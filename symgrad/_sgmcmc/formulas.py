@@ -2,29 +2,30 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import sympy as sp
 
 from symgrad._balls import compiled, precision
 from symgrad._base.errors import NoAnswer, unknown
-from symgrad._render.derivation import Derivation
+from symgrad._render.derivation import Derivation, section_of
 from symgrad._render.shown import Shown
 from symgrad._sgmcmc import samplers
+from symgrad._sgmcmc.base_chain import BaseChain, kernel_of
 from symgrad._sgmcmc.batching import BATCHINGS
+from symgrad._sgmcmc.moments.batches import BatchMoments
 from symgrad._sgmcmc.moments.symbolic import derive
+from symgrad._sgmcmc.results import second_moments
 from symgrad._sgmcmc.samplers.affine import NotAffine, affine_forms
-from symgrad._sgmcmc.samplers.update import ETA, FRICTION, MODE, THETA, Update
+from symgrad._sgmcmc.samplers.update import BATCH, COUNT, ETA, FRICTION, MODE, ROWS, THETA, Update
+from symgrad._sgmcmc.settings import positive
 from symgrad._sgmcmc.targets import scalar
-from symgrad._sgmcmc.targets.linear import symbolic
+from symgrad._sgmcmc.targets.linear import LinearTarget, symbolic
 from symgrad._sgmcmc.targets.scalar import COV, GRADIENT, HESSIAN, PRECISION, VAR, E
 from symgrad._symbolic import functions
 from symgrad._symbolic.steps import Display, Grid, Prose, Section
 
-if TYPE_CHECKING:
-    from symgrad._sgmcmc.chain import Chain
-
 _CHECKED_DIGITS = 12
+_TEMPERATURE, _PRECONDITIONER = sp.symbols("T P", positive=True)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,68 +46,124 @@ class ChainFormulas(Shown):
     definitions: dict[sp.Symbol, sp.Expr]
     derivation: Derivation
 
+    @property
+    def second_moment(self) -> sp.Expr:
+        """E[θ²], the squared mean plus the variance."""
+        return self.mean**2 + self.variance
+
     def _block(self) -> Section:
         results = {
             E(THETA): self.mean,
             VAR(THETA): self.variance,
+            E(THETA**2): self.second_moment,
             sp.Symbol("rho_j"): self.autocorrelation,
             sp.Symbol("tau"): self.autocorrelation_time,
             sp.Symbol("eta_max"): self.max_step_size,
         }
         shown = [Display(name, value) for name, value in results.items() if value is not None]
         where = [Display(name, value) for name, value in self.definitions.items()]
-        return Section(self.derivation._block().title, (*shown, Prose("where"), *where))
+        return Section(section_of(self.derivation).title, (*shown, Prose("where"), *where))
 
 
 def chain_formulas(
-    sampler: str | None = None, *, update: str | None = None, batching: str = "without-replacement"
+    sampler: str | None = None,
+    *,
+    update: str | None = None,
+    batching: str = "without-replacement",
+    temperature: object = 1,
+    preconditioner: object = 1,
 ) -> ChainFormulas:
     """Derives a sampler's stationary mean, variance, autocorrelation and largest stable step, for one coefficient.
+
+    Any name that your own `update` does not assign stays a free symbol. The temperature and the preconditioner are
+    each a number, or the name of a symbol.
 
     >>> import symgrad as sg
     >>> sg.chain_formulas("sgld").max_step_size
     2*Lambda/(Lambda**2 + V_h)
+    >>> sg.chain_formulas(update="theta = theta - eta*grad(theta) + s*z").variance
+    (V_g*eta**2 + s**2)/(eta*(2*Lambda - eta*(Lambda**2 + V_h)))
     """
     if batching not in BATCHINGS:
         raise unknown("batching", batching, BATCHINGS)
     if batching == "reshuffle":
-        raise NoAnswer("Reshuffled batches depend on each other, so there are no formulas. Sample the chain instead.")
+        raise NoAnswer("Reshuffled batches depend on each other, so there are no formulas. Ask a Chain for numbers.")
     with precision.exclusive("The derivation"):
-        return _formulas(samplers.choose(sampler, update), batching == "with-replacement")
+        chosen = samplers.choose(sampler, update, free_symbols=True)
+        heat, scale = _setting(temperature, "The temperature"), _setting(preconditioner, "The preconditioner")
+        return _formulas(chosen, batching == "with-replacement", heat, scale)
+
+
+def _setting(given: object, name: str) -> sp.Expr:
+    is_name = isinstance(given, str | sp.Symbol) and str(given).isidentifier()
+    if is_name and given in ("diagonal", "full"):  # with one coefficient both are 1/Λ
+        return 1 / PRECISION
+    return sp.Symbol(str(given), positive=True) if is_name else positive(given, name)
 
 
 @lru_cache(maxsize=32)
-def _formulas(update: Update, replace: bool) -> ChainFormulas:
+def _formulas(update: Update, replace: bool, temperature: sp.Expr, preconditioner: sp.Expr) -> ChainFormulas:
+    if any(value.has(COUNT) for value in update.composed().values()):
+        raise NoAnswer("The update changes with t, so it has no stationary law and no formulas for one.")
     try:
-        affine_forms(update.composed())
+        affine_forms(update.composed(), update.normals)
     except NotAffine as reason:
         raise NoAnswer(f"The update {reason}, so there are no formulas. Sample the chain instead.") from None
+    update, settings = update.with_noise(sp.sqrt(temperature)), []
+    if temperature != 1:
+        words = "At the temperature {} the target has the variance {}, and every normal draw is multiplied by {}."
+        settings.append(Prose(words, temperature, temperature / PRECISION, sp.sqrt(temperature)))
+    if preconditioner != 1:
+        update = update.preconditioned(sp.sqrt(preconditioner))
+        words = "With the preconditioner {} the sampler runs on {}. Below, its step is written in {} itself."
+        settings.append(Prose(words, preconditioner, THETA / sp.sqrt(preconditioner), THETA))
     found, lemmas = derive(update), (scalar.posterior(), scalar.batches(replace))
     definitions = lemmas[0].definitions | lemmas[1].definitions | found.definitions
     title = Prose("One coefficient under {}", update.title)
-    section = Section(title, (lemmas[0].section, *lemmas[1].section.blocks, found.section))
+    section = Section(title, (lemmas[0].section, *lemmas[1].section.blocks, *settings, found.section))
     results = (found.mean, found.variance, found.autocorrelation, found.autocorrelation_time, found.max_step_size)
     mean, variance, lagged, time, edge = (None if x is None else functions.plain(x) for x in results)
     return ChainFormulas(mean, variance, lagged, time, edge, definitions, Derivation(section))
 
 
-def on_data(chain: "Chain") -> Derivation:
+def on_data(chain: BaseChain) -> Derivation:
     """The derivation, ending in its formulas' values beside the same numbers by another route."""
-    formulas, model = _formulas(chain._update, chain.batching == "with-replacement"), chain.model._model
-    values = {ETA: chain.step_size, FRICTION: chain.friction or sp.S.Zero}
+    kernel = kernel_of(chain)
+    model, batching = kernel.target, kernel.batching
+    if not (isinstance(model, LinearTarget) and batching.is_independent and kernel.is_homogeneous):
+        raise NoAnswer(
+            "A derivation needs a constant step and batches that are drawn afresh. Ask for a report instead."
+        )
+    values = {
+        ETA: chain.step_size,
+        FRICTION: chain.friction or sp.S.Zero,
+        ROWS: sp.S(batching.rows),
+        BATCH: sp.S(batching.size),
+    }
+    heat = scale = sp.S.One
+    if kernel.temperature != 1:
+        values[heat := _TEMPERATURE] = kernel.temperature
+    if kernel.preconditioner:
+        values[scale := _PRECONDITIONER] = symbolic(kernel.preconditioner.exact(model.precision)[0, 0])
+    formulas = _formulas(kernel.update, batching.replace, heat, scale)
     for name, definition in formulas.definitions.items():
-        is_constant = chain._batches.is_full and name in (scalar.HESSIAN_VARIANCE, scalar.GRADIENT_VARIANCE)
+        is_constant = batching.is_full and name in (scalar.HESSIAN_VARIANCE, scalar.GRADIENT_VARIANCE)
         value = sp.S.Zero if is_constant else scalar.on_data(definition, model, chain.batch_size)
         values[name] = functions.substitute(value, values)
-    values[COV(HESSIAN, GRADIENT)] = _covariance(chain, values[MODE])
-    integrated = chain.model.posterior(digits=_CHECKED_DIGITS, method="quadrature")
-    rows = [("posterior mean", MODE, integrated.mean[0]), ("posterior variance", 1 / PRECISION, integrated.variance[0])]
+    values[COV(HESSIAN, GRADIENT)] = _covariance(BatchMoments(model, batching), values[MODE])
+    integrated = chain.model.posterior(digits=_CHECKED_DIGITS, method="quadrature", temperature=chain.temperature)
+    rows = [
+        ("posterior mean", MODE, integrated.mean[0]),
+        ("posterior variance", heat / PRECISION, integrated.variance[0]),
+    ]
+    rows.append(("posterior E[θ²]", MODE**2 + heat / PRECISION, second_moments(integrated)[0]))
     if settled := chain.stationary(digits=_CHECKED_DIGITS):
         rows += [
             ("chain mean", formulas.mean, settled.mean[0]),
             ("chain variance", formulas.variance, settled.variance[0]),
+            ("chain E[θ²]", formulas.second_moment, second_moments(settled)[0]),
         ]
-        if time := chain.autocorrelation_time(digits=_CHECKED_DIGITS)[0]:
+        if (time := chain.autocorrelation_time(digits=_CHECKED_DIGITS)[0]) is not None:
             rows.append(("autocorrelation time", formulas.autocorrelation_time, time))
     if formulas.max_step_size is not None and (edge := chain.max_step_size(digits=_CHECKED_DIGITS)):
         rows.append(("largest step", formulas.max_step_size, edge))
@@ -114,11 +171,13 @@ def on_data(chain: "Chain") -> Derivation:
     def number(formula: sp.Expr, digits: int = _CHECKED_DIGITS) -> object:
         return compiled.value_of(functions.substitute(formula, values), digits)
 
-    inputs: list[object] = [Prose("{} = {}", name, number(name, 6)) for name in formulas.definitions]
+    inputs: list[object] = [
+        Prose("{} = {}", name, number(name, 6)) for name in (*formulas.definitions, heat, scale) if name != 1
+    ]
     check = Section(
         Prose("A numeric check"),
         (
-            Prose("For {}, the data give {}.", chain._description(), Prose.join(", ", inputs)),
+            Prose("For {}, the data give {}.", kernel.description(), Prose.join(", ", inputs)),
             Prose(
                 "The check uses none of the formulas above. It integrates the prior times the likelihood for the "
                 "posterior, and solves the moment equations in ball arithmetic for the chain.{}",
@@ -127,12 +186,12 @@ def on_data(chain: "Chain") -> Derivation:
             Grid(("quantity", "formula", "check"), tuple((label, number(f), other) for label, f, other in rows)),
         ),
     )
-    whole = formulas.derivation._block()
+    whole = section_of(formulas.derivation)
     return Derivation(Section(whole.title, (*whole.blocks, check)))
 
 
-def _covariance(chain: "Chain", mode: sp.Rational) -> sp.Expr:
+def _covariance(batches: BatchMoments, mode: sp.Rational) -> sp.Expr:
     """Cov[H, g], which appears only where an update's stationary mean is not the posterior's."""
-    h, c = (chain._batches.matrix(letter)[0][0] for letter in "HC")
-    of_h, with_c = (symbolic(chain._batches.covariance(h, other)) for other in (h, c))
+    h, c = (batches.matrix(letter)[0][0] for letter in "HC")
+    of_h, with_c = (symbolic(batches.covariance(h, other)) for other in (h, c))
     return of_h * mode - with_c

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Number
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
+import sympy as sp
 from flint import fmpq, fmpq_mat
 
 from symgrad._balls import matrices, precision
@@ -39,13 +41,19 @@ class Preconditioner:
             return Preconditioner(given)
         if not isinstance(given, Preconditioner):
             given = Preconditioner("given", tuple(_columns(given, size)))
-        given._check(size)
+        if given.name not in NAMED:
+            given._check(size)
         return given
 
     @property
     def setting(self) -> str | np.ndarray:
-        """What to give a chain for this preconditioner."""
-        return np.column_stack([np.asarray(c.cells, dtype=object) for c in self.columns]) if self.columns else self.name
+        """Its name, or else its matrix in float64."""
+        return self._floats.copy() if self.columns else self.name
+
+    @property
+    def argument(self) -> str | dict[str, np.ndarray]:
+        """What gives a chain exactly this preconditioner."""
+        return {str(j): column.cells for j, column in enumerate(self.columns)} or self.name
 
     def factor(self, target: Target) -> np.ndarray:
         """R in float64."""
@@ -99,9 +107,12 @@ def _columns(given: object, size: int) -> list[Column]:
     if isinstance(given, str | PathLike):
         columns = _read(Path(given))
     else:
-        columns = [array_column(*part) for part in split_columns(np.atleast_1d(given), "The preconditioner", "column ")]
+        matrix = [given] if isinstance(given, Number | sp.Expr) else given
+        columns = [array_column(*part) for part in split_columns(matrix, "The preconditioner", "column ")]
     if len(columns) == 1 and len(columns[0]) == size:
-        return [array_column(f"column {j + 1}", row) for j, row in enumerate(np.diag(columns[0].cells.astype(object)))]
+        cells = columns[0].cells
+        diagonal = np.diag(cells if cells.dtype.kind in "iuf" else cells.astype(object))
+        return [array_column(f"column {j + 1}", row) for j, row in enumerate(diagonal)]
     return columns
 
 

@@ -1,9 +1,10 @@
-"""The public model: data, a prior and a likelihood."""
+"""The public regression model: data, a prior and a likelihood."""
 
 import math
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 
@@ -16,37 +17,71 @@ from symgrad._base import limits
 from symgrad._base.errors import InputError, unknown
 from symgrad._data.columns import Column, array_column, check_size, split_columns
 from symgrad._data.table import Table
+from symgrad._sgmcmc.analysis import with_default_relaxed
+from symgrad._sgmcmc.kernel import Kernel
+from symgrad._sgmcmc.model_base import BaseModel
+from symgrad._sgmcmc.moments.choice import BALL_STATE, quadratic_solvers
+from symgrad._sgmcmc.moments.eigenbasis import Eigenbasis
+from symgrad._sgmcmc.moments.float_results import FloatResults
+from symgrad._sgmcmc.pickling import Pickled
 from symgrad._sgmcmc.results import Moments, counted, moments_of
-from symgrad._sgmcmc.settings import positive, shown
-from symgrad._sgmcmc.targets.linear import LinearModel
+from symgrad._sgmcmc.settings import listed, positive, shown
+from symgrad._sgmcmc.solver import OutOfReach, Solver
+from symgrad._sgmcmc.targets.linear import LinearTarget, rational
 from symgrad._sgmcmc.targets.posterior_check import posterior_by_quadrature
 from symgrad._sgmcmc.targets.sums import Sums
 
 _METHODS = ("formula", "quadrature")
+_MOST_COEFFICIENTS = 2000
+# Past this, inverting Λ in rationals takes minutes.
+_RATIONAL_COEFFICIENTS = 150
+_NAMES_SHOWN = 30
 
 
-def _variances(prior: object, noise: object) -> tuple[sp.Expr, sp.Rational]:
-    is_flat = str(prior).strip().lower().removeprefix("+") in ("inf", "infinity", "oo", "∞")
-    return sp.oo if is_flat else positive(prior, "The prior variance"), positive(noise, "The noise variance")
+Variances = tuple[tuple[sp.Expr, ...], sp.Rational | None]
+
+
+def _variances(prior: object, noise: object) -> Variances:
+    """The prior variances as they were given, and the noise variance, which is None if it is to be estimated."""
+
+    def one(given: object) -> sp.Expr:
+        is_flat = str(given).strip().lower().removeprefix("+") in ("inf", "infinity", "oo", "∞")
+        return sp.oo if is_flat else positive(given, "The prior variance")
+
+    priors = tuple(map(one, listed(prior, "The prior variance")))
+    if isinstance(noise, str) and noise.strip().lower() == "estimate":
+        return priors, None
+    try:
+        return priors, positive(noise, "The noise variance")
+    except InputError as refusal:
+        raise InputError(f"{refusal} To take it from the residuals, give 'estimate'.") from None
+
+
+def _for_each(priors: tuple[sp.Expr, ...], size: int) -> tuple[sp.Expr, ...]:
+    if len(priors) not in (1, size):
+        raise InputError(
+            f"There are {len(priors)} prior variances for {counted(size, 'coefficient')}. Give one, or one for each "
+            "coefficient, with any intercept first."
+        )
+    return priors * (size // len(priors))
 
 
 def _check_coefficients(count: int) -> None:
     if not count:
         raise InputError("There is no coefficient to fit. Give a feature column, or ask for an intercept.")
-    if count > limits.COEFFICIENTS:
-        raise InputError(
-            f"There are {count} coefficients, past the limit of {limits.COEFFICIENTS}. Use fewer features."
-        )
+    if count > _MOST_COEFFICIENTS:
+        raise InputError(f"There are {count} coefficients, past the limit of {_MOST_COEFFICIENTS}. Use fewer features.")
 
 
-class Regression:
-    """The model θ ~ Normal(0, prior_variance·I) and yᵢ | θ ~ Normal(aᵢ·θ, noise_variance).
+class Regression(BaseModel):
+    """The model θⱼ ~ Normal(0, prior_variance) and yᵢ | θ ~ Normal(aᵢ·θ, noise_variance).
 
     Args:
         features: The aᵢ: one column, rows of numbers, a data frame, or a mapping from names to columns.
             None fits an intercept alone.
         target: The yᵢ. Rows are matched by position.
-        prior_variance: `math.inf` gives a flat prior.
+        prior_variance: One number, or one for each coefficient with the intercept first. `math.inf` is a flat prior.
+        noise_variance: A number, or "estimate" for the least-squares residual sum of squares over n − d.
         intercept: Puts a constant first among the features.
 
     >>> import symgrad as sg
@@ -55,7 +90,9 @@ class Regression:
     0.06250
     """
 
-    _model: LinearModel
+    _public = "Regression"
+    _target: LinearTarget
+    _true_theta: tuple[float, ...] | None = None
 
     def __init__(
         self, features: Any, target: Any, *, prior_variance: object, noise_variance: object, intercept: bool = False
@@ -73,7 +110,7 @@ class Regression:
         if not rows:
             raise InputError("The data has no rows. Give at least one.")
         check_size(rows, len(inputs) + 1)
-        self._model = _build([array_column(*column) for column in inputs + outputs], intercept, variances)
+        self._target = _build([array_column(*column) for column in inputs + outputs], intercept, variances)
 
     @classmethod
     def from_csv(
@@ -119,45 +156,60 @@ class Regression:
         noise_variance: object = 2,
         seed: int = 0,
     ) -> "Regression":
-        """Draws aᵢ ~ Normal(0, I), then θ from the prior, then the yᵢ.
+        """Draws aᵢ ~ Normal(0, I), then θ from the prior, then the yᵢ. `features`, `target` and `true_theta` keep them.
 
         >>> import symgrad as sg
         >>> sg.Regression.simulate(rows=50, coefficients=2)
         <Regression on 50 rows: a1, a2; prior variance 10, noise variance 2>
         """
-        prior, noise = positive(prior_variance, "The prior variance"), positive(noise_variance, "The noise variance")
+        given = [positive(own, "The prior variance") for own in listed(prior_variance, "The prior variance")]
+        noise = positive(noise_variance, "The noise variance")
         n = limits.whole_number("rows", rows, 1, limits.ROWS)
-        d = limits.whole_number("coefficients", coefficients, 1, limits.COEFFICIENTS)
+        d = limits.whole_number("coefficients", coefficients, 1, _MOST_COEFFICIENTS)
         check_size(n, d + 1)
-        if max(prior, noise) > sys.float_info.max:
+        priors = _for_each(tuple(given), d)
+        if max(*priors, noise) > sys.float_info.max:
             raise InputError("A variance is too large to simulate in float64. Rescale it.")
         rng = np.random.default_rng(limits.whole_number("seed", seed, 0, 2**128))
         a = rng.standard_normal((n, d))
-        y = (a * rng.normal(0, math.sqrt(prior), d)).sum(axis=1) + rng.normal(0, math.sqrt(noise), n)
-        return cls(a if d > 1 else a[:, 0], y, prior_variance=prior, noise_variance=noise)
+        theta = rng.normal(0, np.sqrt(np.array(priors, dtype=float)), d)
+        y = (a * theta).sum(axis=1) + rng.normal(0, math.sqrt(noise), n)
+        model = cls(a if d > 1 else a[:, 0], y, prior_variance=priors, noise_variance=noise)
+        model._true_theta = tuple(theta.tolist())
+        return model
 
     @classmethod
-    def _of(cls, model: LinearModel) -> "Regression":
+    def _of(cls, target: LinearTarget) -> "Regression":
         self = cls.__new__(cls)
-        self._model = model
+        self._target = target
         return self
 
     @property
-    def rows(self) -> int:
-        return self._model.rows
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        """The name of each coefficient."""
-        return self._model.names
-
-    @property
-    def prior_variance(self) -> sp.Expr:
-        return self._model.prior_variance
+    def prior_variance(self) -> sp.Expr | tuple[sp.Expr, ...]:
+        """One exact number if all coefficients share it, and otherwise one for each."""
+        priors = self._target.prior_variances
+        return priors[0] if len(set(priors)) == 1 else priors
 
     @property
     def noise_variance(self) -> sp.Rational:
-        return self._model.noise_variance
+        """As it was given, or its exact estimate."""
+        with precision.exclusive("Estimating the noise variance"):
+            return self._target.noise_variance
+
+    @property
+    def features(self) -> np.ndarray:
+        """The aᵢ in float64, shaped (rows, coefficients). An intercept is their first column."""
+        return self._target.features.copy()
+
+    @property
+    def target(self) -> np.ndarray:
+        """The yᵢ in float64."""
+        return self._target.response.copy()
+
+    @property
+    def true_theta(self) -> np.ndarray | None:
+        """The θ from which `simulate` drew the data. None for any other model."""
+        return None if self._true_theta is None else np.array(self._true_theta)
 
     def replace(self, *, prior_variance: object = None, noise_variance: object = None) -> "Regression":
         """The same data under other variances. The sums over its rows are shared.
@@ -167,16 +219,20 @@ class Regression:
         >>> print(model.replace(prior_variance=math.inf).posterior(digits=3).mean[0])
         1.40
         """
+        given = self._variance_arguments()
         variances = _variances(
-            self.prior_variance if prior_variance is None else prior_variance,
-            self.noise_variance if noise_variance is None else noise_variance,
+            given["prior_variance"] if prior_variance is None else prior_variance,
+            given["noise_variance"] if noise_variance is None else noise_variance,
         )
-        return self._of(_checked(LinearModel(self._model.sums, *variances)))
+        other = self._of(_on_sums(self._target.sums, variances))
+        other._true_theta = self._true_theta
+        return other
 
-    def posterior(self, *, digits: int = 15, method: str = "formula") -> Moments:
+    def posterior(self, *, digits: int = 15, method: str = "formula", temperature: object = 1) -> Moments:
         """The covariance Λ⁻¹ and the mean Λ⁻¹·Σ aᵢyᵢ/σY², where Λ = I/σθ² + Σ aᵢaᵢᵀ/σY².
 
-        For one coefficient, `method="quadrature"` integrates prior × likelihood instead, as a check.
+        A temperature multiplies the covariance. For one coefficient, `method="quadrature"` integrates prior ×
+        likelihood instead, as a check.
 
         >>> import symgrad as sg
         >>> print(sg.Regression([1, 2], [1, 3], prior_variance=1, noise_variance=1).posterior(digits=5).mean[0])
@@ -184,26 +240,73 @@ class Regression:
         """
         if method not in _METHODS:
             raise unknown("method", method, _METHODS)
+        target, heat = self._target, positive(temperature, "The temperature")
+
+        def moments(wanted: int) -> Moments:
+            if not target.is_small:
+                try:
+                    results = FloatResults(has_fallback=target.size <= BALL_STATE)
+                    return results.laplace(Eigenbasis.of(target.quadratic, None), float(heat), wanted)
+                except OutOfReach:
+                    if target.size > _RATIONAL_COEFFICIENTS:
+                        raise
+            numbers = [*target.mean, *(target.covariance * rational(heat)).entries()]
+            return moments_of([precision.to_value(arb(x), int(wanted)) for x in numbers], target.size)
+
         with precision.exclusive("The posterior"), precision.working(precision.bits_for(digits) + 10):
-            if method == "quadrature":
-                return moments_of(posterior_by_quadrature(self._model, digits), 1)
-            numbers = [*self._model.mean, *self._model.covariance.entries()]
-            return moments_of([precision.to_value(arb(x), digits) for x in numbers], self._model.size)
+            if method == "formula":
+                return with_default_relaxed(moments, digits, target.size)
+            variances = tuple(heat * own for own in target.prior_variances), heat * target.noise_variance
+            return moments_of(posterior_by_quadrature(_on_sums(target.sums, variances), digits), 1)
+
+    def _solvers(self, kernel: Kernel) -> list[Solver]:
+        return quadratic_solvers(kernel)
+
+    def _variance_arguments(self) -> dict[str, object]:
+        return {
+            "prior_variance": self.prior_variance,
+            "noise_variance": self._target.given_noise_variance or "estimate",
+        }
+
+    def _arguments(self) -> dict[str, Any]:
+        *features, response = ((column.name, column.cells) for column in self._target.sums.columns)
+        return {"features": _Named(features), "target": dict([response]), **self._variance_arguments()}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return *super().__reduce__(), self._true_theta
+
+    def __setstate__(self, true_theta: tuple[float, ...]) -> None:
+        self._true_theta = true_theta
 
     def __repr__(self) -> str:
-        prior = "flat prior" if self.prior_variance is sp.oo else f"prior variance {shown(self.prior_variance)}"
+        priors, noise = self._target.prior_variances, self._target.given_noise_variance
+        each = ["inf" if own is sp.oo else shown(own) for own in (priors if len(set(priors)) > 1 else priors[:1])]
+        prior = "flat prior" if each == ["inf"] else f"prior variance {_abridged(each)}"
         return (
-            f"<Regression on {counted(self.rows, 'row')}: {', '.join(self.names)}; {prior}, "
-            f"noise variance {shown(self.noise_variance)}>"
+            f"<Regression on {counted(self.rows, 'row')}: {_abridged(self.names)}; {prior}, noise variance "
+            f"{f'{self._target.rough_noise_variance:.6g} (estimated)' if noise is None else shown(noise)}>"
         )
 
 
-def _build(columns: list[Column], intercept: bool, variances: tuple[sp.Expr, sp.Rational]) -> LinearModel:
-    ones = [Column("intercept", np.ones(len(columns[-1]), dtype=object))] if intercept else []
-    return _checked(LinearModel(Sums(ones + columns), *variances))
+@dataclass(frozen=True)
+class _Named(Pickled):
+    """Columns by name, as a mapping gives them, except that two may share a name."""
+
+    columns: list[tuple[str, np.ndarray]]
+
+    def items(self) -> list[tuple[str, np.ndarray]]:
+        return self.columns
 
 
-def _checked(model: LinearModel) -> LinearModel:
+def _abridged(words: Sequence[str]) -> str:
+    return ", ".join(words if len(words) <= _NAMES_SHOWN else [*words[:3], "...", words[-1]])
+
+
+def _build(columns: list[Column], intercept: bool, variances: Variances) -> LinearTarget:
+    ones = [array_column("intercept", np.ones(len(columns[-1]), dtype=np.int8))] if intercept else []
+    return _on_sums(Sums(ones + columns), variances)
+
+
+def _on_sums(sums: Sums, variances: Variances) -> LinearTarget:
     with precision.exclusive("Summing the data"):
-        _ = model.mean  # refuses a flat prior on collinear columns
-    return model
+        return LinearTarget(sums, _for_each(variances[0], len(sums.columns) - 1), variances[1])

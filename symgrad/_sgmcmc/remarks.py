@@ -1,92 +1,140 @@
 """What a report's numbers mean, and what to beware of."""
 
 import math
-from functools import partial
-from typing import TYPE_CHECKING
+from contextlib import suppress
+from dataclasses import replace
 
 import mpmath
 import numpy as np
+import sympy as sp
 
 from symgrad._base.value import Value
-from symgrad._sgmcmc.moments import stationary
-from symgrad._sgmcmc.results import Moments, Run
-from symgrad._sgmcmc.simulate import Schedule
-
-if TYPE_CHECKING:
-    from symgrad._sgmcmc.chain import Chain
+from symgrad._sgmcmc.analysis import Analysis
+from symgrad._sgmcmc.base_chain import BaseChain
+from symgrad._sgmcmc.batching import Batching
+from symgrad._sgmcmc.results import Findings, Run, RunPlan, counted
+from symgrad._sgmcmc.solver import OutOfReach, UpTo
 
 _FEWEST_TIMES = 20
 _SMALLEST_MOVE = 100 * np.finfo(float).eps  # relative to θ
+# A start that is this many deviations away accounts for half a variance. A burn-in that is advised leaves the second.
+_REMEMBERED, _FORGOTTEN = sp.Rational(7, 10), sp.Rational(1, 10)
 
 
-def on_exact_chain(chain: "Chain", plan: Schedule, limit: Moments, times: tuple[Value | None, ...]) -> list[str]:
-    notes = []
-    if not chain.has_fourth_moment:
-        state = "is infinite" if chain.has_fourth_moment is False else "could not be shown finite"
+def rounded_up(steps: float) -> int:
+    """To two significant digits."""
+    unit = 10 ** max(len(str(math.ceil(steps))) - 2, 0)
+    return -(-math.ceil(steps) // unit) * unit
+
+
+def on_limit(analysis: Analysis, found: Findings, plan: RunPlan) -> tuple[str, ...]:
+    notes, fourth, limit = [], analysis.fourth_moment, found.stationary
+    if not fourth.finite:
+        state = "is infinite" if fourth.finite is False else "could not be shown finite"
         notes.append(f"The fourth moment {state}, so a sampled variance or E[θ²] has no standard error.")
-    if not plan.chains:
-        return notes
-    with chain._exactly("Checking the run's length") as recursion:
-        slowest = recursion.decide(chain._eta, stationary.slowest_square_time)
-        remembers = recursion.decide(chain._eta, partial(stationary.remembers_start, steps=plan.burn_in + 1))
-    if plan.steps - plan.burn_in < _FEWEST_TIMES * max((max(time.value, slowest) for time in times if time), default=0):
+    elif plan.chains and not fourth.proven:
+        notes.append("The variances' standard errors need a finite fourth moment. That is simulated here, not proven.")
+    if not plan.chains or limit is None:
+        return tuple(notes)
+    with suppress(OutOfReach):
+        notes += _on_length(analysis, plan) if any(variance.value for variance in limit.variance) else []
+    for mean, variance, time in zip(limit.mean, limit.variance, found.autocorrelation_time or (), strict=False):
+        if time is not None and variance.value / max(time.value, 1) < (_SMALLEST_MOVE * mean.value) ** 2:
+            return *notes, "A step moves θ by little more than float64's rounding, so the run is unreliable."
+    return tuple(notes)
+
+
+def _on_length(analysis: Analysis, plan: RunPlan) -> list[str]:
+    kept, remembers = _FEWEST_TIMES * analysis.slowest_time(), plan.burn_in + 1 < analysis.burn_in(_REMEMBERED)
+    burn_in, notes = rounded_up(analysis.burn_in(_FORGOTTEN)) if remembers else plan.burn_in, []
+    if plan.steps - plan.burn_in < kept:
         notes.append(
             f"The run keeps fewer than {_FEWEST_TIMES} autocorrelation times of θ or of θ², so its estimates and "
-            "standard errors are unreliable. Take more steps."
+            f"standard errors are unreliable. Take more steps: at least {rounded_up(burn_in + kept):,}, with a "
+            f"burn-in of {burn_in:,}."
         )
     if remembers:
-        notes.append("The chain still remembers its start after the burn-in. Lengthen it.")
-    for mean, variance, time in zip(limit.mean, limit.variance, times, strict=True):
-        if time and variance.value / max(time.value, 1) < (_SMALLEST_MOVE * mean.value) ** 2:
-            return [*notes, "A step moves θ by little more than float64's rounding, so the run is unreliable."]
+        notes.append(f"The chain still remembers its start after the burn-in. Lengthen it to {burn_in:,} steps.")
     return notes
 
 
-def on_sampled_chain(chain: "Chain", run: Run | None) -> list[str]:
-    """Without exact results, only the draws can tell that a run has not settled. `run` is None if it diverged."""
+def on_run_without_limit(analysis: Analysis, run: Run | None) -> list[str]:
+    """Without a stationary law to go by, only the draws can tell how good a run is. `run` is None if it diverged."""
+    if not analysis.is_homogeneous:
+        pooled = "The sampled numbers pool the steps after the burn-in, over which the chain's law keeps changing."
+        return [pooled] if run else []
     notes = ["The standard errors assume that the chain is stable, with a finite fourth moment."] if run else []
-    if run and _has_mixed(run):
+    if run and (worth := _effective_draws(run)) >= _FEWEST_TIMES:
         return notes
     if run:
+        # An estimate from too short a run is too hopeful, so the advice asks for ten times as much.
+        steps = rounded_up(run.burn_in + 10 * (run.steps - run.burn_in) * _FEWEST_TIMES / max(worth, 1))
         notes.append(
             f"Each chain's draws are worth fewer than {_FEWEST_TIMES} independent ones, so the estimates and standard "
-            "errors are unreliable. The run may be too short, or the chain unstable."
+            f"errors are unreliable. The chain may be unstable; if not, try {steps:,} steps."
         )
-    fresh = chain.replace(batching="without-replacement") if chain.batching == "reshuffle" else chain
-    if fresh.is_exact and not fresh.is_stable and (edge := fresh.max_step_size(digits=6)):
+    kernel = analysis.kernel
+    fresh = analysis.on(kernel.changed(batching=replace(kernel.batching, name="without-replacement")))
+    if not fresh.obstacle and fresh.is_stable is False and (edge := fresh.max_step_size(UpTo(6))) is not None:
         notes.append(f"On batches drawn afresh, the chain would need a step size below {edge} to be stable.")
     return notes
 
 
-def _has_mixed(run: Run) -> bool:
-    """N independent normal draws give a mean to within σ/√N, and a variance to within σ²·√(2/N)."""
+def _effective_draws(run: Run) -> float:
+    """For one chain. N independent normal draws give a mean to within σ/√N, and a variance to within σ²·√(2/N)."""
     if run.mean_stderr is None or run.variance_stderr is None:
-        return False
-    root = math.sqrt(_FEWEST_TIMES * run.chains)
-    has_mean = root * run.mean_stderr <= np.sqrt(run.variance)
-    return bool((has_mean & (root * run.variance_stderr <= math.sqrt(2) * run.variance)).all())
+        return 0
+    with np.errstate(all="ignore"):
+        counts = np.fmin(run.variance / run.mean_stderr**2, 2 * (run.variance / run.variance_stderr) ** 2)
+    return float(np.where(np.isnan(counts), np.inf, counts).min()) / run.chains
 
 
-def meaning(chain: "Chain") -> str:
+def meaning(analysis: Analysis, found: Findings) -> str:
     """The worst variance ratio, split into what the full batch would give and what the batch adds to that."""
-    ratios = [ratio.value for ratio in chain.variance_ratio(digits=25)]
-    whole = chain if chain._batches.is_full else chain.replace(batch_size=None, batching="without-replacement")
-    alone = [ratio.value for ratio in whole.variance_ratio(digits=25)] if whole.is_stable else None
-    with chain._exactly("The summary") as recursion:
-        j = max(range(len(ratios)), key=lambda j: abs(ratios[j] - 1) / (ratios[j] + 1))
-        subject = "The chain's variance" + f" of {chain.model.names[j]!r}, the furthest off," * (len(ratios) > 1)
-        sentence = f"{subject} is {_short(ratios[j])} times the posterior's"
-        if alone is not None:
-            cause = "the step size" if chain.sampler else "the update itself"
-            sentence += f": {cause} {_change(alone[j] - 1)} and the batch {_change(ratios[j] - alone[j])}"
-        if biased := recursion.decide(chain._eta, stationary.biased_means):
-            sentence += f". The mean of {chain.model.names[biased[0]]!r} is not the posterior's either"
-        return sentence + "."
+    kernel, names, ratios = analysis.kernel, analysis.kernel.target.names, analysis.variance_ratios(UpTo(25))
+    j = _furthest(ratios)
+    subject = "The chain's variance" + f" of {names[j]!r}, the furthest off," * (len(ratios) > 1)
+    sentence = f"{subject} is {short(ratios[j])} times the posterior's"
+    full = Batching("without-replacement", kernel.batching.rows, kernel.batching.rows)
+    whole = analysis if kernel.batching.is_full else analysis.on(kernel.changed(batching=full))
+    with suppress(OutOfReach):
+        if whole.is_stable:
+            alone = whole.variance_ratios(UpTo(25))[j]
+            cause = "the update itself" if kernel.update.name == "custom" else "the step size"
+            sentence += f": {cause} {_change(alone - 1)} and the batch {_change(ratios[j] - alone)}"
+    if len(ratios) > 1 and found.worst:
+        sentence += f". In the worst direction, {found.worst}, it is {short(found.worst.ratio)} times"
+    if biased := analysis.biased_means():
+        sentence += f". The mean of {names[biased[0]]!r} is not the posterior's either"
+    return sentence + "."
 
 
-def _short(number: mpmath.mpf) -> str:
-    return f"{float(number):,.0f}" if 999 < number < 10**6 else str(Value(number, mpmath.mpf(0), True, "formula", 3))
+def meaning_of_schedule(chain: BaseChain, found: Findings, plan: RunPlan) -> str:
+    opening = "The step changes with t, so there is no stationary law."
+    if found.final is None or found.posterior is None:
+        return opening
+    ratios = [own / truth for own, truth in zip(found.final.variance, found.posterior.variance, strict=True)]
+    j = _furthest(ratios)
+    distance = abs(found.final.mean[j] - found.posterior.mean[j]) / found.posterior.variance[j] ** 0.5
+    subject = f" of {chain.model.names[j]!r}, the furthest off," * (len(ratios) > 1)
+    return (
+        f"{opening} After {counted(plan.steps, 'step')} the variance{subject} is {short(ratios[j])} times the "
+        f"posterior's, and the mean is {short(distance)} of the posterior's standard deviations from its own."
+    )
 
 
-def _change(amount: mpmath.mpf) -> str:
-    return "adds nothing" if abs(amount) < 1e-22 else f"{'adds' if amount > 0 else 'takes off'} {_short(abs(amount))}"
+def _furthest(ratios: "list[Value] | tuple[Value, ...]") -> int:
+    return max(range(len(ratios)), key=lambda j: abs(ratios[j].value - 1) / (ratios[j].value + 1))
+
+
+def short(number: Value) -> str:
+    """To three digits, for a sentence."""
+    if 999 < number.value < 10**6:
+        return f"{float(number):,.0f}"
+    return str(replace(number, error=mpmath.mpf(0), digits=min(number.digits, 3)))
+
+
+def _change(amount: Value) -> str:
+    if abs(amount.value) < 1e-22:
+        return "adds nothing"
+    return f"{'adds' if amount.value > 0 else 'takes off'} {short(abs(amount))}"

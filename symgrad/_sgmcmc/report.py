@@ -1,78 +1,108 @@
 """The posterior, the exact chain and a run, side by side, with what they mean."""
 
 import json
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, is_dataclass
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any, Generic
 
 import numpy as np
 
-from symgrad._balls import compiled, precision
+from symgrad._base.files import write_file
 from symgrad._base.value import Value
-from symgrad._render import csv_text
-from symgrad._render.shown import Shown
-from symgrad._sgmcmc import remarks, simulate
-from symgrad._sgmcmc.moments import stationary
-from symgrad._sgmcmc.results import Moments, Run, RunAverage, counted, decimal
-from symgrad._sgmcmc.simulate import Progress, Schedule
-from symgrad._sgmcmc.targets.linear import symbolic
+from symgrad._render import csv_text, text
+from symgrad._render.derivation import Derivation
+from symgrad._sgmcmc.base_chain import AnyChain, kernel_of
+from symgrad._sgmcmc.results import (
+    EstimatedMatrix,
+    Findings,
+    Moments,
+    Run,
+    RunPlan,
+    counted,
+    decimal,
+    second_moments,
+)
 from symgrad._symbolic.steps import Grid, Prose, Section
-
-if TYPE_CHECKING:
-    from symgrad._sgmcmc.chain import Chain
 
 _ESTIMATES = ("mean", "variance", "second_moment")
 _LABELS = ("mean", "variance", "E[θ²]")
+# Up to the first, each coefficient gets a row for each quantity. Past it, one row; and the second is the most printed.
+_FEW_COEFFICIENTS, _MOST_ROWS = 3, 200
+_WIDE_TEXT = 140
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class ChainReport(Shown):
-    """What `Chain.report` gives. It prints as a table, in a terminal and in a notebook.
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ChainReport(Findings, Derivation, Generic[AnyChain]):
+    """What `Chain.report` gives. It prints as a table, and exports as a `Derivation` does, and as JSON and CSV.
+
+    A result is None where it does not apply, or is out of reach.
 
     Attributes:
-        stationary: None if the chain is unstable or has no exact results, like `autocorrelation_time`.
+        posterior: The posterior's mean and covariance, at the chain's temperature.
+        stationary: Their limits under the chain. Under reshuffling, those of the mixture over an epoch's steps.
+        final: θ's mean and covariance after the last step.
+        variance_ratio: Each stationary variance over the posterior's.
+        worst: The direction in which that ratio is largest, with its `ratio` and `weights`.
         mean: The exact error of one chain's average of θ over the run. None for several coefficients.
         second_moment: The same for its average of θ².
-        sampled: None if nothing was sampled.
-        summary: What the numbers mean, in a sentence.
+        sampled: The run.
+        summary: What the numbers mean, in a sentence or two.
         notes: What to beware of.
+
+    >>> import symgrad as sg
+    >>> report = sg.Chain(sg.Regression.simulate(), step_size=0.001).report(chains=0)
+    >>> report.markdown().splitlines()[0]
+    '## Posterior, exact chain and run'
     """
 
-    chain: "Chain"
-    posterior: Moments
-    stationary: Moments | None
-    max_step_size: Value | None
-    autocorrelation_time: tuple[Value | None, ...] | None
-    mean: RunAverage | None
-    second_moment: RunAverage | None
+    chain: AnyChain
     sampled: Run | None
-    summary: str
-    notes: tuple[str, ...]
-    _schedule: Schedule
-    _squares: tuple[list[Value], list[Value] | None]
+    _exact: bool
+    _plan: RunPlan
+
+    @staticmethod
+    def of(
+        chain: AnyChain, found: Findings, run: Run | None, plan: RunPlan, notes: list[str]
+    ) -> "ChainReport[AnyChain]":
+        parts = vars(found) | {"notes": tuple(dict.fromkeys([*found.notes, *notes, *kernel_of(chain).target.notes]))}
+        return ChainReport(**parts, chain=chain, sampled=run, _exact=chain.is_exact, _plan=plan)
+
+    @property
+    def worst_ratio(self) -> Value | None:
+        """The largest, over all directions, of the chain's stationary variance over the posterior's."""
+        return self.worst and self.worst.ratio
 
     def json(self) -> str:
         """The report as JSON. Exact numbers are decimal strings, and vectors are lists even for one coefficient."""
-        chain, run = self.chain, self.sampled
-        names = [f"{name}{suffix}" for name in _ESTIMATES for suffix in ("", "_stderr")]
+        names, run, fourth, edge = self.chain.model.names, self.sampled, self.fourth_moment, self.max_step_size
+        estimates = [f"{name}{suffix}" for name in _ESTIMATES for suffix in ("", "_stderr")]
         averages = {
             name: average and {part.name: [getattr(average, part.name)] for part in fields(average)}
             for name, average in (("mean", self.mean), ("second_moment", self.second_moment))
         }
+        laws = ("posterior", "stationary", "final", "metastable", "first_order", "linearized")
+        law = self._law[1]
         content = {
-            "coefficients": chain.model.names,
-            "rows": chain.model.rows,
-            "steps": self._schedule.steps,
-            "burn_in": self._schedule.burn_in,
-            "exact": chain.is_exact,
-            "stable": chain.is_stable if chain.is_exact else None,
-            "fourth_moment_finite": chain.has_fourth_moment if chain.is_exact else None,
-            "posterior": self.posterior,
-            "stationary": self.stationary,
-            "max_step_size": self.max_step_size,
-            "max_step_size_proven": self.max_step_size and self.max_step_size.proven,
+            "coefficients": names,
+            "rows": self.chain.model.rows,
+            "steps": self._plan.steps,
+            "burn_in": self._plan.burn_in,
+            "exact": self._exact,
+            "proven": law and all(variance.proven for variance in law.variance),
+            "stable": self.stable,
+            "fourth_moment_finite": fourth and fourth.finite,
+            "fourth_moment_proven": None if fourth is None or fourth.finite is None else fourth.proven,
+            **{name: getattr(self, name) for name in laws},
+            "variance_ratio": self.variance_ratio,
+            "worst_ratio": self.worst_ratio,
+            "worst_direction": self.worst and [self.worst.weights.get(name, 0.0) for name in names],
+            "max_step_size": edge,
+            "max_step_size_proven": None if edge is None else edge.proven,
             "autocorrelation_time": self.autocorrelation_time,
             **averages,
-            "sampled": run and {name: getattr(run, name) for name in (*names, "chains", "seed")},
+            "sampled": run and {name: getattr(run, name) for name in (*estimates, "chains", "seed")},
             "summary": self.summary,
             "notes": self.notes,
         }
@@ -80,42 +110,114 @@ class ChainReport(Shown):
 
     def csv(self) -> str:
         """The main table as CSV. No cell can act as a spreadsheet formula."""
-        header = ("coefficient", "quantity", "posterior", "exact chain", "sampled", "standard error")
+        header = ("coefficient", "quantity", "posterior", self._law[0], "sampled", "standard error")
         rows = [tuple("" if x is None else decimal(x) if _is_zero(x) else x for x in row) for row in self._rows()]
         return csv_text(Grid(header, tuple(rows)))
 
+    def save(self, path: str | os.PathLike[str], *, width: str | float = "397pt", fragment: bool = False) -> None:
+        """Writes a .tex, .md, .txt, .csv or .json file, by its suffix. It replaces a file whole or not at all."""
+        suffix = Path(path).suffix.lower() if isinstance(path, str | os.PathLike) else ""
+        if suffix not in (".csv", ".json"):
+            return super().save(path, width=width, fragment=fragment)
+        write_file(path, self.csv() if suffix == ".csv" else self.json() + "\n")
+
+    def __str__(self) -> str:
+        return text(self._section, _WIDE_TEXT) if len(self.chain.start) > _FEW_COEFFICIENTS else text(self._section)
+
+    @property
+    def _law(self) -> tuple[str, Moments | None]:
+        """The heading of the chain's own column, and its moments."""
+        if self.stationary is None and self.metastable:
+            return "metastable chain", self.metastable
+        if self.stationary is None and self.stable is None and self.final:
+            return "after the last step", self.final
+        return "exact chain", self.stationary
+
     def _rows(self) -> list[tuple[Any, ...]]:
-        limit, squares = self.stationary, self._squares
-        exact: list[tuple[Any, Any]] = [
-            (self.posterior.mean, limit and limit.mean),
-            (self.posterior.variance, limit and limit.variance),
-            squares,
+        """For each coefficient and quantity: the posterior's value, the chain's, the run's and its standard error."""
+        names = self.chain.model.names
+        absent = (None,) * len(names)
+        exact = [
+            (m.mean, m.variance, second_moments(m)) if m else (absent,) * 3 for m in (self.posterior, self._law[1])
         ]
         rows = []
-        for j, name in enumerate(self.chain.model.names):
-            for label, field, (truth, settled) in zip(_LABELS, _ESTIMATES, exact, strict=True):
+        for j, name in enumerate(names):
+            for k, (label, field) in enumerate(zip(_LABELS, _ESTIMATES, strict=True)):
                 drawn = [getattr(self.sampled, field + suffix, None) for suffix in ("", "_stderr")]
-                cells = [None if x is None else float(x[j]) for x in drawn]
-                rows.append((name, label, truth[j], settled[j] if settled else None, *cells))
+                rows.append(
+                    (name, label, exact[0][k][j], exact[1][k][j], *(None if x is None else float(x[j]) for x in drawn))
+                )
         return rows
 
-    def _block(self) -> Section:
-        absent = "unstable" if self.chain.is_exact else "unknown"
-        several, plan = len(self.posterior.mean) > 1, self._schedule
+    def _by_quantity(self) -> Grid:
+        absent, several = "unstable" if self.stable is False else "unknown", len(self.chain.start) > 1
+        ratios = iter(self.variance_ratio or ())
+        has_ratios = several and self.variance_ratio is not None
         rows = tuple(
-            (*[name] * several, label, truth, settled or absent, _estimate(value, error))
-            for name, label, truth, settled, value, error in self._rows()
+            (
+                *[name] * several,
+                label,
+                "unknown" if truth is None else truth,
+                absent if own is None else own,
+                _estimate(value, error),
+                *([next(ratios) if label == "variance" else ""] if has_ratios else []),
+            )
+            for name, label, truth, own, value, error in self._rows()
         )
-        blocks: list[Any] = [
-            Prose("The chain is {}.", self.chain._description()),
-            Grid((*["coefficient"] * several, "quantity", "posterior", "exact chain", "sampled"), rows),
+        header = (*["coefficient"] * several, "quantity", "posterior", self._law[0], "sampled", *["ratio"] * has_ratios)
+        return Grid(header, rows)
+
+    def _by_coefficient(self) -> Iterator[Prose | Grid]:
+        """One row for each coefficient, the worst first. A column that is empty or repeats another is left out."""
+        rows, law = self._rows(), self._law[1]
+        (names, _, truth, own, *drawn), variances = (list(zip(*rows[k::3], strict=True)) for k in (0, 1))
+        ratios: Sequence[Value] | None = self.variance_ratio
+        if ratios is None and law and self.posterior:
+            ratios = [a / b for a, b in zip(law.variance, self.posterior.variance, strict=True)]
+        columns = {
+            "coefficient": names,
+            "ratio": ratios,
+            "posterior variance": self.posterior and variances[2],
+            "chain variance": law and variances[3],
+            "sampled variance": self.sampled and list(map(_estimate, *variances[4:])),
+            "posterior mean": self.posterior and truth,
+            "chain mean": law and list(map(str, own)) != list(map(str, truth)) and own,
+            "sampled mean": self.sampled and list(map(_estimate, *drawn)),
+            "time": self.autocorrelation_time
+            and [f"{t:,.3g}" if t is not None else "none" for t in self.autocorrelation_time],
+        }
+        shown = {heading: cells for heading, cells in columns.items() if cells}
+        order = sorted(range(len(names)), key=lambda j: -ratios[j].value if ratios else 0)
+        yield Grid(tuple(shown), tuple(tuple(cells[j] for cells in shown.values()) for j in order[:_MOST_ROWS]))
+        which = "" if self._law[0] == "exact chain" else f" ({self._law[0]})"
+        keys = [
+            f"The ratio is the chain's variance{which} over the posterior's, and the largest comes first."
+            * bool(ratios),
+            "The time is the autocorrelation time, in steps." * ("time" in shown),
+            f"The CSV and the JSON hold the other {len(names) - _MOST_ROWS:,} coefficients."
+            * (len(names) > _MOST_ROWS),
+        ]
+        if any(keys):
+            yield Prose("{}", " ".join(filter(None, keys)))
+
+    @property
+    def _section(self) -> Section:  # type: ignore[override]
+        plan, is_long = self._plan, len(self.chain.start) > _FEW_COEFFICIENTS
+        blocks: list[Prose | Grid] = [
+            Prose("The chain is {}.", kernel_of(self.chain).description()),
+            *(self._by_coefficient() if is_long else [self._by_quantity()]),
             Prose("{}", self.summary),
         ]
-        if edge := self.max_step_size:
-            blocks.append(Prose("Largest stable step size: {}{}.", edge, "" if edge.proven else f" ({edge.note})"))
-        if times := self.autocorrelation_time:
+        if (law := self._law[1]) and law.variance[0].method == "iteration" and not self.linearized:
+            blocks.append(
+                Prose("The chain's digits come from float64 and an estimate of its error. They are not proven.")
+            )
+        if (edge := self.max_step_size) is not None:
+            doubt = f" ({edge.note})" if edge.note and edge.note != getattr(law and law.variance[0], "note", "") else ""
+            blocks.append(Prose("Largest stable step size: {}{}.", edge, doubt))
+        if (times := self.autocorrelation_time) and not is_long:
             named = zip(self.chain.model.names, times, strict=True)
-            parts: list[object] = [Prose("{}{}", time or "none", f" ({name})" * several) for name, time in named]
+            parts = [Prose("{}{}", "none" if t is None else t, f" ({name})" * (len(times) > 1)) for name, t in named]
             blocks.append(Prose("Autocorrelation time, in steps: {}.", Prose.join(", ", parts)))
         if self.mean and self.second_moment:
             header = (
@@ -126,6 +228,8 @@ class ChainReport(Shown):
             )
             averages = (("θ", self.mean), ("θ²", self.second_moment))
             blocks.append(Grid(header, tuple((name, a.posterior, a.expected, a.mse) for name, a in averages)))
+        for table in self.tables:
+            blocks += [Prose("{}", table.caption), Grid(table.header, table.rows)]
         if self.sampled:
             chains = f"{counted(plan.chains, 'chain')} of {counted(plan.steps, 'step')}"
             blocks.append(
@@ -138,6 +242,8 @@ def jsonable(item: object) -> object:
     """For `json.dumps`: what to write for an object that it does not know."""
     if isinstance(item, Value):
         return decimal(item)
+    if isinstance(item, EstimatedMatrix):
+        return item.decimals()
     if isinstance(item, np.ndarray):
         return item.tolist()
     if is_dataclass(item):
@@ -156,40 +262,3 @@ def _estimate(value: float | None, error: float | None) -> str:
         return f"{value:.6g}" + " (no standard error)" * (error is None)
     digits = int(np.clip(np.floor(np.log10(abs(value))) - np.floor(np.log10(error)) + 2, 1, 15))
     return f"{value:#.{digits}g} ± {error:#.2g}".replace(". ", " ").replace(".e", "e").rstrip(".")
-
-
-def make_report(
-    chain: "Chain", plan: Schedule, digits: int, keep_draws: bool, progress: Progress | None
-) -> ChainReport:
-    model, d = chain.model._model, len(chain.start)
-    posterior = chain.model.posterior(digits=digits)
-    plan.check_memory(d, keep_draws, model.rows * (chain.batching == "reshuffle"))
-    with precision.exclusive("The posterior"):
-        exact_squares = [model.mean[j] ** 2 + model.covariance[j, j] for j in range(d)]
-        targets = [compiled.value_of(symbolic(x), digits) for x in exact_squares]
-    limit = edge = times = squares = run = None
-    averages: list[RunAverage | None] = [None, None]
-    notes = []
-    if chain.is_exact:
-        if limit := chain.stationary(digits=digits):
-            times, squares = chain.autocorrelation_time(digits=digits), chain._limits(stationary.second_moments, digits)
-            notes += remarks.on_exact_chain(chain, plan, limit, times)
-        edge = chain.max_step_size(digits=digits)
-        summary = remarks.meaning(chain) if limit else chain._instability(edge)
-        if d == 1:
-            averages = [chain.average(steps=plan.steps, burn_in=plan.burn_in, power=p, digits=digits) for p in (1, 2)]
-    else:
-        chain._compiled()  # refuses an update that cannot be run, even if no run was asked for
-        summary = f"{chain._obstacle}, so there are no exact results and the chain is sampled only."
-    if plan.chains and (limit or not chain.is_exact):
-        options = {"steps": plan.steps, "burn_in": plan.burn_in, "chains": plan.chains, "seed": plan.seed}
-        try:
-            run = chain.sample(**options, keep_draws=keep_draws, progress=progress)
-        except simulate.Diverged as error:
-            notes = [str(error)]
-        if not chain.is_exact:
-            notes += remarks.on_sampled_chain(chain, run)
-    mean, square = averages
-    return ChainReport(
-        chain, posterior, limit, edge, times, mean, square, run, summary, tuple(notes), plan, (targets, squares)
-    )

@@ -16,16 +16,21 @@ from symgrad._sgmcmc.pickling import Pickled
 MOST_CHAINS = 100_000
 
 _TERMS_SHOWN = 5
+_FROM_FLOATS = "from float64, with the digits that its error estimate leaves"
+
+
+def _right_digits(number: float, error: float, digits: int) -> int:
+    """As many as the error leaves, less one to spare. It is 0 for a number that cannot be told from zero."""
+    if abs(number) <= 100 * error:
+        return 0
+    return min(int(digits), int(math.log10(abs(number)) - math.log10(error)) - 1) if error else int(digits)
 
 
 def estimated(number: float, error: float, digits: int) -> Value:
-    """A float64 result with an estimated error, to as many of the digits as that error leaves, less one to spare."""
-    if error and abs(number) < 100 * error:
+    """A float64 result with an estimated error, to as many of the digits as are right."""
+    if not (right := _right_digits(number, error, digits)):
         number, error = 0.0, abs(number) + error
-    elif error:
-        digits = min(digits, int(math.log10(abs(number)) - math.log10(error)) - 1)
-    note = "from float64, with the digits that its error estimate leaves"
-    return Value(mpmath.mpf(number), mpmath.mpf(error), False, "iteration", int(digits), note)
+    return Value(mpmath.mpf(number), mpmath.mpf(error), False, "iteration", right or int(digits), _FROM_FLOATS)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,6 +51,12 @@ class EstimatedMatrix(Pickled, Sequence[tuple[Value, ...]]):
 
     def diagonal(self) -> tuple[Value, ...]:
         return self._values(self.numbers.diagonal(), self.errors.diagonal())
+
+    def decimals(self) -> list[list[str]]:
+        """The entries as `decimal` would write them, without making each a Value."""
+        rows = zip(self.numbers.tolist(), self.errors.tolist(), strict=True)
+        shown = ([(x, _right_digits(x, error, self.digits)) for x, error in zip(*row, strict=True)] for row in rows)
+        return [[f"{x:.{digits - 1}e}" if digits else "0" for x, digits in row] for row in shown]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.numbers, dtype=dtype)
@@ -72,6 +83,11 @@ class Moments(Pickled):
         if isinstance(self.covariance, EstimatedMatrix):
             return self.covariance.diagonal()
         return tuple(row[j] for j, row in enumerate(self.covariance))
+
+
+def second_moments(moments: Moments) -> tuple[Value, ...]:
+    """E[θ²] for each coefficient."""
+    return tuple(mean * mean + variance for mean, variance in zip(moments.mean, moments.variance, strict=True))
 
 
 def in_rows(values: list[Value], size: int) -> tuple[tuple[Value, ...], ...]:
@@ -198,6 +214,7 @@ class Linearized(Pickled):
     posterior_covariance: Matrix
     stationary_covariance: Matrix | None
     max_step_size: Value | None
+    worst_ratio: Value | None = None
 
 
 @dataclass(frozen=True)
@@ -243,8 +260,6 @@ class Findings(Pickled):
     summary: str = ""
     notes: tuple[str, ...] = ()
     tables: tuple[ReportTable, ...] = ()
-    # E[θ²] under the posterior and under the chain, where it is known better than from the rounded moments.
-    _squares: tuple[Sequence[Value] | None, Sequence[Value] | None] = (None, None)
 
 
 def decimal(value: Value) -> str:

@@ -1,181 +1,139 @@
-"""Runs an update in float64 on real batches.
+"""Runs a kernel in float64 on real batches.
 
-A batch enters the gradient only through its Hessian h and offset c, as grad(e) = h·e − c. Those and the noise are
-drawn for a block of steps at once, and then the recursion takes the steps one at a time.
+The batches, the normals and the step sizes are drawn for a block of steps at once. Then the compiled update takes the
+steps one at a time, and asks the target for each gradient.
 """
 
-import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import sympy as sp
-from mpmath import fp
 
-from symgrad._balls import compiled
-from symgrad._base.errors import InputError
-from symgrad._sgmcmc import batching
-from symgrad._sgmcmc.samplers.update import MODE, NOISE, grad
+from symgrad._balls import signs
+from symgrad._sgmcmc.kernel import Kernel
+from symgrad._sgmcmc.samplers.affine import NotAffine, affine_forms
+from symgrad._sgmcmc.samplers.compiling import in_floats
+from symgrad._sgmcmc.samplers.update import COUNT, ETA, MODE, NotReal, grad
+from symgrad._sgmcmc.targets.linear import in_float64, rational
+from symgrad._symbolic import functions
 
+# Blocks of about this many numbers stay in the processor's cache.
 _BLOCK_CELLS = 2**16
+# Up to so many chains of one coefficient, Python's floats are quicker than tiny arrays.
 _FEW_CHAINS = 12
 
 
-def _guarded(function: Callable[..., float]) -> Callable[..., Any]:
-    def call(*args: float) -> float:
-        try:
-            return float(function(*args))
-        except (ArithmeticError, ValueError, TypeError):
-            return math.nan
-
-    return np.vectorize(call, otypes=[float])
-
-
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in ("exp", "log", "sin", "cos", "tan", "atan", "sinh", "cosh", "tanh")},
-    **{name: getattr(np, name) for name in ("absolute", "minimum", "maximum")},
-    **{name: _guarded(getattr(math, name)) for name in ("erf", "erfc", "gamma")},
-    "loggamma": _guarded(math.lgamma),
-    "polygamma": _guarded(lambda order, x: fp.psi(int(order), x)),
-    "signum": np.sign,
-    "Abs": np.abs,
-    "held_log": np.log,
-    "held_power": np.float_power,
-    "relu": lambda x: np.maximum(x, 0),
-    "step": lambda x: np.heaviside(x, 0),
-    "sigmoid": lambda x: np.exp(-np.logaddexp(0, -x)),
-    "softplus": lambda x: np.logaddexp(0, x),
-    "times": lambda h, e: np.matmul(h, np.broadcast_to(e, h.shape[:-1])[..., None])[..., 0],
-}
-
-
-@dataclass(frozen=True)
-class Gradient:
-    """On a batch, the gradient is (prior·I + (n/b)·slope·Σ aaᵀ)·θ − (n/b)·offset·Σ ay. `data` has y last."""
-
-    data: np.ndarray
-    prior: float
-    slope: float
-    offset: float
-
-    def estimator(self, size: int) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]:
-        """From batches of row indices to their h and c, which have no coefficient axes for one coefficient."""
-        rows, d = len(self.data), self.data.shape[1] - 1
-        slope, offset = self.slope * rows / size, self.offset * rows / size
-
-        def of_many(batches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            taken = self.data.take(batches, axis=0)
-            sums = taken[..., :d].swapaxes(-1, -2) @ taken
-            return slope * sums[..., :d] + self.prior * np.eye(d), offset * sums[..., d]
-
-        if d > 1:
-            return of_many
-        a, y = self.data.T
-        terms = slope * a * a + 1j * (offset * a * y)  # as complex numbers, one look-up fetches both
-
-        def of_one(batches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            sums = np.einsum("...i->...", terms.take(batches))
-            return sums.real + self.prior, sums.imag
-
-        return of_one
-
-
-@dataclass(frozen=True)
-class Stepper:
-    """`function(state..., h, c, z, mode)` gives the new state, θ first."""
-
-    function: Callable[..., Any]
-    variables: int
-    is_affine: bool
-
-
-def compile_step(step: dict[sp.Symbol, sp.Expr], coefficients: int, is_affine: bool) -> Stepper:
-    """Turns a composed update, whose settings are already numbers, into a function of floats or arrays."""
-    h, c = sp.Dummy(), sp.Dummy()
-
-    def lowered(node: sp.Expr) -> sp.Expr:
-        if not node.free_symbols and not node.has(grad):
-            number = float(compiled.value_of(node, 20))
-            if not math.isfinite(number):
-                raise InputError("A constant of the update is too large for float64. Rescale the problem.")
-            return sp.Float(number, 18)
-        if node.is_Pow and node.exp.is_Integer:
-            return lowered(node.base) ** node.exp
-        if node.is_Add or node.is_Mul:
-            fixed = [arg for arg in node.args if not arg.free_symbols and not arg.has(grad)]
-            args = [lowered(arg) for arg in node.args if arg not in fixed]
-            return node.func(*([lowered(node.func(*fixed))] if fixed else []), *args)
-        args = [lowered(arg) for arg in node.args]
-        if isinstance(node, grad):
-            return (h * args[0] if coefficients == 1 else sp.Function("call_times")(h, args[0])) - c
-        if isinstance(node, sp.Function):
-            return sp.Function(f"call_{type(node).__name__}")(*args)
-        return node.func(*args) if args else node
-
-    outputs = [lowered(value) for value in step.values()]
-    names = {f"call_{name}": function for name, function in _FUNCTIONS.items()}
-    inputs = [*step, h, c, NOISE, MODE]
-    returned = tuple(outputs) if len(step) > 1 else outputs[0]
-    return Stepper(sp.lambdify(inputs, returned, [names, "math"], dummify=True, cse=True), len(step), is_affine)
-
-
-@dataclass(frozen=True)
 class Runner:
-    stepper: Stepper
-    gradient: Gradient
-    batch_size: int
-    batching: str
-    start: np.ndarray
-    mode: np.ndarray
+    """Compiles a kernel for so many chains. With a preconditioner R·Rᵀ, the state is u = R⁻¹θ."""
 
-    def blocks(self, steps: int, chains: int, seed: int) -> Iterator[np.ndarray]:
+    def __init__(self, kernel: Kernel, chains: int) -> None:
+        self.kernel, self.chains = kernel, chains
+        self.start = in_float64(list(map(rational, kernel.start)))
+        self._factor, self._estimator = kernel.factor, kernel.target.estimator(kernel.batching, chains)
+        step = _at_constant_step(kernel)
+        self._varying = [symbol for symbol in (ETA, COUNT) if any(value.has(symbol) for value in step.values())]
+        self._mode = self._inwards((kernel.anchor or kernel.target).quadratic.mode) if kernel.uses(MODE) else self.start
+        sample = () if kernel.batching.is_full else self._estimator.gather(np.zeros((1, 1, kernel.batching.size), int))
+        gathered = [sp.Dummy() for _ in sample]
+        is_scalar = self._estimator.written_out(sp.Dummy(), *gathered) is not None
+        self._shape = (chains,) if is_scalar else (chains, kernel.target.size)
+        self._is_plain = is_scalar and chains <= _FEW_CHAINS and _is_affine(kernel)  # so floats cannot raise an error
+
+        def gradient(at: sp.Expr) -> sp.Expr:
+            scale = sp.S.One if self._factor is None else sp.Float(self._factor[0, 0], 18)
+            written = self._estimator.written_out(scale * at, *gathered)
+            return sp.Function("gradient")(at, *gathered) if written is None else scale * written
+
+        inputs = [MODE, *step, *gathered, *kernel.update.normals, *self._varying]
+        self._step = in_floats(inputs, list(step.values()), gradient, {"gradient": self._gradient})
+        self._variables = len(step)
+
+    def _inwards(self, theta: np.ndarray) -> np.ndarray:
+        return theta if self._factor is None else np.linalg.solve(self._factor, theta)
+
+    def _gradient(self, at: Any, *gathered: np.ndarray) -> np.ndarray:
+        if np.shape(at) != self._shape:
+            at = np.broadcast_to(at, self._shape)
+        if self._factor is None:
+            return self._estimator.at(at, *gathered)
+        return self._estimator.at(at @ self._factor.T, *gathered) @ self._factor
+
+    def blocks(self, steps: int, seed: int) -> Iterator[np.ndarray]:
         """θ after each step, in blocks shaped (steps, chains, coefficients)."""
-        (rows, width), size = self.gradient.data.shape, self.batch_size
-        d, is_full = width - 1, size == rows and self.batching != "with-replacement"
+        kernel, estimator, chains, d = self.kernel, self._estimator, self.chains, self.kernel.target.size
         batch_rng, noise_rng = (np.random.Generator(np.random.SFC64(s)) for s in np.random.SeedSequence(seed).spawn(2))
-        estimate = self.gradient.estimator(size)
-        whole = estimate(np.arange(rows)) if is_full else None
-        cells = (0 if is_full else size * d) + d * d
-        group = chains if self.batching == "reshuffle" else min(chains, max(1, 16 * _BLOCK_CELLS // cells))
-        draw = batching.drawer(self.batching, rows, size, 1 if group < chains else chains, batch_rng)
-        shape = (chains,) if d == 1 else (chains, d)
-        state = [np.broadcast_to(self.start, shape), *[np.zeros(shape)] * (self.stepper.variables - 1)]
-        length, stride = (
-            max(1, _BLOCK_CELLS // (chains * max(d * d, cells // 32))),
-            _BLOCK_CELLS // (chains * cells) + 1,
-        )
+        gather = self._gatherer(batch_rng)
+        first_state = np.broadcast_to(self._inwards(self.start), self._shape)
+        state = [first_state, *[np.zeros(self._shape)] * (self._variables - 1)]
+        length = max(1, _BLOCK_CELLS // (chains * max(d, estimator.cells, estimator.reads // 32)))
         for first in range(0, steps, length):
-            count = min(length, steps - first)
-            if whole is not None:
-                h, c = (np.broadcast_to(part, (count, chains, *part.shape)) for part in whole)
-            else:
-                # Short strides keep the rows in the processor's cache; huge batches go a few at a time.
-                total, most = (count, stride) if group == chains else (count * chains, group)
-                parts = [estimate(draw(min(most, total - done))) for done in range(0, total, most)]
-                h, c = (np.concatenate(p).reshape(count, chains, *p[0].shape[2:]) for p in zip(*parts, strict=True))
+            counts = np.arange(first + 1, min(first + length, steps) + 1, dtype=float)
+            normals = noise_rng.standard_normal((len(kernel.update.normals), len(counts), *self._shape))
+            varying = [counts if symbol == COUNT else kernel.schedule.sizes(counts) for symbol in self._varying]
             with np.errstate(all="ignore"):
-                thetas, state = self._advance(state, h, c, noise_rng.standard_normal((count, *shape)))
-            yield thetas.reshape(count, chains, d)
+                path, state = self._advance(state, len(counts), [*gather(len(counts)), *normals], varying)
+                path = path.reshape(len(counts), chains, d)
+                block = path if self._factor is None else path @ self._factor.T
+            yield block
 
-    def _advance(self, state: list[np.ndarray], *inputs: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-        thetas: np.ndarray = np.empty(inputs[-1].shape)
-        if thetas.ndim == 2 and thetas.shape[1] <= _FEW_CHAINS and self.stepper.is_affine:
-            # Python's floats are far quicker than tiny arrays, and an affine step cannot make them raise.
+    def _gatherer(self, rng: np.random.Generator) -> Callable[[int], Sequence[np.ndarray]]:
+        """From a number of steps to what the target gathers for them. Huge batches go a few chains at a time."""
+        batching, estimator, chains = self.kernel.batching, self._estimator, self.chains
+        if batching.is_full:
+            return lambda steps: ()
+        group = max(1, 16 * _BLOCK_CELLS // estimator.reads) if batching.is_independent else chains
+        draw = batching.drawer(1 if group < chains else chains, rng)
+
+        def gather(steps: int) -> Sequence[np.ndarray]:
+            stride = _BLOCK_CELLS // (chains * estimator.reads) + 1
+            total, most = (steps * chains, group) if group < chains else (steps, stride)
+            parts = [estimator.gather(draw(min(most, total - done))) for done in range(0, total, most)]
+            joined = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+            return [part.reshape(steps, chains, *part.shape[2:]) for part in joined]
+
+        return gather
+
+    def _advance(
+        self, state: list[np.ndarray], steps: int, own: list[np.ndarray], varying: list[np.ndarray]
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        """`own` are the inputs that differ between the chains, and `varying` those that they share."""
+        path = np.empty((steps, *self._shape))
+        if self._is_plain and not varying:
             ends = []
-            for j in range(thetas.shape[1]):
-                own = [float(variable[j]) for variable in state]
-                thetas[:, j], end = self._recur(own, [part[:, j].tolist() for part in inputs], float(self.mode[0]))
+            for j in range(self.chains):
+                inputs = [part[:, j].tolist() for part in own]
+                path[:, j], end = self._recur([float(x[j]) for x in state], steps, inputs, float(self._mode[0]))
                 ends.append(end)
-            return thetas, list(np.array(ends).T)
-        path, end = self._recur(state, inputs, self.mode)
-        for k, theta in enumerate(path):
-            thetas[k] = theta
-        return thetas, [np.broadcast_to(variable, thetas.shape[1:]) for variable in end]
+            return path, list(np.array(ends).T)
+        thetas, end = self._recur(state, steps, [*own, *varying], self._mode)
+        for k, theta in enumerate(thetas):
+            path[k] = theta
+        return path, [np.broadcast_to(variable, self._shape) for variable in end]
 
-    def _recur(self, state: Any, inputs: Any, mode: Any) -> tuple[list[Any], Any]:
-        step = self.stepper.function
-        if len(state) == 1:
-            theta = state[0]
-            return [theta := step(theta, h, c, z, mode) for h, c, z in zip(*inputs, strict=True)], [theta]
-        return [(state := step(*state, h, c, z, mode))[0] for h, c, z in zip(*inputs, strict=True)], state
+    def _recur(self, state: Sequence[Any], steps: int, inputs: list[Any], mode: Any) -> tuple[list[Any], Sequence[Any]]:
+        step, theta = self._step, state[0]
+        rows = zip(*inputs, strict=True) if inputs else [()] * steps
+        if len(state) > 1:
+            return [(state := step(mode, *state, *row))[0] for row in rows], state
+        if len(inputs) == 3:  # SGLD's case, where unpacking a row into the call would be a third of the time
+            return [theta := step(mode, theta, h, c, z) for h, c, z in rows], [theta]
+        return [theta := step(mode, theta, *row) for row in rows], [theta]
+
+
+def _at_constant_step(kernel: Kernel) -> dict[sp.Symbol, sp.Expr]:
+    given = {} if kernel.schedule.constant is None else {ETA: kernel.schedule.constant}
+    step = {variable: functions.substitute(value, given) for variable, value in kernel.step.items()}
+    nodes = (node for value in step.values() for node in sp.preorder_traversal(value))
+    numbers = (node for node in nodes if node.is_number and not node.has(grad))  # grad(0) changes with the batch
+    if any(x.has(sp.I, sp.nan, sp.zoo) or signs.classify(x) is signs.Sign.NOT_REAL for x in numbers):
+        raise NotReal
+    return step
+
+
+def _is_affine(kernel: Kernel) -> bool:
+    try:
+        affine_forms(kernel.step, kernel.update.normals)
+    except NotAffine:
+        return False
+    return True

@@ -7,12 +7,13 @@ import sympy as sp
 
 from symgrad._balls import signs
 from symgrad._base.errors import InputError
-from symgrad._sgmcmc.samplers.compiling import in_floats
+from symgrad._balls.floats import FloatFunction
 from symgrad._sgmcmc.samplers.update import COUNT
 from symgrad._sgmcmc.settings import positive, shown
 from symgrad._symbolic import functions
 from symgrad._symbolic.numbers import exact
-from symgrad._symbolic.parser import parse, symbol
+from symgrad._symbolic.parser import symbol
+from symgrad._symbolic.reading import read
 
 _EVERY_STEP_UP_TO = 10**6
 
@@ -31,7 +32,7 @@ class Schedule:
         except InputError as refusal:
             if not isinstance(given, str | sp.Expr):
                 raise
-            formula = parse(text := " ".join(str(given).split())).xreplace({symbol("t"): COUNT})
+            text, formula = " ".join(str(given).split()), read(given).xreplace({symbol("t"): COUNT})
             if formula.is_Rational:
                 given = formula
             elif formula.free_symbols != {COUNT}:
@@ -52,11 +53,10 @@ class Schedule:
 
     def sizes(self, counts: np.ndarray) -> np.ndarray:
         """The step sizes in float64. A step that is negative or not a number is refused; one of 0 stands still."""
-        with np.errstate(all="ignore"):
-            sizes = np.broadcast_to(in_floats([COUNT], self.formula)(counts.astype(float)), counts.shape)
+        sizes = np.broadcast_to(FloatFunction([COUNT], [self.formula])(counts.astype(float))[0], counts.shape)
         for step in counts[~((sizes >= 0) & (sizes < np.inf))].tolist():
             exactly = self.at(int(step))
-            sign = signs.known_sign(exactly) if exactly.is_finite else None
+            sign = None if exactly.has(sp.nan, sp.zoo, sp.oo, -sp.oo) else signs.known_sign(exactly)
             if sign != 0:  # rounding may take an exact 0 below zero
                 fault = "turns negative" if sign == -1 else "is not a finite number"
                 advice = f"Take at most {int(step) - 1:,} steps, or change it" if step > 1 else "Change it"

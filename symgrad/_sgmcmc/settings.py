@@ -1,12 +1,13 @@
 """Checks the numbers that set up a model or a chain, and writes them back."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from decimal import MAX_PREC, Context, Decimal
-from typing import Any
 
 import sympy as sp
 
-from symgrad._base.errors import InputError
+from symgrad._base import limits
+from symgrad._base.arrays import as_array
+from symgrad._base.errors import InputError, unknown
 from symgrad._sgmcmc.results import counted
 from symgrad._sgmcmc.samplers.update import FRICTION, Update
 from symgrad._symbolic.numbers import exact
@@ -45,11 +46,26 @@ def checked_friction(value: object, update: Update) -> sp.Rational | None:
     return friction
 
 
-def checked_start(value: Any, size: int) -> tuple[sp.Rational, ...]:
-    is_one = isinstance(value, str) or not isinstance(value, Iterable) or getattr(value, "ndim", 1) == 0
-    numbers = tuple(exact(x, "The start") for x in ([value] if is_one else value))
+def listed(value: object, name: str) -> list[object]:
+    """One number or several: in a sequence or an array, or in text with commas between them."""
+    if isinstance(value, str):
+        return list(value.split(","))
+    array = as_array(list(value) if isinstance(value, Iterator | range) else value, name)
+    return list(array) if array.ndim else [array[()]]
+
+
+def checked_start(value: object, size: int) -> tuple[sp.Rational, ...]:
+    numbers = tuple(exact(x, "The start") for x in listed(value, "The start"))
     if len(numbers) not in (1, size):
         raise InputError(
             f"The start has {len(numbers)} numbers for {counted(size, 'coefficient')}. Give one, or one for each."
         )
     return numbers * (size // len(numbers))
+
+
+def position_of(coefficient: int | str, names: Sequence[str]) -> int:
+    """Of a coefficient that is given by its name or its position."""
+    if isinstance(coefficient, str) and coefficient not in names:
+        raise unknown("coefficient", coefficient, names)
+    position = names.index(coefficient) if isinstance(coefficient, str) else coefficient
+    return limits.whole_number("The coefficient", position, 0, len(names) - 1)

@@ -49,9 +49,6 @@ class Solver:
     def stationary(self, digits: int) -> Moments | None:
         self._decline("the stationary moments")
 
-    def second_moments(self, digits: int) -> tuple[Value, ...]:
-        self._decline("the stationary E[θ²]")
-
     def variance_ratios(self, digits: int) -> tuple[Value, ...]:
         self._decline("the variance ratios")
 

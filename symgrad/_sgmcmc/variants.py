@@ -1,58 +1,70 @@
 """Chains that differ from a given one by a mistake, and the other facts that checks of a user's draws need."""
 
+from dataclasses import replace
+
 import numpy as np
 import sympy as sp
 
+from symgrad._sgmcmc.base_chain import analysis_of, kernel_of, with_kernel
 from symgrad._sgmcmc.chain import Chain
-from symgrad._sgmcmc.moments import stationary
-from symgrad._sgmcmc.regression import Regression
-from symgrad._sgmcmc.samplers.update import FRICTION, MODE, NOISE, gradient_calls
+from symgrad._sgmcmc.model_base import BaseModel
+from symgrad._sgmcmc.samplers.update import BATCH, FRICTION, MODE, ROWS, gradient_calls
 from symgrad._symbolic.functions import substitute
 
 
 def noise_scale(chain: Chain) -> sp.Expr:
-    slopes = (value.diff(NOISE) for _, value in chain._update.assignments)
-    scale = next((slope for slope in slopes if slope not in (0, 1) and not slope.has(NOISE)), sp.S.One)
-    return scale if chain.friction is None else substitute(scale, {FRICTION: chain.friction})
+    """The standard deviation of the noise that the update adds, such as √(2η)."""
+    update, given = kernel_of(chain).update, {FRICTION: chain.friction, ROWS: chain.model.rows, BATCH: chain.batch_size}
+    slopes = (value.diff(normal) for _, value in update.assignments for normal in update.normals)
+    scale = next((slope for slope in slopes if slope not in (0, 1) and not slope.has(*update.normals)), sp.S.One)
+    settings = {name: sp.S(value) for name, value in given.items() if value is not None}
+    return substitute(scale, settings) * sp.sqrt(chain.temperature)
 
 
 def with_noise(chain: Chain, factor: sp.Expr) -> Chain:
-    other = chain.replace(start=chain.start)
-    other._step = {variable: value.xreplace({NOISE: factor * NOISE}) for variable, value in chain._step.items()}
-    return other
+    """Every standard normal times `factor`, which may hold η."""
+    kernel = kernel_of(chain)
+    return with_kernel(chain, kernel.changed(update=kernel.update.with_noise(factor)))
 
 
 def with_stale_gradient(chain: Chain) -> Chain:
-    other, stale = chain.replace(start=chain.start), {call: sp.Dummy() for call in gradient_calls(chain._step.values())}
-    other._step = {v: value.xreplace(stale) for v, value in chain._step.items()} | {v: g for g, v in stale.items()}
-    return other
+    """Each gradient is the one that the step before worked out."""
+    kernel = kernel_of(chain)
+    assignments = []
+    for variable, value in kernel.update.assignments:
+        calls = {call: (sp.Dummy(real=True), sp.Dummy(real=True)) for call in sorted(gradient_calls([value]), key=str)}
+        for call, (used, stored) in calls.items():
+            assignments += [(used, stored), (stored, call)]
+        assignments.append((variable, value.xreplace({call: used for call, (used, _) in calls.items()})))
+    return with_kernel(chain, kernel.changed(update=replace(kernel.update, assignments=tuple(assignments))))
 
 
 def uses_mode(chain: Chain) -> bool:
-    return chain._update.uses(MODE)
+    return kernel_of(chain).update.uses(MODE)
 
 
-def on_model(chain: Chain, model: Regression, keep_mode: bool = False) -> Chain:
+def on_model(chain: Chain, model: BaseModel, keep_mode: bool = False) -> Chain:
+    """With `keep_mode`, a control variate stays at the mode of the chain's own model."""
     other = chain.replace(model=model)
-    if keep_mode:
-        with other._exactly("A slip's chain") as recursion:
-            recursion.mode = chain.model._model.mean
-    return other
+    return with_kernel(other, kernel_of(other).changed(anchor=kernel_of(chain).target)) if keep_mode else other
 
 
 def is_full_batch(chain: Chain) -> bool:
-    return chain._batches.is_full
+    return kernel_of(chain).batching.is_full
 
 
 def epoch(chain: Chain) -> int:
-    return chain.model.rows // chain.batch_size if chain.batching == "reshuffle" else 1
+    """The steps whose batches come from one shuffle; 1 if they are drawn afresh."""
+    return kernel_of(chain).batching.epoch
 
 
 def least_jumps(chain: Chain) -> np.ndarray:
-    with chain._exactly("The chain's jumps") as recursion:
-        return recursion.decide(chain._eta, stationary.least_jumps)
+    """Each coefficient's least mean squared difference of draws that are two or more steps apart."""
+    return analysis_of(chain).least_jumps()
 
 
 def row_terms(chain: Chain) -> tuple[np.ndarray, np.ndarray]:
-    data, mode = chain.model._model.floats, np.array(chain.model.posterior().mean, dtype=float)
-    return data[:, :-1] * (data[:, :-1] @ mode - data[:, -1])[:, None], data[:, :-1] ** 2
+    """Each row's gradient at the mode, and the diagonal of its Hessian there."""
+    with analysis_of(chain).locked("The rows' gradients"):
+        model = kernel_of(chain).target.quadratic
+    return model.gradients, model.hessians.diagonals()

@@ -13,12 +13,16 @@ def test_the_step_for_the_full_batch_is_as_on_paper(four):
 
 
 @pytest.mark.parametrize("name", ["sgld", "sgld-cv", "sghmc", "leimkuhler-matthews", "baoab"])
-def test_the_advised_step_is_the_largest_that_will_do(oracle, name):
+@pytest.mark.parametrize("criterion", ["direction", "coefficient"])
+def test_the_advised_step_is_the_largest_that_will_do(oracle, name, criterion):
     chain = oracle("plane-7.csv", name, 1, 2).chain
-    eta = float(sg.advise(chain.model, excess=0.2, batch_size=2, sampler=name, friction=chain.friction).step_size)
+    options = {"batch_size": 2, "sampler": name, "friction": chain.friction, "criterion": criterion}
+    eta = float(sg.advise(chain.model, excess=0.2, **options).step_size)
 
     def worst(step_size):
         case = oracle("plane-7.csv", name, step_size, 2)
+        if criterion == "direction":
+            return max(np.linalg.eigvals(case.precision @ case.stationary()[1][:2, :2]))
         return max(case.stationary()[1].diagonal()[:2] / np.linalg.inv(case.precision).diagonal())
 
     assert worst(eta) <= 1.2 < worst(eta * 1.001)
@@ -81,7 +85,7 @@ def test_the_budget_plan_finds_the_deepest_of_many_dips(four, sampler, budget, p
         ({"batchsize": 2}, sg.InputError, "batch_size"),
         ({"update": "theta = theta - grad(theta)/100"}, sg.InputError, "does not use eta"),
         ({"update": "theta = theta - eta*grad(theta) + sqrt(4*eta)*z"}, sg.NoAnswer, "No step size"),
-        ({"batching": "reshuffle"}, sg.NoAnswer, "no exact results"),
+        ({"batching": "reshuffle", "batch_size": 1, "sampler": "leimkuhler-matthews"}, sg.NoAnswer, "no exact results"),
     ],
 )
 def test_refusals(four, options, error, words):

@@ -99,6 +99,8 @@ class Auditor:
             found, name = self.value(block.formula, world), str(block.name)
             if name == "eta_max":
                 truth, found = 1, self.other_step_size(found).radius(2)
+            elif name == "E(theta**2)":
+                truth = self.case.stationary()[0][0] ** 2 + self.variance
             elif name == "D":
                 truth = self._determinant()
             else:

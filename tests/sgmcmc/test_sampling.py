@@ -70,7 +70,7 @@ def test_reshuffling_matches_a_plain_loop(four):
     report = chain.report(steps=4000, chains=200)
     assert report.sampled.variance[0] == pytest.approx(np.var(history[20:]), rel=0.02)
     assert report.sampled.variance[0] < 0.9 * float(chain.replace(batching="with-replacement").stationary().variance[0])
-    assert report.stationary is None and "sampled only" in report.summary
+    assert_matches(chain.sample(steps=4000, chains=200), report.stationary)
 
 
 @pytest.mark.parametrize(("rows", "size"), [(12, 3), (6, 4)])
@@ -162,7 +162,7 @@ def test_an_infinite_fourth_moment_gives_no_standard_error(study):
 
 
 def test_divergence_is_reported_and_gives_no_number(four):
-    report = sg.Chain(four, step_size=1, batch_size=1, batching="reshuffle").report()
+    report = sg.Chain(four, step_size=1, batch_size=1, batching="reshuffle", sampler="leimkuhler-matthews").report()
     assert report.sampled is None and "diverged" in report.notes[0]
 
 
@@ -185,10 +185,12 @@ def test_a_gradient_at_a_fixed_point_changes_with_the_batch(four):
 
 @pytest.mark.parametrize(
     ("eta", "size", "flagged", "advised"),
-    [(0.01, 2, False, False), (1e-6, 2, True, False), (0.12505, 4, True, True), (1, 4, False, True)],
+    [(0.01, 2, False, False), (1e-6, 2, True, False), (0.12505, 2, True, True), (1, 2, False, True)],
 )
-def test_a_sampled_only_run_that_has_not_settled_is_flagged(four, eta, size, flagged, advised):
-    notes = " ".join(sg.Chain(four, step_size=eta, batch_size=size, batching="reshuffle").report(steps=4000).notes)
+def test_a_sampled_only_run_that_has_not_settled_is_flagged(eta, size, flagged, advised):
+    # Every batch has the curvature 16, and a second coefficient puts reshuffling out of the solver's reach.
+    model = sg.Regression([[2, 0]] * 4, [2, 0, 1, 4], prior_variance=[math.inf, "1/16"], noise_variance=1)
+    notes = " ".join(sg.Chain(model, step_size=eta, batch_size=size, batching="reshuffle").report(steps=4000).notes)
     assert ("unreliable" in notes, "below 0.125" in notes) == (flagged, advised)
 
 

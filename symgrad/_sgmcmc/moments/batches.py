@@ -1,33 +1,38 @@
-"""The randomness of one step, and its exact moments.
+"""The randomness of one step of a linear model, and its exact moments, from the cumulants of the rows' counts.
 
 A step's random variables are the batch's sums of products of two columns, named (j, k), and the standard normals,
-named (NORMAL, j). Anything random in the step is a polynomial in them: a dict from sorted tuples of names to numbers.
+named (NORMAL, i). Anything random in the step is a polynomial in them: a dict from sorted tuples of names to numbers.
 """
 
 import math
 from collections import Counter
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache, reduce
 from itertools import product
 from typing import Any
 
-from flint import fmpq, fmpq_poly
+import numpy as np
+from flint import arb_poly, fmpq, fmpq_poly
 
-from symgrad._sgmcmc.targets.linear import LinearModel
+from symgrad._balls import matrices
+from symgrad._sgmcmc.batching import Batching
+from symgrad._sgmcmc.targets.linear import LinearTarget
+from symgrad._sgmcmc.targets.sums import Sums
+from symgrad._symbolic import sums_of_products
 
 NORMAL = -1
 
 Monomial = tuple[tuple[int, int], ...]
-Polynomial = dict[Monomial, Any]
+Polynomial = dict[Monomial, Any]  # its coefficients are rationals, or balls
 
 
-def add_product(total: Polynomial, left: Polynomial, right: Polynomial) -> Polynomial:
-    """Adds left·right to `total`, and returns it."""
-    for a, x in left.items():
-        for b, y in right.items():
-            key = tuple(sorted(a + b))
-            total[key] = total[key] + x * y if key in total else x * y
-    return total
+def times(left: Polynomial, right: Polynomial) -> Polynomial:
+    return sums_of_products.product(left, right, lambda a, b: tuple(sorted(a + b)))
+
+
+def total(parts: Iterable[Polynomial]) -> Polynomial:
+    return sums_of_products.gathered(term for part in parts for term in part.items())
 
 
 @cache
@@ -49,16 +54,37 @@ def _splits(monomial: Monomial) -> Iterator[tuple[int, Monomial, Monomial]]:
         yield ways, tuple(left), tuple(right)
 
 
-class Batches:
-    """Batches of `size` rows, drawn afresh at each step."""
+@dataclass(frozen=True)
+class WordMoments:
+    """The words' matrices in balls: their means, and the covariance of their distinct random entries.
 
-    def __init__(self, model: LinearModel, size: int, replace: bool) -> None:
-        self.model, self.size, self.replace = model, size, replace
-        self.is_full = model.rows == 1 or (size == model.rows and not replace)
-        self._series: dict[Monomial, fmpq_poly] = {(): fmpq_poly([1])}
-        self._moments: dict[Monomial, fmpq] = {}
+    `places[word]` says where in that covariance each entry is. A word that is not random has no places.
+    """
 
-    def moment(self, monomial: Monomial) -> fmpq:
+    means: dict[str, np.ndarray]
+    places: dict[str, np.ndarray]
+    covariance: np.ndarray
+
+
+class BatchMoments:
+    """Batches that are drawn afresh at each step.
+
+    With a preconditioner's `factor` R, all is in the coordinates u = R⁻¹θ, and in balls of the working precision.
+    """
+
+    def __init__(self, target: LinearTarget, batching: Batching, factor: np.ndarray | None = None) -> None:
+        self.size, self._batching = target.size, batching
+        prior, self._slope, self._offset = target.weights
+        self._prior = np.diag(np.array(prior, dtype=object))
+        self._sums, self._ring = target.sums, fmpq_poly
+        if factor is not None:
+            self._prior = matrices.product(factor.T, matrices.balls(self._prior), factor)
+            self._sums, self._ring = Sums(target.sums.columns, factor), arb_poly
+        self._series: dict[Monomial, Any] = {(): self._ring([1])}
+        self._moments: dict[Monomial, Any] = {}
+        self._matrices: dict[str, list[list[Polynomial]]] = {}
+
+    def moment(self, monomial: Monomial) -> Any:
         if monomial not in self._moments:
             powers = Counter(name for name in monomial if name[0] == NORMAL).values()
             normal = math.prod(0 if k % 2 else math.prod(range(1, k, 2)) for k in powers)
@@ -66,51 +92,70 @@ class Batches:
             self._moments[monomial] = normal * sum((c * self._chance(r) for r, c in enumerate(series)), fmpq(0))
         return self._moments[monomial]
 
-    def mean(self, polynomial: Polynomial) -> fmpq:
+    def mean(self, polynomial: Polynomial) -> Any:
         return sum((weight * self.moment(monomial) for monomial, weight in polynomial.items()), fmpq(0))
 
-    def covariance(self, left: Polynomial, right: Polynomial) -> fmpq:
-        return self.mean(add_product({}, left, right)) - self.mean(left) * self.mean(right)
+    def covariance(self, left: Polynomial, right: Polynomial) -> Any:
+        return self.mean(times(left, right)) - self.mean(left) * self.mean(right)
 
-    def _in_counts(self, monomial: Monomial) -> fmpq_poly:
+    def _in_counts(self, monomial: Monomial) -> Any:
         """The moment if each row were taken a random number of times, independently, at the rate t.
 
         Cumulants then add over the rows. The coefficient of t**r gathers the terms in which r draws take part, so
         the moment for a batch of fixed size follows by putting `_chance(r)` in its place.
         """
         if monomial not in self._series:
-            total = fmpq_poly()
+            series = self._ring()
             for ways, joined, rest in _splits(monomial[1:]):
-                rows = self.model.sums.of([j for name in (monomial[0], *joined) for j in name])
-                total += _count_cumulant(len(joined) + 1, self.replace) * (ways * rows) * self._in_counts(rest)
-            self._series[monomial] = total
+                rows = self._sums.of([j for name in (monomial[0], *joined) for j in name])
+                cumulant = self._ring(_count_cumulant(len(joined) + 1, self._batching.replace))
+                series += cumulant * (ways * rows) * self._in_counts(rest)
+            self._series[monomial] = series
         return self._series[monomial]
 
     def _chance(self, r: int) -> fmpq:
-        n = self.model.rows
-        return fmpq(math.perm(self.size, r), n**r if self.replace else math.perm(n, r)) if r <= self.size else fmpq(0)
+        n, b = self._batching.rows, self._batching.size
+        return fmpq(math.perm(b, r), n**r if self._batching.replace else math.perm(n, r)) if r <= b else fmpq(0)
 
     def matrix(self, word: str) -> list[list[Polynomial]]:
-        """A product of the step's matrices: H, the Hessian; C, the gradient's offsets; and Z, the noise."""
-        span = range(self.model.size)
-        result: list[list[Polynomial]] = [[{(): fmpq(1)} if j == k else {} for k in span] for j in span]
-        for letter in word:
-            factor = [[self._entry(letter, j, k) for k in span] for j in span]
-            before, result = result, [[{} for _ in span] for _ in span]
-            for i, j, k in product(span, repeat=3):
-                add_product(result[i][k], before[i][j], factor[j][k])
-        return result
+        """A product of the step's matrices: H, the Hessian; C, the gradient's offsets; and the numbered normals."""
+        span = range(self.size)
+
+        def multiplied(left: list[list[Polynomial]], right: list[list[Polynomial]]) -> list[list[Polynomial]]:
+            return [[total(times(row[j], right[j][k]) for j in span) for k in span] for row in left]
+
+        if word not in self._matrices:
+            letters = ([[self._entry(letter, j, k) for k in span] for j in span] for letter in word or "I")
+            self._matrices[word] = reduce(multiplied, letters)
+        return self._matrices[word]
+
+    def of_words(self, words: Iterable[str]) -> WordMoments:
+        distinct: dict[object, tuple[int, Polynomial]] = {frozenset(): (0, {})}
+
+        def place(entry: Polynomial) -> int:
+            random = {monomial: weight for monomial, weight in entry.items() if monomial}
+            key = frozenset((m, weight if isinstance(weight, fmpq) else id(weight)) for m, weight in random.items())
+            return distinct.setdefault(key, (len(distinct), random))[0]
+
+        means = {word: matrices.balls([list(map(self.mean, row)) for row in self.matrix(word)]) for word in words}
+        places = {word: np.array([list(map(place, row)) for row in self.matrix(word)]) for word in means}
+        monomials, moment = sorted({(), *(m for _, entry in distinct.values() for m in entry)}), self.moment
+        loadings = matrices.balls([[entry.get(m, 0) for m in monomials] for _, entry in distinct.values()])
+        covariance = [[moment(tuple(sorted(a + b))) - moment(a) * moment(b) for a in monomials] for b in monomials]
+        random_places = {word: where for word, where in places.items() if where.any()}
+        return WordMoments(means, random_places, matrices.product(loadings, matrices.balls(covariance), loadings.T))
 
     def _entry(self, letter: str, j: int, k: int) -> Polynomial:
-        prior, slope, offset = self.model.weights
         if letter == "H":
-            entry = self._scaled_sum((min(j, k), max(j, k)), slope)
-            return {**entry, (): entry.get((), 0) + prior} if j == k else entry
+            prior = {(): self._prior[j, k]} if self._prior[j, k] != 0 or self._ring is arb_poly else {}
+            return total([self._scaled_sum((min(j, k), max(j, k)), self._slope), prior])
         if j != k:
             return {}
-        return {((NORMAL, j),): fmpq(1)} if letter == "Z" else self._scaled_sum((j, self.model.size), offset)
+        if letter == "C":
+            return self._scaled_sum((j, self.size), self._offset)
+        return {(): fmpq(1)} if letter == "I" else {((NORMAL, int(letter) * self.size + j),): fmpq(1)}
 
     def _scaled_sum(self, name: tuple[int, int], weight: fmpq) -> Polynomial:
-        if self.is_full:
-            return {(): weight * self.model.sums.of(name)}
-        return {(name,): weight * fmpq(self.model.rows, self.size)}
+        if self._batching.is_full:
+            return {(): weight * self._sums.of(name)}
+        return {(name,): weight * fmpq(self._batching.rows, self._batching.size)}

@@ -1,7 +1,7 @@
-"""Proves whether a recursion for moments settles, and encloses its limit.
+"""A Lyapunov solve with a stability certificate: proves whether moments converge, and encloses their limit.
 
 The recursion v ← L·v + q acts on the entries of a symmetric matrix, and L keeps positive semidefinite matrices so.
-Such a recursion settles if and only if the solution P of P − L·P = D is positive definite, for any one positive
+Such a recursion converges if and only if the solution P of P − L·P = D is positive definite, for any one positive
 definite D. So an approximate solution, whose residual is checked in balls, is a proof either way.
 """
 
@@ -15,11 +15,11 @@ from symgrad._balls.matrices import InsufficientPrecision
 
 
 @dataclass(frozen=True)
-class Settled:
-    """`witness` is P, and `limit` the fixed point, both as matrices. They mean moments only if `stable`."""
+class LyapunovSolution:
+    """`certificate` is P, and `limit` the fixed point, both as matrices. They mean moments only if `stable`."""
 
     stable: bool
-    witness: np.ndarray
+    certificate: np.ndarray
     limit: np.ndarray
 
 
@@ -31,12 +31,12 @@ def pack(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return rows, columns, places
 
 
-def settle(operator: np.ndarray, places: np.ndarray, probe: np.ndarray, source: np.ndarray) -> Settled:
-    """Solves v = operator·v + source. v[places] is v as a matrix, and probe[places] − I must be semidefinite."""
+def solve(operator: np.ndarray, places: np.ndarray, loss: np.ndarray, source: np.ndarray) -> LyapunovSolution:
+    """Solves v = operator·v + source. v[places] is v as a matrix, and loss[places] − I must be semidefinite."""
     count = len(operator)
     system = -operator
     system[np.diag_indices(count)] += 1
-    left, right = matrices.to_flint(system), matrices.to_flint(np.column_stack([probe, source]))
+    left, right = matrices.to_flint(system), matrices.to_flint(np.column_stack([loss, source]))
     try:
         guess: arb_mat = left.solve(right, algorithm="approx").mid()
     except ZeroDivisionError:
@@ -46,9 +46,9 @@ def settle(operator: np.ndarray, places: np.ndarray, probe: np.ndarray, source: 
     if not slack < 0.5:
         raise InsufficientPrecision
     solution = matrices.to_array(guess)
-    witness = solution[places, 0]
+    certificate = solution[places, 0]
     # P − L·P is at least I/2, so a stable P is too, and the limit is within 2·error·P of the guess either way.
-    if not matrices.is_definite(witness, gap=0.25):
-        return Settled(False, witness, solution[places, 1])
-    spread = matrices.elementwise(arb.sqrt, witness.diagonal())
-    return Settled(True, witness, solution[places, 1] + np.outer(spread, spread) * (arb(0, 2) * error))
+    if not matrices.is_definite(certificate, gap=0.25):
+        return LyapunovSolution(False, certificate, solution[places, 1])
+    spread = matrices.elementwise(arb.sqrt, certificate.diagonal())
+    return LyapunovSolution(True, certificate, solution[places, 1] + np.outer(spread, spread) * (arb(0, 2) * error))

@@ -6,10 +6,11 @@ from itertools import combinations_with_replacement
 
 import sympy as sp
 
-from symgrad._base.errors import NoAnswer
+from symgrad._base.errors import InputError, NoAnswer
 from symgrad._sgmcmc.samplers.update import ETA, FRICTION, MODE, NOISE, THETA, Update, grad
 from symgrad._sgmcmc.targets.scalar import (
     COV,
+    DECAY,
     ESTIMATE,
     GRADIENT,
     GRADIENT_VARIANCE,
@@ -18,16 +19,17 @@ from symgrad._sgmcmc.targets.scalar import (
     PRECISION,
     VAR,
     E,
+    tidy,
 )
-from symgrad._sgmcmc.targets.tidying import collected, tidy
 from symgrad._symbolic.steps import Calculation, Display, Prose, Section
 
 LAG = sp.Symbol("j", integer=True, nonnegative=True)
-DECAY = sp.Symbol("c", positive=True)
 
 _MOST_VARIABLES = 3
 _x = sp.Symbol("x", real=True)
-_TAKEN = {"x", "m", "H", "g", "Lambda", "V_h", "V_g", "n", "b", "i", "j", "tau", "c", "v_h", "v_g", "M", "D"}
+_TAKEN = {"x", "m", "H", "g", "Lambda", "V_h", "V_g", "n", "b", "i", "j", "tau", "c", "v_h", "v_g", "M", "D", "P", "T"}
+# A free symbol keeps its name, so it cannot have one that stands in the formulas for something else.
+_RESERVED = {"x", "H", "g", "Lambda", "V_h", "V_g", "v_h", "v_g", "j"}
 _BATCH_MOMENTS = {
     (0, 0): sp.S.One,
     (1, 0): PRECISION,
@@ -49,24 +51,32 @@ class ScalarMoments:
     definitions: dict[sp.Symbol, sp.Expr]
 
 
+def _collected(line: sp.Expr, unknowns: list[sp.Expr]) -> sp.Expr:
+    """A sum with one term for each unknown, in which the line is linear."""
+    parts = sp.collect(sp.expand(line), unknowns, evaluate=False, exact=True)
+    return sp.Add(*(tidy(coefficient) * unknown for unknown, coefficient in parts.items()))
+
+
 def _primed(variable: sp.Symbol) -> sp.Symbol:
     return sp.Symbol(f"{variable.name}′", real=True)
 
 
 def _expect(
-    state: list[sp.Symbol], known: dict[sp.Expr, sp.Expr], unknowns: list[sp.Expr]
+    state: list[sp.Symbol], normals: tuple[sp.Symbol, ...], known: dict[sp.Expr, sp.Expr], unknowns: list[sp.Expr]
 ) -> Callable[[sp.Expr], sp.Expr]:
     """The rule for E[polynomial]. The state, the batch and the noise are independent, so each term is a product."""
 
     def rule(line: sp.Expr) -> sp.Expr:
         total = sp.S.Zero
-        for (h, g, z, *powers), weight in sp.Poly(sp.expand(line.args[0]), HESSIAN, GRADIENT, NOISE, *state).terms():
+        for (h, g, *rest), weight in sp.Poly(sp.expand(line.args[0]), HESSIAN, GRADIENT, *state, *normals).terms():
+            powers, of_normals = rest[: len(state)], rest[len(state) :]
             if (h, g) not in _BATCH_MOMENTS:
                 raise NoAnswer("The update nests gradients, so it has exact numbers here but no formulas.")
             monomial = sp.Mul(*(variable**power for variable, power in zip(state, powers, strict=True)))
             moment = known.get(E(monomial), E(monomial)) if any(powers) else 1
-            total += weight * _BATCH_MOMENTS[h, g] * (0 if z % 2 else sp.factorial2(z - 1)) * moment
-        return collected(total, unknowns)
+            noise = sp.Mul(*(0 if z % 2 else sp.factorial2(z - 1) for z in of_normals))
+            total += weight * _BATCH_MOMENTS[h, g] * noise * moment
+        return _collected(total, unknowns)
 
     return rule
 
@@ -99,7 +109,7 @@ def _centred_step(update: Update) -> tuple[dict[sp.Symbol, Calculation], dict[sp
 
     def centre(line: sp.Expr) -> sp.Expr:
         linear = line.replace(ESTIMATE, lambda at: HESSIAN * (at - MODE) + GRADIENT)
-        return collected(linear.xreplace({THETA: _x + MODE}), [*state, GRADIENT])
+        return _collected(linear.xreplace({THETA: _x + MODE}), [*state, GRADIENT])
 
     lines = {}
     for variable, (old, value) in zip(state, step.items(), strict=True):
@@ -110,11 +120,13 @@ def _centred_step(update: Update) -> tuple[dict[sp.Symbol, Calculation], dict[sp
 
 
 def derive(update: Update) -> ScalarMoments:
+    if taken := [symbol.name for symbol in update.parameters if symbol.name in _RESERVED]:
+        raise InputError(f"The formulas use the name {taken[0]} themselves. Give that symbol of the update another.")
     step, definitions = _centred_step(update)
-    state = list(step)
+    state, normals = list(step), update.normals or (NOISE,)
 
     def moments(products: list[tuple[sp.Symbol, ...]], known: dict[sp.Expr, sp.Expr]) -> list[Calculation]:
-        rule = _expect(state, known, [E(sp.Mul(*factors)) for factors in products])
+        rule = _expect(state, normals, known, [E(sp.Mul(*factors)) for factors in products])
         lines = []
         for factors in products:
             name, written = E(sp.Mul(*map(_primed, factors))), E(sp.Mul(*(step[v].result for v in factors)))
@@ -134,17 +146,23 @@ def derive(update: Update) -> ScalarMoments:
     solved = [sp.Eq(name, value, evaluate=False) for name, value in means.items()]
     blocks: list[Prose | Calculation | Display] = [
         Prose(
-            "Write {} for the error, and a prime for the value one step later. The step size is {}{}, and {} is a "
-            "fresh standard normal draw. {}The batch, the draw {} and the present state are independent.",
+            "Write {} for the error, and a prime for the value one step later. The step size is {}{}, and {}. "
+            "{}The batch, the noise and the present state are independent.",
             sp.Eq(_x, THETA - MODE, evaluate=False),
             ETA,
             Prose(", the friction is {}", FRICTION) if update.uses(FRICTION) else "",
-            NOISE,
+            Prose(
+                "{} are fresh, independent standard normal draws"
+                if normals[1:]
+                else "{} is a fresh standard normal draw",
+                Prose.listing(normals),
+            ),
             Prose.join("", [Prose("Let {}. ", sp.Eq(*pair, evaluate=False)) for pair in definitions.items()]),
-            NOISE,
         ),
         *step.values(),
-        Prose("Take expectations, with {} and {}:", *(sp.Eq(E(NOISE**k), k - 1, evaluate=False) for k in (1, 2))),
+        Prose(
+            "Take expectations, with {} and {}:", *(sp.Eq(E(normals[0] ** k), k - 1, evaluate=False) for k in (1, 2))
+        ),
         *first,
         Prose(
             "At stationarity a step changes no moment, so {}. The second moments use that, with {} and {}:",
@@ -155,6 +173,8 @@ def derive(update: Update) -> ScalarMoments:
         *second,
         Prose("Again drop the primes, and solve. The stationary mean is {}, and the variance is", mean),
         Display(VAR(THETA), variance),
+        Prose("A long run's average of {} therefore tends to the squared mean plus that variance,", THETA**2),
+        Display(E(THETA**2), mean**2 + variance),
     ]
     edge, words = _stability(growth)
     covariances = sp.Matrix([squares[E(_x * v)] - means[E(_x)] * means[E(v)] for v in state])
@@ -175,12 +195,13 @@ def _stability(growth: sp.Matrix) -> tuple[sp.Expr | None, list[Prose | Display]
         Display(sp.Symbol("D"), determinant),
     ]
     varying = [factor for factor in sp.Mul.make_args(determinant) if factor.has(ETA, DECAY) and not factor.is_positive]
+    usual = {symbol: sp.S.Half for symbol in determinant.free_symbols if symbol.is_nonnegative is None}
     line = sp.expand(varying[0]).as_poly(ETA) if len(varying) == 1 and not varying[0].has(DECAY) else None
-    if line is None or line.degree() != 1 or not (edge := tidy(-line.nth(0) / line.nth(1))).is_positive:
+    if line is None or line.degree() != 1 or not (edge := tidy(-line.nth(0) / line.nth(1))).xreplace(usual).is_positive:
         return None, words
     return edge, [
         *words,
-        Prose("So the variance is finite only below the step size"),
+        Prose("So{} the variance is finite only below the step size", ", where this is positive," * bool(usual)),
         Display(sp.Symbol("eta_max"), edge),
     ]
 

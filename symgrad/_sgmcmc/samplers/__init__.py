@@ -12,12 +12,12 @@ from symgrad._sgmcmc.samplers.update import Update
 SAMPLERS = {update.name: update for update in (SGLD, SGLD_CV, SGHMC, LEIMKUHLER_MATTHEWS, BAOAB)}
 
 
-def choose(sampler: str | None, update: str | None) -> Update:
+def choose(sampler: str | None, update: str | None, free_symbols: bool = False) -> Update:
     """A built-in sampler by name, or the user's own update; SGLD if neither is given."""
     if update is not None and sampler is not None:
         raise InputError(f"Both the sampler {sampler!r} and an update were given. Give one of them.")
     if update is not None:
-        return read_update(update)
+        return read_update(update, free_symbols)
     if sampler is None:
         return SGLD
     if not isinstance(sampler, str) or sampler not in SAMPLERS:

@@ -1,16 +1,17 @@
 """An update as an affine map with random coefficients.
 
 On a batch the gradient is affine: grad(e) = H·e − C·1, where H is the batch's Hessian and C the diagonal matrix of
-its offsets. Multiplying by the noise is a diagonal matrix Z too. So each new variable is a sum of terms
-coefficient · word · source. A word is a product of those three matrices, spelled like "HZ", and a source is an old
-variable, the vector of ones, or the posterior mode.
+its offsets. Multiplying by a standard normal is a diagonal matrix too, spelled with that normal's number. So each new
+variable is a sum of terms coefficient · word · source. A word is a product of those matrices, such as "H0", and a
+source is an old variable, the vector of ones, or the posterior mode.
 """
 
-from collections import defaultdict
+from collections.abc import Sequence
 
 import sympy as sp
 
-from symgrad._sgmcmc.samplers.update import MODE, NOISE, grad
+from symgrad._sgmcmc.samplers.update import MODE, grad
+from symgrad._symbolic.sums_of_products import gathered
 
 ONES = sp.S.One
 LONGEST_WORD = 8
@@ -22,7 +23,7 @@ class NotAffine(Exception):
     """The update has no exact moments here. The message completes "The update ..."."""
 
 
-def affine_forms(step: dict[sp.Symbol, sp.Expr]) -> dict[sp.Symbol, Form]:
+def affine_forms(step: dict[sp.Symbol, sp.Expr], normals: Sequence[sp.Symbol]) -> dict[sp.Symbol, Form]:
     """For each variable of a composed update, its coefficient for each (word, source)."""
     sources = {*step, MODE}
     done: dict[sp.Expr, Form] = {}
@@ -33,12 +34,12 @@ def affine_forms(step: dict[sp.Symbol, sp.Expr]) -> dict[sp.Symbol, Form]:
         return done[node]
 
     def build(node: sp.Expr) -> Form:
-        if not node.has(NOISE, grad, *sources):
+        if not node.has(grad, *normals, *sources):
             return {("", ONES): node}
         if node in sources:
             return {("", node): sp.S.One}
-        if node == NOISE:
-            return {("Z", ONES): sp.S.One}
+        if node in normals:
+            return {(str(normals.index(node)), ONES): sp.S.One}
         if node.is_Add:
             return _sum([visit(term) for term in node.args])
         if isinstance(node, grad):
@@ -58,16 +59,17 @@ def affine_forms(step: dict[sp.Symbol, sp.Expr]) -> dict[sp.Symbol, Form]:
     return {variable: visit(value) for variable, value in step.items()}
 
 
+def depth(forms: dict[sp.Symbol, Form]) -> int:
+    """How many gradients lie one inside another."""
+    return max((word.count("H") + word.count("C") for form in forms.values() for word, _ in form), default=0)
+
+
 def _is_diagonal(form: Form) -> bool:
     return all(source == ONES and "H" not in word for word, source in form)
 
 
 def _sum(forms: list[Form]) -> Form:
-    total: Form = defaultdict(lambda: sp.S.Zero)
-    for form in forms:
-        for key, value in form.items():
-            total[key] += value
-    return total
+    return gathered(term for form in forms for term in form.items())
 
 
 def _apply(matrix: Form, form: Form) -> Form:

@@ -5,19 +5,25 @@ import re
 
 import sympy as sp
 
-from symgrad._base import limits
 from symgrad._base.errors import InputError
-from symgrad._sgmcmc.samplers.update import ETA, NOISE, THETA, Update, grad
+from symgrad._sgmcmc.samplers.update import BATCH, COUNT, ETA, MODE, NOISE, ROWS, THETA, Update, grad
 from symgrad._symbolic import functions
 from symgrad._symbolic.parser import CONSTANTS, Reader, symbol
 
 _ALIASES = {"θ": "theta", "η": "eta"}
 _GIVEN = {"eta": ETA, "z": NOISE}
+# These have their meaning only where the update does not assign them.
+_OFFERED = {"t": COUNT, "n": ROWS, "b": BATCH, "mode": MODE, "m": MODE}
 _MOST_NODES = 5000
+_MOST_VARIABLES = 12
+_MOST_NORMALS = 10
 
 
-def read_update(text: object) -> Update:
-    """Reads assignments such as "v = 0.9*v - eta*grad(theta) + sqrt(0.2*eta)*z; theta = theta + v"."""
+def read_update(text: object, free_symbols: bool = False) -> Update:
+    """Reads assignments such as "v = 0.9*v - eta*grad(theta) + sqrt(0.2*eta)*z; theta = theta + v".
+
+    A name that is neither assigned nor given is refused, unless `free_symbols` allows it as a parameter.
+    """
     if not isinstance(text, str):
         raise InputError(f"The update must be text, such as 'theta = theta - eta*grad(theta)'; got {text!r}.")
     reader = Reader(re.sub(r"[ \t]*#.*", "", text), {"grad": grad})
@@ -34,18 +40,22 @@ def read_update(text: object) -> Update:
     state = {variable for variable, _ in pairs}
     if THETA not in state:
         raise reader.error("it never assigns theta. End it with, for example, theta = theta + v")
-    if len(state) > limits.STATE_VARIABLES:
-        raise reader.error(f"it assigns {len(state)} names, past the limit of {limits.STATE_VARIABLES}")
-    given = {symbol(name): meaning for name, meaning in _GIVEN.items()}
-    for _, value in pairs:
-        if strangers := sorted(map(str, value.free_symbols - state - set(given))):
-            raise reader.error(f"{strangers[0]!r} is never assigned. Use numbers, assigned names, eta, z and grad(...)")
-        if value.has(sp.oo, -sp.oo):
-            raise reader.error("it holds an infinite number")
+    if len(state) > _MOST_VARIABLES:
+        raise reader.error(f"it assigns {len(state)} names, past the limit of {_MOST_VARIABLES}")
+    given = {symbol(name): meaning for name, meaning in (_GIVEN | _OFFERED).items() if symbol(name) not in state}
+    if any(value.has(sp.oo, -sp.oo) for _, value in pairs):
+        raise reader.error("it holds an infinite number")
     _check_size(pairs, reader)
     update = Update(
         "custom", "the given update", tuple((name, functions.substitute(value, given)) for name, value in pairs)
     )
+    if update.parameters and not free_symbols:
+        raise reader.error(
+            f"{update.parameters[0].name!r} is never assigned. Use numbers, assigned names, eta, grad(...), the "
+            "normals z, z1, z2..., the step count t, n, b and mode"
+        )
+    if len(update.normals) > _MOST_NORMALS:
+        raise reader.error(f"it draws {len(update.normals)} normals, past the limit of {_MOST_NORMALS}")
     if any(value.has(sp.nan, sp.zoo, sp.I) for value in update.composed().values()):
         raise reader.error("part of it is not a real number, like 1/0 or sqrt(-eta)")
     return update

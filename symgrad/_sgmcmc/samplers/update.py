@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import sympy as sp
 
+from symgrad._base.errors import NoAnswer
+
 THETA = sp.Symbol("theta", real=True)
 ETA = sp.Symbol("eta", positive=True)
 FRICTION = sp.Symbol("gamma", positive=True)
@@ -14,6 +16,10 @@ NOISE = sp.Symbol("z", real=True)
 MODE = sp.Symbol("m", extended_real=True)
 COUNT = sp.Symbol("t", positive=True)  # 1 in the first step
 ROWS, BATCH = sp.symbols("n b", positive=True, integer=True)
+
+
+class NotReal(NoAnswer):
+    """At this step size a coefficient of the update is not a real number."""
 
 
 class grad(sp.Function):
@@ -43,13 +49,33 @@ class Update:
     @property
     def normals(self) -> tuple[sp.Symbol, ...]:
         """The independent standard normals that a step draws: z, z1, z2 and so on."""
-        used = set().union(*(value.free_symbols for _, value in self.assignments)) - dict(self.assignments).keys()
-        return tuple(sorted((symbol for symbol in used if re.fullmatch(r"z\d*", symbol.name)), key=str))
+        return tuple(symbol for symbol in self._inputs if re.fullmatch(r"z\d*", symbol.name))
+
+    @property
+    def parameters(self) -> tuple[sp.Symbol, ...]:
+        """The free symbols to which a chain gives no value. Only formulas can have any."""
+        given = {ETA, FRICTION, MODE, COUNT, ROWS, BATCH, *self.normals}
+        return tuple(symbol for symbol in self._inputs if symbol not in given)
+
+    @property
+    def _inputs(self) -> list[sp.Symbol]:
+        used = set().union(*(value.free_symbols for _, value in self.assignments))
+        return sorted(used - dict(self.assignments).keys(), key=str)
 
     def with_noise(self, factor: sp.Expr) -> "Update":
         """Multiplies every standard normal by `factor`. A temperature T is the factor √T."""
         scaled = {normal: factor * normal for normal in self.normals}
         return Update(self.name, self.title, tuple((name, value.xreplace(scaled)) for name, value in self.assignments))
+
+    def preconditioned(self, factor: sp.Expr) -> "Update":
+        """For one coefficient: the update on u = θ/factor, written in θ. Every variable is rescaled alike."""
+        shrunk = {symbol: symbol / factor for symbol in (*dict(self.assignments), MODE)}
+
+        def in_theta(value: sp.Expr) -> sp.Expr:
+            on_u = value.xreplace(shrunk).replace(grad, lambda at: factor * grad(sp.expand_mul(factor * at)))
+            return sp.expand_mul(factor * on_u)
+
+        return Update(self.name, self.title, tuple((name, in_theta(value)) for name, value in self.assignments))
 
     def composed(self) -> dict[sp.Symbol, sp.Expr]:
         """The new state in terms of the old, θ first. Variables that never reach θ are left out."""

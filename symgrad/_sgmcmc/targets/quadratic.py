@@ -38,6 +38,9 @@ class OuterProducts:
         forms = np.einsum("ij,ij->i", self.features @ matrix, self.features)
         return (self.features.T * (self.weights**2 * forms)) @ self.features
 
+    def diagonals(self) -> np.ndarray:
+        return self.weights[:, None] * self.features**2
+
     def extremes(self) -> tuple[np.ndarray, np.ndarray]:
         """Bounds on each row's eigenvalues, from below and from above."""
         own = self.weights * np.einsum("ij,ij->i", self.features, self.features)
@@ -64,6 +67,9 @@ class DenseHessians:
 
     def sandwich(self, matrix: np.ndarray) -> np.ndarray:
         return (self.matrices @ matrix @ self.matrices).sum(axis=0)
+
+    def diagonals(self) -> np.ndarray:
+        return self.matrices.diagonal(axis1=1, axis2=2)
 
     def extremes(self) -> tuple[np.ndarray, np.ndarray]:
         eigenvalues = np.linalg.eigvalsh(self.matrices)

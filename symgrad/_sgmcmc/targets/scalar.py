@@ -5,24 +5,29 @@ from dataclasses import dataclass
 from functools import cache
 
 import sympy as sp
+from sympy.core.function import AppliedUndef
 
-from symgrad._sgmcmc.samplers.update import BATCH, MODE, ROWS, THETA
+from symgrad._integrate.closed_form.tidy import factored
+from symgrad._sgmcmc.samplers.update import BATCH, ETA, MODE, ROWS, THETA
 from symgrad._sgmcmc.targets.linear import (
     NOISE_VARIANCE,
     PRIOR_VARIANCE,
-    LinearModel,
+    LinearTarget,
     datum_energy,
     prior_energy,
     symbolic,
 )
-from symgrad._sgmcmc.targets.tidying import tidy
+from symgrad._symbolic import functions
 from symgrad._symbolic.steps import Calculation, Display, Prose, Section
 
 PRECISION = sp.Symbol("Lambda", positive=True)
 HESSIAN, GRADIENT = sp.symbols("H g", real=True)
 HESSIAN_VARIANCE, GRADIENT_VARIANCE = sp.symbols("V_h V_g", nonnegative=True)
 E, VAR, COV, ESTIMATE = (sp.Function(name) for name in ("E", "Var", "Cov", "∇Û"))
+DECAY = sp.Symbol("c", positive=True)
 
+# A chain with a short step. It only decides which way round a factor is written.
+_TYPICAL = {ETA: sp.Rational(1, 1000), DECAY: sp.Rational(999, 1000), ROWS: sp.Integer(10)}
 _i, _j = sp.symbols("i j", integer=True)
 _a, _y = sp.IndexedBase("a")[_i], sp.IndexedBase("y")[_i]
 _A, _Y = sp.IndexedBase("A")[_j], sp.IndexedBase("Y")[_j]
@@ -34,6 +39,14 @@ class Lemma:
 
     section: Section
     definitions: dict[sp.Symbol, sp.Expr]
+
+
+def tidy(expr: sp.Expr) -> sp.Expr:
+    """One factored fraction, whose factors are positive for a short step, and for free symbols of ½."""
+    parameters = {symbol: sp.S.Half for symbol in expr.free_symbols if symbol.is_nonnegative is None}
+    moments = {sp.Dummy(real=True): moment for moment in sorted(expr.atoms(AppliedUndef), key=str)}
+    plain = expr.xreplace({moment: name for name, moment in moments.items()})
+    return factored(plain, parameters | _TYPICAL, (ETA, GRADIENT_VARIANCE, HESSIAN_VARIANCE)).xreplace(moments)
 
 
 def _rows(term: sp.Expr) -> sp.Expr:
@@ -172,12 +185,13 @@ def batches(replace: bool) -> Lemma:
     return Lemma(Section(Prose(""), (_batch_gradient(), noise)), definitions)
 
 
-def on_data(expr: sp.Expr, model: LinearModel, batch_size: int | None = None) -> sp.Expr:
+def on_data(expr: sp.Expr, model: LinearTarget, batch_size: int | None = None) -> sp.Expr:
     """Puts in the model's variances, and the exact value of each sum over its rows."""
 
     def summed(total: sp.Sum) -> sp.Expr:
         sums = ((c, model.sums.of([0] * p + [1] * q)) for (p, q), c in sp.Poly(total.function, _a, _y).terms())
         return sp.Add(*(c * symbolic(x) for c, x in sums))
 
-    variances = {PRIOR_VARIANCE.base: sp.sqrt(model.prior_variance), NOISE_VARIANCE.base: sp.sqrt(model.noise_variance)}
+    given = {PRIOR_VARIANCE: model.prior_variances[0], NOISE_VARIANCE: model.noise_variance}
+    variances = {variance.base: functions.power(value, sp.S.Half) for variance, value in given.items()}
     return _in_sums(expr, summed).xreplace({**variances, ROWS: model.rows, BATCH: batch_size or model.rows})

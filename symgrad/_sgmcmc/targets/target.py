@@ -16,6 +16,11 @@ class Target(ABC):
     rows: int
 
     @property
+    def notes(self) -> tuple[str, ...]:
+        """What every report and piece of advice should say about the model."""
+        return ()
+
+    @property
     def size(self) -> int:
         return len(self.names)
 

@@ -1,0 +1,327 @@
+"""The public chain's settings, exact results and runs. `Chain` adds the documents that are made of them."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from symgrad._balls import precision
+from symgrad._base import limits
+from symgrad._base.errors import InputError, unknown
+from symgrad._base.value import Value
+from symgrad._sgmcmc import samplers, simulate
+from symgrad._sgmcmc.analysis import Analysis
+from symgrad._sgmcmc.batching import Batching
+from symgrad._sgmcmc.kernel import Kernel
+from symgrad._sgmcmc.model_base import BaseModel, solvers_for, target_of
+from symgrad._sgmcmc.pickling import Pickled
+from symgrad._sgmcmc.preconditioners import Preconditioner
+from symgrad._sgmcmc.results import MOST_CHAINS, Direction, Matrix, Moments, Run, RunAverage, RunPlan
+from symgrad._sgmcmc.runner import Runner
+from symgrad._sgmcmc.schedules import Schedule
+from symgrad._sgmcmc.settings import checked_friction, checked_start, position_of, positive
+from symgrad._sgmcmc.simulate import Progress
+from symgrad._sgmcmc.solver import OutOfReach
+from symgrad._sgmcmc.targets.linear import LinearTarget
+
+AnyChain = TypeVar("AnyChain", bound="BaseChain")
+
+
+class BaseChain(Pickled):
+    """See `Chain`."""
+
+    def __init__(
+        self,
+        model: BaseModel,
+        *,
+        step_size: object,
+        batch_size: int | None = None,
+        batching: str = "without-replacement",
+        sampler: str | None = None,
+        update: str | None = None,
+        friction: object = None,
+        start: object = 0,
+        preconditioner: object = None,
+        temperature: object = 1,
+    ) -> None:
+        if not isinstance(model, BaseModel):
+            raise InputError(f"A chain runs on a model, such as a symgrad.Regression; got a {type(model).__name__}.")
+        target, self._model, self._text = target_of(model), model, update
+        with precision.exclusive("Reading the update"):
+            self._use(
+                Kernel(
+                    target,
+                    Batching.checked(batching, target.rows, batch_size),
+                    Schedule.checked(step_size),
+                    chosen := samplers.choose(sampler, update),
+                    checked_start(start, target.size),
+                    checked_friction(friction, chosen),
+                    positive(temperature, "The temperature"),
+                    Preconditioner.checked(preconditioner, target.size),
+                )
+            )
+
+    def _use(self, kernel: Kernel) -> None:
+        self._kernel, self._analysis = kernel, Analysis(kernel, partial(solvers_for, self._model))
+        self._runner: Runner | None = None
+
+    model = property(lambda self: self._model, doc="The model.")
+    step_size = property(lambda self: self._kernel.schedule.formula, doc="η: an exact rational, or a formula in t.")
+    batch_size = property(lambda self: self._kernel.batching.size or None, doc="b, or None if there is no data.")
+    batching = property(lambda self: self._kernel.batching.name, doc="How batches are drawn.")
+    update = property(lambda self: self._text, doc="The text of your own update, or None.")
+    friction = property(lambda self: self._kernel.friction, doc="γ as an exact rational, or None.")
+    start = property(lambda self: self._kernel.start, doc="θ₀, as a tuple of exact rationals.")
+    temperature = property(lambda self: self._kernel.temperature, doc="T, as an exact rational.")
+
+    @property
+    def sampler(self) -> str | None:
+        """The sampler's name; None for your own update."""
+        return self._kernel.update.name if self._text is None else None
+
+    @property
+    def preconditioner(self) -> str | np.ndarray | None:
+        """None, "diagonal", "full", or the matrix that was given."""
+        return self._kernel.preconditioner and self._kernel.preconditioner.setting
+
+    def _arguments(self) -> dict[str, Any]:
+        names = ("model", "batch_size", "batching", "sampler", "update", "friction", "start", "temperature")
+        schedule, preconditioner = self._kernel.schedule, self._kernel.preconditioner
+        return {name: getattr(self, name) for name in names} | {
+            "step_size": schedule.constant or schedule.text,
+            "preconditioner": preconditioner and preconditioner.argument,
+        }
+
+    def replace(self, **changes: Any) -> Self:
+        """The same chain with some arguments changed. A new sampler or update drops the old one and its friction.
+
+        >>> import symgrad as sg
+        >>> sg.Chain(sg.Regression.simulate(), step_size=0.001).replace(batch_size=10)
+        <Chain: SGLD with step size 0.001 and batches of 10 of 1,000 rows (without-replacement)>
+        """
+        if set(changes) == {"step_size"}:  # what does not depend on it is shared
+            with precision.exclusive("Reading the step size"):
+                return with_kernel(self, self._kernel.changed(schedule=Schedule.checked(changes["step_size"])))
+        settings = self._arguments() | {"preconditioner": self._kernel.preconditioner}
+        if strangers := [name for name in changes if name not in settings]:
+            raise unknown("setting", strangers[0], settings)
+        if any(changes.get(name, settings[name]) != settings[name] for name in ("sampler", "update")):
+            settings |= {"sampler": None, "update": None, "friction": None}
+        return type(self)(**settings | changes)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether there are exact results. If not, the chain can only be sampled, and each refusal says why."""
+        return not self._analysis.obstacle
+
+    @property
+    def is_stable(self) -> bool | None:
+        """Whether θ's mean and covariance settle to finite limits. Only outside the linear model can that be open."""
+        return self._analysis.is_stable
+
+    @property
+    def has_fourth_moment(self) -> bool | None:
+        """Whether θ's stationary fourth moment is finite, or None if that is open. See `fourth_moment_proven`."""
+        return self._analysis.fourth_moment.finite
+
+    @property
+    def fourth_moment_proven(self) -> bool:
+        """Whether `has_fourth_moment` is proven. If not, a True rests on simulated batches."""
+        return self._analysis.fourth_moment.proven
+
+    def stationary(self, *, digits: int = 15) -> Moments | None:
+        """The limits of θ's mean and covariance, or None if the chain is unstable.
+
+        For SGLD with one coefficient the variance is (2 + η·Vg) / (2Λ − η(Λ² + Vh)).
+
+        >>> import symgrad as sg
+        >>> model = sg.Regression([1, 1, 2, 3], [2, 0, 1, 4], prior_variance=1, noise_variance=1)
+        >>> print(sg.Chain(model, step_size="1/16").stationary(digits=3).variance[0])
+        0.125
+        """
+        return self._analysis.stationary(digits)
+
+    def variance_ratio(self, *, digits: int = 15) -> tuple[Value, ...]:
+        """Each stationary variance over the posterior's. An unstable chain is refused.
+
+        >>> import symgrad as sg
+        >>> model = sg.Regression([1, 1, 2, 3], [2, 0, 1, 4], prior_variance=1, noise_variance=1)
+        >>> print(sg.Chain(model, step_size="1/16").variance_ratio(digits=3)[0])
+        2.00
+        """
+        return self._analysis.variance_ratios(digits)
+
+    def worst_direction(self, *, digits: int = 15) -> Direction:
+        """The combination c·θ with the largest ratio cᵀΣc / cᵀΛ⁻¹c of the chain's variance to the posterior's.
+
+        >>> import symgrad as sg
+        >>> model = sg.Regression({"u": [1, 2, 3], "v": [1, 2, 3]}, [1, 0, 2], prior_variance=1, noise_variance=1)
+        >>> worst = sg.Chain(model, step_size="1/29").worst_direction(digits=3)
+        >>> print(worst.ratio, round(worst.weights["u"] / worst.weights["v"], 9))
+        2.00 1.0
+        """
+        return self._analysis.worst_direction(digits)
+
+    def worst_ratio(self, *, digits: int = 15) -> Value:
+        """The largest, over all directions, of the chain's stationary variance over the posterior's.
+
+        >>> import symgrad as sg
+        >>> model = sg.Regression([1, 1, 2, 3], [2, 0, 1, 4], prior_variance=1, noise_variance=1)
+        >>> print(sg.Chain(model, step_size="1/16").worst_ratio(digits=3))
+        2.00
+        """
+        return self.worst_direction(digits=digits).ratio
+
+    def autocovariance(self, lag: int, *, digits: int = 15) -> Matrix:
+        """The stationary covariance of coefficient i after `lag` steps with coefficient j now, at [i][j].
+
+        >>> import symgrad as sg
+        >>> model = sg.Regression([1, 1, 2, 3], [2, 0, 1, 4], prior_variance=1, noise_variance=1)
+        >>> print(sg.Chain(model, step_size="1/32").autocovariance(2, digits=4)[0][0])
+        0.02083
+        """
+        return self._analysis.autocovariance(limits.whole_number("The lag", lag, 0, limits.STEPS), digits)
+
+    def autocorrelation_time(self, *, digits: int = 15) -> tuple[Value | None, ...]:
+        """1 + 2·Σ ρⱼ for each coefficient: the steps that one independent draw is worth. None without variance.
+
+        >>> import symgrad as sg
+        >>> model = sg.Regression([1, 1, 2, 3], [2, 0, 1, 4], prior_variance=1, noise_variance=1)
+        >>> print(sg.Chain(model, step_size=0.01).autocorrelation_time(digits=3)[0])
+        11.5
+        """
+        return self._analysis.autocorrelation_times(digits)
+
+    def max_step_size(self, *, digits: int = 15) -> Value | None:
+        """The step size at which the variance becomes infinite: 2Λ/(Λ² + Vh) for SGLD with one coefficient.
+
+        Updates of SGLD's form on fresh batches have only one such step size. For others it is the first that a search
+        finds, with `proven` False, and None if there is none.
+
+        >>> import symgrad as sg
+        >>> model = sg.Regression([1, 1, 2, 3], [2, 0, 1, 4], prior_variance=1, noise_variance=1)
+        >>> print(sg.Chain(model, step_size=1).max_step_size(digits=3))
+        0.125
+        """
+        return self._analysis.max_step_size(digits)
+
+    def burn_in(self, *, tolerance: object = 0.1) -> int:
+        """The steps after which the mean and the standard deviation stay within `tolerance` deviations of their limits.
+
+        >>> import symgrad as sg
+        >>> model = sg.Regression([1, 1, 2, 3], [2, 0, 1, 4], prior_variance=1, noise_variance=1)
+        >>> sg.Chain(model, step_size=0.01, start=100).burn_in()
+        48
+        """
+        return self._analysis.burn_in(positive(tolerance, "The tolerance"))
+
+    def final(self, *, steps: int, digits: int = 15) -> Moments:
+        """The mean and covariance of θ after the last step, from `start`. It needs no stationary law.
+
+        >>> import symgrad as sg
+        >>> model = sg.Regression([1, 1, 2, 3], [2, 0, 1, 4], prior_variance=1, noise_variance=1)
+        >>> law = sg.Chain(model, step_size="0.05/t").final(steps=1, digits=3)
+        >>> print(law.mean[0], law.variance[0])
+        0.800 0.100
+        """
+        return self._analysis.final(limits.whole_number("The number of steps", steps, 1, limits.STEPS), digits)
+
+    def average(
+        self,
+        *,
+        steps: int,
+        burn_in: int | None = None,
+        power: int = 2,
+        coefficient: int | str | None = None,
+        digits: int = 15,
+    ) -> RunAverage:
+        """The exact expectation and mean squared error of the average of θₖ**power over burn_in < k ≤ steps.
+
+        The power is 1 or 2, and the burn-in is half the steps by default. If there are several coefficients, choose
+        one by its name or position.
+
+        >>> import symgrad as sg
+        >>> model = sg.Regression([1, 1, 2, 3], [2, 0, 1, 4], prior_variance=1, noise_variance=1)
+        >>> print(sg.Chain(model, step_size=0.01).average(steps=10**9, power=1, digits=3).mse)
+        1.56e-9
+        """
+        plan, order = RunPlan.checked(steps, burn_in), limits.whole_number("The power", power, 1, 2)
+        if coefficient is None and len(self.start) > 1:
+            raise InputError(
+                f"The exact error of a finite run needs one coefficient, and the model has {len(self.start)}. "
+                "Choose one with coefficient=."
+            )
+        return self._analysis.average(plan, order, position_of(coefficient or 0, self.model.names), digits)
+
+    def metastable(self, *, digits: int = 15) -> Moments | None:
+        """For a transient chain, the moments of the law that it holds until it escapes. None for any other.
+
+        >>> import symgrad as sg
+        >>> print(sg.Chain(sg.Regression.simulate(), step_size=0.001).metastable())
+        None
+        """
+        return self._analysis.ask("The metastable moments", lambda solver: solver.metastable(digits))
+
+    def first_order(self, *, digits: int = 15) -> Moments | None:
+        """The derivatives in η, at 0, of the chain's mean and covariance, on a posterior that is not Gaussian."""
+        return self._analysis.ask("The first-order bias", lambda solver: solver.first_order(digits))
+
+    @property
+    def law(self) -> Any:
+        """The whole stationary law, with its density, for SGLD with one or two parameters."""
+        return self._analysis.ask("The stationary law", lambda solver: solver.law())
+
+    def sample(
+        self,
+        *,
+        steps: int = 10_000,
+        burn_in: int | None = None,
+        chains: int = 4,
+        seed: int = 0,
+        thin: int = 1,
+        keep_draws: bool = True,
+        progress: Progress | None = None,
+    ) -> Run:
+        """Runs the update in float64 on real batches. An unstable chain is refused.
+
+        The burn-in is half the steps by default, and after it every `thin`-th draw is kept.
+        `progress(done, steps)` is called as the run goes.
+
+        >>> import symgrad as sg
+        >>> sg.Chain(sg.Regression.simulate(), step_size=0.001, batch_size=100).sample(steps=1000).draws.shape
+        (4, 500, 1)
+        """
+        plan = RunPlan.checked(steps, burn_in, limits.whole_number("chains", chains, 1, MOST_CHAINS), seed, thin)
+        simulate.check(self._kernel, plan, keep_draws, progress)
+        light_tails = True  # assumed where nothing can tell
+        with suppress(OutOfReach):
+            self._analysis.require_stable()
+            finite = self.has_fourth_moment
+            light_tails = not isinstance(self._kernel.target, LinearTarget) if finite is None else finite
+        return simulate.run(self._compiled(plan.chains), plan, keep_draws, light_tails, progress)
+
+    def _compiled(self, chains: int) -> Runner:
+        with self._analysis.locked("Compiling the update"):
+            if self._runner is None or self._runner.chains != chains:
+                self._runner = Runner(self._kernel, chains)
+            return self._runner
+
+    def __repr__(self) -> str:
+        return f"<Chain: {self._kernel.description()}>"
+
+
+def kernel_of(chain: BaseChain) -> Kernel:
+    return chain._kernel
+
+
+def analysis_of(chain: BaseChain) -> Analysis:
+    return chain._analysis
+
+
+def with_kernel(chain: AnyChain, kernel: Kernel) -> AnyChain:
+    """A chain on the same model that is made of other parts."""
+    other = object.__new__(type(chain))
+    other._model, other._text = chain._model, chain._text
+    other._use(kernel)
+    return other

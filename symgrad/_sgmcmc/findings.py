@@ -1,0 +1,69 @@
+"""All that a report says about a chain on a linear model, without sampling it."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import TypeVar
+
+from symgrad._sgmcmc import remarks
+from symgrad._sgmcmc.analysis import Analysis
+from symgrad._sgmcmc.base_chain import BaseChain, analysis_of
+from symgrad._sgmcmc.results import Findings, RunPlan
+from symgrad._sgmcmc.solver import OutOfReach, UpTo
+
+T = TypeVar("T")
+
+# With a constant step, the law after the last step goes into a report up to so many coefficients, or so much work.
+_FEW_COEFFICIENTS, _LITTLE_WORK = 12, 5 * 10**9
+
+
+def of_linear_chain(chain: BaseChain, plan: RunPlan, digits: int) -> Findings:
+    analysis, missing = analysis_of(chain), []
+    d, rows = len(chain.start), chain.model.rows
+
+    def optional(compute: Callable[[int], T]) -> T | None:
+        """What is not the report's main result may come with fewer digits, or be left out with a note."""
+        with suppress(OutOfReach):
+            return compute(digits)
+        try:
+            return compute(UpTo(digits))
+        except OutOfReach as refusal:
+            missing.append(str(refusal))
+            return None
+
+    found = Findings(posterior=chain.model.posterior(digits=digits, temperature=chain.temperature))
+    if analysis.obstacle:
+        return replace(
+            found, summary=f"{analysis.obstacle}, so there are no exact results and the chain is sampled only."
+        )
+    if not analysis.is_homogeneous:
+        found = replace(found, final=optional(lambda n: analysis.final(plan.steps, n)))
+        with suppress(OutOfReach):  # an update that holds t has no largest step
+            found = replace(found, max_step_size=analysis.max_step_size(UpTo(digits)))
+        found = replace(found, summary=remarks.meaning_of_schedule(chain, found, plan))
+    else:
+        found = _of_limit(analysis, found, plan, digits, optional)
+        if d <= _FEW_COEFFICIENTS or plan.steps * (rows * d * d + 10**6) <= _LITTLE_WORK:
+            with suppress(OutOfReach):
+                found = replace(
+                    found, final=analysis.final(plan.steps, digits if d <= _FEW_COEFFICIENTS else UpTo(digits))
+                )
+    if d == 1 and analysis.kernel.batching.is_independent:
+        mean, square = (optional(lambda n, power=power: analysis.average(plan, power, 0, n)) for power in (1, 2))  # type: ignore[misc]
+        found = replace(found, mean=mean, second_moment=square)
+    return replace(found, notes=(*found.notes, *dict.fromkeys(missing)))
+
+
+def _of_limit(analysis: Analysis, found: Findings, plan: RunPlan, digits: int, optional: Callable) -> Findings:
+    limit, edge = analysis.stationary(digits), optional(analysis.max_step_size)
+    found = replace(found, stable=analysis.is_stable, fourth_moment=analysis.fourth_moment, max_step_size=edge)
+    if limit is None:
+        return replace(found, summary=analysis.instability(edge))
+    found = replace(
+        found,
+        stationary=limit,
+        variance_ratio=optional(analysis.variance_ratios),
+        worst=optional(analysis.worst_direction),
+        autocorrelation_time=optional(analysis.autocorrelation_times),
+    )
+    return replace(found, summary=remarks.meaning(analysis, found), notes=remarks.on_limit(analysis, found, plan))
