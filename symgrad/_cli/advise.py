@@ -1,5 +1,8 @@
 """symgrad advise"""
 
+from __future__ import annotations
+
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -9,13 +12,20 @@ import symgrad
 from symgrad._cli import chain_options as options
 from symgrad._cli import output
 
+# The options that the advice does not pass on to `symgrad sgld`.
+_OWN = {"excess", "criterion", "tolerance", "budget", "power", "discard", "digits", "json", "plot"}
+
 
 def advise(
+    context: typer.Context,
     data: options.Data,
     target: options.Target,
     prior_variance: options.PriorVariance,
     noise_variance: options.NoiseVariance,
     excess: Annotated[str, typer.Option(help="How far a variance may pass the posterior's: 0.1 or 10%.")] = "10%",
+    criterion: Annotated[
+        str, typer.Option(help="Hold the excess in every 'direction', or for each 'coefficient'.", metavar="NAME")
+    ] = "direction",
     batch_size: options.BatchSize = None,
     features: options.Features = None,
     intercept: options.Intercept = False,
@@ -23,6 +33,8 @@ def advise(
     sampler: options.Sampler = None,
     friction: options.Friction = None,
     update: options.Update = None,
+    preconditioner: options.Preconditioner = None,
+    temperature: options.Temperature = "1",
     start: options.Start = "0",
     tolerance: Annotated[str, typer.Option(help="Standard deviations of error left after the burn-in.")] = "0.1",
     budget: Annotated[int | None, options.count("Per-datum gradient evaluations to plan a run for.")] = None,
@@ -33,14 +45,16 @@ def advise(
     plot: Annotated[Path | None, typer.Option(help="Write the budget's error map, as .pdf, .png or .svg.")] = None,
     time_limit: output.TimeLimit = None,
 ) -> None:
-    """Choose a sampler's step size and burn-in, or the best run for a budget."""
+    """Choose a sampler's step size, friction, preconditioner and burn-in, or the best run for a budget."""
     output.check_target(plot, *output.FIGURES, source=data)
+    output.check_target(plot, source=options.file_of(preconditioner))
     if plot and budget is None:
         raise symgrad.InputError("--plot draws the error for a budget. Give one, such as --budget 1000000.")
     with output.limited(time_limit), output.progress("advise"):
         advice = symgrad.advise(
             options.read_model(data, target, prior_variance, noise_variance, features, intercept),
             excess=excess,
+            criterion=criterion,
             tolerance=tolerance,
             budget=budget,
             power=power,
@@ -51,8 +65,26 @@ def advise(
             sampler=sampler,
             update=update,
             friction=friction,
-            start=start.split(","),
+            start=start,
+            preconditioner=preconditioner,
+            temperature=temperature,
         )
-    output.show(advice.json() if json else advice)
+    output.show(advice.json() if json else f"{advice}\n\nTo run it:\n\n  {_command(context, advice)}")
     if plot:
         symgrad.plots.save(symgrad.plots.error_map(advice), plot)
+
+
+def _command(context: typer.Context, advice: symgrad.Advice) -> str:
+    """The `symgrad sgld` command that follows the advice, with the best preconditioner if one was found."""
+    best, defaults = (*advice.preconditioned, advice)[0], {part.name: part.default for part in context.command.params}
+    given = {name: value for name, value in context.params.items() if name not in _OWN and value != defaults[name]}
+    if advice.preconditioned:
+        given["preconditioner"] = best.chain.preconditioner
+    if best.chain.friction is not None and (advice.preconditioned or given.get("friction", "auto") == "auto"):
+        given["friction"] = f"{float(best.chain.friction):g}"
+    given |= {"step_size": best.step_size, "steps": best.steps, "burn_in": best.burn_in}
+    words = [str(given.pop("data"))] if "data" in given else []
+    for name, value in given.items():
+        flag = f"--{name.replace('_', '-')}"
+        words += [flag] if value is True else [f"{flag}={value}"] if str(value).startswith("-") else [flag, str(value)]
+    return shlex.join(["symgrad", "sgld", *words])

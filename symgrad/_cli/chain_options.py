@@ -30,19 +30,25 @@ def count(text: str) -> Any:
 
 Data = Annotated[Path, typer.Argument(help="A table of numbers with a header, such as a CSV file.")]
 Target = Annotated[str, _option("The column to predict.", "NAME")]
-PriorVariance = Annotated[str, _option("Each coefficient's prior variance; inf for a flat prior.")]
-NoiseVariance = Annotated[str, _option("The variance of the target about its fit.")]
+PriorVariance = Annotated[str, _option("One prior variance, or one for each coefficient; inf is flat.", "X,Y")]
+NoiseVariance = Annotated[str, _option("The variance of the target about its fit, or 'estimate'.")]
 Features = Annotated[str | None, _option("The columns to use. [default: all but the target]", "A,B")]
 Intercept = Annotated[bool, typer.Option("--intercept", help="Put a constant first among the features.")]
 BatchSize = Annotated[int | None, count("Rows in each batch. [default: all]")]
 Batching = Annotated[str, _option("without-replacement (the default), with-replacement or reshuffle.", "NAME")]
 Sampler = Annotated[str | None, _option("sgld (the default), sgld-cv, sghmc, leimkuhler-matthews or baoab.", "NAME")]
-Friction = Annotated[str | None, _option("The friction of sghmc and baoab.")]
+Friction = Annotated[str | None, _option("The friction of sghmc and baoab; advise chooses it if left out.")]
 Update = Annotated[
     str | None, _option("Your own step, such as 'theta = theta - eta*grad(theta) + sqrt(2*eta)*z'.", "TEXT")
 ]
 Start = Annotated[str, _option("Where theta starts: one number, or one for each coefficient. [default: 0]", "X,Y")]
+Preconditioner = Annotated[str | None, _option("diagonal, full, or a file that holds a matrix.", "NAME")]
+Temperature = Annotated[str, _option("Sample the posterior raised to the power 1/T. [default: 1]", "T")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
+
+
+def file_of(preconditioner: str | None) -> Path | None:
+    return None if preconditioner in (None, "diagonal", "full") else Path(str(preconditioner))
 
 
 def read_model(

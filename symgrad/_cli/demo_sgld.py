@@ -30,7 +30,7 @@ def run(out: Path) -> None:
 
     output.say("SGLD study: deriving the moments and drawing the figures")
     minibatch.chain.derivation.save(out / "sgld.tex")
-    output.write_text(out / "sgld.csv", _table(reports))
+    symgrad.write_file(out / "sgld.csv", _table(reports))
     symgrad.plots.save(symgrad.plots.histogram(full), out / "sgld-histogram.pdf")
     symgrad.plots.save(symgrad.plots.trace(full), out / "sgld-trace.pdf")
     symgrad.plots.save(

@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symgrad._base import limits
-from symgrad._base.errors import InputError, NoAnswer, unknown
+from symgrad._base.errors import InputError, NoAnswer
+from symgrad._sgmcmc.advice import Advice
+from symgrad._sgmcmc.base_chain import analysis_of, kernel_of
 from symgrad._sgmcmc.chain import Chain
 from symgrad._sgmcmc.report import ChainReport
-from symgrad._sgmcmc.tuning import Advice
+from symgrad._sgmcmc.results import trace_of
+from symgrad._sgmcmc.settings import position_of
+from symgrad._sgmcmc.solver import UpTo
 from symgrad.plots import _style
 
 if TYPE_CHECKING:
@@ -25,31 +28,60 @@ def _require(given: object, kind: type, source: str) -> None:
         raise InputError(f"This figure draws what {source} gives; got a {type(given).__name__}.")
 
 
-def _coefficient(chain: Chain, which: int | str) -> tuple[int, str]:
-    names = chain.model.names
-    if isinstance(which, str) and which not in names:
-        raise unknown("coefficient", which, names)
-    position = names.index(which) if isinstance(which, str) else which
-    j = limits.whole_number("The coefficient", position, 0, len(names) - 1)
+def _coefficient(source: Chain | ChainReport, which: int | str | None) -> tuple[int, str]:
+    """The position and the axis label. By default it is the coefficient whose variance is furthest off."""
+    names = (source if isinstance(source, Chain) else source.chain).model.names
+    j = _worst(source) if which is None and len(names) > 1 else position_of(which or 0, names)
     return j, "θ" if len(names) == 1 else f"θ for {names[j]}"
 
 
-def histogram(report: ChainReport, *, coefficient: int | str = 0, ax: "Axes | None" = None) -> "Figure":
+def _worst(source: Chain | ChainReport) -> int:
+    if isinstance(source, Chain):
+        ratios = np.array(source.variance_ratio(digits=UpTo(3)) if source.is_stable else [1], dtype=float)
+    elif source.posterior and (own := source.stationary or source.metastable or source.final or source.sampled):
+        ratios = np.array(own.variance, dtype=float) / np.array(source.posterior.variance, dtype=float)
+    elif source.linearized and (covariance := source.linearized.stationary_covariance):
+        own_variances, truth = (
+            np.diag(np.array(m, dtype=float)) for m in (covariance, source.linearized.posterior_covariance)
+        )
+        ratios = own_variances / truth
+    else:
+        return 0
+    return int(np.argmax(np.abs(ratios - 1) / (ratios + 1)))
+
+
+def _settings(chain: Chain) -> str:
+    return f"η = {kernel_of(chain).schedule.text}" + (f", b = {chain.batch_size:,}" if chain.model.rows else "")
+
+
+def _legend(ax: "Axes", title: str | None, columns: int = 3) -> None:
+    """Above the panel, where it cannot cover the data."""
+    place: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": columns, "columnspacing": 1}
+    legend = ax.legend(frameon=False, fontsize="small", title=title, title_fontsize="small", **place)
+    legend.get_title().set_parse_math(False)
+
+
+def histogram(report: ChainReport, *, coefficient: int | str | None = None, ax: "Axes | None" = None) -> "Figure":
     """The draws over the posterior's density, and over a normal density with the chain's exact mean and variance.
+
+    With several coefficients, each figure shows by default the one whose variance is furthest from the posterior's.
 
     >>> import symgrad as sg, symgrad.plots
     >>> report = sg.Chain(sg.Regression.simulate(), step_size=0.001, batch_size=100).report()
     >>> figure = sg.plots.histogram(report)
     """
     _require(report, ChainReport, "chain.report()")
-    (j, label), (figure, ax) = _coefficient(report.chain, coefficient), _style.axes(ax)
-    laws = [(name, law) for name, law in (("posterior", report.posterior), ("exact chain", report.stationary)) if law]
-    curves = [(name, float(law.mean[j]), math.sqrt(float(law.variance[j]))) for name, law in laws]
+    (j, label), (figure, ax) = _coefficient(report, coefficient), _style.axes(ax)
+    laws = {"posterior": report.posterior, "normal with the chain's moments": report.stationary}
+    if report.stable is None:
+        laws["normal with the last step's moments"] = report.final
+    curves = [(name, float(law.mean[j]), math.sqrt(float(law.variance[j]))) for name, law in laws.items() if law]
     run = report.sampled
     spans = [(mean, spread) for _, mean, spread in curves] + ([(run.mean[j], run.variance[j] ** 0.5)] if run else [])
     low, high = min(mean - 4 * spread for mean, spread in spans), max(mean + 4 * spread for mean, spread in spans)
     if run:
-        draws = (run._trace[:, run._trace_steps > run.burn_in] if run.draws is None else run.draws)[..., j]
+        steps, traced = trace_of(run)
+        draws = (traced[:, steps > run.burn_in] if run.draws is None else run.draws)[..., j]
         counts, edges = np.histogram(draws, bins=70, range=(low, high))
         ax.stairs(counts / (max(draws.size, 1) * np.diff(edges)), edges, fill=True, color="0.8", label="sampled")
     for index, (name, mean, spread) in enumerate(curves):
@@ -60,11 +92,11 @@ def histogram(report: ChainReport, *, coefficient: int | str = 0, ax: "Axes | No
     ax.set_xlabel(label, parse_math=False)
     ax.set(ylabel="density", ylim=(0, None))
     ax.locator_params(axis="x", nbins=5)
-    ax.legend(frameon=False, fontsize="small", loc="upper right")
+    _legend(ax, _settings(report.chain), columns=2)
     return figure
 
 
-def trace(report: ChainReport, *, coefficient: int | str = 0, ax: "Axes | None" = None) -> "Figure":
+def trace(report: ChainReport, *, coefficient: int | str | None = None, ax: "Axes | None" = None) -> "Figure":
     """The first chain against the step, with the burn-in shaded and the posterior's mean ± 2 standard deviations.
 
     >>> import symgrad as sg, symgrad.plots
@@ -73,17 +105,19 @@ def trace(report: ChainReport, *, coefficient: int | str = 0, ax: "Axes | None" 
     _require(report, ChainReport, "chain.report()")
     if (run := report.sampled) is None:
         raise InputError("The report holds no run, so there is no trace. Sample a stable chain, with chains above 0.")
-    (j, label), (figure, ax) = _coefficient(report.chain, coefficient), _style.axes(ax)
-    stride = len(run._trace_steps) // 2500 + 1
+    (j, label), (figure, ax) = _coefficient(report, coefficient), _style.axes(ax)
+    steps, traced = trace_of(run)
+    stride = len(steps) // 2500 + 1
     ax.axvspan(0, run.burn_in, color="0.9", linewidth=0, label="burn-in")
-    ax.plot(run._trace_steps[::stride], run._trace[0, ::stride, j], color="#56A0D3", linewidth=0.5, label="first chain")
-    mean, spread = float(report.posterior.mean[j]), math.sqrt(float(report.posterior.variance[j]))
-    for side, name in ((-2, "posterior ± 2 sd"), (2, None)):
-        ax.axhline(mean + side * spread, color="black", linestyle="--", linewidth=1, label=name)
+    ax.plot(steps[::stride], traced[0, ::stride, j], color="#56A0D3", linewidth=0.5, label="first chain")
+    if report.posterior:
+        mean, spread = float(report.posterior.mean[j]), math.sqrt(float(report.posterior.variance[j]))
+        for side, name in ((-2, "posterior ± 2 sd"), (2, None)):
+            ax.axhline(mean + side * spread, color="black", linestyle="--", linewidth=1, label=name)
     ax.set_ylabel(label, parse_math=False)
     ax.set(xlabel="step", xlim=(0, run.steps))
     ax.locator_params(axis="x", nbins=5)
-    ax.legend(frameon=False, fontsize="small", loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, columnspacing=1)
+    _legend(ax, _settings(report.chain))
     return figure
 
 
@@ -91,7 +125,7 @@ def variance_ratio(
     chain: Chain,
     *,
     batch_sizes: Sequence[int] | None = None,
-    coefficient: int | str = 0,
+    coefficient: int | str | None = None,
     steps: int = 10_000,
     chains: int = 4,
     seed: int = 0,
@@ -106,21 +140,28 @@ def variance_ratio(
     >>> figure = sg.plots.variance_ratio(chain, batch_sizes=[10, 1000], chains=0)
     """
     _require(chain, Chain, "symgrad.Chain(...)")
+    if not analysis_of(chain).is_homogeneous:
+        raise NoAnswer("The step changes with t, so there is no stationary variance to draw. Use a constant step size.")
     (j, label), rows = _coefficient(chain, coefficient), chain.model.rows
     usual = {rows, chain.batch_size, *(size for size in (10, 100) if size < rows), *[1] * (rows <= 10)}
     variants = [
         chain.replace(batch_size=size) for size in (sorted(usual)[::-1] if batch_sizes is None else batch_sizes)
     ]
+    if batch_sizes is None:  # a smaller batch may put a chain out of the solvers' reach
+        variants = [variant for variant in variants if variant.is_exact or variant.batch_size == chain.batch_size]
     edges = [float(variant.max_step_size(digits=4) or chain.step_size * 2) for variant in variants]
     if not variants:
         raise InputError("The list of batch sizes is empty. Give at least one.")
-    (figure, ax), truth = _style.axes(ax), float(chain.model.posterior().variance[j])
+    (figure, ax), truth = (
+        _style.axes(ax),
+        float(chain.model.posterior(digits=4, temperature=chain.temperature).variance[j]),
+    )
     is_small, ratios = len(chain.start) < 8, [1.0]
     lowest = max(min(min(edges) / 100, float(chain.step_size)), min(edges) / 10**6)
     for index, (variant, edge) in enumerate(zip(variants, edges, strict=True)):
         odds = np.geomspace(lowest / edge, 200, 40 if is_small else 8)  # crowds the points where the curve turns up
         settings = (variant.replace(step_size=f"{eta:.5e}") for eta in edge * odds / (1 + odds))
-        curve = [(float(s.step_size), float(s.variance_ratio(digits=6)[j])) for s in settings if s.is_stable]
+        curve = [(float(s.step_size), float(s.variance_ratio(digits=UpTo(6))[j])) for s in settings if s.is_stable]
         ax.plot(*np.reshape(curve, (-1, 2)).T, label=f"b = {variant.batch_size:,}", **_style.line(index))
         ratios += [ratio for _, ratio in curve if ratio]
         shares = [0.02, 0.06, 0.2, 0.6] if is_small else [0.2]
@@ -136,12 +177,13 @@ def variance_ratio(
     ax.set(xlim=(0.7 * lowest, 1.3 * max(edges)), ylim=(0.8 * min(ratios), max(top, 2)))
     ax.set(xscale="log", yscale="log", xlabel="step size η")
     ax.set_ylabel(f"variance of {label} over the posterior's", parse_math=False)
-    title = "lines exact" + ", points sampled" * bool(ax.containers)
-    ax.legend(frameon=False, fontsize="small", title=title, title_fontsize="small", alignment="left", loc="upper left")
+    ax.axvline(float(chain.step_size), color="0.6", linewidth=0.7, linestyle=":", zorder=0)
+    points = ", points sampled" * bool(ax.containers)
+    _legend(ax, f"lines exact{points}; dotted at η = {kernel_of(chain).schedule.text}", columns=min(len(variants), 4))
     return figure
 
 
-def overview(report: ChainReport, *, coefficient: int | str = 0) -> "Figure":
+def overview(report: ChainReport, *, coefficient: int | str | None = None) -> "Figure":
     """The histogram, the trace if there was a run, and the variance ratio if there are exact results, in a row.
 
     >>> import symgrad as sg, symgrad.plots
@@ -149,7 +191,8 @@ def overview(report: ChainReport, *, coefficient: int | str = 0) -> "Figure":
     2
     """
     _require(report, ChainReport, "chain.report()")
-    run, count = report.sampled, 1 + bool(report.sampled) + report.chain.is_exact
+    has_ratio = report.stable is not None and report.linearized is None
+    run, count, coefficient = report.sampled, 1 + bool(report.sampled) + has_ratio, _coefficient(report, coefficient)[0]
     figure = _style.new_figure(count * _style.PANEL[0], _style.PANEL[1])
     panels = figure.subplots(1, count, squeeze=False)[0]
     for panel in panels:
@@ -157,14 +200,14 @@ def overview(report: ChainReport, *, coefficient: int | str = 0) -> "Figure":
     histogram(report, coefficient=coefficient, ax=panels[0])
     if run:
         trace(report, coefficient=coefficient, ax=panels[1])
-    if report.chain.is_exact:
+    if has_ratio:
         chains, seed = (4, run.seed) if run else (0, 0)
         variance_ratio(report.chain, coefficient=coefficient, chains=chains, seed=seed, ax=panels[-1])
     return figure
 
 
 def error_map(advice: Advice, *, ax: "Axes | None" = None) -> "Figure":
-    """The exact error for the advice's budget over step size and batch size, with the best run marked.
+    """The error for the advice's budget over step size and batch size, with the best run ringed.
 
     >>> import symgrad as sg, symgrad.plots
     >>> model = sg.Regression([1, 1, 2, 3], [2, 0, 1, 4], prior_variance=1, noise_variance=1)
@@ -183,20 +226,17 @@ def error_map(advice: Advice, *, ax: "Axes | None" = None) -> "Figure":
     mesh = ax.pcolormesh(_edges(plan.step_sizes), _edges(plan.batch_sizes), errors, norm=norm, cmap="cividis_r")
     ax.patch.set(hatch="////", edgecolor="0.75")
     best = f"best: η = {float(plan.chain.step_size):g}, b = {plan.chain.batch_size:,} (hatched: unstable)"
-    marker: dict[str, Any] = {
-        "marker": "*",
-        "markersize": 13,
-        "color": "white",
-        "markeredgecolor": "black",
-        "linestyle": "none",
-    }
-    ax.plot(float(plan.chain.step_size), plan.chain.batch_size, label=best, **marker)
+    ring: dict[str, Any] = {"marker": "o", "markersize": 14, "fillstyle": "none", "markeredgewidth": 1.5}
+    ax.plot(
+        float(plan.chain.step_size), plan.chain.batch_size, "k", linestyle="none", clip_on=False, label=best, **ring
+    )
     ax.set(xscale="log", yscale="log", xlabel="step size η", ylabel="batch size b")
     ticks = np.unique(np.rint(np.geomspace(1, plan.batch_sizes[-1], 7)).astype(int))
     ax.set_yticks(ticks, [f"{size:,}" for size in ticks])
     ax.set_yticks([], minor=True)
-    ax.legend(frameon=False, fontsize="small", loc="lower center", bbox_to_anchor=(0.5, 1))
-    label = f"exact mse of the average of {'θ²' if plan.power == 2 else 'θ'}"
+    _legend(ax, None)
+    kind = "exact" if plan.exact else "approximate" + " relative" * (len(plan.chain.start) > 1)
+    label = f"{kind} mse of the average of {'θ²' if plan.power == 2 else 'θ'}"
     figure.colorbar(mesh, ax=ax, label=label, extend="max")
     return figure
 
