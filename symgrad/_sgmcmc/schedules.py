@@ -6,8 +6,8 @@ import numpy as np
 import sympy as sp
 
 from symgrad._balls import signs
-from symgrad._base.errors import InputError
 from symgrad._balls.floats import FloatFunction
+from symgrad._base.errors import InputError
 from symgrad._sgmcmc.samplers.update import COUNT
 from symgrad._sgmcmc.settings import positive, shown
 from symgrad._symbolic import functions

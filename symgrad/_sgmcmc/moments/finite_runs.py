@@ -20,9 +20,8 @@ from symgrad._sgmcmc.moments.batches import Monomial, Polynomial, times, total
 from symgrad._sgmcmc.moments.coefficients import Weights
 from symgrad._sgmcmc.moments.monomials import STATE, VaryingMatrix, monomials, transition
 from symgrad._sgmcmc.moments.recursion import Frame
-from symgrad._sgmcmc.samplers.update import COUNT, ETA
+from symgrad._sgmcmc.samplers.update import COUNT, ETA, NotReal
 from symgrad._sgmcmc.schedules import Schedule
-from symgrad._sgmcmc.samplers.update import NotReal
 from symgrad._sgmcmc.targets.quadratic import EPSILON
 from symgrad._symbolic import functions
 
@@ -41,7 +40,10 @@ def by_squaring(matrix: VaryingMatrix, steps: range, vector: np.ndarray) -> np.n
 
 def in_balls(schedule: Schedule) -> Propagator:
     def propagate(matrix: VaryingMatrix, steps: range, vector: np.ndarray) -> np.ndarray:
-        size, program = compiled.BallFunction([COUNT], [schedule.formula]), compiled.BallFunction([ETA, COUNT], [*matrix])
+        size, program = (
+            compiled.BallFunction([COUNT], [schedule.formula]),
+            compiled.BallFunction([ETA, COUNT], [*matrix]),
+        )
         parts = [matrices.to_flint(part) for part in matrix.values()]
 
         def at(step: int) -> arb_mat:

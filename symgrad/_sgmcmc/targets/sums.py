@@ -42,7 +42,9 @@ class Sums:
         for first in range(0, len(self.columns[0]), chunk):
             parts = [column.numerators[first : first + chunk] for column in self.columns]
             if self._basis is not None:
-                *features, response = (matrices.balls(part) / c.denominator for part, c in zip(parts, self.columns, strict=True))
+                *features, response = (
+                    matrices.balls(part) / c.denominator for part, c in zip(parts, self.columns, strict=True)
+                )
                 parts = [*matrices.product(self._basis.T, np.array(features)), response]
             level: dict[tuple[int, ...], np.ndarray] = {(j,): part for j, part in enumerate(parts)}
             for _ in range(degree - 1):
