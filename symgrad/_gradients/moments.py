@@ -33,8 +33,7 @@ class EstimatorMoments:
         """The mean of the product of the listed entries."""
         size = self._group if runs == 1 else runs
         exprs = [self.entries[i].expr if runs == 1 else Mean(self.entries[i].expr) for i in factors]
-        expr, draws = self._program.stated(sp.Mul(*exprs))
-        tree = Expectation.over(expr, draws if size == 1 else group(draws, size))
+        tree = self._program.expectation(sp.Mul(*exprs), size)
         name = E(sp.Mul(*(self.names[i] for i in factors)))
         return Definition(name, tree, Prose("" if size == 1 else "over the group"), "the estimator's mean")
 

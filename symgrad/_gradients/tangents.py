@@ -50,6 +50,7 @@ class Tangents:
         self.moving: dict[sp.Basic, Sequence[sp.Expr]] = {}
         self.draws: Draws = dict(program.draws)
         self._random = set(program.names)
+        parameters = frozenset[sp.Symbol]().union(*program.holds.values()) - program.names
         for bound, held in program.holds.items():
             if not (changing := held & self.rates.keys()):
                 continue
@@ -61,6 +62,7 @@ class Tangents:
                     continue
                 self.moving[bound] = rates
             for name, rate in zip(components(bound), rates or (), strict=True):
+                self._random |= rate.free_symbols - parameters  # a motion may bring noise of its own
                 recursive = changing != {theta} and name not in program.plate_of
                 if program.deserves_name(rate, shared=recursive):
                     self.rates[name] = sp.Dummy(f"d{name.name}", real=True)

@@ -16,13 +16,13 @@ from symgrad._base.errors import InputError
 from symgrad._probability.families import Measure
 from symgrad._probability.families.categorical import OneHot
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Copies, Draws, Expectation, Law, Mean, Plate, PointMass, ancestral
+from symgrad._symbolic.nodes import Copies, Draws, Expectation, Law, Mean, Plate, PointMass, ancestral, group
 
 # Up to this many variables, a definition is written out where it is used. Past it, a state such as s3 = s2 + a2 keeps
 # its name, because the written-out sum would tie every earlier step to every later one.
 _SHORT = 8
 # The nodes and the depth of an expression that is written out: by choice, and where nothing else will do.
-_ROOMY, _LARGEST = (2000, 40), (200_000, 150)
+_ROOMY, _LARGEST = (400, 30), (200_000, 150)
 _TABLE_ROWS = 256
 
 
@@ -192,22 +192,21 @@ class Program:
         draws: Draws = {}
         values: dict[sp.Basic, sp.Expr] = {}
         random = set(self.variables)
-        for bound, law in self.draws.items():
-            law = put(law, values) if self.holds[bound] & values.keys() else law
+        for bound, typed in self.draws.items():
+            draws[bound] = law = put(typed, values) if self.holds[bound] & values.keys() else typed
             if not isinstance(law, PointMass):
-                draws[bound] = law
-            elif everything and not _fits(law.value, _LARGEST):
+                continue
+            if everything and not _fits(law.value, _LARGEST):
                 raise InputError(
                     f"This needs the program's definitions written out, and {bound} then passes the limit of "
-                    f"{_LARGEST[0]:,} operations or {_LARGEST[1]} levels. Use a shorter program."
+                    f"{_LARGEST[0]:,} operations or {_LARGEST[1]} levels. Shorten the program, or use `sample`."
                 )
-            elif not everything and self.deserves_name(
-                law.value, shared=users[bound] > 1 and bound not in self.plate_of and bool(law.free_symbols & random)
-            ):
-                draws[bound] = law
+            is_shared = users[bound] > 1 and bound not in self.plate_of and bool(law.free_symbols & random)
+            is_nested = bool(self.holds[bound] & self.definitions.keys())  # otherwise it is no larger than its text
+            if not everything and (is_nested or is_shared) and self.deserves_name(law.value, shared=is_shared):
                 random.add(bound)
             else:
-                values[bound] = law.value
+                values[bound] = draws.pop(bound).args[0]
         return draws, values
 
     @cached_property
@@ -243,5 +242,9 @@ class Program:
                 }
         return expr, draws
 
-    def expectation(self, integrand: sp.Expr) -> sp.Expr:
-        return Expectation.over(*self.stated(integrand))
+    def expectation(self, integrand: sp.Expr, runs: sp.Expr = sp.S.One) -> sp.Expr:
+        """The expectation over a group of independent runs of the program, which each Mean(e) averages over."""
+        expr, draws = self.stated(integrand)
+        if len(self.measures) <= _SHORT and self.definitions:  # elimination will write them out, so refuse at once
+            Program(draws).inlined(everything=True)
+        return Expectation.over(expr, draws if runs == 1 else group(draws, runs))

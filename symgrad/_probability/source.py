@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
+from numbers import Number
 
 import sympy as sp
 
@@ -12,8 +13,9 @@ from symgrad._base.errors import InputError
 from symgrad._probability.families import FAMILIES, Categorical, Density, Measure, read_measure
 from symgrad._probability.families.categorical import OneHot
 from symgrad._probability.program import Program, components, free_plates, put
+from symgrad._probability.words import PROGRAM_WORDS, log_p
+from symgrad._probability.words import sum as sum_over_copies
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.cancellation import without_cancellation
 from symgrad._symbolic.measure_text import called_name
 from symgrad._symbolic.nodes import Copies, Draws, Law, Mean, Plate, PointMass
 from symgrad._symbolic.parser import symbol
@@ -21,10 +23,8 @@ from symgrad._symbolic.reading import own_symbols, read, read_typed
 
 ENTRIES = 3 * limits.VARIABLES  # definitions included
 
-log_p, sum_over_copies = sp.Function("log_p", real=True), sp.Function("sum", real=True)
-PROGRAM_WORDS = {"log_p": log_p, "sum": sum_over_copies}
 JOINT_LOG_P = symbol("log_p")
-_COPIES = re.compile(r"(.*)\[([^\[\]]*)\]\s*", re.DOTALL)
+_COPIES = re.compile(r"(.*)\[([^\[\]]+)\]\s*", re.DOTALL)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +86,7 @@ def finite_log_density(law: Measure, x: sp.Basic) -> sp.Expr:
     masses = law.masses()
     if masses and 0 in masses and not isinstance(law, Categorical):
         return fn.pick(x, *(sp.log(mass) if mass != 0 else sp.S.Zero for mass in masses))
-    return without_cancellation(law.log_density(x))
+    return law.log_density(x)
 
 
 def read_source(given: object, cost: object, normalised: Callable[[Measure], Measure]) -> Source:
@@ -101,6 +101,10 @@ def read_source(given: object, cost: object, normalised: Callable[[Measure], Mea
             law: Law = (measure := normalised(read_measure(value, PROGRAM_WORDS)))
             own_name = {symbol("x"): names[0]} if isinstance(measure, Density) else {}
             found, symbols = tuple(part.xreplace(own_name) for part in measure.typed_parts), set(measure.user_symbols)
+        elif not isinstance(value, str | sp.Basic | Number):
+            raise InputError(
+                f"The entry for {key} is a measure such as 'Normal(0, 1)', or an expression; got {value!r}."
+            )
         else:
             expr, found = read_typed(value, PROGRAM_WORDS)
             law, symbols = PointMass(_finite(expr, f"The definition of {key}", value)), own_symbols(value)
@@ -214,12 +218,13 @@ class _Scope:
                 raise InputError(f"{where} holds {node}, but log_p takes the name of a random variable, as log_p(x).")
 
         def total(term: sp.Expr) -> sp.Expr:
-            plates = free_plates(term, self.plate_of)
+            is_constant = not term.free_symbols & self.names
+            plates = frozenset(self.plate_of.values()) if is_constant else free_plates(term, self.plate_of)
             if len(plates) != 1:
                 fault = "copies of different numbers" if plates else "no copies. A key such as 'z[K]' makes them"
                 raise InputError(f"{where} holds a sum of {fn.plain(term)}, which has {fault}.")
             law = next(law for law in self.draws.values() if isinstance(law, Copies) and law.plate in plates)
-            return law.size * Mean(term, law.plate)
+            return law.size * (term if is_constant else Mean(term, law.plate))
 
         return expr.replace(sum_over_copies, total) if expr.has(sum_over_copies) else expr
 

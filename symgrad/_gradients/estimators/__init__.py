@@ -20,7 +20,7 @@ from symgrad._gradients.requirements import domain_conditions
 from symgrad._gradients.sample_gradient import SampleGradient
 from symgrad._gradients.tangents import without_stops
 from symgrad._probability.program import Program, merged, put
-from symgrad._probability.source import sum_over_copies
+from symgrad._probability.words import sum as sum_over_copies
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Mean
 from symgrad._symbolic.parser import symbol

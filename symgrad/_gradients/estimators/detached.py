@@ -13,7 +13,8 @@ from symgrad._gradients.objective import FreshSymbols, Objective
 from symgrad._gradients.sample_gradient import SampleGradient
 from symgrad._gradients.tangents import Tangents
 from symgrad._probability.program import Program
-from symgrad._probability.source import JOINT_LOG_P, Source, log_p
+from symgrad._probability.source import JOINT_LOG_P, Source
+from symgrad._probability.words import log_p
 from symgrad._symbolic.steps import Prose
 
 

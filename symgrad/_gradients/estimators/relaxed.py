@@ -115,12 +115,14 @@ def gumbel_softmax(
         noise = _gumbel_noise(choice, names)
         added.update({x: copied_like(objective.draws[choice.bound], law) for x, law in noise.items()})
         scores = _given_largest(choice, list(noise)) if hard else _perturbed(choice, list(noise))
-        weights = _softmax([score / temperature for score in scores])
+        weights = _softmax(scores := [score / temperature for score in scores])
         relaxed = choice.value(weights)
         if not hard:
             added.update(zip(components(choice.bound), map(PointMass, relaxed), strict=True))
         laws = [law.described(x) for x, law in noise.items()]
-        shown.append(Prose("{}, where {}", Prose.listing(relaxed), Prose.listing(laws or ["nothing is random"])))
+        softmax = Prose("whose weights are the softmax of {}", Prose.listing(scores))
+        draw = relaxed[0] if isinstance(choice.law, Bernoulli) else softmax
+        shown.append(Prose("{}, where {}", draw, Prose.listing(laws or ["nothing is random"])))
         return [rate / temperature for rate in choice.pushed(weights)]
 
     tangents = _relaxed(objective, theta, moves)

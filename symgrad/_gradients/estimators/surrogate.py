@@ -11,7 +11,8 @@ from symgrad._gradients.requirements import domain_conditions
 from symgrad._gradients.sample_gradient import SampleGradient
 from symgrad._gradients.tangents import Tangents, stop, without_stops
 from symgrad._probability.program import components
-from symgrad._probability.source import JOINT_LOG_P, PROGRAM_WORDS, log_p
+from symgrad._probability.source import JOINT_LOG_P
+from symgrad._probability.words import PROGRAM_WORDS, log_p
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import GROUP, Mean
