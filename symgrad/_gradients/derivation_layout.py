@@ -165,9 +165,6 @@ def derivation(closed: ClosedForm, check: tuple[Point, list[Value]] | None) -> S
     return Section(question.title, (problem, declared(symbols | names, problem.key), *body, *ending))
 
 
-story = derivation
-
-
 def _explanation(objective: Objective, given: tuple[Block, ...], named: NamedMoments | None) -> tuple[Block, ...]:
     """The estimator's definition. Its draw is in named quantities, or has its terms collected where many cancel."""
     blocks: list[Block] = []

@@ -90,55 +90,47 @@ class WorkedSteps:
         )
 
     def blocks(self) -> Iterator[Block | Section]:
+        values = self.named.values if self.named else {}
         for case in self.cases or ():
             if case.when:
                 yield Prose("Take the case {}.", Prose.listing([condition.relational() for condition in case.when]))
-            shown: dict[sp.Expr, None] = {}
+            shown: list[sp.Expr] = []
             for calculation, shared in self._calculations(case):
                 if calculation.name not in shown:
-                    block = replace(_citing(_trimmed(calculation), list(shown)), numbered=True)
+                    block = replace(_citing(_trimmed(calculation), shown), numbered=True)
                     block = with_formulas(with_constants_outside, block)
-                    names = self.named and [
-                        self.named.values[s] for s in sorted(block.name.free_symbols & set(self.named.values), key=str)
-                    ]
-                    yield (
-                        Section(Prose(""), (block,), (self._key, names or [], block.name, block.result))
-                        if shared
-                        else block
-                    )
-                    shown[calculation.name] = None
+                    key = self._key, block.name, block.name.xreplace(values), block.result
+                    yield Section(Prose(""), (block,), key) if shared else block
+                    shown.append(calculation.name)
 
     def _calculations(self, case: Case) -> Iterator[tuple[Calculation, bool]]:
         """Each calculation, and whether a joined document may show it once for all of its parts."""
-        reductions = self.named.reductions if self.named else {}
-        moments = self.named.moments if self.named else []
+        reductions, moments = (self.named.reductions, self.named.moments) if self.named else ({}, [])
         seen, first = set[sp.Expr](), list[Prose]()
         for worked in case.worked:
-            fresh = [used.calculation for used in worked.used if used.calculation.name not in seen]
-            seen |= {side.name for side in fresh}
-            calculation = worked.calculation
-            if len(worked.used) > 1 and all(_is_finite_sum(used.calculation) for used in worked.used):
-                seen -= {side.name for side in fresh}
-                calculation = _summed(worked)
-            elif len(worked.used) == len(fresh) == 1:
-                calculation = _spliced(worked, fresh[0])
-            else:
-                fresh = [self._with_law(side) for side in fresh]
-                yield from ((_in_one_line(side) if len(worked.used) > _IN_FULL else side, True) for side in fresh)
+            *sides, calculation = self._with_sides(worked, seen)
             if calculation.name in reductions:
-                *sides, reduction = reductions[calculation.name]
-                yield from ((side, True) for side in sides)
+                *products, reduction = reductions[calculation.name]
                 rest = calculation.steps[1:] or (Step(Prose("put in the values"), calculation.result),)
-                calculation = replace(calculation, steps=(*reduction.steps, *rest))
-            if calculation.name in moments[:1]:
-                first = [step.reason for step in calculation.steps]
-            if len(moments) > _IN_FULL and calculation.name in moments[1:-1] and len(calculation.steps) > 2:
-                same = [step.reason for step in calculation.steps] == first
-                calculation = _in_one_line(calculation)
-                calculation = (
-                    Calculation.start(calculation.name, Prose("likewise"), calculation.result) if same else calculation
-                )
+                sides, calculation = [*sides, *products], replace(calculation, steps=(*reduction.steps, *rest))
+            reasons = [step.reason for step in calculation.steps]
+            first = first or reasons
+            if len(moments) > _IN_FULL and calculation.name in moments[1:-1] and reasons == first:
+                calculation = Calculation.start(calculation.name, Prose("likewise"), calculation.result)
+            yield from ((side, True) for side in sides)
             yield calculation, calculation.name in moments
+
+    def _with_sides(self, worked: SolvedDefinition, seen: set[sp.Expr]) -> list[Calculation]:
+        """A definition's calculation, after those of the expectations that it needs and that are not yet `seen`."""
+        used = [solved.calculation for solved in worked.used]
+        if len(used) > 1 and all(law.masses() for side in used for law in side.name.draws.values()):
+            return [_summed(worked)]
+        fresh = [side for side in used if side.name not in seen]
+        seen |= {side.name for side in fresh}
+        if len(used) == len(fresh) == 1:
+            return [_spliced(worked, fresh[0])]
+        sides = map(self._with_law, fresh)
+        return [*(map(_in_one_line, sides) if len(used) > _IN_FULL else sides), worked.calculation]
 
     def _with_law(self, side: Calculation) -> Calculation:
         """Says how a variable is drawn, where its parents have been given values."""
@@ -150,10 +142,6 @@ class WorkedSteps:
         if not (given and rest):
             return side
         return replace(side, steps=(first, _after(given, rest[0]), *rest[1:]))
-
-
-def _is_finite_sum(side: Calculation) -> bool:
-    return all(law.masses() for law in side.name.draws.values())
 
 
 def _summed(worked: SolvedDefinition) -> Calculation:

@@ -69,6 +69,8 @@ def test_unbiased_estimators_have_the_formula_zero(name):
         ("Weibull(shape=c, scale=s)", "step(x - 1)*x", [{"c": 3, "s": 2}]),
         ("Laplace(m, s)", "abs(x) + cos(x)", [{"m": 0, "s": 2}, {"m": -1, "s": 2}]),
         ("Poisson(r)", "relu(x - 2)*x + cos(x)", [{"r": 3}]),
+        ("VonMises(m, c)", "x + cos(x)**2*sin(2*x + 1)", [{"m": 1, "c": 2}]),
+        ("Mass(log(binomial(x + r - 1, x)) + r*log(p) + x*log(1 - p))", "min(x, 2) + x**2", [{"r": 2.5, "p": 0.5}]),
         ("Binomial(n, p)", "(x >= 2) + (x == 1)*x", [{"n": 1, "p": 0.25}, {"n": 7, "p": 0.25}]),
         ("Normal(m, 2)", "relu(a - x**2) + (tanh(x) > 0.5)", [{"m": 1, "a": a} for a in (0.25, 2)]),
         ("Normal(m, 2)", "where(abs(x) < 1, x**2/2, abs(x) - 0.5) + max(x + m, x - 1)", [{"m": 1}, {"m": -2}]),
@@ -115,11 +117,11 @@ def test_many_variables_follow_the_papers_formulas(size):
         assert sp.expand(problem.estimator(name, wrt="s").variance().formula.subs("r", s) - expected) == 0
 
 
-def test_two_tied_variables_are_integrated_and_three_are_refused(agree):
+def test_two_tied_variables_are_integrated_and_five_are_refused(agree):
     measures = {"x": "Normal(0, 3)", "y": "Normal(0, 4)", "z": "Normal(0, 1)"}
     agree(sg.Problem(measures, "relu(x + y)").expectation().evaluate(digits=10), 5 * mpmath.npdf(0), 15)
-    with pytest.raises(sg.NoAnswer, match="two independent"):
-        sg.Problem(measures, "tanh(x*y*z + x)").expectation().evaluate()
+    with pytest.raises(sg.NoAnswer, match="tie"):
+        sg.Problem(dict.fromkeys("xyzuv", "Normal(0, 1)"), "tanh(x*y*z*u*v + x)").expectation().evaluate()
 
 
 def test_the_per_sample_derivative_has_a_formula_and_digits(agree):

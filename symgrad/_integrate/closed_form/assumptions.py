@@ -36,9 +36,6 @@ class DerivationContext:
     in_full: bool = False
 
 
-Setting = DerivationContext
-
-
 @dataclass
 class Assumptions:
     """The hypotheses of one derivation.

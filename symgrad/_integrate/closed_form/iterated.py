@@ -22,7 +22,6 @@ from symgrad._symbolic.nodes import Expectation, Pair, expectations
 from symgrad._symbolic.steps import Calculation, Prose
 
 _NESTED_CASES = 3  # each doubles the outer integrand
-_BOUNDED = (sp.sin, sp.cos, sp.tanh, sp.atan, sp.erf, sp.erfc, fn.sigmoid, fn.normal_mass)
 
 
 def solve_all(node: Expectation, context: DerivationContext) -> SolvedExpectation | None:
@@ -49,7 +48,7 @@ def solve_all(node: Expectation, context: DerivationContext) -> SolvedExpectatio
 
 def _majorant(expr: sp.Expr, variables: list[sp.Symbol]) -> sp.Expr:
     """An expression that is never negative, and of which |expr| is at most a constant multiple."""
-    if not expr.has(*variables) or isinstance(expr, _BOUNDED):
+    if not expr.has(*variables) or fn.entry_of(expr).is_bounded:
         return sp.S.One
     if isinstance(expr, fn.Kink):
         return sp.Add(*{_majorant(expr.branch(side), variables) for side in (-1, 0, 1)})
