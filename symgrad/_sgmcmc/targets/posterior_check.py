@@ -7,10 +7,10 @@ from symgrad._base.errors import InputError, NoAnswer
 from symgrad._base.value import Value
 from symgrad._sgmcmc.samplers.update import THETA
 from symgrad._sgmcmc.targets import scalar
-from symgrad._sgmcmc.targets.linear import LinearModel, symbolic
+from symgrad._sgmcmc.targets.linear import LinearTarget, symbolic
 
 
-def posterior_by_quadrature(model: LinearModel, digits: int) -> list[Value]:
+def posterior_by_quadrature(model: LinearTarget, digits: int) -> list[Value]:
     """The mean and the variance. The closed form only tells the integrator roughly where to look."""
     if model.size > 1:
         raise InputError(f"Quadrature needs one coefficient, and the model has {model.size}. Use method='formula'.")
@@ -20,11 +20,11 @@ def posterior_by_quadrature(model: LinearModel, digits: int) -> list[Value]:
     *varying, _ = sp.Poly(scalar.on_data(scalar.energy(), model).xreplace({THETA: centre + scale * THETA})).all_coeffs()
     mp = mpmath.mp.clone()
     mp.dps = digits + 20
-    energy = [*(mp.mpf(c.p) / c.q for c in varying), 0]
+    square, linear = (mp.mpf(c.p) / c.q for c in varying)
     reach = 4 * int(mp.sqrt(mp.dps)) + 20  # the density is below 10**-dps there
 
     def integral(power: int) -> tuple[mpmath.mpf, mpmath.mpf]:
-        return mp.quad(lambda t: t**power * mp.exp(-mp.polyval(energy, t)), [-reach, -6, 0, 6, reach], error=True)
+        return mp.quad(lambda t: t**power * mp.exp(-(square * t + linear) * t), [-reach, -6, 0, 6, reach], error=True)
 
     (mass, first, second), errors = zip(*map(integral, range(3)), strict=True)
     width, shift, slack = mp.mpf(scale.p) / scale.q, first / mass, 10 * (sum(errors) / mass + mp.eps * 100)
