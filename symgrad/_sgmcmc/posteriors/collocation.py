@@ -1,0 +1,201 @@
+"""The chain's transition operator on one grid, by Fourier collocation (Trefethen, Spectral Methods in MATLAB, ch. 3).
+
+A function on a periodic grid is a sum of waves exp(i·k·θ), and one step multiplies each wave by the characteristic
+function of the move from θ. That is a product of the drift's phase, the Gaussian noise's and the batch's. So the
+operator is a matrix, whose left eigenvector is the stationary density. The grid has to resolve that density alone,
+and not one step's noise, so the work does not grow as the step size falls.
+
+Only the nodes inside a level set of the energy are kept. What leaves them is lost, as the eigenvalue shows.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from symgrad._sgmcmc.posteriors.characteristic import batch_characteristic, terms_needed
+from symgrad._sgmcmc.posteriors.discrete import DiscreteLaw
+from symgrad._sgmcmc.posteriors.step import LangevinStep
+
+_CHUNK_CELLS = 2**14  # points × frequencies in one pass
+_ITERATIONS = 60
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """A box with a grid, in coordinates x with θ = origin + basis·x.
+
+    Attributes:
+        ends: A row for each axis: its lower and its upper end.
+        level: The energy, over the temperature and above its least value, past which nodes are dropped.
+    """
+
+    origin: np.ndarray
+    basis: np.ndarray
+    ends: np.ndarray
+    spacing: np.ndarray
+    level: float
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        """Odd numbers, so that the frequencies come in pairs."""
+        return tuple(math.ceil(length) | 1 for length in np.ptp(self.ends, axis=1) / self.spacing + 1)
+
+    @cached_property
+    def cell(self) -> np.ndarray:
+        """The columns are the steps in θ from a node to its neighbours."""
+        return self.basis * (np.ptp(self.ends, axis=1) / (np.array(self.shape) - 1))
+
+    def points(self, indices: np.ndarray) -> np.ndarray:
+        return self.origin + self.basis @ self.ends[:, 0] + indices @ self.cell.T
+
+    def indices(self, points: np.ndarray) -> np.ndarray:
+        """Where the points are on the grid, in cells."""
+        return (points - self.origin - self.basis @ self.ends[:, 0]) @ np.linalg.inv(self.cell).T
+
+    def frequencies(self, *, half: bool) -> list[np.ndarray]:
+        """The whole-number frequencies along each axis. `half` leaves out the negative ones of the last."""
+        whole = [np.fft.ifftshift(np.arange(length) - length // 2) for length in self.shape]
+        return [*whole[:-1], whole[-1][: self.shape[-1] // 2 + 1]] if half else whole
+
+
+def kept_nodes(step: LangevinStep, region: Region) -> np.ndarray:
+    """Which nodes of the box lie within the level, as a mask of the grid's shape."""
+    points = region.points(np.indices(region.shape).reshape(len(region.shape), -1).T)
+    energies = (step.target.energy(points) - step.target.modes[0].energy) / step.temperature
+    return (energies < region.level).reshape(region.shape)
+
+
+def nanoseconds(step: LangevinStep, region: Region, nodes: int) -> float:
+    """A count of the work for so many nodes, in units that were about a nanosecond when it was written."""
+    rows = step.target.rows
+    powers, terms = terms_needed(rows, step.batching.size, step.batching.replace) if step.is_noisy else (0, 0)
+    per_wave = 80 + 4 * terms + powers * (10 + min(rows, 100) / 3)
+    return nodes * (math.prod(region.shape) / 2 * per_wave + 100 * rows * (1 + 2 * bool(powers))) + nodes**3 / 30
+
+
+class Collocation(DiscreteLaw):
+    """The operator's leading left eigenvector. Where the chain leaks, that is its quasi-stationary law."""
+
+    def __init__(self, step: LangevinStep, region: Region, mask: np.ndarray) -> None:
+        from scipy.linalg import lu_factor, lu_solve
+
+        self.region, self._mask, self._generator = region, mask, _generator(step, region, mask)
+        points = region.points(np.argwhere(mask))
+        # I − P is singular, or nearly. Adding v·1ᵀ to its transpose mends that, and changes nothing for a vector
+        # that sums to 0. With v at the mode, it puts whatever leaks back there.
+        size = np.abs(self._generator.diagonal()).mean()
+        source, bordered = np.zeros(len(points)), -self._generator.T
+        source[mode := step.target.energy(points).argmin()] = size
+        bordered[mode] += size
+        solve = partial(lu_solve, lu_factor(bordered, overwrite_a=True, check_finite=False), check_finite=False)
+        returning = solve(source)
+        weights, lost = returning / returning.sum(), 1 - returning.sum()
+        for _ in range(_ITERATIONS):  # inverse iteration with I − P itself, by the Sherman–Morrison formula
+            image = solve(weights)
+            following = lost * image + image.sum() * returning
+            before, weights = weights, following / following.sum()
+            if np.abs(weights - before).max() < 1e-15:
+                break
+        super().__init__(points, weights, solve)
+        self.leak, self.rounding = float(lost / image.sum()), float(np.finfo(float).eps * size)
+        self.spacing = 1 / np.abs(np.linalg.inv(region.cell)).max(axis=0)
+
+    @cached_property
+    def _on_grid(self) -> np.ndarray:
+        weights = np.zeros(self.region.shape)
+        weights[self._mask] = self.weights
+        return weights
+
+    @cached_property
+    def _spectrum(self) -> np.ndarray:
+        return np.fft.fftn(self._on_grid)
+
+    @cached_property
+    def edges(self) -> np.ndarray:
+        """The largest density at each end of each axis, over the largest of all."""
+        sizes = np.abs(self._on_grid) / self.weights.max()
+        return np.array([[sizes.take(end, axis=j).max() for end in ([0, 1], [-2, -1])] for j in range(sizes.ndim)])
+
+    @cached_property
+    def rim(self) -> float:
+        """The same beside the nodes that were dropped."""
+        is_beside = np.any([np.roll(~self._mask, way, j) for j in range(self._mask.ndim) for way in (-1, 1)], axis=0)
+        return float(np.abs(self._on_grid[is_beside]).max(initial=0) / self.weights.max())
+
+    @cached_property
+    def aliasing(self) -> np.ndarray:
+        """For each axis, the largest Fourier coefficient at its two highest frequencies."""
+        tops = ([length // 2 - 1, length // 2] for length in self.region.shape)
+        return np.array([np.abs(self._spectrum.take(top, axis=j)).max() for j, top in enumerate(tops)])
+
+    @property
+    def truncation(self) -> float:
+        return float(max(self.edges.max(), self.rim, self.aliasing.max()))
+
+    def density(self, points: np.ndarray) -> np.ndarray:
+        shape, places = np.array(self.region.shape), self.region.indices(points)
+        inside = np.flatnonzero(((places >= 0) & (places <= shape - 1)).all(axis=1))
+        values, waves = np.zeros(len(points)), self.region.frequencies(half=False)
+        for chunk in np.array_split(inside, len(inside) * shape.max() // 2**18 + 1):
+            *first, last = (
+                np.exp(2j * np.pi * np.outer(x, k / len(k))) for x, k in zip(places[chunk].T, waves, strict=True)
+            )
+            values[chunk] = ((first[0] @ self._spectrum if first else self._spectrum) * last).sum(axis=1).real
+        return values / (shape.prod() * abs(np.linalg.det(self.region.cell)))
+
+    def covariance_lost(self, lag: int) -> np.ndarray:
+        tilted, power = (self.gaps * self.weights[:, None]).T, self._generator
+        change = np.zeros_like(tilted)
+        lag = min(lag, math.ceil(50 * self.relaxation))  # by then nothing is left
+        while lag > len(power) / 8:  # squaring the matrix is then less work than so many steps
+            if lag % 2:
+                change += (tilted + change) @ power
+            lag, power = lag // 2, 2 * power + power @ power
+        for _ in range(lag):
+            change += (tilted + change) @ power
+        return -(change @ self.gaps).T
+
+
+def _generator(step: LangevinStep, region: Region, mask: np.ndarray) -> np.ndarray:
+    """P − I on the kept nodes: what one step adds to each node's cardinal function, from each node."""
+    places = np.argwhere(mask)
+    shape, waves = np.array(region.shape), np.meshgrid(*region.frequencies(half=True), indexing="ij")
+    to_cells = np.linalg.inv(region.cell)
+    to_angles = (2 * np.pi / shape)[:, None] * to_cells
+    frequencies, axes = np.stack(waves, axis=-1), tuple(range(1, len(shape) + 1))
+    damping = np.expm1(-step.variance / 2 * ((frequencies @ to_angles @ step.factor) ** 2).sum(axis=-1))
+    per_row = -step.drift * step.target.rows / (step.batching.size or 1) * step.preconditioner @ to_angles.T
+    result = np.empty((len(places), int(mask.sum())))
+    most = max(1, min(_CHUNK_CELLS // damping.size, 4 * _CHUNK_CELLS // max(step.target.rows, 1)))
+    for first in range(0, len(places), most):
+        here = places[first : first + most]
+        with np.errstate(all="ignore"):
+            moves = step.mean_moves(points := region.points(here)) @ to_cells.T
+        # The grid is periodic, so a move that ends outside the box would come back in at its other side.
+        stays = ((here + moves > -1) & (here + moves < shape)).all(axis=1)
+        change = np.full((len(here), *damping.shape), -1 + 0j)
+        if stays.any():
+            factors = [damping, _shift(moves[stays] / shape, waves)]
+            if step.is_noisy:
+                angles = step.centred_gradients(points[stays]) @ per_row
+                factors.append(batch_characteristic(angles, region.shape, step.batching.size, step.batching.replace))
+            product = factors[0]
+            for factor in factors[1:]:
+                product = product * (1 + factor) + factor
+            change[stays] = product
+        for j, (wave, length) in enumerate(zip(region.frequencies(half=True), shape, strict=True)):
+            phases = np.exp(2j * np.pi * (np.outer(here[:, j], wave) % length) / length)
+            change *= np.expand_dims(phases, tuple(axis for axis in axes if axis != j + 1))
+        result[first : first + most] = np.fft.irfftn(change.conj(), region.shape, axes)[:, mask]
+    return result
+
+
+def _shift(turns: np.ndarray, waves: list[np.ndarray] | tuple[np.ndarray, ...]) -> np.ndarray:
+    """exp(2πi·k·x) − 1, for moves x given as shares of the box."""
+    if len(waves) == 1:
+        return np.expm1(2j * np.pi * turns * waves[0])
+    first = np.expm1(2j * np.pi * turns[:, :1] * waves[0][:, 0])[:, :, None]
+    second = np.expm1(2j * np.pi * turns[:, 1:] * waves[1][0])[:, None, :]
+    return first * (1 + second) + second

@@ -1,0 +1,56 @@
+"""The whole law of a chain on a linear model with one coefficient. Small batches make it far from normal."""
+
+from functools import cached_property
+
+import numpy as np
+import sympy as sp
+
+from symgrad._data.columns import array_column
+from symgrad._sgmcmc.kernel import Kernel
+from symgrad._sgmcmc.posteriors.law import StationaryLaw
+from symgrad._sgmcmc.posteriors.refinement import refine
+from symgrad._sgmcmc.posteriors.step import langevin_step
+from symgrad._sgmcmc.samplers.update import THETA
+from symgrad._sgmcmc.solver import OutOfReach, Solver
+from symgrad._sgmcmc.targets.likelihood import Energies
+from symgrad._sgmcmc.targets.likelihood_symbolic import SymbolicLikelihood
+from symgrad._sgmcmc.targets.quadratic import Quadratic
+
+_DENSITY_ERROR = 1e-2  # of its peak; a law that is known less well is refused
+
+
+class LinearLawSolver(Solver):
+    """Answers `law` alone. The linear model's own solvers give its moments, and say whether it is stable."""
+
+    obstacle = "The transition operator gives the density alone"
+
+    def law(self) -> StationaryLaw:
+        return self._law
+
+    @cached_property
+    def _law(self) -> StationaryLaw:
+        return linear_law(self.kernel, 10)
+
+
+def linear_law(kernel: Kernel, digits: float) -> StationaryLaw:
+    """`digits` are those of the moments to aim for."""
+    step = None
+    if kernel.target.size == 1 and kernel.batching.is_independent:
+        step = langevin_step(kernel, kernel.keep("as a likelihood", lambda: _as_likelihood(kernel.target.quadratic)))
+    if step is None:
+        raise OutOfReach("A linear model's density needs one coefficient, fresh batches and a step of SGLD's form.")
+    law = StationaryLaw(refined := refine(step, digits), kernel.target.names)
+    if not law.density_error < _DENSITY_ERROR * refined.fine.density(refined.fine.points).max():
+        raise OutOfReach(
+            "The chain's tails are too heavy for a grid to cover. Use a smaller step size or larger batches."
+        )
+    return law
+
+
+def _as_likelihood(quadratic: Quadratic) -> SymbolicLikelihood:
+    """The same model as two log-densities, from each row's gradient g and curvature h at the mode."""
+    gap, (g, h) = THETA - sp.Rational(quadratic.mode[0]), sp.symbols("g h", real=True)
+    values = {g: quadratic.gradients[:, 0], h: quadratic.hessians.times(np.ones(1))[:, 0]}
+    prior = sp.Rational(quadratic.prior_hessian[0, 0]) * gap**2 / 2 - sp.Rational(values[g].sum()) * gap
+    columns = {name: array_column(name.name, column) for name, column in values.items()}
+    return SymbolicLikelihood(Energies((THETA,), prior, g * gap + h * gap**2 / 2, columns), len(values[g]))

@@ -1,0 +1,112 @@
+"""The linearised chain in a report: an approximation, marked as one, and held against the true law or the run.
+
+The prior and each row's log-likelihood are replaced by their second-order Taylor polynomials at the mode. The linear
+model's solvers are exact for that model, whatever its size.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from symgrad._base.value import Value
+from symgrad._sgmcmc.kernel import Kernel
+from symgrad._sgmcmc.moments import choice
+from symgrad._sgmcmc.posteriors.estimates import attempt, short
+from symgrad._sgmcmc.results import Direction, Linearized, Moments, ReportTable, Run
+from symgrad._sgmcmc.solver import UpTo
+
+_MOST_ROWS = 30
+_CLEAR_GAP = 4.0  # standard errors; chance passes that once in 100 reports of 100 coefficients
+_VARIANCE_SLACK, _MEAN_SLACK = 0.05, 0.25  # a share of the variance, and standard deviations: less does not matter
+
+
+@dataclass(frozen=True)
+class Approximation:
+    results: Linearized | None = None
+    summary: str = ""
+    notes: tuple[str, ...] = ()
+    tables: tuple[ReportTable, ...] = ()
+
+
+def approximate(
+    kernel: Kernel, digits: int, posterior: Moments | None, law: Moments | None, run: Run | None
+) -> Approximation:
+    """`posterior` and `law` are the true moments, where they are known."""
+    digits = UpTo(digits)
+    laplace, reason = attempt(lambda: choice.laplace(kernel, digits))
+    if laplace is None:
+        return Approximation(notes=(f"There is no linearised chain. {reason}",))
+    analysis = choice.linearized(kernel)
+    chain, reason = attempt(lambda: analysis.stationary(digits) if analysis.is_stable else None)
+    edge = attempt(lambda: analysis.max_step_size(digits))[0]
+    worst = attempt(lambda: analysis.worst_direction(digits))[0] if chain else None
+    results = Linearized(laplace.mean, laplace.covariance, chain and chain.covariance, edge, worst and worst.ratio)
+    if worst:
+        summary = _verdict(worst, len(laplace.mean))
+    else:
+        summary = "The linearised chain, an approximation, is unstable at this step size." * (not reason)
+    notes = [summary] * bool(law and summary)
+    if edge:
+        notes.append(f"The linearised chain's largest stable step size is {edge}. That is an approximation too.")
+    if chain and run and not law:
+        notes.append(_against_run(kernel.target.names, chain, run))
+    table = _table(kernel.target.names, laplace, chain, posterior, law, run)
+    return Approximation(results, summary, tuple(notes), (table,))
+
+
+def _verdict(worst: Direction, size: int) -> str:
+    where = f" in the worst direction, {worst}" * (size > 1)
+    ratio = short(float(worst.ratio), about=1)
+    return (
+        f"Linearised at the mode, which is an approximation, the chain's variance is {ratio} times the "
+        f"posterior's{where}."
+    )
+
+
+def _table(
+    names: tuple[str, ...],
+    laplace: Moments,
+    chain: Moments | None,
+    posterior: Moments | None,
+    law: Moments | None,
+    run: Run | None,
+) -> ReportTable:
+    columns: dict[str, tuple[str | Value, ...]] = {"mode": laplace.mean, "posterior": laplace.variance}
+    order = np.arange(len(names))
+    if chain:
+        ratios = np.array(chain.variance, dtype=float) / np.array(laplace.variance, dtype=float)
+        columns |= {"chain": chain.variance, "ratio": tuple(short(ratio, about=1) for ratio in ratios)}
+        order = np.argsort(-ratios, kind="stable") if len(names) > _MOST_ROWS else order
+    if law and posterior:
+        pairs = zip(law.variance, posterior.variance, strict=True)
+        columns["true ratio"] = tuple(short(float(own) / float(truth), about=1) for own, truth in pairs)
+    elif run:
+        errors = [""] * len(names) if run.variance_stderr is None else [f" ± {x:#.2g}" for x in run.variance_stderr]
+        columns["sampled"] = tuple(f"{x:#.3g}{error}" for x, error in zip(run.variance, errors, strict=True))
+    rows = tuple((names[j], *(column[j] for column in columns.values())) for j in order[:_MOST_ROWS])
+    some = f", for {_MOST_ROWS} of the {len(names):,} coefficients, the worst first" * (len(names) > _MOST_ROWS)
+    caption = f"An approximation: the mode, and the variances of the model that is linearised there{some}."
+    return ReportTable(caption, ("coefficient", *columns), rows)
+
+
+def _against_run(names: tuple[str, ...], chain: Moments, run: Run) -> str:
+    if run.mean_stderr is None or run.variance_stderr is None:
+        return "The run has no standard errors, so it cannot test the approximation."
+    mean, variance = np.array(chain.mean, dtype=float), np.array(chain.variance, dtype=float)
+    changes, shifts = run.variance / variance - 1, (run.mean - mean) / np.sqrt(variance)
+    is_wide = np.abs(changes) > np.maximum(_CLEAR_GAP * run.variance_stderr / variance, _VARIANCE_SLACK)
+    is_shifted = np.abs(shifts) > np.maximum(_CLEAR_GAP * run.mean_stderr / np.sqrt(variance), _MEAN_SLACK)
+    if is_wide.any():
+        j = int(np.argmax(np.abs(changes) * is_wide))
+        fault = f"its variance of {names[j]!r} is {short(1 + changes[j], about=1)} times the linearised chain's"
+    elif is_shifted.any():
+        j = int(np.argmax(np.abs(shifts) * is_shifted))
+        fault = (
+            f"its mean of {names[j]!r} is {short(abs(shifts[j]), 2)} standard deviations from the linearised chain's"
+        )
+    else:
+        return (
+            f"The run agrees with the approximation: no variance is off by more than {np.abs(changes).max():.1%}, "
+            f"where two standard errors are up to {(2 * run.variance_stderr / variance).max():.1%}."
+        )
+    return f"The run disagrees with the approximation: {fault}. Trust the run, if it is long enough to have settled."
