@@ -16,7 +16,7 @@ from symgrad._gradients.question import Point, Question, holds
 from symgrad._integrate.convergence import existence
 from symgrad._integrate.convergence.ranges import LINE, Bound, Box, Range, box_of, range_over
 from symgrad._probability.families import Mass
-from symgrad._probability.ranges import for_every_draw
+from symgrad._probability.parent_conditions import for_every_draw
 from symgrad._symbolic.conditions import Condition, domain_of
 from symgrad._symbolic.nodes import Expectation
 from symgrad._symbolic.sums_of_products import gathered

@@ -10,8 +10,8 @@ from symgrad._integrate.closed_form.assumptions import relevant
 from symgrad._integrate.closed_form.field import Field
 from symgrad._integrate.closed_form.rational import NoRule
 from symgrad._probability.families import Measure
+from symgrad._probability.parent_conditions import for_every_draw
 from symgrad._probability.program import Program
-from symgrad._probability.ranges import for_every_draw
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition, domains_in
 
