@@ -6,6 +6,10 @@ The names in `_api` load when the first of them is used, so that `symgrad --help
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from symgrad import _legacy
+
+_legacy.install()
+
 if TYPE_CHECKING:
     from symgrad import plots as plots
     from symgrad import testing as testing

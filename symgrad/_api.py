@@ -36,11 +36,12 @@ from symgrad._probability.families import (
     Weibull,
 )
 from symgrad._render.derivation import Derivation
+from symgrad._sgmcmc.advice import Advice
 from symgrad._sgmcmc.chain import Chain
 from symgrad._sgmcmc.formulas import chain_formulas
 from symgrad._sgmcmc.regression import Regression
 from symgrad._sgmcmc.report import ChainReport
-from symgrad._sgmcmc.tuning import Advice, advise
+from symgrad._sgmcmc.tuning import advise
 
 __all__ = [
     "Advice",

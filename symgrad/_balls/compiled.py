@@ -14,8 +14,6 @@ from symgrad._base.errors import NoAnswer
 from symgrad._base.value import Value
 from symgrad._symbolic import functions as fn
 
-_SIGN_BITS = 4000
-
 
 def _elementwise(function: Callable[..., Any], kind: object = None) -> Callable[..., Any]:
     """Extends a function of balls to arrays of them, and to intervals. `kind` is its class in an expression."""
@@ -140,15 +138,6 @@ def exactly(point: arb) -> sp.Expr:
 @lru_cache(maxsize=4096)
 def _constant_program(number: sp.Expr) -> BallFunction:
     return BallFunction((), [number])
-
-
-@lru_cache(maxsize=4096)
-def sign_of(number: sp.Expr) -> int | None:
-    """The sign of an exact number: 0 if it cannot be told from zero, None if it is not a real number."""
-    if number.is_Number:
-        return int(sp.sign(number)) if number is not sp.nan else None
-    enclosure = precision.refine(lambda: ball(number), 10, _SIGN_BITS)
-    return 1 if enclosure > 0 else -1 if enclosure < 0 else 0 if enclosure.is_finite() else None
 
 
 def value_of(number: sp.Expr, digits: int) -> Value:

@@ -111,6 +111,9 @@ def image(function: Callable[..., arb], kind: Any, args: Sequence[Any]) -> Inter
         return Interval.of(function(*(span.low.union(span.high) for span in spans)))
     entry = fn.ENTRIES[kind]
     floor, ceiling = _bounds(kind)
+    u = spans[-1]
+    if entry.monotone_when_positive and 0 <= x.low == x.high and u.low > 0 and u.high.is_finite():
+        return Interval.around([function(x.low, end) for end in (u.low, u.high)])
     if entry.monotone or entry.even:
         x = _magnitude(x) if entry.even else x
         if entry.domain and x.low < 0:  # the domain is a half-line from 0

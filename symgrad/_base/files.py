@@ -69,6 +69,3 @@ def _replace(target: Path, write: Callable[[BinaryIO], None]) -> None:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
-
-
-write_text = write_file

@@ -66,6 +66,8 @@ class Value:
     ('0.33333333333333333333', True, True)
     """
 
+    __module__ = "symgrad"  # the name under which it is pickled
+
     value: mpmath.mpf
     error: mpmath.mpf
     proven: bool

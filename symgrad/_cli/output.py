@@ -29,10 +29,6 @@ def show(result: object) -> None:
     typer.echo(str(result))
 
 
-def write_text(path: Path, text: str) -> None:
-    symgrad.write_file(path, text)
-
-
 def say(message: str) -> None:
     typer.echo(message, err=True)
 

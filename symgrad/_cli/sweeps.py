@@ -6,9 +6,9 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -24,6 +24,7 @@ Csv = Annotated[Path | None, option("Write the numbers as CSV.", "PATH")]
 Jobs = Annotated[int, option("Processes that share a sweep's quadrature. [default: 1]", "INTEGER")]
 
 _POINTS, _MOST_POINTS, _DOUBLE_DIGITS, _SMALLEST = 100, 1_000_000, 15, 1e-300
+_NAMED_POINTS = 5
 
 
 @dataclass(frozen=True)
@@ -87,8 +88,9 @@ class Curve:
     panel: str
     label: str
     values: np.ndarray
-    numerals: list[str]
+    numerals: list[str | None]  # None at a point that was refused
     proven: bool
+    refused: list[symgrad.SymgradError]
 
 
 @dataclass(frozen=True)
@@ -106,27 +108,47 @@ class Sweep:
         quantity = self.panels[panel][label]
         at: dict[str, object] = {**self.at, self.over.name: grid}
         with output.progress(self._name(panel, label)) as progress:
-            values, proven = self._values(quantity, at, progress)
-            values, numerals = np.broadcast_to(values, grid.shape), []
+            values, proven, refused = self._values(quantity, at, progress)
+            values, numerals = np.broadcast_to(values, grid.shape), list[str | None]()
+            # An invalid value at a border or a pole is one more refused point, but a run of them is a bad range.
+            invalid, missing = [r for r in refused if isinstance(r, symgrad.InputError)], np.isnan(values)
+            if missing.all() or (len(invalid) > 1 and (missing[1:] & missing[:-1]).any()):
+                raise (invalid or refused)[0]
             for done, (place, value) in enumerate(zip(grid, values, strict=True)):
+                if np.isnan(value):
+                    numerals.append(None)
                 # A double has too few digits, or may have underflowed.
-                if self.digits > _DOUBLE_DIGITS or (abs(value) < _SMALLEST and not (proven and quantity.formula == 0)):
-                    exact = quantity.evaluate({**at, self.over.name: place}, digits=self.digits, method=self.method)
-                    numerals.append(str(exact) if exact.value else "0")
+                elif self.digits > _DOUBLE_DIGITS or (
+                    abs(value) < _SMALLEST and not (proven and quantity.formula == 0)
+                ):
+                    numerals.append(self._exactly(quantity, place, refused))
                     progress(done, len(grid))
                 else:
                     numerals.append(f"{value:.{self.digits}g}")
-        return Curve(panel, label, values, numerals, proven)
+        return Curve(panel, label, values, numerals, proven, refused)
+
+    def _exactly(self, quantity: symgrad.Quantity, place: float, refused: list[symgrad.SymgradError]) -> str | None:
+        try:
+            exact = quantity.evaluate({**self.at, self.over.name: place}, digits=self.digits, method=self.method)
+        except symgrad.NoAnswer as refusal:
+            refused.append(type(refusal)(f"At {self.over.name} = {place}: {refusal}"))
+            return None
+        return str(exact) if exact.value else "0"
 
     def _values(
         self, quantity: symgrad.Quantity, at: dict[str, object], progress: Callable[[int, int], None]
-    ) -> tuple[np.ndarray, bool]:
-        """The values, and whether all are proven. A formula may hold at only some of the points."""
+    ) -> tuple[np.ndarray, bool, list[symgrad.SymgradError]]:
+        """The values, whether all are proven, and the refusals. A formula may hold at only some of the points."""
+        digits = self.digits + 1 if self.digits < _DOUBLE_DIGITS else None  # one more, so that they round rightly
+        sweep = partial(quantity.sweep, at, digits=digits, jobs=self.jobs, progress=progress)
         if self.method == "auto" and quantity.formula is not None:
-            with suppress(symgrad.NoAnswer):
-                return quantity.sweep(at, method="formula", jobs=self.jobs, progress=progress), True
-        values = quantity.sweep(at, method=self.method, jobs=self.jobs, progress=progress)
-        return values, self.method in ("formula", "certified")
+            refused: list[symgrad.SymgradError] = []
+            values = sweep(method="formula", on_refusal=refused.append)
+            if all(isinstance(refusal, symgrad.InputError | symgrad.Undefined) for refusal in refused):
+                return values, True, refused
+        refused = []
+        values = sweep(method=self.method, on_refusal=refused.append)
+        return values, self.method in ("formula", "certified"), refused
 
     def _name(self, panel: str, label: str) -> str:
         return f"{panel}: {label}" if len(self.panels) > 1 else label
@@ -150,6 +172,11 @@ class Sweep:
         columns = {self._name(curve.panel, curve.label): curve for curve in curves}
         for name, refusal in refusals.items():
             output.say(f"symgrad: left out {name}. {refusal}")
+        for name, curve in columns.items():
+            for refusal in curve.refused[:_NAMED_POINTS]:
+                output.say(f"symgrad: left out a point of {name}. {refusal}")
+            if (others := len(curve.refused) - _NAMED_POINTS) > 0:
+                output.say(f"symgrad: left out {others:,} more points of {name}. --json lists them all.")
         if plot:
             self._draw(curves, grid, ylabel, plot)
         table = csv_of(
@@ -158,7 +185,10 @@ class Sweep:
         if csv:
             symgrad.write_file(csv, table)
         if json:
-            found = {name: {"values": curve.numerals, "proven": curve.proven} for name, curve in columns.items()}
+            found = {
+                name: {"values": curve.numerals, "proven": curve.proven, "refused": list(map(str, curve.refused))}
+                for name, curve in columns.items()
+            }
             reasons = {name: str(refusal) for name, refusal in refusals.items()}
             points = list(map(repr, grid.tolist()))
             answers.show_json({"over": self.over.name, "points": points, "curves": found, "refusals": reasons})

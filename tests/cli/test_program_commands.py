@@ -69,3 +69,12 @@ def test_the_score_command_follows_a_draw_to_its_children(command):
 def test_an_entry_without_a_name_is_explained(command):
     done = command("expect", "x", "--measure", "x=Normal(0, 1)", "--measure", "Poisson(2)")
     assert done.status == 2 and "names with values" in done.err
+
+
+def test_a_sweep_keeps_its_other_points_and_names_the_refused_one(command, tmp_path):
+    arguments = ["expect", "abs(k*x)", "--measure", "Bernoulli(1/2)", "--wrt", "k", "--over", "k=-1:1:3"]
+    done = command(*arguments)
+    assert (done.status, done.out) == (0, "k,expectation,gradient in k\n-1.0,0.5,-0.5\n0.0,0,\n1.0,0.5,0.5\n")
+    assert "left out a point of gradient in k. At k = 0" in done.err
+    curve = answer(command, *arguments, "--plot", "figure.png")["curves"]["gradient in k"]
+    assert (curve["values"], len(curve["refused"]), curve["proven"]) == (["-0.5", None, "0.5"], 1, True)

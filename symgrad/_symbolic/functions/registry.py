@@ -42,6 +42,7 @@ class FunctionEntry:
         domain: Gives an expression, and the relation to 0 that it needs, for the function to be real and finite.
         bounds: Its infimum and supremum over the domain.
         monotone: 1 if it never falls, and −1 if it never rises. Its limits at the ends are then its `bounds`.
+        monotone_when_positive: Set if it is monotone in u > 0, at any fixed order that is not negative.
         even: Set if it is a rising function of |u|.
         zeros: Whether it vanishes "never", or only where u does, at the "origin".
         inverse: Gives the u at which it takes a value that is strictly within its bounds.
@@ -60,6 +61,7 @@ class FunctionEntry:
     domain: Callable[..., tuple[sp.Expr, Literal[">", ">=", "!="]] | None] | None = None
     bounds: tuple[sp.Expr | int, sp.Expr | int] = (-sp.oo, sp.oo)
     monotone: Literal[-1, 0, 1] = 0
+    monotone_when_positive: bool = False
     even: bool = False
     zeros: Literal["never", "origin", "unknown"] = "unknown"
     inverse: Callable[[sp.Expr], sp.Expr] | None = None

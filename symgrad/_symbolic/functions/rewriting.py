@@ -38,7 +38,7 @@ def substitute(expr: sp.Basic, values: Mapping[sp.Basic, sp.Basic], *, hold_logs
                 done[node] = node
             else:
                 built = power(*args) if node.is_Pow else node.func(*args)
-                done[node] = internal(built) if node.is_Pow and not built.is_Pow and not args[1].is_Integer else built
+                done[node] = internal(built) if node.is_Pow and not args[1].is_Integer else built
         return done[node]
 
     return visit(expr)

@@ -226,6 +226,7 @@ def _ball_polygamma(order: Ball, x: Ball) -> Ball:
 @register(
     ball=_ball_polygamma,
     floats=lambda order, x: special("polygamma")(order, x) if order else special("digamma")(x),
+    monotone_when_positive=True,
     far=lambda order, u, sign, terms: _stirling(u, order + 1) if sign > 0 else None,
 )
 class polygamma(_SmallArguments):
@@ -319,6 +320,7 @@ def _besseli_far(order: sp.Expr, u: sp.Expr, sign: int, terms: int) -> sp.Expr |
     ball=_ball_besseli,
     floats=special("iv"),
     domain=lambda order, u: None if order.is_Integer else (u, ">=" if order.is_positive else ">"),
+    monotone_when_positive=True,
     far=_besseli_far,
 )
 class besseli(RealFunction):
