@@ -39,6 +39,7 @@ from symgrad._render.derivation import Derivation
 from symgrad._sgmcmc.advice import Advice
 from symgrad._sgmcmc.chain import Chain
 from symgrad._sgmcmc.formulas import chain_formulas
+from symgrad._sgmcmc.posteriors.model import Model
 from symgrad._sgmcmc.regression import Regression
 from symgrad._sgmcmc.report import ChainReport
 from symgrad._sgmcmc.tuning import advise
@@ -68,6 +69,7 @@ __all__ = [
     "Logistic",
     "Mass",
     "Measure",
+    "Model",
     "MultivariateNormal",
     "NoAnswer",
     "Normal",

@@ -10,6 +10,7 @@ import typer
 
 import symgrad
 from symgrad._cli import chain_options as options
+from symgrad._cli import model_options as model
 from symgrad._cli import output
 
 # The options that the advice does not pass on to `symgrad sgld`.
@@ -18,17 +19,23 @@ _OWN = {"excess", "criterion", "tolerance", "budget", "power", "discard", "digit
 
 def advise(
     context: typer.Context,
-    data: options.Data,
-    target: options.Target,
-    prior_variance: options.PriorVariance,
-    noise_variance: options.NoiseVariance,
+    data: model.Data = None,
+    *,
+    target: model.Target = None,
+    likelihood: model.Likelihood = None,
+    prior_variance: model.PriorVariance = None,
+    noise_variance: model.NoiseVariance = None,
+    features: model.Features = None,
+    intercept: model.Intercept = False,
+    positive: model.Positive = None,
+    log_prior: model.LogPrior = None,
+    log_likelihood: model.LogLikelihood = None,
+    parameters: model.Parameters = None,
     excess: Annotated[str, typer.Option(help="How far a variance may pass the posterior's: 0.1 or 10%.")] = "10%",
     criterion: Annotated[
         str, typer.Option(help="Hold the excess in every 'direction', or for each 'coefficient'.", metavar="NAME")
     ] = "direction",
     batch_size: options.BatchSize = None,
-    features: options.Features = None,
-    intercept: options.Intercept = False,
     batching: options.Batching = "without-replacement",
     sampler: options.Sampler = None,
     friction: options.Friction = None,
@@ -52,7 +59,7 @@ def advise(
         raise symgrad.InputError("--plot draws the error for a budget. Give one, such as --budget 1000000.")
     with output.limited(time_limit), output.progress("advise"):
         advice = symgrad.advise(
-            options.read_model(data, target, prior_variance, noise_variance, features, intercept),
+            model.read_model(data, model.Flags.of(context)),
             excess=excess,
             criterion=criterion,
             tolerance=tolerance,

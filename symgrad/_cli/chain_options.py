@@ -1,4 +1,4 @@
-"""The options that say which model and which sampler, for the commands that work on a data file."""
+"""The options that say which sampler to use, and how."""
 
 from __future__ import annotations
 
@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-
-import symgrad
 
 
 def _option(text: str, metavar: str = "NUMBER") -> Any:
@@ -28,12 +26,6 @@ def count(text: str) -> Any:
     return typer.Option(help=text, metavar="INTEGER", show_default=False, parser=_whole)
 
 
-Data = Annotated[Path, typer.Argument(help="A table of numbers with a header, such as a CSV file.")]
-Target = Annotated[str, _option("The column to predict.", "NAME")]
-PriorVariance = Annotated[str, _option("One prior variance, or one for each coefficient; inf is flat.", "X,Y")]
-NoiseVariance = Annotated[str, _option("The variance of the target about its fit, or 'estimate'.")]
-Features = Annotated[str | None, _option("The columns to use. [default: all but the target]", "A,B")]
-Intercept = Annotated[bool, typer.Option("--intercept", help="Put a constant first among the features.")]
 BatchSize = Annotated[int | None, count("Rows in each batch. [default: all]")]
 Batching = Annotated[str, _option("without-replacement (the default), with-replacement or reshuffle.", "NAME")]
 Sampler = Annotated[str | None, _option("sgld (the default), sgld-cv, sghmc, leimkuhler-matthews or baoab.", "NAME")]
@@ -49,16 +41,3 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of text."
 
 def file_of(preconditioner: str | None) -> Path | None:
     return None if preconditioner in (None, "diagonal", "full") else Path(str(preconditioner))
-
-
-def read_model(
-    data: Path, target: str, prior_variance: str, noise_variance: str, features: str | None, intercept: bool
-) -> symgrad.Regression:
-    return symgrad.Regression.from_csv(
-        data,
-        target=target,
-        prior_variance=prior_variance,
-        noise_variance=noise_variance,
-        features=None if features is None else [name for name in features.split(",") if name.strip()],
-        intercept=intercept,
-    )

@@ -12,20 +12,28 @@ import typer
 
 import symgrad
 from symgrad._cli import chain_options as options
+from symgrad._cli import model_options as model
 from symgrad._cli import output, verdicts
 
 
 def sgld(
-    data: options.Data,
-    target: options.Target,
-    prior_variance: options.PriorVariance,
-    noise_variance: options.NoiseVariance,
+    context: typer.Context,
+    data: model.Data = None,
+    *,
+    target: model.Target = None,
+    likelihood: model.Likelihood = None,
+    prior_variance: model.PriorVariance = None,
+    noise_variance: model.NoiseVariance = None,
+    features: model.Features = None,
+    intercept: model.Intercept = False,
+    positive: model.Positive = None,
+    log_prior: model.LogPrior = None,
+    log_likelihood: model.LogLikelihood = None,
+    parameters: model.Parameters = None,
     step_size: Annotated[
         str, typer.Option(help="The step size eta, or a schedule in t such as '0.01/t'.", metavar="NUMBER")
     ],
     batch_size: options.BatchSize = None,
-    features: options.Features = None,
-    intercept: options.Intercept = False,
     batching: options.Batching = "without-replacement",
     sampler: options.Sampler = None,
     friction: options.Friction = None,
@@ -53,7 +61,7 @@ def sgld(
     rounding: verdicts.Rounding = None,
     time_limit: output.TimeLimit = None,
 ) -> None:
-    """Say exactly what a stochastic-gradient sampler does on a regression, and run it or test your draws of it."""
+    """Say exactly what a stochastic-gradient sampler does on a posterior, and run it or test your draws of it."""
     output.check_target(plot, *output.FIGURES, source=data)
     output.check_target(csv, source=data)
     output.check_target(derivation, ".tex", ".md", ".txt", source=data)
@@ -79,7 +87,7 @@ def sgld(
     with output.limited(time_limit):
         with output.progress("sgld") as progress:
             chain = symgrad.Chain(
-                options.read_model(data, target, prior_variance, noise_variance, features, intercept),
+                model.read_model(data, model.Flags.of(context)),
                 step_size=step_size,
                 batch_size=batch_size,
                 batching=batching,

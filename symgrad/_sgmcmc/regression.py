@@ -15,7 +15,7 @@ from flint import arb
 from symgrad._balls import precision
 from symgrad._base import limits
 from symgrad._base.errors import InputError, unknown
-from symgrad._data.columns import Column, array_column, check_size, split_columns
+from symgrad._data.columns import Column, array_column, binary_column, check_size, split_columns
 from symgrad._data.table import Table
 from symgrad._sgmcmc.analysis import with_default_relaxed
 from symgrad._sgmcmc.kernel import Kernel
@@ -24,13 +24,18 @@ from symgrad._sgmcmc.moments.choice import BALL_STATE, quadratic_solvers
 from symgrad._sgmcmc.moments.eigenbasis import Eigenbasis
 from symgrad._sgmcmc.moments.float_results import FloatResults
 from symgrad._sgmcmc.pickling import Pickled
+from symgrad._sgmcmc.posteriors.linear_law import LinearLawSolver
+from symgrad._sgmcmc.posteriors.quadrature import posterior_moments
+from symgrad._sgmcmc.posteriors.solver import PosteriorSolver
 from symgrad._sgmcmc.results import Moments, counted, moments_of
 from symgrad._sgmcmc.settings import listed, positive, shown
 from symgrad._sgmcmc.solver import OutOfReach, Solver
+from symgrad._sgmcmc.targets.likelihood_glm import CUMULANTS, GeneralizedLinear
 from symgrad._sgmcmc.targets.linear import LinearTarget, rational
 from symgrad._sgmcmc.targets.posterior_check import posterior_by_quadrature
 from symgrad._sgmcmc.targets.sums import Sums
 
+_LIKELIHOODS = ("gaussian", *CUMULANTS)
 _METHODS = ("formula", "quadrature")
 _MOST_COEFFICIENTS = 2000
 # Past this, inverting Λ in rationals takes minutes.
@@ -41,14 +46,24 @@ _NAMES_SHOWN = 30
 Variances = tuple[tuple[sp.Expr, ...], sp.Rational | None]
 
 
-def _variances(prior: object, noise: object) -> Variances:
-    """The prior variances as they were given, and the noise variance, which is None if it is to be estimated."""
+def _variances(prior: object, noise: object, likelihood: object = "gaussian") -> Variances:
+    """The prior variances as they were given, and the noise variance, which is None unless it is a given number."""
 
     def one(given: object) -> sp.Expr:
         is_flat = str(given).strip().lower().removeprefix("+") in ("inf", "infinity", "oo", "∞")
         return sp.oo if is_flat else positive(given, "The prior variance")
 
     priors = tuple(map(one, listed(prior, "The prior variance")))
+    if not isinstance(likelihood, str) or likelihood not in _LIKELIHOODS:
+        raise unknown("likelihood", likelihood, _LIKELIHOODS)
+    if likelihood != "gaussian":
+        if noise is not None:
+            raise InputError(
+                f"Only a Gaussian likelihood has a noise variance, and this is {likelihood}. Leave it out."
+            )
+        return priors, None
+    if noise is None:
+        raise InputError("A Gaussian likelihood needs a noise variance. Give a number, or 'estimate'.")
     if isinstance(noise, str) and noise.strip().lower() == "estimate":
         return priors, None
     try:
@@ -74,7 +89,7 @@ def _check_coefficients(count: int) -> None:
 
 
 class Regression(BaseModel):
-    """The model θⱼ ~ Normal(0, prior_variance) and yᵢ | θ ~ Normal(aᵢ·θ, noise_variance).
+    """The model θⱼ ~ Normal(0, prior_variance) and yᵢ | θ ~ Normal(aᵢ·θ, noise_variance), or another likelihood.
 
     Args:
         features: The aᵢ: one column, rows of numbers, a data frame, or a mapping from names to columns.
@@ -83,6 +98,10 @@ class Regression(BaseModel):
         prior_variance: One number, or one for each coefficient with the intercept first. `math.inf` is a flat prior.
         noise_variance: A number, or "estimate" for the least-squares residual sum of squares over n − d.
         intercept: Puts a constant first among the features.
+        likelihood: "gaussian", "logistic" or "poisson". With t = aᵢ·θ, a row's log-likelihood is y·t − softplus(t)
+            or y·t − exp(t) for the last two, which take no noise variance.
+        positive: The label of a logistic target that counts as 1. By default it is the later of two words in
+            alphabetical order, such as "yes".
 
     >>> import symgrad as sg
     >>> model = sg.Regression([1, 1, 2, 3], [2, 0, 1, 4], prior_variance=1, noise_variance=1)
@@ -91,13 +110,21 @@ class Regression(BaseModel):
     """
 
     _public = "Regression"
-    _target: LinearTarget
+    _target: LinearTarget | GeneralizedLinear
     _true_theta: tuple[float, ...] | None = None
 
     def __init__(
-        self, features: Any, target: Any, *, prior_variance: object, noise_variance: object, intercept: bool = False
+        self,
+        features: Any,
+        target: Any,
+        *,
+        prior_variance: object,
+        noise_variance: object = None,
+        intercept: bool = False,
+        likelihood: str = "gaussian",
+        positive: object = None,
     ) -> None:
-        variances = _variances(prior_variance, noise_variance)
+        variances, is_binary = _variances(prior_variance, noise_variance, likelihood), _is_binary(likelihood, positive)
         inputs = [] if features is None else split_columns(features, "The features", "a")
         outputs = split_columns(target, "The target", "y")
         if len(outputs) != 1:
@@ -110,7 +137,9 @@ class Regression(BaseModel):
         if not rows:
             raise InputError("The data has no rows. Give at least one.")
         check_size(rows, len(inputs) + 1)
-        self._target = _build([array_column(*column) for column in inputs + outputs], intercept, variances)
+        columns = [array_column(*column) for column in inputs]
+        columns.append(binary_column(*outputs[0], positive) if is_binary else array_column(*outputs[0]))
+        self._target = _build(columns, intercept, variances, likelihood)
 
     @classmethod
     def from_csv(
@@ -119,9 +148,11 @@ class Regression(BaseModel):
         *,
         target: str,
         prior_variance: object,
-        noise_variance: object,
+        noise_variance: object = None,
         features: Sequence[str] | None = None,
         intercept: bool = False,
+        likelihood: str = "gaussian",
+        positive: object = None,
     ) -> "Regression":
         """Reads a data file, its decimals exactly. By default every named column but the target is a feature.
 
@@ -131,7 +162,7 @@ class Regression(BaseModel):
         >>> sg.Regression.from_csv(path, target="response", prior_variance=10, noise_variance=2).names
         ('Dose',)
         """
-        variances = _variances(prior_variance, noise_variance)
+        variances, is_binary = _variances(prior_variance, noise_variance, likelihood), _is_binary(likelihood, positive)
         table = Table.open(path, str(target))
         response = table.position(str(target))
         if features is None:
@@ -144,7 +175,11 @@ class Regression(BaseModel):
         if twice := [name for name, count in Counter(table.header[j] for j in chosen).items() if count > 1]:
             raise InputError(f"{table.source}: the features hold {twice[0]!r} twice. Rename one, or leave one out.")
         _check_coefficients(len(chosen) + bool(intercept))
-        return cls._of(_build(table.columns([*chosen, response]), intercept, variances))
+        if is_binary:
+            columns = [*(table.columns(chosen) if chosen else ()), table.binary_column(response, positive)]
+        else:
+            columns = table.columns([*chosen, response])
+        return cls._of(_build(columns, intercept, variances, likelihood))
 
     @classmethod
     def simulate(
@@ -179,7 +214,7 @@ class Regression(BaseModel):
         return model
 
     @classmethod
-    def _of(cls, target: LinearTarget) -> "Regression":
+    def _of(cls, target: LinearTarget | GeneralizedLinear) -> "Regression":
         self = cls.__new__(cls)
         self._target = target
         return self
@@ -191,8 +226,14 @@ class Regression(BaseModel):
         return priors[0] if len(set(priors)) == 1 else priors
 
     @property
-    def noise_variance(self) -> sp.Rational:
-        """As it was given, or its exact estimate."""
+    def likelihood(self) -> str:
+        return self._target.likelihood if isinstance(self._target, GeneralizedLinear) else "gaussian"
+
+    @property
+    def noise_variance(self) -> sp.Rational | None:
+        """As it was given, or its exact estimate. Only a Gaussian likelihood has one."""
+        if isinstance(self._target, GeneralizedLinear):
+            return None
         with precision.exclusive("Estimating the noise variance"):
             return self._target.noise_variance
 
@@ -223,7 +264,10 @@ class Regression(BaseModel):
         variances = _variances(
             given["prior_variance"] if prior_variance is None else prior_variance,
             given["noise_variance"] if noise_variance is None else noise_variance,
+            self.likelihood,
         )
+        if isinstance(self._target, GeneralizedLinear):
+            return self._of(_build(list(self._target.columns), False, variances, self.likelihood))
         other = self._of(_on_sums(self._target.sums, variances))
         other._true_theta = self._true_theta
         return other
@@ -232,7 +276,7 @@ class Regression(BaseModel):
         """The covariance Λ⁻¹ and the mean Λ⁻¹·Σ aᵢyᵢ/σY², where Λ = I/σθ² + Σ aᵢaᵢᵀ/σY².
 
         A temperature multiplies the covariance. For one coefficient, `method="quadrature"` integrates prior ×
-        likelihood instead, as a check.
+        likelihood instead, as a check. Another likelihood has only that method, for one or two coefficients.
 
         >>> import symgrad as sg
         >>> print(sg.Regression([1, 2], [1, 3], prior_variance=1, noise_variance=1).posterior(digits=5).mean[0])
@@ -241,6 +285,9 @@ class Regression(BaseModel):
         if method not in _METHODS:
             raise unknown("method", method, _METHODS)
         target, heat = self._target, positive(temperature, "The temperature")
+        if isinstance(target, GeneralizedLinear):
+            with precision.exclusive("The posterior"), precision.working(precision.bits_for(digits)):
+                return posterior_moments(target, heat, digits)
 
         def moments(wanted: int) -> Moments:
             if not target.is_small:
@@ -260,17 +307,26 @@ class Regression(BaseModel):
             return moments_of(posterior_by_quadrature(_on_sums(target.sums, variances), digits), 1)
 
     def _solvers(self, kernel: Kernel) -> list[Solver]:
-        return quadratic_solvers(kernel)
+        if isinstance(self._target, GeneralizedLinear):
+            return [PosteriorSolver(kernel, self._target)]
+        return [*quadratic_solvers(kernel), LinearLawSolver(kernel)]
 
     def _variance_arguments(self) -> dict[str, object]:
-        return {
-            "prior_variance": self.prior_variance,
-            "noise_variance": self._target.given_noise_variance or "estimate",
-        }
+        target = self._target
+        noise = None if isinstance(target, GeneralizedLinear) else target.given_noise_variance or "estimate"
+        return {"prior_variance": self.prior_variance, "noise_variance": noise}
 
     def _arguments(self) -> dict[str, Any]:
-        *features, response = ((column.name, column.cells) for column in self._target.sums.columns)
-        return {"features": _Named(features), "target": dict([response]), **self._variance_arguments()}
+        target = self._target
+        *features, response = target.columns if isinstance(target, GeneralizedLinear) else target.sums.columns
+        labels = response.labels
+        return {
+            "features": _Named([(column.name, column.cells) for column in features]),
+            "target": {response.name: np.array(labels)[response.cells] if labels else response.cells},
+            "likelihood": self.likelihood,
+            "positive": labels and labels[1],
+            **self._variance_arguments(),
+        }
 
     def __reduce__(self) -> tuple[Any, ...]:
         return *super().__reduce__(), self._true_theta
@@ -279,13 +335,16 @@ class Regression(BaseModel):
         self._true_theta = true_theta
 
     def __repr__(self) -> str:
-        priors, noise = self._target.prior_variances, self._target.given_noise_variance
+        target, priors = self._target, self._target.prior_variances
         each = ["inf" if own is sp.oo else shown(own) for own in (priors if len(set(priors)) > 1 else priors[:1])]
         prior = "flat prior" if each == ["inf"] else f"prior variance {_abridged(each)}"
-        return (
-            f"<Regression on {counted(self.rows, 'row')}: {_abridged(self.names)}; {prior}, noise variance "
-            f"{f'{self._target.rough_noise_variance:.6g} (estimated)' if noise is None else shown(noise)}>"
-        )
+        if isinstance(target, GeneralizedLinear):
+            rest = f"{target.likelihood} likelihood"
+        elif (noise := target.given_noise_variance) is None:
+            rest = f"noise variance {target.rough_noise_variance:.6g} (estimated)"
+        else:
+            rest = f"noise variance {shown(noise)}"
+        return f"<Regression on {counted(self.rows, 'row')}: {_abridged(self.names)}; {prior}, {rest}>"
 
 
 @dataclass(frozen=True)
@@ -302,9 +361,22 @@ def _abridged(words: Sequence[str]) -> str:
     return ", ".join(words if len(words) <= _NAMES_SHOWN else [*words[:3], "...", words[-1]])
 
 
-def _build(columns: list[Column], intercept: bool, variances: Variances) -> LinearTarget:
+def _is_binary(likelihood: str, positive: object) -> bool:
+    if positive is not None and likelihood != "logistic":
+        raise InputError(f"Only a logistic target has a label that counts as 1, and the likelihood is {likelihood}.")
+    return likelihood == "logistic"
+
+
+def _build(
+    columns: list[Column], intercept: bool, variances: Variances, likelihood: str
+) -> LinearTarget | GeneralizedLinear:
     ones = [array_column("intercept", np.ones(len(columns[-1]), dtype=np.int8))] if intercept else []
-    return _on_sums(Sums(ones + columns), variances)
+    if likelihood == "gaussian":
+        return _on_sums(Sums(ones + columns), variances)
+    with precision.exclusive("The search for the posterior's mode"):
+        target = GeneralizedLinear(ones + columns, _for_each(variances[0], len(ones + columns) - 1), likelihood)
+        _ = target.modes  # refuses a posterior that cannot be normalised
+    return target
 
 
 def _on_sums(sums: Sums, variances: Variances) -> LinearTarget:

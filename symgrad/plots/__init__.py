@@ -5,9 +5,12 @@ Matplotlib is imported only when a figure is drawn, and pyplot's global state is
 
 from symgrad.plots._chains import error_map, histogram, overview, trace, variance_ratio
 from symgrad.plots._gradients import cost, curves
+from symgrad.plots._posteriors import bias, contours
 from symgrad.plots._style import save
 
 __all__ = [
+    "bias",
+    "contours",
     "cost",
     "curves",
     "error_map",

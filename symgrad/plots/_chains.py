@@ -14,7 +14,7 @@ from symgrad._sgmcmc.report import ChainReport
 from symgrad._sgmcmc.results import trace_of
 from symgrad._sgmcmc.settings import position_of
 from symgrad._sgmcmc.solver import UpTo
-from symgrad.plots import _style
+from symgrad.plots import _posteriors, _style
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -50,19 +50,8 @@ def _worst(source: Chain | ChainReport) -> int:
     return int(np.argmax(np.abs(ratios - 1) / (ratios + 1)))
 
 
-def _settings(chain: Chain) -> str:
-    return f"η = {kernel_of(chain).schedule.text}" + (f", b = {chain.batch_size:,}" if chain.model.rows else "")
-
-
-def _legend(ax: "Axes", title: str | None, columns: int = 3) -> None:
-    """Above the panel, where it cannot cover the data."""
-    place: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": columns, "columnspacing": 1}
-    legend = ax.legend(frameon=False, fontsize="small", title=title, title_fontsize="small", **place)
-    legend.get_title().set_parse_math(False)
-
-
 def histogram(report: ChainReport, *, coefficient: int | str | None = None, ax: "Axes | None" = None) -> "Figure":
-    """The draws over the posterior's density, and over a normal density with the chain's exact mean and variance.
+    """The draws over the posterior's density and the chain's. A normal curve, named so, stands in for an unknown one.
 
     With several coefficients, each figure shows by default the one whose variance is furthest from the posterior's.
 
@@ -72,27 +61,24 @@ def histogram(report: ChainReport, *, coefficient: int | str | None = None, ax: 
     """
     _require(report, ChainReport, "chain.report()")
     (j, label), (figure, ax) = _coefficient(report, coefficient), _style.axes(ax)
-    laws = {"posterior": report.posterior, "normal with the chain's moments": report.stationary}
-    if report.stable is None:
-        laws["normal with the last step's moments"] = report.final
-    curves = [(name, float(law.mean[j]), math.sqrt(float(law.variance[j]))) for name, law in laws.items() if law]
-    run = report.sampled
-    spans = [(mean, spread) for _, mean, spread in curves] + ([(run.mean[j], run.variance[j] ** 0.5)] if run else [])
-    low, high = min(mean - 4 * spread for mean, spread in spans), max(mean + 4 * spread for mean, spread in spans)
+    curves, run = _posteriors.density_curves(report, j), report.sampled
+    spans = [curve.span for curve in curves]
+    spans += [run.mean[j] + np.array([-4, 4]) * run.variance[j] ** 0.5] if run else []
+    if not spans:
+        raise NoAnswer("The report holds no law and no run, so there is no density to draw. Its notes say why.")
+    low, high = np.min(spans), np.max(spans)
     if run:
         steps, traced = trace_of(run)
         draws = (traced[:, steps > run.burn_in] if run.draws is None else run.draws)[..., j]
         counts, edges = np.histogram(draws, bins=70, range=(low, high))
         ax.stairs(counts / (max(draws.size, 1) * np.diff(edges)), edges, fill=True, color="0.8", label="sampled")
-    for index, (name, mean, spread) in enumerate(curves):
-        if spread:
-            x = np.union1d(np.linspace(low, high, 200), mean + spread * np.linspace(-4, 4, 200))
-            density = np.exp(-(((x - mean) / spread) ** 2) / 2) / (spread * math.sqrt(2 * math.pi))
-            ax.plot(x, density, label=name, **_style.line(index))
+    for index, curve in enumerate(curves):
+        inside = (low <= curve.x) & (curve.x <= high)
+        ax.plot(curve.x[inside], curve.density[inside], label=curve.label, **_style.line(index))
     ax.set_xlabel(label, parse_math=False)
     ax.set(ylabel="density", ylim=(0, None))
     ax.locator_params(axis="x", nbins=5)
-    _legend(ax, _settings(report.chain), columns=2)
+    _style.legend_above(ax, _posteriors.settings_of(report.chain), columns=2)
     return figure
 
 
@@ -117,7 +103,7 @@ def trace(report: ChainReport, *, coefficient: int | str | None = None, ax: "Axe
     ax.set_ylabel(label, parse_math=False)
     ax.set(xlabel="step", xlim=(0, run.steps))
     ax.locator_params(axis="x", nbins=5)
-    _legend(ax, _settings(report.chain))
+    _style.legend_above(ax, _posteriors.settings_of(report.chain))
     return figure
 
 
@@ -140,6 +126,8 @@ def variance_ratio(
     >>> figure = sg.plots.variance_ratio(chain, batch_sizes=[10, 1000], chains=0)
     """
     _require(chain, Chain, "symgrad.Chain(...)")
+    if not _posteriors.is_gaussian(chain):
+        raise InputError("This figure needs a linear model. For another posterior, draw plots.bias or plots.contours.")
     if not analysis_of(chain).is_homogeneous:
         raise NoAnswer("The step changes with t, so there is no stationary variance to draw. Use a constant step size.")
     (j, label), rows = _coefficient(chain, coefficient), chain.model.rows
@@ -179,20 +167,28 @@ def variance_ratio(
     ax.set_ylabel(f"variance of {label} over the posterior's", parse_math=False)
     ax.axvline(float(chain.step_size), color="0.6", linewidth=0.7, linestyle=":", zorder=0)
     points = ", points sampled" * bool(ax.containers)
-    _legend(ax, f"lines exact{points}; dotted at η = {kernel_of(chain).schedule.text}", columns=min(len(variants), 4))
+    _style.legend_above(
+        ax, f"lines exact{points}; dotted at η = {kernel_of(chain).schedule.text}", columns=min(len(variants), 4)
+    )
     return figure
 
 
 def overview(report: ChainReport, *, coefficient: int | str | None = None) -> "Figure":
     """The histogram, the trace if there was a run, and the variance ratio if there are exact results, in a row.
 
+    On a posterior that is not Gaussian, the last is the bias for one parameter, and the contours for two.
+
     >>> import symgrad as sg, symgrad.plots
     >>> len(sg.plots.overview(sg.Chain(sg.Regression.simulate(), step_size=0.001).report(chains=0)).axes)
     2
     """
     _require(report, ChainReport, "chain.report()")
-    has_ratio = report.stable is not None and report.linearized is None
-    run, count, coefficient = report.sampled, 1 + bool(report.sampled) + has_ratio, _coefficient(report, coefficient)[0]
+    run, coefficient = report.sampled, _coefficient(report, coefficient)[0]
+    has_ratio, last = (
+        report.stable is not None and _posteriors.is_gaussian(report.chain),
+        _posteriors.last_panel(report),
+    )
+    count = 1 + bool(run) + bool(has_ratio or last)
     figure = _style.new_figure(count * _style.PANEL[0], _style.PANEL[1])
     panels = figure.subplots(1, count, squeeze=False)[0]
     for panel in panels:
@@ -203,6 +199,8 @@ def overview(report: ChainReport, *, coefficient: int | str | None = None) -> "F
     if has_ratio:
         chains, seed = (4, run.seed) if run else (0, 0)
         variance_ratio(report.chain, coefficient=coefficient, chains=chains, seed=seed, ax=panels[-1])
+    elif last:
+        last(report, ax=panels[-1])
     return figure
 
 
@@ -234,7 +232,7 @@ def error_map(advice: Advice, *, ax: "Axes | None" = None) -> "Figure":
     ticks = np.unique(np.rint(np.geomspace(1, plan.batch_sizes[-1], 7)).astype(int))
     ax.set_yticks(ticks, [f"{size:,}" for size in ticks])
     ax.set_yticks([], minor=True)
-    _legend(ax, None)
+    _style.legend_above(ax, None)
     kind = "exact" if plan.exact else "approximate" + " relative" * (len(plan.chain.start) > 1)
     label = f"{kind} mse of the average of {'θ²' if plan.power == 2 else 'θ'}"
     figure.colorbar(mesh, ax=ax, label=label, extend="max")

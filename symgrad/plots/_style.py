@@ -48,6 +48,15 @@ def axes(ax: "Axes | None") -> tuple["Figure", "Axes"]:
     return ax.figure.figure, ax
 
 
+def legend_above(ax: "Axes", title: str | None, columns: int = 3, markerscale: float = 1) -> None:
+    """Above the panel, where it cannot cover the data."""
+    place: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": columns, "columnspacing": 1}
+    legend = ax.legend(
+        frameon=False, fontsize="small", title=title, title_fontsize="small", markerscale=markerscale, **place
+    )
+    legend.get_title().set_parse_math(False)
+
+
 def save(figure: "Figure", path: str | os.PathLike[str]) -> None:
     """Writes a .pdf, .png or .svg file, by its suffix. An existing file is replaced whole or not at all.
 

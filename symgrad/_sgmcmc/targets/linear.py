@@ -290,6 +290,3 @@ class _Affine(GradientEstimator):
             return None
         h, c = gathered or map(sp.Float, self.gather(np.arange(self.batching.size) % self.target.rows), (18, 18))
         return h * theta - c
-
-
-LinearModel = LinearTarget
