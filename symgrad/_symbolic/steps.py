@@ -135,7 +135,7 @@ def with_formulas(change: Callable[[sp.Basic], sp.Basic], item: T) -> T:
             case Display():
                 return replace(part, name=change(part.name), formula=change(part.formula))
             case Section():
-                return replace(part, blocks=visit(part.blocks))
+                return replace(part, blocks=visit(part.blocks), key=visit(part.key))
         return part
 
     return visit(item)

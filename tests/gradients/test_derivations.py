@@ -28,7 +28,8 @@ from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Mean, expec
 from symgrad._symbolic.steps import Calculation, Display, Prose, Section
 
 FOLDER = Path(__file__).parents[2] / "derivations"
-SCRIPTS = sorted(path.stem for path in FOLDER.glob("*.py") if "sg.Problem" in path.read_text(encoding="utf-8"))
+SOURCES = {path.stem: path.read_text(encoding="utf-8") for path in FOLDER.glob("*.py")}
+SCRIPTS = sorted(name for name, source in SOURCES.items() if "sg.Problem" in source and ".tex" in source)
 
 
 def by_scipy(node):
