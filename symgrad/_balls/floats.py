@@ -20,6 +20,11 @@ _FLOAT_BITS = 70  # enough for a long double
 _EXACT = 2**20  # a whole number up to here is taken as exact, such as a count or an exponent
 
 
+def decimal_balls(values: np.ndarray) -> np.ndarray:
+    """Balls around the shortest decimals of some doubles: 0.1 stands for one tenth."""
+    return np.array([arb(repr(value)) for value in values.tolist()], dtype=object)
+
+
 def _whole_power(n: int, x: Any) -> Any:
     return np.power(x, float(n)) if n not in (2, -1) else x * x if n == 2 else np.divide(1.0, x)
 

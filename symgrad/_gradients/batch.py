@@ -56,7 +56,7 @@ class BatchIntegrals:
         return None
 
     def __call__(self, columns: list[np.ndarray], size: int, bits: int) -> np.ndarray:
-        """The values within 2**-bits of themselves, or NaN. A column has one ball for all points, or one for each."""
+        """The values within 2**-bits of themselves, or NaN. The columns are as for a Cubature."""
         values, places = np.full(size, np.nan), np.array([np.broadcast_to(c.astype(float), size) for c in columns])
         groups = [np.arange(size)]
         with suppress(NoAnswer):  # a part that has no form in floats or intervals

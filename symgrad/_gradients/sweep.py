@@ -17,6 +17,7 @@ import sympy as sp
 from flint import arb
 
 from symgrad._balls.compiled import BallFunction, ball
+from symgrad._balls.floats import decimal_balls
 from symgrad._balls.precision import exclusive, working
 from symgrad._base import clock, limits
 from symgrad._base.arrays import as_array
@@ -184,10 +185,13 @@ class Sweeper:
         if bool(shortcut) not in self._batches:
             self._batches[bool(shortcut)] = BatchIntegrals.of(question, shortcut or question.plan)
         if batch := self._batches[bool(shortcut)]:
-            inputs = self._inputs(columns)
-            if (valid := self._surely(batch.conditions, inputs, size)).any():
-                balls = [np.array(each, dtype=object, ndmin=1) for each in _at(inputs, valid)]
-                values[valid] = batch(balls, int(valid.sum()), options.bits)
+            valid = (
+                self._surely(batch.conditions, self._inputs(columns), size) if batch.conditions else np.isnan(values)
+            )
+            if valid.any():  # doubles stay as they are, since most of them are never needed as balls
+                given = zip(question.parameters, (c[valid] if c.ndim else c[None] for c in columns), strict=True)
+                inputs = [column if column.dtype == np.float64 else _balls(column, name) for name, column in given]
+                values[valid] = batch(inputs, int(valid.sum()), options.bits)
         return values
 
     def _surely(self, conditions: tuple[Condition, ...], inputs: list[Any], size: int) -> np.ndarray:
@@ -240,7 +244,7 @@ def _balls(column: np.ndarray, name: sp.Symbol) -> Any:
     if column.ndim == 0:
         return ball(number(column[()], f"The value of {name}"))
     if column.dtype == np.float64:
-        return np.array([arb(repr(value)) for value in column.tolist()], dtype=object)
+        return decimal_balls(column)
     return np.array([ball(number(value, f"Each value of {name}")) for value in column], dtype=object)
 
 

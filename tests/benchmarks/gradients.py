@@ -1,6 +1,9 @@
-"""Times the first study's 3000 variances against SciPy's quadrature in the same run, and shows how a sweep scales.
+"""Times symgrad against SciPy's quadrature in the same run.
 
-python tests/benchmarks/gradients.py
+python tests/benchmarks/gradients.py            # all three parts
+python tests/benchmarks/gradients.py study      # the first study's 3000 variances, and how a sweep scales
+python tests/benchmarks/gradients.py sweep      # 1000 variances that have no closed form
+python tests/benchmarks/gradients.py cubature   # one variance in two and in three tied variables
 """
 
 import math
@@ -87,7 +90,7 @@ def timed(work):
     return time.perf_counter() - start, result
 
 
-def main():
+def study():
     from scipy import stats
 
     cold = min(timed(lambda: subprocess.run([sys.executable, __file__, "cold"], check=True))[0] for _ in range(3))
@@ -110,5 +113,88 @@ def main():
         print(f"{3 * points:>7} variances: {seconds:.2f} s, peak {peak / 1e6:.1f} MB")
 
 
+def best_of(runs, work):
+    """The least processor time of `work(i)`, where each i is to give new parameter values, and the last result."""
+    times = []
+    for i in range(runs):
+        start = time.process_time()
+        result = work(i)
+        times.append(time.process_time() - start)
+    return min(times), result
+
+
+def sigmoid(x):
+    return 1 / (1 + math.exp(-x)) if x > -700 else 0.0
+
+
+def integral_sweep():
+    """The pathwise variance of softplus(x) under Normal(μ, 1), which is the variance of sigmoid(x)."""
+    from scipy.integrate import quad, quad_vec
+    from scipy.special import expit
+
+    import symgrad as sg
+
+    def means(i):
+        return np.linspace(-3, 3, 1000) + i / 7
+
+    def by_quad(mu):
+        first, second = (quad(lambda z, n=n: sigmoid(mu + z) ** n * math.exp(-z * z / 2), -10, 10)[0] for n in (1, 2))
+        return second / math.sqrt(2 * math.pi) - first**2 / (2 * math.pi)
+
+    def by_quad_vec(mu):
+        def moments(z):
+            return expit(mu + z) ** np.array([[1], [2]]) * hand_written(z, 0, 1)
+
+        first, second = quad_vec(moments, -10, 10)[0]
+        return second - first**2
+
+    variance = sg.Problem("Normal(mu, 1)", "softplus(x)").estimator("pathwise", wrt="mu").variance()
+    variance.sweep({"mu": [10]}, digits=8)
+    peer, theirs = best_of(5, lambda i: [by_quad(mu) for mu in means(i).tolist()])
+    vector, _ = best_of(5, lambda i: by_quad_vec(means(i)))
+    few, rough = best_of(5, lambda i: variance.sweep({"mu": means(i)}, digits=8))
+    full, ours = best_of(5, lambda i: variance.sweep({"mu": means(i)}))
+    print(f"quad {peer * 1000:.0f} ms; quad_vec {vector * 1000:.1f} ms, {peer / vector:.1f} times as fast")
+    print(f"digits=8: {few * 1000:.1f} ms, {peer / few:.1f} times as fast as quad (target at least 5)")
+    print(f"double precision: {full * 1000:.0f} ms, {full / peer:.1f} times quad's time (target at most 50)")
+    gaps = (np.max(np.abs(values / ours - 1)) for values in (rough, theirs))
+    print("largest relative gap from double precision: digits=8 {:.0e}, quad {:.0e}".format(*gaps))
+
+
+def cubature():
+    """The pathwise variance in m, for u ~ Normal(m, 1/2) and standard v and w, to 8 digits at a new point."""
+    from scipy.integrate import nquad
+
+    import symgrad as sg
+
+    def by_nquad(m, count):
+        def moment(n):
+            def integrand(z, v, w=0.0):
+                p = sigmoid((m + z / 2) * v / 2 + w * v / 4)
+                return (v / 2 * p * (1 - p)) ** n * math.exp(-(z * z + v * v + w * w) / 2)
+
+            return nquad(integrand, [(-8, 8)] * count)[0] / (2 * math.pi) ** (count / 2)
+
+        return moment(2) - moment(1) ** 2
+
+    measures = {"u": "Normal(m, 1/2)", "v": "Normal(0, 1)", "w": "Normal(0, 1)"}
+    for count, cost, target in ((2, "sigmoid(u*v/2)", "4"), (3, "sigmoid(u*v/2 + w*v/4)", "1/3")):
+        problem = sg.Problem(dict(list(measures.items())[:count]), cost)
+        variance = problem.estimator("pathwise", wrt="m").variance()
+        variance.evaluate({"m": 2}, digits=8)
+        seconds, ours = best_of(5, lambda i, variance=variance: variance.evaluate({"m": 0.3 + i / 10}, digits=8))
+        peer, theirs = best_of(5, lambda i, count=count: by_nquad(0.3 + i / 10, count))
+        print(
+            f"{cost}: symgrad {seconds * 1000:.0f} ms, nquad {peer * 1000:.0f} ms, {seconds / peer:.2f} times its time "
+            f"(target at most {target}); relative gap {abs(theirs / float(ours) - 1):.0e}"
+        )
+
+
+PARTS = {"study": study, "sweep": integral_sweep, "cubature": cubature}
+
 if __name__ == "__main__":
-    sweep(derive()) if sys.argv[1:] == ["cold"] else main()
+    if sys.argv[1:] == ["cold"]:
+        sweep(derive())
+    else:
+        for part in sys.argv[1:] or PARTS:
+            PARTS[part]()

@@ -24,7 +24,7 @@ from symgrad._integrate.quadrature.substitution import LEAST_REACH, Integrand, S
 from symgrad._integrate.quadrature.tails import FARTHEST_TAIL
 
 _STEPS = 24_000  # panels that are split or sampled: some twenty seconds
-_BLIND_STEPS = 1500  # of them, splits of a panel with no finite bound. So many come from a difference that cancels
+_BLIND_STEPS = 300  # of them, splits of a panel with no finite bound. More come from a difference that cancels
 _MOST_PRECISION = 16  # times the working precision, for an integrand whose parts cancel
 _NESTED_LEAST = arb(1 / 64)  # two ladders of panels into a singular point would multiply
 _FIRST_TAIL = arb(16)  # a bounded tail starts at w = 16 or 1/16, which is as near as `tails` allows
@@ -76,6 +76,10 @@ class WorkLimitReached(Exception):
         self.ball = ball
 
 
+class NoBound(Exception):
+    """Panel after panel had no finite bound, as where the two terms of a difference under a logarithm nearly cancel."""
+
+
 class Quadrature:
     """One integral, made of an integrand for each stretch."""
 
@@ -88,13 +92,13 @@ class Quadrature:
         self.rho = 2 ** max(2, math.ceil((bits + 50) / (2 * self.orders[-1])))
         self.target, self.size = arb(0), arb(0)  # the tolerance, and the largest panel's integral of absolute values
 
-    def run(self, start: Sequence[Panel] | None = None) -> tuple[arb, list[Panel]]:
-        """The integral, and the panels that it was made of."""
+    def run(self, start: Sequence[Panel] | None = None, *, gives_up: bool = False) -> tuple[arb, list[Panel]]:
+        """The integral, and the panels that it was made of. With `gives_up` it may raise NoBound."""
         with working(self.precision):
             if start is None:
                 fresh = [panel for i in range(len(self.integrands)) for panel in self._first_panels(i)]
             else:
-                fresh = [replace(p, value=None, signs=(0,) * self.integrands[p.index].kinks) for p in start]
+                fresh = [panel for given in start for panel in self._taken_over(given)]
             heap: list[tuple[arb, int, Panel]] = []
             settled: list[Panel] = []
             serial, finished, blind = count(), False, 0
@@ -109,8 +113,8 @@ class Quadrature:
                 blind += not panel.error.is_finite() and all(panel.signs)
                 fresh = self._improve(panel)
                 settled += [] if fresh else [panel]
-                if blind > _BLIND_STEPS:
-                    break
+                if gives_up and blind > _BLIND_STEPS:
+                    raise NoBound
             panels = [*settled, *(entry[2] for entry in heap), *([] if finished else fresh)]
             errors = [panel.error for panel in panels]
             total = sum((panel.value for panel in panels if panel.value is not None), arb(0))
@@ -119,11 +123,25 @@ class Quadrature:
             raise WorkLimitReached(total)
         return total, panels
 
+    def _is_singular(self, integrand: Integrand) -> bool:
+        """Whether it may fail to be analytic at w = 0."""
+        least = arb(2) ** -integrand.reach
+        return not integrand.bound_around(-least, least, 2, self.others, (1,) * integrand.kinks).is_finite()
+
+    def _taken_over(self, panel: Panel) -> list[Panel]:
+        """A panel of another integrand's mesh. This one may need a tail at an end where that one did not."""
+        integrand = self.integrands[panel.index]
+        panel = replace(panel, value=None, signs=(0,) * integrand.kinks)
+        if panel.far or not panel.a.is_zero() or not self._is_singular(integrand):
+            return [panel]
+        edge = panel.b / _FIRST_TAIL
+        return [Panel(panel.index, -INF, edge.log().mid(), far=True), replace(panel, a=edge)]
+
     def _first_panels(self, index: int) -> Iterator[Panel]:
         integrand = self.integrands[index]
         signs, edges = (0,) * integrand.kinks, [arb(0), arb(1)]
         least = arb(2) ** -integrand.reach
-        if not integrand.bound_around(-least, least, 2, self.others, (1,) * integrand.kinks).is_finite():
+        if self._is_singular(integrand):
             is_nested = self.others or integrand.callback
             edges[0] = _NESTED_LEAST if is_nested else 1 / _FIRST_TAIL if integrand.has_tail_bound(-1) else least
             yield Panel(index, -INF, edges[0].log().mid(), far=True)

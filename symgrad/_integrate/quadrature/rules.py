@@ -18,7 +18,7 @@ from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.quadrature import antithetic, long_sums, oscillation
 from symgrad._integrate.quadrature.cubature import Cubature, UnknownBreaks
 from symgrad._integrate.quadrature.indefinite import IndefiniteQuadrature, proxies
-from symgrad._integrate.quadrature.panels import Quadrature, WorkLimitReached
+from symgrad._integrate.quadrature.panels import NoBound, Quadrature, WorkLimitReached
 from symgrad._integrate.quadrature.substitution import CallbackFactor, Integrand, stretches
 from symgrad._integrate.quadrature.summation import Summation, exact_sum
 from symgrad._probability.elimination import factors_of, separate, summed
@@ -28,8 +28,8 @@ from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Law, Pair
 Rule = Callable[..., Enclosure]  # of the bits asked for, and the values of any other variables
 
 _MOST_VARIABLES = 4
-# In operations on doubles: about 20 s; 6 s where adaptive panels can take over; and 2 s where they have failed.
-_CUBATURE_WORK, _TRIAL_WORK, _LAST_WORK = 2e10, 6e9, 2e9
+# In operations on doubles: about 20 s, or 6 s where adaptive panels can take over.
+_CUBATURE_WORK, _TRIAL_WORK = 2e10, 6e9
 _DIRECT_STEPS = 2000  # of a sum that an integral can take over from: some 30,000 terms
 
 
@@ -40,20 +40,7 @@ def needs_cubature(node: Expectation) -> bool:
 @lru_cache(maxsize=512)
 def integrate(node: Expectation, bits: int) -> Enclosure:
     """Encloses a finite expectation that elimination cannot split, to `bits` of the mean absolute integrand."""
-    if needs_cubature(node):
-        return _by_cubature(node, bits)
-    try:
-        return _rule(node)(bits)
-    except WorkLimitReached:
-        # Where a difference cancels, as in log(softplus(x) − x), no panel has a bound. A fixed rule needs none.
-        is_plain = not node.has(IndefiniteIntegral, Pair)
-        if (
-            is_plain
-            and (cubature := _cubature(node))
-            and (found := cubature([], bits, _LAST_WORK, of_size=True)).accurate[0]
-        ):
-            return found.enclosure(0)
-        raise
+    return _by_cubature(node, bits) if needs_cubature(node) else _rule(node)(bits)
 
 
 def _by_cubature(node: Expectation, bits: int) -> Enclosure:
@@ -134,11 +121,19 @@ def _single(
             for p, e in zip(parts, exprs, strict=True)
         ]
 
-    def rule(bits: int, *values: arb) -> Enclosure:
+    def by_panels(bits: int, *values: arb, gives_up: bool = False) -> Enclosure:
         quadrature = Quadrature(compiled(bits * any(slow)), bits, values)
-        return Enclosure(quadrature.run()[0], proven=False, size=quadrature.size)
+        return Enclosure(quadrature.run(gives_up=gives_up)[0], proven=False, size=quadrature.size)
 
-    return rule
+    def rule(bits: int) -> Enclosure:
+        """Where a difference cancels, as in log(softplus(x) − x), no panel has a bound. A fixed rule needs none."""
+        with suppress(NoBound):
+            return by_panels(bits, gives_up=True)
+        cubature = _cubature(Expectation(integrand, (x, law)))
+        found = cubature([], bits, _TRIAL_WORK, of_size=True) if cubature else None
+        return found.enclosure(0) if found and found.accurate[0] else by_panels(bits)
+
+    return by_panels if others or callback else rule
 
 
 def _long_sum(summation: Summation, term: sp.Expr, x: sp.Symbol, law: Law, bits: int) -> Enclosure:

@@ -13,13 +13,14 @@ or as a sum. The enclosures tighten as S grows. A parameter may be an interval, 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache, reduce
+from itertools import compress
 from typing import NamedTuple, TypeAlias
 
 import sympy as sp
 from flint import arb
 
 from symgrad._balls.compiled import BallFunction
-from symgrad._balls.intervals import INF, Interval
+from symgrad._balls.intervals import INF, Interval, image
 from symgrad._balls.precision import working
 from symgrad._balls.signs import known_sign
 from symgrad._symbolic import functions as fn
@@ -100,11 +101,12 @@ class Tails:
 
 
 def _is_zero(span: Interval) -> bool:
-    return bool(span.size.is_zero())
+    return bool(span.low.is_zero() and span.high.is_zero())
 
 
-def _sum(first: _Exponent, second: _Exponent, factor: Interval | int = 1) -> _Exponent:
-    rates = gathered([*first.items(), *((scale, rate * factor) for scale, rate in second.items())])
+def _sum(first: _Exponent, second: _Exponent, factor: Interval | int = _ONE) -> _Exponent:
+    scaled = second.items() if factor is _ONE else ((scale, rate * factor) for scale, rate in second.items())
+    rates = gathered([*first.items(), *scaled])
     return {scale: rate for scale, rate in rates.items() if not _is_zero(rate)}
 
 
@@ -138,6 +140,10 @@ def _image(expr: sp.Expr, spans: Mapping[sp.Basic, Interval]) -> Interval:
     return Interval.of(_program(expr, tuple(spans))(*spans.values())[0])
 
 
+def _exp(span: Interval) -> Interval:
+    return image(arb.exp, sp.exp, [span])
+
+
 @lru_cache(maxsize=256)
 def _taylor_coefficient(f: sp.Expr, order: int) -> sp.Expr:
     return f.diff(_U, order) / sp.factorial(order)
@@ -148,6 +154,7 @@ class _Tail:
         self.w, self.side, self.start = w, 1 if edge > 0 else -1, abs(edge)
         self.box = {**box, _THETA: _UNIT}
         self.variable = {w: _Form(_ZERO, _Term(_ONE, {_LOG: Interval.of(self.side)}))}
+        self._leasts: dict[_Scale, arb] = {}
         self._ratios: dict[tuple[_Scale, _Scale], arb] = {}
 
     def integral(self, expr: sp.Expr) -> arb:
@@ -158,7 +165,7 @@ class _Tail:
         power = -exponent.get(_LOG, _ZERO).high
         for delta in [*([(power * 15 / 16).mid()] if power > 0 else []), arb(1)]:
             if (largest := self.upper(_sum(exponent, {_LOG: Interval.of(delta)}))).is_finite():
-                growth = _image(sp.exp(_U), {_U: Interval.of(largest - delta * self.start)})
+                growth = _exp(Interval.of(largest - delta * self.start))
                 return (growth * coefficient * (1 + 1 / delta)).size
         return INF
 
@@ -177,7 +184,9 @@ class _Tail:
     def _least(self, scale: _Scale) -> arb:
         if isinstance(scale, str):
             return self.start if scale == _LOG else self.start.log()
-        return self._exp_range(_logarithm(scale)).low
+        if scale not in self._leasts:
+            self._leasts[scale] = self._exp_range(_logarithm(scale)).low
+        return self._leasts[scale]
 
     def _ratio(self, scale: _Scale, lead: _Scale) -> arb:
         """An upper bound on scale/lead."""
@@ -190,12 +199,12 @@ class _Tail:
         return self._ratios[scale, lead]
 
     def _largest(self, exponent: _Exponent) -> arb:
-        return _image(sp.exp(_U), {_U: Interval(-INF, self.upper(exponent))}).high
+        return _exp(Interval(-INF, self.upper(exponent))).high
 
     def _exp_range(self, exponent: _Exponent) -> Interval:
         if not exponent:
             return _ONE
-        return _image(sp.exp(_U), {_U: Interval(-self.upper(_sum({}, exponent, -1)), self.upper(exponent))})
+        return _exp(Interval(-self.upper(_sum({}, exponent, -1)), self.upper(exponent)))
 
     def span(self, form: _Form) -> Interval:
         return form.limit + form.term.coefficient * self._exp_range(form.term.exponent)
@@ -297,17 +306,18 @@ class _Tail:
 
     def _exponential(self, parts: list[_Form]) -> _Form:
         """exp of a sum. Each part that is not bounded becomes a scale."""
-        bounded = [part for part in parts if self.span(part).size.is_finite()]
+        is_bounded = [bool(self.span(part).size.is_finite()) for part in parts]
+        bounded = list(compress(parts, is_bounded))
         u = self._form(sum((part.limit for part in bounded), _ZERO), *(part.term for part in bounded))
-        if len(bounded) == len(parts) and (near := self._taylor(sp.exp(_U), u)):
+        if all(is_bounded) and (near := self._taylor(sp.exp(_U), u)):
             return near
         exponent: _Exponent = {}
-        for rate, inner in (self.whole(part) for part in parts if not self.span(part).size.is_finite()):
+        for rate, inner in (self.whole(part) for part, known in zip(parts, is_bounded, strict=True) if not known):
             least = _scale_of((scale, each.low) for scale, each in inner.items())
             most = _scale_of((scale, each.high) for scale, each in inner.items())
             sure = _ZERO if least == most or not rate.sign else Interval.of(rate.low if rate.sign > 0 else rate.high)
             exponent = _sum(_sum(exponent, {least: sure}), {most: rate if least == most else rate * _UNIT})
-        return self._form(_ZERO, _Term(_image(sp.exp(_U), {_U: self.span(u)}), exponent))
+        return self._form(_ZERO, _Term(_exp(self.span(u)), exponent))
 
     def _log(self, u: _Form) -> _Form:
         if u.limit.sign > 0 and (near := self._taylor(sp.log(_U), u)):
@@ -346,8 +356,8 @@ class _Tail:
             far = _WITH_REMAINDER.get((f, sign)) or (entry.far and entry.far(*f.args, sign, 1))
             if far is not None and not far.has(fn.big_o) and (span.sign or not far.has(f.func)):
                 return self.of(far, {_U: u})
-        if (image := _image(f, {**self.box, _U: span})).size.is_finite():
-            return self._form(_ZERO, _Term(image, {}))
+        if (values := _image(f, {**self.box, _U: span})).size.is_finite():
+            return self._form(_ZERO, _Term(values, {}))
         if isinstance(f, fn.loggamma | fn.gamma | fn.polygamma) and sign > 0 and self._vanishes(self.whole(u)):
             step = sp.log(_U).diff(_U, f.args[0] + 1) if isinstance(f, fn.polygamma) else sp.log(_U)
             above = f.xreplace({_U: _U + 1})  # Γ(u) = Γ(u + 1)/u moves away from the pole at 0

@@ -20,6 +20,7 @@ from symgrad._symbolic.nodes import Expectation, distinct
 # singular points: most do not occur, and one that does keeps the rule from converging, which is noticed.
 Switches = dict[sp.Expr, bool]
 
+_DEPTH = 3  # of kinks in switches that are taken apart. Each triples the expression
 _MOST_BREAKS = 24  # each one adds a piece, with a rule of its own
 
 
@@ -32,6 +33,20 @@ def switches_of(expr: sp.Basic) -> Switches:
     nodes = distinct(expr)
     singular = (needs.expr for node in nodes if (needs := domain_of(node)) and not needs.expr.is_positive)
     return dict.fromkeys(singular, False) | {node.switch: True for node in nodes if isinstance(node, fn.Kink)}
+
+
+def untied(expr: sp.Expr, depth: int = _DEPTH) -> sp.Expr:
+    """Takes apart each kink that lies in another's switch, such as clip(r) in min(r, clip(r)).
+
+    The outer switch may be exactly 0 on a whole branch. Algebra then sees that tie, which no bound on rounding could.
+    """
+    kinks = [node for node in fn.eager_parts(expr) if isinstance(node, fn.Kink)] if not expr.has(Expectation) else []
+    inner = [kink for kink in kinks if not kink.switch.has(fn.Kink) and any(other.switch.has(kink) for other in kinks)]
+    if not (inner and depth):
+        return expr
+    alike = [kink for kink in expr.atoms(fn.Kink) if kink.switch == inner[0].switch]
+    branches = (fn.substitute(expr, {kink: kink.branch(side) for kink in alike}) for side in (-1, 0, 1))
+    return fn.cases(inner[0].switch, *(untied(branch, depth - 1) for branch in branches))
 
 
 def joined(parts: Iterable[Switches]) -> Switches:

@@ -35,8 +35,8 @@ def dominated(axis: Axis, box: Mapping[sp.Symbol, Interval], bits: int) -> Exten
         if side not in tails:
             middle.append(outermost)
             continue
-        bounds = [Tails(expr, _W, {symbol: box[symbol] for symbol in axis.symbols}) for expr in tails[side]]
-        if (found := _start(bounds, 1 if end.is_infinite else -1, arb(2) ** -(bits + _NEGLIGIBLE))) is None:
+        tail = Tails(tails[side], _W, dict(zip(axis.symbols, spans, strict=True)))
+        if (found := _start(tail, 1 if end.is_infinite else -1, arb(2) ** -(bits + _NEGLIGIBLE))) is None:
             return None
         cover[side], beyond = math.exp(found[0]), beyond + found[1]
         middle.append(arb(side * cover[side]) if end.is_infinite else outermost - side * cover[side])
@@ -45,28 +45,26 @@ def dominated(axis: Axis, box: Mapping[sp.Symbol, Interval], bits: int) -> Exten
 
 
 @lru_cache(maxsize=256)
-def _compiled(axis: Axis) -> tuple[BallFunction, BallFunction, dict[int, list[sp.Expr]]]:
-    """The integrands and the density; the ends; and for each end that needs a tail, the integrands in w."""
-    tails = {}
+def _compiled(axis: Axis) -> tuple[BallFunction, BallFunction, dict[int, sp.Expr]]:
+    """The integrands and the density; the ends; and for each end that needs a tail, the integrands' total size in w."""
+    tails, total = {}, sp.Add(*map(fn.absolute, axis.integrands)) * axis.density
     for side, end in zip((-1, 1), axis.ends, strict=True):
         if end.is_infinite or not axis.discrete:
             place = {axis.x: side * _W if end.is_infinite else end - side * _W}
-            tails[side] = [fn.substitute(integrand * axis.density, place) for integrand in axis.integrands]
+            tails[side] = fn.substitute(total, place)
     ends = [sp.S.Zero if end.is_infinite else end for end in axis.ends]
     program = BallFunction([axis.x, *axis.symbols], [*axis.integrands, axis.density])
     return program, BallFunction(axis.symbols, ends), tails
 
 
-def _start(tails: list[Tails], side: int, tolerance: arb) -> tuple[float, arb] | None:
-    """A log w from which every tail is below the tolerance, and the largest of their bounds."""
-    edge, largest = NEAREST_TAIL * 1.01, arb(0)
-    for tail in tails:
-        while not (bound := tail.beyond(arb(side * edge))) <= tolerance:
-            edge *= 1.25 if bound < tolerance.sqrt() or edge < 6 else 1.6
-            if edge > _FARTHEST or not tail.has_bound(side):
-                return None
-        largest = max(largest, bound.upper())
-    return side * edge, largest
+def _start(tail: Tails, side: int, tolerance: arb) -> tuple[float, arb] | None:
+    """A log w from which the tail is below the tolerance, and its bound. The strides lengthen while that is far off."""
+    edge = NEAREST_TAIL * 1.01
+    while not (bound := tail.beyond(arb(side * edge))) <= tolerance:
+        edge *= 1.25 if bound < tolerance.sqrt() or edge < 6 else 1.6
+        if edge > _FARTHEST or not (bound.is_finite() or tail.has_bound(side)):
+            return None
+    return side * edge, bound
 
 
 def _height(program: BallFunction, low: arb, high: arb, spans: list[Interval]) -> arb:

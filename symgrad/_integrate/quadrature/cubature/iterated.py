@@ -28,7 +28,7 @@ ROUNDING = None
 
 _MOST_NODES, _MOST_TERMS = 2**13, 2**16  # in one piece or sum. Where more are needed, adaptive methods do better
 _CHUNK = 2**15  # nodes at a time, so that the arrays stay in the processor's cache
-_STRIDE = 3  # the bound on the rounding is needed only roughly, so it is taken at every third node
+_STRIDE = 5  # the bound on the rounding is needed only roughly, so it is taken at every fifth node
 _OVERHEAD = 20  # operations for each node besides the integrands': its place, its weight and the error estimates
 _COST = {np.float64: 1, np.longdouble: 10, object: 60}  # of one operation, as measured
 
@@ -156,7 +156,7 @@ class Axis:
         self._finite = {side: end for side, end in zip((-1, 1), self.ends, strict=True) if not end.is_infinite}
         gaps = {sign * side * (end - x): (side, sign) for side, end in self._finite.items() for sign in (1, -1)}
         self._gaps = {gap: way for gap, way in gaps.items() if gap.is_Add and not self.discrete}
-        self.body = Formula([*self.integrands, self.density], [*self.symbols, x, *self._gaps])
+        self.body = Formula([*map(breaks.untied, self.integrands), self.density], [*self.symbols, x, *self._gaps])
         parts = sp.Tuple(*self.body.exprs)
         self._switches = breaks.joined([breaks.switches_of(parts), *(axis.switches for axis in self.body.axes)])
         self._breaks = {} if self.discrete else breaks.breaks_of(self._switches, x, *self.ends)

@@ -12,12 +12,14 @@ import numpy as np
 import sympy as sp
 from flint import arb
 
+from symgrad._balls.floats import decimal_balls
 from symgrad._balls.precision import Enclosure, working
 from symgrad._integrate.quadrature.cubature.grids import Exhausted, Extent, floats
 from symgrad._integrate.quadrature.cubature.iterated import ROUNDING, Axis, Formula, Pass
 
 _SPARE_BITS = 3  # an arithmetic is tried only if it has this many beyond those asked for
 _BALL_BITS = (64, 256, 1024)  # beyond those asked for. The later ones serve a singular edge, or heavy cancellation
+_PILOTS = 12
 _PASSES = 24  # in one arithmetic. Each refines a grid by at least a sixth
 _ROUNDING_SHARE = 3  # times the tolerance is allowed for the bound on the rounding, which adds up every worst case
 _SMALLEST = 1e-290  # errors are kept in float64, and below this they would underflow
@@ -60,7 +62,8 @@ class Cubature:
         """The values, each within 4·2**-bits of itself, or else of the integral of the absolute value.
 
         Args:
-            columns: For each parameter an object array of balls, with one for all points or one for each.
+            columns: For each parameter one value for all points or one for each: balls, or else doubles, which
+                stand for their shortest decimals.
             budget: The work allowed, in operations on doubles.
             extents: What has been proved of the integrands in each variable.
         """
@@ -70,14 +73,16 @@ class Cubature:
         for run.dtype, precision in _arithmetics(bits):
             if count > 1:  # the grids have been refined for the hardest points, which may not be among these
                 run.grids.clear()
-            given = [_converted(column, run.dtype)[:, None] for column in columns] if rows.size else []
             rounded = [rows[:0]]
             with np.errstate(all="ignore"), working(max(precision, 128)), suppress(Exhausted):
-                for _ in range(_PASSES):
-                    if rows.size:
-                        some = [column if column.size == 1 else column[rows] for column in given]
-                        rows, limited = self._pass(some, rows, run, found, of_size)
-                        rounded.append(limited)
+                # A few points, spread over the rest, refine the grids first. Most of the others then take one pass.
+                pilots = np.isin(np.arange(rows.size), np.linspace(0, rows.size - 1, _PILOTS).round())
+                for waiting in (rows[pilots], rows[~pilots]) if rows.size > 4 * _PILOTS else (rows,):
+                    for _ in range(_PASSES):
+                        if waiting.size:
+                            some = [_converted(c if c.size == 1 else c[waiting], run.dtype)[:, None] for c in columns]
+                            waiting, limited = self._pass(some, waiting, run, found, of_size)
+                            rounded.append(limited)
             rows = np.concatenate(rounded)
         return found
 
@@ -97,7 +102,7 @@ class Cubature:
         accurate = within_reach & (truncation <= tolerance) & (tolerance > _SMALLEST)
         better = accurate | (truncation + rounding < found.errors[rows])
         for array, new in zip(found, (estimate.value, truncation + rounding, estimate.size, accurate), strict=True):
-            array[rows[better]] = list(new[better])
+            array[rows[better]] = new[better] if new.dtype != np.longdouble else list(new[better])
         hopeful = within_reach & (truncation > tolerance)
         for cause, error in errors.items() if hopeful.any() else ():
             # A cause is mended if it takes over a fifth of the tolerance, or is among the worst.
@@ -112,8 +117,8 @@ def _arithmetics(bits: int) -> Iterator[tuple[type, int]]:
     yield from ((object, bits + extra) for extra in _BALL_BITS)
 
 
-def _converted(balls: np.ndarray, dtype: type) -> np.ndarray:
-    if dtype is object:
-        return balls
-    leading = floats(balls)
-    return leading if dtype is np.float64 else leading.astype(dtype) + floats(balls - leading.astype(object))
+def _converted(column: np.ndarray, dtype: type) -> np.ndarray:
+    if dtype is np.float64:
+        return floats(column)
+    balls = column if column.dtype.hasobject else decimal_balls(column)
+    return balls if dtype is object else floats(balls).astype(dtype) + floats(balls - floats(balls).astype(object))
