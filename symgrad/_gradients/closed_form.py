@@ -1,7 +1,6 @@
 """A question's closed form, the conditions under which it holds, and the ball arithmetic that evaluates it."""
 
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 
 import sympy as sp
@@ -40,11 +39,7 @@ class ClosedForm:
         self.setting = DerivationContext(facts, known_sign, question.objective.whole)
         self._programs: dict[sp.Expr, BallFunction] = {}
 
-    def derive(self, *, in_full: bool) -> list[Case] | None:
-        """The cases with no limit on the work. `in_full` tidies every line, for a reader."""
-        return self._derived(replace(self.setting, in_full=True)) if in_full and self.cases else self.cases
-
-    def _derived(self, setting: DerivationContext) -> list[Case] | None:
+    def _derived(self) -> list[Case] | None:
         for identity in self.question.identities:
             for case in close(Plan((identity,)), self.setting) or ():
                 if case.formula != 0 and case.formula.is_rational_function() and not case.when:
@@ -53,20 +48,20 @@ class ClosedForm:
                         "Mend the log-density, or pass normalize=True."
                     )
         shortcut = self.question.shortcut
-        return close(self.question.plan, setting) or (close(shortcut, setting) if shortcut else None)
+        return close(self.question.plan, self.setting) or (close(shortcut, self.setting) if shortcut else None)
 
     @cached_property
     def _within_work_limit(self) -> list[Case] | DerivationTooLong | None:
         try:
             with work_limit(ORDINARY_WORK):
-                return self._derived(self.setting)
+                return self._derived()
         except DerivationTooLong:
             return DerivationTooLong()
 
     @cached_property
     def _at_any_cost(self) -> list[Case] | None:
         found = self._within_work_limit
-        return self._derived(self.setting) if isinstance(found, DerivationTooLong) else found
+        return self._derived() if isinstance(found, DerivationTooLong) else found
 
     def cases_for(self, method: str) -> list[Case] | None:
         """The cases that a method takes digits from. Only "formula" goes past an ordinary amount of work for them."""

@@ -17,6 +17,7 @@ from symgrad._balls.identities import normal_form
 from symgrad._balls.precision import GUARD_BITS, Enclosure, is_accurate, refine, working
 from symgrad._balls.signs import Sign, classify, with_kinks_decided
 from symgrad._base.errors import NoAnswer, OutOfTime
+from symgrad._integrate.convergence.partition import singular_parts
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.quadrature.panels import WorkLimitReached
 from symgrad._integrate.quadrature.rules import needs_cubature
@@ -118,7 +119,10 @@ def by_integration(
 def _effort(leaves: Sequence[Expectation]) -> str:
     if any(map(needs_cubature, leaves)):
         return "several variables"
-    is_plain = all(len(leaf.bound_symbols) == 1 and not leaf.has(IndefiniteIntegral) for leaf in leaves)
+    is_plain = not any(
+        len(leaf.bound_symbols) > 1 or leaf.has(IndefiniteIntegral) or singular_parts(leaf, set(leaf.bound_symbols))
+        for leaf in leaves
+    )
     return "short" if is_plain and sum(len(distinct(leaf.integrand)) for leaf in leaves) <= _SHORT else "long"
 
 

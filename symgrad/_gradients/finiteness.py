@@ -7,7 +7,7 @@ import sympy as sp
 from flint import arb
 
 from symgrad._balls import precision
-from symgrad._balls.signs import sign_of, with_kinks_decided
+from symgrad._balls.signs import with_kinks_decided
 from symgrad._base.errors import InputError, NoAnswer, OutOfTime, Undefined
 from symgrad._gradients import domains
 from symgrad._gradients.closed_form import ClosedForm
@@ -21,7 +21,7 @@ from symgrad._integrate.quadrature import rules
 from symgrad._probability.plan import Definition, Plan
 from symgrad._render import text
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Expectation, distinct, expectations
+from symgrad._symbolic.nodes import Expectation, expectations
 from symgrad._symbolic.steps import Prose
 
 
@@ -55,10 +55,9 @@ def first_fault(tree: sp.Expr, constants: frozenset[sp.Symbol], *, square: bool 
     for node in expectations(tree):
         if (verdict := existence.of(node, constants, square=square)) != FINITE:
             return verdict
-    numbers = (node for node in distinct(tree) if isinstance(node, sp.Expr) and node.is_number)
-    if any(sign_of(number) is None for number in ([tree] if tree.is_number else numbers) if not number.is_infinite):
+    if existence.has_unreal_number(tree):
         return Convergence("outside", "it holds a division by zero, or a derivative exactly at a kink", proven=True)
-    return FINITE if not tree.has(sp.zoo) else Convergence("outside", "it holds a division by zero", proven=True)
+    return FINITE
 
 
 def check_problem(question: Question, point: Point, digits: int) -> None:

@@ -93,15 +93,16 @@ def no_corner(objective: Objective, theta: sp.Symbol) -> list[Definition]:
     for kink in sorted((kink for kink in parts.atoms(fn.Kink) if kink.switch.has(theta)), key=sp.default_sort_key):
         u, crossed = kink.switch, continuous & kink.switch.free_symbols
         if not any(u.diff(x).is_nonzero for x in crossed):
-            rate = _factor_without(u, theta) if kink.jumps else u.diff(theta)
+            rate = _factors(u, theta)[0] if kink.jumps else u.diff(theta)
             markers[tie(u, rate)] = f"there may be mass on the kink where {fn.plain(u)} = 0"
-        if kink.jumps and crossed and _linear_in(u, objective) is None:
-            markers[fn.delta(u)] = f"the jump where {fn.plain(u)} = 0 is not at simple zeros that can be listed"
+        moving = _factors(u, theta)[1]
+        if kink.jumps and moving.free_symbols & continuous and _linear_in(moving, objective) is None:
+            markers[fn.delta(moving)] = f"the jump where {fn.plain(u)} = 0 is not at simple zeros that can be listed"
     for root in sorted(parts.atoms(sp.Pow), key=sp.default_sort_key):  # a root of a sum of squares is a kink too
         u = root.base
         is_smooth = root.exp.is_Integer or not u.is_Add or u.is_positive or not u.has(theta)
         if not (is_smooth or u.has(fn.Kink) or u.free_symbols & (continuous | objective.program.definitions.keys())):
-            markers[tie(u, _factor_without(u, theta))] = f"there is mass where {fn.plain(u)} = 0, under a root"
+            markers[tie(u, _factors(u, theta)[0])] = f"there is mass where {fn.plain(u)} = 0, under a root"
     trees = ((objective.expectation(marker), why) for marker, why in markers.items() if marker != 1)
     return [Definition(Marker(theta), tree, Prose(""), why, theta) for tree, why in trees]
 
@@ -116,9 +117,10 @@ def _jumps(objective: Objective) -> list[fn.Kink]:
     return sorted((kink for kink in _rough_parts(objective).atoms(fn.Kink) if kink.jumps), key=sp.default_sort_key)
 
 
-def _factor_without(u: sp.Expr, theta: sp.Symbol) -> sp.Expr:
-    """Where this factor is 0, so is u for every θ."""
-    return sp.factor_terms(u).as_independent(theta, as_Add=False)[0]
+def _factors(u: sp.Expr, theta: sp.Symbol) -> tuple[sp.Expr, sp.Expr]:
+    """u as a factor whose zeros stay where they are, times one that holds θ."""
+    fixed, moving = sp.factor_terms(u).as_independent(theta, as_Add=False)
+    return (fixed, moving) if fixed.free_symbols else (sp.S.One, u)
 
 
 def gradient(objective: Objective, theta: sp.Symbol) -> sp.Expr:
@@ -180,6 +182,10 @@ def _linear_in(switch: sp.Expr, objective: Objective) -> sp.Symbol | None:
 
 def _across(height: sp.Expr, switch: sp.Expr, theta: sp.Symbol, objective: Objective) -> sp.Expr:
     """E[height·δ(switch)·∂switch/∂θ], with the delta taken out where the switch is linear in a variable."""
+    fixed, switch = _factors(switch, theta)
+    if not switch.free_symbols & objective.program.continuous:
+        return sp.S.Zero
+    height *= fn.signum(fixed)
     others = sp.Tuple(height, *_rough_parts(objective)[1:]).atoms(fn.Kink)
     crossed = switch.free_symbols & objective.program.continuous
     weight = height * switch.diff(theta) * _corners([k for k in others if k.jumps and k.switch.free_symbols & crossed])

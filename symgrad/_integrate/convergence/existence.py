@@ -16,7 +16,7 @@ from symgrad._balls.signs import Sign, classify
 from symgrad._integrate.convergence import domain, laplace
 from symgrad._integrate.convergence.growth import End, divergence
 from symgrad._integrate.convergence.majorant import Majorant, polynomial_degree
-from symgrad._integrate.convergence.partition import SmoothPiece, pieces
+from symgrad._integrate.convergence.partition import SmoothPiece, pieces, requirement
 from symgrad._integrate.convergence.ranges import Box, Range, box_of, interior, range_over
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.convergence.verdict import FINITE, Convergence, shown, undecided
@@ -93,10 +93,17 @@ def _of_mixture(node: Expectation, constants: Iterable[sp.Symbol], square: bool)
     return None
 
 
+def has_unreal_number(tree: sp.Expr) -> bool:
+    """Whether a part of the tree, outside its expectations, is a number that is not real."""
+    parts = {node for node in distinct(tree) if isinstance(node, sp.Expr)}
+    parts &= set(fn.eager_parts(tree))
+    risky = (node for node in parts if requirement(node) or isinstance(node, fn.corner | fn.delta))
+    return bool(parts & {sp.nan, sp.zoo, sp.I}) or any(n.is_number and classify(n) is Sign.NOT_REAL for n in risky)
+
+
 def _of_summed_terms(tree: sp.Expr) -> Convergence:
     """A sum over the outcomes of finite laws leaves plain numbers, each of which must be real."""
-    functions = (node for node in distinct(tree) if not (node.is_Add or node.is_Mul) and isinstance(node, sp.Expr))
-    if any(node.is_number and classify(node) is Sign.NOT_REAL for node in functions):
+    if has_unreal_number(tree):
         return Convergence("outside", "the integrand is undefined at an outcome that has mass", proven=True)
     return FINITE
 

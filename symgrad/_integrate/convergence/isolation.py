@@ -94,8 +94,8 @@ def isolated(
 
 
 def _joined(spans: list[Span]) -> Iterator[Span]:
-    following = dict(spans)
-    for low in [start for start in following if start not in following.values()]:
+    following, ends = dict(spans), {high for _, high in spans}
+    for low in [start for start in following if start not in ends]:
         high = following[low]
         while high in following:
             high = following[high]
@@ -108,7 +108,8 @@ def _bisected(u: sp.Expr, x: sp.Symbol, span: Span, boxes: int) -> tuple[list[Sp
     # In a tail, u has no zero where it is one term times something of fixed sign.
     terms = u.args if u.is_Add and len(u.args) < 10 else ()
     dominated = [BallFunction([x], [term, relative_to(u, term)]) for term in terms if term.has(x)]
-    monotone: list[Span] = []
+    rising: list[Span] = []
+    falling: list[Span] = []
     unsettled: list[Span] = []
     waiting = deque([(*span, 0)])
     while waiting:
@@ -118,7 +119,7 @@ def _bisected(u: sp.Expr, x: sp.Symbol, span: Span, boxes: int) -> tuple[list[Sp
             continue
         slope, middle = Interval.of(slopes(box)[0]), _middle(box)
         if slope.low >= 0 or slope.high <= 0:
-            monotone.append((low, high))
+            (rising if slope.low >= 0 else falling).append((low, high))
             continue
         if box.size.is_finite() and (slope * (box + -middle) + values(middle)[0]).sign:  # the mean value theorem
             continue
@@ -128,7 +129,7 @@ def _bisected(u: sp.Expr, x: sp.Symbol, span: Span, boxes: int) -> tuple[list[Sp
             unsettled.append((low, high))
         else:
             waiting += [(low, exactly(middle), halvings + 1), (exactly(middle), high, halvings + 1)]
-    return monotone, unsettled
+    return [*_joined(rising), *_joined(falling)], unsettled
 
 
 def relative_to(u: sp.Expr, term: sp.Expr) -> sp.Expr:

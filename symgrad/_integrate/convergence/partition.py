@@ -82,7 +82,7 @@ def _alone(node: sp.Expr, x: sp.Symbol) -> bool:
 def pieces(expr: sp.Basic, x: sp.Symbol, low: sp.Expr, high: sp.Expr) -> list[SmoothPiece]:
     """In order. Parts that hold another symbol besides x are left alone."""
     finished: list[SmoothPiece] = []
-    waiting = [(SmoothPiece(with_kinks_decided(expr), low, high), frozenset[sp.Basic]())]
+    waiting = [(SmoothPiece(with_kinks_decided(fn.internal(expr)), low, high), frozenset[sp.Basic]())]
     while waiting:
         piece, done = waiting.pop()
         node = None if piece.fault is not None else _next(piece.expr, x, done)
@@ -110,7 +110,7 @@ def on_branch(expr: sp.Basic, kink: fn.Kink, side: int) -> sp.Basic:
     for jumps in (True, False):
         alike = [other for other in expr.atoms(fn.Kink) if other.switch == kink.switch and other.jumps == jumps]
         expr = fn.substitute(expr, {other: other.branch(side) for other in alike}) if alike else expr
-    return with_kinks_decided(expr)
+    return with_kinks_decided(fn.internal(expr))  # SymPy may have made an Abs of a root of a square
 
 
 def _at_kink(piece: SmoothPiece, kink: fn.Kink, x: sp.Symbol) -> list[SmoothPiece]:

@@ -12,7 +12,6 @@ import sympy as sp
 from symgrad._balls.signs import UndecidedSign, known_sign, sign_of
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Copies, Law, Mean, Pair, PointMass
 
 _LONGEST_END = 60  # operations in an end, past which a range is not worth carrying
@@ -94,6 +93,8 @@ def range_over(expr: sp.Expr, box: Box, *, remember: dict[sp.Expr, Range] | None
                 )
             except (UndecidedSign, UnknownAsymptotics):
                 found = LINE
+            if (gap_inside := difference_of_arguments(node)) is not None and not found.sign:
+                found = _with_sign(found, visit(gap_inside).sign)
             is_long = any(end.value.args and sp.count_ops(end.value) > _LONGEST_END for end in found)
             known[node] = {1: POSITIVE, -1: NEGATIVE, 0: LINE}[found.sign] if is_long else found
         return known[node]
@@ -101,9 +102,17 @@ def range_over(expr: sp.Expr, box: Box, *, remember: dict[sp.Expr, Range] | None
     return visit(expr)
 
 
-def satisfies(condition: Condition, box: Box) -> bool:
-    """Whether the ranges prove that the condition holds all over the box."""
-    return all(map(condition.admits, range_over(condition.tested, box).signs))
+def difference_of_arguments(u: sp.Expr) -> sp.Expr | None:
+    """For c·f(a) − c·f(b), where f is strictly monotone, an expression in a − b that has the same sign everywhere."""
+    if not u.is_Add or len(u.args) != 2:
+        return None
+    (c, first), (d, second) = (term.as_coeff_Mul() for term in u.args)
+    entry = fn.entry_of(first)
+    if first.func != second.func or not entry.monotone or isinstance(first, fn.Kink):
+        return None
+    if c == -d or (c == d and entry.zeros == "origin"):  # those that vanish at the origin are odd
+        return sp.expand_mul(sp.sign(c) * entry.monotone * (first.args[0] + d / c * second.args[0]))
+    return None
 
 
 def box_of(draws: Mapping[sp.Basic, Law], parameters: Box | None = None) -> dict[sp.Expr, Range]:
@@ -129,6 +138,10 @@ def _is_operation(node: sp.Expr) -> bool:
 
 def _of_leaf(node: sp.Expr) -> Range:
     return Range.of(node, node, strict=False) if node.is_number and known_sign(node) is not None else LINE
+
+
+def _with_sign(found: Range, sign: int) -> Range:
+    return Range(POSITIVE.low if sign > 0 else found.low, NEGATIVE.high if sign < 0 else found.high)
 
 
 def _hull(ends: Iterable[Bound]) -> Range:

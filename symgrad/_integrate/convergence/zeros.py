@@ -15,7 +15,7 @@ from symgrad._balls.identities import normal_form
 from symgrad._balls.precision import working
 from symgrad._balls.signs import UndecidedSign, known_sign, sign_of
 from symgrad._integrate.convergence.isolation import isolated, relative_to, root_of
-from symgrad._integrate.convergence.ranges import Range, between, gap, interior, range_over
+from symgrad._integrate.convergence.ranges import Range, between, difference_of_arguments, gap, interior, range_over
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._symbolic import functions as fn
 
@@ -100,6 +100,8 @@ def _solve(u: sp.Expr, x: sp.Symbol, low: sp.Expr, high: sp.Expr, order: int) ->
     if u.is_rational_function(x) and all(abs(p.exp) <= _DEGREE for p in u.atoms(sp.Pow) if p.has(x)):
         with suppress(UnknownAsymptotics):
             return _polynomial_zeros(sp.Poly(sp.together(u).as_numer_denom()[0], x, domain="EX").all_coeffs()[::-1], x)
+    if (inner := difference_of_arguments(u)) is not None:
+        return of(inner)
     factored = sp.factor_terms(u)
     if u.is_Add and sum(factor.has(x) for factor in sp.Mul.make_args(factored)) > 1:
         return of(factored)

@@ -1,0 +1,182 @@
+"""Ties, corners, borders and domains: each is right, or refused, and only what is proved is called proven.
+
+The expected values are worked out on paper, or by mpmath on a form that has no such trouble.
+"""
+
+import mpmath
+import pytest
+import sympy as sp
+from flint import arb
+
+import symgrad as sg
+from symgrad._balls.precision import Enclosure
+from symgrad._integrate.quadrature import rules
+
+mp = mpmath.mp.clone()
+mp.dps = 30
+NORMAL = "Normal(0, 1)"
+MACHIN = "4*atan(1/5) - atan(1/239) - pi/4"  # zero, by an identity that the library does not know
+MOVING_BOX = "Density(log(1 + step(x - k)*step(k + 1 - x)) - log(5), low=0, high=4)"
+
+
+@pytest.mark.parametrize("method", ["auto", "quadrature"])
+@pytest.mark.parametrize(
+    ("measure", "cost", "at", "truth"),
+    [
+        (NORMAL, "step(k - tanh(2000))", {"k": 1}, 1),
+        (NORMAL, "step(k - log(2) - log(3)) + x**2", {"k": "log(6)"}, 1),
+        (NORMAL, "step(c - relu(x))", {"c": 0}, 0),
+        (NORMAL, "sign(min(x, k))", {"k": 0}, -0.5),
+        ("Poisson(1)", "k**x", {"k": -2}, mp.exp(-3)),
+        ("Poisson(1)", "k**x", {"k": 0}, mp.exp(-1)),
+    ],
+)
+def test_an_expectation_on_a_border(measure, cost, at, truth, method, agree):
+    agree(sg.Problem(measure, cost).expectation().evaluate(at, method=method), truth, 15)
+
+
+def test_a_sign_that_cannot_be_decided_is_refused():
+    with pytest.raises(sg.NoAnswer, match="neither proved"):
+        sg.Problem(NORMAL, f"step({MACHIN})").expectation().evaluate()
+
+
+@pytest.mark.parametrize(
+    ("measure", "cost", "k", "truth", "proven"),
+    [
+        (NORMAL, "step(x**3 - k**3)", 0, -mp.npdf(0), False),
+        (NORMAL, "step(x - k) + step(x - 1)", 1, -mp.npdf(1), True),
+        (NORMAL, "min(x + k, max(x + k, 0))", 0.3, 1, True),
+        (NORMAL, "k*abs(max(x, k))", 0, mp.npdf(0), False),
+        ("Exponential(rate=1)", "step(k*x - x**2)", 1, mp.exp(-1), True),
+        ("Poisson(3)", "abs(k*x)", 2, 3, True),
+        ("Poisson(1)", "x**k", 2, mp.nsum(lambda n: n**2 * mp.log(n) / mp.factorial(n), [1, 40]) / mp.e, None),
+        ("Uniform(-1, 1)", "relu(x)**k", 2, mp.mpf(-1) / 18, None),
+        (MOVING_BOX, "x", 1, mp.mpf(1) / 5, True),
+        ({"x": NORMAL, "y": "Normal(x, 1)"}, "step(x - k)*y", 1, -mp.npdf(1), True),
+        ({"x": "Uniform(0, k)", "y": "Normal(x, 1)"}, "y**2", 3, 2, True),
+        ({"z[3]": NORMAL}, "sum(step(z - k))", 0, -3 * mp.npdf(0), True),
+        ({"z[4]": NORMAL}, "step(sum(z) - k)", 0, -mp.npdf(0) / 2, True),
+        ({"a, b": "MultivariateNormal([0, 0], cov=[[2, 0.5], [0.5, 1]])"}, "step(a + b - k)", 0, -mp.npdf(0) / 2, True),
+    ],
+)
+def test_a_gradient_at_a_tie_or_across_a_jump(measure, cost, k, truth, proven, agree):
+    value = sg.Problem(measure, cost).gradient("k").evaluate({"k": k})
+    agree(value, truth, 15)
+    assert proven in (None, value.proven)
+
+
+@pytest.mark.parametrize("method", ["auto", "quadrature"])
+@pytest.mark.parametrize(
+    ("measure", "cost", "fault"),
+    [
+        (NORMAL, "relu(relu(x) - k)", "slope -1.0 below and -0.5 above"),
+        (NORMAL, "step(x**2 - k**2)", "slope 0.797885 below and -0.797885 above"),
+        (NORMAL, "step(k*x)", "jumps from 0 to 0.5"),
+        ("Poisson(1)", "x - k + sign(k - x)", "jumps"),
+        ("Poisson(1)", "sqrt(x**2 + k**2)", "corner"),
+    ],
+)
+def test_there_is_no_gradient_at_a_corner(measure, cost, fault, method):
+    with pytest.raises(sg.Undefined, match=fault):
+        sg.Problem(measure, cost).gradient("k").evaluate({"k": 0}, 8, method)
+
+
+def test_a_slope_that_is_infinite_from_both_sides_is_no_limit():
+    with pytest.raises(sg.NoAnswer):
+        sg.Problem(NORMAL, "step(x**3 - k)").gradient("k").evaluate({"k": 0})
+
+
+def test_the_theorem_that_an_estimator_is_unbiased_is_not_used_at_a_tie(agree):
+    estimator = sg.Problem("Normal(1, 1)", "x*(relu(k) - relu(-k))").estimator("pathwise", wrt="k")
+    agree(estimator.bias().evaluate({"k": 0}), -1, 15)  # the cost is k·x, and relu has the derivative 0 at its kink
+
+
+def test_the_score_misses_a_jump_of_the_density(agree):
+    agree(sg.Problem(MOVING_BOX, "x").estimator("score", wrt="k").bias().evaluate({"k": 1}), mp.mpf(-1) / 5, 15)
+
+
+def test_a_flat_piece_has_no_derivative_to_divide_by_zero(agree):
+    mean = sg.Problem("Normal(m, 1)", "sqrt(relu(x))").estimator("pathwise", wrt="m").mean()
+    agree(mean.evaluate({"m": 0}), mp.quad(lambda u: mp.npdf(u**2), [0, 2, 9]), 15)
+
+
+@pytest.mark.parametrize(
+    ("measure", "cost", "at"),
+    [
+        (NORMAL, "exp(log(x))", {}),
+        (NORMAL, "sqrt(a*x)*sqrt(b*x)", {"a": 1, "b": 1}),
+        (NORMAL, "sqrt(k*x)*relu(c - abs(x))", {"k": 1, "c": 0}),
+        (NORMAL, "k**x", {"k": -1}),
+        ("Gamma(2, rate=1)", "sqrt(k*x)**2", {"k": -1}),
+        ("Poisson(1)", "x*log(x)", {}),
+        ("Poisson(1)", "[1, 2][x]", {}),
+        ("Density(log(6*x - 2), low=0, high=1)", "step(1/4 - x)", {}),
+        ({"x": NORMAL, "y": NORMAL}, "sigmoid(log(x)*y)", {}),
+    ],
+)
+def test_every_part_as_typed_must_be_real(measure, cost, at):
+    with pytest.raises((sg.Undefined, sg.InputError)):
+        sg.Problem(measure, cost).expectation().evaluate(at)
+
+
+def test_domains_and_corners_are_among_the_conditions():
+    k = sp.Symbol("k")
+    variance = sg.Problem("Gamma(2, rate=r)", "sqrt(k*x)").estimator("pathwise", wrt="r").variance()
+    assert [bool(variance.conditions.subs({"r": 1, k: value})) for value in (1, -1)] == [True, False]
+    gradient = sg.Problem(NORMAL, "relu(relu(x) - k)").gradient("k")
+    assert [bool(gradient.conditions.subs(k, value)) for value in (1, 0, -1)] == [True, False, True]
+    assert sg.Problem("Normal(m, 1)", "exp(log(x))").expectation().formula is None
+
+
+def test_a_bias_has_no_formula_where_the_expectation_is_infinite():
+    def bias(measure):
+        return sg.Problem(measure, "x**2").estimator("score", wrt="m").bias()
+
+    assert bias("Cauchy(m, 1)").formula is None
+    heavy = bias("StudentT(n, m, 1)")
+    assert heavy.formula == 0 and [bool(heavy.conditions.subs("n", n)) for n in (2, 3)] == [False, True]
+
+
+def test_a_formula_that_cancels_is_not_shown_as_zero():
+    slope = sg.Problem("Gamma(a, rate=1)", "x").sample_derivative("a")
+    truth = mp.diff(lambda a: mp.gammainc(a, 1010, regularized=True), 1000) * mp.gamma(1000) * mp.e**1010 / 1010**999
+    assert slope.sweep({"a": 1000, "x": 1010}) == pytest.approx(float(truth), rel=1e-14)
+
+
+def test_auto_goes_on_past_a_method_whose_ball_is_wide(monkeypatch, agree):
+    monkeypatch.setattr(rules, "integrate", lambda node, bits: Enclosure(arb(0, 5), False, arb(1)))
+    mean = sg.Problem(NORMAL, "softplus(x)").expectation()
+    with pytest.raises(sg.NoAnswer, match="within 5.0 of 0"):
+        mean.evaluate(method="quadrature")
+    value = mean.evaluate()
+    assert (value.method, value.proven) == ("certified", True)
+    agree(value, mp.quad(lambda x: mp.log1p(mp.exp(x)) * mp.npdf(x), [-12, -3, 0, 3, 12]), 15)
+
+
+def test_the_time_limit_does_not_choose_the_method(monkeypatch):
+    ticks = iter(range(0, 10**9, 40))
+    monkeypatch.setattr("time.monotonic", lambda: next(ticks))  # as if every step took most of the limit
+    variance = sg.Problem("Normal(mu, 1)", "cos(k*x)").estimator("pathwise", wrt="mu").variance()
+    assert str(variance.evaluate({"mu": 1, "k": "1e-40"}, 5, "quadrature")) == "1.0000e-160"
+
+
+def test_a_finite_sum_is_proven_and_an_integral_by_quadrature_is_not():
+    total, integral = (sg.Problem(m, "softplus(x)").expectation() for m in ("Binomial(5, 0.5)", NORMAL))
+    assert total.evaluate(method="quadrature").proven and not integral.evaluate(method="quadrature").proven
+
+
+@pytest.mark.parametrize(("cost", "name"), [("e**x", "e"), ("cos(pi*x)", "pi")])
+def test_a_value_for_a_constant_that_the_problem_uses_is_refused(cost, name):
+    with pytest.raises(sg.InputError, match=f"reads {name} as the constant"):
+        sg.Problem(NORMAL, cost).expectation().evaluate({name: 3})
+    assert sg.Problem(NORMAL, "exp(x)*1e-1").expectation().evaluate({name: 3}).proven
+
+
+def test_a_signal_to_noise_ratio_at_its_extremes():
+    def snr(measure, cost):
+        return sg.Problem(measure, cost).estimator("pathwise", wrt="m").snr().evaluate({"m": 0})
+
+    assert snr("Normal(m, 1)", "x").value == mpmath.inf
+    assert snr("StudentT(1.5, 0, 1)", "m*(x + 1)").value == 0
+    with pytest.raises(sg.Undefined, match="both 0"):
+        snr("Normal(m, 1)", "3")
