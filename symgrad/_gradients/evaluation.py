@@ -155,10 +155,10 @@ def _as_limit(question: Question, derivative: Definition, point: Point, digits: 
     if derivative != question.plan.definitions[-1]:
         digits = min(digits + slopes.SPARE_DIGITS, limits.DIGITS)
 
-    def at_nearby_points(plan: Plan) -> Callable[[Point], Enclosure]:
+    def at_nearby_points(plan: Plan) -> slopes.AtPoint:
         closed = ClosedForm(replace(question, plan=plan, shortcut=None))
 
-        def enclose(nearby: Point) -> Enclosure:
+        def enclose(nearby: Point, digits: int) -> Enclosure:
             try:
                 found = _outcome(closed, nearby, digits, method, by_limits=False)
             except NoAnswer as refusal:

@@ -90,7 +90,7 @@ def no_corner(objective: Objective, theta: sp.Symbol) -> list[Definition]:
     objective = exposed(objective, theta)
     continuous, parts = objective.program.continuous, _rough_parts(objective)
     markers: dict[sp.Expr, str] = {}
-    for kink in sorted((kink for kink in parts.atoms(fn.Kink) if kink.switch.has(theta)), key=sp.default_sort_key):
+    for kink in sorted((kink for kink in parts.atoms(fn.Kink) if _moves(kink, theta)), key=sp.default_sort_key):
         u, crossed = kink.switch, continuous & kink.switch.free_symbols
         if not any(u.diff(x).is_nonzero for x in crossed):
             rate = _factors(u, theta)[0] if kink.jumps else u.diff(theta)
@@ -117,6 +117,11 @@ def _jumps(objective: Objective) -> list[fn.Kink]:
     return sorted((kink for kink in _rough_parts(objective).atoms(fn.Kink) if kink.jumps), key=sp.default_sort_key)
 
 
+def _moves(kink: fn.Kink, theta: sp.Symbol) -> bool:
+    """A switch that holds θ only inside jumps of its own changes with those, and no more."""
+    return bool(kink.switch.has(theta) and kink.switch.diff(theta) != 0)
+
+
 def _factors(u: sp.Expr, theta: sp.Symbol) -> tuple[sp.Expr, sp.Expr]:
     """u as a factor whose zeros stay where they are, times one that holds θ."""
     fixed, moving = sp.factor_terms(u).as_independent(theta, as_Add=False)
@@ -136,7 +141,7 @@ def gradient(objective: Objective, theta: sp.Symbol) -> sp.Expr:
     seen: set[fn.Kink] = set()
     for kink in jumps:
         u = kink.switch
-        if kink not in seen and u.has(theta) and u.free_symbols & objective.program.continuous:
+        if kink not in seen and _moves(kink, theta) and u.free_symbols & objective.program.continuous:
             alike = {other: int(sp.sign(q)) for other in jumps if (q := sp.cancel(other.switch / u)).is_Rational}
             seen |= set(alike)
             after, before = ({k: k.branch(side * sign) for k, sign in alike.items()} for side in (1, -1))
@@ -194,5 +199,7 @@ def _across(height: sp.Expr, switch: sp.Expr, theta: sp.Symbol, objective: Objec
     measure, slope = objective.measures[x], switch.diff(x)
     root = -switch.xreplace({x: sp.S.Zero}) / slope
     gaps = [side * (end - root) for side, end in zip((-1, 1), measure.support, strict=True) if not end.is_infinite]
-    within = sp.Mul(*(fn.step(gap) * fn.corner(gap) for gap in gaps))
+    within = sp.Mul(
+        *(fn.step(gap) * tie(gap, _factors(gap, theta)[0] if gap.has(theta) else sp.S.Zero) for gap in gaps)
+    )
     return objective.expectation(within * fn.substitute(weight * measure.density(x), {x: root}) / fn.absolute(slope))

@@ -1,7 +1,7 @@
 """A derivative at a point where Leibniz's rule does not apply, such as a tie or a multiple root, as a limit.
 
 By the mean value theorem, a continuous function whose derivative has one limit from both sides has that derivative at
-the point. The limits are read at offsets far below both the digits asked for and every number in the problem. That is
+the point. The limits are read at offsets below both the last digit asked for and every number in the problem. That is
 an estimate, and is never called proven.
 """
 
@@ -18,8 +18,9 @@ from symgrad._gradients import exchange
 from symgrad._gradients.question import Point, Question, holds
 
 SPARE_DIGITS = 10  # for a derivative that enters a difference, as in a bias
+_ROUGH_DIGITS = 4  # a corner shows in these, at far less cost
 
-AtPoint = Callable[[Point], Enclosure]
+AtPoint = Callable[[Point, int], Enclosure]  # to so many digits
 
 
 def limit(
@@ -32,10 +33,12 @@ def limit(
     obstacle: str,
 ) -> Enclosure:
     """The common limit of `slope` from both sides, where each of the `levels` is continuous. A corner is refused."""
+    if digits > _ROUGH_DIGITS:
+        limit(question, theta, point, _ROUGH_DIGITS, slope, levels, obstacle)
     bits = precision.bits_for(digits)
     numbers = sp.Tuple(*point.values(), *(need.tree for need in question.plan.needs)).atoms(sp.Rational)
     length = max(abs(abs(number.p).bit_length() - number.q.bit_length()) for number in {*numbers, sp.S.One})
-    offset = sp.Rational(1, 2 ** (bits + 20 + 4 * length))
+    offset = sp.Rational(1, 2 ** (bits - 6 + 4 * length))
 
     def beside(distance: sp.Expr) -> list[Point]:
         """At unequal distances, so that a slope that is infinite on both sides does not seem to have one value."""
@@ -45,19 +48,19 @@ def limit(
         return points
 
     with precision.working(bits + 30):
-        near = [slope(nearby) for nearby in beside(offset)]
+        near = [slope(nearby, digits) for nearby in beside(offset)]
         for level in levels:
-            here = level(point)
+            here = level(point, digits)
             tolerance = (max(here.size, abs(here.ball).mid()) if not here.ball.is_zero() else arb(1)) / 2**bits
-            for side, there in enumerate(map(level, beside(offset**2))):
+            for side, there in enumerate(level(nearby, digits) for nearby in beside(offset**2)):
                 if not (here.ball + arb(0, tolerance)).overlaps(there.ball):
-                    further = level(beside(offset)[side])
+                    further = level(beside(offset)[side], digits)
                     if not abs(there.ball - here.ball) * 2 > abs(further.ball - here.ball):  # it closes in, but slowly
                         raise exchange.refusal(theta, obstacle)
                     raise _undefined(theta, f"the expectation jumps from {_shown(here)} to {_shown(there)}")
         if _is_one_value(near, bits):
             return _joined(near)
-        nearer = [slope(nearby) for nearby in beside(offset**2)]
+        nearer = [slope(nearby, digits) for nearby in beside(offset**2)]
         if _is_one_value(nearer, bits):
             return _joined(nearer)
         vanishing = [_vanishes(*side, bits) for side in zip(near, nearer, strict=True)]
@@ -83,7 +86,7 @@ def _is_one_value(sides: Sequence[Enclosure], bits: int) -> bool:
 
 
 def _vanishes(near: Enclosure, nearer: Enclosure, bits: int) -> bool:
-    return bool(nearer.ball.contains(0) or abs(nearer.ball) * 2 ** (bits // 2) < abs(near.ball))
+    return bool(nearer.ball.contains(0) or abs(nearer.ball) * 2 ** (bits // 4) < abs(near.ball))
 
 
 def _shown(enclosure: Enclosure) -> str:

@@ -48,6 +48,7 @@ def test_a_sign_that_cannot_be_decided_is_refused():
         (NORMAL, "min(x + k, max(x + k, 0))", 0.3, 1, True),
         (NORMAL, "k*abs(max(x, k))", 0, mp.npdf(0), False),
         ("Exponential(rate=1)", "step(k*x - x**2)", 1, mp.exp(-1), True),
+        ("Exponential(rate=1)", "step(step(k - x))", 1, mp.exp(-1), True),
         ("Poisson(3)", "abs(k*x)", 2, 3, True),
         ("Poisson(1)", "x**k", 2, mp.nsum(lambda n: n**2 * mp.log(n) / mp.factorial(n), [1, 40]) / mp.e, None),
         ("Uniform(-1, 1)", "relu(x)**k", 2, mp.mpf(-1) / 18, None),
@@ -146,7 +147,7 @@ def test_a_formula_that_cancels_is_not_shown_as_zero():
 def test_auto_goes_on_past_a_method_whose_ball_is_wide(monkeypatch, agree):
     monkeypatch.setattr(rules, "integrate", lambda node, bits: Enclosure(arb(0, 5), False, arb(1)))
     mean = sg.Problem(NORMAL, "softplus(x)").expectation()
-    with pytest.raises(sg.NoAnswer, match="within 5.0 of 0"):
+    with pytest.raises(sg.NoAnswer, match=r"within 5\.0 of 0"):
         mean.evaluate(method="quadrature")
     value = mean.evaluate()
     assert (value.method, value.proven) == ("certified", True)
