@@ -1,7 +1,9 @@
 """A question's closed form, the conditions under which it holds, and the ball arithmetic that evaluates it."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from itertools import tee
 
 import sympy as sp
 from flint import arb
@@ -89,7 +91,7 @@ class ClosedForm:
         try:
             open_demands = (demand for demand in domains.demands(self.question) if demand.conditions is None)
             verdicts = [existence.realness(substitute(demand.node, point)) for demand in open_demands]
-            for need, guard in self._guarded.items():
+            for need, guard in zip(self._needs, self.guards, strict=False):
                 if not guard and need.theta is None:
                     verdicts += [existence.of(node, constants) for node in expectations(substitute(need.tree, point))]
         except NoAnswer as refusal:
@@ -99,26 +101,39 @@ class ClosedForm:
         return any(verdict.kind not in ("finite", "unknown") for verdict in verdicts)
 
     @cached_property
-    def _guarded(self) -> dict[Definition, list[Case] | None]:
+    def _needs(self) -> list[Definition]:
         question = self.question
-        needs = {need.tree: need for need in (*question.plan.needs, *(question.shortcut or question.plan).needs)}
-        return {need: self._cheaply(Plan((*self._constants(need), need))) for need in needs.values()}
+        return list(
+            {need.tree: need for need in (*question.plan.needs, *(question.shortcut or question.plan).needs)}.values()
+        )
 
-    def _cheaply(self, plan: Plan) -> list[Case] | None:
-        with suppress(DerivationTooLong), work_limit(ORDINARY_WORK):
-            return close(plan, self.setting)
-        return None
+    def _guards(self, work: float) -> Iterator[list[Case] | None]:
+        """One for each of the `_needs` in order, then for each demand of the domain, and for each identity."""
+
+        def closed(*definitions: Definition) -> list[Case] | None:
+            with suppress(DerivationTooLong), work_limit(work):
+                return close(Plan(definitions), self.setting)
+            return None
+
+        yield from (closed(*self._constants(need), need) for need in self._needs)
+        for demand in domains.demands(self.question):
+            yield None if demand.conditions is None else [Case((), demand.conditions, ())]
+        for identity in self.question.identities:
+            yield [case for case in closed(identity) or () if case.formula == 0]
 
     @cached_property
     def guards(self) -> list[list[Case] | None]:
         """The closed forms of what must exist too. Where all of them hold, no analysis of growth is needed."""
-        stated = (demand.conditions for demand in domains.demands(self.question))
-        identities = (self._cheaply(Plan((identity,))) for identity in self.question.identities)
-        return [
-            *self._guarded.values(),
-            *(None if conditions is None else [Case((), conditions, ())] for conditions in stated),
-            *([case for case in cases or () if case.formula == 0] for cases in identities),
-        ]
+        return list(self._guards(ORDINARY_WORK))
+
+    @cached_property
+    def _quick_guards(self) -> list[list[Case] | None]:
+        """The same, if each comes cheaply. For one variable, the analysis at a point costs less than a long guard."""
+        guards, wanted = tee(self._guards(ORDINARY_WORK / (30 if len(self.question.objective.draws) == 1 else 1)))
+        return list(guards) if all(wanted) else [None]
+
+    def is_guarded_at(self, point: Point) -> bool:
+        return all(chosen(guard, point) for guard in self._quick_guards)
 
     def _constants(self, need: Definition) -> tuple[Definition, ...]:
         plan = self.question.plan

@@ -75,10 +75,12 @@ def _outcome(closed: ClosedForm, point: Point, digits: int, method: str, *, by_l
 
     # A closed form whose conditions and guards hold at the point has settled every question but its digits.
     case = chosen(closed.cases_for(method), point) if may_use_formula else None
-    if case and all(chosen(guard, point) for guard in closed.guards):
-        ball = closed.enclose(case, point, bits)
-        if precision.is_accurate(ball, bits) or ball.is_zero():
-            return _labelled(Found(Enclosure(ball, True), "formula"), estimated)
+    ball = closed.enclose(case, point, bits) if case else arb.nan()
+    by_formula = (
+        Found(Enclosure(ball, True), "formula") if precision.is_accurate(ball, bits) or ball.is_zero() else None
+    )
+    if by_formula and closed.is_guarded_at(point):
+        return _labelled(by_formula, estimated)
 
     # Check the point: the problem must be real, and normalised, wherever it has mass.
     finiteness.check_problem(question, point, digits)
@@ -91,7 +93,7 @@ def _outcome(closed: ClosedForm, point: Point, digits: int, method: str, *, by_l
     if obstacles and (not by_limits or is_second or method == "certified"):
         raise exchange.refusal(*next(iter(obstacles.items())))
     if obstacles:
-        stated, case = question.plan, None
+        stated, case, by_formula = question.plan, None, None
     derivatives = [definition for definition in stated.definitions if definition.theta in obstacles]
     found = {d: _as_limit(question, d, point, digits, method, obstacles[d.theta]) for d in derivatives}
     if stated.definitions[-1] in found:
@@ -105,6 +107,8 @@ def _outcome(closed: ClosedForm, point: Point, digits: int, method: str, *, by_l
         return infinite
 
     # Choose a method and enclose. Under "auto", a method that fails gives way to the next.
+    if by_formula:
+        return _labelled(by_formula, estimated)
     refusals = []
     for name, enclose in _methods(question, plan, point, case, method, given):
         try:
