@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any, Generic
@@ -23,7 +23,9 @@ from symgrad._sgmcmc.results import (
     counted,
     decimal,
     second_moments,
+    with_standard_error,
 )
+from symgrad._sgmcmc.sheet import solution_sheet
 from symgrad._symbolic.steps import Grid, Prose, Section
 
 _ESTIMATES = ("mean", "variance", "second_moment")
@@ -121,6 +123,26 @@ class ChainReport(Findings, Derivation, Generic[AnyChain]):
             return super().save(path, width=width, fragment=fragment)
         write_file(path, self.csv() if suffix == ".csv" else self.json() + "\n")
 
+    def sheet(
+        self,
+        *,
+        step_sizes: Sequence[object] = (),
+        batch_sizes: Sequence[int] = (),
+        figures: Mapping[str, str] | None = None,
+    ) -> Derivation:
+        """For one coefficient: the model's values, the derivation, and E[θ²] for the posterior, the chain and the run.
+
+        Args:
+            step_sizes, batch_sizes: For a table with a row for each pair, which is sampled as this report's run was.
+            figures: The caption of each image file to include, by its path from where the sheet will be saved.
+
+        >>> import symgrad as sg
+        >>> report = sg.Chain(sg.Regression.simulate(), step_size=0.001).report(chains=0)
+        >>> "three ways" in report.sheet(batch_sizes=[10, 100]).markdown()
+        True
+        """
+        return solution_sheet(self.chain, self.sampled, list(step_sizes), list(batch_sizes), figures or {})
+
     def __str__(self) -> str:
         return text(self._section, _WIDE_TEXT) if len(self.chain.start) > _FEW_COEFFICIENTS else text(self._section)
 
@@ -159,7 +181,7 @@ class ChainReport(Findings, Derivation, Generic[AnyChain]):
                 label,
                 "unknown" if truth is None else truth,
                 absent if own is None else own,
-                _estimate(value, error),
+                with_standard_error(value, error),
                 *([next(ratios) if label == "variance" else ""] if has_ratios else []),
             )
             for name, label, truth, own, value, error in self._rows()
@@ -179,10 +201,10 @@ class ChainReport(Findings, Derivation, Generic[AnyChain]):
             "ratio": ratios,
             "posterior variance": self.posterior and variances[2],
             "chain variance": law and variances[3],
-            "sampled variance": self.sampled and list(map(_estimate, *variances[4:])),
+            "sampled variance": self.sampled and list(map(with_standard_error, *variances[4:])),
             "posterior mean": self.posterior and truth,
             "chain mean": law and list(map(str, own)) != list(map(str, truth)) and own,
-            "sampled mean": self.sampled and list(map(_estimate, *drawn)),
+            "sampled mean": self.sampled and list(map(with_standard_error, *drawn)),
             "time": self.autocorrelation_time
             and [f"{t:,.3g}" if t is not None else "none" for t in self.autocorrelation_time],
         }
@@ -253,12 +275,3 @@ def jsonable(item: object) -> object:
 
 def _is_zero(cell: object) -> bool:
     return isinstance(cell, Value) and not cell.value
-
-
-def _estimate(value: float | None, error: float | None) -> str:
-    if value is None:
-        return "not run"
-    if not error or not value:
-        return f"{value:.6g}" + " (no standard error)" * (error is None)
-    digits = int(np.clip(np.floor(np.log10(abs(value))) - np.floor(np.log10(error)) + 2, 1, 15))
-    return f"{value:#.{digits}g} ± {error:#.2g}".replace(". ", " ").replace(".e", "e").rstrip(".")

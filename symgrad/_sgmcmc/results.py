@@ -267,5 +267,15 @@ def decimal(value: Value) -> str:
     return str(value) if value.value else "0"
 
 
+def with_standard_error(value: float | None, error: float | None) -> str:
+    """A sampled number, to the second digit of its standard error."""
+    if value is None:
+        return "not run"
+    if not error or not value:
+        return f"{value:.6g}" + " (no standard error)" * (error is None)
+    digits = int(np.clip(np.floor(np.log10(abs(value))) - np.floor(np.log10(error)) + 2, 1, 15))
+    return f"{value:#.{digits}g} ± {error:#.2g}".replace(". ", " ").replace(".e", "e").rstrip(".")
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"

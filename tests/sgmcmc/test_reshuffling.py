@@ -15,7 +15,9 @@ def orders(rows, size, eta, control=False):
     """For each order and each step of the epoch, θ's slope in the epoch's start, its offset and its noise variance."""
     a, y = A[:rows], Y[:rows]
     mode = a @ y / (0.25 + a @ a)
-    taken = np.array(list(itertools.permutations(range(rows))))[:, : rows // size * size].reshape(-1, rows // size, size)
+    taken = np.array(list(itertools.permutations(range(rows))))[:, : rows // size * size].reshape(
+        -1, rows // size, size
+    )
     h, c = 0.25 + rows * (a * a)[taken].mean(axis=2), rows * (a * y)[taken].mean(axis=2)
     maps = [np.array([np.ones(len(h)), np.zeros(len(h)), np.zeros(len(h))])]
     for factor, offset in zip((1 - eta * h).T, eta * (h * mode if control else c).T, strict=True):
@@ -37,7 +39,10 @@ def chain(rows, size, eta, **options):
 @pytest.mark.parametrize("sampler", ["sgld", "sgld-cv"])
 @pytest.mark.parametrize(("rows", "size"), [(2, 1), (5, 1), (6, 2), (7, 2), (7, 3)])
 def test_the_moments_match_every_order(rows, size, sampler):
-    (maps, factors), own = orders(rows, size, 0.04, sampler == "sgld-cv"), chain(rows, size, 0.04, sampler=sampler, start=3)
+    (maps, factors), own = (
+        orders(rows, size, 0.04, sampler == "sgld-cv"),
+        chain(rows, size, 0.04, sampler=sampler, start=3),
+    )
     early = moved(maps[1], *moved(maps[-1], 3, 9))
     final = own.final(steps=len(maps))
     assert [float(final.mean[0]), float(final.variance[0])] == pytest.approx([early[0], early[1] - early[0] ** 2])

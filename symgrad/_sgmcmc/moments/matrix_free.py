@@ -15,7 +15,7 @@ import numpy as np
 import sympy as sp
 from flint import arb, fmpq
 
-from symgrad._balls import matrices
+from symgrad._balls import matrices, precision
 from symgrad._balls.bracketing import crossing, dyadic
 from symgrad._base.value import Value
 from symgrad._sgmcmc.kernel import Kernel
@@ -76,16 +76,18 @@ class MatrixFreeSolver(Solver):
         return np.vstack([basis.axes.sum(axis=0), np.array([anchor, start, basis.mode]) @ basis.inverse.T])
 
     @cached_property
-    def _weights(self) -> dict[str, np.ndarray]:
-        return self._coefficients.at(rational(self.kernel.schedule.constant or sp.S.One))
+    def _table(self) -> np.ndarray:
+        """The update's coefficients, rounded only once the identity has been taken off a short step."""
+        eta = rational(self.kernel.schedule.constant or sp.S.One)
+        with precision.working(256 + 2 * eta.height_bits()):
+            table = by_power_of_hessian(self._coefficients.at(eta), len(self.kernel.update.normals))
+        return matrices.elementwise(lambda x: 0.0 if x.contains(0) else float(x), table).astype(float)
 
     @cached_property
     def step(self) -> DiagonalisedStep:
-        table = by_power_of_hessian(self._weights, len(self.kernel.update.normals))
-        rounded = matrices.elementwise(lambda x: 0.0 if x.contains(0) else float(x), table).astype(float)
-        if not (np.isfinite(rounded).all() and np.isfinite(self._sources).all() and np.abs(rounded).max() < 1e100):
+        if not (np.isfinite(self._sources).all() and np.abs(self._table).max() < 1e100):
             raise OutOfReach("The step size or the start is out of float64's range. Rescale the problem.")
-        return DiagonalisedStep(self.basis, rounded, self._sources, self._variance_factor)
+        return DiagonalisedStep(self.basis, self._table, self._sources, self._variance_factor)
 
     def first_state(self, variables: int) -> np.ndarray:
         return np.outer(np.eye(variables)[0], self._sources[2] - self._sources[3])
@@ -272,10 +274,10 @@ class MatrixFreeSolver(Solver):
         if not self.step.is_noisy:
             return FourthMoment(True, proven=True)
         model, batching, k = self.basis.model, self.kernel.batching, self.step.variables
-        transitions = {word: weights[:, :k].astype(float) for word, weights in self._weights.items()}
+        transitions = {"": np.eye(k) + self._table[0, :, :k], "H": self._table[1, :, :k]}
         if self._coefficients.descent_scale is not None and never_expands(model, batching, -transitions["H"].item()):
             return FourthMoment(True, proven=True)
-        maps = RandomMaps({word: transitions[word] for word in ("", "H")}, model, self._sources[-1], batching)
+        maps = RandomMaps(transitions, model, self._sources[-1], batching)
         return maps.fourth_moment(islice(self._smoothed(self._certificate.matrix), 3))
 
     def final(self, steps: int, digits: int) -> Moments:
