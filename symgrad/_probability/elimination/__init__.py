@@ -7,7 +7,21 @@ all those of a long program. `independent` then splits what is left into leaves,
 from symgrad._probability.elimination.conditioning import standardised
 from symgrad._probability.elimination.copies import averaged
 from symgrad._probability.elimination.independent import factors_of, summed
+from symgrad._probability.elimination.polynomials import by_monomials
+from symgrad._probability.elimination.products import atoms_of, holder
 from symgrad._probability.elimination.reach import OutOfReach
 from symgrad._probability.elimination.rules import parts, separate, steps
 
-__all__ = ["OutOfReach", "averaged", "factors_of", "parts", "separate", "standardised", "steps", "summed"]
+__all__ = [
+    "OutOfReach",
+    "atoms_of",
+    "averaged",
+    "by_monomials",
+    "factors_of",
+    "holder",
+    "parts",
+    "separate",
+    "standardised",
+    "steps",
+    "summed",
+]

@@ -9,7 +9,6 @@ The rules are tried in this order:
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from math import comb
 
 import sympy as sp
 
@@ -17,7 +16,7 @@ from symgrad._probability.elimination.polynomials import TooManyTerms, by_monomi
 from symgrad._probability.elimination.products import atoms_of, holder
 from symgrad._probability.elimination.reach import NOISE, out_of_reach
 from symgrad._probability.elimination.rewriting import Fresh, Rewriting, namer, parents_of
-from symgrad._probability.families import Beta, Exponential, Gamma, LogNormal, Normal, Uniform, Weibull
+from symgrad._probability.families import Beta, Exponential, Gamma, LogNormal, Normal, TruncatedNormal, Uniform, Weibull
 from symgrad._probability.families.dirichlet import Dirichlet
 from symgrad._probability.families.family import LocationScale
 from symgrad._symbolic import functions as fn
@@ -26,6 +25,7 @@ from symgrad._symbolic.steps import Prose
 from symgrad._symbolic.sums_of_products import gathered
 
 _DEGREE = 40  # the highest conditional moment that is written out
+_DEPTH, _PATHS = 4, 16  # the generations and the paths of a program that is still written out
 
 
 @dataclass(frozen=True)
@@ -151,10 +151,18 @@ def conditional_mean(monomial: sp.Expr, x: sp.Symbol, law: Law) -> sp.Expr | Non
         return None
     if isinstance(law, Uniform):
         return sp.Add(*(law.args[0] ** i * law.args[1] ** (n - i) for i in range(n + 1))) / (n + 1)
-    if type(law) is Normal:
-        mean, std = law.args
-        return sp.Add(*(comb(n, i) * sp.factorial2(i - 1) * std**i * mean ** (n - i) for i in range(0, n + 1, 2)))
-    return None
+    return _normal_moment(law, n) if type(law) in (Normal, TruncatedNormal) else None
+
+
+def _normal_moment(law: Law, n: int) -> sp.Expr:
+    """Stein's identity E[(x − μ)·g(x)] = σ²·E[g′(x)] for each power, with a term for each end of the support."""
+    mean, std = law.args[:2]
+    ends = [(side, end) for side, end in zip((1, -1), law.support, strict=True) if not end.is_infinite]
+    before, moment = sp.S.Zero, sp.S.One
+    for i in range(n):
+        edges = sp.Add(*(side * end**i * law.density(end) for side, end in ends))
+        before, moment = moment, sp.expand_mul(mean * moment + std**2 * (i * before + edges), deep=False)
+    return moment
 
 
 def _mellin(law: Beta | Gamma, n: int, j: int, k: int) -> sp.Expr:
@@ -236,7 +244,8 @@ def last_eliminated(node: Expectation) -> Rewriting:
     law = draws[x]
     if law.masses():
         return summed_over(node, x)
-    if change := standard_path(x, law, parents, fresh):
+    change = standard_path(x, law, parents, fresh)
+    if change and not change.law.free_symbols & parents:
         return changed(node, x, change)
     try:
         terms = by_monomials(node.integrand, holder([x])) if x.is_Symbol and not isinstance(law, Copies) else {}
@@ -244,7 +253,7 @@ def last_eliminated(node: Expectation) -> Rewriting:
         terms = {}
     means = [conditional_mean(monomial, x, law) for monomial in terms]
     if not means or None in means:
-        return changed(node, x, density_ratio(x, draws, fresh))
+        return changed(node, x, change or density_ratio(x, draws, fresh))
     averages = (Expectation.over(mean * factor, draws) for mean, factor in zip(means, terms.values(), strict=True))
     return Rewriting(Prose("average over {} given {}", x, Prose.listing(sorted(parents, key=str))), sp.Add(*averages))
 
@@ -276,5 +285,5 @@ def is_long(draws: Draws) -> bool:
         depth = 1 + max((depths[parent] for parent in parents[bound]), default=0)
         depths.update(dict.fromkeys(bound.free_symbols, depth))
         if parents[bound] and not isinstance(law, PointMass):
-            paths *= len(law.masses() or "..")
-    return max(depths.values()) > 4 or paths > 16
+            paths *= len(masses) if (masses := law.masses()) else 2  # a location doubles the terms
+    return max(depths.values()) > _DEPTH or paths > _PATHS

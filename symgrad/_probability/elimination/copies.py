@@ -12,11 +12,11 @@ from symgrad._base.errors import InputError
 from symgrad._probability.elimination import conditioning, transforms
 from symgrad._probability.elimination.linear_forms import LinearForms
 from symgrad._probability.elimination.partitions import over_partitions
-from symgrad._probability.elimination.patterns import by_counts
+from symgrad._probability.elimination.patterns import by_counts, most_patterns, outcomes_of
 from symgrad._probability.elimination.plates import PlateView, plate_of
 from symgrad._probability.elimination.polynomials import TooManyTerms, by_monomials
 from symgrad._probability.elimination.products import Symbols, atoms_of, holder
-from symgrad._probability.elimination.reach import TIED, OutOfReach, out_of_reach
+from symgrad._probability.elimination.reach import ADVICE, TIED, OutOfReach, out_of_reach
 from symgrad._probability.elimination.rewriting import Rewriting, parents_of, variables_of
 from symgrad._probability.families import Normal
 from symgrad._symbolic.nodes import Draws, Expectation, Law, Plate, PointMass
@@ -47,20 +47,23 @@ def plate_eliminated(node: Expectation, plate: Plate, constants: Symbols) -> Rew
         return conditioning.summed_over(node, finite[0])
     if terms and (found := transforms.by_exponentials(view, terms)):
         return found
-    if isinstance(counted := by_counts(view), Rewriting):
-        return counted
+    outcomes = outcomes_of(view) if view.size.is_Integer else None
+    if outcomes and (found := by_counts(view, outcomes)):
+        return found
     if terms and (found := _by_normal_average(view) or transforms.by_laplace_transform(view, terms)):
         return found
     if view.size.is_Integer and view.size <= TIED:
         integrand = view.averaged_over([(view.instance(i), 1 / view.size) for i in range(view.size)])
         return Rewriting(Prose("write out the copies"), view.over_instances(integrand, int(view.size)))
-    if isinstance(counted, InputError):
-        raise counted
+    if outcomes:
+        raise InputError(
+            f"{view.size} draws have more than {most_patterns(view):,} patterns of counts. Use fewer samples or copies."
+        )
     drawn = ", ".join(str(x) for x, law in view.inner.items() if not isinstance(law, PointMass))
     raise OutOfReach(
-        f"This quantity ties all {view.size} copies of {drawn} together: it is not a polynomial in mean(...) or "
-        "sum(...), nor one times a power or a logarithm of a single positive sum, and the measure has no short list of "
-        "values. An estimator's `sample` still gives a Monte Carlo answer."
+        f"This quantity ties all {view.size} copies of {drawn} together. It is not a polynomial in mean(...) or "
+        "sum(...), the measure has no short list of values, and the Laplace transform covers only powers and "
+        f"logarithms of one positive sum that holds no shared continuous variable. {ADVICE}"
     )
 
 

@@ -16,7 +16,6 @@ from flint import arb
 
 from symgrad._balls import precision
 from symgrad._balls.compiled import BallFunction
-from symgrad._base.errors import InputError
 from symgrad._probability.elimination.plates import PlateView
 from symgrad._probability.elimination.rewriting import Rewriting
 from symgrad._symbolic import functions as fn
@@ -24,7 +23,9 @@ from symgrad._symbolic.nodes import Expectation, FiniteSum, PointMass, ancestral
 from symgrad._symbolic.steps import Prose
 from symgrad._symbolic.sums_of_products import gathered
 
-PATTERNS = 200_000
+Outcomes = list[tuple[dict[sp.Basic, sp.Basic], sp.Expr]]  # the values of one copy's variables, with their mass
+
+_PATTERNS = 200_000
 _PATHS = 1024  # the ways in which one copy can turn out
 _WRITTEN = 40  # the patterns that are written out at once
 _WRITTEN_INSIDE = 500  # and those that may be, inside an integral over other variables
@@ -113,9 +114,9 @@ class PatternSum(FiniteSum):
         return sp.Add(*self.multinomial.terms(self.args))
 
 
-def _outcomes(view: PlateView) -> list[tuple[dict[sp.Basic, sp.Basic], sp.Expr]] | None:
-    """The values and the mass of each way that one copy can turn out. Those that no mean tells apart are merged."""
-    paths: list[tuple[dict[sp.Basic, sp.Basic], sp.Expr]] = [({}, sp.S.One)]
+def outcomes_of(view: PlateView) -> Outcomes | None:
+    """The ways that one copy can turn out, if they are few. Those that no mean tells apart are merged."""
+    paths: Outcomes = [({}, sp.S.One)]
     for x, law in ancestral(view.inner, view.node.integrand.free_symbols).items():
         longer = []
         for values, weight in paths:
@@ -141,16 +142,16 @@ def _seen(view: PlateView, node: sp.Basic) -> list[sp.Basic]:
     return [node] if node.free_symbols & view.copied else []
 
 
-def by_counts(view: PlateView) -> Rewriting | InputError | None:
-    """None where a copy is not finite, and the error to raise where no other rule can take so many copies."""
-    outcomes = _outcomes(view) if view.size.is_Integer else None
-    if outcomes is None:
-        return None
+def most_patterns(view: PlateView) -> int:
+    return _WRITTEN_INSIDE if view.outer else _PATTERNS
+
+
+def by_counts(view: PlateView, outcomes: Outcomes) -> Rewriting | None:
+    """The sum over the patterns of counts, unless they are too many."""
     size = int(view.size)
     patterns = comb(size + len(outcomes) - 1, len(outcomes) - 1)
-    most = _WRITTEN_INSIDE if view.outer else PATTERNS
-    if patterns > most or size > most:
-        return InputError(f"{size:,} draws have more than {most:,} patterns of counts. Use fewer samples or copies.")
+    if max(patterns, size) > most_patterns(view):
+        return None
     shares = [sp.Dummy("n", real=True) for _ in outcomes]
     value = view.averaged_over([(values, share) for (values, _), share in zip(outcomes, shares, strict=True)])
     multinomial = Multinomial(value, shares, [mass for _, mass in outcomes], size)

@@ -3,9 +3,10 @@
 An *atom* is a part that is not opened, such as a symbol, sigmoid(t) or 1/s. Atoms count as unrelated unknowns.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
+from itertools import count
 
 import sympy as sp
 from flint import fmpq, fmpq_mpoly, fmpq_mpoly_ctx
@@ -32,6 +33,21 @@ def _times(first: fmpq_mpoly, second: fmpq_mpoly) -> fmpq_mpoly:
     if len(first) * len(second) > _PAIRS or len(found := first * second) > limits.TERMS:
         raise TooManyTerms
     return found
+
+
+def _by_powers(terms: fmpq_mpoly, unknown: fmpq_mpoly) -> Iterator[tuple[int, fmpq_mpoly]]:
+    """Each power of one unknown that occurs, with its coefficient."""
+    for power in count():
+        if terms.is_zero():
+            return
+        terms, coefficient = divmod(terms, unknown)
+        if not coefficient.is_zero():
+            yield power, coefficient
+
+
+@lru_cache(maxsize=4096)
+def _raised(atom: sp.Expr, exponent: int) -> sp.Expr:
+    return fn.power(atom, sp.Integer(exponent))
 
 
 def in_one_ring(
@@ -99,24 +115,31 @@ class Polynomial:
         """The places of the atoms that occur."""
         return [place for place, degree in enumerate(self.terms.degrees()) if degree > 0]
 
+    def monomials(self, chosen: Choice) -> int:
+        """About how many products of chosen atoms occur. It is quick, as it puts numbers for the other atoms."""
+        others = {place: place + 2 for place in self.used() if not chosen(self.atoms[place])}
+        return len(self.terms.subs(others))
+
     def collected(self, chosen: Choice) -> dict[sp.Expr, "Polynomial"]:
         """The coefficient of each product of chosen atoms, as a polynomial in the other atoms."""
-        keys = [place for place in self.used() if chosen(self.atoms[place])]
-        others = sorted(set(self.used()) - set(keys))
-        rows: dict[tuple[int, ...], dict[tuple[int, ...], fmpq]] = {}
-        for powers, number in self.terms.terms():
-            row = rows.setdefault(tuple([powers[place] for place in keys]), {})
-            row[tuple([powers[place] for place in others]) or (0,)] = number
+        used = self.used()
+        keys = [place for place in used if chosen(self.atoms[place])]
+        others = sorted(set(used) - set(keys))
+        rows = {(): self.terms}
+        for place in keys:
+            unknown = self.terms.context().gen(place)
+            rows = {(*powers, n): part for powers, row in rows.items() for n, part in _by_powers(row, unknown)}
         atoms, context = tuple(self.atoms[place] for place in others), _context(len(others))
+        moves = dict(zip(others, range(len(others)), strict=True))
         found: dict[sp.Expr, Polynomial] = {}
         for powers, row in rows.items():  # products that differ here may be equal, as x·(1/x) and 1 are
-            key, terms = self._monomial(keys, powers), context.from_dict(row)
+            key, terms = self._monomial(keys, powers), row.project_to_context(context, moves)
             found[key] = Polynomial(atoms, terms + found[key].terms if key in found else terms)
         return {key: coefficient for key, coefficient in found.items() if len(coefficient)}
 
     def _monomial(self, places: Iterable[int], powers: Iterable[int]) -> sp.Expr:
         pairs = zip(places, powers, strict=False)
-        return sp.Mul(*(fn.power(self.atoms[place], sp.Integer(int(n))) for place, n in pairs if n))
+        return sp.Mul(*(_raised(self.atoms[place], int(n)) for place, n in pairs if n))
 
     def expr(self) -> sp.Expr:
         places = range(len(self.atoms))

@@ -8,6 +8,7 @@ from symgrad._base.errors import NoAnswer
 
 TIED = 4  # the dimensions that cubature can afford
 NOISE = "epsilon_"  # begins the name of the standard variable that stands in for a dependent one
+ADVICE = "An estimator's `sample` still gives a Monte Carlo answer."
 
 
 class OutOfReach(NoAnswer):
@@ -18,9 +19,7 @@ def out_of_reach(variables: Iterable[sp.Symbol], why: str) -> OutOfReach:
     """The refusal that names the variables at fault, as the user wrote them."""
     names = list(dict.fromkeys(x.name.removeprefix(NOISE) for x in variables))
     shown = ", ".join(names if len(names) <= 12 else [*names[:10], "...", names[-1]])
-    return OutOfReach(
-        f"This quantity ties {shown} together: {why}. An estimator's `sample` still gives a Monte Carlo answer."
-    )
+    return OutOfReach(f"This quantity ties {shown} together: {why}. {ADVICE}")
 
 
 def too_many_tied(variables: Iterable[sp.Symbol]) -> OutOfReach:

@@ -25,7 +25,7 @@ from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Draws, Expectation, FiniteSum, Law, PointMass, expectations
 from symgrad._symbolic.steps import Prose
 
-_UNNAMED = 150  # the terms that the message may have before its coefficients get names
+_UNNAMED, _RATIO = 150, 6  # coefficients get names past so many terms: in all, and for each product of variables
 _WRITTEN = 1500  # the terms that a coefficient may have in a formula
 _MONOMIALS = 1500  # the different products that one variable may stand in
 _ATOM = 3000  # the size of one function of the variables, as a tree
@@ -134,7 +134,7 @@ class _Backward:
 
     def _at(self, monomial: sp.Expr, x: sp.Basic, value: sp.Expr) -> sp.Expr:
         pairs = (f.args if is_arithmetic(f) else (f, 1) for f in sp.Mul.make_args(monomial))
-        return sp.Mul(*(fn.power(self.atom_at(atom, x, value), sp.S(n)) for atom, n in pairs))
+        return sp.Mul(*(self.atom_at(atom, x, value) ** n for atom, n in pairs))
 
     def _atom_at(self, atom: sp.Expr, x: sp.Basic, value: sp.Expr) -> sp.Expr:
         """An undefined value becomes an unknown, which only a path of no mass can take away."""
@@ -173,7 +173,7 @@ class _Backward:
         return message
 
     def _named(self, message: Polynomial) -> Polynomial:
-        if len(message) <= _UNNAMED:
+        if len(message) <= _UNNAMED or len(message) <= _RATIO * message.monomials(self.held):
             return message
         terms = []
         for key, factor in message.collected(self.held).items():

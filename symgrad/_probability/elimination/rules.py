@@ -13,8 +13,15 @@ from symgrad._probability.elimination.products import Symbols
 from symgrad._probability.elimination.recursion import by_recursion
 from symgrad._probability.elimination.rewriting import Rewriting, parents_of
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Expectation, LaplaceIntegral, PointMass, expectations
+from symgrad._symbolic.nodes import Expectation, Joint, LaplaceIntegral, PointMass, expectations
 from symgrad._symbolic.steps import Prose
+
+
+def _is_wide_polynomial(node: Expectation) -> bool:
+    """A polynomial in a vector of three or more is far quicker by its moments than term by term."""
+    (bound, law), *others = node.draws.items()
+    is_wide = not others and isinstance(law, Joint) and len(bound) > 2
+    return is_wide and bool(node.integrand.is_polynomial(*bound))
 
 
 @lru_cache(maxsize=1024)
@@ -24,7 +31,7 @@ def _rewriting(node: Expectation, constants: Symbols) -> Rewriting | None:
     if isinstance(node, LaplaceIntegral):
         return None
     if found := conditioning.by_components(node) or conditioning.factorised(node):
-        return found
+        return by_recursion(found.line, constants) if _is_wide_polynomial(node) else found
     if (plate := plate_of(node)) is not None:
         return plate_eliminated(node, plate, constants)
     if conditioning.is_long(draws):

@@ -98,24 +98,23 @@ def _integrals(view: PlateView, total: sp.Expr, kernels: dict[tuple[sp.Expr, int
     """The mean of Σ polynomial·S⁻ᵐ·(log S)ʲ, keyed by m and j, with one integral for each factor of outer variables."""
     plain = kernels.pop((sp.S.Zero, 0), sp.S.Zero).xreplace({m: view.mean(a) for m, a in view.parts.items()})
     names = [name for name in view.parts if sp.Tuple(total, *kernels.values()).has(name)]
-    parts = [view.parts[name] for name in names]
-    copy = None if view.is_shared(*parts) else standardised(Expectation.over(sp.Tuple(*parts), view.inner))
-    if copy is None or len(copy.bound_symbols) >= TIED or copy.free_symbols & view.shared:
+    parts = sp.Tuple(*(view.parts[name] for name in names))
+    variables = sp.Tuple(*sorted(parts.free_symbols & view.copied, key=str))
+    copy = None if view.is_shared(*parts) else standardised(Expectation.over(variables, view.inner))
+    if copy is None or len(copy.bound_symbols) >= TIED or (copy.free_symbols | parts.free_symbols) & view.shared:
         return None
-    standard = dict(zip(parts, copy.integrand, strict=True))
-    t, weight = view.fresh("t"), total.xreplace(dict(zip(names, copy.integrand, strict=True))) / view.size
+    paths, t = dict(zip(variables, copy.integrand, strict=True)), view.fresh("t")
+    weight = fn.substitute(total.xreplace(view.parts), paths, hold_logs=False) / view.size
 
     def mean(block: sp.Expr) -> sp.Expr:
-        return Expectation(block * sp.exp(-t * weight), *copy.args[1:])
+        return Expectation(fn.substitute(block, paths, hold_logs=False) * sp.exp(-t * weight), *copy.args[1:])
 
-    shown, view.parts = view.parts, {name: standard[view.parts[name]] for name in names}
     integrands = []
     for (m, j), polynomial in kernels.items():
         for key, coefficient in by_monomials(polynomial, holder([*names, *view.shared])).items():
             shared, monomial = key.as_independent(*names, as_Add=False)
             products = sp.Add.make_args(_tilted(monomial, view, mean))
             integrands += [(shared, coefficient * k * term) for k in _kernel(t, m, j) for term in products]
-    view.parts = shown
     line = HalfLine(Expectation(weight, *copy.args[1:]), view.size)
     integrals = (
         Expectation.over(shared, view.outer) * LaplaceIntegral(integrand, (t, line))
