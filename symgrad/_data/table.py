@@ -98,7 +98,9 @@ class Table:
                 return None
             body = body.replace(",", ".")
         found = read_regular(body, self.delimiter, len(self.header), positions)
-        return found and [Column(self.header[j], cells) for j, cells in zip(positions, found, strict=True)]
+        if found is None:
+            return None
+        return [Column(self.header[j], cells) for j, cells in zip(positions, found, strict=True)]
 
     def cells(self, positions: Sequence[int]) -> tuple[list[int], list[list[str]]]:
         """The line of each row, and the text in each of the given columns."""

@@ -93,7 +93,7 @@ class _Powers:
 
     def __init__(self, subject: Subject, typical: Batch, covariance: bool) -> None:
         self.code = code = UserCode(subject.code, subject.names, typical, subject.rounding)
-        for j in np.flatnonzero(np.abs(code.typical).max(axis=0) <= code.rounding):
+        for j in np.flatnonzero(np.abs(code.typical).max(axis=0) <= code.rounding).tolist():
             if code.scale[j] and subject.is_zero(j):  # what is left of terms that cancelled, whose size nothing tells
                 code.scale[j] = 1
         code.require_pointwise(typical)

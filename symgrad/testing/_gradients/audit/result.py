@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import mpmath
 import numpy as np
@@ -19,7 +19,7 @@ from symgrad.testing._gradients.audit.moments import CodeMoments, Estimate, Subj
 from symgrad.testing._gradients.moments import exact
 from symgrad.testing._verdict import Inconclusive, Statistic, Verdict, exact_answer, no_verdict
 
-Wrt = str | sp.Symbol | Sequence[str | sp.Symbol]
+Wrt: TypeAlias = str | sp.Symbol | Sequence[str | sp.Symbol]
 
 # Beside the size of the terms: the largest error that is still reported, and the largest with which code can pass.
 _REPORTED, _PASSED = 1e-4, 1e-6

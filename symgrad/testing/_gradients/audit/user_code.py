@@ -135,5 +135,5 @@ def _named(draws: Batch, index: int) -> str:
     return ", ".join(f"{name} = {shown(np.asarray(x[index]))}" for name, x in draws.items()).replace("\n", "")
 
 
-def _shortest(x: float) -> str:
+def _shortest(x: np.floating) -> str:
     return repr(float(x)).removesuffix(".0")
