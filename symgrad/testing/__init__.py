@@ -1,6 +1,7 @@
 """Assertions that hold your own gradient and sampler code against the exact answer."""
 
 from symgrad._data.draws import read_draws
+from symgrad.testing._gradients.accuracy import assert_accurate
 from symgrad.testing._gradients.audit.result import Audit, audit
 from symgrad.testing._gradients.estimator import assert_estimator
 from symgrad.testing._gradients.unbiased import assert_unbiased
@@ -12,6 +13,7 @@ __all__ = [
     "Audit",
     "Inconclusive",
     "Verdict",
+    "assert_accurate",
     "assert_chain",
     "assert_estimator",
     "assert_unbiased",
