@@ -127,7 +127,7 @@ class Objective:
         theta = symbol(name_of(wrt))
         if theta not in self.parameters:
             kind = "a random variable" if theta in self.program.variables else "a definition"
-            fault = f"is {kind}" if theta in self.names else "appears nowhere in the problem"
+            fault = f"is {kind}" if theta in self.names else "appears nowhere in the problem, or cancels out of it"
             raise InputError(
                 f"There is no gradient in {theta}, which {fault}. "
                 f"Its parameters are: {', '.join(sorted(map(str, self.parameters))) or 'none'}."

@@ -18,9 +18,10 @@ from symgrad._probability.families.categorical import OneHot
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Copies, Draws, Expectation, Law, Mean, Plate, PointMass, ancestral, group
 
-# Up to this many variables, a definition is written out where it is used. Past it, a state such as s3 = s2 + a2 keeps
-# its name, because the written-out sum would tie every earlier step to every later one.
-_SHORT = 8
+# In a short program a definition is written out where it is used. In a long one a state such as s3 = s2 + a2 keeps its
+# name, because the written-out sum would tie every earlier step to every later one. A program is long if it has many
+# variables, or several and a deep chain of entries that each use the one before.
+_MANY, _SEVERAL, _DEEP = 9, 4, 6
 # The nodes and the depth of an expression that is written out: by choice, and where nothing else will do.
 _ROOMY, _LARGEST = (400, 30), (200_000, 150)
 _TABLE_ROWS = 256
@@ -174,9 +175,16 @@ class Program:
 
         return table(())
 
+    @cached_property
+    def _is_long(self) -> bool:
+        depths: dict[sp.Symbol, int] = {}
+        for bound in self.draws:
+            depths |= dict.fromkeys(components(bound), 1 + max((depths[x] for x in self.parents(bound)), default=0))
+        return len(self.measures) >= (_SEVERAL if max(depths.values(), default=0) >= _DEEP else _MANY)
+
     def deserves_name(self, value: sp.Expr, *, shared: bool) -> bool:
         """Whether a definition should stay an entry. `shared` says that several others use it."""
-        is_state = len(self.measures) > _SHORT and not value.is_Symbol and bool(value.free_symbols & self.names)
+        is_state = self._is_long and not value.is_Symbol and bool(value.free_symbols & self.names)
         return (shared and is_state) or not _fits(value, _ROOMY)
 
     def inlined(
@@ -245,6 +253,6 @@ class Program:
     def expectation(self, integrand: sp.Expr, runs: sp.Expr = sp.S.One) -> sp.Expr:
         """The expectation over a group of independent runs of the program, which each Mean(e) averages over."""
         expr, draws = self.stated(integrand)
-        if len(self.measures) <= _SHORT and self.definitions:  # elimination will write them out, so refuse at once
+        if self.definitions and len(self.measures) < _MANY:  # few variables and a vast expression: refuse at once
             Program(draws).inlined(everything=True)
         return Expectation.over(expr, draws if runs == 1 else group(draws, runs))
