@@ -174,7 +174,8 @@ def test_the_posterior_as_the_target(right, rng):
     [
         ({"step_size": 0.2}, "unstable"),
         ({"step_size": 1e-5}, "too few"),
-        ({"batching": "reshuffle"}, "no exact"),
+        ({"batching": "reshuffle", "sampler": "baoab", "friction": 1}, "no exact"),
+        ({"step_size": "0.02/t"}, "no exact"),
         ({"batch_size": 4, "update": "theta = theta - eta*grad(theta)"}, "settles to a point"),
     ],
 )

@@ -6,7 +6,6 @@ A mean is then tested by Catoni's bound where its autocorrelation time is known,
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import combinations
 
 import numpy as np
 
@@ -18,6 +17,8 @@ from symgrad.testing._verdict import Statistic
 _SHARED = 1.2
 # Minibatches skew the squares, and so few blocks may all miss the long side. Their reach is doubled.
 _FEW_BLOCKS = 30
+# Every pair of 30 coefficients. Of more, the most correlated pairs are tested.
+_PAIRS = 435
 # The narrowest principal axis that a covariance in float64 still gives to four digits.
 _NARROWEST = 1e-10
 # Normal draws never give a variance so many standard errors too large.
@@ -49,7 +50,7 @@ class MomentTest:
 def level_of(target: ReferenceLaw, alpha: float) -> float:
     """Each side of each comparison has an equal share of alpha."""
     d = len(target.names)
-    return math.log(2 * (3 * d + (d > 1) * (d + math.comb(d, 2))) / alpha)
+    return math.log(2 * (3 * d + (d > 1) * (d + min(math.comb(d, 2), _PAIRS))) / alpha)
 
 
 def fewest_blocks(level: float) -> int:
@@ -165,9 +166,12 @@ def _combinations(target: ReferenceLaw) -> Iterator[tuple[str, np.ndarray, float
     if d == 1:
         return
     correlation = target.covariance / np.outer(target.deviation, target.deviation)
-    for j, k in combinations(range(d), 2):
+    rows, columns = np.triu_indices(d, 1)
+    strongest = np.sort(np.argsort(-np.abs(correlation[rows, columns]), kind="stable")[:_PAIRS])
+    for j, k in zip(rows[strongest].tolist(), columns[strongest].tolist(), strict=True):
         sign = -1 if correlation[j, k] > 0 else 1
-        weights, variance = np.eye(d)[j] + sign * np.eye(d)[k], 2 - 2 * abs(float(correlation[j, k]))
+        weights, variance = np.zeros(d), 2 - 2 * abs(float(correlation[j, k]))
+        weights[[j, k]] = 1, sign
         if variance > _NARROWEST:
             pair = f"{target.names[j]} {'+' if sign > 0 else '-'} {target.names[k]}"
             yield f"variance of {pair}, each standardised", weights, variance

@@ -13,7 +13,7 @@ from symgrad._base import limits
 from symgrad._base.errors import InputError
 from symgrad._sgmcmc import variants
 from symgrad._sgmcmc.chain import Chain
-from symgrad._sgmcmc.regression import Regression
+from symgrad._sgmcmc.model_base import BaseModel
 from symgrad._sgmcmc.results import counted
 from symgrad.testing import _bounds, _draws
 from symgrad.testing._samplers import batch_means, independence, reference, slips
@@ -28,7 +28,7 @@ _REUSED_KEY = "Give each chain a random key or seed of its own, for its batches 
 
 def assert_chain(
     draws: Any,
-    target: Chain | Regression,
+    target: Chain | BaseModel,
     *,
     burn_in: int | None = None,
     thin: int | None = None,
@@ -44,7 +44,7 @@ def assert_chain(
     Args:
         draws: Shaped (chains, draws) or (chains, draws, coefficients). A 1-D array is one chain. ArviZ's and xarray's
             containers are read by the names of their axes and variables.
-        target: The `Chain` that the code should be. Give a `Regression` to test against its posterior instead.
+        target: The `Chain` that the code should be. Give a model to test against its posterior instead.
         burn_in: The draws to drop from each chain. By default, as many as the exact chain needs to forget its `start`.
         thin: The steps between draws. Without it, draws count as thinned if they move as far as thinned ones can.
         rounding: The relative error allowed in each draw. By default it follows from the array's type.
@@ -62,8 +62,8 @@ def assert_chain(
     0.027
     """
     __tracebackhide__ = True
-    if not isinstance(target, Chain | Regression):
-        raise InputError(f"The target must be a symgrad.Chain or a symgrad.Regression; got a {type(target).__name__}.")
+    if not isinstance(target, Chain | BaseModel):
+        raise InputError(f"The target must be a symgrad.Chain, Regression or Model; got a {type(target).__name__}.")
     alpha = _draws.probability(alpha, "alpha")
     thin = None if thin is None else limits.whole_number("The thinning", thin, 1, limits.STEPS)
     if not isinstance(tolerance, Real) or not 0 <= float(tolerance) < math.inf:
@@ -81,6 +81,8 @@ def assert_chain(
         if dropped >= x.shape[1] > 0:
             raise InputError(f"A burn-in of {dropped:,} leaves none of each chain's {x.shape[1]:,} draws. Shorten it.")
         x = x[:, dropped:]
+    if not np.isfinite(given.values).all():
+        _require_no_escape(target, given.values.size * (thin or 1), alpha)
     given.require_finite()
     _draws.require_enough(x.shape[0] * x.shape[1], 20)
     _require_chains_first(x)
@@ -111,11 +113,18 @@ def assert_chain(
                 f"has {x.shape[1]:,}. Run longer chains."
             )
         if diverged:
+            _require_no_escape(target, given.values.size * (thin or 1), alpha)
             raise AssertionError(diverged)
         if not isinstance(target, Chain):
             within = f" to within {tolerance:g}" * bool(tolerance)
             raise failure(f"The {count:,} draws do not match the posterior{within}", failed, alpha, False)
         note = slips.explanation(x, given.rounding, target, thin)
+        is_thinned = thin is None and any(test.side and test.may_be_thinning for test in found)
+        if exact.epoch > 1 and is_thinned and note == slips.NO_SLIP:
+            raise no_verdict(
+                f"the draws do not match ({failed[0]}), but they look thinned, and with reshuffled batches the law "
+                "depends on which of an epoch's steps are kept. Say how they were thinned; thin=1 means not at all."
+            )
         raise failure(f"The {count:,} draws do not match the exact chain", failed, alpha, False, note)
     if not exact.light_tails:
         raise no_verdict(
@@ -154,8 +163,9 @@ def _require_enough(draws: np.ndarray, target: ReferenceLaw, level: float) -> No
         )
     if chains * length < (visits := math.ceil(2 * level * target.return_time)):
         raise no_verdict(
-            f"the draws are too few. Rare large moves rule the chain's variance, from outlying rows or a step size "
-            f"near its limit, and {chains * length:,} draws may miss them. Take at least {visits:,} in all."
+            f"the draws are too few. Much of the chain's variance comes from rare large moves, due to "
+            f"outlying rows or a step size near its limit, and {chains * length:,} draws may miss them. Take "
+            f"at least {visits:,} in all."
         )
 
 
@@ -167,7 +177,16 @@ def _require_chains_first(draws: np.ndarray) -> None:
         )
 
 
-def _require_independent(draws: np.ndarray, target: Chain | Regression, exact: ReferenceLaw, alpha: float) -> None:
+def _require_no_escape(target: Chain | BaseModel, steps: int, alpha: float) -> None:
+    """Draws that have run away are no fault if the exact chain may do the same."""
+    if isinstance(target, Chain) and (chance := reference.escape_chance(target, steps)) > alpha:
+        raise no_verdict(
+            f"the draws have run away, but the exact chain is transient, and does so in so many steps with a chance of "
+            f"up to {chance:.2g}. Test at a smaller step size."
+        )
+
+
+def _require_independent(draws: np.ndarray, target: Chain | BaseModel, exact: ReferenceLaw, alpha: float) -> None:
     __tracebackhide__ = True
     standardised = (draws - exact.mean) / exact.deviation
     has_batches = isinstance(target, Chain) and not variants.is_full_batch(target)

@@ -1,21 +1,29 @@
 """The law that a chain's draws are held against, in float64: the exact chain's, or the posterior."""
 
+import math
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
-from symgrad._base.errors import SymgradError
+from symgrad._base.errors import NoAnswer, SymgradError
 from symgrad._sgmcmc import variants
+from symgrad._sgmcmc.base_chain import analysis_of
 from symgrad._sgmcmc.chain import Chain
 from symgrad._sgmcmc.diagnostics import autocorrelation_time
+from symgrad._sgmcmc.model_base import BaseModel
 from symgrad._sgmcmc.regression import Regression
+from symgrad._sgmcmc.results import Moments
+from symgrad._sgmcmc.solver import OutOfReach, UpTo
 from symgrad.testing._verdict import no_verdict
 
 # The steps in which a second moment forgets all but 1% are this many times the autocorrelation time of θ².
 FORGETTING = 2.3
 # The memories between excursions where the fourth moment is barely finite. The calibration benchmark bears it out.
 _EXCURSION = 12
+_SADDLE = 4  # the memories that are dropped where no burn-in is known
+_DIGITS = UpTo(25)  # a slow chain's jump is a small difference of two moments
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +36,7 @@ class ReferenceLaw:
         times: Each coefficient's autocorrelation time.
         jumps: A row for each coefficient: the mean squared difference of draws that are one apart, and the least
             one of steps that are further apart.
-        return_time: About the draws between the rare large moves that may rule the variance.
+        return_time: About the draws between the rare large moves that may carry the variance.
         epoch: The draws after which their law repeats, which is 1 unless batches are reshuffled.
         tolerance: The error allowed in a mean, in standard deviations, and the relative error allowed in a variance.
         light_tails: Whether the fourth moment is finite, or None if that is not known.
@@ -51,51 +59,96 @@ class ReferenceLaw:
         return np.sqrt(self.covariance.diagonal())
 
 
+def is_linear(model: BaseModel) -> bool:
+    return isinstance(model, Regression) and model.likelihood == "gaussian"
+
+
 @lru_cache(maxsize=64)
 def of_chain(chain: Chain, thin: int, *, roughly: bool = False) -> ReferenceLaw:
-    """The exact memory doubles the work. `roughly` takes that of an autoregression with the same time instead."""
-    moments = chain.stationary(digits=25)  # a slow chain's jump is a small difference of two moments
+    """The stationary law, or the one that a transient chain holds until it escapes. It is never an approximation.
+
+    The exact memory doubles the work. `roughly` takes that of an autoregression with the same time instead.
+    """
+    moments = chain.stationary(digits=_DIGITS) or chain.metastable(digits=_DIGITS)
     if moments is None:
         raise no_verdict("the chain is unstable, so its variance is infinite. Test at a smaller step size.")
     mean, covariance = np.array(moments.mean, dtype=float), np.array(moments.covariance, dtype=float)
     if not covariance.diagonal().all():
         raise no_verdict("the chain settles to a point, so it has no spread to test. Compare that point directly.")
-    lagged = chain.autocovariance(thin, digits=25)
-    jumps = [2 * float(own.value - lagged[j][j].value) for j, own in enumerate(moments.variance)]
+    if math.gcd(thin, epoch := variants.epoch(chain)) > 1:
+        raise no_verdict(
+            f"the exact law is the mixture over an epoch's {epoch} steps, and draws that are {thin} steps apart meet "
+            "only some of them. Keep every step, or thin by a number that shares no factor with the epoch."
+        )
     times = np.array(chain.autocorrelation_time(digits=4), dtype=float)
-    memory = FORGETTING * times.max() / 2 if roughly else chain.replace(start=mean).burn_in(tolerance=0.1)
+    if roughly:
+        memory = FORGETTING * times.max() / 2
+    elif is_linear(chain.model):
+        memory = chain.replace(start=mean).burn_in(tolerance=0.1)
+    else:  # the mean may lie between two modes, where no chain would stay
+        memory = FORGETTING / analysis_of(chain).ask("The relaxation time", lambda solver: solver.decay_rate())
+    try:
+        burn_in = chain.burn_in(tolerance=0.01)
+    except OutOfReach:  # as from a saddle, which only the noise leaves
+        burn_in = math.ceil(_SADDLE * memory)
     return ReferenceLaw(
         chain.model.names,
         mean,
         covariance,
         memory=memory / thin,
-        burn_in=-(-chain.burn_in(tolerance=0.01) // thin),
+        burn_in=-(-burn_in // thin),
         times=times if thin == 1 else np.maximum(times / thin, 1),
-        jumps=np.column_stack([jumps, variants.least_jumps(chain)]),
+        jumps=_jumps(chain, moments, thin),
         return_time=0.0 if roughly or variants.is_full_batch(chain) else _return_time(chain, memory / thin),
-        light_tails=chain.has_fourth_moment,
+        epoch=epoch,
+        # A law that has converged on a grid has negligible tails, though nothing proves it.
+        light_tails=chain.has_fourth_moment if is_linear(chain.model) else chain.has_fourth_moment is not False,
     )
+
+
+def _jumps(chain: Chain, moments: Moments, thin: int) -> np.ndarray | None:
+    """With reshuffled batches only the jump of one step is known, and any longer jump may then be thinning."""
+    jumps = None
+    with suppress(OutOfReach):
+        lagged = chain.autocovariance(thin, digits=_DIGITS)
+        own = [2 * float(variance - lagged[j][j]) for j, variance in enumerate(moments.variance)]
+        jumps = np.column_stack([own, own]) if min(own) > 0 else None
+        if jumps is not None:
+            jumps[:, 1] = variants.least_jumps(chain)
+    return jumps
+
+
+def escape_chance(chain: Chain, steps: int) -> float:
+    """A bound on the chance that a right chain leaves for good within so many steps. It is 0 if none is known."""
+    with suppress(NoAnswer):
+        if not is_linear(chain.model) and (rate := chain.law.escape_rate) is not None:
+            return min(1.0, steps * float(rate.value + rate.error))
+    return 0.0
 
 
 def _return_time(chain: Chain, memory: float) -> float:
     """Large moves come from outlying rows, and from runs of steep batches that push the chain outwards."""
+    excursions = 0.0
+    if is_linear(chain.model) and chain.has_fourth_moment:
+        excursions = _EXCURSION * memory
+        with suppress(SymgradError):
+            excursions *= not chain.replace(step_size=chain.step_size * 3 / 2).has_fourth_moment
     try:
-        is_near_edge = not chain.replace(step_size=chain.step_size * 3 / 2).has_fourth_moment
-    except SymgradError:
-        is_near_edge = True
-    excursions = _EXCURSION * memory if is_near_edge and chain.has_fourth_moment else 0.0
+        rows = np.hstack(variants.row_terms(chain))
+    except NoAnswer:  # the mode is a corner or a flat top
+        return excursions
     # If one row in k holds the spread of the rows' gradients or curvatures, their kurtosis is about k.
     kurtosis = 1.0
-    for terms in np.hstack(variants.row_terms(chain)).T:
+    for terms in rows.T:
         if width := np.ptp(terms):
             squares = ((terms - terms.mean()) / width) ** 2
             kurtosis = max(kurtosis, float(np.mean(squares**2) / np.mean(squares) ** 2))
     return max(kurtosis / chain.batch_size, excursions)
 
 
-def of_posterior(model: Regression, draws: np.ndarray, tolerance: float) -> ReferenceLaw:
+def of_posterior(model: BaseModel, draws: np.ndarray, tolerance: float) -> ReferenceLaw:
     """Nothing is known of the sampler, so its memory is estimated from the draws."""
-    moments = model.posterior()
+    moments = model.posterior(digits=UpTo(15))
     mean, covariance = np.array(moments.mean, dtype=float), np.array(moments.covariance, dtype=float)
     memory = 0.0
     for series in np.moveaxis(draws, 2, 0):

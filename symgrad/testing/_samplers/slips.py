@@ -4,7 +4,7 @@ Each mistake is an exact chain of its own. That of least χ² is named, if it fi
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 
@@ -14,44 +14,61 @@ import sympy as sp
 from symgrad._base.errors import SymgradError
 from symgrad._sgmcmc import variants
 from symgrad._sgmcmc.chain import Chain
-from symgrad._sgmcmc.variants import with_noise
+from symgrad._sgmcmc.regression import Regression
 from symgrad.testing._samplers import batch_means, reference
 from symgrad.testing._samplers.reference import ReferenceLaw
 
+_BATCHINGS = {
+    "with-replacement": "drawn with replacement",
+    "without-replacement": "drawn without replacement",
+    "reshuffle": "reshuffled once an epoch",
+}
+NO_SLIP = "None of the common slips explains the draws."
 _FITS = 1e-3  # the level at which a slip's own chain must pass
 _NEAR = 0.07  # ratios that differ by less are not told apart
 _CLEARLY_BETTER = 8.0  # in χ²: a likelihood ratio of 55
 
 
-def _remodelled(chain: Chain, changes: dict[str, object], keeps_mode: bool) -> Chain:
-    """The chain on another model. A control variate may sit at the true mode, or at the one that the slip leads to."""
-    return variants.on_model(chain, chain.model.replace(**changes), keeps_mode)
+def _scaled_likelihood(chain: Chain, factor: sp.Rational, keeps_mode: bool) -> Chain:
+    """The chain whose likelihood's gradient is `factor` times the right one."""
+    model = chain.model
+    if reference.is_linear(model):
+        return variants.on_model(chain, model.replace(noise_variance=model.noise_variance / factor), keeps_mode)
+    # For SGLD that is a step `factor` times as long, with the prior and the noise scaled back.
+    wider = model.replace(prior_variance=np.multiply(model.prior_variance, factor))
+    return chain.replace(model=wider, step_size=factor * chain.step_size, temperature=chain.temperature / factor)
+
+
+def _makers(chain: Chain) -> Iterator[tuple[str, Callable[[], Chain]]]:
+    model, eta = chain.model, chain.step_size
+    yield "noise √η for √(2η), so that the noise has half its variance", lambda: _heated(chain, sp.S.Half)
+    yield "a variance used as a standard deviation", lambda: variants.with_noise(chain, variants.noise_scale(chain))
+    yield "the ε/2 convention, so that the step is half as long", lambda: chain.replace(step_size=eta / 2)
+    yield "the ε/2 convention in the drift alone", lambda: _heated(chain.replace(step_size=eta / 2), 2)
+    yield "the ε/2 convention in reverse, so that the step is twice as long", lambda: chain.replace(step_size=2 * eta)
+    yield "a stale gradient, from the step before", lambda: variants.with_stale_gradient(chain)
+    # A control variate may sit at the true mode, or at the one that the slip leads to.
+    for keeps_mode in (False, True)[: 1 + variants.uses_mode(chain)] if isinstance(model, Regression) else ():
+        for kept in (chain.batch_size, 1):  # the batch's sum, and its mean
+            scaled = partial(_scaled_likelihood, chain, sp.Rational(kept, model.rows), keeps_mode)
+            yield "a missing n/b factor on the likelihood's gradient", scaled
+        yield (
+            "a missing prior",
+            lambda keep=keeps_mode: variants.on_model(chain, model.replace(prior_variance=math.inf), keep),
+        )
+    for batching, words in _BATCHINGS.items():
+        if chain.batch_size and batching != chain.batching:
+            yield f"the other kind of batch, {words}", partial(chain.replace, batching=batching)
+
+
+def _heated(chain: Chain, factor: sp.Expr | int) -> Chain:
+    return chain.replace(temperature=factor * chain.temperature)
 
 
 @lru_cache(maxsize=8)
 def _slips(chain: Chain, thin: int) -> list[tuple[str, ReferenceLaw]]:
-    model, eta = chain.model, chain.step_size
-    other = "without-replacement" if chain.batching == "with-replacement" else "with-replacement"
-    unscaled = "a missing n/b factor on the likelihood's gradient"
-
-    wrong_models = [
-        (unscaled, {"noise_variance": model.noise_variance * model.rows / chain.batch_size}),  # the batch's sum
-        (unscaled, {"noise_variance": model.noise_variance * model.rows}),  # the batch's mean
-        ("a missing prior", {"prior_variance": math.inf}),
-    ]
-    anchors = (False, True) if variants.uses_mode(chain) else (False,)
-    makers: list[tuple[str, Callable[[], Chain]]] = [
-        ("noise √η for √(2η), so that the noise has half its variance", lambda: with_noise(chain, 1 / sp.sqrt(2))),
-        ("a variance used as a standard deviation", lambda: with_noise(chain, variants.noise_scale(chain))),
-        ("the ε/2 convention, so that the step is half as long", lambda: chain.replace(step_size=eta / 2)),
-        ("the ε/2 convention in the drift alone", lambda: with_noise(chain.replace(step_size=eta / 2), sp.sqrt(2))),
-        ("the ε/2 convention in reverse, so that the step is twice as long", lambda: chain.replace(step_size=2 * eta)),
-        *((words, partial(_remodelled, chain, changes, keep)) for words, changes in wrong_models for keep in anchors),
-        ("a stale gradient, from the step before", lambda: variants.with_stale_gradient(chain)),
-        (f"the other kind of batch, drawn {other.replace('-', ' ')}", lambda: chain.replace(batching=other)),
-    ]
     slips = []
-    for words, make in makers:
+    for words, make in _makers(chain):
         with suppress(SymgradError):  # such as an unstable chain, or a flat prior on collinear columns
             slips.append((words, reference.of_chain(make(), thin, roughly=True)))
     return slips
@@ -66,24 +83,29 @@ def _misfit(draws: np.ndarray, rounding: float, target: ReferenceLaw, is_thinned
 
 
 @lru_cache(maxsize=16)
-def _heated(chain: Chain, factor: float, thin: int) -> ReferenceLaw:
-    return reference.of_chain(with_noise(chain, sp.sqrt(sp.Rational(str(factor)))), thin, roughly=True)
+def _heated_law(chain: Chain, factor: float, thin: int) -> ReferenceLaw:
+    return reference.of_chain(_heated(chain, sp.Rational(str(factor))), thin, roughly=True)
 
 
 def _fitted_temperature(draws: np.ndarray, chain: Chain, thin: int) -> tuple[float, ReferenceLaw] | None:
-    """The factor on the temperature that gives the draws' variances, and that chain. A variance is affine in it."""
+    """The factor on the temperature that gives the draws' variances, and that chain's law.
+
+    In the linear model a variance is affine in the temperature. Elsewhere that is a guess, which must still fit.
+    """
     stated = reference.of_chain(chain, thin)
     with suppress(SymgradError), np.errstate(all="ignore"):
         variances = draws[:, min(stated.burn_in, draws.shape[1] // 2) :].var(axis=(0, 1)) / stated.deviation**2
-        slopes = (_heated(chain, 2, thin).deviation / stated.deviation) ** 2 - 1
+        slopes = (_heated_law(chain, 2, thin).deviation / stated.deviation) ** 2 - 1
         factor = float(f"{1 + (variances - 1).sum() / slopes.sum():.3g}")
         if 0 < factor < math.inf and abs(factor - 1) > _NEAR:
-            return factor, _heated(chain, factor, thin)
+            return factor, _heated_law(chain, factor, thin)
     return None
 
 
 def explanation(draws: np.ndarray, rounding: float, chain: Chain, thin: int | None) -> str:
     """Words on the slips that the draws match, the best first."""
+    if len(chain.start) > 1 and not reference.is_linear(chain.model):
+        return "No slip was looked for, since the law of each takes seconds on this model."
     fitted = _fitted_temperature(draws, chain, thin or 1)
     for is_thinned in (False,) if thin else (False, True):
         stated, _ = _misfit(draws, rounding, reference.of_chain(chain, thin or 1), is_thinned)
@@ -99,7 +121,7 @@ def explanation(draws: np.ndarray, rounding: float, chain: Chain, thin: int | No
         if fitting and (least := min(fitting)[0]) < stated - _CLEARLY_BETTER:
             best = dict.fromkeys(words for total, words in sorted(fitting) if total < least + _CLEARLY_BETTER)
             return f"{remark}The draws match this slip: {'; or '.join(best)}."
-    return "None of the common slips explains the draws."
+    return NO_SLIP
 
 
 def shared_source(chain: Chain, j: int, correlation: float | None) -> str:
@@ -109,8 +131,8 @@ def shared_source(chain: Chain, j: int, correlation: float | None) -> str:
     """
 
     def innovation(law: ReferenceLaw) -> float:
-        assert law.jumps is not None
-        return float(law.jumps[j, 0] * (1 - law.jumps[j, 0] / (4 * law.covariance[j, j])))
+        jump = math.nan if law.jumps is None else float(law.jumps[j, 0])
+        return jump * (1 - jump / (4 * float(law.covariance[j, j])))
 
     if variants.is_full_batch(chain):
         return "their noise"
