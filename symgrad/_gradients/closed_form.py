@@ -132,8 +132,8 @@ class ClosedForm:
         guards, wanted = tee(self._guards(ORDINARY_WORK / (30 if len(self.question.objective.draws) == 1 else 1)))
         return list(guards) if all(wanted) else [None]
 
-    def is_guarded_at(self, point: Point) -> bool:
-        return all(chosen(guard, point) for guard in self._quick_guards)
+    def is_guarded_at(self, point: Point, *, quickly: bool) -> bool:
+        return all(chosen(guard, point) for guard in (self._quick_guards if quickly else self.guards))
 
     def _constants(self, need: Definition) -> tuple[Definition, ...]:
         plan = self.question.plan

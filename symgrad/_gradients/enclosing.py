@@ -6,6 +6,7 @@ only if its radius is far below the terms that cancelled, and below the last dig
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import mpmath
 import sympy as sp
@@ -17,14 +18,27 @@ from symgrad._balls.identities import normal_form
 from symgrad._balls.precision import GUARD_BITS, Enclosure, is_accurate, refine, working
 from symgrad._balls.signs import Sign, classify, with_kinks_decided
 from symgrad._base.errors import NoAnswer, OutOfTime
+from symgrad._gradients.closed_form import ClosedForm
+from symgrad._gradients.question import Point
 from symgrad._integrate.convergence.partition import singular_parts
 from symgrad._integrate.convergence.series import UnknownAsymptotics
+from symgrad._integrate.convergence.verdict import Convergence
 from symgrad._integrate.quadrature.panels import WorkLimitReached
 from symgrad._integrate.quadrature.rules import needs_cubature
 from symgrad._probability.elimination import separate
 from symgrad._probability.plan import Plan
 from symgrad._symbolic.nodes import Expectation, FiniteSum, IndefiniteIntegral, distinct, expectations
 
+
+class Found(NamedTuple):
+    """An enclosure that has its digits, and the method that gave it."""
+
+    enclosure: Enclosure
+    method: str
+
+
+Outcome = Found | Convergence  # the second for an infinite quantity
+Finder = Callable[[ClosedForm, Point, int], Outcome]  # to so many digits
 Integrator = Callable[[Expectation, int], Enclosure]
 
 # The further bits that are tried on a ball that holds zero. They are dear in several variables, and cheapest for a few
@@ -34,12 +48,17 @@ _SHORT = 400
 _LONGEST_FOR_ALGEBRA = 300  # parts of a formula that is put in normal form
 
 
+def if_accurate(found: arb, bits: int) -> Enclosure | None:
+    """The enclosure of a formula's ball, if that is exactly zero or has the bits."""
+    return Enclosure(found, True) if is_accurate(found, bits) or found.is_zero() else None
+
+
 def of_number(number: sp.Expr, bits: int) -> Enclosure | None:
     """The enclosure of a closed form at a point, or None where it is 0/0 there."""
     number = with_kinks_decided(number)
     rough = refine(lambda: ball(number), bits, 3 * bits + 600)
-    if is_accurate(rough, bits) or rough.is_zero():
-        return Enclosure(rough, True)
+    if enclosure := if_accurate(rough, bits):
+        return enclosure
     if len(parts := distinct(number)) <= _LONGEST_FOR_ALGEBRA and not any(isinstance(p, FiniteSum) for p in parts):
         if (sign := classify(number)) in (Sign.ZERO, Sign.NOT_REAL):
             return Enclosure(arb(0), True) if sign is Sign.ZERO else None

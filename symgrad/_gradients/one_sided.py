@@ -5,7 +5,8 @@ the point. The limits are read at offsets below both the last digit asked for an
 an estimate, and is never called proven.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import mpmath
 import sympy as sp
@@ -13,17 +14,64 @@ from flint import arb
 
 from symgrad._balls import precision
 from symgrad._balls.precision import Enclosure
-from symgrad._base.errors import Undefined
+from symgrad._base import limits
+from symgrad._base.errors import NoAnswer, OutOfTime, Undefined
 from symgrad._gradients import exchange
+from symgrad._gradients.closed_form import ClosedForm
+from symgrad._gradients.enclosing import Finder, Found
+from symgrad._gradients.leibniz import Marker
 from symgrad._gradients.question import Point, Question, holds
+from symgrad._probability.plan import Definition, Plan
 
-SPARE_DIGITS = 10  # for a derivative that enters a difference, as in a bias
+_SPARE_DIGITS = 10  # for a derivative that enters a difference, as in a bias
 _ROUGH_DIGITS = 4  # a corner shows in these, at far less cost
 
 AtPoint = Callable[[Point, int], Enclosure]  # to so many digits
 
 
-def limit(
+def with_limits(
+    question: Question, obstacles: Mapping[sp.Symbol, str], point: Point, digits: int, find: Finder
+) -> tuple[Plan, dict[sp.Expr, Found]]:
+    """The plan with a new symbol for each derivative that has an obstacle, and the values of those symbols."""
+    plan, definitions, found = question.plan, [], {}
+    if any(need.theta is not None and need.name.func != Marker for need in plan.needs):  # a second derivative
+        raise exchange.refusal(*next(iter(obstacles.items())))
+    digits = min(digits + _SPARE_DIGITS * (len(plan.definitions) > 1), limits.DIGITS)
+    for definition in plan.definitions:
+        if definition.theta in obstacles:
+            name = sp.Dummy(real=True)
+            found[name] = _derivative(question, definition, point, digits, find, obstacles[definition.theta])
+            definition = replace(definition, tree=name)
+        definitions.append(definition)
+    return replace(plan, definitions=tuple(definitions)), found
+
+
+def _derivative(question: Question, derivative: Definition, point: Point, digits: int, find: Finder, why: str) -> Found:
+    theta, methods = derivative.theta, set()
+
+    def evaluator(plan: Plan) -> AtPoint:
+        closed = ClosedForm(replace(question, plan=plan, shortcut=None))
+
+        def enclose(nearby: Point, digits: int) -> Enclosure:
+            try:
+                found = find(closed, nearby, digits)
+            except NoAnswer as refusal:
+                raise refusal if isinstance(refusal, OutOfTime) else exchange.refusal(theta, why) from None
+            if not isinstance(found, Found):
+                raise exchange.refusal(theta, why)
+            methods.add(found.method)
+            return found.enclosure
+
+        return enclose
+
+    needs = tuple(need for need in question.plan.needs if need.theta in (None, theta))
+    slope = evaluator(Plan((derivative,), needs=needs))
+    levels = [evaluator(Plan((need,))) for need in needs if need.theta is None]
+    enclosure = _limit(question, theta, point, digits, slope, levels, why)
+    return Found(enclosure, "formula" if methods == {"formula"} else "quadrature")
+
+
+def _limit(
     question: Question,
     theta: sp.Symbol,
     point: Point,
@@ -34,7 +82,7 @@ def limit(
 ) -> Enclosure:
     """The common limit of `slope` from both sides, where each of the `levels` is continuous. A corner is refused."""
     if digits > _ROUGH_DIGITS:
-        limit(question, theta, point, _ROUGH_DIGITS, slope, levels, obstacle)
+        _limit(question, theta, point, _ROUGH_DIGITS, slope, levels, obstacle)
     bits = precision.bits_for(digits)
     numbers = sp.Tuple(*point.values(), *(need.tree for need in question.plan.needs)).atoms(sp.Rational)
     length = max(abs(abs(number.p).bit_length() - number.q.bit_length()) for number in {*numbers, sp.S.One})
