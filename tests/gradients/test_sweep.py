@@ -60,3 +60,75 @@ def test_a_local_dask_cluster():
     options = {"n_workers": 2, "threads_per_worker": 2, "host": "127.0.0.1", "dashboard_address": None}
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
         assert SOFTPLUS.sweep({"m": MEANS}, executor=client.get_executor()).tolist() == MEANS.tolist()
+
+
+@pytest.fixture
+def no_single_points(monkeypatch):
+    """Fails the test if a point leaves the whole-array methods."""
+    monkeypatch.setattr("symgrad._gradients.sweep.evaluate", lambda *_: pytest.fail("a point was evaluated alone"))
+
+
+@pytest.mark.parametrize(
+    ("measure", "cost", "grid", "truth"),
+    [
+        ("Normal(t, 2)", "softplus(x) - softplus(-x)", np.linspace(0.1, 4, 60), lambda t: t),
+        ("Normal(0, 1)", "clip(x, -t, t)**2*(1 + tanh(x))", np.linspace(20, 30, 4), lambda t: 1 + 0 * t),
+        ("Gamma(t, rate=2)", "1/(1 + x) + x/(1 + x)*(2 + x)", np.linspace(0.5, 6, 9), lambda t: 1 + t / 2),
+        ("Cauchy(0, t)", "1/(1 + x**2)", np.geomspace(0.1, 10, 9), lambda t: 1 / (1 + t)),
+        ("Uniform(0, t)", "1/(1 + x)", np.linspace(0.5, 3, 5), lambda t: np.log1p(t) / t),
+        ("Poisson(t)", "1/(1 + x)", np.linspace(0.5, 30, 5), lambda t: -np.expm1(-t) / t),
+    ],
+)
+@pytest.mark.parametrize(("digits", "tolerance"), [(8, 5e-9), (None, 5e-16)])
+def test_integrals_are_swept_on_whole_arrays(measure, cost, grid, truth, digits, tolerance, no_single_points):
+    found = sg.Problem(measure, cost).expectation().sweep({"t": grid}, digits=digits, method="quadrature")
+    assert found == pytest.approx(truth(grid), rel=tolerance, abs=0)
+
+
+@pytest.mark.parametrize(
+    ("cost", "grid", "truth"),
+    [
+        ("1 + 1e6*exp(-1e12*(x - t)**2)", [0.3, 3], lambda t: 1 + np.exp(-(t**2) / 2) / np.sqrt(2)),
+        ("1 + exp(x**2/2 - (x - t)**2)", [1, 100], lambda t: 1 + 0 * t + np.sqrt(0.5)),
+        ("1 + 1e40*exp(-100*(x - t)**2)", [14, 14.5], lambda t: 1 + 1e40 * np.exp(-100 * t**2 / 201) / np.sqrt(201)),
+        ("cos(t*x)**2", [1, 50], lambda t: (1 + np.exp(-2 * t**2)) / 2),
+        ("1 + 1e20*(cosh(t*x) - 1)", [1e-10, 1e-9], lambda t: 1 + 1e20 * t**2 / 2),
+        ("1 + 1e20*step(x - 1)*step(1 + t - x)", [1e-20, 1e-12], lambda t: 1 + 1e20 * t / np.sqrt(2 * np.pi * np.e)),
+        ("exp(t*x**2)", [0.25, 0.499, 0.5], lambda t: np.array([2, 500, np.inf]) ** 0.5),
+        ("step(x - t)", [0, 30], lambda t: np.array([0.5, float(mpmath.ncdf(-30))])),
+    ],
+)
+def test_few_digits_are_right_where_fixed_rules_and_doubles_fail(cost, grid, truth):
+    found = sg.Problem("Normal(0, 1)", cost).expectation().sweep({"t": grid}, digits=8, method="quadrature")
+    assert found == pytest.approx(truth(np.array(grid, dtype=float)), rel=5e-9, abs=0)
+
+
+def test_refused_points_are_named_and_the_others_kept():
+    refusals = []
+    mean = sg.Problem("StudentT(n, 2, 1)", "x + tanh(x - 2)").expectation()
+    found = mean.sweep({"n": [3, 1, 4, -1]}, digits=8, on_refusal=refusals.append)
+    assert found == pytest.approx([2, np.nan, 2, np.nan], rel=5e-9, nan_ok=True)
+    assert [(type(error), str(error).split(":")[0]) for error in refusals] == [
+        (sg.Undefined, "At n = 1"),
+        (sg.InputError, "At n = -1"),
+    ]
+
+
+def test_a_draws_derivative_at_a_large_shape():
+    derivative = sg.Problem("Gamma(a, rate=1)", "x").sample_derivative("a")
+    assert derivative.sweep({"a": [1000], "x": 1010}) == pytest.approx([1.00515092967653], rel=1e-14)
+
+
+@pytest.mark.parametrize("option", [{"progress": True}, {"on_refusal": "nan"}, {"digits": 17}, {"digits": 0}])
+def test_a_bad_option_is_refused_before_any_work(option):
+    with pytest.raises(sg.InputError, match=next(iter(option))):
+        SOFTPLUS.sweep({"m": MEANS}, **option)
+
+
+def test_a_formula_is_lambdified_for_both_libraries():
+    mean = sg.Problem("Normal(0, s)", "cos(k*x)").estimator("pathwise", wrt="s").mean()
+    assert mean.lambdify("numpy")([1, 2], s=0.5) == pytest.approx([-0.5 * np.exp(-1 / 8), -2 * np.exp(-0.5)])
+    with mpmath.workdps(40):
+        assert mpmath.almosteq(mean.lambdify()(k=1, s=1), -mpmath.exp(-0.5))
+    with pytest.raises(sg.NoAnswer, match="closed form"):
+        sg.Problem("Normal(m, 1)", "softplus(x)").expectation().lambdify()

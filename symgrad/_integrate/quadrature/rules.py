@@ -1,5 +1,6 @@
 """An expectation by quadrature or summation of its definition: which rule takes which kind. No closed form is used."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -9,11 +10,11 @@ from itertools import permutations
 import sympy as sp
 from flint import arb
 
-from symgrad._balls.compiled import exactly
+from symgrad._balls.compiled import ball, exactly
 from symgrad._balls.precision import Enclosure
 from symgrad._base.errors import NoAnswer
 from symgrad._integrate.convergence.majorant import Majorant
-from symgrad._integrate.convergence.ranges import gap
+from symgrad._integrate.convergence.ranges import between, gap, interior
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.quadrature import antithetic, long_sums, oscillation
 from symgrad._integrate.quadrature.cubature import Cubature, UnknownBreaks
@@ -30,6 +31,7 @@ Rule = Callable[..., Enclosure]  # of the bits asked for, and the values of any 
 _MOST_VARIABLES = 4
 # In operations on doubles: about 20 s, or 6 s where adaptive panels can take over.
 _CUBATURE_WORK, _TRIAL_WORK = 2e10, 6e9
+_LINE_BITS = 36  # as many as float64 gives with ease
 _DIRECT_STEPS = 2000  # of a sum that an integral can take over from: some 30,000 terms
 
 
@@ -53,7 +55,7 @@ def _by_cubature(node: Expectation, bits: int) -> Enclosure:
     if node.has(IndefiniteIntegral) or any(isinstance(law, Pair) for law in node.draws.values()):
         raise NoAnswer(f"{tied}, and cubature cannot take a coupled pair or an implicit derivative. {advice}")
     can_adapt, best = len(node.draws) == 2 and not node.integrand.has(Expectation), None
-    if cubature := _cubature(node):
+    if (cubature := _cubature(node)) and not _misses_mass(node):
         best = cubature([], bits, _TRIAL_WORK if can_adapt else _CUBATURE_WORK, of_size=True)
         if best.accurate[0]:
             return best.enclosure(0)
@@ -61,10 +63,36 @@ def _by_cubature(node: Expectation, bits: int) -> Enclosure:
         with suppress(UnknownAsymptotics):
             return _rule(node)(bits)
     if best is None:
-        raise NoAnswer(f"{tied}, and its kinks could not be solved for any of them. {advice}")
+        raise NoAnswer(f"{tied}, and it has kinks or far peaks that cubature cannot follow. {advice}")
     if not best.errors[0] < best.sizes[0] / 2**10:
         raise NoAnswer(f"{tied}, and cubature cannot reach these digits within its work limit. Ask for fewer. {advice}")
     raise WorkLimitReached(best.enclosure(0).ball)
+
+
+@lru_cache(maxsize=256)
+def _misses_mass(node: Expectation) -> bool:
+    """Whether a fixed rule misses a peak far out in a tail, which only an exponential or a huge factor can raise.
+
+    It is held against adaptive panels along one line in each variable, through an ordinary point.
+    """
+    parts = node.integrand.atoms(sp.exp, sp.cosh, sp.sinh, sp.Rational)
+    if node.integrand.has(Expectation) or not any(abs(p) > 2**30 if p.is_Rational else p.free_symbols for p in parts):
+        return False
+    ordinary = {x: _ordinary_value(law) for x, law in node.draws.items()}
+    for x, law in node.draws.items():
+        line = Expectation(fn.substitute(node.integrand, {y: ordinary[y] for y in ordinary if y != x}), (x, law))
+        with suppress(WorkLimitReached, UnknownAsymptotics, NoAnswer):
+            found = cubature([], _LINE_BITS, _TRIAL_WORK / 10, of_size=True) if (cubature := _cubature(line)) else None
+            if found and found.accurate[0] and not found.enclosure(0).ball.overlaps(integrate(line, _LINE_BITS).ball):
+                return True
+    return False
+
+
+def _ordinary_value(law: Law) -> sp.Expr:
+    centre, scale = (fn.substitute(hint, {}) for hint in law.location_scale)
+    if law.discrete:
+        return sp.Integer(math.ceil(float(ball(centre))))
+    return next(iter(between([centre + scale * sp.Rational(3, 8)], *law.support)), interior(*law.support))
 
 
 @lru_cache(maxsize=256)

@@ -163,11 +163,12 @@ class _Tail:
             return arb(0)
         exponent = _sum(exponent, {_LOG: Interval.of(self.side)})  # times |dw/d log s|
         power = -exponent.get(_LOG, _ZERO).high
-        for delta in [*([(power * 15 / 16).mid()] if power > 0 else []), arb(1)]:
+        # A power's δ must leave room for any logarithms beside it, which take less of it the farther out the start is.
+        bounds = [INF]
+        for delta in [arb(1), *((power * share).mid() for share in (0.125, 0.5, 0.9375) if power > 0)]:
             if (largest := self.upper(_sum(exponent, {_LOG: Interval.of(delta)}))).is_finite():
-                growth = _exp(Interval.of(largest - delta * self.start))
-                return (growth * coefficient * (1 + 1 / delta)).size
-        return INF
+                bounds.append((_exp(Interval.of(largest - delta * self.start)) * coefficient * (1 + 1 / delta)).size)
+        return min(bounds)
 
     def upper(self, exponent: _Exponent) -> arb:
         """An upper bound on Σ rate·scale over the tail: one falling term has to outweigh all that rise."""

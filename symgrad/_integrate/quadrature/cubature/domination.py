@@ -22,6 +22,7 @@ from symgrad._symbolic import functions as fn
 _W = sp.Dummy("w", positive=True)
 _NEGLIGIBLE = 24  # bits by which a tail is to lie below the tolerance of a value near 1, so that it serves small ones
 _FARTHEST = 700.0  # the logarithm of about the largest double
+_HIGHEST = 1e150  # an integrand that grows past this could make up for a mass that is too small for a double
 _CELLS = 64  # into which the middle may be cut to get a finite bound
 
 
@@ -41,7 +42,7 @@ def dominated(axis: Axis, box: Mapping[sp.Symbol, Interval], bits: int) -> Exten
         cover[side], beyond = math.exp(found[0]), beyond + found[1]
         middle.append(arb(side * cover[side]) if end.is_infinite else outermost - side * cover[side])
     height = _height(program, *middle, spans)
-    return Extent(cover, float(beyond.upper()), float(height)) if height.is_finite() else None
+    return Extent(cover, float(beyond.upper()), float(height)) if height < _HIGHEST else None
 
 
 @lru_cache(maxsize=256)

@@ -8,6 +8,7 @@ the last terms), or the rounding (from a running error bound; a ball carries its
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
+from itertools import combinations
 from typing import TypeAlias
 
 import numpy as np
@@ -198,13 +199,20 @@ class Axis:
         found, grid = self._frame(columns, run), run.grid(self)
         centre, scale, *places = (_midpoints(estimate.value) for estimate in found)
         frame = Frame(centre, scale, dict(zip(self._finite, places, strict=False)), places[len(self._finite) :])
-        slips = (estimate.errors.get(ROUNDING, 0.0) for estimate in found[2:])
-        slip = sum(np.nan_to_num(each, posinf=0) for each in slips)  # how far rounding may have moved a piece's ends
+        slips = [np.nan_to_num(estimate.errors.get(ROUNDING, 0.0), posinf=0) for estimate in found[2:]]
+        slip = sum(slips)  # how far rounding may have moved a piece's ends
+        # Two breaks that rounding has merged may have had a piece between them.
+        pairs = combinations(zip(places, slips, strict=True), 2) if grid.height and run.dtype is not object else ()
+        lost = sum(np.where(floats(abs(a - b)) < 2 * (s + t), s + t, 0) for (a, s), (b, t) in pairs) * grid.height
+        unseen = np.ravel(grid.beyond + lost / floats(scale))
         for rule in [grid.window(frame)] if self.discrete else grid.rules(frame, self._heavy_tails):
             gaps = [rule.distances[side] * sign for side, sign in self._gaps.values()]
-            yield self._applied(rule, [*columns, rule.x, *gaps], slip * rule.fineness, run)
+            yield self._applied(rule, [*columns, rule.x, *gaps], slip * rule.fineness, unseen, run)
 
-    def _applied(self, rule: Rule, inputs: list[np.ndarray], slip: np.ndarray | float, run: Pass) -> list[Estimate]:
+    def _applied(
+        self, rule: Rule, inputs: list[np.ndarray], slip: np.ndarray | float, unseen: np.ndarray, run: Pass
+    ) -> list[Estimate]:
+        """`slip` is the relative error from the piece's ends, and `unseen` bounds what no rule of this pass samples."""
         shape = np.broadcast_shapes(rule.weights.shape, *(value.shape for value in inputs))
         run.charge(shape[0] * shape[1] * (self.body.operations + _OVERHEAD))
         stride = 1 if self.body.axes or self.discrete else _STRIDE
@@ -231,9 +239,7 @@ class Axis:
                 height = run.grid(self).height or (np.fmax.reduce(heights, axis=1, initial=1) if hidden.any() else 0)
                 gap = np.abs(floats(total.value - 2 * terms[:, ::2].sum(1)))
                 total.errors[self, None] = gap + np.where(hidden > 0, hidden * height, 0)
-            total.errors[ROUNDING] = (
-                total.errors.get(ROUNDING, 0 * total.size) + run.grid(self).beyond
-            )  # no pass mends it
+            total.errors[ROUNDING] = total.errors.get(ROUNDING, 0 * total.size) + unseen
             for end, factor in rule.remainders.items():
                 total.errors[self, end] = (sizes[:, :2] if end[1] < 0 else sizes[:, -2:]).max(1) * factor
             estimates.append(total)
