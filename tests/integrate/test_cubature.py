@@ -47,7 +47,11 @@ def test_tied_variables(measures, cost, digits, truth, agree):
     [
         # Given x, E[sigmoid(x·y)] is 1/2.
         ("1 + 100*exp(-10000*(x - 0.3)**2)*sigmoid(x*y)", lambda x: 100 * mp.exp(-10000 * (x - mp.mpf("0.3")) ** 2)),
-        ("1 + exp(x**2/2 - (x - 40)**2)*sigmoid(x*y)", lambda x: mp.exp(x**2 / 2 - (x - 40) ** 2)),
+        pytest.param(
+            "1 + exp(x**2/2 - (x - 40)**2)*sigmoid(x*y)",
+            lambda x: mp.exp(x**2 / 2 - (x - 40) ** 2),
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_a_peak_between_or_beyond_the_nodes_is_found(cost, truth, agree):
@@ -72,6 +76,14 @@ def test_many_digits_and_many_variables(measures, cost, digits, truth, agree):
 def test_a_logarithm_of_a_sum_of_copies(agree):
     bound = sg.Problem({"z[K]": "Exponential(rate=r)"}, "log(sum(z))").expectation()
     agree(bound.evaluate({"K": 1000, "r": "1e-20"}, 10), mp.digamma(1000) + 20 * mp.log(10), 30)
+
+
+def test_an_implicit_derivative_beside_another_variable(agree):
+    # The Beta(a, 1) draw moves by −x·log(x)/a, and the cost's slope, y·cos(x·y), has a mean square in closed form.
+    problem = sg.Problem({"x": "Beta(a, b)", "y": NORMAL}, "sin(x*y)")
+    variance = problem.estimator("pathwise", wrt="a").variance().evaluate({"a": 3, "b": 1}, 8, "quadrature")
+    truth = mp.quad(lambda x: (x * x * mp.log(x)) ** 2 * (1 + (1 - 4 * x * x) * mp.exp(-2 * x * x)) / 6, [0, 1])
+    agree(variance, truth, 20)
 
 
 def test_five_tied_variables_are_refused_by_name():

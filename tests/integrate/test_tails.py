@@ -32,7 +32,7 @@ def tail(expr, edge):
     ("expr", "edge", "slack"),
     [
         (sp.log(w) ** 2 / (1 + w**2) ** sp.Rational(3, 4), 20, 1e3),
-        (w ** sp.Rational(-9, 10) * sp.log(w) * sp.exp(-w), -40, 1e3),
+        (w ** sp.Rational(-9, 10) * sp.log(w) * sp.exp(-w), -80, 1e3),
         ((1 - sp.cos(w)) / w ** sp.Rational(5, 2), -3, 10),
         (sp.log(1 - sp.exp(-w)), -3, 10),
         (fn.loggamma(w) * fn.polygamma(0, w) * w, -4, 100),

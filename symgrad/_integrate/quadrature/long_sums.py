@@ -14,23 +14,12 @@ from flint import arb
 from symgrad._balls.compiled import BallFunction
 from symgrad._balls.precision import Enclosure, working
 from symgrad._integrate.quadrature.panels import Quadrature
+from symgrad._integrate.quadrature.segments import Segment
 from symgrad._integrate.quadrature.substitution import Integrand, stretches
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Law
 
 _WIDTHS = 4  # the window is this many times wider than its transform needs, so that it is not itself a sharp feature
-
-
-class _Beyond(Law):
-    """_Beyond(law, start) only says where to integrate: over a law's support from `start` on."""
-
-    @property
-    def support(self) -> tuple[sp.Expr, sp.Expr]:
-        return self.args[1], sp.oo
-
-    @property
-    def location_scale(self) -> tuple[sp.Expr, sp.Expr]:
-        return self.args[0].location_scale
 
 
 def is_smooth(term: sp.Expr, x: sp.Symbol, law: Law) -> bool:
@@ -47,7 +36,9 @@ def windowed_sum(term: sp.Expr, x: sp.Symbol, law: Law, bits: int) -> Enclosure 
     first = int(law.support[0])
     start = first + 2 * spread * width
     position = (x - start) / width - spread
-    parts = stretches(term * sp.erfc(-position, evaluate=False) / 2, x, _Beyond(law, sp.Integer(start)))
+    parts = stretches(
+        term * sp.erfc(-position, evaluate=False) / 2, x, Segment(sp.Integer(start), sp.oo, *law.location_scale)
+    )
     quadrature = Quadrature([Integrand(part, part.expr) for part in parts], bits)
     far, panels = quadrature.run()
     units = [BallFunction([], [part.unit])()[0] for part in parts]

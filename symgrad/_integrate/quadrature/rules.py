@@ -12,14 +12,16 @@ from flint import arb
 
 from symgrad._balls.compiled import ball, exactly
 from symgrad._balls.precision import Enclosure
+from symgrad._balls.signs import with_kinks_decided
 from symgrad._base.errors import NoAnswer
 from symgrad._integrate.convergence.majorant import Majorant
-from symgrad._integrate.convergence.ranges import between, gap, interior
+from symgrad._integrate.convergence.ranges import between, interior
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.quadrature import antithetic, long_sums, oscillation
 from symgrad._integrate.quadrature.cubature import Cubature, UnknownBreaks
 from symgrad._integrate.quadrature.indefinite import IndefiniteQuadrature, proxies
 from symgrad._integrate.quadrature.panels import NoBound, Quadrature, WorkLimitReached
+from symgrad._integrate.quadrature.segments import over_nearer_tail
 from symgrad._integrate.quadrature.substitution import CallbackFactor, Integrand, stretches
 from symgrad._integrate.quadrature.summation import Summation, exact_sum
 from symgrad._probability.elimination import factors_of, separate, summed
@@ -52,9 +54,9 @@ def _by_cubature(node: Expectation, bits: int) -> Enclosure:
     advice = "For a Monte Carlo answer, use `estimator.sample`."
     if len(node.bound_symbols) > _MOST_VARIABLES:
         raise NoAnswer(f"{tied}, and cubature covers {_MOST_VARIABLES} variables at most. {advice}")
-    if node.has(IndefiniteIntegral) or any(isinstance(law, Pair) for law in node.draws.values()):
-        raise NoAnswer(f"{tied}, and cubature cannot take a coupled pair or an implicit derivative. {advice}")
-    can_adapt, best = len(node.draws) == 2 and not node.integrand.has(Expectation), None
+    if node.has(Pair):
+        raise NoAnswer(f"{tied}, and cubature cannot take a coupled pair. {advice}")
+    can_adapt, best = len(node.draws) == 2 and not node.integrand.has(Expectation, IndefiniteIntegral), None
     if (cubature := _cubature(node)) and not _misses_mass(node):
         best = cubature([], bits, _TRIAL_WORK if can_adapt else _CUBATURE_WORK, of_size=True)
         if best.accurate[0]:
@@ -76,7 +78,9 @@ def _misses_mass(node: Expectation) -> bool:
     It is held against adaptive panels along one line in each variable, through an ordinary point.
     """
     parts = node.integrand.atoms(sp.exp, sp.cosh, sp.sinh, sp.Rational)
-    if node.integrand.has(Expectation) or not any(abs(p) > 2**30 if p.is_Rational else p.free_symbols for p in parts):
+    if node.integrand.has(Expectation, IndefiniteIntegral) or not any(
+        abs(p) > 2**30 if p.is_Rational else p.free_symbols for p in parts
+    ):
         return False
     ordinary = {x: _ordinary_value(law) for x, law in node.draws.items()}
     for x, law in node.draws.items():
@@ -208,11 +212,5 @@ def _coupled(first: sp.Expr, a: sp.Symbol, second: sp.Expr, b: sp.Symbol, pair: 
 
 
 def as_expectations(tree: sp.Expr, law: Law) -> sp.Expr:
-    """Writes each indefinite integral up to a number as an expectation over the tail that the number lies in."""
-
-    def over_tail(node: IndefiniteIntegral) -> sp.Expr:
-        integrand, t, _, x, _ = node.args
-        side = gap(x, law.location_scale[0]) or 1
-        return side * Expectation(fn.step(side * (x - t)) * integrand * fn.held_exp(-law.log_density(t)), (t, law))
-
-    return fn.substitute(tree.xreplace({node: over_tail(node) for node in tree.atoms(IndefiniteIntegral)}), {})
+    """A draw's implicit derivative at a number, with its integral as an Expectation."""
+    return with_kinks_decided(fn.substitute(over_nearer_tail(tree, law), {}))

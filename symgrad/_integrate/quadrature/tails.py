@@ -357,6 +357,11 @@ class _Tail:
             far = _WITH_REMAINDER.get((f, sign)) or (entry.far and entry.far(*f.args, sign, 1))
             if far is not None and not far.has(fn.big_o) and (span.sign or not far.has(f.func)):
                 return self.of(far, {_U: u})
+            if isinstance(f, fn.besseli) and f.args[0].is_nonnegative:
+                return self.of((2 * _THETA - 1) * sp.exp(sign * _U), {_U: u})
+            if entry.reduced:  # this keeps the rate at which it nears a bound, which its range would lose
+                with suppress(_Unbounded):
+                    return self.of(entry.reduced(*f.args), {_U: u})
         if (values := _image(f, {**self.box, _U: span})).size.is_finite():
             return self._form(_ZERO, _Term(values, {}))
         if isinstance(f, fn.loggamma | fn.gamma | fn.polygamma) and sign > 0 and self._vanishes(self.whole(u)):

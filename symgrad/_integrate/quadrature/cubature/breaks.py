@@ -85,6 +85,8 @@ def projected(switches: Switches, breaks: dict[sp.Expr, sp.Expr], x: sp.Symbol, 
 
 @lru_cache(maxsize=1024)
 def _roots(u: sp.Expr, x: sp.Symbol, low: sp.Expr, high: sp.Expr) -> list[sp.Expr]:
+    if not u.has(x):
+        return []
     if u.has(Expectation):
         raise UnknownBreaks
     try:

@@ -19,6 +19,7 @@ from symgrad._balls.compiled import BallFunction
 from symgrad._balls.floats import FloatFunction
 from symgrad._integrate.quadrature.cubature import breaks, resolution
 from symgrad._integrate.quadrature.cubature.grids import End, Exhausted, Extent, Frame, Grid, Rule, floats
+from symgrad._integrate.quadrature.segments import over_nearer_tail
 from symgrad._probability.elimination import summed
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, Law, distinct, expectations
@@ -122,7 +123,8 @@ class Formula:
             for each, output, other, held in zip(errors, outputs, moved, self._held, strict=True):
                 if node in held:
                     slope = np.abs(floats((other - output) / shift))
-                    each += [(cause, slope * error) for cause, error in estimate.errors.items()]
+                    is_used = np.asarray(floats(other) != floats(output)) | (slope > 0)  # a branch may not be taken
+                    each += [(cause, np.where(is_used, slope * error, 0)) for cause, error in estimate.errors.items()]
         sizes = dict(zip(self.inner, (estimate.size for estimate in inner), strict=True))
         return [
             Estimate(output, sizes[expr] if expr in sizes else np.abs(floats(output)), gathered(each))
@@ -147,6 +149,7 @@ class Axis:
     def __init__(self, x: sp.Symbol, law: Law, integrands: Sequence[sp.Expr]) -> None:
         self.symbols = sorted(law.free_symbols.union(*(each.free_symbols for each in integrands)) - {x}, key=str)
         self.x, self.discrete = x, law.discrete
+        integrands = [over_nearer_tail(integrand, law, x) for integrand in integrands]
         density, self._hints, self.ends, standard = law.density(x), law.location_scale, law.support, law.standard(x)
         if standard.path != x and standard.low.is_infinite and standard.high.is_infinite:
             # Then the weights are the same in every row, and no location far from 0 rounds the nodes away.
