@@ -126,7 +126,54 @@ def two_arguments(rng):
     return y * (by_mean + (np.cos(S + S * maxwell) - np.cos(S + S * rng.normal(size=N))) / S)
 
 
+def hybrid(rng):
+    x = rng.normal(THETA, 1, N)
+    b = rng.random(N) < special.expit(x)
+    return b + (b * x - 0.2) * (b - special.expit(x))
+
+
+def mirrored_program(rng):
+    def scored_at(u):
+        a = u[0] > 1 - P
+        b = u[1] > 1 - (0.3 + a / 2)
+        return (a + b * stats.norm.ppf(u[2], a, 1 + b)) * (a - P)
+
+    u = rng.random((3, N))
+    return (scored_at(u) + scored_at(1 - u)) / 2
+
+
+def categorical(rule):
+    """The cost is exp(h1 + 2·h2), and θ is the first logit. `rule` gives where the slope is taken, and a matrix."""
+
+    def draw(rng):
+        logits = np.array([THETA, 0, -1])
+        perturbed = logits + rng.gumbel(size=(N, 3))
+        at, column = rule(np.eye(3)[perturbed.argmax(1)], special.softmax(logits), special.softmax(perturbed / 0.5, 1))
+        return np.exp(at @ [0, 1, 2]) * (column @ [0, 1, 2])
+
+    return draw
+
+
+def first_column(q):
+    return q * (np.eye(3)[0] - q[..., :1])
+
+
+CATEGORICAL = sg.Problem("Categorical(logits=[t, 0, -1])", "exp(x)"), {"t": THETA}
+ONE_HOT = sg.Problem({"h0, h1, h2": "Categorical(logits=[t, 0, -1])"}, "exp(h1 + 2*h2)"), {"t": THETA}
+CHOICE = sg.Problem({"x": "Normal(t, 1)", "b": "Bernoulli(sigmoid(x))"}, "b*x"), {"t": THETA}
+LINKED = {"a": "Bernoulli(sigmoid(t))", "b": "Bernoulli(0.3 + a/2)", "x": "Normal(a, 1 + b)"}
 CASES = [
+    (CHOICE, "hybrid", {"baseline": 0.2}, hybrid),
+    ((sg.Problem(LINKED, "a + b*x"), {"t": THETA}), "score-antithetic", {}, mirrored_program),
+    (CATEGORICAL, "straight-through", {}, categorical(lambda h, p, y: (h, first_column(p)))),
+    (ONE_HOT, "reinmax", {}, categorical(lambda h, p, y: (h, 2 * first_column((h + p) / 2) - first_column(p) / 2))),
+    (CATEGORICAL, "gumbel-softmax", {"temperature": 0.5}, categorical(lambda h, p, y: (y, 2 * first_column(y)))),
+    (
+        ONE_HOT,
+        "gumbel-softmax",
+        {"temperature": 0.5, "hard": True},
+        categorical(lambda h, p, y: (h, 2 * first_column(y))),
+    ),
     (NORMAL, "score", {}, lambda rng: scored(normal(rng))),
     (NORMAL, "score", {"baseline": "m", "samples": 2}, lambda rng: scored(normal(rng, 2), M).mean(1)),
     (NORMAL, "score-mean-baseline", {}, lambda rng: scored(normal(rng), f(normal(rng)).mean())),
