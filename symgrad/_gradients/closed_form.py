@@ -90,7 +90,7 @@ class ClosedForm:
         constants = self.question.plan.constants
         try:
             open_demands = (demand for demand in domains.demands(self.question) if demand.conditions is None)
-            verdicts = [existence.realness(substitute(demand.node, point)) for demand in open_demands]
+            verdicts = [existence.of_realness(substitute(demand.node, point)) for demand in open_demands]
             for need, guard in zip(self._needs, self.guards, strict=False):
                 if not guard and need.theta is None:
                     verdicts += [existence.of(node, constants) for node in expectations(substitute(need.tree, point))]

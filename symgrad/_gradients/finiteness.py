@@ -63,7 +63,10 @@ def first_fault(tree: sp.Expr, constants: frozenset[sp.Symbol], *, square: bool 
 def check_problem(question: Question, point: Point, digits: int) -> None:
     """Refuses a part of the problem that is undefined where there is mass, and a density whose mass is not 1."""
     for demand in domains.demands(question):
-        if not demand.is_met_at(point) and (verdict := existence.realness(fn.substitute(demand.node, point))) != FINITE:
+        if (
+            not demand.is_met_at(point)
+            and (verdict := existence.of_realness(fn.substitute(demand.node, point))) != FINITE
+        ):
             if demand.why and verdict.kind != "unknown":
                 raise InputError(f"The program is not valid: {demand.why}.")
             raise refusal(verdict, question.subject)

@@ -13,7 +13,7 @@ from functools import lru_cache
 import sympy as sp
 
 from symgrad._balls.signs import Sign, classify
-from symgrad._integrate.convergence import domain, laplace
+from symgrad._integrate.convergence import laplace, realness
 from symgrad._integrate.convergence.growth import End, divergence
 from symgrad._integrate.convergence.majorant import Majorant, polynomial_degree
 from symgrad._integrate.convergence.partition import SmoothPiece, pieces, requirement
@@ -62,16 +62,16 @@ def is_evidently_real(node: Expectation, parameters: Box) -> bool:
     """Whether ranges alone prove the integrand real wherever there is mass, for all parameters in a box."""
     copied = ((x, law.law if isinstance(law, Copies) else law) for x, law in node.draws.items() if x.is_Symbol)
     laws = {x: law for x, law in copied if not isinstance(law, PointMass)}
-    return domain.is_evidently_real(node.integrand, box_of(node.draws, parameters), laws)
+    return realness.is_evidently_real(node.integrand, box_of(node.draws, parameters), laws)
 
 
-def realness(node: Expectation) -> Convergence:
+def of_realness(node: Expectation) -> Convergence:
     """FINITE if the integrand is real wherever there is mass, whatever its size."""
     if is_evidently_real(node, {}):
         return FINITE
     (x, law), *others = node.draws.items()
     if not others and x.is_Symbol and not isinstance(law, Copies | PointMass):
-        return domain.in_one_variable(node.integrand, x, law)
+        return realness.in_one_variable(node.integrand, x, law)
     verdict = of(node.func(fn.sigmoid(node.integrand), *node.args[1:]))  # bounded, and real where its argument is
     fault = "is undefined where there is mass" if verdict.kind == "outside" else "may be undefined where there is mass"
     return verdict if verdict == FINITE else replace(verdict, reason=f"{shown(node.integrand)} {fault}")
@@ -155,7 +155,7 @@ def of_leaf(node: Expectation) -> Convergence:
     laws = _marginals(node)
     degree = polynomial_degree(node.integrand, laws)
     is_dominated = degree is not None and all(_has_moment(law, degree) for law in laws.values())
-    if is_dominated and domain.is_real(node.integrand, laws):
+    if is_dominated and realness.is_real(node.integrand, laws):
         return FINITE
     with suppress(UnknownAsymptotics):
         if len(laws) == 1:
@@ -163,7 +163,7 @@ def of_leaf(node: Expectation) -> Convergence:
             return (_of_sum if law.discrete else _of_integral)(node.integrand, x, law)
         if pair := factors_of(node):  # by the Cauchy–Schwarz inequality
             bound = sp.Add(*(Expectation(factor**2, (x, laws[x])) for factor, x in (pair[:2], pair[2:])))
-        elif domain.is_real(node.integrand, laws):
+        elif realness.is_real(node.integrand, laws):
             bound = separate(Expectation.over(Majorant(laws).of(node.integrand), laws))
         else:
             return undecided(f"{shown(node.integrand)} could not be shown to be real wherever there is mass")
@@ -203,16 +203,16 @@ def _ends(piece: SmoothPiece) -> tuple[End, End]:
 
 def _of_integral(integrand: sp.Expr, x: sp.Symbol, law: Law) -> Convergence:
     for factor in (integrand, law.density(x)):
-        if (realness := domain.in_one_variable(factor, x, law)).kind == "outside":
-            return realness
-        if realness != FINITE:
+        if (domain := realness.in_one_variable(factor, x, law)).kind == "outside":
+            return domain
+        if domain != FINITE:
             break
     found = pieces(integrand * law.density(x), x, *law.support)
     ends = [(piece, end) for piece in found for end in _ends(piece)]
     unsure = next((piece.unsure for piece in found if piece.unsure is not None), None)
     if unsure is None:
         verdict = _from_ends(ends, x, law)
-        return verdict if realness == FINITE or verdict.kind == "undefined" else realness
+        return verdict if domain == FINITE or verdict.kind == "undefined" else domain
     verdict = _from_ends([(piece, end) for piece, end in ends if not end.point.is_infinite], x, law)
     if verdict.kind == "undefined" or (verdict.kind == "inf" and -1 not in range_over(integrand, {}).signs):
         return verdict
@@ -245,8 +245,8 @@ def _from_ends(ends: list[tuple[SmoothPiece, End]], x: sp.Symbol, law: Law) -> C
 
 
 def _of_sum(integrand: sp.Expr, x: sp.Symbol, law: Law) -> Convergence:
-    if (realness := domain.in_one_variable(integrand, x, law)) != FINITE or not law.support[1].is_infinite:
-        return realness
+    if (domain := realness.in_one_variable(integrand, x, law)) != FINITE or not law.support[1].is_infinite:
+        return domain
     last = pieces(integrand, x, *law.support)[-1]
     if last.unsure is not None:
         raise UnknownAsymptotics

@@ -14,8 +14,8 @@ from symgrad._balls.compiled import ball, exactly
 from symgrad._balls.identities import normal_form
 from symgrad._balls.precision import working
 from symgrad._balls.signs import UndecidedSign, known_sign, sign_of
-from symgrad._integrate.convergence.isolation import isolated, relative_to, root_of
 from symgrad._integrate.convergence.ranges import Range, between, difference_of_arguments, gap, interior, range_over
+from symgrad._integrate.convergence.root_isolation import isolated, relative_to, root_of
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._symbolic import functions as fn
 
