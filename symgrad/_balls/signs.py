@@ -96,7 +96,7 @@ def _without_ties(number: sp.Expr) -> sp.Expr:
         if isinstance(node, sp.Pow | fn.held_power):
             side, whole = sign_of(node.args[0]), sp.sin(sp.pi * node.args[1])
             if side == 0:
-                return {1: sp.S.Zero, 0: sp.S.One}.get(sign_of(node.args[1]), sp.nan)
+                return sp.Integer(power == 0) if (power := sign_of(node.args[1])) in (0, 1) else sp.nan
             if side is None or (side < 0 and sign_of(whole) != 0):
                 return sp.nan
         elif ((needs := domain_of(node)) and not needs.admits(sign_of(needs.tested))) or _is_pole(node):

@@ -95,8 +95,8 @@ def _term_by_term(total: sp.Expr, objective: Objective, box: Box) -> tuple[Condi
     signs = [range_over(rest, box).signs for _, rest in terms]
     if any(-1 in each for each in signs) or {1} not in signs:
         return None
-    weights = gathered((rest, weight) for weight, rest in terms).values()
-    weights = [sp.Mul(*(f for f in sp.Mul.make_args(sp.factor_terms(w)) if not f.is_positive)) for w in weights]
+    totals = gathered((rest, weight) for weight, rest in terms).values()
+    weights = [sp.Mul(*(f for f in sp.Mul.make_args(sp.factor_terms(w)) if not f.is_positive)) for w in totals]
     return None if any(w.is_negative for w in weights) else tuple(Condition(w) for w in weights if not w.is_positive)
 
 

@@ -25,7 +25,9 @@ Marker = sp.Function("Marker")  # Marker(θ) names each marker of the derivative
 class tie(fn.corner):
     """tie(u, rate) is 1, but undefined where u is 0 and the rate is not. A kink that stays tied is harmless."""
 
-    _branches = staticmethod(lambda u, rate: (1, fn.corner(1 - fn.signum(rate) ** 2), 1))
+    @staticmethod
+    def _branches(*args: sp.Expr) -> tuple[int, sp.Expr, int]:
+        return 1, fn.corner(1 - fn.signum(args[1]) ** 2), 1
 
     @classmethod
     def eval(cls, u: sp.Expr, rate: sp.Expr) -> sp.Expr | None:

@@ -15,8 +15,9 @@ import sympy as sp
 from symgrad._balls.signs import Sign, classify
 from symgrad._integrate.convergence import laplace, realness
 from symgrad._integrate.convergence.growth import End, divergence
-from symgrad._integrate.convergence.majorant import Majorant, polynomial_degree
+from symgrad._integrate.convergence.majorant import Majorant
 from symgrad._integrate.convergence.partition import SmoothPiece, pieces, requirement
+from symgrad._integrate.convergence.polynomial_growth import polynomial_degree
 from symgrad._integrate.convergence.ranges import Box, Range, box_of, interior, range_over
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.convergence.verdict import FINITE, Convergence, shown, undecided

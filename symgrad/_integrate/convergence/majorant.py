@@ -5,62 +5,15 @@ geometric means.
 """
 
 from collections.abc import Mapping
-from functools import cache
 
 import sympy as sp
 
 from symgrad._balls.compiled import BallFunction, ball, exactly
 from symgrad._balls.intervals import Interval
-from symgrad._balls.signs import known_sign
-from symgrad._integrate.convergence.ranges import Range, box_of, range_over
+from symgrad._integrate.convergence.ranges import box_of, range_over
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Law
-
-
-def polynomial_degree(expr: sp.Expr, laws: Mapping[sp.Symbol, Law]) -> sp.Expr | None:
-    """An n such that |expr| is at most a constant times (1 + Σ|x|)**n wherever it is real, if its form shows one."""
-    box = box_of(laws)
-    known: dict[sp.Expr, Range] = dict(box)
-
-    def span(node: sp.Expr) -> Range:
-        return range_over(node, known, remember=known)
-
-    @cache
-    def size(node: sp.Expr) -> sp.Expr:
-        if node.is_Symbol or node.is_number:
-            return sp.Integer(node in laws)
-        if node.is_Add or node.is_Mul:
-            degree = (max if node.is_Add else sum)(map(size, node.args))
-        elif isinstance(node, sp.Pow | fn.held_power) and node.args[1].is_Rational:
-            degree = abs(node.args[1]) * (size if node.args[1] > 0 else inverse)(node.args[0])
-        elif fn.entry_of(node).is_bounded:
-            degree = sp.S.Zero
-        elif fn.entry_of(node).linear_growth:
-            degree = max(map(size, node.args[1:] if isinstance(node, fn.cases | fn.pick) else node.args))
-        else:
-            degree = logarithm(node.args[0]) if isinstance(node, sp.log) else sp.oo
-        return sp.S.Zero if degree is sp.oo and not any(end.value.is_infinite for end in span(node)) else degree
-
-    def inverse(node: sp.Expr) -> sp.Expr:
-        """Of 1/node."""
-        low, high = (known_sign(end.value) for end in span(node))
-        return sp.S.Zero if low == 1 or high == -1 else sp.oo
-
-    def logarithm(node: sp.Expr) -> sp.Expr:
-        """Of log(node)."""
-        if isinstance(node, sp.exp | fn.held_exp | fn.sigmoid | fn.softplus | sp.cosh):
-            return size(node.args[0])
-        if isinstance(node, fn.normal_cdf | sp.erfc):
-            return 2 * size(node.args[0])
-        if isinstance(node, sp.Pow) and node.exp.is_number and span(node.base).sign == 1:
-            return logarithm(node.base)
-        if (node.is_Add or node.is_Mul) and all(span(arg).sign == 1 for arg in node.args):
-            return max(map(logarithm, node.args))
-        return min(size(node), sp.S.One) if inverse(node) == 0 and size(node) is not sp.oo else sp.oo
-
-    degree = size(expr)
-    return None if degree is sp.oo else degree
 
 
 class Majorant:

@@ -84,7 +84,9 @@ def range_over(expr: sp.Expr, box: Box, *, remember: dict[sp.Expr, Range] | None
     known = dict(box) if remember is None else remember
 
     def visit(node: sp.Expr) -> Range:
-        if isinstance(node, fn.binomial) and visit(fn.entry_of(node).reduced(*node.args)).sign == 1:
+        if isinstance(node, fn.binomial) and all(
+            visit(u + 1).sign == 1 for u in (node.args[1], node.args[0] - node.args[1], node.args[0])
+        ):
             return POSITIVE
         if node not in known:
             try:

@@ -9,7 +9,7 @@ import sympy as sp
 
 from symgrad._balls.signs import known_sign
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Expectation, Pair, expectations
+from symgrad._symbolic.nodes import Copies, Expectation, Law, Pair, expectations
 
 
 def without_removable_singularities(tree: sp.Expr) -> sp.Expr:
@@ -18,8 +18,7 @@ def without_removable_singularities(tree: sp.Expr) -> sp.Expr:
 
 
 def _rewritten(node: Expectation) -> Expectation:
-    laws = ((bound, law.marginals[0] if isinstance(law, Pair) else law) for bound, law in node.draws.items())
-    whole = {x for bound, law in laws if getattr(law, "law", law).discrete for x in bound.free_symbols}
+    whole = {x for bound, law in node.draws.items() if _is_discrete(law) for x in bound.free_symbols}
     if not whole and not node.integrand.has(fn.Kink):
         return node
     changes = {}
@@ -31,6 +30,14 @@ def _rewritten(node: Expectation) -> Expectation:
     real = {p: _real_power(*p.args) for p in powers if p.free_symbols <= whole and known_sign(p.args[0]) in (-1, 0)}
     integrand = integrand.xreplace(real)
     return node if integrand == node.integrand else node.func(integrand, *node.args[1:])
+
+
+def _is_discrete(law: Law) -> bool:
+    return (
+        _is_discrete(law.law)
+        if isinstance(law, Copies)
+        else (law.marginals[0] if isinstance(law, Pair) else law).discrete
+    )
 
 
 def _real_power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
