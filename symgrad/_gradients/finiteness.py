@@ -79,7 +79,8 @@ def check_problem(question: Question, point: Point, digits: int) -> None:
 
 
 def _check_identity(identity: Definition, point: Point, digits: int) -> None:
-    plan = at_point(Plan((identity,)), point)
+    bound = {x for node in expectations(identity.tree) for x in node.bound_symbols}  # a per-sample point holds them
+    plan = at_point(Plan((identity,)), {name: value for name, value in point.items() if name not in bound})
     infinite = _infinity(plan, identity.subject)
     if infinite and identity.theta is not None:
         return

@@ -1,7 +1,9 @@
 """Finite, infinite or undefined: each verdict here follows from the integrand's growth, on paper."""
 
 import mpmath
+import numpy as np
 import pytest
+from scipy.special import expit
 
 import symgrad as sg
 
@@ -65,6 +67,34 @@ def test_undefined(measure, cost, reason):
 )
 def test_finite_where_a_part_alone_would_not_be(measure, cost, truth, agree):
     agree(sg.Problem(measure, cost).expectation().evaluate(method="quadrature"), truth, 15)
+
+
+@pytest.mark.parametrize(
+    ("cost", "slope"),
+    [
+        ("1/(1 + exp(-x*y))", lambda x, y: y * expit(x * y) * expit(-x * y)),
+        ("logsumexp(x*y, -x)", lambda x, y: y * expit(x * y + x) - expit(-x * y - x)),
+        ("log(cosh(x*y))", lambda x, y: y * np.tanh(x * y)),
+        ("log(softplus(x*y))", lambda x, y: y * expit(x * y) / np.logaddexp(0, x * y)),
+    ],
+)
+def test_a_quotient_of_tied_variables_that_a_polynomial_bounds(cost, slope):
+    nodes, weights = np.polynomial.hermite_e.hermegauss(150)
+    values, masses = slope(1 + nodes[:, None] / 2, nodes / 2), np.outer(weights, weights) / (2 * np.pi)
+    estimator = sg.Problem({"x": "Normal(m, 0.5)", "y": "Normal(0, 0.5)"}, cost).estimator("pathwise", wrt="m")
+    truth = (masses * values**2).sum() - (masses * values).sum() ** 2
+    assert float(estimator.variance().evaluate({"m": 1}, 7)) == pytest.approx(truth, rel=1e-6)
+
+
+@pytest.mark.parametrize("cost", ["cosh(x*y)", "1/(x**2 + y**2)", "exp(2*x*y)/(1 + exp(x*y))", "x/(x**2 + y**2)**2"])
+def test_tied_variables_with_no_mean_get_no_finite_one(cost):
+    with pytest.raises(sg.NoAnswer):
+        sg.Problem({"x": NORMAL, "y": NORMAL}, cost).expectation().evaluate(digits=4)
+
+
+def test_the_mass_of_a_density_is_checked_apart_from_the_draw_in_the_point(agree):
+    slope = sg.Problem("Density(log(a) - (a + 1)*log(x), low=1)", "x").sample_derivative("a")
+    agree(slope.evaluate({"a": 3, "x": 2}, method="quadrature"), -2 * mpmath.log(2) / 3, 15)  # x = u**(−1/a)
 
 
 def test_what_cannot_be_decided_is_refused():

@@ -69,6 +69,7 @@ def test_two_kinks_at_one_isolated_root_make_one_cut():
     assert (left.expr, right.expr) == (1, X - sp.cos(X))
 
 
+@pytest.mark.slow
 def test_the_clipped_objective_of_ppo(agree):
     ratio = "exp(mu*x - mu**2/2)"
     gradient = sg.Problem("Normal(0, 1)", f"min({ratio}*x, clip({ratio}, 0.8, 1.2)*x)").gradient("mu")

@@ -15,13 +15,22 @@ import sympy as sp
 from symgrad._balls.signs import Sign, classify
 from symgrad._integrate.convergence import laplace, realness
 from symgrad._integrate.convergence.growth import End, divergence
-from symgrad._integrate.convergence.majorant import Majorant
+from symgrad._integrate.convergence.majorant import Majorant, has_gaussian_tails
 from symgrad._integrate.convergence.partition import SmoothPiece, pieces, requirement
 from symgrad._integrate.convergence.polynomial_growth import polynomial_degree
 from symgrad._integrate.convergence.ranges import Box, Range, box_of, interior, range_over
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.convergence.verdict import FINITE, Convergence, shown, undecided
-from symgrad._probability.elimination import factors_of, parts, separate, standardised, steps
+from symgrad._probability.elimination import (
+    OutOfReach,
+    atoms_of,
+    factors_of,
+    holder,
+    parts,
+    separate,
+    standardised,
+    steps,
+)
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Copies, Expectation, LaplaceIntegral, Law, Pair, PointMass, distinct, expectations
 
@@ -36,6 +45,8 @@ def of(node: Expectation, constants: Iterable[sp.Symbol] = (), *, square: bool =
         return FINITE if leaves == [node] else _of_summed_terms(separate(node, constants))
     if outside := [verdict for verdict in faults if verdict.kind == "outside"]:
         return outside[0]
+    if all(verdict.kind == "unknown" for verdict in faults) and leaves != [node] and _is_dominated(node, constants):
+        return FINITE
     if leaves != [node] and len(node.draws) + node.has(Copies) > 1 and (mixed := _of_mixture(node, constants, square)):
         return mixed
     if (flat := standardised(node)) is None:
@@ -73,9 +84,25 @@ def of_realness(node: Expectation) -> Convergence:
     (x, law), *others = node.draws.items()
     if not others and x.is_Symbol and not isinstance(law, Copies | PointMass):
         return realness.in_one_variable(node.integrand, x, law)
-    verdict = of(node.func(fn.sigmoid(node.integrand), *node.args[1:]))  # bounded, and real where its argument is
+    try:
+        verdict = of(node.func(fn.sigmoid(node.integrand), *node.args[1:]))  # bounded, and real where its argument is
+    except OutOfReach:  # the logarithm of a sum over copies has a rule that its sigmoid has not
+        verdict = found if (found := of(node)).kind in ("outside", "unknown") else FINITE
     fault = "is undefined where there is mass" if verdict.kind == "outside" else "may be undefined where there is mass"
     return verdict if verdict == FINITE else replace(verdict, reason=f"{shown(node.integrand)} {fault}")
+
+
+def _is_dominated(node: Expectation, constants: Iterable[sp.Symbol]) -> bool:
+    """Whether a program is integrable with a polynomial bound for each function. Those have conditional means."""
+    if node.has(Copies, Pair) or not is_evidently_real(node, {}):
+        return False
+    held, bounds, scales = holder(node.bound_symbols), {}, []
+    for atom in atoms_of(node.integrand, held):
+        if (degree := polynomial_degree(atom, node.draws)) is not None:
+            scales.append(sp.Dummy(positive=True))  # unknown constants, so that two bounds cannot cancel
+            bounds[atom] = scales[-1] * (1 + sp.Add(*(x ** (2 * sp.ceiling(degree / 2)) for x in held(atom))))
+    bound = Expectation.over(node.integrand.xreplace(bounds), node.draws)
+    return all(of_leaf(leaf) == FINITE for leaf in parts(bound, [*constants, *scales]))
 
 
 def _of_mixture(node: Expectation, constants: Iterable[sp.Symbol], square: bool) -> Convergence | None:
@@ -165,6 +192,8 @@ def of_leaf(node: Expectation) -> Convergence:
         if pair := factors_of(node):  # by the Cauchy–Schwarz inequality
             bound = sp.Add(*(Expectation(factor**2, (x, laws[x])) for factor, x in (pair[:2], pair[2:])))
         elif realness.is_real(node.integrand, laws):
+            if has_gaussian_tails(node.integrand, laws):
+                return FINITE
             bound = separate(Expectation.over(Majorant(laws).of(node.integrand), laws))
         else:
             return undecided(f"{shown(node.integrand)} could not be shown to be real wherever there is mass")

@@ -10,10 +10,27 @@ import sympy as sp
 
 from symgrad._balls.compiled import BallFunction, ball, exactly
 from symgrad._balls.intervals import Interval
+from symgrad._balls.signs import known_sign
+from symgrad._integrate.convergence.polynomial_growth import polynomial_degree
 from symgrad._integrate.convergence.ranges import box_of, range_over
 from symgrad._integrate.convergence.series import UnknownAsymptotics
+from symgrad._probability.elimination import by_monomials
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Law
+
+
+def has_gaussian_tails(expr: sp.Expr, laws: Mapping[sp.Symbol, Law]) -> bool:
+    """Whether each term, with the densities, is at most a polynomial times exp of a negative definite quadratic."""
+    for term, factor in by_monomials(expr, lambda node: node.has(sp.exp, fn.held_exp)).items():
+        factors = [factor, *sp.Mul.make_args(term), *(law.density(x) for x, law in laws.items())]
+        exponent = sp.Add(*(f.args[0] for f in factors if isinstance(f, sp.exp | fn.held_exp)))
+        rest = sp.Mul(*(f for f in factors if not isinstance(f, sp.exp | fn.held_exp)))
+        if not exponent.is_polynomial(*laws) or polynomial_degree(rest, laws) is None:
+            return False
+        form = -sp.hessian(exponent, list(laws)).expand()
+        if form.free_symbols or any(known_sign(form[:k, :k].det()) != 1 for k in range(1, len(laws) + 1)):
+            return False
+    return True
 
 
 class Majorant:
