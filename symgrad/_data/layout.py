@@ -117,8 +117,7 @@ def _named_header(heads: dict[str, list[Row]], keys: set[str]) -> tuple[str, Row
         naming = [
             row for row, following in zip(rows, [*rows[1:], None], strict=False) if _may_head(row, following, keys)
         ]
-        if naming:
-            header = _likeliest(naming, rows, keys)
+        if naming and not _is_prose(header := _likeliest(naming, rows, keys), delimiter, _table_width(rows)):
             borne_out = any(
                 line > header[0] and len(cells) >= _width(header) and holds_number(cells) for line, cells in rows
             )
@@ -126,6 +125,16 @@ def _named_header(heads: dict[str, list[Row]], keys: set[str]) -> tuple[str, Row
             rank = borne_out, _named(header, keys), delimiter != " " and is_split, is_split
             found.append((rank, delimiter, header))
     return max(found, key=lambda entry: entry[0])[1:] if found else None
+
+
+def _table_width(rows: list[Row]) -> int:
+    """The cells in a row of data, judged by the last two rows, which are the furthest from any title."""
+    return max([len(cells) for _, cells in rows if holds_number(cells)][-2:], default=0)
+
+
+def _is_prose(row: Row, delimiter: str, width: int) -> bool:
+    """A sentence falls into far more words than the table has columns."""
+    return delimiter == " " and 0 < width < _width(row) - 1
 
 
 def _may_head(row: Row, following: Row | None, keys: set[str]) -> bool:
@@ -140,8 +149,8 @@ def _may_head(row: Row, following: Row | None, keys: set[str]) -> bool:
 def _likeliest(naming: list[Row], rows: list[Row], keys: set[str]) -> Row:
     """A title may mention a column too. The header is the widest such row that is no wider than the table, and the
     last above any data."""
-    widest = max([len(cells) for _, cells in rows if holds_number(cells)][-3:], default=0)
-    fitting = [row for row in naming if _width(row) <= widest] or naming
+    width = _table_width(rows)
+    fitting = [row for row in naming if _width(row) <= width] or naming
     header, is_below_number = max(fitting, key=lambda row: (_named(row, keys), _width(row))), False
     below = [row for row in rows if row[0] > header[0]]
     title = list(takewhile(lambda row: not _is_data(row[1]), below))
@@ -162,7 +171,8 @@ def _header_above_numbers(heads: dict[str, list[Row]]) -> tuple[str, Row]:
     rows = heads[delimiter]
     width = len(rows[-1][1])
     first = next((i for i, (_, cells) in enumerate(rows) if len(cells) == width and holds_number(cells)), 1)
-    return delimiter, rows[first - 1] if first else (0, [str(j + 1) for j in range(width)])
+    has_header = first > 0 and not _is_prose(rows[first - 1], delimiter, width)
+    return delimiter, rows[first - 1] if has_header else (0, [str(j + 1) for j in range(width)])
 
 
 def _data_in_title(title: list[Row], body: list[list[str]], keys: set[str]) -> int | None:

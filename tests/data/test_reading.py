@@ -140,6 +140,7 @@ def test_names_in_a_tiny_file_keep_their_letters(saved, name, layout):
         ("a,a,y\n1,2,3\n", "twice"),
         ("a,b\n1,2\n", "Unknown column 'y'.*a, b"),
         ("1,2\n3,4\n", "no header"),
+        ("Model:  y = b1 * a + e\n1 2\n3 4\n", "no header"),
         ("y\n1\n", "no coefficient"),
         ('a,y,\n1,2,\n3,4,"\n \n', "line 3 is never closed"),
         ("a,y\n", "no rows"),
@@ -166,8 +167,8 @@ def test_size_is_refused_before_a_number_is_read(saved, monkeypatch):
     monkeypatch.setattr(limits, "ROWS", 3)
     with pytest.raises(sg.InputError, match="limit of 3 rows"):
         sg.Regression.from_csv(saved("a,y\n" + "x,x\n" * 4), target="y", **FLAT)
-    with pytest.raises(sg.InputError, match="31 coefficients"):
-        sg.Regression(np.full((2, 31), np.nan), [1, 2], **FLAT)
+    with pytest.raises(sg.InputError, match="2001 coefficients"):
+        sg.Regression(np.full((2, 2001), np.nan), [1, 2], **FLAT)
 
 
 @pytest.mark.parametrize(
@@ -269,6 +270,10 @@ def test_columns_of_a_file_without_a_header_go_by_their_place(saved):
     table = Table.open(saved('0.5 1\t"a b"\n2.5 3\t"c"\n'), "1")
     assert table.columns([table.position("1")])[0].floats().tolist() == [0.5, 2.5]
     assert Table.open(saved("0,1\n5,6\n7,8\n"), "1").position("1") == 1  # pandas numbers its columns from 0
+
+
+def test_prose_with_numbers_above_a_short_table(saved):
+    assert Table.open(saved("Fit y on 2 of 3 terms\na y\n1 2\n3 4\n"), "y").header == ("a", "y")
 
 
 def test_a_time_is_blamed_and_not_the_decimal_comma_beside_it(saved):

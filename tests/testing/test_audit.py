@@ -16,6 +16,7 @@ AT = {"wrt": "t", "at": {"t": T}}
 P = special.expit(T)
 SQUARE, COIN = sg.Problem("Normal(t, 1)", "x**2"), sg.Problem("Bernoulli(sigmoid(t))", "(x - 0.2)**2")
 CUBE = sg.Problem("Normal(t, 1)", "x**3")
+MIXED = sg.Problem({"b": "Bernoulli(sigmoid(t))", "x": "Normal(t + b, 1)"}, "x**2")
 # An estimator that draws noise of its own is audited as a function of that noise.
 UNIFORM = sg.Problem("Uniform(0, 1)", "t*x")
 EXPONENTIAL, EXPONENTIALS = (sg.Problem(dict.fromkeys(names, "Exponential(rate=1)"), "t*x") for names in ("x", "xy"))
@@ -68,7 +69,7 @@ BUILT_IN = {
     "score-antithetic": (CUBE, {}, CUBE, lambda x: (cube_score(x) + cube_score(2 * T - x)) / 2),
     "score-delta": (CUBE, {}, CUBE, controlled(cube_score, taylor_score, 3 * T**2)),
     "pathwise": (CUBE, {"samples": 2}, CUBE, lambda x: 3 * (x**2).mean(axis=1)),
-    "hybrid": (COIN, {}, COIN, lambda x: f(x) * (x - P)),
+    "hybrid": (MIXED, {}, MIXED, lambda d: 2 * d["x"] + d["x"] ** 2 * (d["b"] - P)),
     "pathwise-antithetic": (CUBE, {}, CUBE, lambda x: 3 * (x**2 + (2 * T - x) ** 2) / 2),
     "pathwise-delta": (CUBE, {}, CUBE, controlled(lambda x: 3 * x**2, lambda x: 6 * T * (x - T), 0)),
     "measure-valued": (CUBE, {}, EXPONENTIALS, lambda e: shifted(e["x"], 1) - shifted(e["y"], -1)),
@@ -299,6 +300,7 @@ def test_a_program_of_dependent_choices():
     for samples, code in ((None, reinforce), (4, lambda d: reinforce(d).mean(axis=1))):
         found = audit(code, policy, **AT, samples=samples)
         assert_holds(found.mean, mean)
+        assert_holds(found.bias, 0)
         assert_holds(found.variance, (square - mean**2) / (samples or 1))
 
 
