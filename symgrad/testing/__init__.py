@@ -2,7 +2,7 @@
 
 from symgrad._data.draws import read_draws
 from symgrad.testing._gradients.accuracy import assert_accurate
-from symgrad.testing._gradients.audit.result import Audit, audit
+from symgrad.testing._gradients.audit.checks import Audit, audit
 from symgrad.testing._gradients.estimator import assert_estimator
 from symgrad.testing._gradients.unbiased import assert_unbiased
 from symgrad.testing._planning import draws_needed

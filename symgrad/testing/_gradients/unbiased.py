@@ -16,7 +16,7 @@ from symgrad._gradients.problem import Problem
 from symgrad.testing import _bounds, _draws
 from symgrad.testing._draws import Draws
 from symgrad.testing._gradients import per_sample
-from symgrad.testing._gradients.audit.result import Wrt, assert_unbiased_code
+from symgrad.testing._gradients.audit.checks import Wrt, assert_unbiased_code
 from symgrad.testing._gradients.heavy_tails import TailGuard
 from symgrad.testing._gradients.moments import exact, level_of, point_of
 from symgrad.testing._verdict import Statistic, Verdict, exact_answer, failure, no_verdict

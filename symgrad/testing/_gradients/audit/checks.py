@@ -15,7 +15,7 @@ from symgrad._base.value import Value
 from symgrad._gradients.problem import Problem
 from symgrad._gradients.quantity import question_of
 from symgrad.testing import _draws
-from symgrad.testing._gradients.audit.moments import CodeMoments, Estimate, Subject, moments_of
+from symgrad.testing._gradients.audit.code_moments import CodeMoments, Estimate, Subject, moments_of
 from symgrad.testing._gradients.moments import exact
 from symgrad.testing._verdict import Inconclusive, Statistic, Verdict, exact_answer, no_verdict
 
