@@ -39,6 +39,10 @@ def _scaled_likelihood(chain: Chain, factor: sp.Rational, keeps_mode: bool) -> C
     return chain.replace(model=wider, step_size=factor * chain.step_size, temperature=chain.temperature / factor)
 
 
+def _without_prior(chain: Chain, keeps_mode: bool) -> Chain:
+    return variants.on_model(chain, chain.model.replace(prior_variance=math.inf), keeps_mode)
+
+
 def _makers(chain: Chain) -> Iterator[tuple[str, Callable[[], Chain]]]:
     model, eta = chain.model, chain.step_size
     yield "noise √η for √(2η), so that the noise has half its variance", lambda: _heated(chain, sp.S.Half)
@@ -52,10 +56,7 @@ def _makers(chain: Chain) -> Iterator[tuple[str, Callable[[], Chain]]]:
         for kept in (chain.batch_size, 1):  # the batch's sum, and its mean
             scaled = partial(_scaled_likelihood, chain, sp.Rational(kept, model.rows), keeps_mode)
             yield "a missing n/b factor on the likelihood's gradient", scaled
-        yield (
-            "a missing prior",
-            lambda keep=keeps_mode: variants.on_model(chain, model.replace(prior_variance=math.inf), keep),
-        )
+        yield "a missing prior", partial(_without_prior, chain, keeps_mode)
     for batching, words in _BATCHINGS.items():
         if chain.batch_size and batching != chain.batching:
             yield f"the other kind of batch, {words}", partial(chain.replace, batching=batching)
