@@ -17,7 +17,7 @@ from symgrad._integrate.convergence import existence
 from symgrad._integrate.convergence.growth import End, leading
 from symgrad._integrate.convergence.partition import pieces
 from symgrad._integrate.convergence.ranges import box_of, gap, range_over
-from symgrad._integrate.convergence.removable import without_removable_singularities
+from symgrad._integrate.convergence.removable import with_values
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.convergence.zeros import zeros
 from symgrad._probability.plan import Definition, Plan
@@ -157,7 +157,7 @@ def _infinite_nearby(question: Question, theta: sp.Symbol, point: Point) -> str:
     for nearby in (point | {theta: point[theta] + side * step} for side in (-1, 1)):
         if not all(holds(condition, nearby) for condition in question.requirements):
             continue
-        for node in expectations(without_removable_singularities(fn.substitute(mean, nearby))):
+        for node in expectations(with_values(mean, nearby)):
             if existence.of(node).kind not in ("finite", "unknown"):
                 return f"the expectation is not finite for values of {theta} right beside it"
     return ""

@@ -1,5 +1,6 @@
 """Decides whether a quantity is finite, infinite or undefined at one point, from the verdicts on its expectations."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import mpmath
@@ -14,7 +15,7 @@ from symgrad._gradients.closed_form import ClosedForm
 from symgrad._gradients.enclosing import by_integration
 from symgrad._gradients.question import Point, Question, holds
 from symgrad._integrate.convergence import existence
-from symgrad._integrate.convergence.removable import without_removable_singularities
+from symgrad._integrate.convergence.removable import with_values
 from symgrad._integrate.convergence.sifting import sift
 from symgrad._integrate.convergence.verdict import FINITE, Convergence
 from symgrad._integrate.quadrature import rules
@@ -27,15 +28,16 @@ from symgrad._symbolic.steps import Prose
 
 def at_point(plan: Plan, point: Point) -> Plan:
     """The plan in numbers, with its ties decided and its deltas integrated out. What it needs is checked apart."""
+    values = {**point, **{d.name: d.name for d in plan.definitions}}  # a name such as ∂E/∂θ stays as it is
 
     def prepared(tree: sp.Expr) -> sp.Expr:
-        return with_kinks_decided(sift(without_removable_singularities(with_kinks_decided(tree))))
+        return with_kinks_decided(sift(with_kinks_decided(with_values(tree, values))))
 
-    plan = replace(plan, needs=tuple(need for need in plan.needs if need.name in plan.constants)).at(point)
-    definitions, needs = (
-        tuple(replace(d, tree=prepared(d.tree)) for d in each) for each in (plan.definitions, plan.needs)
-    )
-    return Plan(definitions, tuple(map(prepared, plan.squares)), needs)
+    def each(definitions: Iterable[Definition]) -> tuple[Definition, ...]:
+        return tuple(replace(d, tree=prepared(d.tree), differentiates=None) for d in definitions)
+
+    constants = (need for need in plan.needs if need.name in plan.constants)
+    return Plan(each(plan.definitions), tuple(map(prepared, plan.squares)), each(constants))
 
 
 def refusal(verdict: Convergence, subject: str) -> NoAnswer:

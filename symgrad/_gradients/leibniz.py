@@ -50,6 +50,8 @@ def exposed(objective: Objective, theta: sp.Symbol) -> Objective:
     if not (is_rough or (objective.program.definitions and objective.missed_jumps(theta))):
         return objective
     objective = objective.written_out()
+    if (cost := objective.cost.replace(lambda node: isinstance(node, fn.Kink), _unfolded)) != objective.cost:
+        objective = replace(objective, cost=cost)
     program, switches = objective.program, [kink.switch for kink in _jumps(objective) if kink.switch.has(theta)]
     crossed = {x for u in switches for x in u.free_symbols & program.continuous}
     if vectors := [bound for bound in map(program.entry_of.get, crossed) if isinstance(objective.draws[bound], Joint)]:
@@ -62,6 +64,14 @@ def exposed(objective: Objective, theta: sp.Symbol) -> Objective:
     ends = {x for x, law in objective.touched(theta).items() if x.is_Symbol and sp.Tuple(*law.support).has(theta)}
     copied = [u for u in switches if u.free_symbols & crossed and free_plates(u, program.plate_of)]
     return _in_one_copy(objective, theta) if copied or ends & program.plate_of.keys() else objective
+
+
+def _unfolded(jump: fn.Kink) -> sp.Expr:
+    """A jump that sits on a kink of its own switch, as in step(relu(u)), as a choice by that kink's switch."""
+    for kink in sorted(jump.switch.atoms(fn.Kink), key=sp.default_sort_key) if jump.jumps else ():
+        if jump.switch.xreplace({kink: kink.branch(0)}) == 0 and not kink.jumps:
+            return fn.cases(kink.switch, *(jump.xreplace({kink: kink.branch(side)}) for side in (-1, 0, 1)))
+    return jump
 
 
 def _in_one_copy(objective: Objective, theta: sp.Symbol) -> Objective:

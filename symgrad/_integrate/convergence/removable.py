@@ -5,6 +5,9 @@ are 0 there, as the function is flat. A negative base with a whole exponent is r
 domain of the cost itself is checked apart, from the text as it was typed.
 """
 
+from collections.abc import Mapping
+from functools import lru_cache
+
 import sympy as sp
 
 from symgrad._balls.signs import known_sign
@@ -12,57 +15,64 @@ from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Copies, Expectation, Law, Pair, expectations
 
 
-def without_removable_singularities(tree: sp.Expr) -> sp.Expr:
-    """For a tree whose parameters are numbers."""
-    return tree.xreplace({node: _rewritten(node) for node in expectations(tree)})
+def with_values(tree: sp.Expr, values: Mapping[sp.Basic, sp.Basic]) -> sp.Expr:
+    """The tree with numbers for its parameters, in a form that can be evaluated wherever it has a value."""
+    tree = fn.substitute(_with_flat_pieces(tree), values)
+    return tree.xreplace({node: _with_real_powers(node) for node in expectations(tree)})
 
 
-def _rewritten(node: Expectation) -> Expectation:
-    whole = {x for bound, law in node.draws.items() if _is_discrete(law) for x in bound.free_symbols}
-    if not whole and not node.integrand.has(fn.Kink):
+def _whole(node: Expectation) -> set[sp.Symbol]:
+    def is_discrete(law: Law) -> bool:
+        if isinstance(law, Copies):
+            return is_discrete(law.law)
+        return (law.marginals[0] if isinstance(law, Pair) else law).discrete
+
+    return {x for bound, law in node.draws.items() if is_discrete(law) for x in bound.free_symbols}
+
+
+def _with_real_powers(node: Expectation) -> Expectation:
+    def real(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
+        if known_sign(base) == 0:
+            return fn.cases(exponent, fn.corner(fn.relu(exponent)), 1, 0)  # undefined below 0
+        return fn.power(-base, exponent) * sp.cos(sp.pi * exponent)
+
+    if not (whole := _whole(node)):
         return node
-    changes = {}
-    for product in node.integrand.atoms(sp.Mul):
-        if (guarded := _with_vanishing_factor(product, whole)) is not None:
-            changes[product] = guarded
-    integrand = node.integrand.xreplace(changes)
-    powers = (p for p in integrand.atoms(sp.Pow, fn.held_power) if p.args[0].is_number and p.args[1].free_symbols)
-    real = {p: _real_power(*p.args) for p in powers if p.free_symbols <= whole and known_sign(p.args[0]) in (-1, 0)}
-    integrand = integrand.xreplace(real)
-    return node if integrand == node.integrand else node.func(integrand, *node.args[1:])
+    powers = (p for p in node.integrand.atoms(sp.Pow, fn.held_power) if p.args[0].is_number and not p.is_number)
+    return node.xreplace({p: real(*p.args) for p in powers if p.free_symbols <= whole and known_sign(p.args[0]) != 1})
 
 
-def _is_discrete(law: Law) -> bool:
-    return (
-        _is_discrete(law.law)
-        if isinstance(law, Copies)
-        else (law.marginals[0] if isinstance(law, Pair) else law).discrete
-    )
+@lru_cache(maxsize=256)
+def _with_flat_pieces(tree: sp.Expr) -> sp.Expr:
+    continuous = {x for node in expectations(tree) for x in set(node.bound_symbols) - _whole(node)}
+    done: dict[sp.Basic, sp.Basic] = {}
+
+    def visit(node: sp.Basic) -> sp.Basic:
+        if node not in done:
+            args = [visit(arg) for arg in node.args]
+            rebuilt = node if all(new is old for new, old in zip(args, node.args, strict=True)) else node.func(*args)
+            done[node] = _chosen(rebuilt, continuous) if rebuilt.is_Mul else rebuilt
+        return done[node]
+
+    return visit(tree)
 
 
-def _real_power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
-    if known_sign(base) == 0:
-        return fn.cases(exponent, fn.corner(exponent + fn.absolute(exponent)), 1, 0)  # undefined below 0
-    return fn.power(-base, exponent) * sp.cos(sp.pi * exponent)
-
-
-def _with_vanishing_factor(product: sp.Expr, whole: set[sp.Symbol]) -> sp.Expr | None:
+def _chosen(product: sp.Expr, continuous: set[sp.Symbol]) -> sp.Expr:
     """The product, as a choice of 0 wherever a factor vanishes whose zero outweighs a singular factor."""
     powers = [factor.as_base_exp() for factor in product.args]
-    singular = [
-        base for base, exponent in powers if exponent.is_negative and not exponent.is_Integer and base.has(fn.Kink)
-    ]
-    jumps = [base for base, exponent in powers if exponent.is_positive and _is_made_of_jumps(base)]
-    logarithms = {base.args[0] for base, exponent in powers if isinstance(base, sp.log) and exponent.is_positive}
-    flat = [base for base, exponent in powers if exponent.is_positive and base in logarithms]
-    vanishing = [*(jumps if singular else ()), *(u for u in flat if u.has(fn.Kink) or u.free_symbols <= whole)]
-    return fn.cases(sp.Mul(*vanishing), product, 0, product) if vanishing else None
+    logarithms = {base.args[0] for base, exponent in powers if isinstance(base, sp.log) and exponent.is_Integer}
+    jumps = [base for base, exponent in powers if exponent.is_Integer and exponent > 0 and _is_made_of_jumps(base)]
+    for base, exponent in powers:
+        if base in logarithms and (base.has(fn.Kink) or not base.free_symbols & continuous):
+            product = fn.cases(base, product, fn.corner(fn.relu(exponent)) - 1, product)  # 0 for a positive exponent
+    if jumps and any(exponent.is_negative and base.has(fn.Kink) for base, exponent in powers):
+        product = fn.cases(sp.Mul(*jumps), product, 0, product)
+    return product
 
 
 def _is_made_of_jumps(expr: sp.Expr) -> bool:
     """As the derivative of a kink is."""
     if expr.is_Add or expr.is_Mul:
-        return any(map(_is_made_of_jumps, expr.args)) and all(
-            arg.is_number or _is_made_of_jumps(arg) for arg in expr.args
-        )
+        varying = [arg for arg in expr.args if not arg.is_number]
+        return bool(varying) and all(map(_is_made_of_jumps, varying))
     return isinstance(expr, fn.step | fn.signum)
