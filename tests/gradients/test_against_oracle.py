@@ -240,7 +240,7 @@ class Rule:
             if ((edge > 0.9 * inner) & (edge > 1e-4)).any():
                 raise Divergent
             error += 4 * edge.sum() + abs(terms.sum() - 2 * terms[:, ::2].sum())
-            error += size[np.ptp(self.x, axis=1) < 1e-6].sum()  # rounding blurs a double root this widely
+            error += size[np.ptp(self.x, axis=1) < 4e-5].sum()  # rounding blurs a triple root this widely
         return Estimate(terms.sum(), error)
 
     def draw(self, name, wrt):
