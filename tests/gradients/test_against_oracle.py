@@ -237,8 +237,12 @@ class Rule:
         error = 4 * tail + 1e-12 * size.sum()
         if not self.family.discrete:
             edge, inner = size[:, [0, -1]], size[:, [8, -9]]
-            if ((edge > 0.9 * inner) & (edge > 1e-4)).any():
+            height = abs(g + 0 * self.x)
+            pole = height[:, [0, -1]] > 1e5 * (1 + height[:, [8, -9]])
+            if ((edge > 0.9 * inner) & (pole | (edge > 1e-4))).any():
                 raise Divergent
+            if (pole & (edge == 0)).any():  # the density underflows there
+                raise NoVerdict
             error += 4 * edge.sum() + abs(terms.sum() - 2 * terms[:, ::2].sum())
             error += size[np.ptp(self.x, axis=1) < 4e-5].sum()  # rounding blurs a triple root this widely
         return Estimate(terms.sum(), error)
