@@ -66,15 +66,18 @@ def evaluate(closed: ClosedForm, point: Point, digits: int, method: str) -> Valu
     )
 
 
-def _outcome(closed: ClosedForm, point: Point, digits: int, *, method: str, by_limits: bool = True) -> Outcome:
-    """A closed form whose guards hold at the point has settled everything. Any other point is analysed."""
+def _outcome(closed: ClosedForm, point: Point, digits: int, *, method: str, is_nearby: bool = False) -> Outcome:
+    """A closed form whose guards hold at the point has settled everything. Any other point is analysed.
+
+    A point that `is_nearby` serves a limit at another, and takes none itself.
+    """
     bits = precision.bits_for(digits)
     case = chosen(closed.cases_for(method), point) if method in _BY_FORMULA else None
     settled = enclosing.if_accurate(closed.enclose(case, point, bits), bits) if case else None
     if settled and closed.is_guarded_at(point, quickly=True):
         return Found(settled, "formula")
     try:
-        return _analysed(closed, point, digits, method, case, by_limits)
+        return _analysed(closed, point, digits, method, case, is_nearby)
     except (Undefined, OutOfTime):
         raise
     except NoAnswer:
@@ -84,7 +87,7 @@ def _outcome(closed: ClosedForm, point: Point, digits: int, *, method: str, by_l
 
 
 def _analysed(
-    closed: ClosedForm, point: Point, digits: int, method: str, case: Case | None, by_limits: bool
+    closed: ClosedForm, point: Point, digits: int, method: str, case: Case | None, is_nearby: bool
 ) -> Outcome:
     question = closed.question
 
@@ -95,10 +98,10 @@ def _analysed(
     stated = question.shortcut if method in _BY_FORMULA and question.shortcut else question.plan
     finiteness.check_needs(question, stated, point)
     given: dict[sp.Expr, Enclosure] = {}
-    if obstacles := exchange.obstacles(question, point):  # Leibniz's rule may not hold, nor the theorems built on it
-        if not by_limits or method == "certified":
+    if obstacles := exchange.obstacles(question, point, is_generic=is_nearby):  # then no theorem of unbiasedness holds
+        if is_nearby or method == "certified":
             raise exchange.refusal(*next(iter(obstacles.items())))
-        nearby = partial(_outcome, method=method, by_limits=False)
+        nearby = partial(_outcome, method=method, is_nearby=True)
         stated, limits = one_sided.with_limits(question, obstacles, point, digits, nearby)
         if stated.definitions[-1].tree in limits:
             return limits[stated.definitions[-1].tree]

@@ -19,6 +19,7 @@ from symgrad._integrate.convergence.partition import pieces
 from symgrad._integrate.convergence.ranges import box_of, gap, range_over
 from symgrad._integrate.convergence.removable import with_values
 from symgrad._integrate.convergence.series import UnknownAsymptotics
+from symgrad._integrate.convergence.verdict import Convergence, undecided
 from symgrad._integrate.convergence.zeros import zeros
 from symgrad._probability.plan import Definition, Plan
 from symgrad._symbolic import functions as fn
@@ -28,16 +29,21 @@ from symgrad._symbolic.nodes import expectations
 _NEARBY = sp.Rational(1, 2**70)
 
 
-def obstacles(question: Question, point: Point) -> dict[sp.Symbol, str]:
-    """For each parameter in which the question takes a derivative, why the rule may not hold here, if it may not."""
+def obstacles(question: Question, point: Point, *, is_generic: bool = False) -> dict[sp.Symbol, str]:
+    """For each parameter in which the question takes a derivative, why the rule may not hold here, if it may not.
+
+    A point that `is_generic` was chosen to miss every tie, so one that cannot be ruled out there counts as absent.
+    """
     plan, found = question.plan, {}
     for theta in dict.fromkeys(d.theta for d in (*plan.definitions, *plan.needs) if d.theta is not None):
         objective, own = (
             exposed(question.objective, theta),
             [d for d in (*plan.needs, *plan.definitions) if d.theta == theta],
         )
-        markers = (need.subject for need in own if need.name.func == Marker and _fault(need, point))
-        derivatives = (_fault(d, point) for d in own if d.name.func != Marker)
+        verdicts = ((need, _verdict(need, point).kind) for need in own if need.name.func == Marker)
+        passing = ("finite", "unknown") if is_generic else ("finite",)
+        markers = (n.subject for n, kind in verdicts if kind not in (passing[:1] if n.tree.has(fn.delta) else passing))
+        derivatives = (_verdict(d, point).reason for d in own if d.name.func != Marker)
         try:
             fault = next(markers, "") or next(filter(None, derivatives), "")
             fault = fault or _moving_singularity(objective, theta, point) or _heavy_tail(objective, theta, point)
@@ -51,7 +57,7 @@ def obstacles(question: Question, point: Point) -> dict[sp.Symbol, str]:
 def refusal(theta: sp.Symbol, obstacle: str) -> NoAnswer:
     return NoAnswer(
         f"The gradient in {theta} cannot be taken under the integral sign here, and may not exist: {obstacle}. Where "
-        f"that holds for every {theta}, smooth the cost there, with sigmoid for a step or sqrt(e**2 + 0.01) for abs(e)."
+        f"that holds for every {theta}, smooth the cost there, with sigmoid for a step or sqrt(u**2 + 0.01) for abs(u)."
     )
 
 
@@ -77,14 +83,14 @@ def parameter_checks(question: Question) -> tuple[Condition, ...] | None:
     return tuple(found)
 
 
-def _fault(derivative: Definition, point: Point) -> str:
+def _verdict(derivative: Definition, point: Point) -> Convergence:
     try:
         (fixed,) = finiteness.at_point(Plan((derivative,)), point).definitions
-        return finiteness.first_fault(fixed.tree, frozenset()).reason
+        return finiteness.first_fault(fixed.tree, frozenset())
     except OutOfTime:
         raise
     except NoAnswer as doubt:
-        return str(doubt)[0].lower() + str(doubt)[1:].partition(". ")[0].rstrip(".")
+        return undecided(str(doubt)[0].lower() + str(doubt)[1:].partition(". ")[0].rstrip("."))
 
 
 def _is_finite(tree: sp.Expr, point: Point) -> bool:

@@ -44,7 +44,7 @@ def refusal(verdict: Convergence, subject: str) -> NoAnswer:
     if verdict.kind == "unknown":
         return NoAnswer(
             f"It cannot be decided whether {subject} is finite: {verdict.reason}. Keep that part bounded, and clear "
-            "of its singular points, with clip(e, low, high)."
+            "of its singular points, with clip(u, low, high)."
         )
     state = "infinite" if verdict.kind.endswith("inf") else "undefined"
     return Undefined(

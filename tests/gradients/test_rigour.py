@@ -51,6 +51,13 @@ def test_a_sign_that_cannot_be_decided_is_refused():
         ("Exponential(rate=1)", "step(step(k - x))", 1, mp.exp(-1), True),
         (NORMAL, "x*k + sqrt(relu(k)) + k", -1, 1, True),
         (NORMAL, "relu(x - k) > 0", 1, -mp.npdf(1), True),
+        (
+            "Poisson(1)",
+            "relu(sin(x) - k)",
+            0.3,
+            -sum(1 / mp.factorial(n) for n in range(30) if mp.sin(n) > 0.3) / mp.e,
+            False,
+        ),
         ("Poisson(3)", "abs(k*x)", 2, 3, True),
         ("Poisson(1)", "x**k", 2, mp.nsum(lambda n: n**2 * mp.log(n) / mp.factorial(n), [1, 40]) / mp.e, None),
         ("Uniform(-1, 1)", "relu(x)**k", 2, mp.mpf(-1) / 18, None),
