@@ -13,7 +13,7 @@ from symgrad._cli import gradient_options as options
 def check(
     cost: options.Cost,
     measure: options.Measures,
-    draws: Annotated[Path, options.option("Your per-sample gradients, as .npy or CSV.", "FILE")],
+    draws: Annotated[Path, options.option("Your per-sample gradients, as .npy or CSV; - is standard input.", "FILE")],
     wrt: Annotated[str | None, options.option("The gradient's parameter, if there are several.", "NAME")] = None,
     at: options.At = None,
     estimator: Annotated[str | None, options.option("Check the variance too, as this estimator's.", "NAME")] = None,
