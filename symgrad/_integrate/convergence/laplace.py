@@ -22,25 +22,24 @@ _FRACTIONS = [sp.Rational(7, 8), *(sp.Rational(1, 2**bits) for bits in (1, 2, 4,
 def of(node: LaplaceIntegral, judge: Judge) -> Convergence:
     """The verdict on the integral. `judge` gives that on an ordinary expectation."""
     ((t, line),) = node.draws.items()
-    weight, draws = node.weight.as_coeff_Mul()[1] * sp.sign(node.weight.as_coeff_Mul()[0]), line.args[0].args[1:]
-    positive = judge(Expectation(sp.log(weight), *draws))
-    if positive.kind == "outside" and (
-        node.integrand.has(sp.log(t)) or judge(Expectation(sp.sqrt(weight), *draws)) == FINITE
-    ):
+    (scale, weight), draws = node.weight.as_coeff_Mul(), line.args[0].draws
+    weight *= sp.sign(scale)
+    positive = judge(Expectation.over(sp.log(weight), draws))
+    if positive.kind == "outside" and node.integrand.has(sp.log(t)):
         why = f"{shown(weight)} is not always positive, so its sum may be zero or negative"
         return Convergence("outside", why, proven=positive.proven)
     if positive.kind in ("outside", "unknown"):
         return undecided(f"it holds a power of the sum of {shown(weight)}, which is not shown to be positive")
 
-    def first_finite(factor: sp.Expr, exponents: Iterable[sp.Expr | int]) -> sp.Expr | int | None:
-        moments = ((p, Expectation.over(factor * weight**-p, dict(map(tuple, draws)))) for p in exponents)
+    def first_finite(factor: sp.Expr, exponents: Iterable[sp.Expr]) -> sp.Expr | None:
+        moments = ((p, Expectation.over(factor * weight**-p, draws)) for p in exponents)
         return next(
             (p for p, moment in moments if not isinstance(moment, Expectation) or judge(moment) == FINITE), None
         )
 
     for term in sp.Add.make_args(node.integrand):
         m, counts = _read(term, t)
-        whole = range(int(m) + 2)
+        whole = list(map(sp.Integer, range(int(m) + 2)))
         lowest = {factor: first_finite(factor, whole) for factor in counts}
         if None in lowest.values() or sum(counts[factor] * p for factor, p in lowest.items()) >= m:
             return undecided(f"no bound was found on the terms that the sum of {shown(weight)} divides")
@@ -56,7 +55,7 @@ def of(node: LaplaceIntegral, judge: Judge) -> Convergence:
 
 def _read(term: sp.Expr, t: sp.Symbol) -> tuple[sp.Expr, dict[sp.Expr, sp.Expr]]:
     """m, and how often the inner expectation of each a is a factor."""
-    m, counts = sp.S.One, {}
+    m, counts = sp.S.One, dict[sp.Expr, sp.Expr]()
     for factor in sp.Mul.make_args(term):
         base, exponent = factor.args if isinstance(factor, fn.held_power) else factor.as_base_exp()
         if base == t:

@@ -61,7 +61,7 @@ def inlined(node: Expectation, names: Iterable[sp.Basic]) -> Rewriting:
 def factorised(node: Expectation) -> Rewriting | None:
     """Writes a vector variable as a program of scalars."""
     for bound, law in node.draws.items():
-        wrappers = []
+        wrappers: list[tuple[sp.Basic, ...]] = []
         while isinstance(law, Copies):
             wrappers, law = [law.args[1:], *wrappers], law.law
         if isinstance(law, Joint):
@@ -285,5 +285,5 @@ def is_long(draws: Draws) -> bool:
         depth = 1 + max((depths[parent] for parent in parents[bound]), default=0)
         depths.update(dict.fromkeys(bound.free_symbols, depth))
         if parents[bound] and not isinstance(law, PointMass):
-            paths *= len(masses) if (masses := law.masses()) else 2  # a location doubles the terms
+            paths *= len(masses) if (masses := law.masses()) else 3  # as many terms as a square has
     return max(depths.values()) > _DEPTH or paths > _PATHS

@@ -117,8 +117,8 @@ class _Separation:
             if masses := self.laws[x].masses():
                 self.values += len(masses)
                 if self.values > _VALUES:
-                    tied = (y for y in self.laws if self.laws[y].discrete)
-                    raise out_of_reach(tied, f"the sum over their values passes the limit of {_VALUES:,} terms")
+                    finite = (y for y in self.laws if self.laws[y].discrete)
+                    raise out_of_reach(finite, f"the sum over their values passes the limit of {_VALUES:,} terms")
                 return summed(expr, x, masses, self.expect)
         joint = [(bound, law) for bound, law in self.draws.items() if bound.free_symbols <= coupled]
         if len(symbols) == 2 and joint and all(len(tied) < 2 for tied in inseparable_sets(expr, self.held)):

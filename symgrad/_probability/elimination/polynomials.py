@@ -24,6 +24,11 @@ class TooManyTerms(Exception):
     """An expansion has passed its limit."""
 
 
+def everything(_: sp.Expr) -> bool:
+    """The choice that opens every sum and product."""
+    return True
+
+
 def _context(size: int) -> fmpq_mpoly_ctx:
     """Unknowns are named by position, so a polynomial keeps its meaning when atoms are added at the end."""
     return fmpq_mpoly_ctx.get(("g", max(size, 1)), "lex")
@@ -125,7 +130,7 @@ class Polynomial:
         used = self.used()
         keys = [place for place in used if chosen(self.atoms[place])]
         others = sorted(set(used) - set(keys))
-        rows = {(): self.terms}
+        rows: dict[tuple[int, ...], fmpq_mpoly] = {(): self.terms}
         for place in keys:
             unknown = self.terms.context().gen(place)
             rows = {(*powers, n): part for powers, row in rows.items() for n, part in _by_powers(row, unknown)}

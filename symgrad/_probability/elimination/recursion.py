@@ -5,63 +5,30 @@ holds only the variables and running sums that are alive, so the work grows with
 with the number of paths. Coefficients that grow are given names, which makes the result a straight-line program.
 """
 
-from collections.abc import Callable, Sequence
-from functools import cache, reduce
+from collections.abc import Callable
+from functools import cache
 from operator import mul
-from typing import Any, ClassVar
 
 import sympy as sp
-from flint import arb
 
-from symgrad._probability.elimination.conditioning import Change, conditional_mean, density_ratio, standard_path
+from symgrad._probability.elimination.conditioning import conditional_mean, density_ratio, standard_path
 from symgrad._probability.elimination.linear_forms import LinearForms
-from symgrad._probability.elimination.polynomials import Polynomial, TooManyTerms, by_monomials, in_one_ring
-from symgrad._probability.elimination.products import Symbols, atoms_of, holder, is_arithmetic, opened
-from symgrad._probability.elimination.reach import TIED, out_of_reach, too_many_tied
+from symgrad._probability.elimination.polynomials import Polynomial, TooManyTerms, by_monomials, everything
+from symgrad._probability.elimination.products import Held, Symbols, atoms_of, holder, is_arithmetic, opened
+from symgrad._probability.elimination.reach import NOISE, TIED, out_of_reach, too_many_tied
 from symgrad._probability.elimination.rewriting import Rewriting, namer, parents_of, variables_of
 from symgrad._probability.elimination.running_sums import with_running_sums
+from symgrad._probability.elimination.straight_line import NamedCoefficients
 from symgrad._probability.families import Beta, Gamma, Laplace, Logistic, Normal, Poisson, Uniform
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Draws, Expectation, FiniteSum, Law, PointMass, expectations
+from symgrad._symbolic.nodes import Draws, Expectation, Law, PointMass, expectations
 from symgrad._symbolic.steps import Prose
 
 _UNNAMED, _RATIO = 150, 6  # coefficients get names past so many terms: in all, and for each product of variables
-_WRITTEN = 1500  # the terms that a coefficient may have in a formula
 _MONOMIALS = 1500  # the different products that one variable may stand in
 _ATOM = 3000  # the size of one function of the variables, as a tree
 # The terms of all messages together, at about 10 µs each. A formula gets less, since each point has another try.
 _WORK, _WORK_IN_SYMBOLS, _WORK_PER_VARIABLE = 1_500_000, 100_000, 1500
-
-_Definitions = Sequence[tuple[sp.Expr, Polynomial]]
-
-
-def _always(_: sp.Expr) -> bool:
-    return True
-
-
-class Recursion(FiniteSum):
-    """The last value of a straight-line program. Each program is a subclass, whose arguments are its inputs."""
-
-    steps: ClassVar[list[list[tuple[Any, list[int]]]]]  # sums of terms: a number, and the places of its factors
-
-    @staticmethod
-    def of(inputs: Sequence[sp.Expr], values: Sequence[sp.Expr], definitions: _Definitions) -> sp.Expr:
-        places = {atom: place for place, atom in enumerate([*inputs, *(name for name, _ in definitions)])}
-        steps = [
-            [
-                (number, [places[atom] for atom, n in zip(step.atoms, powers, strict=False) if n for _ in range(n)])
-                for powers, number in step.terms.terms()
-            ]
-            for _, step in definitions
-        ]
-        return type("recursion", (Recursion,), {"steps": steps})(*values)
-
-    def on_balls(self, *arguments: arb) -> arb:
-        slots = list(arguments)
-        for step in self.steps:
-            terms = (reduce(mul, [slots[place] for place in places], arb(number)) for number, places in step)
-            slots.append(sum(terms, arb(0)))
-        return slots[-1]
 
 
 def by_recursion(node: Expectation, constants: Symbols) -> Rewriting:
@@ -69,77 +36,93 @@ def by_recursion(node: Expectation, constants: Symbols) -> Rewriting:
     try:
         line = elimination.result()
     except TooManyTerms:
-        alive = (x for x in elimination.order if x in elimination.alive and x not in elimination.sums)
+        alive = (x for x in elimination.variables if x in elimination.alive and x not in elimination.sums)
         raise out_of_reach(alive, "too many of their products are needed at once") from None
     reason = Prose("eliminate the variables from the last to the first, carrying each running sum as an unknown")
     return Rewriting(reason, line, tuple(elimination.needs))
 
 
+def _has_all_moments(integrand: sp.Expr, draws: Draws, held: Held) -> bool:
+    """Whether all that is met is sure to be integrable: functions of polynomial growth, under light tails."""
+    parents, unbounded = parents_of(draws), set[sp.Symbol]()
+
+    def is_tame(node: sp.Basic) -> bool:
+        entry = fn.entry_of(node)
+        slow = is_arithmetic(node) or node.is_Symbol or entry.linear_growth or (entry.is_bounded and not entry.domain)
+        return not held(node) & unbounded or (slow and all(map(is_tame, node.args)))
+
+    for bound, law in draws.items():
+        inherits = bool(parents[bound] & unbounded)
+        if not (law.masses() or isinstance(law, PointMass)):
+            shifted = isinstance(law, Normal | Uniform | Laplace | Logistic | Poisson)
+            if not (shifted or (isinstance(law, Gamma | Beta) and not inherits)):
+                return False
+        if not all(map(is_tame, law.masses() or law.args)):
+            return False
+        if not law.masses() and (inherits or not isinstance(law, PointMass)):
+            unbounded |= bound.free_symbols
+    return is_tame(integrand)
+
+
+def _check_nesting(draws: Draws, held: Held) -> None:
+    """Refuses at once where functions nest too deep with fresh noise between them, as in a nonlinear controller."""
+    parents = parents_of(draws)
+    noise: dict[sp.Basic, Symbols] = {}  # the continuous variables behind each name
+    nests: dict[sp.Basic, tuple[Symbols, ...]] = {}  # and those behind each level of its deepest function
+    for bound, law in draws.items():
+        sources = () if law.masses() else parents[bound]
+        chains = [nests[x] for x in sources]
+        atoms = (atom for arg in law.args if sources for atom in atoms_of(arg, held))
+        for atom in (a for a in atoms if not isinstance(a, sp.Pow | sp.exp | sp.log)):  # those may undo each other
+            behind = frozenset().union(*(noise[x] for x in held(atom)))
+            inner = max((nests[x] for x in held(atom)), key=len)
+            chains.append(inner if not behind or behind in inner else (*inner, behind))
+        own = () if law.masses() or isinstance(law, PointMass) else bound.free_symbols
+        for x in bound.free_symbols:
+            noise[x], nests[x] = (
+                frozenset(own).union(*(noise[y] for y in sources)),
+                max(chains, key=len, default=()),
+            )
+            if len(nests[x]) > TIED:
+                raise too_many_tied(y for y in variables_of(draws) if y in nests[x][-1])
+
+
 class _Backward:
     def __init__(self, node: Expectation, work: int) -> None:
-        self.fresh = namer(node)
         self.integrand, self.draws = with_running_sums(node.integrand, node.draws)
-        self.order, self.parents = variables_of(self.draws), parents_of(self.draws)
-        self.sums = self.draws.keys() - node.draws.keys()
-        self.variables, self.alive = set(self.order), set(self.order)
-        self.held, self.size, self.atom_at = cache(self._held), cache(self._size), cache(self._atom_at)
+        self.parents, self.sums = parents_of(self.draws), self.draws.keys() - node.draws.keys()
+        self.fresh = cache(namer(node))
+        self.alive = set(variables_of(self.draws))
+        self.variables = [*variables_of(self.draws), *(self.fresh(NOISE + x.name) for x in node.bound_symbols)]
+        self.held, self.size, self.atom_at = holder(self.variables), cache(self._size), cache(self._atom_at)
+        self.work = work + _WORK_PER_VARIABLE * len(self.draws)
+        self.may_cancel = _has_all_moments(self.integrand, self.draws, self.held)
+        self.coefficients = NamedCoefficients()
         self.deferred: Draws = {}  # the independent variables that are tied to others, and left to quadrature
-        self.stand_ins: dict[sp.Expr, sp.Expr] = {}
-        self.definitions: list[tuple[sp.Expr, Polynomial]] = []
         self.needs: list[sp.Expr] = []
-        self.first: dict[Law, sp.Basic] = {}
-        self.work, self.may_cancel = work + _WORK_PER_VARIABLE * len(self.order), self._has_all_moments()
-
-    def _held(self, node: sp.Basic) -> Symbols:
-        if node.is_Symbol or hasattr(node, "bound_symbols"):
-            return frozenset(node.free_symbols & self.variables)
-        return frozenset().union(*map(self.held, node.args))
+        self.first: dict[Law, sp.Basic] = {}  # so that equal integrals are one
 
     def _size(self, node: sp.Basic) -> int:
         return 1 + sum(map(self.size, node.args))
-
-    def _has_all_moments(self) -> bool:
-        """Whether all that is met is sure to be integrable: functions of polynomial growth, under light tails."""
-        unbounded: set[sp.Symbol] = set()
-
-        def is_tame(node: sp.Basic) -> bool:
-            entry = fn.entry_of(node)
-            slow = (
-                is_arithmetic(node) or node.is_Symbol or entry.linear_growth or (entry.is_bounded and not entry.domain)
-            )
-            return not self.held(node) & unbounded or (slow and all(map(is_tame, node.args)))
-
-        for bound, law in self.draws.items():
-            inherits = bool(self.parents[bound] & unbounded)
-            if not (law.masses() or isinstance(law, PointMass)):
-                shifted = isinstance(law, Normal | Uniform | Laplace | Logistic | Poisson)
-                if not (shifted or (isinstance(law, Gamma | Beta) and not inherits)):
-                    return False
-            if not all(map(is_tame, law.masses() or law.args)):
-                return False
-            if not law.masses() and (inherits or not isinstance(law, PointMass)):
-                unbounded |= bound.free_symbols
-        return is_tame(self.integrand)
-
-    def _stand_in(self, value: sp.Expr) -> sp.Expr:
-        name = sp.Dummy("c", real=True)
-        self.stand_ins[name] = value
-        return name
 
     def _guarded(self, weight: sp.Expr) -> sp.Expr:
         """A mass or a moment. A term that may not be integrable must not cancel, so its weight becomes an unknown."""
         if self.may_cancel:
             return weight
-        return self._stand_in(sp.S.One) * weight if self.held(weight) else self._stand_in(weight)
+        return self.coefficients.hidden(sp.S.One) * weight if self.held(weight) else self.coefficients.hidden(weight)
 
     def _at(self, monomial: sp.Expr, x: sp.Basic, value: sp.Expr) -> sp.Expr:
-        pairs = (f.args if is_arithmetic(f) else (f, 1) for f in sp.Mul.make_args(monomial))
+        pairs = (f.args if f.is_Pow and is_arithmetic(f) else (f, 1) for f in sp.Mul.make_args(monomial))
         return sp.Mul(*(self.atom_at(atom, x, value) ** n for atom, n in pairs))
 
     def _atom_at(self, atom: sp.Expr, x: sp.Basic, value: sp.Expr) -> sp.Expr:
         """An undefined value becomes an unknown, which only a path of no mass can take away."""
         found = fn.substitute(atom, {x: value}, hold_logs=False)
-        return self._stand_in(sp.nan) if found.has(sp.nan, sp.zoo, sp.I, sp.oo, -sp.oo) else self._normalised(found)
+        return (
+            self.coefficients.hidden(sp.nan)
+            if found.has(sp.nan, sp.zoo, sp.I, sp.oo, -sp.oo)
+            else self._normalised(found)
+        )
 
     def _normalised(self, expr: sp.Expr) -> sp.Expr:
         """Expands the functions' arguments, which would else double at each step, and splits exp over a sum."""
@@ -168,35 +151,31 @@ class _Backward:
         if len(terms) > _MONOMIALS or self.work < 0:
             raise TooManyTerms
         pairs = [(factor, image(key) if self.held(key) & symbols else key) for key, factor in terms.items()]
-        message = Polynomial.combination(pairs, _always)
+        message = Polynomial.combination(pairs, everything)
         self.alive = set().union(*(self.held(message.atoms[place]) for place in message.used()))
         return message
 
     def _named(self, message: Polynomial) -> Polynomial:
         if len(message) <= _UNNAMED or len(message) <= _RATIO * message.monomials(self.held):
             return message
-        terms = []
-        for key, factor in message.collected(self.held).items():
-            if len(factor) > 1:
-                self.definitions.append((sp.Dummy("c", real=True), factor))
-            terms.append(key * (self.definitions[-1][0] if len(factor) > 1 else factor.expr()))
-        return Polynomial.of(sp.Add(*terms, evaluate=False), _always)
+        terms = (key * self.coefficients.named(factor) for key, factor in message.collected(self.held).items())
+        return Polynomial.of(sp.Add(*terms, evaluate=False), everything)
 
     def result(self) -> sp.Expr:
-        self._check_nesting()
-        message = Polynomial.of(self._normalised(self.integrand), _always)
+        _check_nesting(self.draws, self.held)
+        message = Polynomial.of(self._normalised(self.integrand), everything)
         program = list(self.draws.items())
         last = next((i for i, (x, law) in enumerate(program) if self.parents[x] and x not in self.sums), 0)
         for place, (bound, law) in reversed(list(enumerate(program))):
             message = self._named(self._eliminated(message, bound, law, self.parents[bound], place < last))
         terms = message.collected(self.held)
-        values = self._written(list(terms.values()))
+        values = self.coefficients.written(list(terms.values()))
         if values is not None and not expectations(sp.Tuple(*values)):
             self.needs += [self._leaf(key) for key, value in zip(terms, values, strict=True) if value == 0]
             return Expectation.over(sp.Add(*map(mul, terms, values)), self.deferred)
-        message = Polynomial.combination([(factor, self._leaf(key)) for key, factor in terms.items()], _always)
+        message = Polynomial.combination([(factor, self._leaf(key)) for key, factor in terms.items()], everything)
         self.needs += [atom for atom in message.atoms if isinstance(atom, Expectation)]
-        return (self._written([message]) or [self._program(message)])[0]
+        return self.coefficients.value(message)
 
     def _leaf(self, monomial: sp.Expr) -> sp.Expr:
         return Expectation.over(monomial, self.deferred)
@@ -212,10 +191,10 @@ class _Backward:
                 message, symbols, lambda key: sp.Add(*(w * self._at(key, x, k) for k, w in weights.items()))
             )
         if change := standard_path(x, law, parents, self.fresh):
-            self._enter(change)
+            self.draws[change.variable] = change.law
             message = self._mapped(message, symbols, lambda key: self._at(key, x, change.value))
             return self._eliminated(message, change.variable, change.law, self.held(change.law), False)
-        ratio = cache(lambda: self._enter(density_ratio(x, self.draws, self.fresh)))
+        ratio = cache(lambda: density_ratio(x, self.draws, self.fresh))
         if not parents:
             self.deferred[x] = law
 
@@ -233,12 +212,6 @@ class _Backward:
 
         return self._mapped(message, symbols, mean)
 
-    def _enter(self, change: Change) -> Change:
-        self.variables.add(change.variable)
-        self.order.append(change.variable)
-        self.draws.setdefault(change.variable, change.law)
-        return change
-
     def _within_reach(self, monomial: sp.Expr) -> sp.Expr:
         """Refuses as soon as functions of one variable tie more others than quadrature will be able to take."""
         atoms = [atom for atom in atoms_of(monomial, self.held) if not isinstance(atom, sp.sin | sp.cos)]
@@ -248,54 +221,3 @@ class _Backward:
             if forms.rank(atoms) + len(tied) - len(forms.variables) > TIED:
                 raise too_many_tied(x for x in reversed(self.deferred) if x in tied)
         return monomial
-
-    def _check_nesting(self) -> None:
-        """Refuses at once where functions nest too deep with fresh noise between them, as in a nonlinear controller."""
-        noise: dict[sp.Basic, Symbols] = {}  # the continuous variables behind each name
-        nests: dict[sp.Basic, tuple[Symbols, ...]] = {}  # and those behind each level of its deepest function
-        for bound, law in self.draws.items():
-            sources = () if law.masses() else self.parents[bound]
-            chains = [nests[x] for x in sources]
-            atoms = (atom for arg in law.args if sources for atom in atoms_of(arg, self.held))
-            for atom in (a for a in atoms if not isinstance(a, sp.Pow | sp.exp | sp.log)):  # those may undo each other
-                behind = frozenset().union(*(noise[x] for x in self.held(atom)))
-                inner = max((nests[x] for x in self.held(atom)), key=len)
-                chains.append(inner if not behind or behind in inner else (*inner, behind))
-            own = () if law.masses() or isinstance(law, PointMass) else bound.free_symbols
-            for x in bound.free_symbols:
-                noise[x], nests[x] = frozenset(own).union(*map(noise.get, sources)), max(chains, key=len, default=())
-                if len(nests[x]) > TIED:
-                    raise too_many_tied(y for y in self.order if y in nests[x][-1])
-
-    def _needed(self, results: Sequence[Polynomial]) -> tuple[list[sp.Expr], _Definitions]:
-        """The inputs and the definitions that the results rest on."""
-        atoms = dict.fromkeys(result.atoms[place] for result in results for place in result.used())
-        definitions = []
-        for name, step in reversed(self.definitions):
-            if name in atoms:
-                del atoms[name]
-                atoms.update(dict.fromkeys(step.atoms[place] for place in step.used()))
-                definitions.append((name, step))
-        return list(atoms), definitions[::-1]
-
-    def _written(self, results: Sequence[Polynomial]) -> list[sp.Expr] | None:
-        """The results with every name written out, unless that takes too many terms."""
-        inputs, definitions = self._needed(results)
-        values = [self.stand_ins.get(atom, atom) for atom in inputs]
-        if sp.nan in values:
-            return [sp.nan] * len(results)
-        atoms, (zero, *read) = in_one_ring([sp.S.Zero, *values], _always)
-        known = dict(zip(inputs, read, strict=True))
-        try:
-            for name, step in [*definitions, *enumerate(results)]:
-                known[name] = step.composed([known.get(atom, zero) for atom in step.atoms], zero.context())
-                if len(known[name]) > _WRITTEN:
-                    return None
-        except TooManyTerms:
-            return None
-        return [Polynomial(atoms, known[i]).expr() for i in range(len(results))]
-
-    def _program(self, result: Polynomial) -> sp.Expr:
-        inputs, definitions = self._needed([result])
-        values = [self.stand_ins.get(atom, atom) for atom in inputs]
-        return Recursion.of(inputs, values, [*definitions, (sp.Dummy(), result)])
