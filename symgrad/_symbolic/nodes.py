@@ -5,7 +5,7 @@ They only state what is to be computed. `symgrad._probability.elimination` reduc
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import sympy as sp
@@ -213,7 +213,11 @@ class Expectation(_Binder):
 
     @property
     def free_symbols(self) -> set[sp.Symbol]:
-        return set().union(*(arg.free_symbols for arg in self.args)) - set(self.bound_symbols)
+        return set(self._free)
+
+    @cached_property
+    def _free(self) -> frozenset[sp.Symbol]:
+        return frozenset().union(*(arg.free_symbols for arg in self.args)).difference(self.bound_symbols)
 
 
 class LaplaceIntegral(Expectation):

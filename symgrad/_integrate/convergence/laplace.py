@@ -31,23 +31,20 @@ def of(node: LaplaceIntegral, judge: Judge) -> Convergence:
     if positive.kind in ("outside", "unknown"):
         return undecided(f"it holds a power of the sum of {shown(weight)}, which is not shown to be positive")
 
-    def first_finite(factor: sp.Expr, exponents: Iterable[sp.Expr]) -> sp.Expr | None:
+    def first_finite(factor: sp.Expr, exponents: Iterable[sp.Expr], otherwise: sp.Expr) -> sp.Expr:
         moments = ((p, Expectation.over(factor * weight**-p, draws)) for p in exponents)
-        return next(
-            (p for p, moment in moments if not isinstance(moment, Expectation) or judge(moment) == FINITE), None
-        )
+        return next((p for p, e in moments if not isinstance(e, Expectation) or judge(e) == FINITE), otherwise)
 
     for term in sp.Add.make_args(node.integrand):
         m, counts = _read(term, t)
         whole = list(map(sp.Integer, range(int(m) + 2)))
-        lowest = {factor: first_finite(factor, whole) for factor in counts}
-        if None in lowest.values() or sum(counts[factor] * p for factor, p in lowest.items()) >= m:
+        if sum(count * first_finite(factor, whole, sp.oo) for factor, count in counts.items()) >= m:
             return undecided(f"no bound was found on the terms that the sum of {shown(weight)} divides")
-        highest = {factor: first_finite(factor, reversed(whole)) for factor in counts}
+        highest = {factor: first_finite(factor, reversed(whole), -sp.oo) for factor in counts}
         spare = sum(counts[factor] * p for factor, p in highest.items()) - m
         for factor, p in highest.items():
             if spare <= 0:
-                spare += counts[factor] * ((first_finite(factor, (p + more for more in _FRACTIONS)) or p) - p)
+                spare += counts[factor] * (first_finite(factor, (p + more for more in _FRACTIONS), p) - p)
         if spare <= 0:
             return undecided(f"the sum of {shown(weight)} may be too often near zero")
     return FINITE

@@ -78,7 +78,7 @@ class _Separation:
         if expr.is_Add:
             own: dict[object, list[sp.Expr]] = {}
             for term in expr.args:
-                own.setdefault(self.held(term) if len(self.held(term)) < 3 else term, []).append(term)
+                own.setdefault(self._kind(term), []).append(term)
             alike: dict[object, list[sp.Expr]] = {}
             for key, terms in own.items():  # under one law they join, so that what has no closed form may cancel
                 total = sp.Add(*terms)
@@ -87,7 +87,7 @@ class _Separation:
                     total = self._renamed(total)
                     key = self.held(total)
                 alike.setdefault(key, []).append(total)
-            if list(alike) != [symbols] and (symbols not in alike or len(self._groups(expr)) > 1):
+            if len(own) > 1 and (symbols not in alike or len(self._groups(expr)) > 1):
                 return sp.Add(*(self.expect(sp.Add(*terms)) for terms in alike.values()))
         if expr.is_Mul:
             groups = components([*map(self.held, expr.args), *self._pairs_in(symbols)])
@@ -98,6 +98,12 @@ class _Separation:
             left = frozenset().union(*groups[: len(groups) // 2])
             return sp.Add(*(self.expect(a) * self.expect(b) for b, a in products(expr, left, self.held).items()))
         return self._inseparable(expr, symbols)
+
+    def _kind(self, term: sp.Expr) -> object:
+        """What the terms that may share an integral have in common: two variables, or functions of more than two."""
+        if len(self.held(term)) < 3:
+            return self.held(term)
+        return frozenset(atom for atom in atoms_of(term, self.held) if len(self.held(atom)) > 2) or term
 
     def _pairs_in(self, symbols: Symbols) -> list[Symbols]:
         return [pair for pair in self.pairs if pair <= symbols]
@@ -171,7 +177,7 @@ class _Separation:
         def dimension(term: sp.Expr) -> int:
             return forms.rank(atoms_of(term, self.held)) + len(span(term)[1])
 
-        if (whole := dimension(expr)) > 2:
+        if (whole := dimension(expr)) > (1 if len(forms.variables) > 1 else 2):
             terms = Polynomial.of(expr, self.held).collected(lambda atom: self.held(atom) and not atom.is_Symbol)
             spans = {key: span(key) for key in terms}
             if all(

@@ -32,6 +32,24 @@ def _cancelled(expr: sp.Expr) -> sp.Expr:
     return expr if expr.is_Atom else sp.cancel(expr)
 
 
+def _coordinates(forms: Iterable[Form]) -> dict[Form, Form]:
+    """Each form, with its coordinates in the first of them that are linearly independent."""
+    rows: list[tuple[int, list[sp.Expr]]] = []  # Gaussian elimination, with each row's origin at its right
+    found = {}
+    for form in forms:
+        row = [*form, *[sp.S.Zero] * len(form)]
+        for pivot, other in rows:
+            if row[pivot] != 0:
+                row = [_cancelled(a - row[pivot] / other[pivot] * b) for a, b in zip(row, other, strict=True)]
+        if (lead := next((i for i in range(len(form)) if _cancelled(row[i]) != 0), None)) is None:
+            found[form] = tuple(-c for c in row[len(form) :])
+        else:
+            row[len(form) + len(rows)] = sp.S.One
+            found[form] = tuple(sp.Integer(i == len(rows)) for i in range(len(form)))
+            rows.append((lead, row))
+    return {form: coordinates[: len(rows)] for form, coordinates in found.items()}
+
+
 class LinearForms:
     """Finds the linear forms of those variables that are Normal, and changes to them."""
 
@@ -73,26 +91,14 @@ class LinearForms:
             return (tuple(-c for c in form) if negative else form,)
         return tuple(dict.fromkeys(form for operand in self._operands(node) for form in self.forms(operand)))
 
-    def basis(self, exprs: Iterable[sp.Expr]) -> dict[Form, Form]:
-        """Each form in the expressions, with its coordinates in those of them that are linearly independent."""
-        forms = sorted({form for expr in exprs for form in self.forms(expr)}, key=sp.default_sort_key)
-        rows: list[tuple[int, list[sp.Expr]]] = []  # Gaussian elimination, with each row's origin at its right
-        found = {}
-        for form in forms:
-            row = [*form, *[sp.S.Zero] * len(form)]
-            for pivot, other in rows:
-                if row[pivot] != 0:
-                    row = [_cancelled(a - row[pivot] / other[pivot] * b) for a, b in zip(row, other, strict=True)]
-            if (lead := next((i for i in range(len(form)) if _cancelled(row[i]) != 0), None)) is None:
-                found[form] = tuple(-c for c in row[len(form) :])
-            else:
-                row[len(form) + len(rows)] = sp.S.One
-                found[form] = tuple(sp.Integer(i == len(rows)) for i in range(len(form)))
-                rows.append((lead, row))
-        return {form: coordinates[: len(rows)] for form, coordinates in found.items()}
+    def _sorted_forms(self, exprs: Iterable[sp.Expr]) -> list[Form]:
+        return sorted({form for expr in exprs for form in self.forms(expr)}, key=sp.default_sort_key)
 
     def rank(self, exprs: Iterable[sp.Expr]) -> int:
-        return len(next(iter(self.basis(exprs).values()), ()))
+        """How many forms are independent, at arbitrary values of the parameters. It only chooses the route."""
+        forms = sp.Tuple(*self._sorted_forms(exprs))
+        point = {p: sp.Rational(sp.prime(50 + i), 1009) for i, p in enumerate(sorted(forms.free_symbols, key=str))}
+        return len(next(iter(_coordinates(map(tuple, forms.xreplace(point))).values()), ()))
 
     def without_extremes(self, expr: sp.Expr) -> sp.Expr:
         """Writes the larger or the smaller of two linear forms through their difference, which is one form."""
@@ -107,16 +113,14 @@ class LinearForms:
 
     def reduced(self, expr: sp.Expr, fresh: Fresh) -> tuple[sp.Expr, Draws]:
         """An integrand with the same mean, in one new Normal for each independent form inside its functions."""
-        basis = self.basis(atoms_of(expr, self.held))
-        rank = len(next(iter(basis.values()), ()))
-        is_polynomial_free = self.rank([expr]) == rank
-        if is_polynomial_free:
-            basis = self.basis([expr])
+        atoms = list(atoms_of(expr, self.held))
+        is_polynomial_free = self.rank([expr]) == self.rank(atoms)
+        basis = _coordinates(self._sorted_forms([expr] if is_polynomial_free else atoms))
         means, variances = [law.args[0] for law in self.laws.values()], [law.args[1] ** 2 for law in self.laws.values()]
         draws: Draws = {}
         values: list[sp.Expr] = []
         directions: list[tuple[list[sp.Expr], sp.Expr, sp.Expr]] = []  # Cov(x, u), Var(u) and u − E[u], for each u
-        for j in range(rank):
+        for j in range(len(next(iter(basis.values())))):
             form = next(form for form, coordinates in basis.items() if coordinates[j] != 0)
             u, mean = fresh("u"), _dot(form, means)
             covariances = [c * variance for c, variance in zip(form, variances, strict=True)]
