@@ -1,10 +1,9 @@
 """What a quantity is, by definition, before anything is computed."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import sympy as sp
 
-from symgrad._symbolic.functions import substitute
 from symgrad._symbolic.steps import Prose
 
 
@@ -43,11 +42,3 @@ class Plan:
     def constants(self) -> frozenset[sp.Symbol]:
         """The names that may stand inside an integrand, such as a baseline."""
         return frozenset(d.name for d in (*self.definitions, *self.needs) if d.name.is_Symbol)
-
-    def at(self, point: dict[sp.Symbol, sp.Expr]) -> "Plan":
-        values = {**point, **{d.name: d.name for d in self.definitions}}  # a name such as ∂E/∂θ stays as it is
-
-        def fixed(definitions: tuple[Definition, ...]) -> tuple[Definition, ...]:
-            return tuple(replace(d, tree=substitute(d.tree, values), differentiates=None) for d in definitions)
-
-        return Plan(fixed(self.definitions), tuple(substitute(s, point) for s in self.squares), fixed(self.needs))
