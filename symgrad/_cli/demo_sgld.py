@@ -10,7 +10,7 @@ import symgrad
 from symgrad._cli import output
 
 _BATCH_SIZES = (1000, 100, 10)
-_STEP_SIZES = ("0.0001", "0.001", "0.004")
+_STEP_SIZES = ("0.0001", "0.001", "0.003")
 _CHECKED_DIGITS = 30
 
 

@@ -14,7 +14,7 @@ from symgrad._balls import signs
 from symgrad._sgmcmc.kernel import Kernel
 from symgrad._sgmcmc.samplers.affine import NotAffine, affine_forms
 from symgrad._sgmcmc.samplers.compiling import in_floats
-from symgrad._sgmcmc.samplers.update import COUNT, ETA, MODE, NotReal, grad
+from symgrad._sgmcmc.samplers.update import COUNT, ETA, MODE, THETA, NotReal, grad
 from symgrad._sgmcmc.targets.linear import in_float64, rational
 from symgrad._symbolic import functions
 
@@ -45,7 +45,7 @@ class Runner:
             written = self._estimator.written_out(scale * at, *gathered)
             return sp.Function("gradient")(at, *gathered) if written is None else scale * written
 
-        inputs = [MODE, *step, *gathered, *kernel.update.normals, *self._varying]
+        inputs = [MODE, tuple(step) if len(step) > 1 else THETA, (*gathered, *kernel.update.normals, *self._varying)]
         self._step = in_floats(inputs, list(step.values()), gradient, {"gradient": self._gradient})
         self._variables = len(step)
 
@@ -115,10 +115,8 @@ class Runner:
         step, theta = self._step, state[0]
         rows = zip(*inputs, strict=True) if inputs else [()] * steps
         if len(state) > 1:
-            return [(state := step(mode, *state, *row))[0] for row in rows], state
-        if len(inputs) == 3:  # SGLD's case, where unpacking a row into the call would be a third of the time
-            return [theta := step(mode, theta, h, c, z) for h, c, z in rows], [theta]
-        return [theta := step(mode, theta, *row) for row in rows], [theta]
+            return [(state := step(mode, state, row))[0] for row in rows], state
+        return [theta := step(mode, theta, row) for row in rows], [theta]
 
 
 def _at_constant_step(kernel: Kernel) -> dict[sp.Symbol, sp.Expr]:

@@ -1,15 +1,17 @@
-"""Times the sampler against compiled BlackJAX, and the exact results on large data.
+"""Times the sampler against compiled BlackJAX, the solver and the reader against NumPy, and large reports.
 
-python tests/benchmarks/chains.py [speed] [size]
+python tests/benchmarks/chains.py [speed] [size] [solver] [reading]
 """
 
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +25,8 @@ REPEATS = 5
 # (chains, batch size, steps, the least ratio that meets the target)
 SPEEDS = [(1, 10, 200_000, 8), (1, 100, 100_000, 8), (256, 10, 4000, 3), (256, 100, 1000, 1.5)]
 SIZES = [(10**5, 1), (10**6, 1), (10**4, 20), (10**5, 20)]
+# (coefficients, step size, the largest ratio that meets the target)
+SOLVES = [(100, 1e-5, 10), (1000, 1e-6, 5)]
 
 
 def blackjax_run(chains: int, batch_size: int, steps: int) -> Callable[[], np.ndarray]:
@@ -99,7 +103,64 @@ def size() -> None:
         print(f"{rows:9,} {coefficients:13} {seconds:8.1f} {used:12.1f} {usage.ru_maxrss / 1024:8.0f}")
 
 
+def in_turn(*runs: Callable[[], object], repeats: int = 3) -> tuple[list[float], list[object]]:
+    """The least processor time of each, when they take turns, and what each gave."""
+    best, results = [np.inf] * len(runs), [None] * len(runs)
+    for _ in range(repeats):
+        for i, run in enumerate(runs):
+            start = time.process_time()
+            results[i] = run()
+            best[i] = min(best[i], time.process_time() - start)
+    return best, results
+
+
+def numpy_variances(a: np.ndarray, y: np.ndarray, eta: float, batch_size: int) -> np.ndarray:
+    """The fixed-point iteration in the Hessian's eigenbasis, for unit noise and batches drawn with replacement."""
+    n, d = a.shape
+    curvatures, axes = np.linalg.eigh(a.T @ a + np.eye(d) / PRIOR_VARIANCE)
+    a, own = a @ axes, curvatures - 1 / PRIOR_VARIANCE
+    gradients = a * (a @ (a.T @ y / curvatures) - y)[:, None]
+    source = 2 * eta * np.eye(d) + eta**2 * n**2 / batch_size * np.cov(gradients.T, bias=True)
+    loss = 1 - np.outer(1 - eta * curvatures, 1 - eta * curvatures)
+    covariance, last = source / loss, 0
+    while np.abs(covariance - last).max() > 1e-8 * covariance.max():
+        of_rows = n * (a.T * ((a @ covariance) * a).sum(axis=1)) @ a - np.outer(own, own) * covariance
+        covariance, last = (source + eta**2 / batch_size * of_rows) / loss, covariance
+    return ((axes @ covariance) * axes).sum(axis=1)
+
+
+def symgrad_variances(a: np.ndarray, y: np.ndarray, eta: float, batch_size: int) -> np.ndarray:
+    model = sg.Regression(a, y, prior_variance=PRIOR_VARIANCE, noise_variance=1)
+    chain = sg.Chain(model, step_size=eta, batch_size=batch_size, batching="with-replacement")
+    return np.array(chain.stationary(digits=6).variance, dtype=float)
+
+
+def solver() -> None:
+    print("Six digits of SGLD's variances from arrays of 10,000 rows, with b = 100; processor seconds")
+    print("coefficients   NumPy  symgrad  ratio  target  largest relative gap  peak MB")
+    for coefficients, eta, target in SOLVES:
+        rng = np.random.default_rng(0)
+        a = rng.standard_normal((10**4, coefficients))
+        y = a @ rng.standard_normal(coefficients) + rng.standard_normal(len(a))
+        runs = (partial(solve, a, y, eta, 100) for solve in (numpy_variances, symgrad_variances))
+        (peer, own), (expected, found) = in_turn(*runs, repeats=3 if coefficients < 1000 else 1)
+        gap, peak = np.abs(found / expected - 1).max(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        print(f"{coefficients:12} {peer:7.2f} {own:8.2f} {own / peer:6.1f} {target:7} {gap:21.0e} {peak:8.0f}")
+
+
+def reading() -> None:
+    print("A clean file of 1,000,000 rows and two columns, to the posterior; processor seconds")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "data.csv")
+        np.savetxt(path, np.random.default_rng(0).standard_normal((10**6, 2)), "%.6f", ",", header="a,y", comments="")
+        (peer, own), _ = in_turn(
+            lambda: np.loadtxt(path, delimiter=",", skiprows=1),
+            lambda: sg.Regression.from_csv(path, target="y", prior_variance=10, noise_variance=1).posterior(digits=6),
+        )
+    print(f"numpy.loadtxt {peer:.2f}, symgrad {own:.2f}, ratio {own / peer:.1f}, target 10")
+
+
 if __name__ == "__main__":
-    for part in (size, speed):  # JAX's threads must not exist yet when a process is forked
+    for part in (size, solver, reading, speed):  # JAX's threads must not exist yet when a process is forked
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             part()

@@ -155,7 +155,7 @@ class MatrixFreeSolver(Solver):
         """θ's mean and its error, from the state's mean."""
         basis = self.basis
         moved = relative_error * np.linalg.norm(mean[0] * np.sqrt(basis.eigenvalues)) * basis.deviations
-        return basis.mode + basis.basis @ mean[0], basis.mode_error + moved
+        return basis.mode + basis.basis @ mean[0], basis.mode_error + 2 * EPSILON * np.abs(basis.mode) + moved
 
     def is_stable(self) -> bool:
         return self._certificate.stable

@@ -17,14 +17,14 @@ from symgrad._symbolic import functions
 
 
 def in_floats(
-    inputs: Sequence[sp.Symbol],
+    inputs: Sequence[sp.Symbol | tuple[sp.Symbol, ...]],
     outputs: Sequence[sp.Expr],
     gradient: Callable[[sp.Expr], sp.Expr],
     calls: Mapping[str, Callable[..., Any]],
 ) -> Callable[..., Any]:
     """Compiles expressions, with each constant rounded once. `gradient` rewrites grad(e), and may use the `calls`.
 
-    The function returns a tuple, or its one output as it is.
+    An input may be a tuple, which the function unpacks. It returns a tuple, or its one output as it is.
     """
     names = dict(calls)
 
