@@ -19,7 +19,7 @@ from symgrad._sgmcmc.results import Direction, counted
 from symgrad._sgmcmc.settings import shown
 from symgrad._symbolic.steps import Grid, Prose, Section
 
-_MOST_ROWS = 10
+_MOST_ROWS = 30
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,7 +54,7 @@ class Advice(Pickled, Shown):
 
     @property
     def worst_ratio(self) -> Value | None:
-        return self.worst and self.worst.ratio
+        return self.worst.ratio if self.worst else None
 
     def json(self) -> str:
         """The advice as JSON. In the budget's map, null marks an unstable chain."""
@@ -113,7 +113,7 @@ class Advice(Pickled, Shown):
             Grid(("coefficient", "variance over the posterior's"), tuple(ratios[:_MOST_ROWS])),
         ]
         if ratios[_MOST_ROWS:]:
-            blocks.append(Prose("The other {} have smaller ratios.", counted(len(ratios) - _MOST_ROWS, "coefficient")))
+            blocks.append(Prose("{}", f"Those are the largest {_MOST_ROWS} of the {len(ratios):,} ratios."))
         if self.worst and ratios[1:]:
             blocks.append(
                 Prose("In the worst direction, {}, the ratio is {}.", str(self.worst), short(self.worst.ratio))

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
+import sympy as sp
 
 from symgrad._balls import precision
 from symgrad._base import limits
@@ -19,11 +20,13 @@ from symgrad._sgmcmc.pickling import Pickled
 from symgrad._sgmcmc.preconditioners import Preconditioner
 from symgrad._sgmcmc.results import MOST_CHAINS, Direction, Matrix, Moments, Run, RunAverage, RunPlan
 from symgrad._sgmcmc.runner import Runner
+from symgrad._sgmcmc.samplers.update import COUNT
 from symgrad._sgmcmc.schedules import Schedule
 from symgrad._sgmcmc.settings import checked_friction, checked_start, position_of, positive
 from symgrad._sgmcmc.simulate import Progress
 from symgrad._sgmcmc.solver import OutOfReach
 from symgrad._sgmcmc.targets.linear import LinearTarget
+from symgrad._symbolic import functions
 
 AnyChain = TypeVar("AnyChain", bound="BaseChain")
 
@@ -67,13 +70,17 @@ class BaseChain(Pickled):
         self._runner: Runner | None = None
 
     model = property(lambda self: self._model, doc="The model.")
-    step_size = property(lambda self: self._kernel.schedule.formula, doc="η: an exact rational, or a formula in t.")
     batch_size = property(lambda self: self._kernel.batching.size or None, doc="b, or None if there is no data.")
     batching = property(lambda self: self._kernel.batching.name, doc="How batches are drawn.")
     update = property(lambda self: self._text, doc="The text of your own update, or None.")
     friction = property(lambda self: self._kernel.friction, doc="γ as an exact rational, or None.")
     start = property(lambda self: self._kernel.start, doc="θ₀, as a tuple of exact rationals.")
     temperature = property(lambda self: self._kernel.temperature, doc="T, as an exact rational.")
+
+    @property
+    def step_size(self) -> sp.Expr:
+        """η, as an exact rational. For a schedule, its formula in t."""
+        return functions.plain(self._kernel.schedule.formula, {COUNT: sp.Symbol("t")})
 
     @property
     def sampler(self) -> str | None:
@@ -83,7 +90,7 @@ class BaseChain(Pickled):
     @property
     def preconditioner(self) -> str | np.ndarray | None:
         """None, "diagonal", "full", or the matrix that was given."""
-        return self._kernel.preconditioner and self._kernel.preconditioner.setting
+        return self._kernel.preconditioner.setting if self._kernel.preconditioner else None
 
     def _arguments(self) -> dict[str, Any]:
         names = ("model", "batch_size", "batching", "sampler", "update", "friction", "start", "temperature")
@@ -103,7 +110,7 @@ class BaseChain(Pickled):
         if set(changes) == {"step_size"}:  # what does not depend on it is shared
             with precision.exclusive("Reading the step size"):
                 return with_kernel(self, self._kernel.changed(schedule=Schedule.checked(changes["step_size"])))
-        settings = self._arguments() | {"preconditioner": self._kernel.preconditioner}
+        settings: dict[str, Any] = self._arguments() | {"preconditioner": self._kernel.preconditioner}
         if strangers := [name for name in changes if name not in settings]:
             raise unknown("setting", strangers[0], settings)
         if any(changes.get(name, settings[name]) != settings[name] for name in ("sampler", "update")):
@@ -264,7 +271,13 @@ class BaseChain(Pickled):
         return self._analysis.ask("The metastable moments", lambda solver: solver.metastable(digits))
 
     def first_order(self, *, digits: int = 15) -> Moments | None:
-        """The derivatives in η, at 0, of the chain's mean and covariance, on a posterior that is not Gaussian."""
+        """The derivatives in η, at 0, of the chain's mean and covariance, on a posterior that is not Gaussian.
+
+        >>> import symgrad as sg
+        >>> chain = sg.Chain(sg.Model(log_prior="-theta**2/8 + theta - softplus(3*theta)"), step_size=0.2)
+        >>> print(chain.first_order(digits=4).variance[0])
+        0.6553
+        """
         return self._analysis.ask("The first-order bias", lambda solver: solver.first_order(digits))
 
     @property

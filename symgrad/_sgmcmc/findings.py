@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
+from symgrad._base.errors import NoAnswer
 from symgrad._sgmcmc import remarks
 from symgrad._sgmcmc.analysis import Analysis
 from symgrad._sgmcmc.base_chain import BaseChain, analysis_of
@@ -44,7 +45,7 @@ def of_linear_chain(chain: BaseChain, plan: RunPlan, digits: int) -> Findings:
     else:
         found = _of_limit(analysis, found, plan, digits, optional)
         if d <= _FEW_COEFFICIENTS or plan.steps * (rows * d * d + 10**6) <= _LITTLE_WORK:
-            with suppress(OutOfReach):
+            with suppress(NoAnswer):  # it is a side result here
                 found = replace(
                     found, final=analysis.final(plan.steps, digits if d <= _FEW_COEFFICIENTS else UpTo(digits))
                 )

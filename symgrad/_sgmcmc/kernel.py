@@ -81,7 +81,7 @@ class Kernel:
     @property
     def factor(self) -> np.ndarray | None:
         """R in float64, if there is a preconditioner R·Rᵀ. The step then acts on u = R⁻¹θ."""
-        return self.keep("factor", lambda: self.preconditioner and self.preconditioner.factor(self.target))
+        return self.keep("factor", lambda: self.preconditioner.factor(self.target) if self.preconditioner else None)
 
     def description(self) -> str:
         parts = [f"step size {self.schedule.text}"]

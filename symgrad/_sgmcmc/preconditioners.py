@@ -62,8 +62,8 @@ class Preconditioner:
         curvature = target.quadratic.precision
         if self.name == "diagonal":
             return np.diag(1 / cholesky(np.diag(curvature.diagonal())).diagonal())
-        upper = cholesky(curvature[::-1, ::-1])[::-1, ::-1]  # Λ = U·Uᵀ, so that R = U⁻ᵀ without forming Λ⁻¹
-        return np.linalg.inv(upper).T
+        rough = _inverse_factor(curvature)  # a second pass over the rows mends what forming Λ has lost
+        return rough @ _inverse_factor(target.quadratic.in_basis(rough).precision)
 
     def exact(self, curvature: fmpq_mat) -> fmpq_mat:
         """P, for a target whose Λ is `curvature`."""
@@ -100,6 +100,11 @@ class Preconditioner:
                 "The preconditioner is not positive definite. Give a matrix such as a covariance, or 'diagonal' or "
                 "'full'."
             ) from None
+
+
+def _inverse_factor(curvature: np.ndarray) -> np.ndarray:
+    """The Cholesky factor of Λ⁻¹. With Λ = U·Uᵀ for an upper triangular U, it is U⁻ᵀ."""
+    return np.linalg.inv(cholesky(curvature[::-1, ::-1])[::-1, ::-1]).T
 
 
 def _columns(given: object, size: int) -> list[Column]:

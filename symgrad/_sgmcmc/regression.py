@@ -293,7 +293,7 @@ class Regression(BaseModel):
             if not target.is_small:
                 try:
                     results = FloatResults(has_fallback=target.size <= BALL_STATE)
-                    return results.laplace(Eigenbasis.of(target.quadratic, None), float(heat), wanted)
+                    return results.laplace(Eigenbasis.of(target.quadratic), float(heat), wanted)
                 except OutOfReach:
                     if target.size > _RATIONAL_COEFFICIENTS:
                         raise

@@ -1,6 +1,7 @@
 """What a report's numbers mean, and what to beware of."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -116,14 +117,15 @@ def meaning_of_schedule(chain: BaseChain, found: Findings, plan: RunPlan) -> str
     ratios = [own / truth for own, truth in zip(found.final.variance, found.posterior.variance, strict=True)]
     j = _furthest(ratios)
     distance = abs(found.final.mean[j] - found.posterior.mean[j]) / found.posterior.variance[j] ** 0.5
+    off = short(distance) if distance.value > 0.001 else "under 0.001"
     subject = f" of {chain.model.names[j]!r}, the furthest off," * (len(ratios) > 1)
     return (
         f"{opening} After {counted(plan.steps, 'step')} the variance{subject} is {short(ratios[j])} times the "
-        f"posterior's, and the mean is {short(distance)} of the posterior's standard deviations from its own."
+        f"posterior's, and the mean is off by {off} standard deviations."
     )
 
 
-def _furthest(ratios: "list[Value] | tuple[Value, ...]") -> int:
+def _furthest(ratios: Sequence[Value]) -> int:
     return max(range(len(ratios)), key=lambda j: abs(ratios[j].value - 1) / (ratios[j].value + 1))
 
 

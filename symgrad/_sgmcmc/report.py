@@ -68,13 +68,15 @@ class ChainReport(Findings, Derivation, Generic[AnyChain]):
     def of(
         chain: AnyChain, found: Findings, run: Run | None, plan: RunPlan, notes: list[str]
     ) -> "ChainReport[AnyChain]":
-        parts = vars(found) | {"notes": tuple(dict.fromkeys([*found.notes, *notes, *kernel_of(chain).target.notes]))}
+        parts: dict[str, Any] = vars(found) | {
+            "notes": tuple(dict.fromkeys([*found.notes, *notes, *kernel_of(chain).target.notes]))
+        }
         return ChainReport(**parts, chain=chain, sampled=run, _exact=chain.is_exact, _plan=plan)
 
     @property
     def worst_ratio(self) -> Value | None:
         """The largest, over all directions, of the chain's stationary variance over the posterior's."""
-        return self.worst and self.worst.ratio
+        return self.worst.ratio if self.worst else None
 
     def json(self) -> str:
         """The report as JSON. Exact numbers are decimal strings, and vectors are lists even for one coefficient."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import sympy as sp
+from flint import arb
 
 from symgrad._balls import signs
 from symgrad._balls.floats import FloatFunction
@@ -16,6 +17,31 @@ from symgrad._symbolic.parser import symbol
 from symgrad._symbolic.reading import read
 
 _EVERY_STEP_UP_TO = 10**6
+
+
+class whole_quotient(functions.RealFunction):
+    """floor(top/bottom) for whole numbers, which no rounding can put on the wrong stair."""
+
+    on_arrays = staticmethod(np.floor_divide)
+
+    @classmethod
+    def eval(cls, top: sp.Expr, bottom: sp.Expr) -> sp.Expr | None:
+        return top // bottom if top.is_Integer else None
+
+    @staticmethod
+    def on_balls(top: arb, bottom: arb) -> arb:
+        return arb(top.unique_fmpz() // bottom.unique_fmpz())
+
+    def plain(self) -> sp.Expr:
+        return sp.floor(self.args[0] / self.args[1])
+
+
+def _floor(argument: sp.Expr) -> sp.Expr:
+    line = argument.as_poly(symbol("t"))
+    if line is None or line.degree() > 1 or not (line.domain.is_ZZ or line.domain.is_QQ):
+        raise InputError("floor takes a line in t with rational coefficients, as in floor(t/1000)")
+    bottom, top = line.clear_denoms()
+    return whole_quotient(top.as_expr(), bottom)
 
 
 @dataclass(frozen=True)
@@ -32,7 +58,7 @@ class Schedule:
         except InputError as refusal:
             if not isinstance(given, str | sp.Expr):
                 raise
-            text, formula = " ".join(str(given).split()), read(given).xreplace({symbol("t"): COUNT})
+            text, formula = " ".join(str(given).split()), read(given, {"floor": _floor}).xreplace({symbol("t"): COUNT})
             if formula.is_Rational:
                 given = formula
             elif formula.free_symbols != {COUNT}:

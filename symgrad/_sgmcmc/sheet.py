@@ -48,7 +48,7 @@ def _model(chain: BaseChain, model: Regression) -> Section:
     rows: list[tuple[object, ...]] = [
         ("rows", ROWS, f"{model.rows:,}"),
         ("prior variance", PRIOR_VARIANCE, f"{float(sp.S(model.prior_variance)):g}"),
-        ("noise variance", NOISE_VARIANCE, f"{float(model.noise_variance):g}"),
+        ("noise variance", NOISE_VARIANCE, f"{float(sp.S(model.noise_variance)):g}"),
         *[
             ("true coefficient", THETA, f"{theta:.6g}")
             for theta in ([] if model.true_theta is None else model.true_theta)

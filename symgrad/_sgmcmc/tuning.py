@@ -25,7 +25,7 @@ from symgrad._sgmcmc.kernel import Kernel
 from symgrad._sgmcmc.model_base import BaseModel
 from symgrad._sgmcmc.moments import search
 from symgrad._sgmcmc.moments.choice import linearized
-from symgrad._sgmcmc.moments.eigenbasis import Eigenbasis
+from symgrad._sgmcmc.moments.matrix_free import eigenbasis_of
 from symgrad._sgmcmc.remarks import rounded_up, short
 from symgrad._sgmcmc.samplers.update import ETA, FRICTION
 from symgrad._sgmcmc.settings import positive, shown
@@ -141,10 +141,11 @@ class _Goal:
 
     def with_best_friction(self, probe: Chain) -> Chain:
         """Of a few frictions about critical damping, the one whose largest step gives the shortest run."""
-        critical, lengths = 2 * math.sqrt(_curvatures(kernel_of(probe)).min()), {}
+        critical = 2 * math.sqrt(_curvatures(kernel_of(probe)).min())
+        lengths: dict[float, float] = {}
         for multiple in _FRICTIONS:
             if multiple in (4, 1 / 4) and min(lengths, key=lengths.__getitem__, default=1) != math.sqrt(multiple):
-                continue
+                continue  # the outer ones are tried only where the search is heading
             kernel = kernel_of(probe).changed(friction=sp.Rational(f"{critical * multiple:.1e}"))
             analysis, _ = replace(self, digits=2)._largest_step(linearized(kernel))
             lengths[multiple] = analysis.burn_in(self.tolerance) + _KEPT_TIMES * analysis.slowest_time()
@@ -200,7 +201,7 @@ class _Goal:
 def _curvatures(kernel: Kernel) -> np.ndarray:
     """The eigenvalues of Λ, in the coordinates on which the sampler runs."""
     with precision.exclusive("The posterior's curvature"):
-        return Eigenbasis.of(kernel.target.quadratic, kernel.factor).eigenvalues
+        return eigenbasis_of(kernel).eigenvalues
 
 
 def _top_curvature(kernel: Kernel) -> fmpq | float:

@@ -105,6 +105,13 @@ def test_runs_match_a_schedule(plane, options):
     assert abs(errors.mean() - float(average.mse)) < 4.5 * errors.std() / 20_000**0.5
 
 
+def test_a_staircase_drops_at_exactly_the_right_step(four):
+    chain = sg.Chain(four, step_size="0.5**floor(t/49)/1000", update="theta = theta - eta*grad(theta)")
+    expected = 1 - (1 - 0.016) ** 48 * (1 - 0.008) ** 49 * (1 - 0.004) ** 3
+    assert float(chain.replace(step_size=chain.step_size).final(steps=100).mean[0]) == pytest.approx(expected, 1e-13)
+    assert chain.sample(steps=100).draws[0, -1, 0] == pytest.approx(expected, 1e-13)
+
+
 def test_a_long_schedule_in_float64_is_within_its_error(study):
     chain = sg.Chain(study, step_size="0.001/sqrt(t)", batch_size=50)
     rough, fine = (chain.average(steps=6500, digits=digits) for digits in (6, 20))

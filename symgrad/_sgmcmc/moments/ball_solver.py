@@ -80,7 +80,7 @@ class BallSolver(Solver):
         return tuple(self._values(lambda s: list(s.covariance.diagonal() / s.frame.posterior.diagonal()), digits))
 
     def worst_direction(self, digits: int) -> Direction:
-        found = []
+        found: list[np.ndarray] = []
 
         def ratio(step: MomentOperator) -> list[arb]:
             largest, weights = _largest_ratio(step.covariance, step.frame.posterior)

@@ -147,7 +147,7 @@ class BatchMoments:
 
     def _entry(self, letter: str, j: int, k: int) -> Polynomial:
         if letter == "H":
-            prior = {(): self._prior[j, k]} if self._prior[j, k] != 0 or self._ring is arb_poly else {}
+            prior: Polynomial = {(): self._prior[j, k]} if self._prior[j, k] != 0 or self._ring is arb_poly else {}
             return total([self._scaled_sum((min(j, k), max(j, k)), self._slope), prior])
         if j != k:
             return {}

@@ -67,4 +67,4 @@ def linearized(kernel: Kernel) -> Analysis:
 
 def laplace(kernel: Kernel, digits: int) -> Moments:
     """The mode, and the temperature times the inverse of the Hessian there, in float64."""
-    return FloatResults().laplace(Eigenbasis.of(kernel.target.quadratic, None), float(kernel.temperature), digits)
+    return FloatResults().laplace(Eigenbasis.of(kernel.target.quadratic), float(kernel.temperature), digits)

@@ -5,7 +5,7 @@ K is a sum over the rows, which costs n·d² for a generalised linear model. A c
 entry [a, b, i, j] belongs to variable a in direction i and variable b in direction j.
 """
 
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -24,7 +24,7 @@ class Eigenbasis:
         error: An estimate of the relative error that the data's rounding and the rotation leave in Λ.
     """
 
-    def __init__(self, quadratic: Quadratic, factor: np.ndarray | None) -> None:
+    def __init__(self, quadratic: Quadratic, factor: np.ndarray | None, whitens: bool) -> None:
         self.model = quadratic if factor is None else quadratic.in_basis(factor)
         self.axes = np.eye(len(quadratic.mode))
         for _ in range(2):  # a second rotation mends what forming an ill-conditioned Λ has lost
@@ -38,18 +38,20 @@ class Eigenbasis:
         self.basis = self.axes if factor is None else factor @ self.axes
         self.inverse = self.axes.T if factor is None else self.axes.T @ np.linalg.inv(factor)
         cancelled = (np.sqrt(quadratic.precision.diagonal()) @ np.abs(self.basis) / roots).max()
-        # A Cholesky factor in floats is as accurate as its matrix is well conditioned, once its diagonal is scaled.
-        condition = 0 if factor is None else np.linalg.cond(factor / np.linalg.norm(factor, axis=1, keepdims=True)) ** 2
-        self.error = float(quadratic.error + 2 * skew + EPSILON * (2 * cancelled + condition))
+        self.error = float(quadratic.error + 2 * skew + 2 * EPSILON * cancelled)
+        if factor is not None:  # its own error: at most its condition's, and no more than shows if it should whiten Λ
+            condition = np.linalg.cond(factor / np.linalg.norm(factor, axis=1, keepdims=True)) ** 2
+            self.error += min(EPSILON * condition, 2 * np.abs(self.eigenvalues - 1).max() if whitens else np.inf)
         self.mode = quadratic.mode
         self.deviations = np.linalg.norm(self.basis / roots, axis=1)
         given = quadratic.mode_error
         self.mode_error = quadratic.error * (np.abs(self.mode) + self.deviations) if given is None else given
 
     @staticmethod
-    def of(quadratic: Quadratic, factor: np.ndarray | None) -> "Eigenbasis":
-        if (key := None if factor is None else factor.tobytes()) not in quadratic.kept:
-            quadratic.kept[key] = Eigenbasis(quadratic, factor)
+    def of(quadratic: Quadratic, factor: np.ndarray | None = None, whitens: bool = False) -> "Eigenbasis":
+        """`whitens` says that the factor is meant to be that of Λ⁻¹."""
+        if (key := None if factor is None else (factor.tobytes(), whitens)) not in quadratic.kept:
+            quadratic.kept[key] = Eigenbasis(quadratic, factor, whitens)
         return quadratic.kept[key]
 
     def of_theta(self, matrix: np.ndarray) -> np.ndarray:
@@ -171,7 +173,7 @@ class DiagonalisedStep:
     def _inverse(self) -> np.ndarray:
         (d, k, _), eye = self.change.shape, np.broadcast_to(np.eye(self.variables), self.change.shape)
         pairs = ((self.change, eye), (eye, self.change), (self.change, self.change))
-        system = -sum(np.einsum("iac,jbd->ijabcd", *pair) for pair in pairs).reshape(d, d, k * k, k * k)
+        system = -reduce(np.add, (np.einsum("iac,jbd->ijabcd", *pair) for pair in pairs)).reshape(d, d, k * k, k * k)
         return np.ascontiguousarray((1 / system if k == 1 else np.linalg.inv(system)).transpose(2, 3, 0, 1))
 
     def solve(self, source: np.ndarray, scale: np.ndarray, tolerance: float) -> np.ndarray:
@@ -211,7 +213,8 @@ def _distinct_rows(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     An update with one gradient leaves a single row, so that K is applied once however many variables there are.
     """
-    loadings, kept = np.zeros((len(matrix), len(matrix))), []
+    loadings = np.zeros((len(matrix), len(matrix)))
+    kept: list[np.ndarray] = []
     for own, row in zip(loadings, matrix, strict=True):
         for place, known in enumerate([*kept, row] if row.any() else []):
             multiple = row[pivot := np.abs(known).argmax()] / known[pivot]

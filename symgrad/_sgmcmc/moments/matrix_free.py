@@ -52,6 +52,11 @@ class StabilityCertificate:
     scale: np.ndarray = field(default_factory=lambda: np.empty(0))
 
 
+def eigenbasis_of(kernel: Kernel) -> Eigenbasis:
+    whitens = kernel.preconditioner is not None and kernel.preconditioner.name == "full"
+    return kernel.keep("eigenbasis", lambda: Eigenbasis.of(kernel.target.quadratic, kernel.factor, whitens))
+
+
 class MatrixFreeSolver(Solver):
     def __init__(self, kernel: Kernel, has_fallback: bool = False) -> None:
         super().__init__(kernel)
@@ -67,7 +72,7 @@ class MatrixFreeSolver(Solver):
 
     @property
     def basis(self) -> Eigenbasis:
-        return self.kernel.keep("eigenbasis", lambda: Eigenbasis.of(self.kernel.target.quadratic, self.kernel.factor))
+        return eigenbasis_of(self.kernel)
 
     @cached_property
     def _sources(self) -> np.ndarray:
