@@ -45,6 +45,9 @@ class ChainReport(Findings, Derivation, Generic[AnyChain]):
         posterior: The posterior's mean and covariance, at the chain's temperature.
         stationary: Their limits under the chain. Under reshuffling, those of the mixture over an epoch's steps.
         final: θ's mean and covariance after the last step.
+        metastable: For a transient chain, the moments of the law that it holds until it escapes.
+        first_order: The derivatives of the chain's moments in the step size, at 0.
+        linearized: For a posterior that is not Gaussian, the approximation at its mode.
         variance_ratio: Each stationary variance over the posterior's.
         worst: The direction in which that ratio is largest, with its `ratio` and `weights`.
         mean: The exact error of one chain's average of θ over the run. None for several coefficients.

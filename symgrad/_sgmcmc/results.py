@@ -228,20 +228,7 @@ class ReportTable(Pickled):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Findings(Pickled):
-    """All that a report says without sampling. A field is None where it does not apply, or is out of reach.
-
-    Attributes:
-        stationary: The limits of θ's mean and covariance. Under reshuffling, those of the mixture over an epoch.
-        final: θ's mean and covariance after the last step.
-        metastable: For a transient chain, the moments of the law that it holds until it escapes.
-        first_order: The derivatives of the chain's moments in the step size, at 0.
-        variance_ratio: Each of the chain's variances over the posterior's.
-        worst: The direction in which that ratio is largest.
-        mean: The exact error of one chain's average of θ over the run. None for several coefficients.
-        second_moment: The same for its average of θ².
-        summary: What the numbers mean, in a sentence.
-        notes: What to beware of.
-    """
+    """All that a report says without sampling. `ChainReport` describes the fields."""
 
     posterior: Moments | None = None
     stationary: Moments | None = None

@@ -17,7 +17,7 @@ from symgrad._base.errors import InputError, NoAnswer, OutOfTime, unknown
 from symgrad._base.value import Value
 from symgrad._sgmcmc import budget as budgets
 from symgrad._sgmcmc import samplers
-from symgrad._sgmcmc.advice import Advice as Advice
+from symgrad._sgmcmc.advice import Advice
 from symgrad._sgmcmc.analysis import Analysis
 from symgrad._sgmcmc.base_chain import kernel_of
 from symgrad._sgmcmc.chain import Chain

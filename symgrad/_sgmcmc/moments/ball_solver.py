@@ -202,7 +202,7 @@ class BallSolver(Solver):
         if self._budget == PATIENT or in_balls <= self._budget:
             self._afford(in_balls, what)
             return recursion.values(self._eta, partial(varying, rounds=False), digits)
-        self._afford((building + steps * order**2 / 4) * QUICK / PATIENT, what)
+        self._afford((building + steps * (order**2 / 4 + order**3 / 500)) * QUICK / PATIENT, what)
         found = recursion.decide(self._eta, partial(varying, rounds=True))
         middles, radii = np.array([(float(x.mid()), float(x.rad())) for x in found]).T
         return list(in_digits(middles, radii + np.abs(middles) * np.finfo(float).eps, digits))
