@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 import sympy as sp
@@ -25,6 +25,8 @@ from symgrad._probability.plan import Plan
 from symgrad._render.shown import Shown
 from symgrad._symbolic.steps import Prose, Section
 
+Entries = TypeVar("Entries", Quantity, np.ndarray)  # for one parameter, and for a list
+
 
 def quantity_array(shape: tuple[int, ...], entry: Callable[..., Quantity]) -> np.ndarray:
     """A read-only array of quantities, from a function of their indices."""
@@ -35,7 +37,7 @@ def quantity_array(shape: tuple[int, ...], entry: Callable[..., Quantity]) -> np
     return array
 
 
-class Estimator(Shown):
+class Estimator(Shown, Generic[Entries]):
     """One estimator of a gradient. `Problem.estimator` makes these.
 
     Where `wrt` is a list, the estimator is a vector whose entries come from the same draws. Its `mean`, `bias`,
@@ -113,17 +115,17 @@ class Estimator(Shown):
             self._quantities[key] = Quantity(question)
         return self._quantities[key]
 
-    def _each(self, word: str, plans: Callable[[int], Plans], *, with_cause: bool = False) -> Any:
+    def _each(self, word: str, plans: Callable[[int], Plans], *, with_cause: bool = False) -> Entries:
         def entry(i: int) -> Quantity:
             return self._quantity(word, [i], partial(plans, i), self._moments.entries[i].bias * with_cause)
 
-        return quantity_array((len(self._thetas),), entry) if self._is_vector else entry(0)
+        return cast(Entries, quantity_array((len(self._thetas),), entry) if self._is_vector else entry(0))
 
-    def mean(self) -> Any:
+    def mean(self) -> Entries:
         """E[g], where g is one draw of the estimator. It is a Quantity, or an array of them."""
         return self._each("mean", self._moments.mean)
 
-    def bias(self) -> Any:
+    def bias(self) -> Entries:
         """E[g] minus the true gradient. Where that is not zero, the `note` of its value gives the cause."""
 
         def plans(i: int) -> Plans:
@@ -170,12 +172,12 @@ class Estimator(Shown):
         """
         return self._quantity("signal-to-noise ratio", self._every, self._moments.snr)
 
-    def central_moment(self, order: int) -> Any:
+    def central_moment(self, order: int) -> Entries:
         """E[(g − E[g])**order], for an order from 2 to 16."""
         order = limits.whole_number("order", order, 2, 16)
         return self._each(f"central moment of order {order}", partial(self._moments.central_moment, order=order))
 
-    def baseline(self) -> Any:
+    def baseline(self) -> Entries:
         """The baseline b of `score-mean-baseline` or `score-optimal-baseline`."""
         if not self.name.endswith("-baseline"):
             raise InputError(f"{self.name} derives no baseline. Use score-mean-baseline or score-optimal-baseline.")

@@ -72,7 +72,8 @@ def _own_densities(objective: Objective) -> Iterator[tuple[sp.Symbol, Density]]:
             values: dict[sp.Basic, sp.Expr] = {}
             for bound, law in earlier.items():
                 values |= zip(components(bound), _typical(put(one_copy(law), values), share), strict=True)
-            yield x, put(put(measure, objective.program.indexed[1]), values)
+            own = sp.Dummy(x.name, real=True, dummy_index=4)  # the point of a per-sample quantity gives x a value
+            yield own, put(put(measure, objective.program.indexed[1]), values)
 
 
 def _typical(law: Measure | PointMass, share: sp.Rational) -> list[sp.Expr]:
@@ -80,13 +81,9 @@ def _typical(law: Measure | PointMass, share: sp.Rational) -> list[sp.Expr]:
         return [law.value]
     found = []
     for low, high in law.component_supports:
-        if low.is_infinite or high.is_infinite:
-            step = sp.floor(4 * share) if law.discrete else 4 * share
-            found.append(
-                step - 2 if low.is_infinite and high.is_infinite else high - step if low.is_infinite else low + step
-            )
-        else:
-            found.append(low + (sp.floor((high - low + 1) * share) if law.discrete else (high - low) * share))
+        start = (-2 if high.is_infinite else high - 4) if low.is_infinite else low
+        span = 4 if low.is_infinite or high.is_infinite else high - low
+        found.append(start + (sp.floor((span + 1) * share) if law.discrete else span * share))
     return found
 
 

@@ -1,8 +1,8 @@
 """A program of random variables and a cost: the start of every question about gradients."""
 
-from collections.abc import Callable, Iterable, KeysView, Mapping, Sequence
+from collections.abc import Callable, Iterable, KeysView, Mapping
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 import sympy as sp
@@ -27,7 +27,9 @@ from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.reading import name_of
 from symgrad._symbolic.steps import Prose, Section
 
-Wrt: TypeAlias = str | sp.Symbol | Sequence[str | sp.Symbol]
+Name: TypeAlias = str | sp.Symbol
+Names: TypeAlias = list[str] | list[sp.Symbol] | tuple[Name, ...]
+Wrt: TypeAlias = Name | Names
 
 PARAMETERS = 100  # in one `wrt`, since a covariance has their square
 _ASSUMPTIONS = {"positive": (1, ">"), "negative": (-1, ">"), "nonnegative": (1, ">="), "nonpositive": (-1, ">=")}
@@ -97,7 +99,11 @@ class Problem(Shown):
         """
         return self._quantity("the variance", questions.variance_question)
 
-    def gradient(self, wrt: Wrt) -> Any:
+    @overload
+    def gradient(self, wrt: Name) -> Quantity: ...
+    @overload
+    def gradient(self, wrt: Names) -> np.ndarray: ...
+    def gradient(self, wrt: Wrt) -> Quantity | np.ndarray:
         """The derivative of E[cost] in the parameter `wrt`, which may stand in the measure, the cost or both.
 
         It is a Quantity. For a list of parameters it is a NumPy array of them.
@@ -105,7 +111,11 @@ class Problem(Shown):
         found = [self._quantity("the gradient", questions.gradient_question, theta) for theta in self._thetas(wrt)]
         return quantity_array((len(found),), found.__getitem__) if _is_list(wrt) else found[0]
 
-    def hessian(self, wrt: Wrt) -> Any:
+    @overload
+    def hessian(self, wrt: Name) -> Quantity: ...
+    @overload
+    def hessian(self, wrt: Names) -> np.ndarray: ...
+    def hessian(self, wrt: Wrt) -> Quantity | np.ndarray:
         """The second derivative of E[cost] in one parameter; for a list, the array of all second derivatives.
 
         >>> import symgrad as sg
@@ -121,6 +131,10 @@ class Problem(Shown):
 
         return quantity_array((len(thetas),) * 2, entry) if _is_list(wrt) else entry(0, 0)
 
+    @overload
+    def estimator(self, name: str, *, wrt: Name, **options: object) -> Estimator[Quantity]: ...
+    @overload
+    def estimator(self, name: str, *, wrt: Names, **options: object) -> Estimator[np.ndarray]: ...
     def estimator(self, name: str, *, wrt: Wrt, **options: object) -> Estimator:
         """The named estimator of the gradient in `wrt`, a parameter or a list. One that does not apply is refused.
 

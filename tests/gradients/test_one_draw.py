@@ -133,3 +133,9 @@ def test_the_scripts_that_draw_figures(tmp_path, monkeypatch):
     variances = run_script("controller_horizon", tmp_path, monkeypatch)["variances"]
     assert (variances["score"][0], variances["pathwise"][0]) == (7.5, 1)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["controller_horizon.png", "iwae_snr.png"]
+
+
+def test_the_derivative_of_a_draw_from_the_users_own_density():
+    """The Pareto quantile is u**(−1/a), so dx/da = −x·log(x)/a."""
+    slope = sg.Problem("Density(log(a) - (a + 1)*log(x), low=1)", "x").sample_derivative("a")
+    assert float(slope.evaluate({"a": 3, "x": 2}, method="quadrature")) == pytest.approx(-2 * np.log(2) / 3, 1e-13)
