@@ -34,9 +34,8 @@ class Conventions:
         return "; ".join(filter(None, (self._kink(point), self._student())))
 
     def _student(self) -> str:
-        laws = [law for law in map(one_copy, self.draws.values()) if isinstance(law, StudentT)]
-        held = [node.args[3] for node in self.exprs.atoms(IndefiniteIntegral)] if laws else []
-        if not any(isinstance(one_copy(self.draws.get(x)), StudentT) for x in held):
+        students = {x for x, law in self.draws.items() if isinstance(one_copy(law), StudentT)}
+        if not (students and any(node.args[3] in students for node in self.exprs.atoms(IndefiniteIntegral))):
             return ""
         return (
             "the Student's t moves with df at a fixed CDF. A Normal over a root of chi-squared gives the same mean "

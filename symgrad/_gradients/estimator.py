@@ -25,7 +25,7 @@ from symgrad._probability.plan import Plan
 from symgrad._render.shown import Shown
 from symgrad._symbolic.steps import Prose, Section
 
-Entries = TypeVar("Entries", Quantity, np.ndarray)  # for one parameter, and for a list
+Entries = TypeVar("Entries", bound=Quantity | np.ndarray)  # for one parameter, and for a list
 
 
 def quantity_array(shape: tuple[int, ...], entry: Callable[..., Quantity]) -> np.ndarray:

@@ -126,6 +126,8 @@ class Objective:
         """The symbol of a parameter that the objective can be differentiated in. Any other name is refused."""
         theta = symbol(name_of(wrt))
         if theta not in self.parameters:
+            if "," in theta.name:
+                raise InputError(f"Give one parameter here, or for a vector a list such as ['a', 'b']; got {wrt!r}.")
             kind = "a random variable" if theta in self.program.variables else "a definition"
             fault = f"is {kind}" if theta in self.names else "appears nowhere in the problem, or cancels out of it"
             raise InputError(

@@ -112,7 +112,8 @@ class _Elimination:
             entry = fn.entry_of(node)
             if entry.is_bounded and (line := _linear(u, node)):
                 attained = not entry.monotone or isinstance(node, fn.Kink)
-                ends = _at_ends(*line, *map(sp.S, entry.bounds), relation, closed=attained)
+                low, high = map(sp.S, entry.bounds)
+                ends = _at_ends(*line, low, high, relation, closed=attained)
                 if all(_always(end.expr.xreplace(self.signed), end.relation) for end in ends):
                     return True
         return False

@@ -113,9 +113,7 @@ class Program:
         self.draws = draws
         self.definitions = {name: law.value for name, law in draws.items() if isinstance(law, PointMass)}
         self.measures: dict[sp.Basic, Measure] = {
-            bound: one_copy(law)  # type: ignore[misc]
-            for bound, law in draws.items()
-            if bound not in self.definitions
+            bound: one_copy(law) for bound, law in draws.items() if bound not in self.definitions
         }
         self.holds = {bound: frozenset(law.free_symbols) for bound, law in draws.items()}
         self.entry_of = {name: bound for bound in draws for name in components(bound)}

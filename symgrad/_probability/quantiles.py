@@ -58,9 +58,9 @@ def quantile(law: Law, u: np.ndarray, parents: Arrays) -> np.ndarray:
 
         return family(scipy.stats, *on_arrays(list(law.args), parents)).ppf(u)
     if masses := law.masses():
-        below, found = np.zeros(()), np.zeros(u.shape)
+        below, found = np.zeros(u.shape), np.zeros(u.shape)
         for mass in on_arrays(masses[:-1], parents):
-            below = below + mass
+            below += mass
             found += u > below
         return found
     symbols = list(law.free_symbols)

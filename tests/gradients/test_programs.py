@@ -228,3 +228,10 @@ def test_the_variance_of_the_cost_and_second_derivatives():
 def test_a_result_that_rests_on_a_kinks_convention_says_so(measure, cost, name, t, is_noted):
     note = sg.Problem(measure, cost).estimator(name, wrt="t").variance().evaluate({"t": t}, digits=5).note
     assert ("libraries differ" in note) == is_noted
+
+
+@pytest.mark.parametrize(("name", "bias"), [("straight-through", 0), ("arm", 0), ("gumbel-softmax", -1 / 6)])
+def test_a_parameter_of_the_cost_alone_joins_a_discrete_estimator(name, bias):
+    """At t = 0 the relaxed draw is uniform, so its square has mean 1/3 where the coin's has 1/2."""
+    both = sg.Problem("Bernoulli(sigmoid(t))", "k*x**2").estimator(name, wrt=["t", "k"])
+    assert float(both.bias()[1].evaluate({"t": 0, "k": 1}, digits=8)) == pytest.approx(bias)

@@ -110,8 +110,7 @@ def build(
 ) -> tuple[list[SampleGradient], sp.Expr]:
     """An entry for each parameter, all over the same draws, and how many independent runs of them are averaged."""
     builder, own = ESTIMATORS[name], dict(options)
-    if own.pop("detach_log_p", False):
-        builder = partial(detached, builder)
+    is_detached = own.pop("detach_log_p", False)
     constants = {key: objective.resolved(v) for key, v in own.items() if isinstance(v, sp.Expr) and key != "loss"}
     own |= constants
     conditions = domain_conditions(sp.Tuple(*constants.values()), objective.program)
@@ -120,16 +119,39 @@ def build(
         raise InputError(f"samples must be a whole number, or a parameter of its own such as 'N'; got {samples}.")
     why = f"the number of samples, {samples}, must be a positive whole number"
     conditions += [Condition(samples, ">", why), Condition(samples, "whole", why)]
-    is_group = "samples" in inspect.signature(ESTIMATORS[name]).parameters
+    is_group = "samples" in inspect.signature(builder).parameters
     if not is_group:
         own.pop("samples", None)
-    entries = [builder(objective, theta, names, **own) for theta in thetas]
+    chosen, plain = (partial(detached, each) if is_detached else each for each in (builder, pathwise.pathwise))
+    entries = _entries(partial(chosen, objective, **own), partial(plain, objective), thetas, names)
     program = Program(merged(*(entry.draws for entry in entries)))
     draws, values = program.inlined(entry.expr for entry in entries)
     return [
         replace(entry, expr=put(entry.expr, values), draws=draws, conditions=(*entry.conditions, *conditions))
         for entry in entries
     ], sp.S.One if is_group else samples
+
+
+def _entries(
+    builder: Callable[..., SampleGradient],
+    otherwise: Callable[..., SampleGradient],
+    thetas: Sequence[sp.Symbol],
+    names: FreshSymbols,
+) -> list[SampleGradient]:
+    """An estimator for discrete choices leaves the parameters that reach none, such as a decoder's, to `otherwise`."""
+    built, unreached = dict[sp.Symbol, SampleGradient](), []
+    for theta in thetas:
+        try:
+            built[theta] = builder(theta, names)
+        except relaxed.NoChoiceReached as refusal:
+            unreached.append(str(refusal))
+    if not built:
+        raise InputError(unreached[0])
+    shared_bias = next(iter(built.values())).bias  # a relaxed draw changes every entry
+    for theta in (theta for theta in thetas if theta not in built):
+        plain = otherwise(theta, names)
+        built[theta] = replace(plain, bias=plain.bias or shared_bias)
+    return [built[theta] for theta in thetas]
 
 
 def typed_parts(options: Mapping[str, object], objective: Objective) -> list[sp.Expr]:

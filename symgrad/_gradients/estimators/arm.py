@@ -7,7 +7,7 @@ import sympy as sp
 
 from symgrad._base.errors import InputError
 from symgrad._gradients.estimators.measure_valued import leaves_touched
-from symgrad._gradients.estimators.relaxed import logit
+from symgrad._gradients.estimators.relaxed import NoChoiceReached, logit
 from symgrad._gradients.objective import FreshSymbols, Objective
 from symgrad._gradients.sample_gradient import SampleGradient
 from symgrad._probability.families import Bernoulli, Uniform
@@ -21,7 +21,8 @@ def arm(rao_blackwellised: bool, objective: Objective, theta: sp.Symbol, names: 
     touched = objective.touched(theta)
     if not touched or not all(isinstance(measure, Bernoulli) for measure in touched.values()):
         where = ", ".join(map(str, touched.values())) or "no measure"
-        raise InputError(f"This estimator is for Bernoulli variables, but {theta} enters {where}. Use another.")
+        refusal = InputError if any(measure.discrete for measure in touched.values()) else NoChoiceReached
+        raise refusal(f"This estimator is for Bernoulli variables, but {theta} enters {where}. Use another.")
     if len(touched) > 1:
         raise InputError(f"arm and disarm are defined here for one variable, but {theta} enters {len(touched)}.")
     objective = objective.written_out()

@@ -26,6 +26,10 @@ from symgrad._symbolic.steps import Prose
 _RELAXED = "it differentiates the cost between 0 and 1, where the variable never is"
 
 
+class NoChoiceReached(InputError):
+    """θ reaches no discrete variable. Beside a parameter that does, it is differentiated as usual."""
+
+
 def logit(p: sp.Expr) -> sp.Expr:
     return p.args[0] if isinstance(p, fn.sigmoid) else sp.log(p) - sp.log(1 - p)
 
@@ -74,7 +78,7 @@ def _relaxed(objective: Objective, theta: sp.Symbol, moves: Callable[[_Choice], 
     discrete = [law for law in reached if law.discrete]
     if not discrete or not all(isinstance(law, Bernoulli | Categorical) for law in discrete):
         where = ", ".join(map(str, reached[:6])) or "no measure"
-        raise InputError(
+        raise (InputError if discrete else NoChoiceReached)(
             f"This estimator is for Bernoulli and Categorical variables, but {theta} enters {where}. Use another."
         )
     return Tangents(program, theta, motion)

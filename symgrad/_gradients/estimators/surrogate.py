@@ -25,6 +25,8 @@ LOSS_NAMES = frozenset({COST, JOINT_LOG_P})
 
 
 def _spread(function: sp.FunctionClass, term: sp.Expr, ddof: int) -> sp.Expr:
+    if ddof < 0:
+        raise InputError(f"the ddof of {function.__name__} must not be negative")
     return function(term, ddof)
 
 
