@@ -184,10 +184,6 @@ class Objective:
             integrand = fn.substitute(integrand, given)
         return program.expectation(integrand)
 
-    @cached_property
-    def log_density(self) -> sp.Expr:
-        return self.resolved(symbol("log_p"))
-
     def at_fixed_draws(self, theta: sp.Symbol) -> Tangents:
         if theta not in self._fixed:
             self._fixed[theta] = Tangents(self.program, theta)
@@ -214,7 +210,7 @@ class Objective:
         def slope(law: Measure, name: sp.Symbol) -> list[sp.Expr]:
             certain = not law.dimension and 0 in (law.masses() or ())
             return [
-                finite_log_density(law, bound).diff(name) if certain else self.tidied(law.score(bound, name), bound)
+                finite_log_density(law, bound).diff(name) if certain else self._tidied(law.score(bound, name), bound)
             ]
 
         term = self.program.by_parents(self.measures[bound], lambda law: tangents.through(law, slope, 1)[0])
@@ -224,7 +220,7 @@ class Objective:
         """How fast each component of a continuous variable moves, at a fixed value of its conditional CDF."""
 
         def slopes(law: Measure, name: sp.Symbol) -> list[sp.Expr]:
-            return [self.tidied(rate, bound) for rate in components(law.velocity(bound, name))]
+            return [self._tidied(rate, bound) for rate in components(law.velocity(bound, name))]
 
         return tangents.through(law, slopes, len(components(bound)))
 
@@ -239,7 +235,7 @@ class Objective:
         given = relevant((c.expr for c in (*self.requirements, *self.interior) if c.relation == ">"), held)
         return Field([*given, *gaps], known_sign)
 
-    def tidied(self, expr: sp.Expr, bound: sp.Basic) -> sp.Expr:
+    def _tidied(self, expr: sp.Expr, bound: sp.Basic) -> sp.Expr:
         """A derivative of one variable's law in a short form, with the draw's distance from its location kept whole."""
         if expr.has(IndefiniteIntegral, fn.normal_mass, fn.mills, fn.pick) or isinstance(bound, sp.Tuple):
             return expr  # written so as not to cancel, or not to divide by 0

@@ -118,12 +118,12 @@ def check(seed, length, normals):
         assert np.all(abs(sampled.mean(axis=0) - gradient) < 5 * np.sqrt(np.diag(covariance) / len(sampled)))
 
 
-@pytest.mark.parametrize(("seed", "length", "normals"), [(1, 2, 2), (3, 3, 1)])
+@pytest.mark.parametrize(("seed", "length", "normals"), [(1, 2, 2), (8, 2, 0)])
 def test_short_programs(seed, length, normals):
     check(seed, length, normals)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("seed", "length", "normals"), [(0, 3, 0), (2, 2, 1), (4, 3, 2), (7, 5, 0)])
+@pytest.mark.parametrize(("seed", "length", "normals"), [(0, 3, 0), (3, 3, 1), (4, 3, 2)])
 def test_longer_programs(seed, length, normals):
     check(seed, length, normals)

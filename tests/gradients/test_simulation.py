@@ -162,11 +162,7 @@ CATEGORICAL = sg.Problem("Categorical(logits=[t, 0, -1])", "exp(x)"), {"t": THET
 ONE_HOT = sg.Problem({"h0, h1, h2": "Categorical(logits=[t, 0, -1])"}, "exp(h1 + 2*h2)"), {"t": THETA}
 CHOICE = sg.Problem({"x": "Normal(t, 1)", "b": "Bernoulli(sigmoid(x))"}, "b*x"), {"t": THETA}
 LINKED = {"a": "Bernoulli(sigmoid(t))", "b": "Bernoulli(0.3 + a/2)", "x": "Normal(a, 1 + b)"}
-CASES = [
-    (CHOICE, "hybrid", {"baseline": 0.2}, hybrid),
-    ((sg.Problem(LINKED, "a + b*x"), {"t": THETA}), "score-antithetic", {}, mirrored_program),
-    (CATEGORICAL, "straight-through", {}, categorical(lambda h, p, y: (h, first_column(p)))),
-    (ONE_HOT, "reinmax", {}, categorical(lambda h, p, y: (h, 2 * first_column((h + p) / 2) - first_column(p) / 2))),
+SLOW_CASES = [
     (CATEGORICAL, "gumbel-softmax", {"temperature": 0.5}, categorical(lambda h, p, y: (y, 2 * first_column(y)))),
     (
         ONE_HOT,
@@ -174,6 +170,12 @@ CASES = [
         {"temperature": 0.5, "hard": True},
         categorical(lambda h, p, y: (h, 2 * first_column(y))),
     ),
+]
+CASES = [
+    (CHOICE, "hybrid", {"baseline": 0.2}, hybrid),
+    ((sg.Problem(LINKED, "a + b*x"), {"t": THETA}), "score-antithetic", {}, mirrored_program),
+    (CATEGORICAL, "straight-through", {}, categorical(lambda h, p, y: (h, first_column(p)))),
+    (ONE_HOT, "reinmax", {}, categorical(lambda h, p, y: (h, 2 * first_column((h + p) / 2) - first_column(p) / 2))),
     (NORMAL, "score", {}, lambda rng: scored(normal(rng))),
     (NORMAL, "score", {"baseline": "m", "samples": 2}, lambda rng: scored(normal(rng, 2), M).mean(1)),
     (NORMAL, "score-mean-baseline", {}, lambda rng: scored(normal(rng), f(normal(rng)).mean())),
@@ -241,7 +243,10 @@ def test_every_estimator_is_simulated():
     assert {name for _, name, _, _ in CASES} == set(ESTIMATORS)
 
 
-@pytest.mark.parametrize(("setting", "name", "options", "simulate"), CASES, ids=[case[1] for case in CASES])
+@pytest.mark.parametrize(
+    ("setting", "name", "options", "simulate"),
+    [pytest.param(*case, id=case[1], marks=[pytest.mark.slow] * (case in SLOW_CASES)) for case in CASES + SLOW_CASES],
+)
 def test_exact_moments_match_simulation(setting, name, options, simulate):
     problem, at = setting
     estimator, draws = problem.estimator(name, wrt=list(at)[-1], **options), simulate(np.random.default_rng(1))
