@@ -111,7 +111,7 @@ def _passed_on(
         for factor, slip in zip(map(abs, args[1:]), errors[1:], strict=True):
             size, error = size * factor, error * factor + (size + error) * slip
         return error + size * unit * (len(args) - 2)
-    total = 0
+    total: Any = 0
     for i, slip in enumerate(errors):
         for side in ((-1, 1) if isinstance(node, fn.Kink) else (1,)) if np.any(slip) else ():
             moved = operation(*args[:i], args[i] + 2 * side * slip, *args[i + 1 :])  # so that it rounds to no less

@@ -14,7 +14,7 @@ from symgrad._balls.intervals import Interval
 from symgrad._base.errors import NoAnswer
 from symgrad._gradients.exchange import parameter_checks
 from symgrad._gradients.question import Question
-from symgrad._integrate.quadrature.cubature import Cubature, UnknownBreaks, dominated
+from symgrad._integrate.quadrature.cubature import HIGHEST, Cubature, UnknownBreaks, dominated
 from symgrad._integrate.quadrature.rules import needs_cubature
 from symgrad._probability.elimination import parts, separate
 from symgrad._probability.plan import Plan
@@ -72,15 +72,15 @@ class BatchIntegrals:
         return values
 
     def _in_box(self, columns: list[np.ndarray], box: dict[sp.Symbol, Interval], bits: int) -> np.ndarray | None:
-        extents = {}
-        for axis in (*self._cubature.axes, *self._needed.axes):
-            if (extent := dominated(axis, box, bits)) is None:
+        proofs = {}
+        for integral in (*self._cubature.integrals, *self._needed.integrals):
+            if (proof := dominated(integral, box, bits)) is None or proof.height > HIGHEST:
                 return None
-            extents[axis] = extent
+            proofs[integral] = proof
         size = max((column.size for column in columns), default=1)
         if self._tree == 0:
             return np.zeros(size)
-        found = self._cubature(columns, bits + 2, _WORK * (size + 1), extents=extents)
+        found = self._cubature(columns, bits + 2, _WORK * (size + 1), proofs=proofs)
         return np.where(found.accurate, found.values.astype(float), np.nan)
 
 

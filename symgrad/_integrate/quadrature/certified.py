@@ -85,7 +85,7 @@ def _function(expr: sp.Expr, bits: int) -> Function:
     )
 
 
-class _End:
+class _Remainder:
     """What is left of a stretch beyond log w = `edge`, towards 0 or ∞. Up to `reach` it is integrated in w itself."""
 
     def __init__(self, expr: sp.Expr, function: Function, edge: arb, reach: arb) -> None:
@@ -99,7 +99,8 @@ class _End:
         start, self.edge = self.edge, 2 * self.edge
         if 0 < self.edge < self.reach:
             return self.function, start.exp(), self.edge.exp()
-        return self.in_logs.enclosing.for_arb, *(start, self.edge)[:: self.side]
+        low, high = (start, self.edge)[:: self.side]
+        return self.in_logs.enclosing.for_arb, low, high
 
 
 class _Total:
@@ -107,7 +108,7 @@ class _Total:
 
     def __init__(self, bits: int) -> None:
         self.bits, self.value, self.scale = bits, arb(0), arb(0)
-        self.ends: list[_End] = []
+        self.ends: list[_Remainder] = []
 
     def take(self, stretch: Stretch) -> None:
         """Integrates the middle of a stretch, and lists its ends."""
@@ -116,13 +117,13 @@ class _Total:
         reach = arb.pos_inf() if is_nested else arb(2).log() * stretch.reach
         if not (is_nested or function(acb(arb(0, (-reach).exp())), True).is_finite()):
             start = 1 / arb(_CORE)
-            self.ends.append(_End(expr, function, start.log(), reach))
+            self.ends.append(_Remainder(expr, function, start.log(), reach))
         if not is_nested and oscillation.has_slow_waves(stretch):
             stop = arb(_CORE + 4 * oscillation.last_feature(expr))
             steady = self._without_waves(expr, stop)
-            self.ends.append(_End(steady, _function(steady, self.bits), stop.log(), reach))
+            self.ends.append(_Remainder(steady, _function(steady, self.bits), stop.log(), reach))
         elif stretch.endless:
-            self.ends.append(_End(expr, function, stop.log(), reach))
+            self.ends.append(_Remainder(expr, function, stop.log(), reach))
         self._add(function, start, stop)
 
     def _without_waves(self, expr: sp.Expr, start: arb) -> sp.Expr:

@@ -72,12 +72,24 @@ def by_exponent(expr: sp.Expr, x: sp.Symbol, *, always: bool = False) -> dict[sp
     return {sp.S.Zero: expr}
 
 
+def _as_softplus(log: sp.Expr) -> sp.Expr:
+    """log(eᵃ + eᵇ) as a + softplus(b − a). On a complex box the sum itself winds around 0, and its log has no bound."""
+    exponents = []
+    for term in sp.Add.make_args(log.args[0]):
+        factor, rest = term.as_independent(*term.free_symbols, as_Add=False)
+        if not (factor.is_positive and (rest == 1 or isinstance(rest, sp.exp | fn.held_exp))):
+            return log
+        exponents.append((rest.args[0] if rest != 1 else 0) + (fn.held_log(factor) if factor != 1 else 0))
+    return reduce(lambda a, b: a + fn.softplus(b - a), exponents)
+
+
 def merged(expr: sp.Expr, x: sp.Symbol, *, always: bool = False) -> sp.Expr:
     """The same expression, as a sum of terms with one exponential each."""
     expr = expr.replace(
         lambda node: node.is_Pow and node.exp.has(x) and node.base.is_number and node.base.is_positive,
         lambda node: sp.exp(node.exp * fn.held_log(node.base)),
     )
+    expr = expr.replace(lambda node: isinstance(node, sp.log) and node.args[0].is_Add and node.has(x), _as_softplus)
     terms = by_exponent(expr, x, always=always).items()
     return _narrow(sp.Add(*(rest * (fn.held_exp(exponent) if exponent != 0 else 1) for exponent, rest in terms)), x)
 

@@ -24,7 +24,8 @@ from symgrad._integrate.quadrature.substitution import LEAST_REACH, Integrand, S
 from symgrad._integrate.quadrature.tails import FARTHEST_TAIL
 
 _STEPS = 24_000  # panels that are split or sampled: some twenty seconds
-_BLIND_STEPS = 300  # of them, splits of a panel with no finite bound. More come from a difference that cancels
+# The bounds count as too loose after this many steps for each 100 bits, or this many splits of a panel that has none.
+_PATIENT_STEPS, _BLIND_STEPS = 1500, 300
 _MOST_PRECISION = 16  # times the working precision, for an integrand whose parts cancel
 _NESTED_LEAST = arb(1 / 64)  # two ladders of panels into a singular point would multiply
 _FIRST_TAIL = arb(16)  # a bounded tail starts at w = 16 or 1/16, which is as near as `tails` allows
@@ -76,8 +77,8 @@ class WorkLimitReached(Exception):
         self.ball = ball
 
 
-class NoBound(Exception):
-    """Panel after panel had no finite bound, as where the two terms of a difference under a logarithm nearly cancel."""
+class LooseBounds(Exception):
+    """The panels stay tiny, as where a difference cancels: interval arithmetic bounds each of its terms separately."""
 
 
 class Quadrature:
@@ -93,7 +94,7 @@ class Quadrature:
         self.target, self.size = arb(0), arb(0)  # the tolerance, and the largest panel's integral of absolute values
 
     def run(self, start: Sequence[Panel] | None = None, *, gives_up: bool = False) -> tuple[arb, list[Panel]]:
-        """The integral, and the panels that it was made of. With `gives_up` it may raise NoBound."""
+        """The integral, and the panels that it was made of. With `gives_up` it may raise LooseBounds."""
         with working(self.precision):
             if start is None:
                 fresh = [panel for i in range(len(self.integrands)) for panel in self._first_panels(i)]
@@ -102,7 +103,7 @@ class Quadrature:
             heap: list[tuple[arb, int, Panel]] = []
             settled: list[Panel] = []
             serial, finished, blind = count(), False, 0
-            for _ in range(_STEPS):
+            for step in range(_STEPS):
                 for panel in fresh:
                     if panel.value is None:
                         panel.error = self._rough(panel)
@@ -113,8 +114,8 @@ class Quadrature:
                 blind += not panel.error.is_finite() and all(panel.signs)
                 fresh = self._improve(panel)
                 settled += [] if fresh else [panel]
-                if gives_up and blind > _BLIND_STEPS:
-                    raise NoBound
+                if gives_up and (blind > _BLIND_STEPS or step > _PATIENT_STEPS * max(self.bits / 100, 1)):
+                    raise LooseBounds
             panels = [*settled, *(entry[2] for entry in heap), *([] if finished else fresh)]
             errors = [panel.error for panel in panels]
             total = sum((panel.value for panel in panels if panel.value is not None), arb(0))
@@ -271,8 +272,8 @@ class Quadrature:
         low, high = panel.a, panel.b
         if not switch(low)[0] * slope.sign < 0 or not switch(high)[0] * slope.sign > 0:
             return [on(slope.sign if switch(high)[0] * slope.sign > 0 else -slope.sign, panel)]
-        ends = (dyadic(end, self.precision) for end in (low, high))
-        root = arb(narrow(lambda w: switch(arb(w))[0], *ends, self.precision - 10)[0]).mid()
+        start, stop = (dyadic(end, self.precision) for end in (low, high))
+        root = arb(narrow(lambda w: switch(arb(w))[0], start, stop, self.precision - 10)[0]).mid()
         return [on(side * slope.sign, part) for side, part in zip((-1, 1), panel.cut(root), strict=True)]
 
 

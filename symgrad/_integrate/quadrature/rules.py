@@ -18,9 +18,9 @@ from symgrad._integrate.convergence.majorant import Majorant
 from symgrad._integrate.convergence.ranges import between, interior
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.quadrature import antithetic, long_sums, oscillation
-from symgrad._integrate.quadrature.cubature import Cubature, UnknownBreaks
+from symgrad._integrate.quadrature.cubature import HIGHEST, Cubature, UnknownBreaks, dominated
 from symgrad._integrate.quadrature.indefinite import IndefiniteQuadrature, proxies
-from symgrad._integrate.quadrature.panels import NoBound, Quadrature, WorkLimitReached
+from symgrad._integrate.quadrature.panels import LooseBounds, Quadrature, WorkLimitReached
 from symgrad._integrate.quadrature.segments import over_nearer_tail
 from symgrad._integrate.quadrature.substitution import CallbackFactor, Integrand, stretches
 from symgrad._integrate.quadrature.summation import Summation, exact_sum
@@ -28,7 +28,7 @@ from symgrad._probability.elimination import factors_of, separate, summed
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Law, Pair
 
-Rule = Callable[..., Enclosure]  # of the bits asked for, and the values of any other variables
+Method = Callable[..., Enclosure]  # of the bits asked for, and the values of any other variables
 
 _MOST_VARIABLES = 4
 # In operations on doubles: about 20 s, or 6 s where adaptive panels can take over.
@@ -109,7 +109,7 @@ def _cubature(node: Expectation) -> Cubature | None:
 
 
 @lru_cache(maxsize=128)
-def _rule(node: Expectation) -> Rule:
+def _rule(node: Expectation) -> Method:
     (x, law), *others = node.draws.items()
     if pair := factors_of(node):
         return _coupled(*pair, law)
@@ -131,7 +131,7 @@ def _single(
     callback: CallbackFactor | None = None,
     proxy: sp.Expr | None = None,
     breaks: Sequence[sp.Expr] = (),
-) -> Rule:
+) -> Method:
     if masses := law.masses():
         return partial(exact_sum, summed(integrand, x, masses))
     density = fn.substitute(law.density(x), {})
@@ -159,13 +159,24 @@ def _single(
 
     def rule(bits: int) -> Enclosure:
         """Where a difference cancels, as in log(softplus(x) − x), no panel has a bound. A fixed rule needs none."""
-        with suppress(NoBound):
+        with suppress(LooseBounds):
             return by_panels(bits, gives_up=True)
-        cubature = _cubature(Expectation(integrand, (x, law)))
-        found = cubature([], bits, _TRIAL_WORK, of_size=True) if cubature else None
-        return found.enclosure(0) if found and found.accurate[0] else by_panels(bits)
+        return _by_fixed_rule(Expectation(integrand, (x, law)), bits) or by_panels(bits)
 
     return by_panels if others or callback else rule
+
+
+def _by_fixed_rule(node: Expectation, bits: int) -> Enclosure | None:
+    if (cubature := _cubature(node)) is None:
+        return None
+    proofs = {}
+    for integral in cubature.integrals:
+        if (proof := dominated(integral, {}, bits)) and HIGHEST < proof.height < math.inf:
+            return None
+        if proof:  # where a difference cancels, intervals give no height, and the sampled one has to do
+            proofs[integral] = proof if proof.height < math.inf else proof._replace(height=0.0)
+    found = cubature([], bits, _TRIAL_WORK, of_size=True, proofs=proofs)
+    return found.enclosure(0) if found.accurate[0] else None
 
 
 def _long_sum(summation: Summation, term: sp.Expr, x: sp.Symbol, law: Law, bits: int) -> Enclosure:
@@ -175,7 +186,7 @@ def _long_sum(summation: Summation, term: sp.Expr, x: sp.Symbol, law: Law, bits:
         return long_sums.windowed_sum(term, x, law, bits) or summation(bits)
 
 
-def _nested(integrand: sp.Expr, x: sp.Symbol, law: Law, y: sp.Symbol, inner_law: Law) -> Rule:
+def _nested(integrand: sp.Expr, x: sp.Symbol, law: Law, y: sp.Symbol, inner_law: Law) -> Method:
     """The inner integral over y, with its error, at each node of the outer one over x."""
     if inner_law.discrete and not law.discrete:  # a sum of integrals is smooth where an integral of sums may jump
         return _nested(integrand, y, inner_law, x, law)
@@ -188,7 +199,7 @@ def _nested(integrand: sp.Expr, x: sp.Symbol, law: Law, y: sp.Symbol, inner_law:
     return _single(outer * part.symbol, x, law, (), part, outer * bound.xreplace(sizes))
 
 
-def _coupled(first: sp.Expr, a: sp.Symbol, second: sp.Expr, b: sp.Symbol, pair: Pair) -> Rule:
+def _coupled(first: sp.Expr, a: sp.Symbol, second: sp.Expr, b: sp.Symbol, pair: Pair) -> Method:
     line, (law_a, law_b) = pair.product_moment(first, a, second, b), pair.marginals
     first = first.xreplace({a: b})
     if isinstance(line, Expectation):

@@ -5,37 +5,44 @@ beyond a start S, each subexpression is enclosed as
 
     limit + coefficient·exp(Σ rate·scale),
 
-where the limit, the coefficient and the rates are intervals, and a scale is a positive function such as log s, s² or
-exp(s). Once the integrand is known to be at most C·s**(−1 − δ), its tail is at most C·S**−δ·(1 + 1/δ), as an integral
-or as a sum. The enclosures tighten as S grows. A parameter may be an interval, and the bound then holds for all of it.
+where the limit, the coefficient and the rates are intervals, and a scale is a function such as log s, s² or exp(s).
+Once the integrand is known to be at most C·s**(−1 − δ), its tail is at most C·S**−δ·(1 + 1/δ), as an integral or as a
+sum. The enclosures tighten as S grows. A parameter may be an interval, and the bound then holds for all of it.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache, reduce
 from itertools import compress
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import sympy as sp
 from flint import arb
 
 from symgrad._balls.compiled import BallFunction
-from symgrad._balls.intervals import INF, Interval, image
+from symgrad._balls.intervals import INF, Interval
 from symgrad._balls.precision import working
 from symgrad._balls.signs import known_sign
+from symgrad._integrate.quadrature.scales import (
+    LOG,
+    LOG_LOG,
+    Beyond,
+    Exponent,
+    added,
+    exp,
+    is_rising,
+    is_zero,
+    logarithm,
+    scale_of,
+)
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import IndefiniteIntegral
-from symgrad._symbolic.sums_of_products import gathered
 
 # The least and the greatest |log w| at which a tail may start. (log log s)/log s falls only beyond log s = e, and a
 # tail like s**-1.0001 is below 10⁻¹⁰⁰ at the greatest.
 NEAREST_TAIL, FARTHEST_TAIL = 2.75, 2**22
 _BITS = 160  # of the intervals. Exponents such as (s + 10⁹)² − s² cancel, but a bound needs few digits
 
-# A scale is log s, log log s, or exp(Σ rate·scale) with exact rates, each kept as a mantissa and an exponent.
-_Scale: TypeAlias = "str | frozenset[tuple[_Scale, tuple[int, int]]]"
-_Exponent: TypeAlias = "dict[_Scale, Interval]"
-_LOG, _LOG_LOG = "log s", "log log s"
 _ZERO, _ONE, _UNIT = Interval.of(0), Interval.of(1), Interval(arb(0), arb(1))
 _U, _THETA = sp.Dummy("u", real=True), sp.Dummy("theta", real=True)
 
@@ -61,10 +68,10 @@ class _Unbounded(Exception):
 
 class _Term(NamedTuple):
     coefficient: Interval
-    exponent: _Exponent
+    exponent: Exponent
 
 
-class _Form(NamedTuple):
+class _AsymptoticForm(NamedTuple):
     """limit + term. The limit is kept apart only from a term that vanishes, so that two limits can cancel exactly."""
 
     limit: Interval
@@ -100,35 +107,12 @@ class Tails:
         return any(self.beyond(side * edge).is_finite() for edge in (arb(16).log(), arb(64), arb(FARTHEST_TAIL)))
 
 
-def _is_zero(span: Interval) -> bool:
-    return bool(span.low.is_zero() and span.high.is_zero())
-
-
-def _sum(first: _Exponent, second: _Exponent, factor: Interval | int = _ONE) -> _Exponent:
-    scaled = second.items() if factor is _ONE else ((scale, rate * factor) for scale, rate in second.items())
-    rates = gathered([*first.items(), *scaled])
-    return {scale: rate for scale, rate in rates.items() if not _is_zero(rate)}
-
-
 def _times(a: _Term, b: _Term) -> _Term:
-    return _Term(a.coefficient * b.coefficient, _sum(a.exponent, b.exponent))
+    return _Term(a.coefficient * b.coefficient, added(a.exponent, b.exponent))
 
 
 def _hull(a: Interval, b: Interval) -> Interval:
     return Interval(min(a.low, b.low), max(a.high, b.high))
-
-
-def _scale_of(rates: Iterable[tuple[_Scale, arb]]) -> _Scale:
-    scale = frozenset((inner, (*map(int, rate.man_exp()),)) for inner, rate in rates if not rate.is_zero())
-    return _LOG if scale == {(_LOG_LOG, (1, 0))} else scale  # type: ignore[return-value]
-
-
-def _logarithm(scale: _Scale) -> _Exponent:
-    return {_LOG_LOG: _ONE} if isinstance(scale, str) else {inner: Interval.of(arb(rate)) for inner, rate in scale}
-
-
-def _is_rising(scale: _Scale) -> bool:
-    return isinstance(scale, str) or all(rate[0] > 0 and _is_rising(inner) for inner, rate in scale)
 
 
 @lru_cache(maxsize=2048)
@@ -140,85 +124,45 @@ def _image(expr: sp.Expr, spans: Mapping[sp.Basic, Interval]) -> Interval:
     return Interval.of(_program(expr, tuple(spans))(*spans.values())[0])
 
 
-def _exp(span: Interval) -> Interval:
-    return image(arb.exp, sp.exp, [span])
-
-
 @lru_cache(maxsize=256)
 def _taylor_coefficient(f: sp.Expr, order: int) -> sp.Expr:
     return f.diff(_U, order) / sp.factorial(order)
 
 
 class _Tail:
+    """The enclosures of an integrand's parts from one edge on."""
+
     def __init__(self, w: sp.Symbol, edge: arb, box: Mapping[sp.Symbol, Interval]) -> None:
         self.w, self.side, self.start = w, 1 if edge > 0 else -1, abs(edge)
+        self.bounds = Beyond(self.start)
         self.box = {**box, _THETA: _UNIT}
-        self.variable = {w: _Form(_ZERO, _Term(_ONE, {_LOG: Interval.of(self.side)}))}
-        self._leasts: dict[_Scale, arb] = {}
-        self._ratios: dict[tuple[_Scale, _Scale], arb] = {}
+        self.variable = {w: _AsymptoticForm(_ZERO, _Term(_ONE, {LOG: Interval.of(self.side)}))}
 
     def integral(self, expr: sp.Expr) -> arb:
         coefficient, exponent = self.whole(self.of(expr, dict(self.variable)))
-        if _is_zero(coefficient):
+        if is_zero(coefficient):
             return arb(0)
-        exponent = _sum(exponent, {_LOG: Interval.of(self.side)})  # times |dw/d log s|
-        power = -exponent.get(_LOG, _ZERO).high
+        exponent = added(exponent, {LOG: Interval.of(self.side)})  # times |dw/d log s|
+        power = -exponent.get(LOG, _ZERO).high
         # A power's δ must leave room for any logarithms beside it, which take less of it the farther out the start is.
         bounds = [INF]
         for delta in [arb(1), *((power * share).mid() for share in (0.125, 0.5, 0.9375) if power > 0)]:
-            if (largest := self.upper(_sum(exponent, {_LOG: Interval.of(delta)}))).is_finite():
-                bounds.append((_exp(Interval.of(largest - delta * self.start)) * coefficient * (1 + 1 / delta)).size)
+            if (largest := self.bounds.upper(added(exponent, {LOG: Interval.of(delta)}))).is_finite():
+                bounds.append((exp(Interval.of(largest - delta * self.start)) * coefficient * (1 + 1 / delta)).size)
         return min(bounds)
 
-    def upper(self, exponent: _Exponent) -> arb:
-        """An upper bound on Σ rate·scale over the tail: one falling term has to outweigh all that rise."""
-        rising = {scale: rate.high for scale, rate in exponent.items() if rate.high > 0}
-        falling = {scale: rate.high for scale, rate in exponent.items() if rate.high < 0}
-        bounds = [INF if rising else arb(0)]
-        for lead, rate in falling.items():
-            net = sum((other * self._ratio(scale, lead) for scale, other in rising.items()), rate)
-            if net <= 0:
-                parts = (r * self._least(scale) for scale, r in (falling | {lead: net}).items())
-                bounds.append(sum(parts, arb(0)).upper())
-        return min(bounds)
+    def span(self, form: _AsymptoticForm) -> Interval:
+        return form.limit + form.term.coefficient * self.bounds.exp_range(form.term.exponent)
 
-    def _least(self, scale: _Scale) -> arb:
-        if isinstance(scale, str):
-            return self.start if scale == _LOG else self.start.log()
-        if scale not in self._leasts:
-            self._leasts[scale] = self._exp_range(_logarithm(scale)).low
-        return self._leasts[scale]
-
-    def _ratio(self, scale: _Scale, lead: _Scale) -> arb:
-        """An upper bound on scale/lead."""
-        if lead == _LOG_LOG:
-            return INF
-        if scale == _LOG_LOG:
-            return self.start.log() / self.start * (1 if lead == _LOG else self._ratio(_LOG, lead))
-        if (scale, lead) not in self._ratios:
-            self._ratios[scale, lead] = self._largest(_sum(_logarithm(scale), _logarithm(lead), -1))
-        return self._ratios[scale, lead]
-
-    def _largest(self, exponent: _Exponent) -> arb:
-        return _exp(Interval(-INF, self.upper(exponent))).high
-
-    def _exp_range(self, exponent: _Exponent) -> Interval:
-        if not exponent:
-            return _ONE
-        return _exp(Interval(-self.upper(_sum({}, exponent, -1)), self.upper(exponent)))
-
-    def span(self, form: _Form) -> Interval:
-        return form.limit + form.term.coefficient * self._exp_range(form.term.exponent)
-
-    def whole(self, form: _Form) -> _Term:
+    def whole(self, form: _AsymptoticForm) -> _Term:
         return self._add(_Term(form.limit, {}), form.term)
 
     def _add(self, a: _Term, b: _Term) -> _Term:
-        if _is_zero(a.coefficient) or _is_zero(b.coefficient):
-            return b if _is_zero(a.coefficient) else a
+        if is_zero(a.coefficient) or is_zero(b.coefficient):
+            return b if is_zero(a.coefficient) else a
         one_sign = min(a.coefficient.low, b.coefficient.low) >= 0 or max(a.coefficient.high, b.coefficient.high) <= 0
         for lead, other in ((a, b), (b, a)):
-            ratio = self._exp_range(_sum(other.exponent, lead.exponent, -1))
+            ratio = self.bounds.exp_range(added(other.exponent, lead.exponent, -1))
             if ratio.high.is_finite() and (lead.coefficient.sign or not one_sign):
                 return _Term(lead.coefficient + other.coefficient * ratio, lead.exponent)
         # Neither leads. With one sign, the sum is a weighted mean of the two exponentials, and lies between them.
@@ -228,32 +172,32 @@ class _Tail:
             a.coefficient + b.coefficient if one_sign else a.coefficient * _UNIT + b.coefficient * _UNIT, between
         )
 
-    def _form(self, limit: Interval, *terms: _Term) -> _Form:
+    def _form(self, limit: Interval, *terms: _Term) -> _AsymptoticForm:
         term = reduce(self._add, terms, _NOTHING)
         if not all(span.size.is_finite() for span in (limit, term.coefficient, *term.exponent.values())):
             raise _Unbounded
-        if _is_zero(term.coefficient):
-            return _Form(limit, _NOTHING)
-        if _is_zero(limit) or self._vanishes(term):
-            return _Form(limit, term)
-        return _Form(_ZERO, self._add(_Term(limit, {}), term))
+        if is_zero(term.coefficient):
+            return _AsymptoticForm(limit, _NOTHING)
+        if is_zero(limit) or self._vanishes(term):
+            return _AsymptoticForm(limit, term)
+        return _AsymptoticForm(_ZERO, self._add(_Term(limit, {}), term))
 
     def _vanishes(self, term: _Term) -> bool:
-        return bool(self.upper(_sum(term.exponent, {_LOG_LOG: Interval.of(0.5)})).is_finite())
+        return bool(self.bounds.upper(added(term.exponent, {LOG_LOG: Interval.of(0.5)})).is_finite())
 
-    def _product(self, a: _Form, b: _Form) -> _Form:
-        if not (_is_zero(a.limit) or _is_zero(b.limit)):
+    def _product(self, a: _AsymptoticForm, b: _AsymptoticForm) -> _AsymptoticForm:
+        if not (is_zero(a.limit) or is_zero(b.limit)):
             mixed = (_times(_Term(a.limit, {}), b.term), _times(_Term(b.limit, {}), a.term), _times(a.term, b.term))
             return self._form(a.limit * b.limit, *mixed)
         return self._form(_ZERO, _times(self.whole(a), self.whole(b)))
 
-    def of(self, node: sp.Expr, known: dict[sp.Basic, _Form]) -> _Form:
+    def of(self, node: sp.Expr, known: dict[sp.Basic, _AsymptoticForm]) -> _AsymptoticForm:
         """The enclosure of a node, given those of its variable and of the nodes met so far."""
         if node not in known:
             known[node] = self._enclosed(node, known)
         return known[node]
 
-    def _enclosed(self, node: sp.Expr, known: dict[sp.Basic, _Form]) -> _Form:
+    def _enclosed(self, node: sp.Expr, known: dict[sp.Basic, _AsymptoticForm]) -> _AsymptoticForm:
         if not node.has(self.w, _U):
             return self._form(_image(node, self.box))
         if node.is_Mul:
@@ -284,60 +228,58 @@ class _Tail:
 
     def _exact(self, limit: Interval, node: sp.Expr) -> Interval:
         """At a root that the partition has found, the limit is exactly 0, although its interval cannot show that."""
-        if self.side < 0 and not limit.sign and not _is_zero(limit) and node.free_symbols == {self.w}:
+        if self.side < 0 and not limit.sign and not is_zero(limit) and node.free_symbols == {self.w}:
             smooth = all(known_sign(fn.substitute(k.switch, {self.w: sp.S.Zero})) for k in node.atoms(fn.Kink))
             if smooth and limit.size < 2**-40 and known_sign(fn.substitute(node, {self.w: sp.S.Zero})) == 0:
                 return _ZERO
         return limit
 
-    def _on_spans(self, node: sp.Expr, known: dict[sp.Basic, _Form]) -> _Form:
+    def _on_spans(self, node: sp.Expr, known: dict[sp.Basic, _AsymptoticForm]) -> _AsymptoticForm:
         spans = {arg: self.span(self.of(arg, known)) for arg in node.args if arg.has(self.w, _U)}
         return self._form(_ZERO, _Term(_image(node, {**self.box, **spans}), {}))
 
-    def _taylor(self, f: sp.Expr, u: _Form) -> _Form | None:
+    def _taylor(self, f: sp.Expr, u: _AsymptoticForm) -> _AsymptoticForm | None:
         """Taylor's theorem about u's limit, with Lagrange's remainder at the first derivative that is not 0 there."""
-        if not (_is_zero(u.term.coefficient) or self._vanishes(u.term)):
+        if not (is_zero(u.term.coefficient) or self._vanishes(u.term)):
             return None
         at_limit, nearby = {**self.box, _U: u.limit}, {**self.box, _U: _hull(u.limit, self.span(u))}
-        order = next((k for k in (1, 2) if not _is_zero(_image(_taylor_coefficient(f, k), at_limit))), 3)
+        order = next((k for k in (1, 2) if not is_zero(_image(_taylor_coefficient(f, k), at_limit))), 3)
         limit, slope = _image(f, at_limit), _image(_taylor_coefficient(f, order), nearby)
         if not (slope.size.is_finite() and _image(f, nearby).size.is_finite()):
             return None
         return self._form(limit, reduce(_times, [u.term] * order, _Term(slope, {})))
 
-    def _exponential(self, parts: list[_Form]) -> _Form:
+    def _exponential(self, parts: list[_AsymptoticForm]) -> _AsymptoticForm:
         """exp of a sum. Each part that is not bounded becomes a scale."""
         is_bounded = [bool(self.span(part).size.is_finite()) for part in parts]
         bounded = list(compress(parts, is_bounded))
         u = self._form(sum((part.limit for part in bounded), _ZERO), *(part.term for part in bounded))
         if all(is_bounded) and (near := self._taylor(sp.exp(_U), u)):
             return near
-        exponent: _Exponent = {}
+        exponent: Exponent = {}
         for rate, inner in (self.whole(part) for part, known in zip(parts, is_bounded, strict=True) if not known):
-            least = _scale_of((scale, each.low) for scale, each in inner.items())
-            most = _scale_of((scale, each.high) for scale, each in inner.items())
+            least = scale_of((scale, each.low) for scale, each in inner.items())
+            most = scale_of((scale, each.high) for scale, each in inner.items())
             sure = _ZERO if least == most or not rate.sign else Interval.of(rate.low if rate.sign > 0 else rate.high)
-            exponent = _sum(_sum(exponent, {least: sure}), {most: rate if least == most else rate * _UNIT})
-        return self._form(_ZERO, _Term(_exp(self.span(u)), exponent))
+            exponent = added(added(exponent, {least: sure}), {most: rate if least == most else rate * _UNIT})
+        return self._form(_ZERO, _Term(exp(self.span(u)), exponent))
 
-    def _log(self, u: _Form) -> _Form:
+    def _log(self, u: _AsymptoticForm) -> _AsymptoticForm:
         if u.limit.sign > 0 and (near := self._taylor(sp.log(_U), u)):
             return near
         coefficient, exponent = self.whole(u)
-        slow = Interval(arb(0), self._ratio(_LOG_LOG, _LOG))  # log log s, as a multiple of log s
-        terms = (
-            _Term(rate * slow if scale == _LOG_LOG else rate, _logarithm(scale)) for scale, rate in exponent.items()
-        )
+        slow = Interval(arb(0), self.bounds.ratio(LOG_LOG, LOG))  # log log s, as a multiple of log s
+        terms = (_Term(rate * slow if scale == LOG_LOG else rate, logarithm(scale)) for scale, rate in exponent.items())
         return self._form(_ZERO, *terms, _Term(_image(sp.log(_U), {_U: coefficient}), {}))
 
-    def _power(self, u: _Form, n: sp.Expr) -> _Form:
+    def _power(self, u: _AsymptoticForm, n: sp.Expr) -> _AsymptoticForm:
         if u.limit.sign and self.span(u).sign and (near := self._taylor(_U**n, u)):
             return near
         coefficient, exponent = self.whole(u)
         raised = _image(_U**n, {**self.box, _U: coefficient})
-        return self._form(_ZERO, _Term(raised, _sum({}, exponent, _image(n, self.box))))
+        return self._form(_ZERO, _Term(raised, added({}, exponent, _image(n, self.box))))
 
-    def _kink(self, node: fn.Kink, known: dict[sp.Basic, _Form]) -> _Form:
+    def _kink(self, node: fn.Kink, known: dict[sp.Basic, _AsymptoticForm]) -> _AsymptoticForm:
         if side := self.whole(self.of(node.switch, known)).coefficient.sign:
             return self.of(node.branch(side), known)
         if isinstance(node, fn.absolute | fn.relu):
@@ -348,7 +290,7 @@ class _Tail:
             return self._form(_ZERO, _Term(reduce(_hull, map(self.span, branches)), {}))
         return self._form(_ZERO, *(_times(self.whole(branch), _Term(_UNIT, {})) for branch in branches))
 
-    def _function(self, f: sp.Expr, u: _Form) -> _Form:
+    def _function(self, f: sp.Expr, u: _AsymptoticForm) -> _AsymptoticForm:
         if near := self._taylor(f, u):
             return near
         entry, span = fn.entry_of(f), self.span(u)
@@ -375,17 +317,17 @@ class _Tail:
             raise _Unbounded
         return self.of(entry.reduced(*f.args), {_U: u})
 
-    def _primitive(self, node: IndefiniteIntegral, known: dict[sp.Basic, _Form]) -> _Form:
+    def _primitive(self, node: IndefiniteIntegral, known: dict[sp.Basic, _AsymptoticForm]) -> _AsymptoticForm:
         """An integral from 0 to ±w is at most w times the largest size that its integrand has had by then."""
         integrand, t, low, x, _ = node.args
         if low != 0 or x not in (self.w, -self.w) or self.side < 0:
             raise _Unbounded
         inner = fn.substitute(integrand, {t: x})
         coefficient, exponent = self.whole(self.of(inner, known))
-        if (largest := self._largest(exponent)).is_finite():
+        if (largest := self.bounds.largest(exponent)).is_finite():
             coefficient, exponent = coefficient * largest, {}
         exponent = {scale: Interval.of(rate.high) for scale, rate in exponent.items() if rate.high > 0}
-        if not all(map(_is_rising, exponent)):
+        if not all(map(is_rising, exponent)):
             raise _Unbounded
         size = coefficient.size + _image(inner, {**self.box, self.w: Interval(arb(0), self.start.exp())}).size
-        return self._form(_ZERO, _Term(Interval(-size, size), _sum(exponent, {_LOG: _ONE})))
+        return self._form(_ZERO, _Term(Interval(-size, size), added(exponent, {LOG: _ONE})))

@@ -14,48 +14,48 @@ from flint import arb
 
 from symgrad._balls.compiled import BallFunction
 from symgrad._balls.intervals import INF, Interval
-from symgrad._integrate.quadrature.cubature.grids import Extent
-from symgrad._integrate.quadrature.cubature.iterated import Axis
+from symgrad._integrate.quadrature.cubature.grids import Domination
+from symgrad._integrate.quadrature.cubature.iterated import VariableIntegral
 from symgrad._integrate.quadrature.tails import NEAREST_TAIL, Tails
 from symgrad._symbolic import functions as fn
 
 _W = sp.Dummy("w", positive=True)
 _NEGLIGIBLE = 24  # bits by which a tail is to lie below the tolerance of a value near 1, so that it serves small ones
 _FARTHEST = 700.0  # the logarithm of about the largest double
-_HIGHEST = 1e150  # an integrand that grows past this could make up for a mass that is too small for a double
+HIGHEST = 1e150  # an integrand that grows past this could make up for a mass that is too small for a double
 _CELLS = 64  # into which the middle may be cut to get a finite bound
 
 
-def dominated(axis: Axis, box: Mapping[sp.Symbol, Interval], bits: int) -> Extent | None:
-    """Where the rule has to reach and what lies beyond, or None if convergence could not be proved."""
-    program, ends, tails = _compiled(axis)
-    spans = [box[symbol] for symbol in axis.symbols]
+def dominated(integral: VariableIntegral, box: Mapping[sp.Symbol, Interval], bits: int) -> Domination | None:
+    """Where the rule has to reach, or None if a tail has no bound. Convergence is proved if the height is finite."""
+    program, ends, tails = _compiled(integral)
+    spans = [box[symbol] for symbol in integral.symbols]
     cover, beyond, middle = {}, arb(0), []
-    for side, end, span in zip((-1, 1), axis.ends, map(Interval.of, ends(*spans)), strict=True):
+    for side, end, span in zip((-1, 1), integral.ends, map(Interval.of, ends(*spans)), strict=True):
         outermost = span.high if side > 0 else span.low
         if side not in tails:
             middle.append(outermost)
             continue
-        tail = Tails(tails[side], _W, dict(zip(axis.symbols, spans, strict=True)))
+        tail = Tails(tails[side], _W, dict(zip(integral.symbols, spans, strict=True)))
         if (found := _start(tail, 1 if end.is_infinite else -1, arb(2) ** -(bits + _NEGLIGIBLE))) is None:
             return None
         cover[side], beyond = math.exp(found[0]), beyond + found[1]
         middle.append(arb(side * cover[side]) if end.is_infinite else outermost - side * cover[side])
-    height = _height(program, *middle, spans)
-    return Extent(cover, float(beyond.upper()), float(height)) if height < _HIGHEST else None
+    height = _height(program, middle[0], middle[1], spans)
+    return Domination(cover, float(beyond.upper()), float(min(height, 2 * HIGHEST)) if height.is_finite() else math.inf)
 
 
 @lru_cache(maxsize=256)
-def _compiled(axis: Axis) -> tuple[BallFunction, BallFunction, dict[int, sp.Expr]]:
+def _compiled(integral: VariableIntegral) -> tuple[BallFunction, BallFunction, dict[int, sp.Expr]]:
     """The integrands and the density; the ends; and for each end that needs a tail, the integrands' total size in w."""
-    tails, total = {}, sp.Add(*map(fn.absolute, axis.integrands)) * axis.density
-    for side, end in zip((-1, 1), axis.ends, strict=True):
-        if end.is_infinite or not axis.discrete:
-            place = {axis.x: side * _W if end.is_infinite else end - side * _W}
+    tails, total = {}, sp.Add(*map(fn.absolute, integral.integrands)) * integral.density
+    for side, end in zip((-1, 1), integral.ends, strict=True):
+        if end.is_infinite or not integral.discrete:
+            place = {integral.x: side * _W if end.is_infinite else end - side * _W}
             tails[side] = fn.substitute(total, place)
-    ends = [sp.S.Zero if end.is_infinite else end for end in axis.ends]
-    program = BallFunction([axis.x, *axis.symbols], [*axis.integrands, axis.density])
-    return program, BallFunction(axis.symbols, ends), tails
+    ends = [sp.S.Zero if end.is_infinite else end for end in integral.ends]
+    program = BallFunction([integral.x, *integral.symbols], [*integral.integrands, integral.density])
+    return program, BallFunction(integral.symbols, ends), tails
 
 
 def _start(tail: Tails, side: int, tolerance: arb) -> tuple[float, arb] | None:

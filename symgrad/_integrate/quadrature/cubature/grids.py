@@ -25,7 +25,7 @@ class Exhausted(Exception):
     """The rules would take more work than is allowed."""
 
 
-class Frame(NamedTuple):
+class Placement(NamedTuple):
     """Where a law lies: its centre and scale, the finite ends of its support by side, and the integrand's breaks."""
 
     centre: np.ndarray
@@ -34,7 +34,7 @@ class Frame(NamedTuple):
     breaks: list[np.ndarray]
 
 
-class Extent(NamedTuple):
+class Domination(NamedTuple):
     """What has been proved of the integrands over a whole support.
 
     Attributes:
@@ -49,7 +49,7 @@ class Extent(NamedTuple):
 
 
 @dataclass
-class Rule:
+class PieceRule:
     """Nodes and weights on one piece.
 
     Attributes:
@@ -77,16 +77,16 @@ def _as_type(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return np.frompyfunc(arb, 1, 1)(values) if dtype.hasobject else values.astype(dtype)
 
 
-class Grid:
+class TrapezoidGrid:
     """The rules in one variable, which are refined from pass to pass.
 
     Attributes:
         extents: How far t runs towards each end. At first it is as far as a Normal, an exponential or a regular end
             needs for `bits`.
-        cover, beyond, height: Those of a proved Extent. Without one, only the sampled terms are judged.
+        cover, beyond, height: Those of a Domination. Without one, only the sampled terms are judged.
     """
 
-    def __init__(self, bits: int, proved: Extent | None, most_nodes: int) -> None:
+    def __init__(self, bits: int, proved: Domination | None, most_nodes: int) -> None:
         self.bits, self._most_nodes = max(bits, 20), most_nodes
         self.cover, self.beyond, self.height = proved or ({}, 0.0, 0.0)
         self.extents: dict[End, float] = {}
@@ -102,24 +102,24 @@ class Grid:
         else:
             self.extents[end] += max(0.25, missing * self.extents[end] / 2)
 
-    def rules(self, frame: Frame, heavy_tails: bool) -> Iterator[Rule]:
+    def rules(self, placement: Placement, heavy_tails: bool) -> Iterator[PieceRule]:
         """One for each piece between the breaks."""
-        edges = [frame.ends.get(-1), *_in_order(frame), frame.ends.get(1)]
-        if len(edges) == 2 and not frame.ends:
-            yield self._on_line(frame, heavy_tails)
+        edges = [placement.ends.get(-1), *_in_order(placement), placement.ends.get(1)]
+        if len(edges) == 2 and not placement.ends:
+            yield self._on_line(placement, heavy_tails)
             return
         for index, (low, high) in enumerate(pairwise(edges)):
             empty = np.zeros((1, 1), dtype=bool) if low is None or high is None else ~np.asarray(low < high, dtype=bool)
             if empty.all() and len(edges) > 2 and index < len(edges) - 2:
                 continue
-            piece, own = _Piece(low, high, frame.centre, frame.scale), {-1: low, 1: high}
+            piece, own = _Piece(low, high, placement.centre, placement.scale), {-1: low, 1: high}
             least = {side: math.asinh(math.log(self._decay) if e is None else self._decay) for side, e in own.items()}
             for side, place in self.cover.items():
-                if own[side] is None or (side in frame.ends and np.any(own[side] == frame.ends[side])):
+                if own[side] is None or (side in placement.ends and np.any(own[side] == placement.ends[side])):
                     least[side] = max(least[side], piece.extent(side, place))
-            x, slope, ways = piece.nodes(self._abscissas(index, least, self.step, frame.centre.dtype))
-            rule = Rule(x, slope * self.step, {(index, side): _EDGE / self.step for side in own}, unused=empty)
-            rule.distances = {side: ways[side] + (end - own[side]) * side for side, end in frame.ends.items()}
+            x, slope, ways = piece.nodes(self._abscissas(index, least, self.step, placement.centre.dtype))
+            rule = PieceRule(x, slope * self.step, {(index, side): _EDGE / self.step for side in own}, unused=empty)
+            rule.distances = {side: ways[side] + (end - own[side]) * side for side, end in placement.ends.items()}
             unit = 2.0 ** (4 - flint.ctx.prec) if x.dtype.hasobject else float(np.finfo(x.dtype).eps)
             rule.on_edge = np.any([floats(way) < unit * abs(floats(own[side])) for side, way in ways.items()], axis=0)
             rule.fineness = np.where(empty, 0, floats(piece.p + piece.q))
@@ -133,24 +133,24 @@ class Grid:
             raise Exhausted
         return _as_type(np.arange(-2 * math.ceil(below / 2), 2 * math.ceil(above / 2) + 1)[None] * step, dtype)
 
-    def _on_line(self, frame: Frame, heavy_tails: bool) -> Rule:
+    def _on_line(self, placement: Placement, heavy_tails: bool) -> PieceRule:
         """x = centre + scale·2·sinh(t/2), with one more sinh for tails that fall only like a power."""
         least, step = {}, self.step * 1.5  # this map leaves a Normal analytic that much farther from the real axis
         for side in (-1, 1):
-            way = np.max((self.cover.get(side, -np.inf) - side * floats(frame.centre)) / floats(frame.scale))
+            way = np.max((self.cover.get(side, -np.inf) - side * floats(placement.centre)) / floats(placement.scale))
             way = math.asinh(max(way, 2.0 ** (self.bits / 2))) if heavy_tails else max(way, math.sqrt(2 * self._decay))
             least[side] = _LINEAR * math.asinh(way / _LINEAR)
-        t = self._abscissas(0, least, step, frame.centre.dtype)
+        t = self._abscissas(0, least, step, placement.centre.dtype)
         z, slope = _LINEAR * np.sinh(t / _LINEAR), np.cosh(t / _LINEAR)
         if heavy_tails:
             z, slope = np.sinh(z), slope * np.cosh(z)
         remainders: dict[End, np.ndarray | float] = {(0, side): _EDGE / step for side in least}
-        return Rule(frame.centre + frame.scale * z, frame.scale * slope * step, remainders)
+        return PieceRule(placement.centre + placement.scale * z, placement.scale * slope * step, remainders)
 
-    def window(self, frame: Frame) -> Rule:
+    def window(self, placement: Placement) -> PieceRule:
         """A discrete law's rule: the whole numbers within 2·sinh(extent/2) scales of the centre."""
-        centre, scale = floats(frame.centre), floats(frame.scale) + 1
-        ends = {side: floats(frame.ends.get(side, side * np.inf)) for side in (-1, 1)}
+        centre, scale = floats(placement.centre), floats(placement.scale) + 1
+        ends = {side: floats(placement.ends.get(side, side * np.inf)) for side in (-1, 1)}
         reach = {}
         for side, end in ends.items():
             extent = self.extents.setdefault((0, side), _LINEAR * math.asinh(math.sqrt(2 * self._decay) / _LINEAR))
@@ -162,8 +162,8 @@ class Grid:
         k = reach[-1] + np.arange(int(count))
         left_out = {-1: k[:, :1] > ends[-1], 1: k[:, -1:] < ends[1]}
         remainders: dict[End, np.ndarray | float] = {(0, s): (left_out[s] * scale * _EDGE)[:, 0] for s in ends}
-        return Rule(
-            _as_type(k, frame.centre.dtype), np.ones((1, int(count)), dtype=int), remainders, unused=k > ends[1]
+        return PieceRule(
+            _as_type(k, placement.centre.dtype), np.ones((1, int(count)), dtype=int), remainders, unused=k > ends[1]
         )
 
 
@@ -173,15 +173,15 @@ def _short(step: float) -> float:
     return math.ldexp(math.floor(16 * mantissa), exponent - 4)
 
 
-def _in_order(frame: Frame) -> list[np.ndarray]:
+def _in_order(placement: Placement) -> list[np.ndarray]:
     """The breaks of each row, sorted and within the support. One that does not exist there leaves an empty piece."""
     kept = []
-    for place in frame.breaks:
+    for place in placement.breaks:
         inside = np.isfinite(floats(place))
-        for side, end in frame.ends.items():
+        for side, end in placement.ends.items():
             inside = inside & np.asarray(side * place < side * end, dtype=bool)
         if inside.any():
-            kept.append(np.where(inside, place, next(iter(frame.ends.values()), frame.centre)))
+            kept.append(np.where(inside, place, next(iter(placement.ends.values()), placement.centre)))
     return list(np.sort(np.broadcast_arrays(*kept), axis=0)) if kept else []
 
 

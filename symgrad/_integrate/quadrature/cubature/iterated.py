@@ -18,38 +18,47 @@ from flint import arb
 from symgrad._balls.compiled import BallFunction
 from symgrad._balls.floats import FloatFunction
 from symgrad._integrate.quadrature.cubature import breaks, resolution
-from symgrad._integrate.quadrature.cubature.grids import End, Exhausted, Extent, Frame, Grid, Rule, floats
+from symgrad._integrate.quadrature.cubature.grids import (
+    Domination,
+    End,
+    Exhausted,
+    PieceRule,
+    Placement,
+    TrapezoidGrid,
+    floats,
+)
 from symgrad._integrate.quadrature.segments import over_nearer_tail
 from symgrad._probability.elimination import summed
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, Law, distinct, expectations
 from symgrad._symbolic.sums_of_products import gathered
 
-Cause: TypeAlias = "tuple[Axis, End | None] | None"  # an extent, a step, or else the rounding
+Cause: TypeAlias = "tuple[VariableIntegral, End | None] | None"  # an extent, a step, or else the rounding
 ROUNDING = None
 
 _MOST_NODES, _MOST_TERMS = 2**13, 2**16  # in one piece or sum. Where more are needed, adaptive methods do better
 _CHUNK = 2**15  # nodes at a time, so that the arrays stay in the processor's cache
 _STRIDE = 5  # the bound on the rounding is needed only roughly, so it is taken at every fifth node
+_APART = 2.0**-40  # between nodes that are nearer than this share of x, float64 shows only its own rounding
 _OVERHEAD = 20  # operations for each node besides the integrands': its place, its weight and the error estimates
-_COST = {np.float64: 1, np.longdouble: 10, object: 60}  # of one operation, as measured
+_COST: dict[type, int] = {np.float64: 1, np.longdouble: 10, object: 60}  # of one operation, as measured
 
 
 @dataclass
-class Estimate:
+class Approximation:
     """Values, the integrals of their absolute integrands, and their errors by cause. The last two are float64."""
 
     value: np.ndarray
     size: np.ndarray
     errors: dict[Cause, np.ndarray]
 
-    def map(self, change: Callable[..., np.ndarray], *args: object) -> "Estimate":
+    def map(self, change: Callable[..., np.ndarray], *args: object) -> "Approximation":
         errors = {cause: change(error, *args) for cause, error in self.errors.items()}
-        return Estimate(change(self.value, *args), change(self.size, *args), errors)
+        return Approximation(change(self.value, *args), change(self.size, *args), errors)
 
-    def __add__(self, other: "Estimate") -> "Estimate":
+    def __add__(self, other: "Approximation") -> "Approximation":
         errors = gathered([*self.errors.items(), *other.errors.items()])
-        return Estimate(self.value + other.value, self.size + other.size, errors)
+        return Approximation(self.value + other.value, self.size + other.size, errors)
 
 
 @dataclass
@@ -59,19 +68,22 @@ class Pass:
     dtype: type
     bits: int
     budget: float
-    extents: Mapping["Axis", Extent]
-    grids: dict["Axis", Grid] = field(default_factory=dict)
+    proofs: Mapping["VariableIntegral", Domination]
+    grids: dict["VariableIntegral", TrapezoidGrid] = field(default_factory=dict)
 
-    def grid(self, axis: "Axis") -> Grid:
-        if axis not in self.grids:
-            most = _MOST_TERMS if axis.discrete else _MOST_NODES
-            self.grids[axis] = Grid(self.bits, self.extents.get(axis), most)
-        return self.grids[axis]
+    def grid(self, integral: "VariableIntegral") -> TrapezoidGrid:
+        if integral not in self.grids:
+            most = _MOST_TERMS if integral.discrete else _MOST_NODES
+            self.grids[integral] = TrapezoidGrid(self.bits, self.proofs.get(integral), most)
+        return self.grids[integral]
+
+    def afford(self, operations: float) -> None:
+        if operations * _COST[self.dtype] > self.budget:
+            raise Exhausted
 
     def charge(self, operations: int) -> None:
+        self.afford(operations)
         self.budget -= operations * _COST[self.dtype]
-        if self.budget < 0:
-            raise Exhausted
 
 
 def _one_at_a_time(expr: sp.Expr) -> sp.Expr:
@@ -86,7 +98,7 @@ def _one_at_a_time(expr: sp.Expr) -> sp.Expr:
     return expr.xreplace({node: opened(node) for node in expectations(expr)})
 
 
-class Formula:
+class NestedFormula:
     """Expressions in the inputs and in Expectations. Those over the same variable share its nodes."""
 
     def __init__(self, exprs: Sequence[sp.Expr], inputs: Sequence[sp.Basic]) -> None:
@@ -95,7 +107,9 @@ class Formula:
         for node in expectations(sp.Tuple(*self.exprs)):
             alike.setdefault(node.args[1], []).append(node)
         self.inner = [node for group in alike.values() for node in group]
-        self.axes = [Axis(*draw, [node.integrand for node in group]) for draw, group in alike.items()]
+        self.integrals = [
+            VariableIntegral(x, law, [node.integrand for node in group]) for (x, law), group in alike.items()
+        ]
         self.operations = len(distinct(sp.Tuple(*self.exprs)))
         self._held = [set(expectations(expr)) for expr in self.exprs]
         self._programs: dict[type, BallFunction | FloatFunction] = {}
@@ -106,11 +120,11 @@ class Formula:
             self._programs[dtype] = BallFunction(*signature) if dtype is object else FloatFunction(*signature, dtype)
         return self._programs[dtype]
 
-    def __call__(self, values: Sequence[np.ndarray], run: Pass, stride: int = 1) -> list[Estimate]:
+    def __call__(self, values: Sequence[np.ndarray], run: Pass, stride: int = 1) -> list[Approximation]:
         """The inputs are matrices that broadcast. The bound on the rounding has only every `stride`-th column."""
-        inner = [estimate for axis in self.axes for estimate in self._inner(axis, values, run)]
+        inner = [estimate for integral in self.integrals for estimate in self._inner(integral, values, run)]
         program, inputs = self._program(run.dtype), [*values, *(estimate.value for estimate in inner)]
-        outputs = [np.array(output, dtype=run.dtype, ndmin=2, copy=None) for output in program(*inputs)]
+        outputs = [np.atleast_2d(np.asarray(output, dtype=run.dtype)) for output in program(*inputs)]
         errors: list[list[tuple[Cause, np.ndarray]]] = [[] for _ in outputs]
         if isinstance(program, FloatFunction):
             bounds = program.rounding(*(value[:, ::stride] for value in inputs))
@@ -118,7 +132,8 @@ class Formula:
         for i, (node, estimate) in enumerate(zip(self.inner, inner, strict=True), len(values)):
             # An inner error is passed on by a difference quotient, over a step that the arithmetic can resolve.
             least = 2.0**-40 if run.dtype is object else 2**10 * float(np.finfo(run.dtype).eps)
-            shift = sum(estimate.errors.values(), least * estimate.size + np.finfo(float).tiny).astype(run.dtype)
+            shift: np.ndarray = sum(estimate.errors.values(), least * estimate.size + np.finfo(float).tiny)
+            shift = shift.astype(run.dtype)
             moved = program(*inputs[:i], inputs[i] + shift, *inputs[i + 1 :])
             for each, output, other, held in zip(errors, outputs, moved, self._held, strict=True):
                 if node in held:
@@ -127,18 +142,24 @@ class Formula:
                     each += [(cause, np.where(is_used, slope * error, 0)) for cause, error in estimate.errors.items()]
         sizes = dict(zip(self.inner, (estimate.size for estimate in inner), strict=True))
         return [
-            Estimate(output, sizes[expr] if expr in sizes else np.abs(floats(output)), gathered(each))
+            Approximation(output, sizes[expr] if expr in sizes else np.abs(floats(output)), gathered(each))
             for expr, output, each in zip(self.exprs, outputs, errors, strict=True)
         ]
 
-    def _inner(self, axis: "Axis", values: Sequence[np.ndarray], run: Pass) -> list[Estimate]:
-        used = [values[self.inputs.index(symbol)] for symbol in axis.symbols]
+    def least_work(self, run: Pass) -> float:
+        """The operations for one row, if no variable has more than one piece. A piece has over 5/step nodes."""
+        return self.operations + sum(
+            5 / run.grid(integral).step * (integral.body.least_work(run) + _OVERHEAD) for integral in self.integrals
+        )
+
+    def _inner(self, integral: "VariableIntegral", values: Sequence[np.ndarray], run: Pass) -> list[Approximation]:
+        used = [values[self.inputs.index(symbol)] for symbol in integral.symbols]
         shape = np.broadcast_shapes((1, 1), *(value.shape for value in used))
         columns = [(value if value.size == 1 else np.broadcast_to(value, shape)).reshape(-1, 1) for value in used]
-        return [estimate.map(np.reshape, shape) for estimate in axis(columns, run)]
+        return [estimate.map(np.reshape, shape) for estimate in integral(columns, run)]
 
 
-class Axis:
+class VariableIntegral:
     """The expectations of some integrands over one variable.
 
     Attributes:
@@ -160,12 +181,12 @@ class Axis:
         self._finite = {side: end for side, end in zip((-1, 1), self.ends, strict=True) if not end.is_infinite}
         gaps = {sign * side * (end - x): (side, sign) for side, end in self._finite.items() for sign in (1, -1)}
         self._gaps = {gap: way for gap, way in gaps.items() if gap.is_Add and not self.discrete}
-        self.body = Formula([*map(breaks.untied, self.integrands), self.density], [*self.symbols, x, *self._gaps])
+        self.body = NestedFormula([*map(breaks.untied, self.integrands), self.density], [*self.symbols, x, *self._gaps])
         parts = sp.Tuple(*self.body.exprs)
-        self._switches = breaks.joined([breaks.switches_of(parts), *(axis.switches for axis in self.body.axes)])
+        self._switches = breaks.joined([breaks.switches_of(parts), *(each.switches for each in self.body.integrals)])
         self._breaks = {} if self.discrete else breaks.breaks_of(self._switches, x, *self.ends)
-        self._frame = Formula([*self._hints, *self._finite.values(), *self._breaks], self.symbols)
-        inner = (argument for axis in self.body.axes for argument in axis.arguments)
+        self._placement = NestedFormula([*self._hints, *self._finite.values(), *self._breaks], self.symbols)
+        inner = (argument for integral in self.body.integrals for argument in integral.arguments)
         self._arguments = list(dict.fromkeys([*resolution.arguments_of(parts), *inner]))
         self._tested = [(u, kind) for u, kind in self._arguments if u.has(x) and not self.discrete]
         self._tested_values = FloatFunction(self.body.inputs, [u for u, _ in self._tested])
@@ -173,8 +194,7 @@ class Axis:
     @cached_property
     def switches(self) -> breaks.Switches:
         """Those of the expectations, for the variables outside. A sum has a kink for each of its terms."""
-        tied = (u for u, is_kink in self._switches.items() if is_kink and u.has(self.x) and u.free_symbols != {self.x})
-        if self.discrete and any(True for _ in tied):
+        if self.discrete and any(kink and u.free_symbols > {self.x} for u, kink in self._switches.items()):
             raise breaks.UnknownBreaks
         return breaks.projected(self._switches, self._breaks, self.x, self._finite.values())
 
@@ -188,37 +208,37 @@ class Axis:
         outer = ((u, kind) for u, kind in self._arguments if u.free_symbols - {self.x} and (u, kind) not in followed)
         return [(fn.substitute(u, typical), kind) for u, kind in outer]
 
-    def __call__(self, columns: list[np.ndarray], run: Pass) -> list[Estimate]:
+    def __call__(self, columns: list[np.ndarray], run: Pass) -> list[Approximation]:
         """Each column has one value, or one for each row."""
         rows = max((column.size for column in columns), default=1)
         chunk, parts = max(1, int(_CHUNK * run.grid(self).step / 8)), []
         for start in range(0, rows, chunk):
             some = [column if column.size == 1 else column[start : start + chunk] for column in columns]
-            totals = (reduce(Estimate.__add__, each) for each in zip(*self._pieces(some, run), strict=True))
+            totals = (reduce(Approximation.__add__, each) for each in zip(*self._pieces(some, run), strict=True))
             parts.append([total.map(np.broadcast_to, min(chunk, rows - start)) for total in totals])
         return [_concatenated(each) for each in zip(*parts, strict=True)]
 
-    def _pieces(self, columns: list[np.ndarray], run: Pass) -> Iterator[list[Estimate]]:
-        found, grid = self._frame(columns, run), run.grid(self)
+    def _pieces(self, columns: list[np.ndarray], run: Pass) -> Iterator[list[Approximation]]:
+        found, grid = self._placement(columns, run), run.grid(self)
         centre, scale, *places = (_midpoints(estimate.value) for estimate in found)
-        frame = Frame(centre, scale, dict(zip(self._finite, places, strict=False)), places[len(self._finite) :])
+        placement = Placement(centre, scale, dict(zip(self._finite, places, strict=False)), places[len(self._finite) :])
         slips = [np.nan_to_num(estimate.errors.get(ROUNDING, 0.0), posinf=0) for estimate in found[2:]]
         slip = sum(slips)  # how far rounding may have moved a piece's ends
         # Two breaks that rounding has merged may have had a piece between them.
         pairs = combinations(zip(places, slips, strict=True), 2) if grid.height and run.dtype is not object else ()
         lost = sum(np.where(floats(abs(a - b)) < 2 * (s + t), s + t, 0) for (a, s), (b, t) in pairs) * grid.height
         unseen = np.ravel(grid.beyond + lost / floats(scale))
-        for rule in [grid.window(frame)] if self.discrete else grid.rules(frame, self._heavy_tails):
+        for rule in [grid.window(placement)] if self.discrete else grid.rules(placement, self._heavy_tails):
             gaps = [rule.distances[side] * sign for side, sign in self._gaps.values()]
             yield self._applied(rule, [*columns, rule.x, *gaps], slip * rule.fineness, unseen, run)
 
     def _applied(
-        self, rule: Rule, inputs: list[np.ndarray], slip: np.ndarray | float, unseen: np.ndarray, run: Pass
-    ) -> list[Estimate]:
+        self, rule: PieceRule, inputs: list[np.ndarray], slip: np.ndarray | float, unseen: np.ndarray, run: Pass
+    ) -> list[Approximation]:
         """`slip` is the relative error from the piece's ends, and `unseen` bounds what no rule of this pass samples."""
         shape = np.broadcast_shapes(rule.weights.shape, *(value.shape for value in inputs))
         run.charge(shape[0] * shape[1] * (self.body.operations + _OVERHEAD))
-        stride = 1 if self.body.axes or self.discrete else _STRIDE
+        stride = 1 if self.body.integrals or self.discrete else _STRIDE
         *outputs, density = self.body(inputs, run, stride)
         weights, estimates = density.value * rule.weights, []
         masses, doubtful = np.abs(floats(weights)), np.broadcast_to(rule.unused | rule.on_edge, shape)
@@ -231,13 +251,12 @@ class Axis:
                 own = density.errors[ROUNDING] * floats(rule.weights[:, ::stride])
                 share = slip + 2 * float(np.finfo(run.dtype).eps)  # for the weight, the product and the sum
                 errors[ROUNDING] = errors[ROUNDING] + heights[:, ::stride] * own + sizes[:, ::stride] * share
-            if (
-                doubtful.any()
-            ):  # a node that is singular only by rounding is dropped, and the coarse rule shows the loss
+            # A node that is singular only by rounding is dropped, and the coarse rule shows the loss.
+            if doubtful.any():
                 dropped = rule.unused | (doubtful & ~np.isfinite(sizes))
                 terms, sizes = np.where(dropped, 0, terms), np.where(dropped, 0, sizes)
                 errors = {cause: np.where(doubtful[:, ::stride], 0, error) for cause, error in errors.items()}
-            total = Estimate(terms.sum(1), sizes.sum(1), {c: error.sum(1) * stride for c, error in errors.items()})
+            total = Approximation(terms.sum(1), sizes.sum(1), {c: error.sum(1) * stride for c, error in errors.items()})
             if not self.discrete:
                 height = run.grid(self).height or (np.fmax.reduce(heights, axis=1, initial=1) if hidden.any() else 0)
                 gap = np.abs(floats(total.value - 2 * terms[:, ::2].sum(1)))
@@ -254,9 +273,7 @@ class Axis:
         x = rough[len(self.symbols)]
         for u, (_, kind) in zip(self._tested_values(*rough), self._tested, strict=True):
             if (flagged := resolution.unresolved(u, kind)) is not None:
-                apart = np.diff(x) > 2.0**-40 * np.abs(
-                    x[:, 1:]
-                )  # nearer than this, float64 shows only its own rounding
+                apart = np.diff(x) > _APART * np.abs(x[:, 1:])
                 total = total + np.where(flagged & apart, masses[:, 1:] + masses[:, :-1], 0).sum(1)
         return total
 
@@ -265,7 +282,7 @@ def _midpoints(values: np.ndarray) -> np.ndarray:
     return np.frompyfunc(arb.mid, 1, 1)(values) if values.dtype.hasobject else values
 
 
-def _concatenated(parts: Sequence[Estimate]) -> Estimate:
+def _concatenated(parts: Sequence[Approximation]) -> Approximation:
     causes = {cause: None for part in parts for cause in part.errors}
     errors = {c: np.concatenate([part.errors.get(c, np.zeros(part.size.shape)) for part in parts]) for c in causes}
-    return Estimate(np.concatenate([p.value for p in parts]), np.concatenate([p.size for p in parts]), errors)
+    return Approximation(np.concatenate([p.value for p in parts]), np.concatenate([p.size for p in parts]), errors)

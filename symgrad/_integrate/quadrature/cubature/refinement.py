@@ -14,18 +14,18 @@ from flint import arb
 
 from symgrad._balls.floats import decimal_balls
 from symgrad._balls.precision import Enclosure, working
-from symgrad._integrate.quadrature.cubature.grids import Exhausted, Extent, floats
-from symgrad._integrate.quadrature.cubature.iterated import ROUNDING, Axis, Formula, Pass
+from symgrad._integrate.quadrature.cubature.grids import Domination, Exhausted, floats
+from symgrad._integrate.quadrature.cubature.iterated import ROUNDING, NestedFormula, Pass, VariableIntegral
 
 _SPARE_BITS = 3  # an arithmetic is tried only if it has this many beyond those asked for
 _BALL_BITS = (64, 256, 1024)  # beyond those asked for. The later ones serve a singular edge, or heavy cancellation
-_PILOTS = 12
+_PILOTS = 12  # a pass over this many points costs little more than one over a single point
 _PASSES = 24  # in one arithmetic. Each refines a grid by at least a sixth
 _ROUNDING_SHARE = 3  # times the tolerance is allowed for the bound on the rounding, which adds up every worst case
 _SMALLEST = 1e-290  # errors are kept in float64, and below this they would underflow
 
 
-class Results(NamedTuple):
+class CubatureResults(NamedTuple):
     """For each point the best value that was found, its error, its integral of the absolute value, and if it serves."""
 
     values: np.ndarray
@@ -43,12 +43,15 @@ class Results(NamedTuple):
 
 
 class Cubature:
-    """An expression in parameters and in Expectations, which may nest. Raises UnknownBreaks if it has a kink that
-    cannot be solved for its variable."""
+    """An expression in parameters and in Expectations, which may nest.
+
+    Raises:
+        UnknownBreaks: It has a kink that cannot be solved for its variable.
+    """
 
     def __init__(self, expr: sp.Expr, parameters: Sequence[sp.Symbol] = ()) -> None:
-        self._formula = Formula([expr], parameters)
-        self.axes = self._formula.axes
+        self._formula = NestedFormula([expr], parameters)
+        self.integrals = self._formula.integrals
 
     def __call__(
         self,
@@ -57,19 +60,21 @@ class Cubature:
         budget: float,
         *,
         of_size: bool = False,
-        extents: Mapping[Axis, Extent] | None = None,
-    ) -> Results:
+        proofs: Mapping[VariableIntegral, Domination] | None = None,
+    ) -> CubatureResults:
         """The values, each within 4·2**-bits of itself, or else of the integral of the absolute value.
 
         Args:
             columns: For each parameter one value for all points or one for each: balls, or else doubles, which
                 stand for their shortest decimals.
             budget: The work allowed, in operations on doubles.
-            extents: What has been proved of the integrands in each variable.
+            proofs: What has been proved of the integrands in each variable.
         """
         count = max((column.size for column in columns), default=1)
-        found = Results(np.full(count, np.nan, object), np.full(count, np.inf), np.zeros(count), np.zeros(count, bool))
-        run, rows = Pass(np.float64, bits, budget, extents or {}), np.arange(count)
+        found = CubatureResults(
+            np.full(count, np.nan, object), np.full(count, np.inf), np.zeros(count), np.zeros(count, bool)
+        )
+        run, rows = Pass(np.float64, bits, budget, proofs or {}), np.arange(count)
         for run.dtype, precision in _arithmetics(bits):
             if count > 1:  # the grids have been refined for the hardest points, which may not be among these
                 run.grids.clear()
@@ -87,19 +92,22 @@ class Cubature:
         return found
 
     def _pass(
-        self, columns: list[np.ndarray], rows: np.ndarray, run: Pass, found: Results, of_size: bool
+        self, columns: list[np.ndarray], rows: np.ndarray, run: Pass, found: CubatureResults, of_size: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         """Records one pass and improves the grids. It gives the rows for another pass, and those for a wider type."""
+        run.afford(self._formula.least_work(run))  # so that what is out of reach is refused at once
         (estimate,) = self._formula(columns, run)
         estimate = estimate.map(lambda array: np.broadcast_to(array[:, 0], rows.shape))
         errors = dict(estimate.errors)
         rounding = errors.pop(ROUNDING, 0.0)
+        is_zero = np.zeros(rows.size, dtype=bool)
         if run.dtype is object:
             rounding = rounding + floats([arb(value).rad() for value in estimate.value])
+            is_zero = np.array([arb(value).is_zero() for value in estimate.value])  # a float's 0 may be an underflow
         truncation = sum(errors.values(), np.zeros(rows.size))
         tolerance = (estimate.size if of_size else np.abs(floats(estimate.value))) * 2.0**-run.bits
         within_reach = (rounding <= _ROUNDING_SHARE * tolerance) & np.isfinite(tolerance + truncation)
-        accurate = within_reach & (truncation <= tolerance) & (tolerance > _SMALLEST)
+        accurate = within_reach & (truncation <= tolerance) & (is_zero | (tolerance > _SMALLEST))
         better = accurate | (truncation + rounding < found.errors[rows])
         for array, new in zip(found, (estimate.value, truncation + rounding, estimate.size, accurate), strict=True):
             array[rows[better]] = new[better] if new.dtype != np.longdouble else list(new[better])
@@ -118,7 +126,8 @@ def _arithmetics(bits: int) -> Iterator[tuple[type, int]]:
 
 
 def _converted(column: np.ndarray, dtype: type) -> np.ndarray:
-    if dtype is np.float64:
-        return floats(column)
+    if dtype is np.float64:  # FloatFunction takes a whole double as exact, so a ball must not round to one unless it is
+        rounded = floats(column)
+        return np.where((rounded == np.rint(rounded)) & ~(column == rounded), np.nextafter(rounded, np.inf), rounded)
     balls = column if column.dtype.hasobject else decimal_balls(column)
     return balls if dtype is object else floats(balls).astype(dtype) + floats(balls - floats(balls).astype(object))
