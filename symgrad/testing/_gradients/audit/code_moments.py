@@ -22,7 +22,7 @@ from symgrad.testing._gradients.audit.variables import Points
 
 _TYPICAL = 256
 # By the number of continuous draws. The error estimates are cautious, so the digits are usually better.
-_RELATIVE = {0: 1e-12, 1: 1e-12, 2: 1e-10, 3: 1e-7}
+_RELATIVE = {0: 1e-12, 1: 1e-12, 2: 1e-10, 3: 1e-8}
 # Code may overflow on absurd draws, so the far tails are visited only if the near ones leave the answer open.
 _NEAR_FLOOR, _FAR_FLOOR = 1e-24, 1e-290
 # A draw is in a tail if its density is below this share of the code's rounding. Code may fail there unblamed.
