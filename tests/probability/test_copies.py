@@ -63,7 +63,7 @@ def test_a_tie_with_the_mean_is_settled_exactly():
     assert found == pytest.approx(stats.binom.sf(18, 60, 0.3), rel=1e-8)
 
 
-@pytest.mark.parametrize("size", [2, 7, 10**6])
+@pytest.mark.parametrize("size", [2, pytest.param(7, marks=pytest.mark.slow), 10**6])
 @pytest.mark.parametrize(
     ("cost", "law"),
     [

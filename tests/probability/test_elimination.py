@@ -70,7 +70,7 @@ def episodes(steps, k, w):
         )
 
 
-@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize("named", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_discounted_reward_to_go_agrees_with_enumeration(named):
     steps, (entries, cost) = 7, chain(7)
     returns = [" + ".join(f"0.9**{u - t}*r{u}" for u in range(t, steps)) for t in range(steps)]
@@ -223,6 +223,15 @@ def test_a_linear_form_whose_coefficients_vanish_at_the_point():
     assert value(problem.expectation(), {"k": 0}) == 1
     expected = stats.norm(-2, math.sqrt(1.5)).expect(lb=0)
     assert value(problem.expectation(), {"k": -0.5}) == pytest.approx(expected, rel=1e-8)
+
+
+@pytest.mark.slow
+def test_many_finite_variables_are_summed_only_if_their_values_meet_again():
+    coins = {f"x{i}": "Bernoulli(0.3)" for i in range(17)}
+    found = value(sg.Problem(coins, f"sigmoid({' + '.join(coins)} - 7)").expectation())
+    assert found == pytest.approx(stats.binom(17, 0.3).expect(lambda k: special.expit(k - 7)), rel=1e-9)
+    with pytest.raises(sg.NoAnswer, match="ties x0, x1"):
+        sg.Problem(coins, f"sigmoid({' + '.join(f'x{i}/{2**i}' for i in range(17))})").expectation().evaluate()
 
 
 def test_tied_variables_past_the_reach_are_named():

@@ -6,9 +6,11 @@ summed over, and Normals give way to their linear forms. What is left is a *leaf
 
 from collections.abc import Callable
 from functools import lru_cache
+from math import prod
 
 import sympy as sp
 
+from symgrad._base import limits
 from symgrad._probability.elimination.linear_forms import LinearForms
 from symgrad._probability.elimination.polynomials import Polynomial, TooManyTerms
 from symgrad._probability.elimination.products import Symbols, atoms_of, components, holder, inseparable_sets, products
@@ -19,7 +21,7 @@ from symgrad._symbolic.functions import substitute
 from symgrad._symbolic.nodes import Expectation, Law, Pair, expectations
 from symgrad._symbolic.sums_of_products import gathered
 
-_VALUES = 5000  # the terms of the sums over finite variables that are tied
+_TRIAL = 500  # the terms after which a sum that is past the limit is given up, if no two of them have been equal
 
 
 def summed(integrand: sp.Expr, x: sp.Symbol, masses: list[sp.Expr], each: Callable[..., sp.Expr] = sp.S) -> sp.Expr:
@@ -44,7 +46,7 @@ class _Separation:
         self.first = {law: symbol for symbol, law in reversed(self.laws.items())}
         self.known: dict[sp.Expr, sp.Expr] = {}
         self.met: list[Expectation] = []
-        self.values = 0
+        self.values, self.paths, self.has_reused = 0, 1, False
 
     def _renamed(self, expr: sp.Expr) -> sp.Expr:
         """In the first variables that have the same laws, so that parts which differ only in names are done once."""
@@ -63,6 +65,7 @@ class _Separation:
         if len(fixed) == len(factors):
             return expr
         rest = sp.Mul(*(factor for factor in factors if factor not in fixed)) if fixed else expr
+        self.has_reused |= rest in self.known
         if rest not in self.known:
             renamed = self._renamed(rest)
             self.known[rest] = self.known[renamed] if renamed in self.known else self._expect(renamed)
@@ -119,13 +122,8 @@ class _Separation:
         alone = sorted(symbols - coupled - self.constants, key=self.order.__getitem__)
         if (split := self._split_over_factors(expr)) != expr:
             return self.expect(split)
-        for x in alone:
-            if masses := self.laws[x].masses():
-                self.values += len(masses)
-                if self.values > _VALUES:
-                    finite = (y for y in self.laws if self.laws[y].discrete)
-                    raise out_of_reach(finite, f"the sum over their values passes the limit of {_VALUES:,} terms")
-                return summed(expr, x, masses, self.expect)
+        if finite := {x: masses for x in alone if (masses := self.laws[x].masses())}:
+            return self._summed(expr, finite)
         joint = [(bound, law) for bound, law in self.draws.items() if bound.free_symbols <= coupled]
         if len(symbols) == 2 and joint and all(len(tied) < 2 for tied in inseparable_sets(expr, self.held)):
             terms = (a * b for b, a in products(expr, frozenset([joint[0][0][0]]), self.held).items())
@@ -139,6 +137,16 @@ class _Separation:
         if len(tied) > TIED:
             raise too_many_tied(tied)
         return Expectation(expr, *joint, *((x, self.laws[x]) for x in alone))
+
+    def _summed(self, expr: sp.Expr, finite: dict[sp.Symbol, list[sp.Expr]]) -> sp.Expr:
+        """Sums over the first. Many values are within reach only if they meet again, as those of x1 + x2 + ... do."""
+        x, masses = next(iter(finite.items()))
+        self.values += len(masses)
+        self.paths = max(self.paths, prod(map(len, [*finite.values()][:-1])))
+        if self.values > (limits.TERMS if self.has_reused or self.paths <= limits.TERMS else _TRIAL):
+            tied = (y for y, law in self.laws.items() if law.discrete)
+            raise out_of_reach(tied, f"the sum over their values passes the limit of {limits.TERMS:,} terms")
+        return summed(expr, x, masses, self.expect)
 
     def _is_positive(self, factor: sp.Expr) -> bool:
         if factor.is_Pow:
