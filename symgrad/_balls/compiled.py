@@ -142,4 +142,4 @@ def _constant_program(number: sp.Expr) -> BallFunction:
 
 def value_of(number: sp.Expr, digits: int) -> Value:
     """The proven digits of an exact number."""
-    return precision.to_value(precision.refine(lambda: ball(number), precision.bits_for(digits)), digits)
+    return precision.to_value(precision.refine(lambda: ball(number), precision.bits_for(digits)), digits, proven=True)

@@ -5,6 +5,8 @@ the gap between f and that bound, for which the registry has a form of its own. 
 matters are rewritten: those of a logarithm, a root, a quotient or a step.
 """
 
+from functools import lru_cache
+
 import sympy as sp
 
 from symgrad._symbolic import functions as fn
@@ -33,6 +35,7 @@ def without_cancellation(expr: sp.Expr) -> sp.Expr:
     return expr.replace(is_delicate, rewritten)
 
 
+@lru_cache(maxsize=1024)
 def as_gaps(u: sp.Expr) -> sp.Expr:
     """`u` with each root at a function's bound divided out: 1 − sigmoid(x) is sigmoid(−x)."""
     if u.is_Mul or (u.is_Pow and u.exp.is_Integer):
