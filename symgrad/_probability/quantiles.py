@@ -38,6 +38,7 @@ _CELLS = 2**21  # of a table, over all the values of the parents that are worked
 _FEWEST_NODES, _MOST_NODES = 2**11, 2**16
 _ROUNDS, _NEGLIGIBLE = 4, 35.0  # a round drops what is below exp(−35) of the peak
 _MASS_ERROR = 1e-3  # a table whose mass is further from 1 has missed part of the law
+_ROUNDING = 1e-12  # that a mass of 0 may be left with
 _X = sp.Dummy("x", real=True)
 
 Arrays = Mapping[sp.Basic, np.ndarray]
@@ -58,10 +59,10 @@ def quantile(law: Law, u: np.ndarray, parents: Arrays) -> np.ndarray:
 
         return family(scipy.stats, *on_arrays(list(law.args), parents)).ppf(u)
     if masses := law.masses():
-        below, found = np.zeros(u.shape), np.zeros(u.shape)
-        for mass in on_arrays(masses[:-1], parents):
+        below, found = np.zeros(u.shape), np.full(u.shape, -1.0)
+        for mass in on_arrays(masses, parents):
+            found += np.where(mass > -_ROUNDING, u > below, np.nan)  # as SciPy does for arguments out of range
             below += mass
-            found += u > below
         return found
     symbols = list(law.free_symbols)
     columns = np.column_stack([np.zeros(u.size), *(np.broadcast_to(parents[s], u.shape).ravel() for s in symbols)])

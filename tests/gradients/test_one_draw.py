@@ -89,6 +89,10 @@ def test_sampling_is_seeded_and_bounded():
         estimator.sample(at | {"K": 10**9})
     with pytest.raises(sg.Undefined, match="not numbers"):
         sg.Problem("Normal(t, 1)", "log(x)").estimator("score", wrt="t").sample({"t": 0}, size=50)
+    with pytest.raises(sg.Undefined, match="not numbers"):
+        sg.Problem({"x": "Normal(0, 1)", "b": "Bernoulli(exp(x))"}, "t*b").estimator("score", wrt="t").sample(
+            at, size=50
+        )
 
 
 def test_copies_are_indexed_in_the_expression_and_in_the_function():
