@@ -59,7 +59,8 @@ def quantile(law: Law, u: np.ndarray, parents: Arrays) -> np.ndarray:
 
         return family(scipy.stats, *on_arrays(list(law.args), parents)).ppf(u)
     if masses := law.masses():
-        below, found = np.zeros(u.shape), np.full(u.shape, -1.0)
+        found: np.ndarray = np.full(u.shape, -1.0)
+        below: np.ndarray = np.zeros(u.shape)
         for mass in on_arrays(masses, parents):
             found += np.where(mass > -_ROUNDING, u > below, np.nan)  # as SciPy does for arguments out of range
             below += mass

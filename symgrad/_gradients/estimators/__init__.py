@@ -122,7 +122,7 @@ def build(
     is_group = "samples" in inspect.signature(builder).parameters
     if not is_group:
         own.pop("samples", None)
-    chosen, plain = (partial(detached, each) if is_detached else each for each in (builder, pathwise.pathwise))
+    chosen, plain = (partial(detached, each) if is_detached else each for each in (builder, ESTIMATORS["pathwise"]))
     entries = _entries(partial(chosen, objective, **own), partial(plain, objective), thetas, names)
     program = Program(merged(*(entry.draws for entry in entries)))
     draws, values = program.inlined(entry.expr for entry in entries)
