@@ -27,7 +27,6 @@ _POINTS = {1: 801, 2: 201}  # along each axis, by the number of parameters
 _REACH = 6.0  # standard deviations
 _MASSES = (0.5, 0.9, 0.99)
 _MOST_DOTS = 2500
-_DRAWN_DIGITS = 1.5  # of the moments; a heavy tail hides in those, and the density's shape has more
 
 
 class Curve(NamedTuple):
@@ -71,7 +70,7 @@ def density_curves(report: ChainReport, j: int) -> list[Curve]:
         return []
     named = {"posterior": found.posterior_covariance, "chain": found.stationary_covariance}
     return [
-        _normal(f"linearised {name} (approximation)", found.mode[j], covariance[j][j])
+        _normal(f"{name}, approximation", found.mode[j], covariance[j][j])
         for name, covariance in named.items()
         if covariance is not None
     ]
@@ -86,7 +85,7 @@ def _of_linear_model(report: ChainReport, j: int) -> list[Curve]:
     ]
     if report.stationary and len(curves) == 2:
         with precision.exclusive("The chain's density"):
-            true = attempt(partial(linear_law, kernel_of(report.chain), _DRAWN_DIGITS))[0]
+            true = attempt(partial(linear_law, kernel_of(report.chain), digits=3, most_grids=2))[0]
         if true:
             curves[1] = Curve("exact chain", curves[1].x, true.density(curves[1].x))
     return curves
@@ -188,16 +187,15 @@ def bias(source: Chain | ChainReport, *, moment: str = "variance", ax: "Axes | N
         batch = f", b = {variant.batch_size:,}" if chain.model.rows else ""
         laws = {size: _true_moments(variant.replace(step_size=f"{size:.12g}")) for size in sizes}
         curve = [(0, 0), *((size, entry(law) - entry(truth)) for size, law in laws.items() if law)]
-        ax.plot(
-            *np.transpose(curve), label=f"true{batch}", **_style.points(index) | {"linestyle": "-", "markersize": 3}
-        )
+        colour = _style.line(index)["color"]
+        ax.plot(*np.transpose(curve), "o-", color=colour, markersize=3, label=f"true{batch}")
         if slopes := variant.first_order(digits=6):
-            style = _style.line(index) | {"linestyle": "--", "linewidth": 1}
-            ax.plot([0, sizes[-1]], [0, sizes[-1] * entry(slopes)], label=f"first order{batch}", **style)
+            ends = np.array([0, sizes[-1]])
+            ax.plot(ends, ends * entry(slopes), "--", color=colour, linewidth=1, label=f"first order{batch}")
     if run and (error := getattr(run, f"{moment}_stderr")) is not None:
         ax.errorbar(eta, entry(run) - entry(truth), 2 * error[0] / unit, label="sampled", **_style.points(0))
     ax.axhline(0, color="0.6", linewidth=0.7, zorder=0)
-    ylabel = "variance over the posterior's, less 1" if moment == "variance" else "shift of the mean, in posterior sd"
+    ylabel = "relative bias of the variance" if moment == "variance" else "shift of the mean, in posterior sd"
     ax.set(xlabel="step size η", ylabel=ylabel, xlim=(0, None))
     ax.locator_params(axis="x", nbins=4)
     _style.legend_above(ax, None)

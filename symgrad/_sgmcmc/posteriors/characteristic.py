@@ -13,7 +13,8 @@ from functools import lru_cache
 import numpy as np
 from numpy.polynomial.chebyshev import chebpts1, chebvander
 
-_NEGLIGIBLE = 1e-16
+# The error to allow in ψ − 1, beside its size, by the number of axes. Two parameters get fewer digits anyway.
+_TOLERANCE = {1: 1e-16, 2: 1e-13}
 
 
 def batch_characteristic(angles: np.ndarray, shape: tuple[int, ...], size: int, replace: bool) -> np.ndarray:
@@ -21,42 +22,41 @@ def batch_characteristic(angles: np.ndarray, shape: tuple[int, ...], size: int, 
 
     `angles` are the x, shaped (points, rows, axes). They sum to 0 over the rows.
     """
-    rows = angles.shape[1]
-    if replace or size == 1:
-        return _power(next(_mean_phases(angles, shape, 1)), size)
-    if 2 * size > rows:  # the rows left out sum to minus the batch
-        angles, size = -angles, rows - size
-    weights = _newton_weights(rows, size)
-    means = list(_mean_phases(angles, shape, max(map(len, weights))))
-    whole = [1 + mean for mean in means]
-    symmetric = deque([np.zeros_like(means[0])], maxlen=len(means))  # of degree j − 1, j − 2...
+    if not replace and 2 * size > angles.shape[1]:  # the rows left out sum to minus the batch
+        angles, size = -angles, angles.shape[1] - size
+    weights = _newton_weights(angles.shape[1], 1 if replace else size, _TOLERANCE[len(shape)])
+    means = list(_mean_phases(angles, shape, weights[-1]))
+    if len(weights) == 1:
+        return _power(means[0], size)
+    whole, term = [1 + mean for mean in means], np.empty_like(means[0])
+    symmetric = deque([np.zeros_like(term)], maxlen=len(means))  # of degree j − 1, j − 2...
     for row in weights:
-        total = np.zeros_like(means[0])
+        total = np.zeros_like(term)
         for weight, lower, mean, phase in zip(row, symmetric, means, whole, strict=False):
-            term = lower * phase
+            np.multiply(lower, phase, out=term)
             term += mean
-            term *= weight
+            term.view(float)[:] *= weight
             total += term
         symmetric.appendleft(total)
     return symmetric[0]
 
 
-def terms_needed(rows: int, size: int, replace: bool) -> tuple[int, int]:
-    """How many of the Pᵣ it takes, and how many terms of Newton's identities: the measure of the work."""
-    if replace or size == 1:
-        return 1, 2 * size.bit_length()
-    lengths = list(map(len, _newton_weights(rows, min(size, rows - size))))
-    return max(lengths), sum(lengths)
+def nanoseconds_for(angles: np.ndarray, shape: tuple[int, ...], size: int, replace: bool) -> float:
+    """A count of that work for one such point, in units that were about a nanosecond when it was written."""
+    rows, waves = angles.shape[1], math.prod(shape) / 2
+    weights = _newton_weights(rows, 1 if replace else min(size, rows - size), _TOLERANCE[len(shape)])
+    terms = sum(map(len, weights)) if len(weights) > 1 else 2 * size.bit_length()
+    return 4 * terms * waves + min(_costs(rows, shape, _degrees(angles, shape, weights[-1]), len(weights[-1])))
 
 
 @lru_cache(maxsize=8)
-def _newton_weights(rows: int, size: int) -> list[list[float]]:
+def _newton_weights(rows: int, size: int, tolerance: float) -> list[list[float]]:
     """Newton's identities for means, Eⱼ = Σᵣ cⱼᵣ·Eⱼ₋ᵣ·Pᵣ. Each row of c sums to 1, and falls like (j/(n − j))**r."""
     table = []
     for j in range(1, size + 1):
         row = [rows / (rows - j + 1)]
-        while (r := len(row)) < j and abs(row[-1]) > _NEGLIGIBLE:
-            row.append(-row[-1] * (j - r) / (rows - j + r + 1))
+        while (r := len(row)) < j and abs(weight := -row[-1] * (j - r) / (rows - j + r + 1)) > tolerance:
+            row.append(weight)
         table.append(row)
     return table
 
@@ -84,18 +84,17 @@ def _phases(angles: np.ndarray, count: int, is_signed: bool) -> np.ndarray:
     return np.concatenate([table, table[..., :0:-1, :].conj()], axis=-2) if is_signed else table
 
 
-def _mean_phases(angles: np.ndarray, shape: tuple[int, ...], count: int) -> Iterator[np.ndarray]:
-    """P₁ − 1, P₂ − 1... The exponential is a product over two axes, so each mean is a product of two matrices.
+def _mean_phases(angles: np.ndarray, shape: tuple[int, ...], uses: list[float]) -> Iterator[np.ndarray]:
+    """P₁ − 1, P₂ − 1..., for the weights with which they will be used.
 
-    One axis is split in two for that, as k = k₁·B + k₂. Where it is less work, the rows are first replaced by
-    Chebyshev nodes, with weights that give every polynomial of their degree the same mean.
+    The exponential is a product over two axes, so each mean is a product of two matrices. One axis is split in two for
+    that, as k = k₁·B + k₂. Where it is less work, the rows are first replaced by Chebyshev nodes, with weights that
+    give every polynomial of their degree the same mean.
     """
-    (points, rows, _), half = angles.shape, shape[-1] // 2 + 1
-    spans = np.abs(angles).max(axis=(0, 1))
-    degrees = [_degree(count * (length // 2) * span) for length, span in zip(shape, spans, strict=True)]
-    is_compressed = math.prod(degrees) < rows * (4 if len(shape) == 2 else 0.5)
-    if is_compressed:
-        nodes, weights = _compressed(angles, spans, degrees)
+    (points, rows, _), half, degrees = angles.shape, shape[-1] // 2 + 1, _degrees(angles, shape, uses)
+    on_rows, on_nodes = _costs(rows, shape, degrees, len(uses))
+    if on_nodes < on_rows:
+        nodes, weights = _compressed(angles, degrees)
     else:
         nodes, weights = list(np.moveaxis(angles, 2, 0)), np.full((1, rows), 1 / rows)
     if len(shape) == 2:
@@ -103,32 +102,43 @@ def _mean_phases(angles: np.ndarray, shape: tuple[int, ...], count: int) -> Iter
     else:
         block = math.isqrt(half - 1) + 1
         first, second = _phases(block * nodes[0], block, False), _phases(nodes[0], block, False)
-    left, right = first, second
-    for r in range(count):
+    left, right = first, (second := np.ascontiguousarray(second.swapaxes(-1, -2)))
+    masses = (weights.sum(axis=2) if weights.ndim == 3 else weights)[..., None]
+    for r in range(len(uses)):
         if r:
             left, right = _times(left, first), _times(right, second)
-        if weights.ndim == 3:
-            weighted, masses = left @ weights, weights.sum(axis=1)
-        else:
-            weighted, masses = left * weights[:, None, :], weights
-        across = right.swapaxes(-1, -2)
-        mean = weighted @ across + weighted.sum(axis=2, keepdims=True) + masses[:, None, :] @ across
+        weighted = (weights @ right.view(float)).view(complex) if weights.ndim == 3 else masses * right
+        mean = left @ (weighted + masses) + weighted.sum(axis=1, keepdims=True)
         yield mean if len(shape) == 2 else np.ascontiguousarray(mean.reshape(points, -1)[:, :half])
 
 
-def _degree(phase: float) -> int:
-    """The nodes that interpolate exp(i·phase·x) on [−1, 1] to rounding, from the decay of the Bessel functions."""
-    return math.ceil(phase + 11 * phase ** (1 / 3)) + 5
+def _degrees(angles: np.ndarray, shape: tuple[int, ...], uses: list[float]) -> list[int]:
+    """For each axis, the nodes that interpolate every exponential well enough for its use.
+
+    The Chebyshev coefficients of exp(i·z·x) are Bessel functions, which fall like exp(−0.94·m^1.5/√z) at degree z + m.
+    """
+    tops = np.nan_to_num(np.abs(angles).max(axis=(0, 1)), nan=np.inf).clip(max=1e9) * (np.array(shape) // 2)
+    phases, depths = np.outer(tops, np.arange(1, len(uses) + 1)), np.log(np.abs(uses) / _TOLERANCE[len(shape)])
+    return [math.ceil(degree) + 5 for degree in (phases + np.cbrt(phases * depths**2)).max(axis=1)]
 
 
-def _compressed(angles: np.ndarray, spans: np.ndarray, degrees: list[int]) -> tuple[list[np.ndarray], np.ndarray]:
+def _costs(rows: int, shape: tuple[int, ...], degrees: list[int], count: int) -> tuple[float, float]:
+    """Of so many means at one point: from the rows themselves, and from Chebyshev nodes."""
+    waves, cells, length = math.prod(shape) / 2, math.prod(degrees), sum(degrees)
+    sides = 1.5 * max(shape) if len(shape) == 2 else 2 * math.sqrt(waves)
+    per_node = 10 * sides + waves / 2
+    transforms = cells * (length + 2 * count * shape[-1]) / 8 if len(shape) == 2 else cells**2 / 4
+    return (count + 1) * rows * per_node, rows * (4 * length + cells / 8) + transforms + count * degrees[0] * per_node
+
+
+def _compressed(angles: np.ndarray, degrees: list[int]) -> tuple[list[np.ndarray], np.ndarray]:
     """Nodes along each axis, and each point's weights on them: a vector for one axis, and a matrix for two."""
-    nodes, bases, transforms = [], [], []
+    nodes, bases, transforms, spans = [], [], [], np.abs(angles).max(axis=(0, 1))
     for values, span, degree in zip(np.moveaxis(angles, 2, 0), spans, degrees, strict=True):
         nodes.append(span * chebpts1(degree))
         bases.append(chebvander(values / (span or 1), degree - 1))
         transforms.append(chebvander(chebpts1(degree), degree - 1) * [1, *[2] * (degree - 1)] / degree)
     if len(nodes) == 1:
         return nodes, bases[0].mean(axis=1) @ transforms[0].T
-    moments = np.ascontiguousarray(bases[0].swapaxes(1, 2)) @ np.ascontiguousarray(bases[1]) / angles.shape[1]
+    moments = bases[0].swapaxes(1, 2) @ bases[1] / angles.shape[1]
     return nodes, transforms[0] @ moments @ transforms[1].T

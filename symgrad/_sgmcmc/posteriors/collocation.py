@@ -14,7 +14,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from symgrad._sgmcmc.posteriors.characteristic import batch_characteristic, terms_needed
+from symgrad._sgmcmc.posteriors.characteristic import batch_characteristic, nanoseconds_for
 from symgrad._sgmcmc.posteriors.discrete import DiscreteLaw
 from symgrad._sgmcmc.posteriors.step import LangevinStep
 
@@ -47,6 +47,11 @@ class Region:
         """The columns are the steps in θ from a node to its neighbours."""
         return self.basis * (np.ptp(self.ends, axis=1) / (np.array(self.shape) - 1))
 
+    @cached_property
+    def to_angles(self) -> np.ndarray:
+        """Takes a move of θ to the phases that it adds to each axis's longest wave."""
+        return (2 * np.pi / np.array(self.shape))[:, None] * np.linalg.inv(self.cell)
+
     def points(self, indices: np.ndarray) -> np.ndarray:
         return self.origin + self.basis @ self.ends[:, 0] + indices @ self.cell.T
 
@@ -67,12 +72,13 @@ def kept_nodes(step: LangevinStep, region: Region) -> np.ndarray:
     return (energies < region.level).reshape(region.shape)
 
 
-def nanoseconds(step: LangevinStep, region: Region, nodes: int) -> float:
-    """A count of the work for so many nodes, in units that were about a nanosecond when it was written."""
-    rows = step.target.rows
-    powers, terms = terms_needed(rows, step.batching.size, step.batching.replace) if step.is_noisy else (0, 0)
-    per_wave = 80 + 4 * terms + powers * (10 + min(rows, 100) / 3)
-    return nodes * (math.prod(region.shape) / 2 * per_wave + 100 * rows * (1 + 2 * bool(powers))) + nodes**3 / 30
+def nanoseconds(step: LangevinStep, region: Region, mask: np.ndarray) -> float:
+    """A count of a collocation's work, in units that were about a nanosecond when it was written."""
+    nodes, per_node = np.argwhere(mask), 50.0 * mask.size + 100 * step.target.rows
+    if step.is_noisy:
+        angles = step.row_moves(region.points(nodes[:: len(nodes) // 6 + 1])) @ region.to_angles.T
+        per_node += nanoseconds_for(angles, region.shape, step.batching.size, step.batching.replace)
+    return len(nodes) * per_node + len(nodes) ** 3 / 30
 
 
 class Collocation(DiscreteLaw):
@@ -81,12 +87,12 @@ class Collocation(DiscreteLaw):
     def __init__(self, step: LangevinStep, region: Region, mask: np.ndarray) -> None:
         from scipy.linalg import lu_factor, lu_solve
 
-        self.region, self._mask, self._generator = region, mask, _generator(step, region, mask)
-        points = region.points(np.argwhere(mask))
+        self.region, self._step, self._mask = region, step, mask
+        points, bordered = region.points(np.argwhere(mask)), _generator(step, region, mask).T
+        bordered *= -1
         # I − P is singular, or nearly. Adding v·1ᵀ to its transpose mends that, and changes nothing for a vector
         # that sums to 0. With v at the mode, it puts whatever leaks back there.
-        size = np.abs(self._generator.diagonal()).mean()
-        source, bordered = np.zeros(len(points)), -self._generator.T
+        size, source = np.abs(bordered.diagonal()).mean(), np.zeros(len(points))
         source[mode := step.target.energy(points).argmin()] = size
         bordered[mode] += size
         solve = partial(lu_solve, lu_factor(bordered, overwrite_a=True, check_finite=False), check_finite=False)
@@ -101,6 +107,11 @@ class Collocation(DiscreteLaw):
         super().__init__(points, weights, solve)
         self.leak, self.rounding = float(lost / image.sum()), float(np.finfo(float).eps * size)
         self.spacing = 1 / np.abs(np.linalg.inv(region.cell)).max(axis=0)
+
+    @cached_property
+    def _matrix(self) -> np.ndarray:
+        """Made again if it is needed, since the solve overwrites it to save memory."""
+        return _generator(self._step, self.region, self._mask)
 
     @cached_property
     def _on_grid(self) -> np.ndarray:
@@ -146,7 +157,7 @@ class Collocation(DiscreteLaw):
         return values / (shape.prod() * abs(np.linalg.det(self.region.cell)))
 
     def covariance_lost(self, lag: int) -> np.ndarray:
-        tilted, power = (self.gaps * self.weights[:, None]).T, self._generator
+        tilted, power = (self.gaps * self.weights[:, None]).T, self._matrix
         change = np.zeros_like(tilted)
         lag = min(lag, math.ceil(50 * self.relaxation))  # by then nothing is left
         while lag > len(power) / 8:  # squaring the matrix is then less work than so many steps
@@ -162,11 +173,9 @@ def _generator(step: LangevinStep, region: Region, mask: np.ndarray) -> np.ndarr
     """P − I on the kept nodes: what one step adds to each node's cardinal function, from each node."""
     places = np.argwhere(mask)
     shape, waves = np.array(region.shape), np.meshgrid(*region.frequencies(half=True), indexing="ij")
-    to_cells = np.linalg.inv(region.cell)
-    to_angles = (2 * np.pi / shape)[:, None] * to_cells
+    to_cells, to_angles = np.linalg.inv(region.cell), region.to_angles
     frequencies, axes = np.stack(waves, axis=-1), tuple(range(1, len(shape) + 1))
     damping = np.expm1(-step.variance / 2 * ((frequencies @ to_angles @ step.factor) ** 2).sum(axis=-1))
-    per_row = -step.drift * step.target.rows / (step.batching.size or 1) * step.preconditioner @ to_angles.T
     result = np.empty((len(places), int(mask.sum())))
     most = max(1, min(_CHUNK_CELLS // damping.size, 4 * _CHUNK_CELLS // max(step.target.rows, 1)))
     for first in range(0, len(places), most):
@@ -179,7 +188,7 @@ def _generator(step: LangevinStep, region: Region, mask: np.ndarray) -> np.ndarr
         if stays.any():
             factors = [damping, _shift(moves[stays] / shape, waves)]
             if step.is_noisy:
-                angles = step.centred_gradients(points[stays]) @ per_row
+                angles = step.row_moves(points[stays]) @ to_angles.T
                 factors.append(batch_characteristic(angles, region.shape, step.batching.size, step.batching.replace))
             product = factors[0]
             for factor in factors[1:]:

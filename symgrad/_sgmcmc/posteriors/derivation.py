@@ -1,5 +1,7 @@
 """The derivation for a posterior that is not Gaussian: its gradients, the first-order bias, and a numeric check."""
 
+from itertools import count
+
 import numpy as np
 import sympy as sp
 
@@ -21,6 +23,7 @@ from symgrad._symbolic import functions as fn
 from symgrad._symbolic.steps import Display, Grid, Prose, Section
 
 _CHECKED_DIGITS = 6
+_LONG = 6  # operations
 _SMALL_BIAS = 2e-3  # of the variance, at the largest of the step sizes from which a slope is extrapolated
 
 _ROWS, _BATCH, _i = sp.symbols("n b i", positive=True, integer=True)
@@ -38,7 +41,11 @@ def derivation(operator: TransitionOperator) -> Derivation:
         blocks += [*_batch_noise(step), first_order.first_order_density(temperature).section, _check(operator, step)]
     else:
         blocks.append(Prose("The formula for the bias needs SGLD on fresh batches, and one smooth parameter."))
-    return Derivation(Section(Prose("A posterior under {}", kernel.update.title), tuple(blocks)))
+    if isinstance(target, GeneralizedLinear):
+        subject = Prose("{} regression", target.likelihood.capitalize())
+    else:
+        subject = Prose("The posterior of {}", Prose.listing(target.energies.parameters))
+    return Derivation(Section(Prose("{} under {}", subject, kernel.update.title), tuple(blocks)))
 
 
 def _model(target: LikelihoodTarget) -> Section:
@@ -57,18 +64,34 @@ def _model(target: LikelihoodTarget) -> Section:
         else Prose("There is no data. Up to a constant, minus the log-prior is"),
         *(Display(name, _printable(value)) for name, value in parts),
     ]
-    pairs = [(a, b) for k, a in enumerate(thetas) for b in thetas[k:]]
-    for words, variables in (
-        ("Differentiating gives the gradient,", [(a,) for a in thetas]),
-        ("and the Hessian,", pairs),
-    ):
-        lines = [(sp.Derivative(name, *by), value.diff(*by)) for name, value in parts for by in variables]
-        blocks += [Prose(words), *(Display(name, _printable(value)) for name, value in lines)]
+    gradient = {sp.Derivative(name, a): value.diff(a) for name, value in parts for a in thetas}
+    hessian = {
+        sp.Derivative(name, b): value.diff(b)
+        for name, value in gradient.items()
+        for b in thetas[thetas.index(name.variables[0]) :]
+    }
+    shares, names = _named_shares(list(gradient.values()))
+    blocks += [Prose("For short, write"), *shares] if shares else []
+    for words, lines in (("Differentiating gives the gradient,", gradient), ("and the Hessian,", hessian)):
+        blocks += [Prose(words), *(Display(name, _printable(value.xreplace(names))) for name, value in lines.items())]
     if any(value.has(fn.sigmoid, fn.softplus, logaddexp) for _, value in parts):
         x = sp.Symbol("x", real=True)
         known = (sp.Eq(function(x), function(x).plain(), evaluate=False) for function in (fn.softplus, fn.sigmoid))
         blocks.append(Prose("Here {} and {}.", *known))
     return Section(Prose("The model and its derivatives"), tuple(blocks))
+
+
+def _named_shares(formulas: list[sp.Expr]) -> tuple[list[Display], dict[sp.Expr, sp.Expr]]:
+    """Names for the long sigmoids that a mixture's derivatives repeat. Each is one component's share of a row."""
+    shown: list[Display] = []
+    names: dict[sp.Expr, sp.Expr] = {}
+    taken = {symbol.name for formula in formulas for symbol in formula.free_symbols}
+    fresh = (sp.Symbol(name, real=True) for name in (f"r_{k}" for k in count(1)) if name not in taken)
+    for share in sorted(set().union(*(formula.atoms(fn.sigmoid) for formula in formulas)), key=sp.default_sort_key):
+        if share not in names and sp.count_ops(share) > _LONG:
+            shown.append(Display(name := next(fresh), _printable(share)))
+            names |= {share: name, fn.sigmoid(-share.args[0]): 1 - name}
+    return shown, names
 
 
 def _printable(expr: sp.Expr) -> sp.Expr:
@@ -81,7 +104,7 @@ def _through_predictor(target: GeneralizedLinear) -> Section:
     theta, a, v = (sp.IndexedBase(name) for name in ("theta", "a", "v"))
     energy, row, whole = CUMULANTS[target.likelihood] - RESPONSE * PREDICTOR, _ROW(PREDICTOR), sp.Symbol("U")
     first, second = (sp.Derivative(row, (PREDICTOR, order)) for order in (1, 2))
-    blocks = (
+    blocks: tuple[Prose | Display | Grid, ...] = (
         Prose(
             "A row with the features {} and the target {} has the predictor {}. Up to a constant, minus its "
             "log-likelihood and the derivatives of that are",
@@ -105,7 +128,7 @@ def _batch_noise(step: LangevinStep) -> list[Section]:
     slope = _ROW(THETA).diff(THETA) - (0 if step.anchor is None else sp.Function("u_i′")(sp.Symbol("m")))
     mean, square = (sp.Sum(slope**power, (_i, 1, _ROWS)) / _ROWS for power in (1, 2))
     finite_population = 1 if step.batching.replace else (_ROWS - _BATCH) / (_ROWS - 1)
-    blocks = (
+    blocks: tuple[Prose | Display | Grid, ...] = (
         Prose(
             "A step draws {} rows {} replacement, and takes {} times their sum for the sum over all rows{}. So the "
             "gradient's variance over batches is a multiple of its terms' variance over the rows:",
@@ -124,7 +147,7 @@ def _check(operator: TransitionOperator, step: LangevinStep) -> Section:
     if rows is None:
         return Section(Prose("A numeric check"), (Prose("There is none for this model. {}", reason),))
     setting = [] if operator.kernel.factor is None else [Prose("A preconditioner multiplies {} by its value.", ETA)]
-    blocks = (
+    blocks: tuple[Prose | Display | Grid, ...] = (
         Prose(
             "For {}, these are the derivatives of the chain's moments in {} at 0. The formula's come from integrating "
             "{} against the posterior, in which {} is the model's own. The check uses none of the steps above: it "

@@ -23,13 +23,13 @@ def findings(operator: TransitionOperator, run: Run | None, plan: RunPlan, digit
     kernel, target, verdict, refined = operator.kernel, operator.target, operator.stability, operator.refined
     is_small = target.size <= quadrature.MOST_PARAMETERS
     posterior, no_posterior = attempt(partial(operator.posterior, digits)) if is_small else (None, "")
-    law = refined and refined.moments(digits)
+    law = refined.moments(digits) if refined else None
     slopes = shares = None
     if operator.has_first_order and operator.step is not None and posterior:
         slopes = attempt(partial(first_order.first_order_moments, operator.step, digits))[0]
         shares = attempt(partial(_bias_table, operator, operator.step))[0]
     approximation = linearization.approximate(kernel, digits, posterior, law, run)
-    times = refined and tuple(refined.compared(lambda grid: grid.times, digits))
+    times = tuple(refined.compared(lambda grid: grid.times, digits)) if refined else None
     worst = worst_direction(operator, refined, digits) if refined and posterior else None
     if refined and posterior:
         summary = _meaning(
@@ -48,6 +48,7 @@ def findings(operator: TransitionOperator, run: Run | None, plan: RunPlan, digit
         * (len(modes) > 1),
         *approximation.notes,
         *(_on_digits(refined, law, digits) if refined and law else ()),
+        *_on_start(operator) * bool(plan.chains),
         *(_on_run(run, plan, law, refined) if run else ()),
     ]
     return Findings(
@@ -92,10 +93,11 @@ def _meaning(operator: TransitionOperator, posterior: Moments, law: Moments, wor
     where = f" in the worst direction, {worst}" if len(names) > 1 else ""
     sentence = f"{subject} variance is {short(ratio, about=1)} times the posterior's{where}"
     if len(names) == 1 and step is not None and step.is_noisy:
-        whole = attempt(partial(refine, step.on_all_rows(), 7))[0]
+        whole = attempt(partial(refine, step.on_all_rows(), 7, most_grids=6))[0]
         if whole is not None and whole.accuracy < abs(ratio - 1) / 1e4:
             alone = whole.fine.moments[1] / float(posterior.variance[0])
-            sentence += f": the step size {_change(alone - 1)} and the batch {_change(ratio - alone)}"
+            doubt = float(worst.ratio.error) + alone * whole.accuracy
+            sentence += f": the step size {_change(alone - 1, doubt)} and the batch {_change(ratio - alone, doubt)}"
     gaps = [
         float(own - truth) / float(variance) ** 0.5
         for own, truth, variance in zip(law.mean, posterior.mean, posterior.variance, strict=True)
@@ -108,7 +110,9 @@ def _meaning(operator: TransitionOperator, posterior: Moments, law: Moments, wor
     return f"{sentence}. Its mean{which} is {short(abs(gaps[j]), 2)} standard deviations {side} the posterior's."
 
 
-def _change(amount: float) -> str:
+def _change(amount: float, error: float) -> str:
+    if abs(amount) < 10 * error:
+        return "adds nothing measurable"
     return f"{'adds' if amount > 0 else 'takes off'} {short(abs(amount))}"
 
 
@@ -160,6 +164,13 @@ def _on_digits(refined: Refined, law: Moments, digits: int) -> list[str]:
         f"The chain's moments come from its transition operator, on {len(refined.fine.points):,} points. A coarser "
         f"grid on a smaller region puts their error at {refined.accuracy:.0e} of the law's spread{fewer}."
     ]
+
+
+def _on_start(operator: TransitionOperator) -> list[str]:
+    if np.isfinite(operator.target.energy(np.array([operator.kernel.start], dtype=float))).all():
+        return []
+    mode = ",".join(f"{x:.3g}" for x in operator.target.modes[0].point)
+    return [f"The log-density is not a finite real number at the start. Start nearer the mode, which is at {mode}."]
 
 
 def _on_run(run: Run, plan: RunPlan, law: Moments | None, refined: Refined | None) -> list[str]:

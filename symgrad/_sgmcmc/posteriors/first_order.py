@@ -20,7 +20,7 @@ from symgrad._symbolic.steps import Calculation, Display, Prose, Section
 
 TEMPERATURE = sp.Symbol("T", positive=True)
 U, V, CORRECTION, DENSITY = (sp.Function(name)(THETA) for name in ("U", "V", "c", "p"))
-STEP_SHARE, BATCH_SHARE = (sp.Function(name)(THETA) for name in ("c_step", "c_batch"))
+STEP_SHARE, BATCH_SHARE = (sp.Function(name)(THETA) for name in ("c_s", "c_b"))
 
 _E = sp.Function("E")
 _MOVE, _NORMAL, _BATCH_NOISE = sp.symbols("Delta Z xi", real=True)
@@ -60,7 +60,7 @@ def first_order_density(temperature: sp.Expr = TEMPERATURE) -> FirstOrderDensity
             (BATCH_SHARE, "the terms with {}", sp.expand(slope - alone)),
         )
     ]
-    blocks = (
+    blocks: tuple[Prose | Calculation | Display, ...] = (
         Prose(
             "On a batch the gradient is {}, where the noise {} has mean 0 and variance {}. With {} standard normal, "
             "one step moves {} by",
@@ -77,7 +77,12 @@ def first_order_density(temperature: sp.Expr = TEMPERATURE) -> FirstOrderDensity
         steps,
         Prose("It vanishes when"),
         Display(CORRECTION.diff(THETA), sp.expand(slope)),
-        Prose("So {} is the sum of the step's share and the batch's, up to a constant that cancels:", CORRECTION),
+        Prose(
+            "So {} is the sum of the step's share {} and the batch's {}, up to a constant:",
+            CORRECTION,
+            STEP_SHARE,
+            BATCH_SHARE,
+        ),
         *shares,
         Prose(
             "For any function {}, the chain's mean of it is then the posterior's plus {}, with the covariance taken "

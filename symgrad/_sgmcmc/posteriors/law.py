@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import cached_property, reduce
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -22,6 +24,14 @@ from symgrad._symbolic.reading import read
 _MOST_NODES = 200_000
 
 Integrand = Callable[[np.ndarray], np.ndarray]
+
+
+class _Sums(NamedTuple):
+    """What one rule gives: the integrals of f and of |f|, and the error that no finer rule would remove."""
+
+    value: float
+    size: float
+    doubt: float
 
 
 class StationaryLaw:
@@ -80,20 +90,16 @@ class StationaryLaw:
         precision.bits_for(digits)
         with precision.exclusive("The expectation"):
             integrand, breaks = self._integrand(function)
-            last, error = None, np.inf
-            for rank, (points, weights) in enumerate(self._rules(breaks)):
-                found = self._integrals(integrand, points, weights)
+            error = size = np.inf
+            sums = (self._sums(integrand, *rule) for rule in self._rules(breaks))
+            for rank, (before, (value, size, doubt)) in enumerate(pairwise(sums)):
                 # The integral of |f| is watched too, since a pole can cancel in that of f.
-                error = (
-                    np.inf if last is None else max(abs(found[0] - last[0]), abs(found[2] - last[2]) - found[2] / 50)
-                )
-                if (last := found)[2] * 1e-13 + abs(found[1] - found[0]) >= error and rank > 1:
+                change = max(abs(value - before.value), abs(size - before.size) - size / 50)
+                error = change + doubt
+                if rank and change <= doubt:
                     break
-        if last is not None:
-            value, coarse, size = last
-            error += 2 * abs(value - coarse) + self._refined.floor * size
-            if error <= size / 100:
-                return estimate(value, error, digits, METHOD)
+        if error <= size / 100 < np.inf:
+            return estimate(value, error, digits, METHOD)
         raise NoAnswer(
             "The expectation did not settle. The function may have a pole, or grow too fast in the tails, where the "
             "density is below float64's rounding."
@@ -113,10 +119,8 @@ class StationaryLaw:
         expr = read(function)
         if strangers := sorted(map(str, expr.free_symbols - known.keys())):
             raise unknown("parameter", strangers[0], map(str, known))
-        compiled = FloatFunction(parameters, [expr.xreplace(known)])
-        return (lambda points: compiled(*points.T)[0]), break_points(
-            rough_parts(expr.xreplace(known)), parameters, {}, 30
-        )
+        compiled = FloatFunction(parameters, [expr := expr.xreplace(known)])
+        return (lambda points: compiled(*points.T)[0]), break_points(rough_parts(expr), parameters, {}, 30)
 
     def _rules(self, breaks: list[tuple[sp.Rational, ...]]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Ever finer product rules on the grid's range. No spacing is a multiple of another, which could alias."""
@@ -126,10 +130,10 @@ class StationaryLaw:
             Axis((low + high) / 2, high - low, width, own)
             for (low, high), width, own in zip(self.bounds, widths, breaks, strict=True)
         ]
-        reach, most = math.asinh(0.5), _MOST_NODES
+        reach = np.arcsinh([-0.5, 0.5])
         for rank in range(12):
-            settings = -reach, reach, 1 / 1.7**rank, 30.0 + 2 * rank
-            if math.prod(axis.count(*settings) for axis in axes) > most:
+            settings = reach, 1 / 1.7**rank, 30.0
+            if math.prod(axis.count(*settings) for axis in axes) > _MOST_NODES:
                 return
             nodes, weights = zip(*([part.astype(float) for part in axis.rule(*settings)] for axis in axes), strict=True)
             yield (
@@ -137,8 +141,7 @@ class StationaryLaw:
                 reduce(np.outer, weights).ravel(),
             )
 
-    def _integrals(self, integrand: Integrand, points: np.ndarray, weights: np.ndarray) -> tuple[float, float, float]:
-        """Of f under the fine grid's density and under the coarse one's, and of |f|."""
+    def _sums(self, integrand: Integrand, points: np.ndarray, weights: np.ndarray) -> _Sums:
         with np.errstate(all="ignore"):
             values = as_array(integrand(points), "The function's values").astype(float)
         if values.shape not in ((), (len(points),)):
@@ -151,5 +154,8 @@ class StationaryLaw:
         if np.abs(fine[~is_real]).sum() > 1e-13:
             where = ", ".join(f"{x:.6g}" for x in points[~is_real][fine[~is_real].argmax()])
             raise Undefined(f"The function is not a finite real number at {where}, where the chain has mass.")
-        values, fine, coarse = values[is_real], fine[is_real], coarse[is_real]
-        return float(fine @ values), float(coarse @ values), float(np.abs(fine) @ np.abs(values))
+        values = np.where(is_real, values, 0)
+        sizes = np.abs(fine * values)
+        at_poles = sizes[weights < 1e-13 * weights.max()].sum()  # the nodes that crowd at a break point
+        doubt = 2 * abs((fine - coarse) @ values) + self._refined.floor * sizes.sum() + at_poles
+        return _Sums(float(fine @ values), float(sizes.sum()), float(doubt))

@@ -32,14 +32,14 @@ class LinearLawSolver(Solver):
         return linear_law(self.kernel, 10)
 
 
-def linear_law(kernel: Kernel, digits: float) -> StationaryLaw:
-    """`digits` are those of the moments to aim for."""
+def linear_law(kernel: Kernel, digits: float, most_grids: int | None = None) -> StationaryLaw:
+    """`digits` are those of the moments to aim for. With a heavy tail, the density's shape settles long before them."""
     step = None
     if kernel.target.size == 1 and kernel.batching.is_independent:
         step = langevin_step(kernel, kernel.keep("as a likelihood", lambda: _as_likelihood(kernel.target.quadratic)))
     if step is None:
         raise OutOfReach("A linear model's density needs one coefficient, fresh batches and a step of SGLD's form.")
-    law = StationaryLaw(refined := refine(step, digits), kernel.target.names)
+    law = StationaryLaw(refined := refine(step, digits, most_grids), kernel.target.names)
     if not law.density_error < _DENSITY_ERROR * refined.fine.density(refined.fine.points).max():
         raise OutOfReach(
             "The chain's tails are too heavy for a grid to cover. Use a smaller step size or larger batches."

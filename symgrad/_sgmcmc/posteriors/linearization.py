@@ -40,7 +40,8 @@ def approximate(
     chain, reason = attempt(lambda: analysis.stationary(digits) if analysis.is_stable else None)
     edge = attempt(lambda: analysis.max_step_size(digits))[0]
     worst = attempt(lambda: analysis.worst_direction(digits))[0] if chain else None
-    results = Linearized(laplace.mean, laplace.covariance, chain and chain.covariance, edge, worst and worst.ratio)
+    covariance, ratio = chain.covariance if chain else None, worst.ratio if worst else None
+    results = Linearized(laplace.mean, laplace.covariance, covariance, edge, ratio)
     if worst:
         summary = _verdict(worst, len(laplace.mean))
     else:

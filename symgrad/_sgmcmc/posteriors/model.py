@@ -1,33 +1,23 @@
 """The public model with the user's own prior and likelihood."""
 
-import re
-import unicodedata
-from collections.abc import Iterable, Sequence
-from difflib import get_close_matches
+from collections.abc import Sequence
 from os import PathLike
 from typing import Any
 
 import sympy as sp
 
 from symgrad._balls import precision
-from symgrad._base.errors import InputError
-from symgrad._data.columns import Column, binary_column, check_size, split_columns
 from symgrad._data.table import Table
 from symgrad._sgmcmc.kernel import Kernel
 from symgrad._sgmcmc.model_base import BaseModel
 from symgrad._sgmcmc.posteriors.quadrature import posterior_moments
 from symgrad._sgmcmc.posteriors.solver import PosteriorSolver
+from symgrad._sgmcmc.posteriors.typed_formulas import Formula, TypedFormulas
 from symgrad._sgmcmc.results import Moments, counted
 from symgrad._sgmcmc.settings import positive
 from symgrad._sgmcmc.solver import Solver
 from symgrad._sgmcmc.targets.likelihood import Energies
 from symgrad._sgmcmc.targets.likelihood_symbolic import SymbolicLikelihood
-from symgrad._symbolic.parser import CONSTANTS, symbol
-from symgrad._symbolic.reading import name_of, read
-
-MOST_PARAMETERS = 30  # the Hessian is derived entry by entry
-
-Formula = str | sp.Expr
 
 
 class Model(BaseModel):
@@ -44,7 +34,7 @@ class Model(BaseModel):
     >>> import symgrad as sg
     >>> model = sg.Model(log_prior="-theta**2/2", log_likelihood="y*theta - exp(theta)", data={"y": [2, 0, 3]})
     >>> print(model.posterior(digits=20).mean[0])
-    0.32844618398556391549
+    0.34906258505305753207
     """
 
     _public = "Model"
@@ -59,7 +49,7 @@ class Model(BaseModel):
         parameters: str | Sequence[str | sp.Symbol] = "theta",
     ) -> None:
         with precision.exclusive("The search for the posterior's modes"):
-            formulas = _Formulas(log_prior, log_likelihood, parameters, has_data=data is not None)
+            formulas = TypedFormulas(log_prior, log_likelihood, parameters, has_data=data is not None)
             columns = {} if data is None else formulas.columns_in(data)
             rows = len(next(iter(columns.values()), ()))
             self._given = {"log_prior": log_prior, "log_likelihood": log_likelihood, "parameters": formulas.names}
@@ -86,7 +76,7 @@ class Model(BaseModel):
         <Model on 2 rows: mu>
         """
         with precision.exclusive("Reading the model"):
-            formulas = _Formulas(log_prior, log_likelihood, parameters, has_data=True)
+            formulas = TypedFormulas(log_prior, log_likelihood, parameters, has_data=True)
             table = Table.open(path, formulas.column_names)
             header = [name for name in table.header if name]
             formulas.require_columns([name for name in formulas.column_names if table.has(name)], header)
@@ -118,97 +108,3 @@ class Model(BaseModel):
             **self._given,
             "data": {name.name: column for name, column in self._target.energies.columns.items()} or None,
         }
-
-
-class _Formulas:
-    """The two log-densities as expressions, checked against the parameters."""
-
-    def __init__(
-        self, log_prior: Formula | None, log_likelihood: Formula | None, parameters: object, has_data: bool
-    ) -> None:
-        if log_prior is None and log_likelihood is None:
-            raise InputError("A model needs a log-prior or a log-likelihood, such as '-theta**4/4'. Give one or both.")
-        if has_data != (log_likelihood is not None):
-            raise InputError(
-                "Data was given, but no log-likelihood reads it. Give one, or leave the data out."
-                if has_data
-                else "A log-likelihood is summed over the rows of data, and none was given. Give data, or write the "
-                "whole log-density as the log-prior."
-            )
-        self.names, self._typed = _parameter_names(parameters), log_likelihood
-        self.parameters = tuple(map(symbol, self.names))
-        spelled_out = {symbol("θ"): symbol("theta")} if "theta" in self.names and "θ" not in self.names else {}
-        self.prior, self.row = (read(0 if f is None else f).xreplace(spelled_out) for f in (log_prior, log_likelihood))
-        self.column_names = sorted(map(str, self.row.free_symbols - set(self.parameters)))
-        if strangers := sorted(map(str, self.prior.free_symbols - set(self.parameters))):
-            raise InputError(
-                f"The log-prior holds {strangers[0]!r}, which is not a parameter. The parameters are "
-                f"{', '.join(self.names)}. List it among them, or put a number in its place."
-            )
-        if (self.prior + self.row).has(sp.oo, -sp.oo, sp.nan):
-            raise InputError("A log-density holds an infinite number. A sampler needs it finite, with a gradient.")
-        self._unused = [
-            name
-            for name, own in zip(self.names, self.parameters, strict=True)
-            if not (self.prior.has(own) or self.row.has(own))
-        ]
-        if has_data and not self.column_names:
-            raise InputError(
-                "The log-likelihood names no column of the data. Write it for one row, as in -(y - theta)**2/2."
-            )
-        if not has_data:
-            self._require_used()
-
-    def require_columns(self, found: Iterable[str], header: Sequence[str]) -> None:
-        """Refuses a name that is neither a parameter nor among the columns `found`, and a name that could be both."""
-        for name in sorted(set(self.column_names) - set(found)):
-            close = get_close_matches(name, [*self.names, *header], n=1)
-            hint = f" Did you mean {close[0]!r}?" if close else ""
-            raise InputError(
-                f"The log-likelihood holds {name!r}, which is neither a parameter ({', '.join(self.names)}) nor a "
-                f"column ({', '.join(header)}).{hint}"
-            )
-        words = set(re.findall(r"(?<![\w.])[^\W\d]\w*", self._typed)) if isinstance(self._typed, str) else set()
-        for name in header:
-            if name in self.names or (name in CONSTANTS and name in words):
-                meaning = "a parameter" if name in self.names else "a constant"
-                raise InputError(f"{name!r} is both a column and {meaning}. Rename the column.")
-        self._require_used()
-
-    def columns_in(self, data: Any) -> dict[sp.Symbol, Column]:
-        is_read = isinstance(data, dict) and all(isinstance(column, Column) for column in data.values())
-        unnamed = self.column_names[0] if len(self.column_names) == 1 else "x"
-        given = dict(data.items() if is_read else split_columns(data, "The data", unnamed))
-        given = {unicodedata.normalize("NFKC", name).strip(): values for name, values in given.items()}
-        self.require_columns(given, list(given))
-        lengths = {name: len(given[name]) for name in self.column_names}
-        if len(set(lengths.values())) > 1:
-            sizes = ", ".join(f"{name!r} has {length:,}" for name, length in lengths.items())
-            raise InputError(f"The columns must have the same number of rows, but {sizes}.")
-        if not (rows := min(lengths.values())):
-            raise InputError("The data has no rows. Give at least one.")
-        check_size(rows, len(lengths))
-        return {symbol(name): given[name] if is_read else binary_column(name, given[name]) for name in lengths}
-
-    def _require_used(self) -> None:
-        if self._unused:
-            raise InputError(
-                f"The posterior cannot be normalised, because neither log-density holds the parameter "
-                f"{self._unused[0]!r}. Leave it out, or give it a prior."
-            )
-
-
-def _parameter_names(given: object) -> tuple[str, ...]:
-    listed = (
-        given.replace(",", " ").split() if isinstance(given, str) else given if isinstance(given, Iterable) else [given]
-    )
-    names = tuple(symbol(name_of(name)).name for name in listed)
-    if not 0 < len(names) <= MOST_PARAMETERS:
-        raise InputError(f"A model needs from 1 to {MOST_PARAMETERS} parameters; got {len(names)}.")
-    for k, name in enumerate(names):
-        if not name.isidentifier() or name in CONSTANTS:
-            why = "stands for a constant" if name in CONSTANTS else "is not a name"
-            raise InputError(f"{name!r} {why}, so it cannot be a parameter. Use names such as theta or t1.")
-        if name in names[:k]:
-            raise InputError(f"The parameter {name!r} is listed twice. List each once.")
-    return names

@@ -8,23 +8,30 @@ Its grid must resolve one step's noise, though, so the work grows like 1/√η.
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from numpy.polynomial.legendre import leggauss, legval, legvander
 
 from symgrad._base.errors import NoAnswer
-from symgrad._sgmcmc.posteriors.characteristic import batch_characteristic, terms_needed
+from symgrad._sgmcmc.posteriors.characteristic import batch_characteristic, nanoseconds_for
 from symgrad._sgmcmc.posteriors.discrete import DiscreteLaw
 from symgrad._sgmcmc.posteriors.step import LangevinStep
 
 FULL_REACH = 38.0  # standard deviations, past which a normal density is 0 in float64
 
-_ORDER = 16  # nodes in a panel; they integrate a normal density over 7 standard deviations to 12 digits
+_ORDER = 16  # nodes in a full panel; they integrate a normal density over 7 standard deviations to 12 digits
 _SPECTRUM = 8.6  # the noise's characteristic function is below rounding past this frequency, in its own units
 _CHUNK = 256
 _MOST_PRODUCTS = 2e9
+
+
+@cache
+def _gauss(order: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Nodes and weights on [−1, 1], and the matrix that takes values there to Legendre coefficients."""
+    nodes, weights = leggauss(order)
+    return nodes, weights, np.linalg.inv(legvander(nodes, order - 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +58,7 @@ class Panels:
     @property
     def count(self) -> float:
         """About how many nodes there are."""
-        return _ORDER * (np.ptp(self.ends) / (self.length * self.deviation) + len(self.cuts))
+        return _ORDER * (np.ptp(self.ends) / (self.length * self.deviation) + len(self.cuts) / 3)
 
     @cached_property
     def edges(self) -> np.ndarray:
@@ -63,9 +70,16 @@ class Panels:
         return np.interp(np.arange(counts.sum() + 1), np.concatenate([[0], counts.cumsum()]), cuts)
 
     @cached_property
+    def orders(self) -> list[int]:
+        """The nodes in each panel. A short one between two kinks needs few, and gains one as the grid is refined."""
+        shares = np.diff(self.edges) / (self.length * self.deviation)
+        return np.minimum(np.ceil(30 / self.length + 14 * shares), _ORDER).astype(int).tolist()
+
+    @cached_property
     def rule(self) -> tuple[np.ndarray, np.ndarray]:
-        (unit, shares), halves = leggauss(_ORDER), np.diff(self.edges)[:, None] / 2
-        return (self.edges[:-1, None] + halves * (unit + 1)).ravel(), (halves * shares).ravel()
+        unit, shares = (np.concatenate([_gauss(order)[part] for order in self.orders]) for part in (0, 1))
+        starts, halves = np.repeat(self.edges[:-1], self.orders), np.repeat(np.diff(self.edges) / 2, self.orders)
+        return starts + halves * (unit + 1), halves * shares
 
     @cached_property
     def landings(self) -> tuple[np.ndarray, np.ndarray]:
@@ -88,23 +102,17 @@ class Panels:
     @property
     def nanoseconds(self) -> float:
         """A count of the work, in units that were about a nanosecond when it was written."""
-        step, per_node = self.step, 25_000 + 2 * self.band**2 + 150 * self.band + 100 * self.step.target.rows
+        step, per_node = self.step, 2.5e4 + self.band**2 + 150 * self.band + 100 * self.step.target.rows
         if step.is_noisy:
-            powers, terms = terms_needed(step.target.rows, step.batching.size, step.batching.replace)
-            waves = _SPECTRUM * self.landings[1].max() / (np.pi * self.deviation)
-            per_node += waves * (10 * self.band + 4 * terms) + 200 * step.target.rows * math.sqrt(powers)
+            base, nodes = np.pi / self.landings[1].max(), self.rule[0][:: len(self.rule[0]) // 6 + 1, None]
+            waves = math.ceil(min(_SPECTRUM / (base * self.deviation), 1e9)) if base else 10**9
+            batch = step.batching.size, step.batching.replace
+            per_node += 10 * self.band * waves + nanoseconds_for(base * step.row_moves(nodes), (2 * waves + 1,), *batch)
         return len(self.rule[0]) * per_node
-
-    def row_moves(self, points: np.ndarray) -> np.ndarray:
-        """What each row adds to the move if it is in the batch, shaped (points, rows, 1)."""
-        step = self.step
-        return step.centred_gradients(points) * (
-            -step.drift * step.preconditioner * step.target.rows / step.batching.size
-        )
 
     def _batch_range(self, points: np.ndarray) -> np.ndarray:
         """Bernstein's inequality, for a chance of exp(−37) of a larger sum."""
-        moves, size = np.abs(self.row_moves(points)[..., 0]), self.step.batching.size
+        moves, size = np.abs(self.step.row_moves(points)[..., 0]), self.step.batching.size
         third = 37 / 3 * moves.max(axis=1)
         return np.minimum(size * moves.max(axis=1), third + np.sqrt(third**2 + 74 * size * (moves**2).mean(axis=1)))
 
@@ -137,14 +145,19 @@ class Nystrom(DiscreteLaw):
         heights = self.weights / self._panels.rule[1]
         return float(heights[[0, -1]].max() / heights.max())
 
+    @cached_property
+    def _series(self) -> np.ndarray:
+        """A column for each panel: the Legendre coefficients of the density there."""
+        orders, series = self._panels.orders, np.zeros((_ORDER, len(self._panels.orders)))
+        for k, heights in enumerate(np.split(self.weights / self._panels.rule[1], np.cumsum(orders)[:-1])):
+            series[: len(heights), k] = _gauss(len(heights))[2] @ heights
+        return series
+
     def density(self, points: np.ndarray) -> np.ndarray:
-        edges, (unit, _), places = self._panels.edges, leggauss(_ORDER), points[:, 0]
-        series = np.linalg.solve(
-            legvander(unit, _ORDER - 1), (self.weights / self._panels.rule[1]).reshape(-1, _ORDER).T
-        )
+        edges, places = self._panels.edges, points[:, 0]
         panel = np.clip(np.searchsorted(edges, places) - 1, 0, len(edges) - 2)
         within = 2 * (places - edges[panel]) / np.diff(edges)[panel] - 1
-        return np.where(np.abs(within) <= 1, legval(np.clip(within, -1, 1), series[:, panel], tensor=False), 0)
+        return np.where(np.abs(within) <= 1, legval(np.clip(within, -1, 1), self._series[:, panel], tensor=False), 0)
 
     def covariance_lost(self, lag: int) -> np.ndarray:
         if (lag := min(lag, math.ceil(50 * self.relaxation))) * self._matrix.size > _MOST_PRODUCTS:
@@ -181,7 +194,7 @@ def _step_density(panels: Panels, nodes: np.ndarray, gaps: np.ndarray, width: fl
     """The density of the batch's move plus the noise, at `gaps`, as a Fourier series on twice the width."""
     step, base = panels.step, np.pi / width
     count = math.ceil(_SPECTRUM / (base * panels.deviation))
-    moves = base * panels.row_moves(nodes[:, None])
+    moves = base * step.row_moves(nodes[:, None])
     series = 1 + batch_characteristic(moves, (2 * count + 1,), step.batching.size, step.batching.replace)
     series *= np.exp(-((np.arange(count + 1) * base * panels.deviation) ** 2) / 2)
     turn, total = np.exp(-1j * base * gaps), np.zeros(gaps.shape, dtype=complex)

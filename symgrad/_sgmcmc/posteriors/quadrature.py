@@ -30,10 +30,12 @@ LEAST_DIGITS = 7  # a true moment has this many, or is refused
 FLOAT_DEPTH = 38.0  # exp(−depth) is below float64's rounding
 
 _EPSILON = float(np.finfo(float).eps)
-_FLOAT_DIGITS = 12
-_MOST_NODES = {1: 400_000, 2: 1_500_000}
+_DEFAULT_DIGITS = 15
+_NODES_PER_DEPTH = {1: 2500, 2: 40_000}  # the most nodes, over the depth that sets the digits
 _MOST_CELLS = 600_000_000  # nodes × rows in float64: some ten seconds
-_QUICK_ROWS = 20_000  # more would take seconds in balls, which the default 15 digits are not worth
+_QUICK_ROWS = (
+    10_000  # times the smooth pieces; more would take seconds in balls, which the default 15 digits are not worth
+)
 _FURTHEST = 300.0  # in u, where the squares of the nodes still fit in float64
 _CROWDED = 400  # a bulk of more widths than this is cheaper to split at its modes
 
@@ -87,10 +89,10 @@ def grids(target: LikelihoodTarget, temperature: float, depth: float) -> Iterato
     basis, axes, reach = _frame(target, temperature, depth)
     whitening, spacing = np.linalg.inv(np.linalg.cholesky(temperature * top.spread)), 0.6
     while True:
-        count = math.prod(axis.count(*ends, spacing, depth) for axis, ends in zip(axes, reach, strict=True))
-        if count > _MOST_NODES[size] or count * target.rows > _MOST_CELLS:
+        count = math.prod(axis.count(ends, spacing, depth) for axis, ends in zip(axes, reach, strict=True))
+        if count > _NODES_PER_DEPTH[size] * depth or count * target.rows > _MOST_CELLS:
             return
-        rules = [axis.rule(*ends, spacing, depth) for axis, ends in zip(axes, reach, strict=True)]
+        rules = [axis.rule(ends, spacing, depth) for axis, ends in zip(axes, reach, strict=True)]
         mesh = np.stack(np.meshgrid(*(nodes.astype(float) for nodes, _ in rules), indexing="ij"), axis=-1)
         points = mesh.reshape(-1, size) @ basis.T
         energies = (target.energy(points) - top.energy) / temperature
@@ -149,10 +151,12 @@ def posterior_moments(target: LikelihoodTarget, temperature: sp.Rational, digits
             f"The posterior's true moments need one or two parameters, and the model has {target.size}. "
             "A chain's report gives the approximation at the mode, as `linearized`."
         )
-    if digits <= _FLOAT_DIGITS or target.size > 1 or (target.rows > _QUICK_ROWS and digits <= 15):
-        found = in_floats(target, float(temperature), digits, _moments_on)
-        is_short = any(value.digits < digits for value in (*found.mean, *found.variance))
-        if not is_short or target.size > 1 or target.rows > _QUICK_ROWS:
+    if target.size > 1 or digits <= _DEFAULT_DIGITS:
+        found, model = in_floats(target, float(temperature), digits, _moments_on), target.energies
+        if target.size > 1 or all(value.digits == digits for value in (*found.mean, *found.variance)):
+            return found
+        (breaks,) = break_points(rough_parts(model.prior + model.row), model.parameters, model.columns, 5)
+        if target.rows * (1 + len(breaks)) > _QUICK_ROWS:
             return found
     return _in_balls(target, temperature, digits)
 

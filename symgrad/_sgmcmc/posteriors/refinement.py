@@ -7,7 +7,7 @@ a linear model. Each later one is larger and finer on every side, and most of al
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from symgrad._sgmcmc.posteriors.rules import break_points, rough_parts
 from symgrad._sgmcmc.posteriors.step import LangevinStep
 from symgrad._sgmcmc.targets.likelihood_modes import Mode
 
-_MOST_NODES = 5600  # of a collocation, whose matrix then takes 250 MB
+_MOST_NODES = 7000  # of a collocation, whose matrix then takes 400 MB
 _MOST_CELLS = 60_000  # in its whole box
 _MOST_BANDED = 25_000_000  # entries of Nyström's matrix
 _WORK = {1: 6e9, 2: 3.5e10}  # for all of one method's grids together, by the number of parameters
@@ -31,14 +31,14 @@ _PATIENCE, _ENOUGH = 6, 7.5  # after so many grids convergence is slow, and so m
 _HIGHEST_BARRIER = 600.0  # exp(−barrier) must fit in float64
 
 
-def refine(step: LangevinStep, digits: float) -> Refined:
+def refine(step: LangevinStep, digits: float, most_grids: int | None = None) -> Refined:
     """The best pair of grids, on the way to so many digits of each moment.
 
     Collocation comes first, unless a kink is in its way. Nyström's method takes over where a barrier defeats it.
     """
     depth, work = min(digits + 4, 15) * math.log(10), _WORK[step.target.size]
     region = _first_region(step, 0.9 * depth)
-    methods = [_collocations(step, region, depth, work)]
+    methods: list[Iterator[DiscreteLaw]] = [_collocations(step, region, depth, work)]
     if step.target.size == 1:
         (low, high), cuts = _interval(region), _cuts(step)
         is_rough = any(low < cut < high for cut in cuts)
@@ -47,7 +47,7 @@ def refine(step: LangevinStep, digits: float) -> Refined:
     found: list[Refined] = []
     for grids in methods:
         with np.errstate(all="ignore"):
-            found += _best_pair(grids, digits)
+            found += _best_pair(islice(grids, most_grids), digits)
         if found and (found[-1].has_digits(min(digits, _ENOUGH)) or found[-1].is_leaking):
             break
     if not found:
@@ -77,7 +77,8 @@ def _best_pair(grids: Iterator[DiscreteLaw], digits: float) -> list[Refined]:
         pair, is_resolved = Refined(fine, coarse), fine.truncation < 10**-digits  # the density has the digits too
         has_stalled = bool(best) and is_resolved and best[0].accuracy < min(pair.accuracy, 1e-9)
         best = best if best and pair.accuracy > 2 * best[0].accuracy else [pair]
-        is_rounding = pair.change < 10 * fine.rounding * fine.relaxation and coarse.truncation < 1e-9
+        noise = fine.rounding * fine.relaxation
+        is_rounding = noise > 1e-6 or (pair.change < 10 * noise and coarse.truncation < 1e-9)
         wanted = digits if rank < _PATIENCE else min(digits, _ENOUGH)
         if (pair.has_digits(wanted) and is_resolved) or is_rounding or pair.is_leaking:
             return [pair]
@@ -87,15 +88,23 @@ def _best_pair(grids: Iterator[DiscreteLaw], digits: float) -> list[Refined]:
 
 
 def _collocations(step: LangevinStep, region: Region, depth: float, work: float) -> Iterator[Collocation]:
-    affordable = _first_affordable(step, [region], work / 3)
+    """A grid says little of the error of a far finer one. Where that one is costly and looks right, a slightly smaller
+    one goes before it, which is less work than a slightly larger one after it."""
+    affordable, before = _first_affordable(step, [region], work / 3), 0.0
     while affordable:
         region, mask, cost = affordable
         if not np.isfinite((found := Collocation(step, region, mask)).moments).all():
             return
-        yield found
         work -= cost
         choices = [_enlarged(found, depth, most) for most in (_MOST_GROWTH, 1.3, 1.15, _LEAST_GROWTH)]
-        affordable = _first_affordable(step, choices, work)
+        affordable = _first_affordable(step, choices, work / 1.5)
+        is_last = affordable is None or (step.target.size > 1 and found.truncation < 100 * math.exp(-depth))
+        if is_last and before > 300 * found.truncation:
+            smaller = _scaled(region, 1 / _LEAST_GROWTH, 1 / _LEAST_GROWTH, 1 / _LEAST_GROWTH)
+            yield Collocation(step, smaller, kept_nodes(step, smaller))
+            affordable = _first_affordable(step, choices, work := work - cost / 2)
+        yield found
+        before = found.truncation
 
 
 def _nystroms(step: LangevinStep, depth: float, work: float, reach: float = 10.0) -> Iterator[Nystrom]:
@@ -132,9 +141,9 @@ def _first_affordable(
     step: LangevinStep, regions: list[Region], work: float
 ) -> tuple[Region, np.ndarray, float] | None:
     for region in regions:
-        if math.prod(region.shape) <= _MOST_CELLS and nanoseconds(step, region, math.prod(region.shape) // 20) < work:
+        if math.prod(region.shape) <= _MOST_CELLS and 10 * math.prod(region.shape) * step.target.rows < work:
             mask = kept_nodes(step, region)
-            if 3 < (nodes := int(mask.sum())) <= _MOST_NODES and (cost := nanoseconds(step, region, nodes)) <= work:
+            if 3 < mask.sum() <= _MOST_NODES and (cost := nanoseconds(step, region, mask)) <= work:
                 return region, mask, cost
     return None
 
@@ -145,20 +154,20 @@ def _enlarged(found: Collocation, depth: float, most: float) -> Region:
     A density that is cut short in one way rings in the others, so only those near the worst are taken at their word.
     """
 
-    def growth(truncation: np.ndarray | float) -> np.ndarray:
+    def growth(truncation: np.ndarray | float, power: float) -> np.ndarray:
+        """The power is ½ for a Gaussian tail, and 1 for an exponential one."""
         reached = -np.log(np.clip(truncation, 1e-300, 0.5))
-        needed = np.clip((depth / reached) ** 0.7, _LEAST_GROWTH, most)  # between a Gaussian and an exponential tail
+        needed = np.clip((depth / reached) ** power, _LEAST_GROWTH, most)
         return np.where(truncation > found.truncation / 300, needed, _LEAST_GROWTH)
 
     # A density that is cut short nowhere can still be wrong, if the drift has finer detail than the density has.
-    region, is_resolved = found.region, found.truncation < max(100 * math.exp(-depth), 1e-13)
-    finer = min(most, 1.4 if len(region.shape) == 1 else 1.15) if is_resolved else growth(found.aliasing)
-    return replace(
-        region,
-        ends=region.ends * growth(found.edges),
-        spacing=region.spacing / finer,
-        level=region.level * float(growth(found.rim)) ** 2,
-    )
+    is_line, is_resolved = len(found.region.shape) == 1, found.truncation < max(10 * math.exp(-depth), 1e-13)
+    finer = min(most, 1.4 if is_line else 1.15) if is_resolved else growth(found.aliasing, 0.7)
+    return _scaled(found.region, growth(found.edges, 0.8 if is_line else 0.5), finer, float(growth(found.rim, 0.5)))
+
+
+def _scaled(region: Region, wider: np.ndarray | float, finer: np.ndarray | float, higher: float) -> Region:
+    return replace(region, ends=region.ends * wider, spacing=region.spacing / finer, level=region.level * higher**2)
 
 
 def _first_region(step: LangevinStep, depth: float) -> Region:
@@ -174,7 +183,7 @@ def _first_region(step: LangevinStep, depth: float) -> Region:
     inverse, reach = np.linalg.inv(basis), math.sqrt(2 * depth)
     held = np.concatenate([grid.points[grid.energies < depth], [mode.point for mode in modes]]) - origin
     extent = np.column_stack([-(held @ inverse.T).min(axis=0), (held @ inverse.T).max(axis=0)])
-    ends = [-1, 1] * np.sqrt(extent**2 + reach**2 * np.abs(inverse @ excess @ inverse.T).diagonal()[:, None])
+    ends = np.array([-1, 1]) * np.sqrt(extent**2 + reach**2 * np.abs(inverse @ excess @ inverse.T).diagonal()[:, None])
     sharpness = np.diagonal(basis.T @ np.linalg.inv(peaks) @ basis, axis1=1, axis2=2).max(axis=0)
     inflation = np.linalg.eigvals(peaks[0] @ np.linalg.inv(modes[0].spread)).real.max() / temperature
     level = depth * inflation if target.size > 1 else np.inf

@@ -20,6 +20,7 @@ from symgrad._data.columns import Column
 from symgrad._symbolic import functions as fn
 
 _MOST_BREAKS = 2000
+_MOST_NESTED = 5
 
 
 @dataclass(frozen=True)
@@ -31,25 +32,27 @@ class Axis:
     width: float
     breaks: tuple[sp.Rational, ...] = ()
 
-    def rule(self, low: float, high: float, spacing: float, depth: float) -> tuple[np.ndarray, np.ndarray]:
-        """Rising nodes and their weights, as balls, for u from `low` to `high`.
+    def rule(self, ends: np.ndarray, spacing: float, depth: float) -> tuple[np.ndarray, np.ndarray]:
+        """Rising nodes and their weights, as balls, for u between the two `ends`.
 
         Nodes are `spacing` widths apart. Weights below exp(−depth) at the ends of a piece are left out.
         """
+        low, high = ends.tolist()
         inner = [((compiled.ball(x) - self.centre) / self.stretch).asinh() for x in sorted(self.breaks)]
-        ends = [arb(low), *(u for u in inner if low < u < high), arb(high)]
-        if len(ends) == 2:
+        cuts = [arb(low), *(u for u in inner if low < u < high), arb(high)]
+        if len(cuts) == 2:
             step = spacing * self.width / self.stretch
             pairs = [(arb(step) * k, arb(step)) for k in range(math.floor(low / step), math.ceil(high / step) + 1)]
         else:
             unit = _tanh_sinh(spacing / 4, depth)
-            pairs = [(a + (b - a) * share, (b - a) * weight) for a, b in pairwise(ends) for share, weight in unit]
+            pairs = [(a + (b - a) * share, (b - a) * weight) for a, b in pairwise(cuts) for share, weight in unit]
         nodes = [(self.centre + self.stretch * u.sinh()).mid() for u, _ in pairs]
         weights = [weight * self.stretch * u.cosh() for u, weight in pairs]
         return np.array(nodes, dtype=object), np.array(weights, dtype=object)
 
-    def count(self, low: float, high: float, spacing: float, depth: float) -> float:
+    def count(self, ends: np.ndarray, spacing: float, depth: float) -> float:
         """About how many nodes that rule has."""
+        low, high = ends.tolist()
         inside = sum(low < math.asinh((float(x) - self.centre) / self.stretch) < high for x in self.breaks)
         if inside:
             return (inside + 1) * 8 * math.asinh(depth / 2) / spacing
@@ -97,12 +100,12 @@ def domain_conditions(expr: sp.Expr) -> set[tuple[sp.Expr, str]]:
 def break_points(
     parts: Iterable[sp.Expr], parameters: tuple[sp.Symbol, ...], columns: Mapping[sp.Symbol, Column], digits: int
 ) -> list[tuple[sp.Rational, ...]]:
-    """For each parameter, the zeros of those parts that are polynomials in it alone, to so many digits.
+    """For each parameter, the zeros of those parts that are piecewise polynomials in it alone.
 
-    Any other part slows the quadrature's convergence, and so shows in its error figure.
+    They have so many digits. Any other part slows the quadrature's convergence, and so shows in its error figure.
     """
     found: dict[sp.Symbol, set[sp.Rational]] = {parameter: set() for parameter in parameters}
-    for part in (part for part in parts if part.has(*parameters)):
+    for part in {piece for whole in parts for piece in _pieces(whole) if piece.has(*parameters)}:
         (parameter, *others), used = part.free_symbols & found.keys(), [s for s in columns if part.has(s)]
         if others or not part.is_polynomial(parameter):
             continue
@@ -112,6 +115,14 @@ def break_points(
             numbers = [fn.plain(c.xreplace(dict(zip(used, row, strict=True)))) for c in coefficients]
             found[parameter] |= _real_roots([_rounded(number, digits) for number in numbers])
     return [tuple(sorted({_rounded(root, digits) for root in roots})) for roots in found.values()]
+
+
+def _pieces(part: sp.Expr) -> set[sp.Expr]:
+    """The part on each branch of the kinks inside it. Their zeros include its own, and a spare break does no harm."""
+    kinks = sorted(part.atoms(fn.Kink), key=sp.default_sort_key)
+    if not kinks or len(kinks) > _MOST_NESTED:
+        return {part}
+    return {piece for side in (-1, 1) for piece in _pieces(part.xreplace({kinks[0]: kinks[0].branch(side)}))}
 
 
 def _real_roots(coefficients: list[sp.Rational]) -> set[sp.Expr]:

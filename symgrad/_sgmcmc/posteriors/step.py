@@ -69,6 +69,11 @@ class LangevinStep:
             terms = terms - self.target.row_gradients(self.anchor[None])
         return terms - terms.mean(axis=1, keepdims=True)
 
+    def row_moves(self, points: np.ndarray) -> np.ndarray:
+        """What each row adds to the mean move if it is in the batch, shaped like those."""
+        scale = -self.drift * self.target.rows / self.batching.size
+        return self.centred_gradients(points) @ (scale * self.preconditioner)
+
     def gradient_covariances(self, points: np.ndarray) -> np.ndarray:
         """V: the covariance of ∇Û over batches, at each point."""
         if not self.is_noisy:
