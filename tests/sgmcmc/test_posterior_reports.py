@@ -1,0 +1,185 @@
+"""What reports, advice, derivations, figures and commands say of a posterior that is not Gaussian."""
+
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import sympy as sp
+from scipy import special
+
+import symgrad as sg
+from symgrad import plots
+from symgrad._sgmcmc.posteriors.first_order import U, V, first_order_density
+from symgrad._sgmcmc.samplers.update import THETA
+
+DATA = Path(__file__).parent.parent / "data"
+DERIVATIONS = Path(__file__).parents[2] / "derivations"
+WELL = "theta**2/2 - theta**4/4 + theta/5"
+
+
+def regression(file, likelihood="logistic", **options):
+    return sg.Regression.from_csv(DATA / file, target="y", likelihood=likelihood, prior_variance=10, **options)
+
+
+def flowing(text):
+    return " ".join(str(text).split())
+
+
+def test_an_approximation_never_stands_as_a_true_moment():
+    chain = sg.Chain(regression("logistic-500.csv", intercept=True), step_size=0.001, batch_size=32)
+    report = chain.report(steps=4000)
+    fields = json.loads(report.json())
+    absent = ("posterior", "stationary", "metastable", "first_order", "worst_ratio", "max_step_size")
+    assert [fields[name] for name in absent] == [None] * len(absent) and fields["stable"] is True
+    assert "an approximation" in report.summary and "The run agrees with the approximation" in flowing(report)
+    assert not chain.is_exact
+    for ask in (chain.stationary, chain.model.posterior, chain.worst_ratio):
+        with pytest.raises(sg.NoAnswer, match="one or two parameters"):
+            ask()
+    labels = plots.histogram(report).axes[0].get_legend_handles_labels()[1]
+    assert labels == ["sampled", "posterior, approximation", "chain, approximation"]
+
+
+def test_a_run_that_disagrees_with_the_approximation():
+    model = sg.Model(log_prior="-(u**2 + v**2)/2 - w**2/20 - w**4", parameters="u,v,w")
+    report = sg.Chain(model, step_size=0.02).report(steps=4000)
+    assert "disagrees with the approximation: its variance of 'w'" in flowing(report) and report.stable is False
+
+
+def test_the_linearised_chain_is_the_weighted_linear_model():
+    """At the mode, logistic regression is least squares with the weights p(1 − p), on its working response."""
+    model = regression("logistic-500.csv")
+    settings = {"step_size": 0.01, "batch_size": 20, "sampler": "sghmc", "friction": 8, "temperature": 0.5}
+    found = sg.Chain(model, **settings).report(chains=0, digits=9).linearized
+    fitted = model.features @ np.array(found.mode, dtype=float)
+    roots = np.sqrt(special.expit(fitted) * special.expit(-fitted))
+    working = roots * fitted + (model.target - special.expit(fitted)) / roots
+    linear = sg.Regression(model.features * roots[:, None], working, prior_variance=10, noise_variance=1)
+    exact = sg.Chain(linear, **settings).stationary(digits=9)
+    for own, truth in ((found.mode, exact.mean), (found.stationary_covariance, exact.covariance)):
+        np.testing.assert_allclose(np.array(own, dtype=float), np.array(truth, dtype=float), rtol=1e-7)
+
+
+def test_advice_is_marked_and_nearly_holds_for_the_true_law():
+    advice = sg.advise(regression("logistic-200.csv"), batch_size=10)
+    assert "approximation" in flowing(advice) and json.loads(advice.json())["approximation"] is True
+    assert float(advice.chain.worst_ratio()) == pytest.approx(1.1, abs=0.005)
+
+
+@pytest.mark.parametrize(
+    ("settings", "obstacle"),
+    [
+        ({"batching": "reshuffle"}, "Reshuffled"),
+        ({"sampler": "baoab", "friction": 5}, "SGLD's form"),
+        ({"step_size": "0.01/t"}, "changes from step to step"),
+    ],
+)
+def test_a_chain_without_a_true_law_still_has_its_posterior_and_its_run(settings, obstacle):
+    chain = sg.Chain(regression("logistic-200.csv"), **{"step_size": 0.002, "batch_size": 10, **settings})
+    report = chain.report(steps=500)
+    assert obstacle in report.summary and report.stationary is None and report.sampled is not None
+    assert str(report.posterior.mean[0]) == "-0.199538" and len(plots.overview(report).axes) == 2
+
+
+def test_a_flat_top_has_a_law_but_no_linearisation():
+    report = sg.Chain(sg.Model(log_prior="-theta**4"), step_size=0.01).report(steps=500)
+    assert report.linearized is None and report.metastable and report.sampled
+    assert "transient at every step size" in flowing(report) and "no linearised chain" in flowing(report)
+
+
+def test_the_first_order_density_is_the_published_form():
+    found, slope = first_order_density(sp.S.One), U.diff(THETA)
+    assert found.step == slope**2 / 4 - U.diff(THETA, 2) / 2
+    assert found.batch == sp.Integral(slope * V, THETA) / 2 - V / 2
+
+
+def test_the_derivation_shows_the_gradient_and_checks_the_bias(compile_tex):
+    chain = sg.Chain(regression("poisson-300.csv", "poisson", features=["a1"]), step_size=1e-4, batch_size=16)
+    text, slope = str(chain.derivation), chain.first_order(digits=6).variance[0]
+    formula, operator = next(line for line in text.splitlines() if "and the batch  variance" in line).split()[-2:]
+    assert formula == str(slope) and float(operator) == pytest.approx(float(slope), rel=1e-4)
+    assert "u₀′(θ) = θ/10" in text
+    wide = sg.Chain(regression("logistic-500.csv"), step_size=0.001).derivation
+    tempered = chain.replace(temperature=2, sampler="sgld-cv", batching="with-replacement").derivation
+    assert compile_tex(sg.Derivation.join("Appendix", [wide, tempered]).latex(width="234pt")) == []
+
+
+@pytest.mark.slow
+def test_the_shipped_derivation(tmp_path, monkeypatch, capsys, compile_tex):
+    monkeypatch.setattr(sys, "argv", ["posteriors", str(tmp_path)])
+    runpy.run_path(str(DERIVATIONS / "posteriors.py"))
+    printed = capsys.readouterr().out
+    assert "2 modes" in printed and "unknown" not in printed
+    assert (tmp_path / "posteriors.tex").read_bytes() == (DERIVATIONS / "tex" / "posteriors.tex").read_bytes()
+    assert compile_tex(tmp_path / "posteriors.tex") == []
+
+
+def test_the_figures_of_one_parameter():
+    chain = sg.Chain(sg.Model(log_prior=WELL), step_size=0.05)
+    density, _, bias = plots.overview(chain.report(steps=500)).axes
+    posterior, own = (line.get_xydata().T for line in density.lines)
+    np.testing.assert_allclose(own[1], chain.law.density(own[0]))
+    assert np.trapezoid(posterior[0] * posterior[1], posterior[0]) == pytest.approx(0.206759, abs=1e-4)
+    true, first_order = (dict(line.get_xydata().tolist()) for line in bias.lines[:2])
+    assert true[0.05] == pytest.approx(1.0085435445 / 1.0179833922 - 1, rel=1e-5)
+    assert first_order[max(first_order)] == pytest.approx(-0.17456454051 * 0.075 / 1.0179833922, rel=1e-5)
+    with pytest.raises(sg.InputError, match="two parameters"):
+        plots.contours(chain.report(chains=0))
+
+
+def test_the_contours_hold_their_shares():
+    """Both laws are normal, so the outer contour is a circle that leaves 1% outside."""
+    report = sg.Chain(sg.Model(log_prior="-(u**2 + v**2)/2", parameters="u,v"), step_size=1).report(steps=200)
+    for drawn, variance in zip(plots.contours(report).axes[0].collections, (1, 2), strict=True):
+        radii = np.linalg.norm(drawn.get_paths()[0].vertices, axis=1)
+        np.testing.assert_allclose(radii, np.sqrt(2 * variance * np.log(100)), rtol=0.01)
+
+
+def test_the_linear_models_histogram_has_the_true_density(four):
+    chain = sg.Chain(four, step_size=0.012, batch_size=1)
+    line = plots.histogram(chain.report(chains=0)).axes[0].lines[1]
+    assert line.get_label() == "exact chain"
+    np.testing.assert_allclose(line.get_ydata(), chain.law.density(line.get_xdata()), atol=1e-3)
+
+
+def test_an_own_model_from_a_file_as_people_save_it(command, tmp_path):
+    (tmp_path / "doses.csv").write_text("Trial 4\n\nSite;Dose;Cured\nN;0,5;no\nS;1,5;yes\nN;-1;No\nS;0,25;YES\n")
+    own = ["--log-prior=-θ^2/8", "--log-likelihood", "cured*dose*θ - softplus(dose*θ)"]
+    built_in = ["--target=cured", "--features=dose", "--likelihood=logistic", "--prior-variance=4"]
+    first, second = (
+        json.loads(command("sgld", "doses.csv", *flags, "--step-size=0.1", "--chains=0", "--digits=8", "--json").out)
+        for flags in (own, built_in)
+    )
+    assert first["stationary"] == second["stationary"] and "'yes' counts as 1" in first["notes"][-1]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "Give a data file"),
+        (["FILE", "--target=y", "--likelihood=logistic"], "Missing option --prior-variance"),
+        (["FILE", "--target=y", "--prior-variance=1"], "Missing option --noise-variance"),
+        (["FILE", "--target=a", "--prior-variance=1", "--likelihood=logistic"], "must be 0 or 1"),
+        (["FILE", "--target=y", "--log-likelihood=-(y - theta)**2"], "--target describes a regression"),
+        (["FILE", "--log-prior=-theta**2"], "Nothing reads"),
+        (["--log-likelihood=-(y - theta)**2"], "Give the file"),
+        (
+            ["FILE", "--log-likelihood=-(y - b*theta)**2"],
+            "'b', which is neither a parameter (theta) nor a column (a, y)",
+        ),
+        (["FILE", "--log-likelihood=-(y - a)**2", "--parameters=a"], "'a' is both a column and a parameter"),
+        (["--log-prior=-pi**2", "--parameters=pi"], "stands for a constant"),
+        (["--log-prior=-theta**2", "--batch-size=2"], "no data"),
+    ],
+)
+def test_bad_flags(command, flags, message):
+    done = command("sgld", *(DATA / "logistic-8.csv" if flag == "FILE" else flag for flag in flags), "--step-size=0.1")
+    assert done.status == 2 and message in flowing(done.err)
+
+
+def test_a_gaussian_model_of_a_binary_target_gets_a_note():
+    model = sg.Regression.from_csv(DATA / "logistic-8.csv", target="y", prior_variance=1, noise_variance=1)
+    assert "logistic" in " ".join(sg.Chain(model, step_size=0.01).report(chains=0).notes)
