@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from symgrad._base.value import Value
+from symgrad._sgmcmc.kernel import Kernel
 from symgrad._sgmcmc.posteriors import first_order, linearization, quadrature
 from symgrad._sgmcmc.posteriors.discrete import DiscreteLaw, Refined
 from symgrad._sgmcmc.posteriors.estimates import attempt, short
@@ -13,6 +14,7 @@ from symgrad._sgmcmc.posteriors.refinement import refine
 from symgrad._sgmcmc.posteriors.step import LangevinStep
 from symgrad._sgmcmc.posteriors.transition import TransitionOperator
 from symgrad._sgmcmc.results import Direction, Findings, Moments, ReportTable, Run, RunPlan
+from symgrad._sgmcmc.targets.likelihood import LikelihoodTarget
 
 _FEWEST_TIMES = 20
 _CLEAR_GAP = 5  # standard errors between a run and the true law, which chance does not explain
@@ -40,12 +42,10 @@ def findings(operator: TransitionOperator, run: Run | None, plan: RunPlan, digit
     else:
         unknown = f"{operator.obstacle}, so the chain's true moments are not known." * (refined is None)
         summary = f"{unknown} {approximation.summary}".strip()
-    modes = quadrature.massive_modes(target, float(kernel.temperature), _HOLDS_MASS)
     notes = [
         *[no_posterior] * bool(no_posterior and no_posterior.rstrip(".") != operator.obstacle),
         *_on_stability(operator),
-        *[f"The posterior has {len(modes)} modes that hold mass. The linearised chain sees only the highest."]
-        * (len(modes) > 1),
+        *_on_modes(operator),
         *approximation.notes,
         *(_on_digits(refined, law, digits) if refined and law else ()),
         *_on_start(operator) * bool(plan.chains),
@@ -66,6 +66,16 @@ def findings(operator: TransitionOperator, run: Run | None, plan: RunPlan, digit
         notes=tuple(notes),
         tables=tuple(table for table in (shares, *approximation.tables) if table),
     )
+
+
+def notes_on_advice(kernel: Kernel, target: LikelihoodTarget) -> list[str]:
+    """What is truly known of a chain whose step size was chosen for its linearisation."""
+    operator = TransitionOperator(kernel, target)
+    notes = [*_on_modes(operator), *_on_stability(operator) * (operator.stability.stable is False)]
+    if (refined := operator.refined) and (worst := attempt(partial(worst_direction, operator, refined, 9))[0]):
+        ratio = short(float(worst.ratio), about=1)
+        notes.append(f"At this step size the true law is known: its worst variance is {ratio} times the posterior's.")
+    return notes
 
 
 def variance_ratios(law: Moments, posterior: Moments) -> tuple[Value, ...]:
@@ -136,6 +146,13 @@ def _pair(moments: Moments) -> np.ndarray:
 
 def _three_digits(value: Value) -> Value | str:
     return replace(value, digits=min(value.digits, 3)) if value.value else "0"
+
+
+def _on_modes(operator: TransitionOperator) -> list[str]:
+    count = len(quadrature.massive_modes(operator.target, float(operator.kernel.temperature), _HOLDS_MASS))
+    return [f"The posterior has {count} modes that hold mass. The linearised chain sees only the highest."] * (
+        count > 1
+    )
 
 
 def _on_stability(operator: TransitionOperator) -> list[str]:
