@@ -130,6 +130,7 @@ class Fraction:
 
     def monomials(self) -> list[tuple[Powers, sp.Rational]]:
         """The terms of the top."""
+        spend(len(self.top) * self.top.context().nvars() / 4)
         return [(_powers(exponents), _rational(c)) for exponents, c in self.top.terms()]
 
     def collect(self, generators: Iterable[int]) -> dict[Powers, "Fraction"]:
@@ -251,5 +252,5 @@ class Ring:
     def flat(self, polynomial: Fraction) -> sp.Expr:
         """A polynomial, written out term by term."""
         terms = polynomial.monomials()
-        spend(100 * len(terms))
+        spend(sum(60 + 10 * len(powers) + len(powers) ** 2 for powers, _ in terms))  # SymPy sorts the factors
         return sp.Add(*(sp.Mul(c, *(self.meanings[i] ** n for i, n in powers)) for powers, c in terms))

@@ -11,11 +11,12 @@ from functools import cached_property, lru_cache
 import sympy as sp
 
 from symgrad._integrate.closed_form.rational import Fraction, NoRule
-from symgrad._integrate.closed_form.rules.rule import Rule
+from symgrad._integrate.closed_form.rules.rule import Antiderivative, Rule
 from symgrad._symbolic import functions as fn
 
 S, R = sp.Dummy("s", real=True), sp.Dummy("r", real=True)
 LOGS = "Differentiating in an exponent brings down the logarithm of its base."
+_UNEVALUATED = 24  # antiderivatives of one term; more take long to carry along, and seldom cancel
 _LOGARITHMS = 12  # the derivatives of Γ have as many terms as their order has partitions
 
 
@@ -71,6 +72,10 @@ class PowerRule(Rule):
 
     def value(self) -> Fraction:
         low, high = self.ends
-        rises = {n: self.primitive(n, high) - self.primitive(n, low) for n in self.degrees}
+        rises = {}
+        for n in self.degrees:
+            rises[n] = self.primitive(n, high) - self.primitive(n, low)
+            if len(self.degrees) > _UNEVALUATED and rises[n].has(Antiderivative):
+                raise NoRule
         total = self.field.ring.sum(self.polynomial[n] * self.field.read(rise) for n, rise in rises.items())
         return total * self.constant
