@@ -61,7 +61,7 @@ def evaluate(closed: ClosedForm, point: Point, digits: int, method: str) -> Valu
         ball,
         digits,
         method="quadrature" if is_estimated else outcome.method,
-        proven=outcome.enclosure.proven and not is_estimated,
+        proven=outcome.enclosure.proven and not (is_estimated or question.is_spot_checked),
         note="; ".join(filter(None, remarks)),
     )
 

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import sympy as sp
 
+from symgrad._balls.signs import known_sign
 from symgrad._base.errors import InputError, NoAnswer
 from symgrad._gradients import estimators
 from symgrad._gradients.conventions import Conventions
@@ -17,6 +18,8 @@ from symgrad._gradients.objective import Block, FreshSymbols, Objective
 from symgrad._gradients.question import Question, holds, named_constants
 from symgrad._gradients.requirements import domain_conditions
 from symgrad._gradients.sample_gradient import SampleGradient
+from symgrad._integrate.closed_form.assumptions import DerivationContext
+from symgrad._integrate.closed_form.cases import close
 from symgrad._integrate.closed_form.pieces import inside
 from symgrad._probability.families import Density, Measure
 from symgrad._probability.plan import Definition, Plan
@@ -58,6 +61,7 @@ def _question(objective: Objective, plan: Plan, subject: str, title: Prose, *the
         symbols,
         requirements,
         identities=tuple(identities),
+        is_spot_checked=not all(_has_mass_one_for_all_parents(objective, x) for x in objective.measures),
         constants=named_constants(*source.texts if source else ()),
     )
 
@@ -74,6 +78,21 @@ def _own_densities(objective: Objective) -> Iterator[tuple[sp.Symbol, Density]]:
                 values |= zip(components(bound), _typical(put(one_copy(law), values), share), strict=True)
             own = sp.Dummy(x.name, real=True, dummy_index=4)  # the point of a per-sample quantity gives x a value
             yield own, put(put(measure, objective.program.indexed[1]), values)
+
+
+def _has_mass_one_for_all_parents(objective: Objective, x: sp.Basic) -> bool:
+    """For the user's own law with parents, only a closed form of its mass in the parents shows that."""
+    measure, program = objective.measures[x], objective.program
+    if not (isinstance(measure, Density) and measure.is_normalised_by_user and program.parents(x)):
+        return True
+    facts = [condition.expr for condition in objective.requirements if condition.relation == ">"]
+    for parent, law in objective.measures.items():
+        if parent in measure.free_symbols and not law.discrete:
+            facts += inside(parent, *law.support)
+    excess = Definition(sp.Dummy(), measure.total_mass(x) - 1, Prose(""))
+    cases = close(Plan((excess,)), DerivationContext(tuple(facts), known_sign))
+    needs = [condition.expr for case in cases or () for condition in case.conditions]
+    return bool(cases) and all(case.formula == 0 for case in cases or ()) and not sp.Tuple(*needs).has(*program.names)
 
 
 def _typical(law: Measure | PointMass, share: sp.Rational) -> list[sp.Expr]:

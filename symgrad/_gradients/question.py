@@ -44,6 +44,7 @@ class Question:
         shortcut: A simpler plan that a theorem shows to be equal.
         cause: Why the value may differ from zero, for a bias.
         identities: What must be zero for the measure to be one.
+        is_spot_checked: Set if those cover only some values of a measure's parents, so that nothing is proven.
         typed_parts: Expectations of the parts of an estimator's own text that must be real, whatever their size.
         constants: The names of the constants that the text uses, which cannot be given values.
         is_ratio: Set where the plan's last definition divides by a root of the one before, a variance.
@@ -60,6 +61,7 @@ class Question:
     shortcut: Plan | None = None
     cause: str = ""
     identities: tuple[Definition, ...] = ()
+    is_spot_checked: bool = False
     typed_parts: tuple[sp.Expr, ...] = ()
     constants: frozenset[str] = frozenset()
     is_ratio: bool = False

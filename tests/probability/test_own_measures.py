@@ -79,3 +79,9 @@ def test_what_is_no_measure_is_refused(measure, message):
 def test_a_draw_moves_with_a_jump_of_its_density(measure, k, slope):
     mean = sg.Problem(measure, "x").estimator("pathwise", wrt="k").mean()
     assert float(mean.evaluate({"k": k}, 12)) == pytest.approx(slope, rel=1e-11)
+
+
+@pytest.mark.parametrize(("normaliser", "proven"), [("log(z)", True), ("log(z) + step(z - 50)", False)])
+def test_a_mass_that_was_checked_at_only_some_values_of_a_parent_proves_nothing(normaliser, proven):
+    problem = sg.Problem({"z": "Gamma(3, rate=1)", "y": f"Density({normaliser} - z*x, low=0)"}, "z")
+    assert problem.expectation().evaluate().proven == proven
