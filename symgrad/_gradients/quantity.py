@@ -16,8 +16,8 @@ from symgrad._base.value import Value
 from symgrad._gradients import derivation_layout
 from symgrad._gradients.closed_form import ClosedForm
 from symgrad._gradients.evaluation import check_method, evaluate
-from symgrad._gradients.objective import pruned
 from symgrad._gradients.question import Question
+from symgrad._gradients.requirements import pruned
 from symgrad._gradients.sweep import DOUBLE_DIGITS, Sweeper, SweepOptions
 from symgrad._render import Block, markdown
 from symgrad._render.derivation import Derivation

@@ -139,7 +139,7 @@ def test_a_formula_that_is_slow_at_one_point_gives_way_to_quadrature(agree):
 def test_quadrature_says_how_far_it_got(monkeypatch):
     monkeypatch.setattr("symgrad._integrate.quadrature.panels._STEPS", 2000)  # the real work limit takes 20 s to reach
     with pytest.raises(sg.NoAnswer, match=r"reached only \d"):
-        sg.Problem("Uniform(0, 1)", "1000 + sin(1/x)**2").expectation().evaluate(method="quadrature")
+        sg.Problem("Uniform(0, 1)", "x*sin(1/x)**2").expectation().evaluate(method="quadrature")
 
 
 @pytest.mark.parametrize(("measure", "cost"), [({"x": "Normal(0, 1)", "y": "Normal(0, 1)"}, "sigmoid(x*y + 1)")])

@@ -33,7 +33,8 @@ Method = Callable[..., Enclosure]  # of the bits asked for, and the values of an
 _MOST_VARIABLES = 4
 # In operations on doubles: about 20 s, or 6 s where adaptive panels can take over.
 _CUBATURE_WORK, _TRIAL_WORK = 2e10, 6e9
-_LINE_BITS = 36  # as many as float64 gives with ease
+_FLOAT_BITS = 36  # as many as float64 gives with ease, and enough for 8 digits
+_NEAR_MISS = 8  # bits. A ball that falls short by no more may still have the digits that the user asked for
 _DIRECT_STEPS = 2000  # of a sum that an integral can take over from: some 30,000 terms
 
 
@@ -66,8 +67,11 @@ def _by_cubature(node: Expectation, bits: int) -> Enclosure:
             return _rule(node)(bits)
     if best is None:
         raise NoAnswer(f"{tied}, and it has kinks or far peaks that cubature cannot follow. {advice}")
-    if not best.errors[0] < best.sizes[0] / 2**10:
-        raise NoAnswer(f"{tied}, and cubature cannot reach these digits within its work limit. Ask for fewer. {advice}")
+    if not best.errors[0] < best.sizes[0] * 2.0 ** -min(bits - _NEAR_MISS, 200):
+        fewer = "8" if bits > _FLOAT_BITS + _NEAR_MISS else "fewer"
+        raise NoAnswer(
+            f"{tied}, and cubature cannot reach these digits within its work limit. Ask for {fewer}. {advice}"
+        )
     raise WorkLimitReached(best.enclosure(0).ball)
 
 
@@ -78,16 +82,15 @@ def _misses_mass(node: Expectation) -> bool:
     It is held against adaptive panels along one line in each variable, through an ordinary point.
     """
     parts = node.integrand.atoms(sp.exp, sp.cosh, sp.sinh, sp.Rational)
-    if node.integrand.has(Expectation, IndefiniteIntegral) or not any(
-        abs(p) > 2**30 if p.is_Rational else p.free_symbols for p in parts
-    ):
+    may_peak = any(abs(part) > 2**30 if part.is_Rational else part.free_symbols for part in parts)
+    if not may_peak or node.integrand.has(Expectation, IndefiniteIntegral):
         return False
     ordinary = {x: _ordinary_value(law) for x, law in node.draws.items()}
     for x, law in node.draws.items():
         line = Expectation(fn.substitute(node.integrand, {y: ordinary[y] for y in ordinary if y != x}), (x, law))
         with suppress(WorkLimitReached, UnknownAsymptotics, NoAnswer):
-            found = cubature([], _LINE_BITS, _TRIAL_WORK / 10, of_size=True) if (cubature := _cubature(line)) else None
-            if found and found.accurate[0] and not found.enclosure(0).ball.overlaps(integrate(line, _LINE_BITS).ball):
+            found = cubature([], _FLOAT_BITS, _TRIAL_WORK / 10, of_size=True) if (cubature := _cubature(line)) else None
+            if found and found.accurate[0] and not found.enclosure(0).ball.overlaps(integrate(line, _FLOAT_BITS).ball):
                 return True
     return False
 

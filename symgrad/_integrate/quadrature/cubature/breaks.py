@@ -61,7 +61,7 @@ def breaks_of(switches: Switches, x: sp.Symbol, low: sp.Expr, high: sp.Expr) -> 
     found: dict[sp.Expr, sp.Expr] = {}
     for switch, is_kink in switches.items():
         try:
-            found |= {root: switch for root in _roots(switch, x, low, high) if root not in (low, high)}
+            found |= {root: switch for root in _roots(switch, x, low, high, is_kink) if root not in (low, high)}
         except UnknownBreaks:
             if is_kink:
                 raise
@@ -84,7 +84,8 @@ def projected(switches: Switches, breaks: dict[sp.Expr, sp.Expr], x: sp.Symbol, 
 
 
 @lru_cache(maxsize=1024)
-def _roots(u: sp.Expr, x: sp.Symbol, low: sp.Expr, high: sp.Expr) -> list[sp.Expr]:
+def _roots(u: sp.Expr, x: sp.Symbol, low: sp.Expr, high: sp.Expr, is_kink: bool) -> list[sp.Expr]:
+    """By a formula, or else, for a kink in x alone, by isolating them, which takes far longer."""
     if not u.has(x):
         return []
     if u.has(Expectation):
@@ -92,7 +93,7 @@ def _roots(u: sp.Expr, x: sp.Symbol, low: sp.Expr, high: sp.Expr) -> list[sp.Exp
     try:
         return [root for root in _solved(u, x) if not root.has(sp.nan, sp.zoo, sp.I, sp.oo, -sp.oo)]
     except UnknownBreaks:
-        if u.free_symbols != {x} or low.free_symbols or high.free_symbols or u.has(fn.Kink):
+        if not is_kink or u.free_symbols != {x} or low.free_symbols or high.free_symbols or u.has(fn.Kink):
             raise
     try:
         return zeros(u, x, low, high)

@@ -57,7 +57,7 @@ class PieceRule:
         distances: From each finite end of the support, by side. Near that end, x has rounded them away.
         unused: Marks nodes outside the support, and those of a piece that is empty in their row.
         on_edge: Marks nodes that have rounded onto an end of the piece, where the integrand may be singular.
-        fineness: 1 over the distance within which the piece's ends matter, by which their rounding is magnified.
+        fineness: The relative change of the integral, at most, when each end moves by its own size plus a scale.
     """
 
     x: np.ndarray
@@ -86,13 +86,13 @@ class TrapezoidGrid:
         cover, beyond, height: Those of a Domination. Without one, only the sampled terms are judged.
     """
 
-    def __init__(self, bits: int, proved: Domination | None, most_nodes: int) -> None:
+    def __init__(self, bits: int, proved: Domination | None, most_nodes: int, coarseness: float) -> None:
         self.bits, self._most_nodes = max(bits, 20), most_nodes
         self.cover, self.beyond, self.height = proved or ({}, 0.0, 0.0)
         self.extents: dict[End, float] = {}
         self._decay = self.bits * math.log(2) + 8  # e-foldings, with some to spare for an integrand that grows
         # Most integrands are analytic within about 1 of the real t axis, so the coarse rule's error is exp(−π/step).
-        self.step = _short(5 / self.bits)
+        self.step = _short(coarseness * 5 / self.bits)
 
     def improve(self, end: End | None, excess: float) -> None:
         """Aims to cut the error at that end, or else that of the step, by a factor of `excess`."""
@@ -122,7 +122,8 @@ class TrapezoidGrid:
             rule.distances = {side: ways[side] + (end - own[side]) * side for side, end in placement.ends.items()}
             unit = 2.0 ** (4 - flint.ctx.prec) if x.dtype.hasobject else float(np.finfo(x.dtype).eps)
             rule.on_edge = np.any([floats(way) < unit * abs(floats(own[side])) for side, way in ways.items()], axis=0)
-            rule.fineness = np.where(empty, 0, floats(piece.p + piece.q))
+            moves = (floats((abs(end) + placement.scale) / piece.gaps[side]) for side, end in piece.ends.items())
+            rule.fineness = np.where(empty, 0, sum(moves))
             yield rule
 
     def _abscissas(self, index: int, least: dict[int, float], step: float, dtype: np.dtype) -> np.ndarray:

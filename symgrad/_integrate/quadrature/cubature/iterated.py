@@ -69,12 +69,13 @@ class Pass:
     bits: int
     budget: float
     proofs: Mapping["VariableIntegral", Domination]
+    coarseness: float = 1  # of the first steps, beside what a typical integrand needs
     grids: dict["VariableIntegral", TrapezoidGrid] = field(default_factory=dict)
 
     def grid(self, integral: "VariableIntegral") -> TrapezoidGrid:
         if integral not in self.grids:
             most = _MOST_TERMS if integral.discrete else _MOST_NODES
-            self.grids[integral] = TrapezoidGrid(self.bits, self.proofs.get(integral), most)
+            self.grids[integral] = TrapezoidGrid(self.bits, self.proofs.get(integral), most, self.coarseness)
         return self.grids[integral]
 
     def afford(self, operations: float) -> None:
@@ -169,13 +170,17 @@ class VariableIntegral:
 
     def __init__(self, x: sp.Symbol, law: Law, integrands: Sequence[sp.Expr]) -> None:
         self.symbols = sorted(law.free_symbols.union(*(each.free_symbols for each in integrands)) - {x}, key=str)
-        self.x, self.discrete = x, law.discrete
         integrands = [over_nearer_tail(integrand, law, x) for integrand in integrands]
         density, self._hints, self.ends, standard = law.density(x), law.location_scale, law.support, law.standard(x)
         if standard.path != x and standard.low.is_infinite and standard.high.is_infinite:
             # Then the weights are the same in every row, and no location far from 0 rounds the nodes away.
             integrands = [fn.substitute(integrand, {x: standard.path}) for integrand in integrands]
             density, self._hints, self.ends = standard.density, (sp.S.Zero, sp.S.One), (standard.low, standard.high)
+        elif self.ends[0].is_nonnegative and not law.discrete:  # so that 1 + x·y is seen to have no zero to break at
+            signed = sp.Dummy(x.name, positive=True)
+            *integrands, density = (fn.substitute(each, {x: signed}) for each in (*integrands, density))
+            x = signed
+        self.x, self.discrete = x, law.discrete
         self.integrands, self.density = list(integrands), fn.substitute(density, {})
         self._heavy_tails = any(p.has(x) and not p.is_polynomial(x) for p in self.density.atoms(sp.log, sp.Pow))
         self._finite = {side: end for side, end in zip((-1, 1), self.ends, strict=True) if not end.is_infinite}
@@ -223,7 +228,8 @@ class VariableIntegral:
         centre, scale, *places = (_midpoints(estimate.value) for estimate in found)
         placement = Placement(centre, scale, dict(zip(self._finite, places, strict=False)), places[len(self._finite) :])
         slips = [np.nan_to_num(estimate.errors.get(ROUNDING, 0.0), posinf=0) for estimate in found[2:]]
-        slip = sum(slips)  # how far rounding may have moved a piece's ends
+        shares = (each / floats(abs(place) + scale) for each, place in zip(slips, places, strict=True))
+        slip = sum(np.nan_to_num(share) for share in shares)  # by which rounding may have moved a piece's ends
         # Two breaks that rounding has merged may have had a piece between them.
         pairs = combinations(zip(places, slips, strict=True), 2) if grid.height and run.dtype is not object else ()
         lost = sum(np.where(floats(abs(a - b)) < 2 * (s + t), s + t, 0) for (a, s), (b, t) in pairs) * grid.height
