@@ -27,6 +27,7 @@ _POINTS = {1: 801, 2: 201}  # along each axis, by the number of parameters
 _REACH = 6.0  # standard deviations
 _MASSES = (0.5, 0.9, 0.99)
 _MOST_DOTS = 2500
+_VISIBLE = 5e-3  # of a density's peak
 
 
 class Curve(NamedTuple):
@@ -85,7 +86,7 @@ def _of_linear_model(report: ChainReport, j: int) -> list[Curve]:
     ]
     if report.stationary and len(curves) == 2:
         with precision.exclusive("The chain's density"):
-            true = attempt(partial(linear_law, kernel_of(report.chain), digits=3, most_grids=2))[0]
+            true = attempt(partial(linear_law, kernel_of(report.chain), tolerance=_VISIBLE))[0]
         if true:
             curves[1] = Curve("exact chain", curves[1].x, true.density(curves[1].x))
     return curves

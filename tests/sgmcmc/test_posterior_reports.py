@@ -138,11 +138,14 @@ def test_the_contours_hold_their_shares():
         np.testing.assert_allclose(radii, np.sqrt(2 * variance * np.log(100)), rtol=0.01)
 
 
-def test_the_linear_models_histogram_has_the_true_density(four):
-    chain = sg.Chain(four, step_size=0.012, batch_size=1)
-    line = plots.histogram(chain.report(chains=0)).axes[0].lines[1]
+def test_the_linear_models_histogram_has_the_true_density(study):
+    """With one row a step, the fourth moment is infinite, and a normal curve's peak would be a third too low."""
+    report = sg.Chain(study, step_size=0.001, batch_size=1).report(steps=2000, chains=200, keep_draws=True)
+    line = plots.histogram(report).axes[0].lines[1]
+    edges = np.linspace(-3, 4, 36)
+    heights = np.histogram(report.sampled.draws, edges)[0] / (report.sampled.draws.size * 0.2)
     assert line.get_label() == "exact chain"
-    np.testing.assert_allclose(line.get_ydata(), chain.law.density(line.get_xdata()), atol=1e-3)
+    np.testing.assert_allclose(np.interp(edges[1:] - 0.1, *line.get_xydata().T), heights, atol=0.015)
 
 
 def test_an_own_model_from_a_file_as_people_save_it(command, tmp_path):

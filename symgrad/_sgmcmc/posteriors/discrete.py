@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -95,6 +96,12 @@ class Refined:
     def accuracy(self) -> float:
         """The largest error of a moment, in units of the standard deviations."""
         return self._standardized(self.errors)
+
+    @cached_property
+    def density_error(self) -> float:
+        """The largest change of the density between the grids, over its peak."""
+        own = self.fine.density(self.fine.points)
+        return float(np.abs(own - self.coarse.density(self.fine.points)).max() / own.max() + self.floor)
 
     def has_digits(self, digits: float) -> bool:
         """Of a moment that is 0, or next to it, four more decimals of the standard deviations will do."""

@@ -103,7 +103,7 @@ def _meaning(operator: TransitionOperator, posterior: Moments, law: Moments, wor
     where = f" in the worst direction, {worst}" if len(names) > 1 else ""
     sentence = f"{subject} variance is {short(ratio, about=1)} times the posterior's{where}"
     if len(names) == 1 and step is not None and step.is_noisy:
-        whole = attempt(partial(refine, step.on_all_rows(), 7, most_grids=6))[0]
+        whole = attempt(partial(refine, step.on_all_rows(), 7, lambda pair: pair.accuracy < abs(ratio - 1) / 1e4))[0]
         if whole is not None and whole.accuracy < abs(ratio - 1) / 1e4:
             alone = whole.fine.moments[1] / float(posterior.variance[0])
             doubt = float(worst.ratio.error) + alone * whole.accuracy

@@ -59,12 +59,10 @@ class StationaryLaw:
         points = self._refined.fine.points
         return tuple(zip(points.min(axis=0).tolist(), points.max(axis=0).tolist(), strict=True))
 
-    @cached_property
+    @property
     def density_error(self) -> float:
-        """An estimate of the largest absolute error of `density`."""
-        fine, coarse = self._refined.fine, self._refined.coarse
-        own = fine.density(fine.points)
-        return float(np.abs(own - coarse.density(fine.points)).max() + self._refined.floor * own.max())
+        """An estimate of the largest error of `density`, as a share of its peak."""
+        return self._refined.density_error
 
     def density(self, points: ArrayLike) -> np.ndarray:
         """The density in float64. For two parameters, the last axis of `points` holds the pair."""

@@ -16,6 +16,7 @@ from symgrad._sgmcmc.targets.likelihood import Energies
 from symgrad._sgmcmc.targets.likelihood_symbolic import SymbolicLikelihood
 from symgrad._sgmcmc.targets.quadratic import Quadratic
 
+_DIGITS = 10
 _DENSITY_ERROR = 1e-2  # of its peak; a law that is known less well is refused
 
 
@@ -29,22 +30,22 @@ class LinearLawSolver(Solver):
 
     @cached_property
     def _law(self) -> StationaryLaw:
-        return linear_law(self.kernel, 10)
+        return linear_law(self.kernel)
 
 
-def linear_law(kernel: Kernel, digits: float, most_grids: int | None = None) -> StationaryLaw:
-    """`digits` are those of the moments to aim for. With a heavy tail, the density's shape settles long before them."""
+def linear_law(kernel: Kernel, tolerance: float = 0.0) -> StationaryLaw:
+    """It stops once the density is within that share of its peak. With a heavy tail, the moments settle far later."""
     step = None
     if kernel.target.size == 1 and kernel.batching.is_independent:
         step = langevin_step(kernel, kernel.keep("as a likelihood", lambda: _as_likelihood(kernel.target.quadratic)))
     if step is None:
         raise OutOfReach("A linear model's density needs one coefficient, fresh batches and a step of SGLD's form.")
-    law = StationaryLaw(refined := refine(step, digits, most_grids), kernel.target.names)
-    if not law.density_error < _DENSITY_ERROR * refined.fine.density(refined.fine.points).max():
+    refined = refine(step, _DIGITS, lambda pair: bool(tolerance) and pair.density_error < tolerance)
+    if not refined.density_error < _DENSITY_ERROR:
         raise OutOfReach(
             "The chain's tails are too heavy for a grid to cover. Use a smaller step size or larger batches."
         )
-    return law
+    return StationaryLaw(refined, kernel.target.names)
 
 
 def _as_likelihood(quadratic: Quadratic) -> SymbolicLikelihood:

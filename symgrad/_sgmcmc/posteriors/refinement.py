@@ -5,9 +5,9 @@ a linear model. Each later one is larger and finer on every side, and most of al
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import islice, pairwise
+from itertools import pairwise
 
 import numpy as np
 
@@ -31,8 +31,8 @@ _PATIENCE, _ENOUGH = 6, 7.5  # after so many grids convergence is slow, and so m
 _HIGHEST_BARRIER = 600.0  # exp(−barrier) must fit in float64
 
 
-def refine(step: LangevinStep, digits: float, most_grids: int | None = None) -> Refined:
-    """The best pair of grids, on the way to so many digits of each moment.
+def refine(step: LangevinStep, digits: float, is_enough: Callable[[Refined], bool] = lambda pair: False) -> Refined:
+    """The best pair of grids, on the way to so many digits of each moment, or the first that is enough.
 
     Collocation comes first, unless a kink is in its way. Nyström's method takes over where a barrier defeats it.
     """
@@ -47,8 +47,8 @@ def refine(step: LangevinStep, digits: float, most_grids: int | None = None) -> 
     found: list[Refined] = []
     for grids in methods:
         with np.errstate(all="ignore"):
-            found += _best_pair(islice(grids, most_grids), digits)
-        if found and (found[-1].has_digits(min(digits, _ENOUGH)) or found[-1].is_leaking):
+            found += _best_pair(grids, digits, is_enough)
+        if found and (found[-1].has_digits(min(digits, _ENOUGH)) or found[-1].is_leaking or is_enough(found[-1])):
             break
     if not found:
         raise NoAnswer("The grid that this chain's law needs is past the limit on work.")
@@ -70,7 +70,7 @@ def rare_escape(step: LangevinStep) -> Value | None:
     return rate
 
 
-def _best_pair(grids: Iterator[DiscreteLaw], digits: float) -> list[Refined]:
+def _best_pair(grids: Iterator[DiscreteLaw], digits: float, is_enough: Callable[[Refined], bool]) -> list[Refined]:
     """Stops once the digits are reached, or no further grid would add to them. Without a pair, it gives none."""
     best: list[Refined] = []
     for rank, (coarse, fine) in enumerate(pairwise(grids)):
@@ -80,7 +80,7 @@ def _best_pair(grids: Iterator[DiscreteLaw], digits: float) -> list[Refined]:
         noise = fine.rounding * fine.relaxation
         is_rounding = noise > 1e-6 or (pair.change < 10 * noise and coarse.truncation < 1e-9)
         wanted = digits if rank < _PATIENCE else min(digits, _ENOUGH)
-        if (pair.has_digits(wanted) and is_resolved) or is_rounding or pair.is_leaking:
+        if (pair.has_digits(wanted) and is_resolved) or is_rounding or pair.is_leaking or is_enough(pair):
             return [pair]
         if has_stalled:
             break
