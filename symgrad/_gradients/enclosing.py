@@ -59,7 +59,7 @@ def of_number(number: sp.Expr, bits: int) -> Enclosure | None:
     rough = refine(lambda: ball(number), bits, 3 * bits + 600)
     if enclosure := if_accurate(rough, bits):
         return enclosure
-    if len(parts := distinct(number)) <= _LONGEST_FOR_ALGEBRA and not any(isinstance(p, FiniteSum) for p in parts):
+    if len(distinct(number)) <= _LONGEST_FOR_ALGEBRA and not number.has(FiniteSum, sp.hyper):
         if (sign := classify(number)) in (Sign.ZERO, Sign.NOT_REAL):
             return Enclosure(arb(0), True) if sign is Sign.ZERO else None
         if sign is not Sign.UNKNOWN:

@@ -99,8 +99,11 @@ def _analysed(
     finiteness.check_needs(question, stated, point)
     given: dict[sp.Expr, Enclosure] = {}
     if obstacles := exchange.obstacles(question, point, is_generic=is_nearby):  # then no theorem of unbiasedness holds
-        if is_nearby or method == "certified":
-            raise exchange.refusal(*next(iter(obstacles.items())))
+        theta, obstacle = next(iter(obstacles.items()))
+        if is_nearby:
+            raise exchange.refusal(theta, obstacle)
+        if method == "certified":
+            raise NoAnswer(f"The gradient in {theta} cannot be certified here: {obstacle}. Use method='auto'.")
         nearby = partial(_outcome, method=method, is_nearby=True)
         stated, limits = one_sided.with_limits(question, obstacles, point, digits, nearby)
         if stated.definitions[-1].tree in limits:
