@@ -59,6 +59,8 @@ def of_number(number: sp.Expr, bits: int) -> Enclosure | None:
     rough = refine(lambda: ball(number), bits, 3 * bits + 600)
     if enclosure := if_accurate(rough, bits):
         return enclosure
+    if not rough.is_finite() and number.has(sp.hyper):  # a series that is too long to sum
+        return None
     if len(distinct(number)) <= _LONGEST_FOR_ALGEBRA and not number.has(FiniteSum, sp.hyper):
         if (sign := classify(number)) in (Sign.ZERO, Sign.NOT_REAL):
             return Enclosure(arb(0), True) if sign is Sign.ZERO else None
