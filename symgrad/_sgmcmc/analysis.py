@@ -86,7 +86,7 @@ class Analysis:
                     refusals.append(refusal)
         if self.obstacle:
             raise OutOfReach(f"{self.obstacle}, so there are no exact results. Sample the chain instead.")
-        raise next((refusal for refusal in refusals if str(refusal).startswith("Float64")), refusals[-1])
+        raise max(refusals, key=lambda refusal: refusal.rank)
 
     def _in_digits(self, work: str, question: Callable[[Solver, int], T], digits: int) -> T:
         def compute(wanted: int) -> T:

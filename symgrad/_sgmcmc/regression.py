@@ -298,7 +298,7 @@ class Regression(BaseModel):
                     if target.size > _RATIONAL_COEFFICIENTS:
                         raise
             numbers = [*target.mean, *(target.covariance * rational(heat)).entries()]
-            return moments_of([precision.to_value(arb(x), int(wanted)) for x in numbers], target.size)
+            return moments_of([precision.to_value(arb(x), int(wanted), proven=True) for x in numbers], target.size)
 
         with precision.exclusive("The posterior"), precision.working(precision.bits_for(digits) + 10):
             if method == "formula":

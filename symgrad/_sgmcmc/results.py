@@ -56,7 +56,9 @@ class EstimatedMatrix(Pickled, Sequence[tuple[Value, ...]]):
         """The entries as `decimal` would write them, without making each a Value."""
         rows = zip(self.numbers.tolist(), self.errors.tolist(), strict=True)
         shown = ([(x, _right_digits(x, error, self.digits)) for x, error in zip(*row, strict=True)] for row in rows)
-        return [[f"{x:.{digits - 1}e}" if digits else "0" for x, digits in row] for row in shown]
+        return [
+            [f"{x:#.{digits}g}".replace(".e", "e").rstrip(".") if digits else "0" for x, digits in row] for row in shown
+        ]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.numbers, dtype=dtype)

@@ -13,7 +13,21 @@ from symgrad._sgmcmc.results import Direction, Findings, FourthMoment, Matrix, M
 
 
 class OutOfReach(NoAnswer):
-    """This solver cannot answer, though another may."""
+    """This solver cannot answer, though another may. If none can, the refusal of the highest `rank` is shown."""
+
+    rank = 1
+
+
+class NoMethod(OutOfReach):
+    """This solver does not take such questions at all."""
+
+    rank = 0
+
+
+class ShortOfDigits(OutOfReach):
+    """This solver has an answer, to fewer digits."""
+
+    rank = 2
 
 
 class UpTo(int):
@@ -35,7 +49,7 @@ class Solver:
         self.kernel = kernel
 
     def _decline(self, what: str) -> NoReturn:
-        raise OutOfReach(f"No method here gives {what} for {self.kernel.description()}. Sample the chain instead.")
+        raise NoMethod(f"No method here gives {what} for {self.kernel.description()}. Sample the chain instead.")
 
     def is_stable(self) -> bool | None:
         self._decline("the stability")

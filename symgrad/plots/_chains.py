@@ -164,7 +164,10 @@ def variance_ratio(
     top = min(2 * max(ratios), _RATIO_SPAN * min(ratios[1:], default=1))
     ax.set(xlim=(0.7 * lowest, 1.3 * max(edges)), ylim=(0.8 * min(ratios), max(top, 2)))
     ax.set(xscale="log", yscale="log", xlabel="step size η")
-    ax.set_ylabel(f"variance of {label} over the posterior's", parse_math=False)
+    ax.set_ylabel(
+        f"variance over the posterior's\n{label}" if len(chain.start) > 1 else "variance over the posterior's",
+        parse_math=False,
+    )
     ax.axvline(float(chain.step_size), color="0.6", linewidth=0.7, linestyle=":", zorder=0)
     points = ", points sampled" * bool(ax.containers)
     _style.legend_above(

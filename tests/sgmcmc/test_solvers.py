@@ -5,7 +5,7 @@ import pytest
 import sympy as sp
 
 import symgrad as sg
-from symgrad._sgmcmc.base_chain import kernel_of
+from symgrad._sgmcmc.base_chain import analysis_of, kernel_of
 from symgrad._sgmcmc.moments.matrix_free import MatrixFreeSolver
 from symgrad._sgmcmc.solver import UpTo
 
@@ -60,11 +60,29 @@ def test_the_two_solvers_agree(seed):
     assert_within_errors(solver.autocorrelation_times(digits), chain.autocorrelation_time(), 5)
     assert_within_errors(solver.worst_direction(digits).ratio, chain.worst_ratio(), 7)
     assert_within_errors(solver.max_step_size(6), edge, 6)
+    assert solver.least_jumps() == pytest.approx(analysis_of(chain).least_jumps(), rel=1e-6)
     assert solver.burn_in(sp.Rational(1, 10)) >= chain.burn_in()
     assert not MatrixFreeSolver(kernel_of(chain.replace(step_size=float(edge) * 1.01))).is_stable()
     decaying = chain.replace(step_size=f"{chain.step_size}/sqrt(t)")
     last, exact = MatrixFreeSolver(kernel_of(decaying)).final(9, digits), decaying.final(steps=9, digits=20)
     assert_within_errors([*last.mean, *last.variance], [*exact.mean, *exact.variance], 7)
+
+
+@pytest.mark.parametrize("options", [{}, {"preconditioner": "full"}, {"sampler": "baoab", "friction": 50}])
+def test_the_error_holds_on_unscaled_and_nearly_collinear_columns(options):
+    rng = np.random.default_rng(1)
+    year, size = 1990 + rng.integers(30, size=40), rng.uniform(1e-4, 2e-4, 40).round(8)
+    model = sg.Regression(
+        {"year": year, "twin": year + size, "size": size},
+        1e5 + year % 7,
+        intercept=True,
+        prior_variance=1e8,
+        noise_variance=4,
+    )
+    chain = sg.Chain(model, step_size=1, batch_size=5, **options)
+    chain = chain.replace(step_size=f"{float(chain.max_step_size(digits=3)) / 3:.2e}")
+    found, exact = MatrixFreeSolver(kernel_of(chain)).stationary(UpTo(15)), chain.stationary(digits=20)
+    assert_within_errors([*found.mean, *found.variance], [*exact.mean, *exact.variance], 3)
 
 
 def test_the_largest_step_is_found_where_one_row_owns_a_direction():
@@ -101,6 +119,13 @@ def test_a_long_report_has_a_row_for_each_coefficient_and_the_worst_first(wide):
     rows = [line.split() for line in str(report).splitlines() if line.partition(" ")[0] in wide.model.names]
     assert [row[1] for row in rows] == [str(ratio) for ratio in sorted(report.variance_ratio, reverse=True)]
     assert "not proven" in str(report) and str(report.worst) in " ".join(str(report).split())
+
+
+def test_a_large_chain_without_noise_ends_at_a_point_and_one_on_the_edge_is_not_guessed(wide):
+    still = wide.replace(update="theta -= eta*grad(theta)", batch_size=None, batching="without-replacement")
+    assert set(map(str, still.stationary().variance)) == {"0"}
+    with pytest.raises(sg.NoAnswer, match="too close to the edge"):
+        wide.replace(update="theta += eta*z").stationary()
 
 
 def test_the_work_chooses_the_solver():

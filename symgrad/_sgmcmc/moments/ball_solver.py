@@ -14,7 +14,7 @@ import sympy as sp
 from flint import acb_mat, arb, arb_mat, fmpq
 
 from symgrad._balls import matrices, precision
-from symgrad._balls.bracketing import crossing, dyadic
+from symgrad._balls.bracketing import dyadic
 from symgrad._balls.matrices import InsufficientPrecision
 from symgrad._base.value import Value
 from symgrad._sgmcmc.kernel import Kernel
@@ -50,7 +50,9 @@ class BallSolver(Solver):
         rows, d, width = self._target.rows, self._target.size, self._target.sums.width(2)
         reading = 0 if d == 1 or self._budget == PATIENT else rows * (40 * d + 4 * width + width**2 / 20)
         if work + reading > self._budget:
-            raise OutOfReach(f"Too much work is needed for {what} in ball arithmetic. Ask for fewer digits or steps.")
+            raise OutOfReach(
+                f"Solving for {what} is too much work. Ask for fewer steps or digits, or sample the chain."
+            )
 
     def _decide(self, compute: Callable[[MomentOperator], T]) -> T:
         self._afford_solving()
@@ -144,17 +146,12 @@ class BallSolver(Solver):
                 return False, None
 
         curvature = recursion.decide(self._eta, lambda: _curvature(recursion), bits)
-        low, high = crossing(probe, search.first_guess(max(abs(row).sum().mid() for row in curvature)), bits)
-        if low is None or high is None:
-            return None
-        try:
-            recursion.coefficients.at(high)
-        except NotReal:  # the update ends there, but not by losing stability
-            return None
-        return search.edge_between(low, high, digits, is_descent)
+        guess = search.first_guess(max(abs(row).sum().mid() for row in curvature))
+        bracket = search.first_instability(probe, guess, bits, recursion.coefficients)
+        return None if bracket is None else search.edge_between(*bracket, digits, is_descent)
 
     def fourth_moment(self) -> FourthMoment:
-        step = self._decide(lambda step: (step.solution, step.noisy_words) and step)
+        step = self._decide(_solved)
         if not step.noisy_words:
             return FourthMoment(True, proven=True)
         target, width = self._target, self._target.sums.width(4 * max(map(len, step.noisy_words)))
@@ -185,7 +182,7 @@ class BallSolver(Solver):
         order = math.comb(self._size + 2 * power, 2 * power) + math.comb(self._size + power, power) + 1
         terms = (len(self.kernel.step) + 1) * (d + 1) + 1  # in one entry of the new state
         building = 0 if d == 1 else 20 * order * terms ** (2 * power) / math.factorial(power) ** 2
-        what = f"{steps:,} steps of {self._size} numbers"
+        what = f"a run of {steps:,} steps"
         if self.kernel.is_homogeneous:
             self._afford(building + 2 * order**3 * steps.bit_length() * (d > 1), what)
 
@@ -206,6 +203,12 @@ class BallSolver(Solver):
         found = recursion.decide(self._eta, partial(varying, rounds=True))
         middles, radii = np.array([(float(x.mid()), float(x.rad())) for x in found]).T
         return list(in_digits(middles, radii + np.abs(middles) * np.finfo(float).eps, digits))
+
+
+def _solved(step: MomentOperator) -> MomentOperator:
+    """Works out, at a precision that suffices, what will be read of the operator later."""
+    _ = step.solution, step.noisy_words
+    return step
 
 
 def _curvature(recursion: Recursion) -> np.ndarray:

@@ -160,10 +160,26 @@ class DiagonalisedStep:
         return -left - np.einsum("acij,jbc->abij", covariance + left, self.change) - self.batch_noise(covariance)
 
     @cached_property
-    def decay_rates(self) -> np.ndarray:
-        """1 − |μ|² for the slowest eigenvalue μ of E[M] in each direction."""
+    def _modes(self) -> tuple[np.ndarray, np.ndarray]:
+        """|μ − 1|² and 1 − |μ|², for each eigenvalue μ of E[M] in each direction."""
         shifts = np.linalg.eigvals(self.change)
-        return (-2 * shifts.real - np.abs(shifts) ** 2).min(axis=1)
+        return np.abs(shifts) ** 2, -2 * shifts.real - np.abs(shifts) ** 2
+
+    @property
+    def decay_rates(self) -> np.ndarray:
+        """The share of a variance that the slowest mode of each direction loses in a step."""
+        return self._modes[1].min(axis=1)
+
+    @property
+    def sensitivity(self) -> float:
+        """About the relative change in a variance for one in Λ. It is large where a long step overshoots."""
+        return 1 + 2 * float(np.divide(*self._modes).max())
+
+    @property
+    def gains(self) -> np.ndarray:
+        """At [direction, variable]: the stationary variance that a unit of noise in that variable gives it."""
+        own = np.arange(self.variables) * (self.variables + 1)
+        return np.einsum("xxii->ix", self._inverse)[:, own]
 
     def without_batch_noise(self, source: np.ndarray) -> np.ndarray:
         """Solves S − E[M]·S·E[M]ᵀ = source, which is a small system for each pair of directions."""

@@ -7,7 +7,7 @@ import numpy as np
 from symgrad._base.value import Value
 from symgrad._sgmcmc.moments.eigenbasis import Eigenbasis
 from symgrad._sgmcmc.results import EstimatedMatrix, Matrix, Moments, estimated
-from symgrad._sgmcmc.solver import OutOfReach, UpTo
+from symgrad._sgmcmc.solver import ShortOfDigits, UpTo
 
 _FEWEST_DIGITS = 3
 
@@ -18,7 +18,7 @@ def require_digits(scales: np.ndarray, errors: np.ndarray, digits: int) -> None:
     if not (np.isfinite(scales).all() and (errors <= np.abs(scales) * 0.1 ** (needed + 1)).all()):
         with np.errstate(all="ignore"):
             reached = np.nan_to_num(np.nanmin(np.log10(np.abs(scales) / errors)) - 1, posinf=0).clip(0)
-        raise OutOfReach(
+        raise ShortOfDigits(
             f"Float64 gives {int(reached)} of the {needed} digits asked for, and ball arithmetic is out of reach at "
             "this size. Ask for fewer digits, or centre and rescale the columns."
         )

@@ -16,7 +16,7 @@ import sympy as sp
 from flint import arb, fmpq
 
 from symgrad._balls import matrices, precision
-from symgrad._balls.bracketing import crossing, dyadic
+from symgrad._balls.bracketing import dyadic
 from symgrad._base.value import Value
 from symgrad._sgmcmc.kernel import Kernel
 from symgrad._sgmcmc.moments import finite_runs, search
@@ -44,12 +44,16 @@ _LAGS = 4096
 
 @dataclass(frozen=True)
 class StabilityCertificate:
-    """P, and the units √(Dᵢᵢ·Dⱼⱼ) of residuals. `gauge` passes through 0 at the edge of stability."""
+    """P, and the units √(Dᵢᵢ·Dⱼⱼ) of residuals. `gauge` passes through 0 at the edge of stability.
+
+    `condition` estimates how much a relative error in the Hessians is magnified, which it is near that edge.
+    """
 
     stable: bool
     gauge: float
     matrix: np.ndarray = field(default_factory=lambda: np.empty(0))
     scale: np.ndarray = field(default_factory=lambda: np.empty(0))
+    condition: float = math.inf
 
 
 def eigenbasis_of(kernel: Kernel) -> Eigenbasis:
@@ -118,13 +122,13 @@ class MatrixFreeSolver(Solver):
             raise OutOfReach("The chain is too close to the edge of stability for float64 to tell. Change the step.")
         if slowest.min() <= 0:
             return StabilityCertificate(False, 0.0 if step.is_noisy else float(slowest.min()))
-        # D is the size of the terms in each equation, so that rounding is small in its units everywhere.
+        # Each entry of D would by itself give its variable about the variance that it has, so that P is close to S.
         source = self._source
         if not (variances := np.einsum("aaii->ia", step.without_batch_noise(source))).min() > 0:
-            source = block_diagonal(np.broadcast_to(np.eye(step.variables), step.change.shape))
+            floor = np.broadcast_to(np.eye(step.variables) * (np.abs(source).max() or 1), step.change.shape)
+            source = source + block_diagonal(floor)
             variances = np.einsum("aaii->ia", step.without_batch_noise(source))
-        moved = np.einsum("iab,ib->ia", np.abs(step.change), np.sqrt(variances))
-        units = np.sqrt(moved * (2 * np.sqrt(variances) + moved) + np.einsum("aaii->ia", source))
+        units = np.sqrt(variances / step.gains)
         scale, wanted = (
             np.einsum("ia,jb->abij", units, units),
             block_diagonal(units[..., None] ** 2 * np.eye(len(source))),
@@ -132,25 +136,35 @@ class MatrixFreeSolver(Solver):
         matrix = step.solve(wanted, scale, _COARSE)
         if not np.linalg.norm((step.loss(matrix) - wanted) / scale) < 0.01:
             raise OutOfReach("The chain is too close to the edge of stability for float64 to tell. Change the step.")
-        gauge = 1 / np.sum(np.einsum("aaii->ia", matrix) / variances) if step.is_noisy else slowest.min()
+        growth = np.einsum("aaii->ia", matrix) / variances
+        gauge = 1 / growth.sum() if step.is_noisy else slowest.min()
         try:
             np.linalg.cholesky(flattened(matrix))
         except np.linalg.LinAlgError:
             return StabilityCertificate(False, float(gauge))
-        return StabilityCertificate(True, float(gauge), matrix, scale)
+        return StabilityCertificate(True, float(gauge), matrix, scale, float(growth.max()) * step.sensitivity)
 
     @cached_property
     def covariance(self) -> np.ndarray:
         """The state's stationary covariance."""
-        return self.step.solve(self._source, self._certificate.scale, _FINE)
+        step, scale = self.step, self._certificate.scale
+        found = step.solve(self._source, scale, _FINE)
+        if step.variables == 1:
+            return found
+        # The small systems of an overdamped chain are badly scaled, which one round of refinement mends.
+        return found + step.solve(self._source - step.loss(found), scale, 1e-3)
 
     @cached_property
     def _error(self) -> np.ndarray:
         """ρ·P. The true covariance lies within it of `covariance`, in the order of semidefinite matrices."""
+        if not self._source.any():  # a chain without any noise ends at a point
+            return np.zeros_like(self._source)
         scale = self._certificate.scale
         residual = np.linalg.norm((self.step.loss(self.covariance) - self._source) / scale)
         of_gradients = 2 * self.basis.model.gradient_error * np.abs(self._batch_source / scale).max()
-        return 1.02 * (residual + self.basis.error + of_gradients) * self._certificate.matrix
+        return (
+            1.02 * (residual + self.basis.error * self._certificate.condition + of_gradients) * self._certificate.matrix
+        )
 
     @cached_property
     def _variances(self) -> tuple[np.ndarray, np.ndarray]:
@@ -265,14 +279,11 @@ class MatrixFreeSolver(Solver):
 
         require_digits(np.ones(1), np.array([max(10 * basis.error, 0.1 ** (_SEARCHED_DIGITS + 1.5))]), digits)
         bits = math.ceil((min(digits, _SEARCHED_DIGITS) + 1.5) * math.log2(10))
-        low, high = crossing(probe, search.first_guess(float(basis.eigenvalues.max())), bits)
-        if low is None or high is None:
+        guess = search.first_guess(float(basis.eigenvalues.max()))
+        if (bracket := search.first_instability(probe, guess, bits, self._coefficients)) is None:
             return None
-        try:
-            self._coefficients.at(high)
-        except NotReal:  # the update ends there, but not by losing stability
-            return None
-        value = in_digits(in_float64([low]), in_float64([low]) * (2.0**-bits + 10 * basis.error), digits)[0]
+        edges = in_float64(bracket[:1])
+        value = in_digits(edges, edges * (2.0**-bits + 10 * basis.error), digits)[0]
         return replace(value, note=search.SEARCHED)
 
     def fourth_moment(self) -> FourthMoment:

@@ -104,7 +104,7 @@ class Recursion:
                 is_zero = ball.is_zero() or (ball.contains(0) and ball.rad() < arb(2) ** -zero_bits)
                 if not (is_zero or precision.is_accurate(ball, bits)):
                     raise InsufficientPrecision
-            return [precision.to_value(ball, int(digits)) for ball in found]
+            return [precision.to_value(ball, int(digits), proven=True) for ball in found]
 
         try:
             return self.decide(eta, checked, bits)

@@ -13,7 +13,7 @@ import sympy as sp
 from flint import arb, fmpq, fmpz_mpoly
 
 from symgrad._balls import compiled, matrices, precision
-from symgrad._balls.bracketing import crossing, dyadic
+from symgrad._balls.bracketing import dyadic
 from symgrad._balls.matrices import InsufficientPrecision
 from symgrad._base.value import Value
 from symgrad._sgmcmc.kernel import Kernel
@@ -198,8 +198,10 @@ class ReshufflingSolver(Solver):
         low = search.first_guess(scale * float(quadratic.prior_hessian.item() + steepest) / 2)
         while probe(high := dyadic(arb(low * _SCAN), 20))[0]:
             low = high
-        ends = crossing(lambda eta: probe(eta) if eta <= high else (False, None), low, bits)
-        return None if ends[0] is None or ends[1] is None else search.edge_between(ends[0], ends[1], digits, False)
+        bracket = search.first_instability(
+            lambda eta: probe(eta) if eta <= high else (False, None), low, bits, recursion.coefficients
+        )
+        return None if bracket is None else search.edge_between(*bracket, digits, is_only_edge=False)
 
     def fourth_moment(self) -> FourthMoment:
         """It is finite if an epoch's factor ∏α has a fourth moment below 1. Single rows make that factor a constant."""
