@@ -5,6 +5,7 @@ So the expectations of the monomials up to any degree obey a closed linear recur
 """
 
 import math
+from bisect import bisect_left
 from collections import Counter
 from itertools import combinations_with_replacement, product
 
@@ -44,8 +45,8 @@ def transition(frame: Frame, weights: Weights, basis: list[Monomial], with_offse
             if monomial[:length] not in expanded:
                 expanded[monomial[:length]] = times(expanded[monomial[: length - 1]], new[monomial[length - 1][1]])
         for key, value in expanded[monomial].items():
-            varying, cut = (sum(name[0] <= kind for name in key) for kind in (_VARYING, STATE))
-            if arb(mean := moment(key[cut:])).is_zero():
+            varying, cut = bisect_left(key, (STATE, 0)), bisect_left(key, (STATE + 1, 0))
+            if (mean := moment(key[cut:])) == 0:
                 continue
             if key[:varying] not in parts:
                 parts[key[:varying]] = matrices.zeros(len(basis), len(basis))
@@ -59,7 +60,7 @@ def _new_state(frame: Frame, weights: Weights, factors: dict[sp.Expr, int], with
 
     def written(weight: arb | sp.Expr) -> Polynomial:
         if isinstance(weight, arb):
-            return {} if weight.is_zero() else {(): weight}
+            return {} if weight.contains(0) else {(): weight}
         terms = (term.as_independent(ETA, COUNT, as_Add=False) for term in sp.Add.make_args(weight) if term != 0)
         return total(
             {() if rest == 1 else ((_VARYING, factors.setdefault(rest, len(factors))),): compiled.ball(number)}
