@@ -177,13 +177,17 @@ def cubature():
 
         return moment(2) - moment(1) ** 2
 
+    def mean_time(at_point):
+        seconds, values = best_of(3, lambda i: [at_point(m + i / 100) for m in (0.1, 0.3, 0.6, 1.1)])
+        return seconds / len(values), values[-1]
+
     measures = {"u": "Normal(m, 1/2)", "v": "Normal(0, 1)", "w": "Normal(0, 1)"}
     for count, cost, target in ((2, "sigmoid(u*v/2)", "4"), (3, "sigmoid(u*v/2 + w*v/4)", "1/3")):
         problem = sg.Problem(dict(list(measures.items())[:count]), cost)
         variance = problem.estimator("pathwise", wrt="m").variance()
         variance.evaluate({"m": 2}, digits=8)
-        seconds, ours = best_of(5, lambda i, variance=variance: variance.evaluate({"m": 0.3 + i / 10}, digits=8))
-        peer, theirs = best_of(5, lambda i, count=count: by_nquad(0.3 + i / 10, count))
+        seconds, ours = mean_time(lambda m, variance=variance: variance.evaluate({"m": m}, digits=8))
+        peer, theirs = mean_time(lambda m, count=count: by_nquad(m, count))
         print(
             f"{cost}: symgrad {seconds * 1000:.0f} ms, nquad {peer * 1000:.0f} ms, {seconds / peer:.2f} times its time "
             f"(target at most {target}); relative gap {abs(theirs / float(ours) - 1):.0e}"

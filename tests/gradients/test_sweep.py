@@ -90,7 +90,11 @@ def test_integrals_are_swept_on_whole_arrays(measure, cost, grid, truth, digits,
     [
         ("1 + 1e6*exp(-1e12*(x - t)**2)", [0.3, 3], lambda t: 1 + np.exp(-(t**2) / 2) / np.sqrt(2)),
         ("1 + exp(x**2/2 - (x - t)**2)", [1, 100], lambda t: 1 + 0 * t + np.sqrt(0.5)),
-        ("1 + 1e40*exp(-100*(x - t)**2)", [14, 14.5], lambda t: 1 + 1e40 * np.exp(-100 * t**2 / 201) / np.sqrt(201)),
+        (
+            "1 + 1e40*exp(-100*(x - t)**2)",
+            [14.25, 14.5, 15.9],
+            lambda t: 1 + 1e40 * np.exp(-100 * t**2 / 201) / np.sqrt(201),
+        ),
         ("cos(t*x)**2", [1, 50], lambda t: (1 + np.exp(-2 * t**2)) / 2),
         ("1 + 1e20*(cosh(t*x) - 1)", [1e-10, 1e-9], lambda t: 1 + 1e20 * t**2 / 2),
         ("1 + 1e20*step(x - 1)*step(1 + t - x)", [1e-20, 1e-12], lambda t: 1 + 1e20 * t / np.sqrt(2 * np.pi * np.e)),

@@ -90,7 +90,7 @@ class TrapezoidGrid:
         self.bits, self._most_nodes = max(bits, 20), most_nodes
         self.cover, self.beyond, self.height = proved or ({}, 0.0, 0.0)
         self.extents: dict[End, float] = {}
-        self._decay = self.bits * math.log(2) + 8  # e-foldings, with some to spare for an integrand that grows
+        self._decay = self.bits * math.log(2) + 12  # e-foldings, with some to spare for an integrand that grows
         # Most integrands are analytic within about 1 of the real t axis, so the coarse rule's error is exp(−π/step).
         self.step = _short(coarseness * 5 / self.bits)
 

@@ -69,7 +69,7 @@ class Pass:
     bits: int
     budget: float
     proofs: Mapping["VariableIntegral", Domination]
-    coarseness: float = 1  # of the first steps, beside what a typical integrand needs
+    coarseness: float = 0.8  # of the first steps, beside a typical integrand's need. A second pass would cost more
     grids: dict["VariableIntegral", TrapezoidGrid] = field(default_factory=dict)
 
     def grid(self, integral: "VariableIntegral") -> TrapezoidGrid:
@@ -246,30 +246,33 @@ class VariableIntegral:
         run.charge(shape[0] * shape[1] * (self.body.operations + _OVERHEAD))
         stride = 1 if self.body.integrals or self.discrete else _STRIDE
         *outputs, density = self.body(inputs, run, stride)
-        weights, estimates = density.value * rule.weights, []
-        masses, doubtful = np.abs(floats(weights)), np.broadcast_to(rule.unused | rule.on_edge, shape)
-        hidden = self._hidden_mass(inputs, np.where(doubtful, 0, masses) if doubtful.any() else masses)
+        weights, grid = density.value * rule.weights, run.grid(self)
+        masses, doubtful = np.abs(floats(weights)), rule.unused | rule.on_edge
+        hidden = self._hidden_mass(inputs, np.where(doubtful, 0, masses))
+        estimates = []
         for output in outputs:
-            heights = np.broadcast_to(output.size, shape)
-            terms, sizes = np.broadcast_to(output.value * weights, shape), heights * masses
+            values, heights = (np.broadcast_to(each, shape) for each in (output.value, output.size))
             errors = {cause: error * masses[:, ::stride] for cause, error in output.errors.items()}
             if run.dtype is not object:
-                own = density.errors[ROUNDING] * floats(rule.weights[:, ::stride])
                 share = slip + 2 * float(np.finfo(run.dtype).eps)  # for the weight, the product and the sum
-                errors[ROUNDING] = errors[ROUNDING] + heights[:, ::stride] * own + sizes[:, ::stride] * share
+                own = density.errors[ROUNDING] * floats(rule.weights[:, ::stride]) + masses[:, ::stride] * share
+                errors[ROUNDING] = errors[ROUNDING] + heights[:, ::stride] * own
+            factors, sizes = weights, masses
             # A node that is singular only by rounding is dropped, and the coarse rule shows the loss.
             if doubtful.any():
-                dropped = rule.unused | (doubtful & ~np.isfinite(sizes))
-                terms, sizes = np.where(dropped, 0, terms), np.where(dropped, 0, sizes)
-                errors = {cause: np.where(doubtful[:, ::stride], 0, error) for cause, error in errors.items()}
-            total = Approximation(terms.sum(1), sizes.sum(1), {c: error.sum(1) * stride for c, error in errors.items()})
-            if not self.discrete:
-                height = run.grid(self).height or (np.fmax.reduce(heights, axis=1, initial=1) if hidden.any() else 0)
-                gap = np.abs(floats(total.value - 2 * terms[:, ::2].sum(1)))
-                total.errors[self, None] = gap + np.where(hidden > 0, hidden * height, 0)
+                dropped = rule.unused | (doubtful & ~np.isfinite(heights * masses))
+                values, heights, factors, sizes = (np.where(dropped, 0, a) for a in (values, heights, weights, masses))
+                unsure = np.broadcast_to(doubtful, shape)[:, ::stride]
+                errors = {cause: np.where(unsure, 0, error) for cause, error in errors.items()}
+            even, odd = (_dot(values[:, first::2], factors[:, first::2]) for first in (0, 1))
+            total = Approximation(even + odd, _dot(heights, sizes), {c: e.sum(1) * stride for c, e in errors.items()})
             total.errors[ROUNDING] = total.errors.get(ROUNDING, 0 * total.size) + unseen
+            if not self.discrete:
+                height = grid.height or (np.fmax.reduce(heights, axis=1, initial=1) if hidden.any() else 0)
+                total.errors[self, None] = np.abs(floats(even - odd)) + np.where(hidden > 0, hidden * height, 0)
             for end, factor in rule.remainders.items():
-                total.errors[self, end] = (sizes[:, :2] if end[1] < 0 else sizes[:, -2:]).max(1) * factor
+                last = slice(2) if end[1] < 0 else slice(-2, None)
+                total.errors[self, end] = _dot(heights[:, last], sizes[:, last]) * factor
             estimates.append(total)
         return estimates
 
@@ -280,8 +283,14 @@ class VariableIntegral:
         for u, (_, kind) in zip(self._tested_values(*rough), self._tested, strict=True):
             if (flagged := resolution.unresolved(u, kind)) is not None:
                 apart = np.diff(x) > _APART * np.abs(x[:, 1:])
-                total = total + np.where(flagged & apart, masses[:, 1:] + masses[:, :-1], 0).sum(1)
+                gaps = np.where(apart, masses[:, 1:] + masses[:, :-1], 0)
+                total = total + _dot(flagged, np.nan_to_num(gaps))
         return total
+
+
+def _dot(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The sum of each row's products, with no temporary array. BLAS is avoided, as it may skip the NaN in ∞·0."""
+    return np.asarray(np.einsum("...j,...j->...", values, weights))
 
 
 def _midpoints(values: np.ndarray) -> np.ndarray:

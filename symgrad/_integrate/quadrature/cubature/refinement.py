@@ -19,7 +19,7 @@ from symgrad._integrate.quadrature.cubature.iterated import ROUNDING, NestedForm
 
 _SPARE_BITS = 3  # an arithmetic is tried only if it has this many beyond those asked for
 _BALL_BITS = (64, 256, 1024)  # beyond those asked for. The later ones serve a singular edge, or heavy cancellation
-_DEAR = 2e7  # operations. Such a pass is preceded by a coarse one, which shows how fine each variable has to be
+_DEAR = 5e7  # operations. Such a pass is preceded by a coarse one, which shows how fine each variable has to be
 _PILOTS = 12  # a pass over this many points costs little more than one over a single point
 _PASSES = 24  # in one arithmetic. Each refines a grid by at least a sixth
 _ROUNDING_SHARE = 3  # times the tolerance is allowed for the bound on the rounding, which adds up every worst case

@@ -55,5 +55,10 @@ def unresolved(u: np.ndarray, kind: Kind) -> np.ndarray | None:
     # Far from its feature, an argument may take long strides, unless it turns round or changes sign on the way.
     turns = np.zeros(u.shape, dtype=bool)
     turns[:, 1:-1] = (size[:, 1:-1] < size[:, :-2]) & (size[:, 1:-1] <= size[:, 2:]) & (size[:, 2:] > 0)
+    if kind == "smooth":  # it may turn just beyond the last node, too
+        turns[:, 0], turns[:, -1] = size[:, 0] < size[:, 1], size[:, -1] < size[:, -2]
     suspect = turns[:, 1:] | turns[:, :-1] | (np.sign(u[:, 1:]) * np.sign(u[:, :-1]) < 0)
-    return np.asarray(wide & (suspect | (least < _SATURATED) if kind == "smooth" else suspect))
+    flagged = wide & (suspect | (least < _SATURATED) if kind == "smooth" else suspect)
+    # The gap that holds a turn may have equal ends, so that only the gap beside it looks wide.
+    beside = np.pad(flagged, ((0, 0), (1, 1)))
+    return np.asarray(flagged | beside[:, 2:] | beside[:, :-2])
