@@ -14,6 +14,10 @@ from symgrad._base.errors import NoAnswer
 from symgrad._base.value import Value
 from symgrad._symbolic import functions as fn
 
+# Past this size of a parameter or an argument, a hypergeometric series cancels by thousands of digits, in a call
+# that takes minutes and cannot be interrupted. So it has no ball, and `auto` goes on to quadrature.
+_LONGEST_SERIES = 2000
+
 
 def _elementwise(function: Callable[..., Any], kind: object = None) -> Callable[..., Any]:
     """Extends a function of balls to arrays of them, and to intervals. `kind` is its class in an expression."""
@@ -41,6 +45,9 @@ def _product(first: Any, *rest: Any) -> Any:
 
 
 def _hypergeometric(upper: int, z: arb, *parameters: arb) -> arb:
+    has_no_expansion = min(upper, len(parameters) - upper) > 1  # Arb has one for a large argument only in ₁F₁ and ₂F₁
+    if any(abs(size) > _LONGEST_SERIES for size in (*parameters, *[z] * has_no_expansion)):
+        return arb.nan()
     return z.hypgeom(list(parameters[:upper]), list(parameters[upper:]))
 
 

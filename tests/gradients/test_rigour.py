@@ -153,6 +153,11 @@ def test_a_formula_that_cancels_is_not_shown_as_zero():
     assert slope.sweep({"a": 1000, "x": 1010}) == pytest.approx(float(truth), rel=1e-14)
 
 
+def test_auto_leaves_a_series_that_cancels_by_thousands_of_digits():
+    slope = sg.Problem("Gamma(a, rate=1)", "x").sample_derivative("a").evaluate({"a": 2500, "x": 2500}, 6)
+    assert (str(slope), slope.method) == ("1.00007", "quadrature")  # 1 + 1/(6a) + O(1/a²)
+
+
 def test_auto_goes_on_past_a_method_whose_ball_is_wide(monkeypatch, agree):
     monkeypatch.setattr(rules, "integrate", lambda node, bits: Enclosure(arb(0, 5), False, arb(1)))
     mean = sg.Problem(NORMAL, "softplus(x)").expectation()
