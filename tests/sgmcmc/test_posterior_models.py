@@ -230,7 +230,11 @@ def test_two_labels():
 
 def test_sympy_input_and_pickles():
     mu, y = sp.symbols("mu y")
-    model = sg.Model(log_likelihood=-sp.log(sp.cosh(y - mu)), data={"y": [0.1, 2, -1]}, parameters=[mu])
+    model = sg.Model(
+        log_likelihood=-sp.log(sp.cosh(y - mu)),
+        data={"y": [0.1, 2, -1], "day": np.arange(3).astype("M8[D]")},
+        parameters=[mu],
+    )
     text = sg.Model(log_likelihood="-log(cosh(y - mu))", data=[0.1, 2, -1], parameters="mu")
     assert model.posterior().variance == text.posterior().variance
     report = sg.Chain(model, step_size=0.1, batch_size=2).report(steps=100)

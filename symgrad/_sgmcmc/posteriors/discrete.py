@@ -14,6 +14,7 @@ from symgrad._sgmcmc.results import Moments
 METHOD = "operator"
 
 _POWER_ITERATIONS = 12
+_LEAST_ERROR = 2e-12  # rounding in the far tails, which a second moment magnifies and two grids can share
 
 
 class DiscreteLaw(ABC):
@@ -74,7 +75,7 @@ class Refined:
     @property
     def floor(self) -> float:
         """A relative error that two grids can share: mass that is lost or misplaced, while the chain mixes once."""
-        return (abs(self.fine.leak) + self.fine.rounding) * self.fine.relaxation + 1e-13
+        return (abs(self.fine.leak) + self.fine.rounding) * self.fine.relaxation + _LEAST_ERROR
 
     @property
     def change(self) -> float:
@@ -107,19 +108,18 @@ class Refined:
         """Of a moment that is 0, or next to it, four more decimals of the standard deviations will do."""
         scales = natural_scales(self.fine.moments)
         sizes = np.clip(np.abs(self.fine.moments), scales / 1e4, scales)
-        return bool((self.errors < np.maximum(sizes / 10**digits, 3e-12 * scales)).all())
+        return bool((self.errors < np.maximum(sizes / 10**digits, 5 * _LEAST_ERROR * scales)).all())
 
-    @property
-    def is_leaking(self) -> bool:
-        """Whether the leak stands clear of rounding, and does not come from where the region was cut."""
+    def is_leaking(self, within: float = 0.04) -> bool:
+        """Whether the leak is clear of rounding, and the grids agree on it. If not, it comes from the region's cut."""
         leak = self.fine.leak
-        return leak > 1000 * self.fine.rounding and abs(leak - self.coarse.leak) < leak / 25
+        return leak > 1000 * self.fine.rounding and abs(leak - self.coarse.leak) < within * leak
 
     @property
     def escape_rate(self) -> Value:
         """The leak if it is real. Otherwise 0 ± a bound, since a chain has to reach the region's edge to escape."""
         fine = self.fine
-        if self.is_leaking:
+        if self.is_leaking():
             return estimate(fine.leak, 2 * abs(fine.leak - self.coarse.leak) + 10 * fine.rounding, 3, METHOD)
         return estimate(0, 2 * abs(fine.leak) + 100 * fine.rounding + min(fine.truncation, self.accuracy), 3, METHOD)
 

@@ -16,6 +16,7 @@ from symgrad._sgmcmc.posteriors.transition import TransitionOperator
 from symgrad._sgmcmc.results import Direction, Findings, Moments, ReportTable, Run, RunPlan
 from symgrad._sgmcmc.targets.likelihood import LikelihoodTarget
 
+_WORKING_DIGITS = 10  # for differences and ratios, however few the report shows
 _FEWEST_TIMES = 20
 _CLEAR_GAP = 5  # standard errors between a run and the true law, which chance does not explain
 _HOLDS_MASS = 9.0  # a mode is mentioned if it holds about exp(−9) of the mass, or more
@@ -34,9 +35,7 @@ def findings(operator: TransitionOperator, run: Run | None, plan: RunPlan, digit
     times = tuple(refined.compared(lambda grid: grid.times, digits)) if refined else None
     worst = worst_direction(operator, refined, digits) if refined and posterior else None
     if refined and posterior:
-        summary = _meaning(
-            operator, operator.posterior(12), refined.moments(12), worst_direction(operator, refined, 11)
-        )
+        summary = _meaning(operator, refined)
     elif verdict.stable is False and not verdict.may_escape:
         summary = f"The chain is unstable at this step size: {verdict.reason}. Use a smaller step size."
     else:
@@ -72,7 +71,9 @@ def notes_on_advice(kernel: Kernel, target: LikelihoodTarget) -> list[str]:
     """What is truly known of a chain whose step size was chosen for its linearisation."""
     operator = TransitionOperator(kernel, target)
     notes = [*_on_modes(operator), *_on_stability(operator) * (operator.stability.stable is False)]
-    if (refined := operator.refined) and (worst := attempt(partial(worst_direction, operator, refined, 9))[0]):
+    if (refined := operator.refined) and (
+        worst := attempt(partial(worst_direction, operator, refined, _WORKING_DIGITS))[0]
+    ):
         ratio = short(float(worst.ratio), about=1)
         notes.append(f"At this step size the true law is known: its worst variance is {ratio} times the posterior's.")
     return notes
@@ -84,7 +85,7 @@ def variance_ratios(law: Moments, posterior: Moments) -> tuple[Value, ...]:
 
 def worst_direction(operator: TransitionOperator, refined: Refined, digits: int) -> Direction:
     """The top eigenpair of the chain's covariance, in coordinates in which the posterior's is the identity."""
-    size, truth = operator.target.size, operator.posterior(12)
+    size, truth = operator.target.size, operator.posterior(_WORKING_DIGITS)
     covariance = np.array(truth.covariance, dtype=float)
     whitening = np.linalg.inv(np.linalg.cholesky(covariance))
 
@@ -97,7 +98,9 @@ def worst_direction(operator: TransitionOperator, refined: Refined, digits: int)
     return Direction.of(ratio, operator.target.names, weights, np.sqrt(covariance.diagonal()))
 
 
-def _meaning(operator: TransitionOperator, posterior: Moments, law: Moments, worst: Direction) -> str:
+def _meaning(operator: TransitionOperator, refined: Refined) -> str:
+    posterior, law = operator.posterior(_WORKING_DIGITS), refined.moments(_WORKING_DIGITS)
+    worst = worst_direction(operator, refined, _WORKING_DIGITS)
     step, names, ratio = operator.step, operator.target.names, float(worst.ratio)
     subject = "Until it escapes, the chain's" if operator.stability.may_escape else "The chain's"
     where = f" in the worst direction, {worst}" if len(names) > 1 else ""
@@ -127,15 +130,14 @@ def _change(amount: float, error: float) -> str:
 
 
 def _bias_table(operator: TransitionOperator, step: LangevinStep) -> ReportTable:
-    """Its cells are differences, so they are taken from more digits than the report shows."""
     eta, refined = float(operator.kernel.schedule.constant or 0), operator.refined
-    both = _pair(first_order.first_order_moments(step, 9)) * eta
+    both = _pair(first_order.first_order_moments(step, _WORKING_DIGITS)) * eta
     columns = {"first order": both}
     if step.is_noisy:
-        alone = _pair(first_order.first_order_moments(step.on_all_rows(), 9)) * eta
+        alone = _pair(first_order.first_order_moments(step.on_all_rows(), _WORKING_DIGITS)) * eta
         columns = {"from the step": alone, "from the batch": both - alone, **columns}
     if refined:
-        columns["true"] = _pair(refined.moments(12)) - _pair(operator.posterior(12))
+        columns["true"] = _pair(refined.moments(_WORKING_DIGITS)) - _pair(operator.posterior(_WORKING_DIGITS))
     rows = zip(("mean", "variance"), *([_three_digits(x) for x in column] for column in columns.values()), strict=True)
     return ReportTable("The bias, to first order in the step size:", ("bias of the", *columns), tuple(rows))
 
@@ -150,9 +152,8 @@ def _three_digits(value: Value) -> Value | str:
 
 def _on_modes(operator: TransitionOperator) -> list[str]:
     count = len(quadrature.massive_modes(operator.target, float(operator.kernel.temperature), _HOLDS_MASS))
-    return [f"The posterior has {count} modes that hold mass. The linearised chain sees only the highest."] * (
-        count > 1
-    )
+    note = f"The posterior has {count} modes that hold mass. The linearised chain sees only the highest."
+    return [note] if count > 1 else []
 
 
 def _on_stability(operator: TransitionOperator) -> list[str]:
@@ -164,7 +165,7 @@ def _on_stability(operator: TransitionOperator) -> list[str]:
     if refined and (rate := operator.escape_rate) is not None:
         if rate.value:
             notes.append(f"Its chance of escape is {rate} in each step, or once in about {1 / float(rate):.1g} steps.")
-        elif refined.fine.leak > 1e-10:
+        elif refined.is_leaking(within=0.5):
             notes.append(f"Its chance of escape is roughly {refined.fine.leak:.0e} in each step.")
         else:
             notes.append(
@@ -174,9 +175,8 @@ def _on_stability(operator: TransitionOperator) -> list[str]:
 
 
 def _on_digits(refined: Refined, law: Moments, digits: int) -> list[str]:
-    fewer = ", which leaves fewer digits than were asked for" * any(
-        v.digits < digits for v in (*law.mean, *law.variance)
-    )
+    is_short = any(value.digits < digits for value in (*law.mean, *law.variance))
+    fewer = ", which leaves fewer digits than were asked for" if is_short else ""
     return [
         f"The chain's moments come from its transition operator, on {len(refined.fine.points):,} points. A coarser "
         f"grid on a smaller region puts their error at {refined.accuracy:.0e} of the law's spread{fewer}."
@@ -204,9 +204,7 @@ def _on_run(run: Run, plan: RunPlan, law: Moments | None, refined: Refined | Non
             f"The run keeps fewer than {_FEWEST_TIMES} autocorrelation times, so its estimates and standard errors are "
             f"unreliable. Take at least {float(f'{2.1 * needed:.2g}'):,.0f} steps, and drop the first half."
         ]
-    if (
-        run.mean_stderr is not None
-        and (np.abs(run.mean - np.array(law.mean, dtype=float)) > _CLEAR_GAP * run.mean_stderr).any()
-    ):
+    gaps = np.abs(run.mean - np.array(law.mean, dtype=float))
+    if run.mean_stderr is not None and (gaps > _CLEAR_GAP * run.mean_stderr).any():
         return ["The run's mean is far from the chain's, so it may still remember its start. Lengthen the burn-in."]
     return []

@@ -79,7 +79,7 @@ class StationaryLaw:
         return values.reshape(given.shape[:-1] if size > 1 else given.shape)[()]
 
     def expectation(self, function: str | sp.Expr | Integrand, *, digits: int = 15) -> Value:
-        """∫ f(θ)·density dθ, to as many of the digits as the grids agree on, which is usually 8 to 12.
+        """∫ f(θ)·density dθ, to as many of the digits as the grids agree on, which is usually 8 to 11.
 
         Args:
             function: Text or SymPy in the parameters' names; `theta`, or `theta1` and `theta2`, always work. Or else

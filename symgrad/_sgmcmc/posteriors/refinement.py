@@ -48,7 +48,7 @@ def refine(step: LangevinStep, digits: float, is_enough: Callable[[Refined], boo
     for grids in methods:
         with np.errstate(all="ignore"):
             found += _best_pair(grids, digits, is_enough)
-        if found and (found[-1].has_digits(min(digits, _ENOUGH)) or found[-1].is_leaking or is_enough(found[-1])):
+        if found and (found[-1].has_digits(min(digits, _ENOUGH)) or found[-1].is_leaking() or is_enough(found[-1])):
             break
     if not found:
         raise NoAnswer("The grid that this chain's law needs is past the limit on work.")
@@ -80,7 +80,7 @@ def _best_pair(grids: Iterator[DiscreteLaw], digits: float, is_enough: Callable[
         noise = fine.rounding * fine.relaxation
         is_rounding = noise > 1e-6 or (pair.change < 10 * noise and coarse.truncation < 1e-9)
         wanted = digits if rank < _PATIENCE else min(digits, _ENOUGH)
-        if (pair.has_digits(wanted) and is_resolved) or is_rounding or pair.is_leaking or is_enough(pair):
+        if (pair.has_digits(wanted) and is_resolved) or is_rounding or pair.is_leaking() or is_enough(pair):
             return [pair]
         if has_stalled:
             break

@@ -76,7 +76,7 @@ class PosteriorSolver(Solver):
         return findings.worst_direction(self.operator, self._refined, digits)
 
     def biased_means(self) -> list[int]:
-        means = zip(self._refined.moments(12).mean, self.operator.posterior(12).mean, strict=True)
+        means = zip(self._refined.moments(10).mean, self.operator.posterior(10).mean, strict=True)
         return [j for j, (chain, truth) in enumerate(means) if chain != truth]
 
     def autocovariance(self, lag: int, digits: int) -> Matrix:

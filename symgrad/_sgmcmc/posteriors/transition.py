@@ -99,7 +99,7 @@ class TransitionOperator:
             return reason.rstrip(".")
         if found.accuracy < 10.0**-quadrature.LEAST_DIGITS:
             return found
-        is_leaky = self.stability.may_escape and found.fine.leak > 1e-12
+        is_leaky = self.stability.may_escape and found.is_leaking(within=0.5)
         if is_leaky and found.accuracy < _LEAST_METASTABLE:
             return found
         if is_leaky and found.fine.leak * found.fine.relaxation > _LEAST_METASTABLE / 100:

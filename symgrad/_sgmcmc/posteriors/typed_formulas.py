@@ -1,8 +1,7 @@
 """Reads the two log-densities of a user's own model, and matches their names to parameters and columns."""
 
 import re
-import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any, TypeAlias
 
@@ -74,11 +73,12 @@ class TypedFormulas:
         self._require_used()
 
     def columns_in(self, data: Any) -> dict[sp.Symbol, Column]:
-        is_read = isinstance(data, dict) and all(isinstance(column, Column) for column in data.values())
-        unnamed = self.column_names[0] if len(self.column_names) == 1 else "x"
-        given = dict(data.items() if is_read else split_columns(data, "The data", unnamed))
-        given = {unicodedata.normalize("NFKC", name).strip(): values for name, values in given.items()}
-        self.require_columns(given, list(given))
+        """Only the columns that the likelihood names are converted, so the others may hold anything."""
+        if not (isinstance(data, Mapping) or hasattr(data, "columns")):
+            data = dict(split_columns(data, "The data", self.column_names[0] if len(self.column_names) == 1 else "x"))
+        keys = {symbol(str(key).strip()).name: key for key in getattr(data, "columns", data)}
+        self.require_columns(keys, list(keys))
+        given = {name: _column(name, data[keys[name]]) for name in self.column_names}
         lengths = {name: len(given[name]) for name in self.column_names}
         if len(set(lengths.values())) > 1:
             sizes = ", ".join(f"{name!r} has {length:,}" for name, length in lengths.items())
@@ -86,7 +86,7 @@ class TypedFormulas:
         if not (rows := min(lengths.values())):
             raise InputError("The data has no rows. Give at least one.")
         check_size(rows, len(lengths))
-        return {symbol(name): given[name] if is_read else binary_column(name, given[name]) for name in lengths}
+        return {symbol(name): column for name, column in given.items()}
 
     def _require_used(self) -> None:
         if self._unused:
@@ -94,6 +94,10 @@ class TypedFormulas:
                 f"The posterior cannot be normalised, because neither log-density holds the parameter "
                 f"{self._unused[0]!r}. Leave it out, or give it a prior."
             )
+
+
+def _column(name: str, values: Any) -> Column:
+    return values if isinstance(values, Column) else binary_column(*split_columns({name: values}, "The data", name)[0])
 
 
 def _parameter_names(given: object) -> tuple[str, ...]:
