@@ -16,7 +16,7 @@ from symgrad._gradients.question import Point, Question, holds
 from symgrad._integrate.convergence import existence
 from symgrad._integrate.convergence.growth import End, leading
 from symgrad._integrate.convergence.partition import pieces
-from symgrad._integrate.convergence.ranges import box_of, gap, range_over
+from symgrad._integrate.convergence.ranges import box_of, gap, interior, range_over
 from symgrad._integrate.convergence.removable import with_values
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.convergence.verdict import Convergence, undecided
@@ -26,32 +26,32 @@ from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import expectations
 
-_NEARBY = sp.Rational(1, 2**70)
+_NEARBY = sp.Rational(1, 2**70)  # relative to θ
 
 
 def obstacles(question: Question, point: Point, *, is_generic: bool = False) -> dict[sp.Symbol, str]:
     """For each parameter in which the question takes a derivative, why the rule may not hold here, if it may not.
 
-    A point that `is_generic` was chosen to miss every tie, so one that cannot be ruled out there counts as absent.
+    A point that `is_generic` was chosen to miss every tie. A kink that is tied even there stays so, and is harmless.
     """
-    plan, found = question.plan, {}
-    for theta in dict.fromkeys(d.theta for d in (*plan.definitions, *plan.needs) if d.theta is not None):
-        objective, own = (
-            exposed(question.objective, theta),
-            [d for d in (*plan.needs, *plan.definitions) if d.theta == theta],
-        )
-        verdicts = ((need, _verdict(need, point).kind) for need in own if need.name.func == Marker)
-        passing = ("finite", "unknown") if is_generic else ("finite",)
-        markers = (n.subject for n, kind in verdicts if kind not in (passing[:1] if n.tree.has(fn.delta) else passing))
-        derivatives = (_verdict(d, point).reason for d in own if d.name.func != Marker)
-        try:
-            fault = next(markers, "") or next(filter(None, derivatives), "")
-            fault = fault or _moving_singularity(objective, theta, point) or _heavy_tail(objective, theta, point)
-        except UnknownAsymptotics:
-            fault = "the cost has a singular point that moves, and it could not be followed"
-        if fault := fault or _infinite_nearby(question, theta, point):
-            found[theta] = fault
-    return found
+    every = (*question.plan.needs, *question.plan.definitions)
+    thetas = dict.fromkeys(definition.theta for definition in every if definition.theta is not None)
+    return {theta: why for theta in thetas if (why := _obstacle(question, theta, point, is_generic))}
+
+
+def _obstacle(question: Question, theta: sp.Symbol, point: Point, is_generic: bool) -> str:
+    for definition in (d for d in (*question.plan.needs, *question.plan.definitions) if d.theta == theta):
+        is_marker = definition.name.func == Marker
+        if is_generic and is_marker and not definition.tree.has(fn.delta):
+            continue
+        if (verdict := _verdict(definition, point)).kind != "finite":
+            return definition.subject if is_marker else verdict.reason
+    objective = exposed(question.objective, theta)
+    try:
+        fault = _moving_singularity(objective, theta, point) or _heavy_tail(objective, theta, point)
+    except UnknownAsymptotics:
+        fault = "the cost has a singular point that moves, and it could not be followed"
+    return fault or _infinite_nearby(question, theta, point)
 
 
 def refusal(theta: sp.Symbol, obstacle: str) -> NoAnswer:
@@ -68,9 +68,8 @@ def parameter_checks(question: Question) -> tuple[Condition, ...] | None:
     """
     plan, found = question.plan, list(question.requirements)
     derivatives = [d for d in (*plan.definitions, *plan.needs) if d.theta is not None]
-    if question.identities or any(
-        d.tree.has(fn.delta) or exposed(question.objective, d.theta).singular_edges(d.theta) for d in derivatives
-    ):
+    edges = (exposed(question.objective, d.theta).singular_edges(d.theta) for d in derivatives)
+    if question.identities or any(d.tree.has(fn.delta) for d in derivatives) or any(edges):
         return None
     for demand in domains.demands(question):
         if demand.conditions is None:
@@ -110,14 +109,19 @@ def _moving_singularity(objective: Objective, theta: sp.Symbol, point: Point) ->
         for piece in pieces(u, x, *support):
             if piece.unsure is not None or piece.expr.has(fn.Kink):
                 raise UnknownAsymptotics
-            if piece.expr == 0 and edge.has(fn.Kink):  # a flat piece, whose ends are those of its neighbours
-                continue
-            ends = [end for end in (piece.low, piece.high) if not end.is_infinite]
-            ends = [end for end in ends if not known_sign(fn.substitute(piece.expr, {x: end}))]
-            for zero in [*zeros(piece.expr, x, piece.low, piece.high), *ends] if piece.expr != 0 else [None]:
-                is_simple = zero is not None and known_sign(fn.substitute(piece.expr.diff(x), {x: zero}))
-                if not is_simple or not _is_continuous(objective, point, x, zero):
-                    return f"the cost is singular where {fn.plain(edge)} = 0, and that place moves with {theta}"
+            if piece.expr == 0:  # harmless if it stays flat. Its ends are those of its neighbours
+                inside = fn.substitute(edge, {x: interior(piece.low, piece.high)})
+                is_tame = all(known_sign(fn.substitute(inside, nearby)) == 0 for nearby in _beside(theta, point))
+            else:
+                ends = (end for end in (piece.low, piece.high) if not end.is_infinite)
+                places = [end for end in ends if not known_sign(fn.substitute(piece.expr, {x: end}))]
+                is_tame = all(
+                    known_sign(fn.substitute(piece.expr.diff(x), {x: zero}))
+                    and _is_continuous(objective, point, x, zero)
+                    for zero in (*zeros(piece.expr, x, piece.low, piece.high), *places)
+                )
+            if not is_tame:
+                return f"the cost is singular where {fn.plain(edge)} = 0, and that place moves with {theta}"
     return ""
 
 
@@ -153,14 +157,15 @@ def _degree(cost: sp.Expr) -> int:
     return int(sum(abs(power.exp) for power in cost.atoms(sp.Pow) if power.exp.is_Rational))
 
 
+def _beside(theta: sp.Symbol, point: Point) -> list[Point]:
+    step = _NEARBY * (abs(point[theta]) if sign_of(point[theta]) else _NEARBY)
+    return [point | {theta: point[theta] + side * step} for side in (-1, 1)]
+
+
 def _infinite_nearby(question: Question, theta: sp.Symbol, point: Point) -> str:
     mean = question.objective.expectation(question.objective.cost)
-    if all(x.is_Symbol and law.masses() for x, law in question.objective.measures.items()) and not domains.demands(
-        question
-    ):
-        return ""  # a finite sum of real terms
-    step = _NEARBY * (abs(point[theta]) if sign_of(point[theta]) else _NEARBY)
-    for nearby in (point | {theta: point[theta] + side * step} for side in (-1, 1)):
+    is_finite_sum = all(x.is_Symbol and law.masses() for x, law in question.objective.measures.items())
+    for nearby in () if is_finite_sum and not domains.demands(question) else _beside(theta, point):
         if not all(holds(condition, nearby) for condition in question.requirements):
             continue
         for node in expectations(with_values(mean, nearby)):

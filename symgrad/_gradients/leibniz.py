@@ -113,7 +113,8 @@ def no_corner(objective: Objective, theta: sp.Symbol) -> list[Definition]:
     for root in sorted(parts.atoms(sp.Pow), key=sp.default_sort_key):  # a root of a sum of squares is a kink too
         u = root.base
         is_smooth = root.exp.is_Integer or not u.is_Add or u.is_positive or not u.has(theta)
-        if not (is_smooth or u.has(fn.Kink) or u.free_symbols & (continuous | objective.program.definitions.keys())):
+        has_own_marker = any(kink.has(theta) for kink in u.atoms(fn.Kink))
+        if not (is_smooth or has_own_marker or u.free_symbols & (continuous | objective.program.definitions.keys())):
             markers[tie(u, _factors(u, theta)[0])] = f"there is mass where {fn.plain(u)} = 0, under a root"
     trees = ((objective.expectation(marker), why) for marker, why in markers.items() if marker != 1)
     return [Definition(Marker(theta), tree, Prose(""), why, theta) for tree, why in trees]

@@ -58,6 +58,7 @@ def test_a_sign_that_cannot_be_decided_is_refused():
             -sum(1 / mp.factorial(n) for n in range(30) if mp.sin(n) > 0.3) / mp.e,
             False,
         ),
+        ("Bernoulli(0.5)", "k*x + step(min(x*(x - k), x + k))", 0.5, 0.5, False),
         ("Poisson(3)", "abs(k*x)", 2, 3, True),
         ("Poisson(1)", "x**k", 2, mp.nsum(lambda n: n**2 * mp.log(n) / mp.factorial(n), [1, 40]) / mp.e, None),
         ("Uniform(-1, 1)", "relu(x)**k", 2, mp.mpf(-1) / 18, None),
@@ -83,6 +84,8 @@ def test_a_gradient_at_a_tie_or_across_a_jump(measure, cost, k, truth, proven, a
         (NORMAL, "step(x**2 - k**2)", "slope 0.797885 below and -0.797885 above"),
         (NORMAL, "step(k*x)", "jumps from 0 to 0.5"),
         ("Poisson(1)", "x - k + sign(k - x)", "jumps"),
+        ("Poisson(1)", "sqrt(relu(x - 1) + k**2)", "corner"),
+        ("Uniform(-1, 1)", "sqrt(relu(x) + k**2)", "slope -0.5 below and 0.5 above"),
         ("Poisson(1)", "sqrt(x**2 + k**2)", "corner"),
     ],
 )
