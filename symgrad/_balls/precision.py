@@ -99,7 +99,7 @@ def to_mpf(point: arb) -> mpmath.mpf:
     return mpmath.mp.make_mpf(from_man_exp(int(mantissa), int(exponent)))
 
 
-def to_value(ball: arb, digits: int, *, method: str = "formula", proven: bool = True, note: str = "") -> Value:
+def to_value(ball: arb, digits: int, *, proven: bool, method: str = "formula", note: str = "") -> Value:
     """The Value of a ball that has the digits, or that holds zero. Any other ball is refused."""
     if ball.is_finite() and ball.contains(0):
         return Value(mpmath.mpf(0), to_mpf(ball.abs_upper()), proven, method, digits, note)
