@@ -49,7 +49,7 @@ def run(runner: Runner, plan: RunPlan, keep_draws: bool, light_tails: bool, prog
         if not (within := np.abs(block) < _RUNAWAY).all():
             raise Diverged(
                 f"The chain diverged at step {done + 1 + int(np.argmin(within.all(axis=(1, 2)))):,}, where θ passed "
-                f"{_RUNAWAY:g} or stopped being a real number. Try a smaller step size."
+                f"{_RUNAWAY:g} or stopped being a real number. Try a smaller step size, or another start."
             )
         if len(points := block[(-done - 1) % stride :: stride, :traced]):
             trace.append(points.copy())

@@ -26,10 +26,12 @@ from symgrad._sgmcmc.model_base import BaseModel
 from symgrad._sgmcmc.moments import search
 from symgrad._sgmcmc.moments.choice import linearized
 from symgrad._sgmcmc.moments.matrix_free import eigenbasis_of
+from symgrad._sgmcmc.posteriors.findings import notes_on_advice
 from symgrad._sgmcmc.remarks import rounded_up, short
 from symgrad._sgmcmc.samplers.update import ETA, FRICTION
 from symgrad._sgmcmc.settings import positive, shown
 from symgrad._sgmcmc.solver import UpTo
+from symgrad._sgmcmc.targets.likelihood import LikelihoodTarget
 from symgrad._sgmcmc.targets.linear import LinearTarget, rational, symbolic
 from symgrad._symbolic.numbers import exact
 
@@ -89,6 +91,9 @@ def advise(
     if not kernel_of(probe).update.uses(ETA):
         raise InputError("The update does not use eta, so there is no step size to choose. Write its step as eta.")
     advice = _with_preconditioners(goal, goal.advice(goal.with_best_friction(probe) if is_open else probe))
+    if isinstance(target := kernel_of(probe).target, LikelihoodTarget):
+        with precision.exclusive("The true law at the advised step size"):
+            advice = replace(advice, notes=(*advice.notes, *notes_on_advice(kernel_of(advice.chain), target)))
     if evaluations is None:
         return advice
     analysis = linearized(kernel_of(advice.chain))

@@ -77,6 +77,9 @@ def histogram(report: ChainReport, *, coefficient: int | str | None = None, ax: 
         ax.plot(curve.x[inside], curve.density[inside], label=curve.label, **_style.line(index))
     ax.set_xlabel(label, parse_math=False)
     ax.set(ylabel="density", ylim=(0, None))
+    # A posterior that is far narrower than the chain runs off the top, or the chain's shape could not be seen.
+    if len(curves) > 1 and (peak := curves[0].density.max()) > 4 * curves[1].density.max():
+        ax.set(ylabel=f"density (the posterior's peak is {peak:.3g})", ylim=(0, 2 * curves[1].density.max()))
     ax.locator_params(axis="x", nbins=5)
     _style.legend_above(ax, _posteriors.settings_of(report.chain), columns=2)
     return figure
