@@ -201,3 +201,24 @@ def test_a_figure_takes_a_coefficient_by_name():
     assert plots.histogram(report, coefficient="a2").axes[0].get_xlabel() == "θ for a2"
     with pytest.raises(sg.InputError, match="Unknown coefficient"):
         plots.histogram(report, coefficient="b")
+
+
+def test_a_figure_states_its_settings_and_shows_the_worst_coefficient():
+    model = sg.Regression({"flat": [1, -1, 0], "steep": [3, 3, 1]}, [1, 2, 0], prior_variance=1, noise_variance=1)
+    ax = plots.histogram(sg.Chain(model, step_size=0.05).report(chains=0)).axes[0]
+    assert (ax.get_xlabel(), ax.get_legend().get_title().get_text()) == ("θ for steep", "η = 0.05, b = 3")
+    assert "normal" in ax.get_legend().get_texts()[-1].get_text()
+
+
+def test_a_report_is_written_and_saved_draws_are_thinned(command, data, tmp_path):
+    flags = [data / "four-points.csv", *MODEL, "--step-size=0.01", "--steps=100"]
+    assert command("sgld", *flags, "--report=r.md", "--save-draws=d.npy", "--thin=10").status == 0
+    assert "0.0679348" in (tmp_path / "r.md").read_text() and np.load(tmp_path / "d.npy").shape == (4, 5, 1)
+    assert "Unknown coefficient 'b'" in command("sgld", *flags, "--plot=f.png", "--coefficient=b").err
+
+
+def test_the_solution_sheet_answers_the_question(four, compile_tex):
+    sheet = sg.Chain(four, step_size=0.01).report(steps=100).sheet(step_sizes=["1/16", 1], batch_sizes=[4])
+    # E[θ²] is 1 + 1/16 for the posterior, 1 + 25/368 for this chain, and 1 + 1/8 at the step size 1/16.
+    assert all(words in str(sheet) for words in ("1.06250", "1.06793", "1.12500", "unstable", "three ways"))
+    assert compile_tex(sheet.latex()) == []
