@@ -67,6 +67,8 @@ def test_advice_is_marked_and_nearly_holds_for_the_true_law():
     advice = sg.advise(regression("logistic-200.csv"), batch_size=10)
     assert "approximation" in flowing(advice) and json.loads(advice.json())["approximation"] is True
     assert float(advice.chain.worst_ratio()) == pytest.approx(1.1, abs=0.005)
+    notes = flowing(sg.advise(sg.Model(log_prior=WELL)))
+    assert "2 modes" in notes and "transient" in notes and "true law is known: its worst variance is 0.98" in notes
 
 
 @pytest.mark.parametrize(
