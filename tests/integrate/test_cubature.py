@@ -29,6 +29,7 @@ def by_quadrature(measures, cost, digits):
     [
         (PAIR, "cos(x*y)", 15, 1 / mp.sqrt(2)),
         (PAIR, "step(1 - x**2 - y**2)", 15, 1 - mp.exp(-0.5)),
+        (PAIR, "clip(x**2 + y**2, 1, 3)", 12, 1 + 2 * mp.exp(-0.5) - 2 * mp.exp(-1.5)),
         (PAIR, "min(x*y, clip(x*y, -50, 0))", 8, -1 / mp.pi),  # the outer switch is 0 on half of the plane
         ({"x": "Uniform(-1, 1)", "y": "Uniform(-1, 1)"}, "sqrt(x**2 + y**2)", 10, MEAN_DISTANCE),
         (PAIR, "log(abs(x - y))", 8, -mp.euler / 2),

@@ -4,7 +4,8 @@ This is the projection step of a cylindrical decomposition (Collins), for curves
 The integral over it is then smooth in the outer variables, except where two curves meet, or one turns or meets an end.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import lru_cache
 from itertools import combinations
 
@@ -32,7 +33,9 @@ def switches_of(expr: sp.Basic) -> Switches:
     """Those outside any inner Expectation."""
     nodes = distinct(expr)
     singular = (needs.expr for node in nodes if (needs := domain_of(node)) and not needs.expr.is_positive)
-    return dict.fromkeys(singular, False) | {node.switch: True for node in nodes if isinstance(node, fn.Kink)}
+    kinks = (node.switch for node in nodes if isinstance(node, fn.Kink))
+    factors = (factor for switch in kinks for factor in sp.Mul.make_args(sp.factor_terms(switch)))
+    return dict.fromkeys(singular, False) | {factor: True for factor in factors if factor.free_symbols}
 
 
 def untied(expr: sp.Expr, depth: int = _DEPTH) -> sp.Expr:
@@ -90,61 +93,71 @@ def _roots(u: sp.Expr, x: sp.Symbol, low: sp.Expr, high: sp.Expr, is_kink: bool)
         return []
     if u.has(Expectation):
         raise UnknownBreaks
-    try:
-        return [root for root in _solved(u, x) if not root.has(sp.nan, sp.zoo, sp.I, sp.oo, -sp.oo)]
-    except UnknownBreaks:
-        if not is_kink or u.free_symbols != {x} or low.free_symbols or high.free_symbols or u.has(fn.Kink):
-            raise
-    try:
-        return zeros(u, x, low, high)
-    except UnknownAsymptotics:
-        raise UnknownBreaks from None
+
+    def isolated(part: sp.Expr) -> list[sp.Expr]:
+        if is_kink and sp.Tuple(part, low, high).free_symbols == {x}:
+            with suppress(UnknownAsymptotics):
+                return zeros(part, x, low, high)
+        raise UnknownBreaks
+
+    return [root for root in _solved(u, x, isolated) if not root.has(sp.nan, sp.zoo, sp.I, sp.oo, -sp.oo)]
 
 
-def _solved(u: sp.Expr, x: sp.Symbol) -> list[sp.Expr]:
+def _solved(u: sp.Expr, x: sp.Symbol, isolated: Callable[[sp.Expr], list[sp.Expr]]) -> list[sp.Expr]:
     """Peels invertible functions off until a polynomial of degree 1 or 2 is left. A root that is not real is NaN."""
     if not u.has(x) or u.is_positive or u.is_negative or fn.entry_of(u).zeros == "never":
         return []
-    if kink := fn.innermost_kink(u, x):
-        branches = (fn.substitute(u, {kink: kink.branch(side)}) for side in (-1, 1))
-        return [root for each in (kink.switch, *branches) for root in _solved(each, x)]
-    if u.is_Mul:
-        return [root for factor in u.args for root in _solved(factor, x)]
-    if u.is_Pow or fn.entry_of(u).zeros == "origin":
-        return _solved(u.args[0], x)
     offset, rest = u.as_independent(x, as_Add=True)
     scale, kernel = rest.as_independent(x, as_Add=False)
-    level = -offset / scale
     if kernel == x:
-        return [level]
+        return [-offset / scale]
+    if simpler := _peeled(u, x, kernel, -offset / scale):
+        return [root for part in simpler for root in _solved(part, x, isolated)]
+    roots = _quadratic_roots(u, x)
+    return isolated(u) if roots is None else roots
+
+
+def _peeled(u: sp.Expr, x: sp.Symbol, kernel: sp.Expr, level: sp.Expr) -> list[sp.Expr]:
+    """Simpler expressions whose zeros include those of u, which lie where the kernel is at that level."""
+    if kink := fn.innermost_kink(u, x):
+        return [kink.switch, *(fn.substitute(u, {kink: kink.branch(side)}) for side in (-1, 1))]
+    if u.is_Mul:
+        return list(u.args)
+    if u.is_Pow or fn.entry_of(u).zeros == "origin":
+        return [u.args[0]]
     if inverse := fn.entry_of(kernel).inverse:
-        return _solved(kernel.args[0] - inverse(level), x)
+        return [kernel.args[0] - inverse(level)]
     if kernel.is_Pow and not kernel.base.has(x):
-        return _solved(kernel.exp * sp.log(kernel.base) - sp.log(level), x)
+        return [kernel.exp * sp.log(kernel.base) - sp.log(level)]
     if kernel.is_Pow and not kernel.exp.has(x):
         if not kernel.exp.is_Integer:
-            return _solved(kernel.base - fn.power(level, 1 / kernel.exp), x)
+            return [kernel.base - fn.power(level, 1 / kernel.exp)]
         size = fn.power(fn.relu(level) if kernel.exp.is_even else fn.absolute(level), 1 / kernel.exp)
-        sizes = [sp.S.Zero] if kernel.exp.is_even and level.is_nonpositive else [size, -size]
-        return [root for each in sizes for root in _solved(kernel.base - each, x)]
+        return (
+            [kernel.base] if kernel.exp.is_even and level.is_nonpositive else [kernel.base - size, kernel.base + size]
+        )
     if (factored := sp.factor_terms(u)).is_Mul and sum(factor.has(x) for factor in factored.args) > 1:
-        return _solved(factored, x)
-    if len(u.args) == 2 and all(term.has(x) for term in u.args):
-        (a, first), (b, second) = (term.as_independent(x, as_Add=False) for term in u.args)
+        return [factored]
+    terms = [term.as_independent(x, as_Add=False) for term in sp.Add.make_args(u)]
+    radicals = [factor * part for factor, part in terms if part.is_Pow and part.exp is sp.S.Half]
+    if radicals and ((rest := u - radicals[0]).is_polynomial(x) or radicals[1:] == [rest]):
+        return [radicals[0] ** 2 - rest**2]
+    if len(terms) == 2 and all(part.has(x) for _, part in terms):
+        (a, first), (b, second) = terms
         if isinstance(first, sp.exp) and isinstance(second, sp.exp):
-            return _solved(first.exp - second.exp - sp.log(-b / a), x)
+            return [first.exp - second.exp - sp.log(-b / a)]
         if first.func == second.func and fn.entry_of(first).monotone and a == -b:
-            return _solved(first.args[0] - second.args[0], x)
-    return _quadratic_roots(u, x)
+            return [first.args[0] - second.args[0]]
+    return []
 
 
-def _quadratic_roots(u: sp.Expr, x: sp.Symbol) -> list[sp.Expr]:
+def _quadratic_roots(u: sp.Expr, x: sp.Symbol) -> list[sp.Expr] | None:
     """With a negative discriminant both are the vertex, which is where the complex roots come nearest."""
     if not u.is_rational_function(x) or any(abs(power.exp) > 2 for power in u.atoms(sp.Pow) if power.has(x)):
-        raise UnknownBreaks
+        return None
     coefficients = sp.Poly(sp.together(u).as_numer_denom()[0], x).all_coeffs()
     if len(coefficients) > 3:
-        raise UnknownBreaks
+        return None
     if len(coefficients) < 3:
         return [-coefficients[1] / coefficients[0]] if len(coefficients) == 2 else []
     a, b, c = coefficients

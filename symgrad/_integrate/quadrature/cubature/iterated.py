@@ -125,7 +125,7 @@ class NestedFormula:
         """The inputs are matrices that broadcast. The bound on the rounding has only every `stride`-th column."""
         inner = [estimate for integral in self.integrals for estimate in self._inner(integral, values, run)]
         program, inputs = self._program(run.dtype), [*values, *(estimate.value for estimate in inner)]
-        outputs = [np.atleast_2d(np.asarray(output, dtype=run.dtype)) for output in program(*inputs)]
+        outputs: list[np.ndarray] = [np.atleast_2d(np.asarray(each, dtype=run.dtype)) for each in program(*inputs)]
         errors: list[list[tuple[Cause, np.ndarray]]] = [[] for _ in outputs]
         if isinstance(program, FloatFunction):
             bounds = program.rounding(*(value[:, ::stride] for value in inputs))
