@@ -79,6 +79,11 @@ def test_a_logarithm_of_a_sum_of_copies(agree):
     agree(bound.evaluate({"K": 1000, "r": "1e-20"}, 10), mp.digamma(1000) + 20 * mp.log(10), 30)
 
 
+def test_the_inverse_of_a_sum_whose_terms_can_vanish(agree):
+    inverse = sg.Problem({"z[K]": "Normal(0, s)"}, "1/sum(z**2)").expectation()
+    agree(inverse.evaluate({"K": 5, "s": 2}, 8), mp.mpf(1) / 12, 30)  # the mean of 1/χ² is 1/(K − 2)
+
+
 def test_an_implicit_derivative_beside_another_variable(agree):
     # The Beta(a, 1) draw moves by −x·log(x)/a, and the cost's slope, y·cos(x·y), has a mean square in closed form.
     problem = sg.Problem({"x": "Beta(a, b)", "y": NORMAL}, "sin(x*y)")

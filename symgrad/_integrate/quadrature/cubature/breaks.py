@@ -32,7 +32,11 @@ class UnknownBreaks(Exception):
 def switches_of(expr: sp.Basic) -> Switches:
     """Those outside any inner Expectation."""
     nodes = distinct(expr)
-    singular = (needs.expr for node in nodes if (needs := domain_of(node)) and not needs.expr.is_positive)
+    singular = [needs.expr for node in nodes if (needs := domain_of(node)) and not needs.expr.is_positive]
+    # As t grows, exp(−t·w) becomes an ever narrower peak at each zero of w. The nodes crowd towards a break.
+    for exponent in (sp.Mul.make_args(sp.factor_terms(node.exp)) for node in nodes if isinstance(node, sp.exp)):
+        if any(factor.is_Symbol and factor.is_positive for factor in exponent):
+            singular += [factor.base for factor in exponent if factor.is_Pow and factor.exp.is_even]
     kinks = (node.switch for node in nodes if isinstance(node, fn.Kink))
     factors = (factor for switch in kinks for factor in sp.Mul.make_args(sp.factor_terms(switch)))
     return dict.fromkeys(singular, False) | {factor: True for factor in factors if factor.free_symbols}
