@@ -42,10 +42,7 @@ def at_point(plan: Plan, point: Point) -> Plan:
 
 def refusal(verdict: Convergence, subject: str) -> NoAnswer:
     if verdict.kind == "unknown":
-        return NoAnswer(
-            f"It cannot be decided whether {subject} is finite: {verdict.reason}. Keep that part bounded, and clear "
-            "of its singular points, with clip(u, low, high)."
-        )
+        return NoAnswer(f"It cannot be decided whether {subject} is finite: {verdict.reason}. {verdict.advice}")
     state = "infinite" if verdict.kind.endswith("inf") else "undefined"
     return Undefined(
         f"{subject[0].upper()}{subject[1:]} is {state}: {verdict.reason}. Change the cost or the parameters."

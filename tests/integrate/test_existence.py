@@ -46,6 +46,7 @@ def test_infinite(measure, cost, sign):
         (NORMAL, "gamma(x)", "not integrable"),
         ("Normal(100, 1)", "log(x)", r"log\(x\) is undefined where the Normal has mass"),
         ("Cauchy(0, 1)", "x", "tail"),
+        ({"l": "Gamma(0.5, rate=2)", "y": "Normal(0, 1/sqrt(l))"}, "y", "both signs"),
         ("Poisson(3)", "1/x", "at x = 0"),
         ("Bernoulli(0.5)", "log(x)", "at x = 0"),
     ],
@@ -95,6 +96,12 @@ def test_tied_variables_with_no_mean_get_no_finite_one(cost):
 def test_the_mass_of_a_density_is_checked_apart_from_the_draw_in_the_point(agree):
     slope = sg.Problem("Density(log(a) - (a + 1)*log(x), low=1)", "x").sample_derivative("a")
     agree(slope.evaluate({"a": 3, "x": 2}, method="quadrature"), -2 * mpmath.log(2) / 3, 15)  # x = u**(−1/a)
+
+
+def test_terms_that_cancel_only_on_one_branch():
+    share = "where(x > y, y, 1 - y)"
+    mean = sg.Problem({"x": "Uniform(0, 1)", "y": "Uniform(0, 1)"}, f"where(x > y, y**2, 1 - y)/{share}").expectation()
+    assert float(mean.evaluate(digits=7, method="quadrature")) == pytest.approx(1 / 6 + 1 / 2, rel=1e-6)
 
 
 def test_what_cannot_be_decided_is_refused():

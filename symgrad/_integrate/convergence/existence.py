@@ -16,11 +16,11 @@ from symgrad._balls.signs import Sign, classify
 from symgrad._integrate.convergence import laplace, realness
 from symgrad._integrate.convergence.growth import End, divergence
 from symgrad._integrate.convergence.majorant import Majorant, has_gaussian_tails
-from symgrad._integrate.convergence.partition import SmoothPiece, pieces, requirement
+from symgrad._integrate.convergence.partition import SmoothPiece, on_branch, pieces, requirement
 from symgrad._integrate.convergence.polynomial_growth import polynomial_degree
 from symgrad._integrate.convergence.ranges import Box, Range, box_of, interior, range_over
 from symgrad._integrate.convergence.series import UnknownAsymptotics
-from symgrad._integrate.convergence.verdict import FINITE, Convergence, shown, undecided
+from symgrad._integrate.convergence.verdict import FINITE, Convergence, shown, undecided, unlisted
 from symgrad._probability.elimination import (
     OutOfReach,
     atoms_of,
@@ -35,6 +35,7 @@ from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Copies, Expectation, LaplaceIntegral, Law, Pair, PointMass, distinct, expectations
 
 _T = sp.Dummy("t", real=True)
+_MOST_CHOICES = 3  # distinct tests of `where` whose branches are judged one by one
 
 
 def of(node: Expectation, constants: Iterable[sp.Symbol] = (), *, square: bool = False) -> Convergence:
@@ -48,9 +49,9 @@ def of(node: Expectation, constants: Iterable[sp.Symbol] = (), *, square: bool =
     if all(verdict.kind == "unknown" for verdict in faults) and leaves != [node] and _is_dominated(node, constants):
         return FINITE
     if leaves != [node] and len(node.draws) + node.has(Copies) > 1 and (mixed := _of_mixture(node, constants, square)):
-        return mixed
+        return _in_doubt(node, mixed) if mixed.kind == "unknown" else mixed
     if (flat := standardised(node)) is None:
-        return undecided(faults[0].reason)
+        return _in_doubt(node, faults[0])
     node, laws = flat, _marginals(flat)
     if len(laws) == 1 and not node.free_symbols:
         return of_leaf(node)
@@ -63,11 +64,25 @@ def of(node: Expectation, constants: Iterable[sp.Symbol] = (), *, square: bool =
         ):
             continue
         first, second = (of_leaf(_slice(node, x, laws, turn)) for turn in (1, 2))
+        if {first.kind, second.kind} == {"inf", "-inf"}:
+            return Convergence("undefined", f"it runs off with both signs, since {first.reason}", proven=False)
         if first.kind == second.kind and first.kind not in ("finite", "unknown"):
-            if first.kind == "outside" or len(laws) == 1 or square or node.integrand.is_extended_nonnegative:
+            if (
+                first.kind in ("outside", "undefined")
+                or len(laws) == 1
+                or square
+                or node.integrand.is_extended_nonnegative
+            ):
                 return replace(first, proven=False)
             return undecided(f"it is infinite or undefined, since {first.reason}")
-    return undecided(faults[0].reason)
+    return _in_doubt(node, faults[0])
+
+
+def _in_doubt(node: Expectation, fault: Convergence) -> Convergence:
+    """The verdict where a part is at fault, and that could not be carried over to the whole."""
+    if node.has(Copies):
+        return undecided(fault.reason, "For up to four copies, give each a name of its own instead.")
+    return fault if fault.kind == "unknown" else undecided(f"a part of it is not, since {fault.reason}")
 
 
 def is_evidently_real(node: Expectation, parameters: Box) -> bool:
@@ -126,7 +141,8 @@ def has_unreal_number(tree: sp.Expr) -> bool:
     parts = {node for node in distinct(tree) if isinstance(node, sp.Expr)}
     parts &= set(fn.eager_parts(tree))
     risky = (node for node in parts if requirement(node) or isinstance(node, fn.corner | fn.delta))
-    return bool(parts & {sp.nan, sp.zoo, sp.I}) or any(n.is_number and classify(n) is Sign.NOT_REAL for n in risky)
+    unreal = {sp.nan, sp.zoo, *([] if expectations(tree) else [sp.I])}  # √(−g) is I·√g, and g may be 0 throughout
+    return bool(parts & unreal) or any(n.is_number and classify(n) is Sign.NOT_REAL for n in risky)
 
 
 def _of_summed_terms(tree: sp.Expr) -> Convergence:
@@ -192,7 +208,7 @@ def of_leaf(node: Expectation) -> Convergence:
         if pair := factors_of(node):  # by the Cauchy–Schwarz inequality
             bound = sp.Add(*(Expectation(factor**2, (x, laws[x])) for factor, x in (pair[:2], pair[2:])))
         elif realness.is_real(node.integrand, laws):
-            if has_gaussian_tails(node.integrand, laws):
+            if has_gaussian_tails(node.integrand, laws) or _is_finite_on_each_branch(node):
                 return FINITE
             bound = separate(Expectation.over(Majorant(laws).of(node.integrand), laws))
         else:
@@ -200,6 +216,16 @@ def of_leaf(node: Expectation) -> Convergence:
         if all(len(part.bound_symbols) == 1 and of_leaf(part) == FINITE for part in expectations(bound)):
             return FINITE
     return undecided(f"no bound was found on the growth of {shown(node.integrand)}")
+
+
+def _is_finite_on_each_branch(node: Expectation) -> bool:
+    """Terms that share a test of `where` may bound or cancel each other only once they are on the same branch."""
+    choices = [part for part in fn.eager_parts(node.integrand) if isinstance(part, fn.cases)]
+    if not 0 < len({part.switch for part in node.integrand.atoms(fn.cases)}) <= _MOST_CHOICES or not choices:
+        return False
+    branches = {on_branch(node.integrand, choices[0], side) for side in (-1, 0, 1)}
+    trees = (Expectation.over(branch, node.draws) for branch in branches)
+    return all(of(tree) == FINITE if isinstance(tree, Expectation) else not has_unreal_number(tree) for tree in trees)
 
 
 def _has_moment(law: Law, degree: sp.Expr) -> bool:
@@ -246,7 +272,7 @@ def _of_integral(integrand: sp.Expr, x: sp.Symbol, law: Law) -> Convergence:
     verdict = _from_ends([(piece, end) for piece, end in ends if not end.point.is_infinite], x, law)
     if verdict.kind == "undefined" or (verdict.kind == "inf" and -1 not in range_over(integrand, {}).signs):
         return verdict
-    return undecided(f"the singular points of {shown(unsure)} could not all be found")
+    return unlisted(unsure)
 
 
 def _from_ends(ends: list[tuple[SmoothPiece, End]], x: sp.Symbol, law: Law) -> Convergence:

@@ -16,7 +16,7 @@ from symgrad._balls.signs import known_sign, sign_of
 from symgrad._integrate.convergence.partition import SmoothPiece, on_branch, pieces, requirement
 from symgrad._integrate.convergence.ranges import NEGATIVE, POSITIVE, Box, Range, box_of, gap, interior, range_over
 from symgrad._integrate.convergence.series import UnknownAsymptotics
-from symgrad._integrate.convergence.verdict import FINITE, Convergence, shown, undecided
+from symgrad._integrate.convergence.verdict import FINITE, Convergence, shown, undecided, unlisted
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Law
@@ -157,7 +157,7 @@ def _doubt(piece: SmoothPiece, x: sp.Symbol, law: Law) -> Convergence:
         if not law.discrete and known_sign(fn.substitute(node, {x: interior(piece.low, piece.high)})) is None:
             return _outside(node, law)
         culprit = node if piece.unsure is None else piece.unsure
-        return undecided(f"the singular points of {shown(culprit)} could not all be found")
+        return unlisted(culprit)
     return FINITE
 
 

@@ -12,11 +12,13 @@ class Convergence:
 
     Attributes:
         proven: False where the verdict rests on the integrand's behaviour along a few lines only.
+        advice: What to try, where the verdict is unknown.
     """
 
     kind: Literal["finite", "inf", "-inf", "undefined", "outside", "unknown"]
     reason: str = ""
     proven: bool = field(kw_only=True)
+    advice: str = field(default="", kw_only=True)
 
 
 _WORDS = {"absolute": "abs", "signum": "sign", "maximum": "max", "minimum": "min", "pick": "table"}
@@ -24,8 +26,15 @@ _WORDS = {"absolute": "abs", "signum": "sign", "maximum": "max", "minimum": "min
 FINITE = Convergence("finite", proven=True)
 
 
-def undecided(reason: str) -> Convergence:
-    return Convergence("unknown", reason, proven=False)
+def undecided(reason: str, advice: str = "Try a cost that is smooth and grows like a polynomial.") -> Convergence:
+    return Convergence("unknown", reason, proven=False, advice=advice)
+
+
+def unlisted(part: sp.Expr) -> Convergence:
+    return undecided(
+        f"the singular points of {shown(part)} could not all be found",
+        "Keep its argument clear of them, with clip(..., low, high).",
+    )
 
 
 def shown(expr: sp.Basic) -> str:
