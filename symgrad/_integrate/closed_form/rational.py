@@ -55,6 +55,7 @@ class Fraction:
             if not bottom.is_one():
                 if bottom.is_zero():
                     raise NoRule
+                spend(len(top) * len(bottom) / 8 + (len(top) + len(bottom)) * top.context().nvars() / 8)
                 common = top.gcd(bottom) * bottom.leading_coefficient()
                 top, bottom = top / common, bottom / common
         self.top, self.bottom = top, bottom
