@@ -36,13 +36,13 @@ from symgrad._probability.families import (
     Weibull,
 )
 from symgrad._render.derivation import Derivation
-from symgrad._sgmcmc.advice import Advice
 from symgrad._sgmcmc.chain import Chain
-from symgrad._sgmcmc.formulas import chain_formulas
 from symgrad._sgmcmc.posteriors.model import Model
 from symgrad._sgmcmc.regression import Regression
-from symgrad._sgmcmc.report import ChainReport
-from symgrad._sgmcmc.tuning import advise
+from symgrad._sgmcmc.reports.formulas import chain_formulas
+from symgrad._sgmcmc.reports.report import ChainReport
+from symgrad._sgmcmc.tuning.advice import Advice
+from symgrad._sgmcmc.tuning.advise import advise
 
 __all__ = [
     "Advice",

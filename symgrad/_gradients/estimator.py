@@ -12,10 +12,10 @@ import sympy as sp
 from symgrad._balls.precision import exclusive
 from symgrad._base import limits
 from symgrad._base.errors import InputError
-from symgrad._gradients import derivation_layout
+from symgrad._gradients.derivations import derivation_layout
+from symgrad._gradients.derivations.notation import EstimatorDraw
 from symgrad._gradients.estimators import TITLES
 from symgrad._gradients.moments import SNR, EstimatorMoments, Plans
-from symgrad._gradients.notation import EstimatorDraw
 from symgrad._gradients.objective import Block
 from symgrad._gradients.objective_questions import gradient_plan
 from symgrad._gradients.one_draw import OneDraw

@@ -9,11 +9,12 @@ import sympy as sp
 
 from symgrad._balls.precision import exclusive
 from symgrad._base.errors import InputError
-from symgrad._gradients import derivation_layout, estimators
+from symgrad._gradients import estimators
 from symgrad._gradients import objective_questions as questions
 from symgrad._gradients.compare.candidates import Choice
 from symgrad._gradients.compare.comparison import Comparison, compare
 from symgrad._gradients.compare.crossover import Crossover, crossover
+from symgrad._gradients.derivations import derivation_layout
 from symgrad._gradients.estimator import Estimator, quantity_array
 from symgrad._gradients.moments import EstimatorMoments
 from symgrad._gradients.objective import FreshSymbols, Objective

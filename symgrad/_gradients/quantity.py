@@ -13,12 +13,12 @@ from symgrad._balls.lambdify import lambdified
 from symgrad._balls.precision import exclusive
 from symgrad._base.errors import NoAnswer, OutOfTime, SymgradError
 from symgrad._base.value import Value
-from symgrad._gradients import derivation_layout
-from symgrad._gradients.closed_form import ClosedForm
-from symgrad._gradients.evaluation import check_method, evaluate
+from symgrad._gradients.derivations import derivation_layout
+from symgrad._gradients.evaluation.at_point import check_method, evaluate
+from symgrad._gradients.evaluation.closed_form import ClosedForm
+from symgrad._gradients.evaluation.sweep import DOUBLE_DIGITS, Sweeper, SweepOptions
 from symgrad._gradients.question import Question
 from symgrad._gradients.requirements import pruned
-from symgrad._gradients.sweep import DOUBLE_DIGITS, Sweeper, SweepOptions
 from symgrad._render import Block, markdown
 from symgrad._render.derivation import Derivation
 from symgrad._render.shown import Shown

@@ -3,9 +3,10 @@
 from symgrad._balls import precision
 from symgrad._base.errors import InputError
 from symgrad._render.derivation import Derivation
-from symgrad._sgmcmc import findings, formulas, remarks, simulate
+from symgrad._sgmcmc import simulate
 from symgrad._sgmcmc.base_chain import BaseChain
-from symgrad._sgmcmc.report import ChainReport
+from symgrad._sgmcmc.reports import findings, formulas, remarks
+from symgrad._sgmcmc.reports.report import ChainReport
 from symgrad._sgmcmc.results import Findings, Run, RunPlan
 from symgrad._sgmcmc.simulate import Progress
 from symgrad._sgmcmc.targets.linear import LinearTarget

@@ -14,7 +14,7 @@ from symgrad._sgmcmc.chain import Chain
 from symgrad._sgmcmc.posteriors.estimates import attempt
 from symgrad._sgmcmc.posteriors.law import StationaryLaw
 from symgrad._sgmcmc.posteriors.linear_law import linear_law
-from symgrad._sgmcmc.report import ChainReport
+from symgrad._sgmcmc.reports.report import ChainReport
 from symgrad._sgmcmc.results import Moments, Run, trace_of
 from symgrad._sgmcmc.targets.likelihood import LikelihoodTarget
 from symgrad.plots import _style

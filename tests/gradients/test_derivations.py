@@ -13,11 +13,11 @@ from scipy import integrate
 
 import symgrad as sg
 from symgrad._balls.precision import exclusive
-from symgrad._gradients.enclosing import by_integration
-from symgrad._gradients.notation import E
+from symgrad._gradients.derivations.notation import E
+from symgrad._gradients.derivations.worked_steps import WorkedSteps
+from symgrad._gradients.evaluation.enclosing import by_integration
 from symgrad._gradients.quantity import closed_form_of
 from symgrad._gradients.question import holds
-from symgrad._gradients.worked_steps import WorkedSteps
 from symgrad._integrate.closed_form import integrals
 from symgrad._integrate.closed_form.rules import LEMMAS, gaussian
 from symgrad._integrate.quadrature import rules

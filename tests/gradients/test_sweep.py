@@ -65,7 +65,9 @@ def test_a_local_dask_cluster():
 @pytest.fixture
 def no_single_points(monkeypatch):
     """Fails the test if a point leaves the whole-array methods."""
-    monkeypatch.setattr("symgrad._gradients.sweep.evaluate", lambda *_: pytest.fail("a point was evaluated alone"))
+    monkeypatch.setattr(
+        "symgrad._gradients.evaluation.sweep.evaluate", lambda *_: pytest.fail("a point was evaluated alone")
+    )
 
 
 @pytest.mark.parametrize(

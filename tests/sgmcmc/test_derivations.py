@@ -11,8 +11,8 @@ import pytest
 import sympy as sp
 
 import symgrad as sg
-from symgrad._sgmcmc import formulas
 from symgrad._sgmcmc.moments import symbolic
+from symgrad._sgmcmc.reports import formulas
 from symgrad._symbolic.steps import Calculation, Display, Prose, Section
 
 DERIVATIONS = Path(__file__).parents[2] / "derivations"

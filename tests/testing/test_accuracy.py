@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import symgrad as sg
-from symgrad._gradients import implicit_derivative
+from symgrad._gradients.evaluation import implicit_derivative
 from symgrad.testing import Inconclusive, assert_accurate
 
 SQUARE = sg.Problem("Normal(m, s)", "x**2").expectation()

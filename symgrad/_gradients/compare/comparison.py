@@ -29,7 +29,7 @@ from symgrad._gradients.compare.candidates import (
 from symgrad._gradients.compare.enclosures import EuclideanLength, RefinableEnclosure
 from symgrad._gradients.compare.row import Row
 from symgrad._gradients.estimator import Estimator
-from symgrad._gradients.evaluation import check_method
+from symgrad._gradients.evaluation.at_point import check_method
 from symgrad._gradients.quantity import Quantity, question_of
 from symgrad._render import csv_text, text
 from symgrad._render.derivation import Derivation

@@ -14,14 +14,14 @@ from symgrad._balls.signs import sign_of
 from symgrad._base import limits
 from symgrad._base.errors import InputError, SymgradError, unknown
 from symgrad._base.value import Value
-from symgrad._gradients import derivation_layout
 from symgrad._gradients.compare import isolation, sign_changes
 from symgrad._gradients.compare.candidates import Choice, Gradient, GradientProblem, Wrt, candidates, evaluations_at
 from symgrad._gradients.compare.enclosures import RefinableEnclosure, difference
 from symgrad._gradients.compare.isolation import Span
-from symgrad._gradients.derivation_layout import place
+from symgrad._gradients.derivations import derivation_layout
+from symgrad._gradients.derivations.derivation_layout import place
 from symgrad._gradients.estimator import Estimator
-from symgrad._gradients.evaluation import check_method
+from symgrad._gradients.evaluation.at_point import check_method
 from symgrad._gradients.quantity import question_of
 from symgrad._gradients.question import Point
 from symgrad._render import text

@@ -8,10 +8,11 @@ import sympy as sp
 
 from symgrad._balls.precision import exclusive
 from symgrad._base.value import Value
-from symgrad._gradients import derivation_layout, probe
 from symgrad._gradients.compare.candidates import Gradient, entries_of
 from symgrad._gradients.compare.row import Row
+from symgrad._gradients.derivations import derivation_layout
 from symgrad._gradients.estimator import Estimator
+from symgrad._gradients.evaluation import probe
 from symgrad._gradients.objective import Block
 from symgrad._gradients.quantity import Quantity, closed_form_of, question_of
 from symgrad._gradients.question import Point

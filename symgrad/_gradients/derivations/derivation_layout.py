@@ -10,13 +10,13 @@ import sympy as sp
 
 from symgrad._base.errors import InputError
 from symgrad._base.value import Value
-from symgrad._gradients import probe
-from symgrad._gradients.abbreviations import abbreviations, declared, folded, for_derivation
-from symgrad._gradients.closed_form import ClosedForm
-from symgrad._gradients.notation import E, EstimatorDraw, NamedMoments
+from symgrad._gradients.derivations.abbreviations import abbreviations, declared, folded, for_derivation
+from symgrad._gradients.derivations.notation import E, EstimatorDraw, NamedMoments
+from symgrad._gradients.derivations.worked_steps import WorkedSteps
+from symgrad._gradients.evaluation import probe
+from symgrad._gradients.evaluation.closed_form import ClosedForm
 from symgrad._gradients.objective import Block, Objective
 from symgrad._gradients.question import Point, Question
-from symgrad._gradients.worked_steps import WorkedSteps
 from symgrad._integrate.closed_form.integrals import as_integral, routes, with_constants_outside
 from symgrad._integrate.closed_form.tidy import tidy
 from symgrad._probability.elimination import OutOfReach, factors_of, separate

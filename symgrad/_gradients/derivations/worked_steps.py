@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import sympy as sp
 
-from symgrad._gradients.abbreviations import Softmax
-from symgrad._gradients.closed_form import ClosedForm
-from symgrad._gradients.notation import E, NamedMoments
+from symgrad._gradients.derivations.abbreviations import Softmax
+from symgrad._gradients.derivations.notation import E, NamedMoments
+from symgrad._gradients.evaluation.closed_form import ClosedForm
 from symgrad._gradients.objective import Block
 from symgrad._integrate.closed_form.cases import Case, SolvedDefinition, close, piecewise
 from symgrad._integrate.closed_form.field import Field

@@ -17,9 +17,9 @@ from symgrad._balls.precision import Enclosure
 from symgrad._balls.signs import known_sign
 from symgrad._base.errors import NoAnswer, OutOfTime, Undefined, unknown
 from symgrad._base.value import Value
-from symgrad._gradients import enclosing, exchange, finiteness, one_sided, signal_to_noise
-from symgrad._gradients.closed_form import ClosedForm, chosen
-from symgrad._gradients.enclosing import Found, Outcome
+from symgrad._gradients.evaluation import enclosing, exchange, finiteness, one_sided, signal_to_noise
+from symgrad._gradients.evaluation.closed_form import ClosedForm, chosen
+from symgrad._gradients.evaluation.enclosing import Found, Outcome
 from symgrad._gradients.question import Point
 from symgrad._integrate.closed_form.assumptions import DerivationContext
 from symgrad._integrate.closed_form.cases import Case, close

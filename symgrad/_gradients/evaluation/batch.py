@@ -12,7 +12,7 @@ from flint import arb
 
 from symgrad._balls.intervals import Interval
 from symgrad._base.errors import NoAnswer
-from symgrad._gradients.exchange import parameter_checks
+from symgrad._gradients.evaluation.exchange import parameter_checks
 from symgrad._gradients.question import Question
 from symgrad._integrate.quadrature.cubature import HIGHEST, Cubature, UnknownBreaks, dominated
 from symgrad._integrate.quadrature.rules import needs_cubature

@@ -18,7 +18,7 @@ from symgrad._balls.identities import normal_form
 from symgrad._balls.precision import GUARD_BITS, Enclosure, is_accurate, refine, working
 from symgrad._balls.signs import Sign, classify, with_kinks_decided
 from symgrad._base.errors import NoAnswer, OutOfTime
-from symgrad._gradients.closed_form import ClosedForm
+from symgrad._gradients.evaluation.closed_form import ClosedForm
 from symgrad._gradients.question import Point
 from symgrad._integrate.convergence.partition import singular_parts
 from symgrad._integrate.convergence.series import UnknownAsymptotics

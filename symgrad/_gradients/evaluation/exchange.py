@@ -9,7 +9,7 @@ import sympy as sp
 
 from symgrad._balls.signs import known_sign, sign_of
 from symgrad._base.errors import NoAnswer, OutOfTime
-from symgrad._gradients import domains, finiteness
+from symgrad._gradients.evaluation import domains, finiteness
 from symgrad._gradients.leibniz import Marker, exposed
 from symgrad._gradients.objective import Objective
 from symgrad._gradients.question import Point, Question, holds

@@ -10,9 +10,9 @@ from flint import arb
 from symgrad._balls import precision
 from symgrad._balls.signs import with_kinks_decided
 from symgrad._base.errors import InputError, NoAnswer, OutOfTime, Undefined
-from symgrad._gradients import domains
-from symgrad._gradients.closed_form import ClosedForm
-from symgrad._gradients.enclosing import by_integration
+from symgrad._gradients.evaluation import domains
+from symgrad._gradients.evaluation.closed_form import ClosedForm
+from symgrad._gradients.evaluation.enclosing import by_integration
 from symgrad._gradients.question import Point, Question, holds
 from symgrad._integrate.convergence import existence
 from symgrad._integrate.convergence.removable import with_values

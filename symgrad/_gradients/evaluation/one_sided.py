@@ -16,9 +16,9 @@ from symgrad._balls import precision
 from symgrad._balls.precision import Enclosure
 from symgrad._base import limits
 from symgrad._base.errors import NoAnswer, OutOfTime, Undefined
-from symgrad._gradients import exchange
-from symgrad._gradients.closed_form import ClosedForm
-from symgrad._gradients.enclosing import Finder, Found
+from symgrad._gradients.evaluation import exchange
+from symgrad._gradients.evaluation.closed_form import ClosedForm
+from symgrad._gradients.evaluation.enclosing import Finder, Found
 from symgrad._gradients.leibniz import Marker
 from symgrad._gradients.question import Point, Question, holds
 from symgrad._probability.plan import Definition, Plan

@@ -6,8 +6,8 @@ A closed form's conditions say where it exists. An integral has none, and may be
 import sympy as sp
 
 from symgrad._base.errors import OutOfTime, SymgradError, Undefined
-from symgrad._gradients import finiteness
-from symgrad._gradients.closed_form import ClosedForm
+from symgrad._gradients.evaluation import finiteness
+from symgrad._gradients.evaluation.closed_form import ClosedForm
 from symgrad._gradients.question import Point
 
 _MOST_VARIABLES = 4  # a longer program is left to the user's own point, as the look would cost as much as the digits

@@ -22,10 +22,10 @@ from symgrad._balls.precision import exclusive, working
 from symgrad._base import clock, limits
 from symgrad._base.arrays import as_array
 from symgrad._base.errors import InputError, NoAnswer, SymgradError
-from symgrad._gradients.batch import BatchIntegrals
-from symgrad._gradients.closed_form import ClosedForm
-from symgrad._gradients.evaluation import check_method, evaluate
-from symgrad._gradients.implicit_derivative import ImplicitDerivative
+from symgrad._gradients.evaluation.at_point import check_method, evaluate
+from symgrad._gradients.evaluation.batch import BatchIntegrals
+from symgrad._gradients.evaluation.closed_form import ClosedForm
+from symgrad._gradients.evaluation.implicit_derivative import ImplicitDerivative
 from symgrad._gradients.question import Question
 from symgrad._integrate.closed_form.cases import Case
 from symgrad._symbolic.conditions import Condition

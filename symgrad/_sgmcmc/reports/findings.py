@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import TypeVar
 
 from symgrad._base.errors import NoAnswer
-from symgrad._sgmcmc import remarks
 from symgrad._sgmcmc.analysis import Analysis
 from symgrad._sgmcmc.base_chain import BaseChain, analysis_of
+from symgrad._sgmcmc.reports import remarks
 from symgrad._sgmcmc.results import Findings, RunPlan
 from symgrad._sgmcmc.solver import OutOfReach, UpTo
 

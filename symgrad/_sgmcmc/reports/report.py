@@ -14,6 +14,7 @@ from symgrad._base.value import Value
 from symgrad._render import csv_text, text
 from symgrad._render.derivation import Derivation
 from symgrad._sgmcmc.base_chain import AnyChain, kernel_of
+from symgrad._sgmcmc.reports.sheet import solution_sheet
 from symgrad._sgmcmc.results import (
     EstimatedMatrix,
     Findings,
@@ -25,7 +26,6 @@ from symgrad._sgmcmc.results import (
     second_moments,
     with_standard_error,
 )
-from symgrad._sgmcmc.sheet import solution_sheet
 from symgrad._symbolic.steps import Grid, Prose, Section
 
 _ESTIMATES = ("mean", "variance", "second_moment")

@@ -10,13 +10,13 @@ import sympy as sp
 from symgrad._base.value import Value
 from symgrad._render.shown import Shown
 from symgrad._sgmcmc.base_chain import kernel_of
-from symgrad._sgmcmc.budget import BudgetPlan
 from symgrad._sgmcmc.chain import Chain
 from symgrad._sgmcmc.pickling import Pickled
-from symgrad._sgmcmc.remarks import short
-from symgrad._sgmcmc.report import jsonable
+from symgrad._sgmcmc.reports.remarks import short
+from symgrad._sgmcmc.reports.report import jsonable
 from symgrad._sgmcmc.results import Direction, counted
 from symgrad._sgmcmc.settings import shown
+from symgrad._sgmcmc.tuning.budget import BudgetPlan
 from symgrad._symbolic.steps import Grid, Prose, Section
 
 _MOST_ROWS = 30

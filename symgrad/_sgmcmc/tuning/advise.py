@@ -15,9 +15,7 @@ from symgrad._balls.bracketing import crossing, dyadic
 from symgrad._base import limits
 from symgrad._base.errors import InputError, NoAnswer, OutOfTime, unknown
 from symgrad._base.value import Value
-from symgrad._sgmcmc import budget as budgets
 from symgrad._sgmcmc import samplers
-from symgrad._sgmcmc.advice import Advice
 from symgrad._sgmcmc.analysis import Analysis
 from symgrad._sgmcmc.base_chain import kernel_of
 from symgrad._sgmcmc.chain import Chain
@@ -27,12 +25,14 @@ from symgrad._sgmcmc.moments import search
 from symgrad._sgmcmc.moments.choice import linearized
 from symgrad._sgmcmc.moments.matrix_free import eigenbasis_of
 from symgrad._sgmcmc.posteriors.findings import notes_on_advice
-from symgrad._sgmcmc.remarks import rounded_up, short
+from symgrad._sgmcmc.reports.remarks import rounded_up, short
 from symgrad._sgmcmc.samplers.update import ETA, FRICTION
 from symgrad._sgmcmc.settings import positive, shown
 from symgrad._sgmcmc.solver import UpTo
 from symgrad._sgmcmc.targets.likelihood import LikelihoodTarget
 from symgrad._sgmcmc.targets.linear import LinearTarget, rational, symbolic
+from symgrad._sgmcmc.tuning import budget as budgets
+from symgrad._sgmcmc.tuning.advice import Advice
 from symgrad._symbolic.numbers import exact
 
 CRITERIA = ("direction", "coefficient")

@@ -1,0 +1,1 @@
+"""The documents that are made of a chain: its report, its formulas and a solution sheet."""

@@ -1,0 +1,1 @@
+"""Advice on the step size, the friction, the burn-in and a budget."""
