@@ -8,7 +8,7 @@ from functools import cache
 
 from flint import arb, fmpq
 
-from symgrad._balls.precision import working
+from symgrad._balls.precision import floor, working
 
 # Whether a property holds, and a smooth gauge that is positive where it does and crosses zero where it stops.
 Probe = Callable[[fmpq], tuple[bool, fmpq | None]]
@@ -42,7 +42,7 @@ def narrow(
             point = _following(visited, low, high, moves[-2], margin)
             point = point.max(arb(low + margin)).min(arb(high - margin))
             # An odd multiple of the grain is short, and does not land on a root such as 1/8.
-            trial = (2 * (point / grain / 2).mid().floor().unique_fmpz() + 1) * grain
+            trial = (2 * floor(point / grain / 2) + 1) * grain
         moves.append(abs(trial - visited[-1][0]))
         value = function(trial)
         if not (value > 0 or value < 0):

@@ -122,5 +122,5 @@ def _passed_on(
 
 @partial(np.vectorize, otypes=[float])
 def _hypergeometric(upper: int, z: float, *parameters: float) -> float:
-    balls = [arb(parameter) for parameter in parameters]
-    return float(precision.refine(lambda: arb(z).hypgeom(balls[:upper], balls[upper:]), _FLOAT_BITS, 2000))
+    above, below = parameters[:upper], parameters[upper:]
+    return float(precision.refine(lambda: arb(z).hypgeom([*above], [*below]), _FLOAT_BITS, 2000))

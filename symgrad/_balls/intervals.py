@@ -126,7 +126,7 @@ def image(function: Callable[..., arb], kind: Any, args: Sequence[Any]) -> Inter
 
 
 @cache
-def _bounds(function: object) -> tuple[arb, arb]:
+def _bounds(function: type[sp.Expr]) -> tuple[arb, arb]:
     """A function's infimum and supremum, rounded outwards. Each is a whole number, a multiple of π or infinite."""
 
     def ball(bound: sp.Expr) -> arb:

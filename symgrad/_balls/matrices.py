@@ -30,7 +30,8 @@ def identity(size: int) -> np.ndarray:
 
 
 def to_flint(array: np.ndarray) -> arb_mat:
-    return arb_mat(*array.shape, array.ravel().tolist())
+    rows, columns = array.shape
+    return arb_mat(rows, columns, array.ravel().tolist())
 
 
 def to_array(matrix: Any) -> np.ndarray:

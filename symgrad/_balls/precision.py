@@ -93,6 +93,16 @@ def refine(compute: Callable[[], arb], bits: int, extra: int = EXTRA_BITS) -> ar
         precision = min(3 * precision, bits + extra)
 
 
+def floor(ball: arb) -> int:
+    """The floor of a finite ball's midpoint."""
+    mantissa, exponent = map(int, ball.mid().man_exp())
+    return mantissa << exponent if exponent >= 0 else mantissa >> -exponent
+
+
+def ceiling(ball: arb) -> int:
+    return -floor(ball.mid().neg(exact=True))
+
+
 def to_mpf(point: arb) -> mpmath.mpf:
     """The midpoint of a ball, without rounding."""
     mantissa, exponent = point.mid().man_exp()

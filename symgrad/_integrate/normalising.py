@@ -79,10 +79,9 @@ class WeightedMass(fn.RealFunction):
             raise error(f"The constant of {self.bare} cannot be found: {verdict.reason.replace(str(_X), 'x')}.")
         bits = 1 << (flint.ctx.prec - 1).bit_length() if flint.ctx.prec < 256 else flint.ctx.prec  # few distinct calls
         try:
-            found = rules.integrate(leaf, bits)
+            return rules.integrate(leaf, bits).ball
         except WorkLimitReached as unfinished:
             return unfinished.ball
-        return getattr(found, "ball", found)
 
     def plain(self) -> sp.Expr:
         x = sp.Dummy("t", real=True)
@@ -96,7 +95,7 @@ class WeightedMass(fn.RealFunction):
 @cache
 def _function(name: str, weight: sp.Expr, bare: Density) -> type[WeightedMass]:
     parameters = tuple(sorted(bare.free_symbols, key=str))
-    return type(WeightedMass)(name, (WeightedMass,), {"weight": weight, "bare": bare, "parameters": parameters})
+    return type(name, (WeightedMass,), {"weight": weight, "bare": bare, "parameters": parameters})
 
 
 def _applied(name: str, weight: sp.Expr, bare: Density, args: tuple[sp.Expr, ...]) -> sp.Expr:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
-from flint import arb
+from flint import arb, fmpq
 
 from symgrad._balls import precision
 from symgrad._base import limits
@@ -379,6 +379,6 @@ def _build(
     return target
 
 
-def _on_sums(sums: Sums, variances: Variances) -> LinearTarget:
+def _on_sums(sums: Sums[fmpq], variances: Variances) -> LinearTarget:
     with precision.exclusive("Summing the data"):
         return LinearTarget(sums, _for_each(variances[0], len(sums.columns) - 1), variances[1])

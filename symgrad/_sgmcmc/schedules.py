@@ -8,6 +8,7 @@ from flint import arb
 
 from symgrad._balls import signs
 from symgrad._balls.floats import FloatFunction
+from symgrad._balls.precision import floor
 from symgrad._base.errors import InputError
 from symgrad._sgmcmc.samplers.update import COUNT
 from symgrad._sgmcmc.settings import positive, shown
@@ -30,7 +31,7 @@ class whole_quotient(functions.RealFunction):
 
     @staticmethod
     def on_balls(top: arb, bottom: arb) -> arb:
-        return arb(top.unique_fmpz() // bottom.unique_fmpz())
+        return arb(floor(top + 0.5) // floor(bottom + 0.5))
 
     def plain(self) -> sp.Expr:
         return sp.floor(self.args[0] / self.args[1])

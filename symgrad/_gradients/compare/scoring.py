@@ -68,7 +68,7 @@ class BiasVariance:
             return derived(enclosures, lambda *balls: compute(*balls) + arb(0.5, 0.5))
         with precision.working(precision.bits_for(self.variance.value.digits) + 1100):
             # A ball that still holds a whole number is taken for it: 4/(0.1·2)² is 100, not 101.
-            whole = max(int(count.lower().ceil().unique_fmpz()), 1)
+            whole = max(precision.ceiling(count.lower()), 1)
         proven, method = provenance(enclosures)
         return Value(precision.to_mpf(arb(whole)), mpmath.mpf(0), proven, method, len(str(whole)))
 

@@ -139,11 +139,11 @@ class Fraction:
         chosen = sorted(generators)
         if not chosen:
             return {(): self} if self else {}
-        groups: dict[Powers, dict[tuple[int | fmpz, ...], fmpq]] = {}
+        groups: dict[Powers, dict[tuple[int, ...], fmpq]] = {}
         context = self.top.context()
         chosen = [i for i in chosen if i < context.nvars()]
         for exponents, coefficient in self.top.terms():
-            rest = list(exponents)
+            rest = list(map(int, exponents))
             for i in chosen:
                 rest[i] = 0
             key = tuple((i, int(exponents[i])) for i in chosen if exponents[i])

@@ -10,6 +10,7 @@ import sympy as sp
 
 from symgrad._balls.compiled import BallFunction, ball, exactly
 from symgrad._balls.intervals import Interval
+from symgrad._balls.precision import ceiling
 from symgrad._balls.signs import known_sign
 from symgrad._integrate.convergence.polynomial_growth import polynomial_degree
 from symgrad._integrate.convergence.ranges import box_of, range_over
@@ -89,12 +90,12 @@ class Majorant:
             return self._exp(n * sp.log(base))
         above = self.of(base)
         if ball(n) > 0:
-            return above**n if n.is_Integer else (1 + above) ** int(ball(n).upper().ceil().unique_fmpz())
+            return above**n if n.is_Integer else (1 + above) ** ceiling(ball(n).upper())
         span = self._range(base)
         if span.sign:
             return fn.power(exactly(min(abs(span.low), abs(span.high))), n)
         if isinstance(base, fn.sigmoid | fn.softplus):  # each is at least 1/(1 + exp(−u))
-            return (1 + self._exp(-base.args[0])) ** int((-ball(n)).upper().ceil().unique_fmpz())
+            return (1 + self._exp(-base.args[0])) ** ceiling((-ball(n)).upper())
         terms = sp.Add.make_args(base)
         if base.is_Mul:
             return sp.Mul(*(self.of(fn.power(fn.absolute(factor), n)) for factor in base.args))

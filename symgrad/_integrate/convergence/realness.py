@@ -11,7 +11,7 @@ from functools import lru_cache
 import sympy as sp
 
 from symgrad._balls.compiled import ball
-from symgrad._balls.precision import refine
+from symgrad._balls.precision import floor, refine
 from symgrad._balls.signs import known_sign, sign_of
 from symgrad._integrate.convergence.partition import SmoothPiece, on_branch, pieces, requirement
 from symgrad._integrate.convergence.ranges import NEGATIVE, POSITIVE, Box, Range, box_of, gap, interior, range_over
@@ -190,5 +190,5 @@ def _at_whole_numbers(expr: sp.Expr, x: sp.Symbol, law: Law) -> Convergence:
 
 
 def _floor(number: sp.Expr) -> sp.Integer:
-    nearest = sp.Integer(int((refine(lambda: ball(number), 200, 400).mid() + 0.5).mid().floor().mid().unique_fmpz()))
+    nearest = sp.Integer(floor(refine(lambda: ball(number), 200, 400) + 0.5))
     return nearest - 1 if sign_of(number - nearest) == -1 else nearest

@@ -6,9 +6,10 @@ functions down to a polynomial or a wave. Zeros that have no formula are isolate
 
 from contextlib import suppress
 from functools import lru_cache
+from typing import cast
 
 import sympy as sp
-from flint import fmpq, fmpq_poly
+from flint import acb, fmpq, fmpq_poly
 
 from symgrad._balls.compiled import ball, exactly
 from symgrad._balls.identities import normal_form
@@ -130,7 +131,8 @@ def _polynomial_zeros(coefficients: list[sp.Expr], x: sp.Symbol) -> list[sp.Expr
             continue
         polynomial = sp.Add(*(c * x**n for n, c in enumerate(own)))
         with working(128):  # Arb's enclosures of the roots do not overlap
-            real = [root.real for root, _ in factor.complex_roots() if root.imag.is_zero()]
+            roots = cast(list[tuple[acb, int]], factor.complex_roots())  # the stub leaves out the multiplicities
+            real = [root.real for root, _ in roots if root.imag.is_zero()]
         brackets = [(exactly(root) - exactly(root.rad()), exactly(root) + exactly(root.rad())) for root in real]
         found += [root_of(polynomial, x, *bracket) for bracket in brackets]
     return found

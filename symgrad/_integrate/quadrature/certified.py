@@ -180,9 +180,17 @@ def _arb_integral(function: Function, a: arb, b: arb, bits: int, absolute: arb, 
             interruptions.append(interruption)
             return acb(0)
 
-    options = {"rel_tol": arb(2) ** -bits, "abs_tol": absolute, "eval_limit": evaluations, "use_heap": True}
     try:
-        result = acb.integral(guarded, a, b, depth_limit=20_000, **options).real
+        result = acb.integral(
+            guarded,
+            a,
+            b,
+            rel_tol=arb(2) ** -bits,
+            abs_tol=absolute,
+            eval_limit=evaluations,
+            depth_limit=20_000,
+            use_heap=True,
+        ).real
     except SystemError as error:
         raise error.__cause__ or error from None
     if interruptions:

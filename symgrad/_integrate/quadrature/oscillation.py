@@ -74,7 +74,7 @@ class TurnedWave:
     """
 
     def __init__(self, power: sp.Expr, series: sp.Expr, wave: sp.Expr) -> None:
-        side = sign_of(wave.args[0].diff(W))
+        side = 1 if sign_of(wave.args[0].diff(W)) == 1 else -1
         self._power, self._series = power, BallFunction([_U], [series])
         self._frequency, self._phase = side * wave.args[0].diff(W), side * wave.args[0].xreplace({W: sp.S.Zero})
         self._turn = acb(0, 1) if isinstance(wave, sp.cos) else acb(side)  # dw/dy, times −i to get a sine's part

@@ -18,7 +18,7 @@ from flint import arb
 
 from symgrad._balls.bracketing import dyadic, narrow
 from symgrad._balls.intervals import INF, Interval
-from symgrad._balls.precision import working
+from symgrad._balls.precision import ceiling, working
 from symgrad._integrate.quadrature.gauss_legendre import ORDERS, rule
 from symgrad._integrate.quadrature.substitution import LEAST_REACH, Integrand, Signs
 from symgrad._integrate.quadrature.tails import FARTHEST_TAIL
@@ -228,7 +228,7 @@ class Quadrature:
         """How many bits each node needs of its callback: where the integrand is slight, less well."""
         for point, factor in zip(w, scale, strict=True):
             share = integrand.size_at(point, self.others) * factor / self.target
-            needed = int(share.log_base(2).mid().ceil().unique_fmpz()) + _NODE_BITS if share > 0 else self.bits
+            needed = ceiling(share.log_base(2)) + _NODE_BITS if share > 0 else self.bits
             yield min(max(needed, 20), self.bits)
 
     def _sampled(self, panel: Panel, order: int, error: arb) -> list[Panel]:

@@ -18,7 +18,7 @@ from flint import acb, arb
 
 from symgrad._balls.compiled import BallFunction
 from symgrad._balls.intervals import INF, Interval
-from symgrad._balls.precision import working
+from symgrad._balls.precision import floor, working
 from symgrad._integrate.convergence.partition import pieces
 from symgrad._integrate.convergence.ranges import between
 from symgrad._integrate.quadrature.exponentials import centred, derivative, merged
@@ -122,12 +122,13 @@ class Integrand:
         return bool(self.tails and self.tails.has_bound(side))
 
     def sample(self, w: np.ndarray, others: Sequence[arb], bits: Iterable[int]) -> np.ndarray:
+        found = []
         if self.callback:
-            lost = min(max(0, -int(min(w[0], w[-1]).log_base(2).mid().floor().unique_fmpz())), _MOST_LOST)
+            lost = min(max(0, -floor(min(w[0], w[-1]).log_base(2))), _MOST_LOST)
             with working(flint.ctx.prec + lost):  # so that x keeps its whole distance from an end
                 (x,) = self._x(np.array([point.mid() for point in w], dtype=object))
-            others = [*others, np.array(list(map(self.callback.compute, x, bits)), dtype=object)]
-        return self._exact(w, *others)[0] + w * 0
+            found = [np.array(list(map(self.callback.compute, x, bits)), dtype=object)]
+        return self._exact(w, *others, *found)[0] + w * 0
 
     def size_at(self, w: arb, others: Sequence[arb]) -> arb:
         value = self._plain_guide(w, *others)[0]

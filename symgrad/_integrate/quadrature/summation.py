@@ -107,10 +107,9 @@ class Summation:
 
     def _sample(self, block: range, others: Sequence[arb], bits: int, target: arb) -> np.ndarray:
         points = np.array([arb(k) for k in block], dtype=object)
-        if self.callback:
-            others = [*others, np.array([self.callback.compute(k, bits) for k in points], dtype=object)]
-        terms = self._terms(points, *others)[0] + points * 0
-        for i, term in enumerate(terms) if not others else ():
+        found = [np.array([self.callback.compute(k, bits) for k in points], dtype=object)] if self.callback else []
+        terms = self._terms(points, *others, *found)[0] + points * 0
+        for i, term in enumerate(terms) if not (others or found) else ():
             # A term on a jump, or one whose parts cancel, is worked out exactly.
             if not (term.rad() <= target or term.rel_accuracy_bits() >= bits):
                 exact = with_kinks_decided(fn.substitute(self._term, {self._x: sp.Integer(block[i])}))

@@ -122,7 +122,7 @@ class Polynomial:
 
     def monomials(self, chosen: Choice) -> int:
         """About how many products of chosen atoms occur. It is quick, as it puts numbers for the other atoms."""
-        others = {place: place + 2 for place in self.used() if not chosen(self.atoms[place])}
+        others: dict[str | int, int] = {place: place + 2 for place in self.used() if not chosen(self.atoms[place])}
         return len(self.terms.subs(others))
 
     def collected(self, chosen: Choice) -> dict[sp.Expr, "Polynomial"]:
@@ -135,7 +135,7 @@ class Polynomial:
             unknown = self.terms.context().gen(place)
             rows = {(*powers, n): part for powers, row in rows.items() for n, part in _by_powers(row, unknown)}
         atoms, context = tuple(self.atoms[place] for place in others), _context(len(others))
-        moves = dict(zip(others, range(len(others)), strict=True))
+        moves: dict[str | int, str | int] = dict(zip(others, range(len(others)), strict=True))
         found: dict[sp.Expr, Polynomial] = {}
         for powers, row in rows.items():  # products that differ here may be equal, as x·(1/x) and 1 are
             key, terms = self._monomial(keys, powers), row.project_to_context(context, moves)

@@ -76,7 +76,8 @@ class BatchMoments:
         self.size, self._batching = target.size, batching
         prior, self._slope, self._offset = target.weights
         self._prior = np.diag(np.array(prior, dtype=object))
-        self._sums, self._ring = target.sums, fmpq_poly
+        self._sums: Sums = target.sums
+        self._ring: type = fmpq_poly
         if factor is not None:
             self._prior = matrices.product(factor.T, matrices.balls(self._prior), factor)
             self._sums, self._ring = Sums(target.sums.columns, factor), arb_poly

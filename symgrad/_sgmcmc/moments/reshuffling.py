@@ -60,10 +60,11 @@ class _Epoch:
     def expected(self, polynomial: fmpz_mpoly, mean: arb | int, square: arb | int) -> arb:
         scales = self._v, mean, square, self._noise
         parts = self._means.of(polynomial).items()
-        return sum(
+        terms = (
             part(self._u) * math.prod(x for x, k in zip(scales, key, strict=True) for _ in range(k))
             for key, part in parts
         )
+        return sum(terms, arb(0))
 
     def slope(self, polynomial: fmpz_mpoly, of_square: bool = False) -> arb:
         """In the mean at the start of the epoch, or in the mean square."""

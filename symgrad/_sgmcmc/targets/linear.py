@@ -66,7 +66,9 @@ class LinearTarget(Target):
     Without a noise variance, it is the least-squares residual sum of squares over n − d.
     """
 
-    def __init__(self, sums: Sums, prior_variances: tuple[sp.Expr, ...], noise_variance: sp.Rational | None) -> None:
+    def __init__(
+        self, sums: Sums[fmpq], prior_variances: tuple[sp.Expr, ...], noise_variance: sp.Rational | None
+    ) -> None:
         self.sums, self.prior_variances, self.given_noise_variance = sums, prior_variances, noise_variance
         self.names, self.rows = tuple(column.name for column in sums.columns[:-1]), len(sums.columns[0])
         self.is_small = self.size == 1 or (self.size <= _EXACT_COEFFICIENTS and self.rows * self.size <= _EXACT_CELLS)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import combinations_with_replacement
-from typing import Any
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 from flint import arb, arb_mat, fmpq, fmpz_mat
@@ -14,21 +14,26 @@ from symgrad._data.columns import Column
 _CHUNK_CELLS = 200_000
 
 
-class Sums:
+Total = TypeVar("Total", bound=fmpq | arb)
+
+
+class Sums(Generic[Total]):
     """With a `basis` of balls, the features are first multiplied by it, and the sums are balls and not rationals."""
 
     def __init__(self, columns: Sequence[Column], basis: np.ndarray | None = None) -> None:
         self.columns, self._basis = tuple(columns), basis
         self._grams: dict[int, tuple[dict[tuple[int, ...], int], fmpz_mat | arb_mat]] = {}
 
-    def of(self, factors: Sequence[int]) -> fmpq | arb:
+    def of(self, factors: Sequence[int]) -> Total:
         """The sum over rows of the product of an even number of columns, given by position."""
         half, ordered = len(factors) // 2, tuple(sorted(factors))
         if half not in self._grams:
             self._grams[half] = self._gram(half)
         index, gram = self._grams[half]
         total = gram[index[ordered[:half]], index[ordered[half:]]]
-        return total if isinstance(total, arb) else fmpq(total, math.prod(self.columns[j].denominator for j in ordered))
+        if isinstance(total, arb):
+            return cast(Total, total)
+        return cast(Total, fmpq(total, math.prod(self.columns[j].denominator for j in ordered)))
 
     def width(self, degree: int) -> int:
         """How many products of `degree` columns there are. The sums of twice that degree cost its square a row."""

@@ -1,5 +1,7 @@
 """Powers, exponentials and logarithms, with held forms where SymPy would write out a huge number."""
 
+from functools import partial
+
 import numpy as np
 import sympy as sp
 from flint import acb, arb
@@ -40,17 +42,18 @@ def _power_domain(base: sp.Expr, exponent: sp.Expr) -> tuple[sp.Expr, str] | Non
     return base, ">=" if exponent.is_positive else ">"
 
 
-_EXP = {"ball": method("exp"), "floats": np.exp, "bounds": (0, sp.oo), "monotone": 1, "zeros": "never"}
-_LOG = {"ball": ball_log, "floats": np.log, "domain": lambda u: (u, ">"), "monotone": 1, "display": "log"}
-_POWER = {"ball": _ball_power, "floats": np.float_power, "domain": _power_domain}
+# Each held form shares its facts with SymPy's own function.
+_register_exp = partial(register, ball=method("exp"), floats=np.exp, bounds=(0, sp.oo), monotone=1, zeros="never")
+_register_log = partial(register, ball=ball_log, floats=np.log, domain=lambda u: (u, ">"), monotone=1, display="log")
+_register_power = register(ball=_ball_power, floats=np.float_power, domain=_power_domain)
 
-register(**_EXP, inverse=sp.log)(sp.exp)
-register("log", **_LOG, inverse=sp.exp)(sp.log)
-register(**_POWER)(sp.Pow)
+_register_exp(inverse=sp.log)(sp.exp)
+_register_log("log", inverse=sp.exp)(sp.log)
+_register_power(sp.Pow)
 register(ball=ball_sqrt, floats=np.sqrt, domain=lambda u: (u, ">="), bounds=(0, sp.oo), monotone=1)(sp.sqrt)
 
 
-@register(**_EXP)
+@_register_exp()
 class held_exp(RealFunction):
     """exp of a log-density. SymPy would split it into huge and tiny factors."""
 
@@ -63,7 +66,7 @@ class held_exp(RealFunction):
         return sp.exp(self.args[0])
 
 
-@register(**_LOG)
+@_register_log()
 class held_log(RealFunction):
     """The logarithm of a number. SymPy turns exp(10**9*log(2)) into an integer; this it leaves alone."""
 
@@ -71,7 +74,7 @@ class held_log(RealFunction):
         return sp.log(self.args[0])
 
 
-@register(**_POWER)
+@_register_power
 class held_power(RealFunction):
     """A power of a number that would be too long to write out."""
 

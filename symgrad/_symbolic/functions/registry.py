@@ -91,7 +91,7 @@ class Word:
     bounds: bool = False
 
 
-ENTRIES: dict[object, FunctionEntry] = {}
+ENTRIES: dict[Callable[..., sp.Expr], FunctionEntry] = {}
 WORDS: dict[str, Word] = {}
 
 

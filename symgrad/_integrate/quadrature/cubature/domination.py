@@ -42,7 +42,7 @@ def dominated(integral: VariableIntegral, box: Mapping[sp.Symbol, Interval], bit
         cover[side], beyond = math.exp(found[0]), beyond + found[1]
         middle.append(arb(side * cover[side]) if end.is_infinite else outermost - side * cover[side])
     height = _height(program, middle[0], middle[1], spans)
-    return Domination(cover, float(beyond.upper()), float(min(height, 2 * HIGHEST)) if height.is_finite() else math.inf)
+    return Domination(cover, float(beyond.upper()), min(float(height), 2 * HIGHEST) if height.is_finite() else math.inf)
 
 
 @lru_cache(maxsize=256)
