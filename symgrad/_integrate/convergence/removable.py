@@ -58,8 +58,14 @@ def _with_flat_pieces(tree: sp.Expr) -> sp.Expr:
 
 
 def _chosen(product: sp.Expr, continuous: set[sp.Symbol]) -> sp.Expr:
-    """The product, as a choice of 0 wherever a factor vanishes whose zero outweighs a singular factor."""
-    powers = [factor.as_base_exp() for factor in product.args]
+    """The product, as a choice of 0 wherever a factor vanishes whose zero outweighs a singular factor.
+
+    A factor that marks a corner stays outside the choice, since a step is 0 at the very place that it marks.
+    """
+    markers = [factor for factor in product.args if isinstance(factor.as_base_exp()[0], fn.corner)]
+    if markers:
+        return sp.Mul(*markers, _chosen(sp.Mul(*(f for f in product.args if f not in markers)), continuous))
+    powers = [factor.as_base_exp() for factor in sp.Mul.make_args(product)]
     logarithms = {base.args[0] for base, exponent in powers if isinstance(base, sp.log) and exponent.is_Integer}
     jumps = [base for base, exponent in powers if exponent.is_Integer and exponent > 0 and _is_made_of_jumps(base)]
     for base, exponent in powers:
