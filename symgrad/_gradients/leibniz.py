@@ -92,8 +92,8 @@ def defined_gradient(objective: Objective, theta: sp.Symbol, mean: Definition) -
     objective = exposed(objective, theta)
     singular = singular_parts(objective.cost, set(objective.program.variables))
     rough = objective.jumps(theta) or any(part.has(theta) for part in singular)
-    delicate = objective.singular_edges(theta) or (objective.moves_support(theta) and rough)
     name, tree = sp.Derivative(mean.name, theta), gradient(objective, theta)
+    delicate = tree.has(fn.delta) or objective.singular_edges(theta) or (objective.moves_support(theta) and rough)
     return Definition(name, tree, Prose("Leibniz's rule"), "the gradient", theta, mean.tree if delicate else None)
 
 

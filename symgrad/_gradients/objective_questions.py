@@ -7,7 +7,7 @@ from functools import lru_cache
 import sympy as sp
 
 from symgrad._balls.signs import known_sign
-from symgrad._base.errors import InputError, NoAnswer
+from symgrad._base.errors import InputError
 from symgrad._gradients import estimators
 from symgrad._gradients.conventions import Conventions
 from symgrad._gradients.estimators import pathwise
@@ -174,25 +174,29 @@ def gradient_question(objective: Objective, theta: sp.Symbol) -> Question:
 
 
 def hessian_question(objective: Objective, first: sp.Symbol, second: sp.Symbol) -> Question:
-    """The first derivative is an expectation over the same draws, so Leibniz's rule applies to it again."""
+    """The first derivative is an expectation over the same draws, so Leibniz's rule applies to it again.
+
+    Where a jump or an end of a support moves along a curve it is not, and its formula or its values are differentiated.
+    """
     whole = objective.written_out() if objective.at_fixed_draws(first).draws != objective.draws else objective
     inner = gradient_plan(whole, first)
-    (slope,), mean = inner.definitions, E(objective.cost_name)
-    nodes = expectations(slope.tree)
-    draws = whole.program.indexed[0]
+    (slope,), name = inner.definitions, sp.Derivative(E(objective.cost_name), first, second)
+    nodes, draws, words = expectations(slope.tree), whole.program.indexed[0], []
     if slope.tree.has(fn.delta) or any(draws.get(x) != law for node in nodes for x, law in node.draws.items()):
-        raise NoAnswer(
-            "There is no rule for the second derivative here, because a jump or an end of a support moves with "
-            f"{first} along a curve. Differentiate the gradient's formula, or use a smoother cost."
-        )
-    derived = replace(whole, cost=slope.tree.xreplace({node: node.integrand for node in nodes}), draws=draws)
-    outer = gradient_plan(derived, second)
-    last = replace(outer.definitions[0], name=sp.Derivative(mean, first, second), subject="the second derivative")
-    plan = Plan((last,), needs=(*inner.needs, slope, *outer.needs[1:]))
+        tree = sp.Derivative(slope.tree, second)
+        last = Definition(name, tree, Prose("by definition"), "the second derivative", second, slope.name)
+        derived, plan = whole, Plan((slope, last), needs=inner.needs)
+    else:
+        derived = replace(whole, cost=slope.tree.xreplace({node: node.integrand for node in nodes}), draws=draws)
+        outer = gradient_plan(derived, second)
+        last = replace(outer.definitions[0], name=name, subject="the second derivative")
+        plan = Plan((last,), needs=(*inner.needs, slope, *outer.needs[1:]))
+        words = [Prose("The first derivative in {} is the expectation of this cost.", first)]
     title = Prose("The second derivative in {}", Prose.listing(list(dict.fromkeys([first, second]))))
     question = _question(objective, plan, last.subject, title, first, second)
-    words = Prose("The first derivative in {} is the expectation of this cost.", first)
-    return replace(question, objective=derived, explanation=(words,))
+    return replace(
+        question, objective=derived, explanation=tuple(words), first_derivative=gradient_question(objective, first)
+    )
 
 
 def score_question(objective: Objective, theta: sp.Symbol) -> Question:

@@ -49,6 +49,7 @@ class Question:
         constants: The names of the constants that the text uses, which cannot be given values.
         is_ratio: Set where the plan's last definition divides by a root of the one before, a variance.
         caveat: Gives a remark on the value at a point, for its note, or an empty string.
+        first_derivative: For a second derivative, the gradient that it is the derivative of.
     """
 
     objective: Objective
@@ -66,6 +67,7 @@ class Question:
     constants: frozenset[str] = frozenset()
     is_ratio: bool = False
     caveat: Callable[[Point], str] | None = None
+    first_derivative: "Question | None" = None
 
     @property
     def name(self) -> sp.Expr:

@@ -60,6 +60,10 @@ def test_a_sign_that_cannot_be_decided_is_refused():
         ),
         ("Bernoulli(0.5)", "k*x + step(min(x*(x - k), x + k))", 0.5, 0.5, False),
         ("Poisson(3)", "abs(k*x)", 2, 3, True),
+        ("Exponential(rate=1)", "abs(x - k) <= k", 1, 2 * mp.exp(-2), None),  # one jump stays on the support's end
+        (NORMAL, "log(abs(x - k))", 1, mp.sqrt(mp.pi / 2) * mp.exp(-0.5) * mp.erfi(mp.sqrt(0.5)), False),  # Dawson
+        (NORMAL, "atan(1/(x - k))", 0, mp.sqrt(mp.pi / 2) * (mp.exp(0.5) * mp.erfc(mp.sqrt(0.5)) - 1), False),
+        (NORMAL, "sin(x) > k", 0, -sum(mp.npdf(n * mp.pi) for n in range(-4, 5)), False),
         ("Poisson(1)", "x**k", 2, mp.nsum(lambda n: n**2 * mp.log(n) / mp.factorial(n), [1, 40]) / mp.e, None),
         ("Uniform(-1, 1)", "relu(x)**k", 2, mp.mpf(-1) / 18, None),
         (MOVING_BOX, "x", 1, mp.mpf(1) / 5, True),
@@ -87,11 +91,39 @@ def test_a_gradient_at_a_tie_or_across_a_jump(measure, cost, k, truth, proven, a
         ("Poisson(1)", "sqrt(relu(x - 1) + k**2)", "corner"),
         ("Uniform(-1, 1)", "sqrt(relu(x) + k**2)", "slope -0.5 below and 0.5 above"),
         ("Poisson(1)", "sqrt(x**2 + k**2)", "corner"),
+        (NORMAL, "step(x**2 - k)", "infinite slope just above"),
     ],
 )
 def test_there_is_no_gradient_at_a_corner(measure, cost, fault, method):
     with pytest.raises(sg.Undefined, match=fault):
         sg.Problem(measure, cost).gradient("k").evaluate({"k": 0}, 8, method)
+
+
+def test_a_jump_that_reaches_the_end_of_the_support_makes_a_corner():
+    gradient = sg.Problem("Uniform(0, 1)", "relu(where(c*x + k >= c, x - c, c))").gradient("k")
+    with pytest.raises(sg.Undefined, match=r"slope 3\.0 below and 0 above"):  # the jump, of height 1.5, is at 1 + 2k
+        gradient.evaluate({"c": -0.5, "k": 0})
+
+
+def test_a_jump_along_a_curve_has_a_formula_for_its_gradient():
+    m = sp.Symbol("m")
+    problem = sg.Problem(NORMAL, "abs(x) < m")
+    assert float(problem.gradient("m").formula.subs(m, 1)) == pytest.approx(float(2 * mp.npdf(1)))
+    assert float(problem.hessian("m").formula.subs(m, 2)) == pytest.approx(float(-4 * mp.npdf(2)))
+
+
+@pytest.mark.parametrize(
+    ("measure", "cost", "truth"),
+    [
+        ("Poisson(1)", "relu(x - k)**3", 6 / mp.e),
+        (NORMAL, "where(abs(x) < k, x**2/2, k*(abs(x) - k/2))", -2 * mp.ncdf(-1)),
+        (NORMAL, "softplus(x)*(abs(x) < k)", mp.diff(lambda k: mp.npdf(k) * mp.log(2 + 2 * mp.cosh(k)), 1)),
+    ],
+)
+def test_a_second_derivative_where_leibnizs_rule_stops(measure, cost, truth, agree):
+    hessian = sg.Problem(measure, cost).hessian("k")
+    agree(hessian.evaluate({"k": 1}), truth, 15)
+    assert "∂" in str(hessian)
 
 
 def test_a_slope_that_is_infinite_from_both_sides_is_no_limit():

@@ -156,7 +156,6 @@ def test_expectations_that_cancel_must_exist(measure, cost):
     [
         ("Normal(1, 1)", "abs(k*x)"),
         ("Normal(1, 1)", "step(k*x)"),
-        (NORMAL, "atan(1/(x - k))"),
         (NORMAL, "log(k**2 + x**2)"),
         (NORMAL, "k**2/(k**2 + x**2)"),
         ("Normal(1, 1)", "exp(k*x**3)"),

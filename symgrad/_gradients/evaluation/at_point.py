@@ -17,7 +17,7 @@ from symgrad._balls.precision import Enclosure
 from symgrad._balls.signs import known_sign
 from symgrad._base.errors import NoAnswer, OutOfTime, Undefined, unknown
 from symgrad._base.value import Value
-from symgrad._gradients.evaluation import enclosing, exchange, finiteness, one_sided, signal_to_noise
+from symgrad._gradients.evaluation import difference_quotients, enclosing, exchange, finiteness, signal_to_noise
 from symgrad._gradients.evaluation.closed_form import ClosedForm, chosen
 from symgrad._gradients.evaluation.enclosing import Found, Outcome
 from symgrad._gradients.question import Point
@@ -66,18 +66,15 @@ def evaluate(closed: ClosedForm, point: Point, digits: int, method: str) -> Valu
     )
 
 
-def _outcome(closed: ClosedForm, point: Point, digits: int, *, method: str, is_nearby: bool = False) -> Outcome:
-    """A closed form whose guards hold at the point has settled everything. Any other point is analysed.
-
-    A point that `is_nearby` serves a limit at another, and takes none itself.
-    """
+def _outcome(closed: ClosedForm, point: Point, digits: int, *, method: str) -> Outcome:
+    """A closed form whose guards hold at the point has settled everything. Any other point is analysed."""
     bits = precision.bits_for(digits)
     case = chosen(closed.cases_for(method), point) if method in _BY_FORMULA else None
     settled = enclosing.if_accurate(closed.enclose(case, point, bits), bits) if case else None
     if settled and closed.is_guarded_at(point, quickly=True):
         return Found(settled, "formula")
     try:
-        return _analysed(closed, point, digits, method, case, is_nearby)
+        return _analysed(closed, point, digits, method, case)
     except (Undefined, OutOfTime):
         raise
     except NoAnswer:
@@ -86,9 +83,7 @@ def _outcome(closed: ClosedForm, point: Point, digits: int, *, method: str, is_n
         raise
 
 
-def _analysed(
-    closed: ClosedForm, point: Point, digits: int, method: str, case: Case | None, is_nearby: bool
-) -> Outcome:
+def _analysed(closed: ClosedForm, point: Point, digits: int, method: str, case: Case | None) -> Outcome:
     question = closed.question
 
     # Check the point: the problem must be real, and normalised, wherever it has mass.
@@ -98,14 +93,12 @@ def _analysed(
     stated = question.shortcut if method in _BY_FORMULA and question.shortcut else question.plan
     finiteness.check_needs(question, stated, point)
     given: dict[sp.Expr, Enclosure] = {}
-    if obstacles := exchange.obstacles(question, point, is_generic=is_nearby):  # then no theorem of unbiasedness holds
-        theta, obstacle = next(iter(obstacles.items()))
-        if is_nearby:
-            raise exchange.refusal(theta, obstacle)
+    if obstacles := exchange.obstacles(question, point):  # then no theorem of unbiasedness holds
         if method == "certified":
+            theta, obstacle = next(iter(obstacles.items()))
             raise NoAnswer(f"The gradient in {theta} cannot be certified here: {obstacle}. Use method='auto'.")
-        nearby = partial(_outcome, method=method, is_nearby=True)
-        stated, limits = one_sided.with_limits(question, obstacles, point, digits, nearby)
+        find = partial(_outcome, method=method)
+        stated, limits = difference_quotients.with_quotients(question, obstacles, point, digits, find)
         if stated.definitions[-1].tree in limits:
             return limits[stated.definitions[-1].tree]
         case, given = None, {name: limit.enclosure for name, limit in limits.items()}

@@ -29,36 +29,25 @@ from symgrad._symbolic.nodes import expectations
 _NEARBY = sp.Rational(1, 2**70)  # relative to θ
 
 
-def obstacles(question: Question, point: Point, *, is_generic: bool = False) -> dict[sp.Symbol, str]:
-    """For each parameter in which the question takes a derivative, why the rule may not hold here, if it may not.
-
-    A point that `is_generic` was chosen to miss every tie. A kink that is tied even there stays so, and is harmless.
-    """
+def obstacles(question: Question, point: Point) -> dict[sp.Symbol, str]:
+    """For each parameter in which the question takes a derivative, why the rule may not hold here, if it may not."""
     every = (*question.plan.needs, *question.plan.definitions)
     thetas = dict.fromkeys(definition.theta for definition in every if definition.theta is not None)
-    return {theta: why for theta in thetas if (why := _obstacle(question, theta, point, is_generic))}
+    return {theta: why for theta in thetas if (why := _obstacle(question, theta, point))}
 
 
-def _obstacle(question: Question, theta: sp.Symbol, point: Point, is_generic: bool) -> str:
+def _obstacle(question: Question, theta: sp.Symbol, point: Point) -> str:
     for definition in (d for d in (*question.plan.needs, *question.plan.definitions) if d.theta == theta):
-        is_marker = definition.name.func == Marker
-        if is_generic and is_marker and not definition.tree.has(fn.delta):
-            continue
+        if isinstance(definition.tree, sp.Derivative):
+            return "a jump or an end of a support moves along a curve"
         if (verdict := _verdict(definition, point)).kind != "finite":
-            return definition.subject if is_marker else verdict.reason
+            return definition.subject if definition.name.func == Marker else verdict.reason
     objective = exposed(question.objective, theta)
     try:
         fault = _moving_singularity(objective, theta, point) or _heavy_tail(objective, theta, point)
     except UnknownAsymptotics:
         fault = "the cost has a singular point that moves, and it could not be followed"
     return fault or _infinite_nearby(question, theta, point)
-
-
-def refusal(theta: sp.Symbol, obstacle: str) -> NoAnswer:
-    return NoAnswer(
-        f"The gradient in {theta} cannot be taken under the integral sign here, and may not exist: {obstacle}. Where "
-        f"that holds for every {theta}, smooth the cost there, with sigmoid for a step or sqrt(u**2 + 0.01) for abs(u)."
-    )
 
 
 def parameter_checks(question: Question) -> tuple[Condition, ...] | None:
@@ -69,7 +58,7 @@ def parameter_checks(question: Question) -> tuple[Condition, ...] | None:
     plan, found = question.plan, list(question.requirements)
     derivatives = [d for d in (*plan.definitions, *plan.needs) if d.theta is not None]
     edges = (exposed(question.objective, d.theta).singular_edges(d.theta) for d in derivatives)
-    if question.identities or any(d.tree.has(fn.delta) for d in derivatives) or any(edges):
+    if question.identities or any(d.tree.has(fn.delta, sp.Derivative) for d in derivatives) or any(edges):
         return None
     for demand in domains.demands(question):
         if demand.conditions is None:

@@ -144,7 +144,7 @@ class _CaseDerivation:
             finish = Prose("put in the values and collect"), lambda line: self._inserted(line, last)
         else:
             derivative = sp.Derivative(self._inserted(line, last), definition.theta)
-            calculation = Calculation.start(definition.name, Prose("the closed form of the expectation"), derivative)
+            calculation = Calculation.start(definition.name, Prose("put in the closed form"), derivative)
             finish = Prose("differentiate"), lambda line: self._inserted(self._differentiated(line), last)
         calculation = calculation.apply(*finish)
         self.known[definition.name] = calculation.result
