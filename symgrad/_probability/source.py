@@ -156,11 +156,12 @@ def _read_key(key: object) -> tuple[tuple[sp.Symbol, ...], sp.Expr | None]:
     if isinstance(key, str):
         copied = _COPIES.fullmatch(key)
         count, items = read(copied[2]) if copied else None, (copied[1] if copied else key).strip(" ()").split(",")
+        items = [item if "[" not in item else None for item in items]
     names = tuple(read(item) if isinstance(item, str | sp.Symbol | sp.Indexed) else None for item in items)
     if not names or not all(isinstance(name, sp.Symbol) and name != JOINT_LOG_P for name in names):
         raise InputError(
             f"{key!r} cannot name a variable. Give each a name of its own, such as x1; "
-            "'x1, x2' names a vector, and 'z[K]' makes copies."
+            "'x1, x2' names a vector, 'z[K]' makes copies, and 'x1, x2[K]' makes copies of a vector."
         )
     if count is not None and count.is_number and not (count.is_Integer and 1 <= count <= limits.SAMPLES):
         raise InputError(f"The number of copies in {key!r} must be a whole number from 1 to {limits.SAMPLES:,}.")

@@ -32,8 +32,8 @@ def read_call(text: str, extra: ExtraWords | None = None) -> MeasureCall:
         raise reader.error("a measure is a family with its arguments, such as Normal(mu, sigma)")
 
     def argument(node: ast.expr) -> Argument:
-        if isinstance(node, ast.List | ast.Tuple):
-            return [argument(item) for item in node.elts]
+        if (items := reader.items(node)) is not None:
+            return [argument(item) for item in items]
         flag = reader.flag(node)
         return reader.expression(node) if flag is None else flag
 

@@ -31,7 +31,8 @@ _INFIX = {"+": "is", "-": "is not", "&": "and", "|": "or"}
 _RELATIONS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="}
 _ELSEWHERE = {
     "stop": "belongs in the `loss` of the estimator `surrogate`",
-    **dict.fromkeys(["mean", "std", "var"], "is taken over a group, in the `loss` of the estimator `surrogate`"),
+    **dict.fromkeys(["std", "var"], "is taken over a group, in the `loss` of the estimator `surrogate`"),
+    "mean": "is taken over a group, in the `loss` of the estimator `surrogate`. Over K copies, write sum(e)/K",
     "clamp": "is written clip(e, low, high)",
 }
 
@@ -78,7 +79,9 @@ class Reader:
         except (RecursionError, MemoryError):
             raise self.error(f"it nests past the limit of {limits.NESTING} levels, or is one huge product") from None
         except (SyntaxError, tokenize.TokenError, ValueError):
-            raise self.error("it is not a formula. Check its brackets, and write products with *, as in 2*x") from None
+            is_choice = re.search(r"\bif\b.*\belse\b", source)
+            advice = "a choice as where(test, a, b)" if is_choice else "products with *, as in 2*x"
+            raise self.error(f"it is not a formula. Check its brackets, and write {advice}") from None
 
     def _tokens(self, source: str) -> Iterator[tuple[int, str]]:
         follows_operand = False
@@ -95,6 +98,24 @@ class Reader:
     def flag(self, node: ast.AST) -> bool | None:
         """The value of a node that is True or False."""
         return {f"{_MARK}True": True, f"{_MARK}False": False}.get(getattr(node, "id", ""))
+
+    def items(self, node: ast.expr) -> list[ast.expr] | None:
+        """Those of a list, which may be a row of a table, as in [[p, 1 - p], [0.3, 0.7]][s]. None for anything else."""
+        table, levels = node, 0
+        while isinstance(table, ast.Subscript):
+            levels += len(_indices(table))
+            table = table.value
+        rows = [table]
+        for _ in range(levels):
+            rows = [entry for row in rows for entry in getattr(row, "elts", ())]
+        lists = [row.elts for row in rows if isinstance(row, ast.List | ast.Tuple)]
+        if not (lists and levels):
+            return lists[0] if lists else None
+        if len(lists) < len(rows) or len(set(map(len, lists))) > 1:
+            raise self.error("the rows of a table must have the same length")
+        first = len(self._numbers)
+        self._numbers += map(str, range(len(lists[0])))
+        return [ast.Subscript(node, ast.Constant(index)) for index in range(first, len(self._numbers))]
 
     def expression(self, node: ast.AST) -> sp.Expr:
         try:
@@ -133,6 +154,8 @@ class Reader:
                 return self._table(node, [], depth)
             case ast.Call(func=ast.Name(id=name)):
                 return self._call(name.removeprefix(_MARK), node, depth)
+            case ast.Call(func=ast.Attribute(attr=name)) | ast.Attribute(attr=name):
+                raise InputError(f"a name has no dots here. Write {name} on its own, as in exp(x) or pi")
         raise InputError(
             "only numbers, names, + - * / **, comparisons, calls such as exp(x) and tables such as [1, 0.2][x] "
             "are allowed"
@@ -166,8 +189,8 @@ class Reader:
     def _table(self, node: ast.AST, indices: list[Typed], depth: int) -> Typed:
         """Nested lists take an index for each level, as table[s][a] or table[s, a]."""
         if isinstance(node, ast.Subscript):
-            own = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
-            return self._table(node.value, [*(self._visit(index, depth + 1) for index in own), *indices], depth + 1)
+            own = (self._visit(index, depth + 1) for index in _indices(node))
+            return self._table(node.value, [*own, *indices], depth + 1)
         if not indices:
             return self._visit(node, depth + 1)
         if not isinstance(node, ast.List | ast.Tuple) or not node.elts:
@@ -199,6 +222,10 @@ class Reader:
         _check_finite(name, [v for k, v in enumerate(values) if not (k and word.bounds and v.expr in (sp.oo, -sp.oo))])
         build = partial(word.build, **{key: int(value) for key, value in options.items()}) if options else word.build
         return applied(build, values)
+
+
+def _indices(node: ast.Subscript) -> list[ast.expr]:
+    return node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
 
 
 def _signed(typed: Typed, negative: bool) -> Typed:

@@ -13,6 +13,16 @@ from symgrad._symbolic.functions import pick
 from symgrad._symbolic.reading import read
 
 
+def _is_constant(total: sp.Expr, theta: sp.Symbol) -> bool:
+    """Whether θ cancels out of the expression, in each row of any table that it holds."""
+    tables = (node for node in sp.preorder_traversal(total) if isinstance(node, pick) and node.has(theta))
+    if table := next(tables, None):
+        index, *rows = table.args
+        alike = [node for node in total.atoms(pick) if node.args[0] == index and len(node.args) == len(table.args)]
+        return all(_is_constant(total.xreplace({n: n.args[k + 1] for n in alike}), theta) for k in range(len(rows)))
+    return bool(sp.cancel(total.diff(theta)) == 0)
+
+
 class Categorical(Measure):
     """Categorical(probs=[...]) or Categorical(logits=[...]), on 0, 1, 2, ...
 
@@ -59,7 +69,7 @@ class Categorical(Measure):
         return [*signs, Condition(sum(entries) - 1, "==", "Categorical's probs must add up to 1")]
 
     def check_differentiable(self, theta: sp.Symbol) -> None:
-        if not self.args[1] and sp.cancel(sp.Add(*self.args[0]).diff(theta)) != 0:
+        if not self.args[1] and not _is_constant(sp.Add(*self.args[0]), theta):
             raise InputError(
                 f"The probs of {self} stop adding up to 1 when {theta} moves. "
                 "Write the last as 1 minus the others, or use logits."
