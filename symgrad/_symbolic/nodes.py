@@ -68,6 +68,10 @@ class Law(sp.Basic):
         """E[z**x] for a discrete law, and the conditions on z > 0 under which it converges."""
         return None
 
+    def convolved(self, count: sp.Expr) -> "Law | None":
+        """The law of the sum of that many independent draws, where it is a family's."""
+        return None
+
     def tails(self, x: sp.Expr) -> tuple[sp.Expr, sp.Expr] | None:
         """The masses below and above x, for a continuous law whose quantiles have no closed form."""
         return None
@@ -240,7 +244,10 @@ class HalfLine(Law):
     def location_scale(self) -> tuple[sp.Expr, sp.Expr]:
         """One over the sum's size, by the geometric mean of w. That exists even where the mean does not."""
         weight, count = self.args
-        scale = sp.exp(-Expectation(sp.log(weight.integrand), *weight.args[1:])) / count
+        # The exponentials are taken out of the logarithm, since far in a tail they underflow.
+        exponentials, rest = sp.sift(sp.Mul.make_args(weight.integrand), lambda f: isinstance(f, sp.exp), binary=True)
+        logarithm = sp.Add(sp.log(sp.Mul(*rest)), *(factor.exp for factor in exponentials))
+        scale = sp.exp(-Expectation(logarithm, *weight.args[1:])) / count
         return scale, scale
 
     def log_density(self, x: sp.Expr) -> sp.Expr:

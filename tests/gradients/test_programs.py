@@ -198,6 +198,26 @@ def test_parameters_in_one_argument_share_their_noise():
     assert both.evaluations == 2 and both.covariance()[0, 1].formula == both.covariance()[0, 0].formula
 
 
+def test_a_row_of_a_table_is_a_list():
+    policy = {"s": "Bernoulli(1/4)", "a": "Categorical(probs=[[p, 1 - p], [3*p, 1 - 3*p]][s])"}
+    assert sg.Problem(policy, "a").gradient("p").formula == formula("-3/2")
+    with pytest.raises(sg.InputError, match="same length"):
+        sg.Problem({"s": COIN, "a": "Categorical(logits=[[0, 1], [0, 1, 2]][s])"}, "a")
+
+
+def test_a_random_number_of_trials_under_any_cost():
+    """Thinning a Poisson count leaves a Poisson count."""
+    expected = mpmath.nsum(lambda k: mpmath.log1p(k) * 2**k / mpmath.factorial(k), [0, 60]) * mpmath.exp(-2)
+    found = mean({"n": "Poisson(8)", "k": "Binomial(n, 1/4)"}, "log(1 + k)")
+    assert float(found) == pytest.approx(float(expected), rel=1e-13)
+
+
+def test_an_implicit_derivative_may_feed_a_discrete_choice():
+    """The count is 0 with probability 2**-a."""
+    hybrid = sg.Problem({"r": "Gamma(a, rate=1)", "n": "Poisson(r)"}, "n == 0").estimator("hybrid", wrt="a")
+    assert float(hybrid.mean().evaluate({"a": 2}, 8)) == pytest.approx(-np.log(2) / 4, rel=1e-7)
+
+
 def test_the_signal_to_noise_ratio_at_its_ends():
     assert sg.Problem("Normal(m, 1)", "x").estimator("pathwise", wrt="m").snr().evaluate({"m": 0}).value == mpmath.inf
     assert sg.Problem("StudentT(3, 0, s)", "x**2").estimator("pathwise", wrt="s").snr().evaluate({"s": 1}) == 0

@@ -78,8 +78,39 @@ def test_a_tie_with_the_mean_is_settled_exactly():
 )
 def test_functions_of_a_sum_of_gammas(cost, law, size):
     """The sum is Gamma(1.5·K), and the shares are Dirichlet."""
-    found = value(sg.Problem({"w[K]": "Gamma(1.5, rate=1)"}, cost).expectation(), {"K": size}, digits=7)
+    gamma = "Density(log(x)/2 - x - loggamma(1.5), low=0)"  # in a form that only the Laplace transform can sum
+    found = value(sg.Problem({"w[K]": gamma}, cost).expectation(), {"K": size}, digits=7)
     assert found == pytest.approx(law(1.5 * size), rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("law", "size", "expected"),
+    [
+        ("Exponential(rate=2)", 6, stats.gamma.sf(3, 6, scale=0.5)),
+        ("Poisson(1/1000)", 2000, stats.poisson.sf(3, 2)),
+        ("Bernoulli(1/1000000)", 10**6, stats.binom.sf(3, 10**6, 1e-6)),
+    ],
+)
+def test_the_sum_of_copies_is_one_variable_where_its_family_holds_it(law, size, expected):
+    found = value(sg.Problem({"y[D]": law}, "sum(y) > 3").expectation(), {"D": size})
+    assert found == pytest.approx(expected, rel=1e-8)
+
+
+def test_a_proposal_with_heavier_tails_than_its_target():
+    """Its weights have no negative moment. The reference is the same transform, on a plain grid."""
+    z, u = np.linspace(-40, 40, 8001), np.linspace(-30, 200, 1151)[:, None]
+    masses, log_w = stats.logistic.pdf(z) / 100, -(z**2) / 2 - stats.logistic.logpdf(z)
+    tilted = np.exp(-np.exp(u + log_w)) * masses
+    expected = 6 * (((tilted * np.exp(u + log_w)) @ z**2) * tilted.sum(axis=1) ** 5).sum() / 5
+    problem = sg.Problem({"z[6]": "Logistic(0, 1)", "w": "exp(-z**2/2 - log_p(z))"}, "sum(w*z**2)/sum(w)")
+    assert value(problem.expectation(), digits=7) == pytest.approx(expected, rel=1e-6)
+
+
+def test_the_spread_of_two_continuous_draws():
+    """With d = z₁ − z₂, the estimator is |d|/(2√2), and d is Normal with variance 2."""
+    loss = "stop((f - mean(f))/std(f, ddof=1))*log_p"
+    variance = sg.Problem("Normal(m, 1)", "x").estimator("surrogate", wrt="m", loss=loss, samples=2).variance()
+    assert value(variance, {"m": 1}) == pytest.approx((1 - 2 / math.pi) / 4, rel=1e-8)
 
 
 def test_weights_may_be_far_from_1_and_may_share_a_finite_variable():
@@ -91,7 +122,7 @@ def test_weights_may_be_far_from_1_and_may_share_a_finite_variable():
 @pytest.mark.parametrize(
     ("law", "cost", "error"),
     [
-        ("Gamma(0.2, rate=1)", "1/sum(w)", sg.NoAnswer),  # the sum is exponential, so this is infinite
+        ("Beta(0.2, 1)", "1/sum(w)", sg.NoAnswer),  # the sum has a positive density at 0, so this is infinite
         ("Normal(9, 1)", "1/sum(w**3)", sg.NoAnswer),
         ("Uniform(-1, 9)", "log(sum(w))", sg.Undefined),
         ("Poisson(9)", "log(sum(w))", sg.Undefined),

@@ -22,6 +22,7 @@ from symgrad._integrate.convergence.ranges import Box, Range, box_of, interior, 
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.convergence.verdict import FINITE, Convergence, shown, undecided, unlisted
 from symgrad._probability.elimination import (
+    ADVICE,
     OutOfReach,
     atoms_of,
     factors_of,
@@ -32,7 +33,18 @@ from symgrad._probability.elimination import (
     steps,
 )
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Copies, Expectation, LaplaceIntegral, Law, Pair, PointMass, distinct, expectations
+from symgrad._symbolic.nodes import (
+    GROUP,
+    Copies,
+    Expectation,
+    IndefiniteIntegral,
+    LaplaceIntegral,
+    Law,
+    Pair,
+    PointMass,
+    distinct,
+    expectations,
+)
 
 _T = sp.Dummy("t", real=True)
 _MOST_CHOICES = 3  # distinct tests of `where` whose branches are judged one by one
@@ -59,9 +71,8 @@ def of(node: Expectation, constants: Iterable[sp.Symbol] = (), *, square: bool =
         return summed
     # An integral that diverges along one variable, wherever the others stand, diverges as a whole.
     for x, law in laws.items():
-        if not any(
-            leaf.draws.get(y) == law or len(leaf.bound_symbols) > 1 for leaf in leaves for y in leaf.bound_symbols
-        ):
+        is_met = any(law in leaf.draws.values() or len(leaf.bound_symbols) > 1 for leaf in leaves)
+        if not is_met or any(part.free_symbols - {x} for part in node.atoms(IndefiniteIntegral)):
             continue
         first, second = (of_leaf(_slice(node, x, laws, turn)) for turn in (1, 2))
         if {first.kind, second.kind} == {"inf", "-inf"}:
@@ -80,6 +91,8 @@ def of(node: Expectation, constants: Iterable[sp.Symbol] = (), *, square: bool =
 
 def _in_doubt(node: Expectation, fault: Convergence) -> Convergence:
     """The verdict where a part is at fault, and that could not be carried over to the whole."""
+    if node.has(GROUP):
+        return undecided(fault.reason, ADVICE)
     if node.has(Copies):
         return undecided(fault.reason, "For up to four copies, give each a name of its own instead.")
     return fault if fault.kind == "unknown" else undecided(f"a part of it is not, since {fault.reason}")

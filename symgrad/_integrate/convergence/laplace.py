@@ -2,7 +2,13 @@
 
 For w > 0 and p ≥ 0, exp(−t·w) ≤ C·(t·w)⁻ᵖ. So E[a·exp(−t·w)] is O(t⁻ᵖ) for every p at which E[a·w⁻ᵖ] exists. A term
 tᵐ⁻¹·(log t)ʲ·Π E[a·exp(−t·w)] is then integrable if its exponents can add up to less than m, for t near 0, and to more
-than m, for large t. That is sufficient and not necessary, so failing it proves nothing.
+than m, for large t.
+
+Exactly m is enough where each a·w⁻ᵖ can also take the factor |log w|ʲ. For the integral is at most a multiple of
+E[Π|a|·S⁻ᵐ·(1 + |log S|ʲ)], where the sum S is at least each w, and |log S| is at most a constant plus Σ|log w|. This
+covers a proposal whose tails are heavier than its target's, which leaves w with no negative moment.
+
+Both tests are sufficient and not necessary, so failing them proves nothing.
 """
 
 from collections.abc import Callable, Iterable
@@ -36,7 +42,7 @@ def of(node: LaplaceIntegral, judge: Judge) -> Convergence:
         return next((p for p, e in moments if not isinstance(e, Expectation) or judge(e) == FINITE), otherwise)
 
     for term in sp.Add.make_args(node.integrand):
-        m, counts = _read(term, t)
+        m, j, counts = _read(term, t)
         whole = list(map(sp.Integer, range(int(m) + 2)))
         if sum(count * first_finite(factor, whole, sp.oo) for factor, count in counts.items()) >= m:
             return undecided(f"no bound was found on the terms that the sum of {shown(weight)} divides")
@@ -44,20 +50,24 @@ def of(node: LaplaceIntegral, judge: Judge) -> Convergence:
         spare = sum(counts[factor] * p for factor, p in highest.items()) - m
         for factor, p in highest.items():
             if spare <= 0:
-                spare += counts[factor] * (first_finite(factor, (p + more for more in _FRACTIONS), p) - p)
-        if spare <= 0:
+                highest[factor] = first_finite(factor, (p + more for more in _FRACTIONS), p)
+                spare += counts[factor] * (highest[factor] - p)
+        with_logs = (first_finite(factor * sp.log(weight) ** j, [p], -sp.oo) for factor, p in highest.items())
+        if not (spare.is_extended_positive or (spare == 0 and -sp.oo not in with_logs)):
             return undecided(f"the sum of {shown(weight)} may be too often near zero")
     return FINITE
 
 
-def _read(term: sp.Expr, t: sp.Symbol) -> tuple[sp.Expr, dict[sp.Expr, sp.Expr]]:
-    """m, and how often the inner expectation of each a is a factor."""
-    m, counts = sp.S.One, dict[sp.Expr, sp.Expr]()
+def _read(term: sp.Expr, t: sp.Symbol) -> tuple[sp.Expr, sp.Expr, dict[sp.Expr, sp.Expr]]:
+    """m, j, and how often the inner expectation of each a is a factor."""
+    m, j, counts = sp.S.One, sp.S.Zero, dict[sp.Expr, sp.Expr]()
     for factor in sp.Mul.make_args(term):
         base, exponent = factor.args if isinstance(factor, fn.held_power) else factor.as_base_exp()
         if base == t:
             m += exponent
+        elif base == sp.log(t):
+            j += exponent
         elif isinstance(base, Expectation):
             own = base.integrand.xreplace({t: sp.S.Zero})
             counts[own] = counts.get(own, 0) + exponent
-    return m, counts
+    return m, j, counts

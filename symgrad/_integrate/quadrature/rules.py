@@ -14,8 +14,9 @@ from symgrad._balls.compiled import ball, exactly
 from symgrad._balls.precision import Enclosure
 from symgrad._balls.signs import with_kinks_decided
 from symgrad._base.errors import NoAnswer
+from symgrad._integrate.convergence import existence
 from symgrad._integrate.convergence.majorant import Majorant
-from symgrad._integrate.convergence.ranges import between, interior
+from symgrad._integrate.convergence.ranges import between, box_of, interior, range_over
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.quadrature import antithetic, long_sums, oscillation
 from symgrad._integrate.quadrature.cubature import HIGHEST, Cubature, UnknownBreaks, dominated
@@ -35,6 +36,7 @@ _MOST_VARIABLES = 4
 _CUBATURE_WORK, _TRIAL_WORK = 2e10, 6e9
 _FLOAT_BITS = 36  # as many as float64 gives with ease, and enough for 8 digits
 _NEAR_MISS = 8  # bits. A ball that falls short by no more may still have the digits that the user asked for
+_HEADROOM = 1e5  # a fixed rule reaches 12 e-foldings farther into each tail than its digits need
 _DIRECT_STEPS = 2000  # of a sum that an integral can take over from: some 30,000 terms
 
 
@@ -58,9 +60,11 @@ def _by_cubature(node: Expectation, bits: int) -> Enclosure:
     if node.has(Pair):
         raise NoAnswer(f"{tied}, and cubature cannot take a coupled pair. {advice}")
     can_adapt, best = len(node.draws) == 2 and not node.integrand.has(Expectation, IndefiniteIntegral), None
-    if (cubature := _cubature(node)) and not _misses_mass(node):
+    if cubature := _cubature(node):
         best = cubature([], bits, _TRIAL_WORK if can_adapt else _CUBATURE_WORK, of_size=True)
-        if best.accurate[0]:
+        if not _is_low(node, best.sizes[0]) and _misses_mass(node):
+            best = None
+        elif best.accurate[0]:
             return best.enclosure(0)
     if can_adapt:
         with suppress(UnknownAsymptotics):
@@ -73,6 +77,12 @@ def _by_cubature(node: Expectation, bits: int) -> Enclosure:
             f"{tied}, and cubature cannot reach these digits within its work limit. Ask for {fewer}. {advice}"
         )
     raise WorkLimitReached(best.enclosure(0).ball)
+
+
+def _is_low(node: Expectation, size: float) -> bool:
+    """Whether the integrand stays so near its mean size that the mass which a rule leaves out cannot matter."""
+    ends = [end.value for end in range_over(node.integrand, box_of(node.draws))]
+    return all(not end.is_infinite and abs(ball(end)) < _HEADROOM * size for end in ends)
 
 
 @lru_cache(maxsize=256)
@@ -198,6 +208,8 @@ def _nested(integrand: sp.Expr, x: sp.Symbol, law: Law, y: sp.Symbol, inner_law:
     part = CallbackFactor(sp.Dummy(real=True), lambda value, bits: inner(bits, value).ball)
     bound = Majorant({x: law, y: inner_law}).of(rest)
     bound = separate(Expectation.over(bound, {y: inner_law}), [x])
+    if any(existence.of_leaf(leaf).kind != "finite" for leaf in bound.atoms(Expectation)):
+        raise UnknownAsymptotics
     sizes = {leaf: exactly(integrate(leaf, 20).ball.abs_upper()) for leaf in bound.atoms(Expectation)}
     return _single(outer * part.symbol, x, law, (), part, outer * bound.xreplace(sizes))
 

@@ -9,10 +9,11 @@ from symgrad._probability.elimination.copies import averaged
 from symgrad._probability.elimination.independent import factors_of, summed
 from symgrad._probability.elimination.polynomials import by_monomials
 from symgrad._probability.elimination.products import atoms_of, holder
-from symgrad._probability.elimination.reach import OutOfReach
+from symgrad._probability.elimination.reach import ADVICE, OutOfReach
 from symgrad._probability.elimination.rules import parts, separate, steps
 
 __all__ = [
+    "ADVICE",
     "OutOfReach",
     "atoms_of",
     "averaged",

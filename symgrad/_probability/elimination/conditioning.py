@@ -16,7 +16,17 @@ from symgrad._probability.elimination.polynomials import TooManyTerms, by_monomi
 from symgrad._probability.elimination.products import atoms_of, holder
 from symgrad._probability.elimination.reach import NOISE, out_of_reach
 from symgrad._probability.elimination.rewriting import Fresh, Rewriting, namer, parents_of
-from symgrad._probability.families import Beta, Exponential, Gamma, LogNormal, Normal, TruncatedNormal, Uniform, Weibull
+from symgrad._probability.families import (
+    Beta,
+    Exponential,
+    Gamma,
+    LogNormal,
+    Normal,
+    Poisson,
+    TruncatedNormal,
+    Uniform,
+    Weibull,
+)
 from symgrad._probability.families.dirichlet import Dirichlet
 from symgrad._probability.families.family import LocationScale
 from symgrad._symbolic import functions as fn
@@ -30,12 +40,16 @@ _DEPTH, _PATHS = 4, 16  # the generations and the paths of a program that is sti
 
 @dataclass(frozen=True)
 class Change:
-    """E[f(x)] = E[weight·f(value)], where `value` and `weight` are functions of a variable from a simpler law."""
+    """E[f(x)] = E[weight·f(value)], where `value` and `weight` are functions of a variable from a simpler law.
+
+    Where `room` is negative, the value lies outside the support of x. The integrand is 0 there, and f is not evaluated.
+    """
 
     variable: sp.Symbol
     law: Law
     value: sp.Expr
     weight: sp.Expr = sp.S.One
+    room: sp.Expr = sp.S.One
 
 
 def substituted(node: Expectation, values: dict[sp.Basic, sp.Expr], draws: Draws) -> sp.Expr:
@@ -184,7 +198,7 @@ def density_ratio(x: sp.Basic, draws: Draws, fresh: Fresh) -> Change:
     """Importance weighting against a law that holds no parent: the same family at typical parents, if it can be."""
     law, parents = draws[x], parents_of(draws)[x]
     moving = not isinstance(law, Pair | Copies) and sp.Tuple(*law.support).free_symbols & parents
-    if isinstance(law, Pair | Copies) or (moving and law.discrete):
+    if isinstance(law, Pair | Copies):
         tied = [*sorted(parents, key=str), *sorted(x.free_symbols, key=str)]
         raise out_of_reach(tied, f"no rule averages this integrand over {law} with random arguments")
     if not moving:
@@ -194,6 +208,10 @@ def density_ratio(x: sp.Basic, draws: Draws, fresh: Fresh) -> Change:
         fixed = fn.substitute(law, typical, hold_logs=False)
         return Change(x, fixed, x, fn.held_exp(law.log_density(x) - fixed.log_density(x)))
     noise, (low, high) = fresh(NOISE + x.name), law.support
+    if law.discrete:  # as for a random number of trials
+        fixed, value = Poisson.of(1), low + noise
+        ratio = fn.held_exp(law.log_density(value) - fixed.log_density(noise))
+        return Change(noise, fixed, value, ratio, sp.S.One if high.is_infinite else high - value)
     if not (low.is_infinite or high.is_infinite):
         value = low + (high - low) * noise
         return Change(noise, Uniform.of(0, 1), value, (high - low) * law.density(value))
@@ -229,7 +247,8 @@ def summed_over(node: Expectation, x: sp.Basic) -> Rewriting:
 
 def changed(node: Expectation, x: sp.Basic, change: Change) -> Rewriting:
     draws = replaced(node.draws, x, {change.variable: change.law})
-    weighted = Expectation(change.weight * node.integrand, *node.args[1:])
+    integrand = change.weight * node.integrand
+    weighted = Expectation(fn.cases(change.room, 0, integrand, integrand), *node.args[1:])
     line = substituted(weighted, {x: change.value} if change.variable != x else {}, draws)
     drawn = change.law.described(change.variable)
     if change.weight != 1:

@@ -1,7 +1,7 @@
 """Elimination of a plate: K independent copies, which the integrand sees only through means over them.
 
 A polynomial in the means is a sum over set partitions. Other functions are reached by counting the outcomes of a finite
-law, through a transform that makes them products, by the average of Normals, or by writing a few copies out.
+law, by the law of the copies' sum, through a transform that makes them products, or by writing a few copies out.
 """
 
 from collections.abc import Mapping
@@ -19,6 +19,7 @@ from symgrad._probability.elimination.products import Symbols, atoms_of, holder
 from symgrad._probability.elimination.reach import ADVICE, TIED, OutOfReach, out_of_reach
 from symgrad._probability.elimination.rewriting import Rewriting, parents_of, variables_of
 from symgrad._probability.families import Normal
+from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Draws, Expectation, Law, Plate, PointMass
 from symgrad._symbolic.steps import Prose
 
@@ -50,10 +51,13 @@ def plate_eliminated(node: Expectation, plate: Plate, constants: Symbols) -> Rew
     outcomes = outcomes_of(view) if view.size.is_Integer else None
     if outcomes and (found := by_counts(view, outcomes)):
         return found
-    if terms and (found := _by_normal_average(view) or transforms.by_laplace_transform(view, terms)):
+    if terms and (
+        found := _by_convolution(view) or _by_normal_average(view) or transforms.by_laplace_transform(view, terms)
+    ):
         return found
     if view.size.is_Integer and view.size <= TIED:
         integrand = view.averaged_over([(view.instance(i), 1 / view.size) for i in range(view.size)])
+        integrand = integrand.replace(lambda part: part.is_Pow and part.exp.is_Rational and part.exp.q == 2, _root)
         return Rewriting(Prose("write out the copies"), view.over_instances(integrand, int(view.size)))
     if outcomes:
         raise InputError(
@@ -65,6 +69,15 @@ def plate_eliminated(node: Expectation, plate: Plate, constants: Symbols) -> Rew
         "sum(...), the measure has no short list of values, and the Laplace transform covers only powers and "
         f"logarithms of one positive sum that holds no shared continuous variable. {ADVICE}"
     )
+
+
+def _root(power: sp.Pow) -> sp.Expr:
+    """The root of a square as an absolute value, so that its kink is seen. The spread of two copies is such a root."""
+    factor, rest = sp.factor(power.base).as_coeff_Mul()
+    factors = [each.as_base_exp() for each in sp.Mul.make_args(rest)]
+    if factor < 0 or not all(n.is_even for _, n in factors):
+        return power
+    return factor**power.exp * sp.Mul(*(fn.absolute(base) ** (n * power.exp) for base, n in factors))
 
 
 def _defined_on_copies(draws: Draws, copied: Symbols) -> list[sp.Basic]:
@@ -100,6 +113,20 @@ def _of_polynomial(view: PlateView, terms: dict[sp.Expr, sp.Expr]) -> Rewriting:
         view.size,
     )
     return Rewriting(reason, over_partitions(powers, view.size, joint))
+
+
+def _by_convolution(view: PlateView) -> Rewriting | None:
+    """Where only the copies' sum matters, and their family holds its law, that sum is one variable."""
+    assert view.flat is not None
+    parts = {name: part for name, part in view.parts.items() if view.flat.has(name)}
+    (z, law), *others = view.inner.items()
+    is_linear = z.is_Symbol and all(part.is_polynomial(z) and not part.diff(z).has(z) for part in parts.values())
+    if others or not is_linear or (summed := law.convolved(view.size)) is None:
+        return None
+    total = view.fresh(f"{z.name}_sum")
+    means = {name: part.xreplace({z: total / view.size}) for name, part in parts.items()}
+    reason = Prose("only the sum of the copies matters, and {}", summed.described(total))
+    return Rewriting(reason, Expectation.over(view.flat.xreplace(means), view.outer | {total: summed}))
 
 
 def _by_normal_average(view: PlateView) -> Rewriting | None:

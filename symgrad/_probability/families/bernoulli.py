@@ -1,9 +1,8 @@
 import sympy as sp
 
-from symgrad._probability.families.family import Fresh, Measure, Parameter, WeakDerivative
+from symgrad._probability.families.binomial import PROBABILITY, Binomial
+from symgrad._probability.families.family import Fresh, Measure, WeakDerivative
 from symgrad._symbolic.cancellation import as_gaps
-
-PROBABILITY = Parameter("p", "probability", (0.1, 0.9))
 
 
 class Bernoulli(Measure):
@@ -19,6 +18,9 @@ class Bernoulli(Measure):
 
     def masses(self) -> list[sp.Expr]:
         return [as_gaps(1 - self.args[0]), self.args[0]]
+
+    def convolved(self, count: sp.Expr) -> Binomial:
+        return Binomial.of(count, self.args[0])
 
     def weak_derivative(self, index: int, fresh: Fresh, coupled: bool) -> WeakDerivative:
         return WeakDerivative(sp.S.One, sp.S.One, sp.S.Zero)

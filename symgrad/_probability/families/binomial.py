@@ -1,13 +1,13 @@
 import sympy as sp
 
 from symgrad._base import limits
-from symgrad._probability.families.bernoulli import PROBABILITY
 from symgrad._probability.families.family import Fresh, Measure, Parameter, WeakDerivative
 from symgrad._probability.families.poisson import shifted_derivative
 from symgrad._symbolic.cancellation import as_gaps
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.functions import loggamma, power
 
+PROBABILITY = Parameter("p", "probability", (0.1, 0.9))
 _LISTED = 200
 
 
@@ -43,6 +43,9 @@ class Binomial(Measure):
         if not (n.is_Integer and n <= _LISTED):
             return None
         return [sp.binomial(n, k) * p**k * as_gaps(1 - p) ** (n - k) for k in range(n + 1)]
+
+    def convolved(self, count: sp.Expr) -> "Binomial":
+        return Binomial.of(count * self.args[0], self.args[1])
 
     def weak_derivative(self, index: int, fresh: Fresh, coupled: bool) -> WeakDerivative:
         n, p = self.args

@@ -54,6 +54,9 @@ class Gamma(Measure):
     def standard(self, t: sp.Symbol) -> Standard:
         return Standard(t / self.args[-1], Gamma.of(self._shape, 1).density(t), *self.support)
 
+    def convolved(self, count: sp.Expr) -> Law:
+        return Gamma.of(count * self._shape, self.args[-1])
+
     def tails(self, x: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
         shape, t = self._shape, self.pivot(x)
         whole = held_exp(loggamma(shape))

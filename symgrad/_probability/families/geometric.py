@@ -2,7 +2,7 @@ from typing import Any
 
 import sympy as sp
 
-from symgrad._probability.families.bernoulli import PROBABILITY
+from symgrad._probability.families.binomial import PROBABILITY
 from symgrad._probability.families.family import Measure, Parameter
 from symgrad._symbolic.cancellation import as_gaps
 from symgrad._symbolic.conditions import Condition

@@ -31,5 +31,8 @@ class Poisson(Measure):
     def generating_function(self, z: sp.Expr) -> tuple[sp.Expr, list[Condition]]:
         return sp.exp(self.args[0] * (z - 1)), []
 
+    def convolved(self, count: sp.Expr) -> Law:
+        return Poisson.of(count * self.args[0])
+
     def weak_derivative(self, index: int, fresh: Fresh, coupled: bool) -> WeakDerivative:
         return shifted_derivative(sp.S.One, self, fresh, coupled)

@@ -176,10 +176,11 @@ class VariableIntegral:
             # Then the weights are the same in every row, and no location far from 0 rounds the nodes away.
             integrands = [fn.substitute(integrand, {x: standard.path}) for integrand in integrands]
             density, self._hints, self.ends = standard.density, (sp.S.Zero, sp.S.One), (standard.low, standard.high)
-        elif self.ends[0].is_nonnegative and not law.discrete:  # so that 1 + x·y is seen to have no zero to break at
-            signed = sp.Dummy(x.name, positive=True)
-            *integrands, density = (fn.substitute(each, {x: signed}) for each in (*integrands, density))
-            x = signed
+        elif law.discrete or self.ends[0].is_nonnegative:
+            # So that a sum inside knows x for a whole number, or 1 + x·y is seen to have no zero to break at.
+            known = sp.Dummy(x.name, integer=True) if law.discrete else sp.Dummy(x.name, positive=True)
+            *integrands, density = (fn.substitute(each, {x: known}) for each in (*integrands, density))
+            x = known
         self.x, self.discrete = x, law.discrete
         self.integrands, self.density = list(integrands), fn.substitute(density, {})
         self._heavy_tails = any(p.has(x) and not p.is_polynomial(x) for p in self.density.atoms(sp.log, sp.Pow))
@@ -198,8 +199,12 @@ class VariableIntegral:
 
     @cached_property
     def switches(self) -> breaks.Switches:
-        """Those of the expectations, for the variables outside. A sum has a kink for each of its terms."""
-        if self.discrete and any(kink and u.free_symbols > {self.x} for u, kink in self._switches.items()):
+        """Those of the expectations, for the variables outside. A sum has a kink for each of its terms.
+
+        That is no obstacle to another sum.
+        """
+        kinks = (u for u, is_kink in self._switches.items() if is_kink and u.has(self.x))
+        if self.discrete and not all(symbol.is_integer for u in kinks for symbol in u.free_symbols):
             raise breaks.UnknownBreaks
         return breaks.projected(self._switches, self._breaks, self.x, self._finite.values())
 
@@ -248,7 +253,7 @@ class VariableIntegral:
         *outputs, density = self.body(inputs, run, stride)
         weights, grid = density.value * rule.weights, run.grid(self)
         masses, doubtful = np.abs(floats(weights)), rule.unused | rule.on_edge
-        hidden = self._hidden_mass(inputs, np.where(doubtful, 0, masses))
+        hidden, unsampled = self._hidden_mass(inputs, np.where(doubtful, 0, masses))
         estimates = []
         for output in outputs:
             values, heights = (np.broadcast_to(each, shape) for each in (output.value, output.size))
@@ -268,8 +273,10 @@ class VariableIntegral:
             total = Approximation(even + odd, _dot(heights, sizes), {c: e.sum(1) * stride for c, e in errors.items()})
             total.errors[ROUNDING] = total.errors.get(ROUNDING, 0 * total.size) + unseen
             if not self.discrete:
-                height = grid.height or (np.fmax.reduce(heights, axis=1, initial=1) if hidden.any() else 0)
-                total.errors[self, None] = np.abs(floats(even - odd)) + np.where(hidden > 0, hidden * height, 0)
+                height = grid.height or (np.fmax.reduce(heights, axis=1, initial=0) if hidden.any() else 0)
+                # The nodes say nothing of the height of a peak between them. Without a proof, it counts as 1.
+                missed = np.where(hidden > 0, hidden * height, 0) + (0 if grid.height else unsampled)
+                total.errors[self, None] = np.abs(floats(even - odd)) + missed
             for end, factor in rule.remainders.items():
                 last = slice(2) if end[1] < 0 else slice(-2, None)
                 total.errors[self, end] = _dot(heights[:, last], sizes[:, last]) * factor
@@ -277,8 +284,8 @@ class VariableIntegral:
         return estimates
 
     def _hidden_mass(self, inputs: list[np.ndarray], masses: np.ndarray) -> np.ndarray:
-        """For each row, the probability of the gaps that some argument does not resolve."""
-        total, rough = np.zeros(1), [floats(value) for value in inputs]
+        """For each row, the probability of the gaps of each kind that `resolution.unresolved` finds."""
+        total, rough = np.zeros((2, 1)), [floats(value) for value in inputs]
         x = rough[len(self.symbols)]
         for u, (_, kind) in zip(self._tested_values(*rough), self._tested, strict=True):
             if (flagged := resolution.unresolved(u, kind)) is not None:

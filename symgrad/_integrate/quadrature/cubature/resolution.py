@@ -41,12 +41,15 @@ def arguments_of(expr: sp.Basic) -> list[tuple[sp.Expr, Kind]]:
 
 
 def unresolved(u: np.ndarray, kind: Kind) -> np.ndarray | None:
-    """For each gap between the columns of u, whether it is too wide. None stands for no such gap."""
+    """Two masks of the gaps between the columns of u, or None if all are narrow enough.
+
+    The first has those that are too wide. The second has those among them where a whole peak may lie between two nodes.
+    """
     steps = np.abs(np.diff(u))
     if kind != "singular" and not steps.max() > _STEP:
         return None
     if kind == "wave":
-        return np.asarray(steps > _STEP)
+        return np.array([steps > _STEP] * 2)
     size = np.abs(u)
     least = np.minimum(size[:, 1:], size[:, :-1])
     wide = steps > _STEP * (least + (kind == "smooth"))
@@ -58,7 +61,7 @@ def unresolved(u: np.ndarray, kind: Kind) -> np.ndarray | None:
     if kind == "smooth":  # it may turn just beyond the last node, too
         turns[:, 0], turns[:, -1] = size[:, 0] < size[:, 1], size[:, -1] < size[:, -2]
     suspect = turns[:, 1:] | turns[:, :-1] | (np.sign(u[:, 1:]) * np.sign(u[:, :-1]) < 0)
-    flagged = wide & (suspect | (least < _SATURATED) if kind == "smooth" else suspect)
+    flagged = np.array([wide & (suspect | (least < _SATURATED) if kind == "smooth" else suspect), wide & suspect])
     # The gap that holds a turn may have equal ends, so that only the gap beside it looks wide.
-    beside = np.pad(flagged, ((0, 0), (1, 1)))
-    return np.asarray(flagged | beside[:, 2:] | beside[:, :-2])
+    beside = np.pad(flagged, ((0, 0), (0, 0), (1, 1)))
+    return np.asarray(flagged | beside[..., 2:] | beside[..., :-2])
