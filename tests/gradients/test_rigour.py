@@ -62,7 +62,13 @@ def test_a_sign_that_cannot_be_decided_is_refused():
         ("Poisson(3)", "abs(k*x)", 2, 3, True),
         ("Exponential(rate=1)", "abs(x - k) <= k", 1, 2 * mp.exp(-2), None),  # one jump stays on the support's end
         (NORMAL, "log(abs(x - k))", 1, mp.sqrt(mp.pi / 2) * mp.exp(-0.5) * mp.erfi(mp.sqrt(0.5)), False),  # Dawson
-        (NORMAL, "atan(1/(x - k))", 0, mp.sqrt(mp.pi / 2) * (mp.exp(0.5) * mp.erfc(mp.sqrt(0.5)) - 1), False),
+        (
+            NORMAL,
+            "atan(1/(x - k))",
+            1,
+            mp.quad(lambda x: mp.npdf(x + 1) / (1 + x**2), range(-14, 13)) - mp.pi * mp.npdf(1),
+            False,
+        ),
         (NORMAL, "sin(x) > k", 0, -sum(mp.npdf(n * mp.pi) for n in range(-4, 5)), False),
         ("Poisson(1)", "x**k", 2, mp.nsum(lambda n: n**2 * mp.log(n) / mp.factorial(n), [1, 40]) / mp.e, None),
         ("Uniform(-1, 1)", "relu(x)**k", 2, mp.mpf(-1) / 18, None),
@@ -103,6 +109,13 @@ def test_a_jump_that_reaches_the_end_of_the_support_makes_a_corner():
     gradient = sg.Problem("Uniform(0, 1)", "relu(where(c*x + k >= c, x - c, c))").gradient("k")
     with pytest.raises(sg.Undefined, match=r"slope 3\.0 below and 0 above"):  # the jump, of height 1.5, is at 1 + 2k
         gradient.evaluate({"c": -0.5, "k": 0})
+
+
+def test_a_difference_quotient_of_tied_variables_needs_a_formula(agree):
+    pair = {"x": NORMAL, "y": NORMAL}
+    agree(sg.Problem(pair, "step(x**3 - k**3)*exp(x*y/2)").gradient("k").evaluate({"k": 0}), -mp.npdf(0), 15)
+    with pytest.raises(sg.NoAnswer, match="cubature cannot give the digits"):
+        sg.Problem(pair, "x**2 + y**2 < k").gradient("k").evaluate({"k": 1}, 20)
 
 
 def test_a_jump_along_a_curve_has_a_formula_for_its_gradient():

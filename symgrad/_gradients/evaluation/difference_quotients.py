@@ -19,9 +19,12 @@ from symgrad._balls.compiled import ball
 from symgrad._balls.precision import Enclosure
 from symgrad._base import limits
 from symgrad._base.errors import NoAnswer, OutOfTime, Undefined
+from symgrad._gradients.evaluation import finiteness
 from symgrad._gradients.evaluation.closed_form import ClosedForm
 from symgrad._gradients.evaluation.enclosing import Finder, Found
 from symgrad._gradients.question import Point, Question, holds
+from symgrad._integrate.quadrature.rules import needs_cubature
+from symgrad._probability.elimination import parts
 from symgrad._probability.plan import Plan
 
 _SPARE_DIGITS = 6  # for a derivative that enters a difference, as in a bias
@@ -65,6 +68,8 @@ class _Quotients:
 
     def limit(self, digits: int) -> Found:
         """The common limit from both sides. A corner, a jump and an infinite slope are refused."""
+        if self._needs_cubature():
+            raise self._refusal("cubature cannot give the digits that a difference quotient needs")
         if not _agree(self._sides(_ROUGH_DIGITS, 1), _ROUGH_DIGITS):
             self._check_smooth()
         for power in (1, 2):  # the shorter step serves a slope that settles like a root of the step
@@ -75,6 +80,15 @@ class _Quotients:
                 method = "formula" if self._methods == {"formula"} else "quadrature"
                 return Found(Enclosure(slope, False, arb(1) if is_nil else abs(slope).mid()), method)
         raise self._refusal("its difference quotients do not settle")
+
+    def _needs_cubature(self) -> bool:
+        """Past the digits of hardware floats, it would take minutes."""
+        tree = finiteness.at_point(self.function.plan, self.point).definitions[-1].tree
+        if not any(map(needs_cubature, parts(tree))):
+            return False
+        for step in (sp.S.Zero, *self._steps(_ROUGH_DIGITS, 1)):
+            self._value(step, _ROUGH_DIGITS)
+        return self._methods != {"formula"}
 
     def _check_smooth(self) -> None:
         """Tells from two steps, one the square of the other, what the quotient does on each side."""
