@@ -15,12 +15,15 @@ from mpmath import libmp
 
 _SPEC = re.compile(
     r"(?P<fill>.?[<>=^])?(?P<sign>[-+ ]?)z?(?P<alternate>#?)(?P<width>\d*)(?P<group>[,_]?)"
-    r"(?:\.(?P<places>\d+))?(?P<kind>[eEfFgG%])"
+    r"(?:\.(?P<places>\d+))?(?P<kind>[eEfFgG%]?)"
 )
-_Interval = tuple[Any, Any]  # the two ends, in the form of mpmath.libmp, whose functions read no global precision
+_Float = tuple[int, int, int, int]  # the form of mpmath.libmp, whose functions read no global precision
+_Interval = tuple[_Float, _Float]
 
 
-def _arithmetic(operation: Callable[[_Interval, _Interval, int], _Interval], *, reflected: bool = False) -> Any:
+def _arithmetic(
+    operation: Callable[[_Interval, _Interval, int], _Interval], *, reflected: bool = False
+) -> Callable[["Value", object], "Value"]:
     def apply(self: "Value", other: object) -> "Value":
         bits = math.ceil(3.33 * self.digits) + 64
         if (given := _interval(other, bits)) is None:
@@ -102,11 +105,14 @@ class Value:
     def __format__(self, spec: str) -> str:
         """As a float is formatted, but from the value's own digits, and with none past them."""
         parts = _SPEC.fullmatch(spec)
-        if parts is None or not self.value or mpmath.isinf(self.value):
-            return format(float(self), spec) if parts else format(str(self), spec)
-        number = Decimal(mpmath.nstr(self.value, self.digits + 10))
+        if parts is None or not any(parts[key] for key in ("kind", "places", "sign", "group")):
+            return format(str(self), spec)
+        if mpmath.isinf(self.value):
+            return format(float(self), spec)
+        number = Decimal(mpmath.nstr(self.value, self.digits + 10)) if self.value else Decimal(0)
+        places = int(parts["places"] or (6 if parts["kind"] else self.digits))
         sign = "-" if number < 0 else parts["sign"].strip("-")
-        body = _numeral(number.copy_abs(), self.digits, int(parts["places"] or 6), parts)
+        body = _numeral(number.copy_abs(), self.digits, places, parts) if number else _zero(self.error, places, parts)
         align = parts["fill"] or ("0=" if parts["width"].startswith("0") else ">")
         width = int(parts["width"] or 0)
         if align.endswith("="):
@@ -134,7 +140,7 @@ class Value:
 
 def _numeral(number: Decimal, digits: int, places: int, spec: re.Match[str]) -> str:
     """A positive number in the notation of the format, with at most `digits` significant digits."""
-    kind, suffix, trimmed = spec["kind"].lower(), "", False
+    kind, suffix, trimmed = spec["kind"].lower() or "g", "", False
     if kind == "%":
         _, figures, exponent = number.as_tuple()
         number, kind, suffix = Decimal((0, figures, int(exponent) + 2)), "f", "%"
@@ -156,6 +162,13 @@ def _numeral(number: Decimal, digits: int, places: int, spec: re.Match[str]) -> 
     return (mantissa.rstrip("0").rstrip(".") if trimmed and "." in mantissa else mantissa) + scale + suffix
 
 
+def _zero(error: mpmath.mpf, places: int, spec: re.Match[str]) -> str:
+    """Zero in the notation of the format, with no decimal place that its error could change."""
+    if error and spec["kind"] in ("f", "F", "%"):
+        places = min(places, int(mpmath.floor(-mpmath.log10(2 * error))) - 2 * (spec["kind"] == "%"))
+    return format(0.0, f"{spec['alternate']}.{places}{spec['kind']}") if places >= 0 else f"0 ± {mpmath.nstr(error, 2)}"
+
+
 def _interval(number: object, bits: int) -> _Interval | None:
     """The ends of what a number may be. As everywhere, a float means its shortest decimal form."""
     if isinstance(number, Value):
@@ -169,7 +182,7 @@ def _interval(number: object, bits: int) -> _Interval | None:
     return (number._mpf_, number._mpf_) if hasattr(number, "_mpf_") else None
 
 
-def _between(low: Any, high: Any, first: Value, second: Value) -> Value:
+def _between(low: _Float, high: _Float, first: Value, second: Value) -> Value:
     """The Value of an interval that arithmetic on these two gave."""
     make, digits = mpmath.mp.make_mpf, min(first.digits, second.digits)
     proven, method = first.proven and second.proven, first.method if not first.proven else second.method

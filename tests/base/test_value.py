@@ -24,6 +24,9 @@ def value(text, digits=15):
         ("366e-352", 15, ".3e", "3.660e-350"),
         ("366e-352", 15, "g", "3.66e-350"),
         ("1e30/3", 4, ".2f", "3.333e+29"),
+        ("1e7/9", 15, ".3", "1.11e+06"),
+        ("366e-352", 15, ".5", "3.66e-350"),
+        ("1e7/9", 9, "+,", "+1,111,111.11"),
     ],
 )
 def test_a_format_shows_the_values_own_digits_and_none_past_them(text, digits, spec, shown):
@@ -36,6 +39,11 @@ def test_a_format_shows_the_values_own_digits_and_none_past_them(text, digits, s
 def test_a_short_format_is_that_of_a_float(spec):
     for text in ("12345.678", "-0.00012345678", "0.99996", "2", "0"):
         assert format(value(text), spec) == format(float(text), spec)
+
+
+def test_a_zero_shows_no_place_that_its_error_could_change():
+    zero, rough = (sg.Value(mpmath.mpf(0), mpmath.mpf(error), False, "quadrature", 1) for error in ("3e-5", 3))
+    assert [f"{zero:.2f}", f"{zero:.9f}", f"{zero:.9%}", f"{rough:.2f}"] == ["0.00", "0.0000", "0.00%", "0 ± 3.0"]
 
 
 def test_it_compares_like_a_number():
