@@ -164,7 +164,8 @@ def cost(
     question = question_of(problem.expectation()) if isinstance(problem, Problem) else None
     if question is None or len(question.objective.measures) != 1:
         raise InputError("A cost is drawn for a Problem of one variable. Fix the others, or draw it by hand.")
-    if np.shape(between) != (2,) or not (ends := [exact(end, "Each end") for end in between])[0] < ends[1]:
+    pair = as_array(between, "`between`")
+    if pair.shape != (2,) or not (ends := [exact(end, "Each end") for end in pair])[0] < ends[1]:
         raise InputError(f"`between` must be two rising numbers, such as (-3, 3); got {between!r}.")
     (x,), f = question.objective.measures, question.objective.cost
     places = [ends[0] + (ends[1] - ends[0]) * i / (_COST_POINTS - 1) for i in range(_COST_POINTS)]

@@ -12,6 +12,7 @@ from symgrad._balls import precision
 from symgrad._balls.compiled import ball
 from symgrad._balls.signs import sign_of
 from symgrad._base import limits
+from symgrad._base.arrays import as_array
 from symgrad._base.errors import InputError, SymgradError, unknown
 from symgrad._base.value import Value
 from symgrad._gradients.compare import isolation, sign_changes
@@ -146,11 +147,11 @@ def crossover(
 
 
 def _range(over: Mapping[Any, Any], at: Mapping[Any, Any] | None) -> tuple[sp.Symbol, list[sp.Expr]]:
-    match list(over.items()) if isinstance(over, Mapping) and isinstance(at, Mapping | None) else None:
-        case [(key, (low, high))]:
-            x = symbol(str(getattr(key, "name", key)))
-        case _:
-            raise InputError(f"Give one range, as in over={{'k': (0.5, 5)}}, at={{'mu': 1}}; got {over!r} and {at!r}.")
+    is_one = isinstance(over, Mapping) and len(over) == 1 and isinstance(at, Mapping | None)
+    if not is_one or (pair := as_array(next(iter(over.values())), "The range")).shape != (2,):
+        raise InputError(f"Give one range, as in over={{'k': (0.5, 5)}}, at={{'mu': 1}}; got {over!r} and {at!r}.")
+    (key,), (low, high) = over, pair
+    x = symbol(str(getattr(key, "name", key)))
     with precision.exclusive("Reading the range"):
         ends = [number(end, f"Each end of the range of {x}") for end in (low, high)]
         if sign_of(ends[1] - ends[0]) != 1:

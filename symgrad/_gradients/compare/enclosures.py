@@ -13,8 +13,9 @@ from symgrad._base.errors import NoAnswer
 from symgrad._base.value import Value
 from symgrad._gradients.quantity import Quantity
 
-# Further digits are nearly free from a formula, and dear by quadrature.
-_MORE_DIGITS = {True: (30, 300), False: (15,)}
+# Further digits are nearly free from a formula, and dear by quadrature once they pass those of float64.
+_MORE_DIGITS = {True: (30, 300), False: (3, 15)}
+_GUARD = {True: 10, False: 5}  # bits past the last digit. Cubature gives only five unasked
 _SPARE_BITS = 1100  # enough to hold the further digits
 
 
@@ -105,7 +106,7 @@ def derived(enclosures: Sequence[RefinableEnclosure], compute: Callable[..., arb
     if infinite := next((enclosure.value for enclosure in enclosures if enclosure.infinite), None):
         return infinite_like(infinite, infinite.note, infinite.proven)
     digits, (proven, method) = enclosures[0].value.digits, provenance(enclosures)
-    bits = bits_for(digits) - GUARD_BITS // 2
+    bits = bits_for(digits) - GUARD_BITS + _GUARD[method == "formula"]
     result = decided(enclosures, compute, lambda found: is_accurate(found, bits) or found.contains(0))
     return to_value(result, digits, method=method, proven=proven)
 
