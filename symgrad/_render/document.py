@@ -22,7 +22,7 @@ _MEANINGS = {
     "γ": Prose("{} is Euler’s constant", sp.EulerGamma),
     "𝟙": "𝟙[·] is 1 where its condition holds and 0 elsewhere",
     "I": Prose("{} is the modified Bessel function of the first kind", sp.Symbol("I_n")),
-    "∑": "a plain ∑ is the sum over the copies",
+    "∑": "∑ without limits is the sum over the copies",
     "bar": "a bar is the mean over the group of draws",
 }
 _LONGEST_INLINE_DEFINITION = 40

@@ -164,6 +164,15 @@ def test_vargrad_states_its_result_first_and_fits_two_pages(tmp_path, compile_te
     )
 
 
+def test_a_programs_draw_is_written_in_its_own_names():
+    bound = sg.Problem({"z[K]": "Normal(mu, 1)", "w": "exp(-z**2/2 - log_p(z))"}, "log(sum(w)/K)")
+    text = str(bound.estimator("pathwise", wrt="mu").mean().derive({"mu": 0.5, "K": 1}, digits=4))
+    assert text.index("−0.5000") < text.index("g = [∑ (−wz)]/(∑ w)")  # ∂ log w = −z, as z − μ does not move
+    policy = sg.Problem({"a": "Bernoulli(sigmoid(t))", "b": "Bernoulli(sigmoid(t + a))"}, "a + b")
+    text = str(policy.estimator("surrogate", wrt="t", loss="stop(a)*log_p(a)").mean().derivation)
+    assert "g = as_a," in text and text.count("= p(1 − p)") == 2  # the result, and the sum for E[a·s]
+
+
 def test_a_fragment_cites_its_equations_by_label():
     fragment = sg.Problem("Normal(m, 1)", "x**2").estimator("score", wrt="m").variance().derivation.latex(fragment=True)
     labels, cited = (re.findall(rf"\\{command}\{{(.*?)\}}", fragment) for command in ("label", "eqref"))

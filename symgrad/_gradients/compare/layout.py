@@ -116,7 +116,7 @@ def in_digits(
 
 def _untitled(quantity: Quantity) -> list[Block]:
     with exclusive("Deriving the formula"):
-        return derivation_layout.result(closed_form_of(quantity))
+        return derivation_layout.formula_blocks(closed_form_of(quantity))
 
 
 def formulas_of(label: str, estimator: Estimator) -> Section:

@@ -10,10 +10,11 @@ from symgrad._gradients.objective import Block, FreshSymbols, Objective
 from symgrad._gradients.question import Question
 from symgrad._probability.families import Categorical
 from symgrad._symbolic.functions import sigmoid
-from symgrad._symbolic.nodes import IndefiniteIntegral
+from symgrad._symbolic.nodes import IndefiniteIntegral, Mean
 from symgrad._symbolic.steps import Display, Prose, Section, with_formulas
 
 _NAMES, _NODES = 4, 3000  # the most names of one kind, and the largest formula that is searched
+_LONG_DRAW, _LONG_PART = 40, 6  # operations in a draw whose repeated parts are named, and in such a part
 
 
 def abbreviations(formula: sp.Basic, taken: Iterable[sp.Symbol]) -> dict[sp.Expr, sp.Symbol]:
@@ -47,7 +48,7 @@ def folded(expr: sp.Basic, names: Mapping[sp.Expr, sp.Expr]) -> sp.Basic:
 def for_derivation(
     question: Question, formula: sp.Expr | None, blocks: Iterable[Block | Section]
 ) -> dict[sp.Expr, sp.Expr]:
-    """Those of the formula, a probability given by its logit, and the integral inside an implicit derivative."""
+    """Those of the formula, probabilities given by their logits, and the integral inside an implicit derivative."""
     lines: list[sp.Basic] = []
 
     def note(line: sp.Basic) -> sp.Basic:
@@ -57,16 +58,40 @@ def for_derivation(
     with_formulas(note, tuple(blocks))
     measures = question.objective.measures
     taken = {*question.symbols, *question.objective.names}.union(*(line.atoms(sp.Symbol) for line in lines))
-    chances = [arg for measure in measures.values() for arg in measure.args if isinstance(arg, sigmoid)]
-    used = [chance for chance in chances if sum(line.has(chance) for line in lines) > 2]
-    fixed = [chance for chance in used if not chance.free_symbols & question.objective.program.names]
-    found: dict[sp.Expr, sp.Expr] = dict(abbreviations(sp.Tuple(formula or 0, *fixed, *fixed), taken))
+    chances = Counter(sigmoid(_upright(node.args[0])) for line in lines for node in line.atoms(sigmoid))
+    fixed = [
+        p
+        for p in sorted(chances, key=sp.default_sort_key)
+        if chances[p] > 2 and p.free_symbols <= set(question.symbols)
+    ]
+    found: dict[sp.Expr, sp.Expr] = dict(abbreviations(sp.Tuple(*fixed, *fixed, formula or 0), taken))
     if formula is None:
         fresh = FreshSymbols(taken)
         inner = dict.fromkeys(node for line in lines for node in line.atoms(IndefiniteIntegral))
         own = sorted((node for node in inner if node.args[3] in measures), key=sp.default_sort_key)
         found |= {node: sp.Function(fresh("I").name, real=True)(node.args[3]) for node in own}
     return found
+
+
+def in_definitions(draw: sp.Expr, objective: Objective) -> sp.Expr:
+    """The draw in the names that the program defines, such as an importance weight, where that shortens it."""
+    for name, value in reversed(objective.written.items()) if sp.count_ops(draw) < _NODES else ():
+        if value.free_symbols & objective.program.names:
+            named = draw.subs(value, name)
+            collected = named.replace(Mean, lambda term, *plate: Mean(sp.factor_terms(sp.expand_mul(term)), *plate))
+            draw = min(draw, named, collected, key=sp.count_ops)
+    return draw
+
+
+def with_named_parts(draw: Display, fresh: FreshSymbols) -> Display:
+    """Names the sums that a long draw repeats, such as the normalisers of a softmax."""
+    if not _LONG_DRAW < sp.count_ops(draw.formula) < _NODES or draw.formula.has(IndefiniteIntegral):
+        return draw
+    counts = Counter(node for node in sp.preorder_traversal(draw.formula) if node.is_Add)
+    parts = [node for node, count in counts.items() if count > 1 and sp.count_ops(node) >= _LONG_PART]
+    outer = [node for node in parts if not any(other != node and other.has(node) for other in parts)][:_NAMES]
+    names = {node: fresh(f"u_{k}") for k, node in enumerate(outer, 1)}
+    return Display(draw.name, draw.formula.xreplace(names), tuple((name, node) for node, name in names.items()))
 
 
 def declared(names: Mapping[sp.Expr, sp.Expr], problem: object) -> Section:

@@ -4,18 +4,26 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 import mpmath
 import sympy as sp
 
 from symgrad._base.errors import InputError
 from symgrad._base.value import Value
-from symgrad._gradients.derivations.abbreviations import abbreviations, declared, folded, for_derivation
+from symgrad._gradients.derivations.abbreviations import (
+    abbreviations,
+    declared,
+    folded,
+    for_derivation,
+    in_definitions,
+    with_named_parts,
+)
 from symgrad._gradients.derivations.notation import E, EstimatorDraw, NamedMoments
 from symgrad._gradients.derivations.worked_steps import WorkedSteps
 from symgrad._gradients.evaluation import probe
 from symgrad._gradients.evaluation.closed_form import ClosedForm
-from symgrad._gradients.objective import Block, Objective
+from symgrad._gradients.objective import Block, FreshSymbols, Objective
 from symgrad._gradients.question import Point, Question
 from symgrad._integrate.closed_form.integrals import as_integral, routes, with_constants_outside
 from symgrad._integrate.closed_form.tidy import tidy
@@ -117,9 +125,13 @@ def expression(closed: ClosedForm) -> sp.Expr:
 
 
 def result(closed: ClosedForm) -> list[Block]:
+    """A quantity on its own, where no statement of the problem comes before it."""
+    return [*formula_blocks(closed), *_constant_cost(closed.question.objective)]
+
+
+def formula_blocks(closed: ClosedForm) -> list[Block]:
     """The formula with its names and its conditions."""
-    question = closed.question
-    remarks = [*_conditions(closed), *_constant_cost(question.objective)]
+    question, remarks = closed.question, _conditions(closed)
     if closed.formula is None:
         constants = (d for d in question.plan.definitions[:-1] if d.name in question.plan.constants)
         display = Display(question.name, expression(closed), tuple((d.name, _in_integrals(d.tree)) for d in constants))
@@ -148,8 +160,10 @@ def derivation(closed: ClosedForm, check: tuple[Point, list[Value]] | None) -> S
     remarks: list[Block] = list(_conditions(closed))
     if question.cause and formula not in (0, None):
         remarks.append(Prose("A bias arises because {}.", question.cause))
-    if formula is None:
-        opening, work, symbols = remarks, _integrals(question, worked.named), {}
+    digits = [_check(*check)] if check else []
+    if formula is None:  # then the digits are the result
+        opening, digits = [*digits, *remarks], []
+        work, symbols = _integrals(question, worked.named), {}
     else:
         subject = Prose("{} is", question.subject[0].upper() + question.subject[1:])
         opening = [subject, Display(question.name, formula, numbered=True), *remarks]
@@ -161,14 +175,27 @@ def derivation(closed: ClosedForm, check: tuple[Point, list[Value]] | None) -> S
     body: tuple[Block | Section, ...] = with_formulas(
         lambda line: _in_sums(folded(line, names), question.objective), (*opening, estimator, *work)
     )
-    ending: tuple[Block | Section, ...] = (*([_check(*check)] if check else []), *worked.lemmas)
-    return Section(question.title, (problem, declared(symbols | names, problem.key), *body, *ending))
+    body = tuple(map(_without_repeats, body))
+    return Section(question.title, (problem, declared(symbols | names, problem.key), *body, *digits, *worked.lemmas))
+
+
+def _without_repeats(block: Block | Section) -> Block | Section:
+    """Drops a line that, once names are put in, is the same as the one before."""
+    if isinstance(block, Section):
+        return replace(block, blocks=tuple(map(_without_repeats, block.blocks)))  # type: ignore[arg-type]
+    if not isinstance(block, Calculation):
+        return block
+    later = (step for before, step in pairwise(block.steps) if step.line != before.line)
+    return replace(block, steps=(block.steps[0], *later))
 
 
 def _explanation(objective: Objective, given: tuple[Block, ...], named: NamedMoments | None) -> tuple[Block, ...]:
-    """The estimator's definition. Its draw is in named quantities, or has its terms collected where many cancel."""
+    """The estimator's definition. Its draw is in named quantities, or is shortened in some other way."""
     blocks: list[Block] = []
-    defined = {objective.cost_name, *objective.written}
+    defined = {objective.cost_name, *objective.written, *objective.measures}
+    symbols = FreshSymbols(
+        {*objective.names, *(x for b in given if isinstance(b, Display) for x in b.formula.free_symbols)}
+    )
     defined |= {block.name for block in given if isinstance(block, Calculation)}
     for block in given:
         if not isinstance(block, EstimatorDraw):
@@ -178,20 +205,21 @@ def _explanation(objective: Objective, given: tuple[Block, ...], named: NamedMom
             defined |= set(fresh)
             blocks.append(Display(block.name, named.draws[block.name], tuple((s, named.values[s]) for s in fresh)))
         else:
-            blocks.append(_collected(Display(block.name, block.formula), objective))
+            blocks.append(_shortened(Display(block.name, block.formula), objective, symbols))
     if named and named.shift:
         words = "A constant added to {} cancels in this. So its place can be taken by the part that varies,"
         blocks += [Prose(words, objective.cost_name), Display(named.shift, named.values[named.shift])]
     return tuple(blocks)
 
 
-def _collected(draw: Display, objective: Objective) -> Block:
+def _shortened(draw: Display, objective: Objective, fresh: FreshSymbols) -> Block:
+    """With its terms collected where many cancel, or else with names for its parts."""
     size = sp.count_ops(draw.formula)
     if size <= _COLLECTED and not draw.formula.has(Mean, IndefiniteIntegral, Kink):
         short = tidy(draw.formula, objective.field((), draw.formula.free_symbols))
         if sp.count_ops(short) < 0.6 * size:
             return Calculation(draw.name, (Step(Prose(""), draw.formula), Step(Prose("collect"), short)))
-    return draw
+    return with_named_parts(replace(draw, formula=_in_sums(in_definitions(draw.formula, objective), objective)), fresh)
 
 
 def _as_integral(node: Expectation) -> sp.Expr:
@@ -221,7 +249,8 @@ def _in_integrals(line: sp.Expr) -> sp.Expr:
 
 def _integrals(question: Question, named: NamedMoments | None) -> list[Block | Section]:
     blocks: list[Block | Section] = []
-    for definition in (named.plan if named else question.plan).definitions:
+    draws = {block.name for block in question.explanation if isinstance(block, EstimatorDraw)}
+    for definition in (plan := named.plan if named else question.plan).definitions:
         start = Calculation.start(definition.name, definition.reason, definition.tree)
         steps = start.apply(Prose("as an integral"), _in_integrals).steps
         steps = steps[-1:] if definition.name.func == E and steps[-1].line.has(sp.Integral) else steps
@@ -229,8 +258,15 @@ def _integrals(question: Question, named: NamedMoments | None) -> list[Block | S
             *sides, reduction = named.reductions[definition.name]
             blocks += [replace(side, numbered=True) for side in sides]
             steps = (*reduction.steps, *(steps if isinstance(definition.tree, Expectation) else ()))
+        elif _only_restates(definition.name, steps[-1].line, draws) and definition is not plan.definitions[-1]:
+            continue
         blocks.append(replace(start, steps=steps, numbered=True))
     return [*blocks, Prose("No rule gives {} in closed form, so the derivation stops here.", question.subject)]
+
+
+def _only_restates(name: sp.Expr, line: sp.Expr, draws: set[sp.Expr]) -> bool:
+    """Whether a moment of the estimator is left as an expectation, with the draw written out again inside it."""
+    return name.func == E and name.free_symbols <= draws and isinstance(line, Expectation)
 
 
 def _check(point: Point, values: list[Value]) -> Prose:

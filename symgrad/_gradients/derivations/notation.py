@@ -113,8 +113,11 @@ class NamedMoments:
         known = weights | scores
         products = {a * b: known[a] * known[b] for a in weights for b in scores}
         compact = self._matched(block.formula, known | products)
-        if not compact.has(*scores):  # the names would not shorten anything
+        # The names shorten only a weighted sum of scores. A pathwise draw can be forced into them too, but for no gain.
+        rest = compact.xreplace(dict.fromkeys(scores, sp.S.Zero))
+        if not compact.has(*scores) or rest.has(*self._objective.measures, *self._objective.written):
             raise NoRule
+        self.values |= {x: x for x in self._objective.measures if compact.has(x)}
         self.values |= {name: value for name, value in known.items() if compact.has(name)}
         if not (self._objective.moves_support(block.theta) or self._objective.missed_jumps(block.theta)):
             self._centred |= set(scores)
@@ -143,10 +146,13 @@ class NamedMoments:
             for name, value in candidates.items():
                 given, named = field.of(node), field.of(value)
                 if named and value.free_symbols & random == node.free_symbols & random:
-                    if not (gap := field.expr(field.normal(given - named))).free_symbols & random:
+                    gap = field.expr(field.normal(given - named))
+                    if not gap.free_symbols & random and (gap == 0 or not node.is_Symbol):
                         return name + gap
                     if not (ratio := field.expr(field.normal(given / named))).free_symbols & random:
                         return name * ratio
+        if node in self._objective.measures:  # a variable is its own name
+            return node
         if not (node.is_Add or node.is_Mul or (node.is_Pow and node.exp.is_Integer and node.exp > 0)):
             raise NoRule
         plain = [arg for arg in node.args if not _has_group_mean(arg)]

@@ -21,6 +21,7 @@ from symgrad._symbolic.nodes import Expectation, Mean, distinct
 from symgrad._symbolic.steps import Calculation, Prose, Reference, Section, Step, with_formulas
 
 _IN_FULL = 4  # where more integrals than this are needed at once, most get one line each
+_WORDY = 5  # a reason with more formulas than this is not repeated
 _CITED = 9  # more equations than this are not cited one by one
 _LONG, _TOO_LONG = 30, 120  # operations in a line that is merged with the next, and in one that is left out
 
@@ -95,9 +96,10 @@ class WorkedSteps:
             if case.when:
                 yield Prose("Take the case {}.", Prose.listing([condition.relational() for condition in case.when]))
             shown: list[sp.Expr] = []
+            said: dict[Prose, sp.Expr] = {}
             for calculation, shared in self._calculations(case):
                 if calculation.name not in shown:
-                    block = replace(_citing(_trimmed(calculation), shown), numbered=True)
+                    block = replace(_citing(_trimmed(_said_once(calculation, said)), shown), numbered=True)
                     block = with_formulas(with_constants_outside, block)
                     key = self._key, block.name, block.name.xreplace(values), block.result
                     yield Section(Prose(""), (block,), key) if shared else block
@@ -154,6 +156,19 @@ def _summed(worked: SolvedDefinition) -> Calculation:
 
 def _needs(cases: list[Case]) -> set[tuple[object, ...]]:
     return {(case.when, *(c for c in case.conditions if c.relation != "!=")) for case in cases}
+
+
+def _said_once(calculation: Calculation, said: dict[Prose, sp.Expr]) -> Calculation:
+    """A long reason, such as a change of variables, is given in full only once. `said` records where."""
+
+    def short(reason: Prose) -> Prose:
+        formulas: list[sp.Basic] = []
+        with_formulas(formulas.append, reason)
+        if len(formulas) <= _WORDY or (first := said.setdefault(reason, calculation.name)) == calculation.name:
+            return reason
+        return Prose("as in {}", Reference(first))
+
+    return replace(calculation, steps=tuple(Step(short(step.reason), step.line) for step in calculation.steps))
 
 
 def _citing(calculation: Calculation, shown: list[sp.Expr]) -> Calculation:

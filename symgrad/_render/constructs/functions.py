@@ -11,6 +11,7 @@ from symgrad._render.medium import Kind
 from symgrad._render.names import Name, read_name
 from symgrad._render.normal import CDF, DENSITY
 from symgrad._symbolic import functions as own
+from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import IndefiniteIntegral, Law
 
 # SymPy's own nodes, which only appear in print. The registry has the display of each function that is computed with.
@@ -49,6 +50,10 @@ def by_name(w: Typesetter, node: sp.Basic, display: bool) -> Part:
         return w.name(Name("γ", low="E"))
     if not node.args:
         return m.word(_CONSTANT_WORDS.get(node) or str(node)), Kind.WORD
+    if name == "sum":  # over the copies in a program
+        w.special.add("∑")
+        head = row(m.big("∑", display=False), m.space(4 * PRODUCT, thin=True))
+        return row(head, w.operand(node.args[0], display)), Kind.OPEN
     words = (own.entry_of(node).display or _DISPLAYS.get(name, name)).split()
     w.special.update({"Φ"}.intersection(words))
     head = joined(m.space(8 * PRODUCT), [m.function(word) if word.isascii() else m.sign(word) for word in words])
@@ -62,9 +67,7 @@ def _undefined(w: Typesetter, node: sp.Function, display: bool) -> Part:
     if name in ("E", "Var", "Cov"):
         return applied(w, w.medium.sign("𝔼") if name == "E" else w.medium.word(name), node.args, display, "[]")
     if name == "sum":
-        w.special.add("∑")
-        head = row(w.medium.big("∑", display=False), w.medium.space(4 * PRODUCT, thin=True))
-        return row(head, w.operand(node.args[0], display)), Kind.OPEN
+        return by_name(w, node, display)
     if name in ("var", "std") and len(node.args) == 2:
         m = w.medium
         ddof = row(m.word("ddof"), m.named(), w.write(node.args[1]))
@@ -103,16 +106,7 @@ def _factorial(w: Typesetter, node: sp.Function, display: bool) -> Part:
 
 
 def _step(w: Typesetter, node: own.step, display: bool) -> Part:
-    return indicator(w, compared(node.switch, ">"), display)
-
-
-def compared(switch: sp.Expr, relation: str) -> sp.Basic:
-    """The relation of a switch to 0, with its negative terms on the other side and a number on the right."""
-    parts = sp.Add.make_args(switch)
-    left = sp.Add(*(term for term in parts if not term.could_extract_minus_sign()))
-    right = sp.Add(*(-term for term in parts if term.could_extract_minus_sign()))
-    condition = sp.Rel(left, right, relation, evaluate=False)
-    return condition.reversed if left.is_number else condition
+    return indicator(w, Condition(node.switch, ">").relational(), display)
 
 
 def _bessel(w: Typesetter, node: sp.Function, display: bool) -> Part:

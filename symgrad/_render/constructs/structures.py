@@ -6,7 +6,7 @@ import sympy as sp
 from sympy.logic.boolalg import BooleanFunction
 
 from symgrad._render.boxes import COMMA, PRODUCT, RELATION, SPACE, Box, joined, row
-from symgrad._render.constructs.functions import applied, by_name, compared, indicator, keyword
+from symgrad._render.constructs.functions import applied, by_name, indicator, keyword
 from symgrad._render.constructs.typesetter import NodeRule, Part, Typesetter
 from symgrad._render.medium import Kind
 from symgrad._symbolic import functions as own
@@ -44,18 +44,6 @@ def _branches(w: Typesetter, node: own.cases, display: bool) -> Part:
     else:
         rows = [(above, test(">")), (at, test("==")), (below, sp.true)]
     return indicator(w, rows[0][1], display) if [row[0] for row in rows] == [1, 0] else _cases(w, rows, display)
-
-
-def _by_sign(w: Typesetter, node: own.cases, display: bool) -> Part:
-    """Each distinct branch with its comparison. One between 1 and 0 is an indicator."""
-    signs: dict[sp.Expr, str] = {}
-    for sign, value in zip("><=", (node.branch(1), node.branch(-1), node.branch(0)), strict=True):
-        signs[value] = signs.get(value, "") + sign
-    tests = {value: compared(node.switch, {"><": "!=", "=": "=="}.get(sign, sign)) for value, sign in signs.items()}
-    if set(tests) == {0, 1}:
-        return indicator(w, tests[sp.S.One], display)
-    *first, (last, _) = sorted(tests.items(), key=lambda item: isinstance(item[1], sp.Ne))
-    return _cases(w, [*first, (last, sp.true)], display)
 
 
 def _cases(w: Typesetter, cases: Sequence[tuple[sp.Expr, sp.Basic]], display: bool) -> Part:
@@ -131,7 +119,6 @@ def _between(w: Typesetter, node: sp.And, display: bool) -> Box | None:
 RULES: dict[type, NodeRule] = {
     sp.Piecewise: _piecewise,
     own.pick: _pick,
-    own.cases: _by_sign,
     own.cases: _branches,
     sp.MatrixBase: _matrix,
     sp.Transpose: _matrix_power,
