@@ -53,6 +53,7 @@ GRADIENTS = [
     ("Uniform(0, 1)", "t*x**(-2/5)", "pathwise", 1, 5000, lambda rng, n: (1 - rng.random(n)) ** -0.4),
 ]
 
+SHORT = 10  # of runs with so few steps, only the last draws are tested
 # data, step size, batch size, chains, and the steps in each
 CHAINS = [
     ("scalar-1000", 1e-3, 100, 4, 1000),
@@ -63,6 +64,7 @@ CHAINS = [
     ("scalar-1000", 3e-5, 10, 4, 4000),
     ("scalar-1000", 1e-4, 10, 20, 300),
     ("plane-7", 2e-2, 3, 4, 2000),
+    ("scalar-1000", 1e-3, 2, 500, SHORT),
 ]
 
 
@@ -141,13 +143,15 @@ def chains(runs: int) -> Iterator[Tally]:
         columns = np.genfromtxt(DATA / f"{data}.csv", delimiter=",", names=True)
         table = np.column_stack([columns[name] for name in (*model.names, "y")])
         chain = sg.Chain(model, step_size=eta, batch_size=size, batching="with-replacement")
-        tally, rng = Tally(partial(assert_chain, target=chain, thin=1)), np.random.default_rng(seed)
+        options = {"steps": steps} if steps == SHORT else {"thin": 1}
+        tally, rng = Tally(partial(assert_chain, target=chain, **options)), np.random.default_rng(seed)
         for done in range(0, runs, 250):
             draws = sgld(table, eta, size, count * min(250, runs - done), steps, rng)
             for run in draws.reshape(-1, count, *draws.shape[1:]):
                 tally.add(run)
         time = max(float(time or 0) for time in chain.autocorrelation_time())
-        print(f"| {data} | {eta:g} | {size} | {time:.3g} | {count} × {steps} | {tally} |", flush=True)
+        shape = f"{count} × {steps}" + ", with `steps=`" * (steps == SHORT)
+        print(f"| {data} | {eta:g} | {size} | {time:.3g} | {shape} | {tally} |", flush=True)
         yield tally
 
 

@@ -61,6 +61,28 @@ def test_a_preconditioner_a_temperature_and_a_prior_for_each_coefficient():
         assert_chain(draws(1), chain)
 
 
+def test_under_a_schedule_the_last_draws_are_held_to_the_final_law(rng):
+    chain = sg.Chain(MODEL, step_size="0.05/t", batch_size=2, batching="with-replacement")
+
+    def run(first):
+        theta, path = np.zeros(5000), []
+        for t in range(first, first + 10):
+            a, y = (column[rows] for rows in [rng.integers(4, size=(5000, 2))] for column in (A, Y))
+            gradient = theta + 2 * (a * (a * theta[:, None] - y)).sum(axis=1)
+            path.append(theta := theta - 0.05 / t * gradient + np.sqrt(0.1 / t) * rng.standard_normal(5000))
+        return np.transpose(path)
+
+    draws = run(1)
+    (mean,) = assert_chain(draws, chain, steps=10).means
+    assert mean.expected == pytest.approx(1 - np.prod(1 - 0.8 / np.arange(1, 11))) and mean.detectable < 0.04
+    with pytest.raises(AssertionError, match=r"(?s)after 10 steps.*mean: expected"):
+        assert_chain(run(2), chain, steps=10)
+    with pytest.raises(Inconclusive, match="4 chains are too few"):
+        assert_chain(draws[:4], chain, steps=10)
+    with pytest.raises(Inconclusive, match="steps="):
+        assert_chain(draws, chain)
+
+
 def test_a_logistic_regression_is_held_to_its_true_law():
     labels = np.array([1, 0, 1, 1])
     model = sg.Regression(A, labels, prior_variance=4, likelihood="logistic")

@@ -5,7 +5,6 @@ Each moment is compared by the method of batch means, and the comparisons share 
 
 import math
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
@@ -20,14 +19,14 @@ from symgrad.testing._samplers import batch_means, independence, reference, slip
 from symgrad.testing._samplers.batch_means import MomentTest
 from symgrad.testing._samplers.labelled import unlabelled
 from symgrad.testing._samplers.reference import ReferenceLaw
-from symgrad.testing._verdict import Verdict, exact_answer, failure, no_verdict
+from symgrad.testing._verdict import Statistic, Verdict, exact_answer, failure, no_verdict
 
 _DIVERGENCE_SHARE = _DEPENDENCE_SHARE = 0.01  # of alpha
 _REUSED_KEY = "Give each chain a random key or seed of its own, for its batches and for its noise."
 
 
 def assert_chain(
-    draws: Any,
+    draws: object,
     target: Chain | BaseModel,
     *,
     burn_in: int | None = None,
@@ -35,6 +34,7 @@ def assert_chain(
     alpha: float = 1e-6,
     rounding: float | None = None,
     tolerance: float = 0.0,
+    steps: int | None = None,
 ) -> Verdict:
     """Asserts that a sampler's draws have the exact chain's stationary mean and covariance, and move as fast.
 
@@ -50,6 +50,8 @@ def assert_chain(
         rounding: The relative error allowed in each draw. By default it follows from the array's type.
         tolerance: Against a posterior, the bias that an approximate sampler is allowed. With 0.1, a variance may be
             off by 10% in every direction, and a mean by 0.1 standard deviations.
+        steps: The steps that each chain took from `start`. Only their last draws are then tested, against
+            `chain.final(steps=steps)`. That needs many chains but no stationary law, so it suits a schedule.
 
     Raises:
         AssertionError: A moment is wrong, a draw is not finite, or the chains share random numbers.
@@ -73,6 +75,8 @@ def assert_chain(
             "A tolerance allows for a sampler's bias against a posterior, and an exact chain has that bias "
             "already. Leave it out, or pass the chain's model."
         )
+    if steps is not None and not isinstance(target, Chain):
+        raise InputError("A posterior has no steps. Leave them out, or pass the Chain that the code should be.")
     names = (target.model if isinstance(target, Chain) else target).names
     given = _draws.convert(unlabelled(draws, names), rounding)
     x = _shaped(given.values, len(names))
@@ -88,6 +92,8 @@ def assert_chain(
     _require_chains_first(x)
     if copied := independence.copies(x, given.rounding):
         raise AssertionError(f"{copied} {_REUSED_KEY}")
+    if isinstance(target, Chain) and steps is not None:
+        return _test_last_draws(x[:, -1:], given.rounding, target, steps, alpha)
     with exact_answer():
         exact = (
             reference.of_chain(target, thin or 1)
@@ -103,9 +109,7 @@ def assert_chain(
     _require_enough(kept, exact, level)
     found = batch_means.compare(kept, given.rounding, exact, level)
     count = kept.shape[0] * kept.shape[1]
-    evidence = [test for test in found if _is_evidence(test, exact, thin)]
-    has_wrong_mean = any(test.kind == "mean" for test in evidence)
-    failed = [test.statistic for test in evidence if not (test.is_shift and has_wrong_mean)]
+    failed = _failures(found, exact, thin)
     if diverged or failed:
         if isinstance(target, Chain) and burn_in is None and is_short and _drifts(x, target, exact):
             raise no_verdict(
@@ -132,6 +136,35 @@ def assert_chain(
             "variance of the draws has no standard error. Their mean shows no fault. Test with a smaller step size "
             "or a larger batch."
         )
+    return _passed(found, count, alpha)
+
+
+def _test_last_draws(last: np.ndarray, rounding: float, chain: Chain, steps: int, alpha: float) -> Verdict:
+    """Each chain gives one draw, so the draws are independent."""
+    __tracebackhide__ = True
+    steps = limits.whole_number("The number of steps", steps, 1, limits.STEPS)
+    with exact_answer():
+        exact = reference.after_steps(chain, steps)
+    if diverged := _divergence(last, rounding, exact, alpha):
+        raise AssertionError(diverged)
+    level = batch_means.level_of(exact, alpha)
+    if len(last) < (least := max(batch_means.fewest_blocks(level), math.ceil(2 * level * exact.return_time))):
+        raise no_verdict(f"{len(last):,} chains are too few. Run at least {least:,}, and thousands for a sharp test.")
+    found = batch_means.compare(last, rounding, exact, level)
+    if failed := _failures(found, exact, 1):
+        headline = f"The last draws of {len(last):,} chains do not match the exact chain after {steps:,} steps"
+        raise failure(headline, failed, alpha, False)
+    return _passed(found, len(last), alpha)
+
+
+def _failures(found: list[MomentTest], target: ReferenceLaw, thin: int | None) -> list[Statistic]:
+    """A variance that fails only because the mean is wrong is left out."""
+    evidence = [test for test in found if _is_evidence(test, target, thin)]
+    has_wrong_mean = any(test.kind == "mean" for test in evidence)
+    return [test.statistic for test in evidence if not (test.is_shift and has_wrong_mean)]
+
+
+def _passed(found: list[MomentTest], count: int, alpha: float) -> Verdict:
     if inflated := [finding.statistic for finding in found if finding.is_inflated]:
         raise no_verdict(
             f"a few large draws outweigh the rest ({inflated[0]}). They may be a fault, a start that is far out, or "

@@ -69,6 +69,11 @@ def of_chain(chain: Chain, thin: int, *, roughly: bool = False) -> ReferenceLaw:
 
     The exact memory doubles the work. `roughly` takes that of an autoregression with the same time instead.
     """
+    if chain.step_size.free_symbols:
+        raise no_verdict(
+            "under a schedule the chain has no stationary law. Run many chains and give assert_chain their number of "
+            "steps, as steps=, to test their last draws against the exact law after that step."
+        )
     moments = chain.stationary(digits=_DIGITS) or chain.metastable(digits=_DIGITS)
     if moments is None:
         raise no_verdict("the chain is unstable, so its variance is infinite. Test at a smaller step size.")
@@ -106,6 +111,17 @@ def of_chain(chain: Chain, thin: int, *, roughly: bool = False) -> ReferenceLaw:
     )
 
 
+@lru_cache(maxsize=16)
+def after_steps(chain: Chain, steps: int) -> ReferenceLaw:
+    """The law of one draw, after so many steps from the chain's start."""
+    moments = chain.final(steps=steps, digits=UpTo(15))
+    mean, covariance = np.array(moments.mean, dtype=float), np.array(moments.covariance, dtype=float)
+    if not (np.isfinite(covariance).all() and covariance.diagonal().all()):
+        raise no_verdict(f"after {steps:,} steps a variance is 0, or past the range of float64. Test at another step.")
+    return_time = 0.0 if variants.is_full_batch(chain) else _between_outlying_rows(chain)
+    return ReferenceLaw(chain.model.names, mean, covariance, times=np.ones(len(mean)), return_time=return_time)
+
+
 def _jumps(chain: Chain, moments: Moments, thin: int) -> np.ndarray | None:
     """With reshuffled batches only the jump of one step is known, and any longer jump may then be thinning."""
     jumps = None
@@ -133,17 +149,22 @@ def _return_time(chain: Chain, memory: float) -> float:
         excursions = _EXCURSION * memory
         with suppress(SymgradError):
             excursions *= not chain.replace(step_size=chain.step_size * 3 / 2).has_fourth_moment
+    return max(_between_outlying_rows(chain), excursions)
+
+
+def _between_outlying_rows(chain: Chain) -> float:
+    """About the steps between batches that hold one."""
     try:
         rows = np.hstack(variants.row_terms(chain))
     except NoAnswer:  # the mode is a corner or a flat top
-        return excursions
+        return 0.0
     # If one row in k holds the spread of the rows' gradients or curvatures, their kurtosis is about k.
     kurtosis = 1.0
     for terms in rows.T:
         if width := np.ptp(terms):
             squares = ((terms - terms.mean()) / width) ** 2
             kurtosis = max(kurtosis, float(np.mean(squares**2) / np.mean(squares) ** 2))
-    return max(kurtosis / chain.batch_size, excursions)
+    return kurtosis / chain.batch_size
 
 
 def of_posterior(model: BaseModel, draws: np.ndarray, tolerance: float) -> ReferenceLaw:
