@@ -15,7 +15,7 @@ T = 0.3
 AT = {"wrt": "t", "at": {"t": T}}
 P = special.expit(T)
 SQUARE, COIN = sg.Problem("Normal(t, 1)", "x**2"), sg.Problem("Bernoulli(sigmoid(t))", "(x - 0.2)**2")
-CUBE = sg.Problem("Normal(t, 1)", "x**3")
+CUBE, RARE = sg.Problem("Normal(t, 1)", "x**3"), sg.Problem("Bernoulli(t/1e4)", "x")
 MIXED = sg.Problem({"b": "Bernoulli(sigmoid(t))", "x": "Normal(t + b, 1)"}, "x**2")
 # An estimator that draws noise of its own is audited as a function of that noise.
 UNIFORM = sg.Problem("Uniform(0, 1)", "t*x")
@@ -94,6 +94,46 @@ def test_every_built_in_estimator_has_its_exact_moments(name):
         assert_holds(getattr(found, moment), getattr(estimator, moment)().evaluate({"t": T}), 1e-8)
 
 
+def jacobian_row(q):
+    """The first row of diag(q) − q·qᵀ, for each column of q."""
+    return q[0] * (np.eye(len(q))[:, :1] - q)
+
+
+@pytest.mark.parametrize(
+    ("name", "hard"),
+    [
+        ("straight-through", None),
+        ("reinmax", None),
+        ("gumbel-softmax", False),
+        pytest.param("gumbel-softmax", True, marks=pytest.mark.slow),
+    ],
+)
+def test_the_categorical_forms_have_their_exact_moments(name, hard):
+    problem = sg.Problem({"a, b, c": "Categorical(logits=[t, 0, 1])"}, "(a + 2*b - 0.4)**2")
+    logits = np.array([[T], [0], [1]])
+    p = special.softmax(logits, axis=0)
+
+    def slope(h):
+        return 2 * (h[0] + 2 * h[1] - 0.4) * np.array([[1], [2], [0]])
+
+    def on_one_hot(d):
+        h = np.array([d["a"], d["b"], d["c"]])
+        row = jacobian_row(p) if name == "straight-through" else 2 * jacobian_row((h + p) / 2) - jacobian_row(p) / 2
+        return (row * slope(h)).sum(axis=0)
+
+    def on_noise(d):
+        y = special.softmax(logits + np.array([0 * d["u"], d["u"], d["v"]]), axis=0)
+        return (jacobian_row(y) * slope(y == y.max(axis=0) if hard else y)).sum(axis=0)
+
+    # Less the first Gumbel, the second is logistic, and the third has this law given that.
+    third = "Density(log(2) + 2*softplus(-u) - x - 3*log(1 + exp(-u) + exp(-x)))"
+    noise = sg.Problem({"u": "Logistic(0, 1)", "v": third}, "t*u")
+    found = audit(on_one_hot, problem, **AT) if hard is None else audit(on_noise, noise, **AT)
+    estimator = problem.estimator(name, wrt="t", **({} if hard is None else {"hard": hard, "temperature": 1}))
+    for moment in ("mean", "variance"):
+        assert abs(getattr(found, moment) - getattr(estimator, moment)().evaluate({"t": T}, digits=7)) < 1e-7
+
+
 @pytest.mark.parametrize(
     ("measure", "law"),
     [
@@ -169,6 +209,42 @@ def test_kinks_and_jumps_along_a_curve_are_found():
     )
 
 
+def bump(x):
+    return np.exp(-1e8 * (x - 0.7) ** 2)
+
+
+@pytest.mark.parametrize(
+    ("measure", "cost", "code", "mean"),
+    [
+        (
+            "Normal(t, 1)",
+            "x + exp(-1e8*(x - 0.7)**2)",
+            lambda x: 1 + 1e4 * bump(x),
+            1 + stats.norm.pdf(0.4) * math.pi**0.5,
+        ),
+        ("Normal(t, 1)", "sigmoid(1e7*(x - 0.7))", lambda x: stats.logistic.pdf(x, 0.7, 1e-7), stats.norm.pdf(0.4)),
+        ("Uniform(0, 1)", "t*((x - 0.7)**2 < 1e-10)", lambda x: 5e4 * ((x - 0.7) ** 2 < 1e-10), 1),
+        (
+            {"y": "Normal(0, 1)", "x": "Normal(0, 1)"},
+            "t*(abs(x - y) < 1e-5)",
+            lambda d: 1e5 * (abs(d["x"] - d["y"]) < 1e-5),
+            math.pi**-0.5,
+        ),
+        ("Density(log(1 + 1e6*exp(-1e12*(x - 0.7)**2)/sqrt(pi)) - log(2), low=0, high=1)", "t*x", lambda x: x, 0.6),
+    ],
+)
+def test_the_problems_narrow_peaks_and_windows_are_found(measure, cost, code, mean):
+    assert float(audit(code, sg.Problem(measure, cost), **AT).mean) == pytest.approx(mean, rel=1e-7)
+
+
+@pytest.mark.slow
+def test_a_kink_in_each_of_three_draws():
+    def code(x):
+        return leave_one_out(x, lambda y: np.maximum(y, 0), T)
+
+    assert assert_unbiased(code, sg.Problem("Normal(t, 1)", "relu(x)"), **AT, samples=3).detectable < 1e-7
+
+
 @pytest.mark.slow
 def test_a_jump_among_three_draws():
     assert_holds(audit(lambda x: x.sum(axis=1) > 0, SQUARE, **AT, samples=3).mean, stats.norm.cdf(T * 3**0.5), 1e-6)
@@ -220,8 +296,6 @@ def test_a_list_of_parameters():
     with pytest.raises(AssertionError, match="mean for s: expected 4, observed 8") as failure:
         assert_unbiased(lambda x: (2 * x, 2 * x * (x - 1)), problem, **at)
     assert "mean for m" not in str(failure.value)
-    x = np.random.default_rng(0).normal(1, 2, 5000)
-    assert len(assert_unbiased(np.column_stack([2 * x, x * (x - 1)]), problem, **at).means) == 2
 
 
 def test_what_does_not_converge_has_no_verdict():
@@ -266,6 +340,9 @@ def test_a_nan_names_its_draw():
         (lambda x: x + 1e-6 * np.random.default_rng().random(len(x)), SQUARE, {}, "not deterministic"),
         (lambda x: x - x.mean(), SQUARE, {}, "depends on the other points"),
         (lambda x: x / len(x), COIN, {}, "depends on the other points"),
+        (lambda x: x * np.random.default_rng().random(len(x)), RARE, {}, "not deterministic"),
+        (lambda x: x - x.mean(), RARE, {}, "depends on the other points"),
+        (lambda x: (x * np.roll(x, 1, axis=1)).sum(axis=1), COIN, {"samples": 6}, "order of a group"),
         (np.sum, SQUARE, {}, r"one gradient for each point.*got the shape \(\)"),
         (lambda x: x, COIN, {"samples": 4}, r"got the shape \(256, 4\)"),
         (lambda x: x[:, 1], COIN, {"samples": 3}, "order of a group.*ordered=True"),

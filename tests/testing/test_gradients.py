@@ -306,3 +306,21 @@ def test_an_inconclusive_check_can_skip_and_a_failure_cannot(rng):
     with pytest.raises(SkipTest, match="too few"):
         check(2 * rng.normal(1, 1, 10))
     assert [outcome(check, mean * rng.normal(1, 1, 5000)) for mean in (2, 3)] == ["pass", "fail"]
+
+
+def test_draws_for_a_list_of_parameters(rng):
+    problem, at = sg.Problem("Normal(m, s)", "x**2"), {"m": 1, "s": 2}
+    pathwise, x = problem.estimator("pathwise", wrt=["m", "s"]), rng.normal(1, 2, 20_000)
+    m, s = 2 * x, x * (x - 1)  # with x = 1 + 2z they are 2 + 4z and 2z + 4z²
+    for draws in (np.column_stack([m, s]), (m, s), {"s": s, "m": m}):
+        assert [mean.expected for mean in assert_unbiased(draws, problem, wrt=["m", "s"], at=at).means] == [2, 4]
+        assert [each.expected for each in assert_estimator(draws, pathwise, at=at).variances] == [16, 36]
+    with pytest.raises(AssertionError, match=r"(?s)pathwise estimator for s .*variance: expected 36"):
+        assert_estimator((m, 2 * s - 4), pathwise, at=at)
+    assert 47 * 3600 < draws_needed(pathwise, at=at, error=0.1) < 52 * 3600
+
+
+def test_a_data_frame_is_read_by_its_names(rng):
+    x = rng.normal(1, 2, 5000)
+    frame = pytest.importorskip("pandas").DataFrame({"s": x * (x - 1), "m": 2 * x})
+    assert assert_unbiased(frame, sg.Problem("Normal(m, s)", "x**2"), wrt=["m", "s"], at={"m": 1, "s": 2})

@@ -48,7 +48,7 @@ class AccuracyVerdict:
 
 
 def assert_accurate(
-    values: Any,
+    values: object,
     quantity: Quantity,
     at: Mapping[Any, Any] | None = None,
     *,

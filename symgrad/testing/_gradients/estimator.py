@@ -22,7 +22,7 @@ _HEADLINE = "The {:,} draws are not those of the {} estimator for {}"
 
 
 def assert_estimator(
-    draws: Any,
+    draws: object,
     estimator: Estimator,
     *,
     at: Mapping[Any, Any] | None = None,
@@ -35,7 +35,8 @@ def assert_estimator(
     The mean may be off by about √(2·log(5/alpha)) standard errors, which is 5.6 by default.
 
     Args:
-        draws: A 1-D array of independent draws of the estimator, from NumPy, JAX or PyTorch.
+        draws: A 1-D array of independent draws of the estimator, from NumPy, JAX or PyTorch. For a list of
+            parameters there is a column for each, and each is tested by itself.
         at: A value for each parameter.
         rounding: The relative error allowed in each draw. By default it follows from the array's type.
 
@@ -56,11 +57,17 @@ def assert_estimator(
             f"The second argument must be an estimator, such as problem.estimator('score', wrt='mu'); got a "
             f"{type(estimator).__name__}. To check against a problem's gradient, use assert_unbiased."
         )
-    alpha, point = _draws.probability(alpha, "alpha"), point_of(estimator.mean(), at)
-    given = per_sample.checked(draws, rounding)
-    with exact_answer():
-        law = _with_variance(EstimatorMoments(estimator, point))
-        return _varying(given, law, alpha) if law.deviation else _constant(given, law, alpha)
+    alpha, point = _draws.probability(alpha, "alpha"), point_of(estimator.variance(), at)
+
+    def test(given: Draws, entry: int, share: float) -> Verdict:
+        __tracebackhide__ = True
+        with exact_answer():
+            law = _with_variance(EstimatorMoments(estimator, point, entry))
+            return _varying(given, law, share) if law.deviation else _constant(given, law, share)
+
+    if isinstance(estimator.wrt, str):
+        return test(per_sample.checked(draws, rounding), 0, alpha)
+    return per_sample.each_column(draws, rounding, estimator.wrt, alpha, test)
 
 
 def _with_variance(law: EstimatorMoments) -> EstimatorMoments:
@@ -85,7 +92,7 @@ def _constant(draws: Draws, law: EstimatorMoments, alpha: float) -> Verdict:
             f"This estimator has no variance, but the draw at index {strays[0]} is {float(x[strays[0]])!r}, which is "
             f"off by more than a rounding of {draws.rounding:.2g} explains."
         )
-        raise failure(_HEADLINE.format(len(x), law.estimator.name, law.estimator.wrt), [mean], alpha, True, note)
+        raise failure(_HEADLINE.format(len(x), law.estimator.name, law.wrt), [mean], alpha, True, note)
     return Verdict(len(x), alpha, True, (mean,), (variance,))
 
 
@@ -109,7 +116,7 @@ def _varying(draws: Draws, law: EstimatorMoments, alpha: float) -> Verdict:
         square = variance.observed + (mean.observed - law.mean) ** 2
         failed.append(replace(variance, name="mean square about the exact mean", observed=square))
     if failed:
-        raise failure(_HEADLINE.format(count, law.estimator.name, law.estimator.wrt), failed, alpha, True, *notes)
+        raise failure(_HEADLINE.format(count, law.estimator.name, law.wrt), failed, alpha, True, *notes)
     if math.isinf(law.moment(4)):
         raise no_verdict(
             "the estimator's fourth moment is infinite, so the variance of the draws has no standard error. "
@@ -120,8 +127,9 @@ def _varying(draws: Draws, law: EstimatorMoments, alpha: float) -> Verdict:
     )
     if is_sparse and law.passes_zeros(count, level):
         raise no_verdict(
-            f"{count:,} draws are too few for an estimator ruled by rare events (its kurtosis is {law.moment(4):.3g}): "
-            "code that always returned 0 would pass too. Take more; symgrad.testing.draws_needed says how many."
+            f"{count:,} draws are too few for an estimator whose mean comes from rare events (its kurtosis is "
+            f"{law.moment(4):.3g}): code that always returned 0 would pass too. Take more; "
+            "symgrad.testing.draws_needed says how many."
         )
     return Verdict(count, alpha, True, (mean,), (variance,))
 
@@ -145,8 +153,13 @@ def _statistics(draws: Draws, law: EstimatorMoments, level: float) -> tuple[Stat
 
 
 def draws_to_catch(estimator: Estimator, at: Mapping[Any, Any] | None, error: float, alpha: float, power: float) -> int:
-    """The draws with which `assert_estimator` catches that error in the mean, with the probability `power`."""
-    law = _with_variance(EstimatorMoments(estimator, point_of(estimator.mean(), at)))
+    """The draws with which `assert_estimator` catches that error in any one mean, with the probability `power`."""
+    point, count = point_of(estimator.variance(), at), 1 if isinstance(estimator.wrt, str) else len(estimator.wrt)
+    laws = (_with_variance(EstimatorMoments(estimator, point, entry)) for entry in range(count))
+    return max(_draws_for(law, error, alpha / count, power) for law in laws)
+
+
+def _draws_for(law: EstimatorMoments, error: float, alpha: float, power: float) -> int:
     if not law.deviation:
         return 1
     level, kurtosis = level_of(alpha), law.moment(4)

@@ -98,7 +98,7 @@ class TailGuard:
                 yield law
 
     def _has_rare_events(self) -> bool:
-        """Whether the score or the cost is ruled by events that so many draws may miss.
+        """Whether the score or the cost owes its variance to events that so many draws may miss.
 
         An event of probability q gives a kurtosis near 1/q. The two losses have the score and the cost as derivatives.
         """

@@ -10,15 +10,17 @@ from typing import Any
 
 import mpmath
 import numpy as np
+import sympy as sp
 
 from symgrad._base.errors import InputError, NoAnswer
 from symgrad._base.value import Value
+from symgrad._gradients.compare.candidates import entries_of
 from symgrad._gradients.estimator import Estimator
 from symgrad._gradients.quantity import Quantity, question_of
 from symgrad.testing import _bounds
 from symgrad.testing._draws import Draws
 
-Point = tuple[tuple[Any, Any], ...]
+Point = tuple[tuple[sp.Symbol, sp.Expr], ...]
 
 _DIGITS = 9
 _DOUBT = 1 + 1e-7  # more than the error of a moment to that many digits
@@ -42,14 +44,18 @@ def level_of(alpha: float) -> float:
 class EstimatorMoments:
     """Every test here rejects draws of the estimator with probability at most exp(−level).
 
-    Each gives the draws the benefit of their rounding. A `count` says that one draw stands for so many.
+    Each gives the draws the benefit of their rounding. A `count` says that one draw stands for so many. Of an
+    estimator for several parameters, they are those of one `entry`.
     """
 
-    def __init__(self, estimator: Estimator, point: Point) -> None:
-        self.estimator, self._point = estimator, point
-        mean = exact(estimator.mean(), point)
+    def __init__(self, estimator: Estimator, point: Point, entry: int = 0) -> None:
+        self.estimator, self._point, self._entry = estimator, point, entry
+        is_scalar = isinstance(estimator.wrt, str)
+        self.wrt = estimator.wrt if is_scalar else estimator.wrt[entry]
+        mean = exact(entries_of(estimator.mean())[entry], point)
+        variance = estimator.variance() if is_scalar else estimator.covariance()[entry, entry]
         self.mean, self._error = float(mean), float(mean.error)
-        self._variance = exact(estimator.variance(), point, _DIGITS) if math.isfinite(self.mean) else mean
+        self._variance = exact(variance, point, _DIGITS) if math.isfinite(self.mean) else mean
         self.deviation = float(mpmath.sqrt(abs(self._variance.value)))
         self.why_infinite = self._variance.note or "the estimator's moments are past the range of float64"
 
@@ -59,7 +65,7 @@ class EstimatorMoments:
 
     def moment(self, order: int) -> float:
         """An upper bound on E[((g − mean)/deviation)**order]."""
-        value = exact(self.estimator.central_moment(order), self._point, _DIGITS).value
+        value = exact(entries_of(self.estimator.central_moment(order))[self._entry], self._point, _DIGITS).value
         return float(value / self._variance.value ** (order // 2)) * _DOUBT**order
 
     def slack(self, draws: Draws) -> np.ndarray:

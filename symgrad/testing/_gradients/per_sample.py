@@ -1,11 +1,15 @@
-"""What an array of per-sample gradients must be before any test is run on it."""
+"""Per-sample gradients: the forms that they may come in, and how many a test needs."""
 
 import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from symgrad._base.errors import InputError
 from symgrad.testing._draws import Draws, convert
+from symgrad.testing._verdict import Statistic, Verdict
 
 FEWEST_EVENTS = 10
 
@@ -16,23 +20,45 @@ def checked(draws: object, rounding: float | None) -> Draws:
     if converted.values.ndim != 1:
         raise InputError(
             f"The draws must be a 1-D array with one gradient for each sample; got the shape {converted.values.shape}. "
-            "Do not average them, and test one parameter's column at a time."
+            "Do not average them. For a column for each of several parameters, give wrt as a list."
         )
     converted.require_finite()
     return converted
 
 
-def columns(draws: object, rounding: float | None, count: int) -> list[Draws]:
-    """The draws for each of several parameters."""
+def separate_columns(given: Any, names: Sequence[str]) -> Sequence[object] | None:
+    """Each parameter's array, if they come by name in a mapping or a data frame, or in order in a tuple or a list."""
+    labels = given if isinstance(given, Mapping) else getattr(given, "columns", ())
+    if all(name in labels for name in names):
+        return [given[name] for name in names]
+    return given if isinstance(given, tuple | list) and len(given) == len(names) else None
+
+
+def each_column(
+    draws: object,
+    rounding: float | None,
+    names: Sequence[str],
+    alpha: float,
+    test: Callable[[Draws, int, float], Verdict],
+) -> Verdict:
+    """Runs `test` on each parameter's draws and index, with an equal share of alpha."""
     __tracebackhide__ = True
-    converted = convert(draws, rounding)
-    if not count or converted.values.shape[1:] != (count,):
+    if (parts := separate_columns(draws, names)) is not None:
+        columns = [checked(part, rounding) for part in parts]
+    elif (table := convert(draws, rounding)).values.shape[1:] == (len(names),):
+        table.require_finite()
+        columns = [replace(table, values=column) for column in table.values.T]
+    else:
         raise InputError(
-            f"The draws must have a row for each sample and a column for each of the {count} parameters; got the "
-            f"shape {converted.values.shape}."
+            f"The draws must have a row for each sample and a column for each of {', '.join(names)}; got the shape "
+            f"{table.values.shape}."
         )
-    converted.require_finite()
-    return [Draws(column, converted.rounding) for column in converted.values.T]
+    means, variances = list[Statistic](), list[Statistic]()
+    for j, (name, column) in enumerate(zip(names, columns, strict=True)):
+        verdict = test(column, j, alpha / len(names))
+        means += [replace(mean, name=f"mean for {name}") for mean in verdict.means]
+        variances += [replace(variance, name=f"variance for {name}") for variance in verdict.variances]
+    return replace(verdict, alpha=alpha, means=tuple(means), variances=tuple(variances))
 
 
 def fewest(alpha: float) -> int:

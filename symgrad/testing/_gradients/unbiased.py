@@ -9,21 +9,21 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import sympy as sp
 
 from symgrad._base.errors import InputError
+from symgrad._gradients.compare.candidates import Wrt
 from symgrad._gradients.problem import Problem
 from symgrad.testing import _bounds, _draws
 from symgrad.testing._draws import Draws
 from symgrad.testing._gradients import per_sample
-from symgrad.testing._gradients.audit.checks import Wrt, assert_unbiased_code
+from symgrad.testing._gradients.audit.checks import assert_unbiased_code, parameter_names
 from symgrad.testing._gradients.heavy_tails import TailGuard
 from symgrad.testing._gradients.moments import exact, level_of, point_of
 from symgrad.testing._verdict import Statistic, Verdict, exact_answer, failure, no_verdict
 
 
 def assert_unbiased(
-    draws: Any,
+    draws: object,
     problem: Problem,
     *,
     wrt: Wrt,
@@ -70,22 +70,17 @@ def assert_unbiased(
         return assert_unbiased_code(draws, problem, wrt, at, samples, ordered, rounding)
     if samples is not None or ordered:
         raise InputError("samples and ordered describe a function. Draws are one gradient each, whatever made them.")
+    names = parameter_names(problem, wrt)
     if not isinstance(wrt, list | tuple):
-        return _test_mean(per_sample.checked(draws, rounding), problem, wrt, at, alpha)
-    columns = per_sample.columns(draws, rounding, len(wrt))
-    means = [
-        replace(_test_mean(column, problem, name, at, alpha / len(wrt)).means[0], name=f"mean for {name}")
-        for name, column in zip(wrt, columns, strict=True)
-    ]
-    return Verdict(len(columns[0].values), alpha, False, tuple(means))
+        return _test_mean(per_sample.checked(draws, rounding), problem, names[0], at, alpha)
+    return per_sample.each_column(
+        draws, rounding, names, alpha, lambda column, j, share: _test_mean(column, problem, names[j], at, share)
+    )
 
 
-def _test_mean(
-    given: Draws, problem: Problem, wrt: str | sp.Symbol, at: Mapping[Any, Any] | None, alpha: float
-) -> Verdict:
+def _test_mean(given: Draws, problem: Problem, name: str, at: Mapping[Any, Any] | None, alpha: float) -> Verdict:
     __tracebackhide__ = True
-    gradient = problem.gradient(wrt)
-    name, point = str(getattr(wrt, "name", wrt)).strip(), point_of(gradient, at)
+    point = point_of(gradient := problem.gradient(name), at)
     x, count = given.values, len(given.values)
     with exact_answer():
         value = exact(gradient, point)

@@ -1,25 +1,24 @@
 """`audit`, and the check of a function for bias that rests on it."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Mapping
+from typing import Any
 
 import mpmath
 import numpy as np
-import sympy as sp
 
 from symgrad._balls.precision import exclusive
 from symgrad._base import limits
 from symgrad._base.errors import InputError, NoAnswer
 from symgrad._base.value import Value
+from symgrad._gradients.compare.candidates import Wrt
 from symgrad._gradients.problem import Problem
 from symgrad._gradients.quantity import question_of
 from symgrad.testing import _draws
 from symgrad.testing._gradients.audit.code_moments import CodeMoments, Estimate, Subject, moments_of
+from symgrad.testing._gradients.audit.user_code import Code
 from symgrad.testing._gradients.moments import exact
 from symgrad.testing._verdict import Inconclusive, Statistic, Verdict, exact_answer, no_verdict
-
-Wrt: TypeAlias = str | sp.Symbol | Sequence[str | sp.Symbol]
 
 # Beside the size of the terms: the largest error that is still reported, and the largest with which code can pass.
 _REPORTED, _PASSED = 1e-4, 1e-6
@@ -86,7 +85,7 @@ class Audit:
 
 
 def audit(
-    code: Callable[[Any], object],
+    code: Code,
     problem: Problem,
     *,
     wrt: Wrt,
@@ -127,7 +126,7 @@ def audit(
 
 
 def assert_unbiased_code(
-    code: Callable[[Any], object],
+    code: Code,
     problem: Problem,
     wrt: Wrt,
     at: Mapping[Any, Any] | None,
@@ -148,10 +147,22 @@ def assert_unbiased_code(
             abs(row.observed - row.expected) < _draws.SINGLE * size
             for row, size in zip(rows, found.mean.size, strict=True)
         ):
-            lines.append("A bias this small can be the rounding of float32. If the code uses that, pass rounding=1e-5.")
+            lines.append(
+                "A bias this small can come from a constant or a step in float32, or from a library's approximation "
+                "of a special function. To allow for that, pass rounding=1e-5."
+            )
         raise AssertionError("\n".join(lines))
     _require_converged(found, found.mean, _PASSED, "mean")
     return Verdict(found.points, 0.0, False, tuple(rows))
+
+
+def parameter_names(problem: Problem, wrt: Wrt) -> tuple[str, ...]:
+    objective = question_of(problem.expectation()).objective
+    with exclusive("Reading the parameters"):
+        names = tuple(objective.parameter(name).name for name in (wrt if isinstance(wrt, list | tuple) else [wrt]))
+    if not names or len(set(names)) < len(names):
+        raise InputError(f"wrt must name at least one parameter, and each once; got {wrt!r}.")
+    return names
 
 
 class _TrueGradient:
@@ -162,16 +173,11 @@ class _TrueGradient:
             raise InputError(f"The second argument must be a symgrad.Problem; got a {type(problem).__name__}.")
         self._is_list = isinstance(wrt, list | tuple)
         self._problem, self._question = problem, question_of(problem.expectation())
-        listed = list(wrt) if isinstance(wrt, list | tuple) else [wrt]
+        self.names = parameter_names(problem, wrt)
         with exclusive("Reading the point"):
-            self.names = tuple(self._question.objective.parameter(name).name for name in listed)
             self._point = self._question.point(at)
-        if not self.names or len(set(self.names)) < len(self.names):
-            raise InputError(f"wrt must name at least one parameter, and each once; got {wrt!r}.")
 
-    def subject(
-        self, code: Callable[[Any], object], samples: int | None, ordered: bool, rounding: float | None
-    ) -> Subject:
+    def subject(self, code: Code, samples: int | None, ordered: bool, rounding: float | None) -> Subject:
         if not callable(code):
             raise InputError(f"The first argument must be a function of the draws; got a {type(code).__name__}.")
         size = None if samples is None else limits.whole_number("samples", samples, 1, _MOST_SAMPLES)

@@ -6,7 +6,6 @@ typical value, which keeps a small variance from cancelling. The integral of 1 s
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -17,7 +16,7 @@ from symgrad.testing._gradients.audit import iterated
 from symgrad.testing._gradients.audit.iterated import Accuracy, Integrals, IteratedRule
 from symgrad.testing._gradients.audit.patterns import CountPatterns
 from symgrad.testing._gradients.audit.unrolling import UnrolledProgram, unrolled
-from symgrad.testing._gradients.audit.user_code import Batch, UserCode
+from symgrad.testing._gradients.audit.user_code import Batch, Code, UserCode
 from symgrad.testing._gradients.audit.variables import Points
 
 _TYPICAL = 256
@@ -28,7 +27,6 @@ _NEAR_FLOOR, _FAR_FLOOR = 1e-24, 1e-290
 # A draw is in a tail if its density is below this share of the code's rounding. Code may fail there unblamed.
 _TAIL = 0.01
 _BLURRED = 1e5  # with it, an error of ten roundings is one in 10⁴ of a variance's size
-_GUIDE_SIZE = 1e3  # makes its tolerance that much looser, since it need only come near each kink
 
 
 @dataclass(frozen=True)
@@ -63,7 +61,7 @@ class Subject:
         is_zero: Whether the true gradient in the jth of them is 0. It is asked only of values that look like rounding.
     """
 
-    code: Callable[[Any], object]
+    code: Code
     names: tuple[str, ...]
     program: Draws
     cost: sp.Expr
@@ -96,7 +94,6 @@ class _Powers:
         for j in np.flatnonzero(np.abs(code.typical).max(axis=0) <= code.rounding).tolist():
             if code.scale[j] and subject.is_zero(j):  # what is left of terms that cancelled, whose size nothing tells
                 code.scale[j] = 1
-        code.require_pointwise(typical)
         self._centre, self._count = np.median(code.typical, axis=0), len(subject.names)
         self._rows, self._columns = np.triu_indices(self._count if covariance else 0)
         spread = np.abs(code.typical - self._centre).mean(axis=0)
@@ -134,8 +131,7 @@ def _by_patterns(subject: Subject, program: UnrolledProgram, size: int, covarian
     powers.code.require_symmetric(typical, powers.code.typical)
     totals, errors, largest = [], [], []
     for weights, groups in patterns:
-        values = powers.code(groups)
-        powers.code.require_finite(groups, values, weights + _FAR_FLOOR)
+        values = powers.code(groups, weights + _FAR_FLOOR)
         powers.code.require_symmetric(groups, values)
         terms, noise = powers(values)
         totals.append(weights @ terms)
@@ -152,21 +148,13 @@ def _by_iteration(subject: Subject, program: UnrolledProgram, covariance: bool) 
 
     def integrand(points: Points) -> Integrals:
         __tracebackhide__ = True
-        values = np.empty((0, len(subject.names)))
-        if len(points):
-            values = powers.code(draws := program.draws(points))
-            powers.code.require_finite(draws, values, np.where(points.density < negligible, 0, points.density))
-        # A first function jumps at each of the cost's kinks, which draws nodes into a window too narrow to be met by
-        # chance. With several continuous draws, that would cost too much.
-        signs = map(np.sign, np.nan_to_num(program.switches(points))) if program.dimension == 1 else ()
-        guide = sum((sign / (k + 1) ** 0.5 for k, sign in enumerate(signs)), np.zeros(len(points)))
-        terms, errors = powers(values)
-        return np.column_stack([guide, terms]), np.column_stack([0 * guide, errors])
+        if not len(points):
+            return powers(np.empty((0, len(subject.names))))
+        return powers(powers.code(program.draws(points), np.where(points.density < negligible, 0, points.density)))
 
     def down_to(floor: float) -> CodeMoments:
-        accuracy = Accuracy(relative, np.append(_GUIDE_SIZE, powers.sizes), floor, negligible)
-        totals, errors = IteratedRule(program, branching, integrand, accuracy).integrate()
-        return powers.moments(totals[1:], errors[1:])
+        accuracy = Accuracy(relative, powers.sizes, floor, negligible)
+        return powers.moments(*IteratedRule(program, branching, integrand, accuracy).integrate())
 
     near, goal = down_to(_NEAR_FLOOR), 100 * max(relative, powers.code.rounding)
     is_settled = near.mean.is_within(goal) and near.covariance.is_within(goal) and near.mean.size.any()

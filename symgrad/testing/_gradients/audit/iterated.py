@@ -3,7 +3,8 @@
 Each variable is integrated for many values of the earlier ones at once, so the black box is called on large arrays. A
 panel's error is estimated by its last Chebyshev coefficients, as in Gonnet's CQUAD (2010). The rule has nodes at the
 ends of a panel, so a jump cannot hide between two panels, and splitting closes in on it. Since each inner integral is
-refined on its own, a kink may follow any curve. The errors are estimates: a feature between two nodes goes unseen.
+refined on its own, a kink may follow any curve. The errors are estimates: a peak between two nodes goes unseen, unless
+it is one of the problem's own `features`.
 """
 
 import math
@@ -14,6 +15,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from symgrad._base.errors import InputError
+from symgrad.testing._gradients.audit.features import NARROWEST
 from symgrad.testing._gradients.audit.unrolling import SAMPLE_INSTEAD, UnrolledProgram
 from symgrad.testing._gradients.audit.variables import ContinuousVariable, Nodes, Points
 
@@ -23,8 +25,6 @@ _CHUNK = 2**17  # about the points that one variable holds in memory
 _NODES = chebyshev.chebpts2(17)
 _COEFFICIENTS = np.linalg.inv(chebyshev.chebvander(_NODES, 16))
 _WEIGHTS = np.array([0 if k % 2 else 2 / (1 - k * k) for k in range(17)]) @ _COEFFICIENTS
-# In narrower panels, nodes come so close that one may land on the very draw at which the code is singular.
-_NARROWEST = 2.0**-38
 # By the number of continuous draws: the panels that cover the bulk at first, and the most that are split at once.
 _FIRST_PANELS, _MOST_PANELS = {1: 64, 2: 12, 3: 6}, {1: 8192, 2: 256, 3: 32}
 _BULK = 2.7  # in t, which is 7.4 standard deviations of a Normal
@@ -169,7 +169,7 @@ class IteratedRule:
             sizes = np.maximum(sizes, _totals(parent, np.abs(value[:, :steering]), count))
             # Splitting cannot help a panel whose error is that of its terms.
             excess = error[:, :steering] / (accuracy.relative * sizes[parent] / 8 + inherited[:, :steering] + 1e-300)
-            split = (excess.max(axis=1) > 1) & (high - low > _NARROWEST) & (self.points < MOST_POINTS)
+            split = (excess.max(axis=1) > 1) & (high - low > NARROWEST) & (self.points < MOST_POINTS)
             split &= np.bincount(parent[split], minlength=count)[parent] <= _MOST_PANELS[self._program.dimension]
             done.append((parent[~split], value[~split], (error + inherited)[~split]))
             worst = np.take_along_axis(terms[split], excess[split].argmax(axis=1)[:, None, None], axis=2)[..., 0]
@@ -181,12 +181,17 @@ class IteratedRule:
         self, level: int, variable: ContinuousVariable, points: Points
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each panel's point and ends. With several variables, those wholly out of reach are not even looked into."""
-        breaks = _breaks(level, self._program.dimension)
-        nodes = variable.at(points, np.repeat(np.arange(len(points)), len(breaks)), np.tile(breaks, len(points)))
-        is_near = nodes.density.reshape(len(points), -1) * points.density[:, None] >= self._accuracy.floor
-        is_near |= (np.abs(breaks) < 1) | (self._program.dimension == 1)
-        parent, index = np.nonzero(is_near[:, :-1] | is_near[:, 1:])
-        return parent, breaks[index], breaks[index + 1]
+        dimension, floor = self._program.dimension, self._accuracy.floor
+        grid = _breaks(level, dimension)
+        parent, t = np.repeat(np.arange(len(points)), len(grid)), np.tile(grid, len(points))
+        if features := self._program.features.get(variable.symbol):
+            found = features.breaks(points, grid, floor, _MOST_PANELS[dimension])
+            parent, t = np.append(parent, found[0]), np.append(t, found[1])
+            parent, t = parent[order := np.lexsort((t, parent))], t[order]
+        is_near = variable.at(points, parent, t).density * points.density[parent] >= floor
+        is_near |= (np.abs(t) < 1) | (dimension == 1)
+        index = np.flatnonzero((is_near[:-1] | is_near[1:]) & (t[:-1] < t[1:]))  # t falls where a new point starts
+        return parent[index], t[index], t[index + 1]
 
 
 def _totals(parent: np.ndarray, terms: np.ndarray, count: int) -> np.ndarray:

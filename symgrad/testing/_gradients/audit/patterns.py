@@ -21,8 +21,7 @@ class CountPatterns:
     """The patterns of `size` draws from a discrete program.
 
     Attributes:
-        is_complete: False if outcomes or patterns less likely than the floor were left out.
-        omitted: A bound on the probability of those.
+        omitted: A bound on the probability of the outcomes and patterns that were left out, each below the floor.
     """
 
     def __init__(self, program: UnrolledProgram, size: int, floor: float) -> None:
@@ -30,8 +29,8 @@ class CountPatterns:
         self._outcomes, self._masses, is_finite = _outcomes(program, floor)
         kinds = len(self._masses)
         count = math.comb(size + kinds - 1, kinds - 1) if min(size, kinds) < 64 else math.inf
-        self.is_complete = is_finite and count * max(size, kinds) <= _MOST_NUMBERS // 8
-        self._counts, self._weights, omitted = _multinomial(self._masses, size, 0 if self.is_complete else floor)
+        is_complete = is_finite and count * max(size, kinds) <= _MOST_NUMBERS // 8
+        self._counts, self._weights, omitted = _multinomial(self._masses, size, 0 if is_complete else floor)
         self.omitted = omitted + (0 if is_finite else size * kinds * floor)
 
     def __len__(self) -> int:

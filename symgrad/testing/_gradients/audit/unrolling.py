@@ -1,7 +1,6 @@
 """Writes a program out as a sequence of scalar variables, with every copy and every component a variable of its own."""
 
 import math
-from collections import defaultdict
 from dataclasses import dataclass
 from itertools import product
 
@@ -10,14 +9,14 @@ import sympy as sp
 
 from symgrad._base.errors import InputError
 from symgrad._probability.families.categorical import OneHot
-from symgrad._symbolic.functions import Kink, substitute
-from symgrad._symbolic.nodes import Copies, Draws, Joint, Law, Mean, Plate, PointMass, ancestral
+from symgrad._symbolic.functions import substitute
+from symgrad._symbolic.nodes import GROUP, Copies, Draws, Joint, Law, Mean, Plate, PointMass, ancestral
+from symgrad.testing._gradients.audit.features import Features, features_of
 from symgrad.testing._gradients.audit.variables import (
     ContinuousVariable,
     CountVariable,
     DefinedValue,
     FiniteVariable,
-    Formulas,
     Points,
     Variable,
 )
@@ -33,12 +32,12 @@ class UnrolledProgram:
 
     Attributes:
         layout: For each random variable's name, its scalars in an array with an axis for each plate.
-        switches: What changes sign at each of the cost's kinks.
+        features: For each continuous variable that has any, its kinks and narrow peaks.
     """
 
     variables: list[Variable]
     layout: dict[str, np.ndarray]
-    switches: Formulas
+    features: dict[sp.Symbol, Features]
 
     @property
     def dimension(self) -> int:
@@ -66,9 +65,7 @@ def unrolled(program: Draws, cost: sp.Expr, point: dict[sp.Symbol, sp.Expr]) -> 
     writer = _Writer(point)
     for bound, law in ancestral(program, random).items():
         writer.add(bound, law)
-    kinks = (kink for kink in cost.atoms(Kink) if kink.switch.free_symbols <= {*writer.scalars, *point})
-    switches = [writer.at_first_copy(kink.switch) for kink in sorted(kinks, key=sp.default_sort_key)]
-    found = UnrolledProgram(writer.variables, {x.name: writer.scalars[x] for x in random}, Formulas(switches))
+    found = UnrolledProgram(writer.variables, {x.name: writer.scalars[x] for x in random}, writer.features(cost))
     if found.dimension > MOST_CONTINUOUS:
         raise InputError(
             f"There are {found.dimension} continuous draws, counting each sample, and an audit integrates over at most "
@@ -94,6 +91,8 @@ class _Writer:
         self._point = point
         self._sizes: dict[Plate, int] = {}
         self._axes: dict[sp.Symbol, list[Plate]] = {}
+        self._defined: dict[sp.Basic, sp.Expr] = {}
+        self._densities: list[sp.Expr] = []
         self.scalars: dict[sp.Symbol, np.ndarray] = {}
         self.variables: list[Variable] = []
 
@@ -110,8 +109,19 @@ class _Writer:
             place = dict(zip(sizes, indices, strict=True))
             self._append(self._local(bound, place), substitute(self._local(single, place), self._point))
 
-    def at_first_copy(self, expr: sp.Expr) -> sp.Expr:
-        return substitute(self._local(expr, defaultdict(int)), self._point)
+    def features(self, cost: sp.Expr) -> dict[sp.Symbol, Features]:
+        """Each feature of the cost and the densities goes to the last variable that it reads."""
+        if not any(isinstance(variable, ContinuousVariable) for variable in self.variables):
+            return {}
+        costs = (substitute(self._local(cost, {GROUP: k}), self._point) for k in range(self._sizes.get(GROUP, 1)))
+        found = features_of(sp.Tuple(*costs, *self._densities).xreplace(self._defined))
+        features, known = {}, set()
+        for variable in self.variables:
+            known.add(x := variable.symbol)
+            own = {u: kind for u, kind in found.items() if x in u.free_symbols and u.free_symbols <= known}
+            if own and isinstance(variable, ContinuousVariable):
+                features[x] = Features(variable, own)
+        return features
 
     def _local(self, node: sp.Basic, place: dict[Plate, int]) -> sp.Basic:
         """The expression as one copy reads it."""
@@ -133,9 +143,12 @@ class _Writer:
                 self._append(*part)
         elif isinstance(law, PointMass):
             self.variables.append(DefinedValue(bound, law.value))
+            self._defined[bound] = law.value.xreplace(self._defined)
         elif not law.discrete:
             self.variables.append(ContinuousVariable(bound, law))
+            self._densities.append(law.log_density(bound))
         elif (masses := law.masses()) is not None:
             self.variables.append(FiniteVariable(bound, masses))
+            self._densities += masses
         else:
             self.variables.append(CountVariable(bound, law))

@@ -1,18 +1,22 @@
 """Calls the user's gradient code, and checks that it is a function of one point's draws alone."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from symgrad._base.errors import InputError
 from symgrad.testing import _draws
+from symgrad.testing._gradients.per_sample import separate_columns
 
 Batch = dict[str, np.ndarray]
+Code = Callable[[Any], object]  # takes an array or a Batch, as the problem has one variable or several
 
 # JAX compiles anew for every shape, so batches are filled up to one of a few sizes.
 _SIZES = (16, 64, 256, 1024, 4096, 16384, 65536)
 _MOST_NUMBERS = 2**21
+_RETRIED = 32  # of each call's points, beside as many typical ones
 _EPSILON = float(np.finfo(float).eps)
 
 
@@ -26,56 +30,52 @@ class UserCode:
         points: How many points it has been asked about since.
     """
 
-    def __init__(
-        self, code: Callable[[Any], object], names: tuple[str, ...], typical: Batch, rounding: float | None
-    ) -> None:
+    def __init__(self, code: Code, names: tuple[str, ...], typical: Batch, rounding: float | None) -> None:
         self._code, self._names, self._given = code, names, rounding
         self.rounding, self.points = 0.0, 0
-        self.typical = self._values(typical)
-        self.require_finite(typical, self.typical)
+        self._typical_draws, self.typical = typical, self._values(typical)
+        _require_finite(typical, self.typical, np.ones(len(self.typical)))
         self.scale = np.abs(self.typical).mean(axis=0)
 
-    def __call__(self, draws: Batch) -> np.ndarray:
+    def __call__(self, draws: Batch, matters: np.ndarray) -> np.ndarray:
+        """The values. `matters` ranks the draws by their probability, and is 0 for those where the code may fail."""
+        __tracebackhide__ = True
         values = self._values(draws)
         self.points += len(values)
+        _require_finite(draws, values, matters)
+        if len(rows := np.flatnonzero(matters)):
+            self._require_pointwise(draws, values, rows[:: -math.ceil(len(rows) / _RETRIED)])
         return values
 
     def error(self, values: np.ndarray) -> np.ndarray:
         return self.rounding * np.maximum(np.abs(values), self.scale)
 
-    def require_pointwise(self, typical: Batch) -> None:
-        if words := self._difference(typical, self.typical, self._values(typical)):
-            raise InputError(
-                f"The function is not deterministic: {words}. It must use the draws that it is given, and draw none of "
-                "its own. State any further noise as a variable of the problem."
-            )
-        some = slice(len(self.typical) // 4 - 1, None, -1)
-        part = {name: x[some] for name, x in typical.items()}
-        if words := self._difference(part, self.typical[some], self._values(part)):
-            raise InputError(
-                f"The function's value at a point depends on the other points, or on its place among them: {words}. "
-                "Each row is a case of its own. Sum a loss over the first axis, and never average or normalise there."
-            )
-
     def require_symmetric(self, groups: Batch, values: np.ndarray) -> None:
-        """Tries each group backwards, and turned by one place."""
-        for move in (lambda x: x[:, ::-1], lambda x: np.roll(x, 1, axis=1)):
-            if words := self._difference(groups, values, self._values({k: move(x) for k, x in groups.items()})):
+        """Tries each group backwards, and shuffled."""
+        count, size = next(iter(groups.values())).shape[:2]
+        rows, places = np.arange(count)[:, None], np.tile(np.arange(size), (count, 1))
+        for order in (places[:, ::-1], np.random.default_rng(0).permuted(places, axis=1)):
+            if words := self._difference(groups, values, self._values({k: x[rows, order] for k, x in groups.items()})):
                 raise InputError(
                     f"The function depends on the order of a group's draws: {words} in another order. Count patterns "
                     "cannot stand for such a group. If that is meant, pass ordered=True to sum over every order."
                 )
 
-    def require_finite(self, draws: Batch, values: np.ndarray, matters: np.ndarray | bool = True) -> None:
-        """Of the draws with a value that is not finite, it names the one that `matters` most, unless that is 0."""
-        __tracebackhide__ = True
-        blame = np.where(np.isfinite(values).all(axis=1), 0.0, matters)
-        if blame.any():
-            index = int(blame.argmax())
-            value = next(x for x in values[index] if not np.isfinite(x))
-            raise AssertionError(
-                f"The function returns {'NaN' if np.isnan(value) else value} at {_named(draws, index)}."
+    def _require_pointwise(self, draws: Batch, values: np.ndarray, rows: np.ndarray) -> None:
+        """Asks for those rows again, in other places and among typical draws."""
+        mixed = {name: np.concatenate([x[rows], self._typical_draws[name][:_RETRIED]]) for name, x in draws.items()}
+        again = self._values(mixed)
+        if not (words := self._difference(mixed, np.concatenate([values[rows], self.typical[:_RETRIED]]), again)):
+            return
+        if varying := self._difference(mixed, again, self._values(mixed)):
+            raise InputError(
+                f"The function is not deterministic: {varying}. It must use the draws that it is given, and draw none "
+                "of its own. State any further noise as a variable of the problem."
             )
+        raise InputError(
+            f"The function's value at a point depends on the other points, or on its place among them: {words}. "
+            "Each row is a case of its own. Sum a loss over the first axis, and never average or normalise there."
+        )
 
     def _difference(self, draws: Batch, first: np.ndarray, second: np.ndarray) -> str:
         differs = ~np.isclose(first, second, rtol=0, atol=2 * np.nan_to_num(self.error(first)), equal_nan=True)
@@ -97,14 +97,10 @@ class UserCode:
             )[:taken]
         return values
 
-    def _columns(self, result: Any, count: int) -> np.ndarray:
-        """An array with a column for each parameter, which may come as a tuple or a mapping of columns."""
-        if isinstance(result, Mapping) and set(self._names) <= set(result):
-            result = [result[name] for name in self._names]
-        is_split = isinstance(result, tuple | list) and len(result) == len(self._names)
-        parts = [
-            _draws.convert(part, self._given, "The function's values") for part in (result if is_split else [result])
-        ]
+    def _columns(self, result: object, count: int) -> np.ndarray:
+        """An array with a column for each parameter."""
+        columns = separate_columns(result, self._names) or [result]
+        parts = [_draws.convert(part, self._given, "The function's values") for part in columns]
         shapes = [(count,), (count, 1)] if len(parts) == len(self._names) else [(count, len(self._names))]
         if wrong := [part.values.shape for part in parts if part.values.shape not in shapes]:
             each = f" and each of {', '.join(self._names)}" * (len(self._names) > 1)
@@ -118,6 +114,16 @@ class UserCode:
 
     def _rounding_of(self, part: _draws.Draws) -> float:
         return part.rounding if self._given is not None or _is_rounded(part.values) else part.type_rounding
+
+
+def _require_finite(draws: Batch, values: np.ndarray, matters: np.ndarray) -> None:
+    """Of the draws with a value that is not finite, it names the one that `matters` most, unless that is 0."""
+    __tracebackhide__ = True
+    blame = np.where(np.isfinite(values).all(axis=1), 0.0, matters)
+    if blame.any():
+        index = int(blame.argmax())
+        value = next(x for x in values[index] if not np.isfinite(x))
+        raise AssertionError(f"The function returns {'NaN' if np.isnan(value) else value} at {_named(draws, index)}.")
 
 
 def _is_rounded(values: np.ndarray) -> bool:

@@ -79,13 +79,13 @@ class Formulas:
     """Expressions in the earlier variables, and perhaps in one more argument."""
 
     def __init__(self, outputs: Sequence[sp.Expr], *arguments: sp.Symbol) -> None:
-        self._parents = sorted(sp.Tuple(*outputs).free_symbols - set(arguments), key=sp.default_sort_key)
-        self._function = FloatFunction([*self._parents, *arguments], outputs)
+        self.parents = sorted(sp.Tuple(*outputs).free_symbols - set(arguments), key=sp.default_sort_key)
+        self._function = FloatFunction([*self.parents, *arguments], outputs)
 
     def __call__(
         self, points: Points, parent: np.ndarray | slice = slice(None), *arguments: np.ndarray
     ) -> list[np.ndarray]:
-        found = self._function(*(points.values[symbol][parent] for symbol in self._parents), *arguments)
+        found = self._function(*(points.values[symbol][parent] for symbol in self.parents), *arguments)
         shape = arguments[0].shape if arguments else points.density[parent].shape
         return [np.broadcast_to(np.asarray(output, dtype=float), shape) for output in found]
 
@@ -161,7 +161,7 @@ class ContinuousVariable:
     """With u = sinh(t), a draw is linear in u on the line, exponential on a half-line and logistic on an interval."""
 
     def __init__(self, symbol: sp.Symbol, law: Law) -> None:
-        self.symbol, v = symbol, sp.Dummy(real=True)
+        self.symbol, self.parents, v = symbol, law.free_symbols, sp.Dummy(real=True)
         ends = [(end, side) for end, side in zip(law.support, (1, -1), strict=True) if not end.is_infinite]
         self._sides, self._layout = [side for _, side in ends], Formulas([*law.location_scale, *(e for e, _ in ends)])
         # The density is written in the logarithm of the distance from an end, which the draw itself may round away.
