@@ -14,7 +14,7 @@ def check(
     cost: options.Cost,
     measure: options.Measures,
     draws: Annotated[Path, options.option("Your per-sample gradients, as .npy or CSV; - is standard input.", "FILE")],
-    wrt: Annotated[str | None, options.option("The gradient's parameter, if there are several.", "NAME")] = None,
+    wrt: Annotated[str | None, options.option("The gradient's parameter, or a list such as t,w.", "NAME")] = None,
     at: options.At = None,
     estimator: Annotated[str | None, options.option("Check the variance too, as this estimator's.", "NAME")] = None,
     samples: estimator_options.Samples = None,
@@ -34,7 +34,7 @@ def check(
     values = symgrad.testing.read_draws(draws, column=column)
     with output.limited(time_limit):
         problem = options.read_problem(cost, measure)
-        name, *others = options.read_wrts(problem, None if wrt is None else wrt.split(","))
+        name, *others = options.read_wrts(problem, None if wrt is None else [wrt])
         if others:
             raise symgrad.InputError(f"Say which gradient the draws estimate: --wrt {' or '.join([name, *others])}.")
         selection = estimator_options.Selection(
@@ -42,13 +42,13 @@ def check(
         )
         if estimator is not None:
             chosen = selection.build(problem, [name])[name][0].estimator
-            point = options.read_point(at, chosen.mean().parameters)
+            point = options.read_point(at, chosen.variance().parameters)
             test = partial(symgrad.testing.assert_estimator, values, chosen)
         elif selection.flags:
             raise symgrad.InputError("An estimator's options were given, but no estimator. Name it with --estimator.")
         else:
             point = options.read_point(at, problem.parameters)
-            test = partial(symgrad.testing.assert_unbiased, values, problem, wrt=name)
+            test = partial(symgrad.testing.assert_unbiased, values, problem, wrt=options.as_argument(name))
         outcome = verdicts.outcome_of(lambda: test(at=point, alpha=alpha, rounding=rounding))
     output.show(dumps(outcome.fields(), indent=2) if json else outcome.message)
     outcome.exit_if_failed()

@@ -41,8 +41,10 @@ def derive(
     time_limit: output.TimeLimit = None,
 ) -> None:
     """Write out the steps to the gradient, and to each estimator's variance and any bias."""
-    output.check_target(out, *(f".{suffix}" for suffix in _FORMATS))
-    if form is not None and (form not in _FORMATS or (out and out.suffix.lower() != f".{form}")):
+    suffix = out.suffix.lower().removeprefix(".") if out else ""
+    # A pipe or a device has no suffix, so --format speaks for it.
+    output.check_target(out, *(f".{name}" for name in _FORMATS if suffix or not form))
+    if form is not None and (form not in _FORMATS or suffix not in ("", form)):
         raise symgrad.InputError(f"--format is tex, md or txt, and must agree with the name in --out; got {form!r}.")
     estimators.check_moment(quantity, wrt)
     answers.check_settings(digits, "auto")
@@ -61,12 +63,14 @@ def derive(
             )
         else:
             document = problem.expectation().derive(options.read_point(at, ()), digits=digits)
-    if out:
-        document.save(out, width=width, fragment=fragment)
-    elif form in ("md", "txt"):
-        output.show(document.markdown() if form == "md" else document)
+    if (form or suffix) in ("md", "txt"):
+        text = document.markdown() if (form or suffix) == "md" else str(document)
     else:
-        output.show(document.latex(width=width, fragment=fragment).rstrip("\n"))
+        text = document.latex(width=width, fragment=fragment).rstrip("\n")
+    if out:
+        symgrad.write_file(out, text + "\n")
+    else:
+        output.show(text)
 
 
 def _sections(

@@ -34,7 +34,9 @@ def expect(
         quantities = {"expectation": problem.expectation()} | {f"gradient in {w}": problem.gradient(w) for w in wrts}
         if over is not None:
             span = sweeps.Range.read(over, point, set(problem.parameters))
-            sweeps.Sweep({"": quantities}, point, span, digits, method, jobs).run("", json=json, plot=plot, csv=csv)
+            sweeps.Sweep(problem, {"": quantities}, point, span, digits, method, jobs).run(
+                "", json=json, plot=plot, csv=csv
+            )
             return
         mean, *gradients = (Answer.of(name, quantity, point, digits, method) for name, quantity in quantities.items())
         if json:

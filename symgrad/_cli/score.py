@@ -27,8 +27,8 @@ def score(
         problem = symgrad.Problem(measures, 0)
         variables = {x: text for key, text in measures.items() for x in re.findall(r"\w+", key.partition("[")[0])}
         point = options.read_point(at, [*problem.parameters, *variables])
-        texts, fields = [], {}
-        for name in options.read_wrts(problem, options.single_wrts(wrt)):
+        names, texts, fields = options.read_wrts(problem, options.single_wrts(wrt)), list[str](), {}
+        for name in names:
             slope = Answer.of(f"score for {name}", problem.score(name), point, digits, method)
             rates = {x: _rate(problem, name, x, point, digits, method) for x in variables}
             # A draw that has no derivative is mentioned only if its own measure holds the parameter.
@@ -37,7 +37,8 @@ def score(
                 for x, r in rates.items()
                 if isinstance(r, Answer) or name in re.findall(r"\w+", options.canonical(variables[x]))
             }
-            texts += [slope, *rates.values()]
+            texts += [f"For the gradient in {name}:"] * (len(names) > 1)
+            texts += dict.fromkeys(map(str, [slope, *rates.values()]))
             fields[name] = {
                 "score": slope.fields(),
                 "sample_derivative": {
@@ -47,7 +48,7 @@ def score(
         if json:
             answers.show_json(fields)
         else:
-            output.show("\n\n".join(map(str, texts)))
+            output.show("\n\n".join(texts))
 
 
 def _rate(problem: symgrad.Problem, wrt: str, x: str, point: dict[str, str], digits: int, method: str) -> Answer | str:

@@ -6,6 +6,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
@@ -53,6 +54,16 @@ class Range:
             raise symgrad.InputError(f"--over takes from 2 to {_MOST_POINTS:,} points; got {match[3]}.")
         return Range(name, match[1], match[2], int(match[3]) if match[3] else None, bool(match[4]))
 
+    def whole_grid(self) -> np.ndarray:
+        """For a count, such as the K of z[K]: the whole numbers in the range that are nearest to the grid."""
+        grid = self.grid()
+        whole = np.unique(np.rint(grid))
+        if not len(whole := whole[(grid[0] <= whole) & (whole <= grid[-1])]):
+            raise symgrad.InputError(
+                f"{self.name} is a whole number, and there is none from {self.low} to {self.high}."
+            )
+        return whole
+
     def grid(self) -> np.ndarray:
         """Floats, each of which stands for its shortest decimal form."""
         low, high, count = self._number(self.low), self._number(self.high), self.points or _POINTS
@@ -95,8 +106,9 @@ class Curve:
 
 @dataclass(frozen=True)
 class Sweep:
-    """`panels` maps a panel's title to its labelled quantities."""
+    """`panels` maps a panel's title to its labelled quantities, which are those of `problem`."""
 
+    problem: symgrad.Problem
     panels: dict[str, dict[str, symgrad.Quantity]]
     at: dict[str, str]
     over: Range
@@ -150,6 +162,16 @@ class Sweep:
         values = sweep(method=self.method, on_refusal=refused.append)
         return values, self.method in ("formula", "certified"), refused
 
+    def _is_over_a_count(self) -> bool:
+        """Whether the first quantity needs the parameter to be whole."""
+        import sympy as sp
+
+        first = next(quantity for quantities in self.panels.values() for quantity in quantities.values())
+        with suppress(symgrad.NoAnswer):
+            equations = (part for part in sp.And.make_args(first.conditions) if isinstance(part, sp.Eq))
+            return any(part.lhs.func == sp.floor and str(part.rhs) == self.over.name for part in equations)
+        return False
+
     def _name(self, panel: str, label: str) -> str:
         return f"{panel}: {label}" if len(self.panels) > 1 else label
 
@@ -167,7 +189,7 @@ class Sweep:
 
     def run(self, ylabel: str, *, json: bool, plot: Path | None, csv: Path | None) -> None:
         """Prints the numbers as CSV, unless they go to a file or a figure."""
-        grid = self.over.grid()
+        grid = self.over.whole_grid() if self._is_over_a_count() else self.over.grid()
         curves, refusals = self._curves(grid)
         columns = {self._name(curve.panel, curve.label): curve for curve in curves}
         for name, refusal in refusals.items():
@@ -197,6 +219,8 @@ class Sweep:
             output.show("\n\n".join(f"{name}:\n{self.panels[c.panel][c.label]}" for name, c in columns.items()))
         else:
             output.show(table.rstrip("\n"))
+            if (remark := str(self.problem).rpartition("\n\n")[2]).startswith("Note"):  # CSV has no place for it
+                output.say(remark)
         estimated = [name for name, curve in columns.items() if not curve.proven]
         output.say(f"These digits are estimated: {'; '.join(estimated)}." if estimated else "All digits are proven.")
 
@@ -213,7 +237,7 @@ class Sweep:
                 ylabel=ylabel,
                 title=" at ".join(filter(None, (panel, fixed))),
                 log_x=self.over.log,
-                log_y=None if ylabel in ("variance", "mean squared error") else False,
+                log_y=False if ylabel in ("", "mean", "bias") else None,
                 ax=ax,
             )
         symgrad.plots.save(figure, path)

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 POLICY = ["r - a", "--measure", "a=Bernoulli(p)", "--measure", "z=Normal(m + a, 1)", "--measure", "r=z**2*(a == 1)"]
@@ -78,3 +79,23 @@ def test_a_sweep_keeps_its_other_points_and_names_the_refused_one(command, tmp_p
     assert "left out a point of gradient in k. At k = 0" in done.err
     curve = answer(command, *arguments, "--plot", "figure.png")["curves"]["gradient in k"]
     assert (curve["values"], len(curve["refused"]), curve["proven"]) == (["-0.5", None, "0.5"], 1, True)
+
+
+def test_a_sweep_over_a_count_takes_whole_numbers(command):
+    done = command("expect", "sum(z)**2", "--measure", "z[K]=Normal(1, 1)", "--over", "K=1:100:5:log")
+    assert done.out.split() == ["K,expectation", *(f"{k}.0,{k * k + k}" for k in (1, 3, 10, 32, 100))]
+
+
+def test_a_cost_without_a_variable_is_noted_once_for_each_statement(command):
+    problem = ["k*z", "--measure", "Normal(k, 1)"]
+    assert "no random variable" in command("expect", *problem, "--at", "k=1", "--over", "z=0:1:3").err
+    assert command("variance", *problem, "--wrt", "k", "--estimator", "score").out.count("no random variable") == 1
+
+
+def test_check_takes_a_column_for_each_parameter(command):
+    x = np.random.default_rng(0).normal(1, 2, 5000)
+    np.save("g.npy", np.column_stack([2 * x, x * (x - 1)]))
+    arguments = ["check", "x**2", "--measure", "Normal(m, s)", "--at", "m=1,s=2", "--draws", "g.npy"]
+    found = answer(command, *arguments, "--wrt", "m,s", "--estimator", "pathwise")
+    assert [mean["expected"] for mean in found["means"]] == [2, 4]
+    assert command(*arguments, "--wrt", "s,m").status == 1

@@ -98,3 +98,9 @@ def test_a_saved_pdf_has_no_type_3_font(tmp_path):
     plots.save(plots.curves({"μ²": [1, 4]}, {"mu": [1, 2]}), tmp_path / "figure.pdf")
     content = (tmp_path / "figure.pdf").read_bytes()
     assert b"/FontFile2" in content and b"/Type3" not in content
+
+
+def test_a_format_can_be_named_for_a_path_without_a_suffix(command, tmp_path):
+    arguments = ["derive", "x", "--measure", "Normal(0, 1)", "--out", "stream"]
+    assert command(*arguments).status == 2 and command(*arguments, "--format", "md").status == 0
+    assert (tmp_path / "stream").read_text(encoding="utf-8").startswith("## ")
