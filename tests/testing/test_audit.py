@@ -279,6 +279,17 @@ def test_float32_is_allowed_its_rounding_and_no_more():
     assert assert_unbiased(lambda x: x / 2, sg.Problem("Bernoulli(0.5)", "t*x/2"), **AT).detectable < 1e-10
 
 
+def test_float32_is_given_no_draw_that_it_would_round_onto_a_bound():
+    def code(x):
+        x = x.astype(np.float32)
+        return np.log(x) + np.log1p(-x)
+
+    mean = audit(code, sg.Problem("Beta(0.2, 0.9)", "t*x"), **AT).mean
+    assert_holds(mean, special.digamma([0.2, 0.9]).sum() - 2 * special.digamma(1.1), 1e-4)
+    with pytest.raises(Inconclusive, match="too near a bound"):
+        audit(code, sg.Problem("Beta(0.02, 2)", "t*x"), **AT)
+
+
 def test_terms_that_cancel_to_zero_pass():
     found = audit(lambda x: (x + 0.1) - x - 0.1, sg.Problem("Normal(t, 1)", "x - t"), **AT)
     assert (found.bias.value, found.variance.value) == (0, 0)
@@ -308,7 +319,7 @@ def test_what_does_not_converge_has_no_verdict():
         for check in (audit, assert_unbiased):
             with pytest.raises(Inconclusive, match="mean does not converge"):
                 check(code, problem, **AT)
-    with pytest.raises(Inconclusive, match="float64"):
+    with pytest.raises(Inconclusive, match="too near a bound"):
         audit(np.log, sg.Problem("Gamma(0.001, rate=1)", "t*log(x)"), **AT)
 
 

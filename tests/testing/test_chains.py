@@ -175,7 +175,7 @@ def test_the_posterior_as_the_target(right, rng):
         ({"step_size": 0.2}, "unstable"),
         ({"step_size": 1e-5}, "too few"),
         ({"batching": "reshuffle", "sampler": "baoab", "friction": 1}, "no exact"),
-        ({"step_size": "0.02/t"}, "no exact"),
+        ({"step_size": "0.02/t"}, "no stationary law"),
         ({"batch_size": 4, "update": "theta = theta - eta*grad(theta)"}, "settles to a point"),
     ],
 )

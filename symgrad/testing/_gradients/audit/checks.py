@@ -228,7 +228,7 @@ def _require_converged(found: CodeMoments, estimate: Estimate, relative: float, 
     worst = int(np.nan_to_num(estimate.error / (estimate.size + 1e-300), nan=np.inf).argmax())
     raise no_verdict(
         f"the function's {noun} does not converge: on {found.points:,} points it is {estimate.value[worst]:.6g} ± "
-        f"{estimate.error[worst]:.2g}. It may be infinite, or rest on draws too near a bound for float64. Or "
+        f"{estimate.error[worst]:.2g}. It may be infinite, or rest on draws too near a bound for its floats. Or "
         f"the function may oscillate, or round by more than {found.rounding:.2g}, which rounding= would allow for."
     )
 

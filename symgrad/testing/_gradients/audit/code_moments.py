@@ -12,12 +12,13 @@ import sympy as sp
 
 from symgrad._balls.precision import exclusive
 from symgrad._symbolic.nodes import Draws, group
+from symgrad.testing._draws import SINGLE
 from symgrad.testing._gradients.audit import iterated
 from symgrad.testing._gradients.audit.iterated import Accuracy, Integrals, IteratedRule
 from symgrad.testing._gradients.audit.patterns import CountPatterns
 from symgrad.testing._gradients.audit.unrolling import UnrolledProgram, unrolled
-from symgrad.testing._gradients.audit.user_code import Batch, Code, UserCode
-from symgrad.testing._gradients.audit.variables import Points
+from symgrad.testing._gradients.audit.user_code import Code, UserCode
+from symgrad.testing._gradients.audit.variables import FLOAT32, FLOAT64, Points, Resolution
 
 _TYPICAL = 256
 # By the number of continuous draws. The error estimates are cautious, so the digits are usually better.
@@ -71,26 +72,29 @@ class Subject:
     rounding: float | None
     is_zero: Callable[[int], bool]
 
+    def unrolled(self, samples: int | None = None, resolution: Resolution = FLOAT64) -> UnrolledProgram:
+        with exclusive("Setting up the audit"):
+            return unrolled(
+                group(self.program, samples) if samples else self.program, self.cost, self.point, resolution
+            )
+
 
 def moments_of(subject: Subject, *, covariance: bool) -> CodeMoments:
     __tracebackhide__ = True
-    with exclusive("Setting up the audit"):
-        program = unrolled(subject.program, subject.cost, subject.point)
-        size = subject.samples or 1
-        by_patterns = size > 1 and not (program.dimension or subject.ordered)
-        if subject.samples and not by_patterns:
-            program = unrolled(group(subject.program, size), subject.cost, subject.point)
+    size, one = subject.samples or 1, subject.unrolled()
     with np.errstate(all="ignore"):
-        if by_patterns:
-            return _by_patterns(subject, program, size, covariance)
-        return _by_iteration(subject, program, covariance)
+        if size > 1 and not (one.dimension or subject.ordered):
+            return _by_patterns(subject, one, size, covariance)
+        return _by_iteration(subject, covariance)
 
 
 class _Powers:
     """The functions of the code's values that are integrated."""
 
-    def __init__(self, subject: Subject, typical: Batch, covariance: bool) -> None:
-        self.code = code = UserCode(subject.code, subject.names, typical, subject.rounding)
+    def __init__(self, subject: Subject, code: UserCode, covariance: bool) -> None:
+        __tracebackhide__ = True
+        code.require_finite_on_typical_draws()
+        self.code = code
         for j in np.flatnonzero(np.abs(code.typical).max(axis=0) <= code.rounding).tolist():
             if code.scale[j] and subject.is_zero(j):  # what is left of terms that cancelled, whose size nothing tells
                 code.scale[j] = 1
@@ -127,7 +131,7 @@ def _by_patterns(subject: Subject, program: UnrolledProgram, size: int, covarian
     __tracebackhide__ = True
     patterns = CountPatterns(program, size, _NEAR_FLOOR)
     typical = patterns.typical(_TYPICAL)
-    powers = _Powers(subject, typical, covariance)
+    powers = _Powers(subject, UserCode(subject.code, subject.names, typical, subject.rounding), covariance)
     powers.code.require_symmetric(typical, powers.code.typical)
     totals, errors, largest = [], [], []
     for weights, groups in patterns:
@@ -140,10 +144,15 @@ def _by_patterns(subject: Subject, program: UnrolledProgram, size: int, covarian
     return powers.moments(np.sum(totals, axis=0), np.sum(errors, axis=0) + patterns.omitted * np.max(largest, axis=0))
 
 
-def _by_iteration(subject: Subject, program: UnrolledProgram, covariance: bool) -> CodeMoments:
+def _by_iteration(subject: Subject, covariance: bool) -> CodeMoments:
     __tracebackhide__ = True
-    typical, branching = iterated.typical_points(program, _TYPICAL, _NEAR_FLOOR)
-    powers = _Powers(subject, program.draws(typical), covariance)
+    for resolution in (FLOAT64, FLOAT32):  # code in float32 would round a draw that is too near a bound onto it
+        program = subject.unrolled(subject.samples, resolution)
+        typical, branching = iterated.typical_points(program, _TYPICAL, _NEAR_FLOOR)
+        code = UserCode(subject.code, subject.names, program.draws(typical), subject.rounding)
+        if code.rounding < SINGLE or not program.dimension:
+            break
+    powers = _Powers(subject, code, covariance)
     relative, negligible = _RELATIVE[program.dimension], max(_TAIL * powers.code.rounding, 1e-13)
 
     def integrand(points: Points) -> Integrals:

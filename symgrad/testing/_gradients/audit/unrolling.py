@@ -18,6 +18,7 @@ from symgrad.testing._gradients.audit.variables import (
     DefinedValue,
     FiniteVariable,
     Points,
+    Resolution,
     Variable,
 )
 
@@ -59,10 +60,10 @@ class UnrolledProgram:
         }
 
 
-def unrolled(program: Draws, cost: sp.Expr, point: dict[sp.Symbol, sp.Expr]) -> UnrolledProgram:
+def unrolled(program: Draws, cost: sp.Expr, point: dict[sp.Symbol, sp.Expr], resolution: Resolution) -> UnrolledProgram:
     """The program at a point. Definitions that no law reads are left out, since the user's code works out its own."""
     random = [x for bound, law in program.items() if not isinstance(_plates(law)[1], PointMass) for x in _names(bound)]
-    writer = _Writer(point)
+    writer = _Writer(point, resolution)
     for bound, law in ancestral(program, random).items():
         writer.add(bound, law)
     found = UnrolledProgram(writer.variables, {x.name: writer.scalars[x] for x in random}, writer.features(cost))
@@ -87,8 +88,8 @@ def _plates(law: Law) -> tuple[dict[Plate, sp.Expr], Law]:
 
 
 class _Writer:
-    def __init__(self, point: dict[sp.Symbol, sp.Expr]) -> None:
-        self._point = point
+    def __init__(self, point: dict[sp.Symbol, sp.Expr], resolution: Resolution) -> None:
+        self._point, self._resolution = point, resolution
         self._sizes: dict[Plate, int] = {}
         self._axes: dict[sp.Symbol, list[Plate]] = {}
         self._defined: dict[sp.Basic, sp.Expr] = {}
@@ -145,7 +146,7 @@ class _Writer:
             self.variables.append(DefinedValue(bound, law.value))
             self._defined[bound] = law.value.xreplace(self._defined)
         elif not law.discrete:
-            self.variables.append(ContinuousVariable(bound, law))
+            self.variables.append(ContinuousVariable(bound, law, self._resolution))
             self._densities.append(law.log_density(bound))
         elif (masses := law.masses()) is not None:
             self.variables.append(FiniteVariable(bound, masses))

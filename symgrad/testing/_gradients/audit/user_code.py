@@ -34,7 +34,6 @@ class UserCode:
         self._code, self._names, self._given = code, names, rounding
         self.rounding, self.points = 0.0, 0
         self._typical_draws, self.typical = typical, self._values(typical)
-        _require_finite(typical, self.typical, np.ones(len(self.typical)))
         self.scale = np.abs(self.typical).mean(axis=0)
 
     def __call__(self, draws: Batch, matters: np.ndarray) -> np.ndarray:
@@ -46,6 +45,10 @@ class UserCode:
         if len(rows := np.flatnonzero(matters)):
             self._require_pointwise(draws, values, rows[:: -math.ceil(len(rows) / _RETRIED)])
         return values
+
+    def require_finite_on_typical_draws(self) -> None:
+        __tracebackhide__ = True
+        _require_finite(self._typical_draws, self.typical, np.ones(len(self.typical)))
 
     def error(self, values: np.ndarray) -> np.ndarray:
         return self.rounding * np.maximum(np.abs(values), self.scale)

@@ -6,6 +6,7 @@ double-exponential substitution of Takahasi and Mori (1974), so that singular en
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -14,10 +15,24 @@ from symgrad._balls.floats import FloatFunction
 from symgrad._symbolic.nodes import Law
 
 _EPSILON = float(np.finfo(float).eps)
-_TINY = 1e-300  # the nearest that a draw comes to an end at 0
-_COARSE = 1e-10  # a larger rounding of a draw's distance from an end is worth a second look at the code
 _LISTED = 4096  # a wider range of whole numbers is cut off where its masses are negligible
 _FURTHEST_COUNT = 2**19  # from the centre of such a range
+
+
+class Resolution(NamedTuple):
+    """How finely the code's type of float can place a draw.
+
+    Attributes:
+        tiny: The nearest that a draw comes to an end at 0.
+        coarse: A larger relative rounding of a draw's distance from an end is worth a second look at the code.
+    """
+
+    epsilon: float
+    tiny: float
+    coarse: float
+
+
+FLOAT64, FLOAT32 = Resolution(_EPSILON, 1e-300, 1e-10), Resolution(2.0**-23, 1e-36, 1e-4)
 
 
 @dataclass(frozen=True)
@@ -41,7 +56,7 @@ class Points:
 
 @dataclass(frozen=True)
 class Coarse:
-    """The nodes that lie too near an end for float64 to place them well, such as most of Gamma(0.001)'s.
+    """The nodes that lie too near an end for a float to place them well, such as most of Gamma(0.001)'s.
 
     Whether that matters depends on the code. So it is also asked at `value`, twice as far from the end, and its change
     is extrapolated over the number of `doublings` by which the node may be misplaced.
@@ -160,8 +175,9 @@ class CountVariable:
 class ContinuousVariable:
     """With u = sinh(t), a draw is linear in u on the line, exponential on a half-line and logistic on an interval."""
 
-    def __init__(self, symbol: sp.Symbol, law: Law) -> None:
-        self.symbol, self.parents, v = symbol, law.free_symbols, sp.Dummy(real=True)
+    def __init__(self, symbol: sp.Symbol, law: Law, resolution: Resolution) -> None:
+        self.symbol, self.parents, self._resolution = symbol, law.free_symbols, resolution
+        v = sp.Dummy(real=True)
         ends = [(end, side) for end, side in zip(law.support, (1, -1), strict=True) if not end.is_infinite]
         self._sides, self._layout = [side for _, side in ends], Formulas([*law.location_scale, *(e for e, _ in ends)])
         # The density is written in the logarithm of the distance from an end, which the draw itself may round away.
@@ -171,11 +187,11 @@ class ContinuousVariable:
     def at(self, points: Points, parent: np.ndarray, t: np.ndarray) -> Nodes:
         """The draw and its density for each t, given the point `parent`."""
         (centre, scale, *ends), u = self._layout(points, parent), np.sinh(t)
-        log_cosh = np.logaddexp(t, -t) - np.log(2)
+        log_cosh, (epsilon, tiny, threshold) = np.logaddexp(t, -t) - np.log(2), self._resolution
         if not ends:
             x = centre + scale * u
             density, rounding = _exponential([*self._log_densities[0](points, parent, x), np.log(scale), log_cosh])
-            return Nodes(parent, x, density, density, rounding + _EPSILON * np.abs(centre) / scale)
+            return Nodes(parent, x, density, density, rounding + epsilon * np.abs(centre) / scale)
         if len(ends) == 1:
             end, side = ends[0], np.full(len(t), self._sides[0])
             v, log_speed = _on_half_line(u, side * (centre - end), scale)
@@ -185,11 +201,11 @@ class ContinuousVariable:
             end, (from_low, from_high) = np.where(side > 0, *ends), (f(points, parent, v) for f in self._log_densities)
             terms = [*np.where(side > 0, from_low, 0), *np.where(side > 0, 0, from_high)]
         density, rounding = _exponential([*terms, log_speed, log_cosh])
-        least = np.maximum(np.abs(np.spacing(end)), _TINY)
+        least = np.maximum(np.abs(np.spacing(end)) * epsilon / _EPSILON, tiny)
         distance = np.maximum(np.exp(v), least)
         blur = np.where(density > 0, least / distance + np.log(distance) - v, 0)  # in the distance's logarithm
-        is_coarse = blur > _COARSE
-        rounding += np.where(is_coarse, 0, blur) + _EPSILON * np.abs(centre) / scale
+        is_coarse = blur > threshold
+        rounding += np.where(is_coarse, 0, blur) + epsilon * np.abs(centre) / scale
         coarse = Coarse(np.flatnonzero(is_coarse), (end + 2 * side * distance)[is_coarse], blur[is_coarse] / np.log(2))
         return Nodes(parent, end + side * distance, density, density, rounding, coarse)
 
