@@ -5,6 +5,7 @@ import math
 from fractions import Fraction
 
 import mpmath
+import numpy as np
 import pytest
 import sympy as sp
 
@@ -153,3 +154,17 @@ def test_several_parameters_are_ranked_by_the_trace():
     assert list(map(float, (row.variance, row.bias, row.mse))) == pytest.approx([12, jump, 12 + jump**2], rel=1e-5)
     assert "jumps" in row.cause and table.best == ("score",)
     assert table.formulas()["pathwise"].variance.subs({"m": 0, "s": 1}) == 12
+
+
+def test_a_biased_row_by_cubature_needs_no_second_integration(monkeypatch):
+    asked, evaluate = set(), sg.Quantity.evaluate
+    monkeypatch.setattr(
+        sg.Quantity, "evaluate", lambda q, at, **how: asked.add(how["digits"]) or evaluate(q, at, **how)
+    )
+    problem = sg.Problem({"u": "Normal(m, 1)", "v": "Normal(1, 1)"}, "sigmoid(u*v/4)")
+    doubled = "surrogate", {"loss": "2*f", "reparameterized": True}
+    (row,) = problem.compare("m", {"m": 1}, estimators=[doubled], digits=6)
+    z, w = np.polynomial.hermite_e.hermegauss(60)
+    slope, weights = (1 + z) / 16 / np.cosh(np.outer(1 + z, 1 + z) / 8) ** 2, np.outer(w, w) / (2 * np.pi)
+    mse = (weights * (2 * slope - (weights * slope).sum()) ** 2).sum()
+    assert float(row.mse) == pytest.approx(mse, rel=1e-6) and max(asked) < 10

@@ -113,3 +113,9 @@ def test_bad_input(options, words):
     settings = {"over": {"k": (1, 2)}, "at": {"mu": 1, "sigma": 1, "k": 1}, **options}
     with pytest.raises(sg.InputError, match=words):
         SQUARE.crossover("score", "pathwise", wrt="mu", **settings)
+
+
+def test_a_range_may_be_an_array():
+    problem = sg.Problem("Normal(m, 1)", "x")  # with the baseline b, the variance is (m − b)² + 2
+    found = problem.crossover("score", ("score", {"baseline": 2}), wrt="m", over={"m": np.array([0.0, 3.0])})
+    assert found.crossings == (1,)

@@ -30,7 +30,7 @@ def run(step, chains, steps):
     ("measure", "cost", "sample"),
     [
         ("Normal(1, t)", "x**2", lambda t, key: (1 + t * jax.random.normal(key)) ** 2),
-        ("Gamma(t, rate=1)", "x", lambda t, key: jax.random.gamma(key, t)),
+        pytest.param("Gamma(t, rate=1)", "x", lambda t, key: jax.random.gamma(key, t), marks=pytest.mark.slow),
     ],
 )
 def test_pathwise_gradients_pass(measure, cost, sample):
@@ -42,6 +42,7 @@ def test_pathwise_gradients_pass(measure, cost, sample):
         assert_unbiased(1.15 * draws, problem, wrt="t", at={"t": 2})
 
 
+@pytest.mark.slow
 def test_the_beta_gradient_passes():
     # JAX draws a Beta as a ratio of Gammas, which is another estimator than the one that inverts the CDF.
     draws, problem = gradients(lambda t, key: jax.random.beta(key, t, 3.0), 2.0), sg.Problem("Beta(t, 3)", "x")
@@ -54,6 +55,7 @@ def test_bfloat16_is_allowed_its_rounding():
     assert assert_unbiased(draws, sg.Problem("Normal(t, 1)", "x/3"), wrt="t", at={"t": 0}).detectable > 1e-3
 
 
+@pytest.mark.slow
 def test_the_loggamma_gradient_at_a_small_shape():
     """In JAX 0.10.2 it averages about 5800 in float32."""
     draws, truth = gradients(lambda t, key: jax.random.loggamma(key, t), 0.01), special.polygamma(1, 0.01)
