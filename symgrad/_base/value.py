@@ -150,14 +150,11 @@ def _numeral(number: Decimal, digits: int, places: int, spec: re.Match[str]) -> 
         kind, places = ("f", shown - 1 - power) if -4 <= power < shown else ("e", shown - 1)
     known_places = digits - 1 - number.adjusted()
     if kind == "f" and known_places >= 0:
-        mantissa, scale = (
-            format(number, f"{spec['group'] and ','}.{min(places, known_places)}f").replace(",", spec["group"]),
-            "",
-        )
+        grouped = format(number, f"{spec['group'] and ','}.{min(places, known_places)}f")
+        mantissa, scale = grouped.replace(",", spec["group"]), ""
     else:  # also where fixed notation would have to make up digits before the point
-        mantissa, _, scale = format(number, f".{min(places, digits - 1) if kind == 'e' else digits - 1}e").partition(
-            "e"
-        )
+        places = min(places, digits - 1) if kind == "e" else digits - 1
+        mantissa, _, scale = format(number, f".{places}e").partition("e")
         scale = f"{'E' if spec['kind'].isupper() else 'e'}{int(scale):+03d}"
     return (mantissa.rstrip("0").rstrip(".") if trimmed and "." in mantissa else mantissa) + scale + suffix
 

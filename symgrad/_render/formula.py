@@ -15,7 +15,8 @@ from symgrad._render.normal import with_cdf
 from symgrad._render.numerals import numeral, spell
 from symgrad._render.terms import Factor, SignedProduct
 
-_WAVES = (sp.sin, sp.cos, sp.tan, sp.sinh, sp.cosh, sp.tanh)
+# These take a whole exponent before their argument, as in cos²(x).
+_TRIGONOMETRIC = (sp.sin, sp.cos, sp.tan, sp.sinh, sp.cosh, sp.tanh)
 
 
 class Writer:
@@ -88,9 +89,8 @@ class Writer:
                 above.append((base, power))
         if below and display and (stacked := self._stacked(above, below)):
             return stacked
-        if (
-            below and above and isinstance(above[-1][0], sp.Integral) and above[-1][1] == 1
-        ):  # it stays out of the quotient
+        # An integral stays out of the quotient.
+        if below and above and isinstance(above[-1][0], sp.Integral) and above[-1][1] == 1:
             constant = self._term(term._replace(factors=tuple(f for f in term.factors if f != above[-1])), display)
             return self._product([(self.medium.group(constant), Kind.GROUP), self._factor(above[-1], display)])
         # On one line, s^(−5/2) is lighter than a further denominator.
@@ -175,7 +175,7 @@ class Writer:
         """The base with a superscript, unless the exponent is too wide for one."""
         medium, exponent = self.medium, self.write(power)
         box, kind = self._base(base, display)
-        if isinstance(base, _WAVES) and power.is_Integer and 1 < power < 100:
+        if isinstance(base, _TRIGONOMETRIC) and power.is_Integer and 1 < power < 100:
             head = medium.scripts(medium.function(type(base).__name__), high=exponent)
             return applied(self, head, base.args, display) if head else None
         if isinstance(base, sp.Symbol) and kind is Kind.LETTER and (both := medium.letter(self._look(base), exponent)):
