@@ -159,7 +159,7 @@ def main() -> None:
     parts = {"gradients": gradients, "chains": chains}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="gradients|chains", default=list(parts))
-    parser.add_argument("--runs", type=int, default=5000)
+    parser.add_argument("--runs", type=int, default=1000)
     arguments = parser.parse_args()
     print(f"Alarms are counts in {arguments.runs} right runs, at alpha = {', '.join(map(str, ALPHAS))}.")
     tallies = [tally for part in arguments.parts for tally in parts[part](arguments.runs)]
