@@ -168,3 +168,9 @@ def test_a_biased_row_by_cubature_needs_no_second_integration(monkeypatch):
     slope, weights = (1 + z) / 16 / np.cosh(np.outer(1 + z, 1 + z) / 8) ** 2, np.outer(w, w) / (2 * np.pi)
     mse = (weights * (2 * slope - (weights * slope).sum()) ** 2).sum()
     assert float(row.mse) == pytest.approx(mse, rel=1e-6) and max(asked) < 10
+
+
+def test_the_table_says_where_a_variance_rests_on_a_convention():
+    for t, is_on_kink in ((1, True), (2, False)):
+        table = sg.Problem("Bernoulli(1/2)", "abs(t - x)").compare("t", {"t": t}, estimators=["score"])
+        assert ("libraries differ" in " ".join(str(table).split())) == is_on_kink

@@ -58,9 +58,10 @@ def _grouped(remarks: Iterable[tuple[str, str]]) -> Iterator[Prose]:
 
 def _remarks(row: Row) -> Iterator[str]:
     yield f"biased, because {row.cause}" if row.cause else ""
-    if isinstance(row.variance, Value) and mpmath.isinf(row.variance.value):
-        yield row.variance.note
-    elif row.draws and mpmath.isinf(row.draws.value):
+    variance = row.variance if isinstance(row.variance, Value) else None
+    if variance and variance.note not in row.cause:  # why it is infinite, or a convention that it rests on
+        yield variance.note
+    if variance and mpmath.isfinite(variance.value) and row.draws and mpmath.isinf(row.draws.value):
         yield f"no number of draws is enough, because {row.draws.note}"
     yield row.refusal
 
