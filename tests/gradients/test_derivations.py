@@ -168,6 +168,10 @@ def test_a_programs_draw_is_written_in_its_own_names():
     bound = sg.Problem({"z[K]": "Normal(mu, 1)", "w": "exp(-z**2/2 - log_p(z))"}, "log(sum(w)/K)")
     text = str(bound.estimator("pathwise", wrt="mu").mean().derive({"mu": 0.5, "K": 1}, digits=4))
     assert text.index("−0.5000") < text.index("g = [∑ (−wz)]/(∑ w)")  # ∂ log w = −z, as z − μ does not move
+    doubly = bound.estimator(
+        "surrogate", wrt="mu", loss="sum(stop(w/sum(w))**2*log(w))", reparameterized=True, detach_log_p=True
+    )
+    assert "g = ∑ [−μw²/(∑ w)²]" in str(doubly.mean().derivation)  # ∂ log w = −z + (z − μ)
     policy = sg.Problem({"a": "Bernoulli(sigmoid(t))", "b": "Bernoulli(sigmoid(t + a))"}, "a + b")
     text = str(policy.estimator("surrogate", wrt="t", loss="stop(a)*log_p(a)").mean().derivation)
     assert "g = as_a," in text and text.count("= p(1 − p)") == 2  # the result, and the sum for E[a·s]

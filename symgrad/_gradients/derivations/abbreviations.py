@@ -77,10 +77,21 @@ def in_definitions(draw: sp.Expr, objective: Objective) -> sp.Expr:
     """The draw in the names that the program defines, such as an importance weight, where that shortens it."""
     for name, value in reversed(objective.written.items()) if sp.count_ops(draw) < _NODES else ():
         if value.free_symbols & objective.program.names:
-            named = draw.subs(value, name)
+            named = _in_powers_of(name, value, draw).subs(value, name)
             collected = named.replace(Mean, lambda term, *plate: Mean(sp.factor_terms(sp.expand_mul(term)), *plate))
             draw = min(draw, named, collected, key=sp.count_ops)
     return draw
+
+
+def _in_powers_of(name: sp.Basic, value: sp.Expr, draw: sp.Expr) -> sp.Expr:
+    """Where the name is c·exp(u), each exp(k·u) is a power of it. `subs` misses that once k·u is multiplied out."""
+    factor, kernel = value.as_independent(sp.exp, as_Add=False)
+    if not (isinstance(kernel, sp.exp) and factor.is_positive):
+        return draw
+    powers = {node: node.exp / kernel.exp for node in draw.atoms(sp.exp)}
+    return draw.xreplace(
+        {node: (name / factor) ** k for node, ratio in powers.items() if (k := sp.cancel(ratio)).is_Integer}
+    )
 
 
 def with_named_parts(draw: Display, fresh: FreshSymbols) -> Display:

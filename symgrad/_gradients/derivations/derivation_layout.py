@@ -203,13 +203,18 @@ def _explanation(objective: Objective, given: tuple[Block, ...], named: NamedMom
         elif named:
             fresh = sorted(named.draws[block.name].free_symbols & set(named.values) - defined, key=str)
             defined |= set(fresh)
-            blocks.append(Display(block.name, named.draws[block.name], tuple((s, named.values[s]) for s in fresh)))
+            where = tuple((name, _as_typed(named.values[name], objective)) for name in fresh)
+            blocks.append(Display(block.name, named.draws[block.name], where))
         else:
             blocks.append(_shortened(Display(block.name, block.formula), objective, symbols))
     if named and named.shift:
         words = "A constant added to {} cancels in this. So its place can be taken by the part that varies,"
         blocks += [Prose(words, objective.cost_name), Display(named.shift, named.values[named.shift])]
     return tuple(blocks)
+
+
+def _as_typed(expr: sp.Expr, objective: Objective) -> sp.Expr:
+    return _in_sums(in_definitions(expr, objective), objective)
 
 
 def _shortened(draw: Display, objective: Objective, fresh: FreshSymbols) -> Block:
@@ -219,7 +224,7 @@ def _shortened(draw: Display, objective: Objective, fresh: FreshSymbols) -> Bloc
         short = tidy(draw.formula, objective.field((), draw.formula.free_symbols))
         if sp.count_ops(short) < 0.6 * size:
             return Calculation(draw.name, (Step(Prose(""), draw.formula), Step(Prose("collect"), short)))
-    return with_named_parts(replace(draw, formula=_in_sums(in_definitions(draw.formula, objective), objective)), fresh)
+    return with_named_parts(replace(draw, formula=_as_typed(draw.formula, objective)), fresh)
 
 
 def _as_integral(node: Expectation) -> sp.Expr:
@@ -249,7 +254,8 @@ def _in_integrals(line: sp.Expr) -> sp.Expr:
 
 def _integrals(question: Question, named: NamedMoments | None) -> list[Block | Section]:
     blocks: list[Block | Section] = []
-    draws = {block.name for block in question.explanation if isinstance(block, EstimatorDraw)}
+    known = {block.name for block in question.explanation if isinstance(block, EstimatorDraw)}
+    known |= set(named.values) if named else set()
     for definition in (plan := named.plan if named else question.plan).definitions:
         start = Calculation.start(definition.name, definition.reason, definition.tree)
         steps = start.apply(Prose("as an integral"), _in_integrals).steps
@@ -258,15 +264,15 @@ def _integrals(question: Question, named: NamedMoments | None) -> list[Block | S
             *sides, reduction = named.reductions[definition.name]
             blocks += [replace(side, numbered=True) for side in sides]
             steps = (*reduction.steps, *(steps if isinstance(definition.tree, Expectation) else ()))
-        elif _only_restates(definition.name, steps[-1].line, draws) and definition is not plan.definitions[-1]:
+        elif _only_restates(definition.name, steps[-1].line, known) and definition is not plan.definitions[-1]:
             continue
         blocks.append(replace(start, steps=steps, numbered=True))
     return [*blocks, Prose("No rule gives {} in closed form, so the derivation stops here.", question.subject)]
 
 
-def _only_restates(name: sp.Expr, line: sp.Expr, draws: set[sp.Expr]) -> bool:
-    """Whether a moment of the estimator is left as an expectation, with the draw written out again inside it."""
-    return name.func == E and name.free_symbols <= draws and isinstance(line, Expectation)
+def _only_restates(name: sp.Expr, line: sp.Expr, known: set[sp.Expr]) -> bool:
+    """Whether a moment of names that are already defined is left as an expectation, with them written out in it."""
+    return name.func == E and name.free_symbols <= known and isinstance(line, Expectation)
 
 
 def _check(point: Point, values: list[Value]) -> Prose:
