@@ -17,6 +17,7 @@ from symgrad._probability.families import StudentT
 from symgrad._probability.program import Program, one_copy, put
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Draws, IndefiniteIntegral, Law, Mean
+from symgrad._symbolic.quoting import quoted
 
 _CASES, _COUNTS = 2048, 64  # the outcomes that are tried, and those of one variable with no upper end
 _SEE = "libraries differ there (see docs/library-differences.md)"
@@ -57,7 +58,7 @@ class Conventions:
                     kink = kinks[slope.switch]
                     taken = "0" if len(kink.args) == 1 else "half of each side's"
                     return (
-                        f"{fn.plain(kink)} is differentiated at its kink with positive probability. The derivative "
+                        f"{quoted(kink)} is differentiated at its kink with positive probability. The derivative "
                         f"is taken as {taken}, and {_SEE}"
                     )
         return ""

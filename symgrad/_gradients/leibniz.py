@@ -17,6 +17,7 @@ from symgrad._probability.plan import Definition
 from symgrad._probability.program import free_plates, one_copy
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Draws, Joint, Mean
+from symgrad._symbolic.quoting import quoted
 from symgrad._symbolic.steps import Prose
 
 Marker = sp.Function("Marker")  # Marker(θ) names each marker of the derivative in θ
@@ -106,16 +107,16 @@ def no_corner(objective: Objective, theta: sp.Symbol) -> list[Definition]:
         u, crossed = kink.switch, continuous & kink.switch.free_symbols
         if not any(u.diff(x).is_nonzero for x in crossed):
             rate = _factors(u, theta)[0] if kink.jumps else u.diff(theta)
-            markers[tie(u, rate)] = f"there may be mass on the kink where {fn.plain(u)} = 0"
+            markers[tie(u, rate)] = f"there may be mass on the kink where {quoted(u)} = 0"
         moving = _factors(u, theta)[1]
         if kink.jumps and moving.free_symbols & continuous and _linear_in(moving, objective) is None:
-            markers[fn.delta(moving)] = f"the jump where {fn.plain(u)} = 0 is not at simple zeros that can be listed"
+            markers[fn.delta(moving)] = f"the jump where {quoted(u)} = 0 is not at simple zeros that can be listed"
     for root in sorted(parts.atoms(sp.Pow), key=sp.default_sort_key):  # a root of a sum of squares is a kink too
         u = root.base
         is_smooth = root.exp.is_Integer or not u.is_Add or u.is_positive or not u.has(theta)
         has_own_marker = any(kink.has(theta) for kink in u.atoms(fn.Kink))
         if not (is_smooth or has_own_marker or u.free_symbols & (continuous | objective.program.definitions.keys())):
-            markers[tie(u, _factors(u, theta)[0])] = f"there is mass where {fn.plain(u)} = 0, under a root"
+            markers[tie(u, _factors(u, theta)[0])] = f"there is mass where {quoted(u)} = 0, under a root"
     trees = ((objective.expectation(marker), why) for marker, why in markers.items() if marker != 1)
     return [Definition(Marker(theta), tree, Prose(""), why, theta) for tree, why in trees]
 

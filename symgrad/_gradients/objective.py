@@ -24,6 +24,7 @@ from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Draws, IndefiniteIntegral, Mean
 from symgrad._symbolic.parser import symbol
+from symgrad._symbolic.quoting import quoted
 from symgrad._symbolic.reading import name_of
 from symgrad._symbolic.steps import Calculation, Display, Prose
 
@@ -251,17 +252,17 @@ class Objective:
         program = self.program
         moved = program.downstream(symbols, through_draws=False)
         if jumps := _jumps(sp.Tuple(self.cost, *program.definitions.values()), moved):
-            return f"the cost jumps where {fn.plain(jumps[0].switch)} = 0, and its derivative does not see the jump"
+            return f"the cost jumps where {quoted(jumps[0].switch)} = 0, and its derivative does not see the jump"
         for bound, measure in self.measures.items():
             inner = _jumps(measure.log_density(bound), moved) if measure.has(fn.Kink) else ()
             if jumps := [kink for kink in inner if kink.switch.free_symbols & program.names]:
-                place = fn.plain(jumps[0].switch)
+                place = quoted(jumps[0].switch)
                 return f"the law of {bound} jumps where {place} = 0, and its derivative does not see the jump"
         laws = (
             arg for x, law in self.draws.items() if program.parents(x) for arg in law.args if isinstance(arg, sp.Expr)
         )
         if edges := [u for part in (self.cost, *laws) for u in self._edges(part, moved)]:
-            return f"the cost may jump where {fn.plain(edges[0])} = 0, and its derivative does not see a jump"
+            return f"the cost may jump where {quoted(edges[0])} = 0, and its derivative does not see a jump"
         return ""
 
     def singular_edges(self, *symbols: sp.Symbol) -> list[sp.Expr]:

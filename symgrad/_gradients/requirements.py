@@ -14,6 +14,7 @@ from symgrad._probability.parent_conditions import for_every_draw
 from symgrad._probability.program import Program
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition, domains_in
+from symgrad._symbolic.quoting import quoted
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def domain_conditions(expr: sp.Basic, program: Program) -> list[Condition]:
     for node, needs in sorted(domains_in(expr).items(), key=lambda item: sp.default_sort_key(item[0])):
         if needs.expr.free_symbols & program.names or needs.expr.is_positive:
             continue
-        why = f"{fn.plain(node)} must be a real number"
+        why = f"{quoted(node)} must be a real number"
         exponent = node.args[1] if node.is_Pow else sp.S.One
         if exponent.is_number or exponent.free_symbols & program.continuous:
             found.append(replace(needs, why=why))

@@ -19,6 +19,7 @@ from symgrad._symbolic import functions as fn
 from symgrad._symbolic.measure_text import called_name
 from symgrad._symbolic.nodes import Copies, Draws, Law, Mean, Plate, PointMass
 from symgrad._symbolic.parser import symbol
+from symgrad._symbolic.quoting import quoted
 from symgrad._symbolic.reading import own_symbols, read, read_typed
 
 ENTRIES = 3 * limits.VARIABLES  # definitions included
@@ -223,7 +224,7 @@ class _Scope:
             plates = frozenset(self.plate_of.values()) if is_constant else free_plates(term, self.plate_of)
             if len(plates) != 1:
                 fault = "copies of different numbers" if plates else "no copies. A key such as 'z[K]' makes them"
-                raise InputError(f"{where} holds a sum of {fn.plain(term)}, which has {fault}.")
+                raise InputError(f"{where} holds a sum of {quoted(term)}, which has {fault}.")
             law = next(law for law in self.draws.values() if isinstance(law, Copies) and law.plate in plates)
             return law.size * (term if is_constant else Mean(term, law.plate))
 

@@ -13,6 +13,7 @@ from flint import arb
 
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.functions import held_exp
+from symgrad._symbolic.quoting import as_typed
 from symgrad._symbolic.steps import Prose
 
 
@@ -80,9 +81,9 @@ class Law(sp.Basic):
         """The masses of 0, 1, 2, ..., if they are few enough to list."""
         return None
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: object) -> str:
         name, arguments = self.label()
-        return f"{name}({', '.join((f'{key}=' if key else '') + printer._print(arg) for key, arg in arguments)})"
+        return f"{name}({', '.join((f'{key}=' if key else '') + as_typed(arg) for key, arg in arguments)})"
 
 
 def _rebuild(family: type[Law], args: tuple[sp.Basic, ...]) -> Law:

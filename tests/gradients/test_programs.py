@@ -198,6 +198,19 @@ def test_parameters_in_one_argument_share_their_noise():
     assert both.evaluations == 2 and both.covariance()[0, 1].formula == both.covariance()[0, 0].formula
 
 
+@pytest.mark.parametrize(
+    ("program", "cost", "words"),
+    [
+        ({"z[3]": STANDARD}, "log(sum(z))", "log(3*mean(z))"),
+        ("Binomial(2, 1/2)", "log([1, -2, 3][x])", "log([1, -2, 3][x])"),
+        ({"x": STANDARD, "y": "Normal(0, where(x >= 1, abs(x), x))"}, "y", "Normal(0, where(x - 1 >= 0, abs(x), x))"),
+    ],
+)
+def test_a_refusal_quotes_the_words_that_a_user_types(program, cost, words):
+    with pytest.raises(sg.SymgradError, match=re.escape(words)):
+        mean(program, cost)
+
+
 def test_a_row_of_a_table_is_a_list():
     policy = {"s": "Bernoulli(1/4)", "a": "Categorical(probs=[[p, 1 - p], [3*p, 1 - 3*p]][s])"}
     assert sg.Problem(policy, "a").gradient("p").formula == formula("-3/2")

@@ -138,3 +138,17 @@ def test_a_formula_is_lambdified_for_both_libraries():
         assert mpmath.almosteq(mean.lambdify()(k=1, s=1), -mpmath.exp(-0.5))
     with pytest.raises(sg.NoAnswer, match="closed form"):
         sg.Problem("Normal(m, 1)", "softplus(x)").expectation().lambdify()
+
+
+def test_a_draws_derivative_is_taken_at_once_over_a_tail_that_falls_like_a_power(no_single_points):
+    def slope(df, x):  # −∂F/p, where the upper tail is an incomplete beta function
+        tail = mpmath.diff(lambda n: mpmath.betainc(n / 2, 0.5, 0, n / (n + x**2), regularized=True) / 2, df)
+        return float(tail * mpmath.sqrt(df) * mpmath.beta(df / 2, 0.5) * (1 + x**2 / df) ** ((df + 1) / 2))
+
+    points = [(0.001, 1e100), (0.05, 3.0), (2.0, 0.5), (50.0, 6.0)]
+    with mpmath.workdps(30):
+        expected = [slope(*map(mpmath.mpf, point)) for point in points]
+    derivative = sg.Problem("StudentT(n, 0, 1)", "x").sample_derivative("n")
+    assert derivative.sweep(dict(zip("nx", zip(*points, strict=True), strict=True))) == pytest.approx(
+        expected, rel=1e-12
+    )

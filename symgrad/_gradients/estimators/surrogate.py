@@ -17,6 +17,7 @@ from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import GROUP, Mean
 from symgrad._symbolic.parser import symbol
+from symgrad._symbolic.quoting import quoted
 from symgrad._symbolic.steps import Display, Prose
 
 var, std = sp.Function("var", real=True), sp.Function("std", real=True)  # of an expression and its ddof
@@ -130,5 +131,5 @@ def _cause(objective: Objective, theta: sp.Symbol, loss: sp.Expr, tangents: Tang
         later = program.downstream(own, through_draws=True)
         left_out = [term for term in sp.Add.make_args(lacking) if term.free_symbols & later]
         if left_out and not weight.has(Mean) and set(left_out) <= set(sp.Add.make_args(objective.cost)):
-            return f"the weight on the score of {name} leaves out {fn.plain(left_out[0])}, which depends on {name}"
+            return f"the weight on the score of {name} leaves out {quoted(left_out[0])}, which depends on {name}"
     return pathwise.missed_jumps(objective, theta, tangents) or general

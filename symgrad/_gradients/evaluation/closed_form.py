@@ -21,8 +21,9 @@ from symgrad._integrate.closed_form.work import ORDINARY_WORK, DerivationTooLong
 from symgrad._integrate.convergence import existence
 from symgrad._probability.plan import Definition, Plan
 from symgrad._symbolic.conditions import Condition
-from symgrad._symbolic.functions import plain, substitute
+from symgrad._symbolic.functions import substitute
 from symgrad._symbolic.nodes import expectations
+from symgrad._symbolic.quoting import quoted
 
 # Values at which a formula's presumptions are tried. They rise with each parameter, so that no two are equal.
 _TRIAL_VALUES = (sp.Rational(3, 11), sp.Rational(17, 7), sp.Rational(-9, 7))
@@ -46,7 +47,7 @@ class ClosedForm:
             for case in close(Plan((identity,)), self.setting) or ():
                 if case.formula != 0 and case.formula.is_rational_function() and not case.when:
                     raise InputError(
-                        f"The density is not normalised: {identity.subject} is off by {plain(case.formula)}. "
+                        f"The density is not normalised: {identity.subject} is off by {quoted(case.formula)}. "
                         "Mend the log-density, or pass normalize=True."
                     )
         shortcut = self.question.shortcut

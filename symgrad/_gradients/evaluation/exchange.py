@@ -25,6 +25,7 @@ from symgrad._probability.plan import Definition, Plan
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import expectations
+from symgrad._symbolic.quoting import quoted
 
 _NEARBY = sp.Rational(1, 2**70)  # relative to θ
 
@@ -110,7 +111,7 @@ def _moving_singularity(objective: Objective, theta: sp.Symbol, point: Point) ->
                     for zero in (*zeros(piece.expr, x, piece.low, piece.high), *places)
                 )
             if not is_tame:
-                return f"the cost is singular where {fn.plain(edge)} = 0, and that place moves with {theta}"
+                return f"the cost is singular where {quoted(edge)} = 0, and that place moves with {theta}"
     return ""
 
 
@@ -138,7 +139,7 @@ def _heavy_tail(objective: Objective, theta: sp.Symbol, point: Point) -> str:
         for term in [node, *terms] if terms else ():
             for x in (term.free_symbols - fn.substitute(term, point).free_symbols) & objective.program.continuous:
                 if not _is_finite(objective.expectation(fn.absolute(x) ** (2 * _degree(objective.cost) + 4)), point):
-                    return f"{fn.plain(term)} is flat at this point, and the tails of {x} are heavy"
+                    return f"{quoted(term)} is flat at this point, and the tails of {x} are heavy"
     return ""
 
 

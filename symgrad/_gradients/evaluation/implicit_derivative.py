@@ -17,6 +17,7 @@ from flint import arb
 from symgrad._balls.compiled import BallFunction
 from symgrad._balls.precision import working
 from symgrad._gradients.question import Question
+from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import IndefiniteIntegral
 
 # τ is counted in ticks of the finest step. The first node has y = 3e-26, and the last may have y = 1e20.
@@ -48,8 +49,11 @@ class ImplicitDerivative:
         self._offset = BallFunction(names, [x - centre, scale])
         self._tails = []
         for end, side in ((low, -1), (high, 1)):
-            if end.is_infinite:
-                length, path, speed = sp.S.Zero, x + side * unit * y, unit
+            if low.is_infinite:  # on the whole line a tail may fall like a power, which this makes an exponential
+                reach = unit + fn.absolute(x - centre)
+                path, speed = x + side * reach * (sp.exp(y) - 1), reach * sp.exp(y)
+            elif end.is_infinite:
+                path, speed = x + side * unit * y, unit
             else:  # the distance from the end falls exponentially, and is never rounded against the end itself
                 length = side * (end - x)
                 distance = length * sp.exp(-unit * y / (length + unit))

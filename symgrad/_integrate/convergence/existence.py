@@ -20,7 +20,7 @@ from symgrad._integrate.convergence.partition import SmoothPiece, on_branch, pie
 from symgrad._integrate.convergence.polynomial_growth import polynomial_degree
 from symgrad._integrate.convergence.ranges import Box, Range, box_of, interior, range_over
 from symgrad._integrate.convergence.series import UnknownAsymptotics
-from symgrad._integrate.convergence.verdict import FINITE, Convergence, shown, undecided, unlisted
+from symgrad._integrate.convergence.verdict import FINITE, Convergence, undecided, unlisted
 from symgrad._probability.elimination import (
     ADVICE,
     OutOfReach,
@@ -45,6 +45,7 @@ from symgrad._symbolic.nodes import (
     distinct,
     expectations,
 )
+from symgrad._symbolic.quoting import quoted
 
 _T = sp.Dummy("t", real=True)
 _MOST_CHOICES = 3  # distinct tests of `where` whose branches are judged one by one
@@ -117,7 +118,7 @@ def of_realness(node: Expectation) -> Convergence:
     except OutOfReach:  # the logarithm of a sum over copies has a rule that its sigmoid has not
         verdict = found if (found := of(node)).kind in ("outside", "unknown") else FINITE
     fault = "is undefined where there is mass" if verdict.kind == "outside" else "may be undefined where there is mass"
-    return verdict if verdict == FINITE else replace(verdict, reason=f"{shown(node.integrand)} {fault}")
+    return verdict if verdict == FINITE else replace(verdict, reason=f"{quoted(node.integrand)} {fault}")
 
 
 def _is_dominated(node: Expectation, constants: Iterable[sp.Symbol]) -> bool:
@@ -225,10 +226,10 @@ def of_leaf(node: Expectation) -> Convergence:
                 return FINITE
             bound = separate(Expectation.over(Majorant(laws).of(node.integrand), laws))
         else:
-            return undecided(f"{shown(node.integrand)} could not be shown to be real wherever there is mass")
+            return undecided(f"{quoted(node.integrand)} could not be shown to be real wherever there is mass")
         if all(len(part.bound_symbols) == 1 and of_leaf(part) == FINITE for part in expectations(bound)):
             return FINITE
-    return undecided(f"no bound was found on the growth of {shown(node.integrand)}")
+    return undecided(f"no bound was found on the growth of {quoted(node.integrand)}")
 
 
 def _is_finite_on_each_branch(node: Expectation) -> bool:
@@ -301,7 +302,7 @@ def _from_ends(ends: list[tuple[SmoothPiece, End]], x: sp.Symbol, law: Law) -> C
         if found and end.point.is_infinite:
             causes.append(f"the integrand outgrows the {law.label()[0]}'s tail as {x} → {'−' * (end.side > 0)}∞")
         elif found:
-            causes.append(f"the integrand's singularity at {x} = {shown(end.point)} is not integrable")
+            causes.append(f"the integrand's singularity at {x} = {quoted(end.point)} is not integrable")
     if len(sure) > 1:
         return Convergence("undefined", f"its positive and negative parts are both infinite: {causes[0]}", proven=True)
     if sure == possible:
@@ -309,7 +310,7 @@ def _from_ends(ends: list[tuple[SmoothPiece, End]], x: sp.Symbol, law: Law) -> C
     if unsure is None:
         return undecided(f"it is infinite or undefined, since {causes[0]}")
     return undecided(
-        f"the integrand's growth as {x} → {shown(unsure.point).replace('oo', '∞')} could not be worked out"
+        f"the integrand's growth as {x} → {quoted(unsure.point).replace('oo', '∞')} could not be worked out"
     )
 
 

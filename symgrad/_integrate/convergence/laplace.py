@@ -15,9 +15,10 @@ from collections.abc import Callable, Iterable
 
 import sympy as sp
 
-from symgrad._integrate.convergence.verdict import FINITE, Convergence, shown, undecided
+from symgrad._integrate.convergence.verdict import FINITE, Convergence, undecided
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, LaplaceIntegral
+from symgrad._symbolic.quoting import quoted
 
 Judge = Callable[[Expectation], Convergence]
 
@@ -32,10 +33,10 @@ def of(node: LaplaceIntegral, judge: Judge) -> Convergence:
     weight *= sp.sign(scale)
     positive = judge(Expectation.over(sp.log(weight), draws))
     if positive.kind == "outside" and node.integrand.has(sp.log(t)):
-        why = f"{shown(weight)} is not always positive, so its sum may be zero or negative"
+        why = f"{quoted(weight)} is not always positive, so its sum may be zero or negative"
         return Convergence("outside", why, proven=positive.proven)
     if positive.kind in ("outside", "unknown"):
-        return undecided(f"it holds a power of the sum of {shown(weight)}, which is not shown to be positive")
+        return undecided(f"it holds a power of the sum of {quoted(weight)}, which is not shown to be positive")
 
     def first_finite(factor: sp.Expr, exponents: Iterable[sp.Expr], otherwise: sp.Expr) -> sp.Expr:
         moments = ((p, Expectation.over(factor * weight**-p, draws)) for p in exponents)
@@ -45,7 +46,7 @@ def of(node: LaplaceIntegral, judge: Judge) -> Convergence:
         m, j, counts = _read(term, t)
         whole = list(map(sp.Integer, range(int(m) + 2)))
         if sum(count * first_finite(factor, whole, sp.oo) for factor, count in counts.items()) >= m:
-            return undecided(f"no bound was found on the terms that the sum of {shown(weight)} divides")
+            return undecided(f"no bound was found on the terms that the sum of {quoted(weight)} divides")
         highest = {factor: first_finite(factor, reversed(whole), -sp.oo) for factor in counts}
         spare = sum(counts[factor] * p for factor, p in highest.items()) - m
         for factor, p in highest.items():
@@ -54,7 +55,7 @@ def of(node: LaplaceIntegral, judge: Judge) -> Convergence:
                 spare += counts[factor] * (highest[factor] - p)
         with_logs = (first_finite(factor * sp.log(weight) ** j, [p], -sp.oo) for factor, p in highest.items())
         if not (spare.is_extended_positive or (spare == 0 and -sp.oo not in with_logs)):
-            return undecided(f"the sum of {shown(weight)} may be too often near zero")
+            return undecided(f"the sum of {quoted(weight)} may be too often near zero")
     return FINITE
 
 

@@ -16,10 +16,11 @@ from symgrad._balls.signs import known_sign, sign_of
 from symgrad._integrate.convergence.partition import SmoothPiece, on_branch, pieces, requirement
 from symgrad._integrate.convergence.ranges import NEGATIVE, POSITIVE, Box, Range, box_of, gap, interior, range_over
 from symgrad._integrate.convergence.series import UnknownAsymptotics
-from symgrad._integrate.convergence.verdict import FINITE, Convergence, shown, undecided, unlisted
+from symgrad._integrate.convergence.verdict import FINITE, Convergence, undecided, unlisted
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Law
+from symgrad._symbolic.quoting import quoted
 
 Laws = Mapping[sp.Symbol, Law]
 
@@ -124,7 +125,9 @@ def _is_rarely_on_kink(marker: sp.Expr, box: Box, laws: Laws, kinks: int = _NEST
 
 
 def _outside(part: sp.Expr, law: Law, where: str = "") -> Convergence:
-    return Convergence("outside", f"{shown(part)} is undefined{where} where the {law.label()[0]} has mass", proven=True)
+    return Convergence(
+        "outside", f"{quoted(part)} is undefined{where} where the {law.label()[0]} has mass", proven=True
+    )
 
 
 @lru_cache(maxsize=4096)
@@ -136,7 +139,7 @@ def in_one_variable(expr: sp.Expr, x: sp.Symbol, law: Law) -> Convergence:
     try:
         return (_at_whole_numbers if law.discrete else _on_pieces)(expr, x, law)
     except UnknownAsymptotics:
-        return undecided(f"{shown(expr)} has too many kinks and singular points to follow")
+        return undecided(f"{quoted(expr)} has too many kinks and singular points to follow")
 
 
 def _on_pieces(expr: sp.Expr, x: sp.Symbol, law: Law) -> Convergence:
@@ -185,7 +188,7 @@ def _at_whole_numbers(expr: sp.Expr, x: sp.Symbol, law: Law) -> Convergence:
             return _outside(expr, law, f" at {x} = {point},")
     for piece in found:
         if piece.fault is not None:  # its first whole number is an exception, such as a whole power of a negative base
-            return undecided(f"{shown(piece.fault)} may be undefined where the {law.label()[0]} has mass")
+            return undecided(f"{quoted(piece.fault)} may be undefined where the {law.label()[0]} has mass")
     return next((verdict for piece in found if (verdict := _doubt(piece, x, law)) != FINITE), FINITE)
 
 

@@ -5,6 +5,8 @@ from typing import Literal
 
 import sympy as sp
 
+from symgrad._symbolic.quoting import quoted
+
 
 @dataclass(frozen=True)
 class Convergence:
@@ -21,8 +23,6 @@ class Convergence:
     advice: str = field(default="", kw_only=True)
 
 
-_WORDS = {"absolute": "abs", "signum": "sign", "maximum": "max", "minimum": "min", "pick": "table"}
-
 FINITE = Convergence("finite", proven=True)
 
 
@@ -32,14 +32,6 @@ def undecided(reason: str, advice: str = "Try a cost that is smooth and grows li
 
 def unlisted(part: sp.Expr) -> Convergence:
     return undecided(
-        f"the singular points of {shown(part)} could not all be found",
+        f"the singular points of {quoted(part)} could not all be found",
         "Keep its argument clear of them, with clip(..., low, high).",
     )
-
-
-def shown(expr: sp.Basic) -> str:
-    """An expression as a message quotes it."""
-    text = str(expr).replace("held_", "")
-    for name, word in _WORDS.items():
-        text = text.replace(f"{name}(", f"{word}(")
-    return text if len(text) < 70 else text[:67] + "..."

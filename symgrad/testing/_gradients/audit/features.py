@@ -78,4 +78,4 @@ def _suspect_gaps(u: np.ndarray, kind: Kind) -> np.ndarray:
     if (wide := unresolved(u, kind)) is None:
         return crosses
     is_beside = sliding_window_view(np.pad(crosses, ((0, 0), (2, 2))), 5, axis=1).any(axis=2)
-    return crosses | (wide & ~is_beside)
+    return crosses | (wide[0] & ~is_beside)

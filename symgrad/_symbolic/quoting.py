@@ -1,0 +1,42 @@
+"""Writes an expression for a message, in the words that a user would type."""
+
+import sympy as sp
+from sympy.printing.str import StrPrinter
+
+from symgrad._symbolic import functions as fn
+
+_LONGEST = 70
+
+
+class _Printer(StrPrinter):
+    def _print_Mean(self, node: sp.Function) -> str:
+        return f"mean({self._print(node.args[0])})"
+
+    def _print_Function(self, node: sp.Function) -> str:
+        if isinstance(node, fn.pick):
+            return f"[{self.stringify(node.args[1:], ', ')}][{self._print(node.args[0])}]"
+        if isinstance(node, fn.cases):
+            return self._choice(*map(self._print, node.args))
+        words = (word for word, meaning in fn.WORDS.items() if meaning.build is type(node))
+        if word := next(words, None):
+            return f"{word}({self.stringify(node.args, ', ')})"
+        if isinstance(node, fn.held_power):
+            return f"({self._print(sp.Pow(*node.args, evaluate=False))})"
+        return str(super()._print_Function(node)).removeprefix("held_")
+
+    @staticmethod
+    def _choice(u: str, below: str, at: str, above: str) -> str:
+        if below == above:
+            return f"where({u} == 0, {at}, {above})"
+        rest = below if at in (below, above) else f"where({u} < 0, {below}, {at})"
+        return f"where({u} {'>=' if at == above else '>'} 0, {above}, {rest})"
+
+
+def as_typed(expr: sp.Basic) -> str:
+    return str(_Printer().doprint(expr))
+
+
+def quoted(expr: sp.Basic) -> str:
+    """The same, cut short where it is long."""
+    text = as_typed(expr)
+    return text if len(text) <= _LONGEST else text[: _LONGEST - 3] + "..."
