@@ -10,7 +10,10 @@ import pytest
 from scipy import integrate, linalg, special, stats
 
 import symgrad as sg
+from symgrad._sgmcmc.base_chain import kernel_of
 from symgrad._sgmcmc.posteriors.characteristic import batch_characteristic
+from symgrad._sgmcmc.posteriors.collocation import Collocation, Region
+from symgrad._sgmcmc.posteriors.step import langevin_step
 
 DATA = Path(__file__).parent.parent / "data"
 REFERENCE = [json.loads(line) for line in (DATA / "posterior-reference.jsonl").read_text().splitlines()]
@@ -261,3 +264,22 @@ def test_blackjax_agrees_on_the_mixture():
         assert_matches(found, chain.stationary())
         with pytest.raises(AssertionError):
             assert_matches(found, chain.model.posterior())
+
+
+def test_a_coarse_grid_gives_the_moments_far_better_than_the_density():
+    """Two parameters cannot afford to resolve a logistic density's slowly falling spectrum, so they rely on this."""
+    chain = sg.Chain(sg.Model(log_prior="-theta**2/8 + theta - softplus(3*theta)"), step_size=0.02)
+    grid = np.linspace(-22, 14, 400)
+    weights = listed_law([grid / 4 - 1 + 3 * special.expit(3 * grid)], 0.02, grid)[0]
+    kernel, region = kernel_of(chain), Region(np.zeros(1), np.eye(1), np.array([[-16.0, 12.0]]), np.array([0.35]), 1e9)
+    coarse = Collocation(langevin_step(kernel, kernel.target), region, np.ones(region.shape, dtype=bool))
+    assert coarse.aliasing.max() > 1e-5
+    assert coarse.moments[1] == pytest.approx(weights @ grid**2 - (weights @ grid) ** 2, rel=1e-6)
+
+
+@pytest.mark.slow
+def test_a_small_logistic_regression_with_an_intercept():
+    chain = sg.Chain(logistic("logistic-8.csv", intercept=True), step_size=0.1, batch_size=2)
+    law, run = chain.stationary(digits=7), chain.sample(steps=20_000, burn_in=1000, chains=256, keep_draws=False)
+    assert min(variance.digits for variance in law.variance) == 7
+    assert (np.abs(run.variance - floats(law.variance)) < 4 * run.variance_stderr).all()

@@ -61,7 +61,7 @@ def _newton_weights(rows: int, size: int, tolerance: float) -> list[list[float]]
     return table
 
 
-def _times(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def compounded(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """(1 + a)·(1 + b) − 1."""
     return a * (1 + b) + b
 
@@ -70,8 +70,8 @@ def _power(a: np.ndarray, exponent: int) -> np.ndarray:
     """(1 + a)**exponent − 1, by squaring."""
     result = a
     for bit in f"{exponent:b}"[1:]:
-        result = _times(result, result)
-        result = _times(result, a) if bit == "1" else result
+        result = compounded(result, result)
+        result = compounded(result, a) if bit == "1" else result
     return result
 
 
@@ -79,8 +79,8 @@ def _phases(angles: np.ndarray, count: int, is_signed: bool) -> np.ndarray:
     """exp(i·k·x) − 1 along a new last axis but one, for k from 0 to count − 1, and then for negative k if signed."""
     table, stride = np.zeros_like(angles, dtype=complex)[..., None, :], np.expm1(1j * angles)[..., None, :]
     while (done := table.shape[-2]) < count:
-        table = np.concatenate([table, _times(table[..., : count - done, :], stride)], axis=-2)
-        stride = _times(stride, stride)
+        table = np.concatenate([table, compounded(table[..., : count - done, :], stride)], axis=-2)
+        stride = compounded(stride, stride)
     return np.concatenate([table, table[..., :0:-1, :].conj()], axis=-2) if is_signed else table
 
 
@@ -106,7 +106,7 @@ def _mean_phases(angles: np.ndarray, shape: tuple[int, ...], uses: list[float]) 
     masses = (weights.sum(axis=2) if weights.ndim == 3 else weights)[..., None]
     for r in range(len(uses)):
         if r:
-            left, right = _times(left, first), _times(right, second)
+            left, right = compounded(left, first), compounded(right, second)
         weighted = (weights @ right.view(float)).view(complex) if weights.ndim == 3 else masses * right
         mean = left @ (weighted + masses) + weighted.sum(axis=1, keepdims=True)
         yield mean if len(shape) == 2 else np.ascontiguousarray(mean.reshape(points, -1)[:, :half])

@@ -5,6 +5,10 @@ function of the move from θ. That is a product of the drift's phase, the Gaussi
 operator is a matrix, whose left eigenvector is the stationary density. The grid has to resolve that density alone,
 and not one step's noise, so the work does not grow as the step size falls.
 
+Cutting the waves off sharply at the grid's highest frequency makes each node's cardinal function ring across the box,
+and the ringing meets the jump that a periodic θ² has at its ends. So they are tapered off about that frequency instead,
+as in regularised Shannon sampling. The moments' error is then about the square of the density's.
+
 Only the nodes inside a level set of the energy are kept. What leaves them is lost, as the eigenvalue shows.
 """
 
@@ -14,12 +18,14 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from symgrad._sgmcmc.posteriors.characteristic import batch_characteristic, nanoseconds_for
+from symgrad._sgmcmc.posteriors.characteristic import batch_characteristic, compounded, nanoseconds_for
 from symgrad._sgmcmc.posteriors.discrete import DiscreteLaw
 from symgrad._sgmcmc.posteriors.step import LangevinStep
 
 _CHUNK_CELLS = 2**14  # points × frequencies in one pass
 _ITERATIONS = 60
+# The taper is an error function, from 1 − _TAPER to 1 + _TAPER times the highest frequency, where its argument is ±3.8.
+_TAPER, _TAPER_ARGUMENT = 0.5, 3.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +48,11 @@ class Region:
         """Odd numbers, so that the frequencies come in pairs."""
         return tuple(math.ceil(length) | 1 for length in np.ptp(self.ends, axis=1) / self.spacing + 1)
 
+    @property
+    def tapered_shape(self) -> tuple[int, ...]:
+        """That of a grid which would hold every wave under the taper."""
+        return tuple(int(length * (1 + _TAPER)) | 1 for length in self.shape)
+
     @cached_property
     def cell(self) -> np.ndarray:
         """The columns are the steps in θ from a node to its neighbours."""
@@ -59,10 +70,10 @@ class Region:
         """Where the points are on the grid, in cells."""
         return (points - self.origin - self.basis @ self.ends[:, 0]) @ np.linalg.inv(self.cell).T
 
-    def frequencies(self, *, half: bool) -> list[np.ndarray]:
-        """The whole-number frequencies along each axis. `half` leaves out the negative ones of the last."""
-        whole = [np.fft.ifftshift(np.arange(length) - length // 2) for length in self.shape]
-        return [*whole[:-1], whole[-1][: self.shape[-1] // 2 + 1]] if half else whole
+
+def _frequencies(length: int) -> np.ndarray:
+    """The whole-number frequencies of an odd number of nodes, in the order of `numpy.fft`."""
+    return np.fft.ifftshift(np.arange(length) - length // 2)
 
 
 def kept_nodes(step: LangevinStep, region: Region) -> np.ndarray:
@@ -74,10 +85,10 @@ def kept_nodes(step: LangevinStep, region: Region) -> np.ndarray:
 
 def nanoseconds(step: LangevinStep, region: Region, mask: np.ndarray) -> float:
     """A count of a collocation's work, in units that were about a nanosecond when it was written."""
-    nodes, per_node = np.argwhere(mask), 50.0 * mask.size + 100 * step.target.rows
+    nodes, per_node = np.argwhere(mask), 90.0 * mask.size + 100 * step.target.rows
     if step.is_noisy:
         angles = step.row_moves(region.points(nodes[:: len(nodes) // 6 + 1])) @ region.to_angles.T
-        per_node += nanoseconds_for(angles, region.shape, step.batching.size, step.batching.replace)
+        per_node += nanoseconds_for(angles, region.tapered_shape, step.batching.size, step.batching.replace)
     return len(nodes) * per_node + len(nodes) ** 3 / 30
 
 
@@ -148,7 +159,7 @@ class Collocation(DiscreteLaw):
     def density(self, points: np.ndarray) -> np.ndarray:
         shape, places = np.array(self.region.shape), self.region.indices(points)
         inside = np.flatnonzero(((places >= 0) & (places <= shape - 1)).all(axis=1))
-        values, waves = np.zeros(len(points)), self.region.frequencies(half=False)
+        values, waves = np.zeros(len(points)), list(map(_frequencies, self.region.shape))
         for chunk in np.array_split(inside, len(inside) * shape.max() // 2**18 + 1):
             *first, last = (
                 np.exp(2j * np.pi * np.outer(x, k / len(k))) for x, k in zip(places[chunk].T, waves, strict=True)
@@ -171,10 +182,12 @@ class Collocation(DiscreteLaw):
 
 def _generator(step: LangevinStep, region: Region, mask: np.ndarray) -> np.ndarray:
     """P − I on the kept nodes: what one step adds to each node's cardinal function, from each node."""
-    places = np.argwhere(mask)
-    shape, waves = np.array(region.shape), np.meshgrid(*region.frequencies(half=True), indexing="ij")
+    places, shape, wide = np.argwhere(mask), np.array(region.shape), region.tapered_shape
+    waves = [*map(_frequencies, wide[:-1]), np.arange(wide[-1] // 2 + 1)]
+    tapers = [_taper(wave / length) / length for wave, length in zip(waves, shape, strict=True)]
+    tapers[-1][1:] *= 2  # for the negative frequencies, which are the conjugates
     to_cells, to_angles = np.linalg.inv(region.cell), region.to_angles
-    frequencies, axes = np.stack(waves, axis=-1), tuple(range(1, len(shape) + 1))
+    frequencies = np.stack(np.meshgrid(*waves, indexing="ij"), axis=-1)
     damping = np.expm1(-step.variance / 2 * ((frequencies @ to_angles @ step.factor) ** 2).sum(axis=-1))
     result = np.empty((len(places), int(mask.sum())))
     most = max(1, min(_CHUNK_CELLS // damping.size, 4 * _CHUNK_CELLS // max(step.target.rows, 1)))
@@ -186,25 +199,36 @@ def _generator(step: LangevinStep, region: Region, mask: np.ndarray) -> np.ndarr
         stays = ((here + moves > -1) & (here + moves < shape)).all(axis=1)
         change = np.full((len(here), *damping.shape), -1 + 0j)
         if stays.any():
-            factors = [damping, _shift(moves[stays] / shape, waves)]
+            product = compounded(damping, _shift(moves[stays] / shape, waves))
             if step.is_noisy:
-                angles = step.row_moves(points[stays]) @ to_angles.T
-                factors.append(batch_characteristic(angles, region.shape, step.batching.size, step.batching.replace))
-            product = factors[0]
-            for factor in factors[1:]:
-                product = product * (1 + factor) + factor
+                angles, batching = step.row_moves(points[stays]) @ to_angles.T, step.batching
+                product = compounded(product, batch_characteristic(angles, wide, batching.size, batching.replace))
             change[stays] = product
-        for j, (wave, length) in enumerate(zip(region.frequencies(half=True), shape, strict=True)):
-            phases = np.exp(2j * np.pi * (np.outer(here[:, j], wave) % length) / length)
-            change *= np.expand_dims(phases, tuple(axis for axis in axes if axis != j + 1))
-        result[first : first + most] = np.fft.irfftn(change.conj(), region.shape, axes)[:, mask]
+        for j, (wave, taper, length) in enumerate(zip(waves, tapers, shape, strict=True)):
+            phases = taper * np.exp(2j * np.pi * (np.outer(here[:, j], wave) % length) / length)
+            change *= np.expand_dims(phases, [1 + axis for axis in range(len(shape)) if axis != j])
+        result[first : first + most] = _on_nodes(change, region.shape)[:, mask]
     return result
 
 
-def _shift(turns: np.ndarray, waves: list[np.ndarray] | tuple[np.ndarray, ...]) -> np.ndarray:
+def _taper(cycles: np.ndarray) -> np.ndarray:
+    """The weight of a wave of so many cycles a cell. Those of waves that look alike on the grid sum to 1."""
+    from scipy.special import erf
+
+    return (1 + erf(_TAPER_ARGUMENT * np.clip((1 - 2 * np.abs(cycles)) / _TAPER, -1, 1)) / erf(_TAPER_ARGUMENT)) / 2
+
+
+def _on_nodes(series: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The real part of each Fourier series at the nodes. The last axis has no negative frequencies."""
+    if len(shape) == 2:
+        top, folded = series.shape[1] // 2, np.zeros((len(series), shape[0], series.shape[2]), dtype=complex)
+        folded[:, : top + 1] = series[:, : top + 1]
+        folded[:, -top:] += series[:, -top:]
+        series = np.fft.fft(folded, axis=1)
+    return np.fft.fft(series, shape[-1]).real
+
+
+def _shift(turns: np.ndarray, waves: list[np.ndarray]) -> np.ndarray:
     """exp(2πi·k·x) − 1, for moves x given as shares of the box."""
-    if len(waves) == 1:
-        return np.expm1(2j * np.pi * turns * waves[0])
-    first = np.expm1(2j * np.pi * turns[:, :1] * waves[0][:, 0])[:, :, None]
-    second = np.expm1(2j * np.pi * turns[:, 1:] * waves[1][0])[:, None, :]
-    return first * (1 + second) + second
+    first, *second = (np.expm1(2j * np.pi * np.outer(x, wave)) for x, wave in zip(turns.T, waves, strict=True))
+    return compounded(first[:, :, None], second[0][:, None]) if second else first

@@ -90,7 +90,7 @@ def _best_pair(grids: Iterator[DiscreteLaw], digits: float, is_enough: Callable[
 def _collocations(step: LangevinStep, region: Region, depth: float, work: float) -> Iterator[Collocation]:
     """A grid says little of the error of a far finer one. Where that one is costly and looks right, a slightly smaller
     one goes before it, which is less work than a slightly larger one after it."""
-    affordable, before = _first_affordable(step, [region], work / 3), 0.0
+    affordable, before = _first_affordable(step, [region], work / 3), None
     while affordable:
         region, mask, cost = affordable
         if not np.isfinite((found := Collocation(step, region, mask)).moments).all():
@@ -99,12 +99,13 @@ def _collocations(step: LangevinStep, region: Region, depth: float, work: float)
         choices = [_enlarged(found, depth, most) for most in (_MOST_GROWTH, 1.3, 1.15, _LEAST_GROWTH)]
         affordable = _first_affordable(step, choices, work / 1.5)
         is_last = affordable is None or (step.target.size > 1 and found.truncation < 100 * math.exp(-depth))
-        if is_last and before > 300 * found.truncation:
+        is_leap = before and before.truncation > 30 * found.truncation and Refined(found, before).accuracy > 1e-8
+        if is_last and is_leap:
             smaller = _scaled(region, 1 / _LEAST_GROWTH, 1 / _LEAST_GROWTH, 1 / _LEAST_GROWTH)
             yield Collocation(step, smaller, kept_nodes(step, smaller))
             affordable = _first_affordable(step, choices, work := work - cost / 2)
         yield found
-        before = found.truncation
+        before = found
 
 
 def _nystroms(step: LangevinStep, depth: float, work: float, reach: float = 10.0) -> Iterator[Nystrom]:
@@ -152,6 +153,7 @@ def _enlarged(found: Collocation, depth: float, most: float) -> Region:
     """Each side and spacing changes by what would bring its truncation down to exp(−depth).
 
     A density that is cut short in one way rings in the others, so only those near the worst are taken at their word.
+    Aliasing rings most of all, and the ends of the region must stand out against it.
     """
 
     def growth(truncation: np.ndarray | float, power: float) -> np.ndarray:
@@ -163,7 +165,8 @@ def _enlarged(found: Collocation, depth: float, most: float) -> Region:
     # A density that is cut short nowhere can still be wrong, if the drift has finer detail than the density has.
     is_line, is_resolved = len(found.region.shape) == 1, found.truncation < max(10 * math.exp(-depth), 1e-13)
     finer = min(most, 1.4 if is_line else 1.15) if is_resolved else growth(found.aliasing, 0.7)
-    return _scaled(found.region, growth(found.edges, 0.8 if is_line else 0.5), finer, float(growth(found.rim, 0.5)))
+    edges, rim = (np.where(10 * x > found.aliasing.max(), x, 0) for x in (found.edges, found.rim))
+    return _scaled(found.region, growth(edges, 0.8 if is_line else 0.5), finer, float(growth(rim, 0.5)))
 
 
 def _scaled(region: Region, wider: np.ndarray | float, finer: np.ndarray | float, higher: float) -> Region:
