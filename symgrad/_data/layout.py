@@ -28,7 +28,7 @@ def find_header(source: str, text: str, expected: Sequence[str]) -> tuple[str, t
     if _mixes_blanks(heads["\t"], heads[" "]):
         del heads["\t"]
     delimiter, (line, cells) = _named_header(heads, keys) or _header_above_numbers(heads)
-    names = ["" if _UNNAMED.fullmatch(cell.strip()) else " ".join(cell.split()) for cell in cells]
+    names = ["" if _UNNAMED.fullmatch(cell.strip()) else _unquoted(cell) for cell in cells]
     body = [cells for start, cells in heads[delimiter] if start > line]
     if stray := _data_in_title([row for row in heads[delimiter] if row[0] < line], body, keys):
         raise InputError(
@@ -44,7 +44,12 @@ def find_header(source: str, text: str, expected: Sequence[str]) -> tuple[str, t
 
 
 def name_key(name: str) -> str:
-    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold()).removeprefix("#")
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", _unquoted(name)).casefold()).removeprefix("#")
+
+
+def _unquoted(name: str) -> str:
+    """With single spaces, and without the single quotes that MATLAB and Weka put around a name."""
+    return re.sub(r"^'(.+)'$", r"\1", " ".join(name.split()))
 
 
 def rows_of(text: str, delimiter: str) -> Iterator[Row]:
@@ -140,9 +145,11 @@ def _is_prose(row: Row, delimiter: str, width: int) -> bool:
 def _may_head(row: Row, following: Row | None, keys: set[str]) -> bool:
     """A column that is asked for by its place, as 2, is not named by a row of data that holds a 2."""
     cells = [cell.strip() for cell in row[1] if cell.strip()]
-    is_count = cells in ([str(j + first) for j in range(len(cells))] for first in (0, 1))
+    numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
+    is_count = numbers in ([str(j + first) for j in range(len(numbers))] for first in (0, 1))
+    is_like_next = numbers != cells and (following is None or _pattern(following[1]) == _pattern(row[1]))
     is_place = all(key.isdecimal() and int(key) <= len(row[1]) for key in keys)
-    is_data = is_place and not is_count and (following is None or _pattern(following[1]) == _pattern(row[1]))
+    is_data = is_place and (is_like_next or not is_count)
     return not is_data and _named(row, keys) > 0
 
 

@@ -11,12 +11,18 @@ NOT_FINITE = re.compile(
 SPACED = re.compile(r"[-+−]?[1-9][0-9]{0,2}([ '’\u00a0\u202f][0-9]{3})+([.,][0-9]*)?")
 GROUPED = {mark: re.compile(rf"[-+−]?[1-9][0-9]{{0,2}}(\{mark}[0-9]{{3}})+((?!\{mark})[.,][0-9]*)?") for mark in ".,"}
 OTHER_MARK = {".": ",", ",": "."}
+_TRUTHS = {"true": "1", "false": "0"}
 _UNGROUPED = re.compile(r"[-+−]?(?=[.,]?[0-9])[0-9]*[.,]?[0-9]*([eE][-+−]?[0-9]+)?")
 
 
 def is_number(cell: str) -> bool:
     """Whether the cell is a number under one decimal mark or the other."""
     return any(pattern.fullmatch(cell) for pattern in (_UNGROUPED, SPACED, *GROUPED.values()))
+
+
+def truths_as_digits(cells: list[str]) -> list[str]:
+    """A column that starts with True or False, as pandas and R write an indicator, has them as 1 and 0."""
+    return [_TRUTHS.get(cell.lower(), cell) for cell in cells] if cells[0].lower() in _TRUTHS else cells
 
 
 def plain(cell: str, mark: str) -> str:

@@ -129,6 +129,7 @@ class Table:
 
     def parsed(self, positions: Sequence[int], lines: list[int], texts: list[list[str]]) -> list[Column]:
         """The numbers in what `cells` gave."""
+        texts = list(map(numerals.truths_as_digits, texts))
         self._require_numeric(positions, lines, texts)
         mark = self._decimal_mark(texts, positions, lines)
         return [self._column(j, text, mark, lines) for j, text in zip(positions, texts, strict=True)]

@@ -62,6 +62,7 @@ def saved(tmp_path):
         '"","größe","y"\n"ann",0.1,-2.5\n"bo",1234.5,3e-03\n"cy",-7,4\n',
         '"größe" "y"\n"1" 0.1 -2.5\n"2" 1234.5 0.003\n"3" -7 4\n',
         '"größe" "y"\n"7" 0.1 -2.5\n"1" 1234.5 0.003\n"4" -7 4\n',
+        "'größe'\t'y'\n0.1\t-2.5\n1234.5\t0.003\n-7\t4\n",
         "# " + CLEAN,
         "# " + CLEAN.replace(",", " "),
         "# Growth, 2024\n# y,größe\n-2.5,0.1\n0.003,1234.5\n4,-7\n",
@@ -80,6 +81,19 @@ def saved(tmp_path):
 def test_saved_forms_give_the_clean_result(saved, content):
     assert_is_clean(sg.Regression.from_csv(saved(content), target="y", **FLAT))
     assert_is_clean(sg.Regression.from_csv(saved(content), target="Y", features=["GRÖSSE"], **FLAT))
+
+
+def test_a_gap_in_a_file_without_a_header_makes_no_row_the_header(saved):
+    path = saved(
+        '18.0   8   130.0  1\t"a b"\n15.0   6   165.0  1\t"c"\n25.0   4   ?  1\t"d"\n14.0   8   160.0  3\t"e"\n'
+    )
+    model = sg.Regression.from_csv(path, target="1", features=["2"], **FLAT)
+    assert model.target.tolist() == [18, 15, 25, 14] and model.features.ravel().tolist() == [8, 6, 4, 8]
+
+
+def test_indicator_columns_of_true_and_false(saved):
+    model = sg.Regression.from_csv(saved("u,v,y\nTrue,FALSE,2\nFalse,TRUE,4\nTrue,TRUE,5\n"), target="y", **FLAT)
+    assert model.features.tolist() == [[1, 0], [0, 1], [1, 1]]
 
 
 def test_unused_columns_may_hold_anything(saved):
