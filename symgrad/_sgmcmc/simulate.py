@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from symgrad._base import limits
 from symgrad._base.errors import InputError, NoAnswer
 from symgrad._sgmcmc.diagnostics import BatchMeans
 from symgrad._sgmcmc.kernel import Kernel
@@ -12,7 +13,6 @@ from symgrad._sgmcmc.runner import Runner
 
 Progress = Callable[[int, int], object]
 
-_KEPT_DRAWS = 250_000_000
 _TRACE_CELLS = 400_000
 _TRACE_CHAINS = 16
 _RUNAWAY = 1e100
@@ -27,11 +27,14 @@ def check(kernel: Kernel, plan: RunPlan, keep_draws: bool, progress: object) -> 
     d, batching = kernel.target.size, kernel.batching
     if progress is not None and not callable(progress):
         raise InputError(f"progress must be a function of (done, steps), such as print; got {progress!r}.")
-    if keep_draws and (cells := plan.chains * ((plan.steps - plan.burn_in) // plan.thin) * d) > _KEPT_DRAWS:
-        raise InputError(f"Keeping {cells:,} draws is past the limit of {_KEPT_DRAWS:,}. Thin them, or keep none.")
+    cells = plan.chains * ((plan.steps - plan.burn_in) // plan.thin) * d
+    if keep_draws and cells > limits.KEPT_DRAWS:
+        raise InputError(
+            f"Keeping {cells:,} draws is past the limit of {limits.KEPT_DRAWS:,}. Thin them, or keep none."
+        )
     gathered = 0 if d <= 3 or batching.is_full else batching.size * d
     shuffled = 0 if batching.is_independent else batching.rows
-    if plan.chains * max(32 * d, shuffled, gathered) > _KEPT_DRAWS // 2:
+    if plan.chains * max(32 * d, shuffled, gathered) > limits.KEPT_DRAWS // 2:
         raise InputError(f"{plan.chains:,} chains on this data would not fit in memory. Run fewer at a time.")
     kernel.schedule.check(plan.steps)
 

@@ -142,3 +142,15 @@ def test_a_fourth_moment_says_whether_it_is_proven():
     harmless = 2 / (0.1 + 100 * (a * a).sum(axis=1).max())  # no row's step lengthens any vector
     verdicts = [chain.replace(step_size=harmless * share) for share in (0.99, 1.1)]
     assert [(own.has_fourth_moment, own.fourth_moment_proven) for own in verdicts] == [(True, True), (True, False)]
+
+
+@pytest.mark.parametrize(("coefficients", "steps"), [(3, 150), (3, 300), (3, 3000), (16, 10_000)])
+def test_the_last_step_of_a_constant_chain_before_and_after_it_settles(coefficients, steps):
+    model = sg.Regression.simulate(rows=60, coefficients=coefficients, noise_variance=1)
+    a, eye = model.features, np.eye(coefficients)
+    precision = eye / 10 + a.T @ a
+    mode, left = np.linalg.solve(precision, a.T @ model.target), np.linalg.matrix_power(eye - precision / 1000, steps)
+    final = sg.Chain(model, step_size=0.001, start=50).report(steps=steps, chains=0, digits=9).final
+    limit = np.linalg.inv(precision - precision @ precision / 2000)
+    np.testing.assert_allclose(np.array(final.mean, dtype=float), mode + left @ (50 - mode), rtol=1e-9)
+    np.testing.assert_allclose(np.array(final.covariance, dtype=float), limit - left @ limit @ left, atol=1e-12)

@@ -5,7 +5,7 @@ Its work grows with the sixth power of the state's size, so each question is cou
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import TypeVar
 
 import flint
@@ -54,9 +54,9 @@ class BallSolver(Solver):
                 f"Solving for {what} is too much work. Ask for fewer steps or digits, or sample the chain."
             )
 
-    def _decide(self, compute: Callable[[MomentOperator], T]) -> T:
+    def _decide(self, compute: Callable[[MomentOperator], T], bits: int = 0) -> T:
         self._afford_solving()
-        return self._recursion.decide(self._eta, lambda: compute(self._recursion.at(self._eta)))
+        return self._recursion.decide(self._eta, lambda: compute(self._recursion.at(self._eta)), bits)
 
     def _values(self, compute: Callable[[MomentOperator], Sequence[arb]], digits: int) -> list[Value]:
         self._afford_solving()
@@ -169,7 +169,26 @@ class BallSolver(Solver):
         return maps.fourth_moment(_certificates(step))
 
     def final(self, steps: int, digits: int) -> Moments:
-        return moments_of(self._finite(lambda run: run.final(steps), 1, steps, digits), self._target.size)
+        bits, d = precision.bits_for(digits), self._target.size
+        if d > 1 and self.kernel.is_homogeneous and self.is_stable():  # for one coefficient, the powers are quicker
+            found = self._decide(partial(_near_limit, steps=steps), bits)
+            if all(precision.is_accurate(ball, bits) for ball in found):
+                with precision.working(bits + 30):
+                    return moments_of([precision.to_value(ball, int(digits), proven=True) for ball in found], d)
+        return moments_of(self._finite(lambda run: run.final(steps), 1, steps, digits), d)
+
+    def error_curve(self, plan: RunPlan, power: int) -> Callable[[sp.Rational], float]:
+        """For a search: the mean squared error of the first coefficient's average, by the constant step size."""
+        recursion = self._recursion
+
+        @cache
+        def run(bits: int) -> FiniteRun:
+            return FiniteRun(recursion.frame(), recursion.coefficients.formulas, power, finite_runs.by_squaring)
+
+        def error(eta: fmpq) -> list[arb]:
+            return run(flint.ctx.prec).at(arb(eta)).average(plan.steps, plan.burn_in)[-1:]
+
+        return lambda eta: float(recursion.values(rational(eta), partial(error, rational(eta)), 16)[0])
 
     def average(self, plan: RunPlan, power: int, coefficient: int, digits: int) -> RunAverage:
         return RunAverage(
@@ -256,6 +275,24 @@ def _least_jumps(step: MomentOperator) -> np.ndarray:
         terms, power = np.concatenate([terms, power @ terms]), power @ power
     halves = np.einsum("ja,kaj->kj", factor.astype(float), terms[:, :d]).cumsum(axis=0)[1:]
     return 2 * np.minimum(halves.min(axis=0), step.covariance.diagonal().astype(float))
+
+
+def _near_limit(step: MomentOperator, steps: int) -> list[arb]:
+    """θ's mean and covariance after so many steps, as their limits and a bound on what is left of the start.
+
+    The distance from a stationary twin with the same noise has a second moment D ← L(D). The certificate has
+    I/2 ≤ P − L(P) ≤ P ≤ c·I, where c is its largest absolute row sum. So D ≤ 2·tr D₀·exp(−steps/2c)·P, and the
+    Cauchy–Schwarz inequality does the rest.
+    """
+    certificate, frame = step.solution.certificate, step.frame
+    distance, c = step.mean - frame.first_state(step.variables), max(x.upper() for x in abs(certificate).sum(axis=1))
+    share = 2 * (step.solution.limit.trace() + distance @ distance) * (-steps / (2 * c)).exp()
+    gaps, deviations = (
+        matrices.elementwise(lambda x: x.abs_upper().sqrt(), matrix.diagonal())
+        for matrix in (frame.of_theta(certificate) * share, step.covariance)
+    )
+    doubt = np.outer(gaps, deviations) + np.outer(deviations + gaps, gaps)
+    return [*(frame.mode + step.bias + gaps * arb(0, 1)), *(step.covariance + doubt * arb(0, 1)).ravel()]
 
 
 def _burn_in(step: MomentOperator, tolerance: fmpq) -> int:

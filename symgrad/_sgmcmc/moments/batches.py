@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, reduce
-from itertools import product
+from itertools import combinations_with_replacement, product
 from typing import Any
 
 import numpy as np
@@ -76,6 +76,7 @@ class BatchMoments:
         self.size, self._batching = target.size, batching
         prior, self._slope, self._offset = target.weights
         self._prior = np.diag(np.array(prior, dtype=object))
+        self._pair_weight = self._chance(1) - (0 if batching.replace else self._chance(2))
         self._sums: Sums = target.sums
         self._ring: type = fmpq_poly
         if factor is not None:
@@ -140,11 +141,20 @@ class BatchMoments:
 
         means = {word: matrices.balls([list(map(self.mean, row)) for row in self.matrix(word)]) for word in words}
         places = {word: np.array([list(map(place, row)) for row in self.matrix(word)]) for word in means}
-        monomials, moment = sorted({(), *(m for _, entry in distinct.values() for m in entry)}), self.moment
+        monomials = sorted({(), *(m for _, entry in distinct.values() for m in entry)})
         loadings = matrices.balls([[entry.get(m, 0) for m in monomials] for _, entry in distinct.values()])
-        covariance = [[moment(tuple(sorted(a + b))) - moment(a) * moment(b) for a in monomials] for b in monomials]
+        covariance = np.empty((len(monomials),) * 2, dtype=object)
+        for (j, a), (k, b) in combinations_with_replacement(enumerate(monomials), 2):
+            covariance[j, k] = covariance[k, j] = self._covariance(a, b)
         random_places = {word: where for word, where in places.items() if where.any()}
         return WordMoments(means, random_places, matrices.product(loadings, matrices.balls(covariance), loadings.T))
+
+    def _covariance(self, a: Monomial, b: Monomial) -> Any:
+        """Two plain sums over the batch, which are nearly all of a large model's pairs, need no series."""
+        if len(a) == len(b) == 1 and NORMAL not in (a[0][0], b[0][0]):
+            joint, apart = self._sums.of(a[0] + b[0]), self._sums.of(a[0]) * self._sums.of(b[0])
+            return self._pair_weight * (joint - apart / self._batching.rows)
+        return self.moment(tuple(sorted(a + b))) - self.moment(a) * self.moment(b)
 
     def _entry(self, letter: str, j: int, k: int) -> Polynomial:
         if letter == "H":

@@ -7,7 +7,8 @@ taken in a binary tree, where balls widen far less than they would step by step.
 
 import math
 from collections.abc import Callable, Iterator
-from functools import reduce
+from copy import copy
+from functools import cached_property, reduce
 from itertools import product
 
 import numpy as np
@@ -100,6 +101,21 @@ class FiniteRun:
         self._index = {monomial: i for i, monomial in enumerate(self._basis)}
         self._matrix = transition(frame, weights, self._basis)
         self._first = matrices.balls([math.prod(start[i] for _, i in monomial) for monomial in self._basis])
+
+    def at(self, eta: arb) -> "FiniteRun":
+        """The run at one constant step size, from weights that were formulas. A search needs those only once."""
+        fixed, (program, parts) = copy(self), self._stacked
+        factors = program(eta)
+        if not all(x.is_finite() for x in factors):
+            raise NotReal
+        matrix = matrices.to_array(arb_mat([factors]) * parts).reshape(len(self._basis), -1)
+        fixed._matrix = {sp.S.One: matrix}
+        return fixed
+
+    @cached_property
+    def _stacked(self) -> tuple[compiled.BallFunction, arb_mat]:
+        parts = np.array([part.ravel() for part in self._matrix.values()])
+        return compiled.BallFunction([ETA], list(self._matrix)), matrices.to_flint(parts)
 
     def final(self, steps: int) -> list[arb]:
         """θ's mean after the last step, then the rows of its covariance."""

@@ -8,13 +8,14 @@ from typing import TypeVar
 from symgrad._base.errors import NoAnswer
 from symgrad._sgmcmc.analysis import Analysis
 from symgrad._sgmcmc.base_chain import BaseChain, analysis_of
+from symgrad._sgmcmc.moments.matrix_free import FORGOTTEN
 from symgrad._sgmcmc.reports import remarks
 from symgrad._sgmcmc.results import Findings, RunPlan
 from symgrad._sgmcmc.solver import OutOfReach, UpTo
 
 T = TypeVar("T")
 
-# With a constant step, the law after the last step goes into a report up to so many coefficients, or so much work.
+# With a constant step, a chain that is still far from its limit is followed for so many coefficients, or so much work.
 _FEW_COEFFICIENTS, _LITTLE_WORK = 12, 5 * 10**9
 
 
@@ -44,11 +45,13 @@ def of_linear_chain(chain: BaseChain, plan: RunPlan, digits: int) -> Findings:
         found = replace(found, summary=remarks.meaning_of_schedule(chain, found, plan))
     else:
         found = _of_limit(analysis, found, plan, digits, optional)
-        if d <= _FEW_COEFFICIENTS or plan.steps * (rows * d * d + 10**6) <= _LITTLE_WORK:
-            with suppress(NoAnswer):  # it is a side result here
-                found = replace(
-                    found, final=analysis.final(plan.steps, digits if d <= _FEW_COEFFICIENTS else UpTo(digits))
-                )
+        with suppress(NoAnswer):  # it is a side result here
+            if d <= _FEW_COEFFICIENTS:
+                found = replace(found, final=analysis.final(plan.steps, digits))
+            elif plan.steps * (rows * d * d + 10**6) <= _LITTLE_WORK or (
+                found.stable and analysis.burn_in(FORGOTTEN) <= plan.steps
+            ):
+                found = replace(found, final=analysis.final(plan.steps, UpTo(digits)))
     if d == 1 and analysis.kernel.batching.is_independent:
         mean, square = (optional(lambda n, power=power: analysis.average(plan, power, 0, n)) for power in (1, 2))  # type: ignore[misc]
         found = replace(found, mean=mean, second_moment=square)

@@ -16,6 +16,7 @@ from symgrad._base.errors import InputError, NoAnswer
 from symgrad._base.value import Value
 from symgrad._sgmcmc.analysis import Analysis
 from symgrad._sgmcmc.chain import Chain
+from symgrad._sgmcmc.moments.ball_solver import PATIENT, BallSolver
 from symgrad._sgmcmc.moments.gaussian_closure import error_of_averages
 from symgrad._sgmcmc.moments.matrix_free import MatrixFreeSolver
 from symgrad._sgmcmc.pickling import Pickled
@@ -76,11 +77,14 @@ class _Runs:
     """The runs that one batch size allows."""
 
     def __init__(self, analysis: Analysis, plan: RunPlan, power: int, effort: _Effort) -> None:
-        self._analysis, self.plan, self._power, self._effort = analysis, plan, power, effort
-        if effort is _FINE:
+        self.plan, self._effort, self._has_momentum = plan, effort, len(analysis.kernel.step) > 1
+        kernel = analysis.kernel
+        if effort is _FINE and isinstance(kernel.target, LinearTarget):
             edge = analysis.max_step_size(UpTo(4))
+            self._error = BallSolver(kernel, kernel.target, PATIENT).error_curve(plan, power)
         else:
-            edge = MatrixFreeSolver(analysis.kernel).max_step_size(2)
+            edge = MatrixFreeSolver(kernel).max_step_size(2)
+            self._error = lambda eta: error_of_averages(MatrixFreeSolver(kernel.at(eta)), plan, power)
         if edge is None:
             raise NoAnswer("The update has no largest stable step size to search below. Check how it uses eta.")
         self.edge = float(edge.value - edge.error)
@@ -94,17 +98,11 @@ class _Runs:
                 self._errors[eta] = math.inf
         return self._errors[eta]
 
-    def _error(self, eta: sp.Rational) -> float:
-        kernel = self._analysis.kernel.at(eta)
-        if self._effort is _FINE:
-            return float(self._analysis.on(kernel).average(self.plan, self._power, 0, 16).mse)
-        return error_of_averages(MatrixFreeSolver(kernel), self.plan, self._power)
-
     def best(self, also: Sequence[float] = ()) -> tuple[float, float]:
         """The least error and its step size: a scan, then a descent into the deepest dips of all that was tried."""
-        steps, has_momentum = self.plan.steps, len(self._analysis.kernel.step) > 1
+        steps = self.plan.steps
         scan = np.geomspace(self.edge / (100 * steps), self.edge, self._effort.scan).tolist()
-        if has_momentum and steps <= _SHORT_RUN and self._effort is _FINE:  # each swing makes a dip
+        if self._has_momentum and steps <= _SHORT_RUN and self._effort is _FINE:  # each swing makes a dip
             scan += np.linspace(0, self.edge, min(8 * steps, _EVEN_SCAN) + 1)[1:].tolist()
         for step_size in (*scan, *also):
             self.error(step_size)
