@@ -78,18 +78,22 @@ def advise(
         )
     output.show(advice.json() if json else f"{advice}\n\nTo run it:\n\n  {_command(context, advice)}")
     if plot:
-        symgrad.plots.save(symgrad.plots.error_map(advice), plot)
+        symgrad.plots.save(symgrad.plots.error_map((*advice.preconditioned, advice)[0]), plot)
 
 
 def _command(context: typer.Context, advice: symgrad.Advice) -> str:
-    """The `symgrad sgld` command that follows the advice, with the best preconditioner if one was found."""
+    """The `symgrad sgld` command that follows the advice, with the best preconditioner, and within any budget."""
     best, defaults = (*advice.preconditioned, advice)[0], {part.name: part.default for part in context.command.params}
     given = {name: value for name, value in context.params.items() if name not in _OWN and value != defaults[name]}
     if advice.preconditioned:
         given["preconditioner"] = best.chain.preconditioner
     if best.chain.friction is not None and (advice.preconditioned or given.get("friction", "auto") == "auto"):
         given["friction"] = f"{float(best.chain.friction):g}"
-    given |= {"step_size": best.step_size, "steps": best.steps, "burn_in": best.burn_in}
+    if plan := best.budget:
+        given |= {"batch_size": plan.chain.batch_size, "step_size": f"{float(plan.chain.step_size):g}"}
+        given |= {"steps": plan.steps, "burn_in": plan.burn_in, "chains": 1}
+    else:
+        given |= {"step_size": best.step_size, "steps": best.steps, "burn_in": best.burn_in}
     words = [str(given.pop("data"))] if "data" in given else []
     for name, value in given.items():
         flag = f"--{name.replace('_', '-')}"

@@ -65,7 +65,7 @@ class Analysis:
         return self._known[key]
 
     @property
-    def _solvers(self) -> list[Solver]:
+    def solvers(self) -> list[Solver]:
         with self.locked("Analysing the update"):
             return self._once("solvers", lambda: self._choose(self.kernel))
 
@@ -73,13 +73,13 @@ class Analysis:
     def obstacle(self) -> str:
         """Why there are no exact results, if there are none."""
         with self.locked("Analysing the update"):
-            return self._solvers[0].obstacle
+            return self.solvers[0].obstacle
 
     def ask(self, work: str, question: Callable[[Solver], T]) -> T:
         """The first solver's answer that does not decline. If all do, the refusal is the one that says most."""
         refusals = []
         with self.locked(work):
-            for solver in self._solvers:
+            for solver in self.solvers:
                 try:
                     return question(solver)
                 except OutOfReach as refusal:

@@ -261,30 +261,6 @@ class BaseChain(Pickled):
             )
         return self._analysis.average(plan, order, position_of(coefficient or 0, self.model.names), digits)
 
-    def metastable(self, *, digits: int = 15) -> Moments | None:
-        """For a transient chain, the moments of the law that it holds until it escapes. None for any other.
-
-        >>> import symgrad as sg
-        >>> print(sg.Chain(sg.Regression.simulate(), step_size=0.001).metastable())
-        None
-        """
-        return self._analysis.ask("The metastable moments", lambda solver: solver.metastable(digits))
-
-    def first_order(self, *, digits: int = 15) -> Moments | None:
-        """The derivatives in η, at 0, of the chain's mean and covariance, on a posterior that is not Gaussian.
-
-        >>> import symgrad as sg
-        >>> chain = sg.Chain(sg.Model(log_prior="-theta**2/8 + theta - softplus(3*theta)"), step_size=0.2)
-        >>> print(chain.first_order(digits=4).variance[0])
-        0.6553
-        """
-        return self._analysis.ask("The first-order bias", lambda solver: solver.first_order(digits))
-
-    @property
-    def law(self) -> Any:
-        """The whole stationary law, with its density, for SGLD with one or two parameters."""
-        return self._analysis.ask("The stationary law", lambda solver: solver.law())
-
     def sample(
         self,
         *,

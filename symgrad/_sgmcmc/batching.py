@@ -68,16 +68,13 @@ class Batching:
         return Fraction(self.rows**2, self.size) * finite_population
 
     def drawer(self, chains: int, rng: np.random.Generator) -> Drawer:
-        return drawer(self.name, self.rows, self.size, chains, rng)
-
-
-def drawer(batching: str, rows: int, size: int, chains: int, rng: np.random.Generator) -> Drawer:
-    if batching == "reshuffle":
-        return _Epochs(rows, size, chains, rng)
-    if batching == "with-replacement" or size == 1:
-        return lambda steps: _uniform(rng, rows, steps * chains * size).reshape(steps, chains, size)
-    draw = _by_redrawing if 4 * size <= rows else _by_ranking
-    return lambda steps: draw(rng, rows, size, steps * chains).reshape(steps, chains, size)
+        rows, size = self.rows, self.size
+        if self.name == "reshuffle":
+            return _Epochs(rows, size, chains, rng)
+        if self.replace or size == 1:
+            return lambda steps: _uniform(rng, rows, steps * chains * size).reshape(steps, chains, size)
+        draw = _by_redrawing if 4 * size <= rows else _by_ranking
+        return lambda steps: draw(rng, rows, size, steps * chains).reshape(steps, chains, size)
 
 
 def _uniform(rng: np.random.Generator, rows: int, count: int) -> np.ndarray:

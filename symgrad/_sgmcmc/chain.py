@@ -1,15 +1,22 @@
 """The public chain: a sampler with its settings, on a model."""
 
+from functools import cached_property
+from typing import Any
+
 from symgrad._balls import precision
-from symgrad._base.errors import InputError
+from symgrad._base.errors import InputError, NoAnswer
 from symgrad._render.derivation import Derivation
 from symgrad._sgmcmc import simulate
 from symgrad._sgmcmc.base_chain import BaseChain
+from symgrad._sgmcmc.posteriors.derivation import derivation
+from symgrad._sgmcmc.posteriors.findings import of_any_posterior
+from symgrad._sgmcmc.posteriors.law import StationaryLaw
+from symgrad._sgmcmc.posteriors.linear_law import linear_law
+from symgrad._sgmcmc.posteriors.solver import PosteriorSolver
 from symgrad._sgmcmc.reports import findings, formulas, remarks
 from symgrad._sgmcmc.reports.report import ChainReport
-from symgrad._sgmcmc.results import Findings, Run, RunPlan
+from symgrad._sgmcmc.results import Moments, Run, RunPlan
 from symgrad._sgmcmc.simulate import Progress
-from symgrad._sgmcmc.targets.linear import LinearTarget
 
 
 class Chain(BaseChain):
@@ -32,6 +39,41 @@ class Chain(BaseChain):
     >>> print(sg.Chain(model, step_size=0.01, batch_size=2).stationary(digits=5).variance[0])
     0.076088
     """
+
+    @property
+    def _general(self) -> PosteriorSolver | None:
+        """The solver of a posterior that is not Gaussian."""
+        return first if isinstance(first := self._analysis.solvers[0], PosteriorSolver) else None
+
+    def metastable(self, *, digits: int = 15) -> Moments | None:
+        """For a transient chain, the moments of the law that it holds until it escapes. None for any other.
+
+        >>> import symgrad as sg
+        >>> print(sg.Chain(sg.Regression.simulate(), step_size=0.001).metastable())
+        None
+        """
+        with self._analysis.locked("The metastable moments"):
+            return self._general.metastable(digits) if self._general else None
+
+    def first_order(self, *, digits: int = 15) -> Moments:
+        """The derivatives in η, at 0, of the chain's mean and covariance, on a posterior that is not Gaussian.
+
+        >>> import symgrad as sg
+        >>> chain = sg.Chain(sg.Model(log_prior="-theta**2/8 + theta - softplus(3*theta)"), step_size=0.2)
+        >>> print(chain.first_order(digits=4).variance[0])
+        0.6553
+        """
+        if self._general is None:
+            raise NoAnswer("A linear model's bias is exact at every step size. Ask for stationary() instead.")
+        with self._analysis.locked("The first-order bias"):
+            return self._general.first_order(digits)
+
+    @cached_property
+    def law(self) -> StationaryLaw:
+        """The whole stationary law, with its density, for SGLD with one or two parameters."""
+        with self._analysis.locked("The stationary law"):
+            self._analysis.require_stable()
+            return self._general.law() if self._general else linear_law(self._kernel)
 
     def report(
         self,
@@ -57,15 +99,19 @@ class Chain(BaseChain):
         simulate.check(self._kernel, plan, keep_draws, progress)
         if analysis.obstacle:
             self._compiled(max(plan.chains, 1))  # refuses an update that cannot be run, even if no run was asked for
-        # Exact results come before a long run where they can, since they may be refused.
-        is_linear = isinstance(self._kernel.target, LinearTarget)
-        found = findings.of_linear_chain(self, plan, digits) if is_linear else None
+        if self._general is None:  # exact results come before a long run where they can, since they may be refused
+            found = findings.of_linear_chain(self, plan, digits)
         run, notes = self._attempt(plan, keep_draws, progress)
-        if found is None:
-            found = analysis.ask("The report", lambda solver: solver.findings(run, plan, digits)) or Findings()
-        elif plan.chains and not (self.is_exact and analysis.is_homogeneous):
+        if self._general:
+            with analysis.locked("The report"):
+                found = of_any_posterior(self._general.operator, run, plan, digits)
+        if plan.chains and not (self.is_exact and analysis.is_homogeneous):
             notes += remarks.on_run_without_limit(analysis, run)
-        return ChainReport.of(self, found, run, plan, notes)
+        elif run and self._general:
+            notes += remarks.on_length(analysis, plan)
+        notes = [*found.notes, *notes, *self._kernel.target.notes]
+        parts: dict[str, Any] = vars(found) | {"notes": tuple(dict.fromkeys(notes))}
+        return ChainReport(**parts, chain=self, sampled=run, _exact=self.is_exact, _plan=plan)
 
     def _attempt(self, plan: RunPlan, keep_draws: bool, progress: Progress | None) -> tuple[Run | None, list[str]]:
         """The run, if there can be one, and why it failed if it did."""
@@ -79,9 +125,7 @@ class Chain(BaseChain):
     @property
     def derivation(self) -> Derivation:
         """The steps to the posterior and to the chain's moments, checked on this data. It needs one coefficient."""
-        if (own := self._analysis.ask("The derivation", lambda solver: solver.derivation())) is not None:
-            return own
-        if (size := len(self.start)) > 1:
+        if self._general is None and (size := len(self.start)) > 1:
             raise InputError(f"A derivation needs one coefficient, and the model has {size}. Choose one feature.")
         with self._analysis.locked("The derivation"):
-            return formulas.on_data(self)
+            return derivation(self._general.operator) if self._general else formulas.on_data(self)

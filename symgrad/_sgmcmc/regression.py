@@ -24,7 +24,6 @@ from symgrad._sgmcmc.moments.choice import BALL_STATE, quadratic_solvers
 from symgrad._sgmcmc.moments.eigenbasis import Eigenbasis
 from symgrad._sgmcmc.moments.float_results import FloatResults
 from symgrad._sgmcmc.pickling import Pickled
-from symgrad._sgmcmc.posteriors.linear_law import LinearLawSolver
 from symgrad._sgmcmc.posteriors.quadrature import posterior_moments
 from symgrad._sgmcmc.posteriors.solver import PosteriorSolver
 from symgrad._sgmcmc.results import Moments, counted, moments_of
@@ -309,7 +308,7 @@ class Regression(BaseModel):
     def _solvers(self, kernel: Kernel) -> list[Solver]:
         if isinstance(self._target, GeneralizedLinear):
             return [PosteriorSolver(kernel, self._target)]
-        return [*quadratic_solvers(kernel), LinearLawSolver(kernel)]
+        return quadratic_solvers(kernel)
 
     def _variance_arguments(self) -> dict[str, object]:
         target = self._target

@@ -14,6 +14,7 @@ from symgrad._base.value import Value
 from symgrad._sgmcmc.pickling import Pickled
 
 MOST_CHAINS = 100_000
+MOST_ROWS = 200  # of a printed table
 
 _TERMS_SHOWN = 5
 _FROM_FLOATS = "from float64, with the digits that its error estimate leaves"
@@ -107,18 +108,19 @@ class Direction(Pickled):
 
     Attributes:
         ratio: That multiple.
-        weights: The weight of each coefficient, by name, with the terms that vary most first. The first weight is 1.
+        weights: The weight of each coefficient, by name. The largest share of the combination's variance comes first,
+            with the weight 1.
     """
 
     ratio: Value
     weights: dict[str, float]
 
     @staticmethod
-    def of(ratio: Value, names: Sequence[str], weights: np.ndarray, deviations: np.ndarray) -> "Direction":
-        """`deviations` are the posterior's, by which the terms are ranked. Terms that hardly vary get the weight 0."""
-        sizes = np.abs(weights * deviations)
-        order = np.argsort(-sizes, kind="stable")
-        scaled = np.where(sizes > 1e-9 * sizes.max(), weights / weights[order[0]], 0.0)
+    def of(ratio: Value, names: Sequence[str], weights: np.ndarray, posterior: np.ndarray) -> "Direction":
+        """`posterior` is its covariance, in floats or balls. Terms that hardly vary get the weight 0."""
+        shares, squares = np.abs(weights * (posterior @ weights)), weights * weights * posterior.diagonal()
+        order = np.argsort(-(shares / shares.sum()).astype(float).round(12), kind="stable")
+        scaled = np.where((squares / squares.sum()).astype(float) > 1e-18, weights / weights[order[0]], 0.0)
         return Direction(ratio, {names[j]: float(scaled[j]) for j in order})
 
     def __str__(self) -> str:
@@ -248,7 +250,7 @@ class Findings(Pickled):
     second_moment: RunAverage | None = None
     summary: str = ""
     notes: tuple[str, ...] = ()
-    tables: tuple[ReportTable, ...] = ()
+    _tables: tuple[ReportTable, ...] = ()
 
 
 def decimal(value: Value) -> str:

@@ -1,15 +1,14 @@
 """The questions that can be asked about a kernel without sampling it. Each solver answers those that it can."""
 
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 import sympy as sp
 
 from symgrad._base.errors import NoAnswer
 from symgrad._base.value import Value
-from symgrad._render.derivation import Derivation
 from symgrad._sgmcmc.kernel import Kernel
-from symgrad._sgmcmc.results import Direction, Findings, FourthMoment, Matrix, Moments, Run, RunAverage, RunPlan
+from symgrad._sgmcmc.results import Direction, FourthMoment, Matrix, Moments, RunAverage, RunPlan
 
 
 class OutOfReach(NoAnswer):
@@ -98,21 +97,3 @@ class Solver:
 
     def average(self, plan: RunPlan, power: int, coefficient: int, digits: int) -> RunAverage:
         self._decline("the error of a run's average")
-
-    def metastable(self, digits: int) -> Moments | None:
-        return None
-
-    def first_order(self, digits: int) -> Moments | None:
-        self._decline("the first-order bias")
-
-    def law(self) -> Any:
-        """The whole stationary law, with its density."""
-        self._decline("the stationary density")
-
-    def derivation(self) -> Derivation | None:
-        """None leaves it to the formulas of the linear model."""
-        return None
-
-    def findings(self, run: Run | None, plan: RunPlan, digits: int) -> Findings | None:
-        """All that a report says. None leaves it to be put together from the answers above."""
-        return None

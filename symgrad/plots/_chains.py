@@ -150,7 +150,7 @@ def variance_ratio(
     is_small, ratios = len(chain.start) < 8, [1.0]
     lowest = max(min(min(edges) / 100, float(chain.step_size)), min(edges) / 10**6)
     for index, (variant, edge) in enumerate(zip(variants, edges, strict=True)):
-        odds = np.geomspace(lowest / edge, 200, 40 if is_small else 8)  # crowds the points where the curve turns up
+        odds = np.geomspace(lowest / edge, 200, 40 if is_small else 16)  # crowds the points where the curve turns up
         settings = (variant.replace(step_size=f"{eta:.5e}") for eta in edge * odds / (1 + odds))
         curve = [(float(s.step_size), float(s.variance_ratio(digits=UpTo(6))[j])) for s in settings if s.is_stable]
         ax.plot(*np.reshape(curve, (-1, 2)).T, label=f"b = {variant.batch_size:,}", **_style.line(index))

@@ -12,7 +12,6 @@ from symgrad._base.value import Value
 from symgrad._sgmcmc.base_chain import kernel_of
 from symgrad._sgmcmc.chain import Chain
 from symgrad._sgmcmc.posteriors.estimates import attempt
-from symgrad._sgmcmc.posteriors.law import StationaryLaw
 from symgrad._sgmcmc.posteriors.linear_law import linear_law
 from symgrad._sgmcmc.reports.report import ChainReport
 from symgrad._sgmcmc.results import Moments, Run, trace_of
@@ -112,7 +111,7 @@ def _densities(report: ChainReport) -> tuple[list[np.ndarray], dict[str, np.ndar
     heights = np.exp((energies.min() - energies) / float(kernel.temperature))
     densities = {"posterior": heights / (heights.sum() * np.prod([axis[1] - axis[0] for axis in axes]))}
     if own:
-        law: StationaryLaw = report.chain.law
+        law = report.chain.law
         label = "chain, until it escapes" if law.is_metastable else "exact chain"
         densities[label] = law.density(mesh if len(axes) > 1 else axes[0])
     return axes, densities
@@ -190,9 +189,8 @@ def bias(source: Chain | ChainReport, *, moment: str = "variance", ax: "Axes | N
         curve = [(0, 0), *((size, entry(law) - entry(truth)) for size, law in laws.items() if law)]
         colour = _style.line(index)["color"]
         ax.plot(*np.transpose(curve), "o-", color=colour, markersize=3, label=f"true{batch}")
-        if slopes := variant.first_order(digits=6):
-            ends = np.array([0, sizes[-1]])
-            ax.plot(ends, ends * entry(slopes), "--", color=colour, linewidth=1, label=f"first order{batch}")
+        ends, slope = np.array([0, sizes[-1]]), entry(variant.first_order(digits=6))
+        ax.plot(ends, ends * slope, "--", color=colour, linewidth=1, label=f"first order{batch}")
     if run and (error := getattr(run, f"{moment}_stderr")) is not None:
         ax.errorbar(eta, entry(run) - entry(truth), 2 * error[0] / unit, label="sampled", **_style.points(0))
     ax.axhline(0, color="0.6", linewidth=0.7, zorder=0)

@@ -1,4 +1,6 @@
+import itertools
 import json
+import shlex
 
 import numpy as np
 import pytest
@@ -104,3 +106,42 @@ def test_the_map_has_a_cell_for_the_best_run_and_whole_batch_sizes(rows, options
     figure.draw_without_rendering()
     labels = [label.get_text() for label in figure.axes[0].get_yticklabels(which="both") if label.get_text()]
     assert len(labels) >= 3 and all(label.isdecimal() for label in labels)
+
+
+def counts(level):
+    rng = np.random.default_rng(0)
+    a = rng.normal(size=(40, 2))
+    y = rng.poisson(np.exp(level + a @ [0.3, -0.2]))
+    return sg.Regression(a, y, prior_variance=100, likelihood="poisson", intercept=True), np.c_[np.ones(40), a], y
+
+
+def test_the_burn_in_allows_for_a_gradient_that_levels_off():
+    model, a, y = counts(8)
+    advice = sg.advise(model, preconditioner="full")
+    mode = np.linalg.lstsq(a, np.log(y))[0]
+    hessian, theta, path = (a.T * np.exp(a @ mode)) @ a, np.zeros(3), []
+    for _ in range(1000):
+        path.append(theta := theta - float(advice.step_size) * np.linalg.solve(hessian, a.T @ (np.exp(a @ theta) - y)))
+    needed = sum((x - theta) @ hessian @ (x - theta) > 0.01 for x in path)
+    assert needed <= advice.burn_in < 1.5 * needed
+
+
+def test_approximate_advice_keeps_clear_of_the_edge_of_stability():
+    # With the full batch, BAOAB has a Gaussian's exact variance up to its edge, which is 2 once Λ is I.
+    advice = sg.advise(counts(1)[0], sampler="baoab", preconditioner="full", friction=1)
+    assert float(advice.step_size) == pytest.approx(1, rel=0.001) and "half of that edge" in " ".join(advice.notes)
+
+
+def test_a_budget_goes_with_the_preconditioner_that_is_advised(command, data):
+    flags = ["--target=y", "--intercept", "--prior-variance=100", "--noise-variance=1"]
+    words = shlex.split(command("advise", data / "scales-80.csv", *flags, "--budget=8000").out.splitlines()[-1])
+    given = dict(itertools.pairwise(words))
+    assert given["--preconditioner"] == "full" and 7900 < int(given["--steps"]) * int(given["--batch-size"]) <= 8000
+
+
+def test_the_worst_direction_leads_with_the_column_that_sets_it():
+    # The steepest direction is the mean row, (1, 1000), and nearly all of its variance comes with the large column.
+    model = sg.Regression(
+        {"income": [990, 1000, 1010]}, [1, 2, 4], intercept=True, prior_variance=1e6, noise_variance=1
+    )
+    assert str(sg.Chain(model, step_size=1e-7).worst_direction()) == "income + 0.001·intercept"

@@ -1,6 +1,7 @@
 """What reports, advice, derivations, figures and commands say of a posterior that is not Gaussian."""
 
 import json
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -188,3 +189,17 @@ def test_bad_flags(command, flags, message):
 def test_a_gaussian_model_of_a_binary_target_gets_a_note():
     model = sg.Regression.from_csv(DATA / "logistic-8.csv", target="y", prior_variance=1, noise_variance=1)
     assert "logistic" in " ".join(sg.Chain(model, step_size=0.01).report(chains=0).notes)
+
+
+def test_a_wide_report_has_one_row_a_coefficient_and_a_short_run_tests_nothing():
+    rng = np.random.default_rng(0)
+    model = sg.Regression(rng.normal(size=(80, 31)), rng.integers(2, size=80), likelihood="logistic", prior_variance=1)
+    text = str(sg.Chain(model, step_size=1e-4, batch_size=8).report(steps=400))
+    assert sorted(line.split()[0] for line in text.splitlines() if "±" in line)[1:] == sorted(model.names)
+    assert "too short to test the approximation" in text and re.search(r"Try [\d,]+\s+steps", text)
+
+
+def test_a_short_burn_in_on_a_true_law_gets_a_number():
+    chain = sg.Chain(sg.Model(log_prior="-sqrt(1 + theta**2)"), step_size=0.1, start=100)
+    (note,) = (note for note in chain.report(steps=4000, burn_in=100).notes if "remembers its start" in note)
+    assert 1000 < int(re.sub(r"\D", "", note)) < 1500  # far out it moves by 0.1 a step

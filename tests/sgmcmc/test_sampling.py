@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import symgrad as sg
-from symgrad._sgmcmc.batching import drawer
+from symgrad._sgmcmc.batching import Batching
 
 
 def assert_matches(run, exact):
@@ -75,7 +75,7 @@ def test_reshuffling_matches_a_plain_loop(four):
 
 @pytest.mark.parametrize(("rows", "size"), [(12, 3), (6, 4)])
 def test_every_subset_is_as_likely(rows, size):
-    batches = drawer("without-replacement", rows, size, 5, np.random.default_rng(0))(8000).reshape(-1, size)
+    batches = Batching("without-replacement", rows, size).drawer(5, np.random.default_rng(0))(8000).reshape(-1, size)
     counts = Counter(map(tuple, np.sort(batches).tolist()))
     assert set(counts) == set(itertools.combinations(range(rows), size))
     expected = len(batches) / len(counts)
@@ -84,13 +84,13 @@ def test_every_subset_is_as_likely(rows, size):
 
 @pytest.mark.parametrize("rows", [1, 3, 3900, 4096, 4097, 70000])
 def test_every_row_is_as_likely_with_replacement(rows):
-    counts = np.bincount(drawer("with-replacement", rows, 7, 3, np.random.default_rng(0))(100_001).ravel())
+    counts = np.bincount(Batching("with-replacement", rows, 7).drawer(3, np.random.default_rng(0))(100_001).ravel())
     assert len(counts) == rows and counts.min() > 0
     assert np.sum((counts - counts.mean()) ** 2) / counts.mean() < rows + 5 * math.sqrt(2 * rows)
 
 
 def test_an_epoch_uses_no_row_twice():
-    draw = drawer("reshuffle", 7, 2, 3, np.random.default_rng(0))
+    draw = Batching("reshuffle", 7, 2).drawer(3, np.random.default_rng(0))
     epochs = np.concatenate([draw(count) for count in (1, 7, 4)]).swapaxes(0, 1).reshape(12, 6)
     assert all(len(set(epoch)) == 6 for epoch in epochs) and len(set(map(tuple, epochs))) == 12
 

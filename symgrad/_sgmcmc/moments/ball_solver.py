@@ -86,12 +86,10 @@ class BallSolver(Solver):
 
         def ratio(step: MomentOperator) -> list[arb]:
             largest, weights = _largest_ratio(step.covariance, step.frame.posterior)
-            found[:] = weights, matrices.elementwise(arb.sqrt, step.frame.posterior.diagonal())
+            found[:] = weights, step.frame.posterior
             return [largest]
 
-        value = self._values(ratio, digits)[0]
-        weights, deviations = (part / max(abs(x).mid() for x in part) for part in found)  # into float64's range
-        return Direction.of(value, self._target.names, weights.astype(float), deviations.astype(float))
+        return Direction.of(self._values(ratio, digits)[0], self._target.names, *found)
 
     def biased_means(self) -> list[int]:
         return self._decide(lambda step: [j for j, gap in enumerate(step.bias) if not gap.contains(0)])

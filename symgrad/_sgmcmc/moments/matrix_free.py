@@ -194,10 +194,8 @@ class MatrixFreeSolver(Solver):
         basis, roots = self.basis, np.sqrt(self.basis.eigenvalues / float(self.kernel.temperature))
         ratios, directions = np.linalg.eigh(self.covariance[0, 0] * np.outer(roots, roots))
         error = np.linalg.eigvalsh(self._error[0, 0] * np.outer(roots, roots))[-1:] + basis.error * ratios[-1:]
-        weights = (roots * directions[:, -1]) @ basis.inverse
-        return Direction.of(
-            in_digits(ratios[-1:], error, digits)[0], self.kernel.target.names, weights, basis.deviations
-        )
+        weights, posterior = (roots * directions[:, -1]) @ basis.inverse, basis.of_theta(np.diag(roots**-2))
+        return Direction.of(in_digits(ratios[-1:], error, digits)[0], self.kernel.target.names, weights, posterior)
 
     def biased_means(self) -> list[int]:
         mean, error = self._theta(self.mean, 8 * self.basis.error)

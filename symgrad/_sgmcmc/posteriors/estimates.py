@@ -55,10 +55,3 @@ def natural_scales(moments: np.ndarray) -> np.ndarray:
     size = math.isqrt(len(moments))
     deviations = np.sqrt(np.abs(moments[size:].astype(float).reshape(size, size).diagonal()))
     return np.concatenate([deviations, np.outer(deviations, deviations).ravel()])
-
-
-def short(number: float, digits: int = 3, *, about: float = 0.0) -> str:
-    """For a sentence: so many digits, and more where it takes them to show two of the distance from `about`."""
-    gap = abs(number - about)
-    extra = min(9, max(0, math.floor(math.log10(abs(number) / gap)) + 3 - digits)) if about and gap and number else 0
-    return f"{number:,.0f}" if 999 < number < 10**6 else f"{number:#.{digits + extra}g}".rstrip(".")

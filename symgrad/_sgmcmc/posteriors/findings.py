@@ -9,20 +9,19 @@ from symgrad._base.value import Value
 from symgrad._sgmcmc.kernel import Kernel
 from symgrad._sgmcmc.posteriors import first_order, linearization, quadrature
 from symgrad._sgmcmc.posteriors.discrete import DiscreteLaw, Refined
-from symgrad._sgmcmc.posteriors.estimates import attempt, short
+from symgrad._sgmcmc.posteriors.estimates import attempt
 from symgrad._sgmcmc.posteriors.refinement import refine
 from symgrad._sgmcmc.posteriors.step import LangevinStep
 from symgrad._sgmcmc.posteriors.transition import TransitionOperator
 from symgrad._sgmcmc.results import Direction, Findings, Moments, ReportTable, Run, RunPlan
 from symgrad._sgmcmc.targets.likelihood import LikelihoodTarget
+from symgrad._sgmcmc.wording import change, short
 
 _WORKING_DIGITS = 10  # for differences and ratios, however few the report shows
-_FEWEST_TIMES = 20
-_CLEAR_GAP = 5  # standard errors between a run and the true law, which chance does not explain
 _HOLDS_MASS = 9.0  # a mode is mentioned if it holds about exp(−9) of the mass, or more
 
 
-def findings(operator: TransitionOperator, run: Run | None, plan: RunPlan, digits: int) -> Findings:
+def of_any_posterior(operator: TransitionOperator, run: Run | None, plan: RunPlan, digits: int) -> Findings:
     kernel, target, verdict, refined = operator.kernel, operator.target, operator.stability, operator.refined
     is_small = target.size <= quadrature.MOST_PARAMETERS
     posterior, no_posterior = attempt(partial(operator.posterior, digits)) if is_small else (None, "")
@@ -48,7 +47,6 @@ def findings(operator: TransitionOperator, run: Run | None, plan: RunPlan, digit
         *approximation.notes,
         *(_on_digits(refined, law, digits) if refined and law else ()),
         *_on_start(operator) * bool(plan.chains),
-        *(_on_run(run, plan, law, refined) if run else ()),
     ]
     return Findings(
         posterior=posterior,
@@ -63,7 +61,7 @@ def findings(operator: TransitionOperator, run: Run | None, plan: RunPlan, digit
         autocorrelation_time=times,
         summary=summary,
         notes=tuple(notes),
-        tables=tuple(table for table in (shares, *approximation.tables) if table),
+        _tables=tuple(table for table in (shares, *approximation.tables) if table),
     )
 
 
@@ -95,7 +93,7 @@ def worst_direction(operator: TransitionOperator, refined: Refined, digits: int)
     known = min(digits, *(variance.digits - 1 for variance in truth.variance))
     (ratio,) = refined.compared(lambda grid: eigenpairs(grid)[0][-1:], known)
     weights = eigenpairs(refined.fine)[1][:, -1] @ whitening
-    return Direction.of(ratio, operator.target.names, weights, np.sqrt(covariance.diagonal()))
+    return Direction.of(ratio, operator.target.names, weights, covariance)
 
 
 def _meaning(operator: TransitionOperator, refined: Refined) -> str:
@@ -109,8 +107,8 @@ def _meaning(operator: TransitionOperator, refined: Refined) -> str:
         whole = attempt(partial(refine, step.on_all_rows(), 7, lambda pair: pair.accuracy < abs(ratio - 1) / 1e4))[0]
         if whole is not None and whole.accuracy < abs(ratio - 1) / 1e4:
             alone = whole.fine.moments[1] / float(posterior.variance[0])
-            doubt = float(worst.ratio.error) + alone * whole.accuracy
-            sentence += f": the step size {_change(alone - 1, doubt)} and the batch {_change(ratio - alone, doubt)}"
+            doubt = 10 * (float(worst.ratio.error) + alone * whole.accuracy)
+            sentence += f": the step size {change(alone - 1, doubt)} and the batch {change(ratio - alone, doubt)}"
     gaps = [
         float(own - truth) / float(variance) ** 0.5
         for own, truth, variance in zip(law.mean, posterior.mean, posterior.variance, strict=True)
@@ -121,12 +119,6 @@ def _meaning(operator: TransitionOperator, refined: Refined) -> str:
     which = f" of {names[j]!r}" * (len(names) > 1)
     side = "above" if gaps[j] > 0 else "below"
     return f"{sentence}. Its mean{which} is {short(abs(gaps[j]), 2)} standard deviations {side} the posterior's."
-
-
-def _change(amount: float, error: float) -> str:
-    if abs(amount) < 10 * error:
-        return "adds nothing measurable"
-    return f"{'adds' if amount > 0 else 'takes off'} {short(abs(amount))}"
 
 
 def _bias_table(operator: TransitionOperator, step: LangevinStep) -> ReportTable:
@@ -158,7 +150,7 @@ def _on_modes(operator: TransitionOperator) -> list[str]:
 
 def _on_stability(operator: TransitionOperator) -> list[str]:
     verdict, refined = operator.stability, operator.refined
-    if verdict.stable is False and not verdict.may_escape:
+    if (verdict.stable is False and not verdict.may_escape) or not operator.kernel.is_homogeneous:
         return []
     opening = {True: "The chain is stable", False: "The chain is not stable", None: "Stability is undecided"}
     notes = [f"{opening[verdict.stable]}: {verdict.reason}."]
@@ -188,23 +180,3 @@ def _on_start(operator: TransitionOperator) -> list[str]:
         return []
     mode = ",".join(f"{x:.3g}" for x in operator.target.modes[0].point)
     return [f"The log-density is not a finite real number at the start. Start nearer the mode, which is at {mode}."]
-
-
-def _on_run(run: Run, plan: RunPlan, law: Moments | None, refined: Refined | None) -> list[str]:
-    if law is None or refined is None:
-        if run.mean_stderr is None or (_FEWEST_TIMES * run.chains * run.mean_stderr**2 > run.variance).any():
-            return [
-                f"Each chain's draws are worth fewer than {_FEWEST_TIMES} independent ones, so the estimates and "
-                "standard errors are unreliable. The run may be too short, or the chain unstable."
-            ]
-        return []
-    needed = int(_FEWEST_TIMES * max(refined.fine.times.max(), 1))
-    if plan.steps - plan.burn_in < needed:
-        return [
-            f"The run keeps fewer than {_FEWEST_TIMES} autocorrelation times, so its estimates and standard errors are "
-            f"unreliable. Take at least {float(f'{2.1 * needed:.2g}'):,.0f} steps, and drop the first half."
-        ]
-    gaps = np.abs(run.mean - np.array(law.mean, dtype=float))
-    if run.mean_stderr is not None and (gaps > _CLEAR_GAP * run.mean_stderr).any():
-        return ["The run's mean is far from the chain's, so it may still remember its start. Lengthen the burn-in."]
-    return []

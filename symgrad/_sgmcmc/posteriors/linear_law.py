@@ -1,7 +1,5 @@
 """The whole law of a chain on a linear model with one coefficient. Small batches make it far from normal."""
 
-from functools import cached_property
-
 import numpy as np
 import sympy as sp
 
@@ -11,26 +9,13 @@ from symgrad._sgmcmc.posteriors.law import StationaryLaw
 from symgrad._sgmcmc.posteriors.refinement import refine
 from symgrad._sgmcmc.posteriors.step import langevin_step
 from symgrad._sgmcmc.samplers.update import THETA
-from symgrad._sgmcmc.solver import OutOfReach, Solver
+from symgrad._sgmcmc.solver import OutOfReach
 from symgrad._sgmcmc.targets.likelihood import Energies
 from symgrad._sgmcmc.targets.likelihood_symbolic import SymbolicLikelihood
 from symgrad._sgmcmc.targets.quadratic import Quadratic
 
 _DIGITS = 10
 _DENSITY_ERROR = 1e-2  # of its peak; a law that is known less well is refused
-
-
-class LinearLawSolver(Solver):
-    """Answers `law` alone. The linear model's own solvers give its moments, and say whether it is stable."""
-
-    obstacle = "The transition operator gives the density alone"
-
-    def law(self) -> StationaryLaw:
-        return self._law
-
-    @cached_property
-    def _law(self) -> StationaryLaw:
-        return linear_law(self.kernel)
 
 
 def linear_law(kernel: Kernel, tolerance: float = 0.0) -> StationaryLaw:

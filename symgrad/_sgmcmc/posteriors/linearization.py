@@ -4,20 +4,28 @@ The prior and each row's log-likelihood are replaced by their second-order Taylo
 model's solvers are exact for that model, whatever its size.
 """
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import sympy as sp
 
 from symgrad._base.value import Value
+from symgrad._sgmcmc.analysis import Analysis
 from symgrad._sgmcmc.kernel import Kernel
 from symgrad._sgmcmc.moments import choice
-from symgrad._sgmcmc.posteriors.estimates import attempt, short
-from symgrad._sgmcmc.results import Direction, Linearized, Moments, ReportTable, Run
+from symgrad._sgmcmc.moments.matrix_free import eigenbasis_of
+from symgrad._sgmcmc.posteriors.estimates import attempt
+from symgrad._sgmcmc.results import MOST_ROWS, Direction, Linearized, Moments, ReportTable, Run, with_standard_error
 from symgrad._sgmcmc.solver import UpTo
+from symgrad._sgmcmc.targets.likelihood import LikelihoodTarget
+from symgrad._sgmcmc.wording import short
 
-_MOST_ROWS = 30
 _CLEAR_GAP = 4.0  # standard errors; chance passes that once in 100 reports of 100 coefficients
 _VARIANCE_SLACK, _MEAN_SLACK = 0.05, 0.25  # a share of the variance, and standard deviations: less does not matter
+_LONGEST_FLOW = 1e4  # in relaxation times of the slowest direction
+_MOST_DOUBT = 0.5  # two standard errors over the variance; past this, the standard errors mean little
 
 
 @dataclass(frozen=True)
@@ -47,12 +55,55 @@ def approximate(
     else:
         summary = "The linearised chain, an approximation, is unstable at this step size." * (not reason)
     notes = [summary] * bool(law and summary)
+    if reason and kernel.is_homogeneous:
+        notes.append(f"The linearised chain has no variances. {reason}")
     if edge:
         notes.append(f"The linearised chain's largest stable step size is {edge}. That is an approximation too.")
     if chain and run and not law:
         notes.append(_against_run(kernel.target.names, chain, run))
     table = _table(kernel.target.names, laplace, chain, posterior, law, run)
     return Approximation(results, summary, tuple(notes), (table,))
+
+
+def burn_in_from_afar(analysis: Analysis, tolerance: sp.Rational) -> int:
+    """The linearised chain's burn-in, or a longer one if the true gradient is weaker on the way to the mode.
+
+    That is common: below its mode a Poisson likelihood's gradient levels off. The way is followed along the
+    preconditioned gradient flow, whose time is turned into steps by the rate of the slowest direction.
+    """
+    from scipy.integrate import solve_ivp
+
+    kernel, near = analysis.kernel, analysis.burn_in(tolerance)
+    target = kernel.target
+    assert isinstance(target, LikelihoodTarget)
+    with analysis.locked("The burn-in"):
+        basis, start = eigenbasis_of(kernel), np.array(kernel.start, dtype=float)
+        scale, slowest = basis.basis * np.sqrt(float(kernel.temperature) / basis.eigenvalues), basis.eigenvalues.min()
+        inwards = np.linalg.inv(scale)  # to posterior standard deviations from the mode
+        pull = -inwards @ basis.basis @ basis.basis.T / slowest
+
+        def arrival(_: float, x: np.ndarray) -> float:
+            return float(np.linalg.norm(x) - 1)
+
+        arrival.terminal = True  # type: ignore[attr-defined]
+        try:
+            flow = solve_ivp(
+                lambda _, x: pull @ target.gradient((basis.mode + scale @ x)[None], None)[0],
+                (0, _LONGEST_FLOW),
+                inwards @ (start - basis.mode),
+                "BDF",
+                jac=lambda _, x: pull @ target.derivatives((basis.mode + scale @ x)[None])[1][0] @ scale,
+                events=arrival,
+                rtol=0.01,
+                atol=0.05,
+            )
+        except ValueError:  # the gradient is not finite on the way
+            return near
+        if flow.status != 1:  # it starts at the mode, or ends at another one
+            return near
+        there = kernel.changed(start=tuple(map(sp.Rational, basis.mode + scale @ flow.y[:, -1])))
+        rate = analysis.ask("The burn-in", lambda solver: solver.decay_rate())
+        return max(near, math.ceil(flow.t[-1] / rate) + analysis.on(there).burn_in(tolerance))
 
 
 def _verdict(worst: Direction, size: int) -> str:
@@ -72,27 +123,35 @@ def _table(
     law: Moments | None,
     run: Run | None,
 ) -> ReportTable:
-    columns: dict[str, tuple[str | Value, ...]] = {"mode": laplace.mean, "posterior": laplace.variance}
+    columns: dict[str, Sequence[str | Value]] = {"posterior variance": laplace.variance}
     order = np.arange(len(names))
     if chain:
         ratios = np.array(chain.variance, dtype=float) / np.array(laplace.variance, dtype=float)
-        columns |= {"chain": chain.variance, "ratio": tuple(short(ratio, about=1) for ratio in ratios)}
-        order = np.argsort(-ratios, kind="stable") if len(names) > _MOST_ROWS else order
+        columns = {"ratio": [short(ratio, about=1) for ratio in ratios], **columns, "chain variance": chain.variance}
+        order = np.argsort(-ratios, kind="stable")
+    means: dict[str, Sequence[str | Value]] = {"mode": laplace.mean}
     if law and posterior:
         pairs = zip(law.variance, posterior.variance, strict=True)
-        columns["true ratio"] = tuple(short(float(own) / float(truth), about=1) for own, truth in pairs)
+        means["true ratio"] = [short(float(own) / float(truth), about=1) for own, truth in pairs]
     elif run:
-        errors = [""] * len(names) if run.variance_stderr is None else [f" ± {x:#.2g}" for x in run.variance_stderr]
-        columns["sampled"] = tuple(f"{x:#.3g}{error}" for x, error in zip(run.variance, errors, strict=True))
-    rows = tuple((names[j], *(column[j] for column in columns.values())) for j in order[:_MOST_ROWS])
-    some = f", for {_MOST_ROWS} of the {len(names):,} coefficients, the worst first" * (len(names) > _MOST_ROWS)
+        columns["sampled variance"] = _sampled(run.variance, run.variance_stderr)
+        means["sampled mean"] = _sampled(run.mean, run.mean_stderr)
+    columns |= means
+    rows = tuple((names[j], *(column[j] for column in columns.values())) for j in order[:MOST_ROWS])
+    some = f", for the worst {MOST_ROWS} of the {len(names):,} coefficients" * (len(names) > MOST_ROWS)
     caption = f"An approximation: the mode, and the variances of the model that is linearised there{some}."
     return ReportTable(caption, ("coefficient", *columns), rows)
+
+
+def _sampled(values: np.ndarray, errors: np.ndarray | None) -> list[str]:
+    return [with_standard_error(value, None if errors is None else errors[j]) for j, value in enumerate(values)]
 
 
 def _against_run(names: tuple[str, ...], chain: Moments, run: Run) -> str:
     if run.mean_stderr is None or run.variance_stderr is None:
         return "The run has no standard errors, so it cannot test the approximation."
+    if (2 * run.variance_stderr > _MOST_DOUBT * run.variance).any():
+        return "The run is too short to test the approximation."
     mean, variance = np.array(chain.mean, dtype=float), np.array(chain.variance, dtype=float)
     changes, shifts = run.variance / variance - 1, (run.mean - mean) / np.sqrt(variance)
     is_wide = np.abs(changes) > np.maximum(_CLEAR_GAP * run.variance_stderr / variance, _VARIANCE_SLACK)

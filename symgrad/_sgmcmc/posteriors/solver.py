@@ -11,13 +11,12 @@ import sympy as sp
 
 from symgrad._base.errors import Undefined
 from symgrad._base.value import Value
-from symgrad._render.derivation import Derivation
 from symgrad._sgmcmc.kernel import Kernel
-from symgrad._sgmcmc.posteriors import derivation, findings, first_order
+from symgrad._sgmcmc.posteriors import findings, first_order
 from symgrad._sgmcmc.posteriors.discrete import Refined
 from symgrad._sgmcmc.posteriors.law import StationaryLaw
 from symgrad._sgmcmc.posteriors.transition import TransitionOperator
-from symgrad._sgmcmc.results import Direction, Findings, FourthMoment, Matrix, Moments, Run, RunPlan, in_rows
+from symgrad._sgmcmc.results import Direction, FourthMoment, Matrix, Moments, in_rows
 from symgrad._sgmcmc.solver import OutOfReach, Solver
 from symgrad._sgmcmc.targets.likelihood import LikelihoodTarget
 
@@ -114,13 +113,7 @@ class PosteriorSolver(Solver):
             raise OutOfReach("From this start, the gradient does not lead to where the chain settles. Start nearer.")
         return steps + max(0, math.ceil(grid.relaxation * math.log((distance + 1) / float(tolerance))))
 
-    def first_order(self, digits: int) -> Moments | None:
+    def first_order(self, digits: int) -> Moments:
         if not self.operator.has_first_order or self.operator.step is None:
             raise OutOfReach("The first-order bias needs SGLD on fresh batches, and one parameter without kinks.")
         return first_order.first_order_moments(self.operator.step, digits)
-
-    def derivation(self) -> Derivation:
-        return derivation.derivation(self.operator)
-
-    def findings(self, run: Run | None, plan: RunPlan, digits: int) -> Findings:
-        return findings.findings(self.operator, run, plan, digits)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from symgrad._base.errors import NoAnswer
@@ -42,7 +43,7 @@ def of_linear_chain(chain: BaseChain, plan: RunPlan, digits: int) -> Findings:
         found = replace(found, final=optional(lambda n: analysis.final(plan.steps, n)))
         with suppress(OutOfReach):  # an update that holds t has no largest step
             found = replace(found, max_step_size=analysis.max_step_size(UpTo(digits)))
-        found = replace(found, summary=remarks.meaning_of_schedule(chain, found, plan))
+        found = replace(found, summary=remarks.meaning_of_schedule(chain.model.names, found, plan))
     else:
         found = _of_limit(analysis, found, plan, digits, optional)
         with suppress(NoAnswer):  # it is a side result here
@@ -53,7 +54,7 @@ def of_linear_chain(chain: BaseChain, plan: RunPlan, digits: int) -> Findings:
             ):
                 found = replace(found, final=analysis.final(plan.steps, UpTo(digits)))
     if d == 1 and analysis.kernel.batching.is_independent:
-        mean, square = (optional(lambda n, power=power: analysis.average(plan, power, 0, n)) for power in (1, 2))  # type: ignore[misc]
+        mean, square = (optional(partial(analysis.average, plan, power, 0)) for power in (1, 2))
         found = replace(found, mean=mean, second_moment=square)
     return replace(found, notes=(*found.notes, *dict.fromkeys(missing)))
 

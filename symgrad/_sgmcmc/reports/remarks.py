@@ -1,31 +1,25 @@
 """What a report's numbers mean, and what to beware of."""
 
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-import mpmath
 import numpy as np
 import sympy as sp
 
 from symgrad._base.value import Value
 from symgrad._sgmcmc.analysis import Analysis
-from symgrad._sgmcmc.base_chain import BaseChain
 from symgrad._sgmcmc.batching import Batching
 from symgrad._sgmcmc.results import Findings, Run, RunPlan, counted
 from symgrad._sgmcmc.solver import OutOfReach, UpTo
+from symgrad._sgmcmc.targets.linear import LinearTarget
+from symgrad._sgmcmc.wording import change, rounded_up, short
 
 _FEWEST_TIMES = 20
+_LEAST_SHARE = 1e-22  # of a ratio that is known to 25 digits
 _SMALLEST_MOVE = 100 * np.finfo(float).eps  # relative to θ
 # A start that is this many deviations away accounts for half a variance. A burn-in that is advised leaves the second.
 _REMEMBERED, _FORGOTTEN = sp.Rational(7, 10), sp.Rational(1, 10)
-
-
-def rounded_up(steps: float) -> int:
-    """To two significant digits."""
-    unit = 10 ** max(len(str(math.ceil(steps))) - 2, 0)
-    return -(-math.ceil(steps) // unit) * unit
 
 
 def on_limit(analysis: Analysis, found: Findings, plan: RunPlan) -> tuple[str, ...]:
@@ -37,16 +31,19 @@ def on_limit(analysis: Analysis, found: Findings, plan: RunPlan) -> tuple[str, .
         notes.append("The variances' standard errors need a finite fourth moment. That is simulated here, not proven.")
     if not plan.chains or limit is None:
         return tuple(notes)
-    with suppress(OutOfReach):
-        notes += _on_length(analysis, plan) if any(variance.value for variance in limit.variance) else []
+    notes += on_length(analysis, plan) if any(variance.value for variance in limit.variance) else []
     for mean, variance, time in zip(limit.mean, limit.variance, found.autocorrelation_time or (), strict=False):
         if time is not None and variance.value / max(time.value, 1) < (_SMALLEST_MOVE * mean.value) ** 2:
             return *notes, "A step moves θ by little more than float64's rounding, so the run is unreliable."
     return tuple(notes)
 
 
-def _on_length(analysis: Analysis, plan: RunPlan) -> list[str]:
-    kept, remembers = _FEWEST_TIMES * analysis.slowest_time(), plan.burn_in + 1 < analysis.burn_in(_REMEMBERED)
+def on_length(analysis: Analysis, plan: RunPlan) -> list[str]:
+    """For a chain whose law is known: how long the run and its burn-in should be, if they are too short."""
+    try:
+        kept, remembers = _FEWEST_TIMES * analysis.slowest_time(), plan.burn_in + 1 < analysis.burn_in(_REMEMBERED)
+    except OutOfReach as refusal:
+        return [str(refusal)]
     burn_in, notes = rounded_up(analysis.burn_in(_FORGOTTEN)) if remembers else plan.burn_in, []
     if plan.steps - plan.burn_in < kept:
         notes.append(
@@ -64,19 +61,21 @@ def on_run_without_limit(analysis: Analysis, run: Run | None) -> list[str]:
     if not analysis.is_homogeneous:
         pooled = "The sampled numbers pool the steps after the burn-in, over which the chain's law keeps changing."
         return [pooled] if run else []
-    notes = ["The standard errors assume that the chain is stable, with a finite fourth moment."] if run else []
+    kernel, is_linear = analysis.kernel, isinstance(analysis.kernel.target, LinearTarget)
+    assumed = "The standard errors assume that the chain is stable, with a finite fourth moment."
+    notes = [assumed] if run and is_linear else []  # on another posterior, the report has a note on stability
     if run and (worth := _effective_draws(run)) >= _FEWEST_TIMES:
         return notes
     if run:
         # An estimate from too short a run is too hopeful, so the advice asks for ten times as much.
         steps = rounded_up(run.burn_in + 10 * (run.steps - run.burn_in) * _FEWEST_TIMES / max(worth, 1))
+        advice = "Try" if not is_linear and analysis.is_stable else "The chain may be unstable; if not, try"
         notes.append(
             f"Each chain's draws are worth fewer than {_FEWEST_TIMES} independent ones, so the estimates and standard "
-            f"errors are unreliable. The chain may be unstable; if not, try {steps:,} steps."
+            f"errors are unreliable. {advice} {steps:,} steps."
         )
-    kernel = analysis.kernel
     fresh = analysis.on(kernel.changed(batching=replace(kernel.batching, name="without-replacement")))
-    if not fresh.obstacle and fresh.is_stable is False and (edge := fresh.max_step_size(UpTo(6))) is not None:
+    if is_linear and not fresh.obstacle and not fresh.is_stable and (edge := fresh.max_step_size(UpTo(6))):
         notes.append(f"On batches drawn afresh, the chain would need a step size below {edge} to be stable.")
     return notes
 
@@ -102,7 +101,9 @@ def meaning(analysis: Analysis, found: Findings) -> str:
         if whole.is_stable:
             alone = whole.variance_ratios(UpTo(25))[j]
             cause = "the update itself" if kernel.update.name == "custom" else "the step size"
-            sentence += f": {cause} {_change(alone - 1)} and the batch {_change(ratios[j] - alone)}"
+            sentence += (
+                f": {cause} {change(alone - 1, _LEAST_SHARE)} and the batch {change(ratios[j] - alone, _LEAST_SHARE)}"
+            )
     if len(ratios) > 1 and found.worst:
         sentence += f". In the worst direction, {found.worst}, it is {short(found.worst.ratio)} times"
     if biased := analysis.biased_means():
@@ -110,7 +111,7 @@ def meaning(analysis: Analysis, found: Findings) -> str:
     return sentence + "."
 
 
-def meaning_of_schedule(chain: BaseChain, found: Findings, plan: RunPlan) -> str:
+def meaning_of_schedule(names: Sequence[str], found: Findings, plan: RunPlan) -> str:
     opening = "The step changes with t, so there is no stationary law."
     if found.final is None or found.posterior is None:
         return opening
@@ -118,7 +119,7 @@ def meaning_of_schedule(chain: BaseChain, found: Findings, plan: RunPlan) -> str
     j = _furthest(ratios)
     distance = abs(found.final.mean[j] - found.posterior.mean[j]) / found.posterior.variance[j] ** 0.5
     off = short(distance) if distance.value > 0.001 else "under 0.001"
-    subject = f" of {chain.model.names[j]!r}, the furthest off," * (len(ratios) > 1)
+    subject = f" of {names[j]!r}, the furthest off," * (len(ratios) > 1)
     return (
         f"{opening} After {counted(plan.steps, 'step')} the variance{subject} is {short(ratios[j])} times the "
         f"posterior's, and the mean is off by {off} standard deviations."
@@ -127,16 +128,3 @@ def meaning_of_schedule(chain: BaseChain, found: Findings, plan: RunPlan) -> str
 
 def _furthest(ratios: Sequence[Value]) -> int:
     return max(range(len(ratios)), key=lambda j: abs(ratios[j].value - 1) / (ratios[j].value + 1))
-
-
-def short(number: Value) -> str:
-    """To three digits, for a sentence."""
-    if 999 < number.value < 10**6:
-        return f"{float(number):,.0f}"
-    return str(replace(number, error=mpmath.mpf(0), digits=min(number.digits, 3)))
-
-
-def _change(amount: Value) -> str:
-    if abs(amount.value) < 1e-22:
-        return "adds nothing"
-    return f"{'adds' if amount.value > 0 else 'takes off'} {short(abs(amount))}"

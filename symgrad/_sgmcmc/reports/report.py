@@ -16,6 +16,7 @@ from symgrad._render.derivation import Derivation
 from symgrad._sgmcmc.base_chain import AnyChain, kernel_of
 from symgrad._sgmcmc.reports.sheet import solution_sheet
 from symgrad._sgmcmc.results import (
+    MOST_ROWS,
     EstimatedMatrix,
     Findings,
     Moments,
@@ -30,8 +31,8 @@ from symgrad._symbolic.steps import Grid, Prose, Section
 
 _ESTIMATES = ("mean", "variance", "second_moment")
 _LABELS = ("mean", "variance", "E[θ²]")
-# Up to the first, each coefficient gets a row for each quantity. Past it, one row; and the second is the most printed.
-_FEW_COEFFICIENTS, _MOST_ROWS = 3, 200
+# Up to so many, each coefficient gets a row for each quantity, and past it one row.
+_FEW_COEFFICIENTS = 3
 _WIDE_TEXT = 140
 
 
@@ -66,15 +67,6 @@ class ChainReport(Findings, Derivation, Generic[AnyChain]):
     sampled: Run | None
     _exact: bool
     _plan: RunPlan
-
-    @staticmethod
-    def of(
-        chain: AnyChain, found: Findings, run: Run | None, plan: RunPlan, notes: list[str]
-    ) -> "ChainReport[AnyChain]":
-        parts: dict[str, Any] = vars(found) | {
-            "notes": tuple(dict.fromkeys([*found.notes, *notes, *kernel_of(chain).target.notes]))
-        }
-        return ChainReport(**parts, chain=chain, sampled=run, _exact=chain.is_exact, _plan=plan)
 
     @property
     def worst_ratio(self) -> Value | None:
@@ -215,14 +207,13 @@ class ChainReport(Findings, Derivation, Generic[AnyChain]):
         }
         shown = {heading: cells for heading, cells in columns.items() if cells}
         order = sorted(range(len(names)), key=lambda j: -ratios[j].value if ratios else 0)
-        yield Grid(tuple(shown), tuple(tuple(cells[j] for cells in shown.values()) for j in order[:_MOST_ROWS]))
+        yield Grid(tuple(shown), tuple(tuple(cells[j] for cells in shown.values()) for j in order[:MOST_ROWS]))
         which = "" if self._law[0] == "exact chain" else f" ({self._law[0]})"
         keys = [
             f"The ratio is the chain's variance{which} over the posterior's, and the largest comes first."
             * bool(ratios),
             "The time is the autocorrelation time, in steps." * ("time" in shown),
-            f"The CSV and the JSON hold the other {len(names) - _MOST_ROWS:,} coefficients."
-            * (len(names) > _MOST_ROWS),
+            f"The CSV and the JSON hold the other {len(names) - MOST_ROWS:,} coefficients." * (len(names) > MOST_ROWS),
         ]
         if any(keys):
             yield Prose("{}", " ".join(filter(None, keys)))
@@ -230,11 +221,12 @@ class ChainReport(Findings, Derivation, Generic[AnyChain]):
     @property
     def _section(self) -> Section:  # type: ignore[override]
         plan, is_long = self._plan, len(self.chain.start) > _FEW_COEFFICIENTS
-        blocks: list[Prose | Grid] = [
-            Prose("The chain is {}.", kernel_of(self.chain).description()),
-            *(self._by_coefficient() if is_long else [self._by_quantity()]),
-            Prose("{}", self.summary),
-        ]
+        blocks: list[Prose | Grid] = [Prose("The chain is {}.", kernel_of(self.chain).description())]
+        if not is_long:
+            blocks.append(self._by_quantity())
+        elif not self.linearized:  # whose own table then has the run beside it
+            blocks += self._by_coefficient()
+        blocks.append(Prose("{}", self.summary))
         if (law := self._law[1]) and law.variance[0].method == "iteration" and not self.linearized:
             blocks.append(
                 Prose("The chain's digits come from float64 and an estimate of its error. They are not proven.")
@@ -255,7 +247,7 @@ class ChainReport(Findings, Derivation, Generic[AnyChain]):
             )
             averages = (("θ", self.mean), ("θ²", self.second_moment))
             blocks.append(Grid(header, tuple((name, a.posterior, a.expected, a.mse) for name, a in averages)))
-        for table in self.tables:
+        for table in self._tables:
             blocks += [Prose("{}", table.caption), Grid(table.header, table.rows)]
         if self.sampled:
             chains = f"{counted(plan.chains, 'chain')} of {counted(plan.steps, 'step')}"

@@ -12,11 +12,11 @@ from symgrad._render.shown import Shown
 from symgrad._sgmcmc.base_chain import kernel_of
 from symgrad._sgmcmc.chain import Chain
 from symgrad._sgmcmc.pickling import Pickled
-from symgrad._sgmcmc.reports.remarks import short
 from symgrad._sgmcmc.reports.report import jsonable
 from symgrad._sgmcmc.results import Direction, counted
 from symgrad._sgmcmc.settings import shown
 from symgrad._sgmcmc.tuning.budget import BudgetPlan
+from symgrad._sgmcmc.wording import short
 from symgrad._symbolic.steps import Grid, Prose, Section
 
 _MOST_ROWS = 30
@@ -36,7 +36,8 @@ class Advice(Pickled, Shown):
         worst: The direction with the largest ratio of the variances, with its `ratio` and `weights`.
         criterion: "direction" if the excess holds in every direction, or "coefficient" if for each coefficient.
         approximation: True if the advice is for the model linearised at its mode.
-        preconditioned: The same advice with each preconditioner that shortens a long run, the best first.
+        preconditioned: The same advice with each preconditioner that shortens a long run, the best first. Only the
+            best has a `budget`.
     """
 
     excess: sp.Rational
@@ -110,15 +111,16 @@ class Advice(Pickled, Shown):
                 counted(self.burn_in, "step"),
                 f" Run {self.steps:,} steps in all." if self.steps else "",
             ),
-            Grid(("coefficient", "variance over the posterior's"), tuple(ratios[:_MOST_ROWS])),
         ]
-        if ratios[_MOST_ROWS:]:
-            blocks.append(Prose("{}", f"Those are the largest {_MOST_ROWS} of the {len(ratios):,} ratios."))
-        if self.worst and ratios[1:]:
-            blocks.append(
-                Prose("In the worst direction, {}, the ratio is {}.", str(self.worst), short(self.worst.ratio))
-            )
-        blocks += [*(Prose("{}", note) for note in self.notes), *self._alternatives(), *self._plan()]
+        if not self.preconditioned:  # otherwise this is not the chain to run
+            blocks.append(Grid(("coefficient", "variance over the posterior's"), tuple(ratios[:_MOST_ROWS])))
+            if ratios[_MOST_ROWS:]:
+                blocks.append(Prose("{}", f"Those are the largest {_MOST_ROWS} of the {len(ratios):,} ratios."))
+            if self.worst and ratios[1:]:
+                words = "In the worst direction, {}, the ratio is {}."
+                blocks.append(Prose(words, str(self.worst), short(self.worst.ratio)))
+        blocks += [*(Prose("{}", note) for note in self.notes), *self._alternatives()]
+        blocks += [line for advice in (*self.preconditioned, self) for line in advice._plan()]
         return Section(Prose("Advice"), tuple(blocks))
 
     def _alternatives(self) -> Iterator[Grid]:

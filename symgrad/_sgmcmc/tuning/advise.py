@@ -25,7 +25,7 @@ from symgrad._sgmcmc.moments import search
 from symgrad._sgmcmc.moments.choice import linearized
 from symgrad._sgmcmc.moments.matrix_free import eigenbasis_of
 from symgrad._sgmcmc.posteriors.findings import notes_on_advice
-from symgrad._sgmcmc.reports.remarks import rounded_up, short
+from symgrad._sgmcmc.posteriors.linearization import burn_in_from_afar
 from symgrad._sgmcmc.samplers.update import ETA, FRICTION
 from symgrad._sgmcmc.settings import positive, shown
 from symgrad._sgmcmc.solver import UpTo
@@ -33,6 +33,7 @@ from symgrad._sgmcmc.targets.likelihood import LikelihoodTarget
 from symgrad._sgmcmc.targets.linear import LinearTarget, rational, symbolic
 from symgrad._sgmcmc.tuning import budget as budgets
 from symgrad._sgmcmc.tuning.advice import Advice
+from symgrad._sgmcmc.wording import rounded_up, short
 from symgrad._symbolic.numbers import exact
 
 CRITERIA = ("direction", "coefficient")
@@ -96,9 +97,14 @@ def advise(
             advice = replace(advice, notes=(*advice.notes, *notes_on_advice(kernel_of(advice.chain), target)))
     if evaluations is None:
         return advice
-    analysis = linearized(kernel_of(advice.chain))
-    with analysis.locked("The search for the best run"):
-        return replace(advice, budget=budgets.plan(advice.chain, analysis, evaluations, order, share, digits))
+
+    def planned(own: Advice) -> Advice:
+        analysis = linearized(kernel_of(own.chain))
+        with analysis.locked("The search for the best run"):
+            return replace(own, budget=budgets.plan(own.chain, analysis, evaluations, order, share, digits))
+
+    best, others = advice.preconditioned[:1], advice.preconditioned[1:]
+    return replace(planned(advice), preconditioned=(*map(planned, best), *others))
 
 
 @dataclass(frozen=True)
@@ -115,12 +121,14 @@ class _Goal:
         analysis, at_edge = self._largest_step(linearized(kernel))
         is_linear, eta = isinstance(kernel.target, LinearTarget), analysis.kernel.schedule.formula
         ratios, worst = analysis.variance_ratios(self.digits), analysis.worst_direction(self.digits)
-        burn_in = analysis.burn_in(self.tolerance)
+        burn_in = analysis.burn_in(self.tolerance) if is_linear else burn_in_from_afar(analysis, self.tolerance)
         remarks = {
             "This is an approximation: it is exact for the model linearised at its mode, and not for the model itself. "
             "Check it with a report.": not is_linear,
             "The variance stays within the excess right up to the edge of stability, where the chain mixes slowly. "
-            "Half this step size needs far less burn-in.": at_edge,
+            "Half this step size needs far less burn-in.": at_edge and is_linear,
+            "The linearised variance stays within the excess right up to the edge of stability. The true curvature "
+            "changes from place to place, so this step size is half of that edge.": at_edge and not is_linear,
             "The chain's mean is not the posterior's, whatever its variance.": bool(analysis.biased_means()),
             "A variance falls short of the posterior's by more than the excess. Check the update's noise.": (
                 min(ratio.value for ratio in ratios) < 1 / float(1 + self.excess)
@@ -181,6 +189,11 @@ class _Goal:
                 return bool(ball < limit), dyadic(1 / ball - 1 / arb(limit), 2 * bits + 64) if ball > 0 else None
 
         with base.locked("The search for a step size"):
+            if base.obstacle and not base.kernel.batching.is_independent:
+                raise NoAnswer(
+                    f"{base.obstacle}, so there are no exact results. Ask for advice with the batching "
+                    "'without-replacement', and check it with a report on reshuffled batches."
+                )
             if base.obstacle or not base.is_homogeneous:
                 _ = base.is_stable  # refuses, with the reason
             low, high = crossing(probe, search.first_guess(_top_curvature(base.kernel)) * (1 - 1 / limit), bits)
@@ -197,9 +210,12 @@ class _Goal:
             # The bracket may hold a round number, so its upper end is tried first.
             for eta in ((end / unit).floor() * unit for end in (high, low)):
                 if probe(eta)[0]:
-                    analysis, ratio = tried[eta], self._ratio(tried[eta], digits)
+                    analysis, ratio = tried[eta], self._ratio(tried[eta], UpTo(digits))
                     is_short = ratio.value < 1 + 0.9 * float(self.excess)
-                    return analysis, is_short and probe(high) == (False, None)
+                    at_edge = is_short and probe(high) == (False, None)
+                    if at_edge and not isinstance(base.kernel.target, LinearTarget):
+                        analysis = base.on(base.kernel.at(symbolic((eta / 2 / unit).ceil() * unit)))
+                    return analysis, at_edge
         raise NoAnswer("The variance changes too wildly with the step size to advise one. Check the update.")
 
 
