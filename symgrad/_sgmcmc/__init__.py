@@ -1,1 +1,1 @@
-"""Stochastic-gradient samplers on linear regression: exact moments, runs, advice and derivations."""
+"""Stochastic-gradient samplers on any posterior: exact moments, true laws, runs, advice and derivations."""

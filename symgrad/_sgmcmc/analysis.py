@@ -18,7 +18,7 @@ from symgrad._sgmcmc.solver import OutOfReach, Solver, UpTo
 
 T = TypeVar("T")
 
-_DEFAULT_DIGITS = 15
+DEFAULT_DIGITS = 15
 # Up to so many coefficients, the default digits are worth a long wait for ball arithmetic.
 _PATIENT_UP_TO = 30
 
@@ -26,7 +26,7 @@ _PATIENT_UP_TO = 30
 def with_default_relaxed(compute: Callable[[int], T], digits: int, coefficients: int) -> T:
     """The default of 15 digits is more than float64 holds. Where balls cannot give them, it means as many as it has."""
     precision.bits_for(digits)
-    if digits != _DEFAULT_DIGITS or isinstance(digits, UpTo):
+    if digits != DEFAULT_DIGITS or isinstance(digits, UpTo):
         return compute(digits)
     with suppress(OutOfReach):
         if coefficients <= _PATIENT_UP_TO and (found := compute(digits)) is not None:

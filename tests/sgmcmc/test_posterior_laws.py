@@ -283,3 +283,12 @@ def test_a_small_logistic_regression_with_an_intercept():
     law, run = chain.stationary(digits=7), chain.sample(steps=20_000, burn_in=1000, chains=256, keep_draws=False)
     assert min(variance.digits for variance in law.variance) == 7
     assert (np.abs(run.variance - floats(law.variance)) < 4 * run.variance_stderr).all()
+
+
+@pytest.mark.parametrize(
+    ("rows", "temperature", "stable"), [(1, 1, None), (2, 1, True), (2, 1.5, None), (3, 1.5, True)]
+)
+def test_a_power_tail_is_stable_where_it_has_a_variance(rows, temperature, stable):
+    # Each Cauchy row adds 2 to the tail's power, which over the temperature must pass 3.
+    model = sg.Model(log_likelihood="-log(1 + (y - 2*theta)**2)", data={"y": [0.5, -1, 2][:rows]})
+    assert sg.Chain(model, step_size=0.01, batch_size=1, temperature=temperature).is_stable is stable

@@ -72,6 +72,8 @@ def _of_langevin(step: LangevinStep, prior: FarField, rows: FarField) -> Stabili
         if is_held and shrinking.min() >= 0 and shrinking.max() < 2 - _MARGIN:
             reason = "far out the gradient pulls inwards, and by too little to overshoot"
             return Stability(True, reason, light_tails=prior.is_bounded and rows.is_bounded)
+        if _has_light_power_tails(step, prior, rows):
+            return Stability(True, "far out the density falls faster than |θ|⁻³, so each step shrinks E|θ|⁴ there")
         if shrinking.max() < 2 + _MARGIN:
             return _UNDECIDED
     if len(own) == len(each) == 1 and (is_simple or step.target.size <= _MOST_FOR_KRONECKER):
@@ -124,6 +126,17 @@ def _pulls_inwards(step: LangevinStep, prior: FarField, rows: FarField, sides: t
     with np.errstate(invalid="ignore"):
         pulls = prior.pulls + (step.target.rows * rows.pulls if step.target.rows else 0)
     return step.target.size == 1 and all(side * pulls[int(side > 0)] > _MARGIN for side in sides)
+
+
+def _has_light_power_tails(step: LangevinStep, prior: FarField, rows: FarField) -> bool:
+    """For one parameter with U′ → 0 and θ·U′ → α, a step from far out changes E θ⁴ by a multiple of (3T − α)·θ².
+
+    If that is negative, the chain converges with its variance, though at a polynomial rate. The batch's noise fades
+    with the gradient, unless a control variate adds its own.
+    """
+    powers = prior.powers + (step.target.rows * rows.powers if step.target.rows else 0)
+    is_quiet = step.anchor is None or not step.is_noisy
+    return step.target.size == 1 and is_quiet and bool((powers > 3 * step.temperature * (1 + _MARGIN)).all())
 
 
 def _square_change(step: LangevinStep, own: np.ndarray, each: np.ndarray) -> float:

@@ -45,6 +45,7 @@ class FarField:
         walls: The w, shaped (walls, parameters).
         pulls: For one parameter, the remainder's limits at −∞ and +∞, averaged over the rows. NaN if unknown.
         is_bounded: Whether the remainder is.
+        powers: The same limits of θ·U′, where the density falls like |θ|**−power. NaN unless each slope fades.
         is_exponential: Whether no wall rises faster than an exponential.
         top_form: The terms of highest degree, if a polynomial past the second degree mixes the parameters.
     """
@@ -55,14 +56,18 @@ class FarField:
     is_bounded: bool = True
     is_exponential: bool = True
     top_form: sp.Poly | None = None
+    powers: np.ndarray = field(default_factory=lambda: np.zeros(2))
 
     @staticmethod
     def linear(hessians: np.ndarray) -> "FarField":
-        return FarField([hessians], np.empty((0, hessians.shape[-1])))
+        return FarField(
+            [hessians], np.empty((0, hessians.shape[-1])), powers=np.full(2, np.nan if hessians.any() else 0.0)
+        )
 
     def add(self, other: "FarField") -> None:
         self.curvatures = _distinct([a + b for a in self.curvatures for b in other.curvatures])
         self.walls, self.pulls = np.concatenate([self.walls, other.walls]), self.pulls + other.pulls
+        self.powers = self.powers + other.powers
         self.is_bounded &= other.is_bounded
         self.is_exponential &= other.is_exponential
 
@@ -73,6 +78,7 @@ def far_fields(target: LikelihoodTarget) -> tuple[FarField, FarField]:
         if isinstance(target, GeneralizedLinear):
             rows = _ridge(CUMULANTS[target.likelihood].xreplace({PREDICTOR: _U}), np.ones(1), target.features)
             rows.pulls -= np.mean(target.response * target.features[:, 0])
+            rows.powers += np.nan
             return FarField.linear(np.diag(target.prior_precisions)[None]), rows
         model, reader = target.energies, _Reader(target)
         if not is_defined_everywhere(model.prior + model.row, model.parameters):
@@ -146,6 +152,7 @@ class _Reader:
         found.pulls += self._on_rows(
             [polynomial.diff(self.parameters[0]).subs(dict.fromkeys(self.parameters, 0))]
         ).mean()
+        found.powers += np.nan if polynomial.has(*self.parameters) else 0
         return found
 
     def _top_form(self, high: sp.Poly) -> sp.Poly:
@@ -194,7 +201,7 @@ class _Reader:
                 isinstance(term, _BOUNDED_SLOPE) and np.any(corners[-1] if len(corners) == 1 else 1)
             ):
                 raise UnknownGrowth
-            total.add(FarField(corners, total.walls, np.full(2, np.nan), is_bounded))
+            total.add(FarField(corners, total.walls, np.full(2, np.nan), is_bounded, powers=np.full(2, np.nan)))
         return total
 
 
@@ -237,6 +244,7 @@ def _ridge(function: sp.Expr, weights: np.ndarray, directions: np.ndarray) -> Fa
         for way in (-1, 1):
             reaching = is_live & (way * side * directions[:, 0] > 0)
             found.pulls[int(way > 0)] += (end.pull * weights[reaching] * directions[reaching, 0]).sum() / len(weights)
+            found.powers[int(way > 0)] += (end.power * weights[reaching]).sum() / len(weights)
         found.is_bounded &= end.is_bounded
         found.is_exponential &= end.is_exponential
     found.curvatures = _distinct(corners) or found.curvatures
@@ -245,13 +253,17 @@ def _ridge(function: sp.Expr, weights: np.ndarray, directions: np.ndarray) -> Fa
 
 @dataclass(frozen=True)
 class _RidgeEnd:
-    """F′(u) = slope·u + a remainder that tends to `pull`. Or else `wall` is 1 if F rises faster, and −1 if it falls."""
+    """F′(u) = slope·u + a remainder that tends to `pull`. Or else `wall` is 1 if F rises faster, and −1 if it falls.
+
+    `power` is the limit of u·F′(u), if F′ tends to 0.
+    """
 
     slope: float = 0.0
     pull: float = np.nan
     wall: int = 0
     is_bounded: bool = True
     is_exponential: bool = True
+    power: float = np.nan
 
 
 @lru_cache(maxsize=256)
@@ -261,6 +273,10 @@ def _end_of(function: sp.Expr, side: int) -> _RidgeEnd:
 
     def number(coefficient: sp.Expr) -> float:
         return np.nan if coefficient.free_symbols else float(compiled.ball(coefficient))
+
+    def limit(found: Series) -> float:
+        growing = found.part(1).terms
+        return np.inf * number(growing[0][1]) if growing else number(found.limit) if found.is_settled else np.nan
 
     def is_bounded(found: Series) -> bool:
         return found.size is None or compare(found.size, ONE) <= 0
@@ -274,9 +290,9 @@ def _end_of(function: sp.Expr, side: int) -> _RidgeEnd:
         if rising or not secant.is_settled or secant.limit.free_symbols:
             raise UnknownGrowth
         rest = series(derivative - secant.limit * _U)
-        growing = rest.part(1).terms
-        pull = np.inf * number(growing[0][1]) if growing else number(rest.limit) if rest.is_settled else np.nan
-        return _RidgeEnd(number(secant.limit), pull, is_bounded=is_bounded(rest))
+        pull = limit(rest)
+        power = limit(series(derivative * _U)) if pull == 0 and secant.limit == 0 else np.nan
+        return _RidgeEnd(number(secant.limit), pull, is_bounded=is_bounded(rest), power=power)
     except OutOfTime:
         raise
     except (UnknownAsymptotics, NoAnswer):

@@ -17,6 +17,7 @@ from flint import arb
 
 from symgrad._balls import compiled, precision
 from symgrad._base.errors import NoAnswer, Undefined
+from symgrad._sgmcmc.analysis import DEFAULT_DIGITS
 from symgrad._sgmcmc.posteriors.estimates import estimated_moments, natural_scales, weighted_moments
 from symgrad._sgmcmc.posteriors.rules import Axis, break_points, distinct_rows, rough_parts
 from symgrad._sgmcmc.results import Moments
@@ -24,18 +25,16 @@ from symgrad._sgmcmc.targets.likelihood import LikelihoodTarget
 from symgrad._sgmcmc.targets.likelihood_modes import Mode
 from symgrad._sgmcmc.targets.likelihood_search import tail_exponents
 from symgrad._sgmcmc.targets.likelihood_symbolic import SymbolicLikelihood
+from symgrad._sgmcmc.targets.quadratic import EPSILON
 
 MOST_PARAMETERS = 2
 LEAST_DIGITS = 7  # a true moment has this many, or is refused
 FLOAT_DEPTH = 38.0  # exp(−depth) is below float64's rounding
 
-_EPSILON = float(np.finfo(float).eps)
-_DEFAULT_DIGITS = 15
 _NODES_PER_DEPTH = {1: 2500, 2: 40_000}  # the most nodes, over the depth that sets the digits
 _MOST_CELLS = 600_000_000  # nodes × rows in float64: some ten seconds
-_QUICK_ROWS = (
-    10_000  # times the smooth pieces; more would take seconds in balls, which the default 15 digits are not worth
-)
+# Times the smooth pieces. More would take seconds in balls, which the default digits are not worth.
+_QUICK_ROWS = 10_000
 _FURTHEST = 300.0  # in u, where the squares of the nodes still fit in float64
 _CROWDED = 400  # a bulk of more widths than this is cheaper to split at its modes
 
@@ -106,7 +105,7 @@ def grids(target: LikelihoodTarget, temperature: float, depth: float) -> Iterato
             continue
         log_weights = [np.array([float(weight.log()) for weight in weights]) for _, weights in rules]
         logs = reduce(np.add.outer, log_weights).ravel() - energies
-        rounding = _EPSILON * (10 + abs(top.energy) / temperature)
+        rounding = EPSILON * (10 + abs(top.energy) / temperature)
         yield PosteriorGrid(points, logs - logs.max(), energies, rules, float(np.exp(edges.max())), rounding)
         spacing /= 2 if size == 1 else 1.5
 
@@ -151,7 +150,7 @@ def posterior_moments(target: LikelihoodTarget, temperature: sp.Rational, digits
             f"The posterior's true moments need one or two parameters, and the model has {target.size}. "
             "A chain's report gives the approximation at the mode, as `linearized`."
         )
-    if target.size > 1 or digits <= _DEFAULT_DIGITS:
+    if target.size > 1 or digits <= DEFAULT_DIGITS:
         found, model = in_floats(target, float(temperature), digits, _moments_on), target.energies
         if target.size > 1 or all(value.digits == digits for value in (*found.mean, *found.variance)):
             return found
@@ -171,7 +170,7 @@ def in_floats(
 
     def on_grid(grid: PosteriorGrid) -> _Refinement:
         values, scales = compute(grid)
-        return _Refinement(values, scales, (grid.omitted + grid.rounding) * scales + 4 * _EPSILON * np.abs(values))
+        return _Refinement(values, scales, (grid.omitted + grid.rounding) * scales + 4 * EPSILON * np.abs(values))
 
     with precision.working(80):
         return _settled(map(on_grid, grids(target, temperature, FLOAT_DEPTH)), digits)
