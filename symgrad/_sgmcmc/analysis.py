@@ -162,12 +162,15 @@ class Analysis:
     def least_jumps(self) -> np.ndarray:
         return self._of_limit(lambda s, _: s.least_jumps(), 1)
 
+    def decay_rate(self) -> float:
+        return self._of_limit(lambda s, _: s.decay_rate(), 1)
+
     def slowest_time(self) -> float:
         """The longest autocorrelation time, of a coefficient or of the slowest mode's square.
 
         Oscillation cancels in θ's time, but not in its square's.
         """
-        rate = self._of_limit(lambda s, _: s.decay_rate(), 1)
+        rate = self.decay_rate()
         lost = max(rate * (2 - rate), np.finfo(float).eps)
         return max(
             [(2 - lost) / lost, *(float(time) for time in self.autocorrelation_times(UpTo(3)) if time is not None)]

@@ -41,9 +41,6 @@ _STEPWISE_WORK, _STEP_OVERHEAD = 10**11, 10**6
 _INVERSE_CELLS = 20_000_000
 _LAGS = 4096
 
-# A start that is within so many standard deviations of the limit is lost in float64's rounding.
-FORGOTTEN = sp.Rational(1, 10**17)
-
 
 @dataclass(frozen=True)
 class StabilityCertificate:
@@ -242,31 +239,29 @@ class MatrixFreeSolver(Solver):
             matrix = self.step.solve(matrix, np.einsum("ia,jb->abij", deviations, deviations), _COARSE)
 
     def burn_in(self, tolerance: sp.Rational) -> int:
-        steps = [math.log(max(start / float(tolerance) ** 2, 1)) / rate for start, rate in self._contractions]
-        if not math.isfinite(min(steps, default=math.inf)):
+        if not math.isfinite(steps := min(self._burn_in_bounds(float(tolerance)), default=math.inf)):
             raise OutOfReach("The chain is too ill-conditioned for float64 to bound its burn-in. Precondition it.")
-        return math.ceil(min(steps))
+        return math.ceil(steps)
 
-    @cached_property
-    def _contractions(self) -> list[tuple[float, float]]:
-        """Bounds start·exp(−rate·t) on the squared distance, in variances, from a stationary twin with the same noise.
+    def _burn_in_bounds(self, tolerance: float) -> Iterator[float]:
+        """A stationary twin that shares the noise is at a distance whose second moment D obeys D ← L(D).
 
-        That distance has a second moment D ← L(D). If L(W) ≤ ρ·W and D ≤ c·W at first, then D ≤ ρᵗ·c·W after t steps.
+        If L(W) ≤ (1 − rate)·W and D ≤ c·W at the start, then D ≤ (1 − rate)**t·c·W after t steps. Each W but the first
+        costs a solve.
         """
         certificate, basis = self._certificate.matrix, self.basis
         # A trace of the certificate gives a scale to directions without variance.
         trace = (basis.deviations**2 / basis.diagonal_of_theta(certificate[0, 0])).min() / 10**6
         limit = self.covariance + certificate * trace * float(self.kernel.temperature)
         distance = (self.mean - self.first_state(self.step.variables)).ravel()
-        gap, bounds = flattened(self.covariance) + np.outer(distance, distance), []
+        gap = flattened(self.covariance) + np.outer(distance, distance)
         for matrix, loss in islice(self._smoothed(limit), 3):
             try:
                 excess = _largest_multiple(gap, matrix) * _largest_multiple(matrix, flattened(limit))
                 rate = min(1 / _largest_multiple(matrix, loss), 1 - EPSILON)
             except np.linalg.LinAlgError:
                 continue
-            bounds.append((excess, -math.log1p(-rate)))
-        return bounds
+            yield math.log(max(excess / tolerance**2, 1)) / -math.log1p(-rate)
 
     def max_step_size(self, digits: int) -> Value | None:
         basis = self.basis
@@ -305,7 +300,11 @@ class MatrixFreeSolver(Solver):
     def final(self, steps: int, digits: int) -> Moments:
         """The recursion itself, a step at a time, unless a constant step has long since reached its limit."""
         kernel, basis, d = self.kernel, self.basis, self.kernel.target.size
-        if kernel.is_homogeneous and self.is_stable() and self.burn_in(FORGOTTEN) <= steps:
+        if (
+            kernel.is_homogeneous
+            and self.is_stable()
+            and any(bound <= steps for bound in self._burn_in_bounds(EPSILON))
+        ):
             return self.stationary(digits)
         k, rows = len(kernel.step), kernel.batching.rows * bool(self._variance_factor)
         if steps * (2 * d * d * (rows + d * bool(rows) + 20 * k**3) + _STEP_OVERHEAD) > _STEPWISE_WORK:

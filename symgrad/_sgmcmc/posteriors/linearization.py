@@ -102,8 +102,7 @@ def burn_in_from_afar(analysis: Analysis, tolerance: sp.Rational) -> int:
         if flow.status != 1:  # it starts at the mode, or ends at another one
             return near
         there = kernel.changed(start=tuple(map(sp.Rational, basis.mode + scale @ flow.y[:, -1])))
-        rate = analysis.ask("The burn-in", lambda solver: solver.decay_rate())
-        return max(near, math.ceil(flow.t[-1] / rate) + analysis.on(there).burn_in(tolerance))
+        return max(near, math.ceil(flow.t[-1] / analysis.decay_rate()) + analysis.on(there).burn_in(tolerance))
 
 
 def _verdict(worst: Direction, size: int) -> str:

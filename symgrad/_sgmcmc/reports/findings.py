@@ -9,7 +9,6 @@ from typing import TypeVar
 from symgrad._base.errors import NoAnswer
 from symgrad._sgmcmc.analysis import Analysis
 from symgrad._sgmcmc.base_chain import BaseChain, analysis_of
-from symgrad._sgmcmc.moments.matrix_free import FORGOTTEN
 from symgrad._sgmcmc.reports import remarks
 from symgrad._sgmcmc.results import Findings, RunPlan
 from symgrad._sgmcmc.solver import OutOfReach, UpTo
@@ -18,6 +17,7 @@ T = TypeVar("T")
 
 # With a constant step, a chain that is still far from its limit is followed for so many coefficients, or so much work.
 _FEW_COEFFICIENTS, _LITTLE_WORK = 12, 5 * 10**9
+_SETTLED = 50  # relaxation times, after which the start is lost in float64's rounding
 
 
 def of_linear_chain(chain: BaseChain, plan: RunPlan, digits: int) -> Findings:
@@ -50,7 +50,7 @@ def of_linear_chain(chain: BaseChain, plan: RunPlan, digits: int) -> Findings:
             if d <= _FEW_COEFFICIENTS:
                 found = replace(found, final=analysis.final(plan.steps, digits))
             elif plan.steps * (rows * d * d + 10**6) <= _LITTLE_WORK or (
-                found.stable and analysis.burn_in(FORGOTTEN) <= plan.steps
+                found.stable and plan.steps * analysis.decay_rate() > _SETTLED
             ):
                 found = replace(found, final=analysis.final(plan.steps, UpTo(digits)))
     if d == 1 and analysis.kernel.batching.is_independent:
