@@ -140,8 +140,7 @@ def test_a_budget_goes_with_the_preconditioner_that_is_advised(command, data):
 
 
 def test_the_worst_direction_leads_with_the_column_that_sets_it():
-    # The steepest direction is the mean row, (1, 1000), and nearly all of its variance comes with the large column.
-    model = sg.Regression(
-        {"income": [990, 1000, 1010]}, [1, 2, 4], intercept=True, prior_variance=1e6, noise_variance=1
-    )
-    assert str(sg.Chain(model, step_size=1e-7).worst_direction()) == "income + 0.001·intercept"
+    # The steepest direction is the mean row, (1, 1000, 40), and nearly all of its variance comes with the large column.
+    columns = {"income": [990, 1000, 1010, 1000], "age": [40, 41, 40, 39]}
+    model = sg.Regression(columns, [1, 2, 4, 3], intercept=True, prior_variance=1e6, noise_variance=1)
+    assert str(sg.Chain(model, step_size=1e-7).worst_direction()) == "income + 0.04·age + 0.001·intercept"
