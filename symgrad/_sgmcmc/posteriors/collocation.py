@@ -6,7 +6,7 @@ operator is a matrix, whose left eigenvector is the stationary density. The grid
 and not one step's noise, so the work does not grow as the step size falls.
 
 Cutting the waves off sharply at the grid's highest frequency makes each node's cardinal function ring across the box,
-and the ringing meets the jump that a periodic θ² has at its ends. So they are tapered off about that frequency instead,
+and the ringing meets the jump that a periodic θ² has at its ends. So they can be tapered off about that frequency,
 as in regularised Shannon sampling. The moments' error is then about the square of the density's.
 
 Only the nodes inside a level set of the energy are kept. What leaves them is lost, as the eigenvalue shows.
@@ -35,6 +35,7 @@ class Region:
     Attributes:
         ends: A row for each axis: its lower and its upper end.
         level: The energy, over the temperature and above its least value, past which nodes are dropped.
+        is_tapered: Whether the waves are tapered off, which takes half as many again along each axis.
     """
 
     origin: np.ndarray
@@ -42,6 +43,7 @@ class Region:
     ends: np.ndarray
     spacing: np.ndarray
     level: float
+    is_tapered: bool = True
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -51,7 +53,7 @@ class Region:
     @property
     def tapered_shape(self) -> tuple[int, ...]:
         """That of a grid which would hold every wave under the taper."""
-        return tuple(int(length * (1 + _TAPER)) | 1 for length in self.shape)
+        return tuple(int(length * (1 + _TAPER * self.is_tapered)) | 1 for length in self.shape)
 
     @cached_property
     def cell(self) -> np.ndarray:
@@ -85,7 +87,10 @@ def kept_nodes(step: LangevinStep, region: Region) -> np.ndarray:
 
 def nanoseconds(step: LangevinStep, region: Region, mask: np.ndarray) -> float:
     """A count of a collocation's work, in units that were about a nanosecond when it was written."""
-    nodes, per_node = np.argwhere(mask), 90.0 * mask.size + 100 * step.target.rows
+    nodes, per_node = (
+        np.argwhere(mask),
+        40.0 * math.prod(region.tapered_shape) + 20 * mask.size + 100 * step.target.rows,
+    )
     if step.is_noisy:
         angles = step.row_moves(region.points(nodes[:: len(nodes) // 6 + 1])) @ region.to_angles.T
         per_node += nanoseconds_for(angles, region.tapered_shape, step.batching.size, step.batching.replace)
@@ -184,7 +189,7 @@ def _generator(step: LangevinStep, region: Region, mask: np.ndarray) -> np.ndarr
     """P − I on the kept nodes: what one step adds to each node's cardinal function, from each node."""
     places, shape, wide = np.argwhere(mask), np.array(region.shape), region.tapered_shape
     waves = [*map(_frequencies, wide[:-1]), np.arange(wide[-1] // 2 + 1)]
-    tapers = [_taper(wave / length) / length for wave, length in zip(waves, shape, strict=True)]
+    tapers = [_taper(wave / length * region.is_tapered) / length for wave, length in zip(waves, shape, strict=True)]
     tapers[-1][1:] *= 2  # for the negative frequencies, which are the conjugates
     to_cells, to_angles = np.linalg.inv(region.cell), region.to_angles
     frequencies = np.stack(np.meshgrid(*waves, indexing="ij"), axis=-1)

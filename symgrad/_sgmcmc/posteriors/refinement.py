@@ -28,6 +28,7 @@ _MOST_BANDED = 25_000_000  # entries of Nyström's matrix
 _WORK = {1: 6e9, 2: 3.5e10}  # for all of one method's grids together, by the number of parameters
 _LEAST_GROWTH, _MOST_GROWTH = 1.08, 1.6
 _PATIENCE, _ENOUGH = 6, 7.5  # after so many grids convergence is slow, and so many digits will do
+_STUBBORN_ALIASING = 5e-8
 _HIGHEST_BARRIER = 600.0  # exp(−barrier) must fit in float64
 
 
@@ -165,8 +166,16 @@ def _enlarged(found: Collocation, depth: float, most: float) -> Region:
     # A density that is cut short nowhere can still be wrong, if the drift has finer detail than the density has.
     is_line, is_resolved = len(found.region.shape) == 1, found.truncation < max(10 * math.exp(-depth), 1e-13)
     finer = min(most, 1.4 if is_line else 1.15) if is_resolved else growth(found.aliasing, 0.7)
-    edges, rim = (np.where(10 * x > found.aliasing.max(), x, 0) for x in (found.edges, found.rim))
-    return _scaled(found.region, growth(edges, 0.8 if is_line else 0.5), finer, float(growth(rim, 0.5)))
+    ringing = found.aliasing.max() / (10 if found.region.is_tapered else 2)
+    edges, rim = (np.where(x > ringing, x, 0) for x in (found.edges, found.rim))
+    # For two parameters the taper doubles the work, so it waits for aliasing that refinement will not remove.
+    is_tapered = found.region.is_tapered or bool((found.aliasing**finer).max() > _STUBBORN_ALIASING)
+    return _scaled(
+        replace(found.region, is_tapered=is_tapered),
+        growth(edges, 0.8 if is_line else 0.5),
+        finer,
+        float(growth(rim, 0.5)),
+    )
 
 
 def _scaled(region: Region, wider: np.ndarray | float, finer: np.ndarray | float, higher: float) -> Region:
@@ -190,7 +199,7 @@ def _first_region(step: LangevinStep, depth: float) -> Region:
     sharpness = np.diagonal(basis.T @ np.linalg.inv(peaks) @ basis, axis1=1, axis2=2).max(axis=0)
     inflation = np.linalg.eigvals(peaks[0] @ np.linalg.inv(modes[0].spread)).real.max() / temperature
     level = depth * inflation if target.size > 1 else np.inf
-    return Region(origin, basis, ends, np.pi / (reach * np.sqrt(sharpness)), level)
+    return Region(origin, basis, ends, np.pi / (reach * np.sqrt(sharpness)), level, is_tapered=target.size == 1)
 
 
 def _linear_covariance(step: LangevinStep, mode: Mode) -> np.ndarray:
