@@ -94,8 +94,21 @@ def defined_gradient(objective: Objective, theta: sp.Symbol, mean: Definition) -
     singular = singular_parts(objective.cost, set(objective.program.variables))
     rough = objective.jumps(theta) or any(part.has(theta) for part in singular)
     name, tree = sp.Derivative(mean.name, theta), gradient(objective, theta)
-    delicate = tree.has(fn.delta) or objective.singular_edges(theta) or (objective.moves_support(theta) and rough)
+    is_curved = any(u.free_symbols & objective.program.continuous for u in curved_jumps(objective, theta))
+    delicate = (
+        is_curved or tree.has(fn.delta) or objective.singular_edges(theta) or (objective.moves_support(theta) and rough)
+    )
     return Definition(name, tree, Prose("Leibniz's rule"), "the gradient", theta, mean.tree if delicate else None)
+
+
+def curved_jumps(objective: Objective, theta: sp.Symbol) -> list[sp.Expr]:
+    """The switches of the jumps that move with θ, other than by a shift along a variable of constant slope."""
+    program, found = objective.program, []
+    for u in (kink.switch for kink in _jumps(objective) if _moves(kink, theta)):
+        slopes = (u.diff(x) for x in u.free_symbols & program.continuous if not fn.innermost_kink(u, x))
+        if not any(slope != 0 and not slope.free_symbols & program.names for slope in slopes):
+            found.append(u)
+    return found
 
 
 def no_corner(objective: Objective, theta: sp.Symbol) -> list[Definition]:

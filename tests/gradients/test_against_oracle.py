@@ -66,7 +66,7 @@ VALUES = dict.fromkeys("mkc", (0, 0, 0, 1, 1, -1, 2, 0.5, -0.5))
 VALUES |= {"s": (1, 1, 2, 0.5), "a": (1, 2, 3, 1.5), "p": (0.5, 0.25, 0.75)}
 
 LEAVES = ["x", "x", "x", "-x", "x - k", "k - x", "x - c", "c*x", "k*x + c", "x + m", "2*x - 1", "k", "c", "k - c"]
-LEAVES += ["x**2 - k", "x**3 - k**3", "x*(x - c)", "exp(x) - c"]
+LEAVES += ["x**2 - k", "x**3 - k**3", "x*(x - c)", "exp(x) - c", "k*exp(x) - 1"]
 KINKS = ["relu({})", "abs({})", "step({})", "sign({})", "min({}, {})", "max({}, {})"] * 2
 KINKS += ["clip({}, k, c)", "where({} >= k, {}, {})", "({} <= {})", "({} == {})", "relu({}) - k", "c - abs({})"]
 WHOLES = ["{}"] * 10 + ["{} + {}", "{} - {}", "{}*{}", "x*{}", "c*{}", "{}**2"] * 2
@@ -142,7 +142,8 @@ def dual(node, values, rates, switches):
         case ast.UnaryOp(operand=operand):
             return tuple(-part for part in of(operand))
         case ast.Compare(left=left, ops=[relation], comparators=[right]):
-            switches.append(gap := plus(of(left)[0], -of(right)[0]))
+            gap = plus(of(left)[0], -of(right)[0])
+            switches.append(gap := np.where(abs(gap) < 4e-15, 0.0, gap))  # as for c − abs(x − c) against a tiny x
             return COMPARISONS[type(relation)](gap, 0) + 0 * gap, 0.0
         case ast.BinOp(left=left, op=operator, right=right):
             (a, da), (b, db) = of(left), of(right)

@@ -97,12 +97,22 @@ def test_a_gradient_at_a_tie_or_across_a_jump(measure, cost, k, truth, proven, a
         ("Poisson(1)", "sqrt(relu(x - 1) + k**2)", "corner"),
         ("Uniform(-1, 1)", "sqrt(relu(x) + k**2)", "slope -0.5 below and 0.5 above"),
         ("Poisson(1)", "sqrt(x**2 + k**2)", "corner"),
+        ("Logistic(0, 1)", "exp(x) > k", "slope 0 below and -1.0 above"),  # in these four, a jump comes in from an end
+        ("Uniform(0, 1)", "k/x > 1", "slope 0 below and 1.0 above"),
+        ("Exponential(rate=1)", "k*exp(x) > 1", "slope 0 below and 1.0 above"),
+        ({"z[3]": "Exponential(rate=1)"}, "sum(exp(-z) > k)", "slope 0 below and -3.0 above"),
         (NORMAL, "step(x**2 - k)", "infinite slope just above"),
     ],
 )
 def test_there_is_no_gradient_at_a_corner(measure, cost, fault, method):
     with pytest.raises(sg.Undefined, match=fault):
         sg.Problem(measure, cost).gradient("k").evaluate({"k": 0}, 8, method)
+
+
+def test_a_jump_that_is_linear_in_one_variable_may_come_in_along_another():
+    gradient = sg.Problem({"y": "Uniform(1, 2)", "x": "Logistic(0, 1)"}, "y*exp(x) > k").gradient("k")
+    with pytest.raises(sg.Undefined, match=r"slope 0 below and -0\.693147 above"):  # the mean of −1/y
+        gradient.evaluate({"k": 0})
 
 
 def test_a_jump_that_reaches_the_end_of_the_support_makes_a_corner():

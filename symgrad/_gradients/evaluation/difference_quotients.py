@@ -83,12 +83,18 @@ class _Quotients:
 
     def _needs_cubature(self) -> bool:
         """Past the digits of hardware floats, it would take minutes."""
-        tree = finiteness.at_point(self.function.plan, self.point).definitions[-1].tree
+        steps = self._steps(_ROUGH_DIGITS, 1)
+        tree = finiteness.at_point(self.function.plan, self._moved(steps[1])).definitions[-1].tree
         if not any(map(needs_cubature, parts(tree))):
             return False
-        for step in (sp.S.Zero, *self._steps(_ROUGH_DIGITS, 1)):
-            self._value(step, _ROUGH_DIGITS)
-        return self._methods != {"formula"}
+        for step in (sp.S.Zero, *steps):
+            self._value(step, 1)
+            if self._methods != {"formula"}:
+                return True
+        return False
+
+    def _moved(self, step: sp.Rational) -> Point:
+        return self.point | {self.theta: self.point[self.theta] + step}
 
     def _check_smooth(self) -> None:
         """Tells from two steps, one the square of the other, what the quotient does on each side."""
@@ -115,7 +121,7 @@ class _Quotients:
     def _steps(self, digits: int, power: int) -> tuple[sp.Rational, sp.Rational]:
         """They are unequal, so that a slope that is infinite on both sides does not seem to have one value."""
         step = sp.Rational(1, 2 ** (power * (precision.bits_for(digits) - 6 + 4 * self._length)))
-        return -step / 4, step
+        return -step / 3, step
 
     def _sides(self, digits: int, power: int) -> list[arb]:
         steps = self._steps(digits, power)
@@ -129,7 +135,7 @@ class _Quotients:
         return sides
 
     def _evaluate(self, step: sp.Rational, digits: int) -> arb:
-        nearby = self.point | {self.theta: self.point[self.theta] + step}
+        nearby = self._moved(step)
         is_valid = all(holds(condition, nearby) for condition in self.function.requirements)
         try:
             found = self.find(self._closed, nearby, digits) if is_valid else None
@@ -165,7 +171,7 @@ def _shown(value: arb) -> str:
 
 def _joined(sides: Sequence[arb]) -> arb:
     """With the gap between them as a margin: it is of the size of their distance from the limit."""
-    with precision.working(max(side.bits() for side in sides) + 30):
+    with precision.working(precision.bits_for(limits.DIGITS)):
         return sides[0].union(sides[-1]) + arb(0, abs(sides[0].mid() - sides[-1].mid()))
 
 

@@ -1,16 +1,18 @@
 """Checks, at one point, that the gradient may be taken under the integral sign.
 
 Leibniz's rule needs the differentiated integrand to be dominated near the point. That can fail where a kink has mass,
-where a singular point moves, where θ switches off a function of a heavy tail, or where the expectation is infinite
-close by.
+where a singular point moves, where a jump comes in from an end of a support, where θ switches off a function of a heavy
+tail, or where the expectation is infinite close by.
 """
+
+from contextlib import suppress
 
 import sympy as sp
 
 from symgrad._balls.signs import known_sign, sign_of
 from symgrad._base.errors import NoAnswer, OutOfTime
 from symgrad._gradients.evaluation import domains, finiteness
-from symgrad._gradients.leibniz import Marker, exposed
+from symgrad._gradients.leibniz import Marker, curved_jumps, exposed
 from symgrad._gradients.objective import Objective
 from symgrad._gradients.question import Point, Question, holds
 from symgrad._integrate.convergence import existence
@@ -24,7 +26,7 @@ from symgrad._integrate.convergence.zeros import zeros
 from symgrad._probability.plan import Definition, Plan
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
-from symgrad._symbolic.nodes import expectations
+from symgrad._symbolic.nodes import Mean, ancestral, expectations
 from symgrad._symbolic.quoting import quoted
 
 _NEARBY = sp.Rational(1, 2**70)  # relative to θ
@@ -48,7 +50,7 @@ def _obstacle(question: Question, theta: sp.Symbol, point: Point) -> str:
         fault = _moving_singularity(objective, theta, point) or _heavy_tail(objective, theta, point)
     except UnknownAsymptotics:
         fault = "the cost has a singular point that moves, and it could not be followed"
-    return fault or _infinite_nearby(question, theta, point)
+    return fault or _entering_jump(objective, theta, point) or _infinite_nearby(question, theta, point)
 
 
 def parameter_checks(question: Question) -> tuple[Condition, ...] | None:
@@ -58,8 +60,7 @@ def parameter_checks(question: Question) -> tuple[Condition, ...] | None:
     """
     plan, found = question.plan, list(question.requirements)
     derivatives = [d for d in (*plan.definitions, *plan.needs) if d.theta is not None]
-    edges = (exposed(question.objective, d.theta).singular_edges(d.theta) for d in derivatives)
-    if question.identities or any(d.tree.has(fn.delta, sp.Derivative) for d in derivatives) or any(edges):
+    if question.identities or any(d.differentiates is not None for d in derivatives):
         return None
     for demand in domains.demands(question):
         if demand.conditions is None:
@@ -130,6 +131,37 @@ def _is_continuous(objective: Objective, point: Point, x: sp.Symbol, place: sp.E
     if any(s.part(1).terms or not s.is_settled or s.limit.free_symbols for s in series):
         return False
     return sign_of(series[0].limit - series[-1].limit) == 0
+
+
+def _entering_jump(objective: Objective, theta: sp.Symbol, point: Point) -> str:
+    """A jump that is not there at the point may lie far out for every θ beside it, as in exp(x) > θ at 0.
+
+    Its switch then takes another sign near that end of the support.
+    """
+    for u in curved_jumps(objective, theta):
+        with suppress(UnknownAsymptotics):
+            if len({_signs_at_ends(u, objective, each) for each in (point, *_beside(theta, point))}) == 1:
+                continue
+        return f"the jump where {quoted(u)} = 0 may come in from an end of the support"
+    return ""
+
+
+def _signs_at_ends(switch: sp.Expr, objective: Objective, point: Point) -> tuple[int | None, ...]:
+    """Along each variable in turn, with the others at ordinary values. Only an endless sum has ends to come in from."""
+    variables = sorted(switch.free_symbols & objective.program.variables, key=str)
+    box = box_of({x: fn.substitute(law, point) for x, law in ancestral(objective.draws, variables).items()})
+    ordinary = {x: interior(box[x].low.value, box[x].high.value) for x in variables}
+    switch, signs = switch.replace(Mean, lambda term, *_: term), []
+    for x in variables:
+        line = fn.substitute(switch, point | {y: value for y, value in ordinary.items() if y != x})
+        for end in (End(box[x].low.value, 1), End(box[x].high.value, -1)):
+            if end.point.is_infinite or x in objective.program.continuous:
+                series = leading(line, x, end)
+                coefficient = series.factored()[1] if series.size is not None else sp.S.Zero
+                if not coefficient.is_number:  # it oscillates
+                    raise UnknownAsymptotics
+                signs.append(sign_of(coefficient))
+    return tuple(signs)
 
 
 def _heavy_tail(objective: Objective, theta: sp.Symbol, point: Point) -> str:
