@@ -92,6 +92,15 @@ def test_an_implicit_derivative_beside_another_variable(agree):
     agree(variance, truth, 20)
 
 
+def test_a_narrow_peak_that_no_line_of_nodes_meets(agree):
+    """The even part of the sigmoid is ½, and x − y is symmetric about 0 at the peak."""
+    height, centre, steepness = 10**12, 5, 1000
+    cost = f"1 + {height}*exp(-{steepness}*((x - {centre})**2 + (y - {centre})**2))*sigmoid(x**3 - y**3)"
+    spread = mp.mpf(1 + 2 * steepness)
+    truth = 1 + height * mp.exp(-2 * steepness * centre**2 / spread) / spread / 2
+    agree(sg.Problem({"x": NORMAL, "y": NORMAL}, cost).expectation().evaluate(digits=6), truth, 20)
+
+
 def test_five_tied_variables_are_refused_by_name():
     problem = sg.Problem(dict.fromkeys("abcuv", UNIT), "log(1 + a*b*c*u*v)")
     with pytest.raises(sg.NoAnswer, match=r"a, b, c, u(,| and) v"):

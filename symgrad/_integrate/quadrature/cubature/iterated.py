@@ -255,7 +255,7 @@ class VariableIntegral:
         masses, doubtful = np.abs(floats(weights)), rule.unused | rule.on_edge
         hidden, unsampled = self._hidden_mass(inputs, np.where(doubtful, 0, masses))
         estimates = []
-        for output in outputs:
+        for output, integrand in zip(outputs, self.integrands, strict=True):
             values, heights = (np.broadcast_to(each, shape) for each in (output.value, output.size))
             errors = {cause: error * masses[:, ::stride] for cause, error in output.errors.items()}
             if run.dtype is not object:
@@ -274,8 +274,9 @@ class VariableIntegral:
             total.errors[ROUNDING] = total.errors.get(ROUNDING, 0 * total.size) + unseen
             if not self.discrete:
                 height = grid.height or (np.fmax.reduce(heights, axis=1, initial=0) if hidden.any() else 0)
-                # The nodes say nothing of the height of a peak between them. Without a proof, it counts as 1.
-                missed = np.where(hidden > 0, hidden * height, 0) + (0 if grid.height else unsampled)
+                missed = np.where(hidden > 0, hidden * height, 0)
+                if unsampled.any() and not grid.height:  # the nodes say nothing of the height of a peak between them
+                    missed = missed + np.where(unsampled > 0, unsampled * resolution.peak_height(integrand), 0)
                 total.errors[self, None] = np.abs(floats(even - odd)) + missed
             for end, factor in rule.remainders.items():
                 last = slice(2) if end[1] < 0 else slice(-2, None)

@@ -4,11 +4,14 @@ A narrow peak, a near pole or a quick wave comes from a function whose argument 
 argument is sampled too, and its steps are held against the distance over which that function changes.
 """
 
+import math
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
 import sympy as sp
 
+from symgrad._balls.compiled import ball
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import domain_of
 from symgrad._symbolic.nodes import Expectation, distinct
@@ -36,8 +39,28 @@ def arguments_of(expr: sp.Basic) -> list[tuple[sp.Expr, Kind]]:
                 found.append((exponent * fn.held_log(fn.absolute(base)), "smooth"))
         elif not isinstance(node, sp.log | fn.held_log):
             kind: Kind = "wave" if isinstance(node, sp.sin | sp.cos | sp.tan | sp.cot) else "smooth"
-            found += [(argument, kind) for argument in node.args if argument.free_symbols]
+            found += [(u, kind) for argument in node.args if argument.free_symbols for u in _with_squares(argument)]
     return list(dict.fromkeys(found))
+
+
+def _with_squares(argument: sp.Expr) -> list[sp.Expr]:
+    """A peak in several variables, such as exp(−x² − y²), misses almost every line of nodes. Each square does not."""
+    powers = (term for term in sp.Add.make_args(argument) if any(power.exp.is_even for power in term.atoms(sp.Pow)))
+    return [argument, *(powers if len(argument.free_symbols) > 1 else ())]
+
+
+@lru_cache(maxsize=1024)
+def peak_height(expr: sp.Expr) -> float:
+    """How high a peak between the nodes is taken to be: the expression's numbers, with 1 for all that varies."""
+    if expr.is_number:
+        return float(ball(expr).abs_upper())
+    if expr.is_Add or expr.is_Mul:
+        return float((sum if expr.is_Add else math.prod)(map(peak_height, expr.args)))
+    if isinstance(expr, sp.exp):
+        return peak_height(sp.exp(expr.exp.as_independent(*expr.free_symbols, as_Add=True)[0]))
+    if expr.is_Pow and expr.exp.is_Rational and expr.exp > 0:
+        return float(np.float64(peak_height(expr.base)) ** float(expr.exp))
+    return peak_height(expr.integrand) if isinstance(expr, Expectation) else 1.0
 
 
 def unresolved(u: np.ndarray, kind: Kind) -> np.ndarray | None:
