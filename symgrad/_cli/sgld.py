@@ -103,9 +103,10 @@ def sgld(
                 raise symgrad.InputError(f"Unknown coefficient {coefficient!r}. Choose from: {names}.")
             outcome = None
             if own is not None:
+                last = steps if chain.step_size.free_symbols else None  # a schedule has no stationary law
                 outcome = verdicts.outcome_of(
                     lambda: symgrad.testing.assert_chain(
-                        own, chain, burn_in=burn_in, thin=thin, alpha=alpha, rounding=rounding
+                        own, chain, burn_in=burn_in, thin=thin, alpha=alpha, rounding=rounding, steps=last
                     )
                 )
             steps_taken = chain.derivation if derivation else None

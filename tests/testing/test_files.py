@@ -142,6 +142,15 @@ def test_sgld_tests_draws(command, saved, table, sgld):
     assert status == 1 and not result["check"]["passed"] and result["stationary"] and result["sampled"] is None
 
 
+def test_sgld_tests_the_last_draws_of_a_schedule(command, saved, table, rng):
+    path, a, y = table("four-points")
+    theta = np.zeros(4000)
+    for eta in 0.02 / np.arange(1, 21):
+        theta += -eta * ((1 + (a**2).sum()) * theta - a[:, 0] @ y) + np.sqrt(2 * eta) * rng.normal(size=theta.size)
+    flags = ["sgld", path, *CHAIN[:3], "--step-size=0.02/t", "--steps=20", "--draws"]
+    assert [command(*flags, saved(scale * theta[:, None])).status for scale in (1, 1.2)] == [0, 1]
+
+
 def test_no_array_library_is_imported():
     code = "import sys, symgrad.testing; print([m for m in ('jax', 'torch', 'scipy', 'pytest') if m in sys.modules])"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"

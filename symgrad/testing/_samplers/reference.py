@@ -91,7 +91,7 @@ def of_chain(chain: Chain, thin: int, *, roughly: bool = False) -> ReferenceLaw:
     elif is_linear(chain.model):
         memory = chain.replace(start=mean).burn_in(tolerance=0.1)
     else:  # the mean may lie between two modes, where no chain would stay
-        memory = FORGETTING / analysis_of(chain).ask("The relaxation time", lambda solver: solver.decay_rate())
+        memory = FORGETTING / analysis_of(chain).decay_rate()
     try:
         burn_in = chain.burn_in(tolerance=0.01)
     except OutOfReach:  # as from a saddle, which only the noise leaves
