@@ -40,7 +40,7 @@ def crossover(
             named, samples, baseline, temperature, loss, reparameterized, hard, detach_log_p
         ).build(problem, [wrt])
         point = options.read_point(at, known := estimators.parameters(groups))
-        span = sweeps.Range.read(over, point, known)
+        span = sweeps.SweepRange.read(over, point, known)
         ((first, second),) = groups.values()
         found = problem.crossover(
             first.choice,

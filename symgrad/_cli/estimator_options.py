@@ -46,7 +46,7 @@ _OWNERS: dict[str, tuple[str, ...]] = {
 _TRUTHS = {"true": True, "false": False}
 
 
-class Choice(NamedTuple):
+class NamedEstimator(NamedTuple):
     """A name with its options, as `Problem.compare` takes them."""
 
     name: str
@@ -59,7 +59,7 @@ class Choice(NamedTuple):
 
 
 class Built(NamedTuple):
-    choice: Choice
+    choice: NamedEstimator
     estimator: symgrad.Estimator
 
 
@@ -85,7 +85,7 @@ class Selection:
         given = {key: getattr(self, key) for key in _OWNERS}
         return {key: _read(key, value) for key, value in given.items() if value is not None and value is not False}
 
-    def _choice(self, text: str) -> Choice:
+    def _choice(self, text: str) -> NamedEstimator:
         name, _, settings = (part.strip() for part in text.partition(":"))
         options = {key: value for key, value in self.flags.items() if name in (_OWNERS[key] or [name])}
         for key, value in assignments([settings], "After its colon, --estimator", "score:baseline=1").items():
@@ -94,7 +94,7 @@ class Selection:
             options[key] = _read(key, value)
         if options.get("samples") == 1 and name == "score-leave-one-out" and not self.named:
             del options["samples"]
-        return Choice(name, options)
+        return NamedEstimator(name, options)
 
     def build(self, problem: symgrad.Problem, wrts: list[str] | None) -> Groups:
         """The estimators for each parameter. Without --wrt, one that is named need apply to only some parameter."""

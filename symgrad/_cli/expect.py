@@ -33,7 +33,7 @@ def expect(
         wrts = options.read_wrts(problem, options.single_wrts(wrt)) if wrt else []
         quantities = {"expectation": problem.expectation()} | {f"gradient in {w}": problem.gradient(w) for w in wrts}
         if over is not None:
-            span = sweeps.Range.read(over, point, set(problem.parameters))
+            span = sweeps.SweepRange.read(over, point, set(problem.parameters))
             sweeps.Sweep(problem, {"": quantities}, point, span, digits, method, jobs).run(
                 "", json=json, plot=plot, csv=csv
             )

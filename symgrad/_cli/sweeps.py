@@ -29,7 +29,7 @@ _NAMED_POINTS = 5
 
 
 @dataclass(frozen=True)
-class Range:
+class SweepRange:
     name: str
     low: str
     high: str
@@ -37,7 +37,7 @@ class Range:
     log: bool
 
     @staticmethod
-    def read(text: str, at: dict[str, str], known: set[str]) -> Range:
+    def read(text: str, at: dict[str, str], known: set[str]) -> SweepRange:
         found = assignments([text], "--over", "k=0.5:5")
         name, span = next(iter(found.items()), ("", ""))
         match = re.fullmatch(r"([^:]+):([^:]+)(?::\s*([0-9]{1,9})\s*)?(?::\s*(log)\s*)?", span)
@@ -52,7 +52,7 @@ class Range:
         check_complete([*at, name], known)
         if match[3] and not 2 <= int(match[3]) <= _MOST_POINTS:
             raise symgrad.InputError(f"--over takes from 2 to {_MOST_POINTS:,} points; got {match[3]}.")
-        return Range(name, match[1], match[2], int(match[3]) if match[3] else None, bool(match[4]))
+        return SweepRange(name, match[1], match[2], int(match[3]) if match[3] else None, bool(match[4]))
 
     def whole_grid(self) -> np.ndarray:
         """For a count, such as the K of z[K]: the whole numbers in the range that are nearest to the grid."""
@@ -111,7 +111,7 @@ class Sweep:
     problem: symgrad.Problem
     panels: dict[str, dict[str, symgrad.Quantity]]
     at: dict[str, str]
-    over: Range
+    over: SweepRange
     digits: int
     method: str
     jobs: int

@@ -61,7 +61,9 @@ def variance(
                 f"gradient in {name}": {choice.label: getattr(built, quantity)() for choice, built in group}
                 for name, group in groups.items()
             }
-            sweep = sweeps.Sweep(problem, panels, point, sweeps.Range.read(over, point, known), digits, method, jobs)
+            sweep = sweeps.Sweep(
+                problem, panels, point, sweeps.SweepRange.read(over, point, known), digits, method, jobs
+            )
             sweep.run(estimators.MOMENTS[quantity], json=json, plot=plot, csv=csv)
             if quantity == "variance":
                 _warn_of_bias(groups)

@@ -104,23 +104,23 @@ def _equation(document: Document, equation: Equation, width: float) -> str:
     return "".join(_environment(rows[i : i + _MOST_ROWS], bool(indent)) for i in range(0, len(rows), _MOST_ROWS))
 
 
-class _Name(NamedTuple):
+class _LeftSide(NamedTuple):
     """The left side of an equation: a short one stands beside the first line, and a long one above it."""
 
     beside: Box
     above: list[Line]
 
 
-def _broken(document: Document, equation: Equation, room: float) -> tuple[_Name, list[list[Line]]]:
+def _broken(document: Document, equation: Equation, room: float) -> tuple[_LeftSide, list[list[Line]]]:
     """The lines of each step. Fractions, radicals and exponents are kept whole for as long as the lines fit."""
     # Even the widest rigid piece has to follow the name, the deepest indentation, an operator and some brackets.
     cautious = Tex(max(0.75 * room - 70, 45))
     name = document.name(equation, cautious)
     bold = document.sides(equation, Tex(room - 20))
     if name.width <= room / 4 or (len(bold) == 1 and name.width + bold[0].width <= room):
-        left = _Name(name, [])
+        left = _LeftSide(name, [])
     else:
-        left = _Name(Box(), break_lines(name, room, step=_QUAD, hang=_QUAD))
+        left = _LeftSide(Box(), break_lines(name, room, step=_QUAD, hang=_QUAD))
     room -= left.beside.width
     steps = []
     for i, side in enumerate(bold):

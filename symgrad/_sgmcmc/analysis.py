@@ -14,7 +14,7 @@ from symgrad._base.value import Value
 from symgrad._sgmcmc.kernel import Kernel
 from symgrad._sgmcmc.results import Direction, FourthMoment, Matrix, Moments, RunAverage, RunPlan
 from symgrad._sgmcmc.samplers.update import ETA, NotReal
-from symgrad._sgmcmc.solver import OutOfReach, Solver, UpTo
+from symgrad._sgmcmc.solver import BeyondSolver, Solver, UpTo
 
 T = TypeVar("T")
 
@@ -28,7 +28,7 @@ def with_default_relaxed(compute: Callable[[int], T], digits: int, coefficients:
     precision.bits_for(digits)
     if digits != DEFAULT_DIGITS or isinstance(digits, UpTo):
         return compute(digits)
-    with suppress(OutOfReach):
+    with suppress(BeyondSolver):
         if coefficients <= _PATIENT_UP_TO and (found := compute(digits)) is not None:
             return found
     return compute(UpTo(digits))
@@ -82,10 +82,10 @@ class Analysis:
             for solver in self.solvers:
                 try:
                     return question(solver)
-                except OutOfReach as refusal:
+                except BeyondSolver as refusal:
                     refusals.append(refusal)
         if self.obstacle:
-            raise OutOfReach(f"{self.obstacle}, so there are no exact results. Sample the chain instead.")
+            raise BeyondSolver(f"{self.obstacle}, so there are no exact results. Sample the chain instead.")
         raise max(refusals, key=lambda refusal: refusal.rank)
 
     def _in_digits(self, work: str, question: Callable[[Solver, int], T], digits: int) -> T:
@@ -105,7 +105,7 @@ class Analysis:
 
     def _require_homogeneous(self) -> None:
         if not self.is_homogeneous:
-            raise OutOfReach(
+            raise BeyondSolver(
                 "The step changes with t, so the chain has no stationary law. Ask for its moments after the last "
                 "step, with final(steps=...), or use a constant step size."
             )
@@ -118,7 +118,7 @@ class Analysis:
     @property
     def refuses_to_run(self) -> bool:
         """Whether the chain is known to be unstable. A transient one that runs well for a while is not refused."""
-        with suppress(OutOfReach):
+        with suppress(BeyondSolver):
             return self.is_stable is False and self.ask("Testing stability", lambda solver: solver.refuses_to_run())
         return False
 

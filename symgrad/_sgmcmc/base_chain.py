@@ -24,7 +24,7 @@ from symgrad._sgmcmc.samplers.update import COUNT
 from symgrad._sgmcmc.schedules import Schedule
 from symgrad._sgmcmc.settings import checked_friction, checked_start, position_of, positive
 from symgrad._sgmcmc.simulate import Progress
-from symgrad._sgmcmc.solver import OutOfReach
+from symgrad._sgmcmc.solver import BeyondSolver
 from symgrad._sgmcmc.targets.linear import LinearTarget
 from symgrad._symbolic import functions
 
@@ -284,7 +284,7 @@ class BaseChain(Pickled):
         plan = RunPlan.checked(steps, burn_in, limits.whole_number("chains", chains, 1, MOST_CHAINS), seed, thin)
         simulate.check(self._kernel, plan, keep_draws, progress)
         light_tails = True  # assumed where nothing can tell
-        with suppress(OutOfReach):
+        with suppress(BeyondSolver):
             self._analysis.require_stable()
             finite = self.has_fourth_moment
             light_tails = not isinstance(self._kernel.target, LinearTarget) if finite is None else finite

@@ -12,7 +12,7 @@ _CLASSES: dict[str, type] = {}
 
 
 @dataclass(frozen=True)
-class _Reference:
+class _PublicFunction:
     """A function that is pickled by its public path, and not by the module that defines it."""
 
     path: str
@@ -43,7 +43,7 @@ class Pickled:
 
     def __reduce__(self) -> tuple[Any, ...]:
         name = next(kind.__name__ for kind in type(self).__mro__ if kind in _CLASSES.values())
-        return _Reference(f"symgrad:{self._public}._restore"), (FORMAT, name, self._arguments())
+        return _PublicFunction(f"symgrad:{self._public}._restore"), (FORMAT, name, self._arguments())
 
     @staticmethod
     def _restore(version: int, name: str, arguments: dict[str, Any]) -> object:

@@ -28,7 +28,7 @@ from symgrad._sgmcmc.posteriors.quadrature import posterior_moments
 from symgrad._sgmcmc.posteriors.solver import PosteriorSolver
 from symgrad._sgmcmc.results import Moments, counted, moments_of
 from symgrad._sgmcmc.settings import listed, positive, shown
-from symgrad._sgmcmc.solver import OutOfReach, Solver
+from symgrad._sgmcmc.solver import BeyondSolver, Solver
 from symgrad._sgmcmc.targets.likelihood_glm import CUMULANTS, GeneralizedLinear
 from symgrad._sgmcmc.targets.linear import LinearTarget, rational
 from symgrad._sgmcmc.targets.posterior_check import posterior_by_quadrature
@@ -293,7 +293,7 @@ class Regression(BaseModel):
                 try:
                     results = FloatResults(has_fallback=target.size <= BALL_STATE)
                     return results.laplace(Eigenbasis.of(target.quadratic), float(heat), wanted)
-                except OutOfReach:
+                except BeyondSolver:
                     if target.size > _RATIONAL_COEFFICIENTS:
                         raise
             numbers = [*target.mean, *(target.covariance * rational(heat)).entries()]

@@ -11,19 +11,19 @@ from symgrad._sgmcmc.kernel import Kernel
 from symgrad._sgmcmc.results import Direction, FourthMoment, Matrix, Moments, RunAverage, RunPlan
 
 
-class OutOfReach(NoAnswer):
+class BeyondSolver(NoAnswer):
     """This solver cannot answer, though another may. If none can, the refusal of the highest `rank` is shown."""
 
     rank = 1
 
 
-class NoMethod(OutOfReach):
+class NoMethod(BeyondSolver):
     """This solver does not take such questions at all."""
 
     rank = 0
 
 
-class ShortOfDigits(OutOfReach):
+class ShortOfDigits(BeyondSolver):
     """This solver has an answer, to fewer digits."""
 
     rank = 2

@@ -29,7 +29,7 @@ _MOST_DOTS = 2500
 _VISIBLE = 5e-3  # of a density's peak
 
 
-class Curve(NamedTuple):
+class DensityCurve(NamedTuple):
     label: str
     x: np.ndarray
     density: np.ndarray
@@ -57,7 +57,7 @@ def last_panel(report: ChainReport) -> "Callable[..., Figure] | None":
     return contours if len(report.posterior.mean) == 2 else bias if report.first_order else None
 
 
-def density_curves(report: ChainReport, j: int) -> list[Curve]:
+def density_curves(report: ChainReport, j: int) -> list[DensityCurve]:
     """The posterior's density of one coefficient and the chain's: the true ones where they are known."""
     if is_gaussian(report.chain):
         return _of_linear_model(report, j)
@@ -65,7 +65,7 @@ def density_curves(report: ChainReport, j: int) -> list[Curve]:
         axes, densities = _densities(report)
         if len(axes) == 2:
             densities = {label: np.trapezoid(values, axes[1 - j], axis=1 - j) for label, values in densities.items()}
-        return [Curve(label, axes[j], values) for label, values in densities.items()]
+        return [DensityCurve(label, axes[j], values) for label, values in densities.items()]
     if (found := report.linearized) is None:
         return []
     named = {"posterior": found.posterior_covariance, "chain": found.stationary_covariance}
@@ -76,7 +76,7 @@ def density_curves(report: ChainReport, j: int) -> list[Curve]:
     ]
 
 
-def _of_linear_model(report: ChainReport, j: int) -> list[Curve]:
+def _of_linear_model(report: ChainReport, j: int) -> list[DensityCurve]:
     laws = {"posterior": report.posterior, "normal with the chain's moments": report.stationary}
     if report.stable is None:
         laws["normal with the last step's moments"] = report.final
@@ -87,13 +87,13 @@ def _of_linear_model(report: ChainReport, j: int) -> list[Curve]:
         with precision.exclusive("The chain's density"):
             true = attempt(partial(linear_law, kernel_of(report.chain), tolerance=_VISIBLE))[0]
         if true:
-            curves[1] = Curve("exact chain", curves[1].x, true.density(curves[1].x))
+            curves[1] = DensityCurve("exact chain", curves[1].x, true.density(curves[1].x))
     return curves
 
 
-def _normal(label: str, mean: Value, variance: Value) -> Curve:
+def _normal(label: str, mean: Value, variance: Value) -> DensityCurve:
     z, deviation = np.linspace(-_REACH, _REACH, _POINTS[1]), float(variance) ** 0.5
-    return Curve(label, float(mean) + deviation * z, np.exp(-z * z / 2) / (deviation * np.sqrt(2 * np.pi)))
+    return DensityCurve(label, float(mean) + deviation * z, np.exp(-z * z / 2) / (deviation * np.sqrt(2 * np.pi)))
 
 
 def _densities(report: ChainReport) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:

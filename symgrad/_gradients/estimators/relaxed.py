@@ -34,7 +34,7 @@ def logit(p: sp.Expr) -> sp.Expr:
     return p.args[0] if isinstance(p, fn.sigmoid) else sp.log(p) - sp.log(1 - p)
 
 
-class _Choice:
+class _DiscreteChoice:
     """A Bernoulli or Categorical variable as a choice among categories. Those of no mass are left out."""
 
     def __init__(self, bound: sp.Basic, law: Bernoulli | Categorical, tangents: Tangents) -> None:
@@ -63,12 +63,12 @@ class _Choice:
         return self.law.from_weights(full) if isinstance(self.law, Categorical) else full[1:]
 
 
-def _relaxed(objective: Objective, theta: sp.Symbol, moves: Callable[[_Choice], Sequence[sp.Expr]]) -> Tangents:
+def _relaxed(objective: Objective, theta: sp.Symbol, moves: Callable[[_DiscreteChoice], Sequence[sp.Expr]]) -> Tangents:
     """The tangents, where `moves` gives the rate of each choice's weights."""
 
     def motion(bound: sp.Basic, law: Measure, tangents: Tangents) -> Sequence[sp.Expr] | None:
         if isinstance(law, Bernoulli | Categorical):
-            choice = _Choice(bound, law, tangents)
+            choice = _DiscreteChoice(bound, law, tangents)
             return choice.value(moves(choice))
         return None if law.discrete else objective.velocity(bound, law, tangents)
 
@@ -94,7 +94,7 @@ def straight_through(objective: Objective, theta: sp.Symbol, names: FreshSymbols
 
 
 def reinmax(objective: Objective, theta: sp.Symbol, names: FreshSymbols) -> SampleGradient:
-    def moves(choice: _Choice) -> list[sp.Expr]:
+    def moves(choice: _DiscreteChoice) -> list[sp.Expr]:
         middle = [(h + p) / 2 for h, p in zip(choice.drawn, choice.masses, strict=True)]
         return [2 * a - b / 2 for a, b in zip(choice.pushed(middle), choice.mass_rates, strict=True)]
 
@@ -115,7 +115,7 @@ def gumbel_softmax(
     added: Draws = {}
     shown: list[Prose] = []
 
-    def moves(choice: _Choice) -> list[sp.Expr]:
+    def moves(choice: _DiscreteChoice) -> list[sp.Expr]:
         noise = _gumbel_noise(choice, names)
         added.update({x: copied_like(objective.draws[choice.bound], law) for x, law in noise.items()})
         scores = _given_largest(choice, list(noise)) if hard else _perturbed(choice, list(noise))
@@ -151,7 +151,7 @@ def gumbel_softmax(
     )
 
 
-def _gumbel_noise(choice: _Choice, names: FreshSymbols) -> Draws:
+def _gumbel_noise(choice: _DiscreteChoice, names: FreshSymbols) -> Draws:
     """A softmax sees only differences of Gumbel noise, so n categories need n − 1 variables."""
     fresh = names.shared("gumbel", choice.bound)
     return {fresh("L"): SkewLogistic.of(k) if k > 1 else Logistic.of(0, 1) for k in range(1, len(choice.kept))}
@@ -166,11 +166,11 @@ def _differences(noise: list[sp.Symbol]) -> list[sp.Expr]:
     return [each - total for each, total in zip(noise, earlier, strict=False)]
 
 
-def _perturbed(choice: _Choice, noise: list[sp.Symbol]) -> list[sp.Expr]:
+def _perturbed(choice: _DiscreteChoice, noise: list[sp.Symbol]) -> list[sp.Expr]:
     return [own + gap for own, gap in zip(choice.logits, [0, *_differences(noise)], strict=True)]
 
 
-def _given_largest(choice: _Choice, noise: list[sp.Symbol]) -> list[sp.Expr]:
+def _given_largest(choice: _DiscreteChoice, noise: list[sp.Symbol]) -> list[sp.Expr]:
     """The perturbed logits less their maximum, given that the category drawn has it. No argmax is then left to jump.
 
     In the race of exponentials E_k/p_k the winner's time is a unit exponential, whoever wins, and each other's exceeds

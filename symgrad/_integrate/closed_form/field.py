@@ -25,7 +25,7 @@ _REDUCED = (sp.sinh, sp.cosh, fn.mills, fn.mirrored, fn.normal_cdf)  # so that t
 _NOT_REAL = (sp.re, sp.im, sp.arg, sp.atan2, sp.Derivative, sp.Subs)
 
 
-class Kernel(NamedTuple):
+class TranscendentalFactor(NamedTuple):
     """exp(exponent)·Π base**power·wave: the part of a term that is not a rational function."""
 
     exponent: sp.Expr
@@ -120,7 +120,7 @@ class Field:
             return value
         return self.ring.sum(self.of_kernel(kernel) * c for kernel, c in self.terms(value).items())
 
-    def of_kernel(self, kernel: Kernel) -> Fraction:
+    def of_kernel(self, kernel: TranscendentalFactor) -> Fraction:
         result = self.exp(self.of(kernel.exponent)) * self.of(kernel.wave)
         for base, exponent in kernel.roots:
             result *= self._root(self.of(base), self.of(exponent))
@@ -327,7 +327,7 @@ class Field:
     def _special(self, value: Fraction) -> list[int]:
         return [i for i in value.generators if i in self._exps or i in self._roots or i in self._waves]
 
-    def terms(self, value: Fraction) -> dict[Kernel, Fraction]:
+    def terms(self, value: Fraction) -> dict[TranscendentalFactor, Fraction]:
         """The coefficient of each kernel. What stands in a sum in the denominator stays in the coefficients."""
         shared = Fraction(value.bottom.term_content())
         stuck = set((value.denominator / shared).generators) - set(self._roots)
@@ -341,7 +341,7 @@ class Field:
         )
         return {kernel: coefficient for kernel, coefficient in terms.items() if coefficient}
 
-    def _kernels(self, powers: Powers) -> list[tuple[Kernel, Fraction]]:
+    def _kernels(self, powers: Powers) -> list[tuple[TranscendentalFactor, Fraction]]:
         exponent = self.expr(self.normal(self.ring.sum(self._exps[i] * n for i, n in powers if i in self._exps)))
         totals = gathered(
             (self._radicand(self._roots[i][0]), self._roots[i][1] * n) for i, n in powers if i in self._roots
@@ -355,7 +355,7 @@ class Field:
         waves = {sp.S.One: sp.S.One}
         for i in (i for i, n in powers if i in self._waves for _ in range(n)):
             waves = self._times_wave(waves, i)
-        return [(Kernel(exponent, tuple(roots), wave), factor * self.of(c)) for wave, c in waves.items()]
+        return [(TranscendentalFactor(exponent, tuple(roots), wave), factor * self.of(c)) for wave, c in waves.items()]
 
     def _times_wave(self, waves: dict[sp.Expr, sp.Expr], index: int) -> dict[sp.Expr, sp.Expr]:
         """Turns each product of two waves into a sum."""

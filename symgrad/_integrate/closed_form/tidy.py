@@ -12,7 +12,7 @@ from typing import NamedTuple
 import sympy as sp
 
 from symgrad._balls.signs import known_sign
-from symgrad._integrate.closed_form.field import Field, Kernel, UsualSign, cdf
+from symgrad._integrate.closed_form.field import Field, TranscendentalFactor, UsualSign, cdf
 from symgrad._integrate.closed_form.rational import Fraction, NoRule
 from symgrad._symbolic import functions as fn
 
@@ -148,7 +148,7 @@ class _FormSearch:
                 if meaning == cdf(u):
                     self.swaps.append((i, (1 + self.ring.generator(sp.erf(field.argument(u / sp.sqrt(2))))) / 2))
 
-    def terms(self, terms: dict[Kernel, Fraction]) -> Form:
+    def terms(self, terms: dict[TranscendentalFactor, Fraction]) -> Form:
         self.bases = {self.field.of(base).key: base for kernel in terms for base, _ in kernel.roots}
 
         def by_exponential(divisor: Fraction) -> Form:
@@ -157,7 +157,7 @@ class _FormSearch:
                 groups.setdefault((kernel.exponent, kernel.roots), {})[kernel.wave] = coefficient / divisor
             forms: dict[sp.Expr, list[Form]] = {}
             for (exponent, roots), waves in groups.items():
-                radical = _fixed(Kernel(sp.S.Zero, roots, sp.S.One).expr)  # type: ignore[arg-type]
+                radical = _fixed(TranscendentalFactor(sp.S.Zero, roots, sp.S.One).expr)  # type: ignore[arg-type]
                 forms.setdefault(exponent, []).append(_product(radical, self._waves(waves)))
             return _sum([_product(_fixed(sp.exp(exponent)), _sum(parts)) for exponent, parts in forms.items()])
 

@@ -17,7 +17,7 @@ from symgrad._symbolic.nodes import FiniteSum
 _WRITTEN = 1500  # the terms that a coefficient may have in a formula
 
 
-class Recursion(FiniteSum):
+class StraightLineProgram(FiniteSum):
     """The last value of a straight-line program. Each program is a subclass, whose arguments are its inputs."""
 
     steps: ClassVar[list[list[tuple[fmpq, list[int]]]]]  # sums of terms: a number, and the places of its factors
@@ -86,4 +86,4 @@ class NamedCoefficients:
             ]
             for step in [*steps.values(), result]
         ]
-        return type("recursion", (Recursion,), {"steps": compiled})(*inputs.values())
+        return type("recursion", (StraightLineProgram,), {"steps": compiled})(*inputs.values())

@@ -25,7 +25,7 @@ from symgrad._sgmcmc.moments.fourth_moment import RandomMaps, never_expands
 from symgrad._sgmcmc.moments.recursion import MomentOperator, Recursion
 from symgrad._sgmcmc.results import Direction, FourthMoment, Matrix, Moments, RunAverage, RunPlan, in_rows, moments_of
 from symgrad._sgmcmc.samplers.update import NotReal
-from symgrad._sgmcmc.solver import OutOfReach, Solver
+from symgrad._sgmcmc.solver import BeyondSolver, Solver
 from symgrad._sgmcmc.targets.linear import LinearTarget, rational
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ class BallSolver(Solver):
         rows, d, width = self._target.rows, self._target.size, self._target.sums.width(2)
         reading = 0 if d == 1 or self._budget == PATIENT else rows * (40 * d + 4 * width + width**2 / 20)
         if work + reading > self._budget:
-            raise OutOfReach(
+            raise BeyondSolver(
                 f"Solving for {what} is too much work. Ask for fewer steps or digits, or sample the chain."
             )
 

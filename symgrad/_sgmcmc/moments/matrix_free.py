@@ -27,7 +27,7 @@ from symgrad._sgmcmc.moments.fourth_moment import RandomMaps, never_expands
 from symgrad._sgmcmc.results import Direction, FourthMoment, Matrix, Moments
 from symgrad._sgmcmc.samplers.affine import depth
 from symgrad._sgmcmc.samplers.update import NotReal
-from symgrad._sgmcmc.solver import OutOfReach, Solver
+from symgrad._sgmcmc.solver import BeyondSolver, Solver
 from symgrad._sgmcmc.targets.linear import in_float64, rational, symbolic
 from symgrad._sgmcmc.targets.quadratic import EPSILON
 
@@ -95,7 +95,7 @@ class MatrixFreeSolver(Solver):
     @cached_property
     def step(self) -> DiagonalisedStep:
         if not (np.isfinite(self._sources).all() and np.abs(self._table).max() < 1e100):
-            raise OutOfReach("The step size or the start is out of float64's range. Rescale the problem.")
+            raise BeyondSolver("The step size or the start is out of float64's range. Rescale the problem.")
         return DiagonalisedStep(self.basis, self._table, self._sources, self._variance_factor)
 
     def first_state(self, variables: int) -> np.ndarray:
@@ -119,7 +119,7 @@ class MatrixFreeSolver(Solver):
         step = self.step
         slowest, size = step.decay_rates, np.abs(step.change).max(axis=(1, 2))
         if (np.abs(slowest) <= 100 * EPSILON * size).any() and slowest.min() > -1e-9:
-            raise OutOfReach("The chain is too close to the edge of stability for float64 to tell. Change the step.")
+            raise BeyondSolver("The chain is too close to the edge of stability for float64 to tell. Change the step.")
         if slowest.min() <= 0:
             return StabilityCertificate(False, 0.0 if step.is_noisy else float(slowest.min()))
         # Each entry of D would by itself give its variable about the variance that it has, so that P is close to S.
@@ -135,7 +135,7 @@ class MatrixFreeSolver(Solver):
         )
         matrix = step.solve(wanted, scale, _COARSE)
         if not np.linalg.norm((step.loss(matrix) - wanted) / scale) < 0.01:
-            raise OutOfReach("The chain is too close to the edge of stability for float64 to tell. Change the step.")
+            raise BeyondSolver("The chain is too close to the edge of stability for float64 to tell. Change the step.")
         growth = np.einsum("aaii->ia", matrix) / variances
         gauge = 1 / growth.sum() if step.is_noisy else slowest.min()
         try:
@@ -240,7 +240,7 @@ class MatrixFreeSolver(Solver):
 
     def burn_in(self, tolerance: sp.Rational) -> int:
         if not math.isfinite(steps := min(self._burn_in_bounds(float(tolerance)), default=math.inf)):
-            raise OutOfReach("The chain is too ill-conditioned for float64 to bound its burn-in. Precondition it.")
+            raise BeyondSolver("The chain is too ill-conditioned for float64 to bound its burn-in. Precondition it.")
         return math.ceil(steps)
 
     def _burn_in_bounds(self, tolerance: float) -> Iterator[float]:
@@ -274,7 +274,7 @@ class MatrixFreeSolver(Solver):
         def probe(eta: fmpq) -> tuple[bool, fmpq | None]:
             try:
                 found = MatrixFreeSolver(self.kernel.at(symbolic(eta)))._certificate
-            except (OutOfReach, NotReal):
+            except (BeyondSolver, NotReal):
                 return False, None
             return found.stable, dyadic(arb(found.gauge), 53)
 
@@ -308,7 +308,7 @@ class MatrixFreeSolver(Solver):
             return self.stationary(digits)
         k, rows = len(kernel.step), kernel.batching.rows * bool(self._variance_factor)
         if steps * (2 * d * d * (rows + d * bool(rows) + 20 * k**3) + _STEP_OVERHEAD) > _STEPWISE_WORK:
-            raise OutOfReach(f"Following {d} coefficients for {steps:,} steps is too much work. Take fewer steps.")
+            raise BeyondSolver(f"Following {d} coefficients for {steps:,} steps is too much work. Take fewer steps.")
         error = 20 * basis.error + 8 * EPSILON * steps
         require_digits(np.ones(1), np.array([error]), digits)
         mean = covariance = np.empty(0)
@@ -319,7 +319,7 @@ class MatrixFreeSolver(Solver):
             mean = mean + step.mean_change(mean)
         of_theta = basis.of_theta(covariance[0, 0])
         if not np.isfinite(of_theta).all():
-            raise OutOfReach(f"After {steps:,} steps the variance is past float64's range. Take a smaller step size.")
+            raise BeyondSolver(f"After {steps:,} steps the variance is past float64's range. Take a smaller step size.")
         return self._digits.moments(self._theta(mean, error), of_theta, error * of_theta.diagonal(), digits)
 
     def _steps(self, steps: int) -> Iterator[DiagonalisedStep]:

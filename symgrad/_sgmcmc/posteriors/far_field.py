@@ -80,7 +80,7 @@ def far_fields(target: LikelihoodTarget) -> tuple[FarField, FarField]:
             rows.pulls -= np.mean(target.response * target.features[:, 0])
             rows.powers += np.nan
             return FarField.linear(np.diag(target.prior_precisions)[None]), rows
-        model, reader = target.energies, _Reader(target)
+        model, reader = target.energies, _FarFieldRules(target)
         if not is_defined_everywhere(model.prior + model.row, model.parameters):
             raise UnknownGrowth
         return reader.field(model.prior), reader.field(model.row)
@@ -92,7 +92,7 @@ def is_defined_everywhere(energy: sp.Expr, parameters: tuple[sp.Symbol, ...]) ->
     return all(part.is_extended_nonnegative if sign == ">=" else part.is_extended_positive for part, sign in conditions)
 
 
-class _Reader:
+class _FarFieldRules:
     """Applies the rules to a formula. What holds no parameter is evaluated on the rows."""
 
     def __init__(self, target: LikelihoodTarget) -> None:

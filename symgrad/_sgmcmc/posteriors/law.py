@@ -26,7 +26,7 @@ _MOST_NODES = 200_000
 Integrand = Callable[[np.ndarray], np.ndarray]
 
 
-class _Sums(NamedTuple):
+class _RuleTotals(NamedTuple):
     """What one rule gives: the integrals of f and of |f|, and the error that no finer rule would remove."""
 
     value: float
@@ -139,7 +139,7 @@ class StationaryLaw:
                 reduce(np.outer, weights).ravel(),
             )
 
-    def _sums(self, integrand: Integrand, points: np.ndarray, weights: np.ndarray) -> _Sums:
+    def _sums(self, integrand: Integrand, points: np.ndarray, weights: np.ndarray) -> _RuleTotals:
         with np.errstate(all="ignore"):
             values = as_array(integrand(points), "The function's values").astype(float)
         if values.shape not in ((), (len(points),)):
@@ -156,4 +156,4 @@ class StationaryLaw:
         sizes = np.abs(fine * values)
         at_poles = sizes[weights < 1e-13 * weights.max()].sum()  # the nodes that crowd at a break point
         doubt = 2 * abs((fine - coarse) @ values) + self._refined.floor * sizes.sum() + at_poles
-        return _Sums(float(fine @ values), float(sizes.sum()), float(doubt))
+        return _RuleTotals(float(fine @ values), float(sizes.sum()), float(doubt))

@@ -9,7 +9,7 @@ from symgrad._sgmcmc.posteriors.law import StationaryLaw
 from symgrad._sgmcmc.posteriors.refinement import refine
 from symgrad._sgmcmc.posteriors.step import langevin_step
 from symgrad._sgmcmc.samplers.update import THETA
-from symgrad._sgmcmc.solver import OutOfReach
+from symgrad._sgmcmc.solver import BeyondSolver
 from symgrad._sgmcmc.targets.likelihood import Energies
 from symgrad._sgmcmc.targets.likelihood_symbolic import SymbolicLikelihood
 from symgrad._sgmcmc.targets.quadratic import Quadratic
@@ -24,10 +24,10 @@ def linear_law(kernel: Kernel, tolerance: float = 0.0) -> StationaryLaw:
     if kernel.target.size == 1 and kernel.batching.is_independent:
         step = langevin_step(kernel, kernel.keep("as a likelihood", lambda: _as_likelihood(kernel.target.quadratic)))
     if step is None:
-        raise OutOfReach("A linear model's density needs one coefficient, fresh batches and a step of SGLD's form.")
+        raise BeyondSolver("A linear model's density needs one coefficient, fresh batches and a step of SGLD's form.")
     refined = refine(step, _DIGITS, lambda pair: bool(tolerance) and pair.density_error < tolerance)
     if not refined.density_error < _DENSITY_ERROR:
-        raise OutOfReach(
+        raise BeyondSolver(
             "The chain's tails are too heavy for a grid to cover. Use a smaller step size or larger batches."
         )
     return StationaryLaw(refined, kernel.target.names)

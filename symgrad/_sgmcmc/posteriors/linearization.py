@@ -29,7 +29,7 @@ _MOST_DOUBT = 0.5  # two standard errors over the variance; past this, the stand
 
 
 @dataclass(frozen=True)
-class Approximation:
+class LinearizedChain:
     results: Linearized | None = None
     summary: str = ""
     notes: tuple[str, ...] = ()
@@ -38,12 +38,12 @@ class Approximation:
 
 def approximate(
     kernel: Kernel, digits: int, posterior: Moments | None, law: Moments | None, run: Run | None
-) -> Approximation:
+) -> LinearizedChain:
     """`posterior` and `law` are the true moments, where they are known."""
     digits = UpTo(digits)
     laplace, reason = attempt(lambda: choice.laplace(kernel, digits))
     if laplace is None:
-        return Approximation(notes=(f"There is no linearised chain. {reason}",))
+        return LinearizedChain(notes=(f"There is no linearised chain. {reason}",))
     analysis = choice.linearized(kernel)
     chain, reason = attempt(lambda: analysis.stationary(digits) if analysis.is_stable else None)
     edge = attempt(lambda: analysis.max_step_size(digits))[0]
@@ -62,7 +62,7 @@ def approximate(
     if chain and run and not law:
         notes.append(_against_run(kernel.target.names, chain, run))
     table = _table(kernel.target.names, laplace, chain, posterior, law, run)
-    return Approximation(results, summary, tuple(notes), (table,))
+    return LinearizedChain(results, summary, tuple(notes), (table,))
 
 
 def burn_in_from_afar(analysis: Analysis, tolerance: sp.Rational) -> int:

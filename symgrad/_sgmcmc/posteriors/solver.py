@@ -17,7 +17,7 @@ from symgrad._sgmcmc.posteriors.discrete import Refined
 from symgrad._sgmcmc.posteriors.law import StationaryLaw
 from symgrad._sgmcmc.posteriors.transition import TransitionOperator
 from symgrad._sgmcmc.results import Direction, FourthMoment, Matrix, Moments, in_rows
-from symgrad._sgmcmc.solver import OutOfReach, Solver
+from symgrad._sgmcmc.solver import BeyondSolver, Solver
 from symgrad._sgmcmc.targets.likelihood import LikelihoodTarget
 
 _APPROACH_STEPS = 100_000
@@ -40,7 +40,7 @@ class PosteriorSolver(Solver):
         if self.refuses_to_run():
             raise Undefined(f"The chain is unstable: {self.operator.stability.reason}. Use a smaller step size.")
         if self.operator.refined is None:
-            raise OutOfReach(
+            raise BeyondSolver(
                 f"{self.obstacle}, so there are no exact results. Sample the chain, or see its report's `linearized`."
             )
         return self.operator.refined
@@ -110,10 +110,10 @@ class PosteriorSolver(Solver):
                 taken = int(np.clip(distance / 20 / length, 1, stride))
                 point, steps = point + taken * move, steps + taken
         if not distance <= 4:
-            raise OutOfReach("From this start, the gradient does not lead to where the chain settles. Start nearer.")
+            raise BeyondSolver("From this start, the gradient does not lead to where the chain settles. Start nearer.")
         return steps + max(0, math.ceil(grid.relaxation * math.log((distance + 1) / float(tolerance))))
 
     def first_order(self, digits: int) -> Moments:
         if not self.operator.has_first_order or self.operator.step is None:
-            raise OutOfReach("The first-order bias needs SGLD on fresh batches, and one parameter without kinks.")
+            raise BeyondSolver("The first-order bias needs SGLD on fresh batches, and one parameter without kinks.")
         return first_order.first_order_moments(self.operator.step, digits)

@@ -11,7 +11,7 @@ from symgrad._sgmcmc.analysis import Analysis
 from symgrad._sgmcmc.base_chain import BaseChain, analysis_of
 from symgrad._sgmcmc.reports import remarks
 from symgrad._sgmcmc.results import Findings, RunPlan
-from symgrad._sgmcmc.solver import OutOfReach, UpTo
+from symgrad._sgmcmc.solver import BeyondSolver, UpTo
 
 T = TypeVar("T")
 
@@ -26,11 +26,11 @@ def of_linear_chain(chain: BaseChain, plan: RunPlan, digits: int) -> Findings:
 
     def optional(compute: Callable[[int], T]) -> T | None:
         """What is not the report's main result may come with fewer digits, or be left out with a note."""
-        with suppress(OutOfReach):
+        with suppress(BeyondSolver):
             return compute(digits)
         try:
             return compute(UpTo(digits))
-        except OutOfReach as refusal:
+        except BeyondSolver as refusal:
             missing.append(str(refusal))
             return None
 
@@ -41,7 +41,7 @@ def of_linear_chain(chain: BaseChain, plan: RunPlan, digits: int) -> Findings:
         )
     if not analysis.is_homogeneous:
         found = replace(found, final=optional(lambda n: analysis.final(plan.steps, n)))
-        with suppress(OutOfReach):  # an update that holds t has no largest step
+        with suppress(BeyondSolver):  # an update that holds t has no largest step
             found = replace(found, max_step_size=analysis.max_step_size(UpTo(digits)))
         found = replace(found, summary=remarks.meaning_of_schedule(chain.model.names, found, plan))
     else:

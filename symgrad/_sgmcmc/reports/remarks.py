@@ -11,7 +11,7 @@ from symgrad._base.value import Value
 from symgrad._sgmcmc.analysis import Analysis
 from symgrad._sgmcmc.batching import Batching
 from symgrad._sgmcmc.results import Findings, Run, RunPlan, counted
-from symgrad._sgmcmc.solver import OutOfReach, UpTo
+from symgrad._sgmcmc.solver import BeyondSolver, UpTo
 from symgrad._sgmcmc.targets.linear import LinearTarget
 from symgrad._sgmcmc.wording import change, rounded_up, short
 
@@ -42,7 +42,7 @@ def on_length(analysis: Analysis, plan: RunPlan) -> list[str]:
     """For a chain whose law is known: how long the run and its burn-in should be, if they are too short."""
     try:
         kept, remembers = _FEWEST_TIMES * analysis.slowest_time(), plan.burn_in + 1 < analysis.burn_in(_REMEMBERED)
-    except OutOfReach as refusal:
+    except BeyondSolver as refusal:
         return [str(refusal)]
     burn_in, notes = rounded_up(analysis.burn_in(_FORGOTTEN)) if remembers else plan.burn_in, []
     if plan.steps - plan.burn_in < kept:
@@ -97,7 +97,7 @@ def meaning(analysis: Analysis, found: Findings) -> str:
     sentence = f"{subject} is {short(ratios[j])} times the posterior's"
     full = Batching("without-replacement", kernel.batching.rows, kernel.batching.rows)
     whole = analysis if kernel.batching.is_full else analysis.on(kernel.changed(batching=full))
-    with suppress(OutOfReach):
+    with suppress(BeyondSolver):
         if whole.is_stable:
             alone = whole.variance_ratios(UpTo(25))[j]
             cause = "the update itself" if kernel.update.name == "custom" else "the step size"

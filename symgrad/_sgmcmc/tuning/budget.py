@@ -73,7 +73,7 @@ def _rounded(eta: float) -> sp.Rational:
     return sp.Rational(f"{eta:.2e}")
 
 
-class _Runs:
+class _RunsInBudget:
     """The runs that one batch size allows."""
 
     def __init__(self, analysis: Analysis, plan: RunPlan, power: int, effort: _Effort) -> None:
@@ -141,9 +141,9 @@ def plan(
     effort = _FINE if is_exact else _COARSE
 
     @cache
-    def runs(size: int) -> _Runs:
+    def runs(size: int) -> _RunsInBudget:
         steps, resized = evaluations // (cost * size), kernel.changed(batching=replace(kernel.batching, size=size))
-        return _Runs(analysis.on(resized), RunPlan(steps, int(discard * steps)), power, effort)
+        return _RunsInBudget(analysis.on(resized), RunPlan(steps, int(discard * steps)), power, effort)
 
     @cache
     def least(size: int) -> tuple[float, float]:

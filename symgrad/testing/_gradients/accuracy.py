@@ -85,7 +85,7 @@ def assert_accurate(
     given = _draws.convert(values, None, "The values")
     relative, (spacing, least, greatest) = given.type_rounding if rtol is None else float(rtol), _LIMITS[given.type]
     columns, observed = _columns(quantity, at, given.values.shape), given.values.ravel()
-    reference = _Reference(quantity, columns, len(observed), relative)
+    reference = _ExactValues(quantity, columns, len(observed), relative)
 
     def excess() -> np.ndarray:
         """The error over what is allowed. What is past the type's range may become 0 or infinity."""
@@ -133,7 +133,7 @@ def _columns(quantity: Quantity, at: Mapping[Any, Any] | None, shape: tuple[int,
         raise InputError(f"The values have the shape {shape}, but {shapes}. Give one value for each point.") from None
 
 
-class _Reference:
+class _ExactValues:
     """The exact values, which are NaN where they were refused."""
 
     def __init__(self, quantity: Quantity, columns: dict[str, np.ndarray], size: int, rtol: float) -> None:

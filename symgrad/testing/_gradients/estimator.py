@@ -15,7 +15,7 @@ from symgrad._gradients.estimator import Estimator
 from symgrad.testing import _bounds, _draws
 from symgrad.testing._draws import Draws
 from symgrad.testing._gradients import per_sample
-from symgrad.testing._gradients.moments import EstimatorMoments, level_of, point_of
+from symgrad.testing._gradients.moments import MomentTests, level_of, point_of
 from symgrad.testing._verdict import Statistic, Verdict, exact_answer, failure, no_verdict
 
 _HEADLINE = "The {:,} draws are not those of the {} estimator for {}"
@@ -62,7 +62,7 @@ def assert_estimator(
     def test(given: Draws, entry: int, share: float) -> Verdict:
         __tracebackhide__ = True
         with exact_answer():
-            law = _with_variance(EstimatorMoments(estimator, point, entry))
+            law = _with_variance(MomentTests(estimator, point, entry))
             return _varying(given, law, share) if law.deviation else _constant(given, law, share)
 
     if isinstance(estimator.wrt, str):
@@ -70,7 +70,7 @@ def assert_estimator(
     return per_sample.each_column(draws, rounding, estimator.wrt, alpha, test)
 
 
-def _with_variance(law: EstimatorMoments) -> EstimatorMoments:
+def _with_variance(law: MomentTests) -> MomentTests:
     if not law.has_variance:
         raise no_verdict(
             f"{law.why_infinite.rstrip('.')}. A mean has a standard error only if the variance is finite; "
@@ -79,7 +79,7 @@ def _with_variance(law: EstimatorMoments) -> EstimatorMoments:
     return law
 
 
-def _constant(draws: Draws, law: EstimatorMoments, alpha: float) -> Verdict:
+def _constant(draws: Draws, law: MomentTests, alpha: float) -> Verdict:
     __tracebackhide__ = True
     x = draws.values
     _draws.require_enough(len(x), 1)
@@ -96,7 +96,7 @@ def _constant(draws: Draws, law: EstimatorMoments, alpha: float) -> Verdict:
     return Verdict(len(x), alpha, True, (mean,), (variance,))
 
 
-def _varying(draws: Draws, law: EstimatorMoments, alpha: float) -> Verdict:
+def _varying(draws: Draws, law: MomentTests, alpha: float) -> Verdict:
     __tracebackhide__ = True
     count, level = len(draws.values), level_of(alpha)
     _draws.require_enough(count, per_sample.fewest(alpha))
@@ -134,7 +134,7 @@ def _varying(draws: Draws, law: EstimatorMoments, alpha: float) -> Verdict:
     return Verdict(count, alpha, True, (mean,), (variance,))
 
 
-def _statistics(draws: Draws, law: EstimatorMoments, level: float) -> tuple[Statistic, Statistic]:
+def _statistics(draws: Draws, law: MomentTests, level: float) -> tuple[Statistic, Statistic]:
     count, kurtosis, deviation = len(draws.values), law.moment(4), law.deviation
     slack, exact_variance = float(law.slack(draws).mean()), deviation * deviation
     with np.errstate(over="ignore", invalid="ignore"):
@@ -155,11 +155,11 @@ def _statistics(draws: Draws, law: EstimatorMoments, level: float) -> tuple[Stat
 def draws_to_catch(estimator: Estimator, at: Mapping[Any, Any] | None, error: float, alpha: float, power: float) -> int:
     """The draws with which `assert_estimator` catches that error in any one mean, with the probability `power`."""
     point, count = point_of(estimator.variance(), at), 1 if isinstance(estimator.wrt, str) else len(estimator.wrt)
-    laws = (_with_variance(EstimatorMoments(estimator, point, entry)) for entry in range(count))
+    laws = (_with_variance(MomentTests(estimator, point, entry)) for entry in range(count))
     return max(_draws_for(law, error, alpha / count, power) for law in laws)
 
 
-def _draws_for(law: EstimatorMoments, error: float, alpha: float, power: float) -> int:
+def _draws_for(law: MomentTests, error: float, alpha: float, power: float) -> int:
     if not law.deviation:
         return 1
     level, kurtosis = level_of(alpha), law.moment(4)

@@ -16,7 +16,7 @@ from symgrad._gradients.estimator import Estimator
 from symgrad._gradients.problem import Problem
 from symgrad.testing import _bounds
 from symgrad.testing._draws import Draws
-from symgrad.testing._gradients.moments import EstimatorMoments, Point, exact
+from symgrad.testing._gradients.moments import MomentTests, Point, exact
 from symgrad.testing._verdict import no_verdict
 
 _UNLIKELY = math.log(1000)
@@ -78,14 +78,14 @@ class TailGuard:
         shift = _bounds.shift_caught(len(self._gaps), self._level, math.inf)
         return max((shift * law.deviation for law in laws), default=0.0)
 
-    def _standard(self, *names: str) -> Iterator[EstimatorMoments]:
+    def _standard(self, *names: str) -> Iterator[MomentTests]:
         for name in names:
             with suppress(InputError, NoAnswer):  # it does not apply, or has no mean
                 estimator = _estimator(self._problem, self._wrt, name)
                 if not exact(estimator.bias(), self._point, 6).value:
-                    yield EstimatorMoments(estimator, self._point)
+                    yield MomentTests(estimator, self._point)
 
-    def _sources(self) -> Iterator[EstimatorMoments]:
+    def _sources(self) -> Iterator[MomentTests]:
         """The standard estimators whose proven tests the draws pass."""
         for law in self._standard("pathwise", "score", "score-mean-baseline"):
             if not law.has_variance or law.rejects_mean(self._draws, self._level):
@@ -105,7 +105,7 @@ class TailGuard:
         most = len(self._gaps) / (2 * self._level)
         try:
             for loss in ("log_p", f"{self._wrt}*stop(f)"):
-                law = EstimatorMoments(_estimator(self._problem, self._wrt, "surrogate", loss=loss), self._point)
+                law = MomentTests(_estimator(self._problem, self._wrt, "surrogate", loss=loss), self._point)
                 if not law.has_variance or (law.deviation and law.moment(4) > most):
                     return True
         except (InputError, NoAnswer):

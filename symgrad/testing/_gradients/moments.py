@@ -41,7 +41,7 @@ def level_of(alpha: float) -> float:
     return math.log(5 / alpha)
 
 
-class EstimatorMoments:
+class MomentTests:
     """Every test here rejects draws of the estimator with probability at most exp(−level).
 
     Each gives the draws the benefit of their rounding. A `count` says that one draw stands for so many. Of an

@@ -15,7 +15,7 @@ from symgrad._sgmcmc.diagnostics import autocorrelation_time
 from symgrad._sgmcmc.model_base import BaseModel
 from symgrad._sgmcmc.regression import Regression
 from symgrad._sgmcmc.results import Moments
-from symgrad._sgmcmc.solver import OutOfReach, UpTo
+from symgrad._sgmcmc.solver import BeyondSolver, UpTo
 from symgrad.testing._verdict import no_verdict
 
 # The steps in which a second moment forgets all but 1% are this many times the autocorrelation time of θ².
@@ -94,7 +94,7 @@ def of_chain(chain: Chain, thin: int, *, roughly: bool = False) -> ReferenceLaw:
         memory = FORGETTING / analysis_of(chain).decay_rate()
     try:
         burn_in = chain.burn_in(tolerance=0.01)
-    except OutOfReach:  # as from a saddle, which only the noise leaves
+    except BeyondSolver:  # as from a saddle, which only the noise leaves
         burn_in = math.ceil(_SADDLE * memory)
     return ReferenceLaw(
         chain.model.names,
@@ -125,7 +125,7 @@ def after_steps(chain: Chain, steps: int) -> ReferenceLaw:
 def _jumps(chain: Chain, moments: Moments, thin: int) -> np.ndarray | None:
     """With reshuffled batches only the jump of one step is known, and any longer jump may then be thinning."""
     jumps = None
-    with suppress(OutOfReach):
+    with suppress(BeyondSolver):
         lagged = chain.autocovariance(thin, digits=_DIGITS)
         own = [2 * float(variance - lagged[j][j]) for j, variance in enumerate(moments.variance)]
         jumps = np.column_stack([own, own]) if min(own) > 0 else None

@@ -21,7 +21,7 @@ def _beta(a: sp.Expr, b: sp.Expr) -> sp.Expr:
     return fn.gamma(a) * fn.gamma(b) / fn.gamma(a + b)
 
 
-class Beta(PowerRule):
+class BetaIntegral(PowerRule):
     """Within the unit interval. An end inside it gives the incomplete Beta function, as a hypergeometric series."""
 
     reads = Feature.POWER
@@ -58,7 +58,7 @@ class Beta(PowerRule):
         return self.unevaluated(s, r, *logs, u) if logs[1] else from_zero(s, logs[0], u, [1 - r], u)
 
 
-class Kummer(Beta):
+class Kummer(BetaIntegral):
     reads = Feature.POWER | Feature.EXPONENTIAL
     lemma = lemma(
         "Kummer's integral",

@@ -98,7 +98,7 @@ class Power(_LinearBase):
         )
 
 
-class Gamma(_LinearBase):
+class GammaIntegral(_LinearBase):
     """Over the half-line. A wave makes the rate complex, and a finite end gives a hypergeometric series."""
 
     reads = Feature.POWER | Feature.EXPONENTIAL | Feature.WAVE
@@ -135,7 +135,7 @@ class IncompleteGamma(_LinearBase):
     """Without logarithms, the primitive of a decaying term is an upper incomplete Gamma function."""
 
     reads = Feature.POWER | Feature.EXPONENTIAL
-    lemma = Gamma.lemma
+    lemma = GammaIntegral.lemma
 
     def matches(self) -> bool:
         if not super().matches() or self.logs:
@@ -152,7 +152,7 @@ class IncompleteGamma(_LinearBase):
         return -self.term.wave(self.angle[0]) * tail * fn.power(rate, -s)
 
 
-class HalfGaussian(Gamma):
+class HalfGaussian(GammaIntegral):
     """A Gaussian that is centred where the base vanishes. It is the Gamma integral in u²."""
 
     reads = Feature.POWER | Feature.EXPONENTIAL | Feature.GAUSSIAN

@@ -63,7 +63,7 @@ class UnrolledProgram:
 def unrolled(program: Draws, cost: sp.Expr, point: dict[sp.Symbol, sp.Expr], resolution: Resolution) -> UnrolledProgram:
     """The program at a point. Definitions that no law reads are left out, since the user's code works out its own."""
     random = [x for bound, law in program.items() if not isinstance(_plates(law)[1], PointMass) for x in _names(bound)]
-    writer = _Writer(point, resolution)
+    writer = _Unroller(point, resolution)
     for bound, law in ancestral(program, random).items():
         writer.add(bound, law)
     found = UnrolledProgram(writer.variables, {x.name: writer.scalars[x] for x in random}, writer.features(cost))
@@ -87,7 +87,7 @@ def _plates(law: Law) -> tuple[dict[Plate, sp.Expr], Law]:
     return sizes, law
 
 
-class _Writer:
+class _Unroller:
     def __init__(self, point: dict[sp.Symbol, sp.Expr], resolution: Resolution) -> None:
         self._point, self._resolution = point, resolution
         self._sizes: dict[Plate, int] = {}
