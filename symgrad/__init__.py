@@ -1,6 +1,7 @@
 """Exact answers about stochastic gradients.
 
-The names in `_api` load when the first of them is used, so that `symgrad --help` does not wait for SymPy.
+The names in `_api` load when the first of them is used. So `symgrad --help` does not wait for SymPy, and work on
+gradients does not wait for the samplers.
 """
 
 from importlib import import_module
@@ -13,18 +14,20 @@ _legacy.install()
 if TYPE_CHECKING:
     from symgrad import plots as plots
     from symgrad import testing as testing
-    from symgrad._api import *  # noqa: F403
+    from symgrad._api.gradients import *  # noqa: F403
+    from symgrad._api.samplers import *  # noqa: F403
 else:
 
     def __getattr__(name: str) -> object:
         if name in ("plots", "testing"):
             return import_module(f"symgrad.{name}")
-        if name == "__all__" or not name.startswith("_"):
-            api = import_module("symgrad._api")
-            globals().update({key: getattr(api, key) for key in ("__all__", *api.__all__)})
-        if name not in globals():
-            raise AttributeError(f"module 'symgrad' has no attribute {name!r}")
-        return globals()[name]
+        sides = (import_module(f"symgrad._api.{side}") for side in ("gradients", "samplers"))
+        if name == "__all__":
+            return sorted(key for side in sides for key in side.__all__)
+        for side in sides if not name.startswith("_") else ():
+            if name in side.__all__:
+                return globals().setdefault(name, getattr(side, name))
+        raise AttributeError(f"module 'symgrad' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
         return [*__getattr__("__all__"), "plots", "testing"]

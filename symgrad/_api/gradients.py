@@ -1,4 +1,4 @@
-"""The one list of what `symgrad` exports."""
+"""What `symgrad` exports for gradients, with the errors and the results that both sides share."""
 
 from symgrad._base.clock import time_limit
 from symgrad._base.errors import InputError, NoAnswer, OutOfTime, SymgradError, Undefined
@@ -36,23 +36,13 @@ from symgrad._probability.families import (
     Weibull,
 )
 from symgrad._render.derivation import Derivation
-from symgrad._sgmcmc.chain import Chain
-from symgrad._sgmcmc.posteriors.model import Model
-from symgrad._sgmcmc.regression import Regression
-from symgrad._sgmcmc.reports.formulas import chain_formulas
-from symgrad._sgmcmc.reports.report import ChainReport
-from symgrad._sgmcmc.tuning.advice import Advice
-from symgrad._sgmcmc.tuning.advise import advise
 
 __all__ = [
-    "Advice",
     "Bernoulli",
     "Beta",
     "Binomial",
     "Categorical",
     "Cauchy",
-    "Chain",
-    "ChainReport",
     "Comparison",
     "Crossover",
     "Density",
@@ -69,7 +59,6 @@ __all__ = [
     "Logistic",
     "Mass",
     "Measure",
-    "Model",
     "MultivariateNormal",
     "NoAnswer",
     "Normal",
@@ -77,7 +66,6 @@ __all__ = [
     "Poisson",
     "Problem",
     "Quantity",
-    "Regression",
     "StudentT",
     "SymgradError",
     "TruncatedNormal",
@@ -86,8 +74,6 @@ __all__ = [
     "Value",
     "VonMises",
     "Weibull",
-    "advise",
-    "chain_formulas",
     "time_limit",
     "write_file",
 ]

@@ -1,0 +1,1 @@
+"""The lists of what `symgrad` exports, one for each side."""
