@@ -91,14 +91,21 @@ def _in_one_copy(objective: Objective, theta: sp.Symbol) -> Objective:
 
 def defined_gradient(objective: Objective, theta: sp.Symbol, mean: Definition) -> Definition:
     objective = exposed(objective, theta)
-    singular = singular_parts(objective.cost, set(objective.program.variables))
-    rough = objective.jumps(theta) or any(part.has(theta) for part in singular)
     name, tree = sp.Derivative(mean.name, theta), gradient(objective, theta)
-    is_curved = any(u.free_symbols & objective.program.continuous for u in curved_jumps(objective, theta))
-    delicate = (
-        is_curved or tree.has(fn.delta) or objective.singular_edges(theta) or (objective.moves_support(theta) and rough)
-    )
-    return Definition(name, tree, Prose("Leibniz's rule"), "the gradient", theta, mean.tree if delicate else None)
+    differentiates = mean.tree if tree.has(fn.delta) or _may_break_at_a_border(objective, theta) else None
+    return Definition(name, tree, Prose("Leibniz's rule"), "the gradient", theta, differentiates)
+
+
+def _may_break_at_a_border(objective: Objective, theta: sp.Symbol) -> bool:
+    """Whether the rule may fail where two cases of its closed form meet, as when a moving kink reaches a pole."""
+    program = objective.program
+    singular = singular_parts(objective.cost, set(program.variables))
+    if objective.moves_support(theta) and (objective.jumps(theta) or any(part.has(theta) for part in singular)):
+        return True
+    if singular and any(_moves(kink, theta) for kink in objective.cost.atoms(fn.Kink)):
+        return True
+    is_curved = any(u.free_symbols & program.continuous for u in curved_jumps(objective, theta))
+    return is_curved or bool(objective.singular_edges(theta))
 
 
 def curved_jumps(objective: Objective, theta: sp.Symbol) -> list[sp.Expr]:

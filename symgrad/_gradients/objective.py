@@ -137,6 +137,9 @@ class Objective:
             )
         if any(size.has(theta) for size in self.program.counts.values()):
             raise InputError(f"There is no derivative in {theta}: a number of copies is a whole number.")
+        indices = (table.args[0] for table in sp.Tuple(self.cost, *self.draws.values()).atoms(fn.pick))
+        if any(index.diff(theta) != 0 for index in indices):
+            raise InputError(f"There is no derivative in {theta}: the index of a table is a whole number.")
         for measure in self.touched(theta).values():
             measure.check_differentiable(theta)
         return theta

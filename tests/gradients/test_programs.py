@@ -74,6 +74,7 @@ def test_what_a_program_means(program, cost, expected):
         (lambda: mean({f"d{k}": 1 for k in range(3001)}, "1"), "at most 3,000 entries"),
         (lambda: mean(DEEP, "d30", m=1), "limit of 200,000"),
         (lambda: sg.Problem({"z[K]": STANDARD}, "sum(z)").gradient("K"), "number of copies"),
+        (lambda: sg.Problem(STANDARD, "[0, 1, 4][k]*x").gradient("k"), "index of a table"),
         (lambda: sg.Problem(POLICY, "r0").gradient("r0"), "is a definition"),
         (lambda: sg.Problem(POLICY, "r0").estimator("score", wrt=["t", "t"]), "each once"),
         (lambda: sg.Problem(POLICY, "r0").estimator("score", wrt="t", baseline="r1"), "must be constant"),

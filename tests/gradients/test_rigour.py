@@ -60,6 +60,8 @@ def test_a_sign_that_cannot_be_decided_is_refused():
         ),
         ("Bernoulli(0.5)", "k*x + step(min(x*(x - k), x + k))", 0.5, 0.5, False),
         ("Poisson(3)", "abs(k*x)", 2, 3, True),
+        ("Exponential(rate=2)", "tanh(k*exp(x))", 0, 2, True),  # a term vanishes, but exp(x) bounds the derivative
+        ("Beta(2, 2)", "log(1 + k*x)", 0, 0.5, True),
         ("Exponential(rate=1)", "abs(x - k) <= k", 1, 2 * mp.exp(-2), None),  # one jump stays on the support's end
         (NORMAL, "log(abs(x - k))", 1, mp.sqrt(mp.pi / 2) * mp.exp(-0.5) * mp.erfi(mp.sqrt(0.5)), False),  # Dawson
         (
@@ -101,6 +103,10 @@ def test_a_gradient_at_a_tie_or_across_a_jump(measure, cost, k, truth, proven, a
         ("Uniform(0, 1)", "k/x > 1", "slope 0 below and 1.0 above"),
         ("Exponential(rate=1)", "k*exp(x) > 1", "slope 0 below and 1.0 above"),
         ({"z[3]": "Exponential(rate=1)"}, "sum(exp(-z) > k)", "slope 0 below and -3.0 above"),
+        ("Uniform(0, 1)", "k**2/(k**2 + x**2)", "slope -1.5708 below and 1.5708 above"),  # in these, a term vanishes
+        ("Uniform(0, 1)", "min(k**2/x**2, 1)", "slope -2.0 below and 2.0 above"),
+        ("Exponential(rate=1)", "min(k**2*exp(2*x), 1)", "slope -2.0 below and 2.0 above"),
+        ("Density(log((1 - k**2)*exp(-x) + k**4*exp(-k**2*x)), low=0)", "x", "jumps from 1.0 to 2.0"),
         (NORMAL, "step(x**2 - k)", "infinite slope just above"),
     ],
 )

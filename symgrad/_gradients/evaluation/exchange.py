@@ -1,8 +1,8 @@
 """Checks, at one point, that the gradient may be taken under the integral sign.
 
 Leibniz's rule needs the differentiated integrand to be dominated near the point. That can fail where a kink has mass,
-where a singular point moves, where a jump comes in from an end of a support, where θ switches off a function of a heavy
-tail, or where the expectation is infinite close by.
+where a singular point moves, where a jump comes in from an end of a support, where θ switches a term off, or where
+the expectation is infinite close by.
 """
 
 from contextlib import suppress
@@ -11,7 +11,7 @@ import sympy as sp
 
 from symgrad._balls.signs import known_sign, sign_of
 from symgrad._base.errors import NoAnswer, OutOfTime
-from symgrad._gradients.evaluation import domains, finiteness
+from symgrad._gradients.evaluation import domains, domination, finiteness
 from symgrad._gradients.leibniz import Marker, curved_jumps, exposed
 from symgrad._gradients.objective import Objective
 from symgrad._gradients.question import Point, Question, holds
@@ -47,10 +47,11 @@ def _obstacle(question: Question, theta: sp.Symbol, point: Point) -> str:
             return definition.subject if definition.name.func == Marker else verdict.reason
     objective = exposed(question.objective, theta)
     try:
-        fault = _moving_singularity(objective, theta, point) or _heavy_tail(objective, theta, point)
+        fault = _moving_singularity(objective, theta, point)
     except UnknownAsymptotics:
         fault = "the cost has a singular point that moves, and it could not be followed"
-    return fault or _entering_jump(objective, theta, point) or _infinite_nearby(question, theta, point)
+    fault = fault or _entering_jump(objective, theta, point) or _infinite_nearby(question, theta, point)
+    return fault or domination.obstacle(objective, theta, point)
 
 
 def parameter_checks(question: Question) -> tuple[Condition, ...] | None:
@@ -81,10 +82,6 @@ def _verdict(derivative: Definition, point: Point) -> Convergence:
         raise
     except NoAnswer as doubt:
         return undecided(str(doubt)[0].lower() + str(doubt)[1:].partition(". ")[0].rstrip("."))
-
-
-def _is_finite(tree: sp.Expr, point: Point) -> bool:
-    return all(existence.of(node).kind == "finite" for node in expectations(fn.substitute(tree, point)))
 
 
 def _moving_singularity(objective: Objective, theta: sp.Symbol, point: Point) -> str:
@@ -162,21 +159,6 @@ def _signs_at_ends(switch: sp.Expr, objective: Objective, point: Point) -> tuple
                     raise UnknownAsymptotics
                 signs.append(sign_of(coefficient))
     return tuple(signs)
-
-
-def _heavy_tail(objective: Objective, theta: sp.Symbol, point: Point) -> str:
-    """Where θ switches a function of x off, as in cos(θ·x) at 0, the derivative there says nothing of the tails."""
-    for node in sorted(objective.cost.atoms(sp.Function, sp.Pow), key=sp.default_sort_key):
-        terms = [term for arg in node.args for term in sp.Add.make_args(arg) if term.has(theta)]
-        for term in [node, *terms] if terms else ():
-            for x in (term.free_symbols - fn.substitute(term, point).free_symbols) & objective.program.continuous:
-                if not _is_finite(objective.expectation(fn.absolute(x) ** (2 * _degree(objective.cost) + 4)), point):
-                    return f"{quoted(term)} is flat at this point, and the tails of {x} are heavy"
-    return ""
-
-
-def _degree(cost: sp.Expr) -> int:
-    return int(sum(abs(power.exp) for power in cost.atoms(sp.Pow) if power.exp.is_Rational))
 
 
 def _beside(theta: sp.Symbol, point: Point) -> list[Point]:
