@@ -14,9 +14,10 @@ from symgrad._balls.compiled import ball
 from symgrad._base.errors import NoAnswer
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import domain_of
+from symgrad._symbolic.quoting import quoted
 
-# The working precision before algebra is tried, and after it has failed.
-_QUICK_BITS, _LAST_BITS = 360, 12_000
+# The working precision at first, at most before algebra is tried, and at most after it has failed.
+_FIRST_BITS, _QUICK_BITS, _LAST_BITS = 40, 360, 12_000
 
 
 class Sign(Enum):
@@ -36,6 +37,8 @@ def classify(number: sp.Expr) -> Sign:
     """What can be proved of the sign of an exact number."""
     if number.is_Number:
         return Sign.NOT_REAL if number is sp.nan else Sign(int(sp.sign(number)))
+    if (sign := _by_balls(number, 3 * _FIRST_BITS)) is not Sign.UNKNOWN or fn.is_estimated(number):
+        return sign
     if (sign := _by_balls(number, _QUICK_BITS)) is not Sign.UNKNOWN:
         return sign
     try:
@@ -54,9 +57,8 @@ def sign_of(number: sp.Expr) -> int | None:
     """−1, 0 or 1, each of them proved, or None if the number is not real. An unknown sign is refused."""
     sign = classify(number)
     if sign is Sign.UNKNOWN:
-        shown = str(number).replace("held_", "")
         raise UndecidedSign(
-            f"The answer hangs on the sign of {shown if len(shown) < 80 else shown[:77] + '...'}, which is neither "
+            f"The answer hangs on the sign of {quoted(number)}, which is neither "
             "proved to be zero nor told from it. If it is zero, write 0 for it; otherwise move a parameter a little."
         )
     return None if sign is Sign.NOT_REAL else int(sign.value)
@@ -68,8 +70,20 @@ def known_sign(number: sp.Expr) -> int | None:
     return None if sign in (Sign.UNKNOWN, Sign.NOT_REAL) else int(sign.value)
 
 
+def is_proved_real(number: sp.Expr) -> bool:
+    """A finite ball shows that, even where it cannot show the sign."""
+    with precision.working(_FIRST_BITS):
+        is_finite = not number.is_Number and ball(number).is_finite()
+    return is_finite or known_sign(number) is not None
+
+
+def is_real_number(number: sp.Expr) -> bool:
+    """True or False, each of them proved. A doubt is refused."""
+    return is_proved_real(number) or sign_of(number) is not None
+
+
 def _by_balls(number: sp.Expr, most: int) -> Sign:
-    bits = 40
+    bits = _FIRST_BITS
     while True:
         with precision.working(bits):
             found = ball(number)

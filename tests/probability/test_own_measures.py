@@ -85,3 +85,14 @@ def test_a_draw_moves_with_a_jump_of_its_density(measure, k, slope):
 def test_a_mass_that_was_checked_at_only_some_values_of_a_parent_proves_nothing(normaliser, proven):
     problem = sg.Problem({"z": "Gamma(3, rate=1)", "y": f"Density({normaliser} - z*x, low=0)"}, "z")
     assert problem.expectation().evaluate().proven == proven
+
+
+def test_a_constant_whose_derivative_is_zero(agree):
+    """Quadrature cannot prove that zero, and nothing may hang on its sign. Here E[x⁴] is ¼, and E[x²] is Γ(¾)/Γ(¼)."""
+    with mpmath.workdps(30):
+        square = mpmath.gamma(0.75) / mpmath.gamma(0.25)
+        tilted = sg.Problem("Density(k*x - x**4, normalize=True)", "x")
+        agree(tilted.gradient("k").evaluate({"k": 0}, 10), square, 20)
+        agree(tilted.estimator("score", wrt="k").variance().evaluate({"k": 0}, 10), 0.25 - square**2, 20)
+    shifted = sg.Problem("Density(-(x - k)**4 - (x - k)**2, normalize=True)", "x").estimator("pathwise", wrt="k")
+    agree(shifted.mean().evaluate({"k": 1}, 10), 1)

@@ -28,7 +28,7 @@ from symgrad._integrate.convergence.verdict import Convergence
 from symgrad._integrate.quadrature import certified, rules
 from symgrad._probability.plan import Plan
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, distinct
+from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral
 
 METHODS = ("auto", "formula", "quadrature", "certified")
 _BY_FORMULA = ("auto", "formula")
@@ -42,8 +42,7 @@ def check_method(method: str) -> None:
 def evaluate(closed: ClosedForm, point: Point, digits: int, method: str) -> Value:
     """The Value at a point that meets the question's requirements."""
     question = closed.question
-    laws = distinct(sp.Tuple(*question.objective.draws.values()))
-    is_estimated = any(getattr(node, "is_estimated", False) for node in laws)
+    is_estimated = fn.is_estimated(sp.Tuple(*question.objective.draws.values()))
     if is_estimated and method in ("formula", "certified"):
         raise NoAnswer(f"The measure's normalising constant is only estimated, so {method!r} is of no use. Use 'auto'.")
 

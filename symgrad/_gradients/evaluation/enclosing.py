@@ -27,6 +27,7 @@ from symgrad._integrate.quadrature.panels import WorkLimitReached
 from symgrad._integrate.quadrature.rules import needs_cubature
 from symgrad._probability.elimination import separate
 from symgrad._probability.plan import Plan
+from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, FiniteSum, IndefiniteIntegral, distinct, expectations
 
 
@@ -56,6 +57,9 @@ def if_accurate(found: arb, bits: int) -> Enclosure | None:
 def of_number(number: sp.Expr, bits: int) -> Enclosure | None:
     """The enclosure of a closed form at a point, or None where it is 0/0 there."""
     number = with_kinks_decided(number)
+    if fn.is_estimated(number):  # algebra cannot help, and each further bit costs a quadrature
+        rough, fine = (refine(lambda: ball(number), bits, extra) for extra in (0, 2 * bits))
+        return Enclosure(fine, False, rough.rad() * 2**bits) if fine.is_finite() else None
     rough = refine(lambda: ball(number), bits, 3 * bits + 600)
     if enclosure := if_accurate(rough, bits):
         return enclosure
@@ -100,7 +104,7 @@ def by_integration(
             values = [*values, program(*values)[0]]
         return values[-1]
 
-    effort = _effort(leaves)
+    effort, is_estimated = _effort(leaves), fn.is_estimated(sp.Tuple(*trees))
     is_dear = effort == "several variables"  # cubature runs in floating point, which has no guard bits to spare
     bits, margin = (bits - GUARD_BITS + 5, 3) if is_dear else (bits, 8)
     asked, best = bits + margin, None
@@ -113,7 +117,7 @@ def by_integration(
             return best
         parts = [*given.values(), *parts]
         values = [part.ball for part in parts]
-        extra = 4 * asked + 2000 if leaves else precision.EXTRA_BITS
+        extra = asked if is_estimated else 4 * asked + 2000 if leaves else precision.EXTRA_BITS
         found = refine(lambda values=values: combined(values), asked + 30, extra)  # type: ignore[misc]
         proven = all(part.proven for part in parts)
         if is_accurate(found, bits) or found.is_zero():

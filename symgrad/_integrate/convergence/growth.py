@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from symgrad._balls.signs import sign_of
+from symgrad._balls.signs import is_real_number, sign_of
 from symgrad._integrate.convergence.phases import definite_sign, fixed_sign, oscillation, range_of
 from symgrad._integrate.convergence.series import (
     ONE,
@@ -100,7 +100,7 @@ class _Expansion:
 
     def _expand(self, node: sp.Expr) -> Series:
         if not node.has(self.symbol):
-            if sign_of(node) is None:
+            if not is_real_number(node):
                 raise UnknownAsymptotics
             return self.zero.constant(node)
         if node.is_Add or node.is_Mul:
@@ -213,7 +213,7 @@ class _Expansion:
         def derivatives(g: sp.Expr) -> Iterator[sp.Expr]:
             for k in count(1):
                 value = fn.substitute(g, {_U: centre})
-                if not (range_of(value).size.is_finite() if value.free_symbols else sign_of(value) is not None):
+                if not (range_of(value).size.is_finite() if value.free_symbols else is_real_number(value)):
                     raise UnknownAsymptotics
                 yield value
                 g = g.diff(_U) / k

@@ -12,7 +12,7 @@ import sympy as sp
 
 from symgrad._balls.compiled import ball
 from symgrad._balls.precision import floor, refine
-from symgrad._balls.signs import known_sign, sign_of
+from symgrad._balls.signs import Sign, classify, is_proved_real, is_real_number, known_sign, sign_of
 from symgrad._integrate.convergence.partition import SmoothPiece, on_branch, pieces, requirement
 from symgrad._integrate.convergence.ranges import NEGATIVE, POSITIVE, Box, Range, box_of, gap, interior, range_over
 from symgrad._integrate.convergence.series import UnknownAsymptotics
@@ -50,7 +50,7 @@ def _by_parts(expr: sp.Expr, box: Box, laws: Laws, otherwise: Callable[[sp.Expr]
 
     def visit(node: sp.Expr) -> bool:
         if node not in seen:
-            seen[node] = known_sign(node) is not None if node.is_number else decided(node) or otherwise(node)
+            seen[node] = is_proved_real(node) if node.is_number else decided(node) or otherwise(node)
         return seen[node]
 
     def decided(node: sp.Expr) -> bool:
@@ -157,7 +157,7 @@ def _doubt(piece: SmoothPiece, x: sp.Symbol, law: Law) -> Convergence:
         box = {x: Range.of(piece.low, piece.high, strict=True)}
         if is_evidently_real(node, box, {x: law}):
             continue
-        if not law.discrete and known_sign(fn.substitute(node, {x: interior(piece.low, piece.high)})) is None:
+        if not law.discrete and classify(fn.substitute(node, {x: interior(piece.low, piece.high)})) is Sign.NOT_REAL:
             return _outside(node, law)
         culprit = node if piece.unsure is None else piece.unsure
         return unlisted(culprit)
@@ -167,7 +167,7 @@ def _doubt(piece: SmoothPiece, x: sp.Symbol, law: Law) -> Convergence:
 def _escapes_the_partition(node: sp.Basic) -> bool:
     if isinstance(node, sp.Pow | fn.held_power):  # a negative base needs a whole exponent
         return bool(node.args[0].is_number and known_sign(node.args[0]) != 1)
-    return isinstance(node, fn.corner | fn.delta | fn.pick) or bool(node.is_number and known_sign(node) is None)
+    return isinstance(node, fn.corner | fn.delta | fn.pick) or bool(node.is_number and not is_proved_real(node))
 
 
 def _at_whole_numbers(expr: sp.Expr, x: sp.Symbol, law: Law) -> Convergence:
@@ -184,7 +184,7 @@ def _at_whole_numbers(expr: sp.Expr, x: sp.Symbol, law: Law) -> Convergence:
         has_mass = masses or (
             gap(point, law.support[1]) >= 0 and known_sign(fn.substitute(law.density(x), {x: point})) != 0
         )
-        if has_mass and sign_of(fn.substitute(expr, {x: point})) is None:
+        if has_mass and not is_real_number(fn.substitute(expr, {x: point})):
             return _outside(expr, law, f" at {x} = {point},")
     for piece in found:
         if piece.fault is not None:  # its first whole number is an exception, such as a whole power of a negative base

@@ -39,6 +39,7 @@ from symgrad._symbolic.functions.registry import (
     Word,
     big_o,
     entry_of,
+    is_estimated,
     register,
 )
 from symgrad._symbolic.functions.rewriting import as_product, internal, plain, substitute
@@ -81,6 +82,7 @@ __all__ = [
     "innermost_kink",
     "integer_power",
     "internal",
+    "is_estimated",
     "limited_power",
     "log_normal_cdf",
     "loggamma",

@@ -26,6 +26,11 @@ class RealFunction(sp.Function):
         return None  # SymPy would look the class's name up in mpmath
 
 
+def is_estimated(expr: sp.Basic) -> bool:
+    """Whether a part of it comes by quadrature. Its sign is then not pursued to thousands of bits."""
+    return any(function.is_estimated for function in expr.atoms(RealFunction))
+
+
 class big_o(RealFunction):
     """The remainder of an asymptotic expansion: something that is at most a constant times its argument."""
 
