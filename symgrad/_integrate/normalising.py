@@ -35,7 +35,7 @@ def normalised(measure: Measure) -> Measure:
     """The measure with its constant, if it was given with `normalize=True`."""
     if not isinstance(measure, Density) or not measure.awaits_constant:
         return measure
-    bare = measure.unnormalised
+    bare = measure.unnormalised if measure.discrete else measure.unnormalised.centred()
     facts = tuple(condition.expr for condition in bare.requirements() if condition.relation == ">")
     total = Definition(sp.Symbol("Z"), bare.total_mass(_X), Prose(""))
     cases = close(Plan((total,)), DerivationContext(facts, known_sign)) or []
@@ -71,7 +71,10 @@ class WeightedMass(fn.RealFunction):
 
     def on_balls(self, *balls: Any) -> arb:
         if not all(type(ball) is arb and ball.rad() <= abs(ball.mid()) / 2**_NARROW_BITS for ball in balls):
-            raise NoAnswer("A density's constant is known only at single points.")
+            raise NoAnswer(
+                "A density's constant is known only at single points, so it cannot depend on a continuous variable. "
+                "Normalise the density by hand."
+            )
         node = self if self.is_number else self.func(*map(exactly, balls))
         leaf = Expectation(node._at(self.weight), (_X, node._at(self.bare)))
         if (verdict := existence.of_leaf(leaf)).kind != "finite":

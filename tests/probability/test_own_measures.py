@@ -96,3 +96,11 @@ def test_a_constant_whose_derivative_is_zero(agree):
         agree(tilted.estimator("score", wrt="k").variance().evaluate({"k": 0}, 10), 0.25 - square**2, 20)
     shifted = sg.Problem("Density(-(x - k)**4 - (x - k)**2, normalize=True)", "x").estimator("pathwise", wrt="k")
     agree(shifted.mean().evaluate({"k": 1}, 10), 1)
+
+
+def test_the_constant_does_not_depend_on_a_location():
+    """Huber's density, whose branches meet at places that move with m. Its mean is m."""
+    huber = "Density(-where(abs(x - m) < 1, (x - m)**2/2, abs(x - m) - 1/2), normalize=True)"
+    assert float(sg.Problem(huber, "x").gradient("m").evaluate({"m": 2}, 10)) == pytest.approx(1, rel=1e-9)
+    edged = sg.Problem("Density(-(x - m)**2/2, low=m, normalize=True)", "x").expectation()
+    assert float(edged.evaluate({"m": 3})) == pytest.approx(3 + float(mpmath.sqrt(2 / mpmath.pi)), rel=1e-14)

@@ -69,6 +69,19 @@ class Density(Measure):
     def unnormalised(self) -> Self:
         return self.of(*self.args[:3])
 
+    def centred(self) -> Self:
+        """Moved by a location, as m is in (x − m)⁴, if that leaves it fewer parameters. Its mass stays the same."""
+        log_density, low, high = self.args
+        for total in sorted(log_density.atoms(sp.Add), key=sp.default_sort_key):
+            offset, rest = total.as_independent(_X, as_Add=True)
+            if (slope := rest / _X).is_Rational and slope != 0:
+                shift = offset / slope
+                ends = (end if end.is_infinite else end + shift for end in (low, high))
+                moved = self.of(substitute(log_density, {_X: _X - shift}, hold_logs=False), *ends)
+                if moved.free_symbols < self.free_symbols:
+                    return moved
+        return self
+
     def with_constant(self, constant: sp.Expr, positive: list[sp.Expr]) -> Self:
         """The measure divided by its total mass, which is `constant` where the given expressions are positive."""
         measure = self.of(*self.args[:3], sp.Tuple(sp.log(constant), *positive))
