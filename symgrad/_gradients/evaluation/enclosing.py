@@ -106,7 +106,7 @@ def by_integration(
 
     effort, is_estimated = _effort(leaves), fn.is_estimated(sp.Tuple(*trees))
     is_dear = effort == "several variables"  # cubature runs in floating point, which has no guard bits to spare
-    bits, margin = (bits - GUARD_BITS + 5, 3) if is_dear else (bits, 8)
+    bits, margin = (bits - GUARD_BITS + 4, 4) if is_dear else (bits, 8)
     asked, best = bits + margin, None
     while True:
         try:

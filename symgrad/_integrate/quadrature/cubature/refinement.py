@@ -23,6 +23,7 @@ _DEAR = 5e7  # operations. Such a pass is preceded by a coarse one, which shows 
 _PILOTS = 12  # a pass over this many points costs little more than one over a single point
 _PASSES = 24  # in one arithmetic. Each refines a grid by at least a sixth
 _ROUNDING_SHARE = 3  # times the tolerance is allowed for the bound on the rounding, which adds up every worst case
+_LENIENCE = 4  # and this many times that for a caller that reads the error, and asks again if it needs less
 _SMALLEST = 1e-290  # errors are kept in float64, and below this they would underflow
 
 
@@ -63,7 +64,7 @@ class Cubature:
         of_size: bool = False,
         proofs: Mapping[VariableIntegral, Domination] | None = None,
     ) -> CubatureResults:
-        """The values, each within 4·2**-bits of itself, or else of the integral of the absolute value.
+        """The values, each within 4·2**-bits of itself, or `of_size`, within 13·2**-bits of the absolute integral.
 
         Args:
             columns: For each parameter one value for all points or one for each: balls, or else doubles, which
@@ -109,7 +110,8 @@ class Cubature:
             is_zero = np.array([arb(value).is_zero() for value in estimate.value])  # a float's 0 may be an underflow
         truncation = sum(errors.values(), np.zeros(rows.size))
         tolerance = (estimate.size if of_size else np.abs(floats(estimate.value))) * 2.0**-run.bits
-        within_reach = (rounding <= _ROUNDING_SHARE * tolerance) & np.isfinite(tolerance + truncation)
+        allowed = _ROUNDING_SHARE * tolerance * (_LENIENCE if of_size else 1)
+        within_reach = (rounding <= allowed) & np.isfinite(tolerance + truncation)
         accurate = within_reach & (truncation <= tolerance) & (is_zero | (tolerance > _SMALLEST))
         better = accurate | (truncation + rounding < found.errors[rows])
         for array, new in zip(found, (estimate.value, truncation + rounding, estimate.size, accurate), strict=True):
