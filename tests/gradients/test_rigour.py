@@ -115,6 +115,11 @@ def test_there_is_no_gradient_at_a_corner(measure, cost, fault, method):
         sg.Problem(measure, cost).gradient("k").evaluate({"k": 0}, 8, method)
 
 
+@pytest.mark.parametrize("cost", ["(2*k*abs(k) - k**2)*x**2", "(2*k*abs(k) - 0.9*k**2)*x**2"])
+def test_a_slope_that_fades_from_both_sides_is_zero(cost):
+    assert sg.Problem(NORMAL, cost).gradient("k").evaluate({"k": 0}).value == 0
+
+
 def test_a_jump_that_is_linear_in_one_variable_may_come_in_along_another():
     gradient = sg.Problem({"y": "Uniform(1, 2)", "x": "Logistic(0, 1)"}, "y*exp(x) > k").gradient("k")
     with pytest.raises(sg.Undefined, match=r"slope 0 below and -0\.693147 above"):  # the mean of −1/y

@@ -70,11 +70,10 @@ class _Quotients:
         """The common limit from both sides. A corner, a jump and an infinite slope are refused."""
         if self._needs_cubature():
             raise self._refusal("cubature cannot give the digits that a difference quotient needs")
-        if not _agree(self._sides(_ROUGH_DIGITS, 1), _ROUGH_DIGITS):
-            self._check_smooth()
+        is_flat = not _agree(self._sides(_ROUGH_DIGITS, 1), _ROUGH_DIGITS) and self._is_flat()
         for power in (1, 2):  # the shorter step serves a slope that settles like a root of the step
             sides = self._sides(digits, power)
-            slope = _joined(sides)
+            slope = arb(0, 2 * _joined(sides).abs_upper()) if is_flat else _joined(sides)
             is_nil = slope.contains(0) and slope.abs_upper() * 10 ** (digits + 1) < 1
             if is_nil or _agree(sides, digits):
                 method = "formula" if self._methods == {"formula"} else "quadrature"
@@ -96,11 +95,11 @@ class _Quotients:
     def _moved(self, step: sp.Rational) -> Point:
         return self.point | {self.theta: self.point[self.theta] + step}
 
-    def _check_smooth(self) -> None:
-        """Tells from two steps, one the square of the other, what the quotient does on each side."""
+    def _is_flat(self) -> bool:
+        """Whether the quotients tend to 0, judged from two steps, one the square of the other. A corner is refused."""
         near, nearer = self._sides(_ROUGH_DIGITS, 1), self._sides(_ROUGH_DIGITS, 2)
         if _agree(nearer, _ROUGH_DIGITS):
-            return
+            return nearer[0].is_zero()
         slopes, (below, above) = [], map(ball, self._steps(_ROUGH_DIGITS, 2))
         factor = above.root(10)  # the ratio of the two steps, to the power 1/5
         for step, first, second in zip((below, above), near, nearer, strict=True):
@@ -117,16 +116,17 @@ class _Quotients:
                 raise self._refusal("its difference quotients do not settle")
         if slopes[0] != slopes[1]:
             raise self._undefined(f"has a corner, with slope {slopes[0]} below and {slopes[1]} above")
+        return slopes[0] == "0"
 
     def _steps(self, digits: int, power: int) -> tuple[sp.Rational, sp.Rational]:
-        """They are unequal, so that a slope that is infinite on both sides does not seem to have one value."""
+        """They are in no simple ratio, so that two quotients that have not settled cannot agree by chance."""
         step = sp.Rational(1, 2 ** (power * (precision.bits_for(digits) - 6 + 4 * self._length)))
-        return -step / 3, step
+        return -step * sp.Rational(617, 1409), step
 
     def _sides(self, digits: int, power: int) -> list[arb]:
         steps = self._steps(digits, power)
         for deeper in _DEEPER:
-            asked = min(digits + math.ceil(math.log10(steps[0].q)) + deeper, limits.DIGITS)
+            asked = min(digits + math.ceil(math.log10(3 * steps[1].q)) + deeper, limits.DIGITS)
             here = self._value(sp.S.Zero, asked)
             with precision.working(precision.bits_for(asked) + 30):
                 sides = [(self._value(step, asked) - here) / ball(step) for step in steps]
