@@ -9,6 +9,7 @@ import pytest
 from symgrad import plots
 
 
+@pytest.mark.slow
 def test_both_studies(symgrad, tmp_path, monkeypatch):
     figures, save = {}, plots.save
     monkeypatch.setattr(plots, "save", lambda figure, path: (figures.update({path.name: figure}), save(figure, path)))

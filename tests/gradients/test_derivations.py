@@ -77,6 +77,7 @@ def wrong_steps(closed):
 
 
 @pytest.mark.parametrize("script", SCRIPTS)
+@pytest.mark.slow
 def test_a_shipped_derivation(script, tmp_path, monkeypatch, request):
     derived, saved, derive, save = [], [], WorkedSteps.__init__, sg.Derivation.save
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from itertools import pairwise
 
 import mpmath
+import pytest
 import sympy as sp
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
@@ -59,6 +60,7 @@ def assert_overlap(values):
             assert first.value == second.value or abs(first.value - second.value) <= first.error + second.error, values
 
 
+@pytest.mark.slow
 @seeded(10)
 @given(COSTS, st.sampled_from(SIX), st.sampled_from(["mu", "sigma"]), POINTS)
 def test_the_routes_agree_under_a_normal(cost, name, wrt, at):
@@ -71,6 +73,7 @@ MEASURES += ["Uniform(u, u + v)", "Poisson(u*v + 1)", "Laplace(u, v)", "Geometri
 POSITIVE_COSTS = ["x**3", "exp(-k*abs(x))", "abs(x)**k", "relu(x - k)", "x*exp(-k*x**2)", "log_p", "min(x, k)**2"]
 
 
+@pytest.mark.slow
 @seeded(20)
 @given(
     st.sampled_from(MEASURES), st.sampled_from(POSITIVE_COSTS), magnitudes(-2, 2), magnitudes(-2, 1), magnitudes(-3, 0)

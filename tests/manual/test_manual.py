@@ -34,6 +34,9 @@ def write_the_readers_files(folder):
     np.save(folder / "draws.npy", sg.Chain(model, step_size=0.001).sample(steps=2000).draws)
 
 
+LONG = ("commands.md", "posteriors.md", "sgld-study.md")
+
+
 def peers_of(page):
     return set(re.findall(r"^>>> (?:import|from) (torch|jax|blackjax|numpyro|arviz)\b", read(page), re.M))
 
@@ -41,7 +44,7 @@ def peers_of(page):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.name, marks=[pytest.mark.slow] if peers_of(page) else [])
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] if peers_of(page) or page.name in LONG else [])
         for page in PAGES
         if re.search("^(>>>|symgrad) ", read(page), re.M)
     ],
