@@ -15,6 +15,7 @@ Probe = Callable[[fmpq], tuple[bool, fmpq | None]]
 
 # The powers of two by which the search for a bracket moves away from its guess: 2**130 in all.
 _STRIDES = (1, 1, 1, 1, 2, 4, 8, 16, 32, 64)
+_WIDENING = 2**12  # of a bracket around a point whose sign is lost in rounding, until its ends have signs
 
 
 def dyadic(point: arb, bits: int) -> fmpq:
@@ -46,9 +47,13 @@ def narrow(
         moves.append(abs(trial - visited[-1][0]))
         value = function(trial)
         if not (value > 0 or value < 0):
-            beside = max(low, trial - margin), min(high, trial + margin)
-            below, above = map(function, beside if rising else beside[::-1])
-            return beside if below < 0 and above > 0 else (low, high)
+            reach = max(abs(trial), least) / 2 ** (bits + 1)
+            while (beside := (max(low, trial - reach), min(high, trial + reach))) != (low, high):
+                below, above = map(function, beside if rising else beside[::-1])
+                if below < 0 and above > 0:
+                    break
+                reach *= _WIDENING
+            return beside
         low, high = (low, trial) if (value > 0) == rising else (trial, high)
         visited.append((trial, value))
     return low, high

@@ -99,3 +99,11 @@ def test_the_advice_of_an_undecided_refusal_works():
     grid = [k / 500 for k in range(3000)]
     truth = sum(mpmath.fp.log(max(abs(mpmath.fp.sin(x * x)), 0.1)) * mpmath.fp.npdf(x) for x in grid[1:]) / 250
     assert float(clipped) == pytest.approx(truth + mpmath.fp.log(0.1) * mpmath.fp.npdf(0) / 500, rel=1e-3)
+
+
+def test_a_kink_that_comes_back_is_put_on_its_branch_again():
+    with exclusive("The test"):
+        found = pieces(read("max(max(x, 1), 1)"), X, -sp.oo, sp.oo)
+    assert [(piece.expr, piece.high) for piece in found] == [(1, 1), (X, sp.oo)]
+    root = sg.Problem("Exponential(rate=1)", "sqrt(relu(relu(k*exp(x) - 1)))").expectation().evaluate({"k": 1}, 8)
+    assert float(root) == pytest.approx(float(mp.pi / 2), rel=1e-7)

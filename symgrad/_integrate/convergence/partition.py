@@ -94,8 +94,10 @@ def pieces(expr: sp.Basic, x: sp.Symbol, low: sp.Expr, high: sp.Expr) -> list[Sm
             parts = _at_kink(piece, node, x) if isinstance(node, fn.Kink) else _at_singularity(piece, node, x)
             if node not in fn.eager_parts(piece.expr):  # it lies in a branch that may not be taken
                 parts = [part if part.fault is None else replace(part, fault=None, unsure=node) for part in parts]
-            # A kink that is gone may come back, as step(x) does from step(relu(x)).
-            waiting += [(part, done | {node} if part.expr.has(node) else done) for part in reversed(parts)]
+            # A kink that was put on its branch may come back, as relu(x) does from relu(relu(x)).
+            for part in reversed(parts):
+                is_replaced = isinstance(node, fn.Kink) and part.expr != piece.expr
+                waiting.append((part, done if is_replaced else done | {node}))
     return finished
 
 

@@ -72,7 +72,9 @@ def partner(function: sp.Expr, x: sp.Symbol, law: Law) -> Callable[[arb, int], a
         for _ in range(_STRIDES if goal.is_finite() else 0):
             further = near + side * stride
             if side * excess(further) > 0:
-                z, _ = narrow(excess, min(near, further), max(near, further), bits + 12, scale=fmpq(1))
+                z, end = narrow(excess, min(near, further), max(near, further), bits + 12, scale=fmpq(1))
+                if end - z > max(abs(z), fmpq(1)) / 2**bits:
+                    break
                 last[:] = z, 2 * abs(z - last[0]) + fmpq(1, 2**20)
                 return result(arb(z))[0]
             near, stride = (further, 3 * stride) if excess(further).is_finite() else (near, stride / 4)

@@ -273,7 +273,10 @@ class Quadrature:
         if not switch(low)[0] * slope.sign < 0 or not switch(high)[0] * slope.sign > 0:
             return [on(slope.sign if switch(high)[0] * slope.sign > 0 else -slope.sign, panel)]
         start, stop = (dyadic(end, self.precision) for end in (low, high))
-        root = arb(narrow(lambda w: switch(arb(w))[0], start, stop, self.precision - 10)[0]).mid()
+        start, stop = narrow(lambda w: switch(arb(w))[0], start, stop, self.precision - 10)
+        if not arb(stop - start) < high / 2 ** (self.bits + _NODE_BITS):  # the switch cancels too much to be placed
+            return []
+        root = arb(start).mid()
         return [on(side * slope.sign, part) for side, part in zip((-1, 1), panel.cut(root), strict=True)]
 
 
