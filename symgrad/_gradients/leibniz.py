@@ -225,7 +225,7 @@ def _across(height: sp.Expr, switch: sp.Expr, theta: sp.Symbol, objective: Objec
     if not switch.free_symbols & objective.program.continuous:
         return sp.S.Zero
     height *= fn.signum(fixed)
-    others = sp.Tuple(height, *_rough_parts(objective)[1:]).atoms(fn.Kink)
+    others = sp.Tuple(height, switch, *_rough_parts(objective)[1:]).atoms(fn.Kink)
     crossed = switch.free_symbols & objective.program.continuous
     weight = height * switch.diff(theta) * _corners([k for k in others if k.jumps and k.switch.free_symbols & crossed])
     if (x := _linear_in(switch, objective)) is None:

@@ -236,6 +236,8 @@ class Rule:
         if tail > 0.95 * before and tail > 1e-9:
             raise Divergent
         error = 4 * tail + 1e-12 * size.sum()
+        if "exp(x)" in self.cost:  # further out, float64 loses exp(x) beside 1, or 1 beside exp(x)
+            error += size[abs(self.x) > 25].sum()
         if not self.family.discrete:
             edge, inner = size[:, [0, -1]], size[:, [8, -9]]
             height = abs(g + 0 * self.x)
@@ -286,7 +288,7 @@ def gradient(family, cost, point, wrt):
     (right, left), error = (slope.value for slope in slopes), sum(slope.error for slope in slopes)
     if abs(right - left) > 100 * error:
         raise NotReal
-    if abs(right - left) > error:
+    if abs(right - left) > error or (0 in (right, left) and 0 < abs(right - left) < 1e-14):  # a corner may be tiny
         raise NoVerdict
     return Estimate((right + left) / 2, error)
 

@@ -107,6 +107,7 @@ def test_a_gradient_at_a_tie_or_across_a_jump(measure, cost, k, truth, proven, a
         ("Uniform(0, 1)", "min(k**2/x**2, 1)", "slope -2.0 below and 2.0 above"),
         ("Exponential(rate=1)", "min(k**2*exp(2*x), 1)", "slope -2.0 below and 2.0 above"),
         ("Density(log((1 - k**2)*exp(-x) + k**4*exp(-k**2*x)), low=0)", "x", "jumps from 1.0 to 2.0"),
+        (NORMAL, "sign(where(x >= 0, x + k, x))", "slope 0.797885 below and 0 above"),  # a jump on its switch's own
         (NORMAL, "step(x**2 - k)", "infinite slope just above"),
     ],
 )
