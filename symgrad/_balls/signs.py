@@ -18,6 +18,7 @@ from symgrad._symbolic.quoting import quoted
 
 # The working precision at first, at most before algebra is tried, and at most after it has failed.
 _FIRST_BITS, _QUICK_BITS, _LAST_BITS = 40, 360, 12_000
+_ESTIMATED_BITS = 120  # the most for a number that comes by quadrature
 
 
 class Sign(Enum):
@@ -37,9 +38,9 @@ def classify(number: sp.Expr) -> Sign:
     """What can be proved of the sign of an exact number."""
     if number.is_Number:
         return Sign.NOT_REAL if number is sp.nan else Sign(int(sp.sign(number)))
-    if (sign := _by_balls(number, 3 * _FIRST_BITS)) is not Sign.UNKNOWN or fn.is_estimated(number):
+    if (sign := _by_balls(number, _ESTIMATED_BITS)) is not Sign.UNKNOWN or fn.is_estimated(number):
         return sign
-    if (sign := _by_balls(number, _QUICK_BITS)) is not Sign.UNKNOWN:
+    if (sign := _by_balls(number, _QUICK_BITS, bits=_QUICK_BITS)) is not Sign.UNKNOWN:
         return sign
     try:
         untied = _without_ties(number)
@@ -82,8 +83,7 @@ def is_real_number(number: sp.Expr) -> bool:
     return is_proved_real(number) or sign_of(number) is not None
 
 
-def _by_balls(number: sp.Expr, most: int) -> Sign:
-    bits = _FIRST_BITS
+def _by_balls(number: sp.Expr, most: int, bits: int = _FIRST_BITS) -> Sign:
     while True:
         with precision.working(bits):
             found = ball(number)

@@ -23,6 +23,7 @@ from symgrad._gradients.evaluation import finiteness
 from symgrad._gradients.evaluation.closed_form import ClosedForm
 from symgrad._gradients.evaluation.enclosing import Finder, Found
 from symgrad._gradients.question import Point, Question, holds
+from symgrad._integrate.convergence.ranges import interior
 from symgrad._integrate.quadrature.rules import needs_cubature
 from symgrad._probability.elimination import parts
 from symgrad._probability.plan import Plan
@@ -121,7 +122,7 @@ class _Quotients:
     def _steps(self, digits: int, power: int) -> tuple[sp.Rational, sp.Rational]:
         """They are in no simple ratio, so that two quotients that have not settled cannot agree by chance."""
         step = sp.Rational(1, 2 ** (power * (precision.bits_for(digits) - 6 + 4 * self._length)))
-        return -step * sp.Rational(617, 1409), step
+        return -interior(sp.S.Zero, step), step
 
     def _sides(self, digits: int, power: int) -> list[arb]:
         steps = self._steps(digits, power)

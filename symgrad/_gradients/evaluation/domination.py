@@ -5,8 +5,6 @@ term vanishes, as in tanh(θ·exp(x))² or θ²/(θ² + x²) at 0, it does not. 
 that holds for all θ in an interval.
 """
 
-from contextlib import suppress
-
 import sympy as sp
 
 from symgrad._balls.signs import known_sign
@@ -73,13 +71,12 @@ def _has_uniform_bound(node: Expectation, theta: sp.Symbol, value: sp.Expr) -> b
         if all(_is_finite(Expectation.over(power, node.draws)) for power in powers):
             return True
     try:
-        with suppress(UnknownAsymptotics):
-            bound = _at_its_largest(Majorant(laws).of(node.integrand), theta, laws[theta])
-            return _is_finite(Expectation.over(bound, node.draws))
-    except NoAnswer as refusal:
-        if isinstance(refusal, OutOfTime):
-            raise
-    return False
+        bound = _at_its_largest(Majorant(laws).of(node.integrand), theta, laws[theta])
+        return _is_finite(Expectation.over(bound, node.draws))
+    except OutOfTime:
+        raise
+    except (UnknownAsymptotics, NoAnswer):
+        return False
 
 
 def _at_its_largest(bound: sp.Expr, theta: sp.Symbol, law: Uniform) -> sp.Expr:

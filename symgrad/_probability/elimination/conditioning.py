@@ -197,11 +197,10 @@ def _mellin(law: Beta | Gamma, n: int, j: int, k: int) -> sp.Expr:
 def density_ratio(x: sp.Basic, draws: Draws, fresh: Fresh) -> Change:
     """Importance weighting against a law that holds no parent: the same family at typical parents, if it can be."""
     law, parents = draws[x], parents_of(draws)[x]
-    moving = not isinstance(law, Pair | Copies) and sp.Tuple(*law.support).free_symbols & parents
     if isinstance(law, Pair | Copies):
         tied = [*sorted(parents, key=str), *sorted(x.free_symbols, key=str)]
         raise out_of_reach(tied, f"no rule averages this integrand over {law} with random arguments")
-    if not moving:
+    if not sp.Tuple(*law.support).free_symbols & parents:
         typical: dict[sp.Basic, sp.Expr] = {}
         for y, own in ancestral(draws, parents).items():
             typical[y] = _typical(fn.substitute(own, typical, hold_logs=False))
