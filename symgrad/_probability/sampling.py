@@ -11,7 +11,7 @@ import sympy as sp
 
 from symgrad._balls.floats import FloatFunction
 from symgrad._base.errors import InputError
-from symgrad._probability.families.antithetic import Antithetic
+from symgrad._probability.families.antithetic_pairs import Antithetic
 from symgrad._probability.families.gamma import GammaCoupling
 from symgrad._probability.families.normal import MaxwellCoupling
 from symgrad._probability.quantiles import on_arrays, quantile

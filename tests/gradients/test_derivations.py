@@ -20,7 +20,7 @@ from symgrad._gradients.quantity import closed_form_of
 from symgrad._gradients.question import holds
 from symgrad._integrate.closed_form import integrals
 from symgrad._integrate.closed_form.rules import LEMMAS, gaussian
-from symgrad._integrate.quadrature import rules
+from symgrad._integrate.quadrature import selection
 from symgrad._probability.plan import Definition, Plan
 from symgrad._render.document import runs
 from symgrad._symbolic import functions as fn
@@ -54,7 +54,7 @@ def value(line, known):
         line = line.xreplace({node: sp.Integral(node.integrand * law.density(x), (x, *law.support))})
     line = line.xreplace({node: sp.Rational(by_scipy(node)) for node in line.atoms(sp.Integral)})
     with exclusive("The audit"):
-        found = by_integration(Plan((Definition(sp.Dummy(), line, Prose("")),)), 40, rules.integrate, zero=True)
+        found = by_integration(Plan((Definition(sp.Dummy(), line, Prose("")),)), 40, selection.integrate, zero=True)
         return float(getattr(found, "ball", found))
 
 

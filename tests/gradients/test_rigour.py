@@ -10,7 +10,7 @@ from flint import arb
 
 import symgrad as sg
 from symgrad._balls.precision import Enclosure
-from symgrad._integrate.quadrature import rules
+from symgrad._integrate.quadrature import selection
 
 mp = mpmath.mp.clone()
 mp.dps = 30
@@ -229,7 +229,7 @@ def test_auto_leaves_a_series_that_cancels_by_thousands_of_digits():
 
 
 def test_auto_goes_on_past_a_method_whose_ball_is_wide(monkeypatch, agree):
-    monkeypatch.setattr(rules, "integrate", lambda node, bits: Enclosure(arb(0, 5), False, arb(1)))
+    monkeypatch.setattr(selection, "integrate", lambda node, bits: Enclosure(arb(0, 5), False, arb(1)))
     mean = sg.Problem(NORMAL, "softplus(x)").expectation()
     with pytest.raises(sg.NoAnswer, match=r"within 5\.0 of 0"):
         mean.evaluate(method="quadrature")

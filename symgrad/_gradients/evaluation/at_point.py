@@ -25,7 +25,7 @@ from symgrad._integrate.closed_form.assumptions import DerivationContext
 from symgrad._integrate.closed_form.cases import Case, close
 from symgrad._integrate.closed_form.work import ORDINARY_WORK, DerivationTooLong, work_limit
 from symgrad._integrate.convergence.verdict import Convergence
-from symgrad._integrate.quadrature import certified, rules
+from symgrad._integrate.quadrature import certified, selection
 from symgrad._probability.plan import Plan
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral
@@ -135,9 +135,9 @@ def _methods(
     last = plan.definitions[-1]
     if last.tree.has(IndefiniteIntegral) and not last.tree.has(Expectation):  # a per-sample derivative
         (law,) = closed.question.objective.measures.values()
-        plan = Plan((replace(last, tree=rules.as_expectations(last.tree, fn.substitute(law, point))),))
+        plan = Plan((replace(last, tree=selection.as_expectations(last.tree, fn.substitute(law, point))),))
     if method != "certified":
-        yield "quadrature", partial(enclosing.by_integration, plan, integrate=rules.integrate, given=given)
+        yield "quadrature", partial(enclosing.by_integration, plan, integrate=selection.integrate, given=given)
     if method != "quadrature" and not given:
         yield "certified", partial(enclosing.by_integration, plan, integrate=certified.enclose)
 

@@ -24,7 +24,7 @@ from symgrad._gradients.evaluation.closed_form import ClosedForm
 from symgrad._gradients.evaluation.enclosing import Finder, Found
 from symgrad._gradients.question import Point, Question, holds
 from symgrad._integrate.convergence.ranges import interior
-from symgrad._integrate.quadrature.rules import needs_cubature
+from symgrad._integrate.quadrature.selection import needs_cubature
 from symgrad._probability.elimination import parts
 from symgrad._probability.plan import Plan
 

@@ -24,7 +24,7 @@ from symgrad._integrate.convergence.partition import singular_parts
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.convergence.verdict import Convergence
 from symgrad._integrate.quadrature.panels import WorkLimitReached
-from symgrad._integrate.quadrature.rules import needs_cubature
+from symgrad._integrate.quadrature.selection import needs_cubature
 from symgrad._probability.elimination import separate
 from symgrad._probability.plan import Plan
 from symgrad._symbolic import functions as fn

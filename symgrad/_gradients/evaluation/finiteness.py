@@ -18,7 +18,7 @@ from symgrad._integrate.convergence import existence
 from symgrad._integrate.convergence.removable import with_values
 from symgrad._integrate.convergence.sifting import sift
 from symgrad._integrate.convergence.verdict import FINITE, Convergence
-from symgrad._integrate.quadrature import rules
+from symgrad._integrate.quadrature import selection
 from symgrad._probability.plan import Definition, Plan
 from symgrad._render import text
 from symgrad._symbolic import functions as fn
@@ -84,7 +84,7 @@ def _check_identity(identity: Definition, point: Point, digits: int) -> None:
     if infinite and identity.theta is not None:
         return
     bits = precision.bits_for(digits)
-    gap = arb.nan() if infinite else by_integration(plan, bits, rules.integrate, zero=True).ball
+    gap = arb.nan() if infinite else by_integration(plan, bits, selection.integrate, zero=True).ball
     if infinite or (gap.is_finite() and not gap.contains(0)):
         off = "infinite" if infinite else f"off by {mpmath.nstr(precision.to_mpf(gap), 6)}"
         raise InputError(

@@ -9,7 +9,7 @@ import sympy as sp
 from symgrad._balls.precision import exclusive
 from symgrad._balls.signs import sign_of
 from symgrad._base.errors import InputError
-from symgrad._probability.families.antithetic import Antithetic
+from symgrad._probability.families.antithetic_pairs import Antithetic
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.functions import held_exp
 from symgrad._symbolic.nodes import IndefiniteIntegral, Law, Standard

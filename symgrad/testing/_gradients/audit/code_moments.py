@@ -13,8 +13,8 @@ import sympy as sp
 from symgrad._balls.precision import exclusive
 from symgrad._symbolic.nodes import Draws, group
 from symgrad.testing._draws import SINGLE
-from symgrad.testing._gradients.audit import iterated
-from symgrad.testing._gradients.audit.iterated import Accuracy, Integrals, IteratedRule
+from symgrad.testing._gradients.audit import nested_quadrature
+from symgrad.testing._gradients.audit.nested_quadrature import Accuracy, Integrals, IteratedRule
 from symgrad.testing._gradients.audit.patterns import CountPatterns
 from symgrad.testing._gradients.audit.unrolling import UnrolledProgram, unrolled
 from symgrad.testing._gradients.audit.user_code import Code, UserCode
@@ -148,7 +148,7 @@ def _by_iteration(subject: Subject, covariance: bool) -> CodeMoments:
     __tracebackhide__ = True
     for resolution in (FLOAT64, FLOAT32):  # code in float32 would round a draw that is too near a bound onto it
         program = subject.unrolled(subject.samples, resolution)
-        typical, branching = iterated.typical_points(program, _TYPICAL, _NEAR_FLOOR)
+        typical, branching = nested_quadrature.typical_points(program, _TYPICAL, _NEAR_FLOOR)
         code = UserCode(subject.code, subject.names, program.draws(typical), subject.rounding)
         if code.rounding < SINGLE or not program.dimension:
             break
@@ -167,7 +167,7 @@ def _by_iteration(subject: Subject, covariance: bool) -> CodeMoments:
 
     near, goal = down_to(_NEAR_FLOOR), 100 * max(relative, powers.code.rounding)
     is_settled = near.mean.is_within(goal) and near.covariance.is_within(goal) and near.mean.size.any()
-    if is_settled or program.is_finite or near.points > iterated.MOST_POINTS // 8:
+    if is_settled or program.is_finite or near.points > nested_quadrature.MOST_POINTS // 8:
         return near
     far = down_to(_FAR_FLOOR)
     return far if far.mean.is_within(goal) or not near.mean.is_within(goal) else near

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from symgrad._base.errors import InputError
-from symgrad.testing._gradients.audit.iterated import MOST_POINTS, start
+from symgrad.testing._gradients.audit.nested_quadrature import MOST_POINTS, start
 from symgrad.testing._gradients.audit.unrolling import SAMPLE_INSTEAD, UnrolledProgram
 
 _MOST_NUMBERS = 4 * MOST_POINTS  # in all the groups that the code is given
