@@ -11,7 +11,7 @@ from itertools import islice, product
 import sympy as sp
 
 from symgrad._balls.signs import known_sign
-from symgrad._gradients.question import Point
+from symgrad._gradients.objective import Point
 from symgrad._integrate.convergence.ranges import box_of, range_over
 from symgrad._probability.families import StudentT
 from symgrad._probability.program import Program, one_copy, put

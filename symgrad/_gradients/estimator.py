@@ -17,10 +17,9 @@ from symgrad._gradients.derivations.notation import EstimatorDraw
 from symgrad._gradients.estimators import TITLES
 from symgrad._gradients.moments import SNR, EstimatorMoments, Plans
 from symgrad._gradients.objective import Block
-from symgrad._gradients.objective_questions import gradient_plan
 from symgrad._gradients.one_draw import OneDraw
 from symgrad._gradients.quantity import Quantity
-from symgrad._gradients.question import Question
+from symgrad._gradients.question import Question, gradient_plan
 from symgrad._probability.plan import Plan
 from symgrad._render.shown import Shown
 from symgrad._symbolic.steps import Prose, Section

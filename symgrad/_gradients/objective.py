@@ -29,6 +29,7 @@ from symgrad._symbolic.reading import name_of
 from symgrad._symbolic.steps import Calculation, Display, Prose
 
 Block = Prose | Calculation | Display
+Point = dict[sp.Symbol, sp.Expr]  # a value for each parameter
 
 
 class FreshSymbols:
@@ -76,7 +77,7 @@ class Objective:
     _scores: dict[sp.Symbol, sp.Expr] = dataclasses.field(default_factory=dict, init=False)
 
     @staticmethod
-    def of(source: Source, held: Mapping[sp.Symbol, sp.Symbol] | None = None) -> "Objective":
+    def from_source(source: Source, held: Mapping[sp.Symbol, sp.Symbol] | None = None) -> "Objective":
         """The objective of a typed program. Inside each `log_p`, `held` stands in for some parameters."""
         draws, cost = source.expanded(held or {})
         draws, written = Program(draws).inlined([cost])

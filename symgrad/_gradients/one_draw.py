@@ -14,10 +14,9 @@ from symgrad._balls.lambdify import lambdified
 from symgrad._balls.precision import exclusive
 from symgrad._base.errors import InputError, NoAnswer, Undefined
 from symgrad._gradients.moments import EstimatorMoments
-from symgrad._gradients.objective import FreshSymbols
-from symgrad._gradients.objective_questions import user_symbols
+from symgrad._gradients.objective import FreshSymbols, Point
 from symgrad._gradients.quantity import Quantity
-from symgrad._gradients.question import Point, Question
+from symgrad._gradients.question import Question, user_symbols
 from symgrad._probability.plan import Definition
 from symgrad._probability.program import Program, put
 from symgrad._probability.sampling import sampled

@@ -10,7 +10,7 @@ import sympy as sp
 from symgrad._balls.precision import exclusive
 from symgrad._base.errors import InputError
 from symgrad._gradients import estimators
-from symgrad._gradients import objective_questions as questions
+from symgrad._gradients import question as questions
 from symgrad._gradients.compare.candidates import Choice
 from symgrad._gradients.compare.comparison import Comparison, compare
 from symgrad._gradients.compare.crossover import Crossover, crossover
@@ -59,7 +59,7 @@ class Problem(Shown):
     ) -> None:
         with exclusive("Reading the problem"):
             source = read_source(measure, cost, normalised)
-            objective = Objective.of(source)
+            objective = Objective.from_source(source)
             assumed = _assumed(questions.user_symbols(sorted(objective.parameters, key=str), source.user_symbols))
             self._objective = replace(objective, assumed=assumed)
             questions.undecided(self._objective.requirements, "problem")

@@ -38,33 +38,34 @@ class Quantity(Shown):
     """
 
     def __init__(self, question: Question) -> None:
-        self._question, self._closed = question, ClosedForm(question)
-        self._sweeper = Sweeper(self._closed)
+        # Comparisons, plots and assertions build on these two. Their types are the engine's, and may change.
+        self.question, self.closed_form = question, ClosedForm(question)
+        self._sweeper = Sweeper(self.closed_form)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Quantity, (self._question,)
+        return Quantity, (self.question,)
 
     @property
     def parameters(self) -> tuple[str, ...]:
         """The names that `evaluate` and `sweep` need values for."""
-        return tuple(parameter.name for parameter in self._question.parameters)
+        return tuple(parameter.name for parameter in self.question.parameters)
 
     @cached_property
     def formula(self) -> sp.Expr | None:
         """A plain, real SymPy expression in the problem's symbols, or None if no rule gives a closed form."""
         with exclusive("Deriving the formula"):
-            formula = self._closed.formula
-            return None if formula is None else plain(formula, self._question.symbols)
+            formula = self.closed_form.formula
+            return None if formula is None else plain(formula, self.question.symbols)
 
     @cached_property
     def conditions(self) -> sp.Basic:
         """Where the formula holds, as a SymPy condition. Without a formula, where the problem is valid."""
         with exclusive("Deriving the formula"):
             found = [
-                *(condition.relational() for condition in pruned(self._question.requirements)),
-                *self._closed.conditions,
+                *(condition.relational() for condition in pruned(self.question.requirements)),
+                *self.closed_form.conditions,
             ]
-            return sp.And(*(plain(condition, self._question.symbols) for condition in found))
+            return sp.And(*(plain(condition, self.question.symbols) for condition in found))
 
     @cached_property
     def derivation(self) -> Derivation:
@@ -83,8 +84,8 @@ class Quantity(Shown):
                     if isinstance(refusal, OutOfTime):
                         raise
         with exclusive("Writing the derivation"):
-            check = None if at is None else (self._question.point(at), values)
-            return Derivation(derivation_layout.derivation(self._closed, check))
+            check = None if at is None else (self.question.point(at), values)
+            return Derivation(derivation_layout.derivation(self.closed_form, check))
 
     def evaluate(self, at: Mapping[Any, Any] | None = None, digits: int = 15, method: str = "auto") -> Value:
         """The value at one point, to `digits` significant digits.
@@ -95,8 +96,8 @@ class Quantity(Shown):
                 "quadrature" integrates the definition and uses no closed form.
         """
         check_method(method)
-        with exclusive(f"Evaluating {self._question.subject}"):
-            return evaluate(self._closed, self._question.point(at), digits, method)
+        with exclusive(f"Evaluating {self.question.subject}"):
+            return evaluate(self.closed_form, self.question.point(at), digits, method)
 
     def sweep(
         self,
@@ -145,23 +146,14 @@ class Quantity(Shown):
         array([0.398942, 0.797885])
         """
         with exclusive("Deriving the formula"):
-            if (formula := self._closed.formula) is None:
-                raise NoAnswer(f"No rule gives {self._question.subject} in closed form. Use `evaluate` or `sweep`.")
-            return lambdified(formula, self._question.parameters, module)
+            if (formula := self.closed_form.formula) is None:
+                raise NoAnswer(f"No rule gives {self.question.subject} in closed form. Use `evaluate` or `sweep`.")
+            return lambdified(formula, self.question.parameters, module)
 
     def _block(self) -> Block:
         with exclusive("Deriving the formula"):
-            return Section(Prose(""), tuple(derivation_layout.result(self._closed)))
+            return Section(Prose(""), tuple(derivation_layout.result(self.closed_form)))
 
     def _repr_latex_(self) -> str:
         with exclusive("Deriving the formula"):
-            return markdown(Display(self._question.name, derivation_layout.expression(self._closed)))
-
-
-def closed_form_of(quantity: Quantity) -> ClosedForm:
-    """The engine's view of a quantity, for the package's own use. As a function it stays out of the public API."""
-    return quantity._closed
-
-
-def question_of(quantity: Quantity) -> Question:
-    return quantity._question
+            return markdown(Display(self.question.name, derivation_layout.expression(self.closed_form)))

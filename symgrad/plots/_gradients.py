@@ -13,7 +13,7 @@ from symgrad._balls.precision import exclusive
 from symgrad._base.arrays import as_array
 from symgrad._base.errors import InputError
 from symgrad._gradients.problem import Problem
-from symgrad._gradients.quantity import Quantity, question_of
+from symgrad._gradients.quantity import Quantity
 from symgrad._symbolic.numbers import exact
 from symgrad.plots import _style
 
@@ -161,7 +161,7 @@ def cost(
     >>> [float(line.get_ydata()[0]) for line in figure.axes[0].lines]
     [9.0, -6.0]
     """
-    question = question_of(problem.expectation()) if isinstance(problem, Problem) else None
+    question = problem.expectation().question if isinstance(problem, Problem) else None
     if question is None or len(question.objective.measures) != 1:
         raise InputError("A cost is drawn for a Problem of one variable. Fix the others, or draw it by hand.")
     pair = as_array(between, "`between`")

@@ -16,7 +16,6 @@ from symgrad._balls.precision import exclusive
 from symgrad._gradients.derivations.notation import E
 from symgrad._gradients.derivations.worked_steps import WorkedSteps
 from symgrad._gradients.evaluation.enclosing import by_integration
-from symgrad._gradients.quantity import closed_form_of
 from symgrad._gradients.question import holds
 from symgrad._integrate.closed_form import integrals
 from symgrad._integrate.closed_form.rules import LEMMAS, gaussian
@@ -105,7 +104,7 @@ def test_a_shipped_derivation(script, tmp_path, monkeypatch, request):
     ],
 )
 def test_other_derivations_hold_line_by_line(measure, cost, name):
-    closed = closed_form_of(sg.Problem(measure, cost).estimator(name, wrt="t").variance())
+    closed = sg.Problem(measure, cost).estimator(name, wrt="t").variance().closed_form
     assert list(wrong_steps(closed)) == []
 
 
@@ -134,7 +133,7 @@ def test_the_lines_still_hold_as_they_are_shortened_for_the_page(measure, cost, 
     definitions = [run for run in declared if isinstance(run, sp.Eq)]
     assert len(definitions) == names
     known |= {definition.lhs: fn.substitute(definition.rhs, known) for definition in definitions}
-    closed = closed_form_of(variance)
+    closed = variance.closed_form
     named, objective = WorkedSteps(closed).named, closed.question.objective
 
     def spelt_out(line):
@@ -202,7 +201,7 @@ def test_a_planted_wrong_rule_is_traced_to_its_step(monkeypatch):
     monkeypatch.setattr(gaussian.Gaussian, "share", lambda *args: share(*args) * 2)
     monkeypatch.setattr(integrals, "solve", integrals.solve.__wrapped__)
     monkeypatch.setattr("symgrad._integrate.closed_form.iterated.solve", integrals.solve)
-    closed = closed_form_of(sg.Problem("Normal(m, 1)", "x**2*exp(x)").expectation())
+    closed = sg.Problem("Normal(m, 1)", "x**2*exp(x)").expectation().closed_form
     assert next(wrong_steps(closed)) == "the Gaussian integral"
 
 

@@ -10,8 +10,8 @@ import sympy as sp
 from symgrad._base.errors import InputError, NoAnswer, SymgradError
 from symgrad._gradients import estimators
 from symgrad._gradients.estimator import Estimator
-from symgrad._gradients.quantity import Quantity, question_of
-from symgrad._gradients.question import Point
+from symgrad._gradients.objective import Point
+from symgrad._gradients.quantity import Quantity
 from symgrad._symbolic.parser import symbol
 
 Wrt: TypeAlias = str | sp.Symbol | Sequence[str | sp.Symbol]
@@ -32,7 +32,7 @@ class Gradient:
     def __init__(self, problem: GradientProblem, wrt: Wrt) -> None:
         found = problem.gradient(wrt)
         self.problem, self.is_vector, self.entries = problem, isinstance(found, np.ndarray), entries_of(found)
-        self.objective = question_of(self.entries[0]).objective
+        self.objective = self.entries[0].question.objective
         self.thetas = [self.objective.parameter(name) for name in (wrt if self.is_vector else [wrt])]
         self.wrt = tuple(theta.name for theta in self.thetas) if self.is_vector else self.thetas[0].name
 
@@ -73,7 +73,7 @@ def candidates(gradient: Gradient, choices: Iterable[Choice] | None) -> list[Can
 
 def _candidate(gradient: Gradient, choice: object) -> Candidate:
     if isinstance(choice, Estimator):
-        if choice.wrt != gradient.wrt or question_of(entries_of(choice.mean())[0]).objective is not gradient.objective:
+        if choice.wrt != gradient.wrt or entries_of(choice.mean())[0].question.objective is not gradient.objective:
             raise InputError(
                 f"That {choice.name} estimator is for another gradient. Make it from this problem and wrt."
             )

@@ -30,7 +30,7 @@ from symgrad._gradients.compare.enclosures import EuclideanLength, RefinableEncl
 from symgrad._gradients.compare.row import Row
 from symgrad._gradients.estimator import Estimator
 from symgrad._gradients.evaluation.at_point import check_method
-from symgrad._gradients.quantity import Quantity, question_of
+from symgrad._gradients.quantity import Quantity
 from symgrad._render import csv_text, text
 from symgrad._render.derivation import Derivation
 from symgrad._symbolic.reading import number
@@ -127,7 +127,7 @@ def compare(
         if sign_of(allowed) != 1:
             raise InputError(f"The relative error must be positive, such as 0.01; got {relative_error}.")
         if at is not None:
-            question_of(target.entries[0]).point(at)
+            target.entries[0].question.point(at)
     chosen = candidates(target, choices)
     if at is None:
         return _in_formulas(target, chosen, progress)
@@ -180,7 +180,7 @@ def _in_formulas(target: Gradient, chosen: list[Candidate], progress: Progress |
                 variance=variance,
                 mse=None if bias is None or variance is None else variance + bias**2,
                 equal_cost_variance=None if variance is None else estimator.evaluations * variance,
-                cause=next((question_of(entry).cause for entry in biases if entry.formula != 0), ""),
+                cause=next((entry.question.cause for entry in biases if entry.formula != 0), ""),
             )
 
         return _attempt(complete, refusals) or row
@@ -206,9 +206,9 @@ def _in_digits(
             return EuclideanLength(quantities, at, digits, method)
         return RefinableEnclosure(quantities[0], at, digits, method)
 
-    given = question_of(target.entries[0]).given(at)
+    given = target.entries[0].question.given(at)
     for _, estimator in chosen:
-        given |= question_of(entries_of(estimator.mean())[0]).given(at) if isinstance(estimator, Estimator) else {}
+        given |= entries_of(estimator.mean())[0].question.given(at) if isinstance(estimator, Estimator) else {}
     point = {key: number(given[key], f"The value of {key}") for key in sorted(given, key=str)}
     unknown, moments = "", dict[str, scoring.BiasVariance]()
     try:

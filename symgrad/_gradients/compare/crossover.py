@@ -23,8 +23,7 @@ from symgrad._gradients.derivations import derivation_layout
 from symgrad._gradients.derivations.derivation_layout import place
 from symgrad._gradients.estimator import Estimator
 from symgrad._gradients.evaluation.at_point import check_method
-from symgrad._gradients.quantity import question_of
-from symgrad._gradients.question import Point
+from symgrad._gradients.objective import Point
 from symgrad._render import text
 from symgrad._render.derivation import Derivation
 from symgrad._symbolic.parser import symbol
@@ -66,7 +65,7 @@ class _Difference:
         names = sorted({name for quantity in self.quantities for name in quantity.parameters})
         if x.name not in names:
             raise unknown("parameter", x.name, names)
-        given = [question_of(quantity).given({**at, x: 0}) for quantity in self.quantities]
+        given = [quantity.question.given({**at, x: 0}) for quantity in self.quantities]
         self.fixed: Point = {
             key: number(value, f"The value of {key}") for key, value in (given[0] | given[1]).items() if key != x
         }

@@ -12,8 +12,9 @@ from flint import arb
 from symgrad._balls.compiled import BallFunction, ball
 from symgrad._balls.precision import refine, working
 from symgrad._base.errors import NoAnswer
-from symgrad._gradients.quantity import Quantity, closed_form_of, question_of
-from symgrad._gradients.question import Point, holds
+from symgrad._gradients.objective import Point
+from symgrad._gradients.quantity import Quantity
+from symgrad._gradients.question import holds
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 
@@ -106,8 +107,8 @@ def analytic_branches(
 
 
 def _formulas(quantity: Quantity, x: sp.Symbol, fixed: Point) -> Iterator[tuple[sp.Expr, tuple[Condition, ...]]]:
-    for case in closed_form_of(quantity).cases or ():
-        conditions = (*question_of(quantity).requirements, *case.when, *case.conditions)
+    for case in quantity.closed_form.cases or ():
+        conditions = (*quantity.question.requirements, *case.when, *case.conditions)
         if all(holds(condition, fixed) for condition in conditions if not condition.expr.has(x)):
             varying = (c for c in conditions if c.expr.has(x))
             tests = (

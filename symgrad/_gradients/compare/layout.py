@@ -13,9 +13,8 @@ from symgrad._gradients.compare.row import Row
 from symgrad._gradients.derivations import derivation_layout
 from symgrad._gradients.estimator import Estimator
 from symgrad._gradients.evaluation import probe
-from symgrad._gradients.objective import Block
-from symgrad._gradients.quantity import Quantity, closed_form_of, question_of
-from symgrad._gradients.question import Point
+from symgrad._gradients.objective import Block, Point
+from symgrad._gradients.quantity import Quantity
 from symgrad._symbolic.steps import Grid, Prose, Section
 
 _COLUMNS = ("bias", "variance", "mse", "evaluations", "equal_cost_variance", "draws")
@@ -117,19 +116,19 @@ def in_digits(
 
 def _untitled(quantity: Quantity) -> list[Block]:
     with exclusive("Deriving the formula"):
-        return derivation_layout.formula_blocks(closed_form_of(quantity))
+        return derivation_layout.formula_blocks(quantity.closed_form)
 
 
 def formulas_of(label: str, estimator: Estimator) -> Section:
     biases, count = entries_of(estimator.bias()), estimator.evaluations
     cost = Prose("{} evaluation{} of the cost or its derivative", count, "s" * (count != 1))
     variance = _untitled(estimator.variance())
-    biased = [bias for bias in biases if bias.formula != 0 and (bias.formula is not None or question_of(bias).cause)]
+    biased = [bias for bias in biases if bias.formula != 0 and (bias.formula is not None or bias.question.cause)]
     if not biased:
-        doubtful = any(probe.trouble(closed_form_of(bias)) for bias in biases)
+        doubtful = any(probe.trouble(bias.closed_form) for bias in biases)
         where = " only where its mean and the gradient exist" * doubtful
         return Section(Prose("{}", label), (Prose("It is unbiased{}, and a draw takes {}.", where, cost), *variance))
-    causes = dict.fromkeys(question_of(bias).cause for bias in biased)
+    causes = dict.fromkeys(bias.question.cause for bias in biased)
     why = [Prose("A bias can arise because {}.", cause) for cause in causes if cause]
     shown = (block for bias in biased for block in _untitled(bias))
     return Section(Prose("{}", label), (Prose("A draw takes {}.", cost), *variance, *why, *shown))

@@ -23,8 +23,8 @@ from symgrad._gradients.derivations.notation import E, EstimatorDraw, NamedMomen
 from symgrad._gradients.derivations.worked_steps import WorkedSteps
 from symgrad._gradients.evaluation import probe
 from symgrad._gradients.evaluation.closed_form import ClosedForm
-from symgrad._gradients.objective import Block, FreshSymbols, Objective
-from symgrad._gradients.question import Point, Question
+from symgrad._gradients.objective import Block, FreshSymbols, Objective, Point
+from symgrad._gradients.question import Question
 from symgrad._integrate.closed_form.integrals import as_integral, routes, with_constants_outside
 from symgrad._integrate.closed_form.tidy import tidy
 from symgrad._probability.elimination import OutOfReach, factors_of, separate

@@ -27,7 +27,7 @@ def detached(
 ) -> SampleGradient:
     assert objective.source is not None
     frozen = sp.Dummy(theta.name, real=True)
-    held = Objective.of(objective.source, {theta: frozen})
+    held = Objective.from_source(objective.source, {theta: frozen})
     if frozen not in held.parameters:
         return builder(objective, theta, names, **options)
     entry = builder(held, theta, names, **options).rewritten(lambda expr: expr.xreplace({frozen: theta}))

@@ -20,7 +20,7 @@ from symgrad._base.value import Value
 from symgrad._gradients.evaluation import difference_quotients, enclosing, exchange, finiteness, signal_to_noise
 from symgrad._gradients.evaluation.closed_form import ClosedForm, chosen
 from symgrad._gradients.evaluation.enclosing import Found, Outcome
-from symgrad._gradients.question import Point
+from symgrad._gradients.objective import Point
 from symgrad._integrate.closed_form.assumptions import DerivationContext
 from symgrad._integrate.closed_form.cases import Case, close
 from symgrad._integrate.closed_form.work import ORDINARY_WORK, DerivationTooLong, work_limit

@@ -13,7 +13,8 @@ from symgrad._balls.precision import refine
 from symgrad._balls.signs import known_sign
 from symgrad._base.errors import InputError, NoAnswer, OutOfTime
 from symgrad._gradients.evaluation import domains
-from symgrad._gradients.question import Point, Question, holds
+from symgrad._gradients.objective import Point
+from symgrad._gradients.question import Question, holds
 from symgrad._gradients.requirements import pruned
 from symgrad._integrate.closed_form.assumptions import DerivationContext
 from symgrad._integrate.closed_form.cases import Case, close, piecewise

@@ -22,7 +22,8 @@ from symgrad._base.errors import NoAnswer, OutOfTime, Undefined
 from symgrad._gradients.evaluation import finiteness
 from symgrad._gradients.evaluation.closed_form import ClosedForm
 from symgrad._gradients.evaluation.enclosing import Finder, Found
-from symgrad._gradients.question import Point, Question, holds
+from symgrad._gradients.objective import Point
+from symgrad._gradients.question import Question, holds
 from symgrad._integrate.convergence.ranges import interior
 from symgrad._integrate.quadrature.selection import needs_cubature
 from symgrad._probability.elimination import parts

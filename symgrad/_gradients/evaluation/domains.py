@@ -11,8 +11,8 @@ from functools import lru_cache
 import sympy as sp
 
 from symgrad._base.errors import InputError
-from symgrad._gradients.objective import Objective
-from symgrad._gradients.question import Point, Question, holds
+from symgrad._gradients.objective import Objective, Point
+from symgrad._gradients.question import Question, holds
 from symgrad._integrate.convergence import existence
 from symgrad._integrate.convergence.ranges import LINE, Bound, Box, Range, box_of, range_over
 from symgrad._probability.families import Mass

@@ -9,8 +9,7 @@ import sympy as sp
 
 from symgrad._balls.signs import known_sign
 from symgrad._base.errors import NoAnswer, OutOfTime
-from symgrad._gradients.objective import Objective
-from symgrad._gradients.question import Point
+from symgrad._gradients.objective import Objective, Point
 from symgrad._integrate.convergence import existence
 from symgrad._integrate.convergence.majorant import Majorant
 from symgrad._integrate.convergence.polynomial_growth import polynomial_degree

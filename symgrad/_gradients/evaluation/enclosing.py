@@ -19,7 +19,7 @@ from symgrad._balls.precision import GUARD_BITS, Enclosure, is_accurate, refine,
 from symgrad._balls.signs import Sign, classify, with_kinks_decided
 from symgrad._base.errors import NoAnswer, OutOfTime
 from symgrad._gradients.evaluation.closed_form import ClosedForm
-from symgrad._gradients.question import Point
+from symgrad._gradients.objective import Point
 from symgrad._integrate.convergence.partition import singular_parts
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.convergence.verdict import Convergence

@@ -13,8 +13,8 @@ from symgrad._balls.signs import known_sign, sign_of
 from symgrad._base.errors import NoAnswer, OutOfTime
 from symgrad._gradients.evaluation import domains, domination, finiteness
 from symgrad._gradients.leibniz import Marker, curved_jumps, exposed
-from symgrad._gradients.objective import Objective
-from symgrad._gradients.question import Point, Question, holds
+from symgrad._gradients.objective import Objective, Point
+from symgrad._gradients.question import Question, holds
 from symgrad._integrate.convergence import existence
 from symgrad._integrate.convergence.growth import End, leading
 from symgrad._integrate.convergence.partition import pieces

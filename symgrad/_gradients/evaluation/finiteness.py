@@ -13,7 +13,8 @@ from symgrad._base.errors import InputError, NoAnswer, OutOfTime, Undefined
 from symgrad._gradients.evaluation import domains
 from symgrad._gradients.evaluation.closed_form import ClosedForm
 from symgrad._gradients.evaluation.enclosing import by_integration
-from symgrad._gradients.question import Point, Question, holds
+from symgrad._gradients.objective import Point
+from symgrad._gradients.question import Question, holds
 from symgrad._integrate.convergence import existence
 from symgrad._integrate.convergence.removable import with_values
 from symgrad._integrate.convergence.sifting import sift

@@ -8,7 +8,7 @@ import sympy as sp
 from symgrad._base.errors import OutOfTime, SymgradError, Undefined
 from symgrad._gradients.evaluation import finiteness
 from symgrad._gradients.evaluation.closed_form import ClosedForm
-from symgrad._gradients.question import Point
+from symgrad._gradients.objective import Point
 
 _MOST_VARIABLES = 4  # a longer program is left to the user's own point, as the look would cost as much as the digits
 

@@ -9,7 +9,7 @@ from symgrad._balls.precision import Enclosure
 from symgrad._base.errors import NoAnswer, OutOfTime, Undefined
 from symgrad._gradients.evaluation.closed_form import ClosedForm
 from symgrad._gradients.evaluation.enclosing import Finder, Found, Outcome
-from symgrad._gradients.question import Point
+from symgrad._gradients.objective import Point
 from symgrad._integrate.convergence.verdict import Convergence
 from symgrad._probability.plan import Definition
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from symgrad._base.arrays import as_array
 from symgrad._base.errors import InputError, NoAnswer, SymgradError
-from symgrad._gradients.quantity import Quantity, question_of
+from symgrad._gradients.quantity import Quantity
 from symgrad.testing import _draws
 from symgrad.testing._verdict import exact_answer, no_verdict
 
@@ -123,7 +123,7 @@ def assert_accurate(
 
 def _columns(quantity: Quantity, at: Mapping[Any, Any] | None, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
     """Each parameter's one value, or its value at each point."""
-    arrays = {key.name: as_array(x, f"The values of {key}") for key, x in question_of(quantity).given(at).items()}
+    arrays = {key.name: as_array(x, f"The values of {key}") for key, x in quantity.question.given(at).items()}
     if not math.prod(shape):
         raise InputError("There are no values to test.")
     try:

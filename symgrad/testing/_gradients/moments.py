@@ -16,7 +16,7 @@ from symgrad._base.errors import InputError, NoAnswer
 from symgrad._base.value import Value
 from symgrad._gradients.compare.candidates import entries_of
 from symgrad._gradients.estimator import Estimator
-from symgrad._gradients.quantity import Quantity, question_of
+from symgrad._gradients.quantity import Quantity
 from symgrad.testing import _bounds
 from symgrad.testing._draws import Draws
 
@@ -27,7 +27,7 @@ _DOUBT = 1 + 1e-7  # more than the error of a moment to that many digits
 
 
 def point_of(quantity: Quantity, at: Mapping[Any, Any] | None) -> Point:
-    return tuple(question_of(quantity).point(at).items())
+    return tuple(quantity.question.point(at).items())
 
 
 @lru_cache(maxsize=512)

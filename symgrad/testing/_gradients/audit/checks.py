@@ -13,7 +13,6 @@ from symgrad._base.errors import InputError, NoAnswer
 from symgrad._base.value import Value
 from symgrad._gradients.compare.candidates import Wrt
 from symgrad._gradients.problem import Problem
-from symgrad._gradients.quantity import question_of
 from symgrad.testing import _draws
 from symgrad.testing._gradients.audit.code_moments import CodeMoments, Estimate, Subject, moments_of
 from symgrad.testing._gradients.audit.user_code import Code
@@ -157,7 +156,7 @@ def assert_unbiased_code(
 
 
 def parameter_names(problem: Problem, wrt: Wrt) -> tuple[str, ...]:
-    objective = question_of(problem.expectation()).objective
+    objective = problem.expectation().question.objective
     with exclusive("Reading the parameters"):
         names = tuple(objective.parameter(name).name for name in (wrt if isinstance(wrt, list | tuple) else [wrt]))
     if not names or len(set(names)) < len(names):
@@ -172,7 +171,7 @@ class _TrueGradient:
         if not isinstance(problem, Problem):
             raise InputError(f"The second argument must be a symgrad.Problem; got a {type(problem).__name__}.")
         self._is_list = isinstance(wrt, list | tuple)
-        self._problem, self._question = problem, question_of(problem.expectation())
+        self._problem, self._question = problem, problem.expectation().question
         self.names = parameter_names(problem, wrt)
         with exclusive("Reading the point"):
             self._point = self._question.point(at)
