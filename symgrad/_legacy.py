@@ -19,7 +19,7 @@ _MOVED = {
     "symgrad._models.regression": {},
     "symgrad._models.sums": {},
     f"{_CHAINS}.advice": {"Advice": "symgrad"},
-    f"{_CHAINS}.budget": {"BudgetPlan": "symgrad._sgmcmc.tuning.budget"},
+    f"{_CHAINS}.budget": {"BudgetPlan": "symgrad._sgmcmc.advice.budget"},
     f"{_CHAINS}.chain": {"Chain": "symgrad"},
     f"{_CHAINS}.regression": {},
     f"{_CHAINS}.report": {},

@@ -11,21 +11,22 @@ from symgrad._balls import precision
 from symgrad._base import limits
 from symgrad._base.errors import InputError, unknown
 from symgrad._base.value import Value
-from symgrad._sgmcmc import samplers, simulate
-from symgrad._sgmcmc.analysis import Analysis
-from symgrad._sgmcmc.batching import Batching
-from symgrad._sgmcmc.kernel import Kernel
-from symgrad._sgmcmc.model_base import BaseModel, solvers_for, target_of
+from symgrad._sgmcmc.kernels import samplers
+from symgrad._sgmcmc.kernels.batching import Batching
+from symgrad._sgmcmc.kernels.kernel import Kernel
+from symgrad._sgmcmc.kernels.preconditioners import Preconditioner
+from symgrad._sgmcmc.kernels.schedules import Schedule
+from symgrad._sgmcmc.kernels.update import COUNT
+from symgrad._sgmcmc.laws.analysis import Analysis
+from symgrad._sgmcmc.laws.solver import BeyondSolver
+from symgrad._sgmcmc.models.base import BaseModel, solvers_for, target_of
+from symgrad._sgmcmc.models.linear import LinearTarget
 from symgrad._sgmcmc.pickling import Pickled
-from symgrad._sgmcmc.preconditioners import Preconditioner
 from symgrad._sgmcmc.results import MOST_CHAINS, Direction, Matrix, Moments, Run, RunAverage, RunPlan
-from symgrad._sgmcmc.runner import Runner
-from symgrad._sgmcmc.samplers.update import COUNT
-from symgrad._sgmcmc.schedules import Schedule
+from symgrad._sgmcmc.runs import simulate
+from symgrad._sgmcmc.runs.runner import Runner
+from symgrad._sgmcmc.runs.simulate import Progress
 from symgrad._sgmcmc.settings import checked_friction, checked_start, position_of, positive
-from symgrad._sgmcmc.simulate import Progress
-from symgrad._sgmcmc.solver import BeyondSolver
-from symgrad._sgmcmc.targets.linear import LinearTarget
 from symgrad._symbolic import functions
 
 AnyChain = TypeVar("AnyChain", bound="BaseChain")

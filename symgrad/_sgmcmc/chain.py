@@ -6,17 +6,17 @@ from typing import Any
 from symgrad._balls import precision
 from symgrad._base.errors import InputError, NoAnswer
 from symgrad._render.derivation import Derivation
-from symgrad._sgmcmc import simulate
 from symgrad._sgmcmc.base_chain import BaseChain
-from symgrad._sgmcmc.posteriors.derivation import derivation
-from symgrad._sgmcmc.posteriors.findings import of_any_posterior
-from symgrad._sgmcmc.posteriors.law import StationaryLaw
-from symgrad._sgmcmc.posteriors.linear_law import linear_law
-from symgrad._sgmcmc.posteriors.solver import PosteriorSolver
+from symgrad._sgmcmc.laws.markov.law import StationaryLaw
+from symgrad._sgmcmc.laws.markov.linear_law import linear_law
+from symgrad._sgmcmc.laws.markov.operator_solver import PosteriorSolver
 from symgrad._sgmcmc.reports import findings, formulas, remarks
+from symgrad._sgmcmc.reports.posterior_derivation import derivation
+from symgrad._sgmcmc.reports.posterior_findings import of_any_posterior
 from symgrad._sgmcmc.reports.report import ChainReport
 from symgrad._sgmcmc.results import Moments, Run, RunPlan
-from symgrad._sgmcmc.simulate import Progress
+from symgrad._sgmcmc.runs import simulate
+from symgrad._sgmcmc.runs.simulate import Progress
 
 
 class Chain(BaseChain):

@@ -8,8 +8,8 @@ import sympy as sp
 from symgrad._base import limits
 from symgrad._base.arrays import as_array
 from symgrad._base.errors import InputError, unknown
+from symgrad._sgmcmc.kernels.update import FRICTION, Update
 from symgrad._sgmcmc.results import counted
-from symgrad._sgmcmc.samplers.update import FRICTION, Update
 from symgrad._symbolic.numbers import exact
 
 _UNROUNDED = Context(prec=MAX_PREC)

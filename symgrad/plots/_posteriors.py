@@ -11,11 +11,11 @@ from symgrad._base.errors import InputError, NoAnswer, unknown
 from symgrad._base.value import Value
 from symgrad._sgmcmc.base_chain import kernel_of
 from symgrad._sgmcmc.chain import Chain
-from symgrad._sgmcmc.posteriors.estimates import attempt
-from symgrad._sgmcmc.posteriors.linear_law import linear_law
+from symgrad._sgmcmc.estimates import attempt
+from symgrad._sgmcmc.laws.markov.linear_law import linear_law
+from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
 from symgrad._sgmcmc.reports.report import ChainReport
 from symgrad._sgmcmc.results import Moments, Run, trace_of
-from symgrad._sgmcmc.targets.likelihood import LikelihoodTarget
 from symgrad.plots import _style
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ import symgrad as sg
 from symgrad import plots, testing
 from symgrad._gradients.estimators import ESTIMATORS
 from symgrad._probability.families import FAMILIES
-from symgrad._sgmcmc.samplers import SAMPLERS
+from symgrad._sgmcmc.kernels.samplers import SAMPLERS
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

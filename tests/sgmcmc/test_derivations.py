@@ -11,7 +11,7 @@ import pytest
 import sympy as sp
 
 import symgrad as sg
-from symgrad._sgmcmc.moments import symbolic
+from symgrad._sgmcmc.laws.moments import symbolic
 from symgrad._sgmcmc.reports import formulas
 from symgrad._symbolic.steps import Calculation, Display, Prose, Section
 

@@ -11,9 +11,9 @@ from scipy import integrate, linalg, special, stats
 
 import symgrad as sg
 from symgrad._sgmcmc.base_chain import kernel_of
-from symgrad._sgmcmc.posteriors.characteristic import batch_characteristic
-from symgrad._sgmcmc.posteriors.collocation import Collocation, Region
-from symgrad._sgmcmc.posteriors.step import langevin_step
+from symgrad._sgmcmc.laws.markov.characteristic import batch_characteristic
+from symgrad._sgmcmc.laws.markov.collocation import Collocation, Region
+from symgrad._sgmcmc.laws.markov.step import langevin_step
 
 DATA = Path(__file__).parent.parent / "data"
 REFERENCE = [json.loads(line) for line in (DATA / "posterior-reference.jsonl").read_text().splitlines()]

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import symgrad as sg
-from symgrad._sgmcmc.batching import Batching
+from symgrad._sgmcmc.kernels.batching import Batching
 
 
 def assert_matches(run, exact):

@@ -7,11 +7,11 @@ from functools import partial
 from typing import TypeVar
 
 from symgrad._base.errors import NoAnswer
-from symgrad._sgmcmc.analysis import Analysis
 from symgrad._sgmcmc.base_chain import BaseChain, analysis_of
+from symgrad._sgmcmc.laws.analysis import Analysis
+from symgrad._sgmcmc.laws.solver import BeyondSolver, UpTo
 from symgrad._sgmcmc.reports import remarks
 from symgrad._sgmcmc.results import Findings, RunPlan
-from symgrad._sgmcmc.solver import BeyondSolver, UpTo
 
 T = TypeVar("T")
 

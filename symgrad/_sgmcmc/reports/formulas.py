@@ -9,18 +9,18 @@ from symgrad._balls import compiled, precision
 from symgrad._base.errors import NoAnswer, unknown
 from symgrad._render.derivation import Derivation, section_of
 from symgrad._render.shown import Shown
-from symgrad._sgmcmc import samplers
 from symgrad._sgmcmc.base_chain import BaseChain, kernel_of
-from symgrad._sgmcmc.batching import BATCHINGS
-from symgrad._sgmcmc.moments.batches import BatchMoments
-from symgrad._sgmcmc.moments.symbolic import derive
+from symgrad._sgmcmc.kernels import samplers
+from symgrad._sgmcmc.kernels.affine import NotAffine, affine_forms
+from symgrad._sgmcmc.kernels.batching import BATCHINGS
+from symgrad._sgmcmc.kernels.update import BATCH, COUNT, ETA, FRICTION, MODE, ROWS, THETA, Update
+from symgrad._sgmcmc.laws.moments.batches import BatchMoments
+from symgrad._sgmcmc.laws.moments.symbolic import derive
+from symgrad._sgmcmc.models import scalar
+from symgrad._sgmcmc.models.linear import LinearTarget, symbolic
+from symgrad._sgmcmc.models.scalar import COV, GRADIENT, HESSIAN, PRECISION, VAR, E
 from symgrad._sgmcmc.results import second_moments
-from symgrad._sgmcmc.samplers.affine import NotAffine, affine_forms
-from symgrad._sgmcmc.samplers.update import BATCH, COUNT, ETA, FRICTION, MODE, ROWS, THETA, Update
 from symgrad._sgmcmc.settings import positive
-from symgrad._sgmcmc.targets import scalar
-from symgrad._sgmcmc.targets.linear import LinearTarget, symbolic
-from symgrad._sgmcmc.targets.scalar import COV, GRADIENT, HESSIAN, PRECISION, VAR, E
 from symgrad._symbolic import functions
 from symgrad._symbolic.steps import Display, Grid, Prose, Section
 

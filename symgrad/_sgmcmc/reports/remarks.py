@@ -8,12 +8,12 @@ import numpy as np
 import sympy as sp
 
 from symgrad._base.value import Value
-from symgrad._sgmcmc.analysis import Analysis
-from symgrad._sgmcmc.batching import Batching
+from symgrad._sgmcmc.kernels.batching import Batching
+from symgrad._sgmcmc.laws.analysis import Analysis
+from symgrad._sgmcmc.laws.solver import BeyondSolver, UpTo
+from symgrad._sgmcmc.models.linear import LinearTarget
+from symgrad._sgmcmc.reports.number_formats import change, rounded_up, short
 from symgrad._sgmcmc.results import Findings, Run, RunPlan, counted
-from symgrad._sgmcmc.solver import BeyondSolver, UpTo
-from symgrad._sgmcmc.targets.linear import LinearTarget
-from symgrad._sgmcmc.wording import change, rounded_up, short
 
 _FEWEST_TIMES = 20
 _LEAST_SHARE = 1e-22  # of a ratio that is known to 25 digits

@@ -12,7 +12,7 @@ from symgrad._base import limits
 from symgrad._base.errors import InputError
 from symgrad._sgmcmc import variants
 from symgrad._sgmcmc.chain import Chain
-from symgrad._sgmcmc.model_base import BaseModel
+from symgrad._sgmcmc.models.base import BaseModel
 from symgrad._sgmcmc.results import counted
 from symgrad.testing import _bounds, _draws
 from symgrad.testing._samplers import batch_means, independence, reference, slips

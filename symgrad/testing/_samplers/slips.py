@@ -14,7 +14,7 @@ import sympy as sp
 from symgrad._base.errors import SymgradError
 from symgrad._sgmcmc import variants
 from symgrad._sgmcmc.chain import Chain
-from symgrad._sgmcmc.regression import Regression
+from symgrad._sgmcmc.models.regression import Regression
 from symgrad.testing._samplers import batch_means, reference
 from symgrad.testing._samplers.reference import ReferenceLaw
 

@@ -1,0 +1,264 @@
+"""Which step size, friction, burn-in and preconditioner to use, found by searching the exact stationary results."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import mpmath
+import numpy as np
+import sympy as sp
+from flint import arb, fmpq
+
+from symgrad._balls import compiled, precision
+from symgrad._balls.bracketing import crossing, dyadic
+from symgrad._base import limits
+from symgrad._base.errors import InputError, NoAnswer, OutOfTime, unknown
+from symgrad._base.value import Value
+from symgrad._sgmcmc.advice import budget as budgets
+from symgrad._sgmcmc.advice.advice import Advice
+from symgrad._sgmcmc.base_chain import kernel_of
+from symgrad._sgmcmc.chain import Chain
+from symgrad._sgmcmc.kernels import samplers
+from symgrad._sgmcmc.kernels.kernel import Kernel
+from symgrad._sgmcmc.kernels.update import ETA, FRICTION
+from symgrad._sgmcmc.laws.analysis import Analysis
+from symgrad._sgmcmc.laws.moments import search
+from symgrad._sgmcmc.laws.moments.choice import linearized
+from symgrad._sgmcmc.laws.moments.matrix_free import eigenbasis_of
+from symgrad._sgmcmc.laws.solver import UpTo
+from symgrad._sgmcmc.models.base import BaseModel
+from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
+from symgrad._sgmcmc.models.linear import LinearTarget, rational, symbolic
+from symgrad._sgmcmc.reports.linearization import burn_in_from_afar
+from symgrad._sgmcmc.reports.number_formats import rounded_up, short
+from symgrad._sgmcmc.reports.posterior_findings import notes_on_advice
+from symgrad._sgmcmc.settings import positive, shown
+from symgrad._symbolic.numbers import exact
+
+CRITERIA = ("direction", "coefficient")
+
+_KEPT_TIMES = 200
+# Preconditioners are tried where the condition number and the run's length pass these, and shown if they gain so much.
+_ILL_CONDITIONED, _LONG_RUN, _LEAST_GAIN = 20, 10_000, 2
+# The frictions to try, as multiples of 2√λ, which damps the slowest direction critically.
+_FRICTIONS = (1, 2, 1 / 2, 4, 1 / 4)
+
+
+def advise(
+    model: BaseModel,
+    *,
+    excess: object = 0.1,
+    tolerance: object = 0.1,
+    budget: int | None = None,
+    power: int = 2,
+    discard: object = 0.5,
+    digits: int = 4,
+    criterion: str = "direction",
+    **settings: Any,
+) -> Advice:
+    """The largest step size that keeps the variance within `excess` in every direction, and its burn-in.
+
+    Args:
+        excess: A fraction such as 0.1, or text such as "10%".
+        tolerance: As in `Chain.burn_in`.
+        budget: A number of per-datum gradient evaluations. The advice then also holds the step size and batch size
+            with the least error in the run's average of θ**power.
+        discard: The share of each such run that is dropped as burn-in.
+        criterion: "coefficient" holds only each coefficient's own variance to the excess.
+        settings: The other arguments of `Chain`, but for the step size. A friction that is left out is chosen too.
+
+    >>> import symgrad as sg
+    >>> model = sg.Regression([1, 1, 2, 3], [2, 0, 1, 4], prior_variance=1, noise_variance=1)
+    >>> advice = sg.advise(model, excess=0.1)
+    >>> print(advice.step_size, advice.burn_in)
+    0.01136 19
+    """
+    if "step_size" in settings:
+        raise InputError("The advice chooses the step size. Leave step_size out.")
+    if criterion not in CRITERIA:
+        raise unknown("criterion", criterion, CRITERIA)
+    is_percent = isinstance(excess, str) and excess.strip().endswith("%")
+    allowed = positive(str(excess).strip()[:-1], "The excess") / 100 if is_percent else positive(excess, "The excess")
+    if not 0 <= (share := exact(discard, "The share to discard")) < 1:
+        raise InputError(f"The share to discard must be at least 0 and below 1; got {discard}.")
+    order = limits.whole_number("The power", power, 1, 2)
+    evaluations = None if budget is None else limits.whole_number("The budget", budget, 1, limits.STEPS)
+    precision.bits_for(digits)
+    goal = _Goal(allowed, positive(tolerance, "The tolerance"), criterion, digits)
+    has_friction = settings.get("update") is None and samplers.choose(settings.get("sampler"), None).uses(FRICTION)
+    is_open = has_friction and str(settings.get("friction")) in ("None", "auto")
+    probe = Chain(model, step_size=1).replace(**settings | ({"friction": 1} if is_open else {}))
+    if not kernel_of(probe).update.uses(ETA):
+        raise InputError("The update does not use eta, so there is no step size to choose. Write its step as eta.")
+    advice = _with_preconditioners(goal, goal.advice(goal.with_best_friction(probe) if is_open else probe))
+    if isinstance(target := kernel_of(probe).target, LikelihoodTarget):
+        with precision.exclusive("The true law at the advised step size"):
+            advice = replace(advice, notes=(*advice.notes, *notes_on_advice(kernel_of(advice.chain), target)))
+    if evaluations is None:
+        return advice
+
+    def planned(own: Advice) -> Advice:
+        analysis = linearized(kernel_of(own.chain))
+        with analysis.locked("The search for the best run"):
+            return replace(own, budget=budgets.plan(own.chain, analysis, evaluations, order, share, digits))
+
+    best, others = advice.preconditioned[:1], advice.preconditioned[1:]
+    return replace(planned(advice), preconditioned=(*map(planned, best), *others))
+
+
+@dataclass(frozen=True)
+class _Goal:
+    """What the advice must achieve."""
+
+    excess: sp.Rational
+    tolerance: sp.Rational
+    criterion: str
+    digits: int
+
+    def advice(self, probe: Chain) -> Advice:
+        kernel = kernel_of(probe)
+        analysis, at_edge = self._largest_step(linearized(kernel))
+        is_linear, eta = isinstance(kernel.target, LinearTarget), analysis.kernel.schedule.formula
+        ratios, worst = analysis.variance_ratios(self.digits), analysis.worst_direction(self.digits)
+        burn_in = analysis.burn_in(self.tolerance) if is_linear else burn_in_from_afar(analysis, self.tolerance)
+        remarks = {
+            "This is an approximation: it is exact for the model linearised at its mode, and not for the model itself. "
+            "Check it with a report.": not is_linear,
+            "The variance stays within the excess right up to the edge of stability, where the chain mixes slowly. "
+            "Half this step size needs far less burn-in.": at_edge and is_linear,
+            "The linearised variance stays within the excess right up to the edge of stability. The true curvature "
+            "changes from place to place, so this step size is half of that edge.": at_edge and not is_linear,
+            "The chain's mean is not the posterior's, whatever its variance.": bool(analysis.biased_means()),
+            "A variance falls short of the posterior's by more than the excess. Check the update's noise.": (
+                min(ratio.value for ratio in ratios) < 1 / float(1 + self.excess)
+            ),
+            f"Only each coefficient's own variance is within the excess. In the worst direction it is "
+            f"{short(worst.ratio)} times the posterior's.": worst.ratio > 1 + self.excess,
+        }
+        with analysis.locked("The advice"):
+            step_size = compiled.value_of(eta, self.digits)
+        return Advice(
+            self.excess,
+            step_size,
+            burn_in,
+            ratios,
+            probe.replace(step_size=eta),
+            None,
+            (*(note for note, applies in remarks.items() if applies), *kernel.target.notes),
+            rounded_up(burn_in + _KEPT_TIMES * analysis.slowest_time()),
+            worst,
+            self.criterion,
+            not is_linear,
+        )
+
+    def with_best_friction(self, probe: Chain) -> Chain:
+        """Of a few frictions about critical damping, the one whose largest step gives the shortest run."""
+        critical = 2 * math.sqrt(_curvatures(kernel_of(probe)).min())
+        lengths: dict[float, float] = {}
+        for multiple in _FRICTIONS:
+            if multiple in (4, 1 / 4) and min(lengths, key=lengths.__getitem__, default=1) != math.sqrt(multiple):
+                continue  # the outer ones are tried only where the search is heading
+            kernel = kernel_of(probe).changed(friction=sp.Rational(f"{critical * multiple:.1e}"))
+            analysis, _ = replace(self, digits=2)._largest_step(linearized(kernel))
+            lengths[multiple] = analysis.burn_in(self.tolerance) + _KEPT_TIMES * analysis.slowest_time()
+        return probe.replace(friction=f"{critical * min(lengths, key=lengths.__getitem__):.1e}")
+
+    def _ratio(self, analysis: Analysis, digits: int) -> Value:
+        if self.criterion == "direction":
+            return analysis.worst_direction(digits).ratio
+        return max(analysis.variance_ratios(digits), key=lambda ratio: ratio.value)
+
+    def _largest_step(self, base: Analysis) -> tuple[Analysis, bool]:
+        """The analysis at the largest step size that will do, and whether it is instability that ends it."""
+        bits, limit = precision.bits_for(self.digits) - 12, 1 + rational(self.excess)
+        digits = min(self.digits + math.ceil(mpmath.log10(1 + 1 / mpmath.mpf(self.excess))), limits.DIGITS)
+        tried: dict[fmpq, Analysis] = {}
+
+        def probe(eta: fmpq) -> tuple[bool, fmpq | None]:
+            analysis = base.on(base.kernel.at(symbolic(eta)))
+            try:
+                if not analysis.is_stable:
+                    return False, None
+                tried.clear()
+                tried[eta], ratio = analysis, self._ratio(analysis, UpTo(min(digits + 6, limits.DIGITS)))
+            except (NoAnswer, InputError):  # the update is not real there, or the chain is on the edge
+                return False, None
+            with precision.working(4 * digits + 128):
+                ball = arb(ratio.value) + arb(0, arb(ratio.error))
+                return bool(ball < limit), dyadic(1 / ball - 1 / arb(limit), 2 * bits + 64) if ball > 0 else None
+
+        with base.locked("The search for a step size"):
+            if base.obstacle and not base.kernel.batching.is_independent:
+                raise NoAnswer(
+                    f"{base.obstacle}, so there are no exact results. Ask for advice with the batching "
+                    "'without-replacement', and check it with a report on reshuffled batches."
+                )
+            if base.obstacle or not base.is_homogeneous:
+                _ = base.is_stable  # refuses, with the reason
+            low, high = crossing(probe, search.first_guess(_top_curvature(base.kernel)) * (1 - 1 / limit), bits)
+            if low is None:
+                raise NoAnswer(
+                    f"No step size was found that keeps every variance within {shown(100 * self.excess)}% of the "
+                    "posterior's. Allow a larger excess, or check the update and the friction."
+                )
+            if high is None:
+                raise NoAnswer(
+                    "Every step size tried keeps the variance within the excess. Check how the update uses eta."
+                )
+            unit = fmpq(10) ** (math.floor(float(arb(high).log()) / math.log(10)) - self.digits + 1)
+            # The bracket may hold a round number, so its upper end is tried first.
+            for eta in ((end / unit).floor() * unit for end in (high, low)):
+                if probe(eta)[0]:
+                    analysis, ratio = tried[eta], self._ratio(tried[eta], UpTo(digits))
+                    is_short = ratio.value < 1 + 0.9 * float(self.excess)
+                    at_edge = is_short and probe(high) == (False, None)
+                    if at_edge and not isinstance(base.kernel.target, LinearTarget):
+                        analysis = base.on(base.kernel.at(symbolic((eta / 2 / unit).ceil() * unit)))
+                    return analysis, at_edge
+        raise NoAnswer("The variance changes too wildly with the step size to advise one. Check the update.")
+
+
+def _curvatures(kernel: Kernel) -> np.ndarray:
+    """The eigenvalues of Λ, in the coordinates on which the sampler runs."""
+    with precision.exclusive("The posterior's curvature"):
+        return eigenbasis_of(kernel).eigenvalues
+
+
+def _top_curvature(kernel: Kernel) -> fmpq | float:
+    target = kernel.target
+    if isinstance(target, LinearTarget) and target.is_small and not kernel.preconditioner:  # float64 may not hold it
+        return max(sum(map(abs, row)) for row in target.precision.tolist())
+    return float(_curvatures(kernel).max())
+
+
+def _with_preconditioners(goal: _Goal, advice: Advice) -> Advice:
+    """Where conditioning is what makes the run long, adds what the named preconditioners would gain."""
+    chain, steps, others = advice.chain, advice.steps or 0, []
+    if steps < _LONG_RUN or len(chain.start) == 1:
+        return advice
+    condition = math.inf
+    with suppress(NoAnswer):  # past what float64 can tell
+        curvatures = _curvatures(kernel_of(chain))
+        condition = float(curvatures.max() / curvatures.min())
+    for name in ("full", "diagonal") if condition >= _ILL_CONDITIONED else ():
+        other = chain.replace(preconditioner=name)
+        try:
+            others.append(goal.advice(other if chain.friction is None else goal.with_best_friction(other)))
+        except OutOfTime:
+            break
+        except NoAnswer:
+            continue
+    better = sorted(
+        (other for other in others if _LEAST_GAIN * (other.steps or 0) <= steps), key=lambda a: a.steps or 0
+    )
+    if not better:
+        return advice
+    size = f"{condition:.2g}" if math.isfinite(condition) else "past 1e16"
+    note = (
+        f"The run is long because the posterior is ill-conditioned: its precision has the condition number {size}. "
+        "The steepest direction limits the step size, and the flattest one then moves slowly. The preconditioner "
+        f"{better[0].chain.preconditioner!r} keeps the same excess with a burn-in of "
+        f"{better[0].burn_in:,} steps, so use that."
+    )
+    return replace(advice, notes=(*advice.notes, note), preconditioned=tuple(better))

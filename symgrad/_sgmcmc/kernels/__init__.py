@@ -1,0 +1,1 @@
+"""Transition kernels: an update, a batching scheme, a schedule and a preconditioner."""

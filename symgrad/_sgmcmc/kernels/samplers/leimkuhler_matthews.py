@@ -1,0 +1,14 @@
+"""The Leimkuhler-Matthews scheme, which adds the previous step's noise to this step's."""
+
+import sympy as sp
+
+from symgrad._sgmcmc.kernels.update import ETA, NOISE, THETA, Update, grad
+
+_w = sp.Symbol("w", real=True)
+
+LEIMKUHLER_MATTHEWS = Update.of(
+    "leimkuhler-matthews",
+    "the Leimkuhler–Matthews scheme",
+    (THETA, THETA - ETA * grad(THETA) + sp.sqrt(ETA / 2) * (NOISE + _w)),
+    (_w, NOISE),
+)

@@ -1,0 +1,7 @@
+"""Stochastic gradient Langevin dynamics. Its η is BlackJAX's step size, and half of Welling and Teh's ε."""
+
+import sympy as sp
+
+from symgrad._sgmcmc.kernels.update import ETA, NOISE, THETA, Update, grad
+
+SGLD = Update.of("sgld", "SGLD", (THETA, THETA - ETA * grad(THETA) + sp.sqrt(2 * ETA) * NOISE))

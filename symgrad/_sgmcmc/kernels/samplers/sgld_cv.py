@@ -1,0 +1,11 @@
+"""SGLD with a control variate: the batch's gradient at the posterior mode is taken off."""
+
+import sympy as sp
+
+from symgrad._sgmcmc.kernels.update import ETA, MODE, NOISE, THETA, Update, grad
+
+SGLD_CV = Update.of(
+    "sgld-cv",
+    "SGLD with a control variate",
+    (THETA, THETA - ETA * (grad(THETA) - grad(MODE)) + sp.sqrt(2 * ETA) * NOISE),
+)

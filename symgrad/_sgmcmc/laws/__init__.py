@@ -1,0 +1,1 @@
+"""What a kernel does on a model, worked out without sampling."""

@@ -1,0 +1,118 @@
+"""One kernel's true law: whether it can be computed, what to call it, and the moments that go with it."""
+
+from functools import cached_property, partial
+
+import numpy as np
+import sympy as sp
+
+from symgrad._base.value import Value
+from symgrad._sgmcmc.estimates import attempt
+from symgrad._sgmcmc.kernels.kernel import Kernel
+from symgrad._sgmcmc.laws.markov import drift
+from symgrad._sgmcmc.laws.markov.discrete import Refined
+from symgrad._sgmcmc.laws.markov.far_field import is_defined_everywhere
+from symgrad._sgmcmc.laws.markov.refinement import rare_escape, refine
+from symgrad._sgmcmc.laws.markov.step import LangevinStep, langevin_step
+from symgrad._sgmcmc.models import quadrature
+from symgrad._sgmcmc.models.likelihood import Energies, LikelihoodTarget
+from symgrad._sgmcmc.results import FourthMoment, Moments
+from symgrad._symbolic import functions as fn
+
+_DIGITS = {1: 10.0, 2: 7.5}  # to aim for, by the number of parameters
+_LEAST_METASTABLE = 1e-2  # a law that leaks is only defined up to what leaks while it mixes
+
+
+class TransitionOperator:
+    """Works out each fact when it is first needed, since a run needs only the stability."""
+
+    def __init__(self, kernel: Kernel, target: LikelihoodTarget) -> None:
+        self.kernel, self.target = kernel, target
+
+    @cached_property
+    def step(self) -> LangevinStep | None:
+        return langevin_step(self.kernel, self.target)
+
+    @cached_property
+    def stability(self) -> drift.Stability:
+        return drift.stability(self.kernel, self.target, self.step)
+
+    @property
+    def refined(self) -> Refined | None:
+        return None if isinstance(self._outcome, str) else self._outcome
+
+    @property
+    def obstacle(self) -> str:
+        """Why the law is not known, as a clause that can open a sentence; or nothing."""
+        return self._outcome if isinstance(self._outcome, str) else ""
+
+    @cached_property
+    def escape_rate(self) -> Value | None:
+        """In one step, for a chain that may escape and whose law is known."""
+        if not (self.stability.may_escape and self.refined and self.step):
+            return None
+        rate = self.refined.escape_rate
+        better = None if rate.value and rate.digits > 1 else attempt(partial(rare_escape, self.step))[0]
+        return better if better is not None and (better.value or better.error < rate.error) else rate
+
+    @property
+    def fourth_moment(self) -> FourthMoment:
+        if self.stability.stable is False and not self.stability.may_escape:
+            return FourthMoment(False, proven=True)
+        return FourthMoment(True, proven=True) if self.stability.light_tails else FourthMoment(None, proven=False)
+
+    def posterior(self, digits: int) -> Moments:
+        """It does not depend on the step size, so it is shared with the kernels that differ only in that."""
+        compute = partial(quadrature.posterior_moments, self.target, self.kernel.temperature, digits)
+        return self.kernel.keep(("posterior", digits), compute)
+
+    @property
+    def has_first_order(self) -> bool:
+        """The expansion in η needs SGLD itself, on fresh batches, and one parameter with a smooth log-density."""
+        step, model = self.step, self.target.energies
+        is_sgld = step is not None and step.drift_per_eta is not None and self.kernel.batching.is_independent
+        if not (is_sgld and self.target.size == 1):
+            return False
+        return not has_kinks(model) and is_defined_everywhere(model.prior + model.row, model.parameters)
+
+    @property
+    def unsuited(self) -> str:
+        """The obstacles that can be seen without any work."""
+        if self.target.size > quadrature.MOST_PARAMETERS:
+            return f"The true law needs one or two parameters, and the model has {self.target.size}"
+        if not self.kernel.is_homogeneous:
+            return "The update changes from step to step"
+        if not self.kernel.batching.is_independent:
+            return "Reshuffled batches depend on each other"
+        if self.step is None:
+            return "The true law needs a step of SGLD's form, with no momentum"
+        if self.target.size > 1 and has_kinks(self.target.energies):
+            return "The true law of two parameters needs a log-density without kinks"
+        return ""
+
+    @cached_property
+    def _outcome(self) -> Refined | str:
+        if self.unsuited or self.step is None:
+            return self.unsuited
+        if self.stability.stable is False and not self.stability.may_escape:
+            return "The chain is unstable"
+        found, reason = attempt(partial(refine, self.step, _DIGITS[self.target.size]))
+        if found is None:
+            return reason.rstrip(".")
+        if found.accuracy < 10.0**-quadrature.LEAST_DIGITS:
+            return found
+        is_leaky = self.stability.may_escape and found.is_leaking(within=0.5)
+        if is_leaky and found.accuracy < _LEAST_METASTABLE:
+            return found
+        if is_leaky and found.fine.leak * found.fine.relaxation > _LEAST_METASTABLE / 100:
+            return f"The chain escapes too soon to hold a law, after roughly {1 / min(found.fine.leak, 1):.1g} steps"
+        if found.fine.rounding * found.fine.relaxation > 1e-9 and len(self.target.modes) > 1:
+            return "The chain crosses between the posterior's modes too rarely for float64 to find their shares"
+        reached = max(0, int(-np.log10(min(found.accuracy, 1))))
+        return (
+            f"Within the limit on work the grids agree on only {reached} digits of the chain's law, and not "
+            f"{quadrature.LEAST_DIGITS}, as happens with heavy tails or a step size near its limit"
+        )
+
+
+def has_kinks(model: Energies) -> bool:
+    return any(kink.switch.has(*model.parameters) for kink in sp.Add(model.prior, model.row).atoms(fn.Kink))

@@ -1,0 +1,1 @@
+"""Moment recursions, which close where the update is affine and the gradient is linear."""

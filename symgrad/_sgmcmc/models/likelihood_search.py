@@ -1,0 +1,186 @@
+"""Searches a posterior of any shape for its modes, and refuses one that cannot be normalised.
+
+Newton's method starts from the valleys of a scan over twelve orders of magnitude, from the points that the formula
+itself suggests, and from a finer scan around the best mode. Far tails are read along rays from that mode.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import product
+
+import numpy as np
+
+from symgrad._base.errors import InputError
+from symgrad._sgmcmc.models.likelihood_modes import Landscape, Mode, descend, newton_steps, taylor_error, unit_scales
+
+_FURTHEST = 1e8
+_TAIL_RADII = np.array([1e6, 1e9])  # in widths: far enough for a power law to show, and near enough for float64
+_LADDER = 2.0 ** np.arange(-70, 70)
+_SAME_MODE = 0.05  # in widths
+
+
+def find_modes(
+    landscape: Landscape, names: Sequence[str], suggest: Callable[[np.ndarray], np.ndarray], rows: int
+) -> list[Mode]:
+    """The modes, the highest first. `suggest(point)` gives further starts, near a point where they are free to be."""
+    size = len(names)
+    effort = int(np.clip(2e6 / max(rows, 1) / size, 200, 4000))  # points in one scan
+    most = effort // 40 + 3
+    starts = _valleys(landscape, np.zeros(size), np.eye(size) / 1e3, _FURTHEST * 1e3, effort, most)
+    if not len(starts):
+        raise InputError(
+            "No mode can be found: the log-density is not a finite real number at any point tried. "
+            "Check its logarithms and roots, and the data that they take."
+        )
+    points, energies = descend(landscape, starts)
+    best = _highest_mode(landscape, names, points, energies)
+    suggested = suggest(best.point)
+    ranked = suggested[np.argsort(landscape.energy(suggested), kind="stable")[: 2 * most]]
+    nearby = _valleys(landscape, best.point, 3 * np.linalg.cholesky(best.spread), 100, effort, most)
+    more, reached = descend(landscape, np.concatenate([ranked, nearby]))
+    points, energies = np.concatenate([points, more]), np.concatenate([energies, reached])
+    modes = [_highest_mode(landscape, names, points, energies)]
+    for k in np.argsort(energies):
+        # What is 200 below the top in log-density holds no mass, even at a temperature of 4.
+        if energies[k] < modes[0].energy + 200 and all(_distance(points[k], mode) > _SAME_MODE for mode in modes):
+            mode = _mode_at(landscape, points[k], energies[k])
+            is_peak = mode is not None and _beside(landscape, mode, 0.01).min() > mode.energy - 1e-9
+            if mode is not None and is_peak and all(_distance(other.point, mode) > _SAME_MODE for other in modes):
+                modes.append(mode)
+    _require_decay(landscape, names, modes[0])
+    return modes
+
+
+def tail_exponents(landscape: Landscape, mode: Mode) -> tuple[np.ndarray, np.ndarray]:
+    """Rays from the mode, and for each the α with which the density falls like distance**−α. It may be infinite."""
+    size, factor = len(mode.point), np.linalg.cholesky(mode.spread)
+    turns = np.linspace(0, np.pi, 16, endpoint=False)
+    fan = np.column_stack([np.cos(turns), np.sin(turns)]) if size == 2 else np.eye(size)
+    rays = np.concatenate([fan @ factor.T, np.diag(np.sqrt(mode.spread.diagonal()))])
+    rays = np.concatenate([rays, -rays])
+    near, far = (landscape.energy(mode.point + radius * rays) for radius in _TAIL_RADII)
+    with np.errstate(invalid="ignore"):
+        slopes = (far - near) / np.log(_TAIL_RADII[1] / _TAIL_RADII[0])
+    return rays, np.where(far == np.inf, np.inf, np.where(far == -np.inf, -np.inf, slopes))
+
+
+def _valleys(
+    landscape: Landscape, centre: np.ndarray, axes: np.ndarray, reach: float, effort: int, most: int
+) -> np.ndarray:
+    """The lowest local minima of a scan that is even near the centre, and geometric out to `reach` times the axes."""
+    size, span = len(centre), np.arcsinh(reach)
+    if size > 2:
+        rng = np.random.default_rng(0)
+        offsets = rng.standard_normal((effort, size)) * np.sinh(np.linspace(0, span, effort))[:, None]
+        offsets[::4] = np.abs(offsets[::4])  # a parameter that must be positive is common
+        points = centre + offsets @ axes.T
+        energies, is_valley = landscape.energy(points), np.ones(effort, dtype=bool)
+    else:
+        count = round(effort ** (1 / size)) | 1
+        points = centre + np.array(list(product(np.sinh(np.linspace(-span, span, count)), repeat=size))) @ axes.T
+        energies = landscape.energy(points)
+        energies[energies == -np.inf] = np.inf  # a pole, which its neighbours then lead to
+        padded = np.pad(energies.reshape((count,) * size), 1, constant_values=np.inf)
+        windows = np.lib.stride_tricks.sliding_window_view(padded, (3,) * size)
+        is_valley = energies <= windows.reshape(len(points), -1).min(axis=1)
+    found = np.flatnonzero(is_valley & np.isfinite(energies))
+    # Among equal energies, as on a plateau, the nearest point comes first.
+    return points[found[np.lexsort([np.abs(points[found] - centre).sum(axis=1), energies[found]])[:most]]]
+
+
+def _highest_mode(landscape: Landscape, names: Sequence[str], points: np.ndarray, energies: np.ndarray) -> Mode:
+    """Of modes that are equally high, as mirror images are, it is the one nearest the origin and then the last."""
+    tied = np.flatnonzero(energies <= energies.min() + 1e-12 * (1 + abs(energies.min())))
+    lengths = np.abs(points[tied]).sum(axis=1)
+    k = max(tied[lengths <= lengths.min() * (1 + 1e-6)], key=lambda k: tuple(points[k]))
+    point, energy = points[k], energies[k]
+    gradient, hessian = (np.nan_to_num(x) for x in landscape.derivatives(point[None]))
+    step, scale = newton_steps(gradient, hessian)[0], max(np.abs(point).max(), 1)
+    if (length := np.abs(step).max()) > 1e-6 * scale:  # Newton's method would go on
+        onwards = landscape.energy(point + np.outer([1, 10, 100, 1000], step * scale / length))
+        if (onwards < energy + 1e-3).all():
+            raise _improper(names, step)
+    mode = _mode_at(landscape, point, energy)
+    if mode is None:
+        axes = _principal_axes(hessian[0])
+        rays = np.concatenate([axes, -axes, point[None]])
+        rises = [(landscape.energy(point + np.outer(_LADDER[:90], ray)) - energy).max() for ray in rays[:-1]]
+        raise _improper(names, rays[-1 if scale >= _FURTHEST / 10 else int(np.argmin(rises))])
+    beside = _beside(landscape, mode, 1e-3)
+    if mode.error == np.inf and (not np.isfinite(beside).all() or _is_unresolved(mode) or beside.min() < energy - 0.01):
+        raise InputError(
+            f"No mode can be found: the density keeps rising towards {_named(names, point)}, where it is infinite or "
+            "stops being real. Give a prior that vanishes there, or use the logarithm of a positive parameter."
+        )
+    return mode
+
+
+def _beside(landscape: Landscape, mode: Mode, widths: float) -> np.ndarray:
+    """The energies at that distance on every side of a mode."""
+    values, vectors = np.linalg.eigh(mode.spread)
+    sides = np.concatenate([vectors.T * np.sqrt(np.abs(values))[:, None], np.diag(np.sqrt(mode.spread.diagonal()))])
+    return landscape.energy(mode.point + widths * np.concatenate([sides, -sides]))
+
+
+def _is_unresolved(mode: Mode) -> bool:
+    """Whether the peak is about as narrow as float64's spacing, or than any width tried, as a pole is."""
+    return bool((np.sqrt(mode.spread.diagonal()) < np.maximum(1e-12 * np.abs(mode.point), 1e-18)).any())
+
+
+def _principal_axes(hessian: np.ndarray) -> np.ndarray:
+    """The Hessian's eigenvectors as rows, scaled to a largest entry of 1.
+
+    Those of a definite one are found with a unit diagonal, so that the units of the parameters do not matter.
+    """
+    origin = np.zeros(len(hessian))
+    scales = unit_scales(hessian) if taylor_error(origin, origin, hessian) < 1e-3 else origin + 1
+    axes = np.linalg.eigh(hessian * np.outer(scales, scales))[1].T * scales
+    return axes / np.abs(axes).max(axis=1, keepdims=True)
+
+
+def _mode_at(landscape: Landscape, point: np.ndarray, energy: float) -> Mode | None:
+    """Measures a peak: along each principal axis, how far the energy takes to rise by ½. None if it does not."""
+    (gradient,), (hessian,) = landscape.derivatives(point[None])
+    error = taylor_error(point, gradient, hessian)
+    hessian = np.nan_to_num(hessian, posinf=0, neginf=0)
+    axes, widths = _principal_axes(hessian), []
+    for axis in axes:
+        curvature = axis @ hessian @ axis
+        normal = 1 / np.sqrt(curvature) if error < np.inf else np.inf
+        if normal < np.inf:
+            rises = landscape.energy(point + np.outer([-normal, normal], axis)) - energy
+            if rises.min() > 0.05 and rises.max() < 5:
+                widths.append(normal)
+                continue
+        ladder = _LADDER[: 90 + int(np.log2(max(np.abs(point).max(), normal if normal < np.inf else 1, 1)))]
+        is_out = np.array([landscape.energy(point + np.outer(side * ladder, axis)) > energy + 0.5 for side in (-1, 1)])
+        if not is_out.any(axis=1).all():
+            return None
+        widths.append(min(normal, ladder[is_out.argmax(axis=1)].min()))
+        if widths[-1] < 1e-3 * normal:
+            error = np.inf  # the curvature is a remnant of stopping short, as at the flat top of θ⁴
+    scaled = axes * np.array(widths)[:, None]
+    return Mode(point, float(energy), scaled.T @ scaled, error)
+
+
+def _distance(point: np.ndarray, mode: Mode) -> float:
+    return float(np.linalg.norm(np.linalg.solve(np.linalg.cholesky(mode.spread), point - mode.point)))
+
+
+def _require_decay(landscape: Landscape, names: Sequence[str], mode: Mode) -> None:
+    """In d dimensions a density must fall faster than distance**−d, and at all along every ray."""
+    rays, exponents = tail_exponents(landscape, mode)
+    if exponents.max() < len(names) + 1e-4 or exponents.min() < (1 if len(names) == 1 else 0) + 1e-4:
+        raise _improper(names, rays[exponents.argmin()])
+
+
+def _improper(names: Sequence[str], direction: np.ndarray) -> InputError:
+    moving = [(name, x) for name, x in zip(names, direction, strict=True) if abs(x) > 1e-3 * np.abs(direction).max()]
+    way = " and ".join(f"{name} {'grows' if x > 0 else 'falls'}" for name, x in moving) or "the parameters grow"
+    return InputError(
+        f"The posterior cannot be normalised: its density does not fall fast enough as {way}. Check the signs, since "
+        "these are log-densities and not losses, or give a proper prior, such as -theta**2/20 for each parameter."
+    )
+
+
+def _named(names: Sequence[str], point: np.ndarray) -> str:
+    return ", ".join(f"{name} = {round(x, 9) + 0:.6g}" for name, x in zip(names, point, strict=True))

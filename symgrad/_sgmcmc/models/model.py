@@ -1,0 +1,110 @@
+"""The public model with the user's own prior and likelihood."""
+
+from collections.abc import Sequence
+from os import PathLike
+from typing import Any
+
+import sympy as sp
+
+from symgrad._balls import precision
+from symgrad._data.table import Table
+from symgrad._sgmcmc.kernels.kernel import Kernel
+from symgrad._sgmcmc.laws.markov.operator_solver import PosteriorSolver
+from symgrad._sgmcmc.laws.solver import Solver
+from symgrad._sgmcmc.models.base import BaseModel
+from symgrad._sgmcmc.models.likelihood import Energies
+from symgrad._sgmcmc.models.likelihood_symbolic import SymbolicLikelihood
+from symgrad._sgmcmc.models.quadrature import posterior_moments
+from symgrad._sgmcmc.models.typed_formulas import Formula, TypedFormulas
+from symgrad._sgmcmc.results import Moments, counted
+from symgrad._sgmcmc.settings import positive
+
+
+class Model(BaseModel):
+    """Your own posterior, proportional to exp(log_prior + Σ log_likelihood), where the sum is over the data's rows.
+
+    SymPy derives its gradients and Hessians. A posterior that has no mode, or cannot be normalised, is refused.
+
+    Args:
+        log_prior: Text or SymPy, in the parameters. Constants may be left out. Without it the prior is flat.
+        log_likelihood: That of one row, in the parameters and the columns' names. Without it there is no data.
+        data: A mapping from names to columns, or a data frame. A column of two labels is coded as 0 and 1.
+        parameters: Their names, as a list or as text such as "t1,t2".
+
+    >>> import symgrad as sg
+    >>> model = sg.Model(log_prior="-theta**2/2", log_likelihood="y*theta - exp(theta)", data={"y": [2, 0, 3]})
+    >>> print(model.posterior(digits=20).mean[0])
+    0.34906258505305753207
+    """
+
+    _public = "Model"
+    _target: SymbolicLikelihood
+
+    def __init__(
+        self,
+        *,
+        log_prior: Formula | None = None,
+        log_likelihood: Formula | None = None,
+        data: Any = None,
+        parameters: str | Sequence[str | sp.Symbol] = "theta",
+    ) -> None:
+        with precision.exclusive("The search for the posterior's modes"):
+            formulas = TypedFormulas(log_prior, log_likelihood, parameters, has_data=data is not None)
+            columns = {} if data is None else formulas.columns_in(data)
+            rows = len(next(iter(columns.values()), ()))
+            self._given = {"log_prior": log_prior, "log_likelihood": log_likelihood, "parameters": formulas.names}
+            self._target = SymbolicLikelihood(
+                Energies(formulas.parameters, -formulas.prior, -formulas.row, columns), rows
+            )
+            _ = self._target.modes
+
+    @classmethod
+    def from_csv(
+        cls,
+        path: str | PathLike[str],
+        *,
+        log_likelihood: Formula,
+        log_prior: Formula | None = None,
+        parameters: str | Sequence[str | sp.Symbol] = "theta",
+    ) -> "Model":
+        """Reads the columns that the likelihood names from a data file. The header is the row that names them.
+
+        >>> import pathlib, tempfile, symgrad as sg
+        >>> path = pathlib.Path(tempfile.mkdtemp()) / "data.csv"
+        >>> _ = path.write_text("site,y\\nnorth,1.5\\nsouth,0.2\\n")
+        >>> sg.Model.from_csv(path, log_likelihood="-(y - mu)**2/2", parameters="mu")
+        <Model on 2 rows: mu>
+        """
+        with precision.exclusive("Reading the model"):
+            formulas = TypedFormulas(log_prior, log_likelihood, parameters, has_data=True)
+            table = Table.open(path, formulas.column_names)
+            header = [name for name in table.header if name]
+            formulas.require_columns([name for name in formulas.column_names if table.has(name)], header)
+            data = {name: table.binary_column(table.position(name)) for name in formulas.column_names}
+        return cls(log_prior=log_prior, log_likelihood=log_likelihood, data=data, parameters=parameters)
+
+    def posterior(self, *, digits: int = 15, temperature: object = 1) -> Moments:
+        """The mean and covariance of the density proportional to exp(−U/temperature), by quadrature.
+
+        One parameter can have any number of digits, and two get about 12 at most. More parameters are refused.
+
+        >>> import symgrad as sg
+        >>> print(sg.Model(log_prior="-abs(theta)").posterior(digits=6, temperature=2).variance[0])
+        8.00000
+        """
+        precision.bits_for(digits)
+        with precision.exclusive("The posterior"):
+            return posterior_moments(self._target, positive(temperature, "The temperature"), digits)
+
+    def __repr__(self) -> str:
+        data = f"on {counted(self.rows, 'row')}" if self.rows else "without data"
+        return f"<Model {data}: {', '.join(self.names)}>"
+
+    def _solvers(self, kernel: Kernel) -> list[Solver]:
+        return [PosteriorSolver(kernel, self._target)]
+
+    def _arguments(self) -> dict[str, Any]:
+        return {
+            **self._given,
+            "data": {name.name: column for name, column in self._target.energies.columns.items()} or None,
+        }

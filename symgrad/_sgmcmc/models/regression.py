@@ -1,0 +1,383 @@
+"""The public regression model: data, a prior and a likelihood."""
+
+import math
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from flint import arb, fmpq
+
+from symgrad._balls import precision
+from symgrad._base import limits
+from symgrad._base.errors import InputError, unknown
+from symgrad._data.columns import Column, array_column, binary_column, check_size, split_columns
+from symgrad._data.table import Table
+from symgrad._sgmcmc.kernels.kernel import Kernel
+from symgrad._sgmcmc.laws.analysis import with_default_relaxed
+from symgrad._sgmcmc.laws.markov.operator_solver import PosteriorSolver
+from symgrad._sgmcmc.laws.moments.choice import BALL_STATE, quadratic_solvers
+from symgrad._sgmcmc.laws.moments.eigenbasis import Eigenbasis
+from symgrad._sgmcmc.laws.moments.float_results import FloatResults
+from symgrad._sgmcmc.laws.solver import BeyondSolver, Solver
+from symgrad._sgmcmc.models.base import BaseModel
+from symgrad._sgmcmc.models.likelihood_glm import CUMULANTS, GeneralizedLinear
+from symgrad._sgmcmc.models.linear import LinearTarget, rational
+from symgrad._sgmcmc.models.posterior_check import posterior_by_quadrature
+from symgrad._sgmcmc.models.quadrature import posterior_moments
+from symgrad._sgmcmc.models.sums import Sums
+from symgrad._sgmcmc.pickling import Pickled
+from symgrad._sgmcmc.results import Moments, counted, moments_of
+from symgrad._sgmcmc.settings import listed, positive, shown
+
+_LIKELIHOODS = ("gaussian", *CUMULANTS)
+_METHODS = ("formula", "quadrature")
+_MOST_COEFFICIENTS = 2000
+# Past this, inverting Λ in rationals takes minutes.
+_RATIONAL_COEFFICIENTS = 150
+_NAMES_SHOWN = 30
+
+
+Variances = tuple[tuple[sp.Expr, ...], sp.Rational | None]
+
+
+def _variances(prior: object, noise: object, likelihood: object = "gaussian") -> Variances:
+    """The prior variances as they were given, and the noise variance, which is None unless it is a given number."""
+
+    def one(given: object) -> sp.Expr:
+        is_flat = str(given).strip().lower().removeprefix("+") in ("inf", "infinity", "oo", "∞")
+        return sp.oo if is_flat else positive(given, "The prior variance")
+
+    priors = tuple(map(one, listed(prior, "The prior variance")))
+    if not isinstance(likelihood, str) or likelihood not in _LIKELIHOODS:
+        raise unknown("likelihood", likelihood, _LIKELIHOODS)
+    if likelihood != "gaussian":
+        if noise is not None:
+            raise InputError(
+                f"Only a Gaussian likelihood has a noise variance, and this is {likelihood}. Leave it out."
+            )
+        return priors, None
+    if noise is None:
+        raise InputError("A Gaussian likelihood needs a noise variance. Give a number, or 'estimate'.")
+    if isinstance(noise, str) and noise.strip().lower() == "estimate":
+        return priors, None
+    try:
+        return priors, positive(noise, "The noise variance")
+    except InputError as refusal:
+        raise InputError(f"{refusal} To take it from the residuals, give 'estimate'.") from None
+
+
+def _for_each(priors: tuple[sp.Expr, ...], size: int) -> tuple[sp.Expr, ...]:
+    if len(priors) not in (1, size):
+        raise InputError(
+            f"There are {len(priors)} prior variances for {counted(size, 'coefficient')}. Give one, or one for each "
+            "coefficient, with any intercept first."
+        )
+    return priors * (size // len(priors))
+
+
+def _check_coefficients(count: int) -> None:
+    if not count:
+        raise InputError("There is no coefficient to fit. Give a feature column, or ask for an intercept.")
+    if count > _MOST_COEFFICIENTS:
+        raise InputError(f"There are {count} coefficients, past the limit of {_MOST_COEFFICIENTS}. Use fewer features.")
+
+
+class Regression(BaseModel):
+    """The model θⱼ ~ Normal(0, prior_variance) and yᵢ | θ ~ Normal(aᵢ·θ, noise_variance), or another likelihood.
+
+    Args:
+        features: The aᵢ: one column, rows of numbers, a data frame, or a mapping from names to columns.
+            None fits an intercept alone.
+        target: The yᵢ. Rows are matched by position.
+        prior_variance: One number, or one for each coefficient with the intercept first. `math.inf` is a flat prior.
+        noise_variance: A number, or "estimate" for the least-squares residual sum of squares over n − d.
+        intercept: Puts a constant first among the features.
+        likelihood: "gaussian", "logistic" or "poisson". With t = aᵢ·θ, a row's log-likelihood is y·t − softplus(t)
+            or y·t − exp(t) for the last two, which take no noise variance.
+        positive: The label of a logistic target that counts as 1. By default it is the later of two words in
+            alphabetical order, such as "yes".
+
+    >>> import symgrad as sg
+    >>> model = sg.Regression([1, 1, 2, 3], [2, 0, 1, 4], prior_variance=1, noise_variance=1)
+    >>> print(model.posterior(digits=4).variance[0])
+    0.06250
+    """
+
+    _public = "Regression"
+    _target: LinearTarget | GeneralizedLinear
+    _true_theta: tuple[float, ...] | None = None
+
+    def __init__(
+        self,
+        features: Any,
+        target: Any,
+        *,
+        prior_variance: object,
+        noise_variance: object = None,
+        intercept: bool = False,
+        likelihood: str = "gaussian",
+        positive: object = None,
+    ) -> None:
+        variances, is_binary = _variances(prior_variance, noise_variance, likelihood), _is_binary(likelihood, positive)
+        inputs = [] if features is None else split_columns(features, "The features", "a")
+        outputs = split_columns(target, "The target", "y")
+        if len(outputs) != 1:
+            raise InputError(f"The target must be one column; got {len(outputs)}.")
+        _check_coefficients(len(inputs) + bool(intercept))
+        rows = len(outputs[0][1])
+        for name, values in inputs:
+            if len(values) != rows:
+                raise InputError(f"Feature {name!r} has {len(values)} rows and the target {rows}. They must match.")
+        if not rows:
+            raise InputError("The data has no rows. Give at least one.")
+        check_size(rows, len(inputs) + 1)
+        columns = [array_column(*column) for column in inputs]
+        columns.append(binary_column(*outputs[0], positive) if is_binary else array_column(*outputs[0]))
+        self._target = _build(columns, intercept, variances, likelihood)
+
+    @classmethod
+    def from_csv(
+        cls,
+        path: str | PathLike[str],
+        *,
+        target: str,
+        prior_variance: object,
+        noise_variance: object = None,
+        features: Sequence[str] | None = None,
+        intercept: bool = False,
+        likelihood: str = "gaussian",
+        positive: object = None,
+    ) -> "Regression":
+        """Reads a data file, its decimals exactly. By default every named column but the target is a feature.
+
+        >>> import pathlib, tempfile, symgrad as sg
+        >>> path = pathlib.Path(tempfile.mkdtemp()) / "data.csv"
+        >>> _ = path.write_text("Dose;Response\\n0,5;1,2\\n1,5;2,9\\n")
+        >>> sg.Regression.from_csv(path, target="response", prior_variance=10, noise_variance=2).names
+        ('Dose',)
+        """
+        variances, is_binary = _variances(prior_variance, noise_variance, likelihood), _is_binary(likelihood, positive)
+        table = Table.open(path, str(target))
+        response = table.position(str(target))
+        if features is None:
+            chosen = [j for j in table.data_positions() if j != response]
+        else:
+            names = features if isinstance(features, Iterable) and not isinstance(features, str) else [features]
+            chosen = [table.position(str(name)) for name in names]
+        if response in chosen:
+            raise InputError(f"Column {target!r} is both the target and a feature. Take it out of the features.")
+        if twice := [name for name, count in Counter(table.header[j] for j in chosen).items() if count > 1]:
+            raise InputError(f"{table.source}: the features hold {twice[0]!r} twice. Rename one, or leave one out.")
+        _check_coefficients(len(chosen) + bool(intercept))
+        if is_binary:
+            columns = [*(table.columns(chosen) if chosen else ()), table.binary_column(response, positive)]
+        else:
+            columns = table.columns([*chosen, response])
+        return cls._of(_build(columns, intercept, variances, likelihood))
+
+    @classmethod
+    def simulate(
+        cls,
+        *,
+        rows: int = 1000,
+        coefficients: int = 1,
+        prior_variance: object = 10,
+        noise_variance: object = 2,
+        seed: int = 0,
+    ) -> "Regression":
+        """Draws aᵢ ~ Normal(0, I), then θ from the prior, then the yᵢ. `features`, `target` and `true_theta` keep them.
+
+        >>> import symgrad as sg
+        >>> sg.Regression.simulate(rows=50, coefficients=2)
+        <Regression on 50 rows: a1, a2; prior variance 10, noise variance 2>
+        """
+        given = [positive(own, "The prior variance") for own in listed(prior_variance, "The prior variance")]
+        noise = positive(noise_variance, "The noise variance")
+        n = limits.whole_number("rows", rows, 1, limits.ROWS)
+        d = limits.whole_number("coefficients", coefficients, 1, _MOST_COEFFICIENTS)
+        check_size(n, d + 1)
+        priors = _for_each(tuple(given), d)
+        if max(*priors, noise) > sys.float_info.max:
+            raise InputError("A variance is too large to simulate in float64. Rescale it.")
+        rng = np.random.default_rng(limits.whole_number("seed", seed, 0, 2**128))
+        a = rng.standard_normal((n, d))
+        theta = rng.normal(0, np.sqrt(np.array(priors, dtype=float)), d)
+        y = (a * theta).sum(axis=1) + rng.normal(0, math.sqrt(noise), n)
+        model = cls(a if d > 1 else a[:, 0], y, prior_variance=priors, noise_variance=noise)
+        model._true_theta = tuple(theta.tolist())
+        return model
+
+    @classmethod
+    def _of(cls, target: LinearTarget | GeneralizedLinear) -> "Regression":
+        self = cls.__new__(cls)
+        self._target = target
+        return self
+
+    @property
+    def prior_variance(self) -> sp.Expr | tuple[sp.Expr, ...]:
+        """One exact number if all coefficients share it, and otherwise one for each."""
+        priors = self._target.prior_variances
+        return priors[0] if len(set(priors)) == 1 else priors
+
+    @property
+    def likelihood(self) -> str:
+        return self._target.likelihood if isinstance(self._target, GeneralizedLinear) else "gaussian"
+
+    @property
+    def noise_variance(self) -> sp.Rational | None:
+        """As it was given, or its exact estimate. Only a Gaussian likelihood has one."""
+        if isinstance(self._target, GeneralizedLinear):
+            return None
+        with precision.exclusive("Estimating the noise variance"):
+            return self._target.noise_variance
+
+    @property
+    def features(self) -> np.ndarray:
+        """The aᵢ in float64, shaped (rows, coefficients). An intercept is their first column."""
+        return self._target.features.copy()
+
+    @property
+    def target(self) -> np.ndarray:
+        """The yᵢ in float64."""
+        return self._target.response.copy()
+
+    @property
+    def true_theta(self) -> np.ndarray | None:
+        """The θ from which `simulate` drew the data. None for any other model."""
+        return None if self._true_theta is None else np.array(self._true_theta)
+
+    def replace(self, *, prior_variance: object = None, noise_variance: object = None) -> "Regression":
+        """The same data under other variances. The sums over its rows are shared.
+
+        >>> import math, symgrad as sg
+        >>> model = sg.Regression([1, 2], [1, 3], prior_variance=1, noise_variance=1)
+        >>> print(model.replace(prior_variance=math.inf).posterior(digits=3).mean[0])
+        1.40
+        """
+        given = self._variance_arguments()
+        variances = _variances(
+            given["prior_variance"] if prior_variance is None else prior_variance,
+            given["noise_variance"] if noise_variance is None else noise_variance,
+            self.likelihood,
+        )
+        if isinstance(self._target, GeneralizedLinear):
+            return self._of(_build(list(self._target.columns), False, variances, self.likelihood))
+        other = self._of(_on_sums(self._target.sums, variances))
+        other._true_theta = self._true_theta
+        return other
+
+    def posterior(self, *, digits: int = 15, method: str = "formula", temperature: object = 1) -> Moments:
+        """The covariance Λ⁻¹ and the mean Λ⁻¹·Σ aᵢyᵢ/σY², where Λ = I/σθ² + Σ aᵢaᵢᵀ/σY².
+
+        A temperature multiplies the covariance. For one coefficient, `method="quadrature"` integrates prior ×
+        likelihood instead, as a check. Another likelihood has only that method, for one or two coefficients.
+
+        >>> import symgrad as sg
+        >>> print(sg.Regression([1, 2], [1, 3], prior_variance=1, noise_variance=1).posterior(digits=5).mean[0])
+        1.1667
+        """
+        if method not in _METHODS:
+            raise unknown("method", method, _METHODS)
+        target, heat = self._target, positive(temperature, "The temperature")
+        if isinstance(target, GeneralizedLinear):
+            with precision.exclusive("The posterior"), precision.working(precision.bits_for(digits)):
+                return posterior_moments(target, heat, digits)
+
+        def moments(wanted: int) -> Moments:
+            if not target.is_small:
+                try:
+                    results = FloatResults(has_fallback=target.size <= BALL_STATE)
+                    return results.laplace(Eigenbasis.of(target.quadratic), float(heat), wanted)
+                except BeyondSolver:
+                    if target.size > _RATIONAL_COEFFICIENTS:
+                        raise
+            numbers = [*target.mean, *(target.covariance * rational(heat)).entries()]
+            return moments_of([precision.to_value(arb(x), int(wanted), proven=True) for x in numbers], target.size)
+
+        with precision.exclusive("The posterior"), precision.working(precision.bits_for(digits) + 10):
+            if method == "formula":
+                return with_default_relaxed(moments, digits, target.size)
+            variances = tuple(heat * own for own in target.prior_variances), heat * target.noise_variance
+            return moments_of(posterior_by_quadrature(_on_sums(target.sums, variances), digits), 1)
+
+    def _solvers(self, kernel: Kernel) -> list[Solver]:
+        if isinstance(self._target, GeneralizedLinear):
+            return [PosteriorSolver(kernel, self._target)]
+        return quadratic_solvers(kernel)
+
+    def _variance_arguments(self) -> dict[str, object]:
+        target = self._target
+        noise = None if isinstance(target, GeneralizedLinear) else target.given_noise_variance or "estimate"
+        return {"prior_variance": self.prior_variance, "noise_variance": noise}
+
+    def _arguments(self) -> dict[str, Any]:
+        target = self._target
+        *features, response = target.columns if isinstance(target, GeneralizedLinear) else target.sums.columns
+        labels = response.labels
+        return {
+            "features": _Named([(column.name, column.cells) for column in features]),
+            "target": {response.name: np.array(labels)[response.cells] if labels else response.cells},
+            "likelihood": self.likelihood,
+            "positive": labels and labels[1],
+            **self._variance_arguments(),
+        }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return *super().__reduce__(), self._true_theta
+
+    def __setstate__(self, true_theta: tuple[float, ...]) -> None:
+        self._true_theta = true_theta
+
+    def __repr__(self) -> str:
+        target, priors = self._target, self._target.prior_variances
+        each = ["inf" if own is sp.oo else shown(own) for own in (priors if len(set(priors)) > 1 else priors[:1])]
+        prior = "flat prior" if each == ["inf"] else f"prior variance {_abridged(each)}"
+        if isinstance(target, GeneralizedLinear):
+            rest = f"{target.likelihood} likelihood"
+        elif (noise := target.given_noise_variance) is None:
+            rest = f"noise variance {target.rough_noise_variance:.6g} (estimated)"
+        else:
+            rest = f"noise variance {shown(noise)}"
+        return f"<Regression on {counted(self.rows, 'row')}: {_abridged(self.names)}; {prior}, {rest}>"
+
+
+@dataclass(frozen=True)
+class _Named(Pickled):
+    """Columns by name, as a mapping gives them, except that two may share a name."""
+
+    columns: list[tuple[str, np.ndarray]]
+
+    def items(self) -> list[tuple[str, np.ndarray]]:
+        return self.columns
+
+
+def _abridged(words: Sequence[str]) -> str:
+    return ", ".join(words if len(words) <= _NAMES_SHOWN else [*words[:3], "...", words[-1]])
+
+
+def _is_binary(likelihood: str, positive: object) -> bool:
+    if positive is not None and likelihood != "logistic":
+        raise InputError(f"Only a logistic target has a label that counts as 1, and the likelihood is {likelihood}.")
+    return likelihood == "logistic"
+
+
+def _build(
+    columns: list[Column], intercept: bool, variances: Variances, likelihood: str
+) -> LinearTarget | GeneralizedLinear:
+    ones = [array_column("intercept", np.ones(len(columns[-1]), dtype=np.int8))] if intercept else []
+    if likelihood == "gaussian":
+        return _on_sums(Sums(ones + columns), variances)
+    with precision.exclusive("The search for the posterior's mode"):
+        target = GeneralizedLinear(ones + columns, _for_each(variances[0], len(ones + columns) - 1), likelihood)
+        _ = target.modes  # refuses a posterior that cannot be normalised
+    return target
+
+
+def _on_sums(sums: Sums[fmpq], variances: Variances) -> LinearTarget:
+    with precision.exclusive("Summing the data"):
+        return LinearTarget(sums, _for_each(variances[0], len(sums.columns) - 1), variances[1])

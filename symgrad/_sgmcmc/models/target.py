@@ -1,0 +1,63 @@
+"""What a sampler runs on: gradients of U = −log(prior × likelihood), estimated on batches of rows."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+import sympy as sp
+
+from symgrad._sgmcmc.kernels.batching import Batching
+from symgrad._sgmcmc.models.quadratic import Quadratic
+
+
+class Target(ABC):
+    """A posterior, as a sampler sees it. It has no rows if there is no data."""
+
+    names: tuple[str, ...]
+    rows: int
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What every report and piece of advice should say about the model."""
+        return ()
+
+    @property
+    def size(self) -> int:
+        return len(self.names)
+
+    @property
+    @abstractmethod
+    def quadratic(self) -> Quadratic:
+        """The expansion at the mode. A run asks for it only for a control variate or a named preconditioner."""
+
+    @abstractmethod
+    def gradient(self, theta: np.ndarray, batches: np.ndarray | None) -> np.ndarray:
+        """∇Û for each chain. θ is shaped (chains, coefficients), and the rows (chains, b); None is the full batch."""
+
+    def estimator(self, batching: Batching, chains: int) -> "GradientEstimator":
+        """How a run gets its gradients. A target may give a quicker way than calling `gradient` at each step."""
+        return GradientEstimator(self, batching)
+
+
+class GradientEstimator:
+    """Gives a run its gradients in two stages: what depends on the batch alone, for many steps at once, then the rest.
+
+    Attributes:
+        cells: About how many numbers `gather` returns for one step of one chain.
+        reads: About how many numbers it reads for them.
+    """
+
+    def __init__(self, target: Target, batching: Batching) -> None:
+        self.target, self.batching = target, batching
+        self.cells = self.reads = 1 if batching.is_full else batching.size
+
+    def gather(self, batches: np.ndarray) -> tuple[np.ndarray, ...]:
+        """From row indices shaped (steps, chains, b) to arrays with those two first axes. The full batch skips it."""
+        return (batches,)
+
+    def at(self, theta: np.ndarray, *gathered: np.ndarray) -> np.ndarray:
+        """∇Û, given one step's slice of what was gathered."""
+        return self.target.gradient(theta, *gathered or (None,))
+
+    def written_out(self, theta: sp.Expr, *gathered: sp.Symbol) -> sp.Expr | None:
+        """For one coefficient: `at` as arithmetic on one gathered number for each chain, if it is that simple."""
+        return None

@@ -1,1 +1,0 @@
-"""Solvers for a chain's exact moments."""

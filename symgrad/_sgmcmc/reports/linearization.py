@@ -1,0 +1,171 @@
+"""The linearised chain in a report: an approximation, marked as one, and held against the true law or the run.
+
+The prior and each row's log-likelihood are replaced by their second-order Taylor polynomials at the mode. The linear
+model's solvers are exact for that model, whatever its size.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import sympy as sp
+
+from symgrad._base.value import Value
+from symgrad._sgmcmc.estimates import attempt
+from symgrad._sgmcmc.kernels.kernel import Kernel
+from symgrad._sgmcmc.laws.analysis import Analysis
+from symgrad._sgmcmc.laws.moments import choice
+from symgrad._sgmcmc.laws.moments.matrix_free import eigenbasis_of
+from symgrad._sgmcmc.laws.solver import UpTo
+from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
+from symgrad._sgmcmc.reports.number_formats import short
+from symgrad._sgmcmc.results import MOST_ROWS, Direction, Linearized, Moments, ReportTable, Run, with_standard_error
+
+_CLEAR_GAP = 4.0  # standard errors; chance passes that once in 100 reports of 100 coefficients
+_VARIANCE_SLACK, _MEAN_SLACK = 0.05, 0.25  # a share of the variance, and standard deviations: less does not matter
+_LONGEST_FLOW = 1e4  # in relaxation times of the slowest direction
+_MOST_DOUBT = 0.5  # two standard errors over the variance; past this, the standard errors mean little
+
+
+@dataclass(frozen=True)
+class LinearizedChain:
+    results: Linearized | None = None
+    summary: str = ""
+    notes: tuple[str, ...] = ()
+    tables: tuple[ReportTable, ...] = ()
+
+
+def approximate(
+    kernel: Kernel, digits: int, posterior: Moments | None, law: Moments | None, run: Run | None
+) -> LinearizedChain:
+    """`posterior` and `law` are the true moments, where they are known."""
+    digits = UpTo(digits)
+    laplace, reason = attempt(lambda: choice.laplace(kernel, digits))
+    if laplace is None:
+        return LinearizedChain(notes=(f"There is no linearised chain. {reason}",))
+    analysis = choice.linearized(kernel)
+    chain, reason = attempt(lambda: analysis.stationary(digits) if analysis.is_stable else None)
+    edge = attempt(lambda: analysis.max_step_size(digits))[0]
+    worst = attempt(lambda: analysis.worst_direction(digits))[0] if chain else None
+    covariance, ratio = chain.covariance if chain else None, worst.ratio if worst else None
+    results = Linearized(laplace.mean, laplace.covariance, covariance, edge, ratio)
+    if worst:
+        summary = _verdict(worst, len(laplace.mean))
+    else:
+        summary = "The linearised chain, an approximation, is unstable at this step size." * (not reason)
+    notes = [summary] * bool(law and summary)
+    if reason and kernel.is_homogeneous:
+        notes.append(f"The linearised chain has no variances. {reason}")
+    if edge:
+        notes.append(f"The linearised chain's largest stable step size is {edge}. That is an approximation too.")
+    if chain and run and not law:
+        notes.append(_against_run(kernel.target.names, chain, run))
+    table = _table(kernel.target.names, laplace, chain, posterior, law, run)
+    return LinearizedChain(results, summary, tuple(notes), (table,))
+
+
+def burn_in_from_afar(analysis: Analysis, tolerance: sp.Rational) -> int:
+    """The linearised chain's burn-in, or a longer one if the true gradient is weaker on the way to the mode.
+
+    That is common: below its mode a Poisson likelihood's gradient levels off. The way is followed along the
+    preconditioned gradient flow, whose time is turned into steps by the rate of the slowest direction.
+    """
+    from scipy.integrate import solve_ivp
+
+    kernel, near = analysis.kernel, analysis.burn_in(tolerance)
+    target = kernel.target
+    assert isinstance(target, LikelihoodTarget)
+    with analysis.locked("The burn-in"):
+        basis, start = eigenbasis_of(kernel), np.array(kernel.start, dtype=float)
+        scale, slowest = basis.basis * np.sqrt(float(kernel.temperature) / basis.eigenvalues), basis.eigenvalues.min()
+        inwards = np.linalg.inv(scale)  # to posterior standard deviations from the mode
+        pull = -inwards @ basis.basis @ basis.basis.T / slowest
+
+        def arrival(_: float, x: np.ndarray) -> float:
+            return float(np.linalg.norm(x) - 1)
+
+        arrival.terminal = True  # type: ignore[attr-defined]
+        try:
+            flow = solve_ivp(
+                lambda _, x: pull @ target.gradient((basis.mode + scale @ x)[None], None)[0],
+                (0, _LONGEST_FLOW),
+                inwards @ (start - basis.mode),
+                "BDF",
+                jac=lambda _, x: pull @ target.derivatives((basis.mode + scale @ x)[None])[1][0] @ scale,
+                events=arrival,
+                rtol=0.01,
+                atol=0.05,
+            )
+        except ValueError:  # the gradient is not finite on the way
+            return near
+        if flow.status != 1:  # it starts at the mode, or ends at another one
+            return near
+        there = kernel.changed(start=tuple(map(sp.Rational, basis.mode + scale @ flow.y[:, -1])))
+        return max(near, math.ceil(flow.t[-1] / analysis.decay_rate()) + analysis.on(there).burn_in(tolerance))
+
+
+def _verdict(worst: Direction, size: int) -> str:
+    where = f" in the worst direction, {worst}" * (size > 1)
+    ratio = short(float(worst.ratio), about=1)
+    return (
+        f"Linearised at the mode, which is an approximation, the chain's variance is {ratio} times the "
+        f"posterior's{where}."
+    )
+
+
+def _table(
+    names: tuple[str, ...],
+    laplace: Moments,
+    chain: Moments | None,
+    posterior: Moments | None,
+    law: Moments | None,
+    run: Run | None,
+) -> ReportTable:
+    columns: dict[str, Sequence[str | Value]] = {"posterior variance": laplace.variance}
+    order = np.arange(len(names))
+    if chain:
+        ratios = np.array(chain.variance, dtype=float) / np.array(laplace.variance, dtype=float)
+        columns = {"ratio": [short(ratio, about=1) for ratio in ratios], **columns, "chain variance": chain.variance}
+        order = np.argsort(-ratios, kind="stable")
+    means: dict[str, Sequence[str | Value]] = {"mode": laplace.mean}
+    if law and posterior:
+        pairs = zip(law.variance, posterior.variance, strict=True)
+        means["true ratio"] = [short(float(own) / float(truth), about=1) for own, truth in pairs]
+    elif run:
+        columns["sampled variance"] = _sampled(run.variance, run.variance_stderr)
+        means["sampled mean"] = _sampled(run.mean, run.mean_stderr)
+    columns |= means
+    rows = tuple((names[j], *(column[j] for column in columns.values())) for j in order[:MOST_ROWS])
+    some = f", for the worst {MOST_ROWS} of the {len(names):,} coefficients" * (len(names) > MOST_ROWS)
+    caption = f"An approximation: the mode, and the variances of the model that is linearised there{some}."
+    return ReportTable(caption, ("coefficient", *columns), rows)
+
+
+def _sampled(values: np.ndarray, errors: np.ndarray | None) -> list[str]:
+    return [with_standard_error(value, None if errors is None else errors[j]) for j, value in enumerate(values)]
+
+
+def _against_run(names: tuple[str, ...], chain: Moments, run: Run) -> str:
+    if run.mean_stderr is None or run.variance_stderr is None:
+        return "The run has no standard errors, so it cannot test the approximation."
+    if (2 * run.variance_stderr > _MOST_DOUBT * run.variance).any():
+        return "The run is too short to test the approximation."
+    mean, variance = np.array(chain.mean, dtype=float), np.array(chain.variance, dtype=float)
+    changes, shifts = run.variance / variance - 1, (run.mean - mean) / np.sqrt(variance)
+    is_wide = np.abs(changes) > np.maximum(_CLEAR_GAP * run.variance_stderr / variance, _VARIANCE_SLACK)
+    is_shifted = np.abs(shifts) > np.maximum(_CLEAR_GAP * run.mean_stderr / np.sqrt(variance), _MEAN_SLACK)
+    if is_wide.any():
+        j = int(np.argmax(np.abs(changes) * is_wide))
+        fault = f"its variance of {names[j]!r} is {short(1 + changes[j], about=1)} times the linearised chain's"
+    elif is_shifted.any():
+        j = int(np.argmax(np.abs(shifts) * is_shifted))
+        fault = (
+            f"its mean of {names[j]!r} is {short(abs(shifts[j]), 2)} standard deviations from the linearised chain's"
+        )
+    else:
+        return (
+            f"The run agrees with the approximation: no variance is off by more than {np.abs(changes).max():.1%}, "
+            f"where two standard errors are up to {(2 * run.variance_stderr / variance).max():.1%}."
+        )
+    return f"The run disagrees with the approximation: {fault}. Trust the run, if it is long enough to have settled."

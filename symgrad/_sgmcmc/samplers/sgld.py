@@ -1,7 +1,0 @@
-"""Stochastic gradient Langevin dynamics. Its η is BlackJAX's step size, and half of Welling and Teh's ε."""
-
-import sympy as sp
-
-from symgrad._sgmcmc.samplers.update import ETA, NOISE, THETA, Update, grad
-
-SGLD = Update.of("sgld", "SGLD", (THETA, THETA - ETA * grad(THETA) + sp.sqrt(2 * ETA) * NOISE))

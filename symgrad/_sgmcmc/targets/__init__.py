@@ -1,1 +1,0 @@
-"""Models that samplers run on: their densities, and the exact moments of their gradients over batches."""
