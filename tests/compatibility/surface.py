@@ -1,7 +1,8 @@
 """What programs can rely on: signatures, the fields of results, flags and JSON fields.
 
-Run as a script, it prints that record for the symgrad that Python imports. `released.json` is its output for the last
-release. At each release, write it again: python tests/compatibility/surface.py > tests/compatibility/released.json
+Run as a script, it prints that record for the symgrad that Python imports, without the names that its manual does not
+show. `released.json` is its output for the last release.
+At each release, write it again: python tests/compatibility/surface.py > tests/compatibility/released.json
 """
 
 import contextlib
@@ -21,7 +22,7 @@ from symgrad import plots, testing
 from symgrad._cli import main
 
 DATA = Path(__file__).parents[1] / "data" / "four-points.csv"
-MADE_BY_THE_LIBRARY = {"Advice", "ChainReport", "Comparison", "Crossover", "Derivation", "Estimator", "Quantity"}
+MADE_BY_USERS = {"Chain", "Model", "Problem", "Regression"}
 PROBLEM = ["x**2", "--measure", "Normal(mu, 1)"]
 MODEL = [DATA, "--target=y", "--prior-variance=1", "--noise-variance=1"]
 
@@ -45,7 +46,7 @@ def signatures():
                     for p in member.parameters
                 ]
             elif not issubclass(member, Exception):
-                found[path] = [] if name in MADE_BY_THE_LIBRARY else signature(member)
+                found[path] = signature(member) if name in MADE_BY_USERS else []
                 for key, method in inspect.getmembers(member, inspect.isroutine):
                     if not key.startswith("_") and callable(method):
                         found[f"{path}.{key}"] = signature(method)
@@ -59,6 +60,8 @@ def attributes():
         sg.Regression([1, 2], [1, 3], prior_variance=1, noise_variance=1),
     )
     chain, score = sg.Chain(model, step_size=0.01), problem.estimator("score", wrt="mu")
+    well = sg.Chain(sg.Model(log_prior="-theta**4/4"), step_size=0.1)
+    logistic = sg.Regression([1, 2, 3], [1, 0, 1], likelihood="logistic", prior_variance=1)
     x = np.random.default_rng(0).normal(1, 1, 20_000)
     results = {
         "problem": problem,
@@ -80,6 +83,11 @@ def attributes():
         "advice.budget": advice.budget,
         "verdict": (verdict := testing.assert_estimator(x**2 * (x - 1), score, at={"mu": 1})),
         "statistic": verdict.means[0],
+        "law": well.law,
+        "report.linearized": sg.Chain(logistic, step_size=0.01).report(chains=0, digits=4).linearized,
+        "average": chain.average(steps=10, burn_in=2),
+        "audit": testing.audit(lambda x: 2 * x, problem, wrt="mu", at={"mu": 1}),
+        "accuracy": testing.assert_accurate([2.0], score.mean(), {"mu": [1]}),
     }
     return {name: [key for key in dir(result) if not key.startswith("_")] for name, result in results.items()}
 
@@ -121,8 +129,34 @@ def json_fields():
         return {name: sorted(paths(json.loads(output_of(*call, "--json")))) for name, call in calls.items()}
 
 
+def words_of_the_manual():
+    """The names that stand as code in the manual beside the package, with a flag's hyphens as underscores."""
+    root = Path(sg.__file__).parents[1]
+    pages = [root / "README.md", *(page for page in (root / "docs").glob("*.md") if page.name != "architecture.md")]
+    code = [part for page in pages for part in re.findall(r"```.*?```|`[^`]+`", page.read_text("utf-8"), re.S)]
+    return set(re.findall(r"[A-Za-z]\w*", re.sub(r"(?<=\w)-(?=[a-z])", "_", " ".join(code))))
+
+
+def shown_in_the_manual():
+    words = words_of_the_manual() | {"mean_stderr", "variance_stderr", "second_moment_stderr"}  # shown as a suffix
+
+    def is_shown(path):
+        return set(re.findall(r"[A-Za-z]\w*", path.partition(":")[0].replace("-", "_"))) <= words
+
+    def is_relied_on(parameter):
+        name, kind, _ = parameter.split(" ", 2)
+        return name in words or kind != "KEYWORD_ONLY"
+
+    record = {
+        "signatures": {name: [*filter(is_relied_on, each)] for name, each in signatures().items() if is_shown(name)}
+    }
+    for part in (attributes, flags, json_fields):
+        record[part.__name__] = {name: [*filter(is_shown, each)] for name, each in part().items()}
+    return record
+
+
 if __name__ == "__main__":
-    record = {part.__name__: part() for part in (signatures, attributes, flags, json_fields)}
+    record = shown_in_the_manual()
     lines = (",\n".join(f"  {json.dumps(k)}: {json.dumps(v)}" for k, v in part.items()) for part in record.values())
     sys.stdout.write(
         "{" + ",\n".join(f'"{name}": {{\n{text}}}' for name, text in zip(record, lines, strict=True)) + "}\n"

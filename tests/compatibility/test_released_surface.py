@@ -1,4 +1,4 @@
-"""A program that was written against the last release still finds everything that it used."""
+"""A program that follows the last release's manual still finds everything that it used."""
 
 import json
 import runpy
@@ -8,7 +8,6 @@ import pytest
 
 FOLDER = Path(__file__).parent
 RELEASED = json.loads((FOLDER / "released.json").read_text())
-FIGURES_OF_ONE_COEFFICIENT = ("histogram", "overview", "trace", "variance_ratio")
 TODAY = runpy.run_path(str(FOLDER / "surface.py"))
 
 
@@ -44,9 +43,7 @@ def test_the_signatures():
     found = {
         name: breaks(old, today[name]) if name in today else "gone" for name, old in RELEASED["signatures"].items()
     }
-    # A figure shows the worst coefficient unless one is named. The release showed the first.
-    intended = {f"symgrad.plots.{name}": ["coefficient has another default"] for name in FIGURES_OF_ONE_COEFFICIENT}
-    assert {name: faults for name, faults in found.items() if faults} == intended
+    assert {name: faults for name, faults in found.items() if faults} == {}
 
 
 @pytest.mark.parametrize("part", ["attributes", "flags", "json_fields"])

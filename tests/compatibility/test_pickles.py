@@ -1,9 +1,13 @@
-"""Pickles that version 0.1.0 wrote, beside what it printed for them, and the format that is written now."""
+"""Pickles that each release wrote, beside what it printed for them, and the format that is written now.
+
+Format 1 was written by commit 1c92225, and format 2 by commit ff0bf5d.
+"""
 
 import copy
 import json
 import pickle
 import pickletools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,19 +17,21 @@ from symgrad import plots
 from symgrad._sgmcmc import pickling
 
 
-@pytest.fixture(scope="module")
-def released(data):
-    folder = data / "release"
-    return pickle.loads((folder / "samplers.pickle").read_bytes()), json.loads((folder / "samplers.json").read_text())
+def opened(version):
+    path = Path(__file__).parent / "pickles" / f"format-{version}"
+    return pickle.loads(path.with_suffix(".pickle").read_bytes()), json.loads(path.with_suffix(".json").read_text())
 
 
 def holds(now, before):
     """Whether every field of the earlier JSON is still there, with its value."""
+    if isinstance(before, list):
+        return len(now) == len(before) and all(map(holds, now, before))
     return all(holds(now[key], value) for key, value in before.items()) if isinstance(before, dict) else now == before
 
 
-def test_every_released_object_opens_whole(released):
-    objects, printed = released
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_released_object_opens_whole(version):
+    objects, printed = opened(version)
     for name, old in objects.items():
         for found in (old, pickle.loads(pickle.dumps(old))):
             if hasattr(found, "json"):
@@ -35,8 +41,20 @@ def test_every_released_object_opens_whole(released):
     assert {name: objects[name].csv() for name in printed["csv"]} == printed["csv"]
 
 
-def test_released_objects_still_work(released):
-    objects, printed = released
+def test_objects_of_format_2_still_work():
+    objects, printed = opened(2)
+    for name in ("sgld", "baoab", "reshuffle", "logistic", "robust"):
+        again = json.loads(objects[f"chain {name}"].report(chains=0, digits=6).json())
+        for law in ("posterior", "stationary"):
+            now, before = (np.array(each[law]["covariance"], float) for each in (again, printed[f"report {name}"]))
+            assert now == pytest.approx(before, rel=1e-5), name
+    assert objects["report baoab"].sampled.draws.shape == (2, 6, 3)
+    assert objects["advice preconditioned"].preconditioned[0].chain.preconditioner == "full"
+    assert plots.histogram(objects["report logistic"]).axes and plots.error_map(objects["advice"]).axes
+
+
+def test_objects_of_format_1_still_work():
+    objects, printed = opened(1)
     assert isinstance(objects["plane"], sg.Regression) and isinstance(objects["report baoab"], sg.ChainReport)
     for name in ("sgld", "baoab", "custom"):
         again = json.loads(objects[f"report {name}"].chain.report(steps=12, chains=0).json())
@@ -57,7 +75,8 @@ def test_a_new_pickle_keeps_every_setting_and_names_no_private_module():
         assert np.array_equal(other.chain.model.true_theta, model.true_theta)
 
 
-def test_a_later_format_is_refused(four, monkeypatch):
+def test_a_later_format_is_refused(monkeypatch):
+    four = sg.Regression([1, 1, 2, 3], [2, 0, 1, 4], prior_variance=1, noise_variance=1)
     with monkeypatch.context() as later:
         later.setattr(pickling, "FORMAT", pickling.FORMAT + 1)
         blob = pickle.dumps(four)
