@@ -17,7 +17,7 @@ from mpmath.libmp import from_man_exp
 
 from symgrad._base import clock, limits
 from symgrad._base.errors import InputError, NoAnswer
-from symgrad._base.value import Value
+from symgrad._base.value import Value, with_error
 
 GUARD_BITS = 20
 EXTRA_BITS = 2**15
@@ -111,10 +111,9 @@ def to_mpf(point: arb) -> mpmath.mpf:
 
 def to_value(ball: arb, digits: int, *, proven: bool, method: str = "formula", note: str = "") -> Value:
     """The Value of a ball that has the digits, or that holds zero. Any other ball is refused."""
-    if ball.is_finite() and ball.contains(0):
-        return Value(mpmath.mpf(0), to_mpf(ball.abs_upper()), proven, method, digits, note)
-    check_accuracy(ball, digits, method)
-    return Value(to_mpf(ball), to_mpf(ball.rad()), proven, method, digits, note)
+    if not (ball.is_finite() and ball.contains(0)):
+        check_accuracy(ball, digits, method)
+    return with_error(to_mpf(ball), to_mpf(ball.rad()), digits, proven=proven, method=method, note=note)
 
 
 def check_accuracy(ball: arb, digits: int, method: str) -> None:

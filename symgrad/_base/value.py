@@ -138,6 +138,30 @@ class Value:
     )
 
 
+def right_digits(number: Any, error: Any, most: int) -> int:
+    """How many significant digits an error leaves, up to `most`. Both numbers are floats, or both are mpmath's.
+
+    d digits are right if the error is at most |number|·10⁻ᵈ/2, which is never more than half a unit in the last.
+    """
+    if abs(number) < 20 * error:
+        return 0
+    if not error:
+        return most
+    log10 = mpmath.log10 if isinstance(number, mpmath.mpf) else math.log10
+    return min(most, max(1, int(log10(abs(number)) - log10(2 * error))))
+
+
+def with_error(
+    number: mpmath.mpf | float, error: mpmath.mpf | float, digits: int, *, proven: bool, method: str, note: str = ""
+) -> Value:
+    """The Value of number ± error, with its right digits up to `digits`. With none, it is 0 ± all that it may be."""
+    number, error = (mpmath.mp.make_mpf(libmp.from_float(x)) if isinstance(x, float) else x for x in (number, error))
+    if right := right_digits(number, error, int(digits)):
+        return Value(number, error, proven, method, right, note)
+    size = libmp.mpf_add(libmp.mpf_abs(number._mpf_), error._mpf_, 53, "c")
+    return Value(mpmath.mpf(0), mpmath.mp.make_mpf(size), proven, method, int(digits), note)
+
+
 def _numeral(number: Decimal, digits: int, places: int, spec: re.Match[str]) -> str:
     """A positive number in the notation of the format, with at most `digits` significant digits."""
     kind, suffix, trimmed = spec["kind"].lower() or "g", "", False
@@ -190,8 +214,4 @@ def _between(low: _Float, high: _Float, first: Value, second: Value) -> Value:
     bits = math.ceil(3.33 * digits) + 66
     middle = libmp.mpf_shift(libmp.mpf_add(low, high, bits, "n"), -1)
     radius = max(make(libmp.mpf_sub(high, middle, 30, "c")), make(libmp.mpf_sub(middle, low, 30, "c")))
-    right = int(mpmath.log10(abs(make(middle)) / radius) - 0.5) if make(middle) else 0
-    if right < 1:
-        size = max(make(libmp.mpf_abs(end)) for end in (low, high))
-        return Value(mpmath.mpf(0), size, proven, method, digits)
-    return Value(make(middle), radius, proven, method, min(digits, right))
+    return with_error(make(middle), radius, digits, proven=proven, method=method)

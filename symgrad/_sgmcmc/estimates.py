@@ -4,13 +4,12 @@ import math
 from collections.abc import Callable
 from typing import TypeVar
 
-import mpmath
 import numpy as np
 from flint import arb
 
 from symgrad._balls import precision
 from symgrad._base.errors import NoAnswer, OutOfTime
-from symgrad._base.value import Value
+from symgrad._base.value import Value, with_error
 from symgrad._sgmcmc.results import Moments, moments_of
 
 T = TypeVar("T")
@@ -27,12 +26,8 @@ def attempt(compute: Callable[[], T]) -> tuple[T | None, str]:
 
 
 def estimate(value: float | arb, error: float | arb, digits: int, method: str) -> Value:
-    """At most `digits` digits, and fewer if the error allows no more. What has no digit at all is 0 ± its size."""
-    centre, radius = precision.to_mpf(arb(value)), precision.to_mpf(arb(error))
-    if abs(centre) <= 10 * radius:
-        return Value(mpmath.mpf(0), radius + abs(centre), False, method, digits)
-    reached = math.floor(mpmath.log10(abs(centre) / radius)) if radius else digits
-    return Value(centre, radius, False, method, min(digits, reached))
+    """The Value of a float or a ball whose error is an estimate."""
+    return with_error(precision.to_mpf(arb(value)), precision.to_mpf(arb(error)), digits, proven=False, method=method)
 
 
 def estimated_moments(values: np.ndarray, errors: np.ndarray, digits: int, method: str) -> Moments:

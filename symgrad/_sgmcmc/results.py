@@ -1,16 +1,14 @@
 """What the sampler side returns."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import mpmath
 import numpy as np
 
 from symgrad._base import limits
 from symgrad._base.errors import InputError
-from symgrad._base.value import Value
+from symgrad._base.value import Value, right_digits, with_error
 from symgrad._sgmcmc.pickling import Pickled
 
 MOST_CHAINS = 100_000
@@ -18,20 +16,12 @@ MOST_ROWS = 200  # of a printed table
 
 _TERMS_SHOWN = 5
 _FROM_FLOATS = "from float64, with the digits that its error estimate leaves"
-
-
-def _right_digits(number: float, error: float, digits: int) -> int:
-    """As many as the error leaves, less one to spare. It is 0 for a number that cannot be told from zero."""
-    if abs(number) <= 100 * error:
-        return 0
-    return min(int(digits), int(math.log10(abs(number)) - math.log10(error)) - 1) if error else int(digits)
+_SAFETY_FACTOR = 5  # on the error estimates of float64 linear algebra, which are of first order
 
 
 def estimated(number: float, error: float, digits: int) -> Value:
     """A float64 result with an estimated error, to as many of the digits as are right."""
-    if not (right := _right_digits(number, error, digits)):
-        number, error = 0.0, abs(number) + error
-    return Value(mpmath.mpf(number), mpmath.mpf(error), False, "iteration", right or int(digits), _FROM_FLOATS)
+    return with_error(number, _SAFETY_FACTOR * error, digits, proven=False, method="iteration", note=_FROM_FLOATS)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,8 +45,8 @@ class EstimatedMatrix(Pickled, Sequence[tuple[Value, ...]]):
 
     def decimals(self) -> list[list[str]]:
         """The entries as `decimal` would write them, without making each a Value."""
-        rows = zip(self.numbers.tolist(), self.errors.tolist(), strict=True)
-        shown = ([(x, _right_digits(x, error, self.digits)) for x, error in zip(*row, strict=True)] for row in rows)
+        rows = zip(self.numbers.tolist(), (_SAFETY_FACTOR * self.errors).tolist(), strict=True)
+        shown = ([(x, right_digits(x, error, self.digits)) for x, error in zip(*row, strict=True)] for row in rows)
         return [
             [f"{x:#.{digits}g}".replace(".e", "e").rstrip(".") if digits else "0" for x, digits in row] for row in shown
         ]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import symgrad as sg
+from symgrad._base.value import with_error
 
 
 def value(text, digits=15):
@@ -62,3 +63,19 @@ def test_arithmetic_carries_the_error():
     assert (str(gap), gap.proven, (rough - 1).value, (third + rough).digits) == ("0.0010", False, 0, 5)
     with pytest.raises(ArithmeticError):
         1 / (rough - 1)
+
+
+@pytest.mark.parametrize(
+    ("number", "error", "shown"),
+    [
+        (9.87654, 4e-4, "9.877"),
+        (9.87654, 9e-4, "9.88"),  # a fourth digit could be off by more than one
+        (-1.23456, 0.0, "-1.2346"),
+        (1e300, 1e-300, "1.0000e+300"),
+        (1.0, 0.04, "1"),
+        (1.0, 0.1, "0 ± 1.1"),
+        (0.0, 0.0, "0"),
+    ],
+)
+def test_an_error_leaves_the_digits_that_it_cannot_move_by_half_a_unit(number, error, shown):
+    assert str(with_error(number, error, 5, proven=False, method="quadrature")) == shown

@@ -4,7 +4,7 @@ import mpmath
 import sympy as sp
 
 from symgrad._base.errors import InputError, NoAnswer
-from symgrad._base.value import Value
+from symgrad._base.value import Value, with_error
 from symgrad._sgmcmc.kernels.update import THETA
 from symgrad._sgmcmc.models import scalar
 from symgrad._sgmcmc.models.linear import LinearTarget, symbolic
@@ -35,7 +35,4 @@ def posterior_by_quadrature(model: LinearTarget, digits: int) -> list[Value]:
     if any(error < abs(value) < error * 10 ** (digits + 1) for value, error in found):
         raise NoAnswer(f"Quadrature of the posterior fell short of {digits} digits. Use method='formula'.")
     plain = mpmath.mp.make_mpf
-    return [
-        Value(plain((v if abs(v) > e else mp.zero)._mpf_), plain(e._mpf_), False, "quadrature", digits)
-        for v, e in found
-    ]
+    return [with_error(plain(v._mpf_), plain(e._mpf_), digits, proven=False, method="quadrature") for v, e in found]
