@@ -1,45 +1,25 @@
 """The inverse CDF of any scalar law in float64, at many values of its parents at once.
 
-SciPy has it for the named families. For the rest it is interpolated in a table of the density, which is narrowed
+Most families bring their own `Sampler`. For the rest it is interpolated in a table of the density, which is narrowed
 to the mass in a few rounds. That is right to a few parts in 10⁵, far below the noise of any Monte Carlo use.
 """
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 import sympy as sp
 
 from symgrad._balls.floats import FloatFunction
 from symgrad._base.errors import NoAnswer
+from symgrad._probability.families import Measure
 from symgrad._symbolic.nodes import Law
 
-_SCIPY: dict[str, Callable[..., Any]] = {
-    "Normal": lambda stats, mean, std: stats.norm(mean, std),
-    "LogNormal": lambda stats, mu, sigma: stats.lognorm(sigma, scale=np.exp(mu)),
-    "TruncatedNormal": lambda stats, m, s, low, high: stats.truncnorm((low - m) / s, (high - m) / s, m, s),
-    "Uniform": lambda stats, low, high: stats.uniform(low, high - low),
-    "Exponential": lambda stats, rate: stats.expon(scale=1 / rate),
-    "Gamma": lambda stats, shape, rate: stats.gamma(shape, scale=1 / rate),
-    "Beta": lambda stats, a, b: stats.beta(a, b),
-    "Weibull": lambda stats, shape, scale: stats.weibull_min(shape, scale=scale),
-    "Laplace": lambda stats, loc, scale: stats.laplace(loc, scale),
-    "Logistic": lambda stats, loc, scale: stats.logistic(loc, scale),
-    "SkewLogistic": lambda stats, shape: stats.genlogistic(shape),
-    "Gumbel": lambda stats, loc, scale: stats.gumbel_r(loc, scale),
-    "Cauchy": lambda stats, loc, scale: stats.cauchy(loc, scale),
-    "StudentT": lambda stats, df, loc, scale: stats.t(df, loc, scale),
-    "Rayleigh": lambda stats: stats.rayleigh(),
-    "Binomial": lambda stats, n, p: stats.binom(np.rint(n), p),
-    "Poisson": lambda stats, rate: stats.poisson(rate),
-    "Geometric": lambda stats, p, start: stats.geom(p, loc=start - 1),
-}
 _CELLS = 2**21  # of a table, over all the values of the parents that are worked on at once
 _FEWEST_NODES, _MOST_NODES = 2**11, 2**16
 _ROUNDS, _NEGLIGIBLE = 4, 35.0  # a round drops what is below exp(−35) of the peak
 _MASS_ERROR = 1e-3  # a table whose mass is further from 1 has missed part of the law
 _ROUNDING = 1e-12  # that a mass of 0 may be left with
-_X = sp.Dummy("x", real=True)
+_X, _T = sp.Dummy("x", real=True), sp.Dummy("t", real=True)
 
 Arrays = Mapping[sp.Basic, np.ndarray]
 
@@ -54,10 +34,12 @@ def on_arrays(exprs: list[sp.Expr], values: Arrays) -> list[np.ndarray]:
 
 def quantile(law: Law, u: np.ndarray, parents: Arrays) -> np.ndarray:
     """F⁻¹(u), where the law's symbols take the values in `parents`, which broadcast to the shape of u."""
-    if family := _SCIPY.get(type(law).__name__):
-        import scipy.stats
-
-        return family(scipy.stats, *on_arrays(list(law.args), parents)).ppf(u)
+    if sampler := law.sampler(_T):
+        with np.errstate(all="ignore"):
+            t = sampler.quantile(u, *on_arrays(list(sampler.arguments), parents))
+        positive = [c.expr for c in law.requirements() if c.relation == ">"] if isinstance(law, Measure) else []
+        drawn, *sizes = on_arrays([sampler.path, *positive], {**parents, _T: t})
+        return np.where(np.all(np.broadcast_arrays(u, *sizes) > np.float64(0), axis=0), drawn, np.nan)
     if masses := law.masses():
         found: np.ndarray = np.full(u.shape, -1.0)
         below: np.ndarray = np.zeros(u.shape)

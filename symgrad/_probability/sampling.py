@@ -12,11 +12,9 @@ import sympy as sp
 from symgrad._balls.floats import FloatFunction
 from symgrad._base.errors import InputError
 from symgrad._probability.families.antithetic_pairs import Antithetic
-from symgrad._probability.families.gamma import GammaCoupling
-from symgrad._probability.families.normal import MaxwellCoupling
 from symgrad._probability.quantiles import on_arrays, quantile
 from symgrad._symbolic.functions import held_exp
-from symgrad._symbolic.nodes import Copies, Draws, IndefiniteIntegral, Joint, Law, Mean, Plate, PointMass
+from symgrad._symbolic.nodes import Copies, Draws, IndefiniteIntegral, Joint, Law, Mean, Pair, Plate, PointMass
 
 NUMBERS_AT_ONCE, NUMBERS = 10**7, 10**10  # that are drawn for one run, and in all
 _BLOCK = 2**21  # numbers that are held at a time, where a run has fewer
@@ -50,9 +48,8 @@ def _scalar_steps(draws: Draws) -> list[tuple[sp.Basic, Law, dict[Plate, int]]]:
         counts = {}
         while isinstance(law, Copies):
             counts[law.plate], law = int(law.size), law.law
-        parts = (
-            law.factorised(bound, lambda stem: sp.Dummy(stem, real=True)) if isinstance(law, Joint) else {bound: law}
-        )
+        is_vector = isinstance(law, Joint | Pair) and not isinstance(law, Antithetic)
+        parts = law.factorised(bound, lambda stem: sp.Dummy(stem, real=True)) if is_vector else {bound: law}
         steps += [(x, part, counts) for x, part in parts.items()]
     return steps
 
@@ -73,12 +70,6 @@ class _Runs:
         law, u = self._with_parts_known(law), self._uniform(shape)
         if isinstance(law, Antithetic):
             found = [quantile(law.args[0], side, self.values) for side in (u, 1 - u)]
-        elif isinstance(law, MaxwellCoupling):
-            whole = quantile(law.marginals[1], u, self.values)
-            found = [whole * self._uniform(shape), whole]
-        elif isinstance(law, GammaCoupling):
-            first = quantile(law.marginals[0], u, self.values)
-            found = [first, first - np.log(self._uniform(shape))]
         else:
             found = [quantile(law, u, self.values)]
         self.values.update(zip(bound if isinstance(bound, sp.Tuple) else [bound], found, strict=True))

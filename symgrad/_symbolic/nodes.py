@@ -27,6 +27,18 @@ class Standard:
     high: sp.Expr
 
 
+@dataclass(frozen=True)
+class Sampler:
+    """A law drawn by inversion: `path` at t = quantile(u, *arguments), for a uniform u. The draw rises with u.
+
+    Only t is found in float64. The path is an expression, so it can be evaluated to any precision.
+    """
+
+    path: sp.Expr
+    quantile: Callable[..., Any]
+    arguments: tuple[sp.Expr, ...] = ()
+
+
 class Law(sp.Basic):
     """What integration needs to know of a distribution. `args` are its parameters."""
 
@@ -64,6 +76,10 @@ class Law(sp.Basic):
 
     def standard(self, t: sp.Symbol) -> Standard:
         return Standard(t, self.density(t), *self.support)
+
+    def sampler(self, t: sp.Symbol) -> Sampler | None:
+        """How to draw from it. Without one, its masses or a table of its density are inverted."""
+        return None
 
     def generating_function(self, z: sp.Expr) -> tuple[sp.Expr, list[Condition]] | None:
         """E[z**x] for a discrete law, and the conditions on z > 0 under which it converges."""
@@ -158,6 +174,10 @@ class Pair(Law):
 
     @property
     def marginals(self) -> tuple[Law, Law]:
+        raise NotImplementedError
+
+    def factorised(self, bound: sp.Tuple, fresh: Callable[[str], sp.Symbol]) -> Draws:
+        """The same law as a program of scalars."""
         raise NotImplementedError
 
     def product_moment(self, first: sp.Expr, a: sp.Symbol, second: sp.Expr, b: sp.Symbol) -> sp.Expr | None:

@@ -2,6 +2,8 @@ import sympy as sp
 
 from symgrad._probability.families.family import Measure, Parameter
 from symgrad._symbolic.functions import held_exp, loggamma
+from symgrad._symbolic.functions.registry import special
+from symgrad._symbolic.nodes import Sampler
 
 
 def _log_beta(a: sp.Expr, b: sp.Expr) -> sp.Expr:
@@ -27,6 +29,9 @@ class Beta(Measure):
     def log_density(self, x: sp.Expr) -> sp.Expr:
         a, b = self.args
         return (a - 1) * sp.log(x) + (b - 1) * sp.log(1 - x) - _log_beta(a, b)
+
+    def sampler(self, t: sp.Symbol) -> Sampler:
+        return Sampler(t, lambda u, a, b: special("betaincinv")(a, b, u), self.args)
 
     def tails(self, x: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
         a, b = self.args

@@ -1,3 +1,4 @@
+import numpy as np
 import sympy as sp
 
 from symgrad._base import limits
@@ -6,6 +7,7 @@ from symgrad._probability.families.poisson import shifted_derivative
 from symgrad._symbolic.cancellation import as_gaps
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.functions import loggamma, power
+from symgrad._symbolic.nodes import Sampler
 
 PROBABILITY = Parameter("p", "probability", (0.1, 0.9))
 _LISTED = 200
@@ -43,6 +45,11 @@ class Binomial(Measure):
         if not (n.is_Integer and n <= _LISTED):
             return None
         return [sp.binomial(n, k) * p**k * as_gaps(1 - p) ** (n - k) for k in range(n + 1)]
+
+    def sampler(self, t: sp.Symbol) -> Sampler:
+        from scipy.stats import binom
+
+        return Sampler(t, lambda u, n, p: binom.ppf(u, np.rint(n), p), self.args)
 
     def convolved(self, count: sp.Expr) -> "Binomial":
         return Binomial.of(count * self.args[0], self.args[1])

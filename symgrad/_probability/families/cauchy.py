@@ -1,3 +1,4 @@
+import numpy as np
 import sympy as sp
 
 from symgrad._probability.families.family import LocationScale
@@ -8,3 +9,6 @@ class Cauchy(LocationScale):
 
     def unit_log_density(self, t: sp.Expr) -> sp.Expr:
         return -sp.log(1 + t**2) - sp.log(sp.pi)
+
+    def unit_quantile(self, u: np.ndarray, *shapes: np.ndarray) -> np.ndarray:
+        return np.sign(u - 0.5) / np.tan(np.pi * np.minimum(u, 1 - u))

@@ -1,7 +1,9 @@
+import numpy as np
 import sympy as sp
 
 from symgrad._probability.families.gamma import Gamma
 from symgrad._symbolic.functions import mirrored
+from symgrad._symbolic.nodes import Sampler
 
 
 class Exponential(Gamma):
@@ -10,6 +12,9 @@ class Exponential(Gamma):
     parameters = Gamma.parameters[1:]
     shapes = ()
     _shape = sp.S.One
+
+    def sampler(self, t: sp.Symbol) -> Sampler:
+        return Sampler(t / self.args[0], lambda u: -np.log1p(-u))
 
     def mirror(self, x: sp.Expr) -> sp.Expr:
         return mirrored(self.pivot(x)) / self.args[0]

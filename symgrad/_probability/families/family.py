@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 import sympy as sp
 
 from symgrad._balls.precision import exclusive
@@ -12,7 +13,7 @@ from symgrad._base.errors import InputError
 from symgrad._probability.families.antithetic_pairs import Antithetic
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.functions import held_exp
-from symgrad._symbolic.nodes import IndefiniteIntegral, Law, Standard
+from symgrad._symbolic.nodes import IndefiniteIntegral, Law, Sampler, Standard
 from symgrad._symbolic.reading import own_symbols, read, read_typed
 
 Fresh = Callable[[str], sp.Symbol]
@@ -202,6 +203,13 @@ class LocationScale(Measure):
 
     def unit_log_density(self, t: sp.Expr) -> sp.Expr:
         raise NotImplementedError
+
+    def unit_quantile(self, u: np.ndarray, *shapes: np.ndarray) -> np.ndarray:
+        """The inverse CDF of t, given the arguments that come before loc and scale."""
+        raise NotImplementedError
+
+    def sampler(self, t: sp.Symbol) -> Sampler:
+        return Sampler(self.args[-2] + self.args[-1] * t, self.unit_quantile, self.args[:-2])
 
     @property
     def location_scale(self) -> tuple[sp.Expr, sp.Expr]:

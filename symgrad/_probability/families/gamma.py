@@ -7,7 +7,8 @@ import sympy as sp
 
 from symgrad._probability.families.family import INNER, Fresh, Measure, Parameter, WeakDerivative
 from symgrad._symbolic.functions import held_exp, loggamma, power, uppergamma
-from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Law, Pair, Standard
+from symgrad._symbolic.functions.registry import special
+from symgrad._symbolic.nodes import Draws, Expectation, IndefiniteIntegral, Law, Pair, PointMass, Sampler, Standard
 from symgrad._symbolic.reading import read
 from symgrad._symbolic.steps import Prose
 
@@ -54,6 +55,9 @@ class Gamma(Measure):
     def standard(self, t: sp.Symbol) -> Standard:
         return Standard(t / self.args[-1], Gamma.of(self._shape, 1).density(t), *self.support)
 
+    def sampler(self, t: sp.Symbol) -> Sampler:
+        return Sampler(t / self.args[-1], lambda u, shape: special("gammaincinv")(shape, u), (self._shape,))
+
     def convolved(self, count: sp.Expr) -> Law:
         return Gamma.of(count * self._shape, self.args[-1])
 
@@ -85,6 +89,10 @@ class GammaCoupling(Pair):
     @property
     def marginals(self) -> tuple[Law, Law]:
         return Gamma.of(self.args[0], 1), Gamma.of(self.args[0] + 1, 1)
+
+    def factorised(self, bound: sp.Tuple, fresh: Fresh) -> Draws:
+        (first, second), added = bound, fresh("E")
+        return {first: self.marginals[0], added: Gamma.of(1, 1), second: PointMass(first + added)}
 
     def product_moment(self, first: sp.Expr, a: sp.Symbol, second: sp.Expr, b: sp.Symbol) -> sp.Expr:
         (shape,) = self.args

@@ -1,11 +1,13 @@
 from typing import Any
 
+import numpy as np
 import sympy as sp
 
 from symgrad._probability.families.binomial import PROBABILITY
 from symgrad._probability.families.family import Measure, Parameter
 from symgrad._symbolic.cancellation import as_gaps
 from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.nodes import Sampler
 
 
 class Geometric(Measure):
@@ -43,6 +45,10 @@ class Geometric(Measure):
     def generating_function(self, z: sp.Expr) -> tuple[sp.Expr, list[Condition]]:
         p, start = self.args
         return p * z**start / (1 - (1 - p) * z), [Condition(1 - (1 - p) * z)]
+
+    def sampler(self, t: sp.Symbol) -> Sampler:
+        p, start = self.args
+        return Sampler(start + t, lambda u, p: np.floor(np.log1p(-u) / np.log1p(-p)), (p,))
 
     def masses(self) -> list[sp.Expr] | None:
         p, start = self.args

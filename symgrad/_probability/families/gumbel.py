@@ -1,3 +1,4 @@
+import numpy as np
 import sympy as sp
 
 from symgrad._probability.families.exponential import Exponential
@@ -11,6 +12,9 @@ class Gumbel(LocationScale):
 
     def unit_log_density(self, t: sp.Expr) -> sp.Expr:
         return -t - sp.exp(-t)
+
+    def unit_quantile(self, u: np.ndarray, *shapes: np.ndarray) -> np.ndarray:
+        return -np.log(-np.log(u))
 
     def _path(self, t: sp.Expr) -> sp.Expr:
         return self.args[0] - self.args[1] * sp.log(t)

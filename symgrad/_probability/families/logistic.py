@@ -1,3 +1,4 @@
+import numpy as np
 import sympy as sp
 
 from symgrad._probability.families.family import LocationScale
@@ -10,6 +11,9 @@ class Logistic(LocationScale):
 
     def unit_log_density(self, t: sp.Expr) -> sp.Expr:
         return -softplus(t) - softplus(-t)
+
+    def unit_quantile(self, u: np.ndarray, *shapes: np.ndarray) -> np.ndarray:
+        return np.log(u / (1 - u))
 
     def standard(self, t: sp.Symbol) -> Standard:
         loc, scale = self.args

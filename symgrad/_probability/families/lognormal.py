@@ -2,7 +2,7 @@ import sympy as sp
 
 from symgrad._probability.families.family import Measure, Parameter
 from symgrad._probability.families.normal import Normal
-from symgrad._symbolic.nodes import Standard
+from symgrad._symbolic.nodes import Sampler, Standard
 
 
 class LogNormal(Measure):
@@ -25,6 +25,10 @@ class LogNormal(Measure):
     def standard(self, t: sp.Symbol) -> Standard:
         normal = Normal.of(*self.args).standard(t)
         return Standard(sp.exp(normal.path), normal.density, normal.low, normal.high)
+
+    def sampler(self, t: sp.Symbol) -> Sampler:
+        normal = Normal.of(*self.args).sampler(t)
+        return Sampler(sp.exp(normal.path), normal.quantile)
 
     def mirror(self, x: sp.Expr) -> sp.Expr:
         return sp.exp(2 * self.args[0]) / x

@@ -1,10 +1,13 @@
 """The Normal family, and the laws of its measure-valued derivatives."""
 
+import numpy as np
 import sympy as sp
 
 from symgrad._probability.families.family import INNER, Fresh, LocationScale, Parameter, WeakDerivative
+from symgrad._probability.families.uniform import Uniform
 from symgrad._symbolic.functions import absolute, held_exp
-from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Law, Pair
+from symgrad._symbolic.functions.registry import special
+from symgrad._symbolic.nodes import Draws, Expectation, IndefiniteIntegral, Law, Pair, PointMass, Sampler
 from symgrad._symbolic.steps import Prose
 
 LOG_ROOT_TWO_PI = sp.log(2 * sp.pi) / 2
@@ -22,6 +25,9 @@ class Normal(LocationScale):
 
     def unit_log_density(self, t: sp.Expr) -> sp.Expr:
         return -(t**2) / 2 - LOG_ROOT_TWO_PI
+
+    def unit_quantile(self, u: np.ndarray, *shapes: np.ndarray) -> np.ndarray:
+        return special("ndtri")(u)
 
     def weak_derivative(self, index: int, fresh: Fresh, coupled: bool) -> WeakDerivative:
         mean, std = self.args
@@ -47,6 +53,9 @@ class Rayleigh(Law):
     def density(self, x: sp.Expr) -> sp.Expr:
         return x * held_exp(-(x**2) / 2)
 
+    def sampler(self, t: sp.Symbol) -> Sampler:
+        return Sampler(t, lambda u: np.sqrt(-2 * np.log1p(-u)))
+
 
 class DoubleMaxwell(Law):
     def described(self, bound: sp.Basic) -> Prose:
@@ -70,6 +79,10 @@ class MaxwellCoupling(Pair):
     @property
     def marginals(self) -> tuple[Law, Law]:
         return Normal.of(0, 1), DoubleMaxwell()
+
+    def factorised(self, bound: sp.Tuple, fresh: Fresh) -> Draws:
+        (z, m), share = bound, fresh("U")
+        return {m: DoubleMaxwell(), share: Uniform.of(0, 1), z: PointMass(m * share)}
 
     def product_moment(self, first: sp.Expr, a: sp.Symbol, second: sp.Expr, b: sp.Symbol) -> sp.Expr:
         average = IndefiniteIntegral(first.xreplace({a: INNER}), INNER, sp.S.Zero, b, sp.S.Zero) / b

@@ -3,7 +3,7 @@ import sympy as sp
 from symgrad._probability.families.family import Fresh, Measure, Parameter, WeakDerivative
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.functions import loggamma
-from symgrad._symbolic.nodes import Law
+from symgrad._symbolic.nodes import Law, Sampler
 
 
 def shifted_derivative(scale: sp.Expr, law: Law, fresh: Fresh, coupled: bool) -> WeakDerivative:
@@ -30,6 +30,11 @@ class Poisson(Measure):
 
     def generating_function(self, z: sp.Expr) -> tuple[sp.Expr, list[Condition]]:
         return sp.exp(self.args[0] * (z - 1)), []
+
+    def sampler(self, t: sp.Symbol) -> Sampler:
+        from scipy.stats import poisson
+
+        return Sampler(t, poisson.ppf, self.args)
 
     def convolved(self, count: sp.Expr) -> Law:
         return Poisson.of(count * self.args[0])

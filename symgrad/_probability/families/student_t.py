@@ -1,7 +1,9 @@
+import numpy as np
 import sympy as sp
 
 from symgrad._probability.families.family import LocationScale, Parameter
 from symgrad._symbolic.functions import loggamma
+from symgrad._symbolic.functions.registry import special
 
 
 class StudentT(LocationScale):
@@ -13,3 +15,6 @@ class StudentT(LocationScale):
     def unit_log_density(self, t: sp.Expr) -> sp.Expr:
         df = self.args[0]
         return loggamma((df + 1) / 2) - loggamma(df / 2) - sp.log(sp.pi * df) / 2 - (df + 1) * sp.log(1 + t**2 / df) / 2
+
+    def unit_quantile(self, u: np.ndarray, *shapes: np.ndarray) -> np.ndarray:
+        return special("stdtrit")(*shapes, u)

@@ -7,7 +7,7 @@ from symgrad._probability.families.normal import Normal
 from symgrad._probability.families.uniform import ordered
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.functions import held_exp, maximum, mills, minimum, normal_mass
-from symgrad._symbolic.nodes import Standard
+from symgrad._symbolic.nodes import Sampler, Standard
 
 
 class TruncatedNormal(Measure):
@@ -55,6 +55,11 @@ class TruncatedNormal(Measure):
     def standard(self, t: sp.Symbol) -> Standard:
         normal = self._parent.standard(t)
         return Standard(normal.path, normal.density / self._mass(*self.support), *map(self._unit, self.support))
+
+    def sampler(self, t: sp.Symbol) -> Sampler:
+        from scipy.stats import truncnorm
+
+        return Sampler(self._parent.sampler(t).path, truncnorm.ppf, tuple(map(self._unit, self.support)))
 
     def tails(self, x: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
         low, high = self.support

@@ -2,6 +2,7 @@ import sympy as sp
 
 from symgrad._probability.families.family import Fresh, Measure, Parameter, WeakDerivative
 from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.nodes import Sampler
 
 
 def ordered(measure: Measure) -> list[Condition]:
@@ -38,6 +39,10 @@ class Uniform(Measure):
 
     def pivot(self, x: sp.Expr) -> sp.Expr:
         return (x - self.args[0]) / self.location_scale[1]
+
+    def sampler(self, t: sp.Symbol) -> Sampler:
+        low, width = self.location_scale
+        return Sampler(low + width * t, lambda u: u)
 
     def mirror(self, x: sp.Expr) -> sp.Expr:
         return sum(self.args) - x

@@ -1,10 +1,11 @@
+import numpy as np
 import sympy as sp
 
 from symgrad._probability.families.exponential import Exponential
 from symgrad._probability.families.family import AntitheticDraws, Fresh, Measure, Parameter, WeakDerivative
 from symgrad._probability.families.gamma import gamma_draws
 from symgrad._symbolic.functions import mirrored, power
-from symgrad._symbolic.nodes import Standard
+from symgrad._symbolic.nodes import Sampler, Standard
 
 
 class Weibull(Measure):
@@ -30,6 +31,9 @@ class Weibull(Measure):
 
     def standard(self, t: sp.Symbol) -> Standard:
         return Standard(self._path(t), sp.exp(-t), *self.support)
+
+    def sampler(self, t: sp.Symbol) -> Sampler:
+        return Sampler(self._path(t), lambda u: -np.log1p(-u))
 
     def antithetic(self, x: sp.Symbol, fresh: Fresh) -> AntitheticDraws:
         t = fresh("E")
