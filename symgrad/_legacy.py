@@ -35,7 +35,7 @@ def _become(stand_in: object, kind: type, **arguments: Any) -> None:
     kind.__init__(stand_in, **arguments)  # type: ignore[misc]
 
 
-class _Regression:
+class _RegressionStandIn:
     def __setstate__(self, state: dict[str, Any]) -> None:
         (*features, response), prior, noise = state["_model"]
         named = SimpleNamespace(items=lambda: [(column.name, column.cells) for column in features])
@@ -43,7 +43,7 @@ class _Regression:
         _become(self, import_module("symgrad").Regression, **data, prior_variance=prior, noise_variance=noise)
 
 
-class _ChainReport:
+class _ChainReportStandIn:
     def __setstate__(self, state: dict[str, Any]) -> None:
         """That version asked its chain for these verdicts when they were needed. Its words show what they were."""
         results, schedule = import_module("symgrad._sgmcmc.results"), state.pop("_schedule")
@@ -58,8 +58,8 @@ class _ChainReport:
 
 
 _STAND_INS: dict[str, Callable[..., object]] = {
-    "Regression": _Regression,
-    "ChainReport": _ChainReport,
+    "Regression": _RegressionStandIn,
+    "ChainReport": _ChainReportStandIn,
     "LinearModel": lambda *parts: parts,
     "Sums": lambda columns: columns,
     "Schedule": SimpleNamespace,

@@ -18,11 +18,11 @@ _SPEC = re.compile(
     r"(?:\.(?P<places>\d+))?(?P<kind>[eEfFgG%]?)"
 )
 _Float = tuple[int, int, int, int]  # the form of mpmath.libmp, whose functions read no global precision
-_Interval = tuple[_Float, _Float]
+_Endpoints = tuple[_Float, _Float]
 
 
 def _arithmetic(
-    operation: Callable[[_Interval, _Interval, int], _Interval], *, reflected: bool = False
+    operation: Callable[[_Endpoints, _Endpoints, int], _Endpoints], *, reflected: bool = False
 ) -> Callable[["Value", object], "Value"]:
     def apply(self: "Value", other: object) -> "Value":
         bits = math.ceil(3.33 * self.digits) + 64
@@ -190,7 +190,7 @@ def _zero(error: mpmath.mpf, places: int, spec: re.Match[str]) -> str:
     return format(0.0, f"{spec['alternate']}.{places}{spec['kind']}") if places >= 0 else f"0 ± {mpmath.nstr(error, 2)}"
 
 
-def _interval(number: object, bits: int) -> _Interval | None:
+def _interval(number: object, bits: int) -> _Endpoints | None:
     """The ends of what a number may be. As everywhere, a float means its shortest decimal form."""
     if isinstance(number, Value):
         middle, radius = number.value._mpf_, mpmath.mpmathify(number.error)._mpf_

@@ -20,7 +20,7 @@ Rounding = Annotated[
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CheckResult:
     """`verdict` is None if the check failed."""
 
     message: str
@@ -40,9 +40,9 @@ class Outcome:
             raise typer.Exit(1)
 
 
-def outcome_of(check: Callable[[], symgrad.testing.Verdict]) -> Outcome:
+def outcome_of(check: Callable[[], symgrad.testing.Verdict]) -> CheckResult:
     try:
         verdict = check()
     except AssertionError as failure:
-        return Outcome(str(failure), None)
-    return Outcome(str(verdict), verdict)
+        return CheckResult(str(failure), None)
+    return CheckResult(str(verdict), verdict)

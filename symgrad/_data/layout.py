@@ -16,7 +16,7 @@ HEAD_ROWS = 200
 _HEAD_CHARACTERS = 2_000_000
 _UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)*")  # an index that has been through pandas again
 
-Row = tuple[int, list[str]]
+NumberedCells = tuple[int, list[str]]
 
 
 def find_header(source: str, text: str, expected: Sequence[str]) -> tuple[str, tuple[str, ...], int]:
@@ -52,7 +52,7 @@ def _unquoted(name: str) -> str:
     return re.sub(r"^'(.+)'$", r"\1", " ".join(name.split()))
 
 
-def rows_of(text: str, delimiter: str) -> Iterator[Row]:
+def rows_of(text: str, delimiter: str) -> Iterator[NumberedCells]:
     """Each row with the line on which it starts. A row that holds only separators, of any kind, is left out."""
     lines = (match[0] for match in _LINE.finditer(text))
     if delimiter == " ":
@@ -88,26 +88,26 @@ def _is_marker(cell: str) -> bool:
     return cell == "#" or cell.endswith(":")
 
 
-def _width(row: Row) -> int:
+def _width(row: NumberedCells) -> int:
     return sum(1 for cell in row[1] if cell.strip()) - _is_marker(row[1][0])
 
 
-def _named(row: Row, keys: set[str]) -> int:
+def _named(row: NumberedCells, keys: set[str]) -> int:
     return len(keys.intersection(map(name_key, row[1])))
 
 
-def _head(text: str, delimiter: str) -> list[Row]:
-    rows: list[Row] = []
+def _head(text: str, delimiter: str) -> list[NumberedCells]:
+    rows: list[NumberedCells] = []
     with suppress(InputError):  # under the right delimiter, the fault is met again when the body is read
         rows.extend(islice(rows_of(text[:_HEAD_CHARACTERS], delimiter), HEAD_ROWS))
     return rows[:-1] if len(text) > _HEAD_CHARACTERS and 2 < len(rows) < HEAD_ROWS else rows  # the last was cut
 
 
-def _count_numbers(rows: list[Row]) -> int:
+def _count_numbers(rows: list[NumberedCells]) -> int:
     return sum(sum(_pattern(cells)) for _, cells in rows)
 
 
-def _mixes_blanks(by_tabs: list[Row], by_blanks: list[Row]) -> bool:
+def _mixes_blanks(by_tabs: list[NumberedCells], by_blanks: list[NumberedCells]) -> bool:
     """Whether spaces separate numbers between the tabs, in the last rows, which blanks of both kinds split evenly."""
     cells = (cell.strip() for _, row in by_tabs[-3:] for cell in row)
     has_run = any(
@@ -116,7 +116,7 @@ def _mixes_blanks(by_tabs: list[Row], by_blanks: list[Row]) -> bool:
     return has_run and len({len(row) for _, row in by_blanks[-3:]}) == 1
 
 
-def _named_header(heads: dict[str, list[Row]], keys: set[str]) -> tuple[str, Row] | None:
+def _named_header(heads: dict[str, list[NumberedCells]], keys: set[str]) -> tuple[str, NumberedCells] | None:
     found = []
     for delimiter, rows in heads.items():
         naming = [
@@ -132,17 +132,17 @@ def _named_header(heads: dict[str, list[Row]], keys: set[str]) -> tuple[str, Row
     return max(found, key=lambda entry: entry[0])[1:] if found else None
 
 
-def _table_width(rows: list[Row]) -> int:
+def _table_width(rows: list[NumberedCells]) -> int:
     """The cells in a row of data, judged by the last two rows, which are the furthest from any title."""
     return max([len(cells) for _, cells in rows if holds_number(cells)][-2:], default=0)
 
 
-def _is_prose(row: Row, delimiter: str, width: int) -> bool:
+def _is_prose(row: NumberedCells, delimiter: str, width: int) -> bool:
     """A sentence falls into far more words than the table has columns."""
     return delimiter == " " and 0 < width < _width(row) - 1
 
 
-def _may_head(row: Row, following: Row | None, keys: set[str]) -> bool:
+def _may_head(row: NumberedCells, following: NumberedCells | None, keys: set[str]) -> bool:
     """A column that is asked for by its place, as 2, is not named by a row of data that holds a 2."""
     cells = [cell.strip() for cell in row[1] if cell.strip()]
     numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
@@ -153,7 +153,7 @@ def _may_head(row: Row, following: Row | None, keys: set[str]) -> bool:
     return not is_data and _named(row, keys) > 0
 
 
-def _likeliest(naming: list[Row], rows: list[Row], keys: set[str]) -> Row:
+def _likeliest(naming: list[NumberedCells], rows: list[NumberedCells], keys: set[str]) -> NumberedCells:
     """A title may mention a column too. The header is the widest such row that is no wider than the table, and the
     last above any data."""
     width = _table_width(rows)
@@ -171,7 +171,7 @@ def _likeliest(naming: list[Row], rows: list[Row], keys: set[str]) -> Row:
     return header
 
 
-def _header_above_numbers(heads: dict[str, list[Row]]) -> tuple[str, Row]:
+def _header_above_numbers(heads: dict[str, list[NumberedCells]]) -> tuple[str, NumberedCells]:
     has_tabs = any(len(cells) > 1 for _, cells in heads.get("\t", [])[-1:])
     marks = [mark for mark in heads if heads[mark] and not (mark == " " and has_tabs)]
     delimiter = max(marks, key=lambda mark: _count_numbers(heads[mark]))
@@ -182,7 +182,7 @@ def _header_above_numbers(heads: dict[str, list[Row]]) -> tuple[str, Row]:
     return delimiter, rows[first - 1] if has_header else (0, [str(j + 1) for j in range(width)])
 
 
-def _data_in_title(title: list[Row], body: list[list[str]], keys: set[str]) -> int | None:
+def _data_in_title(title: list[NumberedCells], body: list[list[str]], keys: set[str]) -> int | None:
     """The line of a row that is shaped like the table's, or that begins another table with the expected column."""
     for at, (line, cells) in enumerate(title):
         if body and sum(_pattern(cells)) > 1 and _pattern(cells) == _pattern(body[0]):

@@ -10,7 +10,7 @@ from symgrad._base import limits
 from symgrad._base.errors import InputError, unknown
 from symgrad._data import numerals
 from symgrad._data.columns import Column, check_size, coded
-from symgrad._data.layout import HEAD_ROWS, Row, find_header, holds_number, name_key, rows_of
+from symgrad._data.layout import HEAD_ROWS, NumberedCells, find_header, holds_number, name_key, rows_of
 from symgrad._data.regular import read_regular
 from symgrad._data.source import opened, read_text
 
@@ -142,7 +142,7 @@ class Table:
         """Whether the column is a feature beside a named target."""
         return len(self.expected) == 1 and position not in self._positions(self.expected[0])
 
-    def _body(self) -> Iterator[Row]:
+    def _body(self) -> Iterator[NumberedCells]:
         return (row for row in rows_of(self.text, self.delimiter) if row[0] > self.header_line)
 
     def _check_size(self, positions: Sequence[int]) -> None:

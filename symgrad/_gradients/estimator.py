@@ -16,13 +16,12 @@ from symgrad._gradients.derivations import derivation_layout
 from symgrad._gradients.derivations.notation import EstimatorDraw
 from symgrad._gradients.estimators import TITLES
 from symgrad._gradients.moments import SNR, EstimatorMoments, Plans
-from symgrad._gradients.objective import Block
 from symgrad._gradients.one_draw import OneDraw
 from symgrad._gradients.quantity import Quantity
 from symgrad._gradients.question import Question, gradient_plan
 from symgrad._probability.plan import Plan
 from symgrad._render.shown import Shown
-from symgrad._symbolic.steps import Prose, Section
+from symgrad._symbolic.steps import ExplanationBlock, Prose, Section
 
 Entries = TypeVar("Entries", bound=Quantity | np.ndarray)  # for one parameter, and for a list
 
@@ -74,8 +73,8 @@ class Estimator(Shown, Generic[Entries]):
     def _every(self) -> tuple[int, ...]:
         return tuple(range(len(self._thetas)))
 
-    def _explanation(self, indices: Sequence[int]) -> tuple[Block, ...]:
-        moments, blocks = self._moments, list[Block]()
+    def _explanation(self, indices: Sequence[int]) -> tuple[ExplanationBlock, ...]:
+        moments, blocks = self._moments, list[ExplanationBlock]()
         for i in indices:
             entry = moments.entries[i]
             draw = EstimatorDraw(

@@ -25,12 +25,11 @@ from symgrad._probability.families import Measure
 from symgrad._probability.source import read_source
 from symgrad._render.shown import Shown
 from symgrad._symbolic.conditions import Condition
-from symgrad._symbolic.reading import name_of
+from symgrad._symbolic.reading import Wrt, name_of
 from symgrad._symbolic.steps import Prose, Section
 
-Name: TypeAlias = str | sp.Symbol
-Names: TypeAlias = list[str] | list[sp.Symbol] | tuple[Name, ...]
-Wrt: TypeAlias = Name | Names
+ParameterName: TypeAlias = str | sp.Symbol
+ParameterNames: TypeAlias = list[str] | list[sp.Symbol] | tuple[ParameterName, ...]
 
 PARAMETERS = 100  # in one `wrt`, since a covariance has their square
 _ASSUMPTIONS = {"positive": (1, ">"), "negative": (-1, ">"), "nonnegative": (1, ">="), "nonpositive": (-1, ">=")}
@@ -101,9 +100,9 @@ class Problem(Shown):
         return self._quantity("the variance", questions.variance_question)
 
     @overload
-    def gradient(self, wrt: Name) -> Quantity: ...
+    def gradient(self, wrt: ParameterName) -> Quantity: ...
     @overload
-    def gradient(self, wrt: Names) -> np.ndarray: ...
+    def gradient(self, wrt: ParameterNames) -> np.ndarray: ...
     def gradient(self, wrt: Wrt) -> Quantity | np.ndarray:
         """The derivative of E[cost] in the parameter `wrt`, which may stand in the measure, the cost or both.
 
@@ -113,9 +112,9 @@ class Problem(Shown):
         return quantity_array((len(found),), found.__getitem__) if _is_list(wrt) else found[0]
 
     @overload
-    def hessian(self, wrt: Name) -> Quantity: ...
+    def hessian(self, wrt: ParameterName) -> Quantity: ...
     @overload
-    def hessian(self, wrt: Names) -> np.ndarray: ...
+    def hessian(self, wrt: ParameterNames) -> np.ndarray: ...
     def hessian(self, wrt: Wrt) -> Quantity | np.ndarray:
         """The second derivative of E[cost] in one parameter; for a list, the array of all second derivatives.
 
@@ -133,9 +132,9 @@ class Problem(Shown):
         return quantity_array((len(thetas),) * 2, entry) if _is_list(wrt) else entry(0, 0)
 
     @overload
-    def estimator(self, name: str, *, wrt: Name, **options: object) -> Estimator[Quantity]: ...
+    def estimator(self, name: str, *, wrt: ParameterName, **options: object) -> Estimator[Quantity]: ...
     @overload
-    def estimator(self, name: str, *, wrt: Names, **options: object) -> Estimator[np.ndarray]: ...
+    def estimator(self, name: str, *, wrt: ParameterNames, **options: object) -> Estimator[np.ndarray]: ...
     def estimator(self, name: str, *, wrt: Wrt, **options: object) -> Estimator:
         """The named estimator of the gradient in `wrt`, a parameter or a list. One that does not apply is refused.
 

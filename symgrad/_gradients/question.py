@@ -17,7 +17,7 @@ from symgrad._gradients.estimators import pathwise
 from symgrad._gradients.estimators.score import derived_score
 from symgrad._gradients.leibniz import defined_gradient, no_corner
 from symgrad._gradients.moments import E, Var
-from symgrad._gradients.objective import Block, FreshSymbols, Objective, Point
+from symgrad._gradients.objective import FreshSymbols, Objective, Point
 from symgrad._gradients.requirements import domain_conditions
 from symgrad._gradients.sample_gradient import SampleGradient
 from symgrad._gradients.total_mass import has_mass_one_for_all_parents, mass_identities
@@ -29,7 +29,7 @@ from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import expectations
 from symgrad._symbolic.parser import CONSTANTS, symbol
 from symgrad._symbolic.reading import name_of, number, own_symbols
-from symgrad._symbolic.steps import Prose
+from symgrad._symbolic.steps import ExplanationBlock, Prose
 
 
 def holds(condition: Condition, point: Point) -> bool:
@@ -69,7 +69,7 @@ class Question:
     title: Prose
     symbols: dict[sp.Symbol, sp.Symbol]
     requirements: tuple[Condition, ...]
-    explanation: tuple[Block, ...] = ()
+    explanation: tuple[ExplanationBlock, ...] = ()
     shortcut: Plan | None = None
     cause: str = ""
     identities: tuple[Definition, ...] = ()
@@ -276,7 +276,7 @@ def _per_sample(
     definition: Definition,
     title: Prose,
     bounds: Iterable[sp.Basic],
-    explanation: tuple[Block, ...],
+    explanation: tuple[ExplanationBlock, ...],
 ) -> Question:
     """A function of one draw, whose point gives the values of the variables too."""
     program = objective.program

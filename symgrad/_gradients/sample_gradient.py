@@ -5,11 +5,10 @@ from dataclasses import dataclass, field, replace
 
 import sympy as sp
 
-from symgrad._gradients.objective import Block
 from symgrad._probability.plan import Definition
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Draws
-from symgrad._symbolic.steps import with_formulas
+from symgrad._symbolic.steps import ExplanationBlock, with_formulas
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class SampleGradient:
 
     expr: sp.Expr
     draws: Draws
-    explanation: tuple[Block, ...]
+    explanation: tuple[ExplanationBlock, ...]
     constants: tuple[Definition, ...] = ()
     evaluations: sp.Expr | int = 1
     bias: str = ""

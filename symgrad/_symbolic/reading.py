@@ -1,7 +1,8 @@
 """Takes an expression in any form that a user may hand over: text, a number or SymPy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TypeAlias
 
 import sympy as sp
 
@@ -11,6 +12,8 @@ from symgrad._symbolic import functions as fn
 from symgrad._symbolic.numbers import exact
 from symgrad._symbolic.parser import ExtraWords, Reader, either, symbol
 from symgrad._symbolic.typed import Typed, applied
+
+Wrt: TypeAlias = str | sp.Symbol | Sequence[str | sp.Symbol]  # what a gradient is taken with respect to
 
 _RELATIONS = {sp.Gt: ">", sp.Lt: "<", sp.Ge: ">=", sp.Le: "<=", sp.Eq: "==", sp.Ne: "!="}
 _BUILDERS: dict[object, Callable[..., sp.Expr]] = {

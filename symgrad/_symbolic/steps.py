@@ -139,3 +139,6 @@ def with_formulas(change: Callable[[sp.Basic], sp.Basic], item: T) -> T:
         return part
 
     return visit(item)
+
+
+ExplanationBlock = Prose | Calculation | Display  # what the explanation of an estimator or a question is made of

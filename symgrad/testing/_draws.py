@@ -18,7 +18,7 @@ _MOST_DRAWS = 10**18
 
 
 @dataclass(frozen=True, eq=False)
-class Draws:
+class ObservedDraws:
     """`rounding` is the relative error that each of the `values` is allowed.
 
     `type` names the floats that they came as.
@@ -51,7 +51,7 @@ def probability(value: object, name: str) -> float:
     return float(value)
 
 
-def convert(draws: object, rounding: float | None, name: str = "The draws") -> Draws:
+def convert(draws: object, rounding: float | None, name: str = "The draws") -> ObservedDraws:
     if rounding is not None and not (isinstance(rounding, Real) and 0 <= float(rounding) < 1):
         raise InputError(f"The rounding is a relative error, from 0 to below 1, such as 1e-4; got {rounding!r}.")
     kind = str(getattr(draws, "dtype", "")).rpartition(".")[2]
@@ -73,7 +73,7 @@ def convert(draws: object, rounding: float | None, name: str = "The draws") -> D
     if rounding is None:
         with np.errstate(over="ignore"):
             rounding = max(_ROUNDING[kind], SINGLE * np.array_equal(values.astype(np.float32), values))
-    return Draws(values, float(rounding), kind)
+    return ObservedDraws(values, float(rounding), kind)
 
 
 def require_enough(count: int, least: int) -> None:

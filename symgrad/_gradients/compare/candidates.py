@@ -1,7 +1,7 @@
 """The estimators that a comparison is asked about, each under a label of its own."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -13,8 +13,8 @@ from symgrad._gradients.estimator import Estimator
 from symgrad._gradients.objective import Point
 from symgrad._gradients.quantity import Quantity
 from symgrad._symbolic.parser import symbol
+from symgrad._symbolic.reading import Wrt
 
-Wrt: TypeAlias = str | sp.Symbol | Sequence[str | sp.Symbol]
 Choice: TypeAlias = str | tuple[str, Mapping[str, object]] | Estimator
 
 

@@ -21,7 +21,6 @@ from symgrad._gradients.compare.candidates import (
     Choice,
     Gradient,
     GradientProblem,
-    Wrt,
     candidates,
     entries_of,
     evaluations_at,
@@ -33,7 +32,7 @@ from symgrad._gradients.evaluation.at_point import check_method
 from symgrad._gradients.quantity import Quantity
 from symgrad._render import csv_text, text
 from symgrad._render.derivation import Derivation
-from symgrad._symbolic.reading import number
+from symgrad._symbolic.reading import Wrt, number
 from symgrad._symbolic.steps import Section
 
 Progress = Callable[[int, int], object]

@@ -16,9 +16,9 @@ from symgrad._base.arrays import as_array
 from symgrad._base.errors import InputError, SymgradError, unknown
 from symgrad._base.value import Value
 from symgrad._gradients.compare import isolation, sign_changes
-from symgrad._gradients.compare.candidates import Choice, Gradient, GradientProblem, Wrt, candidates, evaluations_at
+from symgrad._gradients.compare.candidates import Choice, Gradient, GradientProblem, candidates, evaluations_at
 from symgrad._gradients.compare.enclosures import RefinableEnclosure, difference
-from symgrad._gradients.compare.isolation import Span
+from symgrad._gradients.compare.isolation import RationalSpan
 from symgrad._gradients.derivations import derivation_layout
 from symgrad._gradients.derivations.derivation_layout import place
 from symgrad._gradients.estimator import Estimator
@@ -27,7 +27,7 @@ from symgrad._gradients.objective import Point
 from symgrad._render import text
 from symgrad._render.derivation import Derivation
 from symgrad._symbolic.parser import symbol
-from symgrad._symbolic.reading import number
+from symgrad._symbolic.reading import Wrt, number
 from symgrad._symbolic.steps import Grid, Prose, Section
 
 _CRITERIA = {"mse": "mean squared error", "variance": "variance", "equal-cost-variance": "variance at equal cost"}
@@ -158,7 +158,7 @@ def _range(over: Mapping[Any, Any], at: Mapping[Any, Any] | None) -> tuple[sp.Sy
     return x, ends
 
 
-def _inwards(ends: list[sp.Expr], bits: int) -> Span:
+def _inwards(ends: list[sp.Expr], bits: int) -> RationalSpan:
     """Rational ends, just inside any that is irrational."""
     with precision.working(bits + 64):
         inner = ball(ends[0]).upper(), ball(ends[1]).lower()
@@ -166,7 +166,7 @@ def _inwards(ends: list[sp.Expr], bits: int) -> Span:
     return low, high
 
 
-def _probes(excess: _Difference, span: Span, points: int) -> tuple[set[sp.Rational], float]:
+def _probes(excess: _Difference, span: RationalSpan, points: int) -> tuple[set[sp.Rational], float]:
     """Points that have at most one crossing between neighbours, and the widest gap for which that is not proven."""
     start = sign_changes.grid(*span, points)
     with precision.exclusive("Isolating the crossings"):

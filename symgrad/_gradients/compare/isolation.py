@@ -18,7 +18,7 @@ from symgrad._gradients.question import holds
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 
-Span = tuple[sp.Rational, sp.Rational]
+RationalSpan = tuple[sp.Rational, sp.Rational]
 
 _BRANCHES, _BOXES, _HALVINGS = 32, 3000, 40  # past any of these, what is still in doubt is left to a scan
 _BITS, _CANCELLED_BITS = 256, 8000  # the precision for an interval, and the most for a point where terms cancel
@@ -67,7 +67,7 @@ class AnalyticBranch:
         ]
         return False if not all(map(any, answers)) else True if all(map(all, answers)) else None
 
-    def judge(self, spans: list[Span]) -> Iterator[str]:
+    def judge(self, spans: list[RationalSpan]) -> Iterator[str]:
         """For each span: "clear" of zeros, "simple" with at most one change of sign, "outside" or "open"."""
         boxes = np.array([ball(low).union(ball(high)) for low, high in spans], dtype=object)
         centres = np.array([box.mid() for box in boxes], dtype=object)
@@ -128,9 +128,9 @@ def _without_kinks(branch: AnalyticBranch) -> Iterator[AnalyticBranch]:
         yield from _without_kinks(AnalyticBranch(branch.x, gap, (*branch.conditions, Condition(side * kink.switch))))
 
 
-def isolate(branches: list[AnalyticBranch], spans: list[Span]) -> tuple[list[Span], list[Span]]:
+def isolate(branches: list[AnalyticBranch], spans: list[RationalSpan]) -> tuple[list[RationalSpan], list[RationalSpan]]:
     """Spans with at most one change of sign, and spans that stay in doubt. The difference is 0 nowhere else."""
-    simple, doubtful, spent = list[Span](), list[Span](), 0
+    simple, doubtful, spent = list[RationalSpan](), list[RationalSpan](), 0
     with working(_BITS):
         for _ in range(_HALVINGS if branches else 0):
             spent += len(spans)
@@ -150,8 +150,8 @@ def isolate(branches: list[AnalyticBranch], spans: list[Span]) -> tuple[list[Spa
     return simple, _merged([*doubtful, *spans])
 
 
-def _merged(spans: list[Span]) -> list[Span]:
-    merged: list[Span] = []
+def _merged(spans: list[RationalSpan]) -> list[RationalSpan]:
+    merged: list[RationalSpan] = []
     for low, high in sorted(spans):
         merged.append((merged.pop()[0] if merged and merged[-1][1] == low else low, high))
     return merged

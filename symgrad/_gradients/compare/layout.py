@@ -13,9 +13,9 @@ from symgrad._gradients.compare.row import Row
 from symgrad._gradients.derivations import derivation_layout
 from symgrad._gradients.estimator import Estimator
 from symgrad._gradients.evaluation import probe
-from symgrad._gradients.objective import Block, Point
+from symgrad._gradients.objective import Point
 from symgrad._gradients.quantity import Quantity
-from symgrad._symbolic.steps import Grid, Prose, Section
+from symgrad._symbolic.steps import ExplanationBlock, Grid, Prose, Section
 
 _COLUMNS = ("bias", "variance", "mse", "evaluations", "equal_cost_variance", "draws")
 
@@ -114,7 +114,7 @@ def in_digits(
     return Section(title, (derivation_layout.statement(target.objective), opening, table, *notes))
 
 
-def _untitled(quantity: Quantity) -> list[Block]:
+def _untitled(quantity: Quantity) -> list[ExplanationBlock]:
     with exclusive("Deriving the formula"):
         return derivation_layout.formula_blocks(quantity.closed_form)
 

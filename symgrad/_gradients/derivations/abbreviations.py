@@ -6,12 +6,12 @@ from itertools import islice
 
 import sympy as sp
 
-from symgrad._gradients.objective import Block, FreshSymbols, Objective
+from symgrad._gradients.objective import FreshSymbols, Objective
 from symgrad._gradients.question import Question
 from symgrad._probability.families import Categorical
 from symgrad._symbolic.functions import sigmoid
 from symgrad._symbolic.nodes import IndefiniteIntegral, Mean
-from symgrad._symbolic.steps import Display, Prose, Section, with_formulas
+from symgrad._symbolic.steps import Display, ExplanationBlock, Prose, Section, with_formulas
 
 _NAMES, _NODES = 4, 3000  # the most names of one kind, and the largest formula that is searched
 _LONG_DRAW, _LONG_PART = 40, 6  # operations in a draw whose repeated parts are named, and in such a part
@@ -46,7 +46,7 @@ def folded(expr: sp.Basic, names: Mapping[sp.Expr, sp.Expr]) -> sp.Basic:
 
 
 def for_derivation(
-    question: Question, formula: sp.Expr | None, blocks: Iterable[Block | Section]
+    question: Question, formula: sp.Expr | None, blocks: Iterable[ExplanationBlock | Section]
 ) -> dict[sp.Expr, sp.Expr]:
     """Those of the formula, probabilities given by their logits, and the integral inside an implicit derivative."""
     lines: list[sp.Basic] = []
@@ -108,7 +108,7 @@ def with_named_parts(draw: Display, fresh: FreshSymbols) -> Display:
 def declared(names: Mapping[sp.Expr, sp.Expr], problem: object) -> Section:
     short = [sp.Eq(name, node, evaluate=False) for node, name in names.items() if name.is_Symbol]
     long = [Display(name, node) for node, name in names.items() if not name.is_Symbol]
-    blocks: list[Block] = [Prose("Write {}.", Prose.listing(short))] if short else []
+    blocks: list[ExplanationBlock] = [Prose("Write {}.", Prose.listing(short))] if short else []
     blocks += [Prose("Define"), *long] if long else []
     return Section(Prose(""), tuple(blocks), (problem, names), "names")
 

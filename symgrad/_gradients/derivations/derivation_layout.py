@@ -23,7 +23,7 @@ from symgrad._gradients.derivations.notation import E, EstimatorDraw, NamedMomen
 from symgrad._gradients.derivations.worked_steps import WorkedSteps
 from symgrad._gradients.evaluation import probe
 from symgrad._gradients.evaluation.closed_form import ClosedForm
-from symgrad._gradients.objective import Block, FreshSymbols, Objective, Point
+from symgrad._gradients.objective import FreshSymbols, Objective, Point
 from symgrad._gradients.question import Question
 from symgrad._integrate.closed_form.integrals import as_integral, routes, with_constants_outside
 from symgrad._integrate.closed_form.tidy import tidy
@@ -42,7 +42,7 @@ from symgrad._symbolic.nodes import (
     Standard,
     expectations,
 )
-from symgrad._symbolic.steps import Calculation, Display, Prose, Section, Step, with_formulas
+from symgrad._symbolic.steps import Calculation, Display, ExplanationBlock, Prose, Section, Step, with_formulas
 
 _LISTED, _ENTRIES = 6, 14  # the longest list, and the longest program, that is written out whole
 _COLLECTED = 60  # the most operations in a draw whose terms are collected
@@ -80,7 +80,11 @@ def statement(objective: Objective) -> Section:
         laws = listed([_drawn(x, law) for x, law in draws.items()])
         opening = Prose("Draw {}{}{}. The cost is", laws, " independently" * (len(draws) > 1), assumed)
     forms = (Step(Prose(""), line) for line in dict.fromkeys([cost, objective.cost] if len(draws) == 1 else [cost]))
-    blocks: tuple[Block, ...] = (opening, Calculation(objective.cost_name, tuple(forms)), *_constant_cost(objective))
+    blocks: tuple[ExplanationBlock, ...] = (
+        opening,
+        Calculation(objective.cost_name, tuple(forms)),
+        *_constant_cost(objective),
+    )
     return Section(
         Prose(""), with_formulas(partial(_in_sums, objective=objective), blocks), (cost, draws, given), "problem"
     )
@@ -124,12 +128,12 @@ def expression(closed: ClosedForm) -> sp.Expr:
     return _in_sums(_in_integrals(tree), closed.question.objective)
 
 
-def result(closed: ClosedForm) -> list[Block]:
+def result(closed: ClosedForm) -> list[ExplanationBlock]:
     """A quantity on its own, where no statement of the problem comes before it."""
     return [*formula_blocks(closed), *_constant_cost(closed.question.objective)]
 
 
-def formula_blocks(closed: ClosedForm) -> list[Block]:
+def formula_blocks(closed: ClosedForm) -> list[ExplanationBlock]:
     """The formula with its names and its conditions."""
     question, remarks = closed.question, _conditions(closed)
     if closed.formula is None:
@@ -157,7 +161,7 @@ def derivation(closed: ClosedForm, check: tuple[Point, list[Value]] | None) -> S
     """The problem, the result, the estimator's definition, the numbered steps, a check in digits, and the lemmas."""
     question, worked = closed.question, WorkedSteps(closed)
     problem, formula = statement(question.objective), worked.formula
-    remarks: list[Block] = list(_conditions(closed))
+    remarks: list[ExplanationBlock] = list(_conditions(closed))
     if question.cause and formula not in (0, None):
         remarks.append(Prose("A bias arises because {}.", question.cause))
     digits = [_check(*check)] if check else []
@@ -172,14 +176,14 @@ def derivation(closed: ClosedForm, check: tuple[Point, list[Value]] | None) -> S
     explanation = _explanation(question.objective, explanation, worked.named)
     names = for_derivation(question, formula, (*opening, *explanation, *work))
     estimator = Section(Prose(""), explanation, (problem.key, explanation), "estimator")
-    body: tuple[Block | Section, ...] = with_formulas(
+    body: tuple[ExplanationBlock | Section, ...] = with_formulas(
         lambda line: _in_sums(folded(line, names), question.objective), (*opening, estimator, *work)
     )
     body = tuple(map(_without_repeats, body))
     return Section(question.title, (problem, declared(symbols | names, problem.key), *body, *digits, *worked.lemmas))
 
 
-def _without_repeats(block: Block | Section) -> Block | Section:
+def _without_repeats(block: ExplanationBlock | Section) -> ExplanationBlock | Section:
     """Drops a line that, once names are put in, is the same as the one before."""
     if isinstance(block, Section):
         return replace(block, blocks=tuple(map(_without_repeats, block.blocks)))  # type: ignore[arg-type]
@@ -189,9 +193,11 @@ def _without_repeats(block: Block | Section) -> Block | Section:
     return replace(block, steps=(block.steps[0], *later))
 
 
-def _explanation(objective: Objective, given: tuple[Block, ...], named: NamedMoments | None) -> tuple[Block, ...]:
+def _explanation(
+    objective: Objective, given: tuple[ExplanationBlock, ...], named: NamedMoments | None
+) -> tuple[ExplanationBlock, ...]:
     """The estimator's definition. Its draw is in named quantities, or is shortened in some other way."""
-    blocks: list[Block] = []
+    blocks: list[ExplanationBlock] = []
     defined = {objective.cost_name, *objective.written, *objective.measures}
     symbols = FreshSymbols(
         {*objective.names, *(x for b in given if isinstance(b, Display) for x in b.formula.free_symbols)}
@@ -217,7 +223,7 @@ def _as_typed(expr: sp.Expr, objective: Objective) -> sp.Expr:
     return _in_sums(in_definitions(expr, objective), objective)
 
 
-def _shortened(draw: Display, objective: Objective, fresh: FreshSymbols) -> Block:
+def _shortened(draw: Display, objective: Objective, fresh: FreshSymbols) -> ExplanationBlock:
     """With its terms collected where many cancel, or else with names for its parts."""
     size = sp.count_ops(draw.formula)
     if size <= _COLLECTED and not draw.formula.has(Mean, IndefiniteIntegral, Kink):
@@ -252,8 +258,8 @@ def _in_integrals(line: sp.Expr) -> sp.Expr:
     return with_constants_outside(line.xreplace({node: _as_integral(node) for node in expectations(line)}))
 
 
-def _integrals(question: Question, named: NamedMoments | None) -> list[Block | Section]:
-    blocks: list[Block | Section] = []
+def _integrals(question: Question, named: NamedMoments | None) -> list[ExplanationBlock | Section]:
+    blocks: list[ExplanationBlock | Section] = []
     known = {block.name for block in question.explanation if isinstance(block, EstimatorDraw)}
     known |= set(named.values) if named else set()
     for definition in (plan := named.plan if named else question.plan).definitions:

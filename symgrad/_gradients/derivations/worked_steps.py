@@ -10,7 +10,6 @@ import sympy as sp
 from symgrad._gradients.derivations.abbreviations import Softmax
 from symgrad._gradients.derivations.notation import E, NamedMoments
 from symgrad._gradients.evaluation.closed_form import ClosedForm
-from symgrad._gradients.objective import Block
 from symgrad._integrate.closed_form.cases import Case, SolvedDefinition, close, piecewise
 from symgrad._integrate.closed_form.field import Field
 from symgrad._integrate.closed_form.integrals import with_constants_outside
@@ -18,7 +17,7 @@ from symgrad._integrate.closed_form.rational import NoRule
 from symgrad._integrate.closed_form.tidy import tidy
 from symgrad._probability.plan import Plan
 from symgrad._symbolic.nodes import Expectation, Mean, distinct
-from symgrad._symbolic.steps import Calculation, Prose, Reference, Section, Step, with_formulas
+from symgrad._symbolic.steps import Calculation, ExplanationBlock, Prose, Reference, Section, Step, with_formulas
 
 _IN_FULL = 4  # where more integrals than this are needed at once, most get one line each
 _WORDY = 5  # a reason with more formulas than this is not repeated
@@ -90,7 +89,7 @@ class WorkedSteps:
             dict.fromkeys([*(self.named.lemmas if self.named else ()), *(lemma for u in used for lemma in u.lemmas)])
         )
 
-    def blocks(self) -> Iterator[Block | Section]:
+    def blocks(self) -> Iterator[ExplanationBlock | Section]:
         values = self.named.values if self.named else {}
         for case in self.cases or ():
             if case.when:

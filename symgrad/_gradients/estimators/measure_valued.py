@@ -3,12 +3,12 @@
 import sympy as sp
 
 from symgrad._base.errors import InputError
-from symgrad._gradients.objective import Block, FreshSymbols, Objective
+from symgrad._gradients.objective import FreshSymbols, Objective
 from symgrad._gradients.sample_gradient import SampleGradient
 from symgrad._probability.families import Measure
 from symgrad._probability.program import components
 from symgrad._symbolic.functions import substitute
-from symgrad._symbolic.steps import Prose
+from symgrad._symbolic.steps import ExplanationBlock, Prose
 
 
 def leaves_touched(objective: Objective, theta: sp.Symbol) -> dict[sp.Basic, Measure]:
@@ -28,7 +28,7 @@ def leaves_touched(objective: Objective, theta: sp.Symbol) -> dict[sp.Basic, Mea
 def measure_valued(coupled: bool, objective: Objective, theta: sp.Symbol, names: FreshSymbols) -> SampleGradient:
     objective = objective.written_out()
     touched, direct = leaves_touched(objective, theta), objective.direct(theta)
-    draws, terms, explanation = dict(objective.draws), [], list[Block]()
+    draws, terms, explanation = dict(objective.draws), [], list[ExplanationBlock]()
     places: set[object] = {"derivative"} if direct != 0 else set()
     for x, measure in touched.items():
         for index, argument in enumerate(measure.args):

@@ -9,12 +9,12 @@ import sympy as sp
 
 from symgrad._base.errors import InputError
 from symgrad._gradients.estimators.score import check_baseline
-from symgrad._gradients.objective import Block, FreshSymbols, Objective
+from symgrad._gradients.objective import FreshSymbols, Objective
 from symgrad._gradients.sample_gradient import SampleGradient
 from symgrad._gradients.tangents import Tangents
 from symgrad._probability.families import Measure
 from symgrad._probability.program import components
-from symgrad._symbolic.steps import Display, Prose
+from symgrad._symbolic.steps import Display, ExplanationBlock, Prose
 
 _SHOWN = 4  # of the rates at which a long program's draws move
 
@@ -48,7 +48,7 @@ def refuse_discrete(objective: Objective, theta: sp.Symbol, tangents: Tangents) 
             )
 
 
-def explained(tangents: Tangents, theta: sp.Symbol) -> list[Block]:
+def explained(tangents: Tangents, theta: sp.Symbol) -> list[ExplanationBlock]:
     rates = [pair for bound, each in tangents.moving.items() for pair in zip(components(bound), each, strict=True)]
     if not rates:
         return []

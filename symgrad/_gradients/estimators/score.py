@@ -5,13 +5,13 @@ from dataclasses import replace
 import sympy as sp
 
 from symgrad._base.errors import InputError
-from symgrad._gradients.objective import Block, FreshSymbols, Objective
+from symgrad._gradients.objective import FreshSymbols, Objective
 from symgrad._gradients.sample_gradient import SampleGradient
 from symgrad._probability.plan import Definition
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Mean
-from symgrad._symbolic.steps import Calculation, Prose
+from symgrad._symbolic.steps import Calculation, ExplanationBlock, Prose
 
 _PAIR = sp.Integer(2)
 
@@ -42,7 +42,7 @@ class _ScoreTerms:
     def estimator(self, compact: sp.Expr, words: Prose) -> SampleGradient:
         objective, theta = self.objective, self.theta
         direct = Prose(", and adds the cost's own derivative in {}", theta) if self.direct != 0 else ""
-        explanation: tuple[Block, ...] = (
+        explanation: tuple[ExplanationBlock, ...] = (
             Prose("{} by the score {}{}.", words, self.s, direct),
             derived_score(objective, theta, self.s),
         )

@@ -20,7 +20,7 @@ _SEARCHED_TERMS, _SEARCHED_SYMBOLS = 60, 6  # the largest polynomial whose group
 _WRITTEN_TERMS = 2000  # a longer formula is left as it came
 
 
-class Form(NamedTuple):
+class Spelling(NamedTuple):
     """A way to write something, and about how many operations it has. Only the winner's factors are built.
 
     They are multiplied all at once, because SymPy would spread a number over a sum that it meets alone.
@@ -33,18 +33,20 @@ class Form(NamedTuple):
         return sp.Mul(*self.factors())
 
 
-def _sum(forms: list[Form]) -> Form:
+def _sum(forms: list[Spelling]) -> Spelling:
     if len(forms) == 1:
         return forms[0]
-    return Form(sum(max(form.cost, 0) + 1 for form in forms) - 1, lambda: [sp.Add(*(form.build() for form in forms))])
+    return Spelling(
+        sum(max(form.cost, 0) + 1 for form in forms) - 1, lambda: [sp.Add(*(form.build() for form in forms))]
+    )
 
 
-def _product(*forms: Form) -> Form:
-    return Form(sum(form.cost + 1 for form in forms) - 1, lambda: [f for form in forms for f in form.factors()])
+def _product(*forms: Spelling) -> Spelling:
+    return Spelling(sum(form.cost + 1 for form in forms) - 1, lambda: [f for form in forms for f in form.factors()])
 
 
-def _raised(form: Form, n: int) -> Form:
-    return Form(form.cost + (abs(n) != 1), lambda: [form.build() ** n])
+def _raised(form: Spelling, n: int) -> Spelling:
+    return Spelling(form.cost + (abs(n) != 1), lambda: [form.build() ** n])
 
 
 @lru_cache(maxsize=1024)
@@ -52,12 +54,12 @@ def _spelt(meaning: sp.Expr) -> str:
     return str(meaning)
 
 
-def _fixed(expr: sp.Expr) -> Form:
+def _fixed(expr: sp.Expr) -> Spelling:
     """A kernel: each way of writing the sum holds it once, so its size does not matter."""
-    return Form(-(expr == 1), lambda: [expr])
+    return Spelling(-(expr == 1), lambda: [expr])
 
 
-def _shortest(forms: Iterable[Form]) -> Form:
+def _shortest(forms: Iterable[Spelling]) -> Spelling:
     return min(forms, key=lambda form: form.cost)
 
 
@@ -131,7 +133,7 @@ class _FormSearch:
         self.field, self.ring, self.by, self.linear_in, self.depth = field, field.ring, by, linear_in, depth
         self.usual_sign, self.spreads = usual_sign or field.signs.of_polynomial, usual_sign is None
         self.swaps: list[tuple[int, Fraction]] = []
-        self.forms: dict[tuple[str, str, int], Form] = {}
+        self.forms: dict[tuple[str, str, int], Spelling] = {}
         self.bases: dict[str, sp.Expr] = {}
         for total in whole:
             value = field.of(total)
@@ -148,14 +150,14 @@ class _FormSearch:
                 if meaning == cdf(u):
                     self.swaps.append((i, (1 + self.ring.generator(sp.erf(field.argument(u / sp.sqrt(2))))) / 2))
 
-    def terms(self, terms: dict[TranscendentalFactor, Fraction]) -> Form:
+    def terms(self, terms: dict[TranscendentalFactor, Fraction]) -> Spelling:
         self.bases = {self.field.of(base).key: base for kernel in terms for base, _ in kernel.roots}
 
-        def by_exponential(divisor: Fraction) -> Form:
+        def by_exponential(divisor: Fraction) -> Spelling:
             groups: dict[tuple[sp.Expr, object], dict[sp.Expr, Fraction]] = {}
             for kernel, coefficient in terms.items():
                 groups.setdefault((kernel.exponent, kernel.roots), {})[kernel.wave] = coefficient / divisor
-            forms: dict[sp.Expr, list[Form]] = {}
+            forms: dict[sp.Expr, list[Spelling]] = {}
             for (exponent, roots), waves in groups.items():
                 radical = _fixed(TranscendentalFactor(sp.S.Zero, roots, sp.S.One).expr)  # type: ignore[arg-type]
                 forms.setdefault(exponent, []).append(_product(radical, self._waves(waves)))
@@ -163,13 +165,13 @@ class _FormSearch:
 
         return self._with_common_factor(list(terms.values()), by_exponential)
 
-    def _waves(self, waves: dict[sp.Expr, Fraction]) -> Form:
-        def inner(divisor: Fraction) -> Form:
+    def _waves(self, waves: dict[sp.Expr, Fraction]) -> Spelling:
+        def inner(divisor: Fraction) -> Spelling:
             return _sum([_product(_fixed(wave), self.fraction(c / divisor, self.depth)) for wave, c in waves.items()])
 
         return self._with_common_factor(list(waves.values()), inner)
 
-    def _with_common_factor(self, coefficients: list[Fraction], write: Callable[[Fraction], Form]) -> Form:
+    def _with_common_factor(self, coefficients: list[Fraction], write: Callable[[Fraction], Spelling]) -> Spelling:
         plain = write(self.ring.constant(1))
         if len(coefficients) == 1:
             return plain
@@ -182,7 +184,7 @@ class _FormSearch:
             return plain
         return _shortest([_product(self.fraction(common, 1), write(common)), plain])
 
-    def fraction(self, value: Fraction, depth: int) -> Form:
+    def fraction(self, value: Fraction, depth: int) -> Spelling:
         """The factored form, or that with its single-term factors spread over its one sum."""
         number, factors = self.field.oriented(value, self.usual_sign)
         scale, sums = self.ring.constant(number), []
@@ -233,25 +235,25 @@ class _FormSearch:
                 polynomial = other if len(other.top) < len(polynomial.top) else polynomial
         return polynomial
 
-    def _monomial(self, value: Fraction, beside: int = 0) -> Form:
+    def _monomial(self, value: Fraction, beside: int = 0) -> Spelling:
         ((above, number),), ((below, _),) = value.monomials(), value.denominator.monomials()
         powers = [(self.ring.meanings[i], n) for i, n in (*above, *((i, -n) for i, n in below))]
         cost = (
             sum(1 + (abs(n) != 1) + (0 if m.is_Atom else 2) for m, n in powers) + (abs(number.p) != 1) + (number.q != 1)
         )
-        return Form(max(cost - 1, -bool(beside)), lambda: [number, *(m**n for m, n in powers)])
+        return Spelling(max(cost - 1, -bool(beside)), lambda: [number, *(m**n for m, n in powers)])
 
-    def _polynomial(self, polynomial: Fraction, scale: Fraction, depth: int) -> Form:
+    def _polynomial(self, polynomial: Fraction, scale: Fraction, depth: int) -> Spelling:
         key = polynomial.key, scale.key, depth
         if key not in self.forms:
             self.forms[key] = self._search(polynomial, scale, depth)
         return self.forms[key]
 
-    def _search(self, polynomial: Fraction, scale: Fraction, depth: int) -> Form:
+    def _search(self, polynomial: Fraction, scale: Fraction, depth: int) -> Spelling:
         if polynomial.key in self.bases:  # as it stands under its root, so that the powers merge and share a name
-            return Form(0, lambda: [self.bases[polynomial.key]])
+            return Spelling(0, lambda: [self.bases[polynomial.key]])
 
-        def grouped(generators: list[int], deeper: int) -> Form:
+        def grouped(generators: list[int], deeper: int) -> Spelling:
             parts = polynomial.collect(generators).items()
             return _sum([self.fraction(c * self.ring.monomial(powers) * scale, deeper) for powers, c in parts])
 

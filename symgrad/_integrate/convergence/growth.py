@@ -15,7 +15,7 @@ from symgrad._integrate.convergence.phases import definite_sign, fixed_sign, osc
 from symgrad._integrate.convergence.series import (
     ONE,
     SLOW,
-    Monomial,
+    ScaleMonomial,
     Series,
     UnknownAsymptotics,
     X,
@@ -29,7 +29,7 @@ from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import IndefiniteIntegral
 
 _U = sp.Dummy("u", real=True)
-_BORDER: Monomial = tuple((k, sp.S.One) for k in range(1, 8))  # X·log X·log log X·...: its inverse barely diverges
+_BORDER: ScaleMonomial = tuple((k, sp.S.One) for k in range(1, 8))  # X·log X·log log X·...: its inverse barely diverges
 
 
 class End(NamedTuple):
@@ -55,7 +55,7 @@ def leading(expr: sp.Expr, x: sp.Symbol, end: End, *, weighted: bool = False) ->
     return series
 
 
-def _integrable(monomial: Monomial) -> bool:
+def _integrable(monomial: ScaleMonomial) -> bool:
     return compare(times(monomial, _BORDER), ONE) < 0
 
 
@@ -85,7 +85,7 @@ class _Expansion:
             self.x = zero.like([(ONE, end.point), (raised(X, -1), sp.S(end.side))])
             self.jacobian = zero.like([(raised(X, -2), sp.S.One)])
         self.known: dict[sp.Basic, Series] = {x: self.x}
-        self.phases: dict[Monomial, sp.Symbol] = {}
+        self.phases: dict[ScaleMonomial, sp.Symbol] = {}
 
     def of(self, node: sp.Expr) -> Series:
         if node not in self.known:
@@ -179,7 +179,7 @@ class _Expansion:
                 return switch.like([(scale, node.func(c))], None if exact else times(scale, raised(SLOW, -1)))
         return switch.like([], *(self.of(node.branch(side)).size for side in (-1, 1)), *self._at_tie(node))
 
-    def _at_tie(self, node: fn.Kink) -> list[Monomial | None]:
+    def _at_tie(self, node: fn.Kink) -> list[ScaleMonomial | None]:
         """A branch of its own where the switch is zero matters to a sum, though not to an integral."""
         return [self.of(node.branch(0)).size] if isinstance(node, fn.cases) else []
 
@@ -238,7 +238,7 @@ class _Expansion:
         return inner.like([(size, -self.end.side * inner.terms[0][1] / (c * slope))], times(size, raised(SLOW, -1)))
 
 
-def _derivative(monomial: Monomial) -> tuple[Monomial, sp.Expr]:
+def _derivative(monomial: ScaleMonomial) -> tuple[ScaleMonomial, sp.Expr]:
     """The leading term of a monomial's derivative."""
     basis, c = monomial[0]
     rate, slope = (raised(_BORDER[:basis], -1), sp.S.One) if isinstance(basis, int) else _derivative(basis)

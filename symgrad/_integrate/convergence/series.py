@@ -16,22 +16,22 @@ from symgrad._balls.compiled import BallFunction
 from symgrad._balls.identities import normal_form
 from symgrad._balls.signs import known_sign, sign_of
 
-Monomial = tuple[tuple[Any, sp.Expr], ...]
+ScaleMonomial = tuple[tuple[Any, sp.Expr], ...]
 
-ONE: Monomial = ()
-X: Monomial = ((1, sp.S.One),)
-SLOW: Monomial = ((5, sp.S.One),)  # grows more slowly than anything that an integrand holds
+ONE: ScaleMonomial = ()
+X: ScaleMonomial = ((1, sp.S.One),)
+SLOW: ScaleMonomial = ((5, sp.S.One),)  # grows more slowly than anything that an integrand holds
 
 
 class UnknownAsymptotics(Exception):
     """The zeros or the growth of an expression could not be worked out."""
 
 
-def as_monomial(basis: Any) -> Monomial:
+def as_monomial(basis: Any) -> ScaleMonomial:
     return ((basis + 1, sp.S.One),) if isinstance(basis, int) else basis
 
 
-def as_basis(monomial: Monomial) -> Any:
+def as_basis(monomial: ScaleMonomial) -> Any:
     (basis, c), *rest = monomial
     return basis - 1 if isinstance(basis, int) and basis > 1 and c == 1 and not rest else monomial
 
@@ -55,16 +55,16 @@ def _merged(pairs: Iterable[tuple[Any, sp.Expr]], order: Any) -> Any:
 
 
 @lru_cache(maxsize=2**14)
-def times(a: Monomial, b: Monomial) -> Monomial:
+def times(a: ScaleMonomial, b: ScaleMonomial) -> ScaleMonomial:
     return _merged(a + b, _compare_bases)
 
 
-def raised(monomial: Monomial, power: sp.Expr | int) -> Monomial:
+def raised(monomial: ScaleMonomial, power: sp.Expr | int) -> ScaleMonomial:
     return tuple((basis, c * power) for basis, c in monomial)
 
 
 @lru_cache(maxsize=2**14)
-def compare(a: Monomial, b: Monomial) -> int:
+def compare(a: ScaleMonomial, b: ScaleMonomial) -> int:
     """1 if a outgrows b, −1 if b outgrows a, 0 if they are the same."""
     quotient = times(a, raised(b, -1)) if a != b else ONE
     return sign_of(quotient[0][1]) or 0 if quotient else 0
@@ -84,11 +84,11 @@ def _vanishes(coefficient: sp.Expr) -> bool:
 class Series:
     """Σ coefficient·monomial from the largest term down, plus O(order). An order of None means exactly."""
 
-    terms: tuple[tuple[Monomial, sp.Expr], ...]
-    order: Monomial | None
+    terms: tuple[tuple[ScaleMonomial, sp.Expr], ...]
+    order: ScaleMonomial | None
     length: int
 
-    def like(self, terms: Iterable[tuple[Monomial, sp.Expr]], *orders: Monomial | None) -> "Series":
+    def like(self, terms: Iterable[tuple[ScaleMonomial, sp.Expr]], *orders: ScaleMonomial | None) -> "Series":
         order = max((o for o in orders if o is not None), key=cmp_to_key(compare), default=None)
         kept = _merged((term for term in terms if order is None or compare(term[0], order) > 0), compare)
         return Series(kept[: self.length], kept[self.length][0] if len(kept) > self.length else order, self.length)
@@ -97,7 +97,7 @@ class Series:
         return self.like([(ONE, sp.S(value))])
 
     @property
-    def size(self) -> Monomial | None:
+    def size(self) -> ScaleMonomial | None:
         """A monomial that bounds the series. None means that it is zero."""
         return self.terms[0][0] if self.terms else self.order
 
@@ -125,7 +125,7 @@ class Series:
         """Whether what is unknown of it vanishes."""
         return self.order is None or compare(self.order, ONE) < 0
 
-    def factored(self) -> tuple[Monomial, sp.Expr, "Series"]:
+    def factored(self) -> tuple[ScaleMonomial, sp.Expr, "Series"]:
         """m, c and a vanishing ε such that the series is c·m·(1 + ε)."""
         if not self.terms:
             raise UnknownAsymptotics

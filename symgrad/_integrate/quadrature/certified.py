@@ -52,7 +52,7 @@ def enclose(node: Expectation, bits: int) -> Enclosure:
         return found
     parts = _stretches(node.integrand * law.density(x), x, law)
     with working(bits + _GUARD_BITS + 2 * max(part.reach - LEAST_REACH for part in parts)):
-        total = _Total(bits)
+        total = _RunningSum(bits)
         for part in parts:
             total.take(part)
         return total.finished()
@@ -103,7 +103,7 @@ class _Remainder:
         return self.in_logs.enclosing.for_arb, low, high
 
 
-class _Total:
+class _RunningSum:
     """A sum of parts. Its scale, the size of the largest so far, sets the tolerance of those to come."""
 
     def __init__(self, bits: int) -> None:

@@ -20,7 +20,7 @@ from symgrad._balls.bracketing import dyadic, narrow
 from symgrad._balls.intervals import INF, Interval
 from symgrad._balls.precision import ceiling, working
 from symgrad._integrate.quadrature.gauss_legendre import ORDERS, rule
-from symgrad._integrate.quadrature.substitution import LEAST_REACH, Integrand, Signs
+from symgrad._integrate.quadrature.substitution import LEAST_REACH, Integrand, KinkSigns
 from symgrad._integrate.quadrature.tails import FARTHEST_TAIL
 
 _STEPS = 24_000  # panels that are split or sampled: some twenty seconds
@@ -44,7 +44,7 @@ class Panel:
     a: arb
     b: arb
     far: bool = False
-    signs: Signs = ()
+    signs: KinkSigns = ()
     order: int = 0  # of the rule that last sampled it, or a panel around it
     value: arb | None = None
     error: arb = field(default_factory=lambda: INF)

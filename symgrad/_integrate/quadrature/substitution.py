@@ -32,7 +32,7 @@ _MIDDLE = sp.Dummy("m", positive=True)
 _FAR = 2**20  # beyond this, even exp(w/1000) is huge
 _MOST_LOST = 4000  # bits. Nearer to an end than that, a callback's nodes carry no weight that could show
 LEAST_REACH = 40
-Signs = tuple[int, ...]
+KinkSigns = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,7 @@ class Integrand:
             value.abs_upper() if value.is_finite() else Interval.of(self._plain_guide(Interval(w, w), *others)[0]).size
         )
 
-    def bound(self, a: arb, b: arb, others: Sequence[arb], signs: Signs) -> arb:
+    def bound(self, a: arb, b: arb, others: Sequence[arb], signs: KinkSigns) -> arb:
         """A bound on the absolute value from a to b."""
         span = Interval(a, b)
         if all(signs):
@@ -150,13 +150,13 @@ class Integrand:
         """Far enough out, even an exponential that barely varies has to meet the density's."""
         return BallFunction([W, *self._others], [merged(self._unmerged, W, always=True)])
 
-    def bound_around(self, a: arb, b: arb, rho: int, others: Sequence[arb], signs: Signs) -> arb:
+    def bound_around(self, a: arb, b: arb, rho: int, others: Sequence[arb], signs: KinkSigns) -> arb:
         """The same on the Bernstein ellipse ρ, continued analytically: infinite if a singularity may lie inside."""
         middle, half = (a + b) / 2, (b - a) / 2
         box = acb(arb(middle, half * (rho + 1 / rho) / 2), arb(0, half * (rho - 1 / rho) / 2))
         value = acb(self._guide(box, acb(middle), *others, *map(arb, signs))[0])
         return value.abs_upper() if value.is_finite() else INF
 
-    def switch(self, index: int, w: arb | Interval, others: Sequence[arb], signs: Signs) -> list[Any]:
+    def switch(self, index: int, w: arb | Interval, others: Sequence[arb], signs: KinkSigns) -> list[Any]:
         """The switch of one kink and its derivative, given the sides of the kinks inside it."""
         return self._switches[index](w, *others, *map(arb, signs))

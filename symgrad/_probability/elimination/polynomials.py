@@ -14,7 +14,7 @@ from flint import fmpq, fmpq_mpoly, fmpq_mpoly_ctx
 from symgrad._base import limits
 from symgrad._symbolic import functions as fn
 
-Choice = Callable[[sp.Expr], object]
+AtomFilter = Callable[[sp.Expr], object]
 
 _POWER = 64  # a higher power stays an atom
 _PAIRS = 5_000_000  # the pairs of terms in one product, which FLINT takes about a second over
@@ -56,7 +56,7 @@ def _raised(atom: sp.Expr, exponent: int) -> sp.Expr:
 
 
 def in_one_ring(
-    exprs: Sequence[sp.Expr], opens: Choice, atoms: Iterable[sp.Expr] = ()
+    exprs: Sequence[sp.Expr], opens: AtomFilter, atoms: Iterable[sp.Expr] = ()
 ) -> tuple[tuple[sp.Expr, ...], list[fmpq_mpoly]]:
     """The atoms, after those given, and each expression as a polynomial in them. `opens` picks what is expanded."""
     places = {atom: place for place, atom in enumerate(atoms)}
@@ -97,12 +97,12 @@ class Polynomial:
     terms: fmpq_mpoly
 
     @staticmethod
-    def of(expr: sp.Expr, opens: Choice) -> "Polynomial":
+    def of(expr: sp.Expr, opens: AtomFilter) -> "Polynomial":
         atoms, (terms,) = in_one_ring([expr], opens)
         return Polynomial(atoms, terms)
 
     @staticmethod
-    def combination(pairs: Sequence[tuple["Polynomial", sp.Expr]], opens: Choice) -> "Polynomial":
+    def combination(pairs: Sequence[tuple["Polynomial", sp.Expr]], opens: AtomFilter) -> "Polynomial":
         """Σ p·e, where all of the p have the same atoms."""
         atoms, factors = in_one_ring([expr for _, expr in pairs], opens, pairs[0][0].atoms if pairs else ())
         context = _context(len(atoms))
@@ -120,12 +120,12 @@ class Polynomial:
         """The places of the atoms that occur."""
         return [place for place, degree in enumerate(self.terms.degrees()) if degree > 0]
 
-    def monomials(self, chosen: Choice) -> int:
+    def monomials(self, chosen: AtomFilter) -> int:
         """About how many products of chosen atoms occur. It is quick, as it puts numbers for the other atoms."""
         others: dict[str | int, int] = {place: place + 2 for place in self.used() if not chosen(self.atoms[place])}
         return len(self.terms.subs(others))
 
-    def collected(self, chosen: Choice) -> dict[sp.Expr, "Polynomial"]:
+    def collected(self, chosen: AtomFilter) -> dict[sp.Expr, "Polynomial"]:
         """The coefficient of each product of chosen atoms, as a polynomial in the other atoms."""
         used = self.used()
         keys = [place for place in used if chosen(self.atoms[place])]
@@ -159,6 +159,6 @@ class Polynomial:
         return total
 
 
-def by_monomials(expr: sp.Expr, varies: Choice) -> dict[sp.Expr, sp.Expr]:
+def by_monomials(expr: sp.Expr, varies: AtomFilter) -> dict[sp.Expr, sp.Expr]:
     """The coefficient of each product of atoms that vary. What does not vary is left unexpanded."""
     return {key: coefficient.expr() for key, coefficient in Polynomial.of(expr, varies).collected(varies).items()}

@@ -17,7 +17,7 @@ from symgrad._symbolic.nodes import FiniteSum
 _WRITTEN = 1500  # the terms that a coefficient may have in a formula
 
 
-class StraightLineProgram(FiniteSum):
+class PolynomialRecursion(FiniteSum):
     """The last value of a straight-line program. Each program is a subclass, whose arguments are its inputs."""
 
     steps: ClassVar[list[list[tuple[fmpq, list[int]]]]]  # sums of terms: a number, and the places of its factors
@@ -74,7 +74,7 @@ class NamedCoefficients:
         return [Polynomial(atoms, known[i]).expr() for i in range(len(results))]
 
     def value(self, result: Polynomial) -> sp.Expr:
-        """The result as a formula, or else as a Recursion."""
+        """The result as a formula, or else as a `PolynomialRecursion`."""
         if written := self.written([result]):
             return written[0]
         inputs, steps = self._needed([result])
@@ -86,4 +86,4 @@ class NamedCoefficients:
             ]
             for step in [*steps.values(), result]
         ]
-        return type("recursion", (StraightLineProgram,), {"steps": compiled})(*inputs.values())
+        return type("recursion", (PolynomialRecursion,), {"steps": compiled})(*inputs.values())

@@ -14,7 +14,7 @@ from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Draws, Joint, PointMass
 
-_Rows = Sequence[Sequence[sp.Expr]]
+_MatrixRows = Sequence[Sequence[sp.Expr]]
 
 
 def _dot(first: Iterable[sp.Expr], second: Iterable[sp.Expr]) -> sp.Expr:
@@ -27,7 +27,7 @@ def _short(expr: sp.Expr) -> sp.Expr:
 
 
 @lru_cache(maxsize=64)
-def _ldl(covariance: sp.Tuple) -> tuple[_Rows, list[sp.Expr]]:
+def _ldl(covariance: sp.Tuple) -> tuple[_MatrixRows, list[sp.Expr]]:
     """The rows of L up to its unit diagonal, and D, in covariance = L·D·Lᵀ. It takes no square root."""
     rows: list[list[sp.Expr]] = []
     pivots: list[sp.Expr] = []
@@ -41,7 +41,7 @@ def _ldl(covariance: sp.Tuple) -> tuple[_Rows, list[sp.Expr]]:
 
 
 @lru_cache(maxsize=64)
-def _inverse(rows: tuple[tuple[sp.Expr, ...], ...]) -> _Rows:
+def _inverse(rows: tuple[tuple[sp.Expr, ...], ...]) -> _MatrixRows:
     """The inverse of a lower triangular matrix, by forward substitution."""
     found: list[list[sp.Expr]] = []
     for i, row in enumerate(rows):
@@ -107,7 +107,7 @@ class MultivariateNormal(Measure, Joint):
         return [self.support] * self.dimension
 
     @property
-    def _factor(self) -> tuple[_Rows, list[sp.Expr]]:
+    def _factor(self) -> tuple[_MatrixRows, list[sp.Expr]]:
         """A lower triangular F, and the variances of the independent Normals y in x = mean + F·y."""
         _, rows, is_covariance = self.args
         return _ldl(rows) if is_covariance else ([row[: i + 1] for i, row in enumerate(rows)], [sp.S.One] * len(rows))

@@ -13,7 +13,7 @@ import numpy as np
 from symgrad._base.errors import InputError
 from symgrad._gradients.estimator import Estimator
 from symgrad.testing import _bounds, _draws
-from symgrad.testing._draws import Draws
+from symgrad.testing._draws import ObservedDraws
 from symgrad.testing._gradients import per_sample
 from symgrad.testing._gradients.moments import MomentTests, level_of, point_of
 from symgrad.testing._verdict import Statistic, Verdict, exact_answer, failure, no_verdict
@@ -59,7 +59,7 @@ def assert_estimator(
         )
     alpha, point = _draws.probability(alpha, "alpha"), point_of(estimator.variance(), at)
 
-    def test(given: Draws, entry: int, share: float) -> Verdict:
+    def test(given: ObservedDraws, entry: int, share: float) -> Verdict:
         __tracebackhide__ = True
         with exact_answer():
             law = _with_variance(MomentTests(estimator, point, entry))
@@ -79,7 +79,7 @@ def _with_variance(law: MomentTests) -> MomentTests:
     return law
 
 
-def _constant(draws: Draws, law: MomentTests, alpha: float) -> Verdict:
+def _constant(draws: ObservedDraws, law: MomentTests, alpha: float) -> Verdict:
     __tracebackhide__ = True
     x = draws.values
     _draws.require_enough(len(x), 1)
@@ -96,7 +96,7 @@ def _constant(draws: Draws, law: MomentTests, alpha: float) -> Verdict:
     return Verdict(len(x), alpha, True, (mean,), (variance,))
 
 
-def _varying(draws: Draws, law: MomentTests, alpha: float) -> Verdict:
+def _varying(draws: ObservedDraws, law: MomentTests, alpha: float) -> Verdict:
     __tracebackhide__ = True
     count, level = len(draws.values), level_of(alpha)
     _draws.require_enough(count, per_sample.fewest(alpha))
@@ -134,7 +134,7 @@ def _varying(draws: Draws, law: MomentTests, alpha: float) -> Verdict:
     return Verdict(count, alpha, True, (mean,), (variance,))
 
 
-def _statistics(draws: Draws, law: MomentTests, level: float) -> tuple[Statistic, Statistic]:
+def _statistics(draws: ObservedDraws, law: MomentTests, level: float) -> tuple[Statistic, Statistic]:
     count, kurtosis, deviation = len(draws.values), law.moment(4), law.deviation
     slack, exact_variance = float(law.slack(draws).mean()), deviation * deviation
     with np.errstate(over="ignore", invalid="ignore"):

@@ -15,8 +15,8 @@ from symgrad._base.errors import InputError, NoAnswer
 from symgrad._gradients.estimator import Estimator
 from symgrad._gradients.problem import Problem
 from symgrad.testing import _bounds
-from symgrad.testing._draws import Draws
-from symgrad.testing._gradients.moments import MomentTests, Point, exact
+from symgrad.testing._draws import ObservedDraws
+from symgrad.testing._gradients.moments import HashablePoint, MomentTests, exact
 from symgrad.testing._verdict import no_verdict
 
 _UNLIKELY = math.log(1000)
@@ -31,7 +31,7 @@ def _estimator(problem: Problem, wrt: str, name: str, **options: str) -> Estimat
 class TailGuard:
     """The stand-ins cost exact work, so they are consulted only for draws that look heavy-tailed or would fail."""
 
-    def __init__(self, problem: Problem, wrt: str, point: Point, draws: Draws, level: float) -> None:
+    def __init__(self, problem: Problem, wrt: str, point: HashablePoint, draws: ObservedDraws, level: float) -> None:
         self._problem, self._wrt, self._point, self._draws, self._level = problem, wrt, point, draws, level
         self._gaps = np.abs(draws.values / 2 - np.median(draws.values / 2))
         weight, taken = _bounds.tail_weight(draws.values)  # the variance is finite if this is truly below 1/2

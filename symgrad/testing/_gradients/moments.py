@@ -18,20 +18,20 @@ from symgrad._gradients.compare.candidates import entries_of
 from symgrad._gradients.estimator import Estimator
 from symgrad._gradients.quantity import Quantity
 from symgrad.testing import _bounds
-from symgrad.testing._draws import Draws
+from symgrad.testing._draws import ObservedDraws
 
-Point = tuple[tuple[sp.Symbol, sp.Expr], ...]
+HashablePoint = tuple[tuple[sp.Symbol, sp.Expr], ...]
 
 _DIGITS = 9
 _DOUBT = 1 + 1e-7  # more than the error of a moment to that many digits
 
 
-def point_of(quantity: Quantity, at: Mapping[Any, Any] | None) -> Point:
+def point_of(quantity: Quantity, at: Mapping[Any, Any] | None) -> HashablePoint:
     return tuple(quantity.question.point(at).items())
 
 
 @lru_cache(maxsize=512)
-def exact(quantity: Quantity, point: Point, digits: int = 15) -> Value:
+def exact(quantity: Quantity, point: HashablePoint, digits: int = 15) -> Value:
     """Remembered, since a test suite asks about one problem many times."""
     return quantity.evaluate(dict(point), digits=digits)
 
@@ -48,7 +48,7 @@ class MomentTests:
     estimator for several parameters, they are those of one `entry`.
     """
 
-    def __init__(self, estimator: Estimator, point: Point, entry: int = 0) -> None:
+    def __init__(self, estimator: Estimator, point: HashablePoint, entry: int = 0) -> None:
         self.estimator, self._point, self._entry = estimator, point, entry
         is_scalar = isinstance(estimator.wrt, str)
         self.wrt = estimator.wrt if is_scalar else estimator.wrt[entry]
@@ -68,28 +68,28 @@ class MomentTests:
         value = exact(entries_of(self.estimator.central_moment(order))[self._entry], self._point, _DIGITS).value
         return float(value / self._variance.value ** (order // 2)) * _DOUBT**order
 
-    def slack(self, draws: Draws) -> np.ndarray:
+    def slack(self, draws: ObservedDraws) -> np.ndarray:
         # Where the exact answer is all zero, nothing tells the size of the terms that cancelled.
         size = abs(self.mean) + self.deviation or 1.0
         doubt = self._error + (0 if self.deviation else float(mpmath.sqrt(self._variance.error)))
         return draws.rounding * np.maximum(np.abs(draws.values), size) + doubt
 
-    def _standardised(self, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
+    def _standardised(self, draws: ObservedDraws) -> tuple[np.ndarray, np.ndarray]:
         with np.errstate(over="ignore"):
             z = np.clip((draws.values - self.mean) / self.deviation, -1e70, 1e70)
             return z, np.minimum(self.slack(draws) / self.deviation, 1e69)
 
-    def strays(self, draws: Draws) -> np.ndarray:
+    def strays(self, draws: ObservedDraws) -> np.ndarray:
         """Where the draws of an estimator without variance are not its mean."""
         return np.flatnonzero(np.abs(draws.values - self.mean) > self.slack(draws))
 
-    def rejects_mean(self, draws: Draws, level: float, count: int = 0) -> bool:
+    def rejects_mean(self, draws: ObservedDraws, level: float, count: int = 0) -> bool:
         if not self.deviation:
             return bool(len(self.strays(draws)))
         z, slack = self._standardised(draws)
         return any(_bounds.is_above((side * z - slack) / _DOUBT, count or len(z), level) for side in (1, -1))
 
-    def rejects_variance(self, draws: Draws, level: float, count: int = 0) -> bool:
+    def rejects_variance(self, draws: ObservedDraws, level: float, count: int = 0) -> bool:
         """With an infinite fourth moment it rejects nothing."""
         if not self.deviation or math.isinf(kurtosis := self.moment(4)):
             return False
@@ -98,7 +98,7 @@ class MomentTests:
         is_wide = _bounds.is_above((least - 1) / math.sqrt(kurtosis - 1), count or len(z), level)
         return is_wide or _bounds.is_too_small(float(most.mean()), kurtosis, count or len(z), level)
 
-    def outlier(self, draws: Draws, level: float, orders: tuple[int, ...]) -> int | None:
+    def outlier(self, draws: ObservedDraws, level: float, orders: tuple[int, ...]) -> int | None:
         """The index of a draw too far out for Markov's inequality. The other tests damp a lone one."""
         z, slack = self._standardised(draws)
         index = int((np.abs(z) - slack).argmax())
@@ -115,5 +115,5 @@ class MomentTests:
 
     def passes_zeros(self, count: int, level: float) -> bool:
         """Whether so few draws would let through code that only returns 0."""
-        zero = Draws(np.zeros(1), 0.0)
+        zero = ObservedDraws(np.zeros(1), 0.0)
         return not (self.rejects_mean(zero, level, count) or self.rejects_variance(zero, level, count))

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from symgrad._base.errors import InputError
-from symgrad.testing._draws import Draws, convert
+from symgrad.testing._draws import ObservedDraws, convert
 from symgrad.testing._verdict import Statistic, Verdict
 
 FEWEST_EVENTS = 10
 
 
-def checked(draws: object, rounding: float | None) -> Draws:
+def checked(draws: object, rounding: float | None) -> ObservedDraws:
     __tracebackhide__ = True
     converted = convert(draws, rounding)
     if converted.values.ndim != 1:
@@ -39,7 +39,7 @@ def each_column(
     rounding: float | None,
     names: Sequence[str],
     alpha: float,
-    test: Callable[[Draws, int, float], Verdict],
+    test: Callable[[ObservedDraws, int, float], Verdict],
 ) -> Verdict:
     """Runs `test` on each parameter's draws and index, with an equal share of alpha."""
     __tracebackhide__ = True
@@ -66,6 +66,6 @@ def fewest(alpha: float) -> int:
     return max(30, math.ceil(4 * math.log(4 / alpha)))
 
 
-def events(draws: Draws, slack: float) -> int:
+def events(draws: ObservedDraws, slack: float) -> int:
     """How many draws differ from the median. Few do where rare events carry the mean."""
     return int(np.count_nonzero(np.abs(draws.values / 2 - np.median(draws.values / 2)) > slack / 2))

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from symgrad._base.errors import InputError
-from symgrad._gradients.compare.candidates import Wrt
 from symgrad._gradients.problem import Problem
+from symgrad._symbolic.reading import Wrt
 from symgrad.testing import _bounds, _draws
-from symgrad.testing._draws import Draws
+from symgrad.testing._draws import ObservedDraws
 from symgrad.testing._gradients import per_sample
 from symgrad.testing._gradients.audit.checks import assert_unbiased_code, parameter_names
 from symgrad.testing._gradients.heavy_tails import TailGuard
@@ -78,7 +78,9 @@ def assert_unbiased(
     )
 
 
-def _test_mean(given: Draws, problem: Problem, name: str, at: Mapping[Any, Any] | None, alpha: float) -> Verdict:
+def _test_mean(
+    given: ObservedDraws, problem: Problem, name: str, at: Mapping[Any, Any] | None, alpha: float
+) -> Verdict:
     __tracebackhide__ = True
     point = point_of(gradient := problem.gradient(name), at)
     x, count = given.values, len(given.values)

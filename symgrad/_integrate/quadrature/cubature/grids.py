@@ -15,7 +15,7 @@ import flint
 import numpy as np
 from flint import arb
 
-End = tuple[int, int]  # a piece's number, and −1 for its lower end or 1 for its upper
+PieceEnd = tuple[int, int]  # a piece's number, and −1 for its lower end or 1 for its upper
 
 _LINEAR = 2  # scales from the centre, within which the whole line is hardly stretched: a Normal needs no stretching
 _EDGE = 8  # what lies beyond the last node counts as this many units of t, or scales of a sum, at that node's height
@@ -62,7 +62,7 @@ class PieceRule:
 
     x: np.ndarray
     weights: np.ndarray
-    remainders: dict[End, np.ndarray | float]
+    remainders: dict[PieceEnd, np.ndarray | float]
     distances: dict[int, np.ndarray] = field(default_factory=dict)
     unused: np.ndarray = field(default_factory=lambda: np.zeros((1, 1), dtype=bool))
     on_edge: np.ndarray = field(default_factory=lambda: np.zeros((1, 1), dtype=bool))
@@ -89,12 +89,12 @@ class TrapezoidGrid:
     def __init__(self, bits: int, proved: Domination | None, most_nodes: int, coarseness: float) -> None:
         self.bits, self._most_nodes = max(bits, 20), most_nodes
         self.cover, self.beyond, self.height = proved or ({}, 0.0, 0.0)
-        self.extents: dict[End, float] = {}
+        self.extents: dict[PieceEnd, float] = {}
         self._decay = self.bits * math.log(2) + 12  # e-foldings, with some to spare for an integrand that grows
         # Most integrands are analytic within about 1 of the real t axis, so the coarse rule's error is exp(−π/step).
         self.step = _short(coarseness * 5 / self.bits)
 
-    def improve(self, end: End | None, excess: float) -> None:
+    def improve(self, end: PieceEnd | None, excess: float) -> None:
         """Aims to cut the error at that end, or else that of the step, by a factor of `excess`."""
         missing = min(math.log2(max(excess, 1)) / self.bits, 1)
         if end is None:  # the bits that are right grow like 1/step
@@ -145,7 +145,7 @@ class TrapezoidGrid:
         z, slope = _LINEAR * np.sinh(t / _LINEAR), np.cosh(t / _LINEAR)
         if heavy_tails:
             z, slope = np.sinh(z), slope * np.cosh(z)
-        remainders: dict[End, np.ndarray | float] = {(0, side): _EDGE / step for side in least}
+        remainders: dict[PieceEnd, np.ndarray | float] = {(0, side): _EDGE / step for side in least}
         return PieceRule(placement.centre + placement.scale * z, placement.scale * slope * step, remainders)
 
     def window(self, placement: Placement) -> PieceRule:
@@ -162,7 +162,7 @@ class TrapezoidGrid:
             raise Exhausted
         k = reach[-1] + np.arange(int(count))
         left_out = {-1: k[:, :1] > ends[-1], 1: k[:, -1:] < ends[1]}
-        remainders: dict[End, np.ndarray | float] = {(0, s): (left_out[s] * scale * _EDGE)[:, 0] for s in ends}
+        remainders: dict[PieceEnd, np.ndarray | float] = {(0, s): (left_out[s] * scale * _EDGE)[:, 0] for s in ends}
         return PieceRule(
             _as_type(k, placement.centre.dtype), np.ones((1, int(count)), dtype=int), remainders, unused=k > ends[1]
         )

@@ -20,8 +20,8 @@ from symgrad._balls.floats import FloatFunction
 from symgrad._integrate.quadrature.cubature import breaks, resolution
 from symgrad._integrate.quadrature.cubature.grids import (
     Domination,
-    End,
     Exhausted,
+    PieceEnd,
     PieceRule,
     Placement,
     TrapezoidGrid,
@@ -33,7 +33,7 @@ from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, Law, distinct, expectations
 from symgrad._symbolic.sums_of_products import gathered
 
-Cause: TypeAlias = "tuple[VariableIntegral, End | None] | None"  # an extent, a step, or else the rounding
+Cause: TypeAlias = "tuple[VariableIntegral, PieceEnd | None] | None"  # an extent, a step, or else the rounding
 ROUNDING = None
 
 _MOST_NODES, _MOST_TERMS = 2**13, 2**16  # in one piece or sum. Where more are needed, adaptive methods do better
@@ -209,7 +209,7 @@ class VariableIntegral:
         return breaks.projected(self._switches, self._breaks, self.x, self._finite.values())
 
     @cached_property
-    def arguments(self) -> list[tuple[sp.Expr, resolution.Kind]]:
+    def arguments(self) -> list[tuple[sp.Expr, resolution.Smoothness]]:
         """The functions' arguments at one ordinary value of this variable, for the variables outside to resolve."""
         centre, scale = self._hints
         typical = {self.x: sp.S.One if scale.has(Expectation) else centre + scale * sp.Rational(3, 8)}

@@ -18,16 +18,16 @@ from symgrad._symbolic.nodes import Expectation, distinct
 
 # A "wave" changes over a distance of 1 everywhere, a "singular" function such as log u over |u|, and any other, such as
 # exp or the sigmoid, over 1 + |u|.
-Kind = Literal["wave", "singular", "smooth"]
+Smoothness = Literal["wave", "singular", "smooth"]
 
 _STEP = 2.0  # of those distances. It gives a wave three nodes a period, and a Gaussian peak one for each of its σ
 _SATURATED = 40.0  # beyond this, exp(−|u|) is below the rounding of a double, and the sigmoid and its kin are flat
 _STEEP_POWER = 8  # a higher power can make a narrow peak of a broad one
 
 
-def arguments_of(expr: sp.Basic) -> list[tuple[sp.Expr, Kind]]:
+def arguments_of(expr: sp.Basic) -> list[tuple[sp.Expr, Smoothness]]:
     """Those outside any inner Expectation. Kinks have none, since the pieces end at them."""
-    found: list[tuple[sp.Expr, Kind]] = []
+    found: list[tuple[sp.Expr, Smoothness]] = []
     for node in distinct(expr):
         if isinstance(node, fn.Kink | fn.pick) or not (node.is_Function or node.is_Pow) or node.has(Expectation):
             continue
@@ -38,7 +38,7 @@ def arguments_of(expr: sp.Basic) -> list[tuple[sp.Expr, Kind]]:
             if not (exponent.is_Rational and abs(exponent) <= _STEEP_POWER):
                 found.append((exponent * fn.held_log(fn.absolute(base)), "smooth"))
         elif not isinstance(node, sp.log | fn.held_log):
-            kind: Kind = "wave" if isinstance(node, sp.sin | sp.cos | sp.tan | sp.cot) else "smooth"
+            kind: Smoothness = "wave" if isinstance(node, sp.sin | sp.cos | sp.tan | sp.cot) else "smooth"
             found += [(u, kind) for argument in node.args if argument.free_symbols for u in _with_squares(argument)]
     return list(dict.fromkeys(found))
 
@@ -63,7 +63,7 @@ def peak_height(expr: sp.Expr) -> float:
     return peak_height(expr.integrand) if isinstance(expr, Expectation) else 1.0
 
 
-def unresolved(u: np.ndarray, kind: Kind) -> np.ndarray | None:
+def unresolved(u: np.ndarray, kind: Smoothness) -> np.ndarray | None:
     """Two masks of the gaps between the columns of u, or None if all are narrow enough.
 
     The first has those that are too wide. The second has those among them where a whole peak may lie between two nodes.

@@ -23,7 +23,7 @@ from symgrad._symbolic.reading import read
 
 _MOST_NODES = 200_000
 
-Integrand = Callable[[np.ndarray], np.ndarray]
+Observable = Callable[[np.ndarray], np.ndarray]
 
 
 class _RuleTotals(NamedTuple):
@@ -78,7 +78,7 @@ class StationaryLaw:
         values[np.isnan(given).reshape(-1, size).any(axis=1)] = np.nan
         return values.reshape(given.shape[:-1] if size > 1 else given.shape)[()]
 
-    def expectation(self, function: str | sp.Expr | Integrand, *, digits: int = 15) -> Value:
+    def expectation(self, function: str | sp.Expr | Observable, *, digits: int = 15) -> Value:
         """∫ f(θ)·density dθ, to as many of the digits as the grids agree on, which is usually 8 to 11.
 
         Args:
@@ -106,7 +106,7 @@ class StationaryLaw:
     def __repr__(self) -> str:
         return f"<The {'metastable' if self.is_metastable else 'stationary'} law of {', '.join(self._names)}>"
 
-    def _integrand(self, function: str | sp.Expr | Integrand) -> tuple[Integrand, list[tuple[sp.Rational, ...]]]:
+    def _integrand(self, function: str | sp.Expr | Observable) -> tuple[Observable, list[tuple[sp.Rational, ...]]]:
         size = len(self._names)
         if callable(function) and not isinstance(function, sp.Basic):
             return (lambda points: function(points if size > 1 else points[:, 0])), [()] * size
@@ -139,7 +139,7 @@ class StationaryLaw:
                 reduce(np.outer, weights).ravel(),
             )
 
-    def _sums(self, integrand: Integrand, points: np.ndarray, weights: np.ndarray) -> _RuleTotals:
+    def _sums(self, integrand: Observable, points: np.ndarray, weights: np.ndarray) -> _RuleTotals:
         with np.errstate(all="ignore"):
             values = as_array(integrand(points), "The function's values").astype(float)
         if values.shape not in ((), (len(points),)):

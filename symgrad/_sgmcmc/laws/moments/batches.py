@@ -24,14 +24,14 @@ from symgrad._symbolic import sums_of_products
 NORMAL = -1
 
 Monomial = tuple[tuple[int, int], ...]
-Polynomial = dict[Monomial, Any]  # its coefficients are rationals, or balls
+MonomialSum = dict[Monomial, Any]  # its coefficients are rationals, or balls
 
 
-def times(left: Polynomial, right: Polynomial) -> Polynomial:
+def times(left: MonomialSum, right: MonomialSum) -> MonomialSum:
     return sums_of_products.product(left, right, lambda a, b: tuple(sorted(a + b)))
 
 
-def total(parts: Iterable[Polynomial]) -> Polynomial:
+def total(parts: Iterable[MonomialSum]) -> MonomialSum:
     return sums_of_products.gathered(term for part in parts for term in part.items())
 
 
@@ -84,7 +84,7 @@ class BatchMoments:
             self._sums, self._ring = Sums(target.sums.columns, factor), arb_poly
         self._series: dict[Monomial, Any] = {(): self._ring([1])}
         self._moments: dict[Monomial, Any] = {}
-        self._matrices: dict[str, list[list[Polynomial]]] = {}
+        self._matrices: dict[str, list[list[MonomialSum]]] = {}
 
     def moment(self, monomial: Monomial) -> Any:
         if monomial not in self._moments:
@@ -94,10 +94,10 @@ class BatchMoments:
             self._moments[monomial] = normal * sum((c * self._chance(r) for r, c in enumerate(series)), fmpq(0))
         return self._moments[monomial]
 
-    def mean(self, polynomial: Polynomial) -> Any:
+    def mean(self, polynomial: MonomialSum) -> Any:
         return sum((weight * self.moment(monomial) for monomial, weight in polynomial.items()), fmpq(0))
 
-    def covariance(self, left: Polynomial, right: Polynomial) -> Any:
+    def covariance(self, left: MonomialSum, right: MonomialSum) -> Any:
         return self.mean(times(left, right)) - self.mean(left) * self.mean(right)
 
     def _in_counts(self, monomial: Monomial) -> Any:
@@ -119,11 +119,11 @@ class BatchMoments:
         n, b = self._batching.rows, self._batching.size
         return fmpq(math.perm(b, r), n**r if self._batching.replace else math.perm(n, r)) if r <= b else fmpq(0)
 
-    def matrix(self, word: str) -> list[list[Polynomial]]:
+    def matrix(self, word: str) -> list[list[MonomialSum]]:
         """A product of the step's matrices: H, the Hessian; C, the gradient's offsets; and the numbered normals."""
         span = range(self.size)
 
-        def multiplied(left: list[list[Polynomial]], right: list[list[Polynomial]]) -> list[list[Polynomial]]:
+        def multiplied(left: list[list[MonomialSum]], right: list[list[MonomialSum]]) -> list[list[MonomialSum]]:
             return [[total(times(row[j], right[j][k]) for j in span) for k in span] for row in left]
 
         if word not in self._matrices:
@@ -132,9 +132,9 @@ class BatchMoments:
         return self._matrices[word]
 
     def of_words(self, words: Iterable[str]) -> WordMoments:
-        distinct: dict[object, tuple[int, Polynomial]] = {frozenset(): (0, {})}
+        distinct: dict[object, tuple[int, MonomialSum]] = {frozenset(): (0, {})}
 
-        def place(entry: Polynomial) -> int:
+        def place(entry: MonomialSum) -> int:
             random = {monomial: weight for monomial, weight in entry.items() if monomial}
             key = frozenset((m, weight if isinstance(weight, fmpq) else id(weight)) for m, weight in random.items())
             return distinct.setdefault(key, (len(distinct), random))[0]
@@ -156,9 +156,9 @@ class BatchMoments:
             return self._pair_weight * (joint - apart / self._batching.rows)
         return self.moment(tuple(sorted(a + b))) - self.moment(a) * self.moment(b)
 
-    def _entry(self, letter: str, j: int, k: int) -> Polynomial:
+    def _entry(self, letter: str, j: int, k: int) -> MonomialSum:
         if letter == "H":
-            prior: Polynomial = {(): self._prior[j, k]} if self._prior[j, k] != 0 or self._ring is arb_poly else {}
+            prior: MonomialSum = {(): self._prior[j, k]} if self._prior[j, k] != 0 or self._ring is arb_poly else {}
             return total([self._scaled_sum((min(j, k), max(j, k)), self._slope), prior])
         if j != k:
             return {}
@@ -166,7 +166,7 @@ class BatchMoments:
             return self._scaled_sum((j, self.size), self._offset)
         return {(): fmpq(1)} if letter == "I" else {((NORMAL, int(letter) * self.size + j),): fmpq(1)}
 
-    def _scaled_sum(self, name: tuple[int, int], weight: fmpq) -> Polynomial:
+    def _scaled_sum(self, name: tuple[int, int], weight: fmpq) -> MonomialSum:
         if self._batching.is_full:
             return {(): weight * self._sums.of(name)}
         return {(name,): weight * fmpq(self._batching.rows, self._batching.size)}

@@ -19,7 +19,7 @@ from symgrad._balls import compiled, matrices
 from symgrad._balls.floats import FloatFunction
 from symgrad._sgmcmc.kernels.schedules import Schedule
 from symgrad._sgmcmc.kernels.update import COUNT, ETA, NotReal
-from symgrad._sgmcmc.laws.moments.batches import Monomial, Polynomial, times, total
+from symgrad._sgmcmc.laws.moments.batches import Monomial, MonomialSum, times, total
 from symgrad._sgmcmc.laws.moments.coefficients import Weights
 from symgrad._sgmcmc.laws.moments.monomials import STATE, VaryingMatrix, monomials, transition
 from symgrad._sgmcmc.laws.moments.recursion import Frame
@@ -131,7 +131,7 @@ class FiniteRun:
     def average(self, steps: int, burn_in: int, j: int = 0) -> list[arb]:
         """The posterior's E[θⱼ**power], and the mean and mean squared error of its average over burn_in < k ≤ steps."""
         frame, count = self._frame, len(self._basis)
-        theta: Polynomial = {(): frame.mode[j], **{((STATE, i),): x for i, x in enumerate(frame.factor[j])}}
+        theta: MonomialSum = {(): frame.mode[j], **{((STATE, i),): x for i, x in enumerate(frame.factor[j])}}
         target = frame.mode[j] if self._power == 1 else frame.mode[j] ** 2 + frame.posterior[j, j]
         summand = total([theta if self._power == 1 else times(theta, theta), {(): -target}])
         low = [monomial for monomial in self._basis if len(monomial) <= self._power]

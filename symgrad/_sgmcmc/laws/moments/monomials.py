@@ -16,7 +16,7 @@ from flint import arb
 from symgrad._balls import compiled, matrices
 from symgrad._sgmcmc.kernels.update import COUNT, ETA
 from symgrad._sgmcmc.laws.moments import lyapunov
-from symgrad._sgmcmc.laws.moments.batches import Monomial, Polynomial, times, total
+from symgrad._sgmcmc.laws.moments.batches import Monomial, MonomialSum, times, total
 from symgrad._sgmcmc.laws.moments.coefficients import Weights
 from symgrad._sgmcmc.laws.moments.recursion import Frame, MomentOperator
 from symgrad._symbolic.sums_of_products import gathered
@@ -38,7 +38,7 @@ def transition(frame: Frame, weights: Weights, basis: list[Monomial], with_offse
     factors: dict[sp.Expr, int] = {}
     new, moment = _new_state(frame, weights, factors, with_offsets), frame.batches.moment
     index = {monomial: i for i, monomial in enumerate(basis)}
-    expanded: dict[Monomial, Polynomial] = {(): {(): arb(1)}}
+    expanded: dict[Monomial, MonomialSum] = {(): {(): arb(1)}}
     parts: dict[Monomial, np.ndarray] = {(): matrices.zeros(len(basis), len(basis))}
     for row, monomial in enumerate(basis):
         for length in range(1, len(monomial) + 1):
@@ -55,10 +55,10 @@ def transition(frame: Frame, weights: Weights, basis: list[Monomial], with_offse
     return gathered((sp.Mul(*(named[i] for _, i in key)), matrix) for key, matrix in parts.items())
 
 
-def _new_state(frame: Frame, weights: Weights, factors: dict[sp.Expr, int], with_offsets: bool) -> list[Polynomial]:
+def _new_state(frame: Frame, weights: Weights, factors: dict[sp.Expr, int], with_offsets: bool) -> list[MonomialSum]:
     """Each entry of M·x + u, or of M·x alone. It numbers the `factors` that change from step to step."""
 
-    def written(weight: arb | sp.Expr) -> Polynomial:
+    def written(weight: arb | sp.Expr) -> MonomialSum:
         if isinstance(weight, arb):
             return {} if weight.contains(0) else {(): weight}
         terms = (term.as_independent(ETA, COUNT, as_Add=False) for term in sp.Add.make_args(weight) if term != 0)
@@ -68,9 +68,9 @@ def _new_state(frame: Frame, weights: Weights, factors: dict[sp.Expr, int], with
         )
 
     d, k = frame.target.size, len(weights[""])
-    parts: list[list[Polynomial]] = [[] for _ in range(k * d)]
+    parts: list[list[MonomialSum]] = [[] for _ in range(k * d)]
     for (word, own), variable, column in product(weights.items(), range(k), range(d)):
-        sources: list[Polynomial] = [{((STATE, old * d + column),): arb(1)} for old in range(k)]
+        sources: list[MonomialSum] = [{((STATE, old * d + column),): arb(1)} for old in range(k)]
         sources += [{} if x.is_zero() or not with_offsets else {(): x} for x in frame.sources[:, column]]
         entry = total(times(written(weight), source) for weight, source in zip(own[variable], sources, strict=True))
         for row, random in enumerate(frame.batches.matrix(word)):

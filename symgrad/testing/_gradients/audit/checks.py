@@ -11,8 +11,8 @@ from symgrad._balls.precision import exclusive
 from symgrad._base import limits
 from symgrad._base.errors import InputError, NoAnswer
 from symgrad._base.value import Value
-from symgrad._gradients.compare.candidates import Wrt
 from symgrad._gradients.problem import Problem
+from symgrad._symbolic.reading import Wrt
 from symgrad.testing import _draws
 from symgrad.testing._gradients.audit.code_moments import CodeMoments, Estimate, Subject, moments_of
 from symgrad.testing._gradients.audit.user_code import Code

@@ -88,7 +88,7 @@ def moments_of(subject: Subject, *, covariance: bool) -> CodeMoments:
         return _by_iteration(subject, covariance)
 
 
-class _Powers:
+class _MomentIntegrands:
     """The functions of the code's values that are integrated."""
 
     def __init__(self, subject: Subject, code: UserCode, covariance: bool) -> None:
@@ -131,7 +131,7 @@ def _by_patterns(subject: Subject, program: UnrolledProgram, size: int, covarian
     __tracebackhide__ = True
     patterns = CountPatterns(program, size, _NEAR_FLOOR)
     typical = patterns.typical(_TYPICAL)
-    powers = _Powers(subject, UserCode(subject.code, subject.names, typical, subject.rounding), covariance)
+    powers = _MomentIntegrands(subject, UserCode(subject.code, subject.names, typical, subject.rounding), covariance)
     powers.code.require_symmetric(typical, powers.code.typical)
     totals, errors, largest = [], [], []
     for weights, groups in patterns:
@@ -152,7 +152,7 @@ def _by_iteration(subject: Subject, covariance: bool) -> CodeMoments:
         code = UserCode(subject.code, subject.names, program.draws(typical), subject.rounding)
         if code.rounding < SINGLE or not program.dimension:
             break
-    powers = _Powers(subject, code, covariance)
+    powers = _MomentIntegrands(subject, code, covariance)
     relative, negligible = _RELATIVE[program.dimension], max(_TAIL * powers.code.rounding, 1e-13)
 
     def integrand(points: Points) -> Integrals:

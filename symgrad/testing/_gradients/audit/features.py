@@ -8,7 +8,7 @@ import numpy as np
 import sympy as sp
 from numpy.lib.stride_tricks import sliding_window_view
 
-from symgrad._integrate.quadrature.cubature.resolution import Kind, arguments_of, unresolved
+from symgrad._integrate.quadrature.cubature.resolution import Smoothness, arguments_of, unresolved
 from symgrad._symbolic.functions import Kink
 from symgrad.testing._gradients.audit.variables import ContinuousVariable, Formulas, Points
 
@@ -17,16 +17,16 @@ NARROWEST = 2.0**-38
 _GRID = np.linspace(0, 1, 17)
 
 
-def features_of(expr: sp.Basic) -> dict[sp.Expr, Kind]:
+def features_of(expr: sp.Basic) -> dict[sp.Expr, Smoothness]:
     """Waves and poles are left out, since they show from afar, and refinement finds them unaided."""
-    smooth: dict[sp.Expr, Kind] = {u: kind for u, kind in arguments_of(expr) if kind == "smooth"}
+    smooth: dict[sp.Expr, Smoothness] = {u: kind for u, kind in arguments_of(expr) if kind == "smooth"}
     return smooth | {kink.switch: "singular" for kink in sorted(expr.atoms(Kink), key=sp.default_sort_key)}
 
 
 class Features:
     """Those that read one continuous variable, and otherwise only earlier ones."""
 
-    def __init__(self, variable: ContinuousVariable, found: dict[sp.Expr, Kind]) -> None:
+    def __init__(self, variable: ContinuousVariable, found: dict[sp.Expr, Smoothness]) -> None:
         self._variable, self._kinds = variable, list(found.values())
         self._arguments = Formulas(list(found), variable.symbol)
 
@@ -72,7 +72,7 @@ class Features:
         return hiding & (is_near[:, 1:] | is_near[:, :-1])
 
 
-def _suspect_gaps(u: np.ndarray, kind: Kind) -> np.ndarray:
+def _suspect_gaps(u: np.ndarray, kind: Smoothness) -> np.ndarray:
     """A switch that is seen to change sign has its kink in that one gap, and the gaps beside it need no look."""
     crosses = (np.diff(np.sign(u)) != 0) & (kind == "singular")
     if (wide := unresolved(u, kind)) is None:

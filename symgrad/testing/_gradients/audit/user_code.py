@@ -115,7 +115,7 @@ class UserCode:
             self.rounding = max(_EPSILON, *(self._rounding_of(part) for part in parts))
         return np.column_stack([part.values for part in parts])
 
-    def _rounding_of(self, part: _draws.Draws) -> float:
+    def _rounding_of(self, part: _draws.ObservedDraws) -> float:
         return part.rounding if self._given is not None or _is_rounded(part.values) else part.type_rounding
 
 
