@@ -13,20 +13,20 @@ from symgrad._base.errors import InputError, unknown
 from symgrad._base.value import Value
 from symgrad._sgmcmc.kernels import samplers
 from symgrad._sgmcmc.kernels.batching import Batching
-from symgrad._sgmcmc.kernels.kernel import Kernel
+from symgrad._sgmcmc.kernels.kernel import Kernel, checked_friction
 from symgrad._sgmcmc.kernels.preconditioners import Preconditioner
 from symgrad._sgmcmc.kernels.schedules import Schedule
-from symgrad._sgmcmc.kernels.update import COUNT
 from symgrad._sgmcmc.laws.analysis import Analysis
-from symgrad._sgmcmc.laws.solver import BeyondSolver
 from symgrad._sgmcmc.models.base import BaseModel, solvers_for, target_of
 from symgrad._sgmcmc.models.linear import LinearTarget
 from symgrad._sgmcmc.pickling import Pickled
+from symgrad._sgmcmc.refusals import BeyondSolver
 from symgrad._sgmcmc.results import MOST_CHAINS, Direction, Matrix, Moments, Run, RunAverage, RunPlan
 from symgrad._sgmcmc.runs import simulate
 from symgrad._sgmcmc.runs.runner import Runner
 from symgrad._sgmcmc.runs.simulate import Progress
-from symgrad._sgmcmc.settings import checked_friction, checked_start, position_of, positive
+from symgrad._sgmcmc.settings import checked_start, position_of, positive
+from symgrad._sgmcmc.symbols import COUNT
 from symgrad._symbolic import functions
 
 AnyChain = TypeVar("AnyChain", bound="BaseChain")

@@ -8,7 +8,6 @@ import sympy as sp
 from symgrad._base import limits
 from symgrad._base.arrays import as_array
 from symgrad._base.errors import InputError, unknown
-from symgrad._sgmcmc.kernels.update import FRICTION, Update
 from symgrad._sgmcmc.results import counted
 from symgrad._symbolic.numbers import exact
 
@@ -32,18 +31,6 @@ def shown(number: sp.Rational) -> str:
     if rest:
         return str(number)
     return f"{Decimal(whole).scaleb(-places, _UNROUNDED).normalize(_UNROUNDED):g}"
-
-
-def checked_friction(value: object, update: Update) -> sp.Rational | None:
-    if not update.uses(FRICTION):
-        if value is not None:
-            raise InputError(f"A friction was given, but the {update.name} update has none. Leave it out.")
-        return None
-    if value is None:
-        raise InputError(f"The sampler {update.name} needs a friction. Give one, such as friction=1 or --friction 1.")
-    if (friction := exact(value, "The friction")) < 0:
-        raise InputError(f"The friction cannot be negative; got {value}.")
-    return friction
 
 
 def listed(value: object, name: str) -> list[object]:

@@ -7,8 +7,9 @@ import sympy as sp
 
 from symgrad._sgmcmc.base_chain import analysis_of, kernel_of, with_kernel
 from symgrad._sgmcmc.chain import Chain
-from symgrad._sgmcmc.kernels.update import BATCH, FRICTION, MODE, ROWS, gradient_calls
+from symgrad._sgmcmc.kernels.update import gradient_calls
 from symgrad._sgmcmc.models.base import BaseModel
+from symgrad._sgmcmc.symbols import BATCH, FRICTION, MODE, ROWS
 from symgrad._symbolic.functions import substitute
 
 

@@ -10,7 +10,7 @@ from symgrad._base.errors import InputError, NoAnswer
 from symgrad._sgmcmc.advice.advice import Advice
 from symgrad._sgmcmc.base_chain import analysis_of, kernel_of
 from symgrad._sgmcmc.chain import Chain
-from symgrad._sgmcmc.laws.solver import UpTo
+from symgrad._sgmcmc.digits import UpTo
 from symgrad._sgmcmc.reports.report import ChainReport
 from symgrad._sgmcmc.results import trace_of
 from symgrad._sgmcmc.settings import position_of

@@ -13,8 +13,8 @@ from scipy import special
 
 import symgrad as sg
 from symgrad import plots
-from symgrad._sgmcmc.kernels.update import THETA
 from symgrad._sgmcmc.laws.markov.first_order import U, V, first_order_density
+from symgrad._sgmcmc.symbols import THETA
 
 DATA = Path(__file__).parent.parent / "data"
 DERIVATIONS = Path(__file__).parents[2] / "derivations"

@@ -6,8 +6,8 @@ import sympy as sp
 
 import symgrad as sg
 from symgrad._sgmcmc.base_chain import analysis_of, kernel_of
+from symgrad._sgmcmc.digits import UpTo
 from symgrad._sgmcmc.laws.moments.matrix_free import MatrixFreeSolver
-from symgrad._sgmcmc.laws.solver import UpTo
 
 UPDATES = [
     {},

@@ -15,12 +15,12 @@ import sympy as sp
 from symgrad._base.errors import InputError, NoAnswer
 from symgrad._base.value import Value
 from symgrad._sgmcmc.chain import Chain
+from symgrad._sgmcmc.digits import UpTo
 from symgrad._sgmcmc.kernels.update import gradient_calls
 from symgrad._sgmcmc.laws.analysis import Analysis
 from symgrad._sgmcmc.laws.moments.ball_solver import PATIENT, BallSolver
 from symgrad._sgmcmc.laws.moments.gaussian_closure import error_of_averages
 from symgrad._sgmcmc.laws.moments.matrix_free import MatrixFreeSolver
-from symgrad._sgmcmc.laws.solver import UpTo
 from symgrad._sgmcmc.models.linear import LinearTarget
 from symgrad._sgmcmc.pickling import Pickled
 from symgrad._sgmcmc.results import RunPlan

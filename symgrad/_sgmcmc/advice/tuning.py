@@ -19,14 +19,13 @@ from symgrad._sgmcmc.advice import budget as budgets
 from symgrad._sgmcmc.advice.advice import Advice
 from symgrad._sgmcmc.base_chain import kernel_of
 from symgrad._sgmcmc.chain import Chain
+from symgrad._sgmcmc.digits import UpTo
 from symgrad._sgmcmc.kernels import samplers
 from symgrad._sgmcmc.kernels.kernel import Kernel
-from symgrad._sgmcmc.kernels.update import ETA, FRICTION
 from symgrad._sgmcmc.laws.analysis import Analysis
 from symgrad._sgmcmc.laws.moments import search
 from symgrad._sgmcmc.laws.moments.choice import linearized
 from symgrad._sgmcmc.laws.moments.matrix_free import eigenbasis_of
-from symgrad._sgmcmc.laws.solver import UpTo
 from symgrad._sgmcmc.models.base import BaseModel
 from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
 from symgrad._sgmcmc.models.linear import LinearTarget, rational, symbolic
@@ -34,6 +33,7 @@ from symgrad._sgmcmc.reports.linearization import burn_in_from_afar
 from symgrad._sgmcmc.reports.number_formats import rounded_up, short
 from symgrad._sgmcmc.reports.posterior_findings import notes_on_advice
 from symgrad._sgmcmc.settings import positive, shown
+from symgrad._sgmcmc.symbols import ETA, FRICTION
 from symgrad._symbolic.numbers import exact
 
 CRITERIA = ("direction", "coefficient")

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 
 import sympy as sp
 
-from symgrad._sgmcmc.kernels.update import MODE, grad
+from symgrad._sgmcmc.kernels.update import grad
+from symgrad._sgmcmc.symbols import MODE
 from symgrad._symbolic.sums_of_products import gathered
 
 ONES = sp.S.One

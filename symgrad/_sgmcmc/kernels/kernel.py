@@ -7,15 +7,18 @@ from typing import Any, TypeVar
 import numpy as np
 import sympy as sp
 
+from symgrad._base.errors import InputError
 from symgrad._sgmcmc.kernels.batching import Batching
 from symgrad._sgmcmc.kernels.preconditioners import Preconditioner
 from symgrad._sgmcmc.kernels.samplers import SGLD
 from symgrad._sgmcmc.kernels.schedules import Schedule
-from symgrad._sgmcmc.kernels.update import BATCH, COUNT, ETA, FRICTION, ROWS, Update
+from symgrad._sgmcmc.kernels.update import Update
 from symgrad._sgmcmc.models.target import Target
 from symgrad._sgmcmc.results import counted
 from symgrad._sgmcmc.settings import shown
+from symgrad._sgmcmc.symbols import BATCH, COUNT, ETA, FRICTION, ROWS
 from symgrad._symbolic import functions
+from symgrad._symbolic.numbers import exact
 
 T = TypeVar("T")
 
@@ -94,3 +97,15 @@ class Kernel:
         rows, size, name = self.batching.rows, self.batching.size, self.batching.name
         batches = f" and batches of {size:,} of {counted(rows, 'row')} ({name})" if rows else ""
         return f"{self.update.title} with {', '.join(parts)}{batches}"
+
+
+def checked_friction(value: object, update: Update) -> sp.Rational | None:
+    if not update.uses(FRICTION):
+        if value is not None:
+            raise InputError(f"A friction was given, but the {update.name} update has none. Leave it out.")
+        return None
+    if value is None:
+        raise InputError(f"The sampler {update.name} needs a friction. Give one, such as friction=1 or --friction 1.")
+    if (friction := exact(value, "The friction")) < 0:
+        raise InputError(f"The friction cannot be negative; got {value}.")
+    return friction

@@ -10,8 +10,8 @@ from symgrad._balls import signs
 from symgrad._balls.floats import FloatFunction
 from symgrad._balls.precision import floor
 from symgrad._base.errors import InputError
-from symgrad._sgmcmc.kernels.update import COUNT
 from symgrad._sgmcmc.settings import positive, shown
+from symgrad._sgmcmc.symbols import COUNT
 from symgrad._symbolic import functions
 from symgrad._symbolic.numbers import exact
 from symgrad._symbolic.parser import symbol

@@ -11,27 +11,15 @@ from symgrad._balls import precision
 from symgrad._balls.matrices import InsufficientPrecision
 from symgrad._base.errors import InputError, NoAnswer, Undefined
 from symgrad._base.value import Value
+from symgrad._sgmcmc.digits import UpTo, with_default_relaxed
 from symgrad._sgmcmc.kernels.kernel import Kernel
-from symgrad._sgmcmc.kernels.update import ETA, NotReal
-from symgrad._sgmcmc.laws.solver import BeyondSolver, Solver, UpTo
+from symgrad._sgmcmc.kernels.update import NotReal
+from symgrad._sgmcmc.laws.solver import Solver
+from symgrad._sgmcmc.refusals import BeyondSolver
 from symgrad._sgmcmc.results import Direction, FourthMoment, Matrix, Moments, RunAverage, RunPlan
+from symgrad._sgmcmc.symbols import ETA
 
 T = TypeVar("T")
-
-DEFAULT_DIGITS = 15
-# Up to so many coefficients, the default digits are worth a long wait for ball arithmetic.
-_PATIENT_UP_TO = 30
-
-
-def with_default_relaxed(compute: Callable[[int], T], digits: int, coefficients: int) -> T:
-    """The default of 15 digits is more than float64 holds. Where balls cannot give them, it means as many as it has."""
-    precision.bits_for(digits)
-    if digits != DEFAULT_DIGITS or isinstance(digits, UpTo):
-        return compute(digits)
-    with suppress(BeyondSolver):
-        if coefficients <= _PATIENT_UP_TO and (found := compute(digits)) is not None:
-            return found
-    return compute(UpTo(digits))
 
 
 class Analysis:

@@ -5,32 +5,10 @@ from typing import NoReturn
 import numpy as np
 import sympy as sp
 
-from symgrad._base.errors import NoAnswer
 from symgrad._base.value import Value
 from symgrad._sgmcmc.kernels.kernel import Kernel
+from symgrad._sgmcmc.refusals import NoMethod
 from symgrad._sgmcmc.results import Direction, FourthMoment, Matrix, Moments, RunAverage, RunPlan
-
-
-class BeyondSolver(NoAnswer):
-    """This solver cannot answer, though another may. If none can, the refusal of the highest `rank` is shown."""
-
-    rank = 1
-
-
-class NoMethod(BeyondSolver):
-    """This solver does not take such questions at all."""
-
-    rank = 0
-
-
-class ShortOfDigits(BeyondSolver):
-    """This solver has an answer, to fewer digits."""
-
-    rank = 2
-
-
-class UpTo(int):
-    """A number of digits that need not be reached: a float64 solver may give fewer, and its Values say how many."""
 
 
 class Solver:

@@ -12,12 +12,11 @@ import sympy as sp
 from flint import arb, fmpq, fmpq_mat
 
 from symgrad._base.errors import InputError, NoAnswer
-from symgrad._sgmcmc.kernels.batching import Batching
-from symgrad._sgmcmc.kernels.update import THETA
 from symgrad._sgmcmc.models.quadratic import EPSILON, OuterProducts, Quadratic, cholesky
 from symgrad._sgmcmc.models.sums import Sums
 from symgrad._sgmcmc.models.target import GradientEstimator, Target
 from symgrad._sgmcmc.results import counted
+from symgrad._sgmcmc.symbols import THETA
 
 # Exact rationals take a second or two at these sizes, and grow much dearer past them.
 _EXACT_COEFFICIENTS, _EXACT_CELLS = 30, 400_000
@@ -65,6 +64,8 @@ class LinearTarget(Target):
 
     Without a noise variance, it is the least-squares residual sum of squares over n − d.
     """
+
+    is_gaussian = True
 
     def __init__(
         self, sums: Sums[fmpq], prior_variances: tuple[sp.Expr, ...], noise_variance: sp.Rational | None
@@ -223,10 +224,10 @@ class LinearTarget(Target):
         sums = (taken @ extended).swapaxes(1, 2) @ taken
         return prior * theta + self.rows / taken.shape[1] * sums[:, 0, :-1]
 
-    def estimator(self, batching: Batching, chains: int) -> GradientEstimator:
+    def estimator(self, batch_size: int | None, chains: int) -> GradientEstimator:
         _ = self.rough_weights  # refuses data out of range before the run starts
-        is_cheap = self.size <= 3 or chains * batching.size * self.size**2 <= _CALL_COST
-        return (_Affine if self.size == 1 or (is_cheap and not batching.is_full) else _Rows)(self, batching)
+        is_cheap = self.size <= 3 or chains * (batch_size or self.rows) * self.size**2 <= _CALL_COST
+        return (_Affine if self.size == 1 or (is_cheap and batch_size) else _Rows)(self, batch_size)
 
     def _may_be_singular(self) -> bool:
         hessian = self._normal_equations[0]
@@ -250,9 +251,9 @@ class _Rows(GradientEstimator):
 
     target: LinearTarget
 
-    def __init__(self, target: LinearTarget, batching: Batching) -> None:
-        super().__init__(target, batching)
-        self.cells = self.reads = target.size * (1 if batching.is_full else batching.size)
+    def __init__(self, target: LinearTarget, batch_size: int | None) -> None:
+        super().__init__(target, batch_size)
+        self.cells = self.reads = target.size * (batch_size or 1)
 
     def gather(self, batches: np.ndarray) -> tuple[np.ndarray, ...]:
         return (self.target.floats.take(batches, axis=0),)
@@ -266,11 +267,11 @@ class _Affine(GradientEstimator):
 
     target: LinearTarget
 
-    def __init__(self, target: LinearTarget, batching: Batching) -> None:
-        super().__init__(target, batching)
+    def __init__(self, target: LinearTarget, batch_size: int | None) -> None:
+        super().__init__(target, batch_size)
         self.cells, self.reads = target.size**2, self.reads * target.size
         self._prior, slope, offset = target.rough_weights
-        self._slope, self._offset = (weight * target.rows / batching.size for weight in (slope, offset))
+        self._slope, self._offset = (weight * target.rows / (batch_size or target.rows) for weight in (slope, offset))
         if target.size == 1:  # as complex numbers, one look-up fetches both terms
             a, y = target.floats.T
             self._terms = self._slope * a * a + 1j * (self._offset * a * y)
@@ -290,5 +291,5 @@ class _Affine(GradientEstimator):
     def written_out(self, theta: sp.Expr, *gathered: sp.Symbol) -> sp.Expr | None:
         if self.target.size > 1:
             return None
-        h, c = gathered or map(sp.Float, self.gather(np.arange(self.batching.size) % self.target.rows), (18, 18))
+        h, c = gathered or map(sp.Float, self.gather(np.arange(self.target.rows)), (18, 18))
         return h * theta - c

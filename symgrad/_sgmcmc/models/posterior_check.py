@@ -5,9 +5,9 @@ import sympy as sp
 
 from symgrad._base.errors import InputError, NoAnswer
 from symgrad._base.value import Value, with_error
-from symgrad._sgmcmc.kernels.update import THETA
 from symgrad._sgmcmc.models import scalar
 from symgrad._sgmcmc.models.linear import LinearTarget, symbolic
+from symgrad._sgmcmc.symbols import THETA
 
 
 def posterior_by_quadrature(model: LinearTarget, digits: int) -> list[Value]:

@@ -17,8 +17,8 @@ from flint import arb
 
 from symgrad._balls import compiled, precision
 from symgrad._base.errors import NoAnswer, Undefined
+from symgrad._sgmcmc.digits import DEFAULT_DIGITS
 from symgrad._sgmcmc.estimates import estimated_moments, natural_scales, weighted_moments
-from symgrad._sgmcmc.laws.analysis import DEFAULT_DIGITS
 from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
 from symgrad._sgmcmc.models.likelihood_modes import Mode
 from symgrad._sgmcmc.models.likelihood_search import tail_exponents

@@ -17,20 +17,21 @@ from symgrad._base import limits
 from symgrad._base.errors import InputError, unknown
 from symgrad._data.columns import Column, array_column, binary_column, check_size, split_columns
 from symgrad._data.table import Table
+from symgrad._sgmcmc.digits import with_default_relaxed
 from symgrad._sgmcmc.kernels.kernel import Kernel
-from symgrad._sgmcmc.laws.analysis import with_default_relaxed
 from symgrad._sgmcmc.laws.markov.operator_solver import PosteriorSolver
 from symgrad._sgmcmc.laws.moments.choice import BALL_STATE, quadratic_solvers
-from symgrad._sgmcmc.laws.moments.eigenbasis import Eigenbasis
-from symgrad._sgmcmc.laws.moments.float_results import FloatResults
-from symgrad._sgmcmc.laws.solver import BeyondSolver, Solver
+from symgrad._sgmcmc.laws.solver import Solver
 from symgrad._sgmcmc.models.base import BaseModel
+from symgrad._sgmcmc.models.eigenbasis import Eigenbasis
+from symgrad._sgmcmc.models.float_results import FloatResults
 from symgrad._sgmcmc.models.likelihood_glm import CUMULANTS, GeneralizedLinear
 from symgrad._sgmcmc.models.linear import LinearTarget, rational
 from symgrad._sgmcmc.models.posterior_check import posterior_by_quadrature
 from symgrad._sgmcmc.models.quadrature import posterior_moments
 from symgrad._sgmcmc.models.sums import Sums
 from symgrad._sgmcmc.pickling import Pickled
+from symgrad._sgmcmc.refusals import BeyondSolver
 from symgrad._sgmcmc.results import Moments, counted, moments_of
 from symgrad._sgmcmc.settings import listed, positive, shown
 

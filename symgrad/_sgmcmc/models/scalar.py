@@ -8,7 +8,6 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from symgrad._integrate.closed_form.tidy import factored
-from symgrad._sgmcmc.kernels.update import BATCH, ETA, MODE, ROWS, THETA
 from symgrad._sgmcmc.models.linear import (
     NOISE_VARIANCE,
     PRIOR_VARIANCE,
@@ -17,6 +16,7 @@ from symgrad._sgmcmc.models.linear import (
     prior_energy,
     symbolic,
 )
+from symgrad._sgmcmc.symbols import BATCH, ETA, MODE, ROWS, THETA
 from symgrad._symbolic import functions
 from symgrad._symbolic.steps import Calculation, Display, Prose, Section
 

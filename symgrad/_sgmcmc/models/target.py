@@ -5,15 +5,19 @@ from abc import ABC, abstractmethod
 import numpy as np
 import sympy as sp
 
-from symgrad._sgmcmc.kernels.batching import Batching
 from symgrad._sgmcmc.models.quadratic import Quadratic
 
 
 class Target(ABC):
-    """A posterior, as a sampler sees it. It has no rows if there is no data."""
+    """A posterior, as a sampler sees it. It has no rows if there is no data.
+
+    Attributes:
+        is_gaussian: Whether U is quadratic, so that `quadratic` is the target itself and no approximation.
+    """
 
     names: tuple[str, ...]
     rows: int
+    is_gaussian = False
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -33,22 +37,23 @@ class Target(ABC):
     def gradient(self, theta: np.ndarray, batches: np.ndarray | None) -> np.ndarray:
         """∇Û for each chain. θ is shaped (chains, coefficients), and the rows (chains, b); None is the full batch."""
 
-    def estimator(self, batching: Batching, chains: int) -> "GradientEstimator":
+    def estimator(self, batch_size: int | None, chains: int) -> "GradientEstimator":
         """How a run gets its gradients. A target may give a quicker way than calling `gradient` at each step."""
-        return GradientEstimator(self, batching)
+        return GradientEstimator(self, batch_size)
 
 
 class GradientEstimator:
     """Gives a run its gradients in two stages: what depends on the batch alone, for many steps at once, then the rest.
 
     Attributes:
+        batch_size: None for the full batch.
         cells: About how many numbers `gather` returns for one step of one chain.
         reads: About how many numbers it reads for them.
     """
 
-    def __init__(self, target: Target, batching: Batching) -> None:
-        self.target, self.batching = target, batching
-        self.cells = self.reads = 1 if batching.is_full else batching.size
+    def __init__(self, target: Target, batch_size: int | None) -> None:
+        self.target, self.batch_size = target, batch_size
+        self.cells = self.reads = batch_size or 1
 
     def gather(self, batches: np.ndarray) -> tuple[np.ndarray, ...]:
         """From row indices shaped (steps, chains, b) to arrays with those two first axes. The full batch skips it."""

@@ -8,8 +8,9 @@ from typing import TypeVar
 
 from symgrad._base.errors import NoAnswer
 from symgrad._sgmcmc.base_chain import BaseChain, analysis_of
+from symgrad._sgmcmc.digits import UpTo
 from symgrad._sgmcmc.laws.analysis import Analysis
-from symgrad._sgmcmc.laws.solver import BeyondSolver, UpTo
+from symgrad._sgmcmc.refusals import BeyondSolver
 from symgrad._sgmcmc.reports import remarks
 from symgrad._sgmcmc.results import Findings, RunPlan
 

@@ -13,7 +13,7 @@ from symgrad._sgmcmc.base_chain import BaseChain, kernel_of
 from symgrad._sgmcmc.kernels import samplers
 from symgrad._sgmcmc.kernels.affine import NotAffine, affine_forms
 from symgrad._sgmcmc.kernels.batching import BATCHINGS
-from symgrad._sgmcmc.kernels.update import BATCH, COUNT, ETA, FRICTION, MODE, ROWS, THETA, Update
+from symgrad._sgmcmc.kernels.update import Update
 from symgrad._sgmcmc.laws.moments.batches import BatchMoments
 from symgrad._sgmcmc.laws.moments.symbolic import derive
 from symgrad._sgmcmc.models import scalar
@@ -21,6 +21,7 @@ from symgrad._sgmcmc.models.linear import LinearTarget, symbolic
 from symgrad._sgmcmc.models.scalar import COV, GRADIENT, HESSIAN, PRECISION, VAR, E
 from symgrad._sgmcmc.results import second_moments
 from symgrad._sgmcmc.settings import positive
+from symgrad._sgmcmc.symbols import BATCH, COUNT, ETA, FRICTION, MODE, ROWS, THETA
 from symgrad._symbolic import functions
 from symgrad._symbolic.steps import Display, Grid, Prose, Section
 

@@ -12,12 +12,12 @@ import numpy as np
 import sympy as sp
 
 from symgrad._base.value import Value
+from symgrad._sgmcmc.digits import UpTo
 from symgrad._sgmcmc.estimates import attempt
 from symgrad._sgmcmc.kernels.kernel import Kernel
 from symgrad._sgmcmc.laws.analysis import Analysis
 from symgrad._sgmcmc.laws.moments import choice
 from symgrad._sgmcmc.laws.moments.matrix_free import eigenbasis_of
-from symgrad._sgmcmc.laws.solver import UpTo
 from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
 from symgrad._sgmcmc.reports.number_formats import short
 from symgrad._sgmcmc.results import MOST_ROWS, Direction, Linearized, Moments, ReportTable, Run, with_standard_error

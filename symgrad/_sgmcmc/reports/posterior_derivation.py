@@ -9,7 +9,6 @@ from symgrad._base.errors import NoAnswer
 from symgrad._base.value import Value
 from symgrad._render.derivation import Derivation
 from symgrad._sgmcmc.estimates import attempt, estimate
-from symgrad._sgmcmc.kernels.update import ETA, THETA
 from symgrad._sgmcmc.laws.markov import first_order
 from symgrad._sgmcmc.laws.markov.discrete import METHOD
 from symgrad._sgmcmc.laws.markov.first_order import U, V
@@ -20,6 +19,7 @@ from symgrad._sgmcmc.models import quadrature
 from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
 from symgrad._sgmcmc.models.likelihood_glm import CUMULANTS, PREDICTOR, RESPONSE, GeneralizedLinear
 from symgrad._sgmcmc.models.likelihood_logs import logaddexp
+from symgrad._sgmcmc.symbols import ETA, THETA
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.steps import Display, Grid, Prose, Section
 

@@ -8,10 +8,11 @@ import numpy as np
 import sympy as sp
 
 from symgrad._base.value import Value
+from symgrad._sgmcmc.digits import UpTo
 from symgrad._sgmcmc.kernels.batching import Batching
 from symgrad._sgmcmc.laws.analysis import Analysis
-from symgrad._sgmcmc.laws.solver import BeyondSolver, UpTo
 from symgrad._sgmcmc.models.linear import LinearTarget
+from symgrad._sgmcmc.refusals import BeyondSolver
 from symgrad._sgmcmc.reports.number_formats import change, rounded_up, short
 from symgrad._sgmcmc.results import Findings, Run, RunPlan, counted
 

@@ -7,13 +7,13 @@ import sympy as sp
 from symgrad._base.errors import InputError
 from symgrad._render.derivation import Derivation, section_of
 from symgrad._sgmcmc.base_chain import BaseChain, analysis_of, kernel_of
-from symgrad._sgmcmc.kernels.update import BATCH, ETA, MODE, ROWS, THETA
 from symgrad._sgmcmc.models.linear import NOISE_VARIANCE, PRIOR_VARIANCE, LinearTarget
 from symgrad._sgmcmc.models.regression import Regression
 from symgrad._sgmcmc.models.scalar import PRECISION, E
 from symgrad._sgmcmc.reports import formulas
 from symgrad._sgmcmc.results import Run, second_moments, with_standard_error
 from symgrad._sgmcmc.settings import shown
+from symgrad._sgmcmc.symbols import BATCH, ETA, MODE, ROWS, THETA
 from symgrad._symbolic.steps import Grid, Illustration, Prose, Section
 
 _DIGITS = 6

@@ -13,9 +13,10 @@ import sympy as sp
 from symgrad._balls import signs
 from symgrad._sgmcmc.kernels.affine import NotAffine, affine_forms
 from symgrad._sgmcmc.kernels.kernel import Kernel
-from symgrad._sgmcmc.kernels.update import COUNT, ETA, MODE, THETA, NotReal, grad
+from symgrad._sgmcmc.kernels.update import NotReal, grad
 from symgrad._sgmcmc.models.linear import in_float64, rational
 from symgrad._sgmcmc.runs.compiling import in_floats
+from symgrad._sgmcmc.symbols import COUNT, ETA, MODE, THETA
 from symgrad._symbolic import functions
 
 # Blocks of about this many numbers stay in the processor's cache.
@@ -30,7 +31,8 @@ class Runner:
     def __init__(self, kernel: Kernel, chains: int) -> None:
         self.kernel, self.chains = kernel, chains
         self.start = in_float64(list(map(rational, kernel.start)))
-        self._factor, self._estimator = kernel.factor, kernel.target.estimator(kernel.batching, chains)
+        batch_size = None if kernel.batching.is_full else kernel.batching.size
+        self._factor, self._estimator = kernel.factor, kernel.target.estimator(batch_size, chains)
         step = _at_constant_step(kernel)
         self._varying = [symbol for symbol in (ETA, COUNT) if any(value.has(symbol) for value in step.values())]
         self._mode = self._inwards((kernel.anchor or kernel.target).quadratic.mode) if kernel.uses(MODE) else self.start

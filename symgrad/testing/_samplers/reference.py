@@ -11,9 +11,10 @@ from symgrad._base.errors import NoAnswer, SymgradError
 from symgrad._sgmcmc import variants
 from symgrad._sgmcmc.base_chain import analysis_of
 from symgrad._sgmcmc.chain import Chain
-from symgrad._sgmcmc.laws.solver import BeyondSolver, UpTo
+from symgrad._sgmcmc.digits import UpTo
 from symgrad._sgmcmc.models.base import BaseModel
 from symgrad._sgmcmc.models.regression import Regression
+from symgrad._sgmcmc.refusals import BeyondSolver
 from symgrad._sgmcmc.results import Moments
 from symgrad._sgmcmc.runs.diagnostics import autocorrelation_time
 from symgrad.testing._verdict import no_verdict

@@ -2,7 +2,8 @@
 
 import sympy as sp
 
-from symgrad._sgmcmc.kernels.update import ETA, FRICTION, NOISE, THETA, Update, grad
+from symgrad._sgmcmc.kernels.update import Update, grad
+from symgrad._sgmcmc.symbols import ETA, FRICTION, NOISE, THETA
 
 _p = sp.Symbol("p", real=True)
 _decay = sp.exp(-FRICTION * ETA)

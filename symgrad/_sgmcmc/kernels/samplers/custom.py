@@ -6,7 +6,8 @@ import re
 import sympy as sp
 
 from symgrad._base.errors import InputError
-from symgrad._sgmcmc.kernels.update import BATCH, COUNT, ETA, MODE, NOISE, ROWS, THETA, Update, grad
+from symgrad._sgmcmc.kernels.update import Update, grad
+from symgrad._sgmcmc.symbols import BATCH, COUNT, ETA, MODE, NOISE, ROWS, THETA
 from symgrad._symbolic import functions
 from symgrad._symbolic.parser import CONSTANTS, Reader, symbol
 

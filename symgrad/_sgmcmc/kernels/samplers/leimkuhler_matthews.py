@@ -2,7 +2,8 @@
 
 import sympy as sp
 
-from symgrad._sgmcmc.kernels.update import ETA, NOISE, THETA, Update, grad
+from symgrad._sgmcmc.kernels.update import Update, grad
+from symgrad._sgmcmc.symbols import ETA, NOISE, THETA
 
 _w = sp.Symbol("w", real=True)
 

@@ -2,7 +2,8 @@
 
 import sympy as sp
 
-from symgrad._sgmcmc.kernels.update import ETA, MODE, NOISE, THETA, Update, grad
+from symgrad._sgmcmc.kernels.update import Update, grad
+from symgrad._sgmcmc.symbols import ETA, MODE, NOISE, THETA
 
 SGLD_CV = Update.of(
     "sgld-cv",

@@ -12,11 +12,12 @@ import sympy as sp
 
 from symgrad._balls.floats import FloatFunction
 from symgrad._sgmcmc.kernels.kernel import Kernel
-from symgrad._sgmcmc.kernels.update import ETA, grad
+from symgrad._sgmcmc.kernels.update import grad
 from symgrad._sgmcmc.laws.markov.far_field import FarField, UnknownGrowth, far_fields, is_defined_everywhere
 from symgrad._sgmcmc.laws.markov.step import LangevinStep
 from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
 from symgrad._sgmcmc.models.likelihood_glm import GeneralizedLinear
+from symgrad._sgmcmc.symbols import ETA
 
 _MARGIN = 1e-11  # relative; a case nearer than this to the border is left undecided
 _MOST_FOR_KRONECKER = 30

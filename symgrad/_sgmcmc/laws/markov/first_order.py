@@ -11,11 +11,11 @@ import numpy as np
 import sympy as sp
 
 from symgrad._balls.floats import FloatFunction
-from symgrad._sgmcmc.kernels.update import ETA, THETA
 from symgrad._sgmcmc.laws.markov.step import LangevinStep
 from symgrad._sgmcmc.models import quadrature
 from symgrad._sgmcmc.models.quadrature import PosteriorGrid
 from symgrad._sgmcmc.results import Moments
+from symgrad._sgmcmc.symbols import ETA, THETA
 from symgrad._symbolic.steps import Calculation, Display, Prose, Section
 
 TEMPERATURE = sp.Symbol("T", positive=True)

@@ -5,14 +5,14 @@ import sympy as sp
 
 from symgrad._data.columns import array_column
 from symgrad._sgmcmc.kernels.kernel import Kernel
-from symgrad._sgmcmc.kernels.update import THETA
 from symgrad._sgmcmc.laws.markov.law import StationaryLaw
 from symgrad._sgmcmc.laws.markov.refinement import refine
 from symgrad._sgmcmc.laws.markov.step import langevin_step
-from symgrad._sgmcmc.laws.solver import BeyondSolver
 from symgrad._sgmcmc.models.likelihood import Energies
 from symgrad._sgmcmc.models.likelihood_symbolic import SymbolicLikelihood
 from symgrad._sgmcmc.models.quadratic import Quadratic
+from symgrad._sgmcmc.refusals import BeyondSolver
+from symgrad._sgmcmc.symbols import THETA
 
 _DIGITS = 10
 _DENSITY_ERROR = 1e-2  # of its peak; a law that is known less well is refused

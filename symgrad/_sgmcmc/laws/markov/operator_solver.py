@@ -16,8 +16,9 @@ from symgrad._sgmcmc.laws.markov import first_order
 from symgrad._sgmcmc.laws.markov.discrete import Refined
 from symgrad._sgmcmc.laws.markov.law import StationaryLaw
 from symgrad._sgmcmc.laws.markov.transition import TransitionOperator
-from symgrad._sgmcmc.laws.solver import BeyondSolver, Solver
+from symgrad._sgmcmc.laws.solver import Solver
 from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
+from symgrad._sgmcmc.refusals import BeyondSolver
 from symgrad._sgmcmc.reports import posterior_findings
 from symgrad._sgmcmc.results import Direction, FourthMoment, Matrix, Moments, in_rows
 

@@ -10,8 +10,9 @@ import sympy as sp
 
 from symgrad._sgmcmc.kernels.batching import Batching
 from symgrad._sgmcmc.kernels.kernel import Kernel
-from symgrad._sgmcmc.kernels.update import ETA, MODE, THETA, grad
+from symgrad._sgmcmc.kernels.update import grad
 from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
+from symgrad._sgmcmc.symbols import ETA, MODE, THETA
 from symgrad._symbolic import functions as fn
 
 

@@ -21,11 +21,12 @@ from symgrad._sgmcmc.kernels.kernel import Kernel
 from symgrad._sgmcmc.kernels.update import NotReal
 from symgrad._sgmcmc.laws.moments import finite_runs, lyapunov, monomials, search
 from symgrad._sgmcmc.laws.moments.finite_runs import FiniteRun
-from symgrad._sgmcmc.laws.moments.float_results import in_digits
 from symgrad._sgmcmc.laws.moments.fourth_moment import RandomMaps, never_expands
 from symgrad._sgmcmc.laws.moments.recursion import MomentOperator, Recursion
-from symgrad._sgmcmc.laws.solver import BeyondSolver, Solver
+from symgrad._sgmcmc.laws.solver import Solver
+from symgrad._sgmcmc.models.float_results import in_digits
 from symgrad._sgmcmc.models.linear import LinearTarget, rational
+from symgrad._sgmcmc.refusals import BeyondSolver
 from symgrad._sgmcmc.results import Direction, FourthMoment, Matrix, Moments, RunAverage, RunPlan, in_rows, moments_of
 
 T = TypeVar("T")

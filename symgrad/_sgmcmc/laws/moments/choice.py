@@ -8,10 +8,10 @@ from symgrad._sgmcmc.laws.analysis import Analysis
 from symgrad._sgmcmc.laws.moments import reshuffling
 from symgrad._sgmcmc.laws.moments.ball_solver import PATIENT, QUICK, BallSolver
 from symgrad._sgmcmc.laws.moments.coefficients import forms_of
-from symgrad._sgmcmc.laws.moments.eigenbasis import Eigenbasis
-from symgrad._sgmcmc.laws.moments.float_results import FloatResults
 from symgrad._sgmcmc.laws.moments.matrix_free import MatrixFreeSolver
 from symgrad._sgmcmc.laws.solver import Solver
+from symgrad._sgmcmc.models.eigenbasis import Eigenbasis
+from symgrad._sgmcmc.models.float_results import FloatResults
 from symgrad._sgmcmc.models.linear import LinearTarget
 from symgrad._sgmcmc.results import Moments
 

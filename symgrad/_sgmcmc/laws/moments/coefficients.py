@@ -17,8 +17,9 @@ from flint import arb, fmpq
 from symgrad._balls import compiled, matrices, precision
 from symgrad._sgmcmc.kernels.affine import ONES, Form, NotAffine, affine_forms
 from symgrad._sgmcmc.kernels.kernel import Kernel
-from symgrad._sgmcmc.kernels.update import ETA, MODE, THETA, NotReal
+from symgrad._sgmcmc.kernels.update import NotReal
 from symgrad._sgmcmc.models.linear import rational, symbolic
+from symgrad._sgmcmc.symbols import ETA, MODE, THETA
 from symgrad._symbolic import functions
 
 SOURCES = ("ones", "the control variate's anchor", "the start", "the mode")

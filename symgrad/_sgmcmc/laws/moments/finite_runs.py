@@ -18,12 +18,13 @@ from flint import arb, arb_mat
 from symgrad._balls import compiled, matrices
 from symgrad._balls.floats import FloatFunction
 from symgrad._sgmcmc.kernels.schedules import Schedule
-from symgrad._sgmcmc.kernels.update import COUNT, ETA, NotReal
+from symgrad._sgmcmc.kernels.update import NotReal
 from symgrad._sgmcmc.laws.moments.batches import Monomial, MonomialSum, times, total
 from symgrad._sgmcmc.laws.moments.coefficients import Weights
 from symgrad._sgmcmc.laws.moments.monomials import STATE, VaryingMatrix, monomials, transition
 from symgrad._sgmcmc.laws.moments.recursion import Frame
 from symgrad._sgmcmc.models.quadratic import EPSILON
+from symgrad._sgmcmc.symbols import COUNT, ETA
 from symgrad._symbolic import functions
 
 # Takes a vector through the steps in a range, in balls.

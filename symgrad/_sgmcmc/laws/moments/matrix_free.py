@@ -23,12 +23,14 @@ from symgrad._sgmcmc.kernels.kernel import Kernel
 from symgrad._sgmcmc.kernels.update import NotReal
 from symgrad._sgmcmc.laws.moments import finite_runs, search
 from symgrad._sgmcmc.laws.moments.coefficients import by_power_of_hessian, coefficients_of, is_hessian_polynomial
-from symgrad._sgmcmc.laws.moments.eigenbasis import DiagonalisedStep, Eigenbasis, block_diagonal, flattened
-from symgrad._sgmcmc.laws.moments.float_results import FloatResults, in_digits, require_digits
+from symgrad._sgmcmc.laws.moments.diagonalised import DiagonalisedStep, block_diagonal, flattened
 from symgrad._sgmcmc.laws.moments.fourth_moment import RandomMaps, never_expands
-from symgrad._sgmcmc.laws.solver import BeyondSolver, Solver
+from symgrad._sgmcmc.laws.solver import Solver
+from symgrad._sgmcmc.models.eigenbasis import Eigenbasis
+from symgrad._sgmcmc.models.float_results import FloatResults, in_digits, require_digits
 from symgrad._sgmcmc.models.linear import in_float64, rational, symbolic
 from symgrad._sgmcmc.models.quadratic import EPSILON
+from symgrad._sgmcmc.refusals import BeyondSolver
 from symgrad._sgmcmc.results import Direction, FourthMoment, Matrix, Moments
 
 # Relative residuals: as small as float64 allows, and small enough for a certificate or a bound.

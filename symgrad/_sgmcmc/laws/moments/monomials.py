@@ -14,11 +14,11 @@ import sympy as sp
 from flint import arb
 
 from symgrad._balls import compiled, matrices
-from symgrad._sgmcmc.kernels.update import COUNT, ETA
 from symgrad._sgmcmc.laws.moments import lyapunov
 from symgrad._sgmcmc.laws.moments.batches import Monomial, MonomialSum, times, total
 from symgrad._sgmcmc.laws.moments.coefficients import Weights
 from symgrad._sgmcmc.laws.moments.recursion import Frame, MomentOperator
+from symgrad._sgmcmc.symbols import COUNT, ETA
 from symgrad._symbolic.sums_of_products import gathered
 
 # These name the factors that change from step to step, and the entries of x. They sort before every random variable.

@@ -7,7 +7,7 @@ from itertools import combinations_with_replacement
 import sympy as sp
 
 from symgrad._base.errors import InputError, NoAnswer
-from symgrad._sgmcmc.kernels.update import ETA, FRICTION, MODE, NOISE, THETA, Update, grad
+from symgrad._sgmcmc.kernels.update import Update, grad
 from symgrad._sgmcmc.models.scalar import (
     COV,
     DECAY,
@@ -21,6 +21,7 @@ from symgrad._sgmcmc.models.scalar import (
     E,
     tidy,
 )
+from symgrad._sgmcmc.symbols import ETA, FRICTION, MODE, NOISE, THETA
 from symgrad._symbolic.steps import Calculation, Display, Prose, Section
 
 LAG = sp.Symbol("j", integer=True, nonnegative=True)

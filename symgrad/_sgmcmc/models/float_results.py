@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from symgrad._base.value import Value
-from symgrad._sgmcmc.laws.moments.eigenbasis import Eigenbasis
-from symgrad._sgmcmc.laws.solver import ShortOfDigits, UpTo
+from symgrad._sgmcmc.digits import UpTo
+from symgrad._sgmcmc.models.eigenbasis import Eigenbasis
+from symgrad._sgmcmc.refusals import ShortOfDigits
 from symgrad._sgmcmc.results import EstimatedMatrix, Matrix, Moments, estimated
 
 _FEWEST_DIGITS = 3
