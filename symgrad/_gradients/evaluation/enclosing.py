@@ -20,7 +20,6 @@ from symgrad._balls.signs import Sign, classify, with_kinks_decided
 from symgrad._base.errors import NoAnswer, OutOfTime
 from symgrad._gradients.evaluation.closed_form import ClosedForm
 from symgrad._gradients.objective import Point
-from symgrad._integrate.convergence.partition import singular_parts
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.convergence.verdict import Convergence
 from symgrad._integrate.quadrature.panels import WorkLimitReached
@@ -29,6 +28,7 @@ from symgrad._probability.elimination import separate
 from symgrad._probability.plan import Plan
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, FiniteSum, IndefiniteIntegral, distinct, expectations
+from symgrad._symbolic.rough_places import singular_places
 
 
 class Found(NamedTuple):
@@ -145,7 +145,7 @@ def _effort(leaves: Sequence[Expectation]) -> str:
     if any(map(needs_cubature, leaves)):
         return "several variables"
     is_plain = not any(
-        len(leaf.bound_symbols) > 1 or leaf.has(IndefiniteIntegral) or singular_parts(leaf, set(leaf.bound_symbols))
+        len(leaf.bound_symbols) > 1 or leaf.has(IndefiniteIntegral) or singular_places(leaf, leaf.bound_symbols)
         for leaf in leaves
     )
     return "short" if is_plain and sum(len(distinct(leaf.integrand)) for leaf in leaves) <= _SHORT else "long"

@@ -14,8 +14,9 @@ from symgrad._integrate.convergence.ranges import interior
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.convergence.zeros import Endless, zeros
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.conditions import Condition, domain_of
+from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import IndefiniteIntegral
+from symgrad._symbolic.rough_places import requirement, rough_places, singular_places
 
 _PIECES = 1000
 
@@ -36,11 +37,6 @@ class SmoothPiece:
     unsure: sp.Expr | None = None
 
 
-def requirement(node: sp.Basic) -> Condition | None:
-    """What the outermost operation needs to be real. Of the Gamma function's poles, it names the one at 0."""
-    return Condition(node.args[-1], "!=") if isinstance(node, fn.gamma | fn.polygamma) else domain_of(node)
-
-
 def singular_argument(part: sp.Expr) -> sp.Expr:
     """What vanishes at the singular points of one of the `singular_parts`."""
     needs = requirement(part)
@@ -50,33 +46,23 @@ def singular_argument(part: sp.Expr) -> sp.Expr:
 
 def singular_parts(expr: sp.Basic, variables: set[sp.Symbol]) -> list[sp.Expr]:
     """The parts that are not real and finite for every value of the variables."""
-    found = (
-        node
-        for node in expr.atoms(sp.Pow, sp.Function)
-        if (needs := requirement(node)) and needs.expr.free_symbols & variables
-    )
-    return sorted(found, key=sp.default_sort_key)
+    return [place.part for place in singular_places(expr, variables)]
 
 
-def _next(expr: sp.Basic, x: sp.Symbol, done: frozenset[sp.Basic]) -> sp.Expr | None:
+def _innermost_rough_part(expr: sp.Basic, x: sp.Symbol, done: frozenset[sp.Basic]) -> sp.Expr | None:
     """An innermost part still to look at. Kinks go first: they may remove a singular part, as in step(x)·log(x)."""
     eager = list(fn.eager_parts(expr))
-    kinks = sorted(
-        (node for node in eager if isinstance(node, fn.Kink) and node.switch.has(x)), key=sp.default_sort_key
-    )
-    singular = [node for node in singular_parts(expr, {x}) if node in eager]
-    waiting = [node for node in [*kinks, *singular] if node not in done and _alone(node, x)]
+    places = sorted(rough_places(expr, [x]), key=lambda place: place.kind == "singular")
+    alone = (p.part for p in places if p.switch.free_symbols == {x} and not p.switch.has(IndefiniteIntegral))
+    waiting = [node for node in alone if node in eager and node not in done]
     tested = ((node, node.args[:1] if isinstance(node, fn.cases) else node.args) for node in waiting)
     ready = next((node for node, args in tested if not any(arg.has(*waiting) for arg in args)), None)
     if ready is None:  # what is left lies in branches that could not be chosen between
         branches = (arg for node in eager if isinstance(node, fn.cases | fn.pick) for arg in node.args[1:])
-        return next((found for branch in branches if (found := _next(branch, x, done)) is not None), None)
+        return next(
+            (found for branch in branches if (found := _innermost_rough_part(branch, x, done)) is not None), None
+        )
     return ready
-
-
-def _alone(node: sp.Expr, x: sp.Symbol) -> bool:
-    tested = node.switch if isinstance(node, fn.Kink) else singular_argument(node)
-    return tested.free_symbols == {x} and not tested.has(IndefiniteIntegral)
 
 
 def pieces(expr: sp.Basic, x: sp.Symbol, low: sp.Expr, high: sp.Expr) -> list[SmoothPiece]:
@@ -85,7 +71,7 @@ def pieces(expr: sp.Basic, x: sp.Symbol, low: sp.Expr, high: sp.Expr) -> list[Sm
     waiting = [(SmoothPiece(with_kinks_decided(fn.internal(expr)), low, high), frozenset[sp.Basic]())]
     while waiting:
         piece, done = waiting.pop()
-        node = None if piece.fault is not None else _next(piece.expr, x, done)
+        node = None if piece.fault is not None else _innermost_rough_part(piece.expr, x, done)
         if node is None:
             finished.append(piece)
         elif len(finished) + len(waiting) > _PIECES:

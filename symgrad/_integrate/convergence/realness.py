@@ -13,7 +13,7 @@ import sympy as sp
 from symgrad._balls.compiled import ball
 from symgrad._balls.precision import floor, refine
 from symgrad._balls.signs import Sign, classify, is_proved_real, is_real_number, known_sign, sign_of
-from symgrad._integrate.convergence.partition import SmoothPiece, on_branch, pieces, requirement
+from symgrad._integrate.convergence.partition import SmoothPiece, on_branch, pieces
 from symgrad._integrate.convergence.ranges import NEGATIVE, POSITIVE, Box, Range, box_of, gap, interior, range_over
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.convergence.verdict import FINITE, Convergence, undecided, unlisted
@@ -21,6 +21,7 @@ from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Law
 from symgrad._symbolic.quoting import quoted
+from symgrad._symbolic.rough_places import requirement
 
 Laws = Mapping[sp.Symbol, Law]
 

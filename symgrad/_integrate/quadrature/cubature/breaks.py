@@ -14,8 +14,8 @@ import sympy as sp
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.convergence.zeros import zeros
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.conditions import domain_of
 from symgrad._symbolic.nodes import Expectation, distinct
+from symgrad._symbolic.rough_places import rough_place
 
 # Expressions at whose zeros an integrand may break. True marks a kink, which must be found. The others are possible
 # singular points: most do not occur, and one that does keeps the rule from converging, which is noticed.
@@ -32,12 +32,13 @@ class UnknownBreaks(Exception):
 def switches_of(expr: sp.Basic) -> Switches:
     """Those outside any inner Expectation."""
     nodes = distinct(expr)
-    singular = [needs.expr for node in nodes if (needs := domain_of(node)) and not needs.expr.is_positive]
+    places = list(filter(None, map(rough_place, nodes)))
+    singular = [place.switch for place in places if place.kind == "singular" and not place.switch.is_positive]
     # As t grows, exp(−t·w) becomes an ever narrower peak at each zero of w. The nodes crowd towards a break.
     for exponent in (sp.Mul.make_args(sp.factor_terms(node.exp)) for node in nodes if isinstance(node, sp.exp)):
         if any(factor.is_Symbol and factor.is_positive for factor in exponent):
             singular += [factor.base for factor in exponent if factor.is_Pow and factor.exp.is_even]
-    kinks = (node.switch for node in nodes if isinstance(node, fn.Kink))
+    kinks = (place.switch for place in places if place.kind != "singular")
     factors = (factor for switch in kinks for factor in sp.Mul.make_args(sp.factor_terms(switch)))
     return dict.fromkeys(singular, False) | {factor: True for factor in factors if factor.free_symbols}
 

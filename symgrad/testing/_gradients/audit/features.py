@@ -9,7 +9,7 @@ import sympy as sp
 from numpy.lib.stride_tricks import sliding_window_view
 
 from symgrad._integrate.quadrature.cubature.resolution import Smoothness, arguments_of, unresolved
-from symgrad._symbolic.functions import Kink
+from symgrad._symbolic.rough_places import rough_places
 from symgrad.testing._gradients.audit.variables import ContinuousVariable, Formulas, Points
 
 # In narrower panels, nodes come so close that one may land on the very draw at which the code is singular.
@@ -20,7 +20,7 @@ _GRID = np.linspace(0, 1, 17)
 def features_of(expr: sp.Basic) -> dict[sp.Expr, Smoothness]:
     """Waves and poles are left out, since they show from afar, and refinement finds them unaided."""
     smooth: dict[sp.Expr, Smoothness] = {u: kind for u, kind in arguments_of(expr) if kind == "smooth"}
-    return smooth | {kink.switch: "singular" for kink in sorted(expr.atoms(Kink), key=sp.default_sort_key)}
+    return smooth | {place.switch: "singular" for place in rough_places(expr) if place.kind != "singular"}
 
 
 class Features:
