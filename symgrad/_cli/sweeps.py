@@ -6,7 +6,6 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
@@ -162,16 +161,6 @@ class Sweep:
         values = sweep(method=self.method, on_refusal=refused.append)
         return values, self.method in ("formula", "certified"), refused
 
-    def _is_over_a_count(self) -> bool:
-        """Whether the first quantity needs the parameter to be whole."""
-        import sympy as sp
-
-        first = next(quantity for quantities in self.panels.values() for quantity in quantities.values())
-        with suppress(symgrad.NoAnswer):
-            equations = (part for part in sp.And.make_args(first.conditions) if isinstance(part, sp.Eq))
-            return any(part.lhs.func == sp.floor and str(part.rhs) == self.over.name for part in equations)
-        return False
-
     def _name(self, panel: str, label: str) -> str:
         return f"{panel}: {label}" if len(self.panels) > 1 else label
 
@@ -189,7 +178,8 @@ class Sweep:
 
     def run(self, ylabel: str, *, json: bool, plot: Path | None, csv: Path | None) -> None:
         """Prints the numbers as CSV, unless they go to a file or a figure."""
-        grid = self.over.whole_grid() if self._is_over_a_count() else self.over.grid()
+        counts = {name for panel in self.panels.values() for quantity in panel.values() for name in quantity.counts}
+        grid = self.over.whole_grid() if self.over.name in counts else self.over.grid()
         curves, refusals = self._curves(grid)
         columns = {self._name(curve.panel, curve.label): curve for curve in curves}
         for name, refusal in refusals.items():
@@ -219,8 +209,8 @@ class Sweep:
             output.show("\n\n".join(f"{name}:\n{self.panels[c.panel][c.label]}" for name, c in columns.items()))
         else:
             output.show(table.rstrip("\n"))
-            if (remark := str(self.problem).rpartition("\n\n")[2]).startswith("Note"):  # CSV has no place for it
-                output.say(remark)
+            if self.problem.note:  # CSV has no place for it
+                output.say(self.problem.note)
         estimated = [name for name, curve in columns.items() if not curve.proven]
         output.say(f"These digits are estimated: {'; '.join(estimated)}." if estimated else "All digits are proven.")
 

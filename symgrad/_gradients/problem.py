@@ -23,6 +23,7 @@ from symgrad._gradients.question import Question
 from symgrad._integrate.normalising import normalised
 from symgrad._probability.families import Measure
 from symgrad._probability.source import read_source
+from symgrad._render import text
 from symgrad._render.shown import Shown
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.reading import Wrt, name_of
@@ -68,6 +69,11 @@ class Problem(Shown):
     def parameters(self) -> tuple[str, ...]:
         """The names of the parameters, in alphabetical order."""
         return tuple(sorted(parameter.name for parameter in self._objective.parameters))
+
+    @property
+    def note(self) -> str:
+        """A remark on a likely mistake, such as a cost that holds no random variable; otherwise empty."""
+        return "\n".join(map(text, derivation_layout.notes(self._objective)))
 
     def _block(self) -> Section:
         return Section(Prose("Problem"), (derivation_layout.statement(self._objective),))

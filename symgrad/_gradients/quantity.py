@@ -50,6 +50,12 @@ class Quantity(Shown):
         """The names that `evaluate` and `sweep` need values for."""
         return tuple(parameter.name for parameter in self.question.parameters)
 
+    @property
+    def counts(self) -> tuple[str, ...]:
+        """Those of the `parameters` that must be whole numbers, such as the K of z[K]."""
+        whole = {condition.expr for condition in self.question.requirements if condition.relation == "whole"}
+        return tuple(parameter.name for parameter in self.question.parameters if parameter in whole)
+
     @cached_property
     def formula(self) -> sp.Expr | None:
         """A plain, real SymPy expression in the problem's symbols, or None if no rule gives a closed form."""

@@ -83,7 +83,7 @@ def statement(objective: Objective) -> Section:
     blocks: tuple[ExplanationBlock, ...] = (
         opening,
         Calculation(objective.cost_name, tuple(forms)),
-        *_constant_cost(objective),
+        *notes(objective),
     )
     return Section(
         Prose(""), with_formulas(partial(_in_sums, objective=objective), blocks), (cost, draws, given), "problem"
@@ -110,8 +110,8 @@ def _drawn(bound: sp.Basic, law: Law) -> Prose:
     )
 
 
-def _constant_cost(objective: Objective) -> Iterator[Prose]:
-    """A cost that holds no variable is often a slip, such as z for x."""
+def notes(objective: Objective) -> Iterator[Prose]:
+    """A cost that holds no variable is often a mistake, such as z for x."""
     if objective.source and not objective.cost.free_symbols & objective.program.names:
         variables = listed(sorted(objective.program.variables, key=str))
         yield Prose("Note that the cost holds no random variable ({}), so it is the same for every draw.", variables)
@@ -130,7 +130,7 @@ def expression(closed: ClosedForm) -> sp.Expr:
 
 def result(closed: ClosedForm) -> list[ExplanationBlock]:
     """A quantity on its own, where no statement of the problem comes before it."""
-    return [*formula_blocks(closed), *_constant_cost(closed.question.objective)]
+    return [*formula_blocks(closed), *notes(closed.question.objective)]
 
 
 def formula_blocks(closed: ClosedForm) -> list[ExplanationBlock]:
