@@ -5,10 +5,10 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import partial
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
@@ -23,7 +23,7 @@ Plot = Annotated[Path | None, option("Draw the sweep, as .pdf, .png or .svg.", "
 Csv = Annotated[Path | None, option("Write the numbers as CSV.", "PATH")]
 Jobs = Annotated[int, option("Processes that share a sweep's quadrature. [default: 1]", "INTEGER")]
 
-_POINTS, _MOST_POINTS, _DOUBLE_DIGITS, _SMALLEST = 100, 1_000_000, 15, 1e-300
+_POINTS, _MOST_POINTS = 100, 1_000_000
 _NAMED_POINTS = 5
 
 
@@ -97,10 +97,20 @@ def check_outputs(over: str | None, plot: Path | None, csv: Path | None) -> None
 class Curve:
     panel: str
     label: str
-    values: np.ndarray
-    numerals: list[str | None]  # None at a point that was refused
-    proven: bool
+    values: list[symgrad.Value | None]  # None at a point that was refused
     refused: list[symgrad.SymgradError]
+
+    @cached_property
+    def numerals(self) -> list[str | None]:
+        return [None if value is None else f"{value:.{value.digits}g}" for value in self.values]
+
+    @property
+    def floats(self) -> np.ndarray:
+        return np.array([np.nan if value is None else float(value) for value in self.values])
+
+    def estimated(self, points: list[str]) -> list[str]:
+        """Those of the points whose digits are not proven."""
+        return [x for x, value in zip(points, self.values, strict=True) if value is not None and not value.proven]
 
 
 @dataclass(frozen=True)
@@ -116,50 +126,19 @@ class Sweep:
     jobs: int
 
     def _curve(self, panel: str, label: str, grid: np.ndarray) -> Curve:
-        quantity = self.panels[panel][label]
         at: dict[str, object] = {**self.at, self.over.name: grid}
+        refused: list[symgrad.SymgradError] = []
         with output.progress(self._name(panel, label)) as progress:
-            values, proven, refused = self._values(quantity, at, progress)
-            values, numerals = np.broadcast_to(values, grid.shape), list[str | None]()
-            # An invalid value at a border or a pole is one more refused point, but a run of them is a bad range.
-            invalid, missing = [r for r in refused if isinstance(r, symgrad.InputError)], np.isnan(values)
-            if missing.all() or (len(invalid) > 1 and (missing[1:] & missing[:-1]).any()):
-                raise (invalid or refused)[0]
-            for done, (place, value) in enumerate(zip(grid, values, strict=True)):
-                if np.isnan(value):
-                    numerals.append(None)
-                # A double has too few digits, or may have underflowed.
-                elif self.digits > _DOUBLE_DIGITS or (
-                    abs(value) < _SMALLEST and not (proven and quantity.formula == 0)
-                ):
-                    numerals.append(self._exactly(quantity, place, refused))
-                    progress(done, len(grid))
-                else:
-                    numerals.append(f"{value:.{self.digits}g}")
-        return Curve(panel, label, values, numerals, proven, refused)
-
-    def _exactly(self, quantity: symgrad.Quantity, place: float, refused: list[symgrad.SymgradError]) -> str | None:
-        try:
-            exact = quantity.evaluate({**self.at, self.over.name: place}, digits=self.digits, method=self.method)
-        except symgrad.NoAnswer as refusal:
-            refused.append(type(refusal)(f"At {self.over.name} = {place}: {refusal}"))
-            return None
-        return str(exact) if exact.value else "0"
-
-    def _values(
-        self, quantity: symgrad.Quantity, at: dict[str, object], progress: Callable[[int, int], None]
-    ) -> tuple[np.ndarray, bool, list[symgrad.SymgradError]]:
-        """The values, whether all are proven, and the refusals. A formula may hold at only some of the points."""
-        digits = self.digits + 1 if self.digits < _DOUBLE_DIGITS else None  # one more, so that they round rightly
-        sweep = partial(quantity.sweep, at, digits=digits, jobs=self.jobs, progress=progress)
-        if self.method == "auto" and quantity.formula is not None:
-            refused: list[symgrad.SymgradError] = []
-            values = sweep(method="formula", on_refusal=refused.append)
-            if all(isinstance(refusal, symgrad.InputError | symgrad.Undefined) for refusal in refused):
-                return values, True, refused
-        refused = []
-        values = sweep(method=self.method, on_refusal=refused.append)
-        return values, self.method in ("formula", "certified"), refused
+            found = self.panels[panel][label].evaluate_grid(
+                at, digits=self.digits, method=self.method, jobs=self.jobs, progress=progress, on_refusal=refused.append
+            )
+        values = np.broadcast_to(found, grid.shape).tolist()
+        # An invalid value at a border or a pole is one more refused point, but a run of them is a bad range.
+        invalid = [refusal for refusal in refused if isinstance(refusal, symgrad.InputError)]
+        missing = np.array([value is None for value in values])
+        if missing.all() or (len(invalid) > 1 and (missing[1:] & missing[:-1]).any()):
+            raise (invalid or refused)[0]
+        return Curve(panel, label, values, refused)
 
     def _name(self, panel: str, label: str) -> str:
         return f"{panel}: {label}" if len(self.panels) > 1 else label
@@ -191,18 +170,22 @@ class Sweep:
                 output.say(f"symgrad: left out {others:,} more points of {name}. --json lists them all.")
         if plot:
             self._draw(curves, grid, ylabel, plot)
-        table = csv_of(
-            [[self.over.name, *columns], *zip(map(repr, grid.tolist()), *(c.numerals for c in curves), strict=True)]
-        )
+        points = list(map(repr, grid.tolist()))
+        estimated = {name: curve.estimated(points) for name, curve in columns.items()}
+        table = csv_of([[self.over.name, *columns], *zip(points, *(c.numerals for c in curves), strict=True)])
         if csv:
             symgrad.write_file(csv, table)
         if json:
             found = {
-                name: {"values": curve.numerals, "proven": curve.proven, "refused": list(map(str, curve.refused))}
+                name: {
+                    "values": curve.numerals,
+                    "proven": not estimated[name],
+                    "estimated": estimated[name],
+                    "refused": list(map(str, curve.refused)),
+                }
                 for name, curve in columns.items()
             }
             reasons = {name: str(refusal) for name, refusal in refusals.items()}
-            points = list(map(repr, grid.tolist()))
             answers.show_json({"over": self.over.name, "points": points, "curves": found, "refusals": reasons})
             return
         if plot or csv:
@@ -211,8 +194,15 @@ class Sweep:
             output.show(table.rstrip("\n"))
             if self.problem.note:  # CSV has no place for it
                 output.say(self.problem.note)
-        estimated = [name for name, curve in columns.items() if not curve.proven]
-        output.say(f"These digits are estimated: {'; '.join(estimated)}." if estimated else "All digits are proven.")
+        named = [name + self._where(some, points) for name, some in estimated.items() if some]
+        output.say(f"These digits are estimated: {'; '.join(named)}." if named else "All digits are proven.")
+
+    def _where(self, some: list[str], points: list[str]) -> str:
+        if len(some) == len(points):
+            return ""
+        if len(some) > _NAMED_POINTS:
+            return f" at {len(some):,} points, which --json lists"
+        return f" at {self.over.name} = {', '.join(some)}"
 
     def _draw(self, curves: list[Curve], grid: np.ndarray, ylabel: str, path: Path) -> None:
         from matplotlib.figure import Figure
@@ -222,7 +212,7 @@ class Sweep:
         fixed = ", ".join(f"{name} = {value}" for name, value in self.at.items())
         for ax, panel in zip(figure.subplots(len(panels), squeeze=False)[:, 0], panels, strict=True):
             symgrad.plots.curves(
-                {curve.label: curve.values for curve in curves if curve.panel == panel},
+                {curve.label: curve.floats for curve in curves if curve.panel == panel},
                 {self.over.name: grid},
                 ylabel=ylabel,
                 title=" at ".join(filter(None, (panel, fixed))),

@@ -139,6 +139,25 @@ class Quantity(Shown):
         digits = DOUBLE_DIGITS if digits is None else digits
         return self._sweeper.run(at, SweepOptions(digits, method, jobs, executor, progress, on_refusal))
 
+    def evaluate_grid(
+        self,
+        at: Mapping[Any, Any],
+        *,
+        digits: int = 15,
+        method: str = "auto",
+        jobs: int = 1,
+        executor: Executor | None = None,
+        progress: Callable[[int, int], object] | None = None,
+        on_refusal: Callable[[SymgradError], object] | None = None,
+    ) -> np.ndarray:
+        """As `sweep`, but each point is a Value, with any number of digits and its own proof. A refused one is None.
+
+        >>> import symgrad as sg
+        >>> sg.Problem("Normal(0, s)", "x**2").expectation().evaluate_grid({"s": [1, "1/3"]}, digits=4).tolist()
+        [<1.000 (formula, proven)>, <0.1111 (formula, proven)>]
+        """
+        return self._sweeper.run(at, SweepOptions(digits, method, jobs, executor, progress, on_refusal, as_values=True))
+
     def lambdify(self, module: str = "mpmath") -> Callable[..., Any]:
         """The formula as a function of the `parameters`, in that order or by name. It holds under `conditions`.
 

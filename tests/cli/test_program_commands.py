@@ -81,6 +81,16 @@ def test_a_sweep_keeps_its_other_points_and_names_the_refused_one(command, tmp_p
     assert (curve["values"], len(curve["refused"]), curve["proven"]) == (["-0.5", None, "0.5"], 1, True)
 
 
+@pytest.mark.parametrize("method", ["formula", "auto"])
+def test_a_sweep_names_its_estimated_points(command, method):
+    arguments = ["expect", "step(x**3 - k**3)", "--measure", "Normal(0, 1)", "--wrt", "k", "--method", method]
+    alone = [answer(command, *arguments, "--at", f"k={k}")["gradient"]["k"] for k in (-1, 0, 1)]
+    assert [each["value"]["proven"] for each in alone] == [True, False, True]
+    assert "estimated: gradient in k at k = 0.0." in command(*arguments, "--over", "k=-1:1:3").err
+    curve = answer(command, *arguments, "--over", "k=-1:1:3")["curves"]["gradient in k"]
+    assert (curve["proven"], curve["estimated"]) == (False, ["0.0"])
+
+
 def test_a_sweep_over_a_count_takes_whole_numbers(command):
     done = command("expect", "sum(z)**2", "--measure", "z[K]=Normal(1, 1)", "--over", "K=1:100:5:log")
     assert done.out.split() == ["K,expectation", *(f"{k}.0,{k * k + k}" for k in (1, 3, 10, 32, 100))]

@@ -152,3 +152,21 @@ def test_a_draws_derivative_is_taken_at_once_over_a_tail_that_falls_like_a_power
     assert derivative.sweep(dict(zip("nx", zip(*points, strict=True), strict=True))) == pytest.approx(
         expected, rel=1e-12
     )
+
+
+@pytest.mark.parametrize("digits", [4, 15, 25])
+@pytest.mark.parametrize(
+    ("measure", "cost", "grid"),
+    [
+        ("Normal(0, 1)", "exp(-k) + 0*x", [0, 0.5, 720, 1000, -1000]),  # past the range of a double
+        ("Uniform(0, 1)", "cos(k*x)", [-1, 0, 2]),  # the formula is 0/0 at 0
+        ("Exponential(rate=1)", "exp(k*x)", [0.5, 2]),  # infinite at 2
+        ("Normal(k, 1)", "softplus(x)", [0, 1]),  # no formula
+        ("Density(-x**2 - softplus(x), normalize=True)", "k", [1, 2]),  # the constant is estimated
+    ],
+)
+def test_each_value_of_a_grid_is_that_of_its_point(measure, cost, grid, digits):
+    mean = sg.Problem(measure, cost).expectation()
+    for found, k in zip(mean.evaluate_grid({"k": grid}, digits=digits), grid, strict=True):
+        alone = mean.evaluate({"k": k}, digits=digits)
+        assert (str(found), found.proven, found.method) == (str(alone), alone.proven, alone.method)

@@ -21,6 +21,7 @@ from symgrad._gradients.evaluation import difference_quotients, enclosing, excha
 from symgrad._gradients.evaluation.closed_form import ClosedForm, chosen
 from symgrad._gradients.evaluation.enclosing import Found, Outcome
 from symgrad._gradients.objective import Point
+from symgrad._gradients.question import Question
 from symgrad._integrate.closed_form.assumptions import DerivationContext
 from symgrad._integrate.closed_form.cases import Case, close
 from symgrad._integrate.closed_form.work import ORDINARY_WORK, DerivationTooLong, work_limit
@@ -37,6 +38,11 @@ _BY_FORMULA = ("auto", "formula")
 def check_method(method: str) -> None:
     if method not in METHODS:
         raise unknown("method", method, METHODS)
+
+
+def admits_proof(question: Question) -> bool:
+    """False if the problem itself rests on an estimate, so that not even its formula gives proven digits."""
+    return not (fn.is_estimated(sp.Tuple(*question.objective.draws.values())) or question.is_spot_checked)
 
 
 def evaluate(closed: ClosedForm, point: Point, digits: int, method: str) -> Value:
@@ -60,7 +66,7 @@ def evaluate(closed: ClosedForm, point: Point, digits: int, method: str) -> Valu
         ball,
         digits,
         method="quadrature" if is_estimated else outcome.method,
-        proven=outcome.enclosure.proven and not (is_estimated or question.is_spot_checked),
+        proven=outcome.enclosure.proven and admits_proof(question),
         note="; ".join(filter(None, remarks)),
     )
 

@@ -2,6 +2,7 @@
 
 Whole arrays of points go first to the methods that take many at once: the closed form in ball arithmetic, and then
 fixed quadrature rules. Each of those gives NaN wherever it is in any doubt, and such a point is evaluated on its own.
+The result is an array of floats, or of Values that each say whether they are proven.
 """
 
 import math
@@ -18,11 +19,12 @@ from flint import arb
 
 from symgrad._balls.compiled import BallFunction, ball
 from symgrad._balls.floats import decimal_balls
-from symgrad._balls.precision import exclusive, working
+from symgrad._balls.precision import bits_for, exclusive, working
 from symgrad._base import clock, limits
 from symgrad._base.arrays import as_array
 from symgrad._base.errors import InputError, NoAnswer, SymgradError
-from symgrad._gradients.evaluation.at_point import check_method, evaluate
+from symgrad._base.value import Value, with_error
+from symgrad._gradients.evaluation.at_point import admits_proof, check_method, evaluate
 from symgrad._gradients.evaluation.batch import BatchIntegrals
 from symgrad._gradients.evaluation.closed_form import ClosedForm
 from symgrad._gradients.evaluation.implicit_derivative import ImplicitDerivative
@@ -33,6 +35,7 @@ from symgrad._symbolic.reading import number
 
 DOUBLE_DIGITS = 16
 _DOUBLE_BITS = 55  # a quarter of a unit in the last place, so that the nearest double is found but for near ties
+_SMALLEST = 1e-300  # below this a double may have lost digits to underflow
 _CHUNK = 1024  # points at a time: enough to make NumPy's calls cheap, and few enough to stay within the time limit
 _QUIET = 4096  # a closed form takes no time worth reporting on up to this many points
 _FORMULA_BITS = (128, 640)  # the second serves a formula that cancels
@@ -48,7 +51,7 @@ _SURELY: dict[str, Callable[[arb], bool]] = {
 
 @dataclass(frozen=True)
 class SweepOptions:
-    """The keywords of `Quantity.sweep`."""
+    """The keywords of `Quantity.sweep`. With `as_values`, the results are Values and not floats."""
 
     digits: int
     method: str
@@ -56,10 +59,14 @@ class SweepOptions:
     executor: Executor | None
     progress: Callable[[int, int], object] | None
     on_refusal: Callable[[SymgradError], object] | None
+    as_values: bool = False
 
     def __post_init__(self) -> None:
         check_method(self.method)
-        limits.whole_number("digits, for a sweep's float64 values,", self.digits, 1, DOUBLE_DIGITS)
+        if self.as_values:
+            bits_for(self.digits)
+        else:
+            limits.whole_number("digits, for a sweep's float64 values,", self.digits, 1, DOUBLE_DIGITS)
         limits.whole_number("jobs", self.jobs, 1, 1024)
         if self.executor is not None and not hasattr(self.executor, "submit"):
             raise InputError(f"The executor must be a concurrent.futures.Executor; got {self.executor!r}.")
@@ -68,9 +75,15 @@ class SweepOptions:
                 raise InputError(f"{name} must be a function, such as print; got {function!r}.")
 
     @property
+    def float_digits(self) -> int:
+        """The digits that a float must have. One that becomes a Value has one more, so that it rounds rightly."""
+        return self.digits + 1 if self.as_values else self.digits
+
+    @property
     def bits(self) -> int:
-        """The relative accuracy that leaves each value within half a unit of its last digit."""
-        return _DOUBLE_BITS if self.digits == DOUBLE_DIGITS else math.ceil(self.digits * math.log2(10)) + 1
+        """The relative accuracy that leaves each float within half a unit of its last digit."""
+        digits = self.float_digits
+        return _DOUBLE_BITS if digits == DOUBLE_DIGITS else math.ceil(digits * math.log2(10)) + 1
 
 
 class Sweeper:
@@ -83,38 +96,57 @@ class Sweeper:
 
     def run(self, at: Mapping[Any, Any], options: SweepOptions) -> np.ndarray:
         shape, columns = self._grid(at)
-        values, report = np.full(math.prod(shape), np.nan), options.progress or (lambda *_: None)
-        done = 0
-        for start in range(0, values.size, _CHUNK):
-            rows = np.arange(start, min(start + _CHUNK, values.size))
+        size, report = math.prod(shape), options.progress or (lambda *_: None)
+        results, waiting, done = np.full(size, None if options.as_values else np.nan), np.ones(size, dtype=bool), 0
+        for start in range(0, size, _CHUNK):
+            rows = np.arange(start, min(start + _CHUNK, size))
             for method in self._array_methods(options):
-                if rows.size:
-                    with exclusive("The sweep"), suppress(NoAnswer):  # a part that has no form for arrays
-                        values[rows] = method([c if c.ndim == 0 else c.flat[rows] for c in columns], rows.size, options)
-                    found = int(np.count_nonzero(~np.isnan(values[rows])))
-                    rows, done = rows[np.isnan(values[rows])], done + found
-                    if found and (values.size > _QUIET or method == self._by_rules):
-                        report(done, values.size)
-        left = np.flatnonzero(np.isnan(values))
+                floats = np.full(rows.size, np.nan)
+                with exclusive("The sweep"), suppress(NoAnswer):  # a part that has no form for arrays
+                    floats = method([c if c.ndim == 0 else c.flat[rows] for c in columns], rows.size, options)
+                by_formula = method == self._by_formula
+                if options.as_values and not by_formula:
+                    floats[abs(floats) < _SMALLEST] = np.nan
+                found, floats, rows = rows[~np.isnan(floats)], floats[~np.isnan(floats)], rows[np.isnan(floats)]
+                results[found] = self._as_values(floats, by_formula, options) if options.as_values else floats
+                waiting[found], done = False, done + found.size
+                if found.size and (size > _QUIET or method == self._by_rules):
+                    report(done, size)
+                if not rows.size:
+                    break
+        left = np.flatnonzero(waiting)
         points = (
             dict(zip(self.question.parameters, (c[()] if c.ndim == 0 else c.flat[i] for c in columns), strict=True))
             for i in left
         )
         for count, (position, outcome) in enumerate(self._one_by_one(points, left.size, options), 1):
             if not isinstance(outcome, SymgradError):
-                values[left[position]] = outcome
+                results[left[position]] = outcome
             elif options.on_refusal:
                 options.on_refusal(outcome)
-            report(done + count, values.size)
-        return values.reshape(shape)
+            report(done + count, size)
+        return results.reshape(shape)
 
     def _array_methods(self, options: SweepOptions) -> Iterator[Callable[..., np.ndarray]]:
-        if options.method == "auto":
+        if options.float_digits > DOUBLE_DIGITS:
+            return
+        # A point that the formula leaves, as where it is 0/0, can often be proven on its own. Only a Value shows that.
+        with exclusive("The sweep"):
+            seeks_proof = options.as_values and options.method == "auto" and self.closed.cases_for("auto")
+        if options.method == "auto" and not seeks_proof:
             yield self._by_implicit_rule
-        if options.method in ("auto", "formula"):
+        if options.method in ("auto", "formula") and (admits_proof(self.question) or not options.as_values):
             yield self._by_formula
-        if options.method in ("auto", "quadrature") and options.executor is None:
+        if options.method in ("auto", "quadrature") and options.executor is None and not seeks_proof:
             yield self._by_rules
+
+    def _as_values(self, floats: np.ndarray, by_formula: bool, options: SweepOptions) -> list[Value]:
+        share = 2.0**-52 + (0 if by_formula else 10.0**-options.float_digits)
+        method, cause = "formula" if by_formula else "quadrature", self.question.cause
+        return [
+            with_error(x, abs(x) * share, options.digits, proven=by_formula, method=method, note=cause if x else "")
+            for x in floats.tolist()
+        ]
 
     def _grid(self, at: Mapping[Any, Any]) -> tuple[tuple[int, ...], list[np.ndarray]]:
         """The shape, and for each parameter its one value or a view of that shape."""
@@ -153,7 +185,7 @@ class Sweeper:
         if self._implicit:
             inputs = self._inputs(columns)
             if (valid := self._surely(self.question.requirements, inputs, size)).any():
-                values[valid] = self._implicit(_at(inputs, valid), int(valid.sum()), options.digits)
+                values[valid] = self._implicit(_at(inputs, valid), int(valid.sum()), options.float_digits)
         return values
 
     def _by_formula(self, columns: list[np.ndarray], size: int, options: SweepOptions) -> np.ndarray:
@@ -163,20 +195,21 @@ class Sweeper:
                 break
             with working(bits):
                 inputs = self._inputs([column if column.ndim == 0 else column[waiting] for column in columns])
-                values[waiting] = self._in_cases(cases or [], inputs, int(waiting.sum()))
+                values[waiting] = self._in_cases(cases or [], inputs, int(waiting.sum()), options)
         return values
 
-    def _in_cases(self, cases: list[Case], inputs: list[Any], size: int) -> np.ndarray:
+    def _in_cases(self, cases: list[Case], inputs: list[Any], size: int, options: SweepOptions) -> np.ndarray:
         def within(case: Case) -> np.ndarray:
             return self._surely((*case.when, *case.conditions), inputs, size)
 
         values, valid = np.full(size, np.nan), self._surely(self.question.requirements, inputs, size)
+        smallest = _SMALLEST if options.as_values else 0
         for guard in self.closed.guards:
             valid &= np.any([within(case) for case in guard or ()], axis=0)
         for case in cases:
             if (mask := valid & within(case)).any():
                 (found,) = self.closed.program(case)(*_at(inputs, mask))
-                values[mask] = [_double(value) for value in found] if isinstance(found, np.ndarray) else _double(found)
+                values[mask] = [_double(x, smallest) for x in (found if isinstance(found, np.ndarray) else [found])]
         return values
 
     def _by_rules(self, columns: list[np.ndarray], size: int, options: SweepOptions) -> np.ndarray:
@@ -205,8 +238,9 @@ class Sweeper:
 
     def _one_by_one(
         self, points: Iterator[dict[sp.Symbol, Any]], size: int, options: SweepOptions
-    ) -> Iterator[tuple[int, float | SymgradError]]:
-        executor, settings = options.executor, (options.digits, options.method, options.on_refusal is not None)
+    ) -> Iterator[tuple[int, Value | float | SymgradError]]:
+        executor = options.executor
+        settings = options.digits, options.method, options.as_values, options.on_refusal is not None
         if size < 2 or (executor is None and options.jobs == 1):
             yield from enumerate(_at_point(self.closed, point, *settings) for point in points)
             return
@@ -248,19 +282,21 @@ def _balls(column: np.ndarray, name: sp.Symbol) -> Any:
     return np.array([ball(number(value, f"Each value of {name}")) for value in column], dtype=object)
 
 
-def _double(value: arb) -> float:
-    is_sure = value.is_finite() and (value.rel_accuracy_bits() >= _DOUBLE_BITS + 5 or value.is_zero())
-    return result if is_sure and math.isfinite(result := float(value)) else math.nan
+def _double(value: arb, smallest: float) -> float:
+    if value.is_zero():
+        return 0.0
+    is_sure = value.is_finite() and value.rel_accuracy_bits() >= _DOUBLE_BITS + 5
+    return result if is_sure and smallest <= abs(result := float(value)) < math.inf else math.nan
 
 
 def _at_point(
-    closed: ClosedForm, at: dict[sp.Symbol, Any], digits: int, method: str, goes_on: bool
-) -> float | SymgradError:
+    closed: ClosedForm, at: dict[sp.Symbol, Any], digits: int, method: str, as_value: bool, goes_on: bool
+) -> Value | float | SymgradError:
     """The value. A refusal names the point, and is returned if the sweep `goes_on`."""
     try:
         with exclusive("One point of the sweep"):
             value = evaluate(closed, closed.question.point(at), digits, method)
-        if math.isinf(float(value)) and value.value not in (math.inf, -math.inf):
+        if not as_value and math.isinf(float(value)) and value.value not in (math.inf, -math.inf):
             raise NoAnswer(f"The value {value} is finite, but too large for a double. Use `evaluate`.")
     except SymgradError as error:
         place = ", ".join(f"{key} = {x}" for key, x in at.items())
@@ -268,12 +304,12 @@ def _at_point(
         if not goes_on:
             raise refusal from None
         return refusal
-    return float(value)
+    return value if as_value else float(value)
 
 
 def _at_points(
-    question: Question, settings: tuple[int, str, bool], seconds: float, points: list[dict[sp.Symbol, Any]]
-) -> list[float | SymgradError]:
+    question: Question, settings: tuple[int, str, bool, bool], seconds: float, points: list[dict[sp.Symbol, Any]]
+) -> list[Value | float | SymgradError]:
     closed = ClosedForm(question)
     with clock.time_limit(seconds):
         return [_at_point(closed, point, *settings) for point in points]
