@@ -45,7 +45,7 @@ def leading(expr: sp.Expr, x: sp.Symbol, end: End, *, weighted: bool = False) ->
     for length in (3, 7, 12):
         expansion = _Expansion(x, end, length)
         try:
-            series = expansion.of(expr) * (expansion.jacobian if weighted else expansion.x.constant(1))
+            series = expansion.series(expr) * (expansion.jacobian if weighted else expansion.x.constant(1))
         except UnknownAsymptotics:
             continue
         if series.terms or series.order is None or (weighted and _integrable(series.order)):
@@ -87,7 +87,7 @@ class _Expansion:
         self.known: dict[sp.Basic, Series] = {x: self.x}
         self.phases: dict[ScaleMonomial, sp.Symbol] = {}
 
-    def of(self, node: sp.Expr) -> Series:
+    def series(self, node: sp.Expr) -> Series:
         if node not in self.known:
             self.known[node] = self._expand(node)
         return self.known[node]
@@ -96,7 +96,7 @@ class _Expansion:
         """A formula in _U, at a series."""
         inner = _Expansion(_U, self.end, self.zero.length)
         inner.known, inner.phases = {_U: u}, self.phases
-        return inner.of(formula)
+        return inner.series(formula)
 
     def _expand(self, node: sp.Expr) -> Series:
         if not node.has(self.symbol):
@@ -104,26 +104,26 @@ class _Expansion:
                 raise UnknownAsymptotics
             return self.zero.constant(node)
         if node.is_Add or node.is_Mul:
-            total, *others = map(self.of, node.args)
+            total, *others = map(self.series, node.args)
             for other in others:
                 total = total + other if node.is_Add else total * other
             return total
         if isinstance(node, sp.Pow | fn.held_power):
             base, exponent = node.args
             if exponent.has(self.symbol):
-                return self._exp(self._log(self.of(base)) * self.of(exponent))
-            return self._power(self.of(base), exponent)
+                return self._exp(self._log(self.series(base)) * self.series(exponent))
+            return self._power(self.series(base), exponent)
         if isinstance(node, IndefiniteIntegral):
             return self._indefinite(node)
         if isinstance(node, fn.Kink):
             return self._kink(node)
         if isinstance(node, fn.big_o):
-            return self.zero.like([], self.of(node.args[0]).size)
+            return self.zero.like([], self.series(node.args[0]).size)
         if (entry := fn.entry_of(node)).reduced and not entry.far:
-            return self.of(entry.reduced(*node.args))
+            return self.series(entry.reduced(*node.args))
         if not node.is_Function or any(arg.has(self.symbol) for arg in node.args[:-1]):
             raise UnknownAsymptotics
-        u = self.of(node.args[-1])
+        u = self.series(node.args[-1])
         if isinstance(node, sp.exp | fn.held_exp):
             return self._exp(u)
         if isinstance(node, sp.log | fn.held_log):
@@ -166,22 +166,22 @@ class _Expansion:
         return large + rest.taylor(sp.Rational((-1) ** (k + 1), k) if k else sp.S.Zero for k in count())
 
     def _kink(self, node: fn.Kink) -> Series:
-        switch = self.of(node.switch)
+        switch = self.series(node.switch)
         if switch.size is None:
-            return self.of(node.branch(0))
+            return self.series(node.branch(0))
         if switch.terms:
             (monomial, c), *rest = switch.terms
             if sign := fixed_sign(c):
-                return self.of(node.branch(sign))
+                return self.series(node.branch(sign))
             if len(node.args) == 1 and len(oscillation(c).taken) > 1:
                 scale = monomial if isinstance(node, fn.relu | fn.absolute) else ONE
                 exact = not rest and switch.order is None
                 return switch.like([(scale, node.func(c))], None if exact else times(scale, raised(SLOW, -1)))
-        return switch.like([], *(self.of(node.branch(side)).size for side in (-1, 1)), *self._at_tie(node))
+        return switch.like([], *(self.series(node.branch(side)).size for side in (-1, 1)), *self._at_tie(node))
 
     def _at_tie(self, node: fn.Kink) -> list[ScaleMonomial | None]:
         """A branch of its own where the switch is zero matters to a sum, though not to an integral."""
-        return [self.of(node.branch(0)).size] if isinstance(node, fn.cases) else []
+        return [self.series(node.branch(0)).size] if isinstance(node, fn.cases) else []
 
     def _function(self, f: sp.Expr, u: Series) -> Series:
         entry = fn.entry_of(f)
@@ -227,7 +227,7 @@ class _Expansion:
             raise UnknownAsymptotics
         if self.end.point not in (low, high):
             return self.zero.like([], ONE)
-        inner = self.of(integrand.xreplace({t: x})) * self.jacobian
+        inner = self.series(integrand.xreplace({t: x})) * self.jacobian
         if inner.size is None or not _integrable(inner.size):
             raise UnknownAsymptotics
         basis, c = times(inner.size, X)[0]
