@@ -1,7 +1,7 @@
 """The true gradient, by Leibniz's rule: what every estimator is held against.
 
-The rule holds where the kinks of the cost have no mass on them, and its jumps cross simple zeros. Beside the gradient
-go markers, which are undefined at the parameters where that fails.
+The rule holds where the kinks of the cost and of the laws have no mass on them, and their jumps cross simple zeros.
+Beside the gradient go markers, which are undefined at the parameters where that fails.
 """
 
 from dataclasses import replace
@@ -51,8 +51,9 @@ def exposed(objective: Objective, theta: sp.Symbol) -> Objective:
     if not (is_rough or (objective.program.definitions and objective.missed_jumps(theta))):
         return objective
     objective = objective.written_out()
-    if (cost := objective.cost.replace(lambda node: isinstance(node, fn.Kink), _unfolded)) != objective.cost:
-        objective = replace(objective, cost=cost)
+    typed = sp.Tuple(objective.cost, *objective.draws.values())
+    if (unfolded := typed.replace(lambda node: isinstance(node, fn.Kink), _unfolded)) != typed:
+        objective = replace(objective, cost=unfolded[0], draws=dict(zip(objective.draws, unfolded[1:], strict=True)))
     program, switches = objective.program, [kink.switch for kink in _jumps(objective) if kink.switch.has(theta)]
     crossed = {x for u in switches for x in u.free_symbols & program.continuous}
     if vectors := [bound for bound in map(program.entry_of.get, crossed) if isinstance(objective.draws[bound], Joint)]:
@@ -99,10 +100,10 @@ def defined_gradient(objective: Objective, theta: sp.Symbol, mean: Definition) -
 def _may_break_at_a_border(objective: Objective, theta: sp.Symbol) -> bool:
     """Whether the rule may fail where two cases of its closed form meet, as when a moving kink reaches a pole."""
     program = objective.program
-    singular = singular_parts(objective.cost, set(program.variables))
+    singular = singular_parts(objective.parts, set(program.variables))
     if objective.moves_support(theta) and (objective.jumps(theta) or any(part.has(theta) for part in singular)):
         return True
-    if singular and any(_moves(kink, theta) for kink in objective.cost.atoms(fn.Kink)):
+    if singular and any(_moves(kink, theta) for kink in objective.parts.atoms(fn.Kink)):
         return True
     is_curved = any(u.free_symbols & program.continuous for u in curved_jumps(objective, theta))
     return is_curved or bool(objective.singular_edges(theta))
@@ -121,7 +122,7 @@ def curved_jumps(objective: Objective, theta: sp.Symbol) -> list[sp.Expr]:
 def no_corner(objective: Objective, theta: sp.Symbol) -> list[Definition]:
     """The markers. Each has for its `subject` what is amiss where it is undefined."""
     objective = exposed(objective, theta)
-    continuous, parts = objective.program.continuous, _rough_parts(objective)
+    continuous, parts = objective.program.continuous, objective.parts
     markers: dict[sp.Expr, str] = {}
     for kink in sorted((kink for kink in parts.atoms(fn.Kink) if _moves(kink, theta)), key=sp.default_sort_key):
         u, crossed = kink.switch, continuous & kink.switch.free_symbols
@@ -141,14 +142,8 @@ def no_corner(objective: Objective, theta: sp.Symbol) -> list[Definition]:
     return [Definition(Marker(theta), tree, Prose(""), why, theta) for tree, why in trees]
 
 
-def _rough_parts(objective: Objective) -> sp.Tuple:
-    """The cost, and then each log-density whose arguments have a kink."""
-    rough = (law.log_density(x) for x, law in objective.measures.items() if law.has(fn.Kink))
-    return sp.Tuple(objective.cost, *rough)
-
-
 def _jumps(objective: Objective) -> list[fn.Kink]:
-    return sorted((kink for kink in _rough_parts(objective).atoms(fn.Kink) if kink.jumps), key=sp.default_sort_key)
+    return sorted((kink for kink in objective.parts.atoms(fn.Kink) if kink.jumps), key=sp.default_sort_key)
 
 
 def _moves(kink: fn.Kink, theta: sp.Symbol) -> bool:
@@ -179,7 +174,7 @@ def gradient(objective: Objective, theta: sp.Symbol) -> sp.Expr:
             alike = {other: int(sp.sign(q)) for other in jumps if (q := sp.cancel(other.switch / u)).is_Rational}
             seen |= set(alike)
             after, before = ({k: k.branch(side * sign) for k, sign in alike.items()} for side in (1, -1))
-            if not sp.Tuple(*_rough_parts(objective)[1:]).has(*alike):
+            if not any(part.has(*alike) for part in objective.parts[1:]):
                 total += _across(_put(cost, after) - _put(cost, before), u, theta, objective)
                 continue
             for side, branches in ((1, after), (-1, before)):
@@ -225,7 +220,7 @@ def _across(height: sp.Expr, switch: sp.Expr, theta: sp.Symbol, objective: Objec
     if not switch.free_symbols & objective.program.continuous:
         return sp.S.Zero
     height *= fn.signum(fixed)
-    others = sp.Tuple(height, switch, *_rough_parts(objective)[1:]).atoms(fn.Kink)
+    others = sp.Tuple(height, switch, *objective.parts[1:]).atoms(fn.Kink)
     crossed = switch.free_symbols & objective.program.continuous
     weight = height * switch.diff(theta) * _corners([k for k in others if k.jumps and k.switch.free_symbols & crossed])
     if (x := _linear_in(switch, objective)) is None:

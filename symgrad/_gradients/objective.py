@@ -17,6 +17,7 @@ from symgrad._integrate.closed_form.field import Field
 from symgrad._integrate.closed_form.pieces import inside
 from symgrad._integrate.closed_form.tidy import tidy
 from symgrad._integrate.convergence.partition import singular_argument, singular_parts
+from symgrad._integrate.convergence.ranges import Box, box_of, range_over
 from symgrad._probability.families import Density, Measure
 from symgrad._probability.program import Program, components, merged, put
 from symgrad._probability.source import Source, finite_log_density, with_log_densities
@@ -247,9 +248,37 @@ class Objective:
         gap = bound - self.measures[bound].location_scale[0]
         return tidy(expr, self.field([bound]), whole=[gap] if gap.is_Add and gap.is_polynomial() else [])
 
+    @cached_property
+    def law_parts(self) -> dict[sp.Basic, tuple[sp.Expr, ...]]:
+        """For each entry, the expressions through which its law can be rough. The expectation is smooth in these.
+
+        They are a definition's value, a family's arguments, and the density and bounds of a user's own measure. A
+        continuous law also breaks down where its scale or the like reaches 0, so the reciprocal of that is one too.
+        """
+        parts: dict[sp.Basic, tuple[sp.Expr, ...]] = {name: (v,) for name, v in self.program.definitions.items()}
+        for bound, law in self.measures.items():
+            if isinstance(law, Density):
+                arguments = [fn.held_exp(law.unnormalised.log_density(bound)), *law.support]
+            else:
+                arguments = [argument for argument in sp.flatten(law.args) if isinstance(argument, sp.Expr)]
+            if not law.discrete and self.program.parents(bound):
+                scales = (condition.expr for condition in law.requirements() if condition.relation == ">")
+                arguments += [1 / sp.factor_terms(u) for u in scales if not range_over(u, self._ranges).sign]
+            parts[bound] = tuple(argument for argument in arguments if argument.free_symbols)
+        return parts
+
+    @cached_property
+    def parts(self) -> sp.Tuple:
+        """The cost and all the `law_parts`: wherever the integrand has a kink, a jump or a pole, one of these has."""
+        return sp.Tuple(self.cost, *chain.from_iterable(self.law_parts.values()))
+
+    @cached_property
+    def _ranges(self) -> Box:
+        return box_of(self.draws)
+
     def jumps(self, *symbols: sp.Symbol) -> list[fn.Kink]:
-        """The jumps of the cost that move when one of the symbols does."""
-        return _jumps(self.cost, symbols)
+        """The jumps of the cost and of the laws that move when one of the symbols does."""
+        return _jumps(self.parts, symbols)
 
     def missed_jumps(self, *symbols: sp.Symbol) -> str:
         """The cause of bias in an estimator that differentiates the program in these symbols."""
@@ -257,30 +286,32 @@ class Objective:
         moved = program.downstream(symbols, through_draws=False)
         if jumps := _jumps(sp.Tuple(self.cost, *program.definitions.values()), moved):
             return f"the cost jumps where {quoted(jumps[0].switch)} = 0, and its derivative does not see the jump"
-        for bound, measure in self.measures.items():
-            inner = _jumps(measure.log_density(bound), moved) if measure.has(fn.Kink) else ()
+        for bound in self.measures:
+            inner = _jumps(sp.Tuple(*self.law_parts[bound]), moved)
             if jumps := [kink for kink in inner if kink.switch.free_symbols & program.names]:
                 place = quoted(jumps[0].switch)
                 return f"the law of {bound} jumps where {place} = 0, and its derivative does not see the jump"
-        laws = (
-            arg for x, law in self.draws.items() if program.parents(x) for arg in law.args if isinstance(arg, sp.Expr)
-        )
-        if edges := [u for part in (self.cost, *laws) for u in self._edges(part, moved)]:
-            return f"the cost may jump where {quoted(edges[0])} = 0, and its derivative does not see a jump"
+        owners = {"the cost": self.cost} | {
+            str(bound) if bound in program.definitions else f"the law of {bound}": sp.Tuple(*parts)
+            for bound, parts in self.law_parts.items()
+        }
+        for owner, parts in owners.items():
+            if edges := self._edges(parts, moved):
+                return f"{owner} may jump where {quoted(edges[0])} = 0, and its derivative does not see a jump"
         return ""
 
     def singular_edges(self, *symbols: sp.Symbol) -> list[sp.Expr]:
         """What may vanish under a root, a logarithm or a fraction bar, at a place that moves with the symbols.
 
-        A cost such as atan(1/(x − k)) jumps there.
+        A cost or an argument such as atan(1/(x − k)) jumps there.
         """
-        return self._edges(self.cost, frozenset(symbols))
+        return self._edges(self.parts, frozenset(symbols))
 
-    def _edges(self, expr: sp.Expr, moved: frozenset[sp.Symbol]) -> list[sp.Expr]:
+    def _edges(self, expr: sp.Basic, moved: frozenset[sp.Symbol]) -> list[sp.Expr]:
         found = []
         smooth = self.program.continuous | set(self.program.definitions)
         for u in dict.fromkeys(singular_argument(part) for part in singular_parts(expr, set(smooth))):
-            if u.free_symbols & moved and not _positive_in_each_copy(u):
+            if u.free_symbols & moved and not _positive_in_each_copy(u) and not range_over(u, self._ranges).sign:
                 field = self.field(sorted(u.free_symbols & self.program.continuous, key=str), u.free_symbols)
                 if not field.signs.of(field.of(u)):
                     found.append(u)

@@ -7,6 +7,7 @@ import sympy as sp
 from symgrad._base.errors import InputError
 from symgrad._gradients.objective import FreshSymbols, Objective
 from symgrad._gradients.sample_gradient import SampleGradient
+from symgrad._probability.families import Density
 from symgrad._probability.plan import Definition
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
@@ -86,8 +87,9 @@ def mean_baseline(objective: Objective, theta: sp.Symbol, names: FreshSymbols) -
 def optimal_baseline(objective: Objective, theta: sp.Symbol, names: FreshSymbols) -> SampleGradient:
     s, mean = objective.score(theta), objective.expectation
     plain = objective.cost * s + objective.direct(theta)
-    edged = objective.moves_support(theta) or any(law.has(fn.Kink) for law in objective.touched(theta).values())
-    drift = mean(s) if edged else 0
+    # The score has mean 0 unless θ moves an end of a support, or a jump of a user's own density.
+    has_own_density = any(isinstance(law, Density) for law in objective.touched(theta).values())
+    drift = mean(s) if objective.moves_support(theta) or (has_own_density and objective.missed_jumps(theta)) else 0
     best = fn.ratio(mean(plain * s) - mean(plain) * drift, mean(s**2) - drift**2)
     return _with_baseline(objective, theta, names, best, "the baseline of least variance")
 

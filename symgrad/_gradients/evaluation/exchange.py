@@ -17,7 +17,7 @@ from symgrad._gradients.objective import Objective, Point
 from symgrad._gradients.question import Question, holds
 from symgrad._integrate.convergence import existence
 from symgrad._integrate.convergence.growth import End, leading
-from symgrad._integrate.convergence.partition import pieces
+from symgrad._integrate.convergence.partition import pieces, singular_parts
 from symgrad._integrate.convergence.ranges import box_of, gap, interior, range_over
 from symgrad._integrate.convergence.removable import with_values
 from symgrad._integrate.convergence.series import UnknownAsymptotics
@@ -49,7 +49,7 @@ def _obstacle(question: Question, theta: sp.Symbol, point: Point) -> str:
     try:
         fault = _moving_singularity(objective, theta, point)
     except UnknownAsymptotics:
-        fault = "the cost has a singular point that moves, and it could not be followed"
+        fault = "a singular point moves, and it could not be followed"
     fault = fault or _entering_jump(objective, theta, point) or _infinite_nearby(question, theta, point)
     return fault or domination.obstacle(objective, theta, point)
 
@@ -85,7 +85,7 @@ def _verdict(derivative: Definition, point: Point) -> Convergence:
 
 
 def _moving_singularity(objective: Objective, theta: sp.Symbol, point: Point) -> str:
-    """A singular point may move only as a simple zero, with the cost finite and continuous across it."""
+    """A singular point may move only as a simple zero, with the cost and the laws finite and continuous across it."""
     for edge in objective.singular_edges(theta):
         u = fn.substitute(edge.args[0] if isinstance(edge, fn.absolute) else edge, point)
         if range_over(u, box_of({x: fn.substitute(law, point) for x, law in objective.draws.items()})).sign:
@@ -94,6 +94,11 @@ def _moving_singularity(objective: Objective, theta: sp.Symbol, point: Point) ->
             raise UnknownAsymptotics
         (x,) = u.free_symbols
         support = fn.substitute(objective.measures[x], point).support
+        rough = [
+            fn.substitute(part, point)
+            for part in objective.parts
+            if singular_parts(part, {x}) or any(kink.jumps and kink.has(x) for kink in part.atoms(fn.Kink))
+        ]
         for piece in pieces(u, x, *support):
             if piece.unsure is not None or piece.expr.has(fn.Kink):
                 raise UnknownAsymptotics
@@ -105,11 +110,11 @@ def _moving_singularity(objective: Objective, theta: sp.Symbol, point: Point) ->
                 places = [end for end in ends if not known_sign(fn.substitute(piece.expr, {x: end}))]
                 is_tame = all(
                     known_sign(fn.substitute(piece.expr.diff(x), {x: zero}))
-                    and _is_continuous(objective, point, x, zero)
+                    and all(_is_continuous(part, x, zero, support) for part in rough)
                     for zero in (*zeros(piece.expr, x, piece.low, piece.high), *places)
                 )
             if not is_tame:
-                return f"the cost is singular where {quoted(edge)} = 0, and that place moves with {theta}"
+                return f"the integrand is singular where {quoted(edge)} = 0, and that place moves with {theta}"
     return ""
 
 
@@ -119,12 +124,13 @@ def _roots(objective: Objective) -> set[sp.Basic]:
     return {x for x in objective.measures if not program.parents(x) and x not in program.plate_of}
 
 
-def _is_continuous(objective: Objective, point: Point, x: sp.Symbol, place: sp.Expr) -> bool:
-    cost, (low, high) = fn.substitute(objective.cost, point), fn.substitute(objective.measures[x], point).support
-    if cost.free_symbols - {x}:
+def _is_continuous(expr: sp.Expr, x: sp.Symbol, place: sp.Expr, support: tuple[sp.Expr, sp.Expr]) -> bool:
+    """True if the expression has one finite limit at the place, from each side that lies in the support."""
+    if expr.free_symbols - {x}:
         raise UnknownAsymptotics
+    low, high = support
     sides = [side for side, room in ((1, gap(place, high)), (-1, gap(low, place))) if room]
-    series = [leading(cost, x, End(place, side)) for side in sides]
+    series = [leading(expr, x, End(place, side)) for side in sides]
     if any(s.part(1).terms or not s.is_settled or s.limit.free_symbols for s in series):
         return False
     return sign_of(series[0].limit - series[-1].limit) == 0
