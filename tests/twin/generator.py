@@ -1,0 +1,313 @@
+"""Seeded awkward programs, and a question about each.
+
+Texts grow from `FORMS`, whose holes name other forms. A hole that stands twice in a form is filled once, and a digit
+tells holes of one kind apart. Numbers are small and dyadic, so that ties and probabilities of 0 and 1 are frequent and
+exact. A new word is one more form.
+"""
+
+import ast
+import re
+from collections import defaultdict
+from typing import NamedTuple
+
+VALUES = {"t": (0, 0, 1, 1, -1, 0.5, -0.5, 2), "p": (0.5, 0.5, 0.25, 0.25, 0.75, 0.75, 0, 1)}
+
+
+def forms(text):
+    return [form.strip() for form in re.split(r"[|\n]", text) if form.strip()]
+
+
+FORMS = {
+    "number": forms("0 | 1 | 1 | 2 | -1 | 1/2"),
+    "shift": forms("t | t | t | p | {number}"),
+    "linear": forms("""
+        {variable} | {variable} | {variable} - {shift} | {variable} - {shift} | {shift} - {variable} | t*{variable}
+        {variable} + {variable2} | {variable} - {variable2} | {variable} + t*{variable2} | t"""),
+    "rough": forms("""
+        abs({linear}) | relu({linear}) | step({linear}) | sign({linear}) | min({linear}, {shift})
+        max({linear}, {variable}) | clip({linear}, -1, 1) | {variable} >= {shift} | {variable} == {number}
+        where({linear} > 0, {variable}, {shift}) | [t, 1][{bit}] | abs(t) | {variable}**2 < {shift}"""),
+    "real": forms("{linear} | {linear} | {rough} | {rough} | {variable}*{rough} | {guarded}"),
+    "ratio": forms("""
+        {variable}/({variable} + {variable2}) | 1/{linear} | 1/(1 + {linear}) | {variable}/(1 + {variable2}**2)
+        {linear}/abs({linear}) | atan(1/{linear}) | log(abs({linear})) | sqrt({linear}) | {variable}/{variable}
+        where({variable} > 0, {shift}/{variable}, 0) | where({linear} != 0, 1/{linear}, 1) | 1/(1 + abs({linear}))"""),
+    "probability": forms("""
+        p | p | p | 1/2 | sigmoid(t) | sigmoid(t) | sigmoid({linear}) | sigmoid({rough})
+        {bit}*p | {bit}*p | {bit}/2 | 1 - {bit}*p
+        {bit} | {bit}*sigmoid(t) | clip({linear}, 0, 1) | clip({linear}, 0, 1) | step({linear})*p | [p, 1][{bit}]
+        [0, p][{bit}] | {count}/({count} + 1) | 1 - exp(-p*{count}) | where({linear} > 0, p, 1) | 1/4 + {bit}/2
+        min(1, p*{count}) | t**2/(1 + t**2) | tanh(relu({linear})) | p + {bit}/4 | p*{count}"""),
+    "rate": forms("1 | p | 2*p | {bit}*p | {bit} + p | clip({linear}, 0, 2) | step({linear}) | 1 + t*sin({variable})"),
+    "scale": forms("1 | 1 | 1 | 2 | 1/2 + p | 1 + {bit} | 1 + step({linear}) | 1 + abs(t) | p + {bit}"),
+    "location": forms("0 | t | t | {linear} | {rough} | {rough}"),
+    "trials": forms("2 | 3 | {count} | {count} | {count} | 2*{bit} | {count} + 1"),
+    "row": forms("[1/2, 1/2] | [1/4, 3/4] | [p, 1 - p] | [1 - p, p] | [1, 0] | [0, 1]") * 3
+    + forms("[1/2, 3/4] | [p, p]"),
+    "term": forms("{guarded} | {guarded} | {guarded} | {real} | {real} | {linear}**2 | {ratio}"),
+    "cost": forms("{term} | {term} | {term} + {last} | {term}*{last} | {term} + {term2} | {last}*{shift} - {term}"),
+    "total": forms("""
+        sum({term}) | sum({term}) | sum({last})**2 | sum({last})*sum({real}) | sum({last}) == 1 | sum({last}) >= 2
+        log(sum(1 + {last}**2)) | sum({last})/sum(1 + {variable}**2) | abs(sum({last}) - {shift})
+        where(sum({last}) > 0, sum({real})/sum({last}), 0) | 1/sum({last}) | exp(-sum({last}**2))"""),
+    "loss": forms("""
+        stop(f - mean(f))*log_p | stop(f > mean(f))*log_p | stop(f >= mean(f))*log_p + f | (f - mean(f))**2
+        stop((f - mean(f))/(std(f, ddof=1) + 1/8))*log_p | stop(f/mean(1 + f**2))*log_p | stop(f)*log_p + f
+        stop(where(var(f, ddof=0) > 0, (f - mean(f))/std(f, ddof=0), 0))*log_p"""),
+}
+HOLE = re.compile(r"{([a-z]+)\d?}")
+
+
+class Law(NamedTuple):
+    """A measure's form, the kind of its values, and terms that are defined only where its draw `{new}` has mass."""
+
+    form: str
+    kind: str
+    guarded: str
+
+
+BERNOULLI = Law(
+    "Bernoulli({probability})",
+    "bit",
+    """where({new}, {variable}/{probability}, 0) | where({new}, 1/{probability}, t) | {new}*exp(-log_p({new}))
+    where({new}, log({probability}), 0) | where({new}, 0, 1/(1 - {probability})) | log_p({new})
+    1/(1 - {new} + {probability})""",
+)
+BINOMIAL = Law(
+    "Binomial({trials}, {probability})",
+    "count",
+    """1/(1 + {trials} - {new}) | sqrt({trials} - {new}) | where({new} > 0, {new}/{trials}, 0) | log_p({new})
+    where({new} > 0, 1/{probability}, 0)""",
+)
+FINITE = [
+    *[BERNOULLI] * 7,
+    *[BINOMIAL] * 3,
+    Law(
+        "Categorical(probs=[{probability}/2, 1 - {probability}, {probability}/2])",
+        "count",
+        "[1/{probability}, t, 0][{new}] | exp(-log_p({new})) | where({new} == 1, log(1 - {probability}), 1)",
+    ),
+    Law("Categorical(logits=[{linear}, 0, {shift}])", "count", "[1, t, -2][{new}] | log_p({new})"),
+    Law("Categorical(probs=[{row}, {row2}][{bit}])", "bit", "1/[{row}, {row2}][{bit}][{new}]"),
+    Law("Mass(log([[{row}, {row2}], [{row3}, {row4}]][{bit}][{bit2}][x]), low=0, high=1)", "bit", "log_p({new})"),
+]
+ONE_HOT = [
+    Law("Categorical(logits=[{linear}, 0, t])", "bit", "log_p({new})"),
+    Law("Categorical(probs=[{probability}, (1 - {probability})/2, (1 - {probability})/2])", "bit", BERNOULLI.guarded),
+]
+ENDLESS = [
+    *[Law("Poisson({rate})", "count", "where({new} > 0, 1/{rate}, 0) | 1/(1 + {new})")] * 3,
+    Law("Geometric([1, 3/4][{bit}], start=0)", "count", "where({new} > 0, 1/{bit}, t)"),
+]
+NORMAL = Law("Normal({location}, {scale})", "variable", "log_p({new}) | {new}**2")
+UNIFORM = Law("Uniform({location} - 1, {location} + 1)", "variable", "sqrt({new} + 2 - {location}) | ({new} - 1)**2")
+CONTINUOUS = [
+    *[NORMAL] * 5,
+    *[UNIFORM] * 2,
+    Law("Uniform(0, {scale})", "variable", "sqrt({new}) | {new} < {scale}"),
+    Law("Uniform({shift}, {shift} + {bit})", "variable", "{new} == {shift} | {new}**2"),
+    Law("Exponential(rate={scale})", "variable", "log({new}) | exp(-{new})"),
+    Law("Laplace({location}, 1)", "variable", "log_p({new})"),
+    Law("Cauchy({location}, 1)", "variable", "atan({new}) | 1/(1 + {new}**2)"),
+    Law("TruncatedNormal({shift}, 1, low={bit})", "variable", "sqrt({new}) | {new} > {bit}"),
+]
+BIVARIATE = Law("MultivariateNormal([t, 0], scale_tril=[[1, 0], [{shift}, 1]])", "variable", "log_p({new})")
+
+# A step of a chain: its draw `{new}` from the state `{old}`, the next state, and terms as in a Law.
+CHAIN_STEPS = [
+    ("Bernoulli({old}/{left})", "{old} - {new}", "1/(1 + {next}) | sqrt({next}) | where({new}, 1/{old}, 0)"),
+    ("Bernoulli(p*{old}/2)", "{old} - {new}", "1/(1 + {next}) | log(1 + {next}) | [1, t, 3][{next}]"),
+    ("Binomial({old}, p)", "{new}", "1/(1 + {old} - {new}) | where({new} > 0, 1/{old}, t)"),
+    ("Bernoulli(min({old}, 1)*p)", "{new}", "1/(1 + {old} - {new}) | where({new}, 1/({old}*p), 0)"),
+    ("Bernoulli(sigmoid(t*{old}))", "min(2, {old}*{new} + {new})", "{next}*t | where({new}, 1/{next}, 0)"),
+    ("Bernoulli([0, p, 1][{old}])", "clip({old} + 1 - 2*{new}, 0, 2)", "{new}*exp(-log_p({new})) | abs({next} - t)"),
+]
+
+
+class Program(NamedTuple):
+    entries: dict
+    cost: str
+
+
+class Question(NamedTuple):
+    """`kind` is a method of the problem, or else of its `estimator`."""
+
+    kind: str
+    wrt: str = ""
+    estimator: str = ""
+    options: dict = {}  # noqa: RUF012 (it is never changed)
+
+    @property
+    def arguments(self):
+        return [self.wrt] if self.kind == "gradient" else []
+
+
+class Case(NamedTuple):
+    program: Program
+    question: Question
+    points: list
+
+
+def tidy(text):
+    return ast.unparse(ast.parse(text))
+
+
+class Writer:
+    """A program as it is being written."""
+
+    def __init__(self, random):
+        self.random, self.entries, self.known = random, {}, defaultdict(list)
+
+    def fill(self, form, holes=None):
+        holes = {} if holes is None else holes
+
+        def filled(match):
+            if match[0] not in holes:
+                holes[match[0]] = f"({self._grow(match[1])})"
+            return holes[match[0]]
+
+        return HOLE.sub(filled, form)
+
+    def _grow(self, kind):
+        if kind == "last":
+            return self.known["variable"][-1]
+        if kind in FORMS:
+            return self.fill(self.random.choice(list(filter(self._can_fill, FORMS[kind]))))
+        return self.random.choice(self.known[kind][-3:])
+
+    def _can_fill(self, form):
+        return all(kind in FORMS or kind in ("new", "last") or self.known[kind] for kind in HOLE.findall(form))
+
+    def draw(self, laws, *, components=1, copies=""):
+        law, number = self.random.choice([law for law in laws if self._can_fill(law.form)]), len(self.entries)
+        names = [f"{letter}{number}" for letter in "vwy"[:components]]
+        holes = {"{new}": names[0]}
+        self.entries[", ".join(names) + copies] = tidy(self.fill(law.form, holes))
+        guarded = list(filter(self._can_fill, forms(law.guarded)))
+        self.known["guarded"].append(self.fill(self.random.choice(guarded), holes))
+        kinds = ["bit", "count", "variable"]
+        for kind in kinds[kinds.index(law.kind) :]:
+            self.known[kind] += names
+
+    def sometimes_define(self):
+        if self.random.random() < 0.2:
+            name = f"d{len(self.entries)}"
+            self.entries[name] = tidy(self.fill("{rough}"))
+            self.known["variable"].append(name)
+
+    def dependent(self, *laws):
+        for each in laws:
+            self.draw(each)
+            self.sometimes_define()
+        return self.fill("{cost}")
+
+
+def finite(writer):
+    return writer.dependent(*[FINITE] * writer.random.choice([2, 2, 2, 3, 3, 4]))
+
+
+def endless(writer):
+    return writer.dependent(*writer.random.sample([ENDLESS, FINITE], 2))
+
+
+def one_continuous(writer):
+    return writer.dependent(*writer.random.sample([CONTINUOUS, FINITE], 2))
+
+
+def two_continuous(writer):
+    if writer.random.random() < 0.2:
+        writer.draw([BIVARIATE], components=2)
+    else:
+        writer.dependent([NORMAL, NORMAL, UNIFORM], [NORMAL, UNIFORM])
+    return writer.fill(writer.random.choice(["{last}", "{last}**2", "{real}", "{ratio}", "{ratio}"]))
+
+
+def one_hot(writer):
+    writer.draw(FINITE)
+    writer.draw(ONE_HOT, components=3)
+    return writer.dependent(*[FINITE] * writer.random.choice([0, 1]))
+
+
+def chain(writer):
+    """Long enough that the package takes it by recursion, and not path by path."""
+    random, terms = writer.random, []
+    (law, update, guarded), length = random.choice(CHAIN_STEPS), random.choice([4, 5, 5, 6, 8])
+    term, writer.entries["s0"] = random.choice(forms(guarded)), random.choice(["2", "2", "1", "Binomial(2, p)"])
+    for k in range(length):
+        names = {"old": f"s{k}", "new": f"a{k}", "next": f"s{k + 1}", "left": length + 2 - k}
+        writer.entries |= {f"a{k}": law.format(**names), f"s{k + 1}": update.format(**names)}
+        terms.append(term.format(**names))
+    return random.choice([terms[-1], terms[-1], " + ".join(terms), f"({terms[-1]})*a0 + t*a1"])
+
+
+def copies(writer):
+    random = writer.random
+    if random.random() < 0.3:
+        writer.draw(FINITE)
+    shared, count = dict(writer.entries), random.choice(["[2]", "[3]", "[K]"])
+    writer.draw(FINITE, copies=count)
+    if not shared and random.random() < 0.6:
+        writer.draw([BERNOULLI], copies=count)
+    return writer.fill("{total}")
+
+
+def many_copies(writer):
+    """49 is the least count n for which n*(1/n) is not 1 in float64."""
+    writer.draw([BERNOULLI._replace(form="Bernoulli({probability}/16)", guarded="log_p({new})")], copies="[49]")
+    return writer.fill("{total}")
+
+
+def continuous_copies(writer):
+    writer.draw([NORMAL, UNIFORM], copies="[2]")
+    writer.draw([BERNOULLI], copies="[2]")
+    return writer.fill("sum({guarded})")
+
+
+def group(writer):
+    return writer.dependent(*[FINITE] * writer.random.choice([1, 1, 2]))
+
+
+SHAPES = {
+    finite: 40,
+    endless: 6,
+    one_continuous: 16,
+    two_continuous: 3,
+    one_hot: 6,
+    chain: 8,
+    copies: 10,
+    many_copies: 1.5,
+    continuous_copies: 0.5,
+    group: 9,
+}
+
+
+def random_question(writer, shape, parameters):
+    random = writer.random
+    if not parameters:
+        return Question(random.choice(["expectation", "expectation", "variance"]))
+    wrt, moment = random.choice(parameters), random.choice(["mean", "variance", "variance", "bias"])
+    if shape is group:
+        samples = random.choice([2, 3, 3, 5] if len(writer.entries) == 1 else [2, 3])
+        if random.random() < 0.2:
+            return Question(moment, wrt, "score-leave-one-out", {"samples": samples})
+        return Question(moment, wrt, "surrogate", {"loss": tidy(writer.fill("{loss}")), "samples": samples})
+    kind = random.choices(["expectation", "variance", "gradient", "estimator"], [6, 1, 6, 6])[0]
+    if kind != "estimator":
+        return Question(kind, wrt if kind == "gradient" else "")
+    if shape is two_continuous:
+        return Question(moment, wrt, "pathwise")
+    name = random.choice(["score", "hybrid", "hybrid"]) if shape in (one_continuous, continuous_copies) else "score"
+    return Question(moment, wrt, name, random.choice([{}, {}, {"baseline": 1}]))
+
+
+def random_case(random):
+    writer, (shape,) = Writer(random), random.choices(list(SHAPES), list(SHAPES.values()))
+    program = Program(writer.entries, tidy(shape(writer)))
+    words = set(re.findall(r"\w+", str(program)))
+    parameters = [name for name in VALUES if name in words]
+    fixed = {"K": random.choice([1, 2, 3])} if "K" in words else {}
+    points = [
+        tuple(random.choice(VALUES[name]) for name in parameters) for _ in range(2 if shape is two_continuous else 3)
+    ]
+    points = [dict(zip(parameters, point, strict=True)) | fixed for point in dict.fromkeys(points)]
+    return Case(program, random_question(writer, shape, parameters), points)

@@ -1,0 +1,127 @@
+"""The oracle's own measures, as functions of their arguments, which are dual numbers."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from .interpreter import Dual, absolute, add_up, elementwise, entry, exp, log, where
+
+LAST_COUNT = 36  # where an endless support is cut
+
+
+class Discrete(NamedTuple):
+    """A law on 0, 1, ..., `last`. It is valid where all of its `margins` are at least 0 and its masses add up to 1."""
+
+    mass: Callable
+    last: int
+    margins: tuple = ()
+
+
+class Continuous(NamedTuple):
+    """`quantile` takes `dimension` uniform numbers to the components, which `log_density` takes in turn."""
+
+    quantile: Callable
+    log_density: Callable
+    margins: tuple = ()
+    dimension: int = 1
+
+
+def positive(u):
+    """A margin that rules out 0 as well."""
+    return Dual(np.where(u.value == 0, -1, u.value))
+
+
+def binomial(n, p):
+    def mass(x):
+        failures = np.maximum(n.value - x.value, 0)
+        return special.comb(n.value, x.value) * p**x * (1 - p) ** failures
+
+    return Discrete(mass, int(np.nan_to_num(n.value).max()), (n, p, 1 - p))
+
+
+def poisson(rate):
+    return Discrete(lambda x: exp(-rate) * rate**x / special.factorial(x.value), LAST_COUNT, (rate,))
+
+
+def geometric(p, start):
+    def mass(x):
+        return (x.value >= start.value) * p * (1 - p) ** np.maximum(x.value - start.value, 0)
+
+    return Discrete(mass, LAST_COUNT, (positive(p), 1 - p))
+
+
+def categorical(probs=None, logits=None):
+    probs = probs or [exp(logit) / add_up(map(exp, logits)) for logit in logits]
+    return Discrete(lambda x: entry(probs, x), len(probs) - 1, tuple(probs))
+
+
+def own_mass(log_mass, low, high):
+    return Discrete(lambda x: where(Dual(x.value >= low.value), exp(log_mass(x)), Dual(0)), int(high.value))
+
+
+def location_scale(quantile, log_density):
+    def law(location, scale):
+        return Continuous(
+            lambda u: [location + scale * quantile(u)],
+            lambda x: log_density((x - location) / scale) - log(scale),
+            (positive(scale),),
+        )
+
+    return law
+
+
+normal = location_scale(special.ndtri, lambda z: -(z**2) / 2 - np.log(2 * np.pi) / 2)
+normal_cdf = elementwise(special.ndtr, lambda z: np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi))
+normal_quantile = elementwise(special.ndtri, lambda u: np.exp(special.ndtri(u) ** 2 / 2) * np.sqrt(2 * np.pi))
+exponential = location_scale(lambda u: -np.log1p(-u), lambda z: -z)
+
+
+def uniform(low, high):
+    return Continuous(lambda u: [low + (high - low) * u], lambda x: -log(high - low), (high - low,))
+
+
+def truncated_normal(mean, std, low):
+    kept = normal_cdf((mean - low) / std)
+    return Continuous(
+        lambda u: [mean - std * normal_quantile(kept * (1 - u))],
+        lambda x: normal(mean, std).log_density(x) - log(kept),
+        (positive(std),),
+    )
+
+
+def bivariate_normal(mean, scale_tril):
+    (first, _), (shear, second) = scale_tril
+    leading = normal(mean[0], first)
+
+    def trailing(x):
+        return normal(mean[1] + shear * (x - mean[0]) / first, second)
+
+    return Continuous(
+        lambda u, v: [x := leading.quantile(u)[0], *trailing(x).quantile(v)],
+        lambda x, y: leading.log_density(x) + trailing(x).log_density(y),
+        (positive(first), positive(second)),
+        dimension=2,
+    )
+
+
+DISCRETE = {
+    "Bernoulli": lambda p: Discrete(lambda x: where(x, p, 1 - p), 1, (p, 1 - p)),
+    "Binomial": binomial,
+    "Poisson": poisson,
+    "Geometric": geometric,
+    "Categorical": categorical,
+    "Mass": own_mass,
+}
+CONTINUOUS = {
+    "Normal": normal,
+    "Uniform": uniform,
+    "Exponential": lambda rate: exponential(Dual(0), Dual(1) / rate),
+    "Laplace": location_scale(
+        lambda u: np.sign(0.5 - u) * np.log(2 * np.minimum(u, 1 - u)), lambda z: -absolute(z) - np.log(2)
+    ),
+    "Cauchy": location_scale(lambda u: np.tan(np.pi * (u - 0.5)), lambda z: -log(np.pi * (1 + z**2))),
+    "TruncatedNormal": truncated_normal,
+    "MultivariateNormal": bivariate_normal,
+}

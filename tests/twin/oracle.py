@@ -1,0 +1,200 @@
+"""Expectations, gradients and the moments of estimators, by enumeration and grids. It shares no code with the package.
+
+A continuous variable is integrated over its quantile. The break points are found by a scan, and each piece takes the
+tanh-sinh rule, at whose outermost nodes a pole or a heavy tail shows as a power law. A gradient comes from one-sided
+differences of the expectation, so it counts every jump.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from .paths import NoVerdict, Paths, dimension, family
+
+STEPS = np.arange(-23, 24) / 8  # the outermost nodes are about 10⁻¹² of a piece from its ends
+NODES = special.expit(np.pi * np.sinh(STEPS))
+WEIGHTS = NODES * NODES[::-1] * np.pi * np.cosh(STEPS) / 8
+NEAR_END = np.array([1, 3, 5])
+SCAN = special.ndtr(np.linspace(-6.5, 6.5, 80) + 0.0123)  # shifted, so that no point falls on a round break
+
+# Each estimator is the derivative of a loss, averaged over the group.
+LOSSES = {
+    "score": "f + stop(f - {baseline})*log_p",
+    "score-leave-one-out": "f + stop(f - mean(f))*log_p*{samples}/({samples} - 1)",
+    "pathwise": "f",
+    "hybrid": "f + stop(f - {baseline})*discrete_log_p",
+    "surrogate": "{loss}",
+}
+
+
+class DoesNotExist(Exception):
+    """The quantity is undefined or infinite, or some law is not a measure."""
+
+
+class Estimate(NamedTuple):
+    value: float
+    error: float
+
+
+class Pieces(NamedTuple):
+    """The pieces of one quantile's range, for each row of the earlier quantiles."""
+
+    row: np.ndarray
+    low: np.ndarray
+    length: np.ndarray
+
+    def add_up(self, terms):
+        return np.bincount(self.row, terms)
+
+    def weighted(self, values):
+        return values.reshape(-1, len(NODES)) * WEIGHTS * self.length[:, None]
+
+    def diverge(self, sizes):
+        """Whether the integrand grows like 1/distance, or a higher power, towards an end of each piece."""
+        sizes = sizes.reshape(-1, len(NODES))
+        ends = np.log([sizes[:, NEAR_END], sizes[:, -1 - NEAR_END]])
+        powers = -np.diff(ends) / np.diff(np.log(NODES[NEAR_END]))
+        steady = (powers.min(axis=2) > 0.985) & (np.ptp(powers, axis=2) < 0.04)
+        return steady.any(axis=0) & (self.length > 1e-3)
+
+
+def find_pieces(signature, earlier):
+    """Splits (0, 1) wherever `signature` changes, as a function of rows of quantiles."""
+    every = np.arange(len(earlier))
+    row, points = every, np.tile(SCAN, (len(earlier), 1))
+    for _ in range(12):
+        found = signature(np.column_stack([earlier[row].repeat(points.shape[1], axis=0), points.ravel()]))
+        bracket, k = np.nonzero(np.diff(found.reshape(points.shape), axis=1))
+        row, points = row[bracket], np.linspace(points[bracket, k], points[bracket, k + 1], 17, axis=1)
+        if len(row) > 12 * len(earlier) + 100:
+            raise NoVerdict
+        if not len(row):
+            break
+    row = np.concatenate([row, every, every, every])
+    ends = np.concatenate([points[:, 8], np.repeat([0, 0.5, 1], len(earlier))])
+    order = np.lexsort([ends, row])
+    row, ends = row[order], ends[order]
+    kept = np.diff(ends) > 1e-11
+    return Pieces(row[:-1][kept], ends[:-1][kept], np.diff(ends)[kept])
+
+
+class Grid:
+    """The paths of a program at one point, with the cost or the derivative of a loss on each."""
+
+    def __init__(self, program, at, loss="f", **options):
+        def run(quantiles):
+            paths = Paths(program.entries, at, quantiles, **options)
+            paths.names["f"] = paths.value(program.cost)
+            return paths, paths.value(loss)
+
+        def signature(quantiles):
+            # A kink in a later variable leaves one in this variable where it passes an end of the later one's range.
+            later, found = count - quantiles.shape[1], 0
+            for end in (1e-14, 1 - 1e-14)[: 1 + bool(later)]:
+                paths, _ = run(np.column_stack([quantiles, np.full((len(quantiles), later), end)]))
+                found = found + np.bincount(paths.row, paths.signature, len(quantiles))
+            return found
+
+        count = dimension(program.entries, at, options.get("group", 1))
+        if count > 2:
+            raise NoVerdict
+        self.levels, quantiles, volume = [], np.empty((1, 0)), np.ones(1)
+        for _ in range(count):
+            self.levels.append(pieces := find_pieces(signature, quantiles))
+            nodes = np.minimum(pieces.low[:, None] + pieces.length[:, None] * NODES, 1 - 2e-16)
+            quantiles = np.column_stack([quantiles[pieces.row].repeat(len(NODES), axis=0), nodes.ravel()])
+            volume = pieces.weighted(volume[pieces.row].repeat(len(NODES))).ravel()
+        self.paths, found = run(quantiles)
+        self.volume = volume[self.paths.row]
+        self.outcome = self._by_path(found.slope + 0 * found.value if "wrt" in options else found.value)
+        if self._anywhere(self.paths.invalid | ~np.isfinite(self._by_path(self.paths.names["f"].value))):
+            raise DoesNotExist
+        definitions = [self.paths.names[key].value for key, text in program.entries.items() if not family(text)]
+        if any(self._anywhere(~np.isfinite(self._by_path(values))) for values in (self.outcome[:, None], *definitions)):
+            raise NoVerdict
+
+    def _by_path(self, values):
+        return np.atleast_2d(values).mean(axis=1) + np.zeros(len(self.volume))
+
+    def _anywhere(self, flags):
+        """Whether the flagged paths have mass. The nodes nearest to a break point may be rounded onto or past it."""
+        volume = self.volume[flags].sum()
+        if 1e-9 < volume < 1e-5:
+            raise NoVerdict
+        return volume > 1e-9
+
+    def mean(self, function=lambda outcome: outcome):
+        terms = np.nan_to_num(function(self.outcome) * self.paths.mass, posinf=0, neginf=0)
+        value, size = np.bincount(self.paths.row, terms), np.bincount(self.paths.row, abs(terms))
+        error = 1e-13 * size + 100 * np.bincount(self.paths.row, abs(terms) * self.paths.cut)
+        divergent = np.zeros_like(value)
+        for pieces in reversed(self.levels):
+            fine, sizes = pieces.weighted(value), pieces.weighted(size)
+            own_error = abs(fine.sum(axis=1) - 2 * fine[:, 1::2].sum(axis=1)) + 4 * sizes[:, [0, -1]].sum(axis=1)
+            error = pieces.add_up(pieces.weighted(error).sum(axis=1) + own_error)
+            divergent = pieces.add_up(pieces.weighted(divergent).sum(axis=1) + pieces.diverge(size))
+            value, size = pieces.add_up(fine.sum(axis=1)), pieces.add_up(sizes.sum(axis=1))
+        if divergent[0] > 0.01:
+            raise DoesNotExist
+        if not error[0] < 1e-4 * (1 + abs(value[0])):
+            raise NoVerdict
+        return Estimate(value[0], error[0])
+
+    def variance(self):
+        centre = self.mean()
+        spread = self.mean(lambda outcome: (outcome - centre.value) ** 2)
+        return Estimate(spread.value, spread.error + centre.error**2)
+
+
+def gradient(program, at, wrt):
+    grid, slopes = Grid(program, at), []
+    centre, noise = grid.mean(), 1e-5 if grid.levels else 1e-9
+    for steps in (2.0 ** np.array([-11, -12, -13]) * side for side in (1, -1)):
+        try:
+            beside = [Grid(program, at | {wrt: at[wrt] + h}).mean() for h in steps]
+        except DoesNotExist:
+            raise NoVerdict from None  # the point is on the edge of the domain
+        if max(found.error for found in (centre, *beside)) > 3e-6 * (1 + abs(centre.value)):
+            raise NoVerdict
+        q = np.array([found.value - centre.value for found in beside]) / steps
+        if abs(q[2]) > 1.3 * abs(q[1]) > 1.69 * abs(q[0]) > 0.1:
+            raise DoesNotExist
+        error = 10 * abs(2 * q[2] - 3 * q[1] + q[0]) + noise * (1 + abs(q[2]) + abs(centre.value))
+        slopes.append(Estimate(2 * q[2] - q[1], error))
+    (right, left), error = (slope.value for slope in slopes), sum(slope.error for slope in slopes)
+    if abs(right - left) > 100 * error:
+        raise DoesNotExist
+    if abs(right - left) > error / 4 or error > 1e-3 * (1 + abs(right)):
+        raise NoVerdict
+    return Estimate((right + left) / 2, error)
+
+
+def estimator_grid(program, question, at):
+    options = {"baseline": 0, "samples": 1} | question.options
+    moving = question.estimator in ("pathwise", "hybrid") or options.get("reparameterized", False)
+    loss = LOSSES[question.estimator].format(**options)
+    return Grid(program, at, loss, wrt=question.wrt, moving=moving, group=options["samples"])
+
+
+def answer(program, question, at):
+    """An Estimate. Raises DoesNotExist or NoVerdict otherwise."""
+    if question.kind == "gradient":
+        return gradient(program, at, question.wrt)
+    if not question.estimator:
+        return Grid(program, at).mean() if question.kind == "expectation" else Grid(program, at).variance()
+    try:
+        Grid(program, at).mean()
+    except DoesNotExist:
+        raise NoVerdict from None  # the estimator of a gradient that has no objective may or may not be refused
+    for step in (2**-13, -(2**-13)):
+        beside = at | {question.wrt: at[question.wrt] + step}
+        quantiles = SCAN[:, None].repeat(2, axis=1) if dimension(program.entries, at) else np.empty((1, 0))
+        if Paths(program.entries, beside, quantiles).invalid.any():
+            raise NoVerdict  # the parameter cannot move both ways
+    grid = estimator_grid(program, question, at)
+    if question.kind == "variance":
+        return grid.variance()
+    mean = grid.mean()
+    truth = gradient(program, at, question.wrt) if question.kind == "bias" else Estimate(0, 0)
+    return Estimate(mean.value - truth.value, mean.error + truth.error)
