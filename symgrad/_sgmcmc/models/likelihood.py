@@ -1,17 +1,25 @@
-"""A target with any prior and likelihood. Its gradients and Hessians are derived from the two log-densities."""
+"""A target with any prior and likelihood, whose log-densities SymPy differentiates and NumPy evaluates."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import sympy as sp
 
+from symgrad._balls.floats import FloatFunction
+from symgrad._base.errors import NoAnswer
 from symgrad._data.columns import Column
-from symgrad._sgmcmc.models.likelihood_modes import Mode
+from symgrad._sgmcmc.models.modes import Mode, find_modes
+from symgrad._sgmcmc.models.quadratic import DenseHessians, Quadratic
 from symgrad._sgmcmc.models.target import Target
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.log_space import in_log_space
 
 _CHUNK_CELLS = 2**16  # points × rows in one pass, which then stays in the processor's cache
+_SUGGESTING_ROWS = 200
+_ZERO_STEPS = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,3 +71,121 @@ def label_notes(columns: Iterable[Column]) -> tuple[str, ...]:
     """Says which label is 1, for each column that held two."""
     coded = ((column.name, column.labels) for column in columns)
     return tuple(f"In column {name!r}, {own[1]!r} counts as 1 and {own[0]!r} as 0." for name, own in coded if own)
+
+
+class _Derivatives:
+    """An expression, its gradient and its Hessian in the parameters, as functions of points and columns."""
+
+    def __init__(self, expr: sp.Expr, parameters: Sequence[sp.Symbol], columns: Sequence[sp.Symbol] = ()) -> None:
+        self._expr, self._parameters, self._inputs = expr, parameters, [*parameters, *columns]
+        self._compiled: dict[int, FloatFunction] = {}
+
+    def __call__(self, order: int, points: np.ndarray, columns: Sequence[np.ndarray] = ()) -> np.ndarray:
+        """Shaped as `points` less its last axis, broadcast with the columns, and then an axis for each order."""
+        if order not in self._compiled:
+            entries = [self._expr]
+            for _ in range(order):
+                entries = [entry.diff(parameter) for entry in entries for parameter in self._parameters]
+            self._compiled[order] = FloatFunction(self._inputs, entries)
+        size = len(self._parameters)
+        values = self._compiled[order](*(points[..., j] for j in range(size)), *columns)
+        shape = np.broadcast_shapes(points.shape[:-1], *(column.shape for column in columns))
+        result = np.empty((len(values), *shape))
+        for slot, value in enumerate(values):
+            result[slot] = value
+        return np.moveaxis(result, 0, -1).reshape(*shape, *[size] * order)
+
+
+class SymbolicLikelihood(LikelihoodTarget):
+    """`rows` is 0 where there is a prior alone."""
+
+    def __init__(self, typed: Energies, rows: int) -> None:
+        prior, row = (_varying(in_log_space(energy), typed.parameters) for energy in (typed.prior, typed.row))
+        self.names, self.rows = tuple(parameter.name for parameter in typed.parameters), rows
+        self._energies = Energies(typed.parameters, prior, row, typed.columns)
+        self._prior = _Derivatives(prior, typed.parameters)
+        self._row = _Derivatives(row, typed.parameters, list(typed.columns))
+        self._data = [column.floats() for column in typed.columns.values()]
+
+    @property
+    def energies(self) -> Energies:
+        return self._energies
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return label_notes(self._energies.columns.values())
+
+    def energy(self, points: np.ndarray) -> np.ndarray:
+        totals = self._total(0, points)
+        return np.where(np.isnan(totals), np.inf, totals)
+
+    def derivatives(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._total(1, points), self._total(2, points)
+
+    def row_gradients(self, points: np.ndarray) -> np.ndarray:
+        return self._each_row(1, points)
+
+    def gradient(self, theta: np.ndarray, batches: np.ndarray | None) -> np.ndarray:
+        if batches is None:
+            return self._total(1, theta)
+        terms = self._row(1, theta[:, None], [column.take(batches) for column in self._data])
+        return self._prior(1, theta) + terms.sum(axis=1) * (self.rows / batches.shape[1])
+
+    @cached_property
+    def modes(self) -> list[Mode]:
+        return find_modes(self, self.names, self._suggest, self.rows)
+
+    @cached_property
+    def quadratic(self) -> Quadratic:
+        mode = self.modes[0]
+        if mode.error == np.inf:
+            raise NoAnswer(
+                "The posterior has a corner or a flat top at its mode, so it has no curvature there to linearise or "
+                "to precondition with."
+            )
+        gradients, hessians = (self._each_row(order, mode.point[None])[0] for order in (1, 2))
+        return Quadratic(mode.point, self._prior(2, mode.point), gradients, DenseHessians(hessians), mode.error)
+
+    def _each_row(self, order: int, points: np.ndarray) -> np.ndarray:
+        if not self.rows:
+            return np.empty((len(points), 0, *[self.size] * order))
+        return self._row(order, points[:, None], self._data)
+
+    def _total(self, order: int, points: np.ndarray) -> np.ndarray:
+        return self.in_chunks(lambda x: self._prior(order, x) + self._each_row(order, x).sum(axis=1), points)
+
+    def _suggest(self, near: np.ndarray) -> np.ndarray:
+        """Starts for the search for modes: the zeros and the turning points of the polynomials inside the formula.
+
+        A narrow peak, which any scan could miss, has to be written about its centre, as in exp(−10⁶·(θ − 50)²).
+        """
+        model, found = self._energies, [near[None]]
+        rows = np.unique(np.linspace(0, max(self.rows - 1, 0), _SUGGESTING_ROWS).astype(int))
+        sample = [np.sort(column)[rows] if len(self._data) == 1 else column[rows] for column in self._data]
+        for inner in _inner_polynomials(model.prior + model.row, model.parameters):
+            part = _Derivatives(inner, model.parameters, list(model.columns))
+            # Two starts for each row, since a zero may lie on either side.
+            offsets = np.array([[[1.0]], [[-1.0]]]) * (1 + np.abs(near)) * np.sqrt(np.arange(2, 2 + self.size))
+            turning = zero = np.broadcast_to(near + offsets, (2, len(rows), self.size))
+            with np.errstate(all="ignore"):
+                for _ in range(_ZERO_STEPS):
+                    slope = part(1, zero, sample)
+                    zero = zero - np.nan_to_num(slope * (part(0, zero, sample) / (slope * slope).sum(-1))[..., None])
+                inverse = np.linalg.pinv(np.nan_to_num(part(2, turning, sample)), hermitian=True)
+                turning = turning - (inverse @ part(1, turning, sample)[..., None])[..., 0]
+            found += [zero.reshape(-1, self.size), turning.reshape(-1, self.size)]
+        points = np.concatenate(found)
+        return np.unique(points[np.isfinite(points).all(axis=1)].astype(np.float32), axis=0).astype(float)
+
+
+def _varying(energy: sp.Expr, parameters: Sequence[sp.Symbol]) -> sp.Expr:
+    """Without the terms that hold no parameter. They do not shape the posterior, and may be undefined, like log y."""
+    return sp.Add(*(term for term in sp.Add.make_args(energy) if term.has(*parameters)))
+
+
+def _inner_polynomials(energy: sp.Expr, parameters: Sequence[sp.Symbol]) -> list[sp.Expr]:
+    """The arguments of functions and the bases of powers that are polynomials in the parameters."""
+    inner = {arg for node in energy.atoms(sp.Function, sp.Pow) for arg in node.args}
+    inner |= {kink.switch for kink in energy.atoms(fn.Kink)}
+    chosen = (u for u in inner if u.has(*parameters) and not u.is_Symbol and u.is_polynomial(*parameters))
+    return sorted(chosen, key=sp.default_sort_key)

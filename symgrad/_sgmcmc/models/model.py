@@ -12,8 +12,7 @@ from symgrad._sgmcmc.kernels.kernel import Kernel
 from symgrad._sgmcmc.laws.markov.operator_solver import PosteriorSolver
 from symgrad._sgmcmc.laws.solver import Solver
 from symgrad._sgmcmc.models.base import BaseModel
-from symgrad._sgmcmc.models.likelihood import Energies
-from symgrad._sgmcmc.models.likelihood_symbolic import SymbolicLikelihood
+from symgrad._sgmcmc.models.likelihood import Energies, SymbolicLikelihood
 from symgrad._sgmcmc.models.quadrature import posterior_moments
 from symgrad._sgmcmc.models.typed_formulas import Formula, TypedFormulas
 from symgrad._sgmcmc.results import Moments, counted

@@ -19,10 +19,8 @@ from symgrad._balls import compiled, precision
 from symgrad._base.errors import NoAnswer, Undefined
 from symgrad._sgmcmc.digits import DEFAULT_DIGITS
 from symgrad._sgmcmc.estimates import estimated_moments, natural_scales, weighted_moments
-from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
-from symgrad._sgmcmc.models.likelihood_modes import Mode
-from symgrad._sgmcmc.models.likelihood_search import tail_exponents
-from symgrad._sgmcmc.models.likelihood_symbolic import SymbolicLikelihood
+from symgrad._sgmcmc.models.likelihood import LikelihoodTarget, SymbolicLikelihood
+from symgrad._sgmcmc.models.modes import Mode, tail_exponents
 from symgrad._sgmcmc.models.quadratic import EPSILON
 from symgrad._sgmcmc.models.quadrature_axes import Axis, break_points, distinct_rows, rough_parts
 from symgrad._sgmcmc.results import Moments

@@ -25,7 +25,7 @@ from symgrad._sgmcmc.laws.solver import Solver
 from symgrad._sgmcmc.models.base import BaseModel
 from symgrad._sgmcmc.models.eigenbasis import Eigenbasis
 from symgrad._sgmcmc.models.float_results import FloatResults
-from symgrad._sgmcmc.models.likelihood_glm import CUMULANTS, GeneralizedLinear
+from symgrad._sgmcmc.models.generalized_linear import CUMULANTS, GeneralizedLinear
 from symgrad._sgmcmc.models.linear import LinearTarget, rational
 from symgrad._sgmcmc.models.posterior_check import posterior_by_quadrature
 from symgrad._sgmcmc.models.quadrature import posterior_moments

@@ -16,9 +16,8 @@ from symgrad._sgmcmc.laws.markov.refinement import refine
 from symgrad._sgmcmc.laws.markov.step import LangevinStep
 from symgrad._sgmcmc.laws.markov.transition import TransitionOperator
 from symgrad._sgmcmc.models import quadrature
+from symgrad._sgmcmc.models.generalized_linear import CUMULANTS, PREDICTOR, RESPONSE, GeneralizedLinear
 from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
-from symgrad._sgmcmc.models.likelihood_glm import CUMULANTS, PREDICTOR, RESPONSE, GeneralizedLinear
-from symgrad._sgmcmc.models.likelihood_logs import logaddexp
 from symgrad._sgmcmc.symbols import ETA, THETA
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.steps import Display, Grid, Prose, Section
@@ -75,7 +74,7 @@ def _model(target: LikelihoodTarget) -> Section:
     blocks += [Prose("For short, write"), *shares] if shares else []
     for words, lines in (("Differentiating gives the gradient,", gradient), ("and the Hessian,", hessian)):
         blocks += [Prose(words), *(Display(name, _printable(value.xreplace(names))) for name, value in lines.items())]
-    if any(value.has(fn.sigmoid, fn.softplus, logaddexp) for _, value in parts):
+    if any(value.has(fn.sigmoid, fn.softplus, fn.logaddexp) for _, value in parts):
         x = sp.Symbol("x", real=True)
         known = (sp.Eq(function(x), function(x).plain(), evaluate=False) for function in (fn.softplus, fn.sigmoid))
         blocks.append(Prose("Here {} and {}.", *known))
@@ -96,7 +95,7 @@ def _named_shares(formulas: list[sp.Expr]) -> tuple[list[Display], dict[sp.Expr,
 
 
 def _printable(expr: sp.Expr) -> sp.Expr:
-    return expr.replace(lambda node: isinstance(node, logaddexp), logaddexp.plain)
+    return expr.replace(lambda node: isinstance(node, fn.logaddexp), fn.logaddexp.plain)
 
 
 def _through_predictor(target: GeneralizedLinear) -> Section:

@@ -3,7 +3,7 @@
 `internal` brings a SymPy expression into these terms and `plain` takes it back.
 """
 
-from symgrad._symbolic.functions.elementary import mirrored, sigmoid, softplus
+from symgrad._symbolic.functions.elementary import logaddexp, mirrored, sigmoid, softplus
 from symgrad._symbolic.functions.kinks import (
     Kink,
     absolute,
@@ -85,6 +85,7 @@ __all__ = [
     "is_estimated",
     "limited_power",
     "log_normal_cdf",
+    "logaddexp",
     "loggamma",
     "maximum",
     "mills",

@@ -78,6 +78,23 @@ class softplus(RealFunction):
 WORDS["logsigmoid"] = Word(lambda u: -softplus(-u))
 
 
+def _ball_logaddexp(a: Ball, b: Ball) -> Ball:
+    larger, smaller = (a, b) if a.real.mid() > b.real.mid() else (b, a)
+    return larger + _ball_softplus(smaller - larger)
+
+
+@register(ball=_ball_logaddexp, floats=np.logaddexp, linear_growth=True)
+class logaddexp(RealFunction):
+    """log(exp(a) + exp(b))."""
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        a, b = self.args
+        return sigmoid(a - b if argindex == 1 else b - a)
+
+    def plain(self) -> sp.Expr:
+        return sp.log(sp.exp(self.args[0]) + sp.exp(self.args[1]))
+
+
 @register(
     ball=lambda t: -(-(-t).exp()).log1p() if t.real > 1 else -ball_log(-(-t).expm1()),
     floats=lambda t: np.where(t > 1, -np.log1p(-np.exp(-t)), -np.log(-np.expm1(-t))),

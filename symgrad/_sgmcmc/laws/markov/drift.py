@@ -15,8 +15,8 @@ from symgrad._sgmcmc.kernels.kernel import Kernel
 from symgrad._sgmcmc.kernels.update import grad
 from symgrad._sgmcmc.laws.markov.far_field import FarField, UnknownGrowth, far_fields, is_defined_everywhere
 from symgrad._sgmcmc.laws.markov.step import LangevinStep
+from symgrad._sgmcmc.models.generalized_linear import GeneralizedLinear
 from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
-from symgrad._sgmcmc.models.likelihood_glm import GeneralizedLinear
 from symgrad._sgmcmc.symbols import ETA
 
 _MARGIN = 1e-11  # relative; a case nearer than this to the border is left undecided

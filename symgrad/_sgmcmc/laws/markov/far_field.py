@@ -21,9 +21,8 @@ from symgrad._balls.floats import FloatFunction
 from symgrad._base.errors import NoAnswer, OutOfTime
 from symgrad._integrate.convergence.growth import End, leading
 from symgrad._integrate.convergence.series import ONE, Series, UnknownAsymptotics, compare
+from symgrad._sgmcmc.models.generalized_linear import CUMULANTS, PREDICTOR, GeneralizedLinear
 from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
-from symgrad._sgmcmc.models.likelihood_glm import CUMULANTS, PREDICTOR, GeneralizedLinear
-from symgrad._sgmcmc.models.likelihood_logs import logaddexp
 from symgrad._sgmcmc.models.quadrature_axes import domain_conditions
 from symgrad._symbolic import functions as fn
 
@@ -207,7 +206,7 @@ class _FarFieldRules:
 
 def _branches(term: sp.Expr) -> list[sp.Expr]:
     """The term's gradient is a weighted average of theirs, or for a sine and the like a bounded multiple."""
-    if isinstance(term, logaddexp):
+    if isinstance(term, fn.logaddexp):
         return list(term.args)
     if isinstance(term, (fn.softplus, *_BOUNDED_SLOPE)):
         return [sp.S.Zero, term.args[0]]

@@ -8,8 +8,7 @@ from symgrad._sgmcmc.kernels.kernel import Kernel
 from symgrad._sgmcmc.laws.markov.law import StationaryLaw
 from symgrad._sgmcmc.laws.markov.refinement import refine
 from symgrad._sgmcmc.laws.markov.step import langevin_step
-from symgrad._sgmcmc.models.likelihood import Energies
-from symgrad._sgmcmc.models.likelihood_symbolic import SymbolicLikelihood
+from symgrad._sgmcmc.models.likelihood import Energies, SymbolicLikelihood
 from symgrad._sgmcmc.models.quadratic import Quadratic
 from symgrad._sgmcmc.refusals import BeyondSolver
 from symgrad._sgmcmc.symbols import THETA

@@ -19,7 +19,7 @@ from symgrad._sgmcmc.laws.markov.discrete import DiscreteLaw, Refined
 from symgrad._sgmcmc.laws.markov.nystrom import FULL_REACH, Nystrom, Panels
 from symgrad._sgmcmc.laws.markov.step import LangevinStep
 from symgrad._sgmcmc.models import quadrature
-from symgrad._sgmcmc.models.likelihood_modes import Mode
+from symgrad._sgmcmc.models.modes import Mode
 from symgrad._sgmcmc.models.quadrature_axes import break_points, rough_parts
 
 _MOST_NODES = 7000  # of a collocation, whose matrix then takes 400 MB

@@ -6,28 +6,9 @@ logaddexp(a, b) it is finite everywhere, and its derivative is a weighted averag
 
 from functools import reduce
 
-import numpy as np
 import sympy as sp
 
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.functions.registry import Ball
-
-
-def _on_balls(a: Ball, b: Ball) -> Ball:
-    larger, smaller = (a, b) if a.real.mid() > b.real.mid() else (b, a)
-    return larger + fn.ENTRIES[fn.softplus].ball(smaller - larger)
-
-
-@fn.register(ball=_on_balls, floats=np.logaddexp, linear_growth=True)
-class logaddexp(fn.RealFunction):
-    """log(exp(a) + exp(b))."""
-
-    def fdiff(self, argindex: int = 1) -> sp.Expr:
-        a, b = self.args
-        return fn.sigmoid(a - b if argindex == 1 else b - a)
-
-    def plain(self) -> sp.Expr:
-        return sp.log(sp.exp(self.args[0]) + sp.exp(self.args[1]))
 
 
 def in_log_space(expr: sp.Expr) -> sp.Expr:
@@ -59,7 +40,7 @@ def _logarithm(u: sp.Expr) -> sp.Expr | None:
     if isinstance(1 - u, fn.sigmoid):
         return -fn.softplus((1 - u).args[0])
     if isinstance(u, sp.cosh):
-        return logaddexp(u.args[0], -u.args[0]) - sp.log(2)
+        return fn.logaddexp(u.args[0], -u.args[0]) - sp.log(2)
     if u.is_Pow:
         return None if (base := _logarithm(u.base)) is None else u.exp * base
     if u.is_Mul:
@@ -77,4 +58,4 @@ def _logarithm(u: sp.Expr) -> sp.Expr | None:
 
 
 def _sum_of_two(a: sp.Expr, b: sp.Expr) -> sp.Expr:
-    return fn.softplus(a + b) if 0 in (a, b) else logaddexp(a, b)
+    return fn.softplus(a + b) if 0 in (a, b) else fn.logaddexp(a, b)
