@@ -12,12 +12,12 @@ from flint import arb
 
 from symgrad._base.errors import NoAnswer
 from symgrad._gradients.objective import Objective
-from symgrad._integrate.convergence.partition import singular_parts
 from symgrad._probability.plan import Definition
 from symgrad._probability.program import free_plates, one_copy
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Draws, Joint, Mean
 from symgrad._symbolic.quoting import quoted
+from symgrad._symbolic.rough_places import jump_places, singular_places
 from symgrad._symbolic.steps import Prose
 
 Marker = sp.Function("Marker")  # Marker(θ) names each marker of the derivative in θ
@@ -100,7 +100,7 @@ def defined_gradient(objective: Objective, theta: sp.Symbol, mean: Definition) -
 def _may_break_at_a_border(objective: Objective, theta: sp.Symbol) -> bool:
     """Whether the rule may fail where two cases of its closed form meet, as when a moving kink reaches a pole."""
     program = objective.program
-    singular = singular_parts(objective.parts, set(program.variables))
+    singular = [place.part for place in singular_places(objective.parts, program.variables)]
     if objective.moves_support(theta) and (objective.jumps(theta) or any(part.has(theta) for part in singular)):
         return True
     if singular and any(_moves(kink, theta) for kink in objective.parts.atoms(fn.Kink)):
@@ -143,7 +143,7 @@ def no_corner(objective: Objective, theta: sp.Symbol) -> list[Definition]:
 
 
 def _jumps(objective: Objective) -> list[fn.Kink]:
-    return sorted((kink for kink in objective.parts.atoms(fn.Kink) if kink.jumps), key=sp.default_sort_key)
+    return [place.part for place in jump_places(objective.parts)]
 
 
 def _moves(kink: fn.Kink, theta: sp.Symbol) -> bool:

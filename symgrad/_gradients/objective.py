@@ -16,7 +16,6 @@ from symgrad._integrate.closed_form.assumptions import relevant
 from symgrad._integrate.closed_form.field import Field
 from symgrad._integrate.closed_form.pieces import inside
 from symgrad._integrate.closed_form.tidy import tidy
-from symgrad._integrate.convergence.partition import singular_argument, singular_parts
 from symgrad._integrate.convergence.ranges import Box, box_of, range_over
 from symgrad._probability.families import Density, Measure
 from symgrad._probability.program import Program, components, merged, put
@@ -27,9 +26,8 @@ from symgrad._symbolic.nodes import Draws, IndefiniteIntegral, Mean
 from symgrad._symbolic.parser import symbol
 from symgrad._symbolic.quoting import quoted
 from symgrad._symbolic.reading import name_of
-from symgrad._symbolic.steps import Calculation, Display, Prose
+from symgrad._symbolic.rough_places import jump_places, singular_places
 
-Block = Prose | Calculation | Display
 Point = dict[sp.Symbol, sp.Expr]  # a value for each parameter
 
 
@@ -201,7 +199,7 @@ class Objective:
 
     def direct(self, theta: sp.Symbol) -> sp.Expr:
         """The cost's own derivative, at fixed draws."""
-        return self.at_fixed_draws(theta).of(self.cost)
+        return self.at_fixed_draws(theta).derivative(self.cost)
 
     def score(self, theta: sp.Symbol) -> sp.Expr:
         """The derivative of the joint log-density, at fixed draws."""
@@ -278,16 +276,16 @@ class Objective:
 
     def jumps(self, *symbols: sp.Symbol) -> list[fn.Kink]:
         """The jumps of the cost and of the laws that move when one of the symbols does."""
-        return _jumps(self.parts, symbols)
+        return [place.part for place in jump_places(self.parts, symbols)]
 
     def missed_jumps(self, *symbols: sp.Symbol) -> str:
         """The cause of bias in an estimator that differentiates the program in these symbols."""
         program = self.program
         moved = program.downstream(symbols, through_draws=False)
-        if jumps := _jumps(sp.Tuple(self.cost, *program.definitions.values()), moved):
+        if jumps := jump_places(sp.Tuple(self.cost, *program.definitions.values()), moved):
             return f"the cost jumps where {quoted(jumps[0].switch)} = 0, and its derivative does not see the jump"
         for bound in self.measures:
-            inner = _jumps(sp.Tuple(*self.law_parts[bound]), moved)
+            inner = jump_places(sp.Tuple(*self.law_parts[bound]), moved)
             if jumps := [kink for kink in inner if kink.switch.free_symbols & program.names]:
                 place = quoted(jumps[0].switch)
                 return f"the law of {bound} jumps where {place} = 0, and its derivative does not see the jump"
@@ -310,7 +308,7 @@ class Objective:
     def _edges(self, expr: sp.Basic, moved: frozenset[sp.Symbol]) -> list[sp.Expr]:
         found = []
         smooth = self.program.continuous | set(self.program.definitions)
-        for u in dict.fromkeys(singular_argument(part) for part in singular_parts(expr, set(smooth))):
+        for u in dict.fromkeys(place.switch for place in singular_places(expr, smooth)):
             if u.free_symbols & moved and not _positive_in_each_copy(u) and not range_over(u, self._ranges).sign:
                 field = self.field(sorted(u.free_symbols & self.program.continuous, key=str), u.free_symbols)
                 if not field.signs.of(field.of(u)):
@@ -321,12 +319,6 @@ class Objective:
         moved = self.at_fixed_draws(theta).rates
         ends = (end for measure in self.touched(theta).values() for ends in measure.component_supports for end in ends)
         return any(end.free_symbols & moved.keys() for end in ends)
-
-
-def _jumps(expr: sp.Basic, symbols: Iterable[sp.Symbol]) -> list[fn.Kink]:
-    moved = set(symbols)
-    found = (kink for kink in expr.atoms(fn.Kink) if kink.jumps and kink.switch.free_symbols & moved)
-    return sorted(found, key=sp.default_sort_key)
 
 
 def _positive_in_each_copy(u: sp.Expr) -> bool:

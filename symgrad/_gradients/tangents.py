@@ -55,7 +55,7 @@ class Tangents:
             if not (changing := held & self.rates.keys()):
                 continue
             if bound in program.definitions:
-                rates: Sequence[sp.Expr] | None = [self.of(program.definitions[bound])]
+                rates: Sequence[sp.Expr] | None = [self.derivative(program.definitions[bound])]
             else:
                 self.reached[bound] = program.measures[bound]
                 if (rates := motion and motion(bound, program.measures[bound], self)) is None:
@@ -71,7 +71,7 @@ class Tangents:
                 elif rate != 0:
                     self.rates[name] = rate
 
-    def of(self, expr: sp.Expr) -> sp.Expr:
+    def derivative(self, expr: sp.Expr) -> sp.Expr:
         """The total derivative of an expression."""
         flat, restored, rates = self._flattened(expr)
         terms: dict[sp.Symbol, list[sp.Expr]] = {}
@@ -97,6 +97,6 @@ class Tangents:
         flat = expr.xreplace({node: name for name, node in parts.items()}) if parts else expr
         rates = {name: self.rates[name] for name in flat.free_symbols if name in self.rates}
         for name, node in parts.items():
-            if isinstance(node, Mean) and (rate := self.of(node.args[0])) != 0:
+            if isinstance(node, Mean) and (rate := self.derivative(node.args[0])) != 0:
                 rates[name] = Mean(rate, *node.args[1:]) if rate.free_symbols & self._random else rate
         return flat, {name: without_stops(node) for name, node in parts.items()}, rates

@@ -47,5 +47,5 @@ def _is_linear_in_log_p(source: Source) -> bool:
 
     program = Program({bound: shifted(law) for bound, law in source.draws.items()})
     tangents = Tangents(program, t)
-    slope = tangents.of(shifted(source.cost))
+    slope = tangents.derivative(shifted(source.cost))
     return not tangents.reached and not slope.free_symbols & {t, JOINT_LOG_P, *program.names, *tangents.draws}

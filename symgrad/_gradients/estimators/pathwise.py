@@ -69,7 +69,7 @@ def pathwise(objective: Objective, theta: sp.Symbol, names: FreshSymbols) -> Sam
     refuse_discrete(objective, theta, tangents)
     explanation = (*explained(tangents, theta), Prose("The estimator differentiates the cost along that path."))
     bias = missed_jumps(objective, theta, tangents)
-    return SampleGradient(tangents.of(objective.cost), tangents.draws, explanation, bias=bias)
+    return SampleGradient(tangents.derivative(objective.cost), tangents.draws, explanation, bias=bias)
 
 
 def hybrid(
@@ -84,7 +84,7 @@ def hybrid(
         Prose(", less the baseline {},", baseline) if baseline != 0 else "",
     )
     return SampleGradient(
-        tangents.of(objective.cost) + (objective.cost - baseline) * score,
+        tangents.derivative(objective.cost) + (objective.cost - baseline) * score,
         tangents.draws,
         (*explained(tangents, theta), words, Display(s, score)),
         bias=missed_jumps(objective, theta, tangents),

@@ -47,9 +47,9 @@ class _DiscreteChoice:
             masses, logits, drawn = law.masses(), law.logits, law.one_hot(bound)
         self.size, self.kept = len(masses), [k for k, mass in enumerate(masses) if mass != 0]
         self.masses, self.logits, self.drawn = ([each[k] for k in self.kept] for each in (masses, logits, drawn))
-        self.rates = [tangents.of(each) for each in self.logits]
+        self.rates = [tangents.derivative(each) for each in self.logits]
         given_by_logits = isinstance(law, Categorical) and law.args[1]
-        self.mass_rates = self.pushed(self.masses) if given_by_logits else [tangents.of(p) for p in self.masses]
+        self.mass_rates = self.pushed(self.masses) if given_by_logits else [tangents.derivative(p) for p in self.masses]
 
     def pushed(self, weights: Sequence[sp.Expr]) -> list[sp.Expr]:
         """J(weights) times the logits' rates, written in differences of rates so that nothing cancels in a tail."""
@@ -85,7 +85,7 @@ def _relaxed(objective: Objective, theta: sp.Symbol, moves: Callable[[_DiscreteC
 
 
 def _through(objective: Objective, tangents: Tangents, words: str) -> SampleGradient:
-    return SampleGradient(tangents.of(objective.cost), tangents.draws, (Prose(words),), bias=_RELAXED)
+    return SampleGradient(tangents.derivative(objective.cost), tangents.draws, (Prose(words),), bias=_RELAXED)
 
 
 def straight_through(objective: Objective, theta: sp.Symbol, names: FreshSymbols) -> SampleGradient:
@@ -143,7 +143,7 @@ def gumbel_softmax(
         else "The estimator differentiates the cost at the relaxed draw {}."
     )
     return SampleGradient(
-        tangents.of(objective.cost),
+        tangents.derivative(objective.cost),
         merged(tangents.draws, added),
         (Prose(words, shown[0]),),
         bias=_RELAXED,

@@ -62,7 +62,7 @@ def surrogate(
     if samples == 1:
         written = written.replace(_is_group_mean, lambda mean: mean.args[0])
     tangents = _tangents(objective, theta, reparameterized)
-    expr = tangents.of(written)
+    expr = tangents.derivative(written)
     words = Prose(
         "The estimator is the derivative in {} of this loss{}, where {} has derivative 0:",
         theta,

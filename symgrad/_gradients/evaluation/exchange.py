@@ -17,7 +17,7 @@ from symgrad._gradients.objective import Objective, Point
 from symgrad._gradients.question import Question, holds
 from symgrad._integrate.convergence import existence
 from symgrad._integrate.convergence.growth import End, leading
-from symgrad._integrate.convergence.partition import pieces, singular_parts
+from symgrad._integrate.convergence.partition import pieces
 from symgrad._integrate.convergence.ranges import box_of, gap, interior, range_over
 from symgrad._integrate.convergence.removable import with_values
 from symgrad._integrate.convergence.series import UnknownAsymptotics
@@ -28,6 +28,7 @@ from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Mean, ancestral, expectations
 from symgrad._symbolic.quoting import quoted
+from symgrad._symbolic.rough_places import singular_places
 
 _NEARBY = sp.Rational(1, 2**70)  # relative to θ
 
@@ -97,7 +98,7 @@ def _moving_singularity(objective: Objective, theta: sp.Symbol, point: Point) ->
         rough = [
             fn.substitute(part, point)
             for part in objective.parts
-            if singular_parts(part, {x}) or any(kink.jumps and kink.has(x) for kink in part.atoms(fn.Kink))
+            if singular_places(part, [x]) or any(kink.jumps and kink.has(x) for kink in part.atoms(fn.Kink))
         ]
         for piece in pieces(u, x, *support):
             if piece.unsure is not None or piece.expr.has(fn.Kink):

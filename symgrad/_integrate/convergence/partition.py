@@ -16,7 +16,7 @@ from symgrad._integrate.convergence.zeros import Endless, zeros
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import IndefiniteIntegral
-from symgrad._symbolic.rough_places import requirement, rough_places, singular_places
+from symgrad._symbolic.rough_places import requirement, rough_places
 
 _PIECES = 1000
 
@@ -35,18 +35,6 @@ class SmoothPiece:
     high: sp.Expr
     fault: sp.Expr | None = None
     unsure: sp.Expr | None = None
-
-
-def singular_argument(part: sp.Expr) -> sp.Expr:
-    """What vanishes at the singular points of one of the `singular_parts`."""
-    needs = requirement(part)
-    assert needs is not None
-    return needs.expr
-
-
-def singular_parts(expr: sp.Basic, variables: set[sp.Symbol]) -> list[sp.Expr]:
-    """The parts that are not real and finite for every value of the variables."""
-    return [place.part for place in singular_places(expr, variables)]
 
 
 def _innermost_rough_part(expr: sp.Basic, x: sp.Symbol, done: frozenset[sp.Basic]) -> sp.Expr | None:
