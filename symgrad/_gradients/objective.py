@@ -25,10 +25,12 @@ from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Draws, IndefiniteIntegral, Mean
 from symgrad._symbolic.parser import symbol
 from symgrad._symbolic.quoting import quoted
-from symgrad._symbolic.reading import name_of
+from symgrad._symbolic.reading import Wrt, is_list, name_of
 from symgrad._symbolic.rough_places import jump_places, singular_places
 
 Point = dict[sp.Symbol, sp.Expr]  # a value for each parameter
+
+_MOST_PARAMETERS = 100  # in one `wrt`, since a covariance has their square
 
 
 class FreshSymbols:
@@ -143,6 +145,14 @@ class Objective:
         for measure in self.touched(theta).values():
             measure.check_differentiable(theta)
         return theta
+
+    def parameters_in(self, wrt: Wrt) -> list[sp.Symbol]:
+        """The one parameter that `wrt` names, or each that it lists."""
+        thetas = [self.parameter(name) for name in (wrt if is_list(wrt) else [wrt])]
+        if not 0 < len(thetas) <= _MOST_PARAMETERS or len(set(thetas)) < len(thetas):
+            got = ", ".join(map(str, thetas[:10])) + ", ..." * (len(thetas) > 10)
+            raise InputError(f"wrt must list from 1 to {_MOST_PARAMETERS} parameters, each once; got [{got}].")
+        return thetas
 
     @cached_property
     def _of_laws(self) -> LawRequirements:

@@ -1,6 +1,6 @@
 """A program of random variables and a cost: the start of every question about gradients."""
 
-from collections.abc import Callable, Iterable, KeysView, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias, overload
 
@@ -26,13 +26,12 @@ from symgrad._probability.source import read_source
 from symgrad._render import text
 from symgrad._render.shown import Shown
 from symgrad._symbolic.conditions import Condition
-from symgrad._symbolic.reading import Wrt, name_of
+from symgrad._symbolic.reading import Wrt, is_list, name_of
 from symgrad._symbolic.steps import Prose, Section
 
 ParameterName: TypeAlias = str | sp.Symbol
 ParameterNames: TypeAlias = list[str] | list[sp.Symbol] | tuple[ParameterName, ...]
 
-PARAMETERS = 100  # in one `wrt`, since a covariance has their square
 _ASSUMPTIONS = {"positive": (1, ">"), "negative": (-1, ">"), "nonnegative": (1, ">="), "nonpositive": (-1, ">=")}
 
 
@@ -85,13 +84,6 @@ class Problem(Shown):
                 self._quantities[key] = Quantity(ask(self._objective, *arguments))
         return self._quantities[key]
 
-    def _thetas(self, wrt: Wrt) -> list[sp.Symbol]:
-        thetas = [self._objective.parameter(name) for name in (wrt if _is_list(wrt) else [wrt])]
-        if not 0 < len(thetas) <= PARAMETERS or len(set(thetas)) < len(thetas):
-            got = ", ".join(map(str, thetas[:10])) + ", ..." * (len(thetas) > 10)
-            raise InputError(f"wrt must list from 1 to {PARAMETERS} parameters, each once; got [{got}].")
-        return thetas
-
     def expectation(self) -> Quantity:
         """E[cost]."""
         return self._quantity("the expectation", questions.expectation_question)
@@ -114,8 +106,11 @@ class Problem(Shown):
 
         It is a Quantity. For a list of parameters it is a NumPy array of them.
         """
-        found = [self._quantity("the gradient", questions.gradient_question, theta) for theta in self._thetas(wrt)]
-        return quantity_array((len(found),), found.__getitem__) if _is_list(wrt) else found[0]
+        found = [
+            self._quantity("the gradient", questions.gradient_question, theta)
+            for theta in self._objective.parameters_in(wrt)
+        ]
+        return quantity_array((len(found),), found.__getitem__) if is_list(wrt) else found[0]
 
     @overload
     def hessian(self, wrt: ParameterName) -> Quantity: ...
@@ -129,13 +124,13 @@ class Problem(Shown):
         >>> problem.hessian("mu").formula, problem.hessian(["mu", "s"])[0, 1].formula
         (12*mu**2 + 12*s**2, 24*mu*s)
         """
-        thetas = self._thetas(wrt)
+        thetas = self._objective.parameters_in(wrt)
 
         def entry(*index: int) -> Quantity:
             pair = (thetas[i] for i in sorted(index))
             return self._quantity("the second derivative", questions.hessian_question, *pair)
 
-        return quantity_array((len(thetas),) * 2, entry) if _is_list(wrt) else entry(0, 0)
+        return quantity_array((len(thetas),) * 2, entry) if is_list(wrt) else entry(0, 0)
 
     @overload
     def estimator(self, name: str, *, wrt: ParameterName, **options: object) -> Estimator[Quantity]: ...
@@ -151,7 +146,7 @@ class Problem(Shown):
         """
         objective = self._objective
         with exclusive("Building the estimator"):
-            read_options, thetas = estimators.read_options(name, options), self._thetas(wrt)
+            read_options, thetas = estimators.read_options(name, options), self._objective.parameters_in(wrt)
             added = estimators.option_parameters(read_options, objective)
             names = FreshSymbols([*objective.names, *added, objective.cost_name])
             g = names("g")
@@ -159,7 +154,7 @@ class Problem(Shown):
             entries, runs = estimators.build(name, objective, thetas, names, read_options)
             question = questions.estimator_question(objective, thetas, entries, options, added)
         moments = EstimatorMoments(entries, called, g, runs)
-        return Estimator(name, thetas if _is_list(wrt) else thetas[0], moments, question)
+        return Estimator(name, thetas if is_list(wrt) else thetas[0], moments, question)
 
     def estimators(self, wrt: Wrt) -> tuple[str, ...]:
         """The names of the estimators that apply to the gradient in `wrt` and need no options.
@@ -173,7 +168,7 @@ class Problem(Shown):
             except InputError:
                 return False
 
-        return tuple(filter(applies, estimators.usual(self._objective, self._thetas(wrt))))
+        return tuple(filter(applies, estimators.usual(self._objective, self._objective.parameters_in(wrt))))
 
     def compare(
         self,
@@ -253,11 +248,6 @@ class Problem(Shown):
         """
         theta, name = self._objective.parameter(wrt), None if variable is None else name_of(variable)
         return self._quantity("the sample's derivative", questions.sample_derivative_question, theta, name)
-
-
-def _is_list(wrt: object) -> bool:
-    """A set has no order, and an iterator could be read only once."""
-    return isinstance(wrt, list | tuple | np.ndarray | sp.Tuple | sp.MatrixBase | KeysView)
 
 
 def _assumed(own: dict[sp.Symbol, sp.Expr]) -> tuple[Condition, ...]:

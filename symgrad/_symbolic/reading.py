@@ -1,9 +1,10 @@
 """Takes an expression in any form that a user may hand over: text, a number or SymPy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, KeysView, Sequence
 from functools import partial
 from typing import TypeAlias
 
+import numpy as np
 import sympy as sp
 
 from symgrad._base import limits
@@ -54,6 +55,11 @@ def read_typed(given: object, extra: ExtraWords | None = None) -> Typed:
 def read(given: object, extra: ExtraWords | None = None) -> sp.Expr:
     """The expression alone."""
     return read_typed(given, extra).expr
+
+
+def is_list(wrt: object) -> bool:
+    """A set has no order, and an iterator could be read only once."""
+    return isinstance(wrt, list | tuple | np.ndarray | sp.Tuple | sp.MatrixBase | KeysView)
 
 
 def name_of(given: object) -> str:

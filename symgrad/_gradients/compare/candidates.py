@@ -33,7 +33,7 @@ class Gradient:
         found = problem.gradient(wrt)
         self.problem, self.is_vector, self.entries = problem, isinstance(found, np.ndarray), entries_of(found)
         self.objective = self.entries[0].question.objective
-        self.thetas = [self.objective.parameter(name) for name in (wrt if self.is_vector else [wrt])]
+        self.thetas = self.objective.parameters_in(wrt)
         self.wrt = tuple(theta.name for theta in self.thetas) if self.is_vector else self.thetas[0].name
 
 

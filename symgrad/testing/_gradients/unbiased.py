@@ -12,7 +12,7 @@ import numpy as np
 
 from symgrad._base.errors import InputError
 from symgrad._gradients.problem import Problem
-from symgrad._symbolic.reading import Wrt
+from symgrad._symbolic.reading import Wrt, is_list
 from symgrad.testing import _bounds, _draws
 from symgrad.testing._draws import ObservedDraws
 from symgrad.testing._gradients import per_sample
@@ -71,7 +71,7 @@ def assert_unbiased(
     if samples is not None or ordered:
         raise InputError("samples and ordered describe a function. Draws are one gradient each, whatever made them.")
     names = parameter_names(problem, wrt)
-    if not isinstance(wrt, list | tuple):
+    if not is_list(wrt):
         return _test_mean(per_sample.checked(draws, rounding), problem, names[0], at, alpha)
     return per_sample.each_column(
         draws, rounding, names, alpha, lambda column, j, share: _test_mean(column, problem, names[j], at, share)

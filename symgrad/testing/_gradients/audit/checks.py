@@ -12,7 +12,7 @@ from symgrad._base import limits
 from symgrad._base.errors import InputError, NoAnswer
 from symgrad._base.value import Value
 from symgrad._gradients.problem import Problem
-from symgrad._symbolic.reading import Wrt
+from symgrad._symbolic.reading import Wrt, is_list
 from symgrad.testing import _draws
 from symgrad.testing._gradients.audit.code_moments import CodeMoments, Estimate, Subject, moments_of
 from symgrad.testing._gradients.audit.user_code import Code
@@ -158,10 +158,7 @@ def assert_unbiased_code(
 def parameter_names(problem: Problem, wrt: Wrt) -> tuple[str, ...]:
     objective = problem.expectation().question.objective
     with exclusive("Reading the parameters"):
-        names = tuple(objective.parameter(name).name for name in (wrt if isinstance(wrt, list | tuple) else [wrt]))
-    if not names or len(set(names)) < len(names):
-        raise InputError(f"wrt must name at least one parameter, and each once; got {wrt!r}.")
-    return names
+        return tuple(theta.name for theta in objective.parameters_in(wrt))
 
 
 class _TrueGradient:
@@ -170,7 +167,7 @@ class _TrueGradient:
     def __init__(self, problem: Problem, wrt: Wrt, at: Mapping[Any, Any] | None) -> None:
         if not isinstance(problem, Problem):
             raise InputError(f"The second argument must be a symgrad.Problem; got a {type(problem).__name__}.")
-        self._is_list = isinstance(wrt, list | tuple)
+        self._is_list = is_list(wrt)
         self._problem, self._question = problem, problem.expectation().question
         self.names = parameter_names(problem, wrt)
         with exclusive("Reading the point"):
