@@ -91,7 +91,11 @@ def _derivative(objective: Objective, theta: sp.Symbol) -> sp.Expr:
             family = type(law) if isinstance(law, Categorical) else Categorical
             draws[bound] = family.of(sp.Tuple(*[sp.Rational(1, len(masses))] * len(masses)), sp.false)
         if bound in tangents.reached:
-            rates += map(tangents.of, objective.law_parts[bound]) if masses else [objective.score_of(bound, tangents)]
+            rates += (
+                map(tangents.derivative, objective.law_parts[bound])
+                if masses
+                else [objective.score_of(bound, tangents)]
+            )
     slope = objective.direct(theta) + objective.cost * sp.Add(*map(fn.absolute, rates))
     return Expectation.over(*Program(draws).stated(slope))
 
