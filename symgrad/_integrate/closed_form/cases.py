@@ -18,6 +18,7 @@ from symgrad._integrate.closed_form.rational import NoRule
 from symgrad._integrate.closed_form.rules.rule import Antiderivative
 from symgrad._integrate.closed_form.tidy import tidy
 from symgrad._integrate.closed_form.work import spend
+from symgrad._integrate.convergence.existence import is_evidently_finite
 from symgrad._probability.elimination import OutOfReach, parts, separate, steps
 from symgrad._probability.families.family import LocationScale
 from symgrad._probability.plan import Definition, Plan
@@ -132,8 +133,11 @@ class _CaseDerivation:
     def _work(self, definition: Definition) -> SolvedDefinition:
         tree = definition.tree if definition.differentiates is None else definition.differentiates
         line = separate(tree, self.plan.constants)
-        solved = {node: self._solved(node) for node in parts(tree, self.plan.constants)}
-        used = {node: solved[node] for node in expectations(line)}
+        in_line = expectations(line)
+        # A leaf that the line does not use must exist all the same, and its closed form gives the conditions for that.
+        leaves = (node for node in parts(tree, self.plan.constants) if node in in_line or not is_evidently_finite(node))
+        solved = {node: self._solved(node) for node in leaves}
+        used = {node: solved[node] for node in in_line}
         self.known.update({node: solution.calculation.result for node, solution in used.items()})
         last = definition is self.plan.definitions[-1]
         if definition.differentiates is None:

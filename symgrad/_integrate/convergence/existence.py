@@ -2,10 +2,10 @@
 
 An integrand that a polynomial bounds needs only the moments of its laws. Otherwise, for one variable, the integrand is
 expanded at both ends of each smooth piece and put to the comparison test. Several variables that are tied are judged
-by a majorant that separates them.
+by a majorant that separates them, and where that fails, by the integrand's behaviour along lines.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -18,7 +18,8 @@ from symgrad._integrate.convergence.growth import End, divergence
 from symgrad._integrate.convergence.majorant import Majorant, has_gaussian_tails
 from symgrad._integrate.convergence.partition import SmoothPiece, on_branch, pieces, requirement
 from symgrad._integrate.convergence.polynomial_growth import polynomial_degree
-from symgrad._integrate.convergence.ranges import Box, Range, box_of, interior, range_over
+from symgrad._integrate.convergence.ranges import Box, Range, box_of, range_over
+from symgrad._integrate.convergence.rays import ordinary_value, ray_pairs
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.convergence.verdict import FINITE, Convergence, undecided, unlisted
 from symgrad._probability.elimination import (
@@ -26,11 +27,11 @@ from symgrad._probability.elimination import (
     OutOfReach,
     atoms_of,
     factors_of,
+    first_step,
     holder,
     parts,
     separate,
     standardised,
-    steps,
 )
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import (
@@ -61,33 +62,76 @@ def of(node: Expectation, constants: Iterable[sp.Symbol] = (), *, square: bool =
         return outside[0]
     if all(verdict.kind == "unknown" for verdict in faults) and leaves != [node] and _is_dominated(node, constants):
         return FINITE
-    if leaves != [node] and len(node.draws) + node.has(Copies) > 1 and (mixed := _of_mixture(node, constants, square)):
-        return _in_doubt(node, mixed) if mixed.kind == "unknown" else mixed
-    if (flat := standardised(node)) is None:
-        return _in_doubt(node, faults[0])
-    node, laws = flat, _marginals(flat)
+    is_program = leaves != [node] and len(node.draws) + node.has(Copies) > 1
+    if (mixed := _of_mixture(node, constants, square) if is_program else None) and mixed.kind != "unknown":
+        return mixed
+    if (flat := standardised(node, if_long=True)) is None or (mixed and not _has_needs(node, constants)):
+        return _in_doubt(node, mixed or faults[0])
+    typed, node, laws = node, flat, _marginals(flat)
     if len(laws) == 1 and not node.free_symbols:
         return of_leaf(node)
     if summed := _of_terms(node, set(laws)):
         return summed
-    # An integral that diverges along one variable, wherever the others stand, diverges as a whole.
+    divergent: list[Convergence] = []
+    for verdict in _along_lines(node, laws, leaves):
+        divergent.append(verdict)
+        if verdict.kind in ("outside", "undefined") or len(laws) == 1:
+            return verdict
+        if verdict.kind != divergent[0].kind:
+            return Convergence("undefined", f"it runs off with both signs, since {divergent[0].reason}", proven=False)
+        if len(divergent) == 1 and (square or any(_runs_off_one_way(e, verdict, constants) for e in (typed, node))):
+            return verdict
+    return _infinite_or_undefined(divergent[0]) if divergent else _in_doubt(node, faults[0])
+
+
+def _along_lines(node: Expectation, laws: dict[sp.Symbol, Law], leaves: list[Expectation]) -> Iterator[Convergence]:
+    """The divergences along each variable, wherever the others stand, and along the rays out of each singular point.
+
+    Each is a divergence of the whole. Two lines stand for all, so none is proven.
+    """
+
+    def shared(first: Convergence, second: Convergence) -> list[Convergence]:
+        diverge = first.kind == second.kind or {first.kind, second.kind} == {"inf", "-inf"}
+        return [replace(v, proven=False) for v in (first, second) if diverge and v.kind not in ("finite", "unknown")]
+
+    # A leaf in several variables, or in a linear form of them, does not show which of them is at fault.
+    is_mixed = any(len(leaf.bound_symbols) > 1 or not set(leaf.draws.values()) <= {*laws.values()} for leaf in leaves)
     for x, law in laws.items():
-        is_met = any(law in leaf.draws.values() or len(leaf.bound_symbols) > 1 for leaf in leaves)
-        if not is_met or any(part.free_symbols - {x} for part in node.atoms(IndefiniteIntegral)):
-            continue
-        first, second = (of_leaf(_slice(node, x, laws, turn)) for turn in (1, 2))
-        if {first.kind, second.kind} == {"inf", "-inf"}:
-            return Convergence("undefined", f"it runs off with both signs, since {first.reason}", proven=False)
-        if first.kind == second.kind and first.kind not in ("finite", "unknown"):
-            if (
-                first.kind in ("outside", "undefined")
-                or len(laws) == 1
-                or square
-                or node.integrand.is_extended_nonnegative
-            ):
-                return replace(first, proven=False)
-            return undecided(f"it is infinite or undefined, since {first.reason}")
-    return _in_doubt(node, faults[0])
+        is_met = is_mixed or any(law in leaf.draws.values() for leaf in leaves)
+        if is_met and not any(part.free_symbols - {x} for part in node.atoms(IndefiniteIntegral)):
+            others = " at sample values of the other variables" if len(laws) > 1 else ""
+            slices = (of_leaf(_slice(node, x, laws, turn)) for turn in (1, 2))
+            yield from (replace(v, reason=v.reason + others) for v in shared(*slices))
+    if node.free_symbols or node.has(Pair, IndefiniteIntegral):
+        return
+    with suppress(UnknownAsymptotics):
+        for place, first, second in ray_pairs(node.integrand, laws):
+            reason = f"the integrand's singularity where {place} is not integrable"
+            verdicts = shared(of_leaf(first), of_leaf(second))
+            yield from (replace(verdict, reason=reason) for verdict in verdicts if verdict.kind != "outside")
+
+
+def _runs_off_one_way(node: Expectation, infinite: Convergence, constants: Iterable[sp.Symbol]) -> bool:
+    """Whether the integrand's part of the other sign is integrable: each term is bounded on that side, or finite."""
+    box, draws = box_of(node.draws), node.draws
+    end = 0 if infinite.kind == "inf" else 1
+
+    def is_harmless(term: sp.Expr) -> bool:
+        if not range_over(term, box)[end].value.is_infinite:
+            return True
+        if isinstance(draws.get(term), PointMass):
+            return is_harmless(draws[term].args[0])
+        if term.is_Add:
+            return all(map(is_harmless, term.args))
+        if term.is_Mul and (spread := sp.expand_mul(term, deep=False)).is_Add:
+            return is_harmless(spread)
+        return all(of_leaf(leaf) == FINITE for leaf in parts(Expectation.over(term, draws), constants))
+
+    return is_harmless(node.integrand)
+
+
+def _infinite_or_undefined(infinite: Convergence) -> Convergence:
+    return undecided(f"it is infinite or undefined, since {infinite.reason}")
 
 
 def _in_doubt(node: Expectation, fault: Convergence) -> Convergence:
@@ -104,6 +148,23 @@ def is_evidently_real(node: Expectation, parameters: Box) -> bool:
     copied = ((x, law.law if isinstance(law, Copies) else law) for x, law in node.draws.items() if x.is_Symbol)
     laws = {x: law for x, law in copied if not isinstance(law, PointMass)}
     return realness.is_evidently_real(node.integrand, box_of(node.draws, parameters), laws)
+
+
+@lru_cache(maxsize=4096)
+def is_evidently_finite(leaf: Expectation) -> bool:
+    """Whether a polynomial bound proves the leaf finite for all values of the parameters."""
+    if isinstance(leaf, LaplaceIntegral):
+        return False
+    laws = _marginals(leaf)
+    standard = [law.standard(_T) for law in laws.values()]
+    is_fixed = all(
+        not law.free_symbols or (not law.discrete and own.density.free_symbols <= {_T} and own.path.is_polynomial(_T))
+        for law, own in zip(laws.values(), standard, strict=True)
+    )
+    if not is_fixed or any(sp.Tuple(own.low, own.high).free_symbols for own in standard):
+        return False
+    degree = polynomial_degree(leaf.integrand, laws)
+    return degree is not None and all(_has_moment(law, degree) for law in laws.values()) and is_evidently_real(leaf, {})
 
 
 def of_realness(node: Expectation) -> Convergence:
@@ -134,20 +195,29 @@ def _is_dominated(node: Expectation, constants: Iterable[sp.Symbol]) -> bool:
     return all(of_leaf(leaf) == FINITE for leaf in parts(bound, [*constants, *scales]))
 
 
+def _has_needs(node: Expectation, constants: Iterable[sp.Symbol]) -> bool:
+    """Whether the first step may average away a part of the integrand, so that its result says less than the whole."""
+    return (step := first_step(node, constants)) is not None and bool(step.needs)
+
+
 def _of_mixture(node: Expectation, constants: Iterable[sp.Symbol], square: bool) -> Convergence | None:
     """The verdict on a program that one step of elimination turns into a sum of expectations with positive weights."""
+    if (step := first_step(node, constants)) is None:
+        return None
     faults = []
-    for _, line in steps(node, constants)[:1]:
-        for term in sp.Add.make_args(line):
-            verdicts = {part: of(part, constants, square=square) for part in expectations(term)}
-            if wrong := [part for part, verdict in verdicts.items() if verdict != FINITE]:
-                weight = term / wrong[0]
-                if not weight.is_number or classify(weight) is not Sign.POSITIVE:
-                    return None
-                faults.append(verdicts[wrong[0]])
-    if len(faults) == 1 or {verdict.kind for verdict in faults} in ({"inf"}, {"-inf"}):
-        return replace(faults[0], proven=all(verdict.proven for verdict in faults))
-    return None
+    for term in sp.Add.make_args(step.line):
+        verdicts = {part: of(part, constants, square=square) for part in expectations(term)}
+        if wrong := [part for part, verdict in verdicts.items() if verdict != FINITE]:
+            weight = term / wrong[0]
+            if not weight.is_number or classify(weight) is not Sign.POSITIVE:
+                return None
+            faults.append(verdicts[wrong[0]])
+    if len(faults) != 1 and {verdict.kind for verdict in faults} not in ({"inf"}, {"-inf"}):
+        return None
+    found = replace(faults[0], proven=all(verdict.proven for verdict in faults))
+    # A step that has needs may have averaged away a part that runs off with the other sign.
+    is_sure = not (found.kind.endswith("inf") and step.needs) or square or _runs_off_one_way(node, found, constants)
+    return found if is_sure else _infinite_or_undefined(found)
 
 
 def has_unreal_number(tree: sp.Expr) -> bool:
@@ -195,13 +265,7 @@ def _marginals(node: Expectation) -> dict[sp.Symbol, Law]:
 
 def _slice(node: Expectation, x: sp.Symbol, laws: dict[sp.Symbol, Law], turn: int) -> Expectation:
     values = {name: sp.Rational(turn * 613 + 7 * i, 997) for i, name in enumerate(sorted(node.free_symbols, key=str))}
-    for i, (other, law) in enumerate(laws.items()):
-        low, high = law.support
-        point = interior(low, high)
-        for _ in range(1 + (turn + i) % 3):
-            point = interior(low, point) if turn % 2 else interior(point, high)
-        values[other] = low + turn % 2 if law.discrete else point
-    del values[x]
+    values |= {other: ordinary_value(law, turn, i) for i, (other, law) in enumerate(laws.items()) if other != x}
     return Expectation(fn.substitute(node.integrand, values), (x, laws[x]))
 
 

@@ -2,6 +2,9 @@
 
 `rules` applies one rule after another. `copies` removes a plate, `conditioning` one dependent variable, and `recursion`
 all those of a long program. `independent` then splits what is left into leaves, for the closed forms or for quadrature.
+
+A rule holds only where the integrand is absolutely integrable, and an average can hide that it is not. So a rule that
+averages terms of both signs also gives bounds on them. `parts` lists their leaves with the result's: all must exist.
 """
 
 from symgrad._probability.elimination.conditioning import standardised
@@ -10,7 +13,7 @@ from symgrad._probability.elimination.independent import factors_of, summed
 from symgrad._probability.elimination.polynomials import by_monomials
 from symgrad._probability.elimination.products import atoms_of, holder
 from symgrad._probability.elimination.reach import ADVICE, OutOfReach
-from symgrad._probability.elimination.rules import parts, separate, steps
+from symgrad._probability.elimination.rules import first_step, parts, separate, steps
 
 __all__ = [
     "ADVICE",
@@ -19,6 +22,7 @@ __all__ = [
     "averaged",
     "by_monomials",
     "factors_of",
+    "first_step",
     "holder",
     "parts",
     "separate",

@@ -36,6 +36,7 @@ from symgrad._symbolic.sums_of_products import gathered
 
 _DEGREE = 40  # the highest conditional moment that is written out
 _DEPTH, _PATHS = 4, 16  # the generations and the paths of a program that is still written out
+_WRITTEN = 400  # the parts of a long program's integrand that can be analysed as one expression
 
 
 @dataclass(frozen=True)
@@ -168,6 +169,24 @@ def conditional_mean(monomial: sp.Expr, x: sp.Symbol, law: Law) -> sp.Expr | Non
     return _normal_moment(law, n) if type(law) in (Normal, TruncatedNormal) else None
 
 
+def conditional_bounds(monomial: sp.Expr, x: sp.Symbol, law: Law) -> list[sp.Expr]:
+    """Terms whose sizes, added up, bound a multiple of the mean of |monomial| over x, for a law that has parents.
+
+    There are none if the monomial keeps one sign. Its conditional mean is then the bound, by Tonelli's theorem.
+    """
+    n, j = (int(monomial.as_powers_dict().get(base, 0)) for base in (x, sp.log(x)))
+    if isinstance(law, Gamma) and j % 2:  # log x is log(rate·x) − log(rate), and the first is of its mean's size
+        shape = sp.S.One if isinstance(law, Exponential) else law.args[0]
+        sizes = (sp.S.One, sp.log(law.args[-1]), fn.polygamma(0, shape + n))
+        return [_mellin(law, n, 0, 0) * size**j for size in sizes]
+    low, high = law.support
+    if isinstance(law, TruncatedNormal) and n % 2 and not (low.is_nonnegative or high.is_nonpositive):
+        mode, std = law.location_scale
+        size = fn.absolute(mode) + std
+        return [(size if low.is_infinite or high.is_infinite else fn.minimum(size, fn.maximum(-low, high))) ** n]
+    return []
+
+
 def _normal_moment(law: Law, n: int) -> sp.Expr:
     """Stein's identity E[(x − μ)·g(x)] = σ²·E[g′(x)] for each power, with a term for each end of the support."""
     mean, std = law.args[:2]
@@ -273,17 +292,23 @@ def last_eliminated(node: Expectation) -> Rewriting:
     if not means or None in means:
         return changed(node, x, change or density_ratio(x, draws, fresh))
     averages = (Expectation.over(mean * factor, draws) for mean, factor in zip(means, terms.values(), strict=True))
-    return Rewriting(Prose("average over {} given {}", x, Prose.listing(sorted(parents, key=str))), sp.Add(*averages))
+    bounds = (bound * factor for monomial, factor in terms.items() for bound in conditional_bounds(monomial, x, law))
+    reason = Prose("average over {} given {}", x, Prose.listing(sorted(parents, key=str)))
+    return Rewriting(reason, sp.Add(*averages), tuple(Expectation.over(bound, draws) for bound in bounds))
 
 
-def standardised(node: Expectation) -> Expectation | None:
-    """The same random integrand as a function of independent variables, where paths and definitions alone give that."""
+def standardised(node: Expectation, *, if_long: bool = False) -> Expectation | None:
+    """The same random integrand as a function of independent variables, where paths and definitions alone give that.
+
+    With `if_long`, a long program is written out too, unless the result would be large.
+    """
+    is_affordable = if_long and _written_size(node) <= _WRITTEN
     line: sp.Expr = node
     while isinstance(line, Expectation) and not any(isinstance(law, Copies) for law in line.draws.values()):
         draws, parents = line.draws, parents_of(line.draws)
         if rewriting := factorised(line):
             line = rewriting.line
-        elif is_long(draws):
+        elif is_long(draws) and not is_affordable:
             break
         elif names := [x for x, law in draws.items() if isinstance(law, PointMass)]:
             line = inlined(line, names).line
@@ -294,6 +319,18 @@ def standardised(node: Expectation) -> Expectation | None:
         else:
             break
     return None
+
+
+def _written_size(node: Expectation) -> int:
+    """The parts of the integrand as a tree, once each variable has its law's arguments in its place."""
+    sizes: dict[sp.Basic, int] = {}
+
+    def size(expr: sp.Basic) -> int:
+        return sum(sizes.get(part, 1) for part in sp.preorder_traversal(expr))
+
+    for bound, law in node.draws.items():
+        sizes |= dict.fromkeys(bound.free_symbols, size(law))
+    return size(node.integrand)
 
 
 def is_long(draws: Draws) -> bool:

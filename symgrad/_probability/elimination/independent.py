@@ -18,7 +18,7 @@ from symgrad._probability.elimination.reach import TIED, OutOfReach, out_of_reac
 from symgrad._probability.elimination.rewriting import namer
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.functions import substitute
-from symgrad._symbolic.nodes import Expectation, Law, Pair, expectations
+from symgrad._symbolic.nodes import Draws, Expectation, Law, Pair, expectations
 from symgrad._symbolic.sums_of_products import gathered
 
 _TRIAL = 500  # the terms after which a sum that is past the limit is given up, if no two of them have been equal
@@ -206,9 +206,15 @@ class _Separation:
     def _by_forms(self, expr: sp.Expr, forms: LinearForms) -> sp.Expr | None:
         if not 0 < forms.rank(atoms_of(expr, self.held)) < len(forms.variables):
             return None
-        reduced, draws = forms.reduced(expr, namer(self.node))
-        others = {bound: law for bound, law in self.draws.items() if bound not in forms.variables}
-        node = Expectation.over(reduced, others | draws)
+        reduction = forms.reduced(expr, namer(self.node))
+        draws = {bound: law for bound, law in self.draws.items() if bound not in forms.variables} | reduction.draws
+        for need in reduction.needs:
+            self._over(need, draws)
+        return self._over(reduction.integrand, draws)
+
+    def _over(self, integrand: sp.Expr, draws: Draws) -> sp.Expr:
+        """The mean over other variables than the node's own. Its leaves count as met."""
+        node = Expectation.over(integrand, draws)
         if not isinstance(node, Expectation):
             return node
         line, met = separated(node, self.constants)

@@ -3,16 +3,20 @@
 Where an integrand is a polynomial times a function of r linear forms, Gram–Schmidt turns the forms into r independent
 Normals u. Given u, the variables are Normal with some covariance C, and the polynomial's conditional mean is
 exp(½·Σ Cᵢⱼ·∂ᵢ∂ⱼ) applied to it, which is Isserlis's theorem. That leaves an integral of dimension r.
+
+The tower rule holds only for an integrand that is absolutely integrable, and the conditional mean does not show that:
+the mean of x/(x + y) given x + y is ½. So bounds on the integrand's terms come with it, and must be integrable too.
 """
 
 from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import count
+from typing import NamedTuple
 
 import sympy as sp
 from flint import fmpq_mpoly
 
-from symgrad._probability.elimination.polynomials import Polynomial, in_one_ring
+from symgrad._probability.elimination.polynomials import Polynomial, by_monomials, in_one_ring
 from symgrad._probability.elimination.products import Held, atoms_of
 from symgrad._probability.elimination.rewriting import Fresh
 from symgrad._probability.families import Normal
@@ -22,6 +26,14 @@ from symgrad._symbolic.sums_of_products import gathered
 
 Form = tuple[sp.Expr, ...]  # a coefficient for each Normal variable
 _TIDIED = 40  # the operations in a variance that is worth factoring
+
+
+class Reduction(NamedTuple):
+    """An integrand in new variables with the same mean as the old one, provided that each of `needs` is integrable."""
+
+    integrand: sp.Expr
+    draws: Draws
+    needs: list[sp.Expr]
 
 
 def _dot(first: Iterable[sp.Expr], second: Iterable[sp.Expr]) -> sp.Expr:
@@ -111,7 +123,7 @@ class LinearForms:
         linear = (atom for atom in extremes if all(self.held(arg) and self.affine(arg) for arg in atom.args))
         return expr.xreplace({atom: through_difference(atom) for atom in linear})
 
-    def reduced(self, expr: sp.Expr, fresh: Fresh) -> tuple[sp.Expr, Draws]:
+    def reduced(self, expr: sp.Expr, fresh: Fresh) -> Reduction:
         """An integrand with the same mean, in one new Normal for each independent form inside its functions."""
         atoms = list(atoms_of(expr, self.held))
         is_polynomial_free = self.rank([expr]) == self.rank(atoms)
@@ -135,9 +147,37 @@ class LinearForms:
             directions.append((covariances, variance, u - mean))
         images = {form: _dot(coordinates, values) for form, coordinates in basis.items()}
         if is_polynomial_free:
-            return self._rewritten(expr, images), draws
+            return Reduction(self._rewritten(expr, images), draws, [])
         terms = self._conditional_mean(expr, means, variances, directions).collected(self._is_function)
-        return sp.Add(*(self._rewritten(key, images) * factor.expr() for key, factor in terms.items())), draws
+        averaged = sp.Add(*(self._rewritten(key, images) * factor.expr() for key, factor in terms.items()))
+        return Reduction(averaged, draws, self._bounds(expr, images, draws))
+
+    def _bounds(self, expr: sp.Expr, images: dict[Form, sp.Expr], draws: Draws) -> list[sp.Expr]:
+        """Functions of the forms u whose integrability implies that of the expression.
+
+        A term is g(u) times a product of n Normals. Given u, that product's absolute mean is O(1 + |u|ⁿ).
+        """
+        atoms = {atom: self._rewritten(atom, images) for atom in atoms_of(expr, self.held)}
+        expr = expr.xreplace(atoms)
+        if any(power.exp.is_negative for atom in atoms for power in atom.atoms(sp.Pow)):
+            expr = expr.xreplace(self._solved(images))  # a polynomial that vanishes with a form may cancel its pole
+        degrees: dict[sp.Expr, int] = {}
+        for monomial, g in by_monomials(expr, self._is_function).items():
+            _, g = g.as_content_primitive()[1].as_independent(*draws, *self.held(g), as_Add=False)
+            degree = 0 if monomial == 1 else sum(monomial.as_powers_dict().values())
+            degrees[g] = max(degree, degrees.get(g, 0))
+        return [g * (1 + sp.Add(*(u**2 for u in draws))) ** ((n + 1) // 2) for g, n in degrees.items()]
+
+    def _solved(self, images: dict[Form, sp.Expr]) -> dict[sp.Symbol, sp.Expr]:
+        """One Normal for each independent form, in terms of the forms' images and the other Normals."""
+        values: dict[sp.Symbol, sp.Expr] = {}
+        for form, image in images.items():
+            gap = (_dot(form, self.laws) - image).xreplace(values)
+            if slopes := {x: slope for x in self.laws if (slope := _cancelled(gap.diff(x))) != 0}:
+                x = max(slopes, key=lambda x: slopes[x].is_number)
+                value = -gap.xreplace({x: sp.S.Zero}) / slopes[x]
+                values = {y: other.xreplace({x: value}) for y, other in values.items()} | {x: value}
+        return values
 
     def _is_function(self, atom: sp.Expr) -> bool:
         return bool(self.held(atom) & self.variables)

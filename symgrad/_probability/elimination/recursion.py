@@ -11,7 +11,12 @@ from operator import mul
 
 import sympy as sp
 
-from symgrad._probability.elimination.conditioning import conditional_mean, density_ratio, standard_path
+from symgrad._probability.elimination.conditioning import (
+    conditional_bounds,
+    conditional_mean,
+    density_ratio,
+    standard_path,
+)
 from symgrad._probability.elimination.linear_forms import LinearForms
 from symgrad._probability.elimination.polynomials import Polynomial, TooManyTerms, by_monomials, everything
 from symgrad._probability.elimination.products import Held, Symbols, atoms_of, holder, is_arithmetic, opened
@@ -23,6 +28,7 @@ from symgrad._probability.families import Beta, Gamma, Laplace, Logistic, Normal
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Draws, Expectation, Law, PointMass, expectations
 from symgrad._symbolic.steps import Prose
+from symgrad._symbolic.sums_of_products import gathered
 
 _UNNAMED, _RATIO = 150, 6  # coefficients get names past so many terms: in all, and for each product of variables
 _MONOMIALS = 1500  # the different products that one variable may stand in
@@ -85,6 +91,18 @@ def _check_nesting(draws: Draws, held: Held) -> None:
             )
             if len(nests[x]) > TIED:
                 raise too_many_tied(y for y in variables_of(draws) if y in nests[x][-1])
+
+
+def _proportional_sums(terms: dict[sp.Expr, Polynomial]) -> list[sp.Expr]:
+    """Adds up the products whose coefficients are proportional. Each sum must be integrable on its own.
+
+    Other products cancel only for certain values of the weights, which is to say on average and not on each path.
+    """
+    leading = {key: factor.terms.leading_coefficient() for key, factor in terms.items()}
+    scaled = (
+        (tuple((terms[key].terms / c).terms()), sp.Rational(int(c.p), int(c.q)) * key) for key, c in leading.items()
+    )
+    return list(gathered(scaled).values())
 
 
 class _Backward:
@@ -171,7 +189,7 @@ class _Backward:
         terms = message.collected(self.held)
         values = self.coefficients.written(list(terms.values()))
         if values is not None and not expectations(sp.Tuple(*values)):
-            self.needs += [self._leaf(key) for key, value in zip(terms, values, strict=True) if value == 0]
+            self.needs += [] if self.may_cancel else map(self._leaf, _proportional_sums(terms))
             return Expectation.over(sp.Add(*map(mul, terms, values)), self.deferred)
         message = Polynomial.combination([(factor, self._leaf(key)) for key, factor in terms.items()], everything)
         self.needs += [atom for atom in message.atoms if isinstance(atom, Expectation)]
@@ -200,7 +218,8 @@ class _Backward:
 
         def mean(key: sp.Expr) -> sp.Expr:
             if x.is_Symbol and (found := conditional_mean(key, x, law)) is not None:
-                return self._guarded(found)
+                bounds = conditional_bounds(key, x, law) if parents else []
+                return sp.Add(self._guarded(found), *(self.coefficients.hidden(sp.S.Zero) * bound for bound in bounds))
             if parents:
                 self.deferred[ratio().variable] = ratio().law
                 return self._within_reach(ratio().weight * self._at(key, x, ratio().value))

@@ -73,6 +73,11 @@ def parts(tree: sp.Basic, constants: Iterable[sp.Symbol] = ()) -> list[Expectati
     return list(dict.fromkeys(leaf for _, leaves in _each(tree, constants).values() for leaf in leaves))
 
 
+def first_step(node: Expectation, constants: Iterable[sp.Symbol] = ()) -> Rewriting | None:
+    """The first rule's result, or None if the variables are independent already."""
+    return _rewriting(node, frozenset(constants) & node.free_symbols)
+
+
 def steps(tree: sp.Expr, constants: Iterable[sp.Symbol] = ()) -> list[tuple[Prose, sp.Expr]]:
     """The lines, each with its reason, that lead to expectations over independent variables."""
     found, fixed = [], frozenset(constants)
