@@ -42,14 +42,13 @@ FORMS = {
     "scale": forms("1 | 1 | 1 | 2 | 1/2 + p | 1 + {bit} | 1 + step({linear}) | 1 + abs(t) | p + {bit}"),
     "location": forms("0 | t | t | {linear} | {rough} | {rough}"),
     "trials": forms("2 | 3 | {count} | {count} | {count} | 2*{bit} | {count} + 1"),
-    "row": forms("[1/2, 1/2] | [1/4, 3/4] | [p, 1 - p] | [1 - p, p] | [1, 0] | [0, 1]") * 3
-    + forms("[1/2, 3/4] | [p, p]"),
+    "row": forms("[1/4, 3/4] | [p, 1 - p] | [1 - p, p] | [1, 0] | [0, 1]") * 4 + forms("[1/2, 3/4] | [p, p]"),
     "term": forms("{guarded} | {guarded} | {guarded} | {real} | {real} | {linear}**2 | {ratio}"),
     "cost": forms("{term} | {term} | {term} + {last} | {term}*{last} | {term} + {term2} | {last}*{shift} - {term}"),
     "total": forms("""
-        sum({term}) | sum({term}) | sum({last})**2 | sum({last})*sum({real}) | sum({last}) == 1 | sum({last}) >= 2
-        log(sum(1 + {last}**2)) | sum({last})/sum(1 + {variable}**2) | abs(sum({last}) - {shift})
-        where(sum({last}) > 0, sum({real})/sum({last}), 0) | 1/sum({last}) | exp(-sum({last}**2))"""),
+        sum({term} + {last}) | sum({term}*{last}) | sum({last})**2 | sum({last})*sum({real} - {last}) | sum({last}) == 1
+        log(sum(1 + {last}**2)) | sum({last})/sum(1 + {last}**2) | abs(sum({last}) - {shift}) | sum({last}) >= 2
+        where(sum({last}) > 0, sum({real}*{last})/sum({last}), 0) | 1/sum({last}) | exp(-sum({last}**2))"""),
     "loss": forms("""
         stop(f - mean(f))*log_p | stop(f > mean(f))*log_p | stop(f >= mean(f))*log_p + f | (f - mean(f))**2
         stop((f - mean(f))/(std(f, ddof=1) + 1/8))*log_p | stop(f/mean(1 + f**2))*log_p | stop(f)*log_p + f
@@ -109,6 +108,12 @@ CONTINUOUS = [
     Law("Exponential(rate={scale})", "variable", "log({new}) | exp(-{new})"),
     Law("Laplace({location}, 1)", "variable", "log_p({new})"),
     Law("Cauchy({location}, 1)", "variable", "atan({new}) | 1/(1 + {new}**2)"),
+    Law("LogNormal({location}/2, 1/4)", "variable", "log({new})"),
+    Law("Gamma(2, rate={scale})", "variable", "1/{new} | log_p({new})"),
+    Law("Beta({scale}, 1)", "variable", "log({new}) | sqrt(1 - {new})"),
+    Law("Density({location}*x, low=0, high=1, normalize=True)", "variable", "log_p({new}) | sqrt({new})"),
+    Law("Density(log(step(x - {bit})*step({bit} + 1 - x)), low=0, high=2)", "variable", "sqrt({new} - {bit})"),
+    Law("Density(log(1 + ({probability} - 1/2)*(4*x - 2)), low=0, high=1)", "variable", "log_p({new})"),
     Law("TruncatedNormal({shift}, 1, low={bit})", "variable", "sqrt({new}) | {new} > {bit}"),
 ]
 BIVARIATE = Law("MultivariateNormal([t, 0], scale_tril=[[1, 0], [{shift}, 1]])", "variable", "log_p({new})")
@@ -130,10 +135,10 @@ class Program(NamedTuple):
 
 
 class Question(NamedTuple):
-    """`kind` is a method of the problem, or else of its `estimator`."""
+    """`kind` is a method of the problem, or else of its `estimator`. A covariance is that of the two parameters."""
 
     kind: str
-    wrt: str = ""
+    wrt: str | list = ""
     estimator: str = ""
     options: dict = {}  # noqa: RUF012 (it is never changed)
 
@@ -240,6 +245,11 @@ def chain(writer):
     return random.choice([terms[-1], terms[-1], " + ".join(terms), f"({terms[-1]})*a0 + t*a1"])
 
 
+def irregular_chain(writer):
+    writer.dependent(*[[BERNOULLI]] * writer.random.choice([5, 6]))
+    return " + ".join(writer.random.sample(writer.known["guarded"], 2))
+
+
 def copies(writer):
     random = writer.random
     if random.random() < 0.3:
@@ -267,17 +277,24 @@ def group(writer):
     return writer.dependent(*[FINITE] * writer.random.choice([1, 1, 2]))
 
 
+def continuous_group(writer):
+    writer.draw([NORMAL, UNIFORM])
+    return writer.fill("{real}")
+
+
 SHAPES = {
-    finite: 40,
+    finite: 38,
     endless: 6,
     one_continuous: 16,
     two_continuous: 3,
     one_hot: 6,
-    chain: 8,
+    chain: 7,
+    irregular_chain: 3,
     copies: 10,
     many_copies: 1.5,
     continuous_copies: 0.5,
-    group: 9,
+    group: 8.5,
+    continuous_group: 0.5,
 }
 
 
@@ -291,13 +308,22 @@ def random_question(writer, shape, parameters):
         if random.random() < 0.2:
             return Question(moment, wrt, "score-leave-one-out", {"samples": samples})
         return Question(moment, wrt, "surrogate", {"loss": tidy(writer.fill("{loss}")), "samples": samples})
+    if shape is continuous_group:
+        options = {"loss": "stop(f - mean(f))*log_p + f*mean(f)", "samples": 2}
+        return Question("mean", wrt, "surrogate", options | {"reparameterized": random.random() < 0.5})
     kind = random.choices(["expectation", "variance", "gradient", "estimator"], [6, 1, 6, 6])[0]
     if kind != "estimator":
         return Question(kind, wrt if kind == "gradient" else "")
+    if len(parameters) == 2 and random.random() < 0.3:
+        wrt, moment = parameters, random.choice(["covariance", "variance"])
     if shape is two_continuous:
         return Question(moment, wrt, "pathwise")
-    name = random.choice(["score", "hybrid", "hybrid"]) if shape in (one_continuous, continuous_copies) else "score"
-    return Question(moment, wrt, name, random.choice([{}, {}, {"baseline": 1}]))
+    moving = shape in (one_continuous, continuous_copies) and random.random() < 0.6
+    if random.random() < 0.15:
+        drawn = [key.split(",")[0] for key, text in writer.entries.items() if text[0].isupper()]
+        loss = f"stop(f)*log_p({random.choice(drawn)}) + f" if "[" not in "".join(drawn) else "f*log_p"
+        return Question(moment, wrt, "surrogate", {"loss": loss, "reparameterized": moving})
+    return Question(moment, wrt, "hybrid" if moving else "score", random.choice([{}, {}, {"baseline": 1}]))
 
 
 def random_case(random):

@@ -141,7 +141,8 @@ def as_calls(program, question):
     if question.estimator:
         options = "".join(f", {name}={value!r}" for name, value in question.options.items())
         source += f".estimator({question.estimator!r}, wrt={question.wrt!r}{options})"
-    return source, f"{source}.{question.kind}({', '.join(map(repr, question.arguments))})"
+    entry = "[0, 1]" if question.kind == "covariance" else ""
+    return source, f"{source}.{question.kind}({', '.join(map(repr, question.arguments))}){entry}"
 
 
 def verdicts(case):
@@ -152,13 +153,15 @@ def verdicts(case):
     @cache
     def source():
         problem = sg.Problem(*program)
-        return (
-            problem.estimator(question.estimator, wrt=question.wrt, **question.options)
-            if question.estimator
-            else problem
-        )
+        if not question.estimator:
+            return problem
+        return problem.estimator(question.estimator, wrt=question.wrt, **question.options)
 
-    quantity = cache(lambda: getattr(source(), question.kind)(*question.arguments))
+    @cache
+    def quantity():
+        found = getattr(source(), question.kind)(*question.arguments)
+        return found[0, 1] if question.kind == "covariance" else found
+
     truths = [expected(program, question, at) for at in points]
 
     def verdict(call, said, truth):
@@ -184,9 +187,10 @@ def verdicts(case):
             return
         try:
             with np.errstate(all="ignore"):
-                fault = fault_in_draws(draws, oracle.estimator_grid(program, question, points[0]))
+                grids = oracle.estimator_grids(program, question, points[0])
+                fault = next(filter(None, map(fault_in_draws, draws.reshape(DRAWS, -1).T, grids)), None)
             yield Verdict("wrong" if fault else "right", call, fault, truths[0])
-        except NoVerdict:
+        except (NoVerdict, DoesNotExist):
             yield Verdict("not judged")
 
 

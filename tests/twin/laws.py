@@ -1,6 +1,7 @@
 """The oracle's own measures, as functions of their arguments, which are dual numbers."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,15 @@ class Continuous(NamedTuple):
     log_density: Callable
     margins: tuple = ()
     dimension: int = 1
+
+
+class OwnDensity(NamedTuple):
+    """Drawn evenly from its range and weighted by its density, so its draws cannot follow a parameter."""
+
+    log_density: Callable
+    low: Dual
+    high: Dual
+    margins: tuple = ()
 
 
 def positive(u):
@@ -61,6 +71,15 @@ def own_mass(log_mass, low, high):
     return Discrete(lambda x: where(Dual(x.value >= low.value), exp(log_mass(x)), Dual(0)), int(high.value))
 
 
+def own_density(log_density, low, high, normalize=None):
+    """The mass is taken to be 1 unless it is to be normalised, and then the density must be smooth."""
+    if normalize is None:
+        return OwnDensity(log_density, low, high)
+    half, rule = (high - low) / 2, zip(*np.polynomial.legendre.leggauss(12), strict=True)
+    mass = add_up(half * weight * exp(log_density(low + half * (1 + node))) for node, weight in rule)
+    return OwnDensity(lambda x: log_density(x) - log(mass), low, high)
+
+
 def location_scale(quantile, log_density):
     def law(location, scale):
         return Continuous(
@@ -80,6 +99,25 @@ exponential = location_scale(lambda u: -np.log1p(-u), lambda z: -z)
 
 def uniform(low, high):
     return Continuous(lambda u: [low + (high - low) * u], lambda x: -log(high - low), (high - low,))
+
+
+def log_normal(mu, sigma):
+    inner = normal(mu, sigma)
+    return Continuous(
+        lambda u: [exp(inner.quantile(u)[0])], lambda x: inner.log_density(log(x)) - log(x), inner.margins
+    )
+
+
+def gamma(shape, rate):
+    """For a shape that does not depend on the parameter."""
+    a = shape.value
+    standard = location_scale(partial(special.gammaincinv, a), lambda z: (a - 1) * log(z) - z - special.gammaln(a))
+    return standard(Dual(0), Dual(1) / rate)
+
+
+def beta(a, b):
+    """For b = 1."""
+    return Continuous(lambda u: [exp(Dual(np.log(u)) / a)], lambda x: log(a) + (a - 1) * log(x), (positive(a),))
 
 
 def truncated_normal(mean, std, low):
@@ -122,6 +160,10 @@ CONTINUOUS = {
         lambda u: np.sign(0.5 - u) * np.log(2 * np.minimum(u, 1 - u)), lambda z: -absolute(z) - np.log(2)
     ),
     "Cauchy": location_scale(lambda u: np.tan(np.pi * (u - 0.5)), lambda z: -log(np.pi * (1 + z**2))),
+    "LogNormal": log_normal,
+    "Gamma": gamma,
+    "Beta": beta,
+    "Density": own_density,
     "TruncatedNormal": truncated_normal,
     "MultivariateNormal": bivariate_normal,
 }

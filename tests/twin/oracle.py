@@ -5,6 +5,7 @@ tanh-sinh rule, at whose outermost nodes a pole or a heavy tail shows as a power
 differences of the expectation, so it counts every jump.
 """
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -106,7 +107,7 @@ class Grid:
             quantiles = np.column_stack([quantiles[pieces.row].repeat(len(NODES), axis=0), nodes.ravel()])
             volume = pieces.weighted(volume[pieces.row].repeat(len(NODES))).ravel()
         self.paths, found = run(quantiles)
-        self.volume = volume[self.paths.row]
+        self.rows, self.volume = len(volume), volume[self.paths.row]
         self.outcome = self._by_path(found.slope + 0 * found.value if "wrt" in options else found.value)
         if self._anywhere(self.paths.invalid | ~np.isfinite(self._by_path(self.paths.names["f"].value))):
             raise DoesNotExist
@@ -126,8 +127,10 @@ class Grid:
 
     def mean(self, function=lambda outcome: outcome):
         terms = np.nan_to_num(function(self.outcome) * self.paths.mass, posinf=0, neginf=0)
-        value, size = np.bincount(self.paths.row, terms), np.bincount(self.paths.row, abs(terms))
-        error = 1e-13 * size + 100 * np.bincount(self.paths.row, abs(terms) * self.paths.cut)
+        value, size, at_cut = (
+            np.bincount(self.paths.row, each, self.rows) for each in (terms, abs(terms), abs(terms) * self.paths.cut)
+        )
+        error = 1e-13 * size + 100 * at_cut
         divergent = np.zeros_like(value)
         for pieces in reversed(self.levels):
             fine, sizes = pieces.weighted(value), pieces.weighted(size)
@@ -141,10 +144,12 @@ class Grid:
             raise NoVerdict
         return Estimate(value[0], error[0])
 
-    def variance(self):
-        centre = self.mean()
-        spread = self.mean(lambda outcome: (outcome - centre.value) ** 2)
-        return Estimate(spread.value, spread.error + centre.error**2)
+
+def covariance(first, second):
+    """Of the outcomes of two grids, which have the same paths."""
+    a, b = first.mean(), second.mean()
+    found = first.mean(lambda outcome: (outcome - a.value) * (second.outcome - b.value))
+    return Estimate(found.value, found.error + a.error * b.error)
 
 
 def gradient(program, at, wrt):
@@ -170,11 +175,16 @@ def gradient(program, at, wrt):
     return Estimate((right + left) / 2, error)
 
 
-def estimator_grid(program, question, at):
+def estimator_grids(program, question, at):
+    """One for each parameter in `wrt`."""
     options = {"baseline": 0, "samples": 1} | question.options
     moving = question.estimator in ("pathwise", "hybrid") or options.get("reparameterized", False)
-    loss = LOSSES[question.estimator].format(**options)
-    return Grid(program, at, loss, wrt=question.wrt, moving=moving, group=options["samples"])
+    loss, names = LOSSES[question.estimator].format(**options), np.atleast_1d(question.wrt)
+    quantiles = SCAN[:, None].repeat(2, axis=1) if dimension(program.entries, at) else np.empty((1, 0))
+    for name, step in product(names, (2**-13, -(2**-13))):
+        if Paths(program.entries, at | {name: at[name] + step}, quantiles).invalid.any():
+            raise NoVerdict  # the parameter cannot move both ways
+    return [Grid(program, at, loss, wrt=name, moving=moving, group=options["samples"]) for name in names]
 
 
 def answer(program, question, at):
@@ -182,19 +192,17 @@ def answer(program, question, at):
     if question.kind == "gradient":
         return gradient(program, at, question.wrt)
     if not question.estimator:
-        return Grid(program, at).mean() if question.kind == "expectation" else Grid(program, at).variance()
+        grid = Grid(program, at)
+        return grid.mean() if question.kind == "expectation" else covariance(grid, grid)
     try:
         Grid(program, at).mean()
     except DoesNotExist:
         raise NoVerdict from None  # the estimator of a gradient that has no objective may or may not be refused
-    for step in (2**-13, -(2**-13)):
-        beside = at | {question.wrt: at[question.wrt] + step}
-        quantiles = SCAN[:, None].repeat(2, axis=1) if dimension(program.entries, at) else np.empty((1, 0))
-        if Paths(program.entries, beside, quantiles).invalid.any():
-            raise NoVerdict  # the parameter cannot move both ways
-    grid = estimator_grid(program, question, at)
+    grids = estimator_grids(program, question, at)
+    if question.kind == "covariance":
+        return covariance(*grids)
     if question.kind == "variance":
-        return grid.variance()
-    mean = grid.mean()
+        return Estimate(*np.sum([covariance(grid, grid) for grid in grids], axis=0))
+    mean = grids[0].mean()
     truth = gradient(program, at, question.wrt) if question.kind == "bias" else Estimate(0, 0)
     return Estimate(mean.value - truth.value, mean.error + truth.error)

@@ -67,6 +67,8 @@ class Paths:
             names, copies = names_and_copies(key, at)
             if family(text) in DISCRETE:
                 self._draw_discrete(names, text, copies * group)
+            elif family(text) == "Density":
+                self._draw_weighted(key, text, moving)
             elif family(text):
                 self._draw_continuous(names, text, copies * group, moving)
             else:
@@ -91,7 +93,7 @@ class Paths:
     def _law(self, text):
         call = parse(text)
         options = {each.arg: interpret(each.value, self.names, self._watch) for each in call.keywords}
-        if call.func.id == "Mass":
+        if call.func.id in ("Mass", "Density"):
             arguments = [lambda x: interpret(call.args[0], self.names | {"x": x}, self._watch, LOG_MASS_WORDS)]
         else:
             arguments = [interpret(argument, self.names, self._watch) for argument in call.args]
@@ -109,9 +111,25 @@ class Paths:
             self.invalid |= np.isnan(draw.value).any(axis=1)
         self.names[f"log_p({names[0]})"] = law.log_density(*(self.names[name] for name in names))
 
+    def _draw_weighted(self, name, text, moving):
+        if moving:
+            raise NoVerdict
+        law = self._law(text)
+        used, self._quantiles = np.hsplit(self._quantiles, [1])
+        self.names[name] = x = law.low + (law.high - law.low) * used[self.row]
+        self.names[f"log_p({name})"] = log_density = law.log_density(x)
+        density = np.exp(log_density.value[:, 0])
+        self.invalid |= np.isnan(density)
+        self.mass *= np.nan_to_num(density, nan=1) * (law.high - law.low).value
+        self._keep(np.flatnonzero(self.mass))
+
     def _draw_discrete(self, names, text, copies):
         law = self._law(text)
-        if len(self.row) * copies * law.last > MOST_CELLS or (law.last + 1) ** min(copies, 4) > 5000:
+        if (
+            not len(self.row)
+            or len(self.row) * copies * law.last > MOST_CELLS
+            or (law.last + 1) ** min(copies, 4) > 5000
+        ):
             raise NoVerdict
         shape = (len(self.row), copies)
         masses = np.stack([np.broadcast_to(law.mass(Dual(x)).value, shape) for x in range(law.last + 1)], axis=2)

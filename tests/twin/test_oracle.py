@@ -9,7 +9,7 @@ import symgrad as sg
 
 from .generator import Program, Question
 from .judging import expected, fault_in_draws, outcome_of
-from .oracle import DoesNotExist, Estimate, estimator_grid
+from .oracle import DoesNotExist, Estimate, estimator_grids
 
 MEAN, GRADIENT, STANDARD = Question("expectation"), Question("gradient", "t"), "Normal(0, 1)"
 URN = {"r0": "2", "a": "Bernoulli(r0/6)", "b": "Bernoulli((r0 - a)/5)", "c": "Bernoulli((r0 - a - b)/4)"}
@@ -62,7 +62,7 @@ def test_outcomes(said, truth, outcome):
 
 def test_draws_of_another_law_are_seen():
     with np.errstate(all="ignore"):
-        grid = estimator_grid(Program({"x": "Bernoulli(t)"}, "x"), Question("mean", "t", "score"), {"t": 0.25})
+        (grid,) = estimator_grids(Program({"x": "Bernoulli(t)"}, "x"), Question("mean", "t", "score"), {"t": 0.25})
     right = np.repeat([0.0, 4.0], [3000, 1000])
     assert fault_in_draws(right, grid) is None
     assert "another law" in fault_in_draws(np.repeat([0.0, 4.0], [2700, 1300]), grid)
