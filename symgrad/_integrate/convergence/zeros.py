@@ -1,9 +1,11 @@
-"""The exact zeros of an expression that is smooth on an interval.
+"""Solves u = 0 for one variable, by stripping factors and invertible functions until a polynomial or a wave is left.
 
-There are none if the ranges of its parts give it a sign. Otherwise it is solved, by peeling off factors and inverse
-functions down to a polynomial or a wave. Zeros that have no formula are isolated in ball arithmetic.
+`zeros` gives the exact zeros of a smooth function of that variable alone, and isolates those that have no formula in
+ball arithmetic. `zero_formulas` gives candidates in terms of other variables, where no sign can be decided.
+`closed_form/pieces.py` has a solver of its own, so that a formula cannot share a mistake with its quadrature.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from typing import cast
@@ -70,45 +72,132 @@ def _isolate(u: sp.Expr, x: sp.Symbol, low: sp.Expr, high: sp.Expr, order: int) 
 
 
 def _solve(u: sp.Expr, x: sp.Symbol, low: sp.Expr, high: sp.Expr, order: int) -> list[sp.Expr]:
-    def of(part: sp.Expr) -> list[sp.Expr]:
-        return zeros(part, x, low, high, order)
-
-    if not u.has(x) or fn.entry_of(u).zeros == "never":
+    if not u.has(x):
         return []
-    if u.is_Mul:
-        return [zero for factor in u.args for zero in of(factor)]
-    if isinstance(u, sp.Pow | fn.held_power):
-        return [] if u.args[1].is_negative else of(u.args[0])
-    if fn.entry_of(u).zeros == "origin":
-        return of(u.args[0])
-    offset, rest = u.as_independent(x, as_Add=True)
-    scale, kernel = rest.as_independent(x, as_Add=False)
-    if not sign_of(scale):
+    kernel, level = _kernel_and_level(u, x)
+    if level is None or (isinstance(u, sp.Pow | fn.held_power) and u.args[1].is_negative):
         return []
-    level = -offset / scale
     if kernel == x:
         return [level]
+    if (simpler := _strip_outer_function(u, x, kernel, level)) is None:
+        if isinstance(kernel, sp.sin | sp.cos) and not kernel.args[0].diff(x).has(x) and not kernel.has(fn.Kink):
+            return _periodic(kernel, level, x, low, high)
+        if u.is_rational_function(x) and all(abs(p.exp) <= _DEGREE for p in u.atoms(sp.Pow) if p.has(x)):
+            with suppress(UnknownAsymptotics):
+                return _polynomial_zeros(_numerator_coefficients(u, x, domain="EX")[::-1], x)
+        if (simpler := _simplify_sum(u, x)) is None:
+            return _isolate(u, x, low, high, order)
+    return [zero for part in simpler for zero in zeros(part, x, low, high, order)]
+
+
+def zero_formulas(u: sp.Expr, x: sp.Symbol, otherwise: Callable[[sp.Expr], list[sp.Expr]]) -> list[sp.Expr]:
+    """Formulas in the other symbols, among which are all the places where u may change sign as x varies.
+
+    Some may be spare, and one that is not real evaluates to NaN. `otherwise` answers for a part that has no formula.
+    """
+    if not u.has(x) or u.is_positive or u.is_negative:
+        return []
+    kernel, level = _kernel_and_level(u, x)
+    if level is None:
+        return []
+    if kernel == x:
+        return [level]
+    if kink := fn.innermost_kink(u, x):
+        simpler = [kink.switch, *(fn.substitute(u, {kink: kink.branch(side)}) for side in (-1, 1))]
+    elif (stripped := _strip_outer_function(u, x, kernel, level)) is not None:
+        simpler = stripped
+    elif not (simpler := _take_root(kernel, level) or _simplify_sum(u, x) or _square_radical(u, x)):
+        roots = _quadratic_formula(u, x)
+        return otherwise(u) if roots is None else roots
+    return [root for part in simpler for root in zero_formulas(part, x, otherwise)]
+
+
+def _kernel_and_level(u: sp.Expr, x: sp.Symbol) -> tuple[sp.Expr, sp.Expr | None]:
+    """u = 0 as kernel = level, where the level is free of x. There is none if the kernel's factor is 0."""
+    offset, rest = u.as_independent(x, as_Add=True)
+    scale, kernel = rest.as_independent(x, as_Add=False)
+    return kernel, None if scale.is_number and not sign_of(scale) else -offset / scale
+
+
+def _strip_outer_function(u: sp.Expr, x: sp.Symbol, kernel: sp.Expr, level: sp.Expr) -> list[sp.Expr] | None:
+    """Simpler expressions that have the zeros of u between them, or None if its outermost function has no inverse.
+
+    A level that holds symbols is taken to lie within that function's range.
+    """
+    if fn.entry_of(u).zeros == "never":
+        return []
+    if u.is_Mul:
+        return list(u.args)
+    if isinstance(u, sp.Pow | fn.held_power) or fn.entry_of(u).zeros == "origin":
+        return [u.args[0]]
+
+    def is_between(low: sp.Expr | int, high: sp.Expr | int) -> bool:
+        return not level.is_number or (gap(sp.S(low), level) == 1 and gap(level, sp.S(high)) == 1)
+
     if (entry := fn.entry_of(kernel)).inverse:
-        if gap(sp.S(entry.bounds[0]), level) != 1 or gap(level, sp.S(entry.bounds[1])) != 1:
-            return []
-        return of(kernel.args[0] - fn.substitute(entry.inverse(level), {}))
-    if isinstance(kernel, sp.sin | sp.cos) and not kernel.args[0].diff(x).has(x) and not kernel.has(fn.Kink):
-        return _periodic(kernel, level, x, low, high)
-    if kernel.is_Pow and not kernel.base.has(x) and sign_of(kernel.base) == 1:
-        return of(kernel.exp * fn.held_log(kernel.base) - fn.held_log(level)) if sign_of(level) == 1 else []
+        return [kernel.args[0] - fn.substitute(entry.inverse(level), {})] if is_between(*entry.bounds) else []
+    if kernel.is_Pow and not kernel.base.has(x) and (not kernel.base.is_number or sign_of(kernel.base) == 1):
+        return [kernel.exp * _log(kernel.base) - _log(level)] if is_between(0, sp.oo) else []
     if kernel.is_Pow and not kernel.exp.has(x) and not kernel.exp.is_Integer:
-        return of(kernel.base - fn.power(level, 1 / kernel.exp)) if sign_of(level) == 1 else []
-    if u.is_rational_function(x) and all(abs(p.exp) <= _DEGREE for p in u.atoms(sp.Pow) if p.has(x)):
-        with suppress(UnknownAsymptotics):
-            return _polynomial_zeros(sp.Poly(sp.together(u).as_numer_denom()[0], x, domain="EX").all_coeffs()[::-1], x)
+        return [kernel.base - fn.power(level, 1 / kernel.exp)] if is_between(0, sp.oo) else []
+    return None
+
+
+def _log(u: sp.Expr) -> sp.Expr:
+    return fn.held_log(u) if u.is_number else sp.log(u)
+
+
+def _simplify_sum(u: sp.Expr, x: sp.Symbol) -> list[sp.Expr] | None:
+    """The same for f(a) − f(b) with a monotone f, for a sum with a common factor, and for two exponentials."""
+    if not u.is_Add:
+        return None
     if (inner := difference_of_arguments(u)) is not None:
-        return of(inner)
-    factored = sp.factor_terms(u)
-    if u.is_Add and sum(factor.has(x) for factor in sp.Mul.make_args(factored)) > 1:
-        return of(factored)
-    if u.is_Add and len(u.args) == 2 and all(isinstance(t.as_independent(x, as_Add=False)[1], sp.exp) for t in u.args):
-        return of(relative_to(u, u.args[0]))
-    return _isolate(u, x, low, high, order)
+        return [inner]
+    constant, varying = sp.factor_terms(u).as_independent(x, as_Add=False)
+    if varying.is_Mul:
+        return [varying]
+    if constant.free_symbols and (inner := difference_of_arguments(varying)) is not None:
+        return [inner]
+    if len(u.args) == 2 and all(isinstance(t.as_independent(x, as_Add=False)[1], sp.exp) for t in u.args):
+        return [relative_to(u, u.args[0])]
+    return None
+
+
+def _take_root(kernel: sp.Expr, level: sp.Expr) -> list[sp.Expr]:
+    """Solves a whole power for its base, with both signs since the level's is not known."""
+    if not (kernel.is_Pow and kernel.exp.is_Integer):
+        return []
+    if kernel.exp.is_even and level.is_nonpositive:
+        return [kernel.base]
+    size = fn.power(fn.relu(level) if kernel.exp.is_even else fn.absolute(level), 1 / kernel.exp)
+    return [kernel.base - size, kernel.base + size]
+
+
+def _square_radical(u: sp.Expr, x: sp.Symbol) -> list[sp.Expr]:
+    """c·√v + w vanishes only where c²·v − w² does."""
+    terms = [term.as_independent(x, as_Add=False) for term in sp.Add.make_args(u)]
+    radicals = [factor * part for factor, part in terms if part.is_Pow and part.exp is sp.S.Half]
+    if radicals and ((rest := u - radicals[0]).is_polynomial(x) or radicals[1:] == [rest]):
+        return [radicals[0] ** 2 - rest**2]
+    return []
+
+
+def _numerator_coefficients(u: sp.Expr, x: sp.Symbol, domain: str | None = None) -> list[sp.Expr]:
+    return list(sp.Poly(sp.together(u).as_numer_denom()[0], x, domain=domain).all_coeffs())
+
+
+def _quadratic_formula(u: sp.Expr, x: sp.Symbol) -> list[sp.Expr] | None:
+    """With a negative discriminant both are the vertex, which is where the complex roots come nearest."""
+    if not u.is_rational_function(x) or any(abs(power.exp) > 2 for power in u.atoms(sp.Pow) if power.has(x)):
+        return None
+    coefficients = _numerator_coefficients(u, x)
+    if len(coefficients) > 3:
+        return None
+    if len(coefficients) < 3:
+        return [-coefficients[1] / coefficients[0]] if len(coefficients) == 2 else []
+    a, b, c = coefficients
+    root = sp.sqrt(fn.relu(sp.expand(b**2 - 4 * a * c)))
+    return [(-b - root) / (2 * a), (-b + root) / (2 * a), *([] if a.is_nonzero else [-c / b])]
 
 
 def _polynomial_zeros(coefficients: list[sp.Expr], x: sp.Symbol) -> list[sp.Expr]:

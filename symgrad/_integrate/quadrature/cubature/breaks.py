@@ -4,15 +4,16 @@ This is the projection step of a cylindrical decomposition (Collins), for curves
 The integral over it is then smooth in the outer variables, except where two curves meet, or one turns or meets an end.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from itertools import combinations
 
 import sympy as sp
 
+from symgrad._balls.signs import UndecidedSign
 from symgrad._integrate.convergence.series import UnknownAsymptotics
-from symgrad._integrate.convergence.zeros import zeros
+from symgrad._integrate.convergence.zeros import zero_formulas, zeros
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, distinct
 from symgrad._symbolic.rough_places import rough_place
@@ -43,7 +44,7 @@ def switches_of(expr: sp.Basic) -> Switches:
     return dict.fromkeys(singular, False) | {factor: True for factor in factors if factor.free_symbols}
 
 
-def untied(expr: sp.Expr, depth: int = _DEPTH) -> sp.Expr:
+def without_nested_kinks(expr: sp.Expr, depth: int = _DEPTH) -> sp.Expr:
     """Takes apart each kink that lies in another's switch, such as clip(r) in min(r, clip(r)).
 
     The outer switch may be exactly 0 on a whole branch. Algebra then sees that tie, which no bound on rounding could.
@@ -54,7 +55,7 @@ def untied(expr: sp.Expr, depth: int = _DEPTH) -> sp.Expr:
         return expr
     alike = [kink for kink in expr.atoms(fn.Kink) if kink.switch == inner[0].switch]
     branches = (fn.substitute(expr, {kink: kink.branch(side) for kink in alike}) for side in (-1, 0, 1))
-    return fn.cases(inner[0].switch, *(untied(branch, depth - 1) for branch in branches))
+    return fn.cases(inner[0].switch, *(without_nested_kinks(branch, depth - 1) for branch in branches))
 
 
 def joined(parts: Iterable[Switches]) -> Switches:
@@ -105,66 +106,8 @@ def _roots(u: sp.Expr, x: sp.Symbol, low: sp.Expr, high: sp.Expr, is_kink: bool)
                 return zeros(part, x, low, high)
         raise UnknownBreaks
 
-    return [root for root in _solved(u, x, isolated) if not root.has(sp.nan, sp.zoo, sp.I, sp.oo, -sp.oo)]
-
-
-def _solved(u: sp.Expr, x: sp.Symbol, isolated: Callable[[sp.Expr], list[sp.Expr]]) -> list[sp.Expr]:
-    """Peels invertible functions off until a polynomial of degree 1 or 2 is left. A root that is not real is NaN."""
-    if not u.has(x) or u.is_positive or u.is_negative or fn.entry_of(u).zeros == "never":
-        return []
-    offset, rest = u.as_independent(x, as_Add=True)
-    scale, kernel = rest.as_independent(x, as_Add=False)
-    if kernel == x:
-        return [-offset / scale]
-    if simpler := _peeled(u, x, kernel, -offset / scale):
-        return [root for part in simpler for root in _solved(part, x, isolated)]
-    roots = _quadratic_roots(u, x)
-    return isolated(u) if roots is None else roots
-
-
-def _peeled(u: sp.Expr, x: sp.Symbol, kernel: sp.Expr, level: sp.Expr) -> list[sp.Expr]:
-    """Simpler expressions whose zeros include those of u, which lie where the kernel is at that level."""
-    if kink := fn.innermost_kink(u, x):
-        return [kink.switch, *(fn.substitute(u, {kink: kink.branch(side)}) for side in (-1, 1))]
-    if u.is_Mul:
-        return list(u.args)
-    if u.is_Pow or fn.entry_of(u).zeros == "origin":
-        return [u.args[0]]
-    if inverse := fn.entry_of(kernel).inverse:
-        return [kernel.args[0] - inverse(level)]
-    if kernel.is_Pow and not kernel.base.has(x):
-        return [kernel.exp * sp.log(kernel.base) - sp.log(level)]
-    if kernel.is_Pow and not kernel.exp.has(x):
-        if not kernel.exp.is_Integer:
-            return [kernel.base - fn.power(level, 1 / kernel.exp)]
-        size = fn.power(fn.relu(level) if kernel.exp.is_even else fn.absolute(level), 1 / kernel.exp)
-        return (
-            [kernel.base] if kernel.exp.is_even and level.is_nonpositive else [kernel.base - size, kernel.base + size]
-        )
-    if (factored := sp.factor_terms(u)).is_Mul and sum(factor.has(x) for factor in factored.args) > 1:
-        return [factored]
-    terms = [term.as_independent(x, as_Add=False) for term in sp.Add.make_args(u)]
-    radicals = [factor * part for factor, part in terms if part.is_Pow and part.exp is sp.S.Half]
-    if radicals and ((rest := u - radicals[0]).is_polynomial(x) or radicals[1:] == [rest]):
-        return [radicals[0] ** 2 - rest**2]
-    if len(terms) == 2 and all(part.has(x) for _, part in terms):
-        (a, first), (b, second) = terms
-        if isinstance(first, sp.exp) and isinstance(second, sp.exp):
-            return [first.exp - second.exp - sp.log(-b / a)]
-        if first.func == second.func and fn.entry_of(first).monotone and a == -b:
-            return [first.args[0] - second.args[0]]
-    return []
-
-
-def _quadratic_roots(u: sp.Expr, x: sp.Symbol) -> list[sp.Expr] | None:
-    """With a negative discriminant both are the vertex, which is where the complex roots come nearest."""
-    if not u.is_rational_function(x) or any(abs(power.exp) > 2 for power in u.atoms(sp.Pow) if power.has(x)):
-        return None
-    coefficients = sp.Poly(sp.together(u).as_numer_denom()[0], x).all_coeffs()
-    if len(coefficients) > 3:
-        return None
-    if len(coefficients) < 3:
-        return [-coefficients[1] / coefficients[0]] if len(coefficients) == 2 else []
-    a, b, c = coefficients
-    root = sp.sqrt(fn.relu(sp.expand(b**2 - 4 * a * c)))
-    return [(-b - root) / (2 * a), (-b + root) / (2 * a), *([] if a.is_nonzero else [-c / b])]
+    try:
+        roots = zero_formulas(u, x, isolated)
+    except (UndecidedSign, UnknownAsymptotics):
+        raise UnknownBreaks from None
+    return [root for root in roots if not root.has(sp.nan, sp.zoo, sp.I, sp.oo, -sp.oo)]

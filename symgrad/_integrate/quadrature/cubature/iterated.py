@@ -187,7 +187,9 @@ class VariableIntegral:
         self._finite = {side: end for side, end in zip((-1, 1), self.ends, strict=True) if not end.is_infinite}
         gaps = {sign * side * (end - x): (side, sign) for side, end in self._finite.items() for sign in (1, -1)}
         self._gaps = {gap: way for gap, way in gaps.items() if gap.is_Add and not self.discrete}
-        self.body = NestedFormula([*map(breaks.untied, self.integrands), self.density], [*self.symbols, x, *self._gaps])
+        self.body = NestedFormula(
+            [*map(breaks.without_nested_kinks, self.integrands), self.density], [*self.symbols, x, *self._gaps]
+        )
         parts = sp.Tuple(*self.body.exprs)
         self._switches = breaks.joined([breaks.switches_of(parts), *(each.switches for each in self.body.integrals)])
         self._breaks = {} if self.discrete else breaks.breaks_of(self._switches, x, *self.ends)
