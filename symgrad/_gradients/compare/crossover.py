@@ -15,15 +15,16 @@ from symgrad._base import limits
 from symgrad._base.arrays import as_array
 from symgrad._base.errors import InputError, SymgradError, unknown
 from symgrad._base.value import Value
-from symgrad._gradients.compare import isolation, sign_changes
+from symgrad._gradients.compare import sign_changes
+from symgrad._gradients.compare.branches import AnalyticBranch, analytic_branches, isolate
 from symgrad._gradients.compare.candidates import Choice, Gradient, GradientProblem, candidates, evaluations_at
 from symgrad._gradients.compare.enclosures import RefinableEnclosure, difference
-from symgrad._gradients.compare.isolation import RationalSpan
 from symgrad._gradients.derivations import derivation_layout
 from symgrad._gradients.derivations.derivation_layout import place
 from symgrad._gradients.estimator import Estimator
 from symgrad._gradients.evaluation.at_point import check_method
 from symgrad._gradients.objective import Point
+from symgrad._integrate.convergence.root_isolation import Span
 from symgrad._render import text
 from symgrad._render.derivation import Derivation
 from symgrad._symbolic.parser import symbol
@@ -71,7 +72,7 @@ class _Difference:
         }
         first, second = (evaluations_at(each, self.fixed) if by == "equal-cost-variance" else 1 for each in pair)
         self.weights = first, second
-        self.x, self.method, self.digits, self.branches = x, method, _SCAN_DIGITS, list[isolation.AnalyticBranch]()
+        self.x, self.method, self.digits, self.branches = x, method, _SCAN_DIGITS, list[AnalyticBranch]()
         self.known: dict[sp.Expr, arb] = {}
         self.estimated: set[sp.Expr] = set()
         self.step: Callable[[], object] = lambda: None
@@ -158,7 +159,7 @@ def _range(over: Mapping[Any, Any], at: Mapping[Any, Any] | None) -> tuple[sp.Sy
     return x, ends
 
 
-def _inwards(ends: list[sp.Expr], bits: int) -> RationalSpan:
+def _inwards(ends: list[sp.Expr], bits: int) -> Span:
     """Rational ends, just inside any that is irrational."""
     with precision.working(bits + 64):
         inner = ball(ends[0]).upper(), ball(ends[1]).lower()
@@ -166,13 +167,13 @@ def _inwards(ends: list[sp.Expr], bits: int) -> RationalSpan:
     return low, high
 
 
-def _probes(excess: _Difference, span: RationalSpan, points: int) -> tuple[set[sp.Rational], float]:
+def _probes(excess: _Difference, span: Span, points: int) -> tuple[set[sp.Rational], float]:
     """Points that have at most one crossing between neighbours, and the widest gap for which that is not proven."""
     start = sign_changes.grid(*span, points)
     with precision.exclusive("Isolating the crossings"):
         if excess.method in ("auto", "formula"):
-            excess.branches = isolation.analytic_branches(excess.quantities, excess.weights, excess.x, excess.fixed)
-        simple, doubtful = isolation.isolate(excess.branches, list(pairwise(start)))
+            excess.branches = analytic_branches(excess.quantities, excess.weights, excess.x, excess.fixed)
+        simple, doubtful = isolate(excess.branches, list(pairwise(start)))
     stretches = [[low, *(x for x in start if low < x < high), high] for low, high in doubtful]
     scanned = sign_changes.scan(excess, [part for stretch in stretches for part in pairwise(stretch)], points)
     gaps = (b - a for a, b in pairwise(sorted(scanned)) if any(low <= a < high for low, high in doubtful))

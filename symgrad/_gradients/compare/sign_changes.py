@@ -12,7 +12,7 @@ from symgrad._balls.bracketing import narrow
 from symgrad._balls.compiled import ball
 from symgrad._balls.precision import working
 from symgrad._base.errors import NoAnswer
-from symgrad._gradients.compare.isolation import RationalSpan
+from symgrad._integrate.convergence.root_isolation import Span
 
 Gap = Callable[[sp.Rational], arb]  # exactly 0 for a sure tie; any other ball that holds 0 is undecided
 
@@ -41,7 +41,7 @@ def grid(low: sp.Rational, high: sp.Rational, points: int) -> list[sp.Rational]:
     return sorted(x for x in found | {sp.S.Zero} if low <= x <= high)
 
 
-def scan(gap: Gap, starts: list[RationalSpan], points: int) -> set[sp.Rational]:
+def scan(gap: Gap, starts: list[Span], points: int) -> set[sp.Rational]:
     """Points to look at. A span is halved for as long as the function bends by much of its distance from zero."""
     seen, queue = {end for span in starts for end in span}, deque((*span, 0) for span in starts)
     budget = len(seen) + _SCAN_GROWTH * points
@@ -59,7 +59,7 @@ def scan(gap: Gap, starts: list[RationalSpan], points: int) -> set[sp.Rational]:
 class Search:
     """Locates the changes of sign between probes, to `bits` of relative accuracy. `name` is the variable's."""
 
-    def __init__(self, gap: Gap, name: str, span: RationalSpan, bits: int) -> None:
+    def __init__(self, gap: Gap, name: str, span: Span, bits: int) -> None:
         self._gap, self._name, self._span, self._bits = gap, name, span, bits
         self._scale = (span[1] - span[0]) / 2**20  # stands in for the size of a crossing at 0
 

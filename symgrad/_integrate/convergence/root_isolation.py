@@ -6,9 +6,10 @@ derivative, between which the function is monotone. A monotone stretch holds a z
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
+from typing import Literal, get_args
 
 import flint
 import mpmath
@@ -28,6 +29,7 @@ from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._symbolic import functions as fn
 
 Span = tuple[sp.Expr, sp.Expr]
+BoxVerdict = Literal["no zero", "rising", "falling", "open"]
 
 _T = sp.Dummy("t", real=True, dummy_index=3)
 _HALVINGS = 16  # of one box, before Rolle's theorem takes over
@@ -87,13 +89,73 @@ def isolated(
 
     `turning_points` gives the zeros of the derivative in a part of the span.
     """
-    monotone, unsettled = _bisected(u, x, span, boxes)
-    for low, high in sorted(_joined(unsettled), key=lambda part: not (part[0].is_infinite or part[1].is_infinite)):
+    monotone, unsettled = _boxes_that_may_hold_a_zero(u, x, span, boxes)
+    for low, high in sorted(joined(unsettled), key=lambda part: not (part[0].is_infinite or part[1].is_infinite)):
         monotone += pairwise([low, *turning_points((low, high)), high])  # the tails first, as they fail soonest
     return between([zero for part in monotone for zero in _on_monotone(u, x, *part, span)], *span)
 
 
-def _joined(spans: list[Span]) -> Iterator[Span]:
+class BoxTest:
+    """Judges a smooth function on a box, from the ranges there of itself and of its first `order` derivatives.
+
+    The second derivative costs more for each box, and saves many boxes where the function's terms nearly cancel.
+    """
+
+    def __init__(self, u: sp.Expr, x: sp.Symbol, order: Literal[0, 1, 2]) -> None:
+        derivatives = accumulate([x] * order, sp.Expr.diff, initial=u)
+        self._derivatives = [BallFunction([x], [derivative]) for derivative in derivatives]
+
+    def _range(self, order: int, box: Interval | arb) -> Interval:
+        return Interval.of(self._derivatives[order](box)[0])
+
+    def __call__(self, box: Interval | arb, centre: arb) -> BoxVerdict:
+        if self._range(0, box).sign:
+            return "no zero"
+        if len(self._derivatives) == 1:
+            return "open"
+        slope, offset = self._range(1, box), Interval.of(box) + -centre
+        if (direction := _direction(slope)) != "open" or not offset.size.is_finite():
+            return direction
+        if len(self._derivatives) == 2:  # the mean value theorem
+            return "no zero" if (self._range(0, centre) + slope * offset).sign else "open"
+        central_slope, bend = self._range(1, centre), self._range(2, box) * offset
+        if (self._range(0, centre) + (central_slope + bend * 0.5) * offset).sign:  # Taylor's theorem
+            return "no zero"
+        return _direction(central_slope + bend)
+
+
+def _direction(slope: Interval) -> BoxVerdict:
+    return "rising" if slope.low >= 0 else "falling" if slope.high <= 0 else "open"
+
+
+def bisect(
+    spans: Iterable[Span],
+    judge: Callable[[Span], BoxVerdict],
+    middle: Callable[[Span], sp.Expr | None],
+    splits: int,
+    halvings: int,
+) -> dict[BoxVerdict, list[Span]]:
+    """The parts of the spans, by verdict. An open one is cut at its middle, the widest first, while the limits allow.
+
+    Args:
+        middle: Gives None for a span that is not to be cut.
+        splits: The most cuts in all.
+        halvings: The most cuts on the way to any one part.
+    """
+    found: dict[BoxVerdict, list[Span]] = {verdict: [] for verdict in get_args(BoxVerdict)}
+    waiting = deque((span, 0) for span in spans)
+    while waiting:
+        span, depth = waiting.popleft()
+        verdict = judge(span)
+        if verdict == "open" and (splits := splits - 1) >= 0 and depth < halvings and (cut := middle(span)) is not None:
+            waiting += [((span[0], cut), depth + 1), ((cut, span[1]), depth + 1)]
+        else:
+            found[verdict].append(span)
+    return found
+
+
+def joined(spans: list[Span]) -> Iterator[Span]:
+    """Each run of spans that meet end to end, as one."""
     following, ends = dict(spans), {high for _, high in spans}
     for low in [start for start in following if start not in ends]:
         high = following[low]
@@ -102,34 +164,27 @@ def _joined(spans: list[Span]) -> Iterator[Span]:
         yield low, high
 
 
-def _bisected(u: sp.Expr, x: sp.Symbol, span: Span, boxes: int) -> tuple[list[Span], list[Span]]:
-    """The boxes that may hold a zero: those on which u is monotone, and the rest."""
-    values, slopes = BallFunction([x], [u]), BallFunction([x], [u.diff(x)])
+def _boxes_that_may_hold_a_zero(u: sp.Expr, x: sp.Symbol, span: Span, boxes: int) -> tuple[list[Span], list[Span]]:
+    """Those on which u is monotone, and the rest."""
+    test = BoxTest(u, x, order=1)
     # In a tail, u has no zero where it is one term times something of fixed sign.
     terms = u.args if u.is_Add and len(u.args) < 10 else ()
     dominated = [BallFunction([x], [term, relative_to(u, term)]) for term in terms if term.has(x)]
-    rising: list[Span] = []
-    falling: list[Span] = []
-    unsettled: list[Span] = []
-    waiting = deque([(*span, 0)])
-    while waiting:
-        low, high, halvings = waiting.popleft()
-        box = Interval(ball(low), ball(high))
-        if Interval.of(values(box)[0]).sign:
-            continue
-        slope, middle = Interval.of(slopes(box)[0]), _middle(box)
-        if slope.low >= 0 or slope.high <= 0:
-            (rising if slope.low >= 0 else falling).append((low, high))
-            continue
-        if box.size.is_finite() and (slope * (box + -middle) + values(middle)[0]).sign:  # the mean value theorem
-            continue
-        if {low, high} & set(span) and any(all(Interval.of(v).sign for v in each(box)) for each in dominated):
-            continue
-        if (boxes := boxes - 1) < 0 or halvings >= _HALVINGS or not ball(low) < middle < ball(high):
-            unsettled.append((low, high))
-        else:
-            waiting += [(low, exactly(middle), halvings + 1), (exactly(middle), high, halvings + 1)]
-    return [*_joined(rising), *_joined(falling)], unsettled
+
+    def judge(part: Span) -> BoxVerdict:
+        box = Interval(*map(ball, part))
+        verdict = test(box, _middle(box))
+        is_open_tail = verdict == "open" and set(part) & set(span)
+        if is_open_tail and any(all(Interval.of(factor).sign for factor in each(box)) for each in dominated):
+            return "no zero"
+        return verdict
+
+    def middle(part: Span) -> sp.Expr | None:
+        low, high = map(ball, part)
+        return exactly(cut) if low < (cut := _middle(Interval(low, high))) < high else None
+
+    found = bisect([span], judge, middle, boxes, _HALVINGS)
+    return [*joined(found["rising"]), *joined(found["falling"])], found["open"]
 
 
 def relative_to(u: sp.Expr, term: sp.Expr) -> sp.Expr:

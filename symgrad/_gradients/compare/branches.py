@@ -1,11 +1,10 @@
-"""Proves where a difference of two closed forms can vanish, by interval bisection with a Taylor enclosure."""
+"""The difference of two closed forms along one parameter, as analytic branches whose zeros can be isolated."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, product
 
-import numpy as np
 import sympy as sp
 from flint import arb
 
@@ -15,12 +14,11 @@ from symgrad._base.errors import NoAnswer
 from symgrad._gradients.objective import Point
 from symgrad._gradients.quantity import Quantity
 from symgrad._gradients.question import holds
+from symgrad._integrate.convergence.root_isolation import BoxTest, BoxVerdict, Span, bisect, joined
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 
-RationalSpan = tuple[sp.Rational, sp.Rational]
-
-_BRANCHES, _BOXES, _HALVINGS = 32, 3000, 40  # past any of these, what is still in doubt is left to a scan
+_BRANCHES, _SPLITS, _HALVINGS = 32, 1500, 40  # past any of these, what is still in doubt is left to a scan
 _BITS, _CANCELLED_BITS = 256, 8000  # the precision for an interval, and the most for a point where terms cancel
 
 
@@ -41,12 +39,11 @@ class AnalyticBranch:
         return BallFunction([self.x], [condition.expr for condition in self.conditions])
 
     @cached_property
-    def _taylor(self) -> BallFunction | None:
-        slope = self.gap.diff(self.x)
+    def _box_test(self) -> BoxTest:
         try:
-            return BallFunction([self.x], [self.gap, slope, slope.diff(self.x)])
+            return BoxTest(self.gap, self.x, order=2)
         except NoAnswer:  # a derivative that has no proven evaluation
-            return None
+            return BoxTest(self.gap, self.x, order=0)
 
     def at(self, place: sp.Rational) -> arb | None:
         """The difference, or None outside the branch."""
@@ -55,8 +52,8 @@ class AnalyticBranch:
         gap = refine(lambda: self._value(ball(place))[0], 64, _CANCELLED_BITS)
         return gap if gap.is_finite() else None
 
-    def _covers(self, box: arb) -> bool | None:
-        """None where that differs across the box, or is in doubt."""
+    def covers(self, box: arb) -> bool | None:
+        """Whether the conditions hold on the box. None where that differs across it, or is in doubt."""
         answers = [
             [
                 condition.admits(sign)
@@ -67,33 +64,9 @@ class AnalyticBranch:
         ]
         return False if not all(map(any, answers)) else True if all(map(all, answers)) else None
 
-    def judge(self, spans: list[RationalSpan]) -> Iterator[str]:
-        """For each span: "clear" of zeros, "simple" with at most one change of sign, "outside" or "open"."""
-        boxes = np.array([ball(low).union(ball(high)) for low, high in spans], dtype=object)
-        centres = np.array([box.mid() for box in boxes], dtype=object)
-        program = self._taylor or self._value
-        over, amid = (
-            list(
-                zip(*(np.broadcast_to(np.array(found, dtype=object), len(spans)) for found in program(x)), strict=True)
-            )
-            for x in (boxes, centres)
-        )
-        for box, whole, centre in zip(boxes, over, amid, strict=True):
-            covered = self._covers(box)
-            yield _verdict(box - box.mid(), whole, centre) if covered else "open" if covered is None else "outside"
-
-
-def _verdict(offset: arb, whole: tuple[arb, ...], centre: tuple[arb, ...]) -> str:
-    if whole[0] > 0 or whole[0] < 0:
-        return "clear"
-    if whole[0].is_zero():
-        return "simple"
-    if len(whole) == 1 or not all(found.is_finite() for found in whole):
-        return "open"
-    taylor = centre[0] + centre[1] * offset + whole[2] * offset * offset / 2
-    if not taylor.contains(0):
-        return "clear"
-    return "open" if whole[1].contains(0) and (centre[1] + whole[2] * offset).contains(0) else "simple"
+    def judge(self, box: arb) -> BoxVerdict:
+        is_analytic = self.covers(box) and self._value(box)[0].is_finite()
+        return self._box_test(box, box.mid()) if is_analytic else "open"
 
 
 def analytic_branches(
@@ -128,30 +101,21 @@ def _without_kinks(branch: AnalyticBranch) -> Iterator[AnalyticBranch]:
         yield from _without_kinks(AnalyticBranch(branch.x, gap, (*branch.conditions, Condition(side * kink.switch))))
 
 
-def isolate(branches: list[AnalyticBranch], spans: list[RationalSpan]) -> tuple[list[RationalSpan], list[RationalSpan]]:
+def isolate(branches: list[AnalyticBranch], spans: list[Span]) -> tuple[list[Span], list[Span]]:
     """Spans with at most one change of sign, and spans that stay in doubt. The difference is 0 nowhere else."""
-    simple, doubtful, spent = list[RationalSpan](), list[RationalSpan](), 0
+
+    def judge(span: Span) -> BoxVerdict:
+        verdicts = (branch.judge(_ball_over(span)) for branch in branches)
+        return next((verdict for verdict in verdicts if verdict != "open"), "open")
+
+    def middle(span: Span) -> sp.Expr | None:
+        has_no_formula = all(branch.covers(_ball_over(span)) is False for branch in branches)
+        return None if has_no_formula else (span[0] + span[1]) / 2
+
     with working(_BITS):
-        for _ in range(_HALVINGS if branches else 0):
-            spent += len(spans)
-            if not spans or spent > _BOXES:
-                break
-            halves = []
-            for (low, high), *verdicts in zip(spans, *(branch.judge(spans) for branch in branches), strict=True):
-                if "clear" in verdicts:
-                    continue
-                if "simple" in verdicts:
-                    simple.append((low, high))
-                elif "open" in verdicts:
-                    halves += [(low, (low + high) / 2), ((low + high) / 2, high)]
-                else:
-                    doubtful.append((low, high))
-            spans = halves
-    return simple, _merged([*doubtful, *spans])
+        found = bisect(spans, judge, middle, _SPLITS, _HALVINGS)
+    return [*found["rising"], *found["falling"]], sorted(joined(found["open"]))
 
 
-def _merged(spans: list[RationalSpan]) -> list[RationalSpan]:
-    merged: list[RationalSpan] = []
-    for low, high in sorted(spans):
-        merged.append((merged.pop()[0] if merged and merged[-1][1] == low else low, high))
-    return merged
+def _ball_over(span: Span) -> arb:
+    return ball(span[0]).union(ball(span[1]))
