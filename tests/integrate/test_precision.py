@@ -136,7 +136,7 @@ def test_a_formula_that_is_slow_at_one_point_gives_way_to_quadrature(agree):
 
 
 def test_quadrature_says_how_far_it_got(monkeypatch):
-    monkeypatch.setattr("symgrad._integrate.quadrature.panels._STEPS", 2000)  # the real work limit takes 20 s to reach
+    monkeypatch.setattr("symgrad._integrate.quadrature.panels._WORK", 2_000_000)  # the real limit takes 20 s to reach
     with pytest.raises(sg.NoAnswer, match=r"reached only \d"):
         sg.Problem("Uniform(0, 1)", "x*sin(1/x)**2").expectation().evaluate(method="quadrature")
 

@@ -13,6 +13,7 @@ from symgrad._balls.compiled import ball
 from symgrad._balls.precision import working
 from symgrad._base.errors import NoAnswer
 from symgrad._integrate.convergence.root_isolation import Span
+from symgrad._symbolic.rings import from_flint, to_flint
 
 Gap = Callable[[sp.Rational], arb]  # exactly 0 for a sure tie; any other ball that holds 0 is undecided
 
@@ -99,13 +100,13 @@ class Search:
 
         def rising(x: fmpq) -> arb:
             """Negative while the sign is still that of a. Beside a tie the size of the gap is no guide to the edge."""
-            found = self._gap(_from_flint(x))
+            found = self._gap(from_flint(x))
             if found.is_zero() or (sign(found) and not before * after):
                 return arb.neg_inf() if sign(found) == before else arb.pos_inf()
             return -found if before > 0 else found
 
         scale = self._scale if a <= 0 <= b else min(abs(a), abs(b))
-        low, high = map(_from_flint, narrow(rising, _to_flint(a), _to_flint(b), self._bits, scale=_to_flint(scale)))
+        low, high = map(from_flint, narrow(rising, to_flint(a), to_flint(b), self._bits, scale=to_flint(scale)))
         if (high - low) * 2**self._bits > max(low, -high, scale):
             raise self._undecided(low, low, "Ask for fewer digits.")
         following = sign(self._gap(high))
@@ -114,11 +115,3 @@ class Search:
             place = arb(0) if at_zero else ball(low).union(ball(high))
         yield place, following
         yield from self._changes(high, b)
-
-
-def _to_flint(number: sp.Rational) -> fmpq:
-    return fmpq(number.p, number.q)
-
-
-def _from_flint(number: fmpq) -> sp.Rational:
-    return sp.Rational(int(number.p), int(number.q))

@@ -12,6 +12,7 @@ from flint import arb
 
 from symgrad._balls.intervals import Interval
 from symgrad._base.errors import NoAnswer
+from symgrad._base.work import MILLISECOND
 from symgrad._gradients.evaluation.exchange import parameter_checks
 from symgrad._gradients.question import Question
 from symgrad._integrate.quadrature.cubature import HIGHEST, Cubature, UnknownBreaks, dominated
@@ -21,7 +22,7 @@ from symgrad._probability.plan import Plan
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import FiniteSum, IndefiniteIntegral, Pair
 
-_WORK = 2e7  # operations on doubles for each point: some 15 ms, or less than a point takes on its own
+_WORK = 20 * MILLISECOND  # for each point, which is less than a point takes on its own
 _POINTS_FOR_A_BOX = 4  # a proof that fails costs about as much as a point on its own, so few are tried on few points
 _MARGIN = 2.0**-30  # the box reaches this share beyond the points, since a derivative depends on their neighbours
 

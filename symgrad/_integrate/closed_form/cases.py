@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import sympy as sp
 
+from symgrad._base.work import MILLISECOND
 from symgrad._integrate.closed_form.assumptions import Assumptions, DerivationContext, NeedsCases, relevant
 from symgrad._integrate.closed_form.field import Field
 from symgrad._integrate.closed_form.integrals import SolvedExpectation, primitives
@@ -27,7 +28,7 @@ from symgrad._symbolic.conditions import Condition, domain_of
 from symgrad._symbolic.nodes import Expectation, FiniteSum, IndefiniteIntegral, distinct, expectations
 from symgrad._symbolic.steps import Calculation, Prose, Step
 
-_WORK_FOR_A_TERM = 300_000  # of a long sum: writing it out and tidying it dwarfs the loop that gives its digits
+_WORK_FOR_A_TERM = 300 * MILLISECOND  # of a long sum: tidying it dwarfs the loop that gives its digits
 _RADICAL_TESTS = 2  # past two comparisons of square roots, most cases are empty and the formula is unreadable
 _CASES = 24  # four break points in any order
 

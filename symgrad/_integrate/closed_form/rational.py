@@ -1,21 +1,19 @@
-"""Rational functions of opaque generators, on FLINT's polynomials, which expand and factor far faster than SymPy."""
+"""Rational functions of opaque generators, kept in lowest terms."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import sympy as sp
-from flint import fmpq, fmpq_mpoly, fmpq_mpoly_ctx, fmpz
+from flint import fmpq, fmpq_mpoly, fmpz
 
 from symgrad._base import limits
 from symgrad._integrate.closed_form.work import spend
+from symgrad._symbolic.rings import TooManyTerms, aligned, bounded_product, from_flint, ring_context, to_flint
 
 Powers = tuple[tuple[int, int], ...]  # (generator, exponent)
 
-_PRODUCTS = 4_000_000  # of monomials, in one multiplication: about a second
 # Past any of these a polynomial is not factored, since that could take seconds.
 _FACTORED_TERMS, _FACTORED_DEGREE, _FACTORED_BITS = 1500, 150, 400
-
-
 _GENERATORS = 1024  # each monomial stores an exponent for every one
 
 
@@ -23,21 +21,12 @@ class NoRule(Exception):
     """There is no closed form within the rules and the limits on size."""
 
 
-def _aligned(a: fmpq_mpoly, b: fmpq_mpoly) -> tuple[fmpq_mpoly, fmpq_mpoly]:
-    """Both in one context. A ring takes a larger one when it runs out of generators."""
-    first, second = a.context(), b.context()
-    if first is second:
-        return a, b
-    return (a.project_to_context(second), b) if first.nvars() < second.nvars() else (a, b.project_to_context(first))
-
-
 def _times(a: fmpq_mpoly, b: fmpq_mpoly) -> fmpq_mpoly:
-    if len(a) * len(b) > _PRODUCTS:
-        raise NoRule
+    try:
+        product = bounded_product(a, b)
+    except TooManyTerms:
+        raise NoRule from None
     spend(len(a) * len(b) / 20)
-    a, b = _aligned(a, b)
-    if len(product := a * b) > limits.TERMS:
-        raise NoRule
     return product
 
 
@@ -51,7 +40,7 @@ class Fraction:
         if bottom is None:
             bottom = top.context().constant(1)
         else:
-            top, bottom = _aligned(top, bottom)
+            top, bottom = aligned(top, bottom)
             if not bottom.is_one():
                 if bottom.is_zero():
                     raise NoRule
@@ -65,7 +54,7 @@ class Fraction:
 
     def __add__(self, other: "Fraction | int") -> "Fraction":
         other = self._like(other)
-        (a, c), (b, d) = _aligned(self.top, other.top), _aligned(self.bottom, other.bottom)
+        (a, c), (b, d) = aligned(self.top, other.top), aligned(self.bottom, other.bottom)
         if b == d:
             return Fraction(a + c, b)
         common = b.gcd(d)
@@ -117,7 +106,7 @@ class Fraction:
     def number(self) -> sp.Rational | None:
         if not (self.top.is_constant() and self.bottom.is_one()):
             return None
-        return _rational(self.top.leading_coefficient()) if self else sp.S.Zero
+        return from_flint(self.top.leading_coefficient()) if self else sp.S.Zero
 
     @property
     def generators(self) -> list[int]:
@@ -132,7 +121,7 @@ class Fraction:
     def monomials(self) -> list[tuple[Powers, sp.Rational]]:
         """The terms of the top."""
         spend(len(self.top) * self.top.context().nvars() / 4)
-        return [(_powers(exponents), _rational(c)) for exponents, c in self.top.terms()]
+        return [(_powers(exponents), from_flint(c)) for exponents, c in self.top.terms()]
 
     def collect(self, generators: Iterable[int]) -> dict[Powers, "Fraction"]:
         """The coefficient of each product of powers of the generators in the top."""
@@ -160,13 +149,13 @@ class Fraction:
             rest = poly / monomial
             content, factors = rest.factor() if _is_small(rest) else (fmpq(1), [(rest, 1)])
             singles = [(poly.context().gen(i), n) for i, n in _powers(monomial.monoms()[0])]
-            number *= _rational(content * monomial.leading_coefficient()) ** side
+            number *= from_flint(content * monomial.leading_coefficient()) ** side
             found += [(Fraction(factor), side * int(n)) for factor, n in singles + factors]
         return number, found
 
     def common(self, other: "Fraction") -> "Fraction":
         """The greatest common factor of the tops over that of the bottoms, up to a number."""
-        (a, c), (b, d) = _aligned(self.top, other.top), _aligned(self.bottom, other.bottom)
+        (a, c), (b, d) = aligned(self.top, other.top), aligned(self.bottom, other.bottom)
         return Fraction(a.gcd(c), b.gcd(d))
 
 
@@ -199,10 +188,6 @@ def _is_small(poly: fmpq_mpoly) -> bool:
     return len(poly) < 4 or max(c.height_bits() for c in poly.coeffs()) <= _FACTORED_BITS
 
 
-def _rational(number: fmpq) -> sp.Rational:
-    return sp.Rational(int(number.p), int(number.q))
-
-
 def _powers(exponents: tuple[int | fmpz, ...]) -> Powers:
     return tuple((i, int(n)) for i, n in enumerate(exponents) if n)
 
@@ -213,17 +198,17 @@ class Ring:
     def __init__(self) -> None:
         self.meanings: list[sp.Expr] = []
         self._indices: dict[sp.Expr, int] = {}
-        self._context = fmpq_mpoly_ctx.get(("g", 16), "lex")
+        self._context = ring_context(16)
 
     def constant(self, number: sp.Rational | int) -> Fraction:
-        return Fraction(self._context.constant(fmpq(number.numerator, number.denominator)))
+        return Fraction(self._context.constant(to_flint(number)))
 
     def index(self, meaning: sp.Expr) -> int:
         if meaning not in self._indices:
             if len(self.meanings) == self._context.nvars():
                 if len(self.meanings) >= _GENERATORS:
                     raise NoRule
-                self._context = fmpq_mpoly_ctx.get(("g", 2 * len(self.meanings)), "lex")
+                self._context = ring_context(2 * len(self.meanings))
             self._indices[meaning] = len(self.meanings)
             self.meanings.append(meaning)
         return self._indices[meaning]
@@ -242,10 +227,10 @@ class Ring:
         terms = list(fractions)
         total, bottom = self._context.constant(0), self._context.constant(1)
         for term in terms:
-            bottom, own = _aligned(bottom, term.bottom)
+            bottom, own = aligned(bottom, term.bottom)
             bottom = bottom if own.is_one() else _times(bottom, own / bottom.gcd(own))
         for term in terms:
-            total = total + _times(term.top, bottom / _aligned(bottom, term.bottom)[1])
+            total = total + _times(term.top, bottom / aligned(bottom, term.bottom)[1])
         if len(total) > limits.TERMS:
             raise NoRule
         return Fraction(total, bottom)

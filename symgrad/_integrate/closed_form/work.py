@@ -1,7 +1,6 @@
-"""Counts the work of a derivation, so that a limit on it means the same on any machine, under any load.
+"""Counts the work of a derivation, in the unit of `_base/work.py`.
 
-The unit is roughly a microsecond of a present-day core: a product of two monomials in FLINT costs a fraction of one,
-and building a SymPy expression costs many.
+A product of two monomials in FLINT costs a fraction of a unit, and building a SymPy expression costs many.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,10 +11,12 @@ from functools import lru_cache, wraps
 from math import inf
 from typing import ParamSpec, TypeVar
 
+from symgrad._base.work import SECOND
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
-ORDINARY_WORK = 10_000_000  # past this, quadrature is usually the quicker way to digits
+ORDINARY_WORK = 10 * SECOND  # past this, quadrature is usually the quicker way to digits
 
 
 class DerivationTooLong(Exception):

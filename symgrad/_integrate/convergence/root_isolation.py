@@ -27,6 +27,7 @@ from symgrad._integrate.convergence.phases import definite_sign
 from symgrad._integrate.convergence.ranges import between, gap, interior
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._symbolic import functions as fn
+from symgrad._symbolic.rings import to_flint
 
 Span = tuple[sp.Expr, sp.Expr]
 BoxVerdict = Literal["no zero", "rising", "falling", "open"]
@@ -68,7 +69,7 @@ def _enclosed(function: sp.Expr, low: sp.Rational, high: sp.Rational, bits: int)
     def value(point: fmpq) -> arb:
         return refine(lambda: program(arb(point))[0], bits + 10, 4 * bits + 2000)
 
-    a, b = narrow(value, fmpq(low.p, low.q), fmpq(high.p, high.q), bits)
+    a, b = narrow(value, to_flint(low), to_flint(high), bits)
     return arb(a).union(arb(b))
 
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import cast
 
 import sympy as sp
-from flint import acb, fmpq, fmpq_poly
+from flint import acb, fmpq_poly
 
 from symgrad._balls.compiled import ball, exactly
 from symgrad._balls.identities import normal_form
@@ -21,6 +21,7 @@ from symgrad._integrate.convergence.ranges import Range, between, difference_of_
 from symgrad._integrate.convergence.root_isolation import isolated, relative_to, root_of
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._symbolic import functions as fn
+from symgrad._symbolic.rings import from_flint, to_flint
 
 _PERIODS, _DEGREE = 200, 60  # the most periods of a wave, and the highest degree, whose zeros are listed
 _BOXES = (600, 100, 100, 100, 100)  # for the function, and for each derivative that Rolle's theorem turns to
@@ -213,8 +214,8 @@ def _polynomial_zeros(coefficients: list[sp.Expr], x: sp.Symbol) -> list[sp.Expr
     if not all(c.is_Rational for c in coefficients) or len(coefficients) > _DEGREE:
         raise UnknownAsymptotics
     found: list[sp.Expr] = []
-    for factor, _ in fmpq_poly([fmpq(c.p, c.q) for c in coefficients]).factor()[1]:
-        own = [sp.Rational(int(c.p), int(c.q)) for c in factor.coeffs()]
+    for factor, _ in fmpq_poly([to_flint(c) for c in coefficients]).factor()[1]:
+        own = [from_flint(c) for c in factor.coeffs()]
         if len(own) < 4:
             found += _polynomial_zeros(own, x)
             continue

@@ -19,11 +19,12 @@ from flint import arb
 from symgrad._balls.bracketing import dyadic, narrow
 from symgrad._balls.intervals import INF, Interval
 from symgrad._balls.precision import ceiling, working
+from symgrad._base.work import MILLISECOND, SECOND
 from symgrad._integrate.quadrature.gauss_legendre import ORDERS, rule
 from symgrad._integrate.quadrature.substitution import LEAST_REACH, Integrand, KinkSigns
 from symgrad._integrate.quadrature.tails import FARTHEST_TAIL
 
-_STEPS = 24_000  # panels that are split or sampled: some twenty seconds
+_WORK, _WORK_PER_STEP = 24 * SECOND, MILLISECOND  # a step splits or samples one panel
 # The bounds count as too loose after this many steps for each 100 bits, or this many splits of a panel that has none.
 _PATIENT_STEPS, _BLIND_STEPS = 1500, 300
 _MOST_PRECISION = 16  # times the working precision, for an integrand whose parts cancel
@@ -103,7 +104,7 @@ class Quadrature:
             heap: list[tuple[arb, int, Panel]] = []
             settled: list[Panel] = []
             serial, finished, blind = count(), False, 0
-            for step in range(_STEPS):
+            for step in range(_WORK // _WORK_PER_STEP):
                 for panel in fresh:
                     if panel.value is None:
                         panel.error = self._rough(panel)

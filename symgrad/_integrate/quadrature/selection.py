@@ -14,6 +14,7 @@ from symgrad._balls.compiled import ball, exactly
 from symgrad._balls.precision import Enclosure
 from symgrad._balls.signs import with_kinks_decided
 from symgrad._base.errors import NoAnswer
+from symgrad._base.work import MILLISECOND, SECOND
 from symgrad._integrate.convergence import existence
 from symgrad._integrate.convergence.majorant import Majorant
 from symgrad._integrate.convergence.ranges import between, box_of, interior, range_over
@@ -32,12 +33,11 @@ from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Law, Pair
 Method = Callable[..., Enclosure]  # of the bits asked for, and the values of any other variables
 
 _MOST_VARIABLES = 4
-# In operations on doubles: about 20 s, or 6 s where adaptive panels can take over.
-_CUBATURE_WORK, _TRIAL_WORK = 2e10, 6e9
+_CUBATURE_WORK, _TRIAL_WORK = 20 * SECOND, 6 * SECOND  # the second where adaptive panels can take over
 _FLOAT_BITS = 36  # as many as float64 gives with ease, and enough for 8 digits
 _NEAR_MISS = 8  # bits. A ball that falls short by no more may still have the digits that the user asked for
 _HEADROOM = 1e5  # a fixed rule reaches 12 e-foldings farther into each tail than its digits need
-_DIRECT_STEPS = 2000  # of a sum that an integral can take over from: some 30,000 terms
+_DIRECT_WORK = 600 * MILLISECOND  # of a sum that an integral can take over from: some 30,000 terms
 
 
 def needs_cubature(node: Expectation) -> bool:
@@ -194,7 +194,7 @@ def _by_fixed_rule(node: Expectation, bits: int) -> Enclosure | None:
 
 def _long_sum(summation: Summation, term: sp.Expr, x: sp.Symbol, law: Law, bits: int) -> Enclosure:
     try:
-        return summation.blocks(bits, steps=_DIRECT_STEPS)[0]
+        return summation.blocks(bits, work=_DIRECT_WORK)[0]
     except WorkLimitReached:
         return long_sums.windowed_sum(term, x, law, bits) or summation(bits)
 

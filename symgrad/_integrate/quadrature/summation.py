@@ -17,6 +17,7 @@ from symgrad._balls.compiled import BallFunction, ball
 from symgrad._balls.intervals import INF, Interval
 from symgrad._balls.precision import Enclosure, refine, working
 from symgrad._balls.signs import with_kinks_decided
+from symgrad._base.work import SECOND
 from symgrad._integrate.quadrature.exponentials import centred, merged
 from symgrad._integrate.quadrature.panels import WorkLimitReached
 from symgrad._integrate.quadrature.substitution import CallbackFactor
@@ -25,7 +26,7 @@ from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Law
 
 _BLOCK = 32  # terms that are summed at once. Bounding a block costs about as much as summing this many
-_STEPS = 30_000  # blocks that are split or summed: up to half a million terms, in some ten seconds
+_WORK, _WORK_PER_BLOCK = 9 * SECOND, 300  # a block is split or summed. That allows half a million terms
 _GUARD_BITS = 120  # the logarithms of a mass cancel, by 40 bits at a count of 10¹⁰, and a cost's parts may cancel too
 _FIRST_TAIL = 16  # the nearest count from which `tails` gives a bound
 _FAR_BITS = 40  # with no bound on the tail, blocks are bounded to 2**40 times the law's scale, and the rest estimated
@@ -64,7 +65,7 @@ class Summation:
     def __call__(self, bits: int, *others: arb) -> Enclosure:
         return self.blocks(bits, *others)[0]
 
-    def blocks(self, bits: int, *others: arb, steps: int = _STEPS) -> tuple[Enclosure, list[range]]:
+    def blocks(self, bits: int, *others: arb, work: int = _WORK) -> tuple[Enclosure, list[range]]:
         """The sum, and the runs of values that it had to visit."""
         low, high = self.law.support
         with working(bits + _GUARD_BITS):
@@ -72,7 +73,7 @@ class Summation:
             heap = [self._entry(int(low), stop, others), *([self._entry(stop, math.inf, others)] * high.is_infinite)]
             heapq.heapify(heap)
             total, size, visited = arb(0), arb(0), list[range]()
-            for _ in range(steps):
+            for _ in range(work // _WORK_PER_BLOCK):
                 target = (size / 2**bits).abs_upper()
                 if not heap or -heap[0][0] * len(heap) <= target:
                     proven = not self.callback and (self._has_tail_bound() or not high.is_infinite)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import sympy as sp
 
-from symgrad._probability.elimination.polynomials import TooManyTerms, by_monomials
+from symgrad._probability.elimination.polynomials import by_monomials
 from symgrad._probability.elimination.products import atoms_of, holder
 from symgrad._probability.elimination.reach import NOISE, out_of_reach
 from symgrad._probability.elimination.rewriting import Fresh, Rewriting, namer, parents_of
@@ -31,6 +31,7 @@ from symgrad._probability.families.dirichlet import Dirichlet
 from symgrad._probability.families.family import LocationScale
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Copies, Draws, Expectation, Joint, Law, Pair, PointMass, ancestral
+from symgrad._symbolic.rings import TooManyTerms
 from symgrad._symbolic.steps import Prose
 from symgrad._symbolic.sums_of_products import gathered
 

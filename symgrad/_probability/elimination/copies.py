@@ -14,13 +14,14 @@ from symgrad._probability.elimination.linear_forms import LinearForms
 from symgrad._probability.elimination.partitions import over_partitions
 from symgrad._probability.elimination.patterns import by_counts, most_patterns, outcomes_of
 from symgrad._probability.elimination.plates import PlateView, plate_of
-from symgrad._probability.elimination.polynomials import TooManyTerms, by_monomials
+from symgrad._probability.elimination.polynomials import by_monomials
 from symgrad._probability.elimination.products import Symbols, atoms_of, holder
 from symgrad._probability.elimination.reach import ADVICE, TIED, OutOfReach, out_of_reach
 from symgrad._probability.elimination.rewriting import Rewriting, parents_of, variables_of
 from symgrad._probability.families import Normal
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Draws, Expectation, Law, Plate, PointMass
+from symgrad._symbolic.rings import TooManyTerms
 from symgrad._symbolic.steps import Prose
 
 

@@ -12,13 +12,14 @@ import sympy as sp
 
 from symgrad._base import limits
 from symgrad._probability.elimination.linear_forms import LinearForms
-from symgrad._probability.elimination.polynomials import Polynomial, TooManyTerms
+from symgrad._probability.elimination.polynomials import Polynomial
 from symgrad._probability.elimination.products import Symbols, atoms_of, components, holder, inseparable_sets, products
 from symgrad._probability.elimination.reach import TIED, OutOfReach, out_of_reach, too_many_tied
 from symgrad._probability.elimination.rewriting import namer
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.functions import substitute
 from symgrad._symbolic.nodes import Draws, Expectation, Law, Pair, expectations
+from symgrad._symbolic.rings import TooManyTerms
 from symgrad._symbolic.sums_of_products import gathered
 
 _TRIAL = 500  # the terms after which a sum that is past the limit is given up, if no two of them have been equal

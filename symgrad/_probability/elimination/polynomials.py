@@ -9,35 +9,20 @@ from functools import cache, lru_cache, reduce
 from itertools import count
 
 import sympy as sp
-from flint import fmpq, fmpq_mpoly, fmpq_mpoly_ctx
+from flint import fmpq_mpoly, fmpq_mpoly_ctx
 
 from symgrad._base import limits
 from symgrad._symbolic import functions as fn
+from symgrad._symbolic.rings import TooManyTerms, bounded_product, from_flint, ring_context, to_flint
 
 AtomFilter = Callable[[sp.Expr], object]
 
 _POWER = 64  # a higher power stays an atom
-_PAIRS = 5_000_000  # the pairs of terms in one product, which FLINT takes about a second over
-
-
-class TooManyTerms(Exception):
-    """An expansion has passed its limit."""
 
 
 def everything(_: sp.Expr) -> bool:
-    """The choice that opens every sum and product."""
+    """The filter that opens every sum and product."""
     return True
-
-
-def _context(size: int) -> fmpq_mpoly_ctx:
-    """Unknowns are named by position, so a polynomial keeps its meaning when atoms are added at the end."""
-    return fmpq_mpoly_ctx.get(("g", max(size, 1)), "lex")
-
-
-def _times(first: fmpq_mpoly, second: fmpq_mpoly) -> fmpq_mpoly:
-    if len(first) * len(second) > _PAIRS or len(found := first * second) > limits.TERMS:
-        raise TooManyTerms
-    return found
 
 
 def _by_powers(terms: fmpq_mpoly, unknown: fmpq_mpoly) -> Iterator[tuple[int, fmpq_mpoly]]:
@@ -76,15 +61,15 @@ def in_one_ring(
 
     for expr in exprs:
         operands(expr)
-    context = _context(len(places))
+    context = ring_context(len(places))
 
     @cache
     def read(node: sp.Expr) -> fmpq_mpoly:
         if node.is_Rational:
-            return context.constant(fmpq(node.p, node.q))
+            return context.constant(to_flint(node))
         if not operands(node):
             return context.gen(places[node])
-        return reduce(fmpq_mpoly.__add__ if node.is_Add else _times, map(read, operands(node)))
+        return reduce(fmpq_mpoly.__add__ if node.is_Add else bounded_product, map(read, operands(node)))
 
     return tuple(places), [read(expr) for expr in exprs]
 
@@ -105,10 +90,10 @@ class Polynomial:
     def combination(pairs: Sequence[tuple["Polynomial", sp.Expr]], opens: AtomFilter) -> "Polynomial":
         """Σ p·e, where all of the p have the same atoms."""
         atoms, factors = in_one_ring([expr for _, expr in pairs], opens, pairs[0][0].atoms if pairs else ())
-        context = _context(len(atoms))
+        context = ring_context(len(atoms))
         total = context.constant(0)
         for (polynomial, _), factor in zip(pairs, factors, strict=True):
-            total += _times(polynomial.terms.project_to_context(context), factor)
+            total += bounded_product(polynomial.terms, factor)
         if len(total) > limits.TERMS:
             raise TooManyTerms
         return Polynomial(atoms, total)
@@ -134,7 +119,7 @@ class Polynomial:
         for place in keys:
             unknown = self.terms.context().gen(place)
             rows = {(*powers, n): part for powers, row in rows.items() for n, part in _by_powers(row, unknown)}
-        atoms, context = tuple(self.atoms[place] for place in others), _context(len(others))
+        atoms, context = tuple(self.atoms[place] for place in others), ring_context(len(others))
         moves: dict[str | int, str | int] = dict(zip(others, range(len(others)), strict=True))
         found: dict[sp.Expr, Polynomial] = {}
         for powers, row in rows.items():  # products that differ here may be equal, as x·(1/x) and 1 are
@@ -148,14 +133,14 @@ class Polynomial:
 
     def expr(self) -> sp.Expr:
         places = range(len(self.atoms))
-        return sp.Add(*(sp.Rational(int(c.p), int(c.q)) * self._monomial(places, n) for n, c in self.terms.terms()))
+        return sp.Add(*(from_flint(c) * self._monomial(places, n) for n, c in self.terms.terms()))
 
     def composed(self, values: Sequence[fmpq_mpoly], context: fmpq_mpoly_ctx) -> fmpq_mpoly:
         """Its value where each atom is a polynomial of the given ring."""
         total = context.constant(0)
         for powers, number in self.terms.terms():
             factors = (value for value, n in zip(values, powers, strict=False) for _ in range(n))
-            total += reduce(_times, factors, context.constant(number))
+            total += reduce(bounded_product, factors, context.constant(number))
         return total
 
 

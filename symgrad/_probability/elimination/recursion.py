@@ -11,6 +11,7 @@ from operator import mul
 
 import sympy as sp
 
+from symgrad._base.work import MILLISECOND, SECOND
 from symgrad._probability.elimination.conditioning import (
     conditional_bounds,
     conditional_mean,
@@ -18,7 +19,7 @@ from symgrad._probability.elimination.conditioning import (
     standard_path,
 )
 from symgrad._probability.elimination.linear_forms import LinearForms
-from symgrad._probability.elimination.polynomials import Polynomial, TooManyTerms, by_monomials, everything
+from symgrad._probability.elimination.polynomials import Polynomial, by_monomials, everything
 from symgrad._probability.elimination.products import Held, Symbols, atoms_of, holder, is_arithmetic, opened
 from symgrad._probability.elimination.reach import NOISE, TIED, out_of_reach, too_many_tied
 from symgrad._probability.elimination.rewriting import Rewriting, namer, parents_of, variables_of
@@ -27,6 +28,7 @@ from symgrad._probability.elimination.straight_line import NamedCoefficients
 from symgrad._probability.families import Beta, Gamma, Laplace, Logistic, Normal, Poisson, Uniform
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Draws, Expectation, Law, PointMass, expectations
+from symgrad._symbolic.rings import TooManyTerms, from_flint
 from symgrad._symbolic.steps import Prose
 from symgrad._symbolic.sums_of_products import gathered
 
@@ -34,7 +36,7 @@ _UNNAMED, _RATIO = 150, 6  # coefficients get names past so many terms: in all, 
 _MONOMIALS = 1500  # the different products that one variable may stand in
 _ATOM = 3000  # the size of one function of the variables, as a tree
 # The terms of all messages together, at about 10 µs each. A formula gets less, since each point has another try.
-_WORK, _WORK_IN_SYMBOLS, _WORK_PER_VARIABLE = 1_500_000, 100_000, 1500
+_WORK, _WORK_IN_SYMBOLS, _WORK_PER_VARIABLE = 1.5 * SECOND, 100 * MILLISECOND, 1.5 * MILLISECOND
 
 
 def by_recursion(node: Expectation, constants: Symbols) -> Rewriting:
@@ -99,14 +101,12 @@ def _proportional_sums(terms: dict[sp.Expr, Polynomial]) -> list[sp.Expr]:
     Other products cancel only for certain values of the weights, which is to say on average and not on each path.
     """
     leading = {key: factor.terms.leading_coefficient() for key, factor in terms.items()}
-    scaled = (
-        (tuple((terms[key].terms / c).terms()), sp.Rational(int(c.p), int(c.q)) * key) for key, c in leading.items()
-    )
+    scaled = ((tuple((terms[key].terms / c).terms()), from_flint(c) * key) for key, c in leading.items())
     return list(gathered(scaled).values())
 
 
 class _Backward:
-    def __init__(self, node: Expectation, work: int) -> None:
+    def __init__(self, node: Expectation, work: float) -> None:
         self.integrand, self.draws = with_running_sums(node.integrand, node.draws)
         self.parents, self.sums = parents_of(self.draws), self.draws.keys() - node.draws.keys()
         self.fresh = cache(namer(node))

@@ -11,8 +11,9 @@ from typing import ClassVar
 import sympy as sp
 from flint import arb, fmpq
 
-from symgrad._probability.elimination.polynomials import Polynomial, TooManyTerms, everything, in_one_ring
+from symgrad._probability.elimination.polynomials import Polynomial, everything, in_one_ring
 from symgrad._symbolic.nodes import FiniteSum
+from symgrad._symbolic.rings import TooManyTerms
 
 _WRITTEN = 1500  # the terms that a coefficient may have in a formula
 

@@ -41,7 +41,7 @@ _CHUNK = 2**15  # nodes at a time, so that the arrays stay in the processor's ca
 _STRIDE = 5  # the bound on the rounding is needed only roughly, so it is taken at every fifth node
 _APART = 2.0**-40  # between nodes that are nearer than this share of x, float64 shows only its own rounding
 _OVERHEAD = 20  # operations for each node besides the integrands': its place, its weight and the error estimates
-_COST: dict[type, int] = {np.float64: 1, np.longdouble: 10, object: 60}  # of one operation, as measured
+_COST: dict[type, float] = {np.float64: 0.001, np.longdouble: 0.01, object: 0.06}  # units of work for one operation
 
 
 @dataclass
