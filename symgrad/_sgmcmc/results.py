@@ -190,10 +190,10 @@ class Run(Pickled):
     _trace_steps: np.ndarray = field(repr=False)
     thin: int = 1
 
-
-def trace_of(run: Run) -> tuple[np.ndarray, np.ndarray]:
-    """For figures: evenly spaced steps from step 0, and the first chains' θ at them, shaped like `draws`."""
-    return run._trace_steps, run._trace
+    @property
+    def trace(self) -> tuple[np.ndarray, np.ndarray]:
+        """For figures: evenly spaced steps from step 0, and the first chains' θ at them, shaped like `draws`."""
+        return self._trace_steps, self._trace
 
 
 @dataclass(frozen=True)

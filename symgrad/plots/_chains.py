@@ -8,11 +8,9 @@ import numpy as np
 
 from symgrad._base.errors import InputError, NoAnswer
 from symgrad._sgmcmc.advice.advice import Advice
-from symgrad._sgmcmc.base_chain import analysis_of, kernel_of
 from symgrad._sgmcmc.chain import Chain
 from symgrad._sgmcmc.digits import UpTo
 from symgrad._sgmcmc.reports.report import ChainReport
-from symgrad._sgmcmc.results import trace_of
 from symgrad._sgmcmc.settings import position_of
 from symgrad.plots import _posteriors, _style
 
@@ -68,7 +66,7 @@ def histogram(report: ChainReport, *, coefficient: int | str | None = None, ax: 
         raise NoAnswer("The report holds no law and no run, so there is no density to draw. Its notes say why.")
     low, high = np.min(spans), np.max(spans)
     if run:
-        steps, traced = trace_of(run)
+        steps, traced = run.trace
         draws = (traced[:, steps > run.burn_in] if run.draws is None else run.draws)[..., j]
         counts, edges = np.histogram(draws, bins=70, range=(low, high))
         ax.stairs(counts / (max(draws.size, 1) * np.diff(edges)), edges, fill=True, color="0.8", label="sampled")
@@ -95,7 +93,7 @@ def trace(report: ChainReport, *, coefficient: int | str | None = None, ax: "Axe
     if (run := report.sampled) is None:
         raise InputError("The report holds no run, so there is no trace. Sample a stable chain, with chains above 0.")
     (j, label), (figure, ax) = _coefficient(report, coefficient), _style.axes(ax)
-    steps, traced = trace_of(run)
+    steps, traced = run.trace
     stride = len(steps) // 2500 + 1
     ax.axvspan(0, run.burn_in, color="0.9", linewidth=0, label="burn-in")
     ax.plot(steps[::stride], traced[0, ::stride, j], color="#56A0D3", linewidth=0.5, label="first chain")
@@ -129,9 +127,9 @@ def variance_ratio(
     >>> figure = sg.plots.variance_ratio(chain, batch_sizes=[10, 1000], chains=0)
     """
     _require(chain, Chain, "symgrad.Chain(...)")
-    if not _posteriors.is_gaussian(chain):
+    if not chain.kernel.target.is_gaussian:
         raise InputError("This figure needs a linear model. For another posterior, draw plots.bias or plots.contours.")
-    if not analysis_of(chain).is_homogeneous:
+    if not chain.analysis.is_homogeneous:
         raise NoAnswer("The step changes with t, so there is no stationary variance to draw. Use a constant step size.")
     (j, label), rows = _coefficient(chain, coefficient), chain.model.rows
     usual = {rows, chain.batch_size, *(size for size in (10, 100) if size < rows), *[1] * (rows <= 10)}
@@ -174,7 +172,7 @@ def variance_ratio(
     ax.axvline(float(chain.step_size), color="0.6", linewidth=0.7, linestyle=":", zorder=0)
     points = ", points sampled" * bool(ax.containers)
     _style.legend_above(
-        ax, f"lines exact{points}; dotted at η = {kernel_of(chain).schedule.text}", columns=min(len(variants), 4)
+        ax, f"lines exact{points}; dotted at η = {chain.kernel.schedule.text}", columns=min(len(variants), 4)
     )
     return figure
 
@@ -191,7 +189,7 @@ def overview(report: ChainReport, *, coefficient: int | str | None = None) -> "F
     _require(report, ChainReport, "chain.report()")
     run, coefficient = report.sampled, _coefficient(report, coefficient)[0]
     has_ratio, last = (
-        report.stable is not None and _posteriors.is_gaussian(report.chain),
+        report.stable is not None and report.chain.kernel.target.is_gaussian,
         _posteriors.last_panel(report),
     )
     count = 1 + bool(run) + bool(has_ratio or last)

@@ -9,13 +9,11 @@ import numpy as np
 from symgrad._balls import precision
 from symgrad._base.errors import InputError, NoAnswer, unknown
 from symgrad._base.value import Value
-from symgrad._sgmcmc.base_chain import kernel_of
 from symgrad._sgmcmc.chain import Chain
 from symgrad._sgmcmc.estimates import attempt
-from symgrad._sgmcmc.laws.markov.linear_law import linear_law
-from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
+from symgrad._sgmcmc.laws import questions
 from symgrad._sgmcmc.reports.report import ChainReport
-from symgrad._sgmcmc.results import Moments, Run, trace_of
+from symgrad._sgmcmc.results import Moments, Run
 from symgrad.plots import _style
 
 if TYPE_CHECKING:
@@ -42,24 +40,20 @@ class DensityCurve(NamedTuple):
         return ends + np.array([-0.1, 0.1]) * np.ptp(ends)
 
 
-def is_gaussian(chain: Chain) -> bool:
-    return not isinstance(kernel_of(chain).target, LikelihoodTarget)
-
-
 def settings_of(chain: Chain) -> str:
-    return f"η = {kernel_of(chain).schedule.text}" + (f", b = {chain.batch_size:,}" if chain.model.rows else "")
+    return f"η = {chain.kernel.schedule.text}" + (f", b = {chain.batch_size:,}" if chain.model.rows else "")
 
 
 def last_panel(report: ChainReport) -> "Callable[..., Figure] | None":
     """The figure that ends the overview of a posterior that is not Gaussian, if one applies."""
-    if is_gaussian(report.chain) or report.posterior is None:
+    if report.chain.kernel.target.is_gaussian or report.posterior is None:
         return None
     return contours if len(report.posterior.mean) == 2 else bias if report.first_order else None
 
 
 def density_curves(report: ChainReport, j: int) -> list[DensityCurve]:
     """The posterior's density of one coefficient and the chain's: the true ones where they are known."""
-    if is_gaussian(report.chain):
+    if report.chain.kernel.target.is_gaussian:
         return _of_linear_model(report, j)
     if report.posterior:
         axes, densities = _densities(report)
@@ -84,8 +78,7 @@ def _of_linear_model(report: ChainReport, j: int) -> list[DensityCurve]:
         _normal(name, law.mean[j], law.variance[j]) for name, law in laws.items() if law and law.variance[j].value
     ]
     if report.stationary and len(curves) == 2:
-        with precision.exclusive("The chain's density"):
-            true = attempt(partial(linear_law, kernel_of(report.chain), tolerance=_VISIBLE))[0]
+        true = attempt(partial(report.chain.analysis.ask, questions.WholeLaw(tolerance=_VISIBLE)))[0]
         if true:
             curves[1] = DensityCurve("exact chain", curves[1].x, true.density(curves[1].x))
     return curves
@@ -98,8 +91,8 @@ def _normal(label: str, mean: Value, variance: Value) -> DensityCurve:
 
 def _densities(report: ChainReport) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
     """Even axes that cover both laws, and each density on their mesh, by its label."""
-    kernel, own = kernel_of(report.chain), report.stationary or report.metastable
-    assert isinstance(kernel.target, LikelihoodTarget)
+    kernel, own = report.chain.kernel, report.stationary or report.metastable
+    target = report.chain.analysis.ask(questions.MarkovOperator()).target
     laws = [
         (np.array(m.mean, dtype=float), np.array(m.variance, dtype=float) ** 0.5) for m in (report.posterior, own) if m
     ]
@@ -107,7 +100,7 @@ def _densities(report: ChainReport) -> tuple[list[np.ndarray], dict[str, np.ndar
     axes = [np.linspace(a, b, _POINTS[len(low)]) for a, b in zip(low, high, strict=True)]
     mesh = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
     with precision.exclusive("The posterior's density"):
-        energies = kernel.target.energy(mesh.reshape(-1, len(axes))).reshape(mesh.shape[:-1])
+        energies = target.energy(mesh.reshape(-1, len(axes))).reshape(mesh.shape[:-1])
     heights = np.exp((energies.min() - energies) / float(kernel.temperature))
     densities = {"posterior": heights / (heights.sum() * np.prod([axis[1] - axis[0] for axis in axes]))}
     if own:
@@ -127,13 +120,13 @@ def contours(report: ChainReport, *, ax: "Axes | None" = None) -> "Figure":
     if not isinstance(report, ChainReport):
         raise InputError(f"This figure draws what chain.report() gives; got a {type(report).__name__}.")
     names = report.chain.model.names
-    if len(names) != 2 or is_gaussian(report.chain):
+    if len(names) != 2 or report.chain.kernel.target.is_gaussian:
         raise InputError("Contours need two parameters, in a symgrad.Model or a logistic or Poisson regression.")
     if report.posterior is None:
         raise NoAnswer("The posterior's true law is not known, so it has no contours. The report's notes say why.")
     (figure, ax), (axes, densities) = _style.axes(ax), _densities(report)
     if run := report.sampled:
-        steps, trace = trace_of(run)
+        steps, trace = run.trace
         draws = (trace[:, steps > run.burn_in] if run.draws is None else run.draws).reshape(-1, 2)
         dots = draws[:: len(draws) // _MOST_DOTS + 1].T
         ax.plot(*dots, ".", color="0.72", markersize=2, markeredgewidth=0, zorder=0, label="sampled", rasterized=True)
@@ -168,10 +161,10 @@ def bias(source: Chain | ChainReport, *, moment: str = "variance", ax: "Axes | N
         raise InputError(f"This figure draws a symgrad.Chain or its report; got a {type(source).__name__}.")
     if moment not in ("mean", "variance"):
         raise unknown("moment", moment, ("mean", "variance"))
-    if is_gaussian(chain):
+    if chain.kernel.target.is_gaussian:
         raise InputError("A linear model's bias is exact at every step size. Draw it with plots.variance_ratio.")
     chain.first_order(digits=6)  # refuses a chain that has no such line, before anything is drawn
-    kernel, eta = kernel_of(chain), float(chain.step_size)
+    kernel, eta = chain.kernel, float(chain.step_size)
     truth = chain.model.posterior(digits=12, temperature=kernel.temperature)
     unit = float(truth.variance[0]) ** (1 if moment == "variance" else 0.5)
 

@@ -10,7 +10,6 @@ import pytest
 from scipy import integrate, linalg, special, stats
 
 import symgrad as sg
-from symgrad._sgmcmc.base_chain import kernel_of
 from symgrad._sgmcmc.laws.markov.characteristic import batch_characteristic
 from symgrad._sgmcmc.laws.markov.collocation import Collocation, Region
 from symgrad._sgmcmc.laws.markov.step import langevin_step
@@ -271,7 +270,7 @@ def test_a_coarse_grid_gives_the_moments_far_better_than_the_density():
     chain = sg.Chain(sg.Model(log_prior="-theta**2/8 + theta - softplus(3*theta)"), step_size=0.02)
     grid = np.linspace(-22, 14, 400)
     weights = listed_law([grid / 4 - 1 + 3 * special.expit(3 * grid)], 0.02, grid)[0]
-    kernel, region = kernel_of(chain), Region(np.zeros(1), np.eye(1), np.array([[-16.0, 12.0]]), np.array([0.35]), 1e9)
+    kernel, region = chain.kernel, Region(np.zeros(1), np.eye(1), np.array([[-16.0, 12.0]]), np.array([0.35]), 1e9)
     coarse = Collocation(langevin_step(kernel, kernel.target), region, np.ones(region.shape, dtype=bool))
     assert coarse.aliasing.max() > 1e-5
     assert coarse.moments[1] == pytest.approx(weights @ grid**2 - (weights @ grid) ** 2, rel=1e-6)

@@ -5,9 +5,9 @@ import pytest
 import sympy as sp
 
 import symgrad as sg
-from symgrad._sgmcmc.base_chain import analysis_of, kernel_of
 from symgrad._sgmcmc.digits import UpTo
 from symgrad._sgmcmc.laws.moments.matrix_free import MatrixFreeSolver
+from symgrad._sgmcmc.laws.questions import LeastJumps
 
 UPDATES = [
     {},
@@ -51,7 +51,7 @@ def assert_within_errors(estimates, proven, digits):
 @pytest.mark.parametrize("seed", [*range(7), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(7, 28))])
 def test_the_two_solvers_agree(seed):
     chain, edge = random_chain(seed)
-    solver, digits = MatrixFreeSolver(kernel_of(chain)), UpTo(15)
+    solver, digits = MatrixFreeSolver(chain.kernel), UpTo(15)
     found, exact = solver.stationary(digits), chain.stationary(digits=20)
     assert solver.is_stable() and exact.variance[0].proven
     assert_within_errors([*found.mean, *found.variance], [*exact.mean, *exact.variance], 7)
@@ -60,11 +60,11 @@ def test_the_two_solvers_agree(seed):
     assert_within_errors(solver.autocorrelation_times(digits), chain.autocorrelation_time(), 5)
     assert_within_errors(solver.worst_direction(digits).ratio, chain.worst_ratio(), 7)
     assert_within_errors(solver.max_step_size(6), edge, 6)
-    assert solver.least_jumps() == pytest.approx(analysis_of(chain).least_jumps(), rel=1e-6)
+    assert solver.least_jumps() == pytest.approx(chain.analysis.ask(LeastJumps()), rel=1e-6)
     assert solver.burn_in(sp.Rational(1, 10)) >= chain.burn_in()
-    assert not MatrixFreeSolver(kernel_of(chain.replace(step_size=float(edge) * 1.01))).is_stable()
+    assert not MatrixFreeSolver(chain.replace(step_size=float(edge) * 1.01).kernel).is_stable()
     decaying = chain.replace(step_size=f"{chain.step_size}/sqrt(t)")
-    last, exact = MatrixFreeSolver(kernel_of(decaying)).final(9, digits), decaying.final(steps=9, digits=20)
+    last, exact = MatrixFreeSolver(decaying.kernel).final(9, digits), decaying.final(steps=9, digits=20)
     assert_within_errors([*last.mean, *last.variance], [*exact.mean, *exact.variance], 7)
 
 
@@ -81,7 +81,7 @@ def test_the_error_holds_on_unscaled_and_nearly_collinear_columns(options):
     )
     chain = sg.Chain(model, step_size=1, batch_size=5, **options)
     chain = chain.replace(step_size=f"{float(chain.max_step_size(digits=3)) / 3:.2e}")
-    found, exact = MatrixFreeSolver(kernel_of(chain)).stationary(UpTo(15)), chain.stationary(digits=20)
+    found, exact = MatrixFreeSolver(chain.kernel).stationary(UpTo(15)), chain.stationary(digits=20)
     assert_within_errors([*found.mean, *found.variance], [*exact.mean, *exact.variance], 3)
 
 
@@ -89,7 +89,7 @@ def test_the_largest_step_is_found_where_one_row_owns_a_direction():
     # The steepest direction is exactly an eigenvector, and has no batch noise. The edge comes from the other one.
     a = np.column_stack([np.ones(12), [3, *[0] * 11]]) * np.array([[0, 1], *[[1, 1]] * 11])
     chain = sg.Chain(sg.Regression(a, np.arange(12), prior_variance=1, noise_variance=1), step_size=1, batch_size=1)
-    assert_within_errors(MatrixFreeSolver(kernel_of(chain)).max_step_size(9), chain.max_step_size(), 9)
+    assert_within_errors(MatrixFreeSolver(chain.kernel).max_step_size(9), chain.max_step_size(), 9)
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,6 @@ import sympy as sp
 from symgrad._base.value import Value
 from symgrad._render.shown import Shown
 from symgrad._sgmcmc.advice.budget import BudgetPlan
-from symgrad._sgmcmc.base_chain import kernel_of
 from symgrad._sgmcmc.chain import Chain
 from symgrad._sgmcmc.pickling import Pickled
 from symgrad._sgmcmc.reports.number_formats import short
@@ -87,7 +86,7 @@ class Advice(Pickled, Shown):
         return json.dumps(content, default=jsonable, indent=2)
 
     def _settings(self) -> dict[str, object]:
-        preconditioner, friction = kernel_of(self.chain).preconditioner, self.chain.friction
+        preconditioner, friction = self.chain.kernel.preconditioner, self.chain.friction
         return {
             "preconditioner": preconditioner and preconditioner.name,
             "step_size": self.step_size,
@@ -107,7 +106,7 @@ class Advice(Pickled, Shown):
                 subject,
                 f"{shown(100 * self.excess)}%",
                 " (approximately)" * self.approximation,
-                kernel_of(self.chain).description(),
+                self.chain.kernel.description(),
                 counted(self.burn_in, "step"),
                 f" Run {self.steps:,} steps in all." if self.steps else "",
             ),
@@ -138,7 +137,7 @@ class Advice(Pickled, Shown):
                 "{}. Its {} {}{}.",
                 counted(plan.evaluations, "gradient evaluation"),
                 "θ²" if plan.power == 2 else "θ",
-                kernel_of(plan.chain).description(),
+                plan.chain.kernel.description(),
                 counted(plan.steps, "step"),
                 f"{plan.burn_in:,}",
                 error,

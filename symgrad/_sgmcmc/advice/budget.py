@@ -17,11 +17,10 @@ from symgrad._base.value import Value
 from symgrad._sgmcmc.chain import Chain
 from symgrad._sgmcmc.digits import UpTo
 from symgrad._sgmcmc.kernels.update import gradient_calls
+from symgrad._sgmcmc.laws import questions
 from symgrad._sgmcmc.laws.analysis import Analysis
-from symgrad._sgmcmc.laws.moments.ball_solver import PATIENT, BallSolver
 from symgrad._sgmcmc.laws.moments.gaussian_closure import error_of_averages
 from symgrad._sgmcmc.laws.moments.matrix_free import MatrixFreeSolver
-from symgrad._sgmcmc.models.linear import LinearTarget
 from symgrad._sgmcmc.pickling import Pickled
 from symgrad._sgmcmc.results import RunPlan
 
@@ -79,9 +78,9 @@ class _RunsInBudget:
     def __init__(self, analysis: Analysis, plan: RunPlan, power: int, effort: _Effort) -> None:
         self.plan, self._effort, self._has_momentum = plan, effort, len(analysis.kernel.step) > 1
         kernel = analysis.kernel
-        if effort is _FINE and isinstance(kernel.target, LinearTarget):
-            edge = analysis.max_step_size(UpTo(4))
-            self._error = BallSolver(kernel, kernel.target, PATIENT).error_curve(plan, power)
+        if effort is _FINE:
+            edge = analysis.ask(questions.MaxStepSize(UpTo(4)))
+            self._error = analysis.ask(questions.ErrorCurve(plan, power))
         else:
             edge = MatrixFreeSolver(kernel).max_step_size(2)
             self._error = lambda eta: error_of_averages(MatrixFreeSolver(kernel.at(eta)), plan, power)
@@ -133,7 +132,7 @@ def plan(
         raise NoAnswer("A budget is planned for batches that are drawn afresh. Use the batching 'without-replacement'.")
     if (largest := min(kernel.target.rows, evaluations // cost)) < 1:
         raise InputError(f"A budget of {evaluations} does not pay for one step, which costs {cost}. Raise it.")
-    is_exact = isinstance(kernel.target, LinearTarget) and kernel.target.size == 1
+    is_exact = kernel.target.is_gaussian and kernel.target.size == 1
     if not (is_exact or MatrixFreeSolver.suits(kernel.changed(batching=replace(kernel.batching, size=1)))):
         raise NoAnswer(
             "For several coefficients, a budget needs an update with no nested gradients and additive noise."

@@ -17,21 +17,19 @@ from symgrad._base.errors import InputError, NoAnswer, OutOfTime, unknown
 from symgrad._base.value import Value
 from symgrad._sgmcmc.advice import budget as budgets
 from symgrad._sgmcmc.advice.advice import Advice
-from symgrad._sgmcmc.base_chain import kernel_of
+from symgrad._sgmcmc.advice.burn_in import burn_in_from_afar
 from symgrad._sgmcmc.chain import Chain
 from symgrad._sgmcmc.digits import UpTo
 from symgrad._sgmcmc.kernels import samplers
 from symgrad._sgmcmc.kernels.kernel import Kernel
+from symgrad._sgmcmc.laws import questions
 from symgrad._sgmcmc.laws.analysis import Analysis
 from symgrad._sgmcmc.laws.moments import search
-from symgrad._sgmcmc.laws.moments.choice import linearized
 from symgrad._sgmcmc.laws.moments.matrix_free import eigenbasis_of
 from symgrad._sgmcmc.models.base import BaseModel
-from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
-from symgrad._sgmcmc.models.linear import LinearTarget, rational, symbolic
-from symgrad._sgmcmc.reports.linearization import burn_in_from_afar
+from symgrad._sgmcmc.models.linear import rational, symbolic
 from symgrad._sgmcmc.reports.number_formats import rounded_up, short
-from symgrad._sgmcmc.reports.posterior_findings import notes_on_advice
+from symgrad._sgmcmc.reports.posterior_remarks import notes_on_advice
 from symgrad._sgmcmc.settings import positive, shown
 from symgrad._sgmcmc.symbols import ETA, FRICTION
 from symgrad._symbolic.numbers import exact
@@ -89,17 +87,17 @@ def advise(
     has_friction = settings.get("update") is None and samplers.choose(settings.get("sampler"), None).uses(FRICTION)
     is_open = has_friction and str(settings.get("friction")) in ("None", "auto")
     probe = Chain(model, step_size=1).replace(**settings | ({"friction": 1} if is_open else {}))
-    if not kernel_of(probe).update.uses(ETA):
+    if not probe.kernel.update.uses(ETA):
         raise InputError("The update does not use eta, so there is no step size to choose. Write its step as eta.")
     advice = _with_preconditioners(goal, goal.advice(goal.with_best_friction(probe) if is_open else probe))
-    if isinstance(target := kernel_of(probe).target, LikelihoodTarget):
+    if not probe.kernel.target.is_gaussian:
         with precision.exclusive("The true law at the advised step size"):
-            advice = replace(advice, notes=(*advice.notes, *notes_on_advice(kernel_of(advice.chain), target)))
+            advice = replace(advice, notes=(*advice.notes, *notes_on_advice(advice.chain.analysis)))
     if evaluations is None:
         return advice
 
     def planned(own: Advice) -> Advice:
-        analysis = linearized(kernel_of(own.chain))
+        analysis = own.chain.analysis.linearized()
         with analysis.locked("The search for the best run"):
             return replace(own, budget=budgets.plan(own.chain, analysis, evaluations, order, share, digits))
 
@@ -117,11 +115,15 @@ class _Goal:
     digits: int
 
     def advice(self, probe: Chain) -> Advice:
-        kernel = kernel_of(probe)
-        analysis, at_edge = self._largest_step(linearized(kernel))
-        is_linear, eta = isinstance(kernel.target, LinearTarget), analysis.kernel.schedule.formula
-        ratios, worst = analysis.variance_ratios(self.digits), analysis.worst_direction(self.digits)
-        burn_in = analysis.burn_in(self.tolerance) if is_linear else burn_in_from_afar(analysis, self.tolerance)
+        kernel = probe.kernel
+        analysis, at_edge = self._largest_step(probe.analysis.linearized())
+        is_linear, eta = kernel.target.is_gaussian, analysis.kernel.schedule.formula
+        ratios = analysis.ask(questions.VarianceRatios(self.digits))
+        worst = analysis.ask(questions.WorstDirection(self.digits))
+        if is_linear:
+            burn_in = analysis.ask(questions.BurnIn(self.tolerance))
+        else:
+            burn_in = burn_in_from_afar(analysis, probe.analysis.ask(questions.MarkovOperator()).target, self.tolerance)
         remarks = {
             "This is an approximation: it is exact for the model linearised at its mode, and not for the model itself. "
             "Check it with a report.": not is_linear,
@@ -129,7 +131,9 @@ class _Goal:
             "Half this step size needs far less burn-in.": at_edge and is_linear,
             "The linearised variance stays within the excess right up to the edge of stability. The true curvature "
             "changes from place to place, so this step size is half of that edge.": at_edge and not is_linear,
-            "The chain's mean is not the posterior's, whatever its variance.": bool(analysis.biased_means()),
+            "The chain's mean is not the posterior's, whatever its variance.": bool(
+                analysis.ask(questions.BiasedMeans())
+            ),
             "A variance falls short of the posterior's by more than the excess. Check the update's noise.": (
                 min(ratio.value for ratio in ratios) < 1 / float(1 + self.excess)
             ),
@@ -154,20 +158,20 @@ class _Goal:
 
     def with_best_friction(self, probe: Chain) -> Chain:
         """Of a few frictions about critical damping, the one whose largest step gives the shortest run."""
-        critical = 2 * math.sqrt(_curvatures(kernel_of(probe)).min())
+        critical = 2 * math.sqrt(_curvatures(probe.kernel).min())
         lengths: dict[float, float] = {}
         for multiple in _FRICTIONS:
             if multiple in (4, 1 / 4) and min(lengths, key=lengths.__getitem__, default=1) != math.sqrt(multiple):
                 continue  # the outer ones are tried only where the search is heading
-            kernel = kernel_of(probe).changed(friction=sp.Rational(f"{critical * multiple:.1e}"))
-            analysis, _ = replace(self, digits=2)._largest_step(linearized(kernel))
-            lengths[multiple] = analysis.burn_in(self.tolerance) + _KEPT_TIMES * analysis.slowest_time()
+            kernel = probe.kernel.changed(friction=sp.Rational(f"{critical * multiple:.1e}"))
+            analysis, _ = replace(self, digits=2)._largest_step(Analysis(kernel).linearized())
+            lengths[multiple] = analysis.ask(questions.BurnIn(self.tolerance)) + _KEPT_TIMES * analysis.slowest_time()
         return probe.replace(friction=f"{critical * min(lengths, key=lengths.__getitem__):.1e}")
 
     def _ratio(self, analysis: Analysis, digits: int) -> Value:
         if self.criterion == "direction":
-            return analysis.worst_direction(digits).ratio
-        return max(analysis.variance_ratios(digits), key=lambda ratio: ratio.value)
+            return analysis.ask(questions.WorstDirection(digits)).ratio
+        return max(analysis.ask(questions.VarianceRatios(digits)), key=lambda ratio: ratio.value)
 
     def _largest_step(self, base: Analysis) -> tuple[Analysis, bool]:
         """The analysis at the largest step size that will do, and whether it is instability that ends it."""
@@ -178,7 +182,7 @@ class _Goal:
         def probe(eta: fmpq) -> tuple[bool, fmpq | None]:
             analysis = base.on(base.kernel.at(symbolic(eta)))
             try:
-                if not analysis.is_stable:
+                if not analysis.ask(questions.IsStable()):
                     return False, None
                 tried.clear()
                 tried[eta], ratio = analysis, self._ratio(analysis, UpTo(min(digits + 6, limits.DIGITS)))
@@ -195,7 +199,7 @@ class _Goal:
                     "'without-replacement', and check it with a report on reshuffled batches."
                 )
             if base.obstacle or not base.is_homogeneous:
-                _ = base.is_stable  # refuses, with the reason
+                base.ask(questions.IsStable())  # refuses, with the reason
             low, high = crossing(probe, search.first_guess(_top_curvature(base.kernel)) * (1 - 1 / limit), bits)
             if low is None:
                 raise NoAnswer(
@@ -213,7 +217,7 @@ class _Goal:
                     analysis, ratio = tried[eta], self._ratio(tried[eta], UpTo(digits))
                     is_short = ratio.value < 1 + 0.9 * float(self.excess)
                     at_edge = is_short and probe(high) == (False, None)
-                    if at_edge and not isinstance(base.kernel.target, LinearTarget):
+                    if at_edge and not base.kernel.target.is_gaussian:
                         analysis = base.on(base.kernel.at(symbolic((eta / 2 / unit).ceil() * unit)))
                     return analysis, at_edge
         raise NoAnswer("The variance changes too wildly with the step size to advise one. Check the update.")
@@ -226,9 +230,8 @@ def _curvatures(kernel: Kernel) -> np.ndarray:
 
 
 def _top_curvature(kernel: Kernel) -> fmpq | float:
-    target = kernel.target
-    if isinstance(target, LinearTarget) and target.is_small and not kernel.preconditioner:  # float64 may not hold it
-        return max(sum(map(abs, row)) for row in target.precision.tolist())
+    if not kernel.preconditioner and (hessian := kernel.target.exact_precision) is not None:  # float64 may not hold it
+        return max(sum(map(abs, row)) for row in hessian.tolist())
     return float(_curvatures(kernel).max())
 
 
@@ -239,7 +242,7 @@ def _with_preconditioners(goal: _Goal, advice: Advice) -> Advice:
         return advice
     condition = math.inf
     with suppress(NoAnswer):  # past what float64 can tell
-        curvatures = _curvatures(kernel_of(chain))
+        curvatures = _curvatures(chain.kernel)
         condition = float(curvatures.max() / curvatures.min())
     for name in ("full", "diagonal") if condition >= _ILL_CONDITIONED else ():
         other = chain.replace(preconditioner=name)

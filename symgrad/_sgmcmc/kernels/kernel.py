@@ -70,7 +70,7 @@ class Kernel:
 
     def uses(self, symbol: sp.Symbol) -> bool:
         """Whether the symbol reaches θ."""
-        return any(symbol in value.free_symbols for value in self.step.values())
+        return symbol in self.keep("symbols", lambda: sp.Tuple(*self.step.values()).free_symbols)
 
     @property
     def is_homogeneous(self) -> bool:

@@ -1,8 +1,9 @@
-"""Puts each question about a kernel to its solvers in turn, and turns their failures into refusals."""
+"""The one door to the solvers: it checks what a question presumes, then asks each solver in turn."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import sympy as sp
@@ -14,24 +15,30 @@ from symgrad._base.value import Value
 from symgrad._sgmcmc.digits import UpTo, with_default_relaxed
 from symgrad._sgmcmc.kernels.kernel import Kernel
 from symgrad._sgmcmc.kernels.update import NotReal
+from symgrad._sgmcmc.laws import choice, questions
+from symgrad._sgmcmc.laws.questions import ChainQuestion, InDigits, OfLimit
 from symgrad._sgmcmc.laws.solver import Solver
-from symgrad._sgmcmc.refusals import BeyondSolver
-from symgrad._sgmcmc.results import Direction, FourthMoment, Matrix, Moments, RunAverage, RunPlan
+from symgrad._sgmcmc.refusals import BeyondSolver, NoMethod
 from symgrad._sgmcmc.symbols import ETA
 
 T = TypeVar("T")
 
 
 class Analysis:
-    """A kernel with its solvers. Its methods mean what those of `Chain` do, and take checked arguments."""
+    """A kernel with its solvers, and the answers that are worth keeping."""
 
-    def __init__(self, kernel: Kernel, choose: Callable[[Kernel], list[Solver]]) -> None:
-        self.kernel, self._choose = kernel, choose
-        self._known: dict[object, Any] = {}
+    def __init__(self, kernel: Kernel, is_linearized: bool = False) -> None:
+        self.kernel, self._is_linearized = kernel, is_linearized
+        self._chosen: list[Solver] = []
+        self._kept: dict[ChainQuestion[Any], Any] = {}
 
     def on(self, kernel: Kernel) -> "Analysis":
         """The same kind of analysis of another kernel on the same target."""
-        return Analysis(kernel, self._choose)
+        return Analysis(kernel, self._is_linearized)
+
+    def linearized(self) -> "Analysis":
+        """Of the kernel on its target's expansion at the mode: an approximation, unless the target is Gaussian."""
+        return Analysis(self.kernel, is_linearized=not self.kernel.target.is_gaussian)
 
     @contextmanager
     def locked(self, work: str) -> Iterator[None]:
@@ -47,49 +54,76 @@ class Analysis:
             except InsufficientPrecision:
                 raise NoAnswer(f"{work} stayed open at every precision tried. Change the settings a little.") from None
 
-    def _once(self, key: object, compute: Callable[[], T]) -> T:
-        if key not in self._known:
-            self._known[key] = compute()
-        return self._known[key]
+    def ask(self, question: ChainQuestion[T]) -> T:
+        """The answer of the first solver that does not decline."""
+        if isinstance(question, InDigits):
+            precision.bits_for(question.digits)
+        match question:
+            case OfLimit() if self._is_unstable():
+                if question.if_unstable is questions.REFUSED:
+                    self.require_stable()
+                return question.if_unstable
+            case questions.IsStable():
+                self._require_homogeneous()
+            case questions.Final():
+                self.kernel.schedule.check(question.steps)
+            case questions.AverageError():
+                self.kernel.schedule.check(question.plan.steps)
+            case questions.MaxStepSize():
+                return cast(T, self._of_constant_step(question))
+        if not question.is_kept:
+            return self._in_digits(question)
+        if question not in self._kept:
+            self._kept[question] = self._in_digits(question)
+        return self._kept[question]
+
+    def _of_constant_step(self, question: questions.MaxStepSize) -> Value | None:
+        """The largest step belongs to the update and the batches, whatever the schedule."""
+        with self.locked(question.work):
+            constant = self if self.kernel.schedule.constant else self.on(self.kernel.at(sp.S.One))
+            constant._require_homogeneous()
+            return constant._in_digits(question) if self.obstacle or self.kernel.uses(ETA) else None
+
+    def _in_digits(self, question: ChainQuestion[T]) -> T:
+        if not isinstance(question, InDigits):
+            return self._first_answer(question)
+        return with_default_relaxed(
+            lambda digits: self._first_answer(replace(question, digits=digits)),
+            question.digits,
+            self.kernel.target.size,
+        )
+
+    def _first_answer(self, question: ChainQuestion[T]) -> T:
+        """If all solvers decline, the refusal is the one that says most."""
+        refusals = []
+        with self.locked(question.work):
+            for solver in self._solvers:
+                try:
+                    return solver.answer(question)
+                except BeyondSolver as refusal:
+                    refusals.append(refusal)
+        best = max(refusals, key=lambda refusal: refusal.rank)
+        if isinstance(best, NoMethod) and self.obstacle:
+            raise BeyondSolver(f"{self.obstacle}, so there are no exact results. Sample the chain instead.")
+        raise best
 
     @property
-    def solvers(self) -> list[Solver]:
-        with self.locked("Analysing the update"):
-            return self._once("solvers", lambda: self._choose(self.kernel))
+    def _solvers(self) -> list[Solver]:
+        if not self._chosen:
+            kernel, is_rough = self.kernel, self._is_linearized
+            self._chosen = choice.moment_solvers(kernel, None) if is_rough else choice.solvers_on(kernel.target, kernel)
+        return self._chosen
 
     @property
     def obstacle(self) -> str:
         """Why there are no exact results, if there are none."""
         with self.locked("Analysing the update"):
-            return self.solvers[0].obstacle
-
-    def ask(self, work: str, question: Callable[[Solver], T]) -> T:
-        """The first solver's answer that does not decline. If all do, the refusal is the one that says most."""
-        refusals = []
-        with self.locked(work):
-            for solver in self.solvers:
-                try:
-                    return question(solver)
-                except BeyondSolver as refusal:
-                    refusals.append(refusal)
-        if self.obstacle:
-            raise BeyondSolver(f"{self.obstacle}, so there are no exact results. Sample the chain instead.")
-        raise max(refusals, key=lambda refusal: refusal.rank)
-
-    def _in_digits(self, work: str, question: Callable[[Solver, int], T], digits: int) -> T:
-        def compute(wanted: int) -> T:
-            return self.ask(work, lambda solver: question(solver, wanted))
-
-        return with_default_relaxed(compute, digits, self.kernel.target.size)
-
-    def _of_limit(self, question: Callable[[Solver, int], T], digits: int) -> T:
-        self.require_stable()
-        return self._in_digits("The stationary moments", question, digits)
+            return self._solvers[0].obstacle
 
     @property
     def is_homogeneous(self) -> bool:
         with self.locked("Analysing the update"):
-            return self._once("homogeneous", lambda: self.kernel.is_homogeneous)
+            return self.kernel.is_homogeneous
 
     def _require_homogeneous(self) -> None:
         if not self.is_homogeneous:
@@ -98,23 +132,27 @@ class Analysis:
                 "step, with final(steps=...), or use a constant step size."
             )
 
-    @property
-    def is_stable(self) -> bool | None:
-        self._require_homogeneous()
-        return self._once("stable", lambda: self.ask("Testing stability", lambda solver: solver.is_stable()))
+    def _is_unstable(self) -> bool:
+        """A transient chain, which runs well for a while, does not count. Without any verdict, this refuses."""
+        if self.ask(questions.IsStable()) is not False:
+            return False
+        with suppress(NoMethod):  # a moment recursion has no transient case
+            return not self.ask(questions.MayEscape())
+        return True
 
     @property
     def refuses_to_run(self) -> bool:
-        """Whether the chain is known to be unstable. A transient one that runs well for a while is not refused."""
+        """Whether the chain is known to be unstable."""
         with suppress(BeyondSolver):
-            return self.is_stable is False and self.ask("Testing stability", lambda solver: solver.refuses_to_run())
+            return self._is_unstable()
         return False
 
     def require_stable(self) -> None:
-        if self.is_stable is False and self.refuses_to_run:
-            raise Undefined(self.instability(self.max_step_size(UpTo(6))))
+        if self._is_unstable():
+            raise Undefined(self.instability(self.ask(questions.MaxStepSize(UpTo(6)))))
 
     def instability(self, edge: Value | None) -> str:
+        """The sentences that refuse an unstable chain, whose largest stable step size is `edge`."""
         suspect = "the update" if self.kernel.friction is None else "the friction"
         limit = f"Try a smaller step size, or check {suspect}" if edge is None else f"Use a step size below {edge}"
         return (
@@ -122,65 +160,11 @@ class Analysis:
             f"to finite limits. {limit}."
         )
 
-    @property
-    def fourth_moment(self) -> FourthMoment:
-        if self.is_stable is False and self.refuses_to_run:
-            return FourthMoment(False, proven=True)
-        return self._once("fourth", lambda: self.ask("Testing the fourth moment", lambda s: s.fourth_moment()))
-
-    def stationary(self, digits: int) -> Moments | None:
-        precision.bits_for(digits)
-        return None if self.is_stable is False else self._of_limit(lambda s, n: s.stationary(n), digits)
-
-    def variance_ratios(self, digits: int) -> tuple[Value, ...]:
-        return self._of_limit(lambda s, n: s.variance_ratios(n), digits)
-
-    def worst_direction(self, digits: int) -> Direction:
-        return self._of_limit(lambda s, n: s.worst_direction(n), digits)
-
-    def autocovariance(self, lag: int, digits: int) -> Matrix:
-        return self._of_limit(lambda s, n: s.autocovariance(lag, n), digits)
-
-    def autocorrelation_times(self, digits: int) -> tuple[Value | None, ...]:
-        return self._of_limit(lambda s, n: s.autocorrelation_times(n), digits)
-
-    def biased_means(self) -> list[int]:
-        return self._of_limit(lambda s, _: s.biased_means(), 1)
-
-    def least_jumps(self) -> np.ndarray:
-        return self._of_limit(lambda s, _: s.least_jumps(), 1)
-
-    def decay_rate(self) -> float:
-        return self._of_limit(lambda s, _: s.decay_rate(), 1)
-
     def slowest_time(self) -> float:
         """The longest autocorrelation time, of a coefficient or of the slowest mode's square.
 
         Oscillation cancels in θ's time, but not in its square's.
         """
-        rate = self.decay_rate()
+        rate, times = self.ask(questions.DecayRate()), self.ask(questions.AutocorrelationTimes(UpTo(3)))
         lost = max(rate * (2 - rate), np.finfo(float).eps)
-        return max(
-            [(2 - lost) / lost, *(float(time) for time in self.autocorrelation_times(UpTo(3)) if time is not None)]
-        )
-
-    def burn_in(self, tolerance: sp.Rational) -> int:
-        self.require_stable()
-        return self._once(tolerance, lambda: self.ask("The burn-in", lambda solver: solver.burn_in(tolerance)))
-
-    def max_step_size(self, digits: int) -> Value | None:
-        """It belongs to the update and the batches, so under a schedule it is that of a constant step."""
-        with self.locked("The largest stable step"):
-            constant = self if self.kernel.schedule.constant else self.on(self.kernel.at(sp.S.One))
-            constant._require_homogeneous()
-            if not (self.obstacle or self.kernel.uses(ETA)):
-                return None
-            return constant._in_digits("The largest stable step", lambda s, n: s.max_step_size(n), digits)
-
-    def final(self, steps: int, digits: int) -> Moments:
-        self.kernel.schedule.check(steps)
-        return self._in_digits("The moments after the last step", lambda s, n: s.final(steps, n), digits)
-
-    def average(self, plan: RunPlan, power: int, j: int, digits: int) -> RunAverage:
-        self.kernel.schedule.check(plan.steps)
-        return self._in_digits("The error of the run's average", lambda s, n: s.average(plan, power, j, n), digits)
+        return max([(2 - lost) / lost, *(float(time) for time in times if time is not None)])

@@ -6,6 +6,7 @@ product. Both energies are convex, so there is one mode at most.
 
 from collections.abc import Sequence
 from functools import cache, cached_property
+from typing import Literal
 
 import numpy as np
 import sympy as sp
@@ -35,6 +36,8 @@ def _derivative(likelihood: str, order: int) -> FloatFunction:
 
 class GeneralizedLinear(LikelihoodTarget):
     """`columns` are the features and then the target. A prior variance of `sympy.oo` is a flat prior."""
+
+    is_gaussian: Literal[False] = False
 
     def __init__(self, columns: Sequence[Column], prior_variances: Sequence[sp.Expr], likelihood: str) -> None:
         self.columns, self.prior_variances, self.likelihood = tuple(columns), tuple(prior_variances), likelihood

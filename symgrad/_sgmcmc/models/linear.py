@@ -6,6 +6,7 @@ The posterior is there twice: in exact rationals, and in float64. Each is worked
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, cached_property
+from typing import Literal
 
 import numpy as np
 import sympy as sp
@@ -65,12 +66,14 @@ class LinearTarget(Target):
     Without a noise variance, it is the least-squares residual sum of squares over n − d.
     """
 
-    is_gaussian = True
+    is_gaussian: Literal[True] = True
+    likelihood = "gaussian"
 
     def __init__(
         self, sums: Sums[fmpq], prior_variances: tuple[sp.Expr, ...], noise_variance: sp.Rational | None
     ) -> None:
         self.sums, self.prior_variances, self.given_noise_variance = sums, prior_variances, noise_variance
+        self.columns = sums.columns
         self.names, self.rows = tuple(column.name for column in sums.columns[:-1]), len(sums.columns[0])
         self.is_small = self.size == 1 or (self.size <= _EXACT_COEFFICIENTS and self.rows * self.size <= _EXACT_CELLS)
         if noise_variance is None:
@@ -135,6 +138,10 @@ class LinearTarget(Target):
         prior, slope, _ = self.weights
         span = range(self.size)
         return fmpq_mat([[slope * self.sums.of((j, k)) + (prior[j] if j == k else 0) for k in span] for j in span])
+
+    @property
+    def exact_precision(self) -> fmpq_mat | None:
+        return self.precision if self.is_small else None
 
     @cached_property
     def covariance(self) -> fmpq_mat:

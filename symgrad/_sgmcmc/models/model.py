@@ -8,9 +8,6 @@ import sympy as sp
 
 from symgrad._balls import precision
 from symgrad._data.table import Table
-from symgrad._sgmcmc.kernels.kernel import Kernel
-from symgrad._sgmcmc.laws.markov.operator_solver import PosteriorSolver
-from symgrad._sgmcmc.laws.solver import Solver
 from symgrad._sgmcmc.models.base import BaseModel
 from symgrad._sgmcmc.models.likelihood import Energies, SymbolicLikelihood
 from symgrad._sgmcmc.models.quadrature import posterior_moments
@@ -37,7 +34,7 @@ class Model(BaseModel):
     """
 
     _public = "Model"
-    _target: SymbolicLikelihood
+    sampling_target: SymbolicLikelihood
 
     def __init__(
         self,
@@ -52,10 +49,10 @@ class Model(BaseModel):
             columns = {} if data is None else formulas.columns_in(data)
             rows = len(next(iter(columns.values()), ()))
             self._given = {"log_prior": log_prior, "log_likelihood": log_likelihood, "parameters": formulas.names}
-            self._target = SymbolicLikelihood(
+            self.sampling_target = SymbolicLikelihood(
                 Energies(formulas.parameters, -formulas.prior, -formulas.row, columns), rows
             )
-            _ = self._target.modes
+            _ = self.sampling_target.modes
 
     @classmethod
     def from_csv(
@@ -93,17 +90,14 @@ class Model(BaseModel):
         """
         precision.bits_for(digits)
         with precision.exclusive("The posterior"):
-            return posterior_moments(self._target, positive(temperature, "The temperature"), digits)
+            return posterior_moments(self.sampling_target, positive(temperature, "The temperature"), digits)
 
     def __repr__(self) -> str:
         data = f"on {counted(self.rows, 'row')}" if self.rows else "without data"
         return f"<Model {data}: {', '.join(self.names)}>"
 
-    def _solvers(self, kernel: Kernel) -> list[Solver]:
-        return [PosteriorSolver(kernel, self._target)]
-
     def _arguments(self) -> dict[str, Any]:
         return {
             **self._given,
-            "data": {name.name: column for name, column in self._target.energies.columns.items()} or None,
+            "data": {name.name: column for name, column in self.sampling_target.energies.columns.items()} or None,
         }

@@ -4,14 +4,17 @@ import mpmath
 import sympy as sp
 
 from symgrad._base.errors import InputError, NoAnswer
-from symgrad._base.value import Value, with_error
+from symgrad._base.value import with_error
 from symgrad._sgmcmc.models import scalar
 from symgrad._sgmcmc.models.linear import LinearTarget, symbolic
+from symgrad._sgmcmc.results import Moments, moments_of
 from symgrad._sgmcmc.symbols import THETA
 
 
-def posterior_by_quadrature(model: LinearTarget, digits: int) -> list[Value]:
-    """The mean and the variance. The closed form only tells the integrator roughly where to look."""
+def posterior_by_quadrature(target: LinearTarget, temperature: sp.Rational, digits: int) -> Moments:
+    """The closed form only tells the integrator roughly where to look."""
+    priors = tuple(temperature * own for own in target.prior_variances)
+    model = LinearTarget(target.sums, priors, temperature * target.noise_variance)
     if model.size > 1:
         raise InputError(f"Quadrature needs one coefficient, and the model has {model.size}. Use method='formula'.")
     mean, variance = (symbolic(x) for x in (model.mean[0], model.covariance[0, 0]))
@@ -35,4 +38,5 @@ def posterior_by_quadrature(model: LinearTarget, digits: int) -> list[Value]:
     if any(error < abs(value) < error * 10 ** (digits + 1) for value, error in found):
         raise NoAnswer(f"Quadrature of the posterior fell short of {digits} digits. Use method='formula'.")
     plain = mpmath.mp.make_mpf
-    return [with_error(plain(v._mpf_), plain(e._mpf_), digits, proven=False, method="quadrature") for v, e in found]
+    values = [with_error(plain(v._mpf_), plain(e._mpf_), digits, proven=False, method="quadrature") for v, e in found]
+    return moments_of(values, 1)

@@ -10,36 +10,27 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
-from flint import arb, fmpq
+from flint import fmpq
 
 from symgrad._balls import precision
 from symgrad._base import limits
 from symgrad._base.errors import InputError, unknown
 from symgrad._data.columns import Column, array_column, binary_column, check_size, split_columns
 from symgrad._data.table import Table
-from symgrad._sgmcmc.digits import with_default_relaxed
-from symgrad._sgmcmc.kernels.kernel import Kernel
-from symgrad._sgmcmc.laws.markov.operator_solver import PosteriorSolver
-from symgrad._sgmcmc.laws.moments.choice import BALL_STATE, quadratic_solvers
-from symgrad._sgmcmc.laws.solver import Solver
 from symgrad._sgmcmc.models.base import BaseModel
-from symgrad._sgmcmc.models.eigenbasis import Eigenbasis
-from symgrad._sgmcmc.models.float_results import FloatResults
+from symgrad._sgmcmc.models.gaussian_posterior import gaussian_posterior
 from symgrad._sgmcmc.models.generalized_linear import CUMULANTS, GeneralizedLinear
-from symgrad._sgmcmc.models.linear import LinearTarget, rational
+from symgrad._sgmcmc.models.linear import LinearTarget
 from symgrad._sgmcmc.models.posterior_check import posterior_by_quadrature
 from symgrad._sgmcmc.models.quadrature import posterior_moments
 from symgrad._sgmcmc.models.sums import Sums
 from symgrad._sgmcmc.pickling import Pickled
-from symgrad._sgmcmc.refusals import BeyondSolver
-from symgrad._sgmcmc.results import Moments, counted, moments_of
+from symgrad._sgmcmc.results import Moments, counted
 from symgrad._sgmcmc.settings import listed, positive, shown
 
 _LIKELIHOODS = ("gaussian", *CUMULANTS)
 _METHODS = ("formula", "quadrature")
 _MOST_COEFFICIENTS = 2000
-# Past this, inverting Λ in rationals takes minutes.
-_RATIONAL_COEFFICIENTS = 150
 _NAMES_SHOWN = 30
 
 
@@ -110,7 +101,7 @@ class Regression(BaseModel):
     """
 
     _public = "Regression"
-    _target: LinearTarget | GeneralizedLinear
+    sampling_target: LinearTarget | GeneralizedLinear
     _true_theta: tuple[float, ...] | None = None
 
     def __init__(
@@ -139,7 +130,7 @@ class Regression(BaseModel):
         check_size(rows, len(inputs) + 1)
         columns = [array_column(*column) for column in inputs]
         columns.append(binary_column(*outputs[0], positive) if is_binary else array_column(*outputs[0]))
-        self._target = _build(columns, intercept, variances, likelihood)
+        self.sampling_target = _build(columns, intercept, variances, likelihood)
 
     @classmethod
     def from_csv(
@@ -216,36 +207,36 @@ class Regression(BaseModel):
     @classmethod
     def _of(cls, target: LinearTarget | GeneralizedLinear) -> "Regression":
         self = cls.__new__(cls)
-        self._target = target
+        self.sampling_target = target
         return self
 
     @property
     def prior_variance(self) -> sp.Expr | tuple[sp.Expr, ...]:
         """One exact number if all coefficients share it, and otherwise one for each."""
-        priors = self._target.prior_variances
+        priors = self.sampling_target.prior_variances
         return priors[0] if len(set(priors)) == 1 else priors
 
     @property
     def likelihood(self) -> str:
-        return self._target.likelihood if isinstance(self._target, GeneralizedLinear) else "gaussian"
+        return self.sampling_target.likelihood
 
     @property
     def noise_variance(self) -> sp.Rational | None:
         """As it was given, or its exact estimate. Only a Gaussian likelihood has one."""
-        if isinstance(self._target, GeneralizedLinear):
+        if not self.sampling_target.is_gaussian:
             return None
         with precision.exclusive("Estimating the noise variance"):
-            return self._target.noise_variance
+            return self.sampling_target.noise_variance
 
     @property
     def features(self) -> np.ndarray:
         """The aᵢ in float64, shaped (rows, coefficients). An intercept is their first column."""
-        return self._target.features.copy()
+        return self.sampling_target.features.copy()
 
     @property
     def target(self) -> np.ndarray:
         """The yᵢ in float64."""
-        return self._target.response.copy()
+        return self.sampling_target.response.copy()
 
     @property
     def true_theta(self) -> np.ndarray | None:
@@ -266,9 +257,9 @@ class Regression(BaseModel):
             given["noise_variance"] if noise_variance is None else noise_variance,
             self.likelihood,
         )
-        if isinstance(self._target, GeneralizedLinear):
-            return self._of(_build(list(self._target.columns), False, variances, self.likelihood))
-        other = self._of(_on_sums(self._target.sums, variances))
+        if not self.sampling_target.is_gaussian:
+            return self._of(_build(list(self.sampling_target.columns), False, variances, self.likelihood))
+        other = self._of(_on_sums(self.sampling_target.sums, variances))
         other._true_theta = self._true_theta
         return other
 
@@ -284,41 +275,21 @@ class Regression(BaseModel):
         """
         if method not in _METHODS:
             raise unknown("method", method, _METHODS)
-        target, heat = self._target, positive(temperature, "The temperature")
-        if isinstance(target, GeneralizedLinear):
-            with precision.exclusive("The posterior"), precision.working(precision.bits_for(digits)):
-                return posterior_moments(target, heat, digits)
-
-        def moments(wanted: int) -> Moments:
-            if not target.is_small:
-                try:
-                    results = FloatResults(has_fallback=target.size <= BALL_STATE)
-                    return results.laplace(Eigenbasis.of(target.quadratic), float(heat), wanted)
-                except BeyondSolver:
-                    if target.size > _RATIONAL_COEFFICIENTS:
-                        raise
-            numbers = [*target.mean, *(target.covariance * rational(heat)).entries()]
-            return moments_of([precision.to_value(arb(x), int(wanted), proven=True) for x in numbers], target.size)
-
-        with precision.exclusive("The posterior"), precision.working(precision.bits_for(digits) + 10):
-            if method == "formula":
-                return with_default_relaxed(moments, digits, target.size)
-            variances = tuple(heat * own for own in target.prior_variances), heat * target.noise_variance
-            return moments_of(posterior_by_quadrature(_on_sums(target.sums, variances), digits), 1)
-
-    def _solvers(self, kernel: Kernel) -> list[Solver]:
-        if isinstance(self._target, GeneralizedLinear):
-            return [PosteriorSolver(kernel, self._target)]
-        return quadratic_solvers(kernel)
+        target, heat = self.sampling_target, positive(temperature, "The temperature")
+        with precision.exclusive("The posterior"):
+            if not target.is_gaussian:
+                with precision.working(precision.bits_for(digits)):
+                    return posterior_moments(target, heat, digits)
+            with precision.working(precision.bits_for(digits) + 10):
+                return (gaussian_posterior if method == "formula" else posterior_by_quadrature)(target, heat, digits)
 
     def _variance_arguments(self) -> dict[str, object]:
-        target = self._target
-        noise = None if isinstance(target, GeneralizedLinear) else target.given_noise_variance or "estimate"
+        target = self.sampling_target
+        noise = (target.given_noise_variance or "estimate") if target.is_gaussian else None
         return {"prior_variance": self.prior_variance, "noise_variance": noise}
 
     def _arguments(self) -> dict[str, Any]:
-        target = self._target
-        *features, response = target.columns if isinstance(target, GeneralizedLinear) else target.sums.columns
+        *features, response = self.sampling_target.columns
         labels = response.labels
         return {
             "features": _Named([(column.name, column.cells) for column in features]),
@@ -335,10 +306,10 @@ class Regression(BaseModel):
         self._true_theta = true_theta
 
     def __repr__(self) -> str:
-        target, priors = self._target, self._target.prior_variances
+        target, priors = self.sampling_target, self.sampling_target.prior_variances
         each = ["inf" if own is sp.oo else shown(own) for own in (priors if len(set(priors)) > 1 else priors[:1])]
         prior = "flat prior" if each == ["inf"] else f"prior variance {_abridged(each)}"
-        if isinstance(target, GeneralizedLinear):
+        if not target.is_gaussian:
             rest = f"{target.likelihood} likelihood"
         elif (noise := target.given_noise_variance) is None:
             rest = f"noise variance {target.rough_noise_variance:.6g} (estimated)"

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 import sympy as sp
+from flint import fmpq_mat
 
 from symgrad._sgmcmc.models.quadratic import Quadratic
 
@@ -17,7 +18,7 @@ class Target(ABC):
 
     names: tuple[str, ...]
     rows: int
-    is_gaussian = False
+    is_gaussian: bool = False
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -32,6 +33,11 @@ class Target(ABC):
     @abstractmethod
     def quadratic(self) -> Quadratic:
         """The expansion at the mode. A run asks for it only for a control variate or a named preconditioner."""
+
+    @property
+    def exact_precision(self) -> fmpq_mat | None:
+        """The Hessian Λ at the mode in rationals, if it is rational and cheap."""
+        return None
 
     @abstractmethod
     def gradient(self, theta: np.ndarray, batches: np.ndarray | None) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""All that a report says about a chain on a linear model, without sampling it."""
+"""All that a report says about a chain. The numbers are the solvers' answers, whatever the model."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,12 +7,15 @@ from functools import partial
 from typing import TypeVar
 
 from symgrad._base.errors import NoAnswer
-from symgrad._sgmcmc.base_chain import BaseChain, analysis_of
 from symgrad._sgmcmc.digits import UpTo
+from symgrad._sgmcmc.estimates import attempt
+from symgrad._sgmcmc.laws import questions
 from symgrad._sgmcmc.laws.analysis import Analysis
-from symgrad._sgmcmc.refusals import BeyondSolver
-from symgrad._sgmcmc.reports import remarks
-from symgrad._sgmcmc.results import Findings, RunPlan
+from symgrad._sgmcmc.models import quadrature
+from symgrad._sgmcmc.models.base import BaseModel
+from symgrad._sgmcmc.refusals import BeyondSolver, NoMethod
+from symgrad._sgmcmc.reports import linearization, posterior_remarks, remarks
+from symgrad._sgmcmc.results import Findings, Moments, Run, RunPlan
 
 T = TypeVar("T")
 
@@ -21,55 +24,110 @@ _FEW_COEFFICIENTS, _LITTLE_WORK = 12, 5 * 10**9
 _SETTLED = 50  # relaxation times, after which the start is lost in float64's rounding
 
 
-def of_linear_chain(chain: BaseChain, plan: RunPlan, digits: int) -> Findings:
-    analysis, missing = analysis_of(chain), []
-    d, rows = len(chain.start), chain.model.rows
+def with_run(
+    model: BaseModel,
+    analysis: Analysis,
+    plan: RunPlan,
+    digits: int,
+    sample: Callable[[], tuple[Run | None, list[str]]],
+) -> tuple[Findings, Run | None]:
+    """The findings and the run. `sample` makes that run if there can be one, and says why it failed if it did."""
+    kernel = analysis.kernel
+    if kernel.target.is_gaussian:  # exact results come before a long run, since they may be refused
+        posterior = model.posterior(digits=digits, temperature=kernel.temperature)
+        found = remarks.explained(analysis, _answers(analysis, posterior, plan, digits), plan)
+        run, notes = sample()
+    else:  # the approximation is held against the run
+        run, notes = sample()
+        with analysis.locked("The report"):
+            found = _beside_linearization(analysis, run, plan, digits)
+    if plan.chains and (analysis.obstacle or not analysis.is_homogeneous):
+        notes += remarks.on_run_without_limit(analysis, run)
+    elif run and not kernel.target.is_gaussian:
+        notes += remarks.on_length(analysis, plan)
+    return replace(found, notes=tuple(dict.fromkeys([*found.notes, *notes, *kernel.target.notes]))), run
 
-    def optional(compute: Callable[[int], T]) -> T | None:
-        """What is not the report's main result may come with fewer digits, or be left out with a note."""
+
+def _answers(analysis: Analysis, posterior: Moments | None, plan: RunPlan, digits: int) -> Findings:
+    """The exact results. Their notes say why any is missing."""
+    kernel, found, missing = analysis.kernel, Findings(posterior=posterior), []
+
+    def optional(question: questions.InDigits[T]) -> T | None:
+        """What is not the report's main result may come with fewer digits, or be left out."""
         with suppress(BeyondSolver):
-            return compute(digits)
+            return analysis.ask(question)
         try:
-            return compute(UpTo(digits))
+            return analysis.ask(replace(question, digits=UpTo(digits)))
+        except NoMethod:  # nobody expects it of such a chain
+            return None
         except BeyondSolver as refusal:
             missing.append(str(refusal))
             return None
 
-    found = Findings(posterior=chain.model.posterior(digits=digits, temperature=chain.temperature))
     if analysis.obstacle:
-        return replace(
-            found, summary=f"{analysis.obstacle}, so there are no exact results and the chain is sampled only."
+        return found
+    if analysis.is_homogeneous:
+        found = replace(
+            found,
+            stationary=analysis.ask(questions.Stationary(digits)),
+            metastable=analysis.ask(questions.Metastable(digits)),
+            max_step_size=optional(questions.MaxStepSize(digits)),
+            stable=analysis.ask(questions.IsStable()),
+            fourth_moment=analysis.ask(questions.HasFourthMoment()),
         )
-    if not analysis.is_homogeneous:
-        found = replace(found, final=optional(lambda n: analysis.final(plan.steps, n)))
-        with suppress(BeyondSolver):  # an update that holds t has no largest step
-            found = replace(found, max_step_size=analysis.max_step_size(UpTo(digits)))
-        found = replace(found, summary=remarks.meaning_of_schedule(chain.model.names, found, plan))
-    else:
-        found = _of_limit(analysis, found, plan, digits, optional)
+        if found.stationary or found.metastable:
+            found = replace(
+                found,
+                variance_ratio=optional(questions.VarianceRatios(digits)) if posterior else None,
+                worst=optional(questions.WorstDirection(digits)) if posterior and found.stationary else None,
+                autocorrelation_time=optional(questions.AutocorrelationTimes(digits)),
+            )
         with suppress(NoAnswer):  # it is a side result here
-            if d <= _FEW_COEFFICIENTS:
-                found = replace(found, final=analysis.final(plan.steps, digits))
-            elif plan.steps * (rows * d * d + 10**6) <= _LITTLE_WORK or (
-                found.stable and plan.steps * analysis.decay_rate() > _SETTLED
-            ):
-                found = replace(found, final=analysis.final(plan.steps, UpTo(digits)))
-    if d == 1 and analysis.kernel.batching.is_independent:
-        mean, square = (optional(partial(analysis.average, plan, power, 0)) for power in (1, 2))
+            found = replace(found, final=_final_if_cheap(analysis, bool(found.stable), plan.steps, digits))
+    else:
+        found = replace(found, final=optional(questions.Final(digits, plan.steps)))
+        with suppress(BeyondSolver):  # an update that holds t has no largest step
+            found = replace(found, max_step_size=analysis.ask(questions.MaxStepSize(UpTo(digits))))
+    if kernel.target.size == 1 and kernel.batching.is_independent:
+        mean, square = (optional(questions.AverageError(digits, plan, power, 0)) for power in (1, 2))
         found = replace(found, mean=mean, second_moment=square)
-    return replace(found, notes=(*found.notes, *dict.fromkeys(missing)))
+    return replace(found, notes=tuple(missing))
 
 
-def _of_limit(analysis: Analysis, found: Findings, plan: RunPlan, digits: int, optional: Callable) -> Findings:
-    limit, edge = analysis.stationary(digits), optional(analysis.max_step_size)
-    found = replace(found, stable=analysis.is_stable, fourth_moment=analysis.fourth_moment, max_step_size=edge)
-    if limit is None:
-        return replace(found, summary=analysis.instability(edge))
-    found = replace(
+def _final_if_cheap(analysis: Analysis, is_stable: bool, steps: int, digits: int) -> Moments | None:
+    d, rows = analysis.kernel.target.size, analysis.kernel.target.rows
+    if d <= _FEW_COEFFICIENTS:
+        return analysis.ask(questions.Final(digits, steps))
+    is_short = steps * (rows * d * d + 10**6) <= _LITTLE_WORK
+    if is_short or (is_stable and steps * analysis.ask(questions.DecayRate()) > _SETTLED):
+        return analysis.ask(questions.Final(UpTo(digits), steps))
+    return None
+
+
+def _beside_linearization(analysis: Analysis, run: Run | None, plan: RunPlan, digits: int) -> Findings:
+    """Where the posterior is not Gaussian: the true laws where they are known, and two approximations."""
+    operator = analysis.ask(questions.MarkovOperator())
+    is_small = operator.target.size <= quadrature.MOST_PARAMETERS
+    posterior, no_posterior = attempt(partial(operator.posterior, digits)) if is_small else (None, "")
+    found = _answers(analysis, posterior, plan, digits)
+    law, slopes, shares = found.stationary or found.metastable, None, None
+    if posterior and operator.has_first_order and operator.step is not None:
+        slopes = attempt(partial(analysis.ask, questions.FirstOrder(digits)))[0]
+        shares = attempt(partial(posterior_remarks.bias_table, operator, operator.step))[0]
+    approximation = linearization.approximate(analysis, digits, posterior, law, run)
+    notes = [no_posterior] if no_posterior and no_posterior.rstrip(".") != operator.obstacle else []
+    notes += [*posterior_remarks.on_stability(operator), *posterior_remarks.on_modes(operator), *approximation.notes]
+    if operator.refined and law:
+        notes += posterior_remarks.on_digits(operator.refined, law, digits)
+    if plan.chains:
+        notes += posterior_remarks.on_start(operator)
+    return replace(
         found,
-        stationary=limit,
-        variance_ratio=optional(analysis.variance_ratios),
-        worst=optional(analysis.worst_direction),
-        autocorrelation_time=optional(analysis.autocorrelation_times),
+        stable=operator.stability.stable,  # these two are known even where the law is not
+        fourth_moment=operator.fourth_moment,
+        first_order=slopes,
+        linearized=approximation.results,
+        summary=posterior_remarks.summary(analysis, found, approximation.summary),
+        notes=(*notes, *found.notes),
+        _tables=tuple(table for table in (shares, *approximation.tables) if table),
     )
-    return replace(found, summary=remarks.meaning(analysis, found), notes=remarks.on_limit(analysis, found, plan))

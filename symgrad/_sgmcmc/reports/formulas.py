@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import cast
 
 import sympy as sp
 
@@ -9,15 +10,17 @@ from symgrad._balls import compiled, precision
 from symgrad._base.errors import NoAnswer, unknown
 from symgrad._render.derivation import Derivation, section_of
 from symgrad._render.shown import Shown
-from symgrad._sgmcmc.base_chain import BaseChain, kernel_of
 from symgrad._sgmcmc.kernels import samplers
 from symgrad._sgmcmc.kernels.affine import NotAffine, affine_forms
 from symgrad._sgmcmc.kernels.batching import BATCHINGS
 from symgrad._sgmcmc.kernels.update import Update
+from symgrad._sgmcmc.laws import questions
+from symgrad._sgmcmc.laws.analysis import Analysis
 from symgrad._sgmcmc.laws.moments.batches import BatchMoments
 from symgrad._sgmcmc.laws.moments.symbolic import derive
 from symgrad._sgmcmc.models import scalar
 from symgrad._sgmcmc.models.linear import LinearTarget, symbolic
+from symgrad._sgmcmc.models.posterior_check import posterior_by_quadrature
 from symgrad._sgmcmc.models.scalar import COV, GRADIENT, HESSIAN, PRECISION, VAR, E
 from symgrad._sgmcmc.results import second_moments
 from symgrad._sgmcmc.settings import positive
@@ -127,17 +130,17 @@ def _formulas(update: Update, replace: bool, temperature: sp.Expr, preconditione
     return ChainFormulas(mean, variance, lagged, time, edge, definitions, Derivation(section))
 
 
-def on_data(chain: BaseChain) -> Derivation:
-    """The derivation, ending in its formulas' values beside the same numbers by another route."""
-    kernel = kernel_of(chain)
-    model, batching = kernel.target, kernel.batching
-    if not (isinstance(model, LinearTarget) and batching.is_independent and kernel.is_homogeneous):
+def on_data(analysis: Analysis) -> Derivation:
+    """For a linear model: the derivation, ending in its formulas' values beside the same numbers by another route."""
+    kernel = analysis.kernel
+    model, batching = cast(LinearTarget, kernel.target), kernel.batching
+    if not (batching.is_independent and kernel.is_homogeneous):
         raise NoAnswer(
             "A derivation needs a constant step and batches that are drawn afresh. Ask for a report instead."
         )
     values = {
-        ETA: chain.step_size,
-        FRICTION: chain.friction or sp.S.Zero,
+        ETA: kernel.schedule.formula,
+        FRICTION: kernel.friction or sp.S.Zero,
         ROWS: sp.S(batching.rows),
         BATCH: sp.S(batching.size),
     }
@@ -149,24 +152,24 @@ def on_data(chain: BaseChain) -> Derivation:
     formulas = _formulas(kernel.update, batching.replace, heat, scale)
     for name, definition in formulas.definitions.items():
         is_constant = batching.is_full and name in (scalar.HESSIAN_VARIANCE, scalar.GRADIENT_VARIANCE)
-        value = sp.S.Zero if is_constant else scalar.on_data(definition, model, chain.batch_size)
+        value = sp.S.Zero if is_constant else scalar.on_data(definition, model, batching.size)
         values[name] = functions.substitute(value, values)
     values[COV(HESSIAN, GRADIENT)] = _covariance(BatchMoments(model, batching), values[MODE])
-    integrated = chain.model.posterior(digits=_CHECKED_DIGITS, method="quadrature", temperature=chain.temperature)
+    integrated = posterior_by_quadrature(model, kernel.temperature, _CHECKED_DIGITS)
     rows = [
         ("posterior mean", MODE, integrated.mean[0]),
         ("posterior variance", heat / PRECISION, integrated.variance[0]),
     ]
     rows.append(("posterior E[θ²]", MODE**2 + heat / PRECISION, second_moments(integrated)[0]))
-    if settled := chain.stationary(digits=_CHECKED_DIGITS):
+    if settled := analysis.ask(questions.Stationary(_CHECKED_DIGITS)):
         rows += [
             ("chain mean", formulas.mean, settled.mean[0]),
             ("chain variance", formulas.variance, settled.variance[0]),
             ("chain E[θ²]", formulas.second_moment, second_moments(settled)[0]),
         ]
-        if (time := chain.autocorrelation_time(digits=_CHECKED_DIGITS)[0]) is not None:
+        if (time := analysis.ask(questions.AutocorrelationTimes(_CHECKED_DIGITS))[0]) is not None:
             rows.append(("autocorrelation time", formulas.autocorrelation_time, time))
-    if formulas.max_step_size is not None and (edge := chain.max_step_size(digits=_CHECKED_DIGITS)):
+    if formulas.max_step_size is not None and (edge := analysis.ask(questions.MaxStepSize(_CHECKED_DIGITS))):
         rows.append(("largest step", formulas.max_step_size, edge))
 
     def number(formula: sp.Expr, digits: int = _CHECKED_DIGITS) -> object:

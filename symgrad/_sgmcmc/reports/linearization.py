@@ -4,27 +4,24 @@ The prior and each row's log-likelihood are replaced by their second-order Taylo
 model's solvers are exact for that model, whatever its size.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import sympy as sp
 
 from symgrad._base.value import Value
 from symgrad._sgmcmc.digits import UpTo
 from symgrad._sgmcmc.estimates import attempt
 from symgrad._sgmcmc.kernels.kernel import Kernel
+from symgrad._sgmcmc.laws import questions
 from symgrad._sgmcmc.laws.analysis import Analysis
-from symgrad._sgmcmc.laws.moments import choice
-from symgrad._sgmcmc.laws.moments.matrix_free import eigenbasis_of
-from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
+from symgrad._sgmcmc.models.eigenbasis import Eigenbasis
+from symgrad._sgmcmc.models.float_results import FloatResults
 from symgrad._sgmcmc.reports.number_formats import short
 from symgrad._sgmcmc.results import MOST_ROWS, Direction, Linearized, Moments, ReportTable, Run, with_standard_error
 
 _CLEAR_GAP = 4.0  # standard errors; chance passes that once in 100 reports of 100 coefficients
 _VARIANCE_SLACK, _MEAN_SLACK = 0.05, 0.25  # a share of the variance, and standard deviations: less does not matter
-_LONGEST_FLOW = 1e4  # in relaxation times of the slowest direction
 _MOST_DOUBT = 0.5  # two standard errors over the variance; past this, the standard errors mean little
 
 
@@ -37,17 +34,16 @@ class LinearizedChain:
 
 
 def approximate(
-    kernel: Kernel, digits: int, posterior: Moments | None, law: Moments | None, run: Run | None
+    true: Analysis, digits: int, posterior: Moments | None, law: Moments | None, run: Run | None
 ) -> LinearizedChain:
     """`posterior` and `law` are the true moments, where they are known."""
-    digits = UpTo(digits)
-    laplace, reason = attempt(lambda: choice.laplace(kernel, digits))
+    kernel, analysis, digits = true.kernel, true.linearized(), UpTo(digits)
+    laplace, reason = attempt(lambda: _laplace(kernel, digits))
     if laplace is None:
         return LinearizedChain(notes=(f"There is no linearised chain. {reason}",))
-    analysis = choice.linearized(kernel)
-    chain, reason = attempt(lambda: analysis.stationary(digits) if analysis.is_stable else None)
-    edge = attempt(lambda: analysis.max_step_size(digits))[0]
-    worst = attempt(lambda: analysis.worst_direction(digits))[0] if chain else None
+    chain, reason = attempt(lambda: analysis.ask(questions.Stationary(digits)))
+    edge = attempt(lambda: analysis.ask(questions.MaxStepSize(digits)))[0]
+    worst = attempt(lambda: analysis.ask(questions.WorstDirection(digits)))[0] if chain else None
     covariance, ratio = chain.covariance if chain else None, worst.ratio if worst else None
     results = Linearized(laplace.mean, laplace.covariance, covariance, edge, ratio)
     if worst:
@@ -65,44 +61,9 @@ def approximate(
     return LinearizedChain(results, summary, tuple(notes), (table,))
 
 
-def burn_in_from_afar(analysis: Analysis, tolerance: sp.Rational) -> int:
-    """The linearised chain's burn-in, or a longer one if the true gradient is weaker on the way to the mode.
-
-    That is common: below its mode a Poisson likelihood's gradient levels off. The way is followed along the
-    preconditioned gradient flow, whose time is turned into steps by the rate of the slowest direction.
-    """
-    from scipy.integrate import solve_ivp
-
-    kernel, near = analysis.kernel, analysis.burn_in(tolerance)
-    target = kernel.target
-    assert isinstance(target, LikelihoodTarget)
-    with analysis.locked("The burn-in"):
-        basis, start = eigenbasis_of(kernel), np.array(kernel.start, dtype=float)
-        scale, slowest = basis.basis * np.sqrt(float(kernel.temperature) / basis.eigenvalues), basis.eigenvalues.min()
-        inwards = np.linalg.inv(scale)  # to posterior standard deviations from the mode
-        pull = -inwards @ basis.basis @ basis.basis.T / slowest
-
-        def arrival(_: float, x: np.ndarray) -> float:
-            return float(np.linalg.norm(x) - 1)
-
-        arrival.terminal = True  # type: ignore[attr-defined]
-        try:
-            flow = solve_ivp(
-                lambda _, x: pull @ target.gradient((basis.mode + scale @ x)[None], None)[0],
-                (0, _LONGEST_FLOW),
-                inwards @ (start - basis.mode),
-                "BDF",
-                jac=lambda _, x: pull @ target.derivatives((basis.mode + scale @ x)[None])[1][0] @ scale,
-                events=arrival,
-                rtol=0.01,
-                atol=0.05,
-            )
-        except ValueError:  # the gradient is not finite on the way
-            return near
-        if flow.status != 1:  # it starts at the mode, or ends at another one
-            return near
-        there = kernel.changed(start=tuple(map(sp.Rational, basis.mode + scale @ flow.y[:, -1])))
-        return max(near, math.ceil(flow.t[-1] / analysis.decay_rate()) + analysis.on(there).burn_in(tolerance))
+def _laplace(kernel: Kernel, digits: int) -> Moments:
+    """The mode, and the temperature times the inverse of the Hessian there, in float64."""
+    return FloatResults().laplace(Eigenbasis.of(kernel.target.quadratic), float(kernel.temperature), digits)
 
 
 def _verdict(worst: Direction, size: int) -> str:

@@ -10,8 +10,8 @@ import sympy as sp
 from symgrad._base.value import Value
 from symgrad._sgmcmc.digits import UpTo
 from symgrad._sgmcmc.kernels.batching import Batching
+from symgrad._sgmcmc.laws import questions
 from symgrad._sgmcmc.laws.analysis import Analysis
-from symgrad._sgmcmc.models.linear import LinearTarget
 from symgrad._sgmcmc.refusals import BeyondSolver
 from symgrad._sgmcmc.reports.number_formats import change, rounded_up, short
 from symgrad._sgmcmc.results import Findings, Run, RunPlan, counted
@@ -23,8 +23,20 @@ _SMALLEST_MOVE = 100 * np.finfo(float).eps  # relative to θ
 _REMEMBERED, _FORGOTTEN = sp.Rational(7, 10), sp.Rational(1, 10)
 
 
-def on_limit(analysis: Analysis, found: Findings, plan: RunPlan) -> tuple[str, ...]:
-    notes, fourth, limit = [], analysis.fourth_moment, found.stationary
+def explained(analysis: Analysis, found: Findings, plan: RunPlan) -> Findings:
+    """A linear model's results, with their summary and their notes."""
+    if analysis.obstacle:
+        summary = f"{analysis.obstacle}, so there are no exact results and the chain is sampled only."
+        return replace(found, summary=summary)
+    if not analysis.is_homogeneous:
+        return replace(found, summary=_meaning_of_schedule(analysis.kernel.target.names, found, plan))
+    if found.stationary is None:
+        return replace(found, summary=analysis.instability(found.max_step_size))
+    return replace(found, summary=_meaning(analysis, found), notes=(*_on_limit(analysis, found, plan), *found.notes))
+
+
+def _on_limit(analysis: Analysis, found: Findings, plan: RunPlan) -> tuple[str, ...]:
+    notes, fourth, limit = [], analysis.ask(questions.HasFourthMoment()), found.stationary
     if not fourth.finite:
         state = "is infinite" if fourth.finite is False else "could not be shown finite"
         notes.append(f"The fourth moment {state}, so a sampled variance or E[θ²] has no standard error.")
@@ -42,10 +54,11 @@ def on_limit(analysis: Analysis, found: Findings, plan: RunPlan) -> tuple[str, .
 def on_length(analysis: Analysis, plan: RunPlan) -> list[str]:
     """For a chain whose law is known: how long the run and its burn-in should be, if they are too short."""
     try:
-        kept, remembers = _FEWEST_TIMES * analysis.slowest_time(), plan.burn_in + 1 < analysis.burn_in(_REMEMBERED)
+        kept = _FEWEST_TIMES * analysis.slowest_time()
+        remembers = plan.burn_in + 1 < analysis.ask(questions.BurnIn(_REMEMBERED))
     except BeyondSolver as refusal:
         return [str(refusal)]
-    burn_in, notes = rounded_up(analysis.burn_in(_FORGOTTEN)) if remembers else plan.burn_in, []
+    burn_in, notes = rounded_up(analysis.ask(questions.BurnIn(_FORGOTTEN))) if remembers else plan.burn_in, []
     if plan.steps - plan.burn_in < kept:
         notes.append(
             f"The run keeps fewer than {_FEWEST_TIMES} autocorrelation times of θ or of θ², so its estimates and "
@@ -62,7 +75,7 @@ def on_run_without_limit(analysis: Analysis, run: Run | None) -> list[str]:
     if not analysis.is_homogeneous:
         pooled = "The sampled numbers pool the steps after the burn-in, over which the chain's law keeps changing."
         return [pooled] if run else []
-    kernel, is_linear = analysis.kernel, isinstance(analysis.kernel.target, LinearTarget)
+    kernel, is_linear = analysis.kernel, analysis.kernel.target.is_gaussian
     assumed = "The standard errors assume that the chain is stable, with a finite fourth moment."
     notes = [assumed] if run and is_linear else []  # on another posterior, the report has a note on stability
     if run and (worth := _effective_draws(run)) >= _FEWEST_TIMES:
@@ -70,13 +83,16 @@ def on_run_without_limit(analysis: Analysis, run: Run | None) -> list[str]:
     if run:
         # An estimate from too short a run is too hopeful, so the advice asks for ten times as much.
         steps = rounded_up(run.burn_in + 10 * (run.steps - run.burn_in) * _FEWEST_TIMES / max(worth, 1))
-        advice = "Try" if not is_linear and analysis.is_stable else "The chain may be unstable; if not, try"
+        advice = (
+            "Try" if not is_linear and analysis.ask(questions.IsStable()) else "The chain may be unstable; if not, try"
+        )
         notes.append(
             f"Each chain's draws are worth fewer than {_FEWEST_TIMES} independent ones, so the estimates and standard "
             f"errors are unreliable. {advice} {steps:,} steps."
         )
     fresh = analysis.on(kernel.changed(batching=replace(kernel.batching, name="without-replacement")))
-    if is_linear and not fresh.obstacle and not fresh.is_stable and (edge := fresh.max_step_size(UpTo(6))):
+    is_unstable = is_linear and not fresh.obstacle and not fresh.ask(questions.IsStable())
+    if is_unstable and (edge := fresh.ask(questions.MaxStepSize(UpTo(6)))):
         notes.append(f"On batches drawn afresh, the chain would need a step size below {edge} to be stable.")
     return notes
 
@@ -90,29 +106,30 @@ def _effective_draws(run: Run) -> float:
     return float(np.where(np.isnan(counts), np.inf, counts).min()) / run.chains
 
 
-def meaning(analysis: Analysis, found: Findings) -> str:
+def _meaning(analysis: Analysis, found: Findings) -> str:
     """The worst variance ratio, split into what the full batch would give and what the batch adds to that."""
-    kernel, names, ratios = analysis.kernel, analysis.kernel.target.names, analysis.variance_ratios(UpTo(25))
+    kernel, names = analysis.kernel, analysis.kernel.target.names
+    ratios = analysis.ask(questions.VarianceRatios(UpTo(25)))
     j = _furthest(ratios)
     subject = "The chain's variance" + f" of {names[j]!r}, the furthest off," * (len(ratios) > 1)
     sentence = f"{subject} is {short(ratios[j])} times the posterior's"
     full = Batching("without-replacement", kernel.batching.rows, kernel.batching.rows)
     whole = analysis if kernel.batching.is_full else analysis.on(kernel.changed(batching=full))
     with suppress(BeyondSolver):
-        if whole.is_stable:
-            alone = whole.variance_ratios(UpTo(25))[j]
+        if whole.ask(questions.IsStable()):
+            alone = whole.ask(questions.VarianceRatios(UpTo(25)))[j]
             cause = "the update itself" if kernel.update.name == "custom" else "the step size"
             sentence += (
                 f": {cause} {change(alone - 1, _LEAST_SHARE)} and the batch {change(ratios[j] - alone, _LEAST_SHARE)}"
             )
     if len(ratios) > 1 and found.worst:
         sentence += f". In the worst direction, {found.worst}, it is {short(found.worst.ratio)} times"
-    if biased := analysis.biased_means():
+    if biased := analysis.ask(questions.BiasedMeans()):
         sentence += f". The mean of {names[biased[0]]!r} is not the posterior's either"
     return sentence + "."
 
 
-def meaning_of_schedule(names: Sequence[str], found: Findings, plan: RunPlan) -> str:
+def _meaning_of_schedule(names: Sequence[str], found: Findings, plan: RunPlan) -> str:
     opening = "The step changes with t, so there is no stationary law."
     if found.final is None or found.posterior is None:
         return opening

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
-from typing import Any, Generic
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -13,8 +13,7 @@ from symgrad._base.files import write_file
 from symgrad._base.value import Value
 from symgrad._render import csv_text, text
 from symgrad._render.derivation import Derivation
-from symgrad._sgmcmc.base_chain import AnyChain, kernel_of
-from symgrad._sgmcmc.reports.sheet import solution_sheet
+from symgrad._sgmcmc.reports.sheet import ReportedChain, solution_sheet
 from symgrad._sgmcmc.results import (
     MOST_ROWS,
     EstimatedMatrix,
@@ -28,6 +27,8 @@ from symgrad._sgmcmc.results import (
     with_standard_error,
 )
 from symgrad._symbolic.steps import Grid, Prose, Section
+
+AnyChain = TypeVar("AnyChain", bound=ReportedChain)
 
 _ESTIMATES = ("mean", "variance", "second_moment")
 _LABELS = ("mean", "variance", "E[θ²]")
@@ -141,7 +142,9 @@ class ChainReport(Findings, Derivation, Generic[AnyChain]):
         return solution_sheet(self.chain, self.sampled, list(step_sizes), list(batch_sizes), figures or {})
 
     def __str__(self) -> str:
-        return text(self._section, _WIDE_TEXT) if len(self.chain.start) > _FEW_COEFFICIENTS else text(self._section)
+        return (
+            text(self._section, _WIDE_TEXT) if len(self.chain.model.names) > _FEW_COEFFICIENTS else text(self._section)
+        )
 
     @property
     def _law(self) -> tuple[str, Moments | None]:
@@ -169,7 +172,7 @@ class ChainReport(Findings, Derivation, Generic[AnyChain]):
         return rows
 
     def _by_quantity(self) -> Grid:
-        absent, several = "unstable" if self.stable is False else "unknown", len(self.chain.start) > 1
+        absent, several = "unstable" if self.stable is False else "unknown", len(self.chain.model.names) > 1
         ratios = iter(self.variance_ratio or ())
         has_ratios = several and self.variance_ratio is not None
         rows = tuple(
@@ -220,8 +223,8 @@ class ChainReport(Findings, Derivation, Generic[AnyChain]):
 
     @property
     def _section(self) -> Section:  # type: ignore[override]
-        plan, is_long = self._plan, len(self.chain.start) > _FEW_COEFFICIENTS
-        blocks: list[Prose | Grid] = [Prose("The chain is {}.", kernel_of(self.chain).description())]
+        plan, is_long = self._plan, len(self.chain.model.names) > _FEW_COEFFICIENTS
+        blocks: list[Prose | Grid] = [Prose("The chain is {}.", self.chain.analysis.kernel.description())]
         if not is_long:
             blocks.append(self._by_quantity())
         elif not self.linearized:  # whose own table then has the run beside it

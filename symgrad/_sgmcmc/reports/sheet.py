@@ -1,13 +1,17 @@
 """A solution sheet for one coefficient: the model, the derivation, E[θ²] three ways, a table over η and b, figures."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, Self
 
 import sympy as sp
 
 from symgrad._base.errors import InputError
 from symgrad._render.derivation import Derivation, section_of
-from symgrad._sgmcmc.base_chain import BaseChain, analysis_of, kernel_of
-from symgrad._sgmcmc.models.linear import NOISE_VARIANCE, PRIOR_VARIANCE, LinearTarget
+from symgrad._sgmcmc.kernels.kernel import Kernel
+from symgrad._sgmcmc.laws import questions
+from symgrad._sgmcmc.laws.analysis import Analysis
+from symgrad._sgmcmc.models.base import BaseModel
+from symgrad._sgmcmc.models.linear import NOISE_VARIANCE, PRIOR_VARIANCE
 from symgrad._sgmcmc.models.regression import Regression
 from symgrad._sgmcmc.models.scalar import PRECISION, E
 from symgrad._sgmcmc.reports import formulas
@@ -19,31 +23,41 @@ from symgrad._symbolic.steps import Grid, Illustration, Prose, Section
 _DIGITS = 6
 
 
+class ReportedChain(Protocol):
+    """What a report needs of the `Chain` that made it."""
+
+    analysis: Analysis
+
+    @property
+    def model(self) -> BaseModel: ...
+
+    def replace(self, **changes: Any) -> Self: ...
+
+    def sample(self, *, steps: int, burn_in: int, chains: int, seed: int, keep_draws: bool) -> Run: ...
+
+
 def solution_sheet(
-    chain: BaseChain,
+    chain: ReportedChain,
     run: Run | None,
     step_sizes: Sequence[object],
     batch_sizes: Sequence[int],
     figures: Mapping[str, str],
 ) -> Derivation:
-    model = chain.model
-    if (
-        not (isinstance(model, Regression) and isinstance(kernel_of(chain).target, LinearTarget))
-        or len(chain.start) > 1
-    ):
+    model, analysis, kernel = chain.model, chain.analysis, chain.analysis.kernel
+    if not (isinstance(model, Regression) and kernel.target.is_gaussian and kernel.target.size == 1):
         raise InputError("A solution sheet needs a Gaussian regression with one coefficient. Choose one feature.")
-    with analysis_of(chain).locked("The derivation"):
-        derivation = section_of(formulas.on_data(chain))
-    parts = [_model(chain, model), *derivation.blocks, _three_ways(chain, run)]
+    with analysis.locked("The derivation"):
+        derivation = section_of(formulas.on_data(analysis))
+    parts = [_model(kernel, model), *derivation.blocks, _three_ways(model, analysis, run)]
     if step_sizes or batch_sizes:
-        parts.append(_table(chain, run, step_sizes or [chain.step_size], batch_sizes or [chain.batch_size]))
+        parts.append(_table(chain, run, step_sizes or [kernel.schedule.formula], batch_sizes or [kernel.batching.size]))
     if figures:
         drawn = tuple(Illustration(str(path), Prose("{}", caption)) for path, caption in figures.items())
         parts.append(Section(Prose("Figures"), drawn))
     return Derivation(Section(derivation.title, tuple(parts)))
 
 
-def _model(chain: BaseChain, model: Regression) -> Section:
+def _model(kernel: Kernel, model: Regression) -> Section:
     posterior = model.posterior(digits=_DIGITS)
     rows: list[tuple[object, ...]] = [
         ("rows", ROWS, f"{model.rows:,}"),
@@ -55,8 +69,8 @@ def _model(chain: BaseChain, model: Regression) -> Section:
         ],
         ("posterior mean", MODE, posterior.mean[0]),
         ("posterior variance", 1 / PRECISION, posterior.variance[0]),
-        ("step size", ETA, shown(chain.step_size)),
-        ("batch size", BATCH, f"{chain.batch_size:,}"),
+        ("step size", ETA, shown(kernel.schedule.formula)),
+        ("batch size", BATCH, f"{kernel.batching.size:,}"),
     ]
     question = Prose(
         "The question is {} under the posterior of a regression with one coefficient, and how well a sampler's "
@@ -66,9 +80,9 @@ def _model(chain: BaseChain, model: Regression) -> Section:
     return Section(Prose("The model"), (question, Grid(("quantity", "symbol", "value"), tuple(rows))))
 
 
-def _three_ways(chain: BaseChain, run: Run | None) -> Section:
-    posterior = chain.model.posterior(digits=_DIGITS, temperature=chain.temperature)
-    limit = chain.stationary(digits=_DIGITS)
+def _three_ways(model: Regression, analysis: Analysis, run: Run | None) -> Section:
+    posterior = model.posterior(digits=_DIGITS, temperature=analysis.kernel.temperature)
+    limit = analysis.ask(questions.Stationary(_DIGITS))
     rows = [
         ("posterior", second_moments(posterior)[0], posterior.variance[0]),
         ("exact chain", *((second_moments(limit)[0], limit.variance[0]) if limit else ("unstable",) * 2)),
@@ -88,15 +102,17 @@ def _three_ways(chain: BaseChain, run: Run | None) -> Section:
     )
 
 
-def _table(chain: BaseChain, run: Run | None, step_sizes: Sequence[object], batch_sizes: Sequence[int]) -> Section:
+def _table(chain: ReportedChain, run: Run | None, step_sizes: Sequence[object], batch_sizes: Sequence[int]) -> Section:
     rows = []
     for other in (chain.replace(batch_size=size, step_size=eta) for size in batch_sizes for eta in step_sizes):
+        analysis = other.analysis
         cells: tuple[object, ...] = ("unstable", "", "")
-        if limit := other.stationary(digits=_DIGITS):
-            options = run and {"steps": run.steps, "burn_in": run.burn_in, "chains": run.chains, "seed": run.seed}
-            again = other.sample(**options, keep_draws=False) if options else None  # type: ignore[arg-type]
-            cells = other.variance_ratio(digits=3)[0], second_moments(limit)[0], _sampled(again)[0]
-        rows.append((kernel_of(other).schedule.text, f"{other.batch_size:,}", *cells))
+        if limit := analysis.ask(questions.Stationary(_DIGITS)):
+            again = run and other.sample(
+                steps=run.steps, burn_in=run.burn_in, chains=run.chains, seed=run.seed, keep_draws=False
+            )
+            cells = analysis.ask(questions.VarianceRatios(3))[0], second_moments(limit)[0], _sampled(again)[0]
+        rows.append((analysis.kernel.schedule.text, f"{analysis.kernel.batching.size:,}", *cells))
     header = (ETA, BATCH, "variance ratio", Prose("exact {}", E(THETA**2)), Prose("sampled {}", E(THETA**2)))
     words = Prose("The variance ratio is the chain's stationary variance over the posterior's.")
     return Section(Prose("Other step sizes and batch sizes"), (words, Grid(header, tuple(rows))))

@@ -10,7 +10,6 @@ import numpy as np
 
 from symgrad._base import limits
 from symgrad._base.errors import InputError
-from symgrad._sgmcmc import variants
 from symgrad._sgmcmc.chain import Chain
 from symgrad._sgmcmc.models.base import BaseModel
 from symgrad._sgmcmc.results import counted
@@ -222,7 +221,7 @@ def _require_no_escape(target: Chain | BaseModel, steps: int, alpha: float) -> N
 def _require_independent(draws: np.ndarray, target: Chain | BaseModel, exact: ReferenceLaw, alpha: float) -> None:
     __tracebackhide__ = True
     standardised = (draws - exact.mean) / exact.deviation
-    has_batches = isinstance(target, Chain) and not variants.is_full_batch(target)
+    has_batches = isinstance(target, Chain) and not target.kernel.batching.is_full
     if found := independence.dependence(standardised, exact.epoch, has_batches, _DEPENDENCE_SHARE * alpha):
         shared = slips.shared_source(target, found.j, found.correlation) if isinstance(target, Chain) else ""
         raise AssertionError(

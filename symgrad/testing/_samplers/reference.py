@@ -8,12 +8,10 @@ from functools import lru_cache
 import numpy as np
 
 from symgrad._base.errors import NoAnswer, SymgradError
-from symgrad._sgmcmc import variants
-from symgrad._sgmcmc.base_chain import analysis_of
 from symgrad._sgmcmc.chain import Chain
 from symgrad._sgmcmc.digits import UpTo
+from symgrad._sgmcmc.laws import questions
 from symgrad._sgmcmc.models.base import BaseModel
-from symgrad._sgmcmc.models.regression import Regression
 from symgrad._sgmcmc.refusals import BeyondSolver
 from symgrad._sgmcmc.results import Moments
 from symgrad._sgmcmc.runs.diagnostics import autocorrelation_time
@@ -60,10 +58,6 @@ class ReferenceLaw:
         return np.sqrt(self.covariance.diagonal())
 
 
-def is_linear(model: BaseModel) -> bool:
-    return isinstance(model, Regression) and model.likelihood == "gaussian"
-
-
 @lru_cache(maxsize=64)
 def of_chain(chain: Chain, thin: int, *, roughly: bool = False) -> ReferenceLaw:
     """The stationary law, or the one that a transient chain holds until it escapes. It is never an approximation.
@@ -81,7 +75,7 @@ def of_chain(chain: Chain, thin: int, *, roughly: bool = False) -> ReferenceLaw:
     mean, covariance = np.array(moments.mean, dtype=float), np.array(moments.covariance, dtype=float)
     if not covariance.diagonal().all():
         raise no_verdict("the chain settles to a point, so it has no spread to test. Compare that point directly.")
-    if math.gcd(thin, epoch := variants.epoch(chain)) > 1:
+    if math.gcd(thin, epoch := chain.kernel.batching.epoch) > 1:
         raise no_verdict(
             f"the exact law is the mixture over an epoch's {epoch} steps, and draws that are {thin} steps apart meet "
             "only some of them. Keep every step, or thin by a number that shares no factor with the epoch."
@@ -89,10 +83,10 @@ def of_chain(chain: Chain, thin: int, *, roughly: bool = False) -> ReferenceLaw:
     times = np.array(chain.autocorrelation_time(digits=4), dtype=float)
     if roughly:
         memory = FORGETTING * times.max() / 2
-    elif is_linear(chain.model):
+    elif chain.kernel.target.is_gaussian:
         memory = chain.replace(start=mean).burn_in(tolerance=0.1)
     else:  # the mean may lie between two modes, where no chain would stay
-        memory = FORGETTING / analysis_of(chain).decay_rate()
+        memory = FORGETTING / chain.analysis.ask(questions.DecayRate())
     try:
         burn_in = chain.burn_in(tolerance=0.01)
     except BeyondSolver:  # as from a saddle, which only the noise leaves
@@ -105,10 +99,12 @@ def of_chain(chain: Chain, thin: int, *, roughly: bool = False) -> ReferenceLaw:
         burn_in=-(-burn_in // thin),
         times=times if thin == 1 else np.maximum(times / thin, 1),
         jumps=_jumps(chain, moments, thin),
-        return_time=0.0 if roughly or variants.is_full_batch(chain) else _return_time(chain, memory / thin),
+        return_time=0.0 if roughly or chain.kernel.batching.is_full else _return_time(chain, memory / thin),
         epoch=epoch,
         # A law that has converged on a grid has negligible tails, though nothing proves it.
-        light_tails=chain.has_fourth_moment if is_linear(chain.model) else chain.has_fourth_moment is not False,
+        light_tails=chain.has_fourth_moment
+        if chain.kernel.target.is_gaussian
+        else chain.has_fourth_moment is not False,
     )
 
 
@@ -119,7 +115,7 @@ def after_steps(chain: Chain, steps: int) -> ReferenceLaw:
     mean, covariance = np.array(moments.mean, dtype=float), np.array(moments.covariance, dtype=float)
     if not (np.isfinite(covariance).all() and covariance.diagonal().all()):
         raise no_verdict(f"after {steps:,} steps a variance is 0, or past the range of float64. Test at another step.")
-    return_time = 0.0 if variants.is_full_batch(chain) else _between_outlying_rows(chain)
+    return_time = 0.0 if chain.kernel.batching.is_full else _between_outlying_rows(chain)
     return ReferenceLaw(chain.model.names, mean, covariance, times=np.ones(len(mean)), return_time=return_time)
 
 
@@ -131,14 +127,14 @@ def _jumps(chain: Chain, moments: Moments, thin: int) -> np.ndarray | None:
         own = [2 * float(variance - lagged[j][j]) for j, variance in enumerate(moments.variance)]
         jumps = np.column_stack([own, own]) if min(own) > 0 else None
         if jumps is not None:
-            jumps[:, 1] = variants.least_jumps(chain)
+            jumps[:, 1] = chain.analysis.ask(questions.LeastJumps())
     return jumps
 
 
 def escape_chance(chain: Chain, steps: int) -> float:
     """A bound on the chance that a right chain leaves for good within so many steps. It is 0 if none is known."""
     with suppress(NoAnswer):
-        if not is_linear(chain.model) and (rate := chain.law.escape_rate) is not None:
+        if not chain.kernel.target.is_gaussian and (rate := chain.law.escape_rate) is not None:
             return min(1.0, steps * float(rate.value + rate.error))
     return 0.0
 
@@ -146,7 +142,7 @@ def escape_chance(chain: Chain, steps: int) -> float:
 def _return_time(chain: Chain, memory: float) -> float:
     """Large moves come from outlying rows, and from runs of steep batches that push the chain outwards."""
     excursions = 0.0
-    if is_linear(chain.model) and chain.has_fourth_moment:
+    if chain.kernel.target.is_gaussian and chain.has_fourth_moment:
         excursions = _EXCURSION * memory
         with suppress(SymgradError):
             excursions *= not chain.replace(step_size=chain.step_size * 3 / 2).has_fourth_moment
@@ -156,12 +152,13 @@ def _return_time(chain: Chain, memory: float) -> float:
 def _between_outlying_rows(chain: Chain) -> float:
     """About the steps between batches that hold one."""
     try:
-        rows = np.hstack(variants.row_terms(chain))
+        with chain.analysis.locked("The rows' gradients"):
+            quadratic = chain.kernel.target.quadratic
     except NoAnswer:  # the mode is a corner or a flat top
         return 0.0
     # If one row in k holds the spread of the rows' gradients or curvatures, their kurtosis is about k.
     kurtosis = 1.0
-    for terms in rows.T:
+    for terms in np.hstack([quadratic.gradients, quadratic.hessians.diagonals()]).T:
         if width := np.ptp(terms):
             squares = ((terms - terms.mean()) / width) ** 2
             kurtosis = max(kurtosis, float(np.mean(squares**2) / np.mean(squares) ** 2))

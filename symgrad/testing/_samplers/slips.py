@@ -12,10 +12,10 @@ import numpy as np
 import sympy as sp
 
 from symgrad._base.errors import SymgradError
-from symgrad._sgmcmc import variants
 from symgrad._sgmcmc.chain import Chain
 from symgrad._sgmcmc.models.regression import Regression
-from symgrad.testing._samplers import batch_means, reference
+from symgrad._sgmcmc.symbols import MODE
+from symgrad.testing._samplers import batch_means, mutants, reference
 from symgrad.testing._samplers.reference import ReferenceLaw
 
 _BATCHINGS = {
@@ -32,27 +32,27 @@ _CLEARLY_BETTER = 8.0  # in χ²: a likelihood ratio of 55
 def _scaled_likelihood(chain: Chain, factor: sp.Rational, keeps_mode: bool) -> Chain:
     """The chain whose likelihood's gradient is `factor` times the right one."""
     model = chain.model
-    if reference.is_linear(model):
-        return variants.on_model(chain, model.replace(noise_variance=model.noise_variance / factor), keeps_mode)
+    if chain.kernel.target.is_gaussian:
+        return mutants.on_model(chain, model.replace(noise_variance=model.noise_variance / factor), keeps_mode)
     # For SGLD that is a step `factor` times as long, with the prior and the noise scaled back.
     wider = model.replace(prior_variance=np.multiply(model.prior_variance, factor))
     return chain.replace(model=wider, step_size=factor * chain.step_size, temperature=chain.temperature / factor)
 
 
 def _without_prior(chain: Chain, keeps_mode: bool) -> Chain:
-    return variants.on_model(chain, chain.model.replace(prior_variance=math.inf), keeps_mode)
+    return mutants.on_model(chain, chain.model.replace(prior_variance=math.inf), keeps_mode)
 
 
 def _makers(chain: Chain) -> Iterator[tuple[str, Callable[[], Chain]]]:
     model, eta = chain.model, chain.step_size
     yield "noise √η for √(2η), so that the noise has half its variance", lambda: _heated(chain, sp.S.Half)
-    yield "a variance used as a standard deviation", lambda: variants.with_noise(chain, variants.noise_scale(chain))
+    yield "a variance used as a standard deviation", lambda: mutants.with_noise(chain, mutants.noise_scale(chain))
     yield "the ε/2 convention, so that the step is half as long", lambda: chain.replace(step_size=eta / 2)
     yield "the ε/2 convention in the drift alone", lambda: _heated(chain.replace(step_size=eta / 2), 2)
     yield "the ε/2 convention in reverse, so that the step is twice as long", lambda: chain.replace(step_size=2 * eta)
-    yield "a stale gradient, from the step before", lambda: variants.with_stale_gradient(chain)
+    yield "a stale gradient, from the step before", lambda: mutants.with_stale_gradient(chain)
     # A control variate may sit at the true mode, or at the one that the slip leads to.
-    for keeps_mode in (False, True)[: 1 + variants.uses_mode(chain)] if isinstance(model, Regression) else ():
+    for keeps_mode in (False, True)[: 1 + chain.kernel.update.uses(MODE)] if isinstance(model, Regression) else ():
         for kept in (chain.batch_size, 1):  # the batch's sum, and its mean
             scaled = partial(_scaled_likelihood, chain, sp.Rational(kept, model.rows), keeps_mode)
             yield "a missing n/b factor on the likelihood's gradient", scaled
@@ -105,7 +105,7 @@ def _fitted_temperature(draws: np.ndarray, chain: Chain, thin: int) -> tuple[flo
 
 def explanation(draws: np.ndarray, rounding: float, chain: Chain, thin: int | None) -> str:
     """Words on the slips that the draws match, the best first."""
-    if len(chain.start) > 1 and not reference.is_linear(chain.model):
+    if len(chain.start) > 1 and not chain.kernel.target.is_gaussian:
         return "No slip was looked for, since the law of each takes seconds on this model."
     fitted = _fitted_temperature(draws, chain, thin or 1)
     for is_thinned in (False,) if thin else (False, True):
@@ -135,9 +135,9 @@ def shared_source(chain: Chain, j: int, correlation: float | None) -> str:
         jump = math.nan if law.jumps is None else float(law.jumps[j, 0])
         return jump * (1 - jump / (4 * float(law.covariance[j, j])))
 
-    if variants.is_full_batch(chain):
+    if chain.kernel.batching.is_full:
         return "their noise"
-    if correlation is None or chain.sampler not in ("sgld", "sgld-cv") or variants.epoch(chain) > 1:
+    if correlation is None or chain.sampler not in ("sgld", "sgld-cv") or chain.kernel.batching.epoch > 1:
         return ""
     with suppress(SymgradError):
         whole = chain.replace(batch_size=chain.model.rows, batching="without-replacement")

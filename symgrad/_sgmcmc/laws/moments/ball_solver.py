@@ -19,11 +19,12 @@ from symgrad._balls.matrices import InsufficientPrecision
 from symgrad._base.value import Value
 from symgrad._sgmcmc.kernels.kernel import Kernel
 from symgrad._sgmcmc.kernels.update import NotReal
+from symgrad._sgmcmc.laws import questions
 from symgrad._sgmcmc.laws.moments import finite_runs, lyapunov, monomials, search
 from symgrad._sgmcmc.laws.moments.finite_runs import FiniteRun
 from symgrad._sgmcmc.laws.moments.fourth_moment import RandomMaps, never_expands
 from symgrad._sgmcmc.laws.moments.recursion import MomentOperator, Recursion
-from symgrad._sgmcmc.laws.solver import Solver
+from symgrad._sgmcmc.laws.solver import Solver, answers
 from symgrad._sgmcmc.models.float_results import in_digits
 from symgrad._sgmcmc.models.linear import LinearTarget, rational
 from symgrad._sgmcmc.refusals import BeyondSolver
@@ -69,19 +70,23 @@ class BallSolver(Solver):
             unknowns = math.comb(self._size + 1, 2)
             self._afford(20 * (unknowns**3 / 3 + 60 * unknowns**2), "the stationary moments")
 
+    @answers(questions.IsStable)
     def is_stable(self) -> bool:
         try:
             return self._decide(lambda step: step.solution.stable)
         except InsufficientPrecision:  # on the very edge
             return False
 
+    @answers(questions.Stationary)
     def stationary(self, digits: int) -> Moments:
         found = self._values(lambda step: [*(step.frame.mode + step.bias), *step.covariance.ravel()], digits)
         return moments_of(found, self._target.size)
 
+    @answers(questions.VarianceRatios)
     def variance_ratios(self, digits: int) -> tuple[Value, ...]:
         return tuple(self._values(lambda s: list(s.covariance.diagonal() / s.frame.posterior.diagonal()), digits))
 
+    @answers(questions.WorstDirection)
     def worst_direction(self, digits: int) -> Direction:
         found: list[np.ndarray] = []
 
@@ -92,9 +97,11 @@ class BallSolver(Solver):
 
         return Direction.of(self._values(ratio, digits)[0], self._target.names, *found)
 
+    @answers(questions.BiasedMeans)
     def biased_means(self) -> list[int]:
         return self._decide(lambda step: [j for j, gap in enumerate(step.bias) if not gap.contains(0)])
 
+    @answers(questions.Autocovariance)
     def autocovariance(self, lag: int, digits: int) -> Matrix:
         def lagged(step: MomentOperator) -> list[arb]:
             """It is E[M]**lag·Σ, since each step's randomness is fresh."""
@@ -103,6 +110,7 @@ class BallSolver(Solver):
 
         return in_rows(self._values(lagged, digits), self._target.size)
 
+    @answers(questions.AutocorrelationTimes)
     def autocorrelation_times(self, digits: int) -> tuple[Value | None, ...]:
         varying = [j for j, ratio in enumerate(self.variance_ratios(1)) if ratio.value]
 
@@ -113,16 +121,20 @@ class BallSolver(Solver):
         found = dict(zip(varying, self._values(times, digits), strict=True))
         return tuple(found.get(j) for j in range(self._target.size))
 
+    @answers(questions.DecayRate)
     def decay_rate(self) -> float:
         drift = self._decide(lambda step: step.drift).astype(float)
         return float(1 - np.abs(np.linalg.eigvals(drift)).max()) if np.isfinite(drift).all() else 1.0
 
+    @answers(questions.LeastJumps)
     def least_jumps(self) -> np.ndarray:
         return self._decide(_least_jumps)
 
+    @answers(questions.BurnIn)
     def burn_in(self, tolerance: sp.Rational) -> int:
         return self._decide(partial(_burn_in, tolerance=rational(tolerance)))
 
+    @answers(questions.MaxStepSize)
     def max_step_size(self, digits: int) -> Value | None:
         recursion, bits = self._recursion, precision.bits_for(digits) + 2
         is_descent = recursion.coefficients.descent_scale is not None
@@ -149,6 +161,7 @@ class BallSolver(Solver):
         bracket = search.first_instability(probe, guess, bits, recursion.coefficients)
         return None if bracket is None else search.edge_between(*bracket, digits, is_descent)
 
+    @answers(questions.HasFourthMoment)
     def fourth_moment(self) -> FourthMoment:
         step = self._decide(_solved)
         if not step.noisy_words:
@@ -167,6 +180,7 @@ class BallSolver(Solver):
         maps = RandomMaps(transitions, model, step.frame.sources[-1].astype(float), batching)
         return maps.fourth_moment(_certificates(step))
 
+    @answers(questions.Final)
     def final(self, steps: int, digits: int) -> Moments:
         bits, d = precision.bits_for(digits), self._target.size
         if d > 1 and self.kernel.is_homogeneous and self.is_stable():  # for one coefficient, the powers are quicker
@@ -176,8 +190,8 @@ class BallSolver(Solver):
                     return moments_of([precision.to_value(ball, int(digits), proven=True) for ball in found], d)
         return moments_of(self._finite(lambda run: run.final(steps), 1, steps, digits), d)
 
+    @answers(questions.ErrorCurve)
     def error_curve(self, plan: RunPlan, power: int) -> Callable[[sp.Rational], float]:
-        """For a search: the mean squared error of the first coefficient's average, by the constant step size."""
         recursion = self._recursion
 
         @cache
@@ -189,6 +203,7 @@ class BallSolver(Solver):
 
         return lambda eta: float(recursion.values(rational(eta), partial(error, rational(eta)), 16)[0])
 
+    @answers(questions.AverageError)
     def average(self, plan: RunPlan, power: int, coefficient: int, digits: int) -> RunAverage:
         return RunAverage(
             *self._finite(lambda run: run.average(plan.steps, plan.burn_in, coefficient), power, plan.steps, digits)

@@ -21,11 +21,12 @@ from symgrad._base.value import Value
 from symgrad._sgmcmc.kernels.affine import depth
 from symgrad._sgmcmc.kernels.kernel import Kernel
 from symgrad._sgmcmc.kernels.update import NotReal
+from symgrad._sgmcmc.laws import questions
 from symgrad._sgmcmc.laws.moments import finite_runs, search
 from symgrad._sgmcmc.laws.moments.coefficients import by_power_of_hessian, coefficients_of, is_hessian_polynomial
 from symgrad._sgmcmc.laws.moments.diagonalised import DiagonalisedStep, block_diagonal, flattened
 from symgrad._sgmcmc.laws.moments.fourth_moment import RandomMaps, never_expands
-from symgrad._sgmcmc.laws.solver import Solver
+from symgrad._sgmcmc.laws.solver import Solver, answers
 from symgrad._sgmcmc.models.eigenbasis import Eigenbasis
 from symgrad._sgmcmc.models.float_results import FloatResults, in_digits, require_digits
 from symgrad._sgmcmc.models.linear import in_float64, rational, symbolic
@@ -178,17 +179,21 @@ class MatrixFreeSolver(Solver):
         moved = relative_error * np.linalg.norm(mean[0] * np.sqrt(basis.eigenvalues)) * basis.deviations
         return basis.mode + basis.basis @ mean[0], basis.mode_error + 2 * EPSILON * np.abs(basis.mode) + moved
 
+    @answers(questions.IsStable)
     def is_stable(self) -> bool:
         return self._certificate.stable
 
+    @answers(questions.Stationary)
     def stationary(self, digits: int) -> Moments:
         mean = self._theta(self.mean, 8 * self.basis.error)
         return self._digits.moments(mean, self.basis.of_theta(self.covariance[0, 0]), self._variances[1], digits)
 
+    @answers(questions.VarianceRatios)
     def variance_ratios(self, digits: int) -> tuple[Value, ...]:
         (variance, error), posterior = self._variances, float(self.kernel.temperature) * self.basis.deviations**2
         return in_digits(variance / posterior, (error + self.basis.error * variance) / posterior, digits)
 
+    @answers(questions.WorstDirection)
     def worst_direction(self, digits: int) -> Direction:
         basis, roots = self.basis, np.sqrt(self.basis.eigenvalues / float(self.kernel.temperature))
         ratios, directions = np.linalg.eigh(self.covariance[0, 0] * np.outer(roots, roots))
@@ -196,6 +201,7 @@ class MatrixFreeSolver(Solver):
         weights, posterior = (roots * directions[:, -1]) @ basis.inverse, basis.of_theta(np.diag(roots**-2))
         return Direction.of(in_digits(ratios[-1:], error, digits)[0], self.kernel.target.names, weights, posterior)
 
+    @answers(questions.BiasedMeans)
     def biased_means(self) -> list[int]:
         mean, error = self._theta(self.mean, 8 * self.basis.error)
         return np.flatnonzero(np.abs(mean - self.basis.mode) > 100 * error).tolist()
@@ -208,11 +214,13 @@ class MatrixFreeSolver(Solver):
         left = basis.diagonal_of_theta(np.einsum("ia,abij,jb->ij", rows, doubt, rows))
         return numbers, np.sqrt(np.abs(np.outer(left, basis.diagonal_of_theta(doubt[0, 0]))))
 
+    @answers(questions.Autocovariance)
     def autocovariance(self, lag: int, digits: int) -> Matrix:
         powers = np.linalg.matrix_power(np.eye(self.step.variables) + self.step.change, lag)
         numbers, errors = self._mapped(powers[:, 0], 1 + min(lag, 40 / self.decay_rate()))
         return self._digits.matrix(numbers, errors, np.sqrt(self._variances[0]), digits)
 
+    @answers(questions.AutocorrelationTimes)
     def autocorrelation_times(self, digits: int) -> tuple[Value | None, ...]:
         (summed, errors), (variance, error) = self._mapped(-np.linalg.inv(self.step.change)[:, 0], 2), self._variances
         if not variance.any():
@@ -220,10 +228,12 @@ class MatrixFreeSolver(Solver):
         halves = summed.diagonal() / variance
         return in_digits(2 * halves - 1, 2 * (errors.diagonal() + np.abs(halves) * error) / variance, digits)
 
+    @answers(questions.DecayRate)
     def decay_rate(self) -> float:
         slowest = float(self.step.decay_rates.min())
         return slowest / (1 + math.sqrt(max(1 - slowest, 0)))
 
+    @answers(questions.LeastJumps)
     def least_jumps(self) -> np.ndarray:
         basis, change = self.basis.basis, self.step.change
         # At lag l the mean squared jump is 2·(I − E[M]**l)·Σ, and each direction has its own E[M].
@@ -240,6 +250,7 @@ class MatrixFreeSolver(Solver):
             deviations = np.sqrt(np.einsum("aaii->ia", matrix))
             matrix = self.step.solve(matrix, np.einsum("ia,jb->abij", deviations, deviations), _COARSE)
 
+    @answers(questions.BurnIn)
     def burn_in(self, tolerance: sp.Rational) -> int:
         if not math.isfinite(steps := min(self._burn_in_bounds(float(tolerance)), default=math.inf)):
             raise BeyondSolver("The chain is too ill-conditioned for float64 to bound its burn-in. Precondition it.")
@@ -265,6 +276,7 @@ class MatrixFreeSolver(Solver):
                 continue
             yield math.log(max(excess / tolerance**2, 1)) / -math.log1p(-rate)
 
+    @answers(questions.MaxStepSize)
     def max_step_size(self, digits: int) -> Value | None:
         basis = self.basis
         if (scale := self._coefficients.descent_scale) is not None:
@@ -289,6 +301,7 @@ class MatrixFreeSolver(Solver):
         value = in_digits(edges, edges * (2.0**-bits + 10 * basis.error), digits)[0]
         return replace(value, note=search.SEARCHED)
 
+    @answers(questions.HasFourthMoment)
     def fourth_moment(self) -> FourthMoment:
         if not self.step.is_noisy:
             return FourthMoment(True, proven=True)
@@ -299,6 +312,7 @@ class MatrixFreeSolver(Solver):
         maps = RandomMaps(transitions, model, self._sources[-1], batching)
         return maps.fourth_moment(islice(self._smoothed(self._certificate.matrix), 3))
 
+    @answers(questions.Final)
     def final(self, steps: int, digits: int) -> Moments:
         """The recursion itself, a step at a time, unless a constant step has long since reached its limit."""
         kernel, basis, d = self.kernel, self.basis, self.kernel.target.size

@@ -7,7 +7,7 @@ With fresh batches M and u are independent of x, so E[x] ← E[M]·E[x] + E[u], 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import product
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import flint
 import numpy as np
@@ -45,7 +45,7 @@ class Frame:
             self.batches = kernel.keep("batch moments", lambda: BatchMoments(target, kernel.batching))
         self.mode = matrices.balls(target.mean)
         self.posterior = matrices.balls((target.covariance * rational(kernel.temperature)).tolist())
-        anchor = kernel.anchor.mean if isinstance(kernel.anchor, LinearTarget) else target.mean
+        anchor = cast(LinearTarget, kernel.anchor or target).mean
         points = matrices.balls([anchor, list(map(rational, kernel.start)), target.mean])
         self.sources = np.vstack([matrices.balls([1] * target.size), matrices.solve(self.factor, points.T).T])
 

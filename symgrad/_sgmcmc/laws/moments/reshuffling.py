@@ -17,12 +17,13 @@ from symgrad._balls.bracketing import dyadic
 from symgrad._balls.matrices import InsufficientPrecision
 from symgrad._base.value import Value
 from symgrad._sgmcmc.kernels.kernel import Kernel
+from symgrad._sgmcmc.laws import questions
 from symgrad._sgmcmc.laws.moments import search
 from symgrad._sgmcmc.laws.moments.coefficients import by_power_of_hessian, coefficients_of, is_hessian_polynomial
 from symgrad._sgmcmc.laws.moments.epochs import SymmetricMeans, epoch_sums
 from symgrad._sgmcmc.laws.moments.fourth_moment import never_expands
 from symgrad._sgmcmc.laws.moments.recursion import Recursion
-from symgrad._sgmcmc.laws.solver import Solver
+from symgrad._sgmcmc.laws.solver import Solver, answers
 from symgrad._sgmcmc.models.linear import LinearTarget, rational
 from symgrad._sgmcmc.results import Direction, FourthMoment, Matrix, Moments, moments_of
 
@@ -115,24 +116,30 @@ class ReshufflingSolver(Solver):
     def _values(self, compute: Callable[[_Epoch], Sequence[arb]], digits: int) -> list[Value]:
         return self._recursion.values(self._eta, lambda: compute(self._epoch()), digits)
 
+    @answers(questions.IsStable)
     def is_stable(self) -> bool:
         try:
             return self._recursion.decide(self._eta, lambda: self._epoch().is_stable)
         except InsufficientPrecision:  # on the very edge
             return False
 
+    @answers(questions.Stationary)
     def stationary(self, digits: int) -> Moments:
         return moments_of(self._values(lambda e: [e.frame.mode[0] + e.mixture()[0], e.mixture()[1]], digits), 1)
 
+    @answers(questions.VarianceRatios)
     def variance_ratios(self, digits: int) -> tuple[Value, ...]:
         return tuple(self._values(lambda e: [e.mixture()[1] / e.frame.posterior[0, 0]], digits))
 
+    @answers(questions.WorstDirection)
     def worst_direction(self, digits: int) -> Direction:
         return Direction(self.variance_ratios(digits)[0], {self._target.names[0]: 1.0})
 
+    @answers(questions.BiasedMeans)
     def biased_means(self) -> list[int]:
         return [0] * bool(self._values(lambda e: e.mixture()[:1], 1)[0].value)
 
+    @answers(questions.Autocovariance)
     def autocovariance(self, lag: int, digits: int) -> Matrix:
         if lag > 1:
             self._decline("the autocovariance past lag 1")
@@ -143,6 +150,7 @@ class ReshufflingSolver(Solver):
 
         return (tuple(self._values(lagged, digits)),)
 
+    @answers(questions.AutocorrelationTimes)
     def autocorrelation_times(self, digits: int) -> tuple[Value | None, ...]:
         def time(e: _Epoch) -> list[arb]:
             """An epoch's sum S depends on earlier ones through the last x alone."""
@@ -159,9 +167,11 @@ class ReshufflingSolver(Solver):
         """For each step. It is cut off where an epoch forgets everything."""
         return float(self._values(lambda e: [(e.growth + arb(10) ** -99).log() / e.steps], 6)[0])
 
+    @answers(questions.DecayRate)
     def decay_rate(self) -> float:
         return -math.expm1(self._log_growth() / 2)
 
+    @answers(questions.BurnIn)
     def burn_in(self, tolerance: sp.Rational) -> int:
         """The whole epochs after which a stationary twin with the same noise stays within the tolerance."""
 
@@ -180,6 +190,7 @@ class ReshufflingSolver(Solver):
     def _never_expands(self) -> bool:
         return never_expands(self._target.quadratic, self.kernel.batching, self._shrinking())
 
+    @answers(questions.MaxStepSize)
     def max_step_size(self, digits: int) -> Value | None:
         bits, recursion = precision.bits_for(digits) + 2, self._recursion
 
@@ -204,6 +215,7 @@ class ReshufflingSolver(Solver):
         )
         return None if bracket is None else search.edge_between(*bracket, digits, is_only_edge=False)
 
+    @answers(questions.HasFourthMoment)
     def fourth_moment(self) -> FourthMoment:
         """It is finite if an epoch's factor ∏α has a fourth moment below 1. Single rows make that factor a constant."""
         batching, quadratic = self.kernel.batching, self._target.quadratic
@@ -217,6 +229,7 @@ class ReshufflingSolver(Solver):
         powers = np.prod(1 - self._shrinking() * hessians, axis=0) ** 4
         return FourthMoment(bool(powers.mean() + 5 * powers.std() / math.sqrt(epochs) < 1) or None, proven=False)
 
+    @answers(questions.Final)
     def final(self, steps: int, digits: int) -> Moments:
         def after(e: _Epoch) -> list[arb]:
             def affine(last: fmpz_mpoly, last_square: fmpz_mpoly) -> flint.arb_mat:

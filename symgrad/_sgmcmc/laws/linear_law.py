@@ -1,0 +1,60 @@
+"""The whole law of a chain on a linear model with one coefficient. Small batches make it far from normal."""
+
+from typing import NoReturn
+
+import numpy as np
+import sympy as sp
+
+from symgrad._base.errors import NoAnswer
+from symgrad._data.columns import array_column
+from symgrad._sgmcmc.laws import questions
+from symgrad._sgmcmc.laws.markov.law import StationaryLaw
+from symgrad._sgmcmc.laws.markov.refinement import refine
+from symgrad._sgmcmc.laws.markov.step import langevin_step
+from symgrad._sgmcmc.laws.solver import Solver, answers
+from symgrad._sgmcmc.models.likelihood import Energies, SymbolicLikelihood
+from symgrad._sgmcmc.models.quadratic import Quadratic
+from symgrad._sgmcmc.refusals import BeyondSolver
+from symgrad._sgmcmc.symbols import THETA
+
+_DIGITS = 10
+_DENSITY_ERROR = 1e-2  # of its peak; a law that is known less well is refused
+
+
+class LinearLawSolver(Solver):
+    """Takes the questions about a linear model that its moments do not answer."""
+
+    @answers(questions.WholeLaw)
+    def law(self, tolerance: float) -> StationaryLaw:
+        """With a heavy tail, the density is within the tolerance long before the moments settle."""
+        kernel, step = self.kernel, None
+        if kernel.target.size == 1 and kernel.batching.is_independent:
+            likelihood = kernel.keep("as a likelihood", lambda: _as_likelihood(kernel.target.quadratic))
+            step = langevin_step(kernel, likelihood)
+        if step is None:
+            raise BeyondSolver(
+                "A linear model's density needs one coefficient, fresh batches and a step of SGLD's form."
+            )
+        refined = refine(step, _DIGITS, lambda pair: bool(tolerance) and pair.density_error < tolerance)
+        if not refined.density_error < _DENSITY_ERROR:
+            raise BeyondSolver(
+                "The chain's tails are too heavy for a grid to cover. Use a smaller step size or larger batches."
+            )
+        return StationaryLaw(refined, kernel.target.names)
+
+    @answers(questions.Metastable)
+    def metastable(self, digits: int) -> None:
+        return None
+
+    @answers(questions.FirstOrder)
+    def first_order(self, digits: int) -> NoReturn:
+        raise NoAnswer("A linear model's bias is exact at every step size. Ask for stationary() instead.")
+
+
+def _as_likelihood(quadratic: Quadratic) -> SymbolicLikelihood:
+    """The same model as two log-densities, from each row's gradient g and curvature h at the mode."""
+    gap, (g, h) = THETA - sp.Rational(quadratic.mode[0]), sp.symbols("g h", real=True)
+    values = {g: quadratic.gradients[:, 0], h: quadratic.hessians.times(np.ones(1))[:, 0]}
+    prior = sp.Rational(quadratic.prior_hessian[0, 0]) * gap**2 / 2 - sp.Rational(values[g].sum()) * gap
+    columns = {name: array_column(name.name, column) for name, column in values.items()}
+    return SymbolicLikelihood(Energies((THETA,), prior, g * gap + h * gap**2 / 2, columns), len(values[g]))
