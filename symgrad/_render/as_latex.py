@@ -4,7 +4,7 @@ import re
 import zlib
 from typing import NamedTuple
 
-from symgrad._render.boxes import Box
+from symgrad._render.boxes import LayoutBox
 from symgrad._render.breaking import Line, break_lines
 from symgrad._render.document import Block, Document, Equation, Heading, runs
 from symgrad._render.latex_prose import paragraph, prose
@@ -107,7 +107,7 @@ def _equation(document: Document, equation: Equation, width: float) -> str:
 class _LeftSide(NamedTuple):
     """The left side of an equation: a short one stands beside the first line, and a long one above it."""
 
-    beside: Box
+    beside: LayoutBox
     above: list[Line]
 
 
@@ -120,7 +120,7 @@ def _broken(document: Document, equation: Equation, room: float) -> tuple[_LeftS
     if name.width <= room / 4 or (len(bold) == 1 and name.width + bold[0].width <= room):
         left = _LeftSide(name, [])
     else:
-        left = _LeftSide(Box(), break_lines(name, room, step=_QUAD, hang=_QUAD))
+        left = _LeftSide(LayoutBox(), break_lines(name, room, step=_QUAD, hang=_QUAD))
     room -= left.beside.width
     steps = []
     for i, side in enumerate(bold):

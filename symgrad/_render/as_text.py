@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from symgrad._render.boxes import SPACE, Box, row
+from symgrad._render.boxes import SPACE, LayoutBox, row
 from symgrad._render.breaking import break_lines
 from symgrad._render.columns import cells_of, is_number, panels
 from symgrad._render.document import Block, Document, Equation, Heading, runs
@@ -48,7 +48,7 @@ def one_line(document: Document, item: object) -> str:
     return _prose(document, item, _UNBOUNDED).source
 
 
-def _prose(document: Document, item: object, width: int) -> Box:
+def _prose(document: Document, item: object, width: int) -> LayoutBox:
     medium, boxes = Terminal(max(width - 8, 4)), []
     for run in runs(item):
         if isinstance(run, str):

@@ -22,7 +22,7 @@ class Fragment(NamedTuple):
     depth: int = 0
 
 
-class Box(NamedTuple):
+class LayoutBox(NamedTuple):
     """Pieces in a row. `height` is the size of bracket that they need, from 0 to 4.
 
     `grouped` counts the nested brackets in them that only group, since these take turns: {[( )]}.
@@ -37,21 +37,21 @@ class Box(NamedTuple):
     def source(self) -> str:
         return "".join(piece.source for piece in self.pieces)
 
-    def deeper(self) -> "Box":
+    def deeper(self) -> "LayoutBox":
         """The same material inside one more pair of brackets, where a break is less welcome."""
         pieces = tuple(p if p.cost is None else Fragment(*p[:5], p.depth + 1) for p in self.pieces)
         return self._replace(pieces=pieces)
 
 
-def atom(source: str, width: float, height: int = 0) -> Box:
-    return Box((Fragment(source, width),), width, height)
+def atom(source: str, width: float, height: int = 0) -> LayoutBox:
+    return LayoutBox((Fragment(source, width),), width, height)
 
 
-def gap(source: str, width: float, cost: int, lead: str = "", lead_width: float = 0) -> Box:
-    return Box((Fragment(source, width, cost, lead, lead_width),), width)
+def gap(source: str, width: float, cost: int, lead: str = "", lead_width: float = 0) -> LayoutBox:
+    return LayoutBox((Fragment(source, width, cost, lead, lead_width),), width)
 
 
-def row(*boxes: Box) -> Box:
+def row(*boxes: LayoutBox) -> LayoutBox:
     if len(boxes) == 1:
         return boxes[0]
     pieces: list[Fragment] = []
@@ -61,14 +61,14 @@ def row(*boxes: Box) -> Box:
         width += box.width
         height = max(height, box.height)
         grouped = max(grouped, box.grouped)
-    return Box(tuple(pieces), width, height, grouped)
+    return LayoutBox(tuple(pieces), width, height, grouped)
 
 
-def joined(separator: Box, boxes: Iterable[Box]) -> Box:
+def joined(separator: LayoutBox, boxes: Iterable[LayoutBox]) -> LayoutBox:
     return row(*[part for box in boxes for part in (separator, box)][1:])
 
 
-def enclosed(opening: Box, body: Box, closing: Box, limit: float) -> Box:
+def enclosed(opening: LayoutBox, body: LayoutBox, closing: LayoutBox, limit: float) -> LayoutBox:
     """The body in brackets. They cling to it, unless that makes too long a stretch without a gap."""
     before, after = (
         [gap("", 0, INSIDE_WORD)] * (sum(p.width for p in takewhile(lambda p: p.cost is None, edge)) > 0.6 * limit)

@@ -3,7 +3,7 @@
 from math import inf
 from typing import NamedTuple
 
-from symgrad._render.boxes import Box
+from symgrad._render.boxes import LayoutBox
 
 # What it costs to start a line, to break inside one more bracket, to leave a line empty and to overflow it.
 _LINE, _DEPTH, _SLACK, _OVERFLOW = 26, 56, 20, 1e6
@@ -19,7 +19,7 @@ class Line(NamedTuple):
     start: int = -1
 
 
-def break_lines(box: Box, width: float, *, step: float = 0, hang: float = 0) -> list[Line]:
+def break_lines(box: LayoutBox, width: float, *, step: float = 0, hang: float = 0) -> list[Line]:
     """The best lines of at most `width`. Later lines start `hang` in, and a further `step` for each open bracket."""
     if box.width <= width:
         return [Line(box.source, box.width, 0)]

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 import sympy as sp
 
 from symgrad._base.value import Value
-from symgrad._render.boxes import RELATION, Box, atom, row
+from symgrad._render.boxes import RELATION, LayoutBox, atom, row
 from symgrad._render.formula import Writer
 from symgrad._render.medium import Medium
 from symgrad._render.names import distinct_names
@@ -70,7 +70,7 @@ class Document:
                 yield element
             previous = element
 
-    def math(self, item: sp.Basic | Value, medium: Medium, *, display: bool = False) -> Box:
+    def math(self, item: sp.Basic | Value, medium: Medium, *, display: bool = False) -> LayoutBox:
         if isinstance(item, Value):
             return numeral(medium, str(item))
         key = type(medium), medium.limit
@@ -78,12 +78,12 @@ class Document:
             self._writers[key] = Writer(medium, self._names, self._special)
         return self._writers[key].write(_immutable(item), display)
 
-    def name(self, equation: Equation, medium: Medium) -> Box:
+    def name(self, equation: Equation, medium: Medium) -> LayoutBox:
         if equation.name is None:
-            return Box()
+            return LayoutBox()
         return self.math(equation.name, medium, display=medium.stacks and equation.name.has(sp.Sum, sp.Integral))
 
-    def sides(self, equation: Equation, medium: Medium) -> list[Box]:
+    def sides(self, equation: Equation, medium: Medium) -> list[LayoutBox]:
         """Each line with its equals sign."""
         lines = [self.math(line, medium, display=medium.stacks) for line, _ in equation.lines]
         if equation.end:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import sympy as sp
 
 from symgrad._render import terms
-from symgrad._render.boxes import SUM, Box, row
+from symgrad._render.boxes import SUM, LayoutBox, row
 from symgrad._render.characters import LOWERED
 from symgrad._render.constructs import applied, construct, is_statement
 from symgrad._render.constructs.typesetter import Part
@@ -27,7 +27,7 @@ class Writer:
 
     def __init__(self, medium: Medium, names: Mapping[sp.Symbol, Name], special: set[str]) -> None:
         self.medium, self.names, self.special = medium, names, special
-        self._done: dict[tuple[sp.Basic, bool], Box] = {}
+        self._done: dict[tuple[sp.Basic, bool], LayoutBox] = {}
         letters = {name.stem for name in names.values() if not name.word}
         self._density = not letters & {"φ", "ϕ"}
         # Before a bracket, these would be read as functions.
@@ -35,7 +35,7 @@ class Writer:
         # Beside a symbol `ab`, the product of a and b needs its dot.
         self._dotted = not medium.stacks and any(name.word and set(name.stem) <= letters for name in names.values())
 
-    def write(self, expr: sp.Basic, display: bool = False) -> Box:
+    def write(self, expr: sp.Basic, display: bool = False) -> LayoutBox:
         if isinstance(expr, int):  # a node that does not convert its arguments may hold one
             expr = sp.Integer(expr)
         if (expr, display) not in self._done:
@@ -44,7 +44,7 @@ class Writer:
             )
         return self._done[expr, display]
 
-    def operand(self, expr: sp.Basic, display: bool) -> Box:
+    def operand(self, expr: sp.Basic, display: bool) -> LayoutBox:
         """The expression, in brackets if it is a sum or starts with a minus."""
         box, parts = self.write(expr, display), self._terms(expr)
         return self.medium.group(box) if len(parts) > 1 or parts[0].negative else box
@@ -61,9 +61,9 @@ class Writer:
         parts = terms.order_terms(parts) if len(parts) > 1 else parts
         return [terms.without_minus(parts[0]), *parts[1:]]
 
-    def _sum(self, expr: sp.Expr, display: bool) -> Box:
+    def _sum(self, expr: sp.Expr, display: bool) -> LayoutBox:
         medium = self.medium
-        boxes: list[Box] = []
+        boxes: list[LayoutBox] = []
         parts = self._terms(expr)
         for term in parts:
             if boxes:
@@ -76,7 +76,7 @@ class Writer:
             boxes.append(self._term(term, display))
         return row(*boxes)
 
-    def _term(self, term: SignedProduct, display: bool) -> Box:
+    def _term(self, term: SignedProduct, display: bool) -> LayoutBox:
         coefficient = term.coefficient
         decimal = coefficient.is_Float or ((not term.factors or _is_long(coefficient)) and spell(coefficient))
         top, bottom = (coefficient, sp.S.One) if decimal else coefficient.as_numer_denom()
@@ -108,7 +108,7 @@ class Writer:
             denominator = self.medium.group(denominator)
         return row(numerator, self.medium.slash(), denominator)
 
-    def _stacked(self, above: list[Factor], below: list[Factor]) -> Box | None:
+    def _stacked(self, above: list[Factor], below: list[Factor]) -> LayoutBox | None:
         """A built-up fraction, with exponentials, operators and whatever is too wide for it set after it."""
         medium, denominator = self.medium, self._side(below)
         if medium.fraction(denominator, denominator) is None:
@@ -130,7 +130,7 @@ class Writer:
                 return self._product([(fraction, Kind.FRACTION), *(self._factor(f, True) for f in after)])
         return None
 
-    def _side(self, factors: Sequence[Factor]) -> Box:
+    def _side(self, factors: Sequence[Factor]) -> LayoutBox:
         if len(factors) == 1 and factors[0][1] == 1:
             return self.write(factors[0][0])
         return self._product(self._parts(factors, False))
@@ -138,8 +138,8 @@ class Writer:
     def _parts(self, factors: Sequence[Factor], display: bool) -> list[Part]:
         return [self._factor(factor, display) for factor in factors] or [(self.medium.sign("1"), Kind.NUMBER)]
 
-    def _product(self, parts: Sequence[Part]) -> Box:
-        boxes: list[Box] = []
+    def _product(self, parts: Sequence[Part]) -> LayoutBox:
+        boxes: list[LayoutBox] = []
         before = Kind.NUMBER
         for i, (box, kind) in enumerate(parts):
             if kind is Kind.OPEN and i < len(parts) - 1:

@@ -2,7 +2,7 @@
 
 import re
 
-from symgrad._render.boxes import Box
+from symgrad._render.boxes import LayoutBox
 from symgrad._render.breaking import break_lines
 from symgrad._render.characters import tex_text
 from symgrad._render.document import Document, runs
@@ -28,7 +28,7 @@ def paragraph(document: Document, item: object, width: float) -> str:
     return rf"{{\raggedright {source}\par}}" if crowded else source
 
 
-def inline(box: Box, width: float) -> str:
+def inline(box: LayoutBox, width: float) -> str:
     """Inline mathematics. TeX breaks it after operators unaided, and elsewhere only where it is told that it may."""
     breaks = {line.start for line in break_lines(box, 0.85 * width)}
     parts = []

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 
-from symgrad._render.boxes import COMMA, INSIDE_WORD, Box, gap, joined, row
+from symgrad._render.boxes import COMMA, INSIDE_WORD, LayoutBox, gap, joined, row
 from symgrad._render.names import Name
 
 
@@ -37,84 +37,86 @@ class Medium(ABC):
         self.limit = limit
 
     @abstractmethod
-    def sign(self, characters: str) -> Box:
+    def sign(self, characters: str) -> LayoutBox:
         """Digits, letters and mathematical signs chosen by this package, never by a user."""
 
     @abstractmethod
-    def word(self, text: str) -> Box:
+    def word(self, text: str) -> LayoutBox:
         """Any text, upright and inert."""
 
     @abstractmethod
-    def letter(self, name: Name, exponent: Box | None = None) -> Box | None:
+    def letter(self, name: Name, exponent: LayoutBox | None = None) -> LayoutBox | None:
         """A decorated letter, or its power where the medium can set both scripts at once."""
 
     @abstractmethod
-    def operator(self, sign: str, cost: int) -> Box:
+    def operator(self, sign: str, cost: int) -> LayoutBox:
         """A binary operator or a relation, before which a line may break."""
 
     @abstractmethod
-    def space(self, cost: int, *, thin: bool = False) -> Box: ...
+    def space(self, cost: int, *, thin: bool = False) -> LayoutBox: ...
 
     @abstractmethod
-    def times(self, left: Kind, right: Kind, *, explicit: bool) -> Box: ...
+    def times(self, left: Kind, right: Kind, *, explicit: bool) -> LayoutBox: ...
 
     @abstractmethod
-    def slash(self) -> Box: ...
+    def slash(self) -> LayoutBox: ...
 
     @abstractmethod
-    def fence(self, left: str, body: Box, right: str) -> Box: ...
+    def fence(self, left: str, body: LayoutBox, right: str) -> LayoutBox: ...
 
     @abstractmethod
-    def scripts(self, base: Box, low: Box | None = None, high: Box | None = None) -> Box | None: ...
+    def scripts(
+        self, base: LayoutBox, low: LayoutBox | None = None, high: LayoutBox | None = None
+    ) -> LayoutBox | None: ...
 
     @abstractmethod
-    def root(self, body: Box, *, bare: bool) -> Box | None:
+    def root(self, body: LayoutBox, *, bare: bool) -> LayoutBox | None:
         """A square root. A `bare` body is one number or letter."""
 
     @abstractmethod
-    def big(self, sign: str, *, display: bool) -> Box:
+    def big(self, sign: str, *, display: bool) -> LayoutBox:
         """The sign of an integral, a sum or a product."""
 
-    def fraction(self, above: Box, below: Box, *, small: bool = False) -> Box | None:
+    def fraction(self, above: LayoutBox, below: LayoutBox, *, small: bool = False) -> LayoutBox | None:
         return None
 
-    def overline(self, body: Box) -> Box | None:
+    def overline(self, body: LayoutBox) -> LayoutBox | None:
         return None
 
-    def array(self, rows: Sequence[Sequence[Box]], *, cases: bool) -> Box | None:
+    def array(self, rows: Sequence[Sequence[LayoutBox]], *, cases: bool) -> LayoutBox | None:
         return None
 
-    def reference(self, number: int) -> Box:
+    def reference(self, number: int) -> LayoutBox:
         """The number of an equation."""
         return self.sign(f"({number})")
 
-    def nothing(self) -> Box:
+    def nothing(self) -> LayoutBox:
         """An empty base, for a script that comes before its letter."""
-        return Box()
+        return LayoutBox()
 
-    def named(self) -> Box:
+    def named(self) -> LayoutBox:
         """The equals sign after a keyword."""
         return self.sign("=")
 
-    def comma(self, mark: str = ",") -> Box:
+    def comma(self, mark: str = ",") -> LayoutBox:
         return row(self.sign(mark), self.space(COMMA, thin=True))
 
-    def listed(self, boxes: Iterable[Box]) -> Box:
+    def listed(self, boxes: Iterable[LayoutBox]) -> LayoutBox:
         items = list(boxes)
         return joined(self.comma(), [item.deeper() for item in items] if len(items) > 1 else items)
 
-    def call(self, head: Box, body: Box, brackets: str = "()") -> Box:
+    def call(self, head: LayoutBox, body: LayoutBox, brackets: str = "()") -> LayoutBox:
         fenced = self.fence(brackets[0], body, brackets[1])
         return row(head, fenced._replace(grouped=int(self.stacks and body.height >= 3)))
 
-    def group(self, body: Box) -> Box:
+    def group(self, body: LayoutBox) -> LayoutBox:
         brackets = ("()", "[]", "{}")[body.grouped % 3]
         return self.fence(brackets[0], body, brackets[1])._replace(grouped=body.grouped + 1)
 
-    def function(self, name: str) -> Box:
+    def function(self, name: str) -> LayoutBox:
         return self.word(name)
 
-    def digits(self, digits: str) -> Box:
+    def digits(self, digits: str) -> LayoutBox:
         whole = self.sign(digits)
         if whole.width <= self.limit:
             return whole

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import sympy as sp
 
-from symgrad._render.boxes import PRODUCT, SLASH, SUM, Box, gap, row
+from symgrad._render.boxes import PRODUCT, SLASH, SUM, LayoutBox, gap, row
 from symgrad._render.medium import Medium
 
 DECIMAL = re.compile(r"(?P<sign>[-+]?)(?P<digits>[0-9]+\.?[0-9]*|\.[0-9]+|inf)(?:[eE](?P<power>[-+]?[0-9]+))?")
@@ -31,7 +31,7 @@ def spell(number: sp.Number) -> str | None:
     return "-" * (number.p < 0) + numeral
 
 
-def numeral(medium: Medium, spelling: str) -> Box:
+def numeral(medium: Medium, spelling: str) -> LayoutBox:
     """Typesets a decimal numeral, or two of them with ± between."""
     value, _, error = spelling.partition(" ± ")
     if error:

@@ -6,7 +6,7 @@ Brackets have fixed sizes, because a line cannot break between `\\left` and `\\r
 import re
 from collections.abc import Sequence
 
-from symgrad._render.boxes import INSIDE_WORD, PRODUCT, SLASH, Box, atom, enclosed, gap, joined, row
+from symgrad._render.boxes import INSIDE_WORD, PRODUCT, SLASH, LayoutBox, atom, enclosed, gap, joined, row
 from symgrad._render.characters import ACCENTS, math_character, tex_text, upright_width, visible
 from symgrad._render.medium import Kind, Medium
 from symgrad._render.names import Name
@@ -29,27 +29,27 @@ class Tex(Medium):
     stacks = True
     new_row = r" \\ "
 
-    def sign(self, characters: str) -> Box:
+    def sign(self, characters: str) -> LayoutBox:
         parts = [math_character(char) for char in characters]
         return atom("".join(source for source, _ in parts), sum(width for _, width in parts))
 
-    def word(self, text: str) -> Box:
+    def word(self, text: str) -> LayoutBox:
         whole = self._text(text)
         if whole.width <= self.limit:
             return whole
         size = 4 if text.isascii() else 1
         return joined(gap("", 0, INSIDE_WORD), (self._text(text[i : i + size]) for i in range(0, len(text), size)))
 
-    def _text(self, text: str) -> Box:
+    def _text(self, text: str) -> LayoutBox:
         source, width = tex_text(text)
         return atom(rf"\mathrm{{{source}}}" if source.isalnum() else rf"\textnormal{{{source}}}", width + 0.8)
 
-    def function(self, name: str) -> Box:
+    def function(self, name: str) -> LayoutBox:
         if re.fullmatch(_FUNCTIONS, name):
             return atom(f"\\{name} ", upright_width(name) + _THIN)
         return self.word(name)
 
-    def letter(self, name: Name, exponent: Box | None = None) -> Box | None:
+    def letter(self, name: Name, exponent: LayoutBox | None = None) -> LayoutBox | None:
         base = self.sign(name.stem)
         if name.accent:
             base = atom(rf"\{ACCENTS[name.accent][1]}{{{base.source.strip()}}}", base.width + 1)
@@ -66,16 +66,16 @@ class Tex(Medium):
             return self._scripts(base, low, atom(marks.source.replace("′", r"\prime "), marks.width))
         return self._scripts(base, low, None) if exponent is None else self.scripts(base, low, exponent)
 
-    def operator(self, sign: str, cost: int) -> Box:
+    def operator(self, sign: str, cost: int) -> LayoutBox:
         source, width = math_character(sign)
         source = source.strip()
         room = _MEDIUM if sign in "+−±×" else _THICK
         return gap(f" {source} ", width + 2 * room, cost, f"{{}}{source} ", width + 2 * room)
 
-    def space(self, cost: int, *, thin: bool = False) -> Box:
+    def space(self, cost: int, *, thin: bool = False) -> LayoutBox:
         return gap(" ", _THIN, cost) if thin else gap(r"\;", _THICK, cost)
 
-    def times(self, left: Kind, right: Kind, *, explicit: bool) -> Box:
+    def times(self, left: Kind, right: Kind, *, explicit: bool) -> LayoutBox:
         cost = 3 * PRODUCT if right is Kind.LETTER and left in (Kind.LETTER, Kind.NUMBER) else PRODUCT
         if right is Kind.NUMBER or (left is Kind.WORD and right in (Kind.WORD, Kind.GROUP)):
             source, width = r" \cdot ", 2.8 + 2 * _MEDIUM
@@ -87,19 +87,19 @@ class Tex(Medium):
             source, width = " ", 0
         return gap(source, width, cost, r"{}\times ", 7.8 + 2 * _MEDIUM)
 
-    def reference(self, number: int) -> Box:
+    def reference(self, number: int) -> LayoutBox:
         return atom(rf"\eqref{{{number}}}", NUMBER_WIDTH)
 
-    def nothing(self) -> Box:
+    def nothing(self) -> LayoutBox:
         return atom("{}", 0)
 
-    def named(self) -> Box:
+    def named(self) -> LayoutBox:
         return atom("{=}", 7.8)
 
-    def slash(self) -> Box:
+    def slash(self) -> LayoutBox:
         return gap("/", 5, SLASH, "/", 5)
 
-    def fence(self, left: str, body: Box, right: str) -> Box:
+    def fence(self, left: str, body: LayoutBox, right: str) -> LayoutBox:
         size = min(body.height, 4)
         width = _FENCE_WIDTHS[left][size]
         if left == "|":
@@ -110,25 +110,25 @@ class Tex(Medium):
         fenced = enclosed(atom(opening, width), body, atom(closing, width), self.limit)
         return fenced._replace(height=max(size, 1))
 
-    def scripts(self, base: Box, low: Box | None = None, high: Box | None = None) -> Box | None:
+    def scripts(self, base: LayoutBox, low: LayoutBox | None = None, high: LayoutBox | None = None) -> LayoutBox | None:
         if max(_small(low), _small(high)) > max(0.6 * self.limit, 20):
             return None
         return self._scripts(base, low, high)
 
-    def _scripts(self, base: Box, low: Box | None, high: Box | None) -> Box:
+    def _scripts(self, base: LayoutBox, low: LayoutBox | None, high: LayoutBox | None) -> LayoutBox:
         if low is None and high is None:
             return base
         source = "".join(f"{mark}{{{_tight(box)}}}" for mark, box in (("_", low), ("^", high)) if box is not None)
         return row(base, atom(source, max(_small(low), _small(high))))
 
-    def root(self, body: Box, *, bare: bool) -> Box | None:
+    def root(self, body: LayoutBox, *, bare: bool) -> LayoutBox | None:
         width = body.width + 10.6
         return atom(rf"\sqrt{{{_tight(body)}}}", width, max(body.height, 1)) if width <= self.limit else None
 
-    def big(self, sign: str, *, display: bool) -> Box:
+    def big(self, sign: str, *, display: bool) -> LayoutBox:
         return atom(*_BIG[sign], 3 if display else 1)
 
-    def fraction(self, above: Box, below: Box, *, small: bool = False) -> Box | None:
+    def fraction(self, above: LayoutBox, below: LayoutBox, *, small: bool = False) -> LayoutBox | None:
         width = max(above.width, below.width) + 2.4
         if width > self.limit:
             return None
@@ -138,12 +138,12 @@ class Tex(Medium):
             grouped=grouped
         )
 
-    def overline(self, body: Box) -> Box | None:
+    def overline(self, body: LayoutBox) -> LayoutBox | None:
         if body.width > min(self.limit, 60):
             return None
         return atom(rf"{{\overline{{{_tight(body)}}}}}", body.width, body.height)
 
-    def array(self, rows: Sequence[Sequence[Box]], *, cases: bool) -> Box | None:
+    def array(self, rows: Sequence[Sequence[LayoutBox]], *, cases: bool) -> LayoutBox | None:
         if not (0 < len(rows) <= _LARGEST_ARRAY and 0 < len(rows[0]) <= _LARGEST_ARRAY):
             return None
         width = sum(max(cell.width for cell in column) + 10 for column in zip(*rows, strict=True)) + 12
@@ -161,7 +161,7 @@ class WebTex(Tex):
     new_row = r" \cr "
     reference = Medium.reference
 
-    def _text(self, text: str) -> Box:
+    def _text(self, text: str) -> LayoutBox:
         # The engines disagree on escapes inside \text, so punctuation gives way to its full-width twin.
         safe = re.sub(r"[#-&*<>@\[-^`{-~]", lambda found: chr(ord(found[0]) + 0xFEE0), visible(text))
         command = r"\mathrm" if text.isascii() and text.isalnum() else r"\text"
@@ -185,11 +185,11 @@ def tidy(source: str) -> str:
     return re.sub(r"(\\[A-Za-z]+) +(?=[_^})\](,/]|\\[,;]|\\[bB]ig)", r"\1", re.sub("  +", " ", source)).strip()
 
 
-def _tight(box: Box) -> str:
+def _tight(box: LayoutBox) -> str:
     return box.source.strip()
 
 
-def _small(script: Box | None) -> float:
+def _small(script: LayoutBox | None) -> float:
     """The width of a script. Small fonts are wide for their size, and the smallest shrinks no further."""
     if script is None:
         return 0

@@ -68,7 +68,7 @@ def test_a_majorant_lies_above_and_shows_a_mean_that_no_polynomial_would(cost):
     found, places = objective(NORMALS, cost), [sp.Rational(n, 1000) for n in (-30_000, -2100, -1, 3, 900, 17_000)]
     with exclusive("Bounding"), working(200):
         assert polynomial_degree(found.cost, found.measures) is None
-        both = BallFunction(list(found.measures), [found.cost, Majorant(found.measures).of(found.cost)])
+        both = BallFunction(list(found.measures), [found.cost, Majorant(found.measures).bound(found.cost)])
         for point in itertools.product(places, repeat=2):
             value, bound = both(*map(ball, point))
             assert bound.is_finite() and not abs(value) > bound, point

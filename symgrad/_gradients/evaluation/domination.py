@@ -84,7 +84,7 @@ def _derivative(objective: Objective, theta: sp.Symbol) -> sp.Expr:
     and the derivatives of those arguments stand for its score.
     """
     program, tangents = objective.program, objective.at_fixed_draws(theta)
-    draws, rates = dict(tangents.draws), []
+    draws, rates = dict(tangents.draws), list[sp.Expr]()
     for bound, law in program.measures.items():
         masses = law.masses() if components(bound)[0] not in program.plate_of else None
         if masses:
@@ -140,7 +140,7 @@ def _has_uniform_bound(node: Expectation, theta: sp.Symbol, value: sp.Expr) -> b
         if all(_is_finite(Expectation.over(power, draws)) for power in powers):
             return True
     try:
-        bound = _at_its_largest(Majorant(laws).of(node.integrand), theta, laws[theta])
+        bound = _at_its_largest(Majorant(laws).bound(node.integrand), theta, laws[theta])
         return _is_finite(Expectation.over(bound, draws))
     except OutOfTime:
         raise

@@ -288,7 +288,7 @@ def of_leaf(node: Expectation) -> Convergence:
         elif realness.is_real(node.integrand, laws):
             if has_gaussian_tails(node.integrand, laws) or _is_finite_on_each_branch(node):
                 return FINITE
-            bound = separate(Expectation.over(Majorant(laws).of(node.integrand), laws))
+            bound = separate(Expectation.over(Majorant(laws).bound(node.integrand), laws))
         else:
             return undecided(f"{quoted(node.integrand)} could not be shown to be real wherever there is mass")
         if all(len(part.bound_symbols) == 1 and of_leaf(part) == FINITE for part in expectations(bound)):

@@ -50,11 +50,11 @@ class Majorant:
     def _is_simple(self, expr: sp.Expr) -> bool:
         return len(expr.free_symbols) <= self.sharp or bool(expr.is_Symbol)
 
-    def of(self, expr: sp.Expr) -> sp.Expr:
+    def bound(self, expr: sp.Expr) -> sp.Expr:
         if self._is_simple(expr):
             return fn.absolute(expr)
         if expr.is_Add or expr.is_Mul:
-            return expr.func(*map(self.of, expr.args))
+            return expr.func(*map(self.bound, expr.args))
         if isinstance(expr, sp.Pow | fn.held_power):
             return self._power(*expr.args)
         if isinstance(expr, sp.exp | fn.held_exp):
@@ -68,27 +68,28 @@ class Majorant:
             raise UnknownAsymptotics
         if entry.is_bounded:
             return sp.Max(*map(abs, entry.bounds))
-        sizes = map(self.of, expr.args[1:] if isinstance(expr, fn.cases | fn.pick) else expr.args)
+        sizes = map(self.bound, expr.args[1:] if isinstance(expr, fn.cases | fn.pick) else expr.args)
         return sp.Add(*sizes) + int(not isinstance(expr, fn.Kink))
 
     def _log(self, u: sp.Expr) -> sp.Expr:
         if u.is_number:
             return fn.absolute(fn.held_log(u))
         if isinstance(u, sp.exp | fn.held_exp | fn.sigmoid | fn.softplus | sp.cosh):
-            return 1 + self.of(u.args[0])
+            return 1 + self.bound(u.args[0])
         if isinstance(u, fn.normal_cdf | sp.erfc):
-            return 2 + 2 * self.of(u.args[0]) ** 2
+            return 2 + 2 * self.bound(u.args[0]) ** 2
         is_positive = all(range_over(arg, box_of(self.laws)).sign == 1 for arg in u.args)
         if (u.is_Mul or (u.is_Add and u.has(sp.exp))) and is_positive:  # a sum lies within a factor of its largest term
             return len(u.args) + sp.Add(*map(self._log, u.args))
-        return 4 * (1 + self.of(u) + self._power(u, -sp.Rational(1, 4)))  # |log u| ≤ 4·(u**¼ + u**−¼), and u**¼ ≤ 1 + u
+        # |log u| ≤ 4·(u**¼ + u**−¼), and u**¼ ≤ 1 + u
+        return 4 * (1 + self.bound(u) + self._power(u, -sp.Rational(1, 4)))
 
     def _power(self, base: sp.Expr, n: sp.Expr) -> sp.Expr:
         if not n.is_Integer and not self._range(base).low >= 0:
             raise UnknownAsymptotics
         if n.free_symbols:
             return self._exp(n * sp.log(base))
-        above = self.of(base)
+        above = self.bound(base)
         if ball(n) > 0:
             return above**n if n.is_Integer else (1 + above) ** ceiling(ball(n).upper())
         span = self._range(base)
@@ -98,27 +99,27 @@ class Majorant:
             return (1 + self._exp(-base.args[0])) ** ceiling((-ball(n)).upper())
         terms = sp.Add.make_args(base)
         if base.is_Mul:
-            return sp.Mul(*(self.of(fn.power(fn.absolute(factor), n)) for factor in base.args))
+            return sp.Mul(*(self.bound(fn.power(fn.absolute(factor), n)) for factor in base.args))
         if self.sharp and len(terms) > 1 and all(self._range(term).low >= 0 for term in terms):
             # A sum exceeds the geometric mean of any of its terms. A discrete one may be zero.
             kept = [term for term in terms if not any(self.laws[x].discrete for x in term.free_symbols)] or terms
             kept = [term for term in kept if not any(len(s.free_symbols) > 1 for s in term.atoms(sp.Add))] or kept
-            return sp.Mul(*(self.of(fn.power(term, n / len(kept))) for term in kept))
+            return sp.Mul(*(self.bound(fn.power(term, n / len(kept))) for term in kept))
         raise UnknownAsymptotics
 
     def _exp(self, u: sp.Expr) -> sp.Expr:
-        self.of(u)
-        return sp.exp(sp.Add(*map(self._above, sp.Add.make_args(u))))
+        self.bound(u)
+        return sp.exp(sp.Add(*map(self._separable_bound, sp.Add.make_args(u))))
 
-    def _above(self, term: sp.Expr) -> sp.Expr:
+    def _separable_bound(self, term: sp.Expr) -> sp.Expr:
         """An upper bound that is a sum of functions of single variables."""
         if len(term.free_symbols) < 2 and (self.sharp or term.is_polynomial()):
             return term
         if (high := self._range(term).high).is_finite():
             return exactly(high)
-        return sp.Add(*map(self._apart, sp.Add.make_args(sp.expand_mul(self.of(term)))))
+        return sp.Add(*map(self._split_product, sp.Add.make_args(sp.expand_mul(self.bound(term)))))
 
-    def _apart(self, product: sp.Expr) -> sp.Expr:
+    def _split_product(self, product: sp.Expr) -> sp.Expr:
         if len(product.free_symbols) < 2:
             return product
         number, rest = product.as_independent(*self.laws, as_Add=False)

@@ -130,7 +130,7 @@ class _RunningSum:
         """Integrates the waves from `start` on, and gives the rest of the integrand."""
         steady = sp.S.Zero
         for amplitude, wave in oscillation.wave_terms(expr):
-            if turned := oscillation.TurnedWave.of(amplitude, wave, start):
+            if turned := oscillation.TurnedWave.if_valid(amplitude, wave, start):
                 function, height, rest = turned.path(start, self.bits)
                 self._add(function, arb(0), height)
                 self.value += arb(0, rest)

@@ -56,8 +56,8 @@ def wave_terms(expr: sp.Expr) -> list[tuple[sp.Expr, sp.Expr | None]]:
     return [(amplitude.xreplace(released), wave) for wave, amplitude in gathered(found).items()]
 
 
-def faded(expr: sp.Expr, bits: int) -> sp.Expr:
-    """The integrand with each wave faded out beyond every other feature."""
+def tapered(expr: sp.Expr, bits: int) -> sp.Expr:
+    """The integrand with each wave times an erfc window, which takes it smoothly to 0 beyond every other feature."""
     spread = math.ceil(math.sqrt((bits + 30) * math.log(2)))
 
     def windowed(wave: sp.Expr) -> sp.Expr:
@@ -68,7 +68,7 @@ def faded(expr: sp.Expr, bits: int) -> sp.Expr:
 
 
 class TurnedWave:
-    """The integral of w**p·h(1/w)·wave from a start to ∞, taken along start + iy. Use `of`.
+    """The integral of w**p·h(1/w)·wave from a start to ∞, taken along start + iy. Use `if_valid`.
 
     That needs p < 0 and h analytic on the disc |u| ≤ 1/start, where its bound also bounds what is left of the path.
     """
@@ -80,7 +80,7 @@ class TurnedWave:
         self._turn = acb(0, 1) if isinstance(wave, sp.cos) else acb(side)  # dw/dy, times −i to get a sine's part
 
     @classmethod
-    def of(cls, amplitude: sp.Expr, wave: sp.Expr | None, start: arb) -> "TurnedWave | None":
+    def if_valid(cls, amplitude: sp.Expr, wave: sp.Expr | None, start: arb) -> "TurnedWave | None":
         parts = None if wave is None else power_times_series(amplitude, W, _U)
         turned = cls(*parts, wave) if parts and sign_of(parts[0]) == -1 else None
         return turned if turned and turned._largest(start).is_finite() else None

@@ -158,8 +158,8 @@ def _single(
     @lru_cache(maxsize=1)
     def compiled(bits: int) -> list[Integrand]:
         exprs = (
-            oscillation.faded(part.expr[0], bits) if fade else part.expr[0]
-            for part, fade in zip(parts, slow, strict=True)
+            oscillation.tapered(part.expr[0], bits) if has_slow_waves else part.expr[0]
+            for part, has_slow_waves in zip(parts, slow, strict=True)
         )
         return [
             Integrand(p, e, others, callback, p.expr[1] if callback else None)
@@ -206,7 +206,7 @@ def _nested(integrand: sp.Expr, x: sp.Symbol, law: Law, y: sp.Symbol, inner_law:
     outer, rest = integrand.as_independent(y, as_Add=False)
     inner = _single(rest, y, inner_law, [x])
     part = CallbackFactor(sp.Dummy(real=True), lambda value, bits: inner(bits, value).ball)
-    bound = Majorant({x: law, y: inner_law}).of(rest)
+    bound = Majorant({x: law, y: inner_law}).bound(rest)
     bound = separate(Expectation.over(bound, {y: inner_law}), [x])
     if any(existence.of_leaf(leaf).kind != "finite" for leaf in bound.atoms(Expectation)):
         raise UnknownAsymptotics

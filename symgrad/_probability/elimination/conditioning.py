@@ -15,7 +15,7 @@ import sympy as sp
 from symgrad._probability.elimination.polynomials import by_monomials
 from symgrad._probability.elimination.products import atoms_of, holder
 from symgrad._probability.elimination.reach import NOISE, out_of_reach
-from symgrad._probability.elimination.rewriting import Fresh, Rewriting, namer, parents_of
+from symgrad._probability.elimination.rewriting import Rewriting, namer, parents_of
 from symgrad._probability.families import (
     Beta,
     Exponential,
@@ -28,7 +28,7 @@ from symgrad._probability.families import (
     Weibull,
 )
 from symgrad._probability.families.dirichlet import Dirichlet
-from symgrad._probability.families.family import LocationScale
+from symgrad._probability.families.family import Fresh, LocationScale
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Copies, Draws, Expectation, Joint, Law, Pair, PointMass, ancestral
 from symgrad._symbolic.rings import TooManyTerms

@@ -24,7 +24,7 @@ from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Draws, Law
 from symgrad._symbolic.sums_of_products import gathered
 
-Form = tuple[sp.Expr, ...]  # a coefficient for each Normal variable
+LinearForm = tuple[sp.Expr, ...]  # a coefficient for each Normal variable
 _TIDIED = 40  # the operations in a variance that is worth factoring
 
 
@@ -44,7 +44,7 @@ def _cancelled(expr: sp.Expr) -> sp.Expr:
     return expr if expr.is_Atom else sp.cancel(expr)
 
 
-def _coordinates(forms: Iterable[Form]) -> dict[Form, Form]:
+def _coordinates(forms: Iterable[LinearForm]) -> dict[LinearForm, LinearForm]:
     """Each form, with its coordinates in the first of them that are linearly independent."""
     rows: list[tuple[int, list[sp.Expr]]] = []  # Gaussian elimination, with each row's origin at its right
     found = {}
@@ -90,10 +90,10 @@ class LinearForms:
             return node.args
         return [sp.Add(*filter(self.affine, node.args)), *(arg for arg in node.args if not self.affine(arg))]
 
-    def _form(self, affine: dict[sp.Expr, sp.Expr]) -> Form:
+    def _form(self, affine: dict[sp.Expr, sp.Expr]) -> LinearForm:
         return tuple(affine.get(x, sp.S.Zero) for x in self.laws)
 
-    def _forms(self, node: sp.Expr) -> tuple[Form, ...]:
+    def _forms(self, node: sp.Expr) -> tuple[LinearForm, ...]:
         """The longest linear forms in the node, each up to its sign."""
         if not self.held(node) & self.variables:
             return ()
@@ -103,7 +103,7 @@ class LinearForms:
             return (tuple(-c for c in form) if negative else form,)
         return tuple(dict.fromkeys(form for operand in self._operands(node) for form in self.forms(operand)))
 
-    def _sorted_forms(self, exprs: Iterable[sp.Expr]) -> list[Form]:
+    def _sorted_forms(self, exprs: Iterable[sp.Expr]) -> list[LinearForm]:
         return sorted({form for expr in exprs for form in self.forms(expr)}, key=sp.default_sort_key)
 
     def rank(self, exprs: Iterable[sp.Expr]) -> int:
@@ -152,7 +152,7 @@ class LinearForms:
         averaged = sp.Add(*(self._rewritten(key, images) * factor.expr() for key, factor in terms.items()))
         return Reduction(averaged, draws, self._bounds(expr, images, draws))
 
-    def _bounds(self, expr: sp.Expr, images: dict[Form, sp.Expr], draws: Draws) -> list[sp.Expr]:
+    def _bounds(self, expr: sp.Expr, images: dict[LinearForm, sp.Expr], draws: Draws) -> list[sp.Expr]:
         """Functions of the forms u whose integrability implies that of the expression.
 
         A term is g(u) times a product of n Normals. Given u, that product's absolute mean is O(1 + |u|ⁿ).
@@ -168,7 +168,7 @@ class LinearForms:
             degrees[g] = max(degree, degrees.get(g, 0))
         return [g * (1 + sp.Add(*(u**2 for u in draws))) ** ((n + 1) // 2) for g, n in degrees.items()]
 
-    def _solved(self, images: dict[Form, sp.Expr]) -> dict[sp.Symbol, sp.Expr]:
+    def _solved(self, images: dict[LinearForm, sp.Expr]) -> dict[sp.Symbol, sp.Expr]:
         """One Normal for each independent form, in terms of the forms' images and the other Normals."""
         values: dict[sp.Symbol, sp.Expr] = {}
         for form, image in images.items():
@@ -182,7 +182,7 @@ class LinearForms:
     def _is_function(self, atom: sp.Expr) -> bool:
         return bool(self.held(atom) & self.variables)
 
-    def _rewritten(self, node: sp.Expr, images: dict[Form, sp.Expr]) -> sp.Expr:
+    def _rewritten(self, node: sp.Expr, images: dict[LinearForm, sp.Expr]) -> sp.Expr:
         if not self.held(node) & self.variables:
             return node
         if affine := self.affine(node):

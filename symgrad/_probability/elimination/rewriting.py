@@ -1,15 +1,13 @@
 """What the rules of elimination have in common: their result, and the naming of the variables that they bring in."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain, count
 
 import sympy as sp
 
+from symgrad._probability.families.family import Fresh
 from symgrad._symbolic.nodes import Draws, Expectation
 from symgrad._symbolic.steps import Prose
-
-Fresh = Callable[[str], sp.Symbol]
 
 
 @dataclass(frozen=True)

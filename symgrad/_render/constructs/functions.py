@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
-from symgrad._render.boxes import COMMA, PRODUCT, Box, joined, row
+from symgrad._render.boxes import COMMA, PRODUCT, LayoutBox, joined, row
 from symgrad._render.constructs.typesetter import NodeRule, Part, Typesetter
 from symgrad._render.medium import Kind
 from symgrad._render.names import Name, read_name
@@ -24,7 +24,7 @@ _TALL = (sp.Sum, sp.Integral, IndefiniteIntegral, sp.MatrixBase)
 _SHORT_ARGUMENT, _SHORT_EXPONENT = 40, 38  # in points
 
 
-def applied(w: Typesetter, head: Box, args: Sequence[sp.Basic], display: bool, brackets: str = "()") -> Part:
+def applied(w: Typesetter, head: LayoutBox, args: Sequence[sp.Basic], display: bool, brackets: str = "()") -> Part:
     """A function of its arguments. A short argument keeps its slashes, as in Φ(μ/σ)."""
     m = w.medium
     body = m.listed(w.write(arg) for arg in args)
@@ -34,7 +34,7 @@ def applied(w: Typesetter, head: Box, args: Sequence[sp.Basic], display: bool, b
     return m.call(head, body, brackets), Kind.LETTER_CALL if one_letter else Kind.CALL
 
 
-def keyword(w: Typesetter, word: str, cost: int = COMMA) -> Box:
+def keyword(w: Typesetter, word: str, cost: int = COMMA) -> LayoutBox:
     after = w.medium.space(8 * PRODUCT)
     return row(w.medium.space(cost), w.medium.word(word), after)
 

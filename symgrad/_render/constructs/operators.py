@@ -3,7 +3,7 @@
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
-from symgrad._render.boxes import COMMA, PRODUCT, RELATION, Box, joined, row
+from symgrad._render.boxes import COMMA, PRODUCT, RELATION, LayoutBox, joined, row
 from symgrad._render.constructs.functions import applied, keyword
 from symgrad._render.constructs.typesetter import NodeRule, Part, Typesetter
 from symgrad._render.medium import Kind
@@ -36,7 +36,7 @@ def _mean(w: Typesetter, node: Mean, display: bool) -> Part:
     return applied(w, w.medium.word("mean"), node.args[:1], display)
 
 
-def _big(w: Typesetter, sign: str, low: Box | None, high: Box | None, display: bool) -> Box:
+def _big(w: Typesetter, sign: str, low: LayoutBox | None, high: LayoutBox | None, display: bool) -> LayoutBox:
     m = w.medium
     head = m.big(sign, display=display)
     limits = m.scripts(head, low, high)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import sympy as sp
 from sympy.logic.boolalg import BooleanFunction
 
-from symgrad._render.boxes import COMMA, PRODUCT, RELATION, SPACE, Box, joined, row
+from symgrad._render.boxes import COMMA, PRODUCT, RELATION, SPACE, LayoutBox, joined, row
 from symgrad._render.constructs.functions import applied, by_name, indicator, keyword
 from symgrad._render.constructs.typesetter import NodeRule, Part, Typesetter
 from symgrad._render.medium import Kind
@@ -103,7 +103,7 @@ def _logic(w: Typesetter, node: BooleanFunction, display: bool) -> Part:
     return joined(keyword(w, "and" if isinstance(node, sp.And) else "or", SPACE), boxes), Kind.OPEN
 
 
-def _between(w: Typesetter, node: sp.And, display: bool) -> Box | None:
+def _between(w: Typesetter, node: sp.And, display: bool) -> LayoutBox | None:
     """0 < p < 1, if the conjunction is two inequalities that chain."""
     if len(node.args) != 2 or not all(isinstance(arg, sp.Lt | sp.Le | sp.Gt | sp.Ge) for arg in node.args):
         return None

@@ -5,20 +5,20 @@ from typing import Any, Protocol
 
 import sympy as sp
 
-from symgrad._render.boxes import Box
+from symgrad._render.boxes import LayoutBox
 from symgrad._render.medium import Kind, Medium
 from symgrad._render.names import Name
 
-Part = tuple[Box, Kind]
+Part = tuple[LayoutBox, Kind]
 
 
 class Typesetter(Protocol):
     medium: Medium
     special: set[str]
 
-    def write(self, expr: sp.Basic, display: bool = False) -> Box: ...
+    def write(self, expr: sp.Basic, display: bool = False) -> LayoutBox: ...
 
-    def operand(self, expr: sp.Basic, display: bool) -> Box: ...
+    def operand(self, expr: sp.Basic, display: bool) -> LayoutBox: ...
 
     def name(self, name: Name) -> Part: ...
 
