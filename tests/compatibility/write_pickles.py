@@ -41,7 +41,8 @@ def stored_objects():
     }
     objects = {f"model {name}": model for name, model in models.items()}
     objects |= {f"chain {name}": chain for name, chain in chains.items()}
-    objects |= {f"report {name}": chain.report(steps=12, chains=2, digits=6) for name, chain in chains.items()}
+    options = {"steps": 12, "chains": 2, "digits": 6, "keep_draws": True}
+    objects |= {f"report {name}": chain.report(**options) for name, chain in chains.items()}
     return objects | {
         "report without a run": chains["sgld"].report(chains=0),
         "advice": sg.advise(four, batch_size=2, budget=1000),
