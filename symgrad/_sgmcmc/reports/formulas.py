@@ -1,6 +1,6 @@
 """Formulas and derivations for one coefficient."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import lru_cache
 from typing import cast
 
@@ -9,7 +9,6 @@ import sympy as sp
 from symgrad._balls import compiled, precision
 from symgrad._base.errors import NoAnswer, unknown
 from symgrad._render.derivation import Derivation, section_of
-from symgrad._render.shown import Shown
 from symgrad._sgmcmc.kernels import samplers
 from symgrad._sgmcmc.kernels.affine import NotAffine, affine_forms
 from symgrad._sgmcmc.kernels.batching import BATCHINGS
@@ -17,56 +16,19 @@ from symgrad._sgmcmc.kernels.update import Update
 from symgrad._sgmcmc.laws import questions
 from symgrad._sgmcmc.laws.analysis import Analysis
 from symgrad._sgmcmc.laws.moments.batches import BatchMoments
-from symgrad._sgmcmc.laws.moments.symbolic import derive
+from symgrad._sgmcmc.laws.moments.symbolic import ChainFormulas, derive
 from symgrad._sgmcmc.models import scalar
 from symgrad._sgmcmc.models.linear import LinearTarget, symbolic
 from symgrad._sgmcmc.models.posterior_check import posterior_by_quadrature
-from symgrad._sgmcmc.models.scalar import COV, GRADIENT, HESSIAN, PRECISION, VAR, E
+from symgrad._sgmcmc.models.scalar import COV, GRADIENT, HESSIAN, PRECISION
 from symgrad._sgmcmc.results import second_moments
 from symgrad._sgmcmc.settings import positive
 from symgrad._sgmcmc.symbols import BATCH, COUNT, ETA, FRICTION, MODE, ROWS, THETA
 from symgrad._symbolic import functions
-from symgrad._symbolic.steps import Display, Grid, Prose, Section
+from symgrad._symbolic.steps import Grid, Prose, Section
 
 _CHECKED_DIGITS = 12
 _TEMPERATURE, _PRECONDITIONER = sp.symbols("T P", positive=True)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class ChainFormulas(Shown):
-    """A sampler's stationary behaviour for one coefficient, as SymPy expressions.
-
-    Attributes:
-        autocorrelation: At lag j. None if the state has several variables.
-        max_step_size: None if it has no short form; the derivation then gives the equation that it solves.
-        definitions: Λ, m, V_h and V_g as sums over the data. The posterior is Normal with mean m and variance 1/Λ.
-    """
-
-    mean: sp.Expr
-    variance: sp.Expr
-    autocorrelation: sp.Expr | None
-    autocorrelation_time: sp.Expr | None
-    max_step_size: sp.Expr | None
-    definitions: dict[sp.Symbol, sp.Expr]
-    derivation: Derivation
-
-    @property
-    def second_moment(self) -> sp.Expr:
-        """E[θ²], the squared mean plus the variance."""
-        return self.mean**2 + self.variance
-
-    def _block(self) -> Section:
-        results = {
-            E(THETA): self.mean,
-            VAR(THETA): self.variance,
-            E(THETA**2): self.second_moment,
-            sp.Symbol("rho_j"): self.autocorrelation,
-            sp.Symbol("tau"): self.autocorrelation_time,
-            sp.Symbol("eta_max"): self.max_step_size,
-        }
-        shown = [Display(name, value) for name, value in results.items() if value is not None]
-        where = [Display(name, value) for name, value in self.definitions.items()]
-        return Section(section_of(self.derivation).title, (*shown, Prose("where"), *where))
 
 
 def chain_formulas(
@@ -106,7 +68,7 @@ def _setting(given: object, name: str) -> sp.Expr:
 
 
 @lru_cache(maxsize=32)
-def _formulas(update: Update, replace: bool, temperature: sp.Expr, preconditioner: sp.Expr) -> ChainFormulas:
+def _formulas(update: Update, with_replacement: bool, temperature: sp.Expr, preconditioner: sp.Expr) -> ChainFormulas:
     if any(value.has(COUNT) for value in update.composed().values()):
         raise NoAnswer("The update changes with t, so it has no stationary law and no formulas for one.")
     try:
@@ -121,13 +83,11 @@ def _formulas(update: Update, replace: bool, temperature: sp.Expr, preconditione
         update = update.preconditioned(sp.sqrt(preconditioner))
         words = "With the preconditioner {} the sampler runs on {}. Below, its step is written in {} itself."
         settings.append(Prose(words, preconditioner, THETA / sp.sqrt(preconditioner), THETA))
-    found, lemmas = derive(update), (scalar.posterior(), scalar.batches(replace))
+    found, lemmas = derive(update), (scalar.posterior(), scalar.batches(with_replacement))
     definitions = lemmas[0].definitions | lemmas[1].definitions | found.definitions
     title = Prose("One coefficient under {}", update.title)
-    section = Section(title, (lemmas[0].section, *lemmas[1].section.blocks, *settings, found.section))
-    results = (found.mean, found.variance, found.autocorrelation, found.autocorrelation_time, found.max_step_size)
-    mean, variance, lagged, time, edge = (None if x is None else functions.plain(x) for x in results)
-    return ChainFormulas(mean, variance, lagged, time, edge, definitions, Derivation(section))
+    section = Section(title, (lemmas[0].section, *lemmas[1].section.blocks, *settings, section_of(found.derivation)))
+    return replace(found, definitions=definitions, derivation=Derivation(section))
 
 
 def on_data(analysis: Analysis) -> Derivation:

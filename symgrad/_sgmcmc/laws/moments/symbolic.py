@@ -7,6 +7,8 @@ from itertools import combinations_with_replacement
 import sympy as sp
 
 from symgrad._base.errors import InputError, NoAnswer
+from symgrad._render.derivation import Derivation, section_of
+from symgrad._render.shown import Shown
 from symgrad._sgmcmc.kernels.update import Update, grad
 from symgrad._sgmcmc.models.scalar import (
     COV,
@@ -22,6 +24,7 @@ from symgrad._sgmcmc.models.scalar import (
     tidy,
 )
 from symgrad._sgmcmc.symbols import ETA, FRICTION, MODE, NOISE, THETA
+from symgrad._symbolic import functions
 from symgrad._symbolic.steps import Calculation, Display, Prose, Section
 
 LAG = sp.Symbol("j", integer=True, nonnegative=True)
@@ -41,15 +44,41 @@ _BATCH_MOMENTS = {
 }
 
 
-@dataclass(frozen=True)
-class ScalarMoments:
-    section: Section
+@dataclass(frozen=True, eq=False, repr=False)
+class ChainFormulas(Shown):
+    """A sampler's stationary behaviour for one coefficient, as SymPy expressions.
+
+    Attributes:
+        autocorrelation: At lag j. None if the state has several variables.
+        max_step_size: None if it has no short form; the derivation then gives the equation that it solves.
+        definitions: Λ, m, V_h and V_g as sums over the data. The posterior is Normal with mean m and variance 1/Λ.
+    """
+
     mean: sp.Expr
     variance: sp.Expr
     autocorrelation: sp.Expr | None
     autocorrelation_time: sp.Expr | None
     max_step_size: sp.Expr | None
     definitions: dict[sp.Symbol, sp.Expr]
+    derivation: Derivation
+
+    @property
+    def second_moment(self) -> sp.Expr:
+        """E[θ²], the squared mean plus the variance."""
+        return self.mean**2 + self.variance
+
+    def _block(self) -> Section:
+        results = {
+            E(THETA): self.mean,
+            VAR(THETA): self.variance,
+            E(THETA**2): self.second_moment,
+            sp.Symbol("rho_j"): self.autocorrelation,
+            sp.Symbol("tau"): self.autocorrelation_time,
+            sp.Symbol("eta_max"): self.max_step_size,
+        }
+        shown = [Display(name, value) for name, value in results.items() if value is not None]
+        where = [Display(name, value) for name, value in self.definitions.items()]
+        return Section(section_of(self.derivation).title, (*shown, Prose("where"), *where))
 
 
 def _collected(line: sp.Expr, unknowns: list[sp.Expr]) -> sp.Expr:
@@ -120,7 +149,8 @@ def _centred_step(update: Update) -> tuple[dict[sp.Symbol, Calculation], dict[sp
     return lines, definitions
 
 
-def derive(update: Update) -> ScalarMoments:
+def derive(update: Update) -> ChainFormulas:
+    """Its `definitions` and `derivation` are the update's own. They take the model's lemmas for granted."""
     if taken := [symbol.name for symbol in update.parameters if symbol.name in _RESERVED]:
         raise InputError(f"The formulas use the name {taken[0]} themselves. Give that symbol of the update another.")
     step, definitions = _centred_step(update)
@@ -181,7 +211,9 @@ def derive(update: Update) -> ScalarMoments:
     covariances = sp.Matrix([squares[E(_x * v)] - means[E(_x)] * means[E(v)] for v in state])
     lagged, time, memory = _memory(drift, covariances, state)
     section = Section(Prose("The stationary moments"), (*blocks, *words, *memory), key=update)
-    return ScalarMoments(section, mean, variance, lagged, time, edge, definitions)
+    results = (mean, variance, lagged, time, edge)
+    mean, variance, lagged, time, edge = (None if x is None else functions.plain(x) for x in results)
+    return ChainFormulas(mean, variance, lagged, time, edge, definitions, Derivation(section))
 
 
 def _stability(growth: sp.Matrix) -> tuple[sp.Expr | None, list[Prose | Display]]:
