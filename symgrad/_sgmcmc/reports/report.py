@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
+from enum import Enum
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -32,9 +33,18 @@ AnyChain = TypeVar("AnyChain", bound=ReportedChain)
 
 _ESTIMATES = ("mean", "variance", "second_moment")
 _LABELS = ("mean", "variance", "E[θ²]")
+_MEAN, _VARIANCE = 0, 1  # their places in both
 # Up to so many, each coefficient gets a row for each quantity, and past it one row.
 _FEW_COEFFICIENTS = 3
 _WIDE_TEXT = 140
+
+
+class _Heading(Enum):
+    """The laws that the chain's own column can show."""
+
+    STATIONARY = "exact chain"
+    METASTABLE = "metastable chain"
+    FINAL = "after the last step"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -110,7 +120,7 @@ class ChainReport(Findings, Derivation, Generic[AnyChain]):
 
     def csv(self) -> str:
         """The main table as CSV. No cell can act as a spreadsheet formula."""
-        header = ("coefficient", "quantity", "posterior", self._law[0], "sampled", "standard error")
+        header = ("coefficient", "quantity", "posterior", self._law[0].value, "sampled", "standard error")
         rows = [tuple("" if x is None else decimal(x) if _is_zero(x) else x for x in row) for row in self._rows()]
         return csv_text(Grid(header, tuple(rows)))
 
@@ -147,13 +157,13 @@ class ChainReport(Findings, Derivation, Generic[AnyChain]):
         )
 
     @property
-    def _law(self) -> tuple[str, Moments | None]:
-        """The heading of the chain's own column, and its moments."""
+    def _law(self) -> tuple[_Heading, Moments | None]:
+        """Which law the chain's own column shows, and its moments."""
         if self.stationary is None and self.metastable:
-            return "metastable chain", self.metastable
+            return _Heading.METASTABLE, self.metastable
         if self.stationary is None and self.stable is None and self.final:
-            return "after the last step", self.final
-        return "exact chain", self.stationary
+            return _Heading.FINAL, self.final
+        return _Heading.STATIONARY, self.stationary
 
     def _rows(self) -> list[tuple[Any, ...]]:
         """For each coefficient and quantity: the posterior's value, the chain's, the run's and its standard error."""
@@ -173,26 +183,24 @@ class ChainReport(Findings, Derivation, Generic[AnyChain]):
 
     def _by_quantity(self) -> Grid:
         absent, several = "unstable" if self.stable is False else "unknown", len(self.chain.model.names) > 1
-        ratios = iter(self.variance_ratio or ())
-        has_ratios = several and self.variance_ratio is not None
-        rows = tuple(
-            (
-                *[name] * several,
-                label,
-                "unknown" if truth is None else truth,
-                absent if own is None else own,
-                with_standard_error(value, error),
-                *([next(ratios) if label == "variance" else ""] if has_ratios else []),
-            )
-            for name, label, truth, own, value, error in self._rows()
-        )
-        header = (*["coefficient"] * several, "quantity", "posterior", self._law[0], "sampled", *["ratio"] * has_ratios)
-        return Grid(header, rows)
+        ratios = self.variance_ratio if several else None
+        header = ["quantity", "posterior", self._law[0].value, "sampled"]
+        rows = []
+        for index, (name, label, truth, own, value, error) in enumerate(self._rows()):
+            row = [label, "unknown" if truth is None else truth, absent if own is None else own]
+            row.append(with_standard_error(value, error))
+            if ratios:
+                j, quantity = divmod(index, len(_ESTIMATES))
+                row.append(ratios[j] if quantity == _VARIANCE else "")
+            rows.append((name, *row) if several else tuple(row))
+        if ratios:
+            header.append("ratio")
+        return Grid(("coefficient", *header) if several else tuple(header), tuple(rows))
 
     def _by_coefficient(self) -> Iterator[Prose | Grid]:
         """One row for each coefficient, the worst first. A column that is empty or repeats another is left out."""
-        rows, law = self._rows(), self._law[1]
-        (names, _, truth, own, *drawn), variances = (list(zip(*rows[k::3], strict=True)) for k in (0, 1))
+        rows, (heading, law) = self._rows(), self._law
+        (names, _, truth, own, *drawn), variances = (list(zip(*rows[k::3], strict=True)) for k in (_MEAN, _VARIANCE))
         ratios: Sequence[Value] | None = self.variance_ratio
         if ratios is None and law and self.posterior:
             ratios = [a / b for a, b in zip(law.variance, self.posterior.variance, strict=True)]
@@ -203,23 +211,24 @@ class ChainReport(Findings, Derivation, Generic[AnyChain]):
             "chain variance": law and variances[3],
             "sampled variance": self.sampled and list(map(with_standard_error, *variances[4:])),
             "posterior mean": self.posterior and truth,
-            "chain mean": law and list(map(str, own)) != list(map(str, truth)) and own,
+            "chain mean": law and not (self.posterior and all(map(_agree, own, truth))) and own,
             "sampled mean": self.sampled and list(map(with_standard_error, *drawn)),
             "time": self.autocorrelation_time
             and [f"{t:,.3g}" if t is not None else "none" for t in self.autocorrelation_time],
         }
-        shown = {heading: cells for heading, cells in columns.items() if cells}
+        shown = {title: cells for title, cells in columns.items() if cells}
         order = sorted(range(len(names)), key=lambda j: -ratios[j].value if ratios else 0)
         yield Grid(tuple(shown), tuple(tuple(cells[j] for cells in shown.values()) for j in order[:MOST_ROWS]))
-        which = "" if self._law[0] == "exact chain" else f" ({self._law[0]})"
-        keys = [
-            f"The ratio is the chain's variance{which} over the posterior's, and the largest comes first."
-            * bool(ratios),
-            "The time is the autocorrelation time, in steps." * ("time" in shown),
-            f"The CSV and the JSON hold the other {len(names) - MOST_ROWS:,} coefficients." * (len(names) > MOST_ROWS),
-        ]
-        if any(keys):
-            yield Prose("{}", " ".join(filter(None, keys)))
+        keys = []
+        if ratios:
+            which = "" if heading is _Heading.STATIONARY else f" ({heading.value})"
+            keys.append(f"The ratio is the chain's variance{which} over the posterior's, and the largest comes first.")
+        if self.autocorrelation_time:
+            keys.append("The time is the autocorrelation time, in steps.")
+        if len(names) > MOST_ROWS:
+            keys.append(f"The CSV and the JSON hold the other {len(names) - MOST_ROWS:,} coefficients.")
+        if keys:
+            yield Prose("{}", " ".join(keys))
 
     @property
     def _section(self) -> Section:  # type: ignore[override]
@@ -239,7 +248,7 @@ class ChainReport(Findings, Derivation, Generic[AnyChain]):
             blocks.append(Prose("Largest stable step size: {}{}.", edge, doubt))
         if (times := self.autocorrelation_time) and not is_long:
             named = zip(self.chain.model.names, times, strict=True)
-            parts = [Prose("{}{}", "none" if t is None else t, f" ({name})" * (len(times) > 1)) for name, t in named]
+            parts = [Prose("{}{}", "none" if t is None else t, f" ({name})" if times[1:] else "") for name, t in named]
             blocks.append(Prose("Autocorrelation time, in steps: {}.", Prose.join(", ", parts)))
         if self.mean and self.second_moment:
             header = (
@@ -271,6 +280,11 @@ def jsonable(item: object) -> object:
     if is_dataclass(item):
         return {part.name: getattr(item, part.name) for part in fields(item)}
     raise TypeError(f"{type(item).__name__} has no JSON form")
+
+
+def _agree(first: Value, second: Value) -> bool:
+    """Whether they have the same digits, and differ by less than the least that a last digit can be worth."""
+    return first.digits == second.digits and abs(first - second) * 10**first.digits <= abs(second)
 
 
 def _is_zero(cell: object) -> bool:
