@@ -106,7 +106,7 @@ class Direction(Pickled):
     weights: dict[str, float]
 
     @staticmethod
-    def of(ratio: Value, names: Sequence[str], weights: np.ndarray, posterior: np.ndarray) -> "Direction":
+    def from_weights(ratio: Value, names: Sequence[str], weights: np.ndarray, posterior: np.ndarray) -> "Direction":
         """`posterior` is its covariance, in floats or balls. Terms that hardly vary get the weight 0."""
         shares, squares = np.abs(weights * (posterior @ weights)), weights * weights * posterior.diagonal()
         order = np.argsort(-(shares / shares.sum()).astype(float).round(12), kind="stable")

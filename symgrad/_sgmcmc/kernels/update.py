@@ -32,7 +32,7 @@ class Update:
     assignments: tuple[tuple[sp.Symbol, sp.Expr], ...]
 
     @staticmethod
-    def of(name: str, title: str, *assignments: tuple[sp.Symbol, sp.Expr]) -> "Update":
+    def from_assignments(name: str, title: str, *assignments: tuple[sp.Symbol, sp.Expr]) -> "Update":
         return Update(name, title, assignments)
 
     def uses(self, symbol: sp.Symbol) -> bool:

@@ -107,7 +107,7 @@ class OperatorSolver(Solver):
         known = min(digits, *(variance.digits - 1 for variance in truth.variance))
         (ratio,) = refined.compared(lambda grid: eigenpairs(grid)[0][-1:], known)
         weights = eigenpairs(refined.fine)[1][:, -1] @ whitening
-        return Direction.of(ratio, target.names, weights, covariance)
+        return Direction.from_weights(ratio, target.names, weights, covariance)
 
     @answers(questions.BiasedMeans)
     def biased_means(self) -> list[int]:

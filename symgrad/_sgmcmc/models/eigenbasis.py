@@ -46,8 +46,8 @@ class Eigenbasis:
         self.mode_error = quadratic.error * (np.abs(self.mode) + self.deviations) if given is None else given
 
     @staticmethod
-    def of(quadratic: Quadratic, factor: np.ndarray | None = None, whitens: bool = False) -> "Eigenbasis":
-        """`whitens` says that the factor is meant to be that of Λ⁻¹."""
+    def shared(quadratic: Quadratic, factor: np.ndarray | None = None, whitens: bool = False) -> "Eigenbasis":
+        """One basis for all the chains on a model. `whitens` says that the factor is meant to be that of Λ⁻¹."""
         if (key := None if factor is None else (factor.tobytes(), whitens)) not in quadratic.kept:
             quadratic.kept[key] = Eigenbasis(quadratic, factor, whitens)
         return quadratic.kept[key]

@@ -20,7 +20,7 @@ def gaussian_posterior(target: LinearTarget, temperature: sp.Rational, digits: i
         if not target.is_small:
             try:
                 results = FloatResults(has_fallback=target.size <= _QUICK_COEFFICIENTS)
-                return results.laplace(Eigenbasis.of(target.quadratic), float(temperature), wanted)
+                return results.laplace(Eigenbasis.shared(target.quadratic), float(temperature), wanted)
             except BeyondSolver:
                 if target.size > _RATIONAL_COEFFICIENTS:
                     raise

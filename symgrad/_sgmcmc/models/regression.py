@@ -170,7 +170,7 @@ class Regression(BaseModel):
             columns = [*(table.columns(chosen) if chosen else ()), table.binary_column(response, positive)]
         else:
             columns = table.columns([*chosen, response])
-        return cls._of(_build(columns, intercept, variances, likelihood))
+        return cls._from_target(_build(columns, intercept, variances, likelihood))
 
     @classmethod
     def simulate(
@@ -205,7 +205,7 @@ class Regression(BaseModel):
         return model
 
     @classmethod
-    def _of(cls, target: LinearTarget | GeneralizedLinear) -> "Regression":
+    def _from_target(cls, target: LinearTarget | GeneralizedLinear) -> "Regression":
         self = cls.__new__(cls)
         self.sampling_target = target
         return self
@@ -258,8 +258,8 @@ class Regression(BaseModel):
             self.likelihood,
         )
         if not self.sampling_target.is_gaussian:
-            return self._of(_build(list(self.sampling_target.columns), False, variances, self.likelihood))
-        other = self._of(_on_sums(self.sampling_target.sums, variances))
+            return self._from_target(_build(list(self.sampling_target.columns), False, variances, self.likelihood))
+        other = self._from_target(_on_sums(self.sampling_target.sums, variances))
         other._true_theta = self._true_theta
         return other
 

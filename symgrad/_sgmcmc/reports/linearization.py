@@ -63,7 +63,7 @@ def approximate(
 
 def _laplace(kernel: Kernel, digits: int) -> Moments:
     """The mode, and the temperature times the inverse of the Hessian there, in float64."""
-    return FloatResults().laplace(Eigenbasis.of(kernel.target.quadratic), float(kernel.temperature), digits)
+    return FloatResults().laplace(Eigenbasis.shared(kernel.target.quadratic), float(kernel.temperature), digits)
 
 
 def _verdict(worst: Direction, size: int) -> str:

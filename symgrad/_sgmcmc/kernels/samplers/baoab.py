@@ -8,7 +8,7 @@ from symgrad._sgmcmc.symbols import ETA, FRICTION, NOISE, THETA
 _p = sp.Symbol("p", real=True)
 _decay = sp.exp(-FRICTION * ETA)
 
-BAOAB = Update.of(
+BAOAB = Update.from_assignments(
     "baoab",
     "BAOAB",
     (_p, _p - ETA * grad(THETA)),

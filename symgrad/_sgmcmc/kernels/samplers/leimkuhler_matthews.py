@@ -7,7 +7,7 @@ from symgrad._sgmcmc.symbols import ETA, NOISE, THETA
 
 _w = sp.Symbol("w", real=True)
 
-LEIMKUHLER_MATTHEWS = Update.of(
+LEIMKUHLER_MATTHEWS = Update.from_assignments(
     "leimkuhler-matthews",
     "the Leimkuhler–Matthews scheme",
     (THETA, THETA - ETA * grad(THETA) + sp.sqrt(ETA / 2) * (NOISE + _w)),

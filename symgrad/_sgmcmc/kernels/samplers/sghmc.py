@@ -7,7 +7,7 @@ from symgrad._sgmcmc.symbols import ETA, FRICTION, NOISE, THETA
 
 _p = sp.Symbol("p", real=True)
 
-SGHMC = Update.of(
+SGHMC = Update.from_assignments(
     "sghmc",
     "SGHMC",
     (_p, (1 - ETA * FRICTION) * _p - ETA * grad(THETA) + sp.sqrt(2 * FRICTION * ETA) * NOISE),

@@ -5,4 +5,4 @@ import sympy as sp
 from symgrad._sgmcmc.kernels.update import Update, grad
 from symgrad._sgmcmc.symbols import ETA, NOISE, THETA
 
-SGLD = Update.of("sgld", "SGLD", (THETA, THETA - ETA * grad(THETA) + sp.sqrt(2 * ETA) * NOISE))
+SGLD = Update.from_assignments("sgld", "SGLD", (THETA, THETA - ETA * grad(THETA) + sp.sqrt(2 * ETA) * NOISE))

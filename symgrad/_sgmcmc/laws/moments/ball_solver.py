@@ -95,7 +95,7 @@ class BallSolver(Solver):
             found[:] = weights, step.frame.posterior
             return [largest]
 
-        return Direction.of(self._values(ratio, digits)[0], self._target.names, *found)
+        return Direction.from_weights(self._values(ratio, digits)[0], self._target.names, *found)
 
     @answers(questions.BiasedMeans)
     def biased_means(self) -> list[int]:

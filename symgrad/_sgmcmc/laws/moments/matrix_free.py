@@ -61,7 +61,7 @@ class StabilityCertificate:
 
 def eigenbasis_of(kernel: Kernel) -> Eigenbasis:
     whitens = kernel.preconditioner is not None and kernel.preconditioner.name == "full"
-    return kernel.keep("eigenbasis", lambda: Eigenbasis.of(kernel.target.quadratic, kernel.factor, whitens))
+    return kernel.keep("eigenbasis", lambda: Eigenbasis.shared(kernel.target.quadratic, kernel.factor, whitens))
 
 
 class MatrixFreeSolver(Solver):
@@ -199,7 +199,9 @@ class MatrixFreeSolver(Solver):
         ratios, directions = np.linalg.eigh(self.covariance[0, 0] * np.outer(roots, roots))
         error = np.linalg.eigvalsh(self._error[0, 0] * np.outer(roots, roots))[-1:] + basis.error * ratios[-1:]
         weights, posterior = (roots * directions[:, -1]) @ basis.inverse, basis.of_theta(np.diag(roots**-2))
-        return Direction.of(in_digits(ratios[-1:], error, digits)[0], self.kernel.target.names, weights, posterior)
+        return Direction.from_weights(
+            in_digits(ratios[-1:], error, digits)[0], self.kernel.target.names, weights, posterior
+        )
 
     @answers(questions.BiasedMeans)
     def biased_means(self) -> list[int]:
