@@ -1,28 +1,50 @@
 """Evaluates expressions on NumPy arrays in floating point, with a running bound on the rounding where asked.
 
 The bound is that of Wilkinson's running error analysis: each operation passes on its operands' errors, to first order,
-and adds its own.
+and adds its own. That of a function is the `float_error` of its entry. Every width comes from `numpy.finfo`, since a
+long double has 53, 64 or 113 bits, by platform.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import sympy as sp
-from flint import arb
+from flint import arb, fmpq
 
 from symgrad._balls import precision
 from symgrad._balls.compiled import StraightLineProgram, ball
 from symgrad._symbolic import functions as fn
 
-_FLOAT_BITS = 70  # enough for a long double
+_GUARD_BITS = 8
 _EXACT = 2**20  # a whole number up to here is taken as exact, such as a count or an exponent
 
 
 def decimal_balls(values: np.ndarray) -> np.ndarray:
     """Balls around the shortest decimals of some doubles: 0.1 stands for one tenth."""
     return np.array([arb(repr(value)) for value in values.tolist()], dtype=object)
+
+
+def significand_bits(dtype: Any) -> int:
+    return int(np.finfo(dtype).nmant) + 1
+
+
+def nearest_float(number: arb, dtype: Any) -> Any:
+    """A finite ball's midpoint in that type of float."""
+    if dtype is np.float64:
+        return np.float64(float(number))
+    digits = math.ceil((significand_bits(dtype) + _GUARD_BITS) * math.log10(2)) + 1
+    return dtype(number.mid().str(digits, radius=False, more=True))
+
+
+def ball_of_float(value: Any) -> arb:
+    """The exact value of a float of any width."""
+    if not abs(value) < math.inf:
+        return arb(float(value))
+    with precision.working(significand_bits(type(value))):
+        return arb(fmpq(*value.as_integer_ratio()))
 
 
 def _whole_power(n: int, x: Any) -> Any:
@@ -37,7 +59,7 @@ class FloatFunction(StraightLineProgram):
     """
 
     def __init__(self, inputs: Sequence[sp.Basic], outputs: Sequence[sp.Expr], dtype: type = np.float64) -> None:
-        self._dtype = dtype
+        self._dtype, self._unit, self._tiny = dtype, np.finfo(dtype).eps / 2, np.finfo(dtype).tiny
         super().__init__(inputs, outputs)
 
     def __call__(self, *inputs: Any) -> list[Any]:
@@ -46,29 +68,31 @@ class FloatFunction(StraightLineProgram):
 
     def rounding(self, *inputs: Any) -> list[Any]:
         """For each output, a bound on what rounding may have done to it, that of the inputs included."""
-        unit, tiny = np.finfo(self._dtype).eps / 2, np.finfo(self._dtype).tiny
-        nodes = {slot: node for node, slot in self._slots.items()}
-
-        def given(value: Any) -> Any:
-            return np.where((value == np.rint(value)) & (abs(value) < _EXACT), 0, abs(value) * unit + tiny)
-
         with np.errstate(all="ignore"):
-            values = self._run(self._fixed_steps, [*inputs, *[None] * (len(self._varying) - len(inputs))])
-            errors = [None if value is None else given(value) for value in values]
-            for slot, operation, operands in self._steps:
-                args, slips = [values[i] for i in operands], [errors[i] for i in operands]
-                values[slot] = value = operation(*args)
-                passed = _passed_on(nodes[slot], operation, args, slips, value, unit)
-                errors[slot] = passed + abs(value) * unit + tiny
-        return [errors[slot] for slot in self._outputs]
+            errors = [np.where(_is_small_whole(x), 0, abs(x) * self._unit + self._tiny) for x in inputs]
+            return [error for _, error in self.with_errors(inputs, errors)]
+
+    def with_errors(self, inputs: Sequence[Any], input_errors: Sequence[Any]) -> list[tuple[Any, Any]]:
+        """Each output and a bound on its error, given those of the inputs."""
+        nodes, rest = {slot: node for node, slot in self._slots.items()}, [None] * (len(self._varying) - len(inputs))
+        values, errors = [*inputs, *rest], [*input_errors, *rest]
+        with np.errstate(all="ignore"):
+            for slot, operation, operands in (*self._fixed_steps, *self._steps):
+                node, args = nodes[slot], [values[i] for i in operands]
+                value = operation(*args)
+                error = _passed_on(node, operation, args, [errors[i] for i in operands], value, self._unit)
+                if not (node.is_Integer and abs(node) < _EXACT):
+                    error = error + _own_error(node, args, value) * self._unit + self._tiny
+                values[slot], errors[slot] = value, error
+        return [(values[slot], errors[slot]) for slot in self._outputs]
 
     def _operation(self, node: sp.Basic) -> tuple[Callable[..., Any], Sequence[sp.Basic]]:
         if node.is_number:
-            exact = precision.refine(lambda: ball(node), _FLOAT_BITS, 2000)
-            if self._dtype is np.float64 or not exact.is_finite():
-                rounded = self._dtype(float(exact) if exact.is_finite() or node.is_infinite else np.nan)
+            exact = precision.refine(lambda: ball(node), significand_bits(self._dtype) + _GUARD_BITS, 2000)
+            if exact.is_finite():
+                rounded = nearest_float(exact, self._dtype)
             else:
-                rounded = self._dtype(exact.mid().str(25, radius=False))
+                rounded = self._dtype(float(exact) if node.is_infinite else np.nan)
             return lambda: rounded, ()
         if hasattr(node, "on_arrays"):
             return node.on_arrays, node.args
@@ -83,7 +107,8 @@ class FloatFunction(StraightLineProgram):
         if floats := fn.entry_of(node).floats:
             return (floats if self._dtype is np.float64 else partial(_if_available, floats)), node.args
         if isinstance(node, sp.hyper):
-            return partial(_hypergeometric, len(node.ap)), (node.argument, *node.ap, *node.bq)
+            in_doubles = partial(_hypergeometric, len(node.ap))
+            return (in_doubles if self._dtype is np.float64 else _unavailable), (node.argument, *node.ap, *node.bq)
         return super()._operation(node)
 
     def _sum_or_expm1(self, node: sp.Add) -> tuple[Callable[..., Any], Sequence[sp.Basic]]:
@@ -97,7 +122,25 @@ def _if_available(function: Callable[..., Any], *args: Any) -> Any:
     try:
         return function(*args)
     except TypeError:
-        return sum(args) * np.nan
+        return _unavailable(*args)
+
+
+def _unavailable(*args: Any) -> Any:
+    return sum(args) * np.nan
+
+
+def _is_small_whole(value: Any) -> Any:
+    return (value == np.rint(value)) & (abs(value) < _EXACT)
+
+
+def _own_error(node: sp.Basic, args: list[Any], value: Any) -> Any:
+    """What an operation adds to the error of exact operands, in units of the roundoff."""
+    is_arithmetic = node.is_Mul or (node.is_Add and len(args) > 1) or (node.is_Pow and node.exp in (2, -1, sp.S.Half))
+    if is_arithmetic or not args or isinstance(node, fn.Kink | fn.pick):
+        return abs(value)
+    if measured := fn.entry_of(node).float_error:
+        return _if_available(measured, abs(value), *args)
+    return fn.USUAL_FLOAT_ERROR * abs(value)
 
 
 def _passed_on(
@@ -106,7 +149,7 @@ def _passed_on(
     """What the operands' errors do to a value, with the rounding of any partial sums and products."""
     if node.is_Add and len(args) > 1:
         return sum(errors) + (sum(map(abs, args)) * unit if len(args) > 2 else 0)
-    if node.is_Mul:
+    if node.is_Mul and args:
         size, error = abs(args[0]), errors[0]
         for factor, slip in zip(map(abs, args[1:]), errors[1:], strict=True):
             size, error = size * factor, error * factor + (size + error) * slip
@@ -123,4 +166,5 @@ def _passed_on(
 @partial(np.vectorize, otypes=[float])
 def _hypergeometric(upper: int, z: float, *parameters: float) -> float:
     above, below = parameters[:upper], parameters[upper:]
-    return float(precision.refine(lambda: arb(z).hypgeom([*above], [*below]), _FLOAT_BITS, 2000))
+    found = precision.refine(lambda: arb(z).hypgeom([*above], [*below]), significand_bits(float) + _GUARD_BITS, 2000)
+    return float(found) if precision.is_accurate(found, significand_bits(float)) else math.nan

@@ -33,6 +33,7 @@ from symgrad._symbolic.functions.powers import (
 )
 from symgrad._symbolic.functions.registry import (
     ENTRIES,
+    USUAL_FLOAT_ERROR,
     WORDS,
     FunctionEntry,
     RealFunction,
@@ -59,6 +60,7 @@ from symgrad._symbolic.functions.special import (
 __all__ = [
     "CONSTANT_BALLS",
     "ENTRIES",
+    "USUAL_FLOAT_ERROR",
     "WORDS",
     "FunctionEntry",
     "Kink",

@@ -21,6 +21,7 @@ def _ball_sigmoid(x: Ball) -> Ball:
     "sigmoid",
     ball=_ball_sigmoid,
     floats=special("expit"),
+    float_error=lambda size, x: 6 * size,
     bounds=(0, 1),
     monotone=1,
     zeros="never",
@@ -57,6 +58,7 @@ def _ball_softplus(x: Ball) -> Ball:
     "softplus",
     ball=_ball_softplus,
     floats=lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
+    float_error=lambda size, x: 6 * size,
     bounds=(0, sp.oo),
     monotone=1,
     zeros="never",
@@ -83,7 +85,7 @@ def _ball_logaddexp(a: Ball, b: Ball) -> Ball:
     return larger + _ball_softplus(smaller - larger)
 
 
-@register(ball=_ball_logaddexp, floats=np.logaddexp, linear_growth=True)
+@register(ball=_ball_logaddexp, floats=np.logaddexp, float_error=lambda size, a, b: 8 * (size + 1), linear_growth=True)
 class logaddexp(RealFunction):
     """log(exp(a) + exp(b))."""
 
@@ -98,6 +100,7 @@ class logaddexp(RealFunction):
 @register(
     ball=lambda t: -(-(-t).exp()).log1p() if t.real > 1 else -ball_log(-(-t).expm1()),
     floats=lambda t: np.where(t > 1, -np.log1p(-np.exp(-t)), -np.log(-np.expm1(-t))),
+    float_error=lambda size, t: 8 * size,
     domain=lambda t: (t, ">"),
     bounds=(0, sp.oo),
     monotone=-1,
@@ -127,6 +130,7 @@ register(
 register(
     ball=method("cot"),
     floats=lambda x: 1 / np.tan(x),
+    float_error=lambda size, x: 6 * size,
     domain=lambda u: (sp.sin(u), "!="),
     reduced=lambda u: sp.cos(u) / sp.sin(u),
 )(sp.cot)
@@ -145,6 +149,7 @@ register(
     "sinh",
     ball=method("sinh"),
     floats=np.sinh,
+    float_error=lambda size, x: 8 * size,
     monotone=1,
     zeros="origin",
     inverse=lambda c: sp.log(c + sp.sqrt(c**2 + 1)),
@@ -154,6 +159,7 @@ register(
     "cosh",
     ball=method("cosh"),
     floats=np.cosh,
+    float_error=lambda size, x: 8 * size,
     bounds=(1, sp.oo),
     even=True,
     zeros="never",
@@ -163,6 +169,7 @@ register(
     "tanh",
     ball=method("tanh"),
     floats=np.tanh,
+    float_error=lambda size, x: 8 * size,
     bounds=(-1, 1),
     monotone=1,
     zeros="origin",

@@ -9,6 +9,7 @@ from flint import arb
 
 Ball: TypeAlias = Any  # an arb or an acb, which share their methods' names and no base class
 NAN = arb.nan()
+USUAL_FLOAT_ERROR = 4  # roundoffs of the value, which is two units in its last place
 _Class = TypeVar("_Class", bound=type)
 
 
@@ -44,6 +45,8 @@ class FunctionEntry:
     Attributes:
         ball: Its value on real or complex balls. On a complex ball it is finite only where the function is analytic.
         floats: Its value on NumPy arrays.
+        float_error: Given the size of that value and the arguments, bounds its error in units of the roundoff, 2⁻⁵³
+            for a double. It is needed where tests/balls/test_floats.py measures more than `USUAL_FLOAT_ERROR`.
         domain: Gives an expression, and the relation to 0 that it needs, for the function to be real and finite.
         bounds: Its infimum and supremum over the domain.
         monotone: 1 if it never falls, and −1 if it never rises. Its limits at the ends are then its `bounds`.
@@ -63,6 +66,7 @@ class FunctionEntry:
 
     ball: Callable[..., Ball]
     floats: Callable[..., Any] | None = None
+    float_error: Callable[..., Any] | None = None
     domain: Callable[..., tuple[sp.Expr, Literal[">", ">=", "!="]] | None] | None = None
     bounds: tuple[sp.Expr | int, sp.Expr | int] = (-sp.oo, sp.oo)
     monotone: Literal[-1, 0, 1] = 0

@@ -17,6 +17,17 @@ from symgrad._symbolic.functions.registry import NAN, WORDS, Ball, RealFunction,
 
 _SMALL = 64  # up to here, a value at a whole or half-whole number is written out
 _LARGEST_EXACT_BINOMIAL = 5000
+_UNDERFLOW = 2 * np.finfo(float).tiny / np.finfo(float).eps  # the least normal double, in units of the roundoff
+
+
+def _gaussian_error(size: Any, x: Any) -> Any:
+    """For a function with a factor exp(±x²), which magnifies the rounding of its exponent."""
+    return size * (32 + 6 * np.minimum(x * x, 2000))
+
+
+def _log_gamma_size(x: Any) -> Any:
+    """About the size of log Γ(x). Where SciPy goes through that logarithm, its rounding becomes a relative error."""
+    return (abs(x) + 1) * np.log(abs(x) + 3)
 
 
 def _ball_normal_mass(a: Ball, b: Ball) -> Ball:
@@ -31,8 +42,18 @@ def _float_normal_mass(a: Any, b: Any) -> Any:
     return np.where(a + b > 0, cdf(-a) - cdf(-b), cdf(b) - cdf(a))
 
 
+def _normal_mass_error(size: Any, a: Any, b: Any) -> Any:
+    """The errors of the two tails that are subtracted, which may be far larger than their difference."""
+    ends = (np.where(a + b > 0, -end, end) for end in (a, b))
+    return sum(_gaussian_error(special("ndtr")(end), np.minimum(end, 0)) for end in ends)
+
+
 @register(
-    ball=_ball_normal_mass, floats=_float_normal_mass, zeros="never", reduced=lambda a, b: normal_mass(a, b).plain()
+    ball=_ball_normal_mass,
+    floats=_float_normal_mass,
+    float_error=_normal_mass_error,
+    zeros="never",
+    reduced=lambda a, b: normal_mass(a, b).plain(),
 )
 class normal_mass(RealFunction):
     """Φ(b) − Φ(a). As one function, it can be evaluated from whichever tail does not cancel."""
@@ -60,6 +81,7 @@ def _ball_mills(t: Ball) -> Ball:
 @register(
     ball=_ball_mills,
     floats=lambda t: special("erfcx")(t / math.sqrt(2)) / 2,
+    float_error=lambda size, t: _gaussian_error(size, np.minimum(t, 0)),
     bounds=(0, sp.oo),
     monotone=-1,
     zeros="never",
@@ -86,6 +108,7 @@ def _erf_tail(u: sp.Expr, terms: int) -> sp.Expr:
 @register(
     ball=lambda x: (-x / arb(2).sqrt()).erfc() / 2,
     floats=special("ndtr"),
+    float_error=lambda size, x: _gaussian_error(size, np.minimum(x, 0)),
     bounds=(0, 1),
     monotone=1,
     zeros="never",
@@ -118,6 +141,7 @@ def _ball_log_normal_cdf(x: Ball) -> Ball:
 @register(
     ball=_ball_log_normal_cdf,
     floats=special("log_ndtr"),
+    float_error=lambda size, x: _gaussian_error(size, np.maximum(x, 0)),
     bounds=(-sp.oo, 0),
     monotone=1,
     zeros="never",
@@ -142,6 +166,7 @@ register(
     "erf",
     ball=method("erf"),
     floats=special("erf"),
+    float_error=lambda size, x: 8 * size,
     bounds=(-1, 1),
     monotone=1,
     zeros="origin",
@@ -152,14 +177,26 @@ register(
     "erfc",
     ball=method("erfc"),
     floats=special("erfc"),
+    float_error=lambda size, x: _gaussian_error(size, np.maximum(x, 0)),
     bounds=(0, 2),
     monotone=-1,
     zeros="never",
     gaps=lambda u: _erf_gaps(-u),
     far=lambda u, sign, terms: 1 - sign + _erf_tail(u, terms),
 )(sp.erfc)
-register(ball=method("erfi"), floats=special("erfi"), monotone=1, zeros="origin")(sp.erfi)
-register(ball=method("zeta"), floats=special("zeta"), display="ζ")(sp.zeta)
+register(
+    ball=method("erfi"),
+    floats=special("erfi"),
+    float_error=lambda size, x: 16 * _gaussian_error(size, x),
+    monotone=1,
+    zeros="origin",
+)(sp.erfi)
+register(
+    ball=method("zeta"),
+    floats=special("zeta"),
+    float_error=lambda size, x: np.where(x > 1, 16 * size, np.inf),
+    display="ζ",
+)(sp.zeta)
 
 
 class _SmallArguments(RealFunction):
@@ -189,6 +226,7 @@ def _stirling(u: sp.Expr, order: sp.Expr | int = 0) -> sp.Expr:
     "gamma",
     ball=method("gamma"),
     floats=special("gamma"),
+    float_error=lambda size, x: 24 * size,
     zeros="never",
     far=lambda u, sign, terms: sp.exp(_stirling(u), evaluate=False) if sign > 0 else None,
     display="Γ",
@@ -207,6 +245,7 @@ class gamma(_SmallArguments):
     "loggamma",
     ball=lambda x: x.lgamma() if x.real > 0 else x * NAN,
     floats=lambda x: np.where(x > 0, special("gammaln")(x), np.nan),
+    float_error=lambda size, x: 8 * (size + 1),
     domain=lambda u: (u, ">"),
     display="log Γ",
     far=lambda u, sign, terms: _stirling(u) if sign > 0 else None,
@@ -218,6 +257,11 @@ class loggamma(_SmallArguments):
         return polygamma(0, self.args[0])
 
 
+def _polygamma_error(size: Any, order: Any, x: Any) -> Any:
+    """Left of 0 terms cancel, without bound in the odd functions of the distance from a pole."""
+    return np.where(x > 0, (16 + 4 * order) * (size + (order == 0)), np.inf)
+
+
 def _ball_polygamma(order: Ball, x: Ball) -> Ball:
     value = x.digamma() if order.is_zero() else acb(x).polygamma(acb(order))
     return value if isinstance(x, acb) else value.real
@@ -226,6 +270,7 @@ def _ball_polygamma(order: Ball, x: Ball) -> Ball:
 @register(
     ball=_ball_polygamma,
     floats=lambda order, x: special("polygamma")(order, x) if order else special("digamma")(x),
+    float_error=_polygamma_error,
     monotone_when_positive=True,
     far=lambda order, u, sign, terms: _stirling(u, order + 1) if sign > 0 else None,
 )
@@ -240,6 +285,13 @@ WORDS["digamma"] = Word(lambda u: polygamma(0, u))
 WORDS["factorial"] = Word(lambda u: gamma(u + 1))
 
 
+def _binomial_error(size: Any, n: Any, k: Any) -> Any:
+    """SciPy multiplies out a whole k below 20, and otherwise takes a beta function or an expansion."""
+    least = np.minimum(np.minimum(k, n - k), n) + 1  # of the gamma functions' arguments, which are rounded sums
+    error = np.where(least > 0, size * (64 + 8 * _log_gamma_size(n) + 8 * (abs(n) + abs(k) + 1) / least), np.inf)
+    return np.where((size == 0) & (n >= 0) & (n == np.rint(n)) & (k == np.rint(k)), 0, error)
+
+
 def _ball_binomial(n: Ball, k: Ball) -> Ball:
     if isinstance(k, arb) and k.is_exact() and k.is_integer() and k >= 0:  # also for a negative whole n
         return (n - k + 1).rising(k) * (k + 1).rgamma()
@@ -251,6 +303,7 @@ def _ball_binomial(n: Ball, k: Ball) -> Ball:
     2,
     ball=_ball_binomial,
     floats=special("binom"),
+    float_error=_binomial_error,
     reduced=lambda n, k: gamma(n + 1) / (gamma(k + 1) * gamma(n - k + 1)),
     display="C",
 )
@@ -272,9 +325,21 @@ class binomial(RealFunction):
         return sp.binomial(*self.args, evaluate=False)
 
 
+def _incomplete_gamma_error(size: Any, a: Any, z: Any) -> Any:
+    """The regularised function has the factor z**a·exp(−z)/Γ(a), and may underflow before Γ(a) restores it."""
+    exponent = np.where(z > 0, abs(a * np.log(z)) + z, 0) + _log_gamma_size(a)
+    return np.where(size > 0, size * (1024 + 8 * exponent), 0) + _UNDERFLOW * abs(special("gamma")(a))
+
+
+def _incomplete_beta_error(size: Any, a: Any, b: Any, _: Any, z: Any) -> Any:
+    exponent = np.where(z > 0, abs(a * np.log(z)), 0) + _log_gamma_size(a + b)
+    return size * (128 + 8 * exponent) + _UNDERFLOW * abs(special("beta")(a, b))
+
+
 @register(
     ball=lambda a, z: z.gamma_upper(a),
     floats=lambda a, z: special("gammaincc")(a, z) * special("gamma")(a),
+    float_error=_incomplete_gamma_error,
     display="Γ",
 )
 class uppergamma(RealFunction):
@@ -289,11 +354,13 @@ class uppergamma(RealFunction):
 register(
     ball=lambda a, z: z.gamma_lower(a),
     floats=lambda a, z: special("gammainc")(a, z) * special("gamma")(a),
+    float_error=_incomplete_gamma_error,
     display="γ",
 )(sp.lowergamma)
 register(
     ball=lambda a, b, _, z: z.beta_lower(a, b),
     floats=lambda a, b, _, z: special("betainc")(a, b, z) * special("beta")(a, b),
+    float_error=_incomplete_beta_error,
 )(sp.betainc)
 
 
@@ -302,6 +369,12 @@ def _ball_besseli(order: Ball, x: Ball) -> Ball:
     if isinstance(x, acb):
         return x.bessel_i(order) if whole or x.real > 0 else x * NAN
     return acb(x).bessel_i(order).real if whole or x >= 0 else NAN
+
+
+def _besseli_error(size: Any, order: Any, x: Any) -> Any:
+    """A negative order that is not whole has zeros, near which its two terms cancel."""
+    exponent = abs(x) + np.where(x != 0, abs(order * np.log(abs(x))), 0) + _log_gamma_size(order)
+    return np.where((order >= 0) | (order == np.rint(order)), size * (64 + 8 * exponent) + _UNDERFLOW, np.inf)
 
 
 def _besseli_far(order: sp.Expr, u: sp.Expr, sign: int, terms: int) -> sp.Expr | None:
@@ -319,6 +392,7 @@ def _besseli_far(order: sp.Expr, u: sp.Expr, sign: int, terms: int) -> sp.Expr |
     2,
     ball=_ball_besseli,
     floats=special("iv"),
+    float_error=_besseli_error,
     domain=lambda order, u: None if order.is_Integer else (u, ">=" if order.is_positive else ">"),
     monotone_when_positive=True,
     far=_besseli_far,

@@ -12,7 +12,7 @@ import numpy as np
 import sympy as sp
 from flint import arb
 
-from symgrad._balls.floats import decimal_balls
+from symgrad._balls.floats import ball_of_float, decimal_balls, nearest_float, significand_bits
 from symgrad._balls.precision import Enclosure, working
 from symgrad._integrate.quadrature.cubature.grids import Domination, Exhausted, floats
 from symgrad._integrate.quadrature.cubature.iterated import ROUNDING, NestedFormula, Pass, VariableIntegral
@@ -37,9 +37,8 @@ class CubatureResults(NamedTuple):
 
     def enclosure(self, point: int) -> Enclosure:
         value, error = self.values[point], self.errors[point]
-        with working(max(128, value.bits() if isinstance(value, arb) else 0)):
-            if not isinstance(value, arb):  # a long double is the sum of two doubles
-                value = arb(float(value)) + arb(float(value - float(value)))
+        value = value if isinstance(value, arb) else ball_of_float(value)
+        with working(max(128, value.bits())):
             ball = value + arb(0, error) if np.isfinite(error) else arb(0, arb.pos_inf())
         return Enclosure(ball, proven=False, size=arb(self.sizes[point]))
 
@@ -83,7 +82,11 @@ class Cubature:
             if count > 1:  # the grids have been refined for the hardest points, which may not be among these
                 run.grids.clear()
             rounded = [rows[:0]]
-            with np.errstate(all="ignore"), working(max(precision, 128)), suppress(Exhausted):
+            with (
+                np.errstate(all="ignore"),
+                working(max(precision if run.dtype is object else 2 * precision, 128)),
+                suppress(Exhausted),
+            ):
                 # A few points, spread over the rest, refine the grids first. Most of the others then take one pass.
                 pilots = np.isin(np.arange(rows.size), np.linspace(0, rows.size - 1, _PILOTS).round())
                 for waiting in (rows[pilots], rows[~pilots]) if rows.size > 4 * _PILOTS else (rows,):
@@ -125,14 +128,19 @@ class Cubature:
 
 
 def _arithmetics(bits: int) -> Iterator[tuple[type, int]]:
-    widths = {np.finfo(dtype).nmant: dtype for dtype in (np.longdouble, np.float64)}
-    yield from ((widths[width], width) for width in sorted(widths) if width >= bits + _SPARE_BITS)
+    widths = {significand_bits(dtype): dtype for dtype in (np.longdouble, np.float64)}
+    yield from ((widths[width], width) for width in sorted(widths) if width > bits + _SPARE_BITS)
     yield from ((object, bits + extra) for extra in _BALL_BITS)
 
 
 def _converted(column: np.ndarray, dtype: type) -> np.ndarray:
-    if dtype is np.float64:  # FloatFunction takes a whole double as exact, so a ball must not round to one unless it is
-        rounded = floats(column)
-        return np.where((rounded == np.rint(rounded)) & ~(column == rounded), np.nextafter(rounded, np.inf), rounded)
-    balls = column if column.dtype.hasobject else decimal_balls(column)
-    return balls if dtype is object else floats(balls).astype(dtype) + floats(balls - floats(balls).astype(object))
+    if dtype is np.float64:
+        rounded, given = floats(column), column
+    else:
+        given = column if column.dtype.hasobject else decimal_balls(column)
+        if dtype is object:
+            return given
+        rounded = np.array([nearest_float(each, dtype) for each in given], dtype=dtype)
+    # FloatFunction takes a whole float as exact, so a ball must not round to one unless it is.
+    seems_whole = (rounded == np.rint(rounded)) & ~(given == floats(rounded))
+    return np.where(seems_whole, np.nextafter(rounded, dtype(np.inf)), rounded)
