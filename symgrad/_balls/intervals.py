@@ -102,7 +102,7 @@ def image(function: Callable[..., arb], kind: Any, args: Sequence[Any]) -> Inter
     if kind in (fn.maximum, fn.minimum):
         extreme = max if kind is fn.maximum else min
         return Interval(extreme(span.low for span in spans), extreme(span.high for span in spans))
-    if kind is fn.cases:
+    if kind in (fn.cases, fn.if_mass):
         taken = [
             span for span, possible in zip(spans[1:], (x.low < 0, not x.sign, x.high > 0), strict=True) if possible
         ]

@@ -18,6 +18,7 @@ from symgrad._integrate.closed_form.pieces import inside
 from symgrad._integrate.closed_form.tidy import tidy
 from symgrad._integrate.convergence.ranges import Box, box_of, range_over
 from symgrad._probability.families import Density, Measure
+from symgrad._probability.null_paths import is_undefined
 from symgrad._probability.program import Program, components, merged, put
 from symgrad._probability.source import Source, finite_log_density, with_log_densities
 from symgrad._symbolic import functions as fn
@@ -222,13 +223,18 @@ class Objective:
         """The total derivative of one variable's log-density at a fixed value of it, summed over its copies."""
 
         def slope(law: Measure, name: sp.Symbol) -> list[sp.Expr]:
-            certain = not law.dimension and 0 in (law.masses() or ())
-            return [
-                finite_log_density(law, bound).diff(name) if certain else self._tidied(law.score(bound, name), bound)
-            ]
+            if law.discrete and is_undefined(law.log_density(bound)):  # as for Binomial(n, 1)
+                return [finite_log_density(law, bound, self.program.null_paths).diff(name)]
+            return [self._tidied(law.score(bound, name), bound)]
 
-        term = self.program.by_parents(self.measures[bound], lambda law: tangents.through(law, slope, 1)[0])
-        return self.program.total(bound, term)
+        (term,) = tangents.through(self.measures[bound], slope, 1)
+        return self.program.total(bound, self._on_paths_with_mass(term) if self.measures[bound].discrete else term)
+
+    def _on_paths_with_mass(self, score: sp.Expr) -> sp.Expr:
+        """A discrete score divides by masses. One that is 0 is that of an outcome that is not drawn, and adds 0."""
+        poles = (part for part in fn.eager_parts(score) if part.is_Pow and part.exp.is_negative)
+        paths = self.program.null_paths
+        return score.xreplace({p: fn.if_mass.of(p.base, p) for p in poles if paths.may_vanish_by_chance(p.base)})
 
     def velocity(self, bound: sp.Basic, law: Measure, tangents: Tangents) -> list[sp.Expr]:
         """How fast each component of a continuous variable moves, at a fixed value of its conditional CDF."""

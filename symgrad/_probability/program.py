@@ -5,16 +5,15 @@ file answers questions about the graph and states expectations over it. `elimina
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
-from itertools import product
-from math import prod
 
 import sympy as sp
 
 from symgrad._base.errors import InputError
 from symgrad._probability.families import Measure
 from symgrad._probability.families.categorical import OneHot
+from symgrad._probability.null_paths import NullPaths
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Copies, Draws, Expectation, Law, Mean, Plate, PointMass, ancestral, group
 
@@ -24,7 +23,6 @@ from symgrad._symbolic.nodes import Copies, Draws, Expectation, Law, Mean, Plate
 _MANY, _SEVERAL, _DEEP = 9, 4, 6
 # The nodes and the depth of an expression that is written out: by choice, and where nothing else will do.
 _ROOMY, _LARGEST = (400, 30), (200_000, 150)
-_TABLE_ROWS = 256
 
 
 def components(bound: sp.Basic) -> tuple[sp.Symbol, ...]:
@@ -149,29 +147,9 @@ class Program:
             return term
         return law.size * (Mean(term, law.plate) if law.plate in free_plates(term, self.plate_of) else term)
 
-    def by_parents(self, law: Measure, build: Callable[[Measure], sp.Expr]) -> sp.Expr:
-        """`build` of the law. Where a finite parent can take all the mass off some outcome, it is a table over them.
-
-        A transition that is certain in one state, as in Bernoulli([0, p][s]), would otherwise give 0/0 or log(0).
-        """
-        parents = sorted((law.free_symbols & self.measures.keys()) - self.plate_of.keys(), key=str)
-        sizes = {x: len(masses) for x in parents if (masses := self.measures[x].masses())}
-        if not sizes or not law.masses() or prod(sizes.values()) > _TABLE_ROWS:
-            return build(law)
-        rows = {
-            row: put(law, dict(zip(sizes, map(sp.Integer, row), strict=True)))
-            for row in product(*map(range, sizes.values()))
-        }
-        if not any(0 in each.masses() for each in rows.values()):
-            return build(law)
-
-        def table(row: tuple[int, ...]) -> sp.Expr:
-            if row in rows:
-                return build(rows[row])
-            x = list(sizes)[len(row)]
-            return fn.pick(x, *(table((*row, k)) for k in range(sizes[x])))
-
-        return table(())
+    @cached_property
+    def null_paths(self) -> NullPaths:
+        return NullPaths(self.draws)
 
     @cached_property
     def _is_long(self) -> bool:

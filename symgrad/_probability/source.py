@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from numbers import Number
 
 import sympy as sp
@@ -12,6 +12,7 @@ from symgrad._base import limits
 from symgrad._base.errors import InputError
 from symgrad._probability.families import FAMILIES, Categorical, Density, Measure, read_measure
 from symgrad._probability.families.categorical import OneHot
+from symgrad._probability.null_paths import NullPaths, is_undefined
 from symgrad._probability.program import Program, components, free_plates, put
 from symgrad._probability.words import PROGRAM_WORDS, log_p
 from symgrad._probability.words import sum as sum_over_copies
@@ -74,7 +75,7 @@ def with_log_densities(expr: sp.Basic, draws: Draws, frozen: Mapping[sp.Symbol, 
     program = Program(draws)
 
     def one(bound: sp.Basic) -> sp.Expr:
-        return put(program.by_parents(program.measures[bound], partial(finite_log_density, x=bound)), frozen)
+        return put(finite_log_density(program.measures[bound], bound, program.null_paths), frozen)
 
     values = {node: one(program.entry_of[node.args[0]]) for node in nodes}
     if joint:
@@ -82,12 +83,14 @@ def with_log_densities(expr: sp.Basic, draws: Draws, frozen: Mapping[sp.Symbol, 
     return expr.xreplace(values)
 
 
-def finite_log_density(law: Measure, x: sp.Basic) -> sp.Expr:
-    """The log-density, with 0 for the outcomes of no mass, which are never drawn."""
-    masses = law.masses()
-    if masses and 0 in masses and not isinstance(law, Categorical):
-        return fn.pick(x, *(sp.log(mass) if mass != 0 else sp.S.Zero for mass in masses))
-    return law.log_density(x)
+def finite_log_density(law: Measure, x: sp.Basic, paths: NullPaths) -> sp.Expr:
+    """The log-density, with 0·log 0 read as 0 wherever the parents may take all the mass off some outcomes."""
+    if not law.discrete or isinstance(law, Density):
+        return law.log_density(x)
+    terms = sp.Add.make_args(law.log_density(x))
+    density = sp.Add(*(term for term in terms if not is_undefined(term)))
+    logs = (part for part in fn.eager_parts(density) if isinstance(part, sp.log))
+    return density.xreplace({log: fn.log_mass(*log.args) for log in logs if paths.may_vanish_by_chance(*log.args)})
 
 
 def read_source(given: object, cost: object, normalised: Callable[[Measure], Measure]) -> Source:

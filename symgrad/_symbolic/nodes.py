@@ -97,6 +97,10 @@ class Law(sp.Basic):
         """The masses of 0, 1, 2, ..., if they are few enough to list."""
         return None
 
+    def boundaries(self) -> list[tuple[sp.Expr, sp.Expr]]:
+        """Pairs of a gap and a point. Where the gap is 0, the law is the point mass that it tends to there."""
+        return []
+
     def _sympystr(self, printer: object) -> str:
         name, arguments = self.label()
         return f"{name}({', '.join((f'{key}=' if key else '') + as_typed(arg) for key, arg in arguments)})"

@@ -9,6 +9,7 @@ from symgrad._integrate.closed_form.rational import Complex, Fraction, NoRule
 from symgrad._integrate.closed_form.rules.rule import lemma
 from symgrad._integrate.closed_form.terms import Feature, coefficients, expand
 from symgrad._probability.elimination import summed
+from symgrad._probability.null_paths import NullPaths
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Expectation, Law
@@ -80,7 +81,7 @@ def _generated(node: Expectation, assumed: Assumptions) -> sp.Expr:
     for k in map(sp.Integer, range(last + 1)):
         if k >= low:
             mass = fn.substitute(derivative, {_Z: sp.S.Zero}) / sp.factorial(k)
-            corrections.append(fn.substitute(missed, {x: k}) * mass)
+            corrections.append(NullPaths({}).weighted(mass, fn.substitute(missed, {x: k})))
         derivative = derivative.diff(_Z)
     return total + sp.Add(*corrections)
 

@@ -1,26 +1,29 @@
 """Elimination of one variable whose law depends on others, by the tower rule E[f] = E[E[f | parents]].
 
 The rules are tried in this order:
-- A definition is substituted, and a finite law is summed over.
+- A definition is substituted, and a finite law is summed over. `null_paths` keeps its masses from cancelling a pole.
 - A location or a scale is moved into the integrand: x = loc + scale·ε, where ε is standard.
 - Powers, logarithms and exponentials of x have conditional means, from a generating function or a Mellin transform.
 - Otherwise x is drawn from a fixed law q, and the integrand is weighted by p(x | parents)/q(x).
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 
 import sympy as sp
 
+from symgrad._balls.signs import known_sign
 from symgrad._probability.elimination.polynomials import by_monomials
 from symgrad._probability.elimination.products import atoms_of, holder
 from symgrad._probability.elimination.reach import NOISE, out_of_reach
 from symgrad._probability.elimination.rewriting import Rewriting, namer, parents_of
 from symgrad._probability.families import (
     Beta,
+    Categorical,
     Exponential,
     Gamma,
     LogNormal,
+    Measure,
     Normal,
     Poisson,
     TruncatedNormal,
@@ -29,6 +32,7 @@ from symgrad._probability.families import (
 )
 from symgrad._probability.families.dirichlet import Dirichlet
 from symgrad._probability.families.family import Fresh, LocationScale
+from symgrad._probability.null_paths import NullPaths, on_boundary, outcomes
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Copies, Draws, Expectation, Joint, Law, Pair, PointMass, ancestral
 from symgrad._symbolic.rings import TooManyTerms
@@ -36,6 +40,7 @@ from symgrad._symbolic.steps import Prose
 from symgrad._symbolic.sums_of_products import gathered
 
 _DEGREE = 40  # the highest conditional moment that is written out
+_TRIALS = 20  # a drawn number of trials that never passes this is summed over value by value
 _DEPTH, _PATHS = 4, 16  # the generations and the paths of a program that is still written out
 _WRITTEN = 400  # the parts of a long program's integrand that can be analysed as one expression
 
@@ -44,7 +49,9 @@ _WRITTEN = 400  # the parts of a long program's integrand that can be analysed a
 class Change:
     """E[f(x)] = E[weight·f(value)], where `value` and `weight` are functions of a variable from a simpler law.
 
-    Where `room` is negative, the value lies outside the support of x. The integrand is 0 there, and f is not evaluated.
+    Attributes:
+        room: Where it is negative, the value lies outside the support of x. The integrand is 0 there.
+        boundaries: Gaps with their points. Where a gap is 0, x is at that point, and has no density to weight by.
     """
 
     variable: sp.Symbol
@@ -52,6 +59,15 @@ class Change:
     value: sp.Expr
     weight: sp.Expr = sp.S.One
     room: sp.Expr = sp.S.One
+    boundaries: tuple[tuple[sp.Expr, sp.Expr], ...] = ()
+
+    def applied(self, f: Callable[[sp.Expr], sp.Expr]) -> sp.Expr:
+        """The new integrand. It evaluates f only at values that have mass."""
+        inside = self.weight * f(self.value)
+        integrand = fn.cases(self.room, 0, inside, inside)
+        for gap, point in self.boundaries:
+            integrand = fn.cases(gap, integrand, f(point), integrand)
+        return integrand
 
 
 def substituted(node: Expectation, values: dict[sp.Basic, sp.Expr], draws: Draws) -> sp.Expr:
@@ -72,6 +88,18 @@ def inlined(node: Expectation, names: Iterable[sp.Basic]) -> Rewriting:
     for name in names:
         values[name] = fn.substitute(draws[name].args[0], values, hold_logs=False)
     return Rewriting(Prose("put in the definitions"), substituted(node, values, draws))
+
+
+def settled(node: Expectation) -> Rewriting | None:
+    """Acts on what has become known of the masses: that a law is on its boundary, or that a guard is not needed."""
+    draws = {bound: on_boundary(law) for bound, law in node.draws.items()}
+    if certain := {bound: law for bound, law in draws.items() if law != node.draws[bound]}:
+        return Rewriting(Prose("with certainty, {}", described(certain)), Expectation.over(node.integrand, draws))
+    if not node.has(fn.if_mass, fn.log_mass):
+        return None
+    integrand, *laws = map(NullPaths(draws).without_idle_guards, (node.integrand, *draws.values()))
+    line = Expectation.over(integrand, dict(zip(draws, laws, strict=True)))
+    return None if line == node else Rewriting(Prose("only paths that have mass count"), line)
 
 
 def factorised(node: Expectation) -> Rewriting | None:
@@ -220,17 +248,28 @@ def density_ratio(x: sp.Basic, draws: Draws, fresh: Fresh) -> Change:
     if isinstance(law, Pair | Copies):
         tied = [*sorted(parents, key=str), *sorted(x.free_symbols, key=str)]
         raise out_of_reach(tied, f"no rule averages this integrand over {law} with random arguments")
+    paths = NullPaths(draws)
+    return replace(_proposal(x, draws, paths, fresh), boundaries=tuple(paths.reachable_boundaries(law)))
+
+
+def _proposal(x: sp.Symbol, draws: Draws, paths: NullPaths, fresh: Fresh) -> Change:
+    """The change for a law that is inside its range. The fixed law has mass wherever that one may."""
+    law, parents = draws[x], parents_of(draws)[x]
     if not sp.Tuple(*law.support).free_symbols & parents:
         typical: dict[sp.Basic, sp.Expr] = {}
         for y, own in ancestral(draws, parents).items():
             typical[y] = _typical(fn.substitute(own, typical, hold_logs=False))
-        fixed = fn.substitute(law, typical, hold_logs=False)
-        return Change(x, fixed, x, fn.held_exp(law.log_density(x) - fixed.log_density(x)))
+        if _has_full_support(fixed := fn.substitute(law, typical, hold_logs=False)):
+            return Change(x, fixed, x, fn.held_exp(law.log_density(x) - fixed.log_density(x)))
     noise, (low, high) = fresh(NOISE + x.name), law.support
     if law.discrete:  # as for a random number of trials
-        fixed, value = Poisson.of(1), low + noise
-        ratio = fn.held_exp(law.log_density(value) - fixed.log_density(noise))
-        return Change(noise, fixed, value, ratio, sp.S.One if high.is_infinite else high - value)
+        value, longest = low + noise, paths.span(high - low).high
+        if longest <= _TRIALS:
+            size = int(float(longest)) + 1
+            even = Categorical.of(sp.Tuple(*[sp.Rational(1, size)] * size), sp.false)
+            return Change(noise, even, value, size * fn.as_product(law.density(value)), high - value)
+        ratio = fn.held_exp(law.log_density(value) - Poisson.of(1).log_density(noise))
+        return Change(noise, Poisson.of(1), value, ratio, sp.S.One if high.is_infinite else high - value)
     if not (low.is_infinite or high.is_infinite):
         value = low + (high - low) * noise
         return Change(noise, Uniform.of(0, 1), value, (high - low) * law.density(value))
@@ -238,12 +277,19 @@ def density_ratio(x: sp.Basic, draws: Draws, fresh: Fresh) -> Change:
     return Change(noise, Exponential.of(1), value, fn.held_exp(law.log_density(value) + noise))
 
 
+def _has_full_support(law: Law) -> bool:
+    """False where typical parents put the law on the boundary of its range, or outside it."""
+    numbers = [c for c in law.requirements() if c.expr.is_number] if isinstance(law, Measure) else []
+    is_valid = all(condition.admits(known_sign(condition.tested)) for condition in numbers)
+    return is_valid and on_boundary(law) == law and not law.has(sp.nan, sp.zoo)
+
+
 def _typical(law: Law) -> sp.Expr:
     """A value that the law can take."""
     if isinstance(law, PointMass):
         return law.value
     if masses := law.masses():
-        return sp.Integer(next(k for k, mass in enumerate(masses) if mass != 0))
+        return outcomes(masses)[0][0]
     (low, high), (centre, scale) = law.support, law.location_scale
     if law.discrete:
         return low + 1
@@ -253,22 +299,28 @@ def _typical(law: Law) -> sp.Expr:
 
 
 def summed_over(node: Expectation, x: sp.Basic) -> Rewriting:
-    """Conditions on each value of a finite variable. The terms stay apart, since each must exist."""
-    draws = node.draws
-    terms = []
-    for k, mass in enumerate(draws[x].masses() or ()):
-        if mass != 0:
-            inside = bool(mass.free_symbols & set(node.bound_symbols))
-            weighted = Expectation(mass * node.integrand, *node.args[1:]) if inside else node
-            terms.append((1 if inside else mass) * substituted(weighted, {x: sp.Integer(k)}, draws))
+    """Conditions on each value of a finite variable. The terms stay apart, since each must exist.
+
+    It assumes that x has no parents, or else no children.
+    """
+    draws, terms = node.draws, []
+    paths = NullPaths(draws)
+    for k, mass in outcomes(draws[x].masses() or []):
+        laws = {y: fn.substitute(law, {x: k}, hold_logs=False) for y, law in draws.items() if y != x}
+        if mass.free_symbols & paths.variables:
+            terms.append(Expectation.over(paths.weighted(mass, node.integrand, {x: k}), laws))
+            continue
+        term = Expectation.over(paths.guarded(mass, node.integrand, {x: k}), laws)
+        arguments = (arg for law in laws.values() for arg in law.args if isinstance(arg, sp.Expr | sp.Tuple))
+        is_in_doubt = any(paths.needs_guard(arg, mass) for arg in arguments) if paths.vanishing_factors(mass) else False
+        terms.append(mass * term * (fn.if_mass.of(mass, sp.S.One) if is_in_doubt else 1))
     return Rewriting(Prose("sum over the values of {}", x), sp.Add(*terms))
 
 
 def changed(node: Expectation, x: sp.Basic, change: Change) -> Rewriting:
-    draws = replaced(node.draws, x, {change.variable: change.law})
-    integrand = change.weight * node.integrand
-    weighted = Expectation(fn.cases(change.room, 0, integrand, integrand), *node.args[1:])
-    line = substituted(weighted, {x: change.value} if change.variable != x else {}, draws)
+    """It assumes that x has no children."""
+    integrand = change.applied(lambda value: fn.substitute(node.integrand, {x: value}, hold_logs=False))
+    line = Expectation.over(integrand, replaced(node.draws, x, {change.variable: change.law}))
     drawn = change.law.described(change.variable)
     if change.weight != 1:
         return Rewriting(Prose("weight by the ratio of the densities, so that {}", drawn), line)

@@ -16,8 +16,8 @@ from symgrad._probability.elimination.polynomials import Polynomial
 from symgrad._probability.elimination.products import Symbols, atoms_of, components, holder, inseparable_sets, products
 from symgrad._probability.elimination.reach import TIED, OutOfReach, out_of_reach, too_many_tied
 from symgrad._probability.elimination.rewriting import namer
+from symgrad._probability.null_paths import NullPaths, outcomes
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.functions import substitute
 from symgrad._symbolic.nodes import Draws, Expectation, Law, Pair, expectations
 from symgrad._symbolic.rings import TooManyTerms
 from symgrad._symbolic.sums_of_products import gathered
@@ -27,8 +27,8 @@ _TRIAL = 500  # the terms after which a sum that is past the limit is given up, 
 
 def summed(integrand: sp.Expr, x: sp.Symbol, masses: list[sp.Expr], each: Callable[..., sp.Expr] = sp.S) -> sp.Expr:
     """The expectation over a finite law, term by term."""
-    values = ((mass, sp.Integer(k)) for k, mass in enumerate(masses) if mass != 0)
-    return sp.Add(*(mass * each(substitute(integrand, {x: k}, hold_logs=False)) for mass, k in values))
+    paths = NullPaths({})
+    return sp.Add(*(mass * each(paths.guarded(mass, integrand, {x: k})) for k, mass in outcomes(masses)))
 
 
 class _Separation:

@@ -16,8 +16,10 @@ from flint import arb
 
 from symgrad._balls import precision
 from symgrad._balls.compiled import BallFunction
+from symgrad._probability import null_paths
 from symgrad._probability.elimination.plates import PlateView
 from symgrad._probability.elimination.rewriting import Rewriting
+from symgrad._probability.null_paths import NullPaths, is_undefined, on_boundary
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, FiniteSum, PointMass, ancestral
 from symgrad._symbolic.steps import Prose
@@ -51,11 +53,11 @@ class Multinomial:
         shares = {share: sp.Rational(n, self.size) for share, n in zip(self.shares, counts, strict=True)}
         return fn.substitute(self.value, {**point, **shares}, hold_logs=False)
 
-    def terms(self, arguments: tuple[sp.Expr, ...]) -> list[sp.Expr]:
+    def terms(self, arguments: tuple[sp.Expr, ...], paths: NullPaths) -> list[sp.Expr]:
         point = dict(zip(self.parameters, arguments, strict=True))
         masses = [fn.substitute(mass, point) for mass in self.masses]
         return [
-            sp.Mul(ways, *map(fn.power, masses, map(sp.Integer, counts)), self._value_at(counts, point))
+            paths.weighted(sp.Mul(ways, *map(fn.power, masses, map(sp.Integer, counts))), self._value_at(counts, point))
             for counts in self.counts.tolist()
             for ways in [factorial(self.size) // prod(map(factorial, counts))]
         ]
@@ -67,7 +69,7 @@ class Multinomial:
     def _exact_values(self, rows: tuple[int, ...], arguments: tuple[sp.Expr, ...]) -> list[sp.Expr]:
         point = {p: value for p, value in zip(self.parameters, arguments, strict=True) if value.is_number}
         values = (self._value_at(self.counts[row].tolist(), point) for row in rows)
-        return [sp.nan if value.has(sp.nan, sp.zoo, sp.I, sp.oo, -sp.oo) else value for value in values]
+        return [sp.nan if is_undefined(value) else value for value in values]
 
     def _values(self, *balls: arb) -> tuple[np.ndarray, tuple[int, ...]]:
         """A ball for each pattern, and the patterns whose balls are too wide to use, if those are few."""
@@ -111,20 +113,21 @@ class PatternSum(FiniteSum):
             )
 
     def written_out(self) -> sp.Expr:
-        return sp.Add(*self.multinomial.terms(self.args))
+        return sp.Add(*self.multinomial.terms(self.args, NullPaths({})))
 
 
 def outcomes_of(view: PlateView) -> Outcomes | None:
     """The ways that one copy can turn out, if they are few. Those that no mean tells apart are merged."""
     paths: Outcomes = [({}, sp.S.One)]
+    outer = NullPaths(view.outer)
     for x, law in ancestral(view.inner, view.node.integrand.free_symbols).items():
         longer = []
         for values, weight in paths:
-            own = fn.substitute(law, values, hold_logs=False)
+            own = on_boundary(fn.substitute(law, values, hold_logs=False))
             if isinstance(own, PointMass):
                 longer.append(({**values, x: own.value}, weight))
             elif masses := own.masses():
-                longer += [({**values, x: sp.Integer(k)}, weight * mass) for k, mass in enumerate(masses) if mass != 0]
+                longer += [({**values, x: k}, outer.weighted(weight, mass)) for k, mass in null_paths.outcomes(masses)]
             else:
                 return None
         if len(paths := longer) > _PATHS:
@@ -156,9 +159,8 @@ def by_counts(view: PlateView, outcomes: Outcomes) -> Rewriting | None:
     value = view.averaged_over([(values, share) for (values, _), share in zip(outcomes, shares, strict=True)])
     multinomial = Multinomial(value, shares, [mass for _, mass in outcomes], size)
     if patterns <= _WRITTEN or view.outer:
-        line = sp.Add(
-            *(Expectation.over(term, view.outer) for term in multinomial.terms(tuple(multinomial.parameters)))
-        )
+        terms = multinomial.terms(tuple(multinomial.parameters), NullPaths(view.outer))
+        line = sp.Add(*(Expectation.over(term, view.outer) for term in terms))
     elif multinomial.is_undefined():
         line = sp.nan
     else:

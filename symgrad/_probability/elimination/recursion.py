@@ -13,6 +13,7 @@ import sympy as sp
 
 from symgrad._base.work import MILLISECOND, SECOND
 from symgrad._probability.elimination.conditioning import (
+    Change,
     conditional_bounds,
     conditional_mean,
     density_ratio,
@@ -26,6 +27,7 @@ from symgrad._probability.elimination.rewriting import Rewriting, namer, parents
 from symgrad._probability.elimination.running_sums import with_running_sums
 from symgrad._probability.elimination.straight_line import NamedCoefficients
 from symgrad._probability.families import Beta, Gamma, Laplace, Logistic, Normal, Poisson, Uniform
+from symgrad._probability.null_paths import NullPaths, is_undefined, outcomes
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Draws, Expectation, Law, PointMass, expectations
 from symgrad._symbolic.rings import TooManyTerms, from_flint
@@ -113,6 +115,7 @@ class _Backward:
         self.alive = set(variables_of(self.draws))
         self.variables = [*variables_of(self.draws), *(self.fresh(NOISE + x.name) for x in node.bound_symbols)]
         self.held, self.size, self.atom_at = holder(self.variables), cache(self._size), cache(self._atom_at)
+        self.paths = NullPaths(self.draws)
         self.work = work + _WORK_PER_VARIABLE * len(self.draws)
         self.may_cancel = _has_all_moments(self.integrand, self.draws, self.held)
         self.coefficients = NamedCoefficients()
@@ -134,13 +137,20 @@ class _Backward:
         return sp.Mul(*(self.atom_at(atom, x, value) ** n for atom, n in pairs))
 
     def _atom_at(self, atom: sp.Expr, x: sp.Basic, value: sp.Expr) -> sp.Expr:
-        """An undefined value becomes an unknown, which only a path of no mass can take away."""
-        found = fn.substitute(atom, {x: value}, hold_logs=False)
-        return (
-            self.coefficients.hidden(sp.nan)
-            if found.has(sp.nan, sp.zoo, sp.I, sp.oo, -sp.oo)
-            else self._normalised(found)
-        )
+        return self._usable(fn.substitute(atom, {x: value}, hold_logs=False))
+
+    def _usable(self, expr: sp.Expr) -> sp.Expr:
+        """An undefined value becomes an unknown, so that no algebra can lose it."""
+        return self.coefficients.hidden(sp.nan) if is_undefined(expr) else self._normalised(expr)
+
+    def _on_outcome(self, monomial: sp.Expr, x: sp.Basic, k: sp.Expr, mass: sp.Expr, weight: sp.Expr) -> sp.Expr:
+        """One term of a sum over a finite law. `weight` is the mass, or an unknown that stands for it."""
+        if not self.paths.vanishing_factors(mass):
+            return weight * self._at(monomial, x, k)
+        term = self.paths.weighted(mass, monomial, {x: k})
+        if not term.has(fn.if_mass):
+            return weight * self._at(monomial, x, k)
+        return self._guarded(sp.S.One) * self._usable(term)
 
     def _normalised(self, expr: sp.Expr) -> sp.Expr:
         """Expands the functions' arguments, which would else double at each step, and splits exp over a sum."""
@@ -204,10 +214,8 @@ class _Backward:
         if isinstance(law, PointMass):
             return self._mapped(message, symbols, lambda key: self._at(key, x, law.value))
         if masses := law.masses():
-            weights = {sp.Integer(k): self._guarded(mass) for k, mass in enumerate(masses) if mass != 0}
-            return self._mapped(
-                message, symbols, lambda key: sp.Add(*(w * self._at(key, x, k) for k, w in weights.items()))
-            )
+            terms = [(k, mass, self._guarded(mass)) for k, mass in outcomes(masses)]
+            return self._mapped(message, symbols, lambda key: sp.Add(*(self._on_outcome(key, x, *t) for t in terms)))
         if change := standard_path(x, law, parents, self.fresh):
             self.draws[change.variable] = change.law
             message = self._mapped(message, symbols, lambda key: self._at(key, x, change.value))
@@ -221,8 +229,7 @@ class _Backward:
                 bounds = conditional_bounds(key, x, law) if parents else []
                 return sp.Add(self._guarded(found), *(self.coefficients.hidden(sp.S.Zero) * bound for bound in bounds))
             if parents:
-                self.deferred[ratio().variable] = ratio().law
-                return self._within_reach(ratio().weight * self._at(key, x, ratio().value))
+                return self._by_ratio(key, x, ratio())
             if is_early or self.held(key) - symbols or not x.is_Symbol:
                 return self._within_reach(key)
             first = self.first.setdefault(law, x) if self.may_cancel else x
@@ -230,6 +237,13 @@ class _Backward:
             return self.needs[-1]
 
         return self._mapped(message, symbols, mean)
+
+    def _by_ratio(self, monomial: sp.Expr, x: sp.Basic, change: Change) -> sp.Expr:
+        weighted = change.applied(lambda value: fn.substitute(monomial, {x: value}, hold_logs=False))
+        if masses := change.law.masses():
+            return sp.Add(*(self._guarded(m) * self._at(weighted, change.variable, k) for k, m in outcomes(masses)))
+        self.deferred[change.variable] = change.law
+        return self._within_reach(self._usable(weighted))
 
     def _within_reach(self, monomial: sp.Expr) -> sp.Expr:
         """Refuses as soon as functions of one variable tie more others than quadrature will be able to take."""

@@ -30,6 +30,8 @@ def _rewriting(node: Expectation, constants: Symbols) -> Rewriting | None:
     draws, parents = node.draws, parents_of(node.draws)
     if isinstance(node, LaplaceIntegral):
         return None
+    if found := conditioning.settled(node):
+        return found
     if found := conditioning.by_components(node) or conditioning.factorised(node):
         return by_recursion(found.line, constants) if _is_wide_polynomial(node) else found
     if (plate := plate_of(node)) is not None:

@@ -19,6 +19,9 @@ class Bernoulli(Measure):
     def masses(self) -> list[sp.Expr]:
         return [as_gaps(1 - self.args[0]), self.args[0]]
 
+    def boundaries(self) -> list[tuple[sp.Expr, sp.Expr]]:
+        return Binomial.of(1, self.args[0]).boundaries()
+
     def convolved(self, count: sp.Expr) -> Binomial:
         return Binomial.of(count, self.args[0])
 

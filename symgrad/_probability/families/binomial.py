@@ -51,6 +51,10 @@ class Binomial(Measure):
 
         return Sampler(t, lambda u, n, p: binom.ppf(u, np.rint(n), p), self.args)
 
+    def boundaries(self) -> list[tuple[sp.Expr, sp.Expr]]:
+        n, p = self.args
+        return [(p, sp.S.Zero), (as_gaps(1 - p), n)]
+
     def convolved(self, count: sp.Expr) -> "Binomial":
         return Binomial.of(count * self.args[0], self.args[1])
 

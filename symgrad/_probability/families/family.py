@@ -215,6 +215,9 @@ class LocationScale(Measure):
     def location_scale(self) -> tuple[sp.Expr, sp.Expr]:
         return self.args[-2], self.args[-1]
 
+    def boundaries(self) -> list[tuple[sp.Expr, sp.Expr]]:
+        return [(self.args[-1], self.args[-2])]
+
     def pivot(self, x: sp.Expr) -> sp.Expr:
         return (x - self.args[-2]) / self.args[-1]
 

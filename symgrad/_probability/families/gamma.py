@@ -45,6 +45,9 @@ class Gamma(Measure):
     def location_scale(self) -> tuple[sp.Expr, sp.Expr]:
         return self._shape / self.args[-1], sp.sqrt(self._shape + 1) / self.args[-1]
 
+    def boundaries(self) -> list[tuple[sp.Expr, sp.Expr]]:
+        return [(self._shape, sp.S.Zero)]
+
     def log_density(self, x: sp.Expr) -> sp.Expr:
         shape, rate = self._shape, self.args[-1]
         return shape * sp.log(rate) + (shape - 1) * sp.log(x) - rate * x - loggamma(shape)

@@ -50,6 +50,10 @@ class Geometric(Measure):
         p, start = self.args
         return Sampler(start + t, lambda u, p: np.floor(np.log1p(-u) / np.log1p(-p)), (p,))
 
+    def boundaries(self) -> list[tuple[sp.Expr, sp.Expr]]:
+        p, start = self.args
+        return [(as_gaps(1 - p), start)]
+
     def masses(self) -> list[sp.Expr] | None:
         p, start = self.args
         return [sp.S.Zero] * int(start) + [sp.S.One] if p == 1 else None

@@ -16,6 +16,9 @@ class LogNormal(Measure):
         mu, sigma = self.args
         return sp.exp(mu), sp.exp(mu) * sigma
 
+    def boundaries(self) -> list[tuple[sp.Expr, sp.Expr]]:
+        return [(self.args[1], sp.exp(self.args[0]))]
+
     def log_density(self, x: sp.Expr) -> sp.Expr:
         return Normal.of(*self.args).log_density(sp.log(x)) - sp.log(x)
 

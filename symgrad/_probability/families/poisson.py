@@ -36,6 +36,9 @@ class Poisson(Measure):
 
         return Sampler(t, poisson.ppf, self.args)
 
+    def boundaries(self) -> list[tuple[sp.Expr, sp.Expr]]:
+        return [(self.args[0], sp.S.Zero)]
+
     def convolved(self, count: sp.Expr) -> Law:
         return Poisson.of(count * self.args[0])
 

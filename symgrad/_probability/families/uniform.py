@@ -31,6 +31,10 @@ class Uniform(Measure):
         low, high = self.args
         return low, high - low
 
+    def boundaries(self) -> list[tuple[sp.Expr, sp.Expr]]:
+        low, width = self.location_scale
+        return [(width, low)]
+
     def log_density(self, x: sp.Expr) -> sp.Expr:
         return -sp.log(self.location_scale[1])
 

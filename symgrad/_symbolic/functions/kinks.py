@@ -186,7 +186,7 @@ class cases(Kink):
         return super().eval(*args)
 
     def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
-        return cases(self.switch, *(branch.diff(symbol) for branch in self.args[1:]))
+        return self.func(self.switch, *(branch.diff(symbol) for branch in self.args[1:]))
 
     def _eval_is_extended_nonnegative(self) -> bool | None:
         return True if all(branch.is_extended_nonnegative for branch in self.args[1:]) else None
@@ -198,6 +198,40 @@ class cases(Kink):
         if at == above:
             return sp.Piecewise((above, u >= 0), (below, True))
         return sp.Piecewise((above, u > 0), (below, u < 0 if at != below else True), (at, True))
+
+
+@_kink(linear_growth=True)
+class if_mass(cases):
+    """A value on a path of some mass, or 0 if that mass is 0. The value need not be defined there. Use `of`."""
+
+    @classmethod
+    def of(cls, mass: sp.Expr, value: sp.Expr) -> sp.Expr:
+        is_guarded = isinstance(value, cls) and value.switch == mass
+        return value if is_guarded else cls(mass, value, sp.S.Zero, value)
+
+    @property
+    def value(self) -> sp.Expr:
+        return self.args[-1]
+
+
+@register(
+    ball=lambda mass: mass if mass.is_zero() else mass.log(),
+    floats=lambda mass: np.log(np.where(mass == 0, 1, mass)),
+    domain=lambda mass: (mass, ">="),
+    display="log",
+)
+class log_mass(RealFunction):
+    """The logarithm of a mass, or 0 if that is 0. In a log-density it is then multiplied by 0, on a path with mass."""
+
+    @classmethod
+    def eval(cls, mass: sp.Expr) -> sp.Expr | None:
+        return None if not mass.is_Number else sp.log(mass) if mass else sp.S.Zero
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return if_mass.of(self.args[0], 1 / self.args[0])
+
+    def plain(self) -> sp.Expr:
+        return sp.Piecewise((0, sp.Eq(self.args[0], 0)), (sp.log(self.args[0]), True))
 
 
 _TRUE_WHERE = {"<": (1, 0, 0), "<=": (1, 1, 0), "==": (0, 1, 0), "!=": (1, 0, 1), ">=": (0, 1, 1), ">": (0, 0, 1)}

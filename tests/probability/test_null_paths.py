@@ -1,0 +1,159 @@
+"""Paths of no mass count for nothing. The expected values are sums and integrals done on paper."""
+
+import math
+from fractions import Fraction
+from itertools import product
+
+import pytest
+import sympy as sp
+from scipy import integrate, special, stats
+
+import symgrad as sg
+from symgrad._probability.families import Bernoulli, Normal, Uniform
+from symgrad._probability.null_paths import NullPaths
+from symgrad._symbolic import functions as fn
+
+COIN, COUNT = {"s": "Bernoulli(0.5)"}, {"n": "Poisson(1)"}
+CLIPPED = {"x": "Normal(0, 1)", "q": "clip(x, 0, 1)", "b": "Bernoulli(q)"}
+
+
+def value(quantity, at=None, **options):
+    return float(quantity.evaluate(at, digits=9, **options).value)
+
+
+def over_count(function, rate=1):
+    return sum(stats.poisson.pmf(n, rate) * function(n) for n in range(40))
+
+
+def survival(steps):
+    """Each step survives with probability p, and the dead stay dead."""
+    return {f"s{i}": f"Bernoulli(s{i - 1}*p)" if i else "Bernoulli(p)" for i in range(steps)}
+
+
+def urn(balls, reds, draws):
+    entries = {"r0": reds}
+    for i in range(draws):
+        entries |= {f"d{i}": f"Bernoulli(r{i}/{balls - i})", f"r{i + 1}": f"r{i} - d{i}"}
+    return entries
+
+
+@pytest.mark.parametrize(("balls", "reds", "draws"), [(6, 2, 4), (4, 1, 2), (12, 3, 9)])
+def test_an_urn_never_has_fewer_than_no_balls(balls, reds, draws):
+    found = sg.Problem(urn(balls, reds, draws), f"1/(1 + r{draws})").expectation().formula
+    masses = (
+        Fraction(math.comb(reds, k) * math.comb(balls - reds, draws - k), math.comb(balls, draws))
+        for k in range(min(reds, draws) + 1)
+    )
+    truth = sum(mass / (1 + reds - k) for k, mass in enumerate(masses))
+    assert found == sp.Rational(truth.numerator, truth.denominator)
+
+
+@pytest.mark.parametrize(
+    ("measure", "cost", "at", "truth"),
+    [
+        (CLIPPED, "where(b, x**2/q, 0)", {}, 1 / 2),
+        (
+            {"z[K]": "Normal(0, 1)", "b[K]": "Bernoulli(clip(z, 0, 1))"},
+            "sum(where(b, 1/clip(z, 0, 1), 0))",
+            {"K": 4},
+            2,
+        ),
+        ({"x": "Normal(0, 1)", "b": "Bernoulli(step(x)*p)"}, "b*exp(-log_p(b))", {"p": 0.5}, 1 / 2),
+        (COUNT | {"b": "Bernoulli(n/(n + 1))"}, "where(b, 1/n, 0)", {}, 1 - 2 / math.e),
+        (survival(2), "1/(1 + s0 - s1)", {"p": 0.5}, 7 / 8),
+        (survival(5), "1/(1 + s3 - s4)", {"p": 0.5}, 63 / 64),
+        (survival(5), "where(s4 == 1, 1/(s3*p), 0)", {"p": 0.5}, 1 / 16),
+        (survival(10), "log_p", {"p": 0.5}, -math.log(2) * (2 - 2**-9)),
+        ({"a[3]": "Bernoulli(0.5)", "b[3]": "Bernoulli(a*p)"}, "sum(1/(1 + a - b))", {"p": 0.5}, 21 / 8),
+        (
+            {"x": "Normal(0, 1)", "z[2]": "Bernoulli(clip(x, 0, 1))"},
+            "where(sum(z) == 2, clip(x, 0, 1)**-2, 0)",
+            {},
+            0.5,
+        ),
+        ({"b": "Bernoulli(q)", "y": "Cauchy(0, 1)"}, "b*y", {"q": 0}, 0),
+    ],
+)
+def test_a_mass_does_not_cancel_a_pole(measure, cost, at, truth):
+    assert value(sg.Problem(measure, cost).expectation(), at) == pytest.approx(truth, rel=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("measure", "cost"),
+    [
+        (COUNT | {"b": "Bernoulli(n/(n + 1))"}, "b/n"),
+        (COUNT | {"b": "Bernoulli(n/(n + 1))"}, "1/(n - b)"),
+        (survival(6), "where(s5, 1/(s4 - 1), 0)"),
+    ],
+)
+def test_a_pole_on_a_path_with_mass_is_still_undefined(measure, cost):
+    with pytest.raises(sg.Undefined):
+        sg.Problem(measure, cost).expectation().evaluate({"p": 0.5})
+
+
+@pytest.mark.parametrize(
+    ("measure", "cost", "edge", "inside"),
+    [
+        ("Bernoulli(p)", "where(x, 1/p, 0)", 0, 1),
+        ("Bernoulli(p)", "1/(1 - x + p)", 1, 4 / 3),
+        ("Binomial(3, p)", "where(x == 1, 1/p, 0)", 0, 3 / 4),
+        ({"z[3]": "Bernoulli(p)"}, "where(sum(z) == 3, 1/p**3, 0)", 0, 1),
+        ({"b": "Bernoulli(p)", "y": "Normal(where(b, 1/p, 0), 1)"}, "y", 0, 1),
+        (survival(6), "where(s5, 1/p**6, 0)", 0, 1),
+    ],
+)
+def test_a_mass_that_a_parameter_makes_zero_counts_for_nothing_by_any_route(measure, cost, edge, inside):
+    mean = sg.Problem(measure, cost).expectation()
+    assert [value(mean, {"p": p}) for p in (0, 0.5)] == pytest.approx([edge, inside])
+    assert mean.sweep({"p": [0, 0.5]}).tolist() == pytest.approx([edge, inside])
+    p = sp.Symbol("p")
+    assert mean.formula is None or not mean.conditions.subs(p, 0) or mean.formula.subs(p, 0) == edge
+
+
+def test_a_formula_that_holds_on_the_boundary_says_so():
+    mean = sg.Problem("Bernoulli(p)", "log(1 + x) + sqrt(x + k**2)").expectation()
+    assert mean.conditions.subs({"p": 0, "k": 1})
+
+
+def test_the_score_is_defined_where_a_parent_makes_an_outcome_certain():
+    estimator = sg.Problem(COUNT | {"b": "Bernoulli(1 - exp(-t*n))"}, "b").estimator("score", wrt="t")
+    square = over_count(lambda n: n and (n * math.exp(-n)) ** 2 / (1 - math.exp(-n)))
+    mean = over_count(lambda n: n * math.exp(-n))
+    assert value(estimator.variance(), {"t": 1}) == pytest.approx(square - mean**2, rel=1e-8)
+    assert estimator.sample({"t": 1}, size=20_000, seed=0).mean() == pytest.approx(mean, abs=0.01)
+
+
+def test_the_score_is_defined_on_a_flat_piece_of_a_probability():
+    problem = sg.Problem({"x": "Normal(0, 1)", "b": "Bernoulli(tanh(t*relu(x)))"}, "b")
+    mean, square = (
+        integrate.quad(lambda x, n=n: (x / math.cosh(x) ** 2) ** n / math.tanh(x) ** (n - 1) * stats.norm.pdf(x), 0, 9)[
+            0
+        ]
+        for n in (1, 2)
+    )
+    assert value(problem.estimator("score", wrt="t").variance(), {"t": 1}) == pytest.approx(square - mean**2, rel=1e-7)
+
+
+def test_drawn_trials_in_a_long_program():
+    entries = {"a": "Bernoulli(p)", "k": "Binomial(a, p)", "b": "Bernoulli(sigmoid(k))"}
+    entries |= {"c": "Bernoulli(sigmoid(b))", "d": "Bernoulli(sigmoid(c))"}
+    truth = sum(
+        (1 / 4 if k else 3 / 4) * special.expit(k * (2 * b - 1)) * special.expit(b * (2 * c - 1)) * special.expit(c)
+        for k, b, c in product((0, 1), repeat=3)
+    )
+    assert value(sg.Problem(entries, "d").expectation(), {"p": 0.5}) == pytest.approx(truth, rel=1e-8)
+
+
+@pytest.mark.parametrize("p", [0, 0.3, 1])
+def test_a_thinned_count_is_poisson(p):
+    mean = sg.Problem(COUNT | {"k": "Binomial(n, p)"}, "k == 0").expectation()
+    assert value(mean, {"p": p}) == pytest.approx(math.exp(-p), rel=1e-8)
+
+
+def test_only_what_may_vanish_is_reported():
+    s, x, y, p = sp.symbols("s x y p", real=True)
+    paths = NullPaths({s: Bernoulli.of(p), x: Normal.of(0, 1), y: Uniform.of(0, s)})
+    for never in (x, x**2 - 1, 1 - s / 2, fn.sigmoid(s * x), fn.maximum(x, sp.S.Half), 1 - p * x):
+        assert not paths.vanishing_factors(never)
+    for sometimes in (s, y, p, fn.relu(x), x * s + s, 1 - sp.exp(-p * x), fn.absolute(x) - x):
+        assert paths.vanishing_factors(sometimes * sp.exp(x)) == (sometimes,)
