@@ -332,8 +332,7 @@ def random_case(random):
     words = set(re.findall(r"\w+", str(program)))
     parameters = [name for name in VALUES if name in words]
     fixed = {"K": random.choice([1, 2, 3])} if "K" in words else {}
-    points = [
-        tuple(random.choice(VALUES[name]) for name in parameters) for _ in range(2 if shape is two_continuous else 3)
-    ]
+    count = 1 if shape in (continuous_copies, continuous_group) else 2 if shape is two_continuous else 3
+    points = [tuple(random.choice(VALUES[name]) for name in parameters) for _ in range(count)]
     points = [dict(zip(parameters, point, strict=True)) | fixed for point in dict.fromkeys(points)]
     return Case(program, random_question(writer, shape, parameters), points)

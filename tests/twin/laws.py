@@ -1,7 +1,7 @@
 """The oracle's own measures, as functions of their arguments, which are dual numbers."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -63,7 +63,10 @@ def geometric(p, start):
 
 
 def categorical(probs=None, logits=None):
-    probs = probs or [exp(logit) / add_up(map(exp, logits)) for logit in logits]
+    if logits:
+        largest = reduce(np.maximum, [logit.value for logit in logits])
+        weights = [exp(logit - largest) for logit in logits]
+        probs = [weight / add_up(weights) for weight in weights]
     return Discrete(lambda x: entry(probs, x), len(probs) - 1, tuple(probs))
 
 
