@@ -34,13 +34,16 @@ FORMS = {
         where({variable} > 0, {shift}/{variable}, 0) | where({linear} != 0, 1/{linear}, 1) | 1/(1 + abs({linear}))"""),
     "probability": forms("""
         p | p | p | 1/2 | sigmoid(t) | sigmoid(t) | sigmoid({linear}) | sigmoid({rough})
-        {bit}*p | {bit}*p | {bit}/2 | 1 - {bit}*p
+        {bit}*p | {bit}*p | {bit}/2 | 1 - {bit}*p | (1 + t*sin({variable}))/2 | sigmoid({jump})
         {bit} | {bit}*sigmoid(t) | clip({linear}, 0, 1) | clip({linear}, 0, 1) | step({linear})*p | [p, 1][{bit}]
         [0, p][{bit}] | {count}/({count} + 1) | 1 - exp(-p*{count}) | where({linear} > 0, p, 1) | 1/4 + {bit}/2
         min(1, p*{count}) | t**2/(1 + t**2) | tanh(relu({linear})) | p + {bit}/4 | p*{count}"""),
     "rate": forms("1 | p | 2*p | {bit}*p | {bit} + p | clip({linear}, 0, 2) | step({linear}) | 1 + t*sin({variable})"),
-    "scale": forms("1 | 1 | 1 | 2 | 1/2 + p | 1 + {bit} | 1 + step({linear}) | 1 + abs(t) | p + {bit}"),
-    "location": forms("0 | t | t | {linear} | {rough} | {rough}"),
+    "scale": forms("""
+        1 | 1 | 1 | 2 | 1/2 + p | 1 + {bit} | 1 + step({linear}) | 1 + abs(t) | p + {bit}
+        3/2 + t*sin({variable})"""),
+    "location": forms("0 | t | t | {linear} | {rough} | {jump} | {jump}"),
+    "jump": forms("sign({variable} - t) | {variable} > t | atan(1/({variable} - t + 1/8)) | abs(t) | clip(t, -1, 1)"),
     "trials": forms("2 | 3 | {count} | {count} | {count} | 2*{bit} | {count} + 1"),
     "row": forms("[1/4, 3/4] | [p, 1 - p] | [1 - p, p] | [1, 0] | [0, 1]") * 4 + forms("[1/2, 3/4] | [p, p]"),
     "term": forms("{guarded} | {guarded} | {guarded} | {real} | {real} | {linear}**2 | {ratio}"),
@@ -219,11 +222,16 @@ def one_continuous(writer):
     return writer.dependent(*writer.random.sample([CONTINUOUS, FINITE], 2))
 
 
+def mixed_poisson(writer):
+    writer.dependent([NORMAL, UNIFORM], [Law("Poisson(1 + t*sin({variable}))", "count", "{new}")])
+    return writer.fill("{last}*{shift} + {last}**2")
+
+
 def two_continuous(writer):
     if writer.random.random() < 0.2:
         writer.draw([BIVARIATE], components=2)
     else:
-        writer.dependent([NORMAL, NORMAL, UNIFORM], [NORMAL, UNIFORM])
+        writer.dependent([NORMAL, NORMAL, UNIFORM], [NORMAL, UNIFORM, UNIFORM])
     return writer.fill(writer.random.choice(["{last}", "{last}**2", "{real}", "{ratio}", "{ratio}"]))
 
 
@@ -236,7 +244,7 @@ def one_hot(writer):
 def chain(writer):
     """Long enough that the package takes it by recursion, and not path by path."""
     random, terms = writer.random, []
-    (law, update, guarded), length = random.choice(CHAIN_STEPS), random.choice([4, 5, 5, 6, 8])
+    (law, update, guarded), length = random.choice(CHAIN_STEPS), random.choice([4, 4, 5, 5, 6])
     term, writer.entries["s0"] = random.choice(forms(guarded)), random.choice(["2", "2", "1", "Binomial(2, p)"])
     for k in range(length):
         names = {"old": f"s{k}", "new": f"a{k}", "next": f"s{k + 1}", "left": length + 2 - k}
@@ -283,15 +291,16 @@ def continuous_group(writer):
 
 
 SHAPES = {
-    finite: 38,
+    finite: 39,
     endless: 6,
     one_continuous: 16,
-    two_continuous: 3,
+    mixed_poisson: 0.5,
+    two_continuous: 4,
     one_hot: 6,
-    chain: 7,
+    chain: 5,
     irregular_chain: 3,
     copies: 10,
-    many_copies: 1.5,
+    many_copies: 1,
     continuous_copies: 0.5,
     group: 8.5,
     continuous_group: 0.5,

@@ -189,7 +189,7 @@ def verdicts(case):
             with np.errstate(all="ignore"):
                 grids = oracle.estimator_grids(program, question, points[0])
                 fault = next(filter(None, map(fault_in_draws, draws.reshape(DRAWS, -1).T, grids)), None)
-            yield Verdict("wrong" if fault else "right", call, fault, truths[0])
+            yield Verdict("wrong" if fault else "right", call, fault)
         except (NoVerdict, DoesNotExist):
             yield Verdict("not judged")
 
