@@ -83,8 +83,12 @@ class FloatFunction(StraightLineProgram):
                 error = _passed_on(node, operation, args, [errors[i] for i in operands], value, self._unit)
                 if not (node.is_Integer and abs(node) < _EXACT):
                     error = error + _own_error(node, args, value) * self._unit + self._tiny
-                values[slot], errors[slot] = value, error
+                values[slot], errors[slot] = self._kept(value, error)
         return [(values[slot], errors[slot]) for slot in self._outputs]
+
+    def _kept(self, value: Any, error: Any) -> tuple[Any, Any]:
+        """What later operations see of a result and its error."""
+        return value, error
 
     def _operation(self, node: sp.Basic) -> tuple[Callable[..., Any], Sequence[sp.Basic]]:
         if node.is_number:

@@ -1,7 +1,8 @@
+import numpy as np
 import sympy as sp
 
 from symgrad._probability.families.family import Measure, Parameter
-from symgrad._symbolic.functions import held_exp, loggamma
+from symgrad._symbolic.functions import held_exp, loggamma, sigmoid
 from symgrad._symbolic.functions.registry import special
 from symgrad._symbolic.nodes import Sampler
 
@@ -12,6 +13,16 @@ def _log_beta(a: sp.Expr, b: sp.Expr) -> sp.Expr:
 
 def _mass_below(a: sp.Expr, b: sp.Expr, x: sp.Expr) -> sp.Expr:
     return sp.betainc(a, b, 0, x) * held_exp(-_log_beta(a, b))
+
+
+def _logit_quantile(u: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Found from the nearer end, by symmetry. Near 0 the CDF is x**a/(a·B(a, b)), times 1 + O(b·x)."""
+    is_low = u < special("betainc")(a, b, 0.5)
+    u, near, far = np.where(is_low, u, 1 - u), np.where(is_low, a, b), np.where(is_low, b, a)
+    near_end = (np.log(u * near) + special("betaln")(near, far)) / near
+    logit = np.where(near_end < -100, near_end, special("logit")(special("betaincinv")(near, far, u)))
+    at_an_end = np.inf * np.sign(a - b)  # where a or b is 0
+    return np.where(a * b == 0, at_an_end, np.where(is_low, logit, -logit))
 
 
 class Beta(Measure):
@@ -31,7 +42,7 @@ class Beta(Measure):
         return (a - 1) * sp.log(x) + (b - 1) * sp.log(1 - x) - _log_beta(a, b)
 
     def sampler(self, t: sp.Symbol) -> Sampler:
-        return Sampler(t, lambda u, a, b: special("betaincinv")(a, b, u), self.args)
+        return Sampler(sigmoid(t), _logit_quantile, self.args)
 
     def tails(self, x: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
         a, b = self.args

@@ -1,4 +1,3 @@
-import numpy as np
 import sympy as sp
 
 from symgrad._base import limits
@@ -49,7 +48,7 @@ class Binomial(Measure):
     def sampler(self, t: sp.Symbol) -> Sampler:
         from scipy.stats import binom
 
-        return Sampler(t, lambda u, n, p: binom.ppf(u, np.rint(n), p), self.args)
+        return Sampler(t, binom.ppf, self.args)
 
     def boundaries(self) -> list[tuple[sp.Expr, sp.Expr]]:
         n, p = self.args

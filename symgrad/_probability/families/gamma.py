@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
+import numpy as np
 import sympy as sp
 
 from symgrad._probability.families.family import INNER, Fresh, Measure, Parameter, WeakDerivative
@@ -11,6 +12,12 @@ from symgrad._symbolic.functions.registry import special
 from symgrad._symbolic.nodes import Draws, Expectation, IndefiniteIntegral, Law, Pair, PointMass, Sampler, Standard
 from symgrad._symbolic.reading import read
 from symgrad._symbolic.steps import Prose
+
+
+def _log_quantile(u: np.ndarray, shape: np.ndarray) -> np.ndarray:
+    """At a small shape the quantile underflows. But near 0 the CDF is x**shape/Γ(shape + 1), times 1 + O(x)."""
+    near_zero = (np.log(u) + special("gammaln")(shape + 1)) / shape
+    return np.where(near_zero < -50, near_zero, np.log(special("gammaincinv")(shape, u)))
 
 
 class Gamma(Measure):
@@ -59,7 +66,7 @@ class Gamma(Measure):
         return Standard(t / self.args[-1], Gamma.of(self._shape, 1).density(t), *self.support)
 
     def sampler(self, t: sp.Symbol) -> Sampler:
-        return Sampler(t / self.args[-1], lambda u, shape: special("gammaincinv")(shape, u), (self._shape,))
+        return Sampler(sp.exp(t) / self.args[-1], _log_quantile, (self._shape,))
 
     def convolved(self, count: sp.Expr) -> Law:
         return Gamma.of(count * self._shape, self.args[-1])

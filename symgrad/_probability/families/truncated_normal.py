@@ -1,5 +1,6 @@
 from typing import Any
 
+import numpy as np
 import sympy as sp
 
 from symgrad._probability.families.family import Measure, Parameter
@@ -59,7 +60,10 @@ class TruncatedNormal(Measure):
     def sampler(self, t: sp.Symbol) -> Sampler:
         from scipy.stats import truncnorm
 
-        return Sampler(self._parent.sampler(t).path, truncnorm.ppf, tuple(map(self._unit, self.support)))
+        def quantile(u: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+            return np.where(low == high, low, truncnorm.ppf(u, low, high))
+
+        return Sampler(self._parent.sampler(t).path, quantile, tuple(map(self._unit, self.support)))
 
     def tails(self, x: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
         low, high = self.support
