@@ -17,9 +17,12 @@ from symgrad._symbolic.typed import Typed, applied
 Wrt: TypeAlias = str | sp.Symbol | Sequence[str | sp.Symbol]  # what a gradient is taken with respect to
 
 _RELATIONS = {sp.Gt: ">", sp.Lt: "<", sp.Ge: ">=", sp.Le: "<=", sp.Eq: "==", sp.Ne: "!="}
+_UNCHANGED = (sp.log, sp.sin, sp.cos, sp.tan, sp.cot, sp.atan, sp.sinh, sp.cosh, sp.tanh, sp.erf, sp.erfc, sp.erfi)
+_AS_WORDS = ("exp", "sign", "gamma", "loggamma", "digamma", "factorial", "binomial", "besseli")
+# All of SymPy's functions that a user may hand over. A test holds each against SymPy's own values.
 _BUILDERS: dict[object, Callable[..., sp.Expr]] = {
-    **{function: function for function in fn.ENTRIES},
-    **{getattr(sp, name): word.build for name, word in fn.WORDS.items() if isinstance(getattr(sp, name, None), type)},
+    **{function: function for function in (*_UNCHANGED, sp.lowergamma)},
+    **{getattr(sp, name): fn.WORDS[name].build for name in _AS_WORDS},
     **{relation: partial(fn.comparison, spelling) for relation, spelling in _RELATIONS.items()},
     sp.Add: sp.Add,
     sp.Mul: sp.Mul,
@@ -85,13 +88,23 @@ def _rebuilt(node: sp.Basic, depth: int, extra: ExtraWords) -> Typed:
         return Typed(_NUMBERS[node])
     if isinstance(node, sp.Piecewise):
         return _piecewise([(inner(value), inner(test)) for value, test in node.args])
+    if isinstance(node, sp.log) and len(node.args) > 1:
+        return inner(sp.log(node.args[0]) / sp.log(node.args[1]))
     word = extra.get(type(node).__name__) if node.is_Function else None
     build = word.build if isinstance(word, fn.Word) else word or _BUILDERS.get(node.func)
     if build is None and isinstance(node, fn.RealFunction):
         build = node.func
-    if build is None:
+    if build is None or (isinstance(node, sp.KroneckerDelta) and len(node.args) > 2):
         raise InputError(f"{node} is not supported. Build real expressions from: {', '.join(fn.WORDS)}.")
-    return applied(build, [inner(arg) for arg in node.args])
+    operands = [inner(arg) for arg in node.args]
+    if isinstance(node, sp.polygamma) and not (node.args[0].is_Integer and node.args[0] >= 0):
+        raise InputError(f"{node} is not supported. The order of polygamma must be one of 0, 1, 2, ...")
+    if isinstance(node, sp.lowergamma | sp.uppergamma):
+        shape, end = operands
+        if not (shape.expr.is_number and shape.expr.is_positive):
+            raise InputError(f"{node} is not supported. Its first argument must be a positive number.")
+        operands[1] = Typed(end.expr, applied(fn.power, [end, shape]).parts)  # it is real only where end**shape is
+    return applied(build, operands)
 
 
 def _piecewise(branches: list[tuple[Typed, Typed]]) -> Typed:
