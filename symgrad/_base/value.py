@@ -5,13 +5,15 @@ import operator
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from decimal import Decimal
+from decimal import ROUND_HALF_EVEN, Decimal, localcontext
 from fractions import Fraction
 from numbers import Rational, Real
 from typing import Any
 
 import mpmath
 from mpmath import libmp
+
+from symgrad._base.arrays import shortest_forms
 
 _SPEC = re.compile(
     r"(?P<fill>.?[<>=^])?(?P<sign>[-+ ]?)z?(?P<alternate>#?)(?P<width>\d*)(?P<group>[,_]?)"
@@ -112,7 +114,10 @@ class Value:
         number = Decimal(mpmath.nstr(self.value, self.digits + 10)) if self.value else Decimal(0)
         places = int(parts["places"] or (6 if parts["kind"] else self.digits))
         sign = "-" if number < 0 else parts["sign"].strip("-")
-        body = _numeral(number.copy_abs(), self.digits, places, parts) if number else _zero(self.error, places, parts)
+        with localcontext(rounding=ROUND_HALF_EVEN):  # the user's own context may round otherwise
+            body = (
+                _numeral(number.copy_abs(), self.digits, places, parts) if number else _zero(self.error, places, parts)
+            )
         align = parts["fill"] or ("0=" if parts["width"].startswith("0") else ">")
         width = int(parts["width"] or 0)
         if align.endswith("="):
@@ -196,7 +201,8 @@ def _interval(number: object, bits: int) -> _Endpoints | None:
         middle, radius = number.value._mpf_, mpmath.mpmathify(number.error)._mpf_
         return libmp.mpf_sub(middle, radius, bits, "f"), libmp.mpf_add(middle, radius, bits, "c")
     if isinstance(number, Real | Decimal) and not isinstance(number, Rational | mpmath.mpf):
-        number = Fraction(str(number)) if math.isfinite(number) else mpmath.mpf(float(number))
+        with shortest_forms():
+            number = Fraction(str(number)) if math.isfinite(number) else mpmath.mpf(float(number))
     if isinstance(number, Rational):
         top, bottom = int(number.numerator), int(number.denominator)
         return libmp.from_rational(top, bottom, bits, "f"), libmp.from_rational(top, bottom, bits, "c")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from symgrad._base import limits
-from symgrad._base.arrays import as_array
+from symgrad._base.arrays import as_array, shortest_forms
 from symgrad._base.errors import InputError
 from symgrad._data import decimals
 from symgrad._data.numerals import NOT_FINITE, NUMBER
@@ -97,7 +97,7 @@ def split_columns(values: Any, role: str, label: str) -> list[tuple[str, np.ndar
         values = {series.name: series for series in values.get_columns()}
     if hasattr(values, "items") and getattr(values, "ndim", 2) == 2:
         return [(str(name), _one_dimension(column, f"Column {name!r}")) for name, column in values.items()]
-    array = as_array(values, role)
+    array = as_array(values, role, keep_mask=True)
     if array.dtype.names:
         return split_columns({name: array[name] for name in array.dtype.names}, role, label)
     if array.ndim == 2:
@@ -164,7 +164,8 @@ def _label_key(cell: str) -> str:
 def _as_text(values: Iterable[object]) -> list[str]:
     """A masked cell prints as "--", and is then refused like any other missing one."""
     plain = (int(x) if isinstance(x, bool | np.bool_) else x for x in values)
-    return [(x.decode(errors="replace") if isinstance(x, bytes) else str(x)).strip() for x in plain]
+    with shortest_forms():
+        return [(x.decode(errors="replace") if isinstance(x, bytes) else str(x)).strip() for x in plain]
 
 
 def _not_a_number(name: str, index: int, cell: str) -> InputError:
@@ -175,7 +176,7 @@ def _not_a_number(name: str, index: int, cell: str) -> InputError:
 
 
 def _one_dimension(values: object, label: str) -> np.ndarray:
-    array = as_array(values, label)
+    array = as_array(values, label, keep_mask=True)
     if array.ndim != 1:
         given = f"the shape {array.shape}" if array.ndim else f"{array.item()!r:.60}"
         raise InputError(f"{label} must be a column or a table of numbers; got {given}.")

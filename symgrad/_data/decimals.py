@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from symgrad._base import limits
+from symgrad._base.arrays import shortest_forms
 from symgrad._base.errors import InputError
 from symgrad._symbolic.numbers import exact
 
@@ -81,5 +82,6 @@ def widened(values: np.ndarray) -> np.ndarray:
         fits = rounded.astype(np.float32) == values[left]
         wide[left[fits]], left = rounded[fits], left[~fits]
     others, places = np.unique(values[~is_plain], return_inverse=True)
-    wide[~is_plain] = others.astype(str).astype(np.float64)[places]
+    with shortest_forms():
+        wide[~is_plain] = others.astype(str).astype(np.float64)[places]
     return wide

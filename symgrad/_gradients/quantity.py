@@ -116,13 +116,13 @@ class Quantity(Shown):
         progress: Callable[[int, int], object] | None = None,
         on_refusal: Callable[[SymgradError], object] | None = None,
     ) -> np.ndarray:
-        """The values over a grid, as a float64 array. The entries of `at` broadcast.
+        """The values over a grid, as a float64 array. The entries of `at` broadcast, and a mask carries over.
 
         Args:
             digits: How many significant digits must be right, up to 16. By default the values are right to double
                 precision. Where there is no formula, 10 digits or fewer are many times quicker.
             jobs: How many processes share the points that have to be evaluated one by one.
-            executor: Runs each point that has no formula, on a Dask cluster for example.
+            executor: Runs each point that has no formula, and may be a Dask client.
             progress: Is called with the number of points done and their total, as a long sweep goes on.
             on_refusal: Is called with the error of each point that is refused, which names the point. Its value is
                 then NaN, and the sweep goes on. Without it, the first such error is raised.

@@ -8,7 +8,7 @@ from numbers import Rational
 import sympy as sp
 
 from symgrad._base import limits
-from symgrad._base.arrays import as_array
+from symgrad._base.arrays import as_array, shortest_forms
 from symgrad._base.errors import InputError
 
 
@@ -24,7 +24,8 @@ def exact(value: object, name: str = "The value") -> sp.Rational:
         sign, mantissa, exponent, _ = value._mpf_
         if mantissa and abs(exponent) <= 4 * limits.NUMBER_DIGITS:
             return (-1) ** sign * sp.Integer(mantissa) * sp.Integer(2) ** exponent
-    top, slash, bottom = str(value).replace("−", "-").partition("/")
+    with shortest_forms():
+        top, slash, bottom = str(value).replace("−", "-").partition("/")
     try:
         fraction = _decimal(top, name) / (_decimal(bottom, name) if slash else 1)
     except (InvalidOperation, ZeroDivisionError):

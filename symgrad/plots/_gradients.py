@@ -40,7 +40,8 @@ def _heights(label: str, source: Quantity | ArrayLike, at: Mapping[Any, Any], si
     try:
         if isinstance(source, Quantity):
             return np.broadcast_to(source.sweep(at, digits=_DIGITS), size)
-        return np.broadcast_to(as_array(source, f"The curve {label!r}").astype(float), size)
+        heights = as_array(source, f"The curve {label!r}", keep_mask=True).astype(float)
+        return np.broadcast_to(np.ma.filled(heights, np.nan), size)
     except (TypeError, ValueError) as error:
         if isinstance(error, InputError):
             raise

@@ -57,7 +57,7 @@ def convert(draws: object, rounding: float | None, name: str = "The draws") -> O
     kind = str(getattr(draws, "dtype", "")).rpartition(".")[2]
     if np.ma.is_masked(draws):
         raise InputError("Some draws are masked, and leaving draws out biases a test. Pass them all, unmasked.")
-    array = as_array(draws, name)
+    array = as_array(draws, name, as_stored=True)
     try:
         if array.dtype == object:  # from a list
             array = np.array(array.tolist())

@@ -1,5 +1,6 @@
 """A Value formats, compares and computes like a number, without gaining or losing a digit."""
 
+import decimal
 from fractions import Fraction
 
 import mpmath
@@ -79,3 +80,26 @@ def test_arithmetic_carries_the_error():
 )
 def test_an_error_leaves_the_digits_that_it_cannot_move_by_half_a_unit(number, error, shown):
     assert str(with_error(number, error, 5, proven=False, method="quadrature")) == shown
+
+
+def test_the_decimal_context_changes_no_digit():
+    value = sg.Problem("Uniform(0, 1)", "2*x**2").expectation().evaluate()
+    with decimal.localcontext(prec=2, rounding=decimal.ROUND_DOWN, traps=[decimal.Inexact, decimal.Rounded]):
+        assert [format(value, spec) for spec in (".4f", ".3e", ".5g", ".1%")] == [
+            "0.6667",
+            "6.667e-01",
+            "0.66667",
+            "66.7%",
+        ]
+
+
+@pytest.mark.parametrize("legacy", ["1.13", "1.25"])
+def test_numpys_print_options_change_no_digit(legacy):
+    mean, long, short = sg.Problem("Normal(t, 1)", "x").expectation(), 0.1234567890123456, 1234567.8
+    with np.printoptions(legacy=legacy, precision=3):
+        assert float(mean.evaluate({"t": np.float64(long)}, digits=20)) == long
+        assert mean.sweep({"t": np.float32([short])}).tolist() == [short]
+        assert float(mean.evaluate({"t": 0}) + np.float64(long)) == long
+        for column, number in ((np.float32([short]), short), (np.array([np.float64(long)], dtype=object), long)):
+            model = sg.Regression([1], column, prior_variance=np.inf, noise_variance=1)
+            assert float(model.posterior(digits=20).mean[0]) == number

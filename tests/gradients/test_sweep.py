@@ -59,7 +59,8 @@ def test_a_local_dask_cluster():
     distributed = pytest.importorskip("distributed", reason="Dask is in the peers extra")
     options = {"n_workers": 2, "threads_per_worker": 2, "host": "127.0.0.1", "dashboard_address": None}
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
-        assert SOFTPLUS.sweep({"m": MEANS}, executor=client.get_executor()).tolist() == MEANS.tolist()
+        for executor in (client, client.get_executor()):
+            assert SOFTPLUS.sweep({"m": MEANS}, executor=executor).tolist() == MEANS.tolist()
 
 
 @pytest.fixture
@@ -170,3 +171,15 @@ def test_each_value_of_a_grid_is_that_of_its_point(measure, cost, grid, digits):
     for found, k in zip(mean.evaluate_grid({"k": grid}, digits=digits), grid, strict=True):
         alone = mean.evaluate({"k": k}, digits=digits)
         assert (str(found), found.proven, found.method) == (str(alone), alone.proven, alone.method)
+
+
+@pytest.mark.parametrize("cost", ["x**2", "x**2 + tanh(x)"])
+def test_a_masked_point_is_not_evaluated(cost):
+    mean = sg.Problem("Normal(0, s)", f"k*({cost})").expectation()
+    scales = np.ma.array([2.0, -1.0, np.nan, 3.0], mask=[False, True, True, False])
+    found = mean.sweep({"s": scales, "k": np.ma.masked_equal([[1], [5]], 5)}, digits=8)
+    assert found.round(6).tolist() == [[4, None, None, 9], [None] * 4]
+    assert mean.sweep({"s": np.ma.masked, "k": [1, 2]}).mask.all()
+    for refused in (lambda: mean.evaluate({"s": scales[1], "k": 1}), lambda: mean.sweep({"s": [scales], "k": 1})):
+        with pytest.raises(sg.InputError, match="mask"):
+            refused()

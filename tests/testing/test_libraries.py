@@ -205,3 +205,30 @@ def test_arviz_draws(rng):
         assert assert_chain(given, model).draws == 4000
     with pytest.raises(AssertionError, match="variance"):
         assert_chain(arviz.convert_to_inference_data({"slope": rng.normal(1, 1 / 3, (4, 1000))}), model)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_subset_of_arviz_draws(rng):
+    arviz, model = peer("arviz"), sg.Regression([1, 1, 2, 3], [2, 0, 1, 4], prior_variance=1, noise_variance=1)
+    chain = sg.Chain(model, step_size=0.03)
+    run = chain.sample(steps=4000, chains=4).draws[..., 0]
+
+    def subset(draws):
+        return arviz.extract(arviz.convert_to_inference_data({"slope": draws}), num_samples=6000, rng=1)
+
+    assert 5600 < assert_chain(subset(rng.normal(1, 1 / 4, run.shape)), model).draws <= 6000
+    assert assert_chain(subset(run), chain).draws > 5000
+    with pytest.raises(AssertionError, match="variance"):
+        assert_chain(subset(1 + 1.3 * (run - 1)), chain)
+    with pytest.raises(AssertionError, match="NaN"):
+        assert_chain(subset(np.where(run > 1.5, np.nan, run)), model)
+    with pytest.raises(sg.InputError, match="uneven"):
+        assert_chain(subset(run), chain, thin=1)
+
+
+def test_a_bfloat16_means_its_shortest_decimal(torch, jax):
+    mean, numbers = sg.Problem("Normal(t, 1)", "x").expectation(), [0.1, -0.3, 3.14, 1e-20, 0, 100.5]
+    in_jax = jax.numpy.array(numbers, dtype="bfloat16")
+    for array in (torch.tensor(numbers).bfloat16(), in_jax, np.asarray(in_jax)):
+        assert mean.sweep({"t": array}).tolist() == numbers
+        assert str(mean.evaluate({"t": array[0]})) == "0.100000000000000"

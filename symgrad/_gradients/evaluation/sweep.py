@@ -95,11 +95,11 @@ class Sweeper:
         self._batches: dict[bool, BatchIntegrals | None] = {}
 
     def run(self, at: Mapping[Any, Any], options: SweepOptions) -> np.ndarray:
-        shape, columns = self._grid(at)
-        size, report = math.prod(shape), options.progress or (lambda *_: None)
-        results, waiting, done = np.full(size, None if options.as_values else np.nan), np.ones(size, dtype=bool), 0
-        for start in range(0, size, _CHUNK):
-            rows = np.arange(start, min(start + _CHUNK, size))
+        shape, columns, mask = self._grid(at)
+        results = np.full(math.prod(shape), None if options.as_values else np.nan)
+        waiting = np.ones(results.size, dtype=bool) if mask is None else ~mask.ravel()
+        size, done, report = int(waiting.sum()), 0, options.progress or (lambda *_: None)
+        for rows in np.split(np.flatnonzero(waiting), range(_CHUNK, size, _CHUNK)) if size else ():
             for method in self._array_methods(options):
                 floats = np.full(rows.size, np.nan)
                 with exclusive("The sweep"), suppress(NoAnswer):  # a part that has no form for arrays
@@ -125,7 +125,7 @@ class Sweeper:
             elif options.on_refusal:
                 options.on_refusal(outcome)
             report(done + count, size)
-        return results.reshape(shape)
+        return results.reshape(shape) if mask is None else np.ma.masked_array(results.reshape(shape), mask)
 
     def _array_methods(self, options: SweepOptions) -> Iterator[Callable[..., np.ndarray]]:
         if options.float_digits > DOUBLE_DIGITS:
@@ -148,15 +148,15 @@ class Sweeper:
             for x in floats.tolist()
         ]
 
-    def _grid(self, at: Mapping[Any, Any]) -> tuple[tuple[int, ...], list[np.ndarray]]:
-        """The shape, and for each parameter its one value or a view of that shape."""
+    def _grid(self, at: Mapping[Any, Any]) -> tuple[tuple[int, ...], list[np.ndarray], np.ndarray | None]:
+        """The shape, for each parameter its one value or a view of that shape, and the mask if any array has one."""
         given = self.question.given(at)
         try:
             sizes = [len(value) for value in given.values() if isinstance(value, range)]
             arrays = (
                 []
                 if max(sizes, default=0) > limits.GRID_POINTS
-                else [as_array(v, f"The values of {name}") for name, v in given.items()]
+                else [as_array(v, f"The values of {name}", keep_mask=True) for name, v in given.items()]
             )
             shape = np.broadcast_shapes(*(array.shape for array in arrays))
         except InputError:
@@ -168,9 +168,11 @@ class Sweeper:
                 f"The grid has {size:,} points, past the limit of {limits.GRID_POINTS:,}. Sweep it in parts."
             )
         for name, array in zip(given, arrays, strict=True):
-            if array.dtype.kind == "f" and not np.isfinite(array).all():
+            if array.dtype.kind == "f" and not np.ma.filled(np.isfinite(array), True).all():
                 raise InputError(f"The values of {name} must be finite, but they hold NaN or an infinity.")
-        return shape, [array if array.ndim == 0 else np.broadcast_to(array, shape) for array in arrays]
+        masks = [np.broadcast_to(np.ma.getmaskarray(x), shape) for x in arrays if isinstance(x, np.ma.MaskedArray)]
+        columns = [x if x.ndim == 0 else np.broadcast_to(x, shape) for x in map(np.ma.getdata, arrays)]
+        return shape, columns, np.asarray(np.any(masks, axis=0)) if masks else None
 
     def _inputs(self, columns: list[np.ndarray]) -> list[Any]:
         return [_balls(column, name) for name, column in zip(self.question.parameters, columns, strict=True)]
@@ -239,7 +241,9 @@ class Sweeper:
     def _one_by_one(
         self, points: Iterator[dict[sp.Symbol, Any]], size: int, options: SweepOptions
     ) -> Iterator[tuple[int, Value | float | SymgradError]]:
-        executor = options.executor
+        executor: Any = options.executor
+        if hasattr(executor, "get_executor"):  # a Dask client, whose own futures are not Python's
+            executor = executor.get_executor()
         settings = options.digits, options.method, options.as_values, options.on_refusal is not None
         if size < 2 or (executor is None and options.jobs == 1):
             yield from enumerate(_at_point(self.closed, point, *settings) for point in points)

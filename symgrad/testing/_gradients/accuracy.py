@@ -123,7 +123,8 @@ def assert_accurate(
 
 def _columns(quantity: Quantity, at: Mapping[Any, Any] | None, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
     """Each parameter's one value, or its value at each point."""
-    arrays = {key.name: as_array(x, f"The values of {key}") for key, x in quantity.question.given(at).items()}
+    given = quantity.question.given(at)
+    arrays = {key.name: as_array(x, f"The values of {key}", as_stored=True) for key, x in given.items()}
     if not math.prod(shape):
         raise InputError("There are no values to test.")
     try:

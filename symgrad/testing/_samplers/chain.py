@@ -4,6 +4,7 @@ Each moment is compared by the method of batch means, and the comparisons share 
 """
 
 import math
+from dataclasses import replace
 from numbers import Real
 
 import numpy as np
@@ -77,7 +78,13 @@ def assert_chain(
     if steps is not None and not isinstance(target, Chain):
         raise InputError("A posterior has no steps. Leave them out, or pass the Chain that the code should be.")
     names = (target.model if isinstance(target, Chain) else target).names
-    given = _draws.convert(unlabelled(draws, names), rounding)
+    draws, is_even = unlabelled(draws, names)
+    if not is_even and (thin is not None or steps is not None):
+        raise InputError(
+            "The draws are an uneven subset of their chains, as arviz.extract takes with num_samples, so thin= and "
+            "steps= do not describe them. Pass all the draws, or leave those out."
+        )
+    given = _draws.convert(draws, rounding)
     x = _shaped(given.values, len(names))
     if burn_in is not None:
         dropped = limits.whole_number("The burn-in", burn_in, 0, limits.STEPS)
@@ -107,6 +114,10 @@ def assert_chain(
         _require_independent(settled, target, exact, alpha)
     _require_enough(kept, exact, level)
     found = batch_means.compare(kept, given.rounding, exact, level)
+    if not is_even:  # some of the draws are several steps apart, so their jumps may be of any greater length
+        found = [
+            replace(test, may_be_thinning=True) if test.kind == "jump" and test.side > 0 else test for test in found
+        ]
     count = kept.shape[0] * kept.shape[1]
     failed = _failures(found, exact, thin)
     if diverged or failed:
