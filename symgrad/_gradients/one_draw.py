@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, cached_property, lru_cache
 from math import prod
 from typing import Any
@@ -13,6 +14,7 @@ import sympy as sp
 from symgrad._balls.lambdify import lambdified
 from symgrad._balls.precision import exclusive
 from symgrad._base.errors import InputError, NoAnswer, Undefined
+from symgrad._gradients.evaluation import finiteness
 from symgrad._gradients.moments import EstimatorMoments
 from symgrad._gradients.objective import FreshSymbols, Point
 from symgrad._gradients.quantity import Quantity
@@ -25,6 +27,9 @@ from symgrad._symbolic.nodes import GROUP, IndefiniteIntegral, Mean, Plate, expe
 
 _WRITTEN_COPIES = 2000  # a lambdified function has a term for each
 _PILOT = 100_000  # draws for a baseline that has no exact value
+
+
+_MASS_DIGITS = 6  # an error below that would not show in any sample
 
 
 class OneDraw:
@@ -132,6 +137,8 @@ class OneDraw:
     def sample(self, at: Mapping[Any, Any] | None, size: int, rng: np.random.Generator) -> np.ndarray:
         with exclusive("Reading the point"):
             point = self.question.point(at)
+            with suppress(NoAnswer):  # sampling is there for the programs that are past exact methods
+                finiteness.check_masses(self.question, point, _MASS_DIGITS)
         for definition, quantity in self.constants:
             point[definition.name] = self._constant_at(definition, quantity, at, point, rng)
         expr, draws = self.program.stated(sp.Tuple(*self.exprs))

@@ -20,7 +20,7 @@ from symgrad._gradients.moments import E, Var
 from symgrad._gradients.objective import FreshSymbols, Objective, Point
 from symgrad._gradients.requirements import domain_conditions
 from symgrad._gradients.sample_gradient import SampleGradient
-from symgrad._gradients.total_mass import has_mass_one_for_all_parents, mass_identities
+from symgrad._gradients.total_mass import MassCheck, mass_checks
 from symgrad._integrate.closed_form.pieces import inside
 from symgrad._probability.plan import Definition, Plan
 from symgrad._probability.program import Program, components, put
@@ -54,8 +54,7 @@ class Question:
         requirements: What the parameters must satisfy for the question to make sense.
         shortcut: A simpler plan that a theorem shows to be equal.
         cause: Why the value may differ from zero, for a bias.
-        identities: What must be zero for the measure to be one.
-        is_spot_checked: Set if those cover only some values of a measure's parents, so that nothing is proven.
+        identities: What must hold for each density that the user typed to have mass 1.
         typed_parts: Expectations of the parts of an estimator's own text that must be real, whatever their size.
         constants: The names of the constants that the text uses, which cannot be given values.
         is_ratio: Set where the plan's last definition divides by a root of the one before, a variance.
@@ -72,8 +71,7 @@ class Question:
     explanation: tuple[ExplanationBlock, ...] = ()
     shortcut: Plan | None = None
     cause: str = ""
-    identities: tuple[Definition, ...] = ()
-    is_spot_checked: bool = False
+    identities: tuple[MassCheck, ...] = ()
     typed_parts: tuple[sp.Expr, ...] = ()
     constants: frozenset[str] = frozenset()
     is_ratio: bool = False
@@ -144,8 +142,7 @@ def _question(objective: Objective, plan: Plan, subject: str, title: Prose, *the
         title,
         symbols,
         requirements,
-        identities=mass_identities(objective, thetas),
-        is_spot_checked=not all(has_mass_one_for_all_parents(objective, x) for x in objective.measures),
+        identities=mass_checks(objective, thetas),
         constants=named_constants(*source.texts if source else ()),
     )
 
@@ -295,9 +292,11 @@ def _per_sample(
         within += [c for c in measure.requirements() if c.expr.free_symbols & program.variables]
     question = _question(objective, Plan((definition,)), definition.subject, title)
     requirements = (*question.requirements, *objective.interior, *within)
+    drawn = Objective(sp.S.Zero, measures)  # the point gives the values of their other parents
     return replace(
         question,
-        objective=Objective(sp.S.Zero, measures),
+        objective=drawn,
+        identities=mass_checks(drawn, ()),
         symbols=user_symbols(held, objective.source.user_symbols if objective.source else ()),
         requirements=tuple(c for c in requirements if c.expr.free_symbols <= held),
         explanation=explanation,

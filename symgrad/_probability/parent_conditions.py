@@ -9,6 +9,7 @@ from itertools import count
 
 import sympy as sp
 
+from symgrad._balls.identities import normal_form
 from symgrad._balls.signs import known_sign
 from symgrad._base.errors import InputError
 from symgrad._probability.program import Program, one_copy, put
@@ -103,8 +104,26 @@ class _Elimination:
         elif relation == "whole" and law.discrete and u.is_polynomial(x):
             for coefficient in sp.Poly(u, x).coeffs():
                 yield from self.conditions(coefficient, relation, mass)
-        else:
+        elif not self._on_every_branch(u, relation, mass):
             raise _Intractable
+
+    def _on_every_branch(self, u: sp.Expr, relation: Relation, mass: sp.Expr) -> bool:
+        """Whether it holds by an identity, or whichever branch a jump or a table takes.
+
+        A branch may have no mass, so one that fails shows nothing.
+        """
+        if relation == "==" and normal_form(u) == 0:
+            return True
+        node = next((node for node in fn.eager_parts(u) if isinstance(node, fn.Kink | fn.pick)), None)
+        if node is None:
+            return False
+        if isinstance(node, fn.pick):
+            tables = [t for t in u.atoms(fn.pick) if t.args[0] == node.args[0] and len(t.args) == len(node.args)]
+            choices = [{table: table.args[k] for table in tables} for k in range(1, len(node.args))]
+        else:
+            kinks = [kink for kink in u.atoms(fn.Kink) if kink.switch == node.switch]
+            choices = [{kink: kink.branch(side) for kink in kinks} for side in (-1, 0, 1)]
+        return not any(any(self.conditions(u.xreplace(choice), relation, mass)) for choice in choices)
 
     def _within_bounds(self, u: sp.Expr, relation: Relation) -> bool:
         """Whether the bounds of one function settle it, as they do for 1 − sigmoid(...), whatever its argument."""

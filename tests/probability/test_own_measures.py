@@ -81,10 +81,64 @@ def test_a_draw_moves_with_a_jump_of_its_density(measure, k, slope):
     assert float(mean.evaluate({"k": k}, 12)) == pytest.approx(slope, rel=1e-11)
 
 
-@pytest.mark.parametrize(("normaliser", "proven"), [("log(z)", True), ("log(z) + step(z - 50)", False)])
-def test_a_mass_that_was_checked_at_only_some_values_of_a_parent_proves_nothing(normaliser, proven):
-    problem = sg.Problem({"z": "Gamma(3, rate=1)", "y": f"Density({normaliser} - z*x, low=0)"}, "z")
-    assert problem.expectation().evaluate().proven == proven
+FOUR_ROWS = "Mass(log([[0.5, 0.5], [0.4, 0.9], [0.3, 0.7], [0.2, 0.8]][s][x]), high=1)"
+COIN, NORMAL, GAMMA = "Bernoulli(0.5)", "Normal(0, 1)", "Gamma(3, rate=1)"
+
+
+@pytest.mark.parametrize(
+    ("parents", "law", "place"),
+    [
+        ({"s": "Categorical(probs=[0.25, 0.25, 0.25, 0.25])"}, FOUR_ROWS, "s = 1 is off by 3/10"),
+        ({"b[3]": COIN, "s": "sum(b)"}, FOUR_ROWS, "= 1 is off by 3/10"),
+        (
+            {"a": COIN, "b": COIN},
+            "Mass(log([[[0.5, 0.5], [0.4, 0.9]], [[0.3, 0.7], [0.2, 0.8]]][a][b][x]), high=1)",
+            "a = 0 and b = 1",
+        ),
+        ({"s": COIN}, "Mass(log([[0.4, 0.5], [0.5, 0.6]][s][x]), high=1)", "s = 0"),  # right on average
+        ({"h0, h1": "Categorical(probs=[0.5, 0.5])"}, "Mass(log(h0/2 + h1*[0.4, 0.9][x]), high=1)", "off by 3/10"),
+        ({"z": NORMAL}, "Mass(log(where(z > 3, [0.4, 0.9][x], 0.5)), high=1)", "some values of z"),
+        ({"z": GAMMA}, "Density(log(z) + step(z - 50) - z*x, low=0)", "some values of z"),
+        ({"n": "Poisson(2)"}, "Mass(-log(n + 1 + (n == 5)), high=n)", "some values of n"),
+        ({"s": COIN}, "Categorical(probs=[[0.5, 0.4][s], [0.5, 0.9][s]])", "add up to 1"),
+        ({"z": NORMAL}, "Categorical(probs=[where(z > 3, 0.2, 0.5), where(z > 3, 0.9, 0.5)])", "add up to 1"),
+    ],
+)
+def test_a_law_that_is_no_measure_at_one_value_of_its_parents_is_refused(parents, law, place):
+    with pytest.raises(sg.InputError, match=place):
+        sg.Problem(parents | {"y": law}, "y").expectation().evaluate()
+
+
+@pytest.mark.parametrize(
+    ("parents", "law", "cost", "mean"),
+    [
+        ({"s": "Categorical(probs=[0.5, 0, 0.25, 0.25])"}, FOUR_ROWS, "y", 5 / 8),  # the bad row has no mass
+        ({"z": NORMAL}, "Mass(log(where(z > 0, [0.4, 0.6][x], 0.5)), high=1)", "y", 0.55),
+        ({"z": NORMAL}, "Categorical(probs=[where(z > 0, 0.2, 0.5), where(z > 0, 0.8, 0.5)])", "y", 0.65),
+        ({"z": GAMMA}, "Density(log(z) - z*x, low=0)", "y", 1 / 2),
+        ({"z": GAMMA}, "Mass(x*log(z) - z - log(factorial(x)))", "y", 3),
+        ({"z": GAMMA}, "Density(log(z) - z*x - 2*softplus(-z*x))", "z", 3),  # a Logistic, which has no rule
+    ],
+)
+def test_a_law_that_is_a_measure_at_every_value_of_its_parents_is_answered(parents, law, cost, mean):
+    value = sg.Problem(parents | {"y": law}, cost).expectation().evaluate()
+    assert float(value) == pytest.approx(mean, rel=1e-14) and value.proven
+
+
+def test_a_bad_row_matters_just_where_it_has_mass():
+    problem = sg.Problem({"s": "Bernoulli(k)", "y": "Mass(log([[0.5, 0.5], [0.4, 0.9]][s][x]), high=1)"}, "y")
+    mean = problem.expectation()
+    assert mean.formula is None and float(mean.evaluate({"k": 0})) == 0.5
+    for route in (mean.evaluate, mean.sweep, problem.estimator("score", wrt="k").sample):
+        with pytest.raises(sg.InputError, match=r"at s = 1 is off by 0\.3"):
+            route({"k": 0.5})
+
+
+def test_a_mass_that_leaves_1_as_the_parameter_moves_has_no_gradient():
+    problem = sg.Problem({"z": NORMAL, "y": "Mass(log((1 + tanh(k*z))/2), high=1)"}, "y")
+    assert float(problem.expectation().evaluate({"k": 0}, 8)) == 0.5
+    with pytest.raises(sg.InputError, match="derivative of the mass of y"):
+        problem.gradient("k").evaluate({"k": 0}, 8)
 
 
 def test_a_constant_whose_derivative_is_zero(agree):

@@ -153,8 +153,6 @@ def _conditions(closed: ClosedForm) -> Iterator[Prose]:
         yield Prose("This holds for {}.", Prose.listing(parts))
     if found := probe.trouble(closed):
         yield at(found[0], Prose("{}", found[1]))
-    elif closed.formula is not None and not all(closed.guards):
-        yield Prose("It presumes that the expectations in its definition exist, which is checked at each point.")
 
 
 def derivation(closed: ClosedForm, check: tuple[Point, list[Value]] | None) -> Section:

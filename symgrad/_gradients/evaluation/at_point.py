@@ -42,7 +42,8 @@ def check_method(method: str) -> None:
 
 def admits_proof(question: Question) -> bool:
     """False if the problem itself rests on an estimate, so that not even its formula gives proven digits."""
-    return not (fn.is_estimated(sp.Tuple(*question.objective.draws.values())) or question.is_spot_checked)
+    has_estimated_mass = any(check.is_estimated for check in question.identities)
+    return not (has_estimated_mass or fn.is_estimated(sp.Tuple(*question.objective.draws.values())))
 
 
 def evaluate(closed: ClosedForm, point: Point, digits: int, method: str) -> Value:

@@ -11,23 +11,23 @@ from flint import arb
 from symgrad._balls.compiled import BallFunction, ball
 from symgrad._balls.precision import refine
 from symgrad._balls.signs import known_sign
-from symgrad._base.errors import InputError, NoAnswer, OutOfTime
-from symgrad._gradients.evaluation import domains
+from symgrad._base.errors import NoAnswer, OutOfTime
+from symgrad._gradients.evaluation import domains, integrability
+from symgrad._gradients.leibniz import Marker, exposed
 from symgrad._gradients.objective import Point
 from symgrad._gradients.question import Question, holds
 from symgrad._gradients.requirements import pruned
+from symgrad._gradients.total_mass import MassCheck, is_zero
 from symgrad._integrate.closed_form.assumptions import DerivationContext
 from symgrad._integrate.closed_form.cases import Case, close, piecewise
 from symgrad._integrate.closed_form.work import ORDINARY_WORK, DerivationTooLong, work_limit
 from symgrad._integrate.convergence import existence
+from symgrad._integrate.convergence.ranges import parameter_box
+from symgrad._integrate.convergence.sufficient_conditions import Sufficient
+from symgrad._integrate.convergence.verdict import FINITE
 from symgrad._probability.plan import Definition, Plan
 from symgrad._symbolic.conditions import Condition
-from symgrad._symbolic.functions import substitute
-from symgrad._symbolic.nodes import expectations
-from symgrad._symbolic.quoting import quoted
-
-# Values at which a formula's presumptions are tried. They rise with each parameter, so that no two are equal.
-_TRIAL_VALUES = (sp.Rational(3, 11), sp.Rational(17, 7), sp.Rational(-9, 7))
+from symgrad._symbolic.functions import delta
 
 
 def chosen(cases: list[Case] | None, point: Point) -> Case | None:
@@ -44,13 +44,8 @@ class ClosedForm:
         self._programs: dict[sp.Expr, BallFunction] = {}
 
     def _derived(self) -> list[Case] | None:
-        for identity in self.question.identities:
-            for case in close(Plan((identity,)), self.setting) or ():
-                if case.formula != 0 and case.formula.is_rational_function() and not case.when:
-                    raise InputError(
-                        f"The density is not normalised: {identity.subject} is off by {quoted(case.formula)}. "
-                        "Mend the log-density, or pass normalize=True."
-                    )
+        for check in self.question.identities:
+            check.refuse_if_never_met(self.setting)
         shortcut = self.question.shortcut
         return close(self.question.plan, self.setting) or (close(shortcut, self.setting) if shortcut else None)
 
@@ -74,33 +69,46 @@ class ClosedForm:
 
     @cached_property
     def cases(self) -> list[Case] | None:
-        """The cases that are shown. There are none if they are known to fail where no condition can say so."""
+        """The cases that are shown. There are none unless conditions can say where all that they rest on exists."""
         cases = self._at_any_cost
-        if any(demand.is_impossible for demand in domains.demands(self.question)):
-            return None
-        if not cases or all(self.guards):
-            return cases
-        count = len(self.question.parameters)
-        rising = [[value * (1 + sp.Rational(i, 13 * count)) for i in range(count)] for value in _TRIAL_VALUES]
-        mixed = [[-value if i == k else value for i, value in enumerate(rising[1])] for k in range(min(count, 4))]
-        points = self.question.valid_points(*rising, *mixed) if count else [{}]
-        stated = (p for p in points if chosen(cases, p) and all(chosen(guard, p) for guard in self.guards if guard))
-        return None if any(map(self._lacks_a_presumption, stated)) else cases
+        return None if not cases or self._region_of_existence is None else cases
 
-    def _lacks_a_presumption(self, point: Point) -> bool:
-        """Whether something that has no guard of its own is proved not to exist at the point."""
-        constants = self.question.plan.constants
+    @cached_property
+    def _region_of_existence(self) -> list[Condition | sp.Basic] | None:
+        """Conditions under which the needs exist, the problem is real and each density has mass 1."""
+        question, region = self.question, list[Condition | sp.Basic]()
+        if any(demand.is_impossible for demand in domains.demands(question)):
+            return None
+        presumed = (*self._needs, *domains.demands(question), *question.identities)
+        for presumption, guard in zip(presumed, self.guards, strict=True):
+            if (conditions := _region(guard) if guard else self._without_a_guard(presumption)) is None:
+                return None
+            region += conditions
+        return region
+
+    def _without_a_guard(self, presumption: Definition | domains.Demand | MassCheck) -> Sufficient:
+        """Sufficient conditions where no closed form gives any. A demand without parameters is decided outright."""
         try:
-            open_demands = (demand for demand in domains.demands(self.question) if demand.conditions is None)
-            verdicts = [existence.of_realness(substitute(demand.node, point)) for demand in open_demands]
-            for need, guard in zip(self._needs, self.guards, strict=False):
-                if not guard and need.theta is None:
-                    verdicts += [existence.of(node, constants) for node in expectations(substitute(need.tree, point))]
-        except NoAnswer as refusal:
-            if isinstance(refusal, OutOfTime):
-                raise
-            return False
-        return any(verdict.kind not in ("finite", "unknown") for verdict in verdicts)
+            if isinstance(presumption, Definition):
+                return self._for_existence(presumption)
+            if isinstance(presumption, MassCheck) or presumption.node.free_symbols:
+                return None
+            return [] if existence.of_realness(presumption.node) == FINITE else None
+        except OutOfTime:
+            raise
+        except NoAnswer:
+            return None
+
+    def _for_existence(self, need: Definition) -> Sufficient:
+        question = self.question
+        if need.name.func == Marker and need.tree.has(delta):
+            return []  # across such a jump a formula comes by differentiating the mean's, whose borders it leaves out
+        if need.differentiates is not None and (
+            isinstance(need.tree, sp.Derivative) or exposed(question.objective, need.theta).singular_edges(need.theta)
+        ):
+            return None  # a bound on the differentiated integrand would not show a jump at a pole
+        box = parameter_box(question.requirements)
+        return integrability.for_existence(need.tree, question.plan.constants, box, self.setting)
 
     @cached_property
     def _needs(self) -> list[Definition]:
@@ -110,7 +118,7 @@ class ClosedForm:
         )
 
     def _guards(self, work: float) -> Iterator[list[Case] | None]:
-        """One for each of the `_needs` in order, then for each demand of the domain, and for each identity."""
+        """One for each of the `_needs` in order, then for each demand of the domain, and for each check of a mass."""
 
         def closed(*definitions: Definition) -> list[Case] | None:
             with suppress(DerivationTooLong), work_limit(work):
@@ -120,8 +128,11 @@ class ClosedForm:
         yield from (closed(*self._constants(need), need) for need in self._needs)
         for demand in domains.demands(self.question):
             yield None if demand.conditions is None else [Case((), demand.conditions, ())]
-        for identity in self.question.identities:
-            yield [case for case in closed(identity) or () if case.formula == 0]
+        for check in self.question.identities:
+            if check.conditions is not None:
+                yield [Case((), check.conditions, ())]
+            else:
+                yield [case for case in closed(check.excess) or () if is_zero(case.formula)]
 
     @cached_property
     def guards(self) -> list[list[Case] | None]:
@@ -159,7 +170,7 @@ class ClosedForm:
     def conditions(self) -> list[sp.Basic]:
         """Where the formula holds, beyond the problem's own requirements. Without one, where the problem is real."""
         if self.cases:
-            found = [c for cases in (self.cases, *self.guards) if cases for c in _region(cases)]
+            found = [*_region(self.cases), *(self._region_of_existence or ())]
         else:
             found = [c for demand in domains.demands(self.question) if demand.is_exact for c in demand.conditions or ()]
         simple = pruned((c for c in found if isinstance(c, Condition)), self.setting.facts)

@@ -54,8 +54,8 @@ def with_quotients(
 
 def _expectation(question: Question) -> Question:
     mean = next(need for need in question.plan.needs if need.theta is None)
-    identities = tuple(identity for identity in question.identities if identity.theta is None)
-    return replace(question, plan=Plan((mean,)), subject=mean.subject, shortcut=None, identities=identities)
+    checks = tuple(check for check in question.identities if check.excess.theta is None)
+    return replace(question, plan=Plan((mean,)), subject=mean.subject, shortcut=None, identities=checks)
 
 
 class _Quotients:

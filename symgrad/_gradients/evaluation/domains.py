@@ -1,10 +1,9 @@
 """Where a problem is real: what each part of its text, as it was typed, asks of the parameters.
 
 A part must be real wherever the measure has mass. Its ranges may prove that for all parameters, or a rule may state
-it as conditions on them. Whatever those leave open is decided at each point.
+it as conditions on them, exact or merely sufficient. Whatever those leave open is decided at each point.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -14,12 +13,12 @@ from symgrad._base.errors import InputError
 from symgrad._gradients.objective import Objective, Point
 from symgrad._gradients.question import Question, holds
 from symgrad._integrate.convergence import existence
-from symgrad._integrate.convergence.ranges import LINE, Bound, Box, Range, box_of, range_over
+from symgrad._integrate.convergence.ranges import Box, parameter_box
+from symgrad._integrate.convergence.sufficient_conditions import SufficientConditions
 from symgrad._probability.families import Mass
 from symgrad._probability.parent_conditions import for_every_draw
 from symgrad._symbolic.conditions import Condition, domain_of
 from symgrad._symbolic.nodes import Expectation
-from symgrad._symbolic.sums_of_products import gathered
 
 _NEVER = (Condition(sp.S.NegativeOne),)
 
@@ -60,54 +59,33 @@ def _demands(objective: Objective, further: tuple[sp.Expr, ...]) -> tuple[Demand
         if part.free_symbols & objective.program.names:  # the others are among the requirements
             node = objective.expectation(part)
             if not existence.is_evidently_real(node, box):
-                found.append(Demand(node, *_stated(part, objective, box)))
+                found.append(_by_exact_rule(node, part, objective) or _by_ranges(node, box))
     for condition in objective.random_requirements:
         part = sp.log(condition.expr) if condition.relation == ">" else sp.sqrt(condition.expr)
-        found.append(Demand(objective.expectation(part), None, why=condition.why))
-    nodes = (node for node in further if isinstance(node, Expectation))
-    return (*found, *(Demand(node, None) for node in nodes if not existence.is_evidently_real(node, box)))
+        found.append(_by_ranges(objective.expectation(part), box, condition.why))
+    found += [_by_ranges(node, box) for node in further if isinstance(node, Expectation)]
+    return tuple(demand for demand in found if demand.conditions != ())
 
 
-def _stated(part: sp.Expr, objective: Objective, box: Box) -> tuple[tuple[Condition, ...] | None, bool]:
-    """Conditions for the outermost operation of a part, and whether they are exact. Inner parts have their own."""
+def _by_exact_rule(node: Expectation, part: sp.Expr, objective: Objective) -> Demand | None:
+    """The demand of a part's outermost operation, by quantifier elimination. Inner parts have their own."""
     needs, program = domain_of(part), objective.program
     if needs is None or needs.relation == "!=":
-        return None, False
+        return None
     laws = [program.measures.get(x) for x in part.free_symbols & program.names]
     may_be_whole = part.is_Pow and not part.exp.is_number
     if may_be_whole and part.base.is_Symbol and not part.exp.free_symbols & program.names:
         law = program.measures.get(part.base)
         if law is not None and law.discrete and law.support[0] == 0:
-            return (Condition(part.exp, ">="),), True
+            return Demand(node, (Condition(part.exp, ">="),), True)
     is_exact = not may_be_whole and not any(isinstance(law, Mass) for law in laws)
     try:
-        if (conditions := for_every_draw(needs, program)) is not None:
-            return tuple(conditions), is_exact
+        conditions = for_every_draw(needs, program)
     except InputError:
-        return (_NEVER, True) if is_exact else (None, False)
-    return _term_by_term(needs.expr, objective, box), False
+        return Demand(node, _NEVER, True) if is_exact else None
+    return None if conditions is None else Demand(node, tuple(conditions), is_exact)
 
 
-def _term_by_term(total: sp.Expr, objective: Objective, box: Box) -> tuple[Condition, ...] | None:
-    """A sum is positive if each of its terms is a positive weight times a part that is, as in a mixture."""
-    box = box_of(objective.draws, box)
-    terms = [term.as_independent(*objective.program.names, as_Add=False) for term in sp.Add.make_args(total)]
-    signs = [range_over(rest, box).signs for _, rest in terms]
-    if any(-1 in each for each in signs) or {1} not in signs:
-        return None
-    totals = gathered((rest, weight) for weight, rest in terms).values()
-    weights = [sp.Mul(*(f for f in sp.Mul.make_args(sp.factor_terms(w)) if not f.is_positive)) for w in totals]
-    return None if any(w.is_negative for w in weights) else tuple(Condition(w) for w in weights if not w.is_positive)
-
-
-def parameter_box(requirements: Iterable[Condition]) -> Box:
-    """The range of each parameter that a requirement bounds on its own, as σ > 0 and 1 − p ≥ 0 do."""
-    box: dict[sp.Expr, Range] = {}
-    for condition in requirements:
-        if condition.relation in (">", ">=") and len(held := condition.expr.free_symbols) == 1:
-            (name,) = held
-            slope, offset = condition.expr.diff(name), condition.expr.xreplace({name: sp.S.Zero})
-            if slope.is_Rational and slope != 0 and condition.expr == slope * name + offset:
-                end = Bound(-offset / slope, condition.relation == ">")
-                box[name] = box.get(name, LINE)._replace(**{"low" if slope > 0 else "high": end})
-    return box
+def _by_ranges(node: Expectation, box: Box, why: str = "") -> Demand:
+    conditions = SufficientConditions(node.draws, box).for_realness(node.integrand)
+    return Demand(node, None if conditions is None else tuple(conditions), why=why)

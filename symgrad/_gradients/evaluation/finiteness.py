@@ -15,6 +15,7 @@ from symgrad._gradients.evaluation.closed_form import ClosedForm
 from symgrad._gradients.evaluation.enclosing import by_integration
 from symgrad._gradients.objective import Point
 from symgrad._gradients.question import Question, holds
+from symgrad._gradients.total_mass import MassCheck
 from symgrad._integrate.convergence import existence
 from symgrad._integrate.convergence.removable import with_values
 from symgrad._integrate.convergence.sifting import sift
@@ -25,6 +26,8 @@ from symgrad._render import text
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, expectations
 from symgrad._symbolic.steps import Prose
+
+_MEAN_SQUARE_DIGITS = 10  # it may be an integral over several variables, which cubature gives to few more
 
 
 def at_point(plan: Plan, point: Point) -> Plan:
@@ -70,32 +73,49 @@ def check_problem(question: Question, point: Point, digits: int) -> None:
             if demand.why and verdict.kind != "unknown":
                 raise InputError(f"The program is not valid: {demand.why}.")
             raise refusal(verdict, question.subject)
-    for identity in question.identities:
+    check_masses(question, point, digits)
+
+
+def check_masses(question: Question, point: Point, digits: int) -> None:
+    """Refuses a density that the user typed, if its mass is not 1 or cannot be checked."""
+    for check in question.identities:
+        if check.conditions is not None and all(holds(condition, point) for condition in check.conditions):
+            continue
         try:
-            _check_identity(identity, point, digits)
-        except NoAnswer as doubt:  # a derivative of the mass says nothing where Leibniz's rule does not apply
-            if identity.theta is None or isinstance(doubt, OutOfTime):
+            chance = _enclosed(replace(check.excess, tree=check.chance), point, 3)
+            if chance is None or not chance.is_zero():
+                _check_mass(check, point, min(digits, _MEAN_SQUARE_DIGITS) if check.is_mean_square else digits)
+        except OutOfTime:
+            raise
+        except NoAnswer:
+            if check.excess.theta is not None:  # a derivative says nothing where Leibniz's rule does not apply
+                continue
+            if not check.is_mean_square:
                 raise
+            raise NoAnswer(
+                f"It cannot be ruled out that {check.excess.subject} is not 1: it has no closed form, and could not "
+                "be integrated over the parents. Ask for fewer digits, or use one of the named families."
+            ) from None
 
 
-def _check_identity(identity: Definition, point: Point, digits: int) -> None:
-    bound = {x for node in expectations(identity.tree) for x in node.bound_symbols}  # a per-sample point holds them
-    plan = at_point(Plan((identity,)), {name: value for name, value in point.items() if name not in bound})
-    infinite = _infinity(plan, identity.subject)
-    if infinite and identity.theta is not None:
-        return
-    bits = precision.bits_for(digits)
-    gap = arb.nan() if infinite else by_integration(plan, bits, selection.integrate, zero=True).ball
-    if infinite or (gap.is_finite() and not gap.contains(0)):
-        off = "infinite" if infinite else f"off by {mpmath.nstr(precision.to_mpf(gap), 6)}"
-        raise InputError(
-            f"The density is not normalised: {identity.subject} is {off}. Mend the log-density"
-            + ("." if infinite else ", or pass normalize=True.")
-        )
-    if not gap.abs_upper() * 10**digits < 1:
-        raise NoAnswer(
-            f"The density could not be checked to {digits} digits: {identity.subject} is in doubt. Ask for fewer."
-        )
+def _check_mass(check: MassCheck, point: Point, digits: int) -> None:
+    gap, subject = _enclosed(check.excess, point, digits), check.excess.subject
+    if gap is None:
+        if check.excess.theta is None:
+            raise InputError(f"The density is not normalised: {subject} is infinite. Mend the log-density.")
+    elif gap.is_finite() and not gap.contains(0):
+        raise check.refusal(mpmath.nstr(precision.to_mpf(gap), 6))
+    elif not gap.abs_upper() * 10**digits < 1:
+        raise NoAnswer(f"The density could not be checked to {digits} digits: {subject} is in doubt. Ask for fewer.")
+
+
+def _enclosed(definition: Definition, point: Point, digits: int) -> arb | None:
+    """A ball around a value that is expected to be 0, or None if it is infinite."""
+    bound = {x for node in expectations(definition.tree) for x in node.bound_symbols}  # a per-sample point holds them
+    plan = at_point(Plan((definition,)), {name: value for name, value in point.items() if name not in bound})
+    if _infinity(plan, definition.subject):
+        return None
+    return by_integration(plan, precision.bits_for(digits), selection.integrate, zero=True).ball
 
 
 def check_needs(question: Question, plan: Plan, point: Point) -> None:

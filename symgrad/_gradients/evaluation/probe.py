@@ -16,7 +16,7 @@ _MOST_VARIABLES = 4  # a longer program is left to the user's own point, as the 
 def trouble(closed: ClosedForm) -> tuple[Point, str] | None:
     """A simple point, and a sentence on why the quantity is infinite or undefined there, if it is."""
     question = closed.question
-    if (closed.formula is not None and all(closed.guards)) or len(question.objective.measures) > _MOST_VARIABLES:
+    if closed.formula is not None or len(question.objective.measures) > _MOST_VARIABLES:
         return None
     if question.first_derivative and isinstance(question.plan.definitions[-1].tree, sp.Derivative):
         return trouble(ClosedForm(question.first_derivative))  # the second is no integral of its own

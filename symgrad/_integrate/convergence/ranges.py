@@ -12,6 +12,7 @@ import sympy as sp
 from symgrad._balls.signs import UndecidedSign, known_sign, sign_of
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._symbolic import functions as fn
+from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Copies, Law, Mean, Pair, PointMass
 
 _LONGEST_END = 60  # operations in an end, past which a range is not worth carrying
@@ -131,6 +132,19 @@ def box_of(draws: Mapping[sp.Basic, Law], parameters: Box | None = None) -> dict
             low, high = (range_over(sp.S(end), box)[side] for side, end in enumerate(law.support))
             ends = (Bound(end.value, end.strict or not law.discrete) for end in (low, high))
             box |= dict.fromkeys(bound.free_symbols, Range(*ends))
+    return box
+
+
+def parameter_box(requirements: Iterable[Condition]) -> Box:
+    """The range of each parameter that a requirement bounds on its own, as σ > 0 and 1 − p ≥ 0 do."""
+    box: dict[sp.Expr, Range] = {}
+    for condition in requirements:
+        if condition.relation in (">", ">=") and len(held := condition.expr.free_symbols) == 1:
+            (name,) = held
+            slope, offset = condition.expr.diff(name), condition.expr.xreplace({name: sp.S.Zero})
+            if slope.is_Rational and slope != 0 and condition.expr == slope * name + offset:
+                end = Bound(-offset / slope, condition.relation == ">")
+                box[name] = box.get(name, LINE)._replace(**{"low" if slope > 0 else "high": end})
     return box
 
 
