@@ -43,4 +43,4 @@ def to_flint(number: sp.Rational | int) -> fmpq:
 
 
 def from_flint(number: fmpq) -> sp.Rational:
-    return sp.Rational(int(number.p), int(number.q))
+    return sp.Rational.from_coprime_ints(int(number.p), int(number.q))

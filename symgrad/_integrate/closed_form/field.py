@@ -329,11 +329,13 @@ class Field:
 
     def terms(self, value: Fraction) -> dict[TranscendentalFactor, Fraction]:
         """The coefficient of each kernel. What stands in a sum in the denominator stays in the coefficients."""
+        if not (special := self._special(value)):
+            return {TranscendentalFactor(sp.S.Zero, (), sp.S.One): value} if value else {}
         shared = Fraction(value.bottom.term_content())
         stuck = set((value.denominator / shared).generators) - set(self._roots)
         stuck |= set(shared.generators) & set(self._waves)
-        below = tuple((i, n) for i, n in shared.monomials()[0][0] if i in self._special(value) and i not in stuck)
-        parts = (value * self.ring.monomial(below)).collect(set(self._special(value)) - stuck)
+        below = tuple((i, n) for i, n in shared.monomials()[0][0] if i in special and i not in stuck)
+        parts = (value * self.ring.monomial(below)).collect(set(special) - stuck)
         terms = gathered(
             (kernel, coefficient * factor)
             for powers, coefficient in parts.items()

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import compress, count
+from operator import add
 
 import sympy as sp
 from flint import fmpq, fmpq_mpoly, fmpz
@@ -33,7 +36,7 @@ def _times(a: fmpq_mpoly, b: fmpq_mpoly) -> fmpq_mpoly:
 class Fraction:
     """top/bottom in lowest terms, with a monic bottom."""
 
-    __slots__ = ("bottom", "top")
+    __slots__ = ("_generators", "_key", "_monomials", "bottom", "top")
 
     def __init__(self, top: fmpq_mpoly, bottom: fmpq_mpoly | None = None) -> None:
         spend(12 + len(top))
@@ -48,12 +51,21 @@ class Fraction:
                 common = top.gcd(bottom) * bottom.leading_coefficient()
                 top, bottom = top / common, bottom / common
         self.top, self.bottom = top, bottom
+        self._key = ""
+        self._generators: list[int] | None = None
+        self._monomials: list[tuple[Powers, sp.Rational]] | None = None
 
     def _like(self, other: "Fraction | int") -> "Fraction":
         return other if isinstance(other, Fraction) else Fraction(self.top.context().constant(other))
 
+    @property
+    def _is_one(self) -> bool:
+        return self.top.is_one() and self.bottom.is_one()
+
     def __add__(self, other: "Fraction | int") -> "Fraction":
         other = self._like(other)
+        if self.bottom.is_one() and other.bottom.is_one():
+            return Fraction(add(*aligned(self.top, other.top)))
         (a, c), (b, d) = aligned(self.top, other.top), aligned(self.bottom, other.bottom)
         if b == d:
             return Fraction(a + c, b)
@@ -62,10 +74,16 @@ class Fraction:
 
     def __mul__(self, other: "Fraction | int") -> "Fraction":
         other = self._like(other)
+        if self._is_one or other._is_one:
+            return other if self._is_one else self
+        if self.bottom.is_one() and other.bottom.is_one():
+            return Fraction(_times(self.top, other.top))
         return Fraction(_times(self.top, other.top), _times(self.bottom, other.bottom))
 
     def __truediv__(self, other: "Fraction | int") -> "Fraction":
         other = self._like(other)
+        if other._is_one:
+            return self
         return Fraction(_times(self.top, other.bottom), _times(self.bottom, other.top))
 
     def __pow__(self, n: int) -> "Fraction":
@@ -100,7 +118,8 @@ class Fraction:
     @property
     def key(self) -> str:
         """Equal for equal fractions of one ring."""
-        return f"{self.top}|{self.bottom}"
+        self._key = self._key or f"{self.top}|{self.bottom}"
+        return self._key
 
     @property
     def number(self) -> sp.Rational | None:
@@ -110,9 +129,10 @@ class Fraction:
 
     @property
     def generators(self) -> list[int]:
-        return [
-            i for i, pair in enumerate(zip(self.top.degrees(), self.bottom.degrees(), strict=True)) if max(pair) > 0
-        ]
+        if self._generators is None:
+            parts = (part for part in (self.top, self.bottom) if not part.is_constant())
+            self._generators = sorted({i for part in parts for i, _ in _powers(part.degrees())})
+        return list(self._generators)
 
     @property
     def denominator(self) -> "Fraction":
@@ -121,7 +141,9 @@ class Fraction:
     def monomials(self) -> list[tuple[Powers, sp.Rational]]:
         """The terms of the top."""
         spend(len(self.top) * self.top.context().nvars() / 4)
-        return [(_powers(exponents), from_flint(c)) for exponents, c in self.top.terms()]
+        if self._monomials is None:
+            self._monomials = [(_powers(exponents), from_flint(c)) for exponents, c in self.top.terms()]
+        return list(self._monomials)
 
     def collect(self, generators: Iterable[int]) -> dict[Powers, "Fraction"]:
         """The coefficient of each product of powers of the generators in the top."""
@@ -145,12 +167,12 @@ class Fraction:
             return sp.S.Zero, []
         number, found = sp.S.One, []
         for poly, side in ((self.top, 1), (self.bottom, -1)):
-            monomial = poly.term_content()
-            rest = poly / monomial
-            content, factors = rest.factor() if _is_small(rest) else (fmpq(1), [(rest, 1)])
-            singles = [(poly.context().gen(i), n) for i, n in _powers(monomial.monoms()[0])]
-            number *= from_flint(content * monomial.leading_coefficient()) ** side
-            found += [(Fraction(factor), side * int(n)) for factor, n in singles + factors]
+            if poly.is_constant():
+                number = number if poly.is_one() else number * from_flint(poly.leading_coefficient()) ** side
+                continue
+            content, factors = _factored(_ComparablePolynomial(poly))
+            number *= content**side
+            found += [(Fraction(factor), side * n) for factor, n in factors]
         return number, found
 
     def common(self, other: "Fraction") -> "Fraction":
@@ -181,6 +203,29 @@ class Complex:
         return bool(self.real or self.imag)
 
 
+class _ComparablePolynomial:
+    """A key for a cache, since FLINT's polynomials have no hash."""
+
+    def __init__(self, poly: fmpq_mpoly) -> None:
+        self.poly = poly
+
+    def __hash__(self) -> int:
+        return hash(str(self.poly))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, type(self)) and self.poly.context() is other.poly.context() and self.poly == other.poly
+
+
+@lru_cache(maxsize=1024)
+def _factored(key: _ComparablePolynomial) -> tuple[sp.Rational, list[tuple[fmpq_mpoly, int]]]:
+    """Remembered, since the search for a tidy form meets the same few polynomials again and again."""
+    monomial = key.poly.term_content()
+    rest = key.poly / monomial
+    content, factors = rest.factor() if _is_small(rest) else (fmpq(1), [(rest, 1)])
+    singles = [(key.poly.context().gen(i), n) for i, n in _powers(monomial.monoms()[0])]
+    return from_flint(content * monomial.leading_coefficient()), [(f, int(n)) for f, n in singles + factors]
+
+
 def _is_small(poly: fmpq_mpoly) -> bool:
     """Factoring runs in C, where the time limit cannot stop it."""
     if len(poly) > _FACTORED_TERMS or poly.total_degree() > _FACTORED_DEGREE:
@@ -189,7 +234,7 @@ def _is_small(poly: fmpq_mpoly) -> bool:
 
 
 def _powers(exponents: tuple[int | fmpz, ...]) -> Powers:
-    return tuple((i, int(n)) for i, n in enumerate(exponents) if n)
+    return tuple([(i, int(exponents[i])) for i in compress(count(), exponents)])
 
 
 class Ring:
@@ -225,6 +270,8 @@ class Ring:
     def sum(self, fractions: Iterable[Fraction]) -> Fraction:
         """Over one common denominator, since cancelling after each term is what takes the time."""
         terms = list(fractions)
+        if len(terms) == 1:
+            return terms[0]
         total, bottom = self._context.constant(0), self._context.constant(1)
         for term in terms:
             bottom, own = aligned(bottom, term.bottom)
