@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from symgrad._render.boxes import LayoutBox
 from symgrad._render.breaking import Line, break_lines
-from symgrad._render.document import Block, Document, Equation, Heading, runs
+from symgrad._render.document import Document, Equation, Heading, runs
 from symgrad._render.latex_prose import paragraph, prose
 from symgrad._render.latex_table import table
 from symgrad._render.tex import NUMBER_WIDTH, Tex, tidy
 from symgrad._render.width import points
-from symgrad._symbolic.steps import Grid, Illustration, Prose
+from symgrad._symbolic.steps import Block, Grid, Illustration, Prose
 
 # Each heading, and how much wider than the text its type is.
 _HEADINGS = (("section", 1.75), ("subsection", 1.45), ("subsubsection", 1.2))
@@ -21,7 +21,7 @@ _UNBROKEN_ROWS = 6
 _MOST_ROWS = 100  # amsmath holds a whole alignment in memory
 
 
-def latex(block: Block, width: str | float = "397pt", fragment: bool = False) -> str:
+def latex(block: Block, width: str | float, fragment: bool) -> str:
     """The block as a complete document with that text width, or as a fragment for `\\input`."""
     length, packages = points(width), "amsmath,amssymb"
     document, body, after_display, after_run_in = Document(block), "", False, False

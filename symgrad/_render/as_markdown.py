@@ -5,9 +5,9 @@ import re
 from symgrad._render.breaking import break_lines
 from symgrad._render.characters import visible
 from symgrad._render.columns import cells_of
-from symgrad._render.document import Block, Document, Equation, Heading, runs
+from symgrad._render.document import Document, Equation, Heading, runs
 from symgrad._render.tex import WebTex
-from symgrad._symbolic.steps import Grid, Illustration, Prose
+from symgrad._symbolic.steps import Block, Grid, Illustration, Prose
 
 _WIDTH, _QUAD = 440, 10
 # An escaped dollar sign or backslash still reaches MathJax, which reads the finished page.

@@ -12,14 +12,14 @@ from rich.text import Text
 from symgrad._render.boxes import SPACE, LayoutBox, row
 from symgrad._render.breaking import break_lines
 from symgrad._render.columns import cells_of, is_number, panels
-from symgrad._render.document import Block, Document, Equation, Heading, runs
+from symgrad._render.document import Document, Equation, Heading, runs
 from symgrad._render.terminal import Terminal
-from symgrad._symbolic.steps import Grid, Illustration, Prose
+from symgrad._symbolic.steps import Block, Grid, Illustration, Prose
 
 _NARROWEST, _INDENT, _GAP, _CELL, _UNBOUNDED = 40, 2, 2, 24, 10**9
 
 
-def text(block: Block, width: int = 100) -> str:
+def text(block: Block, width: int) -> str:
     """The block in lines of at most `width` columns (40 at the least), with each formula in one-line Unicode."""
     width = max(width, _NARROWEST)
     document, parts = Document(block), []

@@ -1,7 +1,7 @@
 """Walks a block once for every format: headings, paragraphs and equations, with each lemma shown once."""
 
 from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import sympy as sp
 
@@ -11,9 +11,17 @@ from symgrad._render.formula import Writer
 from symgrad._render.medium import Medium
 from symgrad._render.names import distinct_names
 from symgrad._render.numerals import numeral
-from symgrad._symbolic.steps import Calculation, Display, Grid, Illustration, Prose, Reference, Section, with_formulas
-
-Block: TypeAlias = Prose | Calculation | Display | Grid | Illustration | Section | sp.Basic | sp.MatrixBase | Value
+from symgrad._symbolic.steps import (
+    Block,
+    Calculation,
+    Display,
+    Grid,
+    Illustration,
+    Prose,
+    Reference,
+    Section,
+    with_formulas,
+)
 
 _MEANINGS = {
     "Φ": "Φ is the standard normal distribution function",

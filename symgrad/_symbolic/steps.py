@@ -3,11 +3,13 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Any, TypeAlias, TypeVar
 
 import sympy as sp
 
 from symgrad._base.errors import InputError
+from symgrad._base.value import Value
 
 T = TypeVar("T")
 
@@ -117,6 +119,18 @@ class Section:
     run_in: bool = False  # in print, its title opens its first paragraph
 
 
+@dataclass(frozen=True, eq=False)
+class Lemma:
+    """An identity that a derivation may quote. Its formulas are built only when it is shown, since that is slow."""
+
+    title: str
+    statement: Callable[[], list[Prose | Display]]
+
+    @cached_property
+    def section(self) -> Section:
+        return Section(Prose(f"Lemma: {self.title}"), tuple(self.statement()), key=self.title, run_in=True)
+
+
 def with_formulas(change: Callable[[sp.Basic], sp.Basic], item: T) -> T:
     """A block or an item of Prose, with the change made in each of its formulas."""
 
@@ -141,4 +155,5 @@ def with_formulas(change: Callable[[sp.Basic], sp.Basic], item: T) -> T:
     return visit(item)
 
 
+Block: TypeAlias = Prose | Calculation | Display | Grid | Illustration | Section | sp.Basic | sp.MatrixBase | Value
 ExplanationBlock = Prose | Calculation | Display  # what the explanation of an estimator or a question is made of

@@ -206,7 +206,7 @@ def test_a_planted_wrong_rule_is_traced_to_its_step(monkeypatch):
 
 
 def test_the_lemmas_are_true():
-    displays = {block for lemma in LEMMAS for block in lemma.blocks if isinstance(block, Display)}
+    displays = {block for lemma in LEMMAS for block in lemma.statement() if isinstance(block, Display)}
     assert len(displays) == 11
     for display in displays:
         symbols = sorted(display.formula.free_symbols, key=str)

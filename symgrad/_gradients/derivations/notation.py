@@ -11,11 +11,10 @@ import sympy as sp
 from symgrad._gradients.objective import FreshSymbols
 from symgrad._gradients.question import Question
 from symgrad._integrate.closed_form.rational import NoRule
-from symgrad._integrate.closed_form.rules.rule import lemma
 from symgrad._probability.elimination import steps
 from symgrad._probability.plan import Definition, Plan
 from symgrad._symbolic.nodes import GROUP, Copies, Expectation, Law, Mean, distinct, expectations, group
-from symgrad._symbolic.steps import Calculation, Display, Prose, Section
+from symgrad._symbolic.steps import Calculation, Display, Lemma, Prose
 from symgrad._symbolic.sums_of_products import gathered
 
 E = sp.Function("E")
@@ -23,28 +22,32 @@ _MATCHED = 400  # the most nodes of a draw that is searched for the cost and the
 _MOMENTS = 24  # with more, the draw's own integral is the shorter derivation
 
 _a, _b, _i, _j, _p, _r, _N, _theta = sp.symbols("a b a_i b_j p r N theta", real=True)
-ZERO_MEAN = lemma(
+ZERO_MEAN = Lemma(
     "a score has mean zero",
-    Prose(
-        "The mean of a score is the integral, or the sum, of {}. Where the support does not move with {}, that is the "
-        "derivative of the total mass 1, which is 0.",
-        sp.Eq(_p * sp.Derivative(sp.log(_p), _theta), sp.Derivative(_p, _theta), evaluate=False),
-        _theta,
-    ),
+    lambda: [
+        Prose(
+            "The mean of a score is the integral, or the sum, of {}. Where the support does not move with {}, that is "
+            "the derivative of the total mass 1, which is 0.",
+            sp.Eq(_p * sp.Derivative(sp.log(_p), _theta), sp.Derivative(_p, _theta), evaluate=False),
+            _theta,
+        ),
+    ],
 )
-PARTITIONS = lemma(
+PARTITIONS = Lemma(
     "means over a group",
-    Prose(
-        "A product of two means over {} draws is the average of {} products {}. In {} of them both factors come from "
-        "one draw, and in the other {} they are independent. So",
-        *(_N, _N**2, _i * _j, _N, _N * (_N - 1)),
-    ),
-    Display(E(Mean(_a) * Mean(_b)), E(_a * _b) / _N + (_N - 1) / _N * E(_a) * E(_b)),
-    Prose(
-        "With more factors, sort the products by which factors share a draw. A partition of the factors into {} "
-        "blocks comes up {}⋯({}) times, and its blocks are independent.",
-        *(_r, _N * (_N - 1), _N - _r + 1),
-    ),
+    lambda: [
+        Prose(
+            "A product of two means over {} draws is the average of {} products {}. In {} of them both factors come "
+            "from one draw, and in the other {} they are independent. So",
+            *(_N, _N**2, _i * _j, _N, _N * (_N - 1)),
+        ),
+        Display(E(Mean(_a) * Mean(_b)), E(_a * _b) / _N + (_N - 1) / _N * E(_a) * E(_b)),
+        Prose(
+            "With more factors, sort the products by which factors share a draw. A partition of the factors into {} "
+            "blocks comes up {}⋯({}) times, and its blocks are independent.",
+            *(_r, _N * (_N - 1), _N - _r + 1),
+        ),
+    ],
 )
 
 
@@ -89,7 +92,7 @@ class NamedMoments:
         self._centred: set[sp.Symbol] = set()
         self.draws = {block.name: self._compact(block) for block in shown}
         self._written = {block.name: block.formula for block in shown}
-        self.lemmas: list[Section] = []
+        self.lemmas: list[Lemma] = []
         self.reductions: dict[sp.Expr, list[Calculation]] = {}
         self.shift = self._without_constant(plan)
         self._moments: dict[sp.Expr, Definition] = {}
@@ -217,7 +220,7 @@ class NamedMoments:
         line = steps(line)[-1][1]
         line = line.xreplace({node: E(node.integrand) for node in expectations(line)})
         self.lemmas.append(PARTITIONS)
-        return self._with_zero_means(Calculation.start(E(product), Prose("{}", PARTITIONS.key), line))
+        return self._with_zero_means(Calculation.start(E(product), Prose("{}", PARTITIONS.title), line))
 
     def _with_zero_means(self, calculation: Calculation) -> Calculation:
         zeros = {E(name): sp.S.Zero for name in sorted(self._centred, key=str) if calculation.result.has(E(name))}

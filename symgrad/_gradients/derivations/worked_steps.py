@@ -85,9 +85,8 @@ class WorkedSteps:
     @property
     def lemmas(self) -> list[Section]:
         used = (used for case in self.cases or () for worked in case.worked for used in worked.used)
-        return list(
-            dict.fromkeys([*(self.named.lemmas if self.named else ()), *(lemma for u in used for lemma in u.lemmas)])
-        )
+        quoted_lemmas = [*(self.named.lemmas if self.named else ()), *(lemma for u in used for lemma in u.lemmas)]
+        return [lemma.section for lemma in dict.fromkeys(quoted_lemmas)]
 
     def blocks(self) -> Iterator[ExplanationBlock | Section]:
         values = self.named.values if self.named else {}

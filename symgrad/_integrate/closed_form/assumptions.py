@@ -9,7 +9,7 @@ from symgrad._integrate.closed_form.field import Field
 from symgrad._integrate.closed_form.rational import Fraction, NoRule
 from symgrad._integrate.closed_form.signs import SignOfNumber
 from symgrad._symbolic.conditions import Condition
-from symgrad._symbolic.steps import Section
+from symgrad._symbolic.steps import Lemma
 
 
 class NeedsCases(Exception):
@@ -50,7 +50,7 @@ class Assumptions:
     sign_of_number: SignOfNumber
     conditions: list[sp.Expr] = field(default_factory=list)
     provisos: list[Condition] = field(default_factory=list)
-    lemmas: list[Section] = field(default_factory=list)
+    lemmas: list[Lemma] = field(default_factory=list)
 
     def field(self, *local: sp.Expr) -> Field:
         return Field([*self.facts, *self.conditions, *local], self.sign_of_number, self.provisos)
@@ -66,7 +66,7 @@ class Assumptions:
         elif condition.relation == ">":
             field.rely_on(value, "!=")
 
-    def use(self, *lemmas: Section) -> None:
+    def use(self, *lemmas: Lemma) -> None:
         self.lemmas += [lemma for lemma in lemmas if lemma not in self.lemmas]
 
 

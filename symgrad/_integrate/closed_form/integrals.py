@@ -18,7 +18,7 @@ from symgrad._probability.elimination import factors_of
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Standard
-from symgrad._symbolic.steps import Calculation, Prose, Section
+from symgrad._symbolic.steps import Calculation, Lemma, Prose
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class SolvedExpectation:
     calculation: Calculation
     conditions: tuple[sp.Expr, ...]
     provisos: tuple[Condition, ...]
-    lemmas: tuple[Section, ...]
+    lemmas: tuple[Lemma, ...]
 
 
 @cached_with_cost
@@ -148,7 +148,7 @@ def _integrate(
     if context.in_full:
         total = tidy(total, assumed.field(), whole=context.whole)
     named = max(assumed.lemmas, key=rules.LEMMAS.index, default=None)
-    return calculation.apply(Prose("{}", named.key if named else "integrate"), lambda _: total)
+    return calculation.apply(Prose("{}", named.title if named else "integrate"), lambda _: total)
 
 
 def _collected(expr: sp.Expr, assumed: Assumptions) -> sp.Expr:

@@ -6,14 +6,13 @@ from symgrad._integrate.closed_form.assumptions import Assumptions
 from symgrad._integrate.closed_form.field import Field
 from symgrad._integrate.closed_form.pieces import Subinterval, split
 from symgrad._integrate.closed_form.rational import Complex, Fraction, NoRule
-from symgrad._integrate.closed_form.rules.rule import lemma
 from symgrad._integrate.closed_form.terms import Feature, coefficients, expand
 from symgrad._probability.elimination import summed
 from symgrad._probability.null_paths import NullPaths
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Expectation, Law
-from symgrad._symbolic.steps import Calculation, Prose
+from symgrad._symbolic.steps import Calculation, Lemma, Prose
 
 # A formula is too long to be of use past this many values before the last kink, this degree of polynomial, or this
 # power of a complex number.
@@ -21,12 +20,15 @@ _CORRECTED, _DEGREE, _TURNS = 100, 40, 8
 _Z = sp.Dummy("z", real=True)
 _t, _x, _n = sp.symbols("t x n", real=True)
 
-GENERATING = lemma(
+GENERATING = Lemma(
     "generating functions",
-    Prose(
-        "Let {} be the mean of {}. Its derivative of order {} is the mean of {}. A sine or cosine makes {} complex.",
-        *(sp.Function("G")(_t), sp.exp(_t * _x), _n, _x**_n * sp.exp(_t * _x), _t),
-    ),
+    lambda: [
+        Prose(
+            "Let {} be the mean of {}. Its derivative of order {} is the mean of {}. "
+            "A sine or cosine makes {} complex.",
+            *(sp.Function("G")(_t), sp.exp(_t * _x), _n, _x**_n * sp.exp(_t * _x), _t),
+        ),
+    ],
 )
 
 

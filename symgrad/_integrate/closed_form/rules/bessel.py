@@ -6,11 +6,11 @@ from functools import cached_property
 import sympy as sp
 
 from symgrad._integrate.closed_form.rational import Fraction
-from symgrad._integrate.closed_form.rules.rule import Rule, lemma
+from symgrad._integrate.closed_form.rules.rule import Rule
 from symgrad._integrate.closed_form.terms import Feature, coefficients, evaluated
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
-from symgrad._symbolic.steps import Display, Prose
+from symgrad._symbolic.steps import Display, Lemma, Prose
 
 _t, _k, _n = sp.symbols("t kappa n", real=True)
 
@@ -19,12 +19,15 @@ class Bessel(Rule):
     """In u = t + shift the exponent is κ·cos u. A polynomial is covered where symmetry removes all but its constant."""
 
     reads = Feature.PERIODIC | Feature.WAVE
-    lemma = lemma(
+    lemma = Lemma(
         "Bessel's integral",
-        Prose("An odd integrand gives 0, and for a whole number {} the modified Bessel function is given by", _n),
-        Display(
-            sp.Integral(sp.exp(_k * sp.cos(_t)) * sp.cos(_n * _t), (_t, -sp.pi, sp.pi)), 2 * sp.pi * fn.besseli(_n, _k)
-        ),
+        lambda: [
+            Prose("An odd integrand gives 0, and for a whole number {} the modified Bessel function is given by", _n),
+            Display(
+                sp.Integral(sp.exp(_k * sp.cos(_t)) * sp.cos(_n * _t), (_t, -sp.pi, sp.pi)),
+                2 * sp.pi * fn.besseli(_n, _k),
+            ),
+        ],
     )
 
     @cached_property

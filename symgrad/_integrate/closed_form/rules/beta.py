@@ -7,11 +7,10 @@ import sympy as sp
 
 from symgrad._integrate.closed_form.rational import NoRule
 from symgrad._integrate.closed_form.rules.powers import LOGS, PowerRule, R, S, derivative, from_zero
-from symgrad._integrate.closed_form.rules.rule import lemma
 from symgrad._integrate.closed_form.terms import Feature, coefficients
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
-from symgrad._symbolic.steps import Display, Prose
+from symgrad._symbolic.steps import Display, Lemma, Prose
 
 _t, _r, _s, _z = sp.symbols("t r s z", real=True)
 _KERNEL, _UNIT = _t ** (_s - 1) * (1 - _t) ** (_r - 1), (_t, 0, 1)
@@ -25,10 +24,12 @@ class BetaIntegral(PowerRule):
     """Within the unit interval. An end inside it gives the incomplete Beta function, as a hypergeometric series."""
 
     reads = Feature.POWER
-    lemma = lemma(
+    lemma = Lemma(
         "the Beta integral",
-        Prose("Let {} and {}. " + LOGS, _s > 0, _r > 0),
-        Display(sp.Integral(_KERNEL, _UNIT), _beta(_s, _r)),
+        lambda: [
+            Prose("Let {} and {}. " + LOGS, _s > 0, _r > 0),
+            Display(sp.Integral(_KERNEL, _UNIT), _beta(_s, _r)),
+        ],
     )
 
     def matches(self) -> bool:
@@ -60,10 +61,12 @@ class BetaIntegral(PowerRule):
 
 class Kummer(BetaIntegral):
     reads = Feature.POWER | Feature.EXPONENTIAL
-    lemma = lemma(
+    lemma = Lemma(
         "Kummer's integral",
-        Prose("For {} and {}, the Beta integral of each term of the exponential series gives", _s > 0, _r > 0),
-        Display(sp.Integral(_KERNEL * sp.exp(_z * _t), _UNIT), _beta(_s, _r) * sp.hyper([_s], [_s + _r], _z)),
+        lambda: [
+            Prose("For {} and {}, the Beta integral of each term of the exponential series gives", _s > 0, _r > 0),
+            Display(sp.Integral(_KERNEL * sp.exp(_z * _t), _UNIT), _beta(_s, _r) * sp.hyper([_s], [_s + _r], _z)),
+        ],
     )
 
     def matches(self) -> bool:
@@ -80,10 +83,12 @@ class Student(PowerRule):
     """A power of a + b·t², as in Student's t and Cauchy's densities."""
 
     reads = Feature.POWER
-    lemma = lemma(
+    lemma = Lemma(
         "the Beta integral on a half-line",
-        Prose("Let {} and {}. " + LOGS, _s > 0, _r > 0),
-        Display(sp.Integral(_t ** (2 * _s - 1) * (1 + _t**2) ** (-_s - _r), (_t, 0, sp.oo)), _beta(_s, _r) / 2),
+        lambda: [
+            Prose("Let {} and {}. " + LOGS, _s > 0, _r > 0),
+            Display(sp.Integral(_t ** (2 * _s - 1) * (1 + _t**2) ** (-_s - _r), (_t, 0, sp.oo)), _beta(_s, _r) / 2),
+        ],
     )
 
     @cached_property

@@ -8,11 +8,10 @@ import sympy as sp
 from symgrad._integrate.closed_form.assumptions import decide
 from symgrad._integrate.closed_form.rational import Fraction, NoRule
 from symgrad._integrate.closed_form.rules.powers import LOGS, PowerRule, S, derivative, from_zero
-from symgrad._integrate.closed_form.rules.rule import lemma
 from symgrad._integrate.closed_form.terms import Feature, coefficients, evaluated
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
-from symgrad._symbolic.steps import Display, Prose
+from symgrad._symbolic.steps import Display, Lemma, Prose
 
 _t, _b, _s, _u = sp.symbols("t b s u", real=True)
 
@@ -78,10 +77,12 @@ class _LinearBase(PowerRule):
 
 class Power(_LinearBase):
     reads = Feature.POWER
-    lemma = lemma(
+    lemma = Lemma(
         "the power rule",
-        Prose("Let {} and {}. " + LOGS, _s > 0, _u > 0),
-        Display(sp.Integral(_t ** (_s - 1), (_t, 0, _u)), _u**_s / _s),
+        lambda: [
+            Prose("Let {} and {}. " + LOGS, _s > 0, _u > 0),
+            Display(sp.Integral(_t ** (_s - 1), (_t, 0, _u)), _u**_s / _s),
+        ],
     )
 
     def conditions(self) -> Iterator[Condition]:
@@ -102,10 +103,12 @@ class GammaIntegral(_LinearBase):
     """Over the half-line. A wave makes the rate complex, and a finite end gives a hypergeometric series."""
 
     reads = Feature.POWER | Feature.EXPONENTIAL | Feature.WAVE
-    lemma = lemma(
+    lemma = Lemma(
         "the Gamma integral",
-        Prose("Let {} and {}. " + LOGS, _s > 0, _b > 0),
-        Display(sp.Integral(_t ** (_s - 1) * sp.exp(-_b * _t), (_t, 0, sp.oo)), fn.gamma(_s) / _b**_s),
+        lambda: [
+            Prose("Let {} and {}. " + LOGS, _s > 0, _b > 0),
+            Display(sp.Integral(_t ** (_s - 1) * sp.exp(-_b * _t), (_t, 0, sp.oo)), fn.gamma(_s) / _b**_s),
+        ],
     )
 
     def conditions(self) -> Iterator[Condition]:

@@ -11,23 +11,25 @@ import sympy as sp
 
 from symgrad._integrate.closed_form.field import cdf
 from symgrad._integrate.closed_form.rational import Complex, Fraction, NoRule
-from symgrad._integrate.closed_form.rules.rule import Rule, TermIntegral, lemma
+from symgrad._integrate.closed_form.rules.rule import Rule, TermIntegral
 from symgrad._integrate.closed_form.terms import Feature, coefficients, evaluated
 from symgrad._symbolic.conditions import Condition
-from symgrad._symbolic.steps import Display, Prose, Section
+from symgrad._symbolic.steps import Display, Lemma, Prose
 
 _t, _a, _b, _c, _u, _w = sp.symbols("t a b c u omega", real=True)
 _P, _Q, _R = (sp.Function(name)(_t) for name in "PQR")
 _BELL, _LINE = sp.exp(_b * _t - _a * _t**2), (_t, -sp.oo, sp.oo)
 
-BY_PARTS = lemma(
+BY_PARTS = Lemma(
     "integration by parts",
-    Prose(
-        "For a polynomial {} and a quadratic {}, matching coefficients from the top gives a polynomial {} and a "
-        "constant {} with {}. So {} is the derivative of {}, plus {}. A sine or cosine makes {} complex.",
-        *(_P, _Q, _R, _c, sp.Eq(_P, sp.Function("R'")(_t) + sp.Function("Q'")(_t) * _R + _c, evaluate=False)),
-        *(_P * sp.exp(_Q), _R * sp.exp(_Q), _c * sp.exp(_Q), _Q),
-    ),
+    lambda: [
+        Prose(
+            "For a polynomial {} and a quadratic {}, matching coefficients from the top gives a polynomial {} and a "
+            "constant {} with {}. So {} is the derivative of {}, plus {}. A sine or cosine makes {} complex.",
+            *(_P, _Q, _R, _c, sp.Eq(_P, sp.Function("R'")(_t) + sp.Function("Q'")(_t) * _R + _c, evaluate=False)),
+            *(_P * sp.exp(_Q), _R * sp.exp(_Q), _c * sp.exp(_Q), _Q),
+        ),
+    ],
 )
 
 
@@ -100,32 +102,36 @@ class _ByParts(Rule):
 class Elementary(_ByParts):
     """With a linear exponent, integration by parts leaves nothing over."""
 
-    lemma = lemma(
+    lemma = Lemma(
         "elementary primitives",
-        Prose(
-            "For a polynomial {}, the product {} has a primitive {}, where the polynomial {} comes from matching "
-            "coefficients. A sine or cosine makes {} complex.",
-            *(_P, _P * sp.exp(_b * _t), _R * sp.exp(_b * _t), _R, _b),
-        ),
+        lambda: [
+            Prose(
+                "For a polynomial {}, the product {} has a primitive {}, where the polynomial {} comes from matching "
+                "coefficients. A sine or cosine makes {} complex.",
+                *(_P, _P * sp.exp(_b * _t), _R * sp.exp(_b * _t), _R, _b),
+            ),
+        ],
     )
 
     def matches(self) -> bool:
         return not self.a
 
-    def lemmas(self) -> list[Section]:
+    def lemmas(self) -> list[Lemma]:
         return [self.lemma] if self.slope else []
 
 
 class Gaussian(_ByParts):
     """What integration by parts leaves is λ·exp(Q), whose primitive is an error function."""
 
-    lemma = lemma(
+    lemma = Lemma(
         "the Gaussian integral",
-        Prose("The last factor below is 1 over the whole line. For {}, completing the square gives", _a > 0),
-        Display(
-            sp.Integral(_BELL, (_t, -sp.oo, _u)),
-            sp.sqrt(sp.pi / _a) * sp.exp(_b**2 / (4 * _a)) * cdf((2 * _a * _u - _b) / sp.sqrt(2 * _a)),
-        ),
+        lambda: [
+            Prose("The last factor below is 1 over the whole line. For {}, completing the square gives", _a > 0),
+            Display(
+                sp.Integral(_BELL, (_t, -sp.oo, _u)),
+                sp.sqrt(sp.pi / _a) * sp.exp(_b**2 / (4 * _a)) * cdf((2 * _a * _u - _b) / sp.sqrt(2 * _a)),
+            ),
+        ],
     )
 
     def matches(self) -> bool:
@@ -151,7 +157,7 @@ class Gaussian(_ByParts):
         rest = self._projected(value, self.term.exponent[0] + shift.real, self.term.angle[0] + shift.imag)
         return super().value() + rest
 
-    def lemmas(self) -> list[Section]:
+    def lemmas(self) -> list[Lemma]:
         parts, left = self.reduction
         return [BY_PARTS] * any(parts) + [self.lemma] * bool(left)
 
@@ -166,10 +172,12 @@ class Gaussian(_ByParts):
 
 
 class GrowingGaussian(Gaussian):
-    lemma = lemma(
+    lemma = Lemma(
         "the imaginary error function",
-        Prose("For {}, completing the square reduces {} to", _a > 0, sp.exp(_b * _t + _a * _t**2)),
-        Display(sp.Integral(sp.exp(_a * _t**2), (_t, 0, _u)), sp.sqrt(sp.pi / _a) * sp.erfi(sp.sqrt(_a) * _u) / 2),
+        lambda: [
+            Prose("For {}, completing the square reduces {} to", _a > 0, sp.exp(_b * _t + _a * _t**2)),
+            Display(sp.Integral(sp.exp(_a * _t**2), (_t, 0, _u)), sp.sqrt(sp.pi / _a) * sp.erfi(sp.sqrt(_a) * _u) / 2),
+        ],
     )
 
     def matches(self) -> bool:
@@ -184,18 +192,20 @@ class GrowingGaussian(Gaussian):
 
 
 class GaussianWave(Gaussian):
-    lemma = lemma(
+    lemma = Lemma(
         "the Gaussian integral of a wave",
-        Prose("For {}, completing the square in the complex exponent gives", _a > 0),
-        Display(
-            sp.Integral(_BELL * sp.cos(_w * _t + _c), _LINE),
-            sp.sqrt(sp.pi / _a) * sp.exp((_b**2 - _w**2) / (4 * _a)) * sp.cos(_b * _w / (2 * _a) + _c),
-        ),
-        Prose("and, on a half-line that starts at the centre,"),
-        Display(
-            sp.Integral(sp.exp(-_a * _t**2) * sp.sin(_w * _t), (_t, 0, sp.oo)),
-            sp.sqrt(sp.pi / _a) * sp.exp(-(_w**2) / (4 * _a)) * sp.erfi(_w / (2 * sp.sqrt(_a))) / 2,
-        ),
+        lambda: [
+            Prose("For {}, completing the square in the complex exponent gives", _a > 0),
+            Display(
+                sp.Integral(_BELL * sp.cos(_w * _t + _c), _LINE),
+                sp.sqrt(sp.pi / _a) * sp.exp((_b**2 - _w**2) / (4 * _a)) * sp.cos(_b * _w / (2 * _a) + _c),
+            ),
+            Prose("and, on a half-line that starts at the centre,"),
+            Display(
+                sp.Integral(sp.exp(-_a * _t**2) * sp.sin(_w * _t), (_t, 0, sp.oo)),
+                sp.sqrt(sp.pi / _a) * sp.exp(-(_w**2) / (4 * _a)) * sp.erfi(_w / (2 * sp.sqrt(_a))) / 2,
+            ),
+        ],
     )
 
     def matches(self) -> bool:
@@ -214,13 +224,15 @@ class GaussianWave(Gaussian):
 
 
 class GaussianCdf(Gaussian):
-    lemma = lemma(
+    lemma = Lemma(
         "the Gaussian mean of a normal CDF",
-        Prose("The chance that one normal variable lies below another gives"),
-        Display(
-            sp.Integral(cdf(_b * _t + _c) * sp.exp(-(_t**2) / 2), _LINE),
-            sp.sqrt(2 * sp.pi) * cdf(_c / sp.sqrt(1 + _b**2)),
-        ),
+        lambda: [
+            Prose("The chance that one normal variable lies below another gives"),
+            Display(
+                sp.Integral(cdf(_b * _t + _c) * sp.exp(-(_t**2) / 2), _LINE),
+                sp.sqrt(2 * sp.pi) * cdf(_c / sp.sqrt(1 + _b**2)),
+            ),
+        ],
     )
 
     def matches(self) -> bool:

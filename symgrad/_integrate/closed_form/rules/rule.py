@@ -11,7 +11,7 @@ from symgrad._integrate.closed_form.field import Field
 from symgrad._integrate.closed_form.rational import Fraction
 from symgrad._integrate.closed_form.terms import Feature, IntegrandTerm
 from symgrad._symbolic.conditions import Condition
-from symgrad._symbolic.steps import Display, Prose, Section
+from symgrad._symbolic.steps import Lemma
 
 
 class Antiderivative(sp.Function):
@@ -43,7 +43,7 @@ class Rule(ABC):
     """
 
     reads: ClassVar[Feature]
-    lemma: ClassVar[Section]
+    lemma: ClassVar[Lemma]
     unevaluated: ClassVar[type[Antiderivative]]
 
     def __init_subclass__(cls) -> None:
@@ -64,10 +64,6 @@ class Rule(ABC):
     def value(self) -> Fraction:
         """The integral, given that the conditions hold."""
 
-    def lemmas(self) -> list[Section]:
+    def lemmas(self) -> list[Lemma]:
         """The lemmas that this use of the rule rests on."""
         return [self.lemma]
-
-
-def lemma(title: str, *blocks: Prose | Display) -> Section:
-    return Section(Prose(f"Lemma: {title}"), blocks, key=title, run_in=True)
