@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from symgrad._render.boxes import LayoutBox
 from symgrad._render.breaking import Line, break_lines
-from symgrad._render.document import Document, Equation, Heading, runs
+from symgrad._render.document import Document, Equation, SectionHeading, runs
 from symgrad._render.latex_prose import paragraph, prose
 from symgrad._render.latex_table import table
 from symgrad._render.tex import NUMBER_WIDTH, Tex, tidy
@@ -26,9 +26,9 @@ def latex(block: Block, width: str | float, fragment: bool) -> str:
     length, packages = points(width), "amsmath,amssymb"
     document, body, after_display, after_run_in = Document(block), "", False, False
     for element in document:
-        if isinstance(element, Heading) and element.run_in:
+        if isinstance(element, SectionHeading) and element.run_in:
             body += f"\n\\medskip\\noindent{{\\bfseries {prose(document, element.title, length / 1.2)[0]}.}}\\quad\n"
-        elif isinstance(element, Heading):
+        elif isinstance(element, SectionHeading):
             command, scale = _HEADINGS[min(element.level, 2)]
             body += f"\n\\{command}*{{\\raggedright\\boldmath {prose(document, element.title, length / scale)[0]}}}\n"
         elif isinstance(element, Equation):
@@ -40,7 +40,7 @@ def latex(block: Block, width: str | float, fragment: bool) -> str:
         else:
             body += "\n" * (not (after_display or after_run_in)) + paragraph(document, element, length) + "\n"
         after_display = isinstance(element, Equation)
-        after_run_in = isinstance(element, Heading) and element.run_in
+        after_run_in = isinstance(element, SectionHeading) and element.run_in
     body = _labelled(body, fragment)
     settings = r"\allowdisplaybreaks\tolerance=2000 \emergencystretch=\linewidth"
     if fragment:

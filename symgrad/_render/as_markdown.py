@@ -5,7 +5,7 @@ import re
 from symgrad._render.breaking import break_lines
 from symgrad._render.characters import visible
 from symgrad._render.columns import cells_of
-from symgrad._render.document import Document, Equation, Heading, runs
+from symgrad._render.document import Document, Equation, SectionHeading, runs
 from symgrad._render.tex import WebTex
 from symgrad._symbolic.steps import Block, Grid, Illustration, Prose
 
@@ -21,7 +21,7 @@ def markdown(block: Block) -> str:
     """The block as Markdown for Jupyter and GitHub."""
     document, parts = Document(block), []
     for element in document:
-        if isinstance(element, Heading):
+        if isinstance(element, SectionHeading):
             parts.append(f"{'#' * min(element.level + 2, 6)} {_prose(document, element.title)}")
         elif isinstance(element, Equation):
             parts.append(_equation(document, element))

@@ -12,7 +12,7 @@ from rich.text import Text
 from symgrad._render.boxes import SPACE, LayoutBox, row
 from symgrad._render.breaking import break_lines
 from symgrad._render.columns import cells_of, is_number, panels
-from symgrad._render.document import Document, Equation, Heading, runs
+from symgrad._render.document import Document, Equation, SectionHeading, runs
 from symgrad._render.terminal import Terminal
 from symgrad._symbolic.steps import Block, Grid, Illustration, Prose
 
@@ -25,7 +25,7 @@ def text(block: Block, width: int) -> str:
     document, parts = Document(block), []
     titled = False
     for element in document:
-        if isinstance(element, Heading):
+        if isinstance(element, SectionHeading):
             titled = True
             lines = _wrapped(document, element.title, width)
             lines.append("=-·"[min(element.level, 2)] * max(map(cell_len, lines)))

@@ -36,7 +36,7 @@ _MEANINGS = {
 _LONGEST_INLINE_DEFINITION = 40
 
 
-class Heading(NamedTuple):
+class SectionHeading(NamedTuple):
     title: Prose
     level: int
     run_in: bool = False
@@ -51,7 +51,7 @@ class Equation(NamedTuple):
     number: int = 0
 
 
-Element = Heading | Prose | Equation | Grid | Illustration
+Element = SectionHeading | Prose | Equation | Grid | Illustration
 
 
 class Document:
@@ -103,7 +103,7 @@ class Document:
 
 
 def _may_interrupt(before: Element | None, after: Element | None) -> bool:
-    if after is None or isinstance(after, Heading):
+    if after is None or isinstance(after, SectionHeading):
         return True
     if isinstance(before, Equation) and isinstance(after, Equation):
         return not before.end
@@ -189,7 +189,7 @@ class _Outline:
             self._shown.append((section.key, {name: n for name, n in self._numbers.items() if n > before}))
         # A heading over nothing but lemmas that were shown before would stand alone.
         if (inner or not section.blocks or not level) and any(True for _ in runs(section.title)):
-            yield Heading(section.title, level, section.run_in)
+            yield SectionHeading(section.title, level, section.run_in)
         yield from inner
 
     def _number(self, block: Calculation | Display) -> int:
@@ -224,7 +224,7 @@ def _is_large(value: sp.Basic) -> bool:
 
 def _formulas(element: Element) -> Iterator[sp.Basic]:
     items: list[object]
-    if isinstance(element, Heading):
+    if isinstance(element, SectionHeading):
         items = [element.title]
     elif isinstance(element, Equation):
         items = [element.name, *(part for line in element.lines for part in line)]

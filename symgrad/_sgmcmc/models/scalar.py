@@ -34,7 +34,7 @@ _A, _Y = sp.IndexedBase("A")[_j], sp.IndexedBase("Y")[_j]
 
 
 @dataclass(frozen=True)
-class Lemma:
+class DerivedFormulas:
     """A section, and the definitions of the symbols that it brings in."""
 
     section: Section
@@ -74,7 +74,7 @@ def energy() -> sp.Expr:
 
 
 @cache
-def posterior() -> Lemma:
+def posterior() -> DerivedFormulas:
     steps = Calculation.start(sp.Function("U")(THETA), Prose("the prior, then the likelihood"), energy())
     steps = steps.apply(Prose("expand the squares"), lambda line: _in_sums(line, _term_by_term))
     _, linear, quadratic = _coefficients(steps.result)
@@ -104,7 +104,7 @@ def posterior() -> Lemma:
             *(THETA, MODE, 1 / PRECISION, 1 / PRIOR_VARIANCE),
         ),
     )
-    return Lemma(Section(Prose("The posterior"), blocks, key="posterior"), definitions)
+    return DerivedFormulas(Section(Prose("The posterior"), blocks, key="posterior"), definitions)
 
 
 @cache
@@ -139,7 +139,7 @@ def _batch_gradient() -> Section:
 
 
 @cache
-def batches(replace: bool) -> Lemma:
+def batches(replace: bool) -> DerivedFormulas:
     t, v = sp.IndexedBase("t"), sp.Symbol("v", nonnegative=True)
     single, pair = VAR(t[1]), COV(t[1], t[2])
     covariance = sp.S.Zero if replace else tidy(sp.solve(ROWS * v + ROWS * (ROWS - 1) * pair, pair)[0])
@@ -182,7 +182,7 @@ def batches(replace: bool) -> Lemma:
     )
     title = Prose("Batches drawn {} replacement", "with" if replace else "without")
     noise = Section(title, blocks, key=("batches", replace))
-    return Lemma(Section(Prose(""), (_batch_gradient(), noise)), definitions)
+    return DerivedFormulas(Section(Prose(""), (_batch_gradient(), noise)), definitions)
 
 
 def on_data(expr: sp.Expr, model: LinearTarget, batch_size: int | None = None) -> sp.Expr:
