@@ -34,7 +34,7 @@ FORMS = {
         where({variable} > 0, {shift}/{variable}, 0) | where({linear} != 0, 1/{linear}, 1) | 1/(1 + abs({linear}))"""),
     "probability": forms("""
         p | p | p | 1/2 | sigmoid(t) | sigmoid(t) | sigmoid({linear}) | sigmoid({rough})
-        {bit}*p | {bit}*p | {bit}/2 | 1 - {bit}*p | (1 + t*sin({variable}))/2 | sigmoid({jump})
+        {bit}*p | {bit}*p | {bit}/2 | 1 - {bit}*p | 1/2 + t*sin({variable})/3 | sigmoid({jump})
         {bit} | {bit}*sigmoid(t) | clip({linear}, 0, 1) | clip({linear}, 0, 1) | step({linear})*p | [p, 1][{bit}]
         [0, p][{bit}] | {count}/({count} + 1) | 1 - exp(-p*{count}) | where({linear} > 0, p, 1) | 1/4 + {bit}/2
         min(1, p*{count}) | t**2/(1 + t**2) | tanh(relu({linear})) | p + {bit}/4 | p*{count}"""),
@@ -223,7 +223,7 @@ def one_continuous(writer):
 
 
 def mixed_poisson(writer):
-    writer.dependent([NORMAL, UNIFORM], [Law("Poisson(1 + t*sin({variable}))", "count", "{new}")])
+    writer.dependent([NORMAL, UNIFORM], [Law("Poisson(3 + 2*t*sin({variable}))", "count", "{new}")])
     return writer.fill("{last}*{shift} + {last}**2")
 
 

@@ -107,12 +107,12 @@ def formula_at(quantity, at):
 
 def swept(quantity, points):
     """A number or a refusal for each point."""
-    refusals = []
     grid = {name: [at[name] for at in points] for name in points[0]}
-    values = np.broadcast_to(quantity.sweep(grid, digits=DIGITS, on_refusal=refusals.append), len(points))
-    # Refusals need not come in the order of their points, so they are told apart only if they are all of one class.
-    refusal = refusals[0] if len(set(map(type, refusals))) == 1 else sg.NoAnswer("several refusals")
-    return [refusal if np.isnan(value) else float(value) for value in values]
+    values = np.broadcast_to(quantity.sweep(grid, digits=DIGITS, on_refusal=lambda error: None), len(points))
+    return [
+        attempt(lambda at=at: float(quantity.sweep(at, digits=DIGITS))) if np.isnan(value) else float(value)
+        for at, value in zip(points, values, strict=True)
+    ]
 
 
 def fault_in_draws(draws, grid):
