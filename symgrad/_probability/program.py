@@ -229,6 +229,8 @@ class Program:
     def expectation(self, integrand: sp.Expr, runs: sp.Expr = sp.S.One) -> sp.Expr:
         """The expectation over a group of independent runs of the program, which each Mean(e) averages over."""
         expr, draws = self.stated(integrand)
+        if not draws:
+            expr = expr.replace(Mean, lambda term, *_: term)  # a constant is its own average
         if self.definitions and len(self.measures) < _MANY:  # few variables and a vast expression: refuse at once
             Program(draws).inlined(everything=True)
         return Expectation.over(expr, draws if runs == 1 else group(draws, runs))

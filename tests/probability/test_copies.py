@@ -168,3 +168,9 @@ def test_importance_weights_over_two_correlated_latents():
     logs = -(latents**2).sum(axis=1) / 2 - proposal.logpdf(latents)
     expected = masses @ np.logaddexp.outer(logs, logs) @ masses / masses.sum() ** 2
     assert value(sg.Problem(entries, "log(sum(w))").expectation(), {"K": 2}, 6) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(("loss", "slope"), [("f", 6), ("f*mean(f)", 108)])
+def test_a_group_whose_loss_holds_no_draw_gives_the_plain_derivative(loss, slope):
+    estimator = sg.Problem("Normal(t, 1)", "t**2").estimator("surrogate", wrt="t", loss=loss, samples=2)
+    assert estimator.mean().evaluate({"t": 3}) == slope
