@@ -9,6 +9,13 @@ _LONGEST = 70
 
 
 class _Printer(StrPrinter):
+    def _as_ordered_terms(self, expr: sp.Add, order: object = None) -> list[sp.Expr]:
+        """SymPy sorts terms by their numerical factors, and can take minutes over one such as erf(500) − erf(1500)."""
+        factors = (factor for term in expr.args for factor in sp.Mul.make_args(term))
+        if any(factor.is_number and factor.has(sp.Function) for factor in factors):
+            return list(expr.args)
+        return list(super()._as_ordered_terms(expr, order))
+
     def _print_Mean(self, node: sp.Function) -> str:
         return f"mean({self._print(node.args[0])})"
 
