@@ -105,3 +105,26 @@ def test_five_tied_variables_are_refused_by_name():
     problem = sg.Problem(dict.fromkeys("abcuv", UNIT), "log(1 + a*b*c*u*v)")
     with pytest.raises(sg.NoAnswer, match=r"a, b, c, u(,| and) v"):
         problem.expectation().evaluate(digits=4)
+
+
+@pytest.mark.parametrize(
+    ("cost", "profile", "width"),
+    [
+        ("exp(-((x - 3)**2 + (y - 3)**2)**2*10**6)", lambda s: mp.exp(-(s**2)), "1e-3"),
+        ("1 + 10**12*exp(-((x - 3)**2 + (y - 3)**2)**2*10**12)", lambda s: 1 + 10**12 * mp.exp(-(s**2)), "1e-6"),
+        ("1 + 10**12/(1 + ((x - 3)**2 + (y - 3)**2)**2*10**12)", lambda s: 1 + 10**12 / (1 + s**2), "1e-6"),
+        ("sigmoid(-((x - 3)**2 + (y - 3)**2)*10**8)", lambda s: 1 / (1 + mp.exp(s)), "1e-8"),
+        pytest.param(
+            "exp(-((x + y - 6)**2 + (x - y)**2)**2*10**10)", lambda s: mp.exp(-(s**2)), "5e-6", marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_a_narrow_peak_of_any_shape_is_found(agree, cost, profile, width):
+    """The squared distance s from (3, 3) is noncentral chi-squared. The cost is the profile at s/width."""
+
+    def weighted(s):
+        return profile(s / mp.mpf(width)) * mp.exp(-(s + 18) / 2) * mp.besseli(0, mp.sqrt(18 * s)) / 2
+
+    with mp.workdps(24):
+        truth = mp.quad(weighted, [0, *(mp.mpf(10) ** n for n in range(-9, 3)), 400])
+    agree(sg.Problem(PAIR, cost).expectation().evaluate(digits=6), truth, 9)

@@ -14,6 +14,7 @@ import sympy as sp
 from symgrad._balls.signs import UndecidedSign
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.convergence.zeros import zero_formulas, zeros
+from symgrad._integrate.quadrature.cubature.resolution import peak_lines
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, distinct
 from symgrad._symbolic.rough_places import rough_place
@@ -35,7 +36,8 @@ def switches_of(expr: sp.Basic) -> Switches:
     nodes = distinct(expr)
     places = list(filter(None, map(rough_place, nodes)))
     singular = [place.switch for place in places if place.kind == "singular" and not place.switch.is_positive]
-    # As t grows, exp(−t·w) becomes an ever narrower peak at each zero of w. The nodes crowd towards a break.
+    singular += peak_lines(expr)  # the nodes crowd towards a break, so they find a peak there however narrow it is
+    # As t grows, exp(−t·w) becomes an ever narrower peak at each zero of w.
     for exponent in (sp.Mul.make_args(sp.factor_terms(node.exp)) for node in nodes if isinstance(node, sp.exp)):
         if any(factor.is_Symbol and factor.is_positive for factor in exponent):
             singular += [factor.base for factor in exponent if factor.is_Pow and factor.exp.is_even]

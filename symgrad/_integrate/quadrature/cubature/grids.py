@@ -95,8 +95,11 @@ class TrapezoidGrid:
         self.step = _short(coarseness * 5 / self.bits)
 
     def improve(self, end: PieceEnd | None, excess: float) -> None:
-        """Aims to cut the error at that end, or else that of the step, by a factor of `excess`."""
-        missing = min(math.log2(max(excess, 1)) / self.bits, 1)
+        """Aims to cut the error at that end, or else that of the step, by a factor of `excess`.
+
+        That is NaN where every node has missed the integrand, and then all the bits are missing.
+        """
+        missing = 1 if math.isnan(excess) else min(math.log2(max(excess, 1)) / self.bits, 1)
         if end is None:  # the bits that are right grow like 1/step
             self.step = _short(self.step * min(max(0.93 - missing, 0.4), 0.85))
         else:

@@ -218,7 +218,9 @@ class VariableIntegral:
         # The pieces end at the singular points that have been solved for, wherever the other variables stand.
         followed = {(u, "singular") for u in self._switches if breaks.breaks_of({u: False}, self.x, *self.ends)}
         outer = ((u, kind) for u, kind in self._arguments if u.free_symbols - {self.x} and (u, kind) not in followed)
-        return [(fn.substitute(u, typical), kind) for u, kind in outer]
+        # So they do at the ridges of a narrow peak, which at one value of this variable would seem to lie elsewhere.
+        ridges = [u for u in resolution.peak_lines(sp.Tuple(*self.body.exprs)) if u in self._breaks.values()]
+        return [(fn.substitute(u, typical), kind) for u, kind in outer if not u.has(*ridges)]
 
     def __call__(self, columns: list[np.ndarray], run: Pass) -> list[Approximation]:
         """Each column has one value, or one for each row."""

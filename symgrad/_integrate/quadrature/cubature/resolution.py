@@ -5,6 +5,7 @@ argument is sampled too, and its steps are held against the distance over which 
 """
 
 import math
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Literal
 
@@ -23,6 +24,7 @@ Smoothness = Literal["wave", "singular", "smooth"]
 _STEP = 2.0  # of those distances. It gives a wave three nodes a period, and a Gaussian peak one for each of its σ
 _SATURATED = 40.0  # beyond this, exp(−|u|) is below the rounding of a double, and the sigmoid and its kin are flat
 _STEEP_POWER = 8  # a higher power can make a narrow peak of a broad one
+_NARROW, _SHARPEST = 12.0, 1e150  # a peak is narrow below a width of 1 over the first, and the second keeps a double
 
 
 def arguments_of(expr: sp.Basic) -> list[tuple[sp.Expr, Smoothness]]:
@@ -46,7 +48,41 @@ def arguments_of(expr: sp.Basic) -> list[tuple[sp.Expr, Smoothness]]:
 def _with_squares(argument: sp.Expr) -> list[sp.Expr]:
     """A peak in several variables, such as exp(−x² − y²), misses almost every line of nodes. Each square does not."""
     powers = (term for term in sp.Add.make_args(argument) if any(power.exp.is_even for power in term.atoms(sp.Pow)))
-    return [argument, *(powers if len(argument.free_symbols) > 1 else ())]
+    nested = ((sharpness * base) ** 2 for base, sharpness in _narrow(argument, 1.0))
+    return [argument, *((*powers, *nested) if len(argument.free_symbols) > 1 else ())]
+
+
+def peak_lines(expr: sp.Basic) -> list[sp.Expr]:
+    """What vanishes at a narrow peak in several variables, as x − 3 and y do in exp(−10⁶·((x − 3)² + y²)²)."""
+    lines = []
+    for u, kind in arguments_of(expr):
+        least, rest = u.as_coeff_Add()
+        if len(u.free_symbols) > 1 and (kind == "smooth" or (kind == "singular" and least > 0)):
+            lines += [base for base, _ in _narrow(rest, 1.0 if kind == "smooth" else float(1 / least))]
+    return list(dict.fromkeys(lines))
+
+
+def _narrow(u: sp.Expr, scale: float) -> Iterator[tuple[sp.Expr, int]]:
+    """The bases of the even powers through which scale·u changes quickly, each with 1 over the width of that change."""
+    if u.is_Add:
+        for term in u.args:
+            yield from _narrow(term, scale)
+    elif u.is_Mul:
+        number, rest = u.as_independent(*u.free_symbols, as_Add=False)
+        for factor in sp.Mul.make_args(rest) if u.free_symbols else ():
+            yield from _narrow(factor, min(scale * float(ball(number).abs_upper()), _SHARPEST))
+    elif u.is_Pow and u.exp.is_Rational and u.exp >= sp.S.Half and u.free_symbols:
+        sharpness = min(scale ** float(1 / u.exp), _SHARPEST)
+        yield from _narrow(u.base, sharpness)
+        if u.exp.is_even and not u.base.is_nonnegative and sharpness * _slope(u.base) > _NARROW:
+            yield u.base, math.ceil(sharpness)
+
+
+def _slope(u: sp.Expr) -> float:
+    """The largest number that multiplies a term of u which varies."""
+    terms = (term for term in sp.Add.make_args(u) if term.free_symbols)
+    numbers = (term.as_independent(*u.free_symbols, as_Add=False)[0] for term in terms)
+    return max(float(ball(number).abs_upper()) for number in numbers)
 
 
 @lru_cache(maxsize=1024)
