@@ -20,7 +20,7 @@ from symgrad._gradients.moments import EstimatorMoments
 from symgrad._gradients.objective import FreshSymbols, Objective
 from symgrad._gradients.quantity import Quantity
 from symgrad._gradients.question import Question
-from symgrad._integrate.normalising import normalised
+from symgrad._integrate.normalising import differentiable_constants, normalised
 from symgrad._probability.families import Measure
 from symgrad._probability.source import read_source
 from symgrad._render import text
@@ -81,8 +81,18 @@ class Problem(Shown):
         key = subject, *arguments
         if key not in self._quantities:
             with exclusive(f"Setting up {subject}"):
-                self._quantities[key] = Quantity(ask(self._objective, *arguments))
+                self._quantities[key] = Quantity(ask(self._differentiable_in(arguments), *arguments))
         return self._quantities[key]
+
+    def _differentiable_in(self, thetas: Iterable[object]) -> Objective:
+        """The objective, with each normalising constant in a form that has a derivative in those parameters."""
+        objective = self._objective
+        moved = objective.program.downstream(objective.parameters.intersection(thetas), through_draws=False)
+        if not (constants := differentiable_constants(objective.measures.values(), moved)):
+            return objective
+        draws = {bound: law.xreplace(constants) for bound, law in objective.draws.items()}
+        written = {name: value.xreplace(constants) for name, value in objective.written.items()}
+        return replace(objective, cost=objective.cost.xreplace(constants), draws=draws, written=written)
 
     def expectation(self) -> Quantity:
         """E[cost]."""
@@ -144,9 +154,9 @@ class Problem(Shown):
                 parameters fixed inside the cost's `log_p`. `score` and `hybrid` take `baseline`, `gumbel-softmax`
                 takes `temperature` and `hard`, and `surrogate` takes `loss` and `reparameterized`.
         """
-        objective = self._objective
         with exclusive("Building the estimator"):
             read_options, thetas = estimators.read_options(name, options), self._objective.parameters_in(wrt)
+            objective = self._differentiable_in(thetas)
             added = estimators.option_parameters(read_options, objective)
             names = FreshSymbols([*objective.names, *added, objective.cost_name])
             g = names("g")

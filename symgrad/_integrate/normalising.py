@@ -5,7 +5,7 @@ parameters, whose value comes by quadrature and whose derivative by Leibniz's ru
 rest on that function are estimated.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, ClassVar
 
@@ -24,7 +24,7 @@ from symgrad._integrate.quadrature.panels import WorkLimitReached
 from symgrad._probability.families import Density, Measure
 from symgrad._probability.plan import Definition, Plan
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Expectation
+from symgrad._symbolic.nodes import Expectation, Law
 from symgrad._symbolic.steps import Prose
 
 _X = sp.Dummy("x", real=True, dummy_index=3)
@@ -35,13 +35,30 @@ def normalised(measure: Measure) -> Measure:
     """The measure with its constant, if it was given with `normalize=True`."""
     if not isinstance(measure, Density) or not measure.awaits_constant:
         return measure
-    bare = measure.unnormalised if measure.discrete else measure.unnormalised.centred()
+    bare = _bare(measure)
     facts = tuple(condition.expr for condition in bare.requirements() if condition.relation == ">")
     total = Definition(sp.Symbol("Z"), bare.total_mass(_X), Prose(""))
     cases = close(Plan((total,)), DerivationContext(facts, known_sign)) or []
     if len(cases) == 1 and not cases[0].when and all(c.relation == ">" for c in cases[0].conditions):
         return measure.with_constant(cases[0].formula, [c.expr for c in cases[0].conditions])
     return measure.with_constant(_integral("Z", sp.S.One, bare), [])
+
+
+def _bare(measure: Density) -> Density:
+    return measure.unnormalised if measure.discrete else measure.unnormalised.centred()
+
+
+def differentiable_constants(measures: Iterable[Law], symbols: Iterable[sp.Symbol]) -> dict[sp.Expr, sp.Expr]:
+    """For each log Z whose closed form has no derivative in one of the symbols, the same as an integral, which has.
+
+    An incomplete gamma function has none in its order, for example.
+    """
+    moved, found = set(symbols), {}
+    for measure in (measure for measure in measures if isinstance(measure, Density)):
+        constant = measure.log_constant
+        if any(constant.diff(symbol).has(sp.Derivative, sp.Subs) for symbol in constant.free_symbols & moved):
+            found[constant] = sp.log(_integral("Z", sp.S.One, _bare(measure)))
+    return found
 
 
 class WeightedMass(fn.RealFunction):

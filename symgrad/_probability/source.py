@@ -85,7 +85,9 @@ def with_log_densities(expr: sp.Basic, draws: Draws, frozen: Mapping[sp.Symbol, 
 
 def finite_log_density(law: Measure, x: sp.Basic, paths: NullPaths) -> sp.Expr:
     """The log-density, with 0·log 0 read as 0 wherever the parents may take all the mass off some outcomes."""
-    if not law.discrete or isinstance(law, Density):
+    if isinstance(law, Density):
+        return law.finite_log_density(x)
+    if not law.discrete:
         return law.log_density(x)
     terms = sp.Add.make_args(law.log_density(x))
     density = sp.Add(*(term for term in terms if not is_undefined(term)))
@@ -103,8 +105,8 @@ def read_source(given: object, cost: object, normalised: Callable[[Measure], Mea
     for key, (names, count), value in zip(entries, keys, entries.values(), strict=True):
         if _is_measure(value):
             law: Law = (measure := normalised(read_measure(value, PROGRAM_WORDS)))
-            own_name = {symbol("x"): names[0]} if isinstance(measure, Density) else {}
-            found, symbols = tuple(part.xreplace(own_name) for part in measure.typed_parts), set(measure.user_symbols)
+            found = measure.parts_as_typed(names[0]) if isinstance(measure, Density) else measure.typed_parts
+            symbols = set(measure.user_symbols)
         elif not isinstance(value, str | sp.Basic | Number):
             raise InputError(
                 f"The entry for {key} is a measure such as 'Normal(0, 1)', or an expression; got {value!r}."
@@ -125,7 +127,12 @@ def read_source(given: object, cost: object, normalised: Callable[[Measure], Mea
         )
     expr, found = read_typed(cost, PROGRAM_WORDS)
     expr = scope.single(_finite(expr, "The cost", cost), "The cost")
-    kept = tuple(dict.fromkeys(scope.summed(part, "The problem") for part in (*parts, *found)))
+    parts += found
+    for x, law in Program(scope.draws).measures.items():
+        if isinstance(law, Density) and law.has_gaps and any(part.has(x) for part in parts):
+            parts = [law.where_positive(part, x) if part.has(x) else part for part in parts]
+            expr = law.where_positive(expr, x) if law is scope.draws[x] else expr  # a sum over copies has no one x
+    kept = tuple(dict.fromkeys(scope.summed(part, "The problem") for part in parts))
     return Source(scope.draws, expr, kept, frozenset(own), (cost, *(entries.values() if entries is given else [given])))
 
 

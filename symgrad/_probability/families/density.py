@@ -3,8 +3,9 @@ from typing import Any, Self
 
 import sympy as sp
 
-from symgrad._base.errors import NoAnswer
+from symgrad._base.errors import InputError, NoAnswer
 from symgrad._probability.families.family import INNER, Measure, Parameter
+from symgrad._probability.families.gaps import with_gaps
 from symgrad._probability.families.uniform import ordered
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.functions import (
@@ -12,6 +13,7 @@ from symgrad._symbolic.functions import (
     as_product,
     cases,
     corner,
+    eager_parts,
     held_exp,
     innermost_kink,
     signum,
@@ -20,8 +22,27 @@ from symgrad._symbolic.functions import (
 )
 from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral
 from symgrad._symbolic.parser import symbol
+from symgrad._symbolic.reading import read
 
 _X = sp.Dummy("x", real=True, dummy_index=2)
+
+
+def _where_positive(log_density: sp.Expr, value: sp.Expr | None = None) -> sp.Expr:
+    """0 on each branch that is −∞, and on the others the value, or else the branch itself."""
+    if isinstance(log_density, cases) and log_density.has(-sp.oo):
+        return cases(log_density.switch, *(_where_positive(branch, value) for branch in log_density.args[1:]))
+    return sp.S.Zero if log_density is -sp.oo else log_density if value is None else value
+
+
+def _logarithms(expr: sp.Expr, x: sp.Symbol) -> Iterator[sp.Expr]:
+    """Each one that holds x comes inside the choices that lead to it."""
+    if isinstance(expr, cases):
+        for branch in dict.fromkeys(expr.args[1:]):
+            for log in _logarithms(branch, x):
+                alone = (log if other == branch else 0 for other in expr.args[1:])
+                yield cases(expr.switch, *alone) if log.has(x) else log
+    else:
+        yield from (part for part in eager_parts(expr) if isinstance(part, sp.log))
 
 
 class Density(Measure):
@@ -53,8 +74,34 @@ class Density(Measure):
     def _read(cls, given: dict[str, Any]) -> list[sp.Basic]:
         if not isinstance(normalize := given.get("normalize", False), bool):
             raise cls._misuse(f"takes True or False for normalize, not {normalize}")
-        log_density, *bounds = super()._read({"low": -sp.oo, "high": sp.oo} | given)
-        return [log_density.xreplace({symbol("x"): _X}), *bounds, *[sp.true] * normalize]
+        name, given = cls.parameters[0].name, {"low": -sp.oo, "high": sp.oo} | given
+        _, low, high = super()._read(given | ({name: 0} if name in given else {}))  # the log-density may be −∞
+        log_density = read(given[name]).xreplace({symbol("x"): _X})
+        if not cls.discrete:
+            log_density, low, high = with_gaps(log_density, _X, low, high)
+        if log_density.is_infinite or _where_positive(log_density).has(sp.oo, -sp.oo):
+            raise cls._misuse(f"needs a finite {name}, but for -inf as a branch of `where`")
+        return [log_density, low, high, *[sp.true] * normalize]
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether there are places between its bounds at which its log-density is −∞."""
+        return bool(self.args[0].has(-sp.oo))
+
+    def finite_log_density(self, x: sp.Expr) -> sp.Expr:
+        """The log-density, with a finite value in the gaps, where nothing is drawn."""
+        return _where_positive(self.args[0].xreplace({_X: x})) - self.log_constant
+
+    def parts_as_typed(self, x: sp.Symbol) -> tuple[sp.Expr, ...]:
+        """Its `typed_parts`, in x. A logarithm that has been taken apart at its gaps gives way to its branches'."""
+        whole = self.args[0].xreplace({_X: x})
+        parts = [part.xreplace({symbol("x"): x}) for part in self.typed_parts]
+        kept = [part for part in parts if not (isinstance(part, sp.log) and part.has(Kink)) or whole.has(part)]
+        return tuple(kept if len(kept) == len(parts) else [*kept, *_logarithms(whole, x)])
+
+    def where_positive(self, expr: sp.Expr, x: sp.Expr) -> sp.Expr:
+        """The expression where the density at x is positive, and 0 in the gaps."""
+        return _where_positive(self.args[0].xreplace({_X: x}), expr) if self.has_gaps else expr
 
     @property
     def awaits_constant(self) -> bool:
@@ -93,6 +140,10 @@ class Density(Measure):
         return (sp.S.Zero,) if self.is_normalised_by_user or self.awaits_constant else self.args[3].args
 
     @property
+    def log_constant(self) -> sp.Expr:
+        return self._constant[0]
+
+    @property
     def _normalisable(self) -> list[Condition]:
         return [Condition(gap, ">", "the density cannot be normalised") for gap in self._constant[1:]]
 
@@ -104,8 +155,8 @@ class Density(Measure):
         return sp.Tuple(*self.args).free_symbols - {_X}
 
     def label(self) -> tuple[str, list[tuple[str | None, sp.Basic]]]:
-        name, arguments = Measure.label(self.unnormalised)
-        shown = [(key, value.xreplace({_X: symbol("x")})) for key, value in arguments]
+        name, (_, *bounds) = Measure.label(self.of(0, *self.support))
+        shown = [(None, self.args[0].xreplace({_X: symbol("x")})), *bounds]
         return name, shown if self.is_normalised_by_user else [*shown, ("normalize", sp.true)]
 
     def requirements(self) -> list[Condition]:
@@ -116,12 +167,19 @@ class Density(Measure):
         return self.args[1], self.args[2]
 
     def log_density(self, x: sp.Expr) -> sp.Expr:
-        return self.args[0].xreplace({_X: x}) - self._constant[0]
+        return self.args[0].xreplace({_X: x}) - self.log_constant
+
+    def score(self, x: sp.Expr, theta: sp.Symbol) -> sp.Expr:
+        if self.log_constant.diff(theta).has(sp.Derivative, sp.Subs):
+            raise NoAnswer(f"The constant of {self} has no derivative in {theta} in closed form. Normalise it by hand.")
+        return super().score(x, theta)
 
     def density_at_end(self, end: sp.Expr) -> sp.Expr:
         return as_product(self.density(_X)).xreplace({_X: end})  # a logarithm may be infinite there
 
     def velocity(self, x: sp.Symbol, theta: sp.Symbol) -> sp.Expr:
+        if self.has_gaps:
+            return self._velocity_with_gaps(theta)
         # First move with the ends of the support. What is left of the density's change then has mean 0.
         low, high = self.support
         speeds = [end.diff(theta) for end in (low, high) if not end.is_infinite]
@@ -135,6 +193,18 @@ class Density(Measure):
         # The smooth part of the change no longer adds up to 0, so it can be integrated only from below.
         smooth = IndefiniteIntegral(rest * self.density(INNER), INNER, low, x, low) if rest != 0 else 0
         return drift.xreplace({INNER: x}) - (smooth + crossing) * held_exp(-self.log_density(x))
+
+    def _velocity_with_gaps(self, theta: sp.Symbol) -> sp.Expr:
+        """Mass that crosses a gap makes a draw jump, which no derivative sees. A shift moves none across."""
+        if not self.has(theta):
+            return sp.S.Zero
+        ends = [end - theta for end in self.support if not end.is_infinite]
+        if sp.Tuple(substitute(self.args[0], {_X: _X + theta}, hold_logs=False), *ends).has(theta):
+            raise InputError(
+                f"There is no pathwise derivative in {theta}: {self} is 0 in places, and a draw may jump across them. "
+                "If those lie only at the ends, give the ends as low= and high=."
+            )
+        return sp.S.One
 
     def _across_jumps(self, x: sp.Symbol, theta: sp.Symbol, drift: sp.Expr) -> Iterator[sp.Expr]:
         """What each jump of the density adds to ∂F(x)/∂θ, as it moves against the drift."""

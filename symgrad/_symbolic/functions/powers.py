@@ -8,6 +8,7 @@ from flint import acb, arb
 
 from symgrad._base import limits
 from symgrad._base.errors import InputError
+from symgrad._symbolic.functions.kinks import cases
 from symgrad._symbolic.functions.registry import WORDS, Ball, RealFunction, Word, method, register
 
 
@@ -53,11 +54,26 @@ _register_power(sp.Pow)
 register(ball=ball_sqrt, floats=np.sqrt, domain=lambda u: (u, ">="), bounds=(0, sp.oo), monotone=1)(sp.sqrt)
 
 
+def _may_be_empty(log_density: sp.Expr) -> bool:
+    return any(map(_may_be_empty, log_density.args[1:])) if isinstance(log_density, cases) else log_density is -sp.oo
+
+
 @_register_exp()
 class held_exp(RealFunction):
     """exp of a log-density. SymPy would split it into huge and tiny factors."""
 
     is_extended_positive = True
+
+    @classmethod
+    def eval(cls, exponent: sp.Expr) -> sp.Expr | None:
+        """A log-density of −∞ is a density of 0, also as the branch of a choice."""
+        terms = sp.Add.make_args(exponent)
+        if -sp.oo in terms:
+            return sp.S.Zero
+        if choice := next((term for term in terms if isinstance(term, cases) and _may_be_empty(term)), None):
+            rest = sp.Add(*(term for term in terms if term is not choice))
+            return cases(choice.switch, *(cls(branch + rest) for branch in choice.args[1:]))
+        return None
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         return self
