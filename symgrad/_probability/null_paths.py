@@ -17,7 +17,7 @@ from symgrad._balls.intervals import INF, Interval
 from symgrad._balls.signs import is_proved_real, known_sign
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
-from symgrad._symbolic.nodes import Copies, Law, Mean, PointMass, ancestral, distinct
+from symgrad._symbolic.nodes import Copies, Law, Mean, PointMass, ancestral
 from symgrad._symbolic.rough_places import requirement
 
 _LINE = Interval(-INF, INF)
@@ -65,7 +65,7 @@ class NullPaths:
         self._nonzero: set[sp.Basic] = set()  # the definitions that are almost never 0
         self._surveyed: set[sp.Basic] = set()
         self.vanishing_factors = cache(self._vanishing_factors)
-        self._doubts = cache(self._doubts_in)
+        self._doubts, self._parameters = cache(self._doubts_in), cache(self._parameters_behind)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return NullPaths, (self._draws,)  # what it has learnt holds balls, which do not pickle
@@ -101,11 +101,14 @@ class NullPaths:
         return visit(expr) if self.vanishing_factors(mass) else put(expr)
 
     def needs_guard(self, part: sp.Expr, mass: sp.Expr) -> bool:
-        """A pole in the parameters stays in a formula, for all to see, unless a mass holds the same parameters."""
-        for doubt in self._doubts(part):
+        """Whether the part may be undefined where the mass is 0.
+
+        A pole in the parameters stays in a formula, for all to see, unless the mass holds the same parameters.
+        """
+        for doubt in self._doubts(part) if self.vanishing_factors(mass) else ():
             if doubt.is_number or (doubt.free_symbols & self.variables and mass.free_symbols & self.variables):
                 return True
-            if self._parameters_behind(doubt) & self._parameters_behind(mass):
+            if self._parameters(doubt) & self._parameters(mass):
                 return True
         return False
 
@@ -113,17 +116,23 @@ class NullPaths:
         laws = ancestral(self._draws, expr.free_symbols).values()
         return expr.free_symbols.union(*(law.free_symbols for law in laws)) - self.variables
 
-    def _doubts_in(self, expr: sp.Expr) -> list[sp.Expr]:
-        """The arguments, in any branch, that may lie outside the domain of their function."""
-        found = []
-        for node in distinct(expr):
-            if node.is_number:
-                found += [node] * (node in _UNREAL or bool(node.args and not is_proved_real(node)))
-            elif isinstance(node, fn.pick | fn.corner | fn.delta):
-                found += [] if self._is_on_table(node) else [node.args[0]]
-            elif (needs := requirement(node)) and not self._is_met(needs, is_gamma=not fn.entry_of(node).domain):
-                found.append(needs.expr)
-        return found
+    def _doubts_in(self, node: sp.Basic, nonzero: frozenset[sp.Expr] = frozenset()) -> frozenset[sp.Expr]:
+        """The arguments that may lie outside the domain of their function, given that some factors are not 0."""
+        if node.is_number:
+            is_real = node not in _UNREAL and (not node.args or is_proved_real(node))
+            return frozenset([] if is_real else [node])
+        if isinstance(node, fn.cases):
+            switch, below, at, above = node.args
+            beside = nonzero.union(self.vanishing_factors(switch))
+            parts = [(switch, nonzero), (at, nonzero), (below, beside), (above, beside)]
+            return frozenset().union(*(self._doubts(*part) for part in parts))
+        inner = frozenset().union(*(self._doubts(arg, nonzero) for arg in node.args))
+        if isinstance(node, fn.pick | fn.corner | fn.delta):
+            return inner if self._is_on_table(node) else inner | {node.args[0]}
+        needs = requirement(node)
+        if needs is None or self._is_met(needs, nonzero, is_gamma=not fn.entry_of(node).domain):
+            return inner
+        return inner | {needs.expr}
 
     def _is_on_table(self, node: sp.Expr) -> bool:
         if not isinstance(node, fn.pick):
@@ -131,11 +140,11 @@ class NullPaths:
         span = self.span(node.args[0])
         return bool(span.low >= 0 and span.high < len(node.args) - 1)
 
-    def _is_met(self, needs: Condition, *, is_gamma: bool) -> bool:
+    def _is_met(self, needs: Condition, nonzero: frozenset[sp.Expr], *, is_gamma: bool) -> bool:
         u = needs.expr
         if (needs.relation != "!=" or is_gamma) and not (u.is_extended_nonnegative or self.span(u).low >= 0):
             return False
-        return needs.relation == ">=" or not self.vanishing_factors(u)
+        return needs.relation == ">=" or nonzero.issuperset(self.vanishing_factors(u))
 
     def _vanishing_factors(self, expr: sp.Expr) -> tuple[sp.Expr, ...]:
         """The factors that are not shown to be almost never 0. One in the parameters alone may be 0 for some values."""

@@ -312,7 +312,7 @@ def summed_over(node: Expectation, x: sp.Basic) -> Rewriting:
             continue
         term = Expectation.over(paths.guarded(mass, node.integrand, {x: k}), laws)
         arguments = (arg for law in laws.values() for arg in law.args if isinstance(arg, sp.Expr | sp.Tuple))
-        is_in_doubt = any(paths.needs_guard(arg, mass) for arg in arguments) if paths.vanishing_factors(mass) else False
+        is_in_doubt = any(paths.needs_guard(arg, mass) for arg in arguments)
         terms.append(mass * term * (fn.if_mass.of(mass, sp.S.One) if is_in_doubt else 1))
     return Rewriting(Prose("sum over the values of {}", x), sp.Add(*terms))
 

@@ -115,6 +115,7 @@ class _Backward:
         self.alive = set(variables_of(self.draws))
         self.variables = [*variables_of(self.draws), *(self.fresh(NOISE + x.name) for x in node.bound_symbols)]
         self.held, self.size, self.atom_at = holder(self.variables), cache(self._size), cache(self._atom_at)
+        self.put = cache(lambda atom, x, value: fn.substitute(atom, {x: value}, hold_logs=False))
         self.paths = NullPaths(self.draws)
         self.work = work + _WORK_PER_VARIABLE * len(self.draws)
         self.may_cancel = _has_all_moments(self.integrand, self.draws, self.held)
@@ -137,7 +138,7 @@ class _Backward:
         return sp.Mul(*(self.atom_at(atom, x, value) ** n for atom, n in pairs))
 
     def _atom_at(self, atom: sp.Expr, x: sp.Basic, value: sp.Expr) -> sp.Expr:
-        return self._usable(fn.substitute(atom, {x: value}, hold_logs=False))
+        return self._usable(self.put(atom, x, value))
 
     def _usable(self, expr: sp.Expr) -> sp.Expr:
         """An undefined value becomes an unknown, so that no algebra can lose it."""
@@ -145,12 +146,9 @@ class _Backward:
 
     def _on_outcome(self, monomial: sp.Expr, x: sp.Basic, k: sp.Expr, mass: sp.Expr, weight: sp.Expr) -> sp.Expr:
         """One term of a sum over a finite law. `weight` is the mass, or an unknown that stands for it."""
-        if not self.paths.vanishing_factors(mass):
-            return weight * self._at(monomial, x, k)
-        term = self.paths.weighted(mass, monomial, {x: k})
-        if not term.has(fn.if_mass):
-            return weight * self._at(monomial, x, k)
-        return self._guarded(sp.S.One) * self._usable(term)
+        if any(self.paths.needs_guard(self.put(atom, x, k), mass) for atom in atoms_of(monomial, self.held)):
+            return self._guarded(sp.S.One) * self._usable(self.paths.weighted(mass, monomial, {x: k}))
+        return weight * self._at(monomial, x, k)
 
     def _normalised(self, expr: sp.Expr) -> sp.Expr:
         """Expands the functions' arguments, which would else double at each step, and splits exp over a sum."""
