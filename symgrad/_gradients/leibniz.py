@@ -11,11 +11,12 @@ import sympy as sp
 from flint import arb
 
 from symgrad._base.errors import NoAnswer
-from symgrad._gradients.objective import Objective
+from symgrad._gradients.objective import FreshSymbols, Objective
+from symgrad._probability.elimination.conditioning import standard_path
 from symgrad._probability.plan import Definition
-from symgrad._probability.program import free_plates, one_copy
+from symgrad._probability.program import Program, free_plates, one_copy, put
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Draws, Joint, Mean
+from symgrad._symbolic.nodes import Draws, Joint, Mean, PointMass
 from symgrad._symbolic.quoting import quoted
 from symgrad._symbolic.rough_places import jump_places, singular_places
 from symgrad._symbolic.steps import Prose
@@ -45,6 +46,7 @@ class tie(fn.corner):
 @lru_cache(maxsize=64)
 def exposed(objective: Objective, theta: sp.Symbol) -> Objective:
     """The same objective, in a form in which the rule can see and follow each kink and end that moves with θ."""
+    objective = _without_atoms(objective)
     moved = objective.at_fixed_draws(theta).rates.keys()
     kinks = sp.Tuple(objective.cost, *objective.draws.values()).atoms(fn.Kink)
     is_rough = any(kink.switch.free_symbols & moved for kink in kinks) or objective.moves_support(theta)
@@ -66,6 +68,26 @@ def exposed(objective: Objective, theta: sp.Symbol) -> Objective:
     ends = {x for x, law in objective.touched(theta).items() if x.is_Symbol and sp.Tuple(*law.support).has(theta)}
     copied = [u for u in switches if u.free_symbols & crossed and free_plates(u, program.plate_of)]
     return _in_one_copy(objective, theta) if copied or ends & program.plate_of.keys() else objective
+
+
+def _has_atom(x: sp.Symbol, objective: Objective) -> bool:
+    program = objective.program
+    return bool(program.null_paths.reachable_boundaries(program.measures[program.entry_of[x]]))
+
+
+def _without_atoms(objective: Objective) -> Objective:
+    """A continuous variable whose parents can make it a point mass has no density. It becomes loc + scale·ε."""
+    program, fresh = objective.program, FreshSymbols(objective.names)
+    draws: Draws = {}
+    for x, law in objective.draws.items():
+        has_atom = x in program.continuous and _has_atom(x, objective)
+        change = standard_path(x, law, program.parents(x), fresh) if has_atom else None
+        draws |= {change.variable: change.law, x: PointMass(change.value)} if change else {x: law}
+    if draws == objective.draws:
+        return objective
+    draws, values = Program(draws).inlined([objective.cost])
+    parts = tuple(put(part, values) for part in objective.typed_parts)
+    return replace(objective, cost=put(objective.cost, values), draws=draws, typed_parts=parts)
 
 
 def _unfolded(jump: fn.Kink) -> sp.Expr:
@@ -126,7 +148,7 @@ def no_corner(objective: Objective, theta: sp.Symbol) -> list[Definition]:
     markers: dict[sp.Expr, str] = {}
     for kink in sorted((kink for kink in parts.atoms(fn.Kink) if _moves(kink, theta)), key=sp.default_sort_key):
         u, crossed = kink.switch, continuous & kink.switch.free_symbols
-        if not any(u.diff(x).is_nonzero for x in crossed):
+        if not any(u.diff(x).is_nonzero for x in crossed if not _has_atom(x, objective)):
             rate = _factors(u, theta)[0] if kink.jumps else u.diff(theta)
             markers[tie(u, rate)] = f"there may be mass on the kink where {quoted(u)} = 0"
         moving = _factors(u, theta)[1]

@@ -76,6 +76,7 @@ class Objective:
     written: dict[sp.Basic, sp.Expr] = dataclasses.field(default_factory=dict)
     typed_parts: tuple[sp.Expr, ...] = ()
     _fixed: dict[sp.Symbol, Tangents] = dataclasses.field(default_factory=dict, init=False)
+    _interiors: dict[sp.Symbol, tuple[Condition, ...]] = dataclasses.field(default_factory=dict, init=False)
     _scores: dict[sp.Symbol, sp.Expr] = dataclasses.field(default_factory=dict, init=False)
 
     @staticmethod
@@ -171,10 +172,11 @@ class Objective:
         """What laws ask of their parents, where that could not be put as a condition on the parameters."""
         return self._of_laws.random
 
-    @cached_property
-    def interior(self) -> tuple[Condition, ...]:
-        """What derivatives need besides: that no mass is about to vanish."""
-        return pruned(self._of_laws.interior)
+    def interior(self, *thetas: sp.Symbol) -> tuple[Condition, ...]:
+        """What derivatives in these parameters need besides: that each can move both ways."""
+        for theta in set(thetas) - self._interiors.keys():
+            self._interiors[theta] = pruned(self._of_laws.interior(theta))
+        return tuple(dict.fromkeys(condition for theta in thetas for condition in self._interiors[theta]))
 
     @cached_property
     def whole(self) -> tuple[sp.Expr, ...]:
@@ -225,42 +227,67 @@ class Objective:
         def slope(law: Measure, name: sp.Symbol) -> list[sp.Expr]:
             if law.discrete and is_undefined(law.log_density(bound)):  # as for Binomial(n, 1)
                 return [finite_log_density(law, bound, self.program.null_paths).diff(name)]
-            return [self._tidied(law.score(bound, name), bound)]
+            score = self._tidied(law.score(bound, name), bound, tangents.theta)
+            if law.discrete:
+                return [score]
+            # A point mass has the score 0 if it stays where it is, and none if it moves.
+            return [self._up_to_boundary(score, law, lambda point: fn.corner(1 - fn.signum(point.diff(name)) ** 2) - 1)]
 
         (term,) = tangents.through(self.measures[bound], slope, 1)
-        return self.program.total(bound, self._on_paths_with_mass(term) if self.measures[bound].discrete else term)
+        if self.measures[bound].discrete:
+            term = self._on_paths_with_mass(term, tangents.theta)
+        return self.program.total(bound, term)
 
-    def _on_paths_with_mass(self, score: sp.Expr) -> sp.Expr:
+    def _on_paths_with_mass(self, score: sp.Expr, theta: sp.Symbol) -> sp.Expr:
         """A discrete score divides by masses. One that is 0 is that of an outcome that is not drawn, and adds 0."""
-        poles = (part for part in fn.eager_parts(score) if part.is_Pow and part.exp.is_negative)
-        paths = self.program.null_paths
-        return score.xreplace({p: fn.if_mass.of(p.base, p) for p in poles if paths.may_vanish_by_chance(p.base)})
+        guarded = {}
+        for pole in (part for part in fn.eager_parts(score) if part.is_Pow and part.exp.is_negative):
+            factors = self.program.null_paths.vanishing_factors(pole.base)
+            if factors and pruned((Condition(u, "!=") for u in factors), self.facts([theta])):
+                guarded[pole] = fn.if_mass.of(pole.base, pole)
+        return score.xreplace(guarded)
+
+    def _up_to_boundary(self, rate: sp.Expr, law: Measure, at_point: Callable[[sp.Expr], sp.Expr]) -> sp.Expr:
+        """A derivative of a continuous law, which is `at_point` wherever the parents make the law a point mass."""
+        for gap, point in self.program.null_paths.reachable_boundaries(law):
+            rate = fn.cases(gap, rate, at_point(point), rate)
+        return rate
 
     def velocity(self, bound: sp.Basic, law: Measure, tangents: Tangents) -> list[sp.Expr]:
         """How fast each component of a continuous variable moves, at a fixed value of its conditional CDF."""
+        paths = self.program.null_paths
 
         def slopes(law: Measure, name: sp.Symbol) -> list[sp.Expr]:
-            return [self._tidied(rate, bound) for rate in components(law.velocity(bound, name))]
+            rates = [self._tidied(rate, bound, tangents.theta) for rate in components(law.velocity(bound, name))]
+            if any(paths.may_vanish_by_chance(place.switch) for place in singular_places(sp.Tuple(*rates))):
+                return [self._up_to_boundary(rate, law, lambda point: point.diff(name)) for rate in rates]
+            return rates
 
         return tangents.through(law, slopes, len(components(bound)))
 
-    def field(self, variables: Iterable[sp.Symbol], symbols: Iterable[sp.Symbol] = ()) -> Field:
-        """Knows the signs of the parameters, and where the given continuous variables lie."""
+    def facts(self, thetas: Iterable[sp.Symbol]) -> list[sp.Expr]:
+        """What is positive wherever there are derivatives in these parameters."""
+        return [c.expr for c in (*self.requirements, *self.interior(*thetas)) if c.relation == ">"]
+
+    def field(
+        self, variables: Iterable[sp.Symbol], symbols: Iterable[sp.Symbol] = (), thetas: Iterable[sp.Symbol] = ()
+    ) -> Field:
+        """Knows the signs of the parameters, with `thetas` inside their ranges, and where continuous variables lie."""
         held, gaps = set(symbols), []
         for x in variables:
             bound = self.program.entry_of[x]
             held |= self.program.holds[bound]
             if x in self.program.continuous:
                 gaps += inside(x, *self.measures[bound].component_supports[components(bound).index(x)])
-        given = relevant((c.expr for c in (*self.requirements, *self.interior) if c.relation == ">"), held)
-        return Field([*given, *gaps], known_sign)
+        return Field([*relevant(self.facts(thetas), held), *gaps], known_sign)
 
-    def _tidied(self, expr: sp.Expr, bound: sp.Basic) -> sp.Expr:
+    def _tidied(self, expr: sp.Expr, bound: sp.Basic, theta: sp.Symbol) -> sp.Expr:
         """A derivative of one variable's law in a short form, with the draw's distance from its location kept whole."""
         if expr.has(IndefiniteIntegral, fn.normal_mass, fn.mills, fn.pick) or isinstance(bound, sp.Tuple):
             return expr  # written so as not to cancel, or not to divide by 0
         gap = bound - self.measures[bound].location_scale[0]
-        return tidy(expr, self.field([bound]), whole=[gap] if gap.is_Add and gap.is_polynomial() else [])
+        field = self.field([bound], thetas=[theta])
+        return tidy(expr, field, whole=[gap] if gap.is_Add and gap.is_polynomial() else [])
 
     @cached_property
     def law_parts(self) -> dict[sp.Basic, tuple[sp.Expr, ...]]:
@@ -326,7 +353,8 @@ class Objective:
         smooth = self.program.continuous | set(self.program.definitions)
         for u in dict.fromkeys(place.switch for place in singular_places(expr, smooth)):
             if u.free_symbols & moved and not _positive_in_each_copy(u) and not range_over(u, self._ranges).sign:
-                field = self.field(sorted(u.free_symbols & self.program.continuous, key=str), u.free_symbols)
+                variables = sorted(u.free_symbols & self.program.continuous, key=str)
+                field = self.field(variables, u.free_symbols, moved & self.parameters)
                 if not field.signs.of(field.of(u)):
                     found.append(u)
         return found

@@ -18,7 +18,7 @@ from symgrad._gradients.estimators.score import derived_score
 from symgrad._gradients.leibniz import defined_gradient, no_corner
 from symgrad._gradients.moments import E, Var
 from symgrad._gradients.objective import FreshSymbols, Objective, Point
-from symgrad._gradients.requirements import domain_conditions
+from symgrad._gradients.requirements import domain_conditions, pruned
 from symgrad._gradients.sample_gradient import SampleGradient
 from symgrad._gradients.total_mass import MassCheck, mass_checks
 from symgrad._integrate.closed_form.pieces import inside
@@ -134,7 +134,7 @@ def _question(objective: Objective, plan: Plan, subject: str, title: Prose, *the
     """With the conditions of the problem, and those of its derivatives in the `thetas`."""
     source = objective.source
     symbols = user_symbols(objective.parameters, source.user_symbols if source else ())
-    requirements = (*objective.requirements, *(objective.interior if thetas else ()))
+    requirements = (*objective.requirements, *objective.interior(*thetas))
     return Question(
         objective,
         plan,
@@ -289,9 +289,14 @@ def _per_sample(
         gaps = inside(x, *measure.component_supports[components(bound).index(x)])
         within += [Condition(gap, ">=" if measure.discrete else ">", why) for gap in gaps]
         within += [Condition(x, "whole", why)] * measure.discrete
+        within += [
+            Condition(fn.cases(gap, 1, -((x - point) ** 2), 1), ">=", why)
+            for gap, point in measure.boundaries()
+            if measure.discrete and pruned([Condition(gap)], objective.facts([theta]))
+        ]
         within += [c for c in measure.requirements() if c.expr.free_symbols & program.variables]
     question = _question(objective, Plan((definition,)), definition.subject, title)
-    requirements = (*question.requirements, *objective.interior, *within)
+    requirements = (*question.requirements, *objective.interior(theta), *within)
     drawn = Objective(sp.S.Zero, measures)  # the point gives the values of their other parents
     return replace(
         question,

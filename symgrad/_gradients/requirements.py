@@ -1,20 +1,24 @@
 """What the parameters must satisfy for a problem's text to be real, and for its laws to be measures."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import sympy as sp
 
 from symgrad._balls.signs import known_sign
+from symgrad._base.errors import InputError
 from symgrad._integrate.closed_form.assumptions import relevant
 from symgrad._integrate.closed_form.field import Field
 from symgrad._integrate.closed_form.rational import NoRule
-from symgrad._probability.families import Measure
+from symgrad._probability.families import Measure, Uniform
 from symgrad._probability.parent_conditions import for_every_draw
 from symgrad._probability.program import Program
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition, domains_in
 from symgrad._symbolic.quoting import quoted
+
+_STEP = sp.Rational(1, 2**200)  # how far a parameter must be able to move, where it touches a bound
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,19 @@ class _RealPower(Condition):
             return super().relational()
         base, _, exponent, _ = self.expr.args
         return sp.Or(Condition(base).relational(), Condition(exponent, "whole").relational())
+
+
+@dataclass(frozen=True)
+class _MovesBothWays(Condition):
+    """A bound has room to spare, or is only touched, as t² ≥ 0 is. `expr` is not negative just where that is so."""
+
+    @staticmethod
+    def of(gap: sp.Expr, theta: sp.Symbol, why: str) -> Condition:
+        beside = (fn.substitute(gap, {theta: theta + side * _STEP}) for side in (-1, 1))
+        return _MovesBothWays(fn.cases(gap, -1, fn.minimum(*beside), 1), ">=", why)
+
+    def relational(self) -> sp.Basic:
+        return Condition(self.expr.switch).relational() if isinstance(self.expr, fn.cases) else super().relational()
 
 
 def domain_conditions(expr: sp.Basic, program: Program) -> list[Condition]:
@@ -77,13 +94,11 @@ class LawRequirements:
 
     Attributes:
         fixed: Conditions on the parameters alone.
-        interior: What derivatives need besides: that no mass is about to vanish.
         random: Conditions that still hold variables. They must be true wherever there is mass.
     """
 
     def __init__(self, program: Program) -> None:
         self.fixed: list[Condition] = []
-        self.interior: list[Condition] = []
         self.random: list[Condition] = []
         for measure in program.measures.values():
             self._add(measure, program)
@@ -91,23 +106,40 @@ class LawRequirements:
             why = f"the number of copies, {size}, must be a positive whole number"
             self.fixed += [Condition(size, ">", why), Condition(size, "whole", why)]
 
+    def interior(self, theta: sp.Symbol) -> list[Condition]:
+        """What a derivative needs besides: that θ can move both ways."""
+        found = []
+        for gap in (c.expr for c in self.fixed if c.relation == ">=" and c.expr.has(theta)):
+            why = f"a gradient needs {theta} to be free to move both ways, and {quoted(gap)} must not fall below 0"
+            if gap.diff(theta).is_extended_nonzero:
+                found.append(Condition(gap, ">", why))
+            elif not gap.is_extended_nonnegative:
+                found.append(_MovesBothWays.of(gap, theta, why))
+        return found
+
     def _add(self, measure: Measure, program: Program) -> None:
-        asked, reduced = measure.requirements(), dict[sp.Expr, list[Condition]]()
-        counts = {condition.expr for condition in asked if condition.relation == "whole"}
-        for condition in asked:
+        for condition in measure.requirements():
             if not (parents := condition.expr.free_symbols & program.names):
                 self.fixed.append(condition)
                 continue
-            if condition.expr in counts and condition.relation == ">":  # a Poisson number of trials may be 0
-                condition = replace(condition, relation=">=")
             names = ", ".join(sorted(map(str, parents)))
             why = f"{names} can take values at which {measure} is no measure, since {condition.why}"
-            found = for_every_draw(condition := replace(condition, why=why), program)
+            condition, found = _of_child(replace(condition, why=why), measure, program)
             self.random += [condition] * (found is None)
-            reduced.setdefault(condition.expr, []).extend(found or [])
             self.fixed += found or []
-        for condition in measure.interior():
-            if condition.expr.free_symbols & program.names:
-                self.interior += [replace(condition, expr=c.expr) for c in reduced.get(condition.expr, ())]
-            else:
-                self.interior.append(condition)
+
+
+def _of_child(condition: Condition, measure: Measure, program: Program) -> tuple[Condition, list[Condition] | None]:
+    """The condition as a child must meet it, and what that asks of the parameters.
+
+    A child may be on the boundary of its range, as Poisson(0) is. A scale is still held to be positive if the parents
+    alone cannot make it 0, since formulas rest on that.
+    """
+    counts = [c.expr for c in measure.requirements() if c.relation == "whole"]
+    if condition.relation == ">" and condition.expr in (*counts, *(gap for gap, _ in measure.boundaries())):
+        if not (measure.discrete or isinstance(measure, Uniform)):
+            with suppress(InputError):
+                if (found := for_every_draw(condition, program)) is not None:
+                    return condition, found
+        condition = replace(condition, relation=">=")
+    return condition, for_every_draw(condition, program)

@@ -45,6 +45,7 @@ class Tangents:
     """
 
     def __init__(self, program: Program, theta: sp.Symbol, motion: Motion | None = None) -> None:
+        self.theta = theta
         self.rates: dict[sp.Symbol, sp.Expr] = {theta: sp.S.One}
         self.reached: dict[sp.Basic, Measure] = {}
         self.moving: dict[sp.Basic, Sequence[sp.Expr]] = {}

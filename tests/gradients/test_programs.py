@@ -63,7 +63,6 @@ def test_what_a_program_means(program, cost, expected):
         (lambda: mean({"a, a": "Dirichlet([1, 2])"}, "a"), "names two entries"),
         (lambda: mean({"a, b": "MultivariateNormal([0, 0], cov=[[1, r], [r, 1]])"}, "a", r=1), "positive definite"),
         (lambda: mean({"x": STANDARD, "y": "Normal(0, x)"}, "y"), "x can take values.*std must be positive"),
-        (lambda: mean({"x": STANDARD, "y": "Normal(0, relu(x))"}, "y"), "std must be positive"),
         (lambda: mean({"x": STANDARD, "b": "Bernoulli(k*sigmoid(x))"}, "b", k=1.1), "from 0 to 1"),
         (lambda: mean({"x": "Uniform(0, k)", "b": "Bernoulli(x)"}, "b", k=1.5), "k = 3/2.*from 0 to 1"),
         (lambda: mean({"a": COIN, "b": "Bernoulli(k + a/2)"}, "b", k=0.6), "from 0 to 1"),

@@ -157,3 +157,79 @@ def test_only_what_may_vanish_is_reported():
         assert not paths.vanishing_factors(never)
     for sometimes in (s, y, p, fn.relu(x), x * s + s, 1 - sp.exp(-p * x), fn.absolute(x) - x):
         assert paths.vanishing_factors(sometimes * sp.exp(x)) == (sometimes,)
+
+
+@pytest.mark.parametrize(
+    ("measure", "cost", "at", "truth"),
+    [
+        (COUNT | {"k": "Poisson(t*n)"}, "k == 0", {"t": 2}, math.exp(math.exp(-2) - 1)),
+        (COUNT | {"k": "Poisson(t*n)"}, "k + 1", {"t": 0}, 1),
+        (COIN | {"k": "Poisson(s)"}, "1/(1 + k)", {}, 1 - 0.5 / math.e),
+        (COUNT | {"y": "Uniform(0, n)"}, "y > 0", {}, 1 - 1 / math.e),
+        (COIN | {"y": "Uniform(0, t + s)"}, "y > 0", {"t": 0}, 1 / 2),
+        (COUNT | {"y": "Gamma(n, rate=1)"}, "y > 0", {}, 1 - 1 / math.e),
+        ({"x": "Normal(0, 1)", "y": "Normal(0, relu(x))"}, "y**2", {}, 1 / 2),
+    ],
+)
+def test_a_law_on_its_boundary_is_a_point_mass(measure, cost, at, truth):
+    mean = sg.Problem(measure, cost).expectation()
+    assert value(mean, at) == pytest.approx(truth, rel=1e-8)
+    assert not at or mean.sweep({name: [x] for name, x in at.items()})[0] == pytest.approx(truth)
+
+
+@pytest.mark.parametrize(
+    ("measure", "cost", "at", "truth"),
+    [
+        ("Bernoulli(q)", "t*(1 + where(x, 1/q, 0))", {"t": 1, "q": 0}, 1),
+        ("Bernoulli(t**2)", "x + t", {"t": 0}, 1),
+        ("Bernoulli(t**2)", "where(x, 1/t, 0)", {"t": 0}, 1),
+        ("Bernoulli(clip(t, 0, 1))", "t*x", {"t": 2}, 1),
+        (COUNT | {"y": "Uniform(t, t + n)"}, "y**2", {"t": 2}, 5),
+        (COIN | {"y": "Uniform(0, s)"}, "y > t", {"t": 0.5}, -1 / 2),
+        (COIN | {"y": "Normal(t, s)"}, "abs(y)", {"t": 1}, stats.norm.cdf(1)),
+        (COUNT | {"y": "Gamma(n, rate=t)"}, "y", {"t": 2}, -1 / 4),
+        ({"x": "Normal(0, 1)", "n": "Binomial(1 + step(x - t), 0.5)"}, "n", {"t": 0}, -stats.norm.pdf(0) / 2),
+    ],
+)
+def test_a_gradient_needs_only_that_its_parameter_can_move_both_ways(measure, cost, at, truth):
+    assert value(sg.Problem(measure, cost).gradient("t"), at) == pytest.approx(truth, rel=1e-8)
+
+
+@pytest.mark.parametrize(("measure", "t"), [("Bernoulli(t)", 0), ("Bernoulli(t**3)", 0), ("Bernoulli(1 - t**2)", 1)])
+def test_a_parameter_at_the_end_of_its_range_has_no_gradient(measure, t):
+    with pytest.raises(sg.InputError, match="both ways"):
+        sg.Problem(measure, "x").gradient("t").evaluate({"t": t})
+
+
+@pytest.mark.parametrize(
+    ("measure", "cost"),
+    [
+        ("Bernoulli(t**2)", "where(x, 1/t**2, 0)"),
+        ("Bernoulli(abs(t))", "x"),
+        (COIN | {"y": "Normal(0, s)"}, "abs(y - t)"),
+    ],
+)
+def test_a_corner_or_a_jump_on_the_boundary_is_seen(measure, cost):
+    with pytest.raises(sg.Undefined):
+        sg.Problem(measure, cost).gradient("t").evaluate({"t": 0})
+
+
+def test_a_mass_that_touches_zero_has_a_second_derivative():
+    assert value(sg.Problem("Bernoulli(t**2)", "x").hessian("t"), {"t": 0}) == pytest.approx(2)
+
+
+@pytest.mark.parametrize(
+    ("measure", "cost", "name", "truth"),
+    [
+        (COIN | {"y": "Normal(t, tanh(t*s))"}, "y", "pathwise", 1),
+        (COIN | {"y": "Normal(0, t*s)"}, "y**2 + 1", "score", 1 / 2),
+        (COIN | {"b": "Bernoulli(s*t)"}, "1/(1 + s - b)", "measure-valued", 1 / 4),
+    ],
+)
+def test_estimators_are_unbiased_where_a_child_is_a_point_mass(measure, cost, name, truth):
+    assert value(sg.Problem(measure, cost).estimator(name, wrt="t").mean(), {"t": 0.5}) == pytest.approx(truth)
+
+
+def test_a_point_mass_that_moves_has_no_score():
+    with pytest.raises(sg.Undefined):
+        sg.Problem(COIN | {"y": "Normal(t, s)"}, "y").estimator("score", wrt="t").mean().evaluate({"t": 1})

@@ -46,7 +46,8 @@ def measure_valued(coupled: bool, objective: Objective, theta: sp.Symbol, names:
                 substitute(objective.cost, {**own, x: end}, hold_logs=False) for end in (weak.plus, weak.minus)
             )
             scale = weak.scale * argument.diff(theta)
-            terms.append(scale * (plus - minus))
+            # Where the law does not move, the other value may be one that has no mass.
+            terms.append(scale * objective.program.null_paths.guarded(scale, plus - minus))
             places |= {(x, index, side, *own) for side in "+-"}
             laws = [law.described(bound) for bound, law in weak.draws.items()]
             where = Prose(", where {}", Prose.join(" and, independently, ", laws)) if laws else ""

@@ -23,6 +23,7 @@ from symgrad._integrate.convergence.removable import with_values
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.convergence.verdict import Convergence, undecided
 from symgrad._integrate.convergence.zeros import zeros
+from symgrad._probability.null_paths import NullPaths
 from symgrad._probability.plan import Definition, Plan
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
@@ -51,6 +52,7 @@ def _obstacle(question: Question, theta: sp.Symbol, point: Point) -> str:
         fault = _moving_singularity(objective, theta, point)
     except UnknownAsymptotics:
         fault = "a singular point moves, and it could not be followed"
+    fault = fault or _vanishing_mass(objective, theta, point)
     fault = fault or _entering_jump(objective, theta, point) or _infinite_nearby(question, theta, point)
     return fault or domination.obstacle(objective, theta, point)
 
@@ -83,6 +85,24 @@ def _verdict(derivative: Definition, point: Point) -> Convergence:
         raise
     except NoAnswer as doubt:
         return undecided(str(doubt)[0].lower() + str(doubt)[1:].partition(". ")[0].rstrip("."))
+
+
+def _vanishing_mass(objective: Objective, theta: sp.Symbol, point: Point) -> str:
+    """A path that has no mass at the point may have some beside it, where a pole in θ can make up for how little."""
+    moved = objective.at_fixed_draws(theta).rates.keys()
+    if not (poles := [place.switch for place in singular_places(objective.parts, moved)]):
+        return ""
+    paths = NullPaths({x: fn.substitute(law, point) for x, law in objective.draws.items()})
+
+    def vanishes(expr: sp.Expr) -> bool:
+        factors = (u for u in objective.program.null_paths.vanishing_factors(expr) if u.free_symbols & moved)
+        return any(paths.vanishing_factors(fn.substitute(u, point)) for u in factors)
+
+    laws = (law for law in objective.touched(theta).values() if law.discrete)
+    masses = (mass for law in laws for mass in [gap for gap, _ in law.boundaries()] or law.masses() or ())
+    if any(map(vanishes, poles)) and any(map(vanishes, masses)):
+        return f"a mass that depends on {theta} may be 0 at a pole of the cost"
+    return ""
 
 
 def _moving_singularity(objective: Objective, theta: sp.Symbol, point: Point) -> str:

@@ -21,6 +21,7 @@ from symgrad._integrate.closed_form.tidy import tidy
 from symgrad._integrate.closed_form.work import spend
 from symgrad._integrate.convergence.existence import is_evidently_finite
 from symgrad._probability.elimination import OutOfReach, parts, separate, steps
+from symgrad._probability.families import Uniform
 from symgrad._probability.families.family import LocationScale
 from symgrad._probability.plan import Definition, Plan
 from symgrad._symbolic import functions as fn
@@ -187,11 +188,14 @@ class _CaseDerivation:
         scales = [law.location_scale[1] for law in node.draws.values() if isinstance(law, LocationScale)]
         # Elimination makes Normals of its own, whose variances must be positive though no requirement says so.
         variances = [scale**2 for scale in scales if _has_root(scale)]
-        for variance in variances:
-            self.assumed.require(self.assumed.field(), Condition(variance))
+        # A child's width may be 0, and its law then has no density.
+        gaps = [gap for law in node.draws.values() if isinstance(law, Uniform) for gap, _ in law.boundaries()]
+        positive = [*variances, *(gap for gap in gaps if gap.free_symbols and gap not in self.assumed.facts)]
+        for size in positive:
+            self.assumed.require(self.assumed.field(), Condition(size))
         solved = solve_all(
             node,
-            replace(self.context, facts=relevant((*self.assumed.facts, *variances), node.free_symbols), whole=whole),
+            replace(self.context, facts=relevant((*self.assumed.facts, *positive), node.free_symbols), whole=whole),
         )
         if solved is None:
             raise NoRule

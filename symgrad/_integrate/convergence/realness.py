@@ -59,11 +59,19 @@ def _by_parts(expr: sp.Expr, box: Box, laws: Laws, otherwise: Callable[[sp.Expr]
             return True
         if isinstance(node, fn.cases):
             sides = zip(node.args[1:], (NEGATIVE, Range.of(0, 0, strict=False), POSITIVE), strict=True)
-            taken = ((arg, {**box, node.switch: at, -node.switch: range_over(-_U, {_U: at})}) for arg, at in sides)
+            signs = range_over(node.switch, box).signs
+            taken = ((arg, _given(node.switch, at, box)) for arg, at in sides if at.sign in signs)
             return visit(node.switch) and all(_by_parts(arg, known, laws, otherwise) for arg, known in taken)
         return all(map(visit, node.args)) and _is_within_domain(node, box, laws)
 
     return visit(expr)
+
+
+def _given(switch: sp.Expr, side: Range, box: Box) -> Box:
+    """The box on one side of a switch. A factor of known sign tells nothing, so the rest has a side of its own."""
+    rest = sp.Mul(*(factor for factor in sp.Mul.make_args(switch) if range_over(factor, box).sign != 1))
+    sides = {switch: side, -switch: range_over(-_U, {_U: side})}
+    return {**box, **sides, **({rest: side} if rest != switch and not rest.is_number else {})}
 
 
 def _is_within_domain(node: sp.Expr, box: Box, laws: Laws) -> bool:

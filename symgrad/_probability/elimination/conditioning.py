@@ -66,7 +66,7 @@ class Change:
         inside = self.weight * f(self.value)
         integrand = fn.cases(self.room, 0, inside, inside)
         for gap, point in self.boundaries:
-            integrand = fn.cases(gap, integrand, f(point), integrand)
+            integrand = fn.cases(gap, f(point), f(point), integrand)
         return integrand
 
 

@@ -141,14 +141,9 @@ class Measure(Law):
         """What the requirements make positive, though the algebra could not tell."""
         return []
 
-    def interior(self) -> list[Condition]:
-        """What derivatives need besides: that no mass is about to vanish."""
-        why = "a gradient needs every probability strictly between 0 and 1"
-        return [Condition(c.expr, ">", why) for c in self.requirements() if c.relation == ">=" and not c.expr.is_number]
-
     def check_differentiable(self, theta: sp.Symbol) -> None:
         for parameter, value in zip(self.parameters, self.args, strict=False):
-            if parameter.domain == "count" and value.has(theta):
+            if parameter.domain == "count" and value.diff(theta) != 0:
                 raise InputError(
                     f"There is no derivative in {theta}: the {parameter.name} of {self} is a whole number."
                 )
