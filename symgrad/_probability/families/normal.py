@@ -1,5 +1,7 @@
 """The Normal family, and the laws of its measure-valued derivatives."""
 
+import math
+
 import numpy as np
 import sympy as sp
 
@@ -39,6 +41,11 @@ class Normal(LocationScale):
         m, z = fresh("M"), fresh("Z")
         draws = {sp.Tuple(z, m): MaxwellCoupling()} if coupled else {m: DoubleMaxwell(), z: Normal.of(0, 1)}
         return WeakDerivative(1 / std, mean + std * m, mean + std * z, draws)
+
+
+def standard_normal_moment(n: int) -> int:
+    """E[Zⁿ] = (n − 1)!! for even n. It is a plain integer, so that it mixes with rationals, balls and symbols alike."""
+    return 0 if n % 2 else math.prod(range(1, n, 2))
 
 
 class Rayleigh(Law):

@@ -11,6 +11,7 @@ import numpy as np
 import sympy as sp
 
 from symgrad._balls.floats import FloatFunction
+from symgrad._probability.families.normal import standard_normal_moment
 from symgrad._sgmcmc.laws.markov.step import LangevinStep
 from symgrad._sgmcmc.models import quadrature
 from symgrad._sgmcmc.models.quadrature import PosteriorGrid
@@ -102,8 +103,8 @@ def _mean_to_second_order(polynomial: sp.Expr) -> sp.Expr:
     """Each power of the batch's noise comes with one of η, so its third moment is not needed."""
     total = sp.S.Zero
     for (normals, noises), weight in sp.Poly(polynomial, _NORMAL, _BATCH_NOISE).terms():
-        if normals % 2 == 0 and noises in (0, 2):
-            total += weight * sp.factorial2(normals - 1) * (V if noises else 1)
+        if noises in (0, 2):
+            total += weight * standard_normal_moment(normals) * (V if noises else 1)
     return sp.Add(*(ETA**k * sp.expand(total).coeff(ETA, k) for k in (1, 2)))
 
 

@@ -16,6 +16,7 @@ import numpy as np
 from flint import arb_poly, fmpq, fmpq_poly
 
 from symgrad._balls import matrices
+from symgrad._probability.families.normal import standard_normal_moment
 from symgrad._sgmcmc.kernels.batching import Batching
 from symgrad._sgmcmc.models.linear import LinearTarget
 from symgrad._sgmcmc.models.sums import Sums
@@ -89,7 +90,7 @@ class BatchMoments:
     def moment(self, monomial: Monomial) -> Any:
         if monomial not in self._moments:
             powers = Counter(name for name in monomial if name[0] == NORMAL).values()
-            normal = math.prod(0 if k % 2 else math.prod(range(1, k, 2)) for k in powers)
+            normal = math.prod(map(standard_normal_moment, powers))
             series = self._in_counts(monomial[sum(powers) :]).coeffs() if normal else []
             self._moments[monomial] = normal * sum((c * self._chance(r) for r, c in enumerate(series)), fmpq(0))
         return self._moments[monomial]

@@ -14,6 +14,7 @@ import sympy as sp
 from flint import arb
 
 from symgrad._balls import compiled, matrices
+from symgrad._probability.families.normal import standard_normal_moment
 from symgrad._sgmcmc.laws.moments import lyapunov
 from symgrad._sgmcmc.laws.moments.batches import Monomial, MonomialSum, times, total
 from symgrad._sgmcmc.laws.moments.coefficients import Weights
@@ -83,6 +84,6 @@ def fourth_moment_converges(step: MomentOperator) -> bool:
     basis, pairs = monomials(step.size, 4), monomials(step.size, 2)
     index = {monomial: i for i, monomial in enumerate(basis)}
     places = np.array([[index[tuple(sorted(a + b))] for a in pairs] for b in pairs])
-    normal = [math.prod((1, 0, 1, 0, 3)[count] for count in Counter(monomial).values()) for monomial in basis]
+    normal = [math.prod(map(standard_normal_moment, Counter(monomial).values())) for monomial in basis]
     operator = transition(step.frame, step.weights, basis, with_offsets=False)[sp.S.One]
     return lyapunov.solve(operator, places, matrices.balls(normal), matrices.zeros(len(basis))).stable

@@ -7,6 +7,7 @@ from itertools import combinations_with_replacement
 import sympy as sp
 
 from symgrad._base.errors import InputError, NoAnswer
+from symgrad._probability.families.normal import standard_normal_moment
 from symgrad._render.derivation import Derivation, section_of
 from symgrad._render.shown import Shown
 from symgrad._sgmcmc.kernels.update import Update, grad
@@ -104,7 +105,7 @@ def _expect(
                 raise NoAnswer("The update nests gradients, so it has exact numbers here but no formulas.")
             monomial = sp.Mul(*(variable**power for variable, power in zip(state, powers, strict=True)))
             moment = known.get(E(monomial), E(monomial)) if any(powers) else 1
-            noise = sp.Mul(*(0 if z % 2 else sp.factorial2(z - 1) for z in of_normals))
+            noise = sp.Mul(*map(standard_normal_moment, of_normals))
             total += weight * _BATCH_MOMENTS[h, g] * noise * moment
         return _collected(total, unknowns)
 
