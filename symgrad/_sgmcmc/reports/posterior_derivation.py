@@ -32,19 +32,17 @@ _PRIOR, _ROW = sp.Function("u_0"), sp.Function("u_i")
 
 def derivation(operator: TransitionOperator) -> Derivation:
     kernel, target, step = operator.kernel, operator.target, operator.step
-    if isinstance(target, GeneralizedLinear) and target.size > quadrature.MOST_PARAMETERS:
-        blocks: list[Section | Prose] = [_through_predictor(target)]
+    blocks: list[Section | Prose]
+    if isinstance(target, GeneralizedLinear):  # only it has a predictor, through which to write the chain rule
+        subject = Prose("{} regression", target.likelihood.capitalize())
+        blocks = [_through_predictor(target) if target.size > quadrature.MOST_PARAMETERS else _model(target)]
     else:
-        blocks = [_model(target)]
+        subject, blocks = Prose("The posterior of {}", Prose.listing(target.energies.parameters)), [_model(target)]
     if operator.has_first_order and step is not None:
         temperature = sp.S.One if kernel.temperature == 1 else first_order.TEMPERATURE
         blocks += [*_batch_noise(step), first_order.first_order_density(temperature).section, _check(operator, step)]
     else:
         blocks.append(Prose("The formula for the bias needs SGLD on fresh batches, and one smooth parameter."))
-    if isinstance(target, GeneralizedLinear):
-        subject = Prose("{} regression", target.likelihood.capitalize())
-    else:
-        subject = Prose("The posterior of {}", Prose.listing(target.energies.parameters))
     return Derivation(Section(Prose("{} under {}", subject, kernel.update.title), tuple(blocks)))
 
 
