@@ -8,6 +8,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import sympy as sp
 
 import symgrad as sg
 from symgrad._sgmcmc.kernels.batching import Batching
@@ -204,3 +205,13 @@ def test_a_report_and_its_chain_can_go_to_another_process(four):
     report = sg.Chain(four, sampler="baoab", friction=2, step_size=0.1, batch_size=2, start=3).report(steps=100)
     copy = pickle.loads(pickle.dumps(report))
     assert copy.json() == copy.chain.report(steps=100).json() == report.json()
+
+
+def test_a_seeded_run_does_not_depend_on_sympys_count_of_dummies(four, monkeypatch):
+    """Dummy_99 sorts after Dummy_100, which once changed the order of a sum's terms."""
+    runs = []
+    for count in range(10**9 - 12, 10**9):
+        monkeypatch.setattr(sp.Dummy, "_count", count)
+        update = "p = 0.9*p - 0.3*eta*grad(theta) + 0.7*z + 0.1*theta; theta += eta*tanh(p) + 0.1*z1 - 0.01*p"
+        runs.append(sg.Chain(four, update=update, step_size=0.1).sample(steps=50, chains=1).draws)
+    assert all(np.array_equal(run, runs[0]) for run in runs)

@@ -52,5 +52,8 @@ def in_floats(
         names[name] = floats
         return sp.Function(name)(*map(lowered, node.args))
 
-    returned = tuple(map(lowered, outputs))
-    return sp.lambdify(list(inputs), returned if returned[1:] else returned[0], [names, "math"], dummify=True, cse=True)
+    # Terms are added in the order of their names. A Dummy's name holds a global count, which would change the rounding.
+    plain = {symbol: sp.Symbol(f"v{place}", **symbol.assumptions0) for place, symbol in enumerate(sp.flatten(inputs))}
+    returned = tuple(lowered(output).xreplace(plain) for output in outputs)
+    arguments = [tuple(plain[s] for s in each) if isinstance(each, tuple) else plain[each] for each in inputs]
+    return sp.lambdify(arguments, returned if returned[1:] else returned[0], [names, "math"], cse=True)
