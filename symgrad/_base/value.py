@@ -160,8 +160,9 @@ def with_error(
     number: mpmath.mpf | float, error: mpmath.mpf | float, digits: int, *, proven: bool, method: str, note: str = ""
 ) -> Value:
     """The Value of number ± error, with its right digits up to `digits`. With none, it is 0 ± all that it may be."""
+    right = right_digits(number, error, int(digits))
     number, error = (mpmath.mp.make_mpf(libmp.from_float(x)) if isinstance(x, float) else x for x in (number, error))
-    if right := right_digits(number, error, int(digits)):
+    if right:
         return Value(number, error, proven, method, right, note)
     size = libmp.mpf_add(libmp.mpf_abs(number._mpf_), error._mpf_, 53, "c")
     return Value(mpmath.mpf(0), mpmath.mp.make_mpf(size), proven, method, int(digits), note)
