@@ -31,7 +31,7 @@ class FloatArray(NamedTuple):
 class _TiedFloatFunction(FloatFunction):
     def __init__(self, inputs: Sequence[sp.Basic], outputs: Sequence[sp.Expr]) -> None:
         super().__init__(inputs, outputs)
-        self._tiny = 0.0  # a product with an exact 0 stays exact
+        self._tiny = np.float64(0)  # a product with an exact 0 stays exact
 
     def _kept(self, value: Any, error: Any) -> tuple[Any, Any]:
         reach = 2 * error  # as far as the bound moves an operand, which must not take it across a jump

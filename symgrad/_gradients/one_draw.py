@@ -145,8 +145,8 @@ class OneDraw:
         found = _sampled_at(list(expr), draws if self.size == 1 else group(draws, self.size), point, size, rng)
         if np.isnan(found).any():
             raise Undefined(
-                f"{np.isnan(found).any(axis=1).sum():,} of the {size:,} draws are not numbers in float64: the cost or "
-                "a law is undefined there, or it overflows. Change the cost or the parameters."
+                "Some of the draws are not numbers: the cost or a law is undefined there. Change the cost or the "
+                "parameters."
             )
         return found
 

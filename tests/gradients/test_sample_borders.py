@@ -62,6 +62,7 @@ def test_equal_rewards_have_no_spread():
         ("Gamma(0.001, rate=2)", "log(x)", special.digamma(0.001) - np.log(2)),
         ("Weibull(shape=0.002, scale=1)", "log(x)", -500 * np.euler_gamma),
         ("LogNormal(1, 500)", "log(x)**2", 250_001),
+        ("StudentT(0.004, 0, 1)", "log(1 + x**2/0.004)", special.digamma(0.502) - special.digamma(0.002)),
         ("Normal(1e20, 1)", "(x - 1e20)**2", 1),
         ("Normal(0, 500)", "exp(x)/(1 + exp(x))", 0.5),
         ("Density(log(0.1) - 0.9*log(4 - x), low=3, high=4)", "log(4 - x)", -10),
@@ -98,6 +99,10 @@ def test_a_pathwise_draw_near_an_end_is_the_slope_of_its_quantile():
     [
         ("Bernoulli(n/2)", 0, 0.5),
         ("Bernoulli(1 - n/2)", 1, 0.5),
+        ("Poisson(2*n)", 0, 2),
+        ("Uniform(2, 2 + n)", 2, 2.5),
+        ("Normal(3, n)", 3, 3),
+        ("Gamma(2*n, rate=1)", 0, 2),
         ("Binomial(3*n, 0.5)", 0, 1.5),
         ("Binomial(3, n/2)", 0, 1.5),
         ("Geometric(1 - n/2, start=1)", 1, 2),

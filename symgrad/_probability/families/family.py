@@ -199,12 +199,12 @@ class LocationScale(Measure):
     def unit_log_density(self, t: sp.Expr) -> sp.Expr:
         raise NotImplementedError
 
-    def unit_quantile(self, u: np.ndarray, *shapes: np.ndarray) -> np.ndarray:
-        """The inverse CDF of t, given the arguments that come before loc and scale."""
+    def unit_quantile(self, u: np.ndarray) -> np.ndarray:
+        """The inverse CDF of t."""
         raise NotImplementedError
 
     def sampler(self, t: sp.Symbol) -> Sampler:
-        return Sampler(self.args[-2] + self.args[-1] * t, self.unit_quantile, self.args[:-2])
+        return Sampler(self.args[-2] + self.args[-1] * t, self.unit_quantile)
 
     @property
     def location_scale(self) -> tuple[sp.Expr, sp.Expr]:

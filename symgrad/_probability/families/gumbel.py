@@ -13,7 +13,7 @@ class Gumbel(LocationScale):
     def unit_log_density(self, t: sp.Expr) -> sp.Expr:
         return -t - sp.exp(-t)
 
-    def unit_quantile(self, u: np.ndarray, *shapes: np.ndarray) -> np.ndarray:
+    def unit_quantile(self, u: np.ndarray) -> np.ndarray:
         return -np.log(-np.log(u))
 
     def _path(self, t: sp.Expr) -> sp.Expr:

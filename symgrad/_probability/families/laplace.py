@@ -11,5 +11,5 @@ class Laplace(LocationScale):
     def unit_log_density(self, t: sp.Expr) -> sp.Expr:
         return -absolute(t) - sp.log(2)
 
-    def unit_quantile(self, u: np.ndarray, *shapes: np.ndarray) -> np.ndarray:
+    def unit_quantile(self, u: np.ndarray) -> np.ndarray:
         return np.sign(0.5 - u) * np.log(2 * np.minimum(u, 1 - u))

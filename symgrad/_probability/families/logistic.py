@@ -12,7 +12,7 @@ class Logistic(LocationScale):
     def unit_log_density(self, t: sp.Expr) -> sp.Expr:
         return -softplus(t) - softplus(-t)
 
-    def unit_quantile(self, u: np.ndarray, *shapes: np.ndarray) -> np.ndarray:
+    def unit_quantile(self, u: np.ndarray) -> np.ndarray:
         return np.log(u / (1 - u))
 
     def standard(self, t: sp.Symbol) -> Standard:

@@ -28,7 +28,7 @@ class Normal(LocationScale):
     def unit_log_density(self, t: sp.Expr) -> sp.Expr:
         return -(t**2) / 2 - LOG_ROOT_TWO_PI
 
-    def unit_quantile(self, u: np.ndarray, *shapes: np.ndarray) -> np.ndarray:
+    def unit_quantile(self, u: np.ndarray) -> np.ndarray:
         return special("ndtri")(u)
 
     def weak_derivative(self, index: int, fresh: Fresh, coupled: bool) -> WeakDerivative:
