@@ -177,7 +177,7 @@ class Estimator(Shown, Generic[Entries]):
 
     def baseline(self) -> Entries:
         """The baseline b of `score-mean-baseline` or `score-optimal-baseline`."""
-        if not self.name.endswith("-baseline"):
+        if self.name not in ("score-mean-baseline", "score-optimal-baseline"):
             raise InputError(f"{self.name} derives no baseline. Use score-mean-baseline or score-optimal-baseline.")
         return self._each("baseline", self._moments.baseline)
 

@@ -54,7 +54,7 @@ class Question:
         requirements: What the parameters must satisfy for the question to make sense.
         shortcut: A simpler plan that a theorem shows to be equal.
         cause: Why the value may differ from zero, for a bias.
-        identities: What must hold for each density that the user typed to have mass 1.
+        mass_checks: What must hold for each density that the user typed to have mass 1.
         typed_parts: Expectations of the parts of an estimator's own text that must be real, whatever their size.
         constants: The names of the constants that the text uses, which cannot be given values.
         is_ratio: Set where the plan's last definition divides by a root of the one before, a variance.
@@ -71,7 +71,7 @@ class Question:
     explanation: tuple[ExplanationBlock, ...] = ()
     shortcut: Plan | None = None
     cause: str = ""
-    identities: tuple[MassCheck, ...] = ()
+    mass_checks: tuple[MassCheck, ...] = ()
     typed_parts: tuple[sp.Expr, ...] = ()
     constants: frozenset[str] = frozenset()
     is_ratio: bool = False
@@ -142,7 +142,7 @@ def _question(objective: Objective, plan: Plan, subject: str, title: Prose, *the
         title,
         symbols,
         requirements,
-        identities=mass_checks(objective, thetas),
+        mass_checks=mass_checks(objective, thetas),
         constants=named_constants(*source.texts if source else ()),
     )
 
@@ -301,7 +301,7 @@ def _per_sample(
     return replace(
         question,
         objective=drawn,
-        identities=mass_checks(drawn, ()),
+        mass_checks=mass_checks(drawn, ()),
         symbols=user_symbols(held, objective.source.user_symbols if objective.source else ()),
         requirements=tuple(c for c in requirements if c.expr.free_symbols <= held),
         explanation=explanation,

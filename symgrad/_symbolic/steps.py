@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
@@ -44,12 +45,21 @@ class Reference(sp.Expr):
     """Reference(name), as an item of Prose, is the number of the latest numbered equation for that name."""
 
 
+class StepKind(Enum):
+    """What a step does, for the steps that a derivation's layout treats specially."""
+
+    SUBSTITUTION = auto()  # puts in the results of earlier calculations
+    EXPANSION = auto()
+    OTHER = auto()
+
+
 @dataclass(frozen=True)
 class Step:
     """One line of a calculation, and why it equals the line before."""
 
     reason: Prose
     line: sp.Expr
+    kind: StepKind = StepKind.OTHER
 
 
 @dataclass(frozen=True)
@@ -68,10 +78,12 @@ class Calculation:
     def result(self) -> sp.Expr:
         return self.steps[-1].line
 
-    def apply(self, reason: Prose, rule: Callable[[sp.Expr], sp.Expr]) -> "Calculation":
+    def apply(
+        self, reason: Prose, rule: Callable[[sp.Expr], sp.Expr], kind: StepKind = StepKind.OTHER
+    ) -> "Calculation":
         """Grows the calculation by one rule, applied to its last line. A rule that changes nothing adds no line."""
         line = rule(self.result)
-        return self if line == self.result else replace(self, steps=(*self.steps, Step(reason, line)))
+        return self if line == self.result else replace(self, steps=(*self.steps, Step(reason, line, kind)))
 
 
 @dataclass(frozen=True)
@@ -143,7 +155,7 @@ def with_formulas(change: Callable[[sp.Basic], sp.Basic], item: T) -> T:
             case Prose():
                 return Prose(part.template, *visit(part.items))
             case Step():
-                return Step(visit(part.reason), change(part.line))
+                return replace(part, reason=visit(part.reason), line=change(part.line))
             case Calculation():
                 return replace(part, name=change(part.name), steps=visit(part.steps))
             case Display():

@@ -17,10 +17,20 @@ from symgrad._integrate.closed_form.rational import NoRule
 from symgrad._integrate.closed_form.tidy import tidy
 from symgrad._probability.plan import Plan
 from symgrad._symbolic.nodes import Expectation, Mean, distinct
-from symgrad._symbolic.steps import Calculation, ExplanationBlock, Prose, Reference, Section, Step, with_formulas
+from symgrad._symbolic.steps import (
+    Calculation,
+    ExplanationBlock,
+    Prose,
+    Reference,
+    Section,
+    Step,
+    StepKind,
+    with_formulas,
+)
 
 _IN_FULL = 4  # where more integrals than this are needed at once, most get one line each
 _WORDY = 5  # a reason with more formulas than this is not repeated
+_NO_REASON = Prose("")
 _CITED = 9  # more equations than this are not cited one by one
 _LONG, _TOO_LONG = 30, 120  # operations in a line that is merged with the next, and in one that is left out
 
@@ -52,7 +62,8 @@ class WorkedSteps:
         with suppress(NoRule):
             named = NamedMoments(question, plan)
             cases = self._closed(named.plan)
-            if cases and _needs(cases) <= _needs(closed.cases):  # a single moment may diverge where the whole does not
+            # A single moment may diverge where the whole does not.
+            if cases and _conditions_of(cases) <= _conditions_of(closed.cases):
                 self.named, self.cases = named, cases
         self.cases = self.cases or self._closed(plan)
 
@@ -97,7 +108,9 @@ class WorkedSteps:
             said: dict[Prose, sp.Expr] = {}
             for calculation, shared in self._calculations(case):
                 if calculation.name not in shown:
-                    block = replace(_citing(_trimmed(_said_once(calculation, said)), shown), numbered=True)
+                    block = replace(
+                        _with_citations(_trimmed(_with_long_reasons_once(calculation, said)), shown), numbered=True
+                    )
                     block = with_formulas(with_constants_outside, block)
                     key = self._key, block.name, block.name.xreplace(values), block.result
                     yield Section(Prose(""), (block,), key) if shared else block
@@ -111,7 +124,9 @@ class WorkedSteps:
             *sides, calculation = self._with_sides(worked, seen)
             if calculation.name in reductions:
                 *products, reduction = reductions[calculation.name]
-                rest = calculation.steps[1:] or (Step(Prose("put in the values"), calculation.result),)
+                rest = calculation.steps[1:] or (
+                    Step(Prose("put in the values"), calculation.result, StepKind.SUBSTITUTION),
+                )
                 sides, calculation = [*sides, *products], replace(calculation, steps=(*reduction.steps, *rest))
             reasons = [step.reason for step in calculation.steps]
             first = first or reasons
@@ -141,7 +156,7 @@ class WorkedSteps:
         ]
         if not (given and rest):
             return side
-        return replace(side, steps=(first, _after(given, rest[0]), *rest[1:]))
+        return replace(side, steps=(first, _with_skipped_reasons(given, rest[0]), *rest[1:]))
 
 
 def _summed(worked: SolvedDefinition) -> Calculation:
@@ -152,11 +167,11 @@ def _summed(worked: SolvedDefinition) -> Calculation:
     return replace(worked.calculation, steps=(first, total, last))
 
 
-def _needs(cases: list[Case]) -> set[tuple[object, ...]]:
+def _conditions_of(cases: list[Case]) -> set[tuple[object, ...]]:
     return {(case.when, *(c for c in case.conditions if c.relation != "!=")) for case in cases}
 
 
-def _said_once(calculation: Calculation, said: dict[Prose, sp.Expr]) -> Calculation:
+def _with_long_reasons_once(calculation: Calculation, said: dict[Prose, sp.Expr]) -> Calculation:
     """A long reason, such as a change of variables, is given in full only once. `said` records where."""
 
     def short(reason: Prose) -> Prose:
@@ -166,19 +181,19 @@ def _said_once(calculation: Calculation, said: dict[Prose, sp.Expr]) -> Calculat
             return reason
         return Prose("as in {}", Reference(first))
 
-    return replace(calculation, steps=tuple(Step(short(step.reason), step.line) for step in calculation.steps))
+    return replace(calculation, steps=tuple(replace(step, reason=short(step.reason)) for step in calculation.steps))
 
 
-def _citing(calculation: Calculation, shown: list[sp.Expr]) -> Calculation:
+def _with_citations(calculation: Calculation, shown: list[sp.Expr]) -> Calculation:
     """A step that replaces earlier results by their values says which."""
     steps = [calculation.steps[0]]
     for before, step in pairwise(calculation.steps):
         gone = set(distinct(before.line)) - set(distinct(step.line))
         used = [Reference(name) for name in shown if name in gone]
-        if step.reason.template.startswith("put in") and 0 < len(used) <= _CITED:
-            moments = ", with the moments above" * any(reference.has(Mean) for reference in used)
+        if step.kind is StepKind.SUBSTITUTION and 0 < len(used) <= _CITED:
+            moments = ", with the moments above" if any(reference.has(Mean) for reference in used) else ""
             step = Step(Prose("by {}{}", Prose.listing(used), moments), step.line)
-        elif step.reason.template.startswith("put in the values") and not used:
+        elif step.kind is StepKind.SUBSTITUTION and not used:
             step = Step(Prose("collect"), step.line)
         steps.append(step)
     return replace(calculation, steps=tuple(steps))
@@ -193,23 +208,24 @@ def _trimmed(calculation: Calculation) -> Calculation:
     *inner, last = rest if needless else [first, *rest]
     steps, skipped = [], []
     for step, following in pairwise([*inner, last]):
-        expanded = following.reason.template == "expand" and step.line.has(sp.Integral)
+        expanded = following.kind is StepKind.EXPANSION and step.line.has(sp.Integral)
         limit = _LONG if expanded or calculation.name.has(Mean) else _TOO_LONG
         if sp.count_ops(step.line) > limit:
             skipped.append(step.reason)
         else:
-            steps.append(_after(skipped, step))
+            steps.append(_with_skipped_reasons(skipped, step))
             skipped = []
-    return replace(calculation, steps=(*steps, _after(skipped, last)))
+    return replace(calculation, steps=(*steps, _with_skipped_reasons(skipped, last)))
 
 
 def _in_one_line(side: Calculation) -> Calculation:
     *skipped, last = side.steps
-    return replace(side, steps=(_after([step.reason for step in skipped], last),))
+    return replace(side, steps=(_with_skipped_reasons([step.reason for step in skipped], last),))
 
 
-def _after(skipped: list[Prose], step: Step) -> Step:
-    reasons = [reason for reason in dict.fromkeys([*skipped, step.reason]) if reason.template]
+def _with_skipped_reasons(skipped: list[Prose], step: Step) -> Step:
+    """The step, with the reasons of the steps that were left out before it."""
+    reasons = [reason for reason in dict.fromkeys([*skipped, step.reason]) if reason != _NO_REASON]
     reasons = reasons if len(reasons) <= 3 else [reasons[0], Prose("and so on"), reasons[-1]]
     return Step(Prose.join("; ", reasons), step.line) if skipped else step
 
@@ -217,9 +233,9 @@ def _after(skipped: list[Prose], step: Step) -> Step:
 def _spliced(worked: SolvedDefinition, side: Calculation) -> Calculation:
     """One chain for a definition that needs a single expectation, with its first and last lines not said twice."""
     *before, last = worked.calculation.steps
-    inner = [Step(step.reason, before[-1].line.xreplace({side.name: step.line})) for step in side.steps[1:]]
+    inner = [replace(step, line=before[-1].line.xreplace({side.name: step.line})) for step in side.steps[1:]]
     if len(before) == 2 and isinstance(before[0].line, Expectation):  # pulling out a constant needs no line
         before = before[:1]
     if len(inner) > 1 and not inner[-1].line.atoms(sp.core.function.AppliedUndef):
-        return Calculation(worked.calculation.name, (*before, *inner[:-1], Step(inner[-1].reason, last.line)))
+        return Calculation(worked.calculation.name, (*before, *inner[:-1], replace(inner[-1], line=last.line)))
     return Calculation(worked.calculation.name, (*before, *inner, last))

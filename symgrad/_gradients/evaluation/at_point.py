@@ -42,7 +42,7 @@ def check_method(method: str) -> None:
 
 def admits_proof(question: Question) -> bool:
     """False if the problem itself rests on an estimate, so that not even its formula gives proven digits."""
-    has_estimated_mass = any(check.is_estimated for check in question.identities)
+    has_estimated_mass = any(check.is_estimated for check in question.mass_checks)
     return not (has_estimated_mass or fn.is_estimated(sp.Tuple(*question.objective.draws.values())))
 
 

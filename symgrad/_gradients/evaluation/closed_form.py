@@ -29,6 +29,8 @@ from symgrad._probability.plan import Definition, Plan
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.functions import delta
 
+Presumption = Definition | domains.Demand | MassCheck  # what must exist, be real or have mass 1 for a formula to hold
+
 
 def chosen(cases: list[Case] | None, point: Point) -> Case | None:
     """The case that holds at the point, with all of its conditions."""
@@ -36,6 +38,12 @@ def chosen(cases: list[Case] | None, point: Point) -> Case | None:
 
 
 class ClosedForm:
+    """A question's formula, by cases, and its guards.
+
+    A guard is the closed form of something that the quantity presumes, such as the mean under a gradient. Its value is
+    not used: where its conditions hold, the presumption is met.
+    """
+
     def __init__(self, question: Question) -> None:
         self.question = question
         facts = tuple(c.expr for c in question.requirements if c.relation == ">")
@@ -44,7 +52,7 @@ class ClosedForm:
         self._programs: dict[sp.Expr, BallFunction] = {}
 
     def _derived(self) -> list[Case] | None:
-        for check in self.question.identities:
+        for check in self.question.mass_checks:
             check.refuse_if_never_met(self.setting)
         shortcut = self.question.shortcut
         return close(self.question.plan, self.setting) or (close(shortcut, self.setting) if shortcut else None)
@@ -79,14 +87,14 @@ class ClosedForm:
         question, region = self.question, list[Condition | sp.Basic]()
         if any(demand.is_impossible for demand in domains.demands(question)):
             return None
-        presumed = (*self._needs, *domains.demands(question), *question.identities)
+        presumed: list[Presumption] = [*self._needs, *domains.demands(question), *question.mass_checks]
         for presumption, guard in zip(presumed, self.guards, strict=True):
             if (conditions := _region(guard) if guard else self._without_a_guard(presumption)) is None:
                 return None
             region += conditions
         return region
 
-    def _without_a_guard(self, presumption: Definition | domains.Demand | MassCheck) -> Sufficient:
+    def _without_a_guard(self, presumption: Presumption) -> Sufficient:
         """Sufficient conditions where no closed form gives any. A demand without parameters is decided outright."""
         try:
             if isinstance(presumption, Definition):
@@ -128,7 +136,7 @@ class ClosedForm:
         yield from (closed(*self._constants(need), need) for need in self._needs)
         for demand in domains.demands(self.question):
             yield None if demand.conditions is None else [Case((), demand.conditions, ())]
-        for check in self.question.identities:
+        for check in self.question.mass_checks:
             if check.conditions is not None:
                 yield [Case((), check.conditions, ())]
             else:

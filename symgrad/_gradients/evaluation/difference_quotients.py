@@ -54,8 +54,8 @@ def with_quotients(
 
 def _expectation(question: Question) -> Question:
     mean = next(need for need in question.plan.needs if need.theta is None)
-    checks = tuple(check for check in question.identities if check.excess.theta is None)
-    return replace(question, plan=Plan((mean,)), subject=mean.subject, shortcut=None, identities=checks)
+    checks = tuple(check for check in question.mass_checks if check.excess.theta is None)
+    return replace(question, plan=Plan((mean,)), subject=mean.subject, shortcut=None, mass_checks=checks)
 
 
 class _Quotients:

@@ -45,7 +45,7 @@ def _obstacle(question: Question, theta: sp.Symbol, point: Point) -> str:
     for definition in (d for d in (*question.plan.needs, *question.plan.definitions) if d.theta == theta):
         if isinstance(definition.tree, sp.Derivative):
             return "a jump or an end of a support moves along a curve"
-        if (verdict := _verdict(definition, point)).kind != "finite":
+        if (verdict := _existence_at(definition, point)).kind != "finite":
             return definition.subject if definition.name.func == Marker else verdict.reason
     objective = exposed(question.objective, theta)
     try:
@@ -64,7 +64,7 @@ def parameter_checks(question: Question) -> tuple[Condition, ...] | None:
     """
     plan, found = question.plan, list(question.requirements)
     derivatives = [d for d in (*plan.definitions, *plan.needs) if d.theta is not None]
-    if question.identities or any(d.differentiates is not None for d in derivatives):
+    if question.mass_checks or any(d.differentiates is not None for d in derivatives):
         return None
     for demand in domains.demands(question):
         if demand.conditions is None:
@@ -77,14 +77,16 @@ def parameter_checks(question: Question) -> tuple[Condition, ...] | None:
     return tuple(found)
 
 
-def _verdict(derivative: Definition, point: Point) -> Convergence:
+def _existence_at(derivative: Definition, point: Point) -> Convergence:
     try:
         (fixed,) = finiteness.at_point(Plan((derivative,)), point).definitions
         return finiteness.first_fault(fixed.tree, frozenset())
     except OutOfTime:
         raise
-    except NoAnswer as doubt:
-        return undecided(str(doubt)[0].lower() + str(doubt)[1:].partition(". ")[0].rstrip("."))
+    except NoAnswer:
+        jumps = sorted(derivative.tree.atoms(fn.delta), key=sp.default_sort_key)
+        part = f"the jump where {quoted(jumps[0].switch)} = 0" if jumps else "the differentiated integrand"
+        return undecided(f"{part} could not be followed")
 
 
 def _vanishing_mass(objective: Objective, theta: sp.Symbol, point: Point) -> str:
@@ -125,7 +127,7 @@ def _moving_singularity(objective: Objective, theta: sp.Symbol, point: Point) ->
                 raise UnknownAsymptotics
             if piece.expr == 0:  # harmless if it stays flat. Its ends are those of its neighbours
                 inside = fn.substitute(edge, {x: interior(piece.low, piece.high)})
-                is_tame = all(known_sign(fn.substitute(inside, nearby)) == 0 for nearby in _beside(theta, point))
+                is_tame = all(known_sign(fn.substitute(inside, nearby)) == 0 for nearby in _neighbours(theta, point))
             else:
                 ends = (end for end in (piece.low, piece.high) if not end.is_infinite)
                 places = [end for end in ends if not known_sign(fn.substitute(piece.expr, {x: end}))]
@@ -164,7 +166,7 @@ def _entering_jump(objective: Objective, theta: sp.Symbol, point: Point) -> str:
     """
     for u in curved_jumps(objective, theta):
         with suppress(UnknownAsymptotics):
-            if len({_signs_at_ends(u, objective, each) for each in (point, *_beside(theta, point))}) == 1:
+            if len({_signs_at_ends(u, objective, each) for each in (point, *_neighbours(theta, point))}) == 1:
                 continue
         return f"the jump where {quoted(u)} = 0 may come in from an end of the support"
     return ""
@@ -188,7 +190,7 @@ def _signs_at_ends(switch: sp.Expr, objective: Objective, point: Point) -> tuple
     return tuple(signs)
 
 
-def _beside(theta: sp.Symbol, point: Point) -> list[Point]:
+def _neighbours(theta: sp.Symbol, point: Point) -> list[Point]:
     step = _NEARBY * (abs(point[theta]) if sign_of(point[theta]) else _NEARBY)
     return [point | {theta: point[theta] + side * step} for side in (-1, 1)]
 
@@ -196,7 +198,7 @@ def _beside(theta: sp.Symbol, point: Point) -> list[Point]:
 def _infinite_nearby(question: Question, theta: sp.Symbol, point: Point) -> str:
     mean = question.objective.expectation(question.objective.cost)
     is_finite_sum = all(x.is_Symbol and law.masses() for x, law in question.objective.measures.items())
-    for nearby in () if is_finite_sum and not domains.demands(question) else _beside(theta, point):
+    for nearby in () if is_finite_sum and not domains.demands(question) else _neighbours(theta, point):
         if not all(holds(condition, nearby) for condition in question.requirements):
             continue
         for node in expectations(with_values(mean, nearby)):

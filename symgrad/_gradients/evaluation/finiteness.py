@@ -47,7 +47,7 @@ def at_point(plan: Plan, point: Point) -> Plan:
 def refusal(verdict: Convergence, subject: str) -> NoAnswer:
     if verdict.kind == "unknown":
         return NoAnswer(f"It cannot be decided whether {subject} is finite: {verdict.reason}. {verdict.advice}")
-    state = "infinite" if verdict.kind.endswith("inf") else "undefined"
+    state = "infinite" if verdict.is_infinite else "undefined"
     return Undefined(
         f"{subject[0].upper()}{subject[1:]} is {state}: {verdict.reason}. Change the cost or the parameters."
     )
@@ -78,7 +78,7 @@ def check_problem(question: Question, point: Point, digits: int) -> None:
 
 def check_masses(question: Question, point: Point, digits: int) -> None:
     """Refuses a density that the user typed, if its mass is not 1 or cannot be checked."""
-    for check in question.identities:
+    for check in question.mass_checks:
         if check.conditions is not None and all(holds(condition, point) for condition in check.conditions):
             continue
         try:
@@ -139,9 +139,9 @@ def _infinity(plan: Plan, subject: str) -> Convergence | None:
         for square in plan.squares if verdict.kind != "outside" else ():
             if (found := first_fault(square, constants, square=True)).kind == "inf":
                 return found
-        if verdict.kind.endswith("inf") and len(plan.definitions) == 1 and isinstance(definition.tree, Expectation):
+        if verdict.is_infinite and len(plan.definitions) == 1 and isinstance(definition.tree, Expectation):
             return verdict
-        raise refusal(verdict if not verdict.kind.endswith("inf") else replace(verdict, kind="undefined"), subject)
+        raise refusal(verdict if not verdict.is_infinite else replace(verdict, kind="undefined"), subject)
     return None
 
 

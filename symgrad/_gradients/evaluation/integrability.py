@@ -149,7 +149,7 @@ class _Majorants:
         self._laws = {x: law for bound, law in draws.items() for x in bound.free_symbols}
         self._known: dict[sp.Expr, Bound] = {}
         self.conditions: list[Condition] = []
-        self._is_heavy_tailed = len(draws) == 1 and isinstance(*draws.values(), families.Cauchy | families.StudentT)
+        self._is_heavy_tailed = [type(law) for law in draws.values()] in ([families.Cauchy], [families.StudentT])
 
     def has_all_moments(self, law: Law) -> bool:
         """Given that its parents have."""

@@ -27,7 +27,7 @@ from symgrad._probability.plan import Definition, Plan
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition, domain_of
 from symgrad._symbolic.nodes import Expectation, FiniteSum, IndefiniteIntegral, distinct, expectations
-from symgrad._symbolic.steps import Calculation, Prose, Step
+from symgrad._symbolic.steps import Calculation, Prose, Step, StepKind
 
 _WORK_FOR_A_TERM = 300 * MILLISECOND  # of a long sum: tidying it dwarfs the loop that gives its digits
 _RADICAL_TESTS = 2  # past two comparisons of square roots, most cases are empty and the formula is unreadable
@@ -152,12 +152,13 @@ class _CaseDerivation:
             for reason, step in steps(tree, self.plan.constants) if self.context.in_full else ():
                 calculation = replace(calculation, steps=(*calculation.steps, Step(reason, step)))
             calculation = calculation.apply(Prose("linearity and independence"), lambda _: line)
-            finish = Prose("put in the values and collect"), lambda line: self._inserted(line, last)
+            reason = Prose("put in the values and collect")
+            calculation = calculation.apply(reason, lambda line: self._inserted(line, last), StepKind.SUBSTITUTION)
         else:
             derivative = sp.Derivative(self._inserted(line, last), definition.theta)
             calculation = Calculation.start(definition.name, Prose("put in the closed form"), derivative)
-            finish = Prose("differentiate"), lambda line: self._inserted(self._differentiated(line), last)
-        calculation = calculation.apply(*finish)
+            reason = Prose("differentiate")
+            calculation = calculation.apply(reason, lambda line: self._inserted(self._differentiated(line), last))
         self.known[definition.name] = calculation.result
         return SolvedDefinition(calculation, tuple(used.values()))
 

@@ -18,7 +18,7 @@ from symgrad._probability.elimination import factors_of
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Standard
-from symgrad._symbolic.steps import Calculation, Lemma, Prose
+from symgrad._symbolic.steps import Calculation, Lemma, Prose, StepKind
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,8 @@ def _integrate(
     calculation = calculation.apply(Prose("do the inner integral"), cut(_inner_integral_done))
     calculation = calculation.apply(Prose("split at the kinks"), cut(split))
     if context.in_full:
-        calculation = calculation.apply(Prose("expand"), _each(lambda piece: _expanded(piece, t, assumed, context)))
+        expand = _each(lambda piece: _expanded(piece, t, assumed, context))
+        calculation = calculation.apply(Prose("expand"), expand, StepKind.EXPANSION)
     total = _each(lambda piece: _value(piece, t, assumed, inside(t, piece.low, piece.high)))(calculation.result)
     if total.has(Antiderivative):
         total = _collected(total, assumed)

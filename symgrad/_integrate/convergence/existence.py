@@ -216,7 +216,7 @@ def _of_mixture(node: Expectation, constants: Iterable[sp.Symbol], square: bool)
         return None
     found = replace(faults[0], proven=all(verdict.proven for verdict in faults))
     # A step that has needs may have averaged away a part that runs off with the other sign.
-    is_sure = not (found.kind.endswith("inf") and step.needs) or square or _runs_off_one_way(node, found, constants)
+    is_sure = not (found.is_infinite and step.needs) or square or _runs_off_one_way(node, found, constants)
     return found if is_sure else _infinite_or_undefined(found)
 
 

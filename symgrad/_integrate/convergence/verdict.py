@@ -22,6 +22,10 @@ class Convergence:
     proven: bool = field(kw_only=True)
     advice: str = field(default="", kw_only=True)
 
+    @property
+    def is_infinite(self) -> bool:
+        return self.kind in ("inf", "-inf")
+
 
 FINITE = Convergence("finite", proven=True)
 
