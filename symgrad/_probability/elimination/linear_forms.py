@@ -159,7 +159,7 @@ class LinearForms:
         """
         atoms = {atom: self._rewritten(atom, images) for atom in atoms_of(expr, self.held)}
         expr = expr.xreplace(atoms)
-        if any(power.exp.is_negative for atom in atoms for power in atom.atoms(sp.Pow)):
+        if any(p.exp.is_negative and not p.base.is_positive for atom in atoms for p in atom.atoms(sp.Pow)):
             expr = expr.xreplace(self._solved(images))  # a polynomial that vanishes with a form may cancel its pole
         degrees: dict[sp.Expr, int] = {}
         for monomial, g in by_monomials(expr, self._is_function).items():
