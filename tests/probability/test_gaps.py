@@ -66,6 +66,20 @@ def test_a_mask_may_follow_a_parent():
     assert value(sg.Problem(ring, "y**2").expectation()) == pytest.approx(1 + 7 / 3)
 
 
+@pytest.mark.parametrize(
+    ("parent", "child", "truth"),
+    [
+        ("Uniform(0, 1)", "Density(log((x < z) + (x > z + 1)), low=0, high=2)", 1),  # the mean of 3/2 − z
+        pytest.param(
+            "Poisson(1)", "Mass(log(x >= z) + (z - x - 1)*log(2))", 2, marks=pytest.mark.slow
+        ),  # z plus a Geometric
+        pytest.param("Poisson(1)", "Mass(where(x >= z, (z - x - 1)*log(2), -inf))", 2, marks=pytest.mark.slow),
+    ],
+)
+def test_a_gap_at_one_value_of_a_parent_has_mass_at_another(parent, child, truth):
+    assert value(sg.Problem({"z": parent, "y": child}, "y").expectation()) == pytest.approx(truth)
+
+
 def test_what_a_gap_does_not_allow():
     with pytest.raises(sg.InputError, match="may jump across"):
         sg.Problem(TWO_BLOCKS, "x").estimator("pathwise", wrt="w")

@@ -20,6 +20,8 @@ from symgrad._probability.elimination.rewriting import Rewriting, namer, parents
 from symgrad._probability.families import (
     Beta,
     Categorical,
+    Cauchy,
+    Density,
     Exponential,
     Gamma,
     LogNormal,
@@ -255,7 +257,8 @@ def density_ratio(x: sp.Basic, draws: Draws, fresh: Fresh) -> Change:
 def _proposal(x: sp.Symbol, draws: Draws, paths: NullPaths, fresh: Fresh) -> Change:
     """The change for a law that is inside its range. The fixed law has mass wherever that one may."""
     law, parents = draws[x], parents_of(draws)[x]
-    if not sp.Tuple(*law.support).free_symbols & parents:
+    is_masked = isinstance(law, Density) and law.may_vanish  # then it may have no mass where other parents give it some
+    if not (sp.Tuple(*law.support).free_symbols & parents or is_masked):
         typical: dict[sp.Basic, sp.Expr] = {}
         for y, own in ancestral(draws, parents).items():
             typical[y] = _typical(fn.substitute(own, typical, hold_logs=False))
@@ -268,11 +271,16 @@ def _proposal(x: sp.Symbol, draws: Draws, paths: NullPaths, fresh: Fresh) -> Cha
             size = int(float(longest)) + 1
             even = Categorical.of(sp.Tuple(*[sp.Rational(1, size)] * size), sp.false)
             return Change(noise, even, value, size * fn.as_product(law.density(value)), high - value)
-        ratio = fn.held_exp(law.log_density(value) - Poisson.of(1).log_density(noise))
+        inverse = -Poisson.of(1).log_density(noise)
+        ratio = (
+            law.density(value) * fn.held_exp(inverse) if is_masked else fn.held_exp(law.log_density(value) + inverse)
+        )
         return Change(noise, Poisson.of(1), value, ratio, sp.S.One if high.is_infinite else high - value)
     if not (low.is_infinite or high.is_infinite):
         value = low + (high - low) * noise
         return Change(noise, Uniform.of(0, 1), value, (high - low) * law.density(value))
+    if low.is_infinite and high.is_infinite:
+        return Change(noise, Cauchy.of(0, 1), noise, sp.pi * (1 + noise**2) * law.density(noise))
     value = high - noise if low.is_infinite else low + noise
     return Change(noise, Exponential.of(1), value, fn.held_exp(law.log_density(value) + noise))
 

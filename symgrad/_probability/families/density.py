@@ -88,6 +88,12 @@ class Density(Measure):
         """Whether there are places between its bounds at which its log-density is −∞."""
         return bool(self.args[0].has(-sp.oo))
 
+    @property
+    def may_vanish(self) -> bool:
+        """Whether it has gaps, or is a Mass with a mask such as x > n under a logarithm."""
+        kinks = (kink for log in self.args[0].atoms(sp.log) for kink in log.atoms(Kink) if kink.switch.has(_X))
+        return self.has_gaps or (self.discrete and any(sp.S.Zero in map(kink.branch, (-1, 1)) for kink in kinks))
+
     def finite_log_density(self, x: sp.Expr) -> sp.Expr:
         """The log-density, with a finite value in the gaps, where nothing is drawn."""
         return _where_positive(self.args[0].xreplace({_X: x})) - self.log_constant

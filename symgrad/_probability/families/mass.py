@@ -39,6 +39,12 @@ class Mass(Density):
         gap = [Condition(high - low + 1, ">", "Mass's low must not be above its high")] if high != sp.oo else []
         return [*whole, *gap, *self._normalisable]
 
+    def parts_as_typed(self, x: sp.Symbol) -> tuple[sp.Expr, ...]:
+        """A mask under a logarithm may be 0, where there is then no mass. Like a radicand, it must not be negative."""
+        terms = (term.as_coeff_Mul() for term in sp.Add.make_args(self.log_density(x)))
+        masks = {log for c, log in terms if c > 0 and isinstance(log, sp.log) and log.has(fn.Kink)}
+        return tuple(sp.sqrt(*part.args) if part in masks else part for part in super().parts_as_typed(x))
+
     def check_differentiable(self, theta: sp.Symbol) -> None:
         if any(end.has(theta) for end in self.support):
             raise InputError(f"There is no derivative in {theta}: the bounds of {self} are whole numbers.")
