@@ -244,9 +244,13 @@ class Ring:
         self.meanings: list[sp.Expr] = []
         self._indices: dict[sp.Expr, int] = {}
         self._context = ring_context(16)
+        self._constants: dict[tuple[int, int], Fraction] = {}
+        self._monomials: dict[Powers, Fraction] = {}
 
     def constant(self, number: sp.Rational | int) -> Fraction:
-        return Fraction(self._context.constant(to_flint(number)))
+        if (key := (number.numerator, number.denominator)) not in self._constants:
+            self._constants[key] = Fraction(self._context.constant(to_flint(number)))
+        return self._constants[key]
 
     def index(self, meaning: sp.Expr) -> int:
         if meaning not in self._indices:
@@ -262,10 +266,12 @@ class Ring:
         return self.monomial(((self.index(meaning), 1),))
 
     def monomial(self, powers: Powers) -> Fraction:
-        poly = self._context.constant(1)
-        for i, n in powers:
-            poly *= self._context.gen(i) ** n
-        return Fraction(poly)
+        if powers not in self._monomials:
+            poly = self._context.constant(1)
+            for i, n in powers:
+                poly *= self._context.gen(i) ** n
+            self._monomials[powers] = Fraction(poly)
+        return self._monomials[powers]
 
     def sum(self, fractions: Iterable[Fraction]) -> Fraction:
         """Over one common denominator, since cancelling after each term is what takes the time."""
@@ -277,7 +283,8 @@ class Ring:
             bottom, own = aligned(bottom, term.bottom)
             bottom = bottom if own.is_one() else _times(bottom, own / bottom.gcd(own))
         for term in terms:
-            total = total + _times(term.top, bottom / aligned(bottom, term.bottom)[1])
+            top = term.top if bottom.is_one() else _times(term.top, bottom / aligned(bottom, term.bottom)[1])
+            total = add(*aligned(total, top))
         if len(total) > limits.TERMS:
             raise NoRule
         return Fraction(total, bottom)
