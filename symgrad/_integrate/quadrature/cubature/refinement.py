@@ -68,7 +68,7 @@ class Cubature:
         Args:
             columns: For each parameter one value for all points or one for each: balls, or else doubles, which
                 stand for their shortest decimals.
-            budget: The work allowed, in operations on doubles.
+            budget: The work allowed, in the unit of `_base/work.py`.
             proofs: What has been proved of the integrands in each variable.
         """
         count = max((column.size for column in columns), default=1)
