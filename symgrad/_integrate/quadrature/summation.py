@@ -32,7 +32,9 @@ _FIRST_TAIL = 16  # the nearest count from which `tails` gives a bound
 _FAR_BITS = 40  # with no bound on the tail, blocks are bounded to 2**40 times the law's scale, and the rest estimated
 _MIDDLE = sp.Dummy("m", real=True)
 
-_Entry = tuple[arb, int, float]  # minus a block's bound, so that the heap gives the largest; its start; its stop or ∞
+_QueuedBlock = tuple[
+    arb, int, float
+]  # minus a block's bound, so that the heap gives the largest; its start; its stop or ∞
 
 
 def exact_sum(total: sp.Expr, bits: int) -> Enclosure:
@@ -92,7 +94,7 @@ class Summation:
     def _has_tail_bound(self) -> bool:
         return bool(self._tails and self._tails.has_bound(1))
 
-    def _entry(self, start: int, stop: float, others: Sequence[arb]) -> _Entry:
+    def _entry(self, start: int, stop: float, others: Sequence[arb]) -> _QueuedBlock:
         if stop == math.inf:
             return -self._beyond(start, others), start, stop
         span = Interval(arb(start), arb(stop - 1))
