@@ -32,7 +32,7 @@ _SMALLEST = 1e-290  # below this a double may have underflowed
 _T = sp.Dummy("t", real=True)
 
 
-class _Entry(NamedTuple):
+class _ScalarStep(NamedTuple):
     """A variable with the law of one copy, and its numbers of copies."""
 
     bound: sp.Basic
@@ -78,7 +78,11 @@ def _uniform(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _in_balls(
-    exprs: Sequence[sp.Expr], steps: list[_Entry], plates: list[Plate], uniforms: dict[sp.Basic, np.ndarray], size: int
+    exprs: Sequence[sp.Expr],
+    steps: list[_ScalarStep],
+    plates: list[Plate],
+    uniforms: dict[sp.Basic, np.ndarray],
+    size: int,
 ) -> np.ndarray:
     """The runs of these uniforms, each at the first precision that serves it."""
     found, rows = np.empty((size, len(exprs))), np.arange(size)
@@ -94,7 +98,7 @@ def _in_balls(
     )
 
 
-def _scalar_steps(draws: Draws) -> list[_Entry]:
+def _scalar_steps(draws: Draws) -> list[_ScalarStep]:
     """A vector, or a coupled pair, is drawn a component at a time."""
     steps = []
     for bound, law in draws.items():
@@ -103,7 +107,7 @@ def _scalar_steps(draws: Draws) -> list[_Entry]:
             counts[law.plate], law = int(law.size), law.law
         is_vector = isinstance(law, Joint | Pair) and not isinstance(law, Antithetic)
         parts = law.factorised(bound, lambda stem: sp.Dummy(stem, real=True)) if is_vector else {bound: law}
-        steps += [_Entry(x, part, counts) for x, part in parts.items()]
+        steps += [_ScalarStep(x, part, counts) for x, part in parts.items()]
     return steps
 
 
@@ -118,7 +122,7 @@ class _Runs:
         self._unresolved = np.zeros(size, dtype=bool)
 
     def results(
-        self, exprs: Sequence[sp.Expr], steps: list[_Entry], uniforms: dict[sp.Basic, np.ndarray]
+        self, exprs: Sequence[sp.Expr], steps: list[_ScalarStep], uniforms: dict[sp.Basic, np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray]:
         """A row of values for each run, and whether the run has a draw that this arithmetic cannot resolve."""
         with np.errstate(all="ignore"):
