@@ -37,7 +37,7 @@ from symgrad._symbolic.steps import Prose
 _X = sp.Dummy("x", real=True, dummy_index=4)  # not the variable itself, which the point of a per-sample quantity holds
 _ROWS = 4096  # past this many, the parents that are left are integrated over
 
-Row = dict[sp.Expr, int]  # the values of some finite parents and indices
+ParentValues = dict[sp.Expr, int]  # the values of some finite parents and indices
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class _TypedLaw:
             return self._of_row(self._law, {}, None)
         return self._by_rows(self._law, {}, 1)
 
-    def _by_rows(self, law: Density, row: Row, count: int) -> Iterator[MassCheck]:
+    def _by_rows(self, law: Density, row: ParentValues, count: int) -> Iterator[MassCheck]:
         """`count` is the number of rows that the splits so far have made."""
         key, size = self._next_split(law)
         can_split = key is not None and count * size <= _ROWS
@@ -178,7 +178,7 @@ class _TypedLaw:
             return for_every_draw(Condition(formula, "=="), self._parents) == []
         return False
 
-    def _of_row(self, law: Density, row: Row, conditions: Sufficient) -> Iterator[MassCheck]:
+    def _of_row(self, law: Density, row: ParentValues, conditions: Sufficient) -> Iterator[MassCheck]:
         taken = sp.Mul(*(fn.comparison("==", key, sp.Integer(k)) for key, k in row.items()))
         chance = self._parents.expectation(taken)
         if row and (cases := _closed(chance, self._facts)) and len(cases) == 1 and not cases[0].conditions:

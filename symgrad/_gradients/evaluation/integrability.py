@@ -37,8 +37,8 @@ from symgrad._symbolic.nodes import (
 )
 from symgrad._symbolic.steps import Prose
 
-Bound = dict[sp.Expr, sp.Expr]  # for each positive weight, the highest power of 1 + Σ|x| that multiplies it
-_CONSTANT: Bound = {sp.S.One: sp.S.Zero}
+SizeBound = dict[sp.Expr, sp.Expr]  # for each positive weight, the highest power of 1 + Σ|x| that multiplies it
+_CONSTANT: SizeBound = {sp.S.One: sp.S.Zero}
 _TERMS = 40
 
 # The families whose moments all exist. Those of the first kind are at most polynomials in the arguments.
@@ -121,8 +121,8 @@ def _marginals(draws: Draws) -> Draws:
     return found
 
 
-def _sum(bounds: Iterable[Bound]) -> Bound:
-    total: Bound = {}
+def _sum(bounds: Iterable[SizeBound]) -> SizeBound:
+    total: SizeBound = {}
     for weight, degree in (term for bound in bounds for term in bound.items()):
         total[weight] = max(total.get(weight, degree), degree)
     if len(total) > _TERMS:
@@ -130,7 +130,7 @@ def _sum(bounds: Iterable[Bound]) -> Bound:
     return total
 
 
-def _product(bounds: Iterable[Bound]) -> Bound:
+def _product(bounds: Iterable[SizeBound]) -> SizeBound:
     total = _CONSTANT
     for bound in bounds:
         total = _sum({a * b: total[a] + bound[b]} for a, b in product(total, bound))
@@ -147,7 +147,7 @@ class _Majorants:
     def __init__(self, draws: Draws, box: Box) -> None:
         self._draws, self.sufficient = draws, SufficientConditions(draws, box)
         self._laws = {x: law for bound, law in draws.items() for x in bound.free_symbols}
-        self._known: dict[sp.Expr, Bound] = {}
+        self._known: dict[sp.Expr, SizeBound] = {}
         self.conditions: list[Condition] = []
         self._is_heavy_tailed = [type(law) for law in draws.values()] in ([families.Cauchy], [families.StudentT])
 
@@ -164,7 +164,7 @@ class _Majorants:
     def _is_polynomial(self, expr: sp.Expr) -> bool:
         return self.bound(expr).keys() == {1}
 
-    def bound(self, expr: sp.Expr) -> Bound:
+    def bound(self, expr: sp.Expr) -> SizeBound:
         if expr not in self._known:
             if not expr.free_symbols & self._laws.keys():
                 return _CONSTANT
@@ -173,7 +173,7 @@ class _Majorants:
             self._known[expr] = self._by_operation(expr) if degree is None else {sp.S.One: degree}
         return self._known[expr]
 
-    def _by_operation(self, node: sp.Expr) -> Bound:
+    def _by_operation(self, node: sp.Expr) -> SizeBound:
         if node.is_Symbol:
             return {sp.S.One: sp.S.One}
         if isinstance(node, fn.delta | IndefiniteIntegral):
@@ -204,12 +204,12 @@ class _Majorants:
             return _product([_sum([_CONSTANT, self.bound(node.args[-1])])] * 2)
         raise _NoBound
 
-    def _of_exp(self, u: sp.Expr) -> Bound:
+    def _of_exp(self, u: sp.Expr) -> SizeBound:
         """A term of the exponent that is bounded above is left out."""
         terms = (t for t in sp.Add.make_args(u) if range_over(t, self.sufficient.box).high.value.is_infinite)
         return {sp.exp(sp.Add(*(term for term in terms if self.bound(term) != _CONSTANT))): sp.S.Zero}
 
-    def _of_power(self, base: sp.Expr, exponent: sp.Expr) -> Bound:
+    def _of_power(self, base: sp.Expr, exponent: sp.Expr) -> SizeBound:
         if exponent.is_Rational and exponent > 0:
             return {weight**exponent: degree * exponent for weight, degree in self.bound(base).items()}
         if not base.free_symbols & self._laws.keys():
@@ -220,7 +220,7 @@ class _Majorants:
             raise _NoBound
         return {base**exponent: sp.S.Zero}
 
-    def _of_reciprocal(self, u: sp.Expr) -> Bound:
+    def _of_reciprocal(self, u: sp.Expr) -> SizeBound:
         quadratic = u.as_poly(*self._laws) if self._is_heavy_tailed else None
         if quadratic is not None and quadratic.degree() == 2:
             a, b, c = quadratic.all_coeffs()  # as in the score of a Cauchy or a Student's t
@@ -238,7 +238,7 @@ class _Majorants:
             raise _NoBound
         return {1 / u: sp.S.Zero}
 
-    def _of_log(self, u: sp.Expr) -> Bound:
+    def _of_log(self, u: sp.Expr) -> SizeBound:
         if isinstance(u, sp.exp | fn.held_exp | fn.sigmoid | fn.softplus | sp.cosh):
             return _sum([_CONSTANT, self.bound(u.args[0])])
         if self._is_bounded_below(u):
@@ -261,7 +261,7 @@ class _Majorants:
         self.conditions += conditions or []
         return conditions is not None
 
-    def _of_weighted_average(self, term: sp.Expr) -> Bound | None:
+    def _of_weighted_average(self, term: sp.Expr) -> SizeBound | None:
         """mean(g)/mean(w), for positive w, is at most the greatest |g/w|."""
         totals = [f.base for f in term.args if f.is_Pow and f.exp == -1 and isinstance(f.base, Mean)]
         means = [f for f in term.args if isinstance(f, Mean) and totals and f.plate == totals[0].plate]
@@ -270,7 +270,7 @@ class _Majorants:
         shares = sp.Add(*(sp.powsimp(part / weight) for part in sp.Add.make_args(means[0].args[0])))
         return _product([self.bound(shares), self.bound(term * totals[0] / means[0])])
 
-    def _of_velocity(self, term: sp.Expr, integral: IndefiniteIntegral) -> Bound:
+    def _of_velocity(self, term: sp.Expr, integral: IndefiniteIntegral) -> SizeBound:
         """Of h(x)·∂F(x)/p(x), where ∂F is the integral up to x of score·p, and is 0 over the whole support.
 
         By Fubini's theorem its mean size is at most that of score(x)·∫h, with the integral taken from the median to x.
