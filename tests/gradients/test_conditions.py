@@ -72,6 +72,12 @@ def test_a_bias_of_0_holds_only_where_the_gradient_exists(measure, cost, inside,
     assert not (holds(bias, k=1, a=inside) if outside is None else holds(bias, k=2, a=outside))
 
 
+def test_a_density_that_is_normalised_in_one_case_only_gives_a_condition():
+    """Its mass is 1 + clip(k, 0, 1)."""
+    mean = sg.Problem("Density(log(2)*step(k - x), low=0, high=1)", "x").expectation()
+    assert holds(mean, k=-1) and not holds(mean, k=0.5) and not holds(mean, k=2)
+
+
 def test_a_formula_is_withheld_where_no_condition_can_be_given():
     """The rate falls below 0 far out, for any k but 0."""
     mean = sg.Problem({"x": NORMAL, "y": "Poisson(1000 + x*sin(k*x**2))"}, "x**2").expectation()
@@ -87,6 +93,7 @@ SHAPES = ["1", "x", "x**2", "sin(x)", "exp(x)", "sigmoid(x)", "tanh(x)", "abs(x)
 WEIGHTS = ["1", "-1", "2", "k", "-k", "(1 - k)", "k**2"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("measure", [NORMAL, "Uniform(0, k)", "Poisson(2)"])
 def test_sufficient_conditions_for_a_sign_hold_on_a_grid(measure):
     x, k, rng, stated = symbol("x"), symbol("k"), np.random.default_rng(20), 0

@@ -89,9 +89,12 @@ class ClosedForm:
             return None
         presumed: list[Presumption] = [*self._needs, *domains.demands(question), *question.mass_checks]
         for presumption, guard in zip(presumed, self.guards, strict=True):
-            if (conditions := _region(guard) if guard else self._without_a_guard(presumption)) is None:
+            if guard:
+                region += _union(guard) if isinstance(presumption, MassCheck) else _region(guard)
+            elif (conditions := self._without_a_guard(presumption)) is not None:
+                region += conditions
+            else:
                 return None
-            region += conditions
         return region
 
     def _without_a_guard(self, presumption: Presumption) -> Sufficient:
@@ -183,6 +186,12 @@ class ClosedForm:
             found = [c for demand in domains.demands(self.question) if demand.is_exact for c in demand.conditions or ()]
         simple = pruned((c for c in found if isinstance(c, Condition)), self.setting.facts)
         return [*(c.relational() for c in simple), *dict.fromkeys(c for c in found if not isinstance(c, Condition))]
+
+
+def _union(cases: list[Case]) -> list[Condition | sp.Basic]:
+    """Where one of the cases holds, if they need not cover all the parameters."""
+    each = [[*case.when, *case.conditions] for case in cases]
+    return [*each[0]] if len(each) == 1 else [sp.Or(*(sp.And(*(c.relational() for c in own)) for own in each))]
 
 
 def _region(cases: list[Case]) -> list[Condition | sp.Basic]:
