@@ -13,6 +13,7 @@ from flint import arb
 from symgrad._base.errors import NoAnswer
 from symgrad._gradients.objective import FreshSymbols, Objective
 from symgrad._probability.elimination.conditioning import standard_path
+from symgrad._probability.null_paths import variables_with_atoms
 from symgrad._probability.plan import Definition
 from symgrad._probability.program import Program, free_plates, one_copy, put
 from symgrad._symbolic import functions as fn
@@ -70,18 +71,12 @@ def exposed(objective: Objective, theta: sp.Symbol) -> Objective:
     return _in_one_copy(objective, theta) if copied or ends & program.plate_of.keys() else objective
 
 
-def _has_atom(x: sp.Symbol, objective: Objective) -> bool:
-    program = objective.program
-    return bool(program.null_paths.reachable_boundaries(program.measures[program.entry_of[x]]))
-
-
 def _without_atoms(objective: Objective) -> Objective:
     """A continuous variable whose parents can make it a point mass has no density. It becomes loc + scale·ε."""
-    program, fresh = objective.program, FreshSymbols(objective.names)
+    program, fresh, atomic = objective.program, FreshSymbols(objective.names), variables_with_atoms(objective.draws)
     draws: Draws = {}
     for x, law in objective.draws.items():
-        has_atom = x in program.continuous and _has_atom(x, objective)
-        change = standard_path(x, law, program.parents(x), fresh) if has_atom else None
+        change = standard_path(x, law, program.parents(x), fresh) if x in atomic else None
         draws |= {change.variable: change.law, x: PointMass(change.value)} if change else {x: law}
     if draws == objective.draws:
         return objective
@@ -148,7 +143,7 @@ def no_corner(objective: Objective, theta: sp.Symbol) -> list[Definition]:
     markers: dict[sp.Expr, str] = {}
     for kink in sorted((kink for kink in parts.atoms(fn.Kink) if _moves(kink, theta)), key=sp.default_sort_key):
         u, crossed = kink.switch, continuous & kink.switch.free_symbols
-        if not any(u.diff(x).is_nonzero for x in crossed if not _has_atom(x, objective)):
+        if not any(u.diff(x).is_nonzero for x in crossed - variables_with_atoms(objective.draws)):
             rate = _factors(u, theta)[0] if kink.jumps else u.diff(theta)
             markers[tie(u, rate)] = f"there may be mass on the kink where {quoted(u)} = 0"
         moving = _factors(u, theta)[1]

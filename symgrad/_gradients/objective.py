@@ -224,18 +224,25 @@ class Objective:
     def score_of(self, bound: sp.Basic, tangents: Tangents) -> sp.Expr:
         """The total derivative of one variable's log-density at a fixed value of it, summed over its copies."""
 
-        def slope(law: Measure, name: sp.Symbol) -> list[sp.Expr]:
+        measure = self.measures[bound]
+
+        def termwise(law: Measure, name: sp.Symbol) -> list[sp.Expr]:
             if law.discrete and is_undefined(law.log_density(bound)):  # as for Binomial(n, 1)
                 return [finite_log_density(law, bound, self.program.null_paths).diff(name)]
-            score = self._tidied(law.score(bound, name), bound, tangents.theta)
+            return [law.score(bound, name)]
+
+        def tidied(law: Measure, name: sp.Symbol) -> list[sp.Expr]:
+            (slope,) = termwise(law, name)
+            score = slope if slope.has(fn.if_mass) else self._tidied(slope, bound, tangents.theta)
             if law.discrete:
                 return [score]
             # A point mass has the score 0 if it stays where it is, and none if it moves.
             return [self._up_to_boundary(score, law, lambda point: fn.corner(1 - fn.signum(point.diff(name)) ** 2) - 1)]
 
-        (term,) = tangents.through(self.measures[bound], slope, 1)
-        if self.measures[bound].discrete:
-            term = self._on_paths_with_mass(term, tangents.theta)
+        (term,) = tangents.through(measure, tidied, 1)
+        if measure.discrete and self._on_paths_with_mass(term, tangents.theta) != term:
+            # Over one denominator, the outcome that has mass would be lost with the one that has none.
+            term = self._on_paths_with_mass(tangents.through(measure, termwise, 1)[0], tangents.theta)
         return self.program.total(bound, term)
 
     def _on_paths_with_mass(self, score: sp.Expr, theta: sp.Symbol) -> sp.Expr:

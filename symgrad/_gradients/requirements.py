@@ -136,7 +136,10 @@ def _of_child(condition: Condition, measure: Measure, program: Program) -> tuple
     alone cannot make it 0, since formulas rest on that.
     """
     counts = [c.expr for c in measure.requirements() if c.relation == "whole"]
-    if condition.relation == ">" and condition.expr in (*counts, *(gap for gap, _ in measure.boundaries())):
+    gaps = [gap for gap, _ in measure.boundaries()]
+    if 1 / condition.expr in gaps and program.null_paths.may_vanish_by_chance(1 / condition.expr):
+        condition = replace(condition, expr=1 / condition.expr)  # a rate that was given as a scale
+    if condition.relation == ">" and condition.expr in (*counts, *gaps):
         if not (measure.discrete or isinstance(measure, Uniform)):
             with suppress(InputError):
                 if (found := for_every_draw(condition, program)) is not None:

@@ -46,6 +46,12 @@ def on_boundary(law: Law) -> Law:
     return next((PointMass(point) for gap, point in law.boundaries() if is_zero(gap)), law)
 
 
+def variables_with_atoms(draws: Mapping[sp.Basic, Law]) -> set[sp.Basic]:
+    """The continuous variables that their parents may turn into point masses, so that they have no density."""
+    paths, laws = NullPaths(draws), ((x, _one_copy(law)) for x, law in draws.items())
+    return {x for x, law in laws if not law.discrete and paths.reachable_boundaries(law)}
+
+
 def _one_copy(law: Law) -> Law:
     return _one_copy(law.law) if isinstance(law, Copies) else law
 
@@ -208,6 +214,8 @@ class NullPaths:
 
     def may_vanish_by_chance(self, expr: sp.Expr) -> bool:
         """Whether some values of the variables may make it 0, and not only some values of the parameters."""
+        if not (expr.is_number or expr.free_symbols & self.variables):
+            return False
         return any(u.is_number or u.free_symbols & self.variables for u in self.vanishing_factors(expr))
 
     def without_idle_guards(self, expr: sp.Basic) -> sp.Basic:

@@ -12,6 +12,7 @@ import sympy as sp
 from symgrad._balls.identities import normal_form
 from symgrad._balls.signs import known_sign
 from symgrad._base.errors import InputError
+from symgrad._probability.null_paths import variables_with_atoms
 from symgrad._probability.program import Program, one_copy, put
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition, Relation
@@ -65,10 +66,11 @@ def _linear(u: sp.Expr, part: sp.Expr) -> tuple[sp.Expr, sp.Expr] | None:
 class _Elimination:
     def __init__(self, draws: Draws, program: Program) -> None:
         self.draws, self.counts, self.steps = draws, program.counts, count()
+        self.closed = {x for x, law in draws.items() if law.discrete} | variables_with_atoms(draws)  # ends have mass
         self.signed = {}  # the variables that are never negative, as symbols that SymPy knows that of
         for x, law in draws.items():
             if not isinstance(law, PointMass) and law.support[0].is_nonnegative:
-                strict = law.support[0].is_positive or not law.discrete
+                strict = law.support[0].is_positive or x not in self.closed
                 self.signed[x] = sp.Dummy(positive=True) if strict else sp.Dummy(nonnegative=True)
 
     def conditions(self, u: sp.Expr, relation: Relation, mass: sp.Expr) -> Iterator[Condition]:
@@ -99,7 +101,7 @@ class _Elimination:
                 value = {x: sp.Integer(k)}
                 yield from self.conditions(put(u, value), relation, put(mass, value) * own)
         elif line := _linear(u, x):
-            for end in _at_ends(*line, *law.support, relation, closed=law.discrete):
+            for end in _at_ends(*line, *law.support, relation, closed=x in self.closed):
                 yield from self.conditions(end.expr, end.relation, mass)
         elif relation == "whole" and law.discrete and u.is_polynomial(x):
             for coefficient in sp.Poly(u, x).coeffs():

@@ -84,7 +84,7 @@ def with_log_densities(expr: sp.Basic, draws: Draws, frozen: Mapping[sp.Symbol, 
 
 
 def finite_log_density(law: Measure, x: sp.Basic, paths: NullPaths) -> sp.Expr:
-    """The log-density, with 0·log 0 read as 0 wherever the parents may take all the mass off some outcomes."""
+    """The log-density, with 0·log 0 read as 0 wherever some outcomes may have no mass."""
     if isinstance(law, Density):
         return law.finite_log_density(x)
     if not law.discrete:
@@ -92,7 +92,7 @@ def finite_log_density(law: Measure, x: sp.Basic, paths: NullPaths) -> sp.Expr:
     terms = sp.Add.make_args(law.log_density(x))
     density = sp.Add(*(term for term in terms if not is_undefined(term)))
     logs = (part for part in fn.eager_parts(density) if isinstance(part, sp.log))
-    return density.xreplace({log: fn.log_mass(*log.args) for log in logs if paths.may_vanish_by_chance(*log.args)})
+    return density.xreplace({log: fn.log_mass(*log.args) for log in logs if paths.vanishing_factors(*log.args)})
 
 
 def read_source(given: object, cost: object, normalised: Callable[[Measure], Measure]) -> Source:

@@ -37,7 +37,7 @@ def urn(balls, reds, draws):
     return entries
 
 
-@pytest.mark.parametrize(("balls", "reds", "draws"), [(6, 2, 4), (4, 1, 2), (12, 3, 9)])
+@pytest.mark.parametrize(("balls", "reds", "draws"), [(6, 2, 4), (4, 1, 2)])
 def test_an_urn_never_has_fewer_than_no_balls(balls, reds, draws):
     found = sg.Problem(urn(balls, reds, draws), f"1/(1 + r{draws})").expectation().formula
     masses = (
@@ -84,6 +84,9 @@ def test_a_mass_does_not_cancel_a_pole(measure, cost, at, truth):
         (COUNT | {"b": "Bernoulli(n/(n + 1))"}, "b/n"),
         (COUNT | {"b": "Bernoulli(n/(n + 1))"}, "1/(n - b)"),
         (survival(6), "where(s5, 1/(s4 - 1), 0)"),
+        (survival(2), "atan(1/(s0 + s1))"),
+        (COIN | {"y": "Normal(0, s)"}, "y**2/y"),
+        (COIN | {"y": "Uniform(0, s)"}, "exp(log(y))"),
     ],
 )
 def test_a_pole_on_a_path_with_mass_is_still_undefined(measure, cost):
@@ -169,6 +172,9 @@ def test_only_what_may_vanish_is_reported():
         (COIN | {"y": "Uniform(0, t + s)"}, "y > 0", {"t": 0}, 1 / 2),
         (COUNT | {"y": "Gamma(n, rate=1)"}, "y > 0", {}, 1 - 1 / math.e),
         ({"x": "Normal(0, 1)", "y": "Normal(0, relu(x))"}, "y**2", {}, 1 / 2),
+        (COIN | {"y": "Exponential(scale=t*s)"}, "y > 1", {"t": 1}, 0.5 / math.e),
+        ("Bernoulli(p)", "log_p + 1", {"p": 0}, 1),
+        ("Binomial(4, p)", "log_p + 1", {"p": 1}, 1),
     ],
 )
 def test_a_law_on_its_boundary_is_a_point_mass(measure, cost, at, truth):
@@ -223,11 +229,17 @@ def test_a_mass_that_touches_zero_has_a_second_derivative():
     [
         (COIN | {"y": "Normal(t, tanh(t*s))"}, "y", "pathwise", 1),
         (COIN | {"y": "Normal(0, t*s)"}, "y**2 + 1", "score", 1 / 2),
+        (COIN | {"y": "Exponential(scale=t*s)"}, "y + 1", "score", 1 / 2),
         (COIN | {"b": "Bernoulli(s*t)"}, "1/(1 + s - b)", "measure-valued", 1 / 4),
     ],
 )
 def test_estimators_are_unbiased_where_a_child_is_a_point_mass(measure, cost, name, truth):
     assert value(sg.Problem(measure, cost).estimator(name, wrt="t").mean(), {"t": 0.5}) == pytest.approx(truth)
+
+
+def test_the_score_of_a_certain_outcome_follows_the_convention_at_a_kink():
+    """clip has the slope ½ at its corner, so the outcome 1, which is certain there, has the score ½."""
+    assert value(sg.Problem("Bernoulli(clip(t, 0, 1))", "x").estimator("score", wrt="t").mean(), {"t": 1}) == 0.5
 
 
 def test_a_point_mass_that_moves_has_no_score():

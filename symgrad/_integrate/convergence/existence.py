@@ -33,6 +33,7 @@ from symgrad._probability.elimination import (
     separate,
     standardised,
 )
+from symgrad._probability.null_paths import variables_with_atoms
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import (
     GROUP,
@@ -146,7 +147,8 @@ def _in_doubt(node: Expectation, fault: Convergence) -> Convergence:
 def is_evidently_real(node: Expectation, parameters: Box) -> bool:
     """Whether ranges alone prove the integrand real wherever there is mass, for all parameters in a box."""
     copied = ((x, law.law if isinstance(law, Copies) else law) for x, law in node.draws.items() if x.is_Symbol)
-    laws = {x: law for x, law in copied if not isinstance(law, PointMass)}
+    atomic = variables_with_atoms(node.draws)
+    laws = {x: law for x, law in copied if not isinstance(law, PointMass) and x not in atomic}
     return realness.is_evidently_real(node.integrand, box_of(node.draws, parameters), laws)
 
 

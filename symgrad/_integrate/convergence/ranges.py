@@ -11,6 +11,7 @@ import sympy as sp
 
 from symgrad._balls.signs import UndecidedSign, known_sign, sign_of
 from symgrad._integrate.convergence.series import UnknownAsymptotics
+from symgrad._probability.null_paths import variables_with_atoms
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Copies, Law, Mean, Pair, PointMass
@@ -119,8 +120,8 @@ def difference_of_arguments(u: sp.Expr) -> sp.Expr | None:
 
 
 def box_of(draws: Mapping[sp.Basic, Law], parameters: Box | None = None) -> dict[sp.Expr, Range]:
-    """Where each variable of a program lies. A continuous one does not reach the ends of its support."""
-    box = dict(parameters or {})
+    """Where each variable of a program lies. One that has a density does not reach the ends of its support."""
+    box, atomic = dict(parameters or {}), variables_with_atoms(draws)
     for bound, law in draws.items():
         while isinstance(law, Copies):
             law = law.law
@@ -130,7 +131,7 @@ def box_of(draws: Mapping[sp.Basic, Law], parameters: Box | None = None) -> dict
             box[bound] = range_over(law.value, box)
         else:
             low, high = (range_over(sp.S(end), box)[side] for side, end in enumerate(law.support))
-            ends = (Bound(end.value, end.strict or not law.discrete) for end in (low, high))
+            ends = (Bound(end.value, end.strict or not (law.discrete or bound in atomic)) for end in (low, high))
             box |= dict.fromkeys(bound.free_symbols, Range(*ends))
     return box
 

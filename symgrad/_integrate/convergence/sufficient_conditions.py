@@ -14,6 +14,7 @@ from symgrad._integrate.convergence import realness
 from symgrad._integrate.convergence.partition import on_branch
 from symgrad._integrate.convergence.ranges import NEGATIVE, POSITIVE, Bound, Box, Range, box_of, interior, range_over
 from symgrad._probability.families import Exponential, Uniform
+from symgrad._probability.null_paths import variables_with_atoms
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition, Relation, domain_of
 from symgrad._symbolic.nodes import Copies, Draws, Expectation, IndefiniteIntegral, Law, PointMass
@@ -54,7 +55,8 @@ class SufficientConditions:
         self._draws, self.box = draws, {**box_of(draws, known), **known}
         self.names = frozenset[sp.Symbol]().union(*(bound.free_symbols for bound in draws))
         laws = ((x, _single(law)) for x, law in draws.items() if x.is_Symbol)
-        self._laws = {x: law for x, law in laws if not isinstance(law, PointMass)}
+        atomic = variables_with_atoms(draws)
+        self._laws = {x: law for x, law in laws if not isinstance(law, PointMass) and x not in atomic}
         self._continuous = {x for x, law in self._laws.items() if not law.discrete}
 
     def for_realness(self, expr: sp.Expr) -> Sufficient:

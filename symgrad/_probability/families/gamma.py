@@ -53,7 +53,7 @@ class Gamma(Measure):
         return self._shape / self.args[-1], sp.sqrt(self._shape + 1) / self.args[-1]
 
     def boundaries(self) -> list[tuple[sp.Expr, sp.Expr]]:
-        return [(self._shape, sp.S.Zero)]
+        return [(self._shape, sp.S.Zero), (1 / self.args[-1], sp.S.Zero)]
 
     def log_density(self, x: sp.Expr) -> sp.Expr:
         shape, rate = self._shape, self.args[-1]

@@ -38,6 +38,7 @@ def substitute(expr: sp.Basic, values: Mapping[sp.Basic, sp.Basic], *, hold_logs
                 done[node] = node
             else:
                 built = power(*args) if node.is_Pow else node.func(*args)
+                built = sp.nan if isinstance(built, sp.AccumBounds) else built  # what SymPy makes of atan(1/0)
                 done[node] = internal(built) if node.is_Pow and not args[1].is_Integer else built
         return done[node]
 
