@@ -218,7 +218,7 @@ class Reader:
                 else f"{name} takes no keywords"
             )
         levels = count - 1 if name in ("min", "max") else 1  # they nest in pairs
-        if word.build is fn.where:
+        if word.build is fn.where and word.bounds:
             _check_finite(name, [test := self._visit(node.args[0], depth + 1)])
             return applied(fn.where, [test, *(self._branch(arg, depth + 1) for arg in node.args[1:])])
         values = [self._visit(arg, depth + levels) for arg in node.args]
@@ -227,7 +227,7 @@ class Reader:
         return applied(build, values)
 
     def _branch(self, node: ast.AST, depth: int) -> Typed:
-        """A branch of `where` may be -inf or log(0), for a log-density. What must be finite is checked as a whole."""
+        """In a log-density, a branch of `where` may be -inf or log(0)."""
         match node:
             case ast.Call(func=ast.Name(id=name), args=[argument]) if name.removeprefix(_MARK) == "log":
                 if isinstance(argument, ast.Constant) and self._visit(argument, depth).expr == 0:

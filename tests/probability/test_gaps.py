@@ -25,7 +25,7 @@ def value(quantity, **at):
         (WINDOW, "Uniform(k, k + 1)"),
         ("Density(log(step(x)*k*exp(-k*x)))", "Exponential(rate=k)"),
         ("Density(where(x > 0, log(k) - k*x, -inf))", "Exponential(rate=k)"),
-        ("Density(where(x <= 0, log(0), log(k) - k*x))", "Exponential(rate=k)"),
+        (sg.Density("where(x <= 0, log(0), log(k) - k*x)"), "Exponential(rate=k)"),
         ("Density(log(relu(1 - abs(x - k))))", "Density(log(1 - abs(x - k)), low=k - 1, high=k + 1)"),
         ("Density(log(relu(1 - (x - k)**2)*3/4))", "Density(log((1 - (x - k)**2)*3/4), low=k - 1, high=k + 1)"),
     ],
@@ -87,8 +87,8 @@ def test_what_a_gap_does_not_allow():
         sg.Problem(TWO_BLOCKS, "x").expectation().evaluate({"w": 2})
     with pytest.raises(sg.InputError, match="finite"):
         sg.Density("where(x > 0, -x, inf)")
-    with pytest.raises(sg.InputError, match="finite"):
-        sg.Problem("Normal(0, 1)", "where(x > 0, x, log(0))")
+    with pytest.raises(sg.InputError, match="finite"):  # only a log-density may be infinite
+        sg.Problem("Normal(m, 1)", "x").estimator("surrogate", wrt="m", loss="where(x > 0, x, -inf)*log_p")
 
 
 def test_a_constant_whose_closed_form_has_no_derivative():

@@ -25,7 +25,7 @@ from symgrad._probability.families.truncated_normal import TruncatedNormal
 from symgrad._probability.families.uniform import Uniform
 from symgrad._probability.families.von_mises import VonMises
 from symgrad._probability.families.weibull import Weibull
-from symgrad._symbolic.measure_text import read_call
+from symgrad._symbolic.measure_text import called_name, read_call
 from symgrad._symbolic.parser import ExtraWords
 
 _CONTINUOUS = (Normal, LogNormal, TruncatedNormal, Uniform, Exponential, Gamma, Beta, Weibull, VonMises)
@@ -43,7 +43,8 @@ def read_measure(given: object, extra: ExtraWords | None = None) -> Measure:
         return given
     if not isinstance(given, str):
         raise InputError(f"A measure is text such as 'Normal(mu, sigma)', or a symgrad.Normal; got {given!r}.")
-    name, args, keywords, parts = read_call(given, extra)
+    own = FAMILIES.get(called_name(given) or "", Measure).words
+    name, args, keywords, parts = read_call(given, {**(extra or {}), **own})
     if name not in FAMILIES:
         raise unknown("measure", name, FAMILIES)
     measure = FAMILIES[name](*args, **keywords)

@@ -1,5 +1,5 @@
 from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import sympy as sp
 
@@ -10,6 +10,7 @@ from symgrad._probability.families.uniform import ordered
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.functions import (
     Kink,
+    Word,
     as_product,
     cases,
     corner,
@@ -19,9 +20,10 @@ from symgrad._symbolic.functions import (
     signum,
     step,
     substitute,
+    where,
 )
 from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral
-from symgrad._symbolic.parser import symbol
+from symgrad._symbolic.parser import ExtraWords, symbol
 from symgrad._symbolic.reading import read
 
 _X = sp.Dummy("x", real=True, dummy_index=2)
@@ -63,6 +65,8 @@ class Density(Measure):
         Parameter("high", "bound", keyword=True),
     )
 
+    words: ClassVar[ExtraWords] = {"where": Word(where, 3, bounds=True)}
+
     # A fourth argument is true while the constant is still to be found. Once it is, it is a Tuple of the constant's
     # logarithm and of what must be positive for the constant to be finite.
 
@@ -76,7 +80,7 @@ class Density(Measure):
             raise cls._misuse(f"takes True or False for normalize, not {normalize}")
         name, given = cls.parameters[0].name, {"low": -sp.oo, "high": sp.oo} | given
         _, low, high = super()._read(given | ({name: 0} if name in given else {}))  # the log-density may be −∞
-        log_density = read(given[name]).xreplace({symbol("x"): _X})
+        log_density = read(given[name], cls.words).xreplace({symbol("x"): _X})
         if not cls.discrete:
             log_density, low, high = with_gaps(log_density, _X, low, high)
         if log_density.is_infinite or _where_positive(log_density).has(sp.oo, -sp.oo):

@@ -14,6 +14,7 @@ from symgrad._probability.families.antithetic_pairs import Antithetic
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.functions import held_exp
 from symgrad._symbolic.nodes import IndefiniteIntegral, Law, Sampler, Standard
+from symgrad._symbolic.parser import ExtraWords
 from symgrad._symbolic.reading import own_symbols, read, read_typed
 
 Fresh = Callable[[str], sp.Symbol]
@@ -65,6 +66,7 @@ class Measure(Law):
 
     parameters: ClassVar[tuple[Parameter, ...]] = ()
     shapes: ClassVar[tuple[int, ...]] = ()  # the arguments that the law of `pivot` still depends on
+    words: ClassVar[ExtraWords] = {}  # that its arguments read differently from other text
     user_symbols: frozenset[sp.Symbol] = frozenset()
     typed_parts: tuple[sp.Expr, ...] = ()  # the parts of its arguments, as they were typed, that may be undefined
 
@@ -77,7 +79,8 @@ class Measure(Law):
                     raise InputError(f"{measure} is not a measure: {condition.why}.")
         items = [item for value in given.values() for item in (value if isinstance(value, list) else [value])]
         measure.user_symbols = frozenset().union(*map(own_symbols, items))
-        measure.typed_parts = tuple(part for item in items if isinstance(item, str) for part in read_typed(item).parts)
+        texts = (item for item in items if isinstance(item, str))
+        measure.typed_parts = tuple(part for text in texts for part in read_typed(text, cls.words).parts)
         return measure
 
     @classmethod
