@@ -16,11 +16,11 @@ from flint import arb
 from symgrad._balls.compiled import exactly
 from symgrad._balls.signs import known_sign
 from symgrad._base.errors import InputError, NoAnswer
+from symgrad._integrate import quadrature
 from symgrad._integrate.closed_form.assumptions import DerivationContext
 from symgrad._integrate.closed_form.cases import close
 from symgrad._integrate.convergence import existence
-from symgrad._integrate.quadrature import selection
-from symgrad._integrate.quadrature.panels import WorkLimitReached
+from symgrad._integrate.quadrature import WorkLimitReached
 from symgrad._probability.families import Density, Measure
 from symgrad._probability.plan import Definition, Plan
 from symgrad._symbolic import functions as fn
@@ -99,7 +99,7 @@ class WeightedMass(fn.RealFunction):
             raise error(f"The constant of {self.bare} cannot be found: {verdict.reason.replace(str(_X), 'x')}.")
         bits = 1 << (flint.ctx.prec - 1).bit_length() if flint.ctx.prec < 256 else flint.ctx.prec  # few distinct calls
         try:
-            return selection.integrate(leaf, bits).ball
+            return quadrature.integrate(leaf, bits).ball
         except WorkLimitReached as unfinished:
             return unfinished.ball
 

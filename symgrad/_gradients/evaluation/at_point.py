@@ -22,11 +22,11 @@ from symgrad._gradients.evaluation.closed_form import ClosedForm, chosen
 from symgrad._gradients.evaluation.enclosing import Found, Outcome
 from symgrad._gradients.objective import Point
 from symgrad._gradients.question import Question
+from symgrad._integrate import quadrature
 from symgrad._integrate.closed_form.assumptions import DerivationContext
 from symgrad._integrate.closed_form.cases import Case, close
 from symgrad._integrate.closed_form.work import ORDINARY_WORK, DerivationTooLong, work_limit
 from symgrad._integrate.convergence.verdict import Convergence
-from symgrad._integrate.quadrature import certified, selection
 from symgrad._probability.plan import Plan
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral
@@ -142,11 +142,11 @@ def _methods(
     last = plan.definitions[-1]
     if last.tree.has(IndefiniteIntegral) and not last.tree.has(Expectation):  # a per-sample derivative
         (law,) = closed.question.objective.measures.values()
-        plan = Plan((replace(last, tree=selection.as_expectations(last.tree, fn.substitute(law, point))),))
+        plan = Plan((replace(last, tree=quadrature.as_expectations(last.tree, fn.substitute(law, point))),))
     if method != "certified":
-        yield "quadrature", partial(enclosing.by_integration, plan, integrate=selection.integrate, given=given)
+        yield "quadrature", partial(enclosing.by_integration, plan, integrate=quadrature.integrate, given=given)
     if method != "quadrature" and not given:
-        yield "certified", partial(enclosing.by_integration, plan, integrate=certified.enclose)
+        yield "certified", partial(enclosing.by_integration, plan, integrate=quadrature.integrate_with_proof)
 
 
 def _derived_at_point(plan: Plan, method: str, bits: int) -> Enclosure | None:

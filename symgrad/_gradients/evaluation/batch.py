@@ -15,8 +15,8 @@ from symgrad._base.errors import NoAnswer
 from symgrad._base.work import MILLISECOND
 from symgrad._gradients.evaluation.exchange import parameter_checks
 from symgrad._gradients.question import Question
+from symgrad._integrate.quadrature import needs_cubature
 from symgrad._integrate.quadrature.cubature import HIGHEST, Cubature, UnknownBreaks, dominated
-from symgrad._integrate.quadrature.selection import needs_cubature
 from symgrad._probability.elimination import parts, separate
 from symgrad._probability.plan import Plan
 from symgrad._symbolic.conditions import Condition

@@ -25,7 +25,7 @@ from symgrad._gradients.evaluation.enclosing import Finder, Found
 from symgrad._gradients.objective import Point
 from symgrad._gradients.question import Question, holds
 from symgrad._integrate.convergence.ranges import interior
-from symgrad._integrate.quadrature.selection import needs_cubature
+from symgrad._integrate.quadrature import needs_cubature
 from symgrad._probability.elimination import parts
 from symgrad._probability.plan import Plan
 

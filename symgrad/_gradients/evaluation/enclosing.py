@@ -22,8 +22,7 @@ from symgrad._gradients.evaluation.closed_form import ClosedForm
 from symgrad._gradients.objective import Point
 from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._integrate.convergence.verdict import Convergence
-from symgrad._integrate.quadrature.panels import WorkLimitReached
-from symgrad._integrate.quadrature.selection import needs_cubature
+from symgrad._integrate.quadrature import WorkLimitReached, needs_cubature
 from symgrad._probability.elimination import separate
 from symgrad._probability.plan import Plan
 from symgrad._symbolic import functions as fn

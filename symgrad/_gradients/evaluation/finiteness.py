@@ -16,11 +16,11 @@ from symgrad._gradients.evaluation.enclosing import by_integration
 from symgrad._gradients.objective import Point
 from symgrad._gradients.question import Question, holds
 from symgrad._gradients.total_mass import MassCheck
+from symgrad._integrate import quadrature
 from symgrad._integrate.convergence import existence
 from symgrad._integrate.convergence.removable import with_values
 from symgrad._integrate.convergence.sifting import sift
 from symgrad._integrate.convergence.verdict import FINITE, Convergence
-from symgrad._integrate.quadrature import selection
 from symgrad._probability.plan import Definition, Plan
 from symgrad._render import text
 from symgrad._symbolic import functions as fn
@@ -115,7 +115,7 @@ def _enclosed(definition: Definition, point: Point, digits: int) -> arb | None:
     plan = at_point(Plan((definition,)), {name: value for name, value in point.items() if name not in bound})
     if _infinity(plan, definition.subject):
         return None
-    return by_integration(plan, precision.bits_for(digits), selection.integrate, zero=True).ball
+    return by_integration(plan, precision.bits_for(digits), quadrature.integrate, zero=True).ball
 
 
 def check_needs(question: Question, plan: Plan, point: Point) -> None:

@@ -11,7 +11,7 @@ from concurrent.futures import Executor, as_completed
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import sympy as sp
@@ -25,13 +25,15 @@ from symgrad._base.arrays import as_array
 from symgrad._base.errors import InputError, NoAnswer, SymgradError
 from symgrad._base.value import Value, with_error
 from symgrad._gradients.evaluation.at_point import admits_proof, check_method, evaluate
-from symgrad._gradients.evaluation.batch import BatchIntegrals
 from symgrad._gradients.evaluation.closed_form import ClosedForm
 from symgrad._gradients.evaluation.implicit_derivative import ImplicitDerivative
 from symgrad._gradients.question import Question
 from symgrad._integrate.closed_form.cases import Case
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.reading import number
+
+if TYPE_CHECKING:
+    from symgrad._gradients.evaluation.batch import BatchIntegrals
 
 DOUBLE_DIGITS = 16
 _DOUBLE_BITS = 55  # a quarter of a unit in the last place, so that the nearest double is found but for near ties
@@ -218,6 +220,8 @@ class Sweeper:
         question, values = self.question, np.full(size, np.nan)
         shortcut = question.shortcut if options.method == "auto" else None
         if bool(shortcut) not in self._batches:
+            from symgrad._gradients.evaluation.batch import BatchIntegrals  # loads cubature, which a formula spares
+
             self._batches[bool(shortcut)] = BatchIntegrals.of(question, shortcut or question.plan)
         if batch := self._batches[bool(shortcut)]:
             valid = (

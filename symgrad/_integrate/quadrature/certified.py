@@ -16,10 +16,9 @@ from flint import acb, arb
 
 from symgrad._balls.precision import Enclosure, working
 from symgrad._base.errors import NoAnswer
-from symgrad._integrate.quadrature import oscillation
+from symgrad._integrate.quadrature import WorkLimitReached, oscillation
 from symgrad._integrate.quadrature.exponentials import Enclosing, merged
 from symgrad._integrate.quadrature.logarithmic import LogIntegrand
-from symgrad._integrate.quadrature.panels import WorkLimitReached
 from symgrad._integrate.quadrature.substitution import LEAST_REACH, Stretch, W, stretches
 from symgrad._integrate.quadrature.summation import Summation, exact_sum
 from symgrad._integrate.quadrature.tails import FARTHEST_TAIL, Tails

@@ -17,9 +17,10 @@ from symgrad._balls.compiled import BallFunction
 from symgrad._balls.precision import Enclosure, working
 from symgrad._base.errors import NoAnswer
 from symgrad._integrate.convergence.ranges import gap
+from symgrad._integrate.quadrature import WorkLimitReached
 from symgrad._integrate.quadrature.exponentials import merged
 from symgrad._integrate.quadrature.gauss_legendre import partial_weights
-from symgrad._integrate.quadrature.panels import Panel, Quadrature, WorkLimitReached
+from symgrad._integrate.quadrature.panels import Panel, Quadrature
 from symgrad._integrate.quadrature.substitution import Integrand, W, stretches
 from symgrad._symbolic.nodes import IndefiniteIntegral, Law
 

@@ -20,6 +20,7 @@ from symgrad._balls.bracketing import dyadic, narrow
 from symgrad._balls.intervals import INF, Interval
 from symgrad._balls.precision import ceiling, working
 from symgrad._base.work import MILLISECOND, SECOND
+from symgrad._integrate.quadrature import WorkLimitReached
 from symgrad._integrate.quadrature.gauss_legendre import ORDERS, rule
 from symgrad._integrate.quadrature.substitution import LEAST_REACH, Integrand, KinkSigns
 from symgrad._integrate.quadrature.tails import FARTHEST_TAIL
@@ -69,13 +70,6 @@ class Panel:
         if not self.far and (self.a.is_zero() or self.b > 3 * self.a):
             return self.cut((self.b / 4 if self.a.is_zero() else (self.a * self.b).sqrt()).mid())
         return self.cut(((self.a + self.b) / 2).mid())
-
-
-class WorkLimitReached(Exception):
-    """The work limit was reached. `ball` is what is known by then."""
-
-    def __init__(self, ball: arb) -> None:
-        self.ball = ball
 
 
 class LooseBounds(Exception):

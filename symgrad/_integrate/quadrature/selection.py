@@ -19,10 +19,10 @@ from symgrad._integrate.convergence import existence
 from symgrad._integrate.convergence.majorant import Majorant
 from symgrad._integrate.convergence.ranges import between, box_of, interior, range_over
 from symgrad._integrate.convergence.series import UnknownAsymptotics
-from symgrad._integrate.quadrature import antithetic, long_sums, oscillation
+from symgrad._integrate.quadrature import WorkLimitReached, antithetic, long_sums, needs_cubature, oscillation
 from symgrad._integrate.quadrature.cubature import HIGHEST, Cubature, UnknownBreaks, dominated
 from symgrad._integrate.quadrature.indefinite import IndefiniteQuadrature, proxies
-from symgrad._integrate.quadrature.panels import LooseBounds, Quadrature, WorkLimitReached
+from symgrad._integrate.quadrature.panels import LooseBounds, Quadrature
 from symgrad._integrate.quadrature.segments import over_nearer_tail
 from symgrad._integrate.quadrature.substitution import CallbackFactor, Integrand, stretches
 from symgrad._integrate.quadrature.summation import Summation, exact_sum
@@ -38,10 +38,6 @@ _FLOAT_BITS = 36  # as many as float64 gives with ease, and enough for 8 digits
 _NEAR_MISS = 8  # bits. A ball that falls short by no more may still have the digits that the user asked for
 _HEADROOM = 1e5  # a fixed rule reaches 12 e-foldings farther into each tail than its digits need
 _DIRECT_WORK = 600 * MILLISECOND  # of a sum that an integral can take over from: some 30,000 terms
-
-
-def needs_cubature(node: Expectation) -> bool:
-    return len(node.draws) > 1 or node.integrand.has(Expectation)
 
 
 @lru_cache(maxsize=512)

@@ -18,8 +18,8 @@ from symgrad._balls.intervals import INF, Interval
 from symgrad._balls.precision import Enclosure, refine, working
 from symgrad._balls.signs import with_kinks_decided
 from symgrad._base.work import SECOND
+from symgrad._integrate.quadrature import WorkLimitReached
 from symgrad._integrate.quadrature.exponentials import centred, merged
-from symgrad._integrate.quadrature.panels import WorkLimitReached
 from symgrad._integrate.quadrature.substitution import CallbackFactor
 from symgrad._integrate.quadrature.tails import Tails
 from symgrad._symbolic import functions as fn
