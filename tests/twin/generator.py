@@ -106,6 +106,8 @@ UNIFORM = Law("Uniform({location} - 1, {location} + 1)", "variable", "sqrt({new}
 CONTINUOUS = [
     *[NORMAL] * 5,
     *[UNIFORM] * 2,
+    Law("Normal({shift}, {bit})", "variable", "{new} == {shift} | where({new} > {shift}, 1/{bit}, t)"),
+    Law("Uniform(0, {count})", "variable", "where({new} > 0, {new}/{count}, t) | sqrt({count} - {new})"),
     Law("Uniform(0, {scale})", "variable", "sqrt({new}) | {new} < {scale}"),
     Law("Uniform({shift}, {shift} + {bit})", "variable", "{new} == {shift} | {new}**2"),
     Law("Exponential(rate={scale})", "variable", "log({new}) | exp(-{new})"),
@@ -244,7 +246,7 @@ def one_hot(writer):
 def chain(writer):
     """Long enough that the package takes it by recursion, and not path by path."""
     random, terms = writer.random, []
-    (law, update, guarded), length = random.choice(CHAIN_STEPS), random.choice([4, 4, 5, 5, 6])
+    (law, update, guarded), length = random.choice(CHAIN_STEPS), random.choice([4, 4, 4, 5])
     term, writer.entries["s0"] = random.choice(forms(guarded)), random.choice(["2", "2", "1", "Binomial(2, p)"])
     for k in range(length):
         names = {"old": f"s{k}", "new": f"a{k}", "next": f"s{k + 1}", "left": length + 2 - k}
@@ -297,7 +299,7 @@ SHAPES = {
     mixed_poisson: 0.5,
     two_continuous: 4,
     one_hot: 6,
-    chain: 5,
+    chain: 4,
     irregular_chain: 3,
     copies: 10,
     many_copies: 1,

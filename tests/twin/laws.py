@@ -88,7 +88,7 @@ def location_scale(quantile, log_density):
         return Continuous(
             lambda u: [location + scale * quantile(u)],
             lambda x: log_density((x - location) / scale) - log(scale),
-            (positive(scale),),
+            (scale,),
         )
 
     return law
