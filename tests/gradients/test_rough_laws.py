@@ -26,6 +26,8 @@ def half_mean(low):
     [
         (SHIFTED, "(y - 1)**2", 4 * DENSITY),
         ({"x": NORMAL, "y": STEPPED}, "y", -DENSITY),
+        ({"x": NORMAL, "n": "Binomial(1 + step(x - k), 1/2)"}, "n", -DENSITY / 2),
+        ({"z": NORMAL, "n": "Mass(-log(2 + step(z - k)), high=1 + step(z - k))"}, "n", -DENSITY / 2),
         ({"x[3]": NORMAL, "y[3]": STEPPED}, "sum(y)", -3 * DENSITY),
         ({"x": NORMAL, "y[3]": STEPPED}, "sum(y)", -3 * DENSITY),
         ({"x": NORMAL, "y": "Uniform(k + step(x - k), 2 + k)"}, "y", 1 - DENSITY / 2),

@@ -46,7 +46,7 @@ class Mass(Density):
         return tuple(sp.sqrt(*part.args) if part in masks else part for part in super().parts_as_typed(x))
 
     def check_differentiable(self, theta: sp.Symbol) -> None:
-        if any(end.has(theta) for end in self.support):
+        if any(end.diff(theta) != 0 for end in self.support):
             raise InputError(f"There is no derivative in {theta}: the bounds of {self} are whole numbers.")
 
     def total_mass(self, x: sp.Symbol) -> sp.Expr:
