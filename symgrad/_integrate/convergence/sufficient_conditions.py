@@ -124,6 +124,11 @@ class SufficientConditions:
             return all_of(self.for_sign(arg, relation) for arg in u.args[isinstance(u, fn.pick) :])
         if isinstance(u, fn.maximum | fn.relu):
             return first_of(self.for_sign(arg, relation) for arg in u.args)
+        if isinstance(u, fn.binomial):  # a ratio of three gamma functions
+            n, k = u.args
+            return all_of(self.for_sign(argument, ">") for argument in (n + 1, k + 1, n - k + 1))
+        if isinstance(u, fn.gamma):
+            return self.for_sign(u.args[0], ">")
         if isinstance(u, fn.absolute) or (u.is_Pow and u.exp.is_even):
             return self.for_sign(u.args[0], "!=")
         if u.is_Pow:
