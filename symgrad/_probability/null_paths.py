@@ -6,7 +6,7 @@ part that may be undefined is wrapped in `if_mass(q, part)`, which is 0 where q 
 defined on every path that has mass, before and after each step of elimination, and no cancellation can change a mean.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 
 import sympy as sp
@@ -15,6 +15,7 @@ from symgrad._balls import precision
 from symgrad._balls.compiled import BallFunction
 from symgrad._balls.intervals import INF, Interval
 from symgrad._balls.signs import is_proved_real, known_sign
+from symgrad._probability.reachable import ReachableValues, is_zero
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Copies, Law, Mean, PointMass, ancestral
@@ -24,26 +25,9 @@ _LINE = Interval(-INF, INF)
 _UNREAL = (sp.nan, sp.zoo, sp.I, sp.oo, -sp.oo)
 
 
-def is_zero(mass: sp.Expr) -> bool:
-    """Whether it is proved to be 0, as relu(√2 − 2) is."""
-    return bool(mass.is_number and known_sign(mass) == 0)
-
-
-def outcomes(masses: list[sp.Expr]) -> list[tuple[sp.Integer, sp.Expr]]:
-    """Each value of a finite law with its mass, but for those that are proved to have none."""
-    return [(sp.Integer(k), mass) for k, mass in enumerate(masses) if not is_zero(mass)]
-
-
 def is_undefined(expr: sp.Expr) -> bool:
     """Whether it holds 1/0 or the like outside any branch."""
     return any(part in _UNREAL for part in fn.eager_parts(expr))
-
-
-def on_boundary(law: Law) -> Law:
-    """The point mass that a law on the boundary of its range is, such as Poisson(0). Any other law stays as it is."""
-    if isinstance(law, Copies):
-        return Copies(on_boundary(law.law), *law.args[1:])
-    return next((PointMass(point) for gap, point in law.boundaries() if is_zero(gap)), law)
 
 
 def variables_with_atoms(draws: Mapping[sp.Basic, Law]) -> set[sp.Basic]:
@@ -63,18 +47,21 @@ def _is_arithmetic(node: sp.Basic) -> bool:
 class NullPaths:
     """Which expressions may be 0, or undefined, on some paths of a program. Its other symbols may be any numbers."""
 
-    def __init__(self, draws: Mapping[sp.Basic, Law]) -> None:
+    def __init__(self, draws: Mapping[sp.Basic, Law], further: Iterable[sp.Symbol] = ()) -> None:
+        """`further` are variables too, whose laws may be added to the draws later."""
         self._draws = draws
-        self.variables = frozenset(x for bound in draws for x in bound.free_symbols)
+        self.variables = frozenset(x for bound in draws for x in bound.free_symbols).union(further)
+        self.reachable = ReachableValues(draws)
         self._spans: dict[sp.Basic, Interval] = {}
         self._diffuse: set[sp.Basic] = set()  # the variables that have a density, whatever their parents are
         self._nonzero: set[sp.Basic] = set()  # the definitions that are almost never 0
         self._surveyed: set[sp.Basic] = set()
         self.vanishing_factors = cache(self._vanishing_factors)
+        self._reachable_doubts = cache(self._doubts_with_mass)
         self._doubts, self._parameters = cache(self._doubts_in), cache(self._parameters_behind)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return NullPaths, (self._draws,)  # what it has learnt holds balls, which do not pickle
+        return NullPaths, (self._draws, self.variables)  # what it has learnt holds balls, which do not pickle
 
     def weighted(self, mass: sp.Expr, expr: sp.Expr, values: Mapping[sp.Basic, sp.Expr] | None = None) -> sp.Expr:
         """mass·expr, and 0 where the mass is. The mass joins any pole that it may cancel, inside the guard."""
@@ -82,7 +69,8 @@ class NullPaths:
         factors = self.vanishing_factors(mass) if value.has(fn.if_mass) else ()
         for factor in sp.Mul.make_args(value):
             if len(factors) == 1 and isinstance(factor, fn.if_mass) and factor.switch == factors[0]:
-                return value / factor * fn.if_mass.of(factor.switch, mass * factor.value)
+                number, rest = mass.as_coeff_Mul()  # so that steps which differ in a number share one guard
+                return number * (value / factor) * fn.if_mass.of(factor.switch, rest * factor.value)
         return mass * value
 
     def guarded(self, mass: sp.Expr, expr: sp.Expr, values: Mapping[sp.Basic, sp.Expr] | None = None) -> sp.Expr:
@@ -111,7 +99,7 @@ class NullPaths:
 
         A pole in the parameters stays in a formula, for all to see, unless the mass holds the same parameters.
         """
-        for doubt in self._doubts(part) if self.vanishing_factors(mass) else ():
+        for doubt in self._reachable_doubts(part) if self.vanishing_factors(mass) else ():
             if doubt.is_number or (doubt.free_symbols & self.variables and mass.free_symbols & self.variables):
                 return True
             if self._parameters(doubt) & self._parameters(mass):
@@ -121,6 +109,13 @@ class NullPaths:
     def _parameters_behind(self, expr: sp.Expr) -> set[sp.Symbol]:
         laws = ancestral(self._draws, expr.free_symbols).values()
         return expr.free_symbols.union(*(law.free_symbols for law in laws)) - self.variables
+
+    def _doubts_with_mass(self, part: sp.Expr) -> frozenset[sp.Expr]:
+        """Those that remain at values which can occur. A guard for every other would double a long program's terms."""
+        if not (doubts := self._doubts(part)):
+            return doubts
+        states = self.reachable.of(part.free_symbols & self.variables)
+        return frozenset().union(*(self._doubts(fn.substitute(part, state, hold_logs=False)) for state in states))
 
     def _doubts_in(self, node: sp.Basic, nonzero: frozenset[sp.Expr] = frozenset()) -> frozenset[sp.Expr]:
         """The arguments that may lie outside the domain of their function, given that some factors are not 0."""

@@ -30,7 +30,13 @@ def for_every_draw(condition: Condition, program: Program) -> list[Condition] | 
 
     A condition that no parameters can meet is refused.
     """
-    expr, draws = program.stated(condition.expr)
+    names = condition.expr.free_symbols & program.names
+    states = program.null_paths.reachable.of(names)
+    if all(len(state) == len(names) for state in states):
+        exprs, draws = [put(condition.expr, state) for state in states], {}
+    else:
+        expr, draws = program.stated(condition.expr)
+        exprs = [expr]
     scalars: Draws = {}
     for bound, law in draws.items():
         law = one_copy(law)
@@ -38,7 +44,8 @@ def for_every_draw(condition: Condition, program: Program) -> list[Condition] | 
             law.factorised(bound, lambda stem: sp.Dummy(stem, real=True)) if isinstance(law, Joint) else {bound: law}
         )
     try:
-        found = list(_Elimination(scalars, program).conditions(expr, condition.relation, sp.S.One))
+        elimination = _Elimination(scalars, program)
+        found = [each for expr in exprs for each in elimination.conditions(expr, condition.relation, sp.S.One)]
     except _Intractable:
         if condition.relation in (">", ">="):
             return None

@@ -37,7 +37,7 @@ def urn(balls, reds, draws):
     return entries
 
 
-@pytest.mark.parametrize(("balls", "reds", "draws"), [(6, 2, 4), (4, 1, 2)])
+@pytest.mark.parametrize(("balls", "reds", "draws"), [(6, 2, 4), (4, 1, 2), (52, 4, 12)])
 def test_an_urn_never_has_fewer_than_no_balls(balls, reds, draws):
     found = sg.Problem(urn(balls, reds, draws), f"1/(1 + r{draws})").expectation().formula
     masses = (

@@ -34,7 +34,8 @@ from symgrad._probability.families import (
 )
 from symgrad._probability.families.dirichlet import Dirichlet
 from symgrad._probability.families.family import Fresh, LocationScale
-from symgrad._probability.null_paths import NullPaths, on_boundary, outcomes
+from symgrad._probability.null_paths import NullPaths
+from symgrad._probability.reachable import on_boundary, outcomes
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Copies, Draws, Expectation, Joint, Law, Pair, PointMass, ancestral
 from symgrad._symbolic.rings import TooManyTerms

@@ -16,7 +16,8 @@ from symgrad._probability.elimination.polynomials import Polynomial
 from symgrad._probability.elimination.products import Symbols, atoms_of, components, holder, inseparable_sets, products
 from symgrad._probability.elimination.reach import TIED, OutOfReach, out_of_reach, too_many_tied
 from symgrad._probability.elimination.rewriting import namer
-from symgrad._probability.null_paths import NullPaths, outcomes
+from symgrad._probability.null_paths import NullPaths
+from symgrad._probability.reachable import outcomes
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Draws, Expectation, Law, Pair, expectations
 from symgrad._symbolic.rings import TooManyTerms

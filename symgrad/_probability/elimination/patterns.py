@@ -16,10 +16,11 @@ from flint import arb
 
 from symgrad._balls import precision
 from symgrad._balls.compiled import BallFunction
-from symgrad._probability import null_paths
+from symgrad._probability import reachable
 from symgrad._probability.elimination.plates import PlateView
 from symgrad._probability.elimination.rewriting import Rewriting
-from symgrad._probability.null_paths import NullPaths, is_undefined, on_boundary
+from symgrad._probability.null_paths import NullPaths, is_undefined
+from symgrad._probability.reachable import on_boundary
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, FiniteSum, PointMass, ancestral
 from symgrad._symbolic.steps import Prose
@@ -127,7 +128,7 @@ def outcomes_of(view: PlateView) -> Outcomes | None:
             if isinstance(own, PointMass):
                 longer.append(({**values, x: own.value}, weight))
             elif masses := own.masses():
-                longer += [({**values, x: k}, outer.weighted(weight, mass)) for k, mass in null_paths.outcomes(masses)]
+                longer += [({**values, x: k}, outer.weighted(weight, mass)) for k, mass in reachable.outcomes(masses)]
             else:
                 return None
         if len(paths := longer) > _PATHS:

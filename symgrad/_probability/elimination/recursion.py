@@ -27,7 +27,8 @@ from symgrad._probability.elimination.rewriting import Rewriting, namer, parents
 from symgrad._probability.elimination.running_sums import with_running_sums
 from symgrad._probability.elimination.straight_line import NamedCoefficients
 from symgrad._probability.families import Beta, Gamma, Laplace, Logistic, Normal, Poisson, Uniform
-from symgrad._probability.null_paths import NullPaths, is_undefined, outcomes
+from symgrad._probability.null_paths import NullPaths, is_undefined
+from symgrad._probability.reachable import outcomes
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Draws, Expectation, Law, PointMass, expectations
 from symgrad._symbolic.rings import TooManyTerms, from_flint
@@ -116,7 +117,7 @@ class _Backward:
         self.variables = [*variables_of(self.draws), *(self.fresh(NOISE + x.name) for x in node.bound_symbols)]
         self.held, self.size, self.atom_at = holder(self.variables), cache(self._size), cache(self._atom_at)
         self.put = cache(lambda atom, x, value: fn.substitute(atom, {x: value}, hold_logs=False))
-        self.paths = NullPaths(self.draws)
+        self.paths = NullPaths(self.draws, self.variables)
         self.work = work + _WORK_PER_VARIABLE * len(self.draws)
         self.may_cancel = _has_all_moments(self.integrand, self.draws, self.held)
         self.coefficients = NamedCoefficients()

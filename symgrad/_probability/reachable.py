@@ -1,0 +1,73 @@
+"""The values that finite variables can take together, by a forward pass over the states of a program.
+
+A state holds only the names that are still needed, so the work grows with the number of states and not of paths. The
+pass never follows an outcome of no mass.
+"""
+
+from collections.abc import Iterable, Mapping
+from functools import cache
+
+import sympy as sp
+
+from symgrad._balls.signs import known_sign
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.nodes import Copies, Law, Mean, PointMass, ancestral
+
+_STATES = 256
+
+Assignment = frozenset[tuple[sp.Basic, sp.Expr]]  # names with their values. One whose value is not known is left out
+
+
+def is_zero(mass: sp.Expr) -> bool:
+    """Whether it is proved to be 0, as relu(√2 − 2) is."""
+    return bool(mass.is_number and known_sign(mass) == 0)
+
+
+def outcomes(masses: list[sp.Expr]) -> list[tuple[sp.Integer, sp.Expr]]:
+    """Each value of a finite law with its mass, but for those that are proved to have none."""
+    return [(sp.Integer(k), mass) for k, mass in enumerate(masses) if not is_zero(mass)]
+
+
+def on_boundary(law: Law) -> Law:
+    """The point mass that a law on the boundary of its range is, such as Poisson(0). Any other law stays as it is."""
+    if isinstance(law, Copies):
+        return Copies(on_boundary(law.law), *law.args[1:])
+    return next((PointMass(point) for gap, point in law.boundaries() if is_zero(gap)), law)
+
+
+class ReachableValues:
+    def __init__(self, draws: Mapping[sp.Basic, Law]) -> None:
+        self._draws = draws
+        self._holds = cache(lambda bound: frozenset(draws[bound].free_symbols))
+        self._steps, self._states = cache(self._values_given), cache(self._forward)
+
+    def of(self, names: Iterable[sp.Symbol]) -> list[dict[sp.Basic, sp.Expr]]:
+        """Assignments that cover every path with mass. Each leaves out the names that have no short list of values.
+
+        Where the states are too many, that is all of the names.
+        """
+        return [dict(state) for state in self._states(frozenset(names))]
+
+    def _forward(self, names: frozenset[sp.Symbol]) -> list[Assignment]:
+        program = list(ancestral(self._draws, names))
+        last_use = {x: place for place, bound in enumerate(program) for x in self._holds(bound)}
+        states: list[Assignment] = [frozenset()]
+        for place, bound in enumerate(program):
+            following: dict[Assignment, None] = {}
+            for state in states:
+                parents = frozenset((x, value) for x, value in state if x in self._holds(bound))
+                kept = frozenset((x, value) for x, value in state if x in names or last_use[x] > place)
+                following |= dict.fromkeys(kept | step for step in self._steps(bound, parents))
+            if len(states := list(following)) > _STATES:
+                return [frozenset()]
+        return states
+
+    def _values_given(self, bound: sp.Basic, parents: Assignment) -> list[Assignment]:
+        law = self._draws[bound]
+        if not bound.is_Symbol or law.has(Copies, Mean):
+            return [frozenset()]
+        law = on_boundary(fn.substitute(law, dict(parents), hold_logs=False))
+        if isinstance(law, PointMass):
+            return [frozenset([(bound, law.value)] if law.value.is_Rational else [])]
+        masses = law.masses()
+        return [frozenset([(bound, k)]) for k, _ in outcomes(masses)] if masses else [frozenset()]
