@@ -183,3 +183,9 @@ def test_a_masked_point_is_not_evaluated(cost):
     for refused in (lambda: mean.evaluate({"s": scales[1], "k": 1}), lambda: mean.sweep({"s": [scales], "k": 1})):
         with pytest.raises(sg.InputError, match="mask"):
             refused()
+
+
+def test_a_sweep_refuses_a_gradient_whose_expectation_does_not_exist():
+    gradient = sg.Problem({"x": "Normal(t, 1)", "b": "Bernoulli(p)"}, "1/x").gradient("p")
+    with pytest.raises(sg.Undefined):
+        gradient.sweep({"t": [0, 1], "p": 0.5}, digits=7)

@@ -40,7 +40,8 @@ class BatchIntegrals:
         for definition in plan.definitions:
             values[definition.name] = self._tree = separate(definition.tree, plan.constants).xreplace(values)
         self._cubature = Cubature(self._tree, self._parameters)
-        others = [leaf for leaf in _leaves(plan) if not self._tree.has(leaf)]
+        # A leaf of the tree drops out of the cubature if it multiplies a finite sum that is 0.
+        others = [leaf for leaf in _leaves(plan) if leaf not in self._cubature.expectations]
         self._needed = Cubature(sp.Add(*others), self._parameters)  # these must exist too, and are never integrated
 
     @classmethod

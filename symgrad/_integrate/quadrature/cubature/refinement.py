@@ -52,7 +52,7 @@ class Cubature:
 
     def __init__(self, expr: sp.Expr, parameters: Sequence[sp.Symbol] = ()) -> None:
         self._formula = NestedFormula([expr], parameters)
-        self.integrals = self._formula.integrals
+        self.integrals, self.expectations = self._formula.integrals, self._formula.inner
 
     def __call__(
         self,
