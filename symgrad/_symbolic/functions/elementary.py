@@ -85,7 +85,13 @@ def _ball_logaddexp(a: Ball, b: Ball) -> Ball:
     return larger + _ball_softplus(smaller - larger)
 
 
-@register(ball=_ball_logaddexp, floats=np.logaddexp, float_error=lambda size, a, b: 8 * (size + 1), linear_growth=True)
+@register(
+    ball=_ball_logaddexp,
+    floats=np.logaddexp,
+    float_error=lambda size, a, b: 8 * (size + 1),
+    reduced=lambda a, b: logaddexp(a, b).plain(),
+    linear_growth=True,
+)
 class logaddexp(RealFunction):
     """log(exp(a) + exp(b))."""
 
