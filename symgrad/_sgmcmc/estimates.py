@@ -38,7 +38,7 @@ def estimated_moments(values: np.ndarray, errors: np.ndarray, digits: int, metho
 
 def weighted_moments(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The mean and then the covariance's rows, in floats or in balls. The weights need not sum to 1."""
-    shares, anchor = weights / weights.sum(), points[len(points) // 2]
+    shares, anchor = weights / weights.sum(), points[weights.astype(float).argmax()]
     shift = shares @ (points - anchor)
     gaps = points - anchor - shift
     covariance = (gaps.T * shares) @ gaps

@@ -12,7 +12,8 @@ from symgrad._sgmcmc.laws.markov.law import StationaryLaw
 from symgrad._sgmcmc.laws.markov.refinement import refine
 from symgrad._sgmcmc.laws.markov.step import langevin_step
 from symgrad._sgmcmc.laws.solver import Solver, answers
-from symgrad._sgmcmc.models.likelihood import Energies, SymbolicLikelihood
+from symgrad._sgmcmc.models.energies import Energies
+from symgrad._sgmcmc.models.likelihood import SymbolicLikelihood
 from symgrad._sgmcmc.models.quadratic import Quadratic
 from symgrad._sgmcmc.refusals import BeyondSolver
 from symgrad._sgmcmc.symbols import THETA

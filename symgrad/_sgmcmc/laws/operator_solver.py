@@ -60,7 +60,7 @@ class OperatorSolver(Solver):
 
     @answers(questions.IsStable)
     def is_stable(self) -> bool | None:
-        return self.operator.stability.stable
+        return self.operator.drift_verdict.stable
 
     @answers(questions.MayEscape)
     def may_escape(self) -> bool:

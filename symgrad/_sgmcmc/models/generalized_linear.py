@@ -14,7 +14,8 @@ import sympy as sp
 from symgrad._balls.floats import FloatFunction
 from symgrad._base.errors import InputError
 from symgrad._data.columns import Column
-from symgrad._sgmcmc.models.likelihood import Energies, LikelihoodTarget, label_notes
+from symgrad._sgmcmc.models.energies import Energies
+from symgrad._sgmcmc.models.likelihood import LikelihoodTarget, label_notes
 from symgrad._sgmcmc.models.modes import Mode, descend, taylor_error, unit_scales
 from symgrad._sgmcmc.models.quadratic import OuterProducts, Quadratic
 from symgrad._symbolic import functions as fn

@@ -1,39 +1,35 @@
 """A target with any prior and likelihood, whose log-densities SymPy differentiates and NumPy evaluates."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
 import sympy as sp
 
 from symgrad._balls.floats import FloatFunction
-from symgrad._base.errors import NoAnswer
+from symgrad._base.errors import NoAnswer, OutOfTime
 from symgrad._data.columns import Column
-from symgrad._sgmcmc.models.modes import Mode, find_modes
+from symgrad._sgmcmc.models.cover import Cover, HigherPoint, InfiniteMass, find_cover
+from symgrad._sgmcmc.models.energies import Energies
+from symgrad._sgmcmc.models.integrability import improper, require_normalisable
+from symgrad._sgmcmc.models.modes import Mode, descend, find_modes, more_modes
 from symgrad._sgmcmc.models.quadratic import DenseHessians, Quadratic
 from symgrad._sgmcmc.models.target import Target
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.log_space import in_log_space
 
+FLOAT_DEPTH = 38.0  # exp(−depth) is below float64's rounding
+
 _CHUNK_CELLS = 2**16  # points × rows in one pass, which then stays in the processor's cache
 _SUGGESTING_ROWS = 200
 _ZERO_STEPS = 40
-
-
-@dataclass(frozen=True, eq=False)
-class Energies:
-    """The model in symbols: U = prior + Σ row, where each is minus a log-density.
-
-    Attributes:
-        columns: The data behind each symbol of `row` that is not a parameter.
-    """
-
-    parameters: tuple[sp.Symbol, ...]
-    prior: sp.Expr
-    row: sp.Expr
-    columns: dict[sp.Symbol, Column]
+_EAGER_ROWS = 5000  # on more, the mass is located only when a result needs it, so that a run need not wait
+_MOST_RESTARTS = 12
+_MOST_VALLEYS = 100
+_MOST_STARTS = 4
 
 
 class LikelihoodTarget(Target):
@@ -47,6 +43,23 @@ class LikelihoodTarget(Target):
     @abstractmethod
     def modes(self) -> list[Mode]:
         """The local maxima of the density, the highest first. A posterior that cannot be normalised is refused."""
+
+    @property
+    def is_log_concave(self) -> bool:
+        """Whether U is known to be smooth and convex. There is then one mode, and no tail is heavier than it looks."""
+        return True
+
+    def cover(self, temperature: float, depth: float) -> Cover | None:
+        """Where the mass is, but for a share of exp(−depth). A log-concave density needs none."""
+        return None
+
+    def higher_mode(self, starts: np.ndarray) -> np.ndarray | None:
+        """A place above the highest mode known, if Newton's method finds one from those points."""
+        if self.is_log_concave or not len(starts := starts[np.isfinite(starts).all(axis=1)]):
+            return None
+        points, energies = descend(self, starts[np.argsort(self.energy(starts))[:_MOST_STARTS]])
+        top = self.modes[0].energy
+        return points[energies.argmin()] if energies.min() < top - 0.01 - 1e-9 * abs(top) else None
 
     @abstractmethod
     def energy(self, points: np.ndarray) -> np.ndarray:
@@ -102,10 +115,15 @@ class SymbolicLikelihood(LikelihoodTarget):
     def __init__(self, typed: Energies, rows: int) -> None:
         prior, row = (_varying(in_log_space(energy), typed.parameters) for energy in (typed.prior, typed.row))
         self.names, self.rows = tuple(parameter.name for parameter in typed.parameters), rows
-        self._energies = Energies(typed.parameters, prior, row, typed.columns)
+        self._energies = replace(typed, prior=prior, row=row)
         self._prior = _Derivatives(prior, typed.parameters)
         self._row = _Derivatives(row, typed.parameters, list(typed.columns))
-        self._data = [column.floats() for column in typed.columns.values()]
+        self._data = self._energies.data
+        # Where one of the formula's own conditions fails, its value is NaN anyway.
+        own = replace(self._energies, typed_parts=()).support if typed.typed_parts else []
+        cancelled = [needs.expr for needs in self._energies.support if typed.typed_parts and needs not in own]
+        self._cancelled = [_Derivatives(expr, typed.parameters, list(typed.columns)) for expr in cancelled]
+        self._covers: dict[tuple[float, float], Cover | NoAnswer] = {}
 
     @property
     def energies(self) -> Energies:
@@ -117,6 +135,8 @@ class SymbolicLikelihood(LikelihoodTarget):
 
     def energy(self, points: np.ndarray) -> np.ndarray:
         totals = self._total(0, points)
+        for tested in self._cancelled:
+            totals[~(self.in_chunks(partial(self._least_over_rows, tested), points) >= 0)] = np.inf
         return np.where(np.isnan(totals), np.inf, totals)
 
     def derivatives(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -133,15 +153,64 @@ class SymbolicLikelihood(LikelihoodTarget):
 
     @cached_property
     def modes(self) -> list[Mode]:
-        return find_modes(self, self.names, self._suggest, self.rows)
+        """For one or two parameters the cover completes the search, unless it is refused."""
+        if self.size == 1:  # no search is needed for this, and none would end well
+            require_normalisable(self._energies)
+        modes = find_modes(self, self.names, self._suggest, self.rows)
+        if modes[0].level_along or (self.size > 1 and self.size**2 * self.rows <= 4 * _EAGER_ROWS):
+            require_normalisable(self._energies, modes[0].level_along)
+        if self.size > 2 or self.rows > _EAGER_ROWS or (self.is_log_concave and not modes[0].level_along):
+            return modes
+        for _ in range(_MOST_RESTARTS):
+            found = self._attempted_cover(modes[0], 1.0, FLOAT_DEPTH)
+            if not isinstance(found, HigherPoint):
+                break
+            modes = more_modes(self, self.names, modes, found.point[None])
+        if isinstance(found, InfiniteMass):
+            raise improper(found.way)
+        self._covers[1.0, FLOAT_DEPTH] = found
+        if isinstance(found, Cover) and len(valleys := found.valleys(self)) > 1:
+            return more_modes(self, self.names, modes, valleys[:_MOST_VALLEYS])
+        return modes
+
+    @cached_property
+    def is_log_concave(self) -> bool:
+        if self.size > 2 or self._energies.rough_places:
+            return False
+        everywhere = np.full((1, self.size), np.inf)
+        curvatures = self._energies.bounds.derivative(2, -everywhere, everywhere)
+        least = curvatures.low[0, :: self.size + 1]
+        return bool((least >= 0).all() and (self.size == 1 or least.prod() >= curvatures.size[0, 1] ** 2))
+
+    def cover(self, temperature: float, depth: float) -> Cover | None:
+        top = self.modes[0]
+        if self.is_log_concave and not top.level_along:
+            return None
+        key = temperature, FLOAT_DEPTH + 10 * max(0, math.ceil((depth - FLOAT_DEPTH) / 10))
+        if key not in self._covers:
+            self._covers[key] = self._attempted_cover(top, *key)
+        if isinstance(found := self._covers[key], NoAnswer):
+            raise found.with_traceback(None)
+        return found
+
+    def _attempted_cover(self, top: Mode, temperature: float, depth: float) -> Cover | NoAnswer:
+        try:
+            return find_cover(self._energies, self, top, sp.Rational(repr(temperature)), depth)
+        except OutOfTime:
+            raise
+        except NoAnswer as refusal:
+            return refusal
+
+    def _least_over_rows(self, function: _Derivatives, points: np.ndarray) -> np.ndarray:
+        return function(0, points[:, None], self._data).min(axis=1)
 
     @cached_property
     def quadratic(self) -> Quadratic:
         mode = self.modes[0]
         if mode.error == np.inf:
             raise NoAnswer(
-                "The posterior has a corner or a flat top at its mode, so it has no curvature there to linearise or "
-                "to precondition with."
+                "The posterior has a corner, an edge or a flat top at its mode, so it has no curvature there to "
+                "linearise or to precondition with."
             )
         gradients, hessians = (self._each_row(order, mode.point[None])[0] for order in (1, 2))
         return Quadratic(mode.point, self._prior(2, mode.point), gradients, DenseHessians(hessians), mode.error)

@@ -9,7 +9,7 @@ import sympy as sp
 from symgrad._balls import precision
 from symgrad._data.table import Table
 from symgrad._sgmcmc.models.base import BaseModel
-from symgrad._sgmcmc.models.likelihood import Energies, SymbolicLikelihood
+from symgrad._sgmcmc.models.likelihood import SymbolicLikelihood
 from symgrad._sgmcmc.models.quadrature import posterior_moments
 from symgrad._sgmcmc.models.typed_formulas import Formula, TypedFormulas
 from symgrad._sgmcmc.results import Moments, counted
@@ -49,9 +49,7 @@ class Model(BaseModel):
             columns = {} if data is None else formulas.columns_in(data)
             rows = len(next(iter(columns.values()), ()))
             self._given = {"log_prior": log_prior, "log_likelihood": log_likelihood, "parameters": formulas.names}
-            self.sampling_target = SymbolicLikelihood(
-                Energies(formulas.parameters, -formulas.prior, -formulas.row, columns), rows
-            )
+            self.sampling_target = SymbolicLikelihood(formulas.energies(columns), rows)
             _ = self.sampling_target.modes
 
     @classmethod

@@ -20,7 +20,6 @@ _LEAST_DECREMENT = 1e-27  # the squared distance left to the mode, in posterior 
 _LEAST_SHARE = 1e-20  # of Newton's step; a search that needs less has stalled
 _SINGULAR = 1e-14  # the least eigenvalue of a Hessian with a unit diagonal that is not rounding
 _FURTHEST = 1e8
-_TAIL_RADII = np.array([1e6, 1e9])  # in widths: far enough for a power law to show, and near enough for float64
 _LADDER = 2.0 ** np.arange(-70, 70)
 _SAME_MODE = 0.05  # in widths
 
@@ -34,6 +33,8 @@ class Landscape(Protocol):
     def derivatives(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The gradient and the Hessian of U at each point."""
 
+    def gradient(self, theta: np.ndarray, batches: None) -> np.ndarray: ...
+
 
 @dataclass(frozen=True, eq=False)
 class Mode:
@@ -43,12 +44,14 @@ class Mode:
         spread: A covariance that gives the peak's shape. It is the inverse Hessian, unless the peak is narrower.
         error: The relative error of what is computed from the point and its Hessian. It is infinite where the peak is
             a corner or is flat, since there is then no Taylor polynomial to linearise with.
+        level_along: Directions in which the density may not fall. With any, this may be only the best point seen.
     """
 
     point: np.ndarray
     energy: float
     spread: np.ndarray
     error: float
+    level_along: tuple[np.ndarray, ...] = ()
 
 
 def newton_steps(gradients: np.ndarray, hessians: np.ndarray) -> np.ndarray:
@@ -119,13 +122,24 @@ def find_modes(
             "No mode can be found: the log-density is not a finite real number at any point tried. "
             "Check its logarithms and roots, and the data that they take."
         )
-    points, energies = descend(landscape, starts)
-    best = _highest_mode(landscape, names, points, energies)
+    best = _highest_mode(landscape, names, *(found := descend(landscape, starts)))
     suggested = suggest(best.point)
     ranked = suggested[np.argsort(landscape.energy(suggested), kind="stable")[: 2 * most]]
     nearby = _valleys(landscape, best.point, 3 * np.linalg.cholesky(best.spread), 100, effort, most)
-    more, reached = descend(landscape, np.concatenate([ranked, nearby]))
-    points, energies = np.concatenate([points, more]), np.concatenate([energies, reached])
+    return _distinct_modes(landscape, names, found, np.concatenate([ranked, nearby]))
+
+
+def more_modes(landscape: Landscape, names: Sequence[str], modes: list[Mode], starts: np.ndarray) -> list[Mode]:
+    """Those modes, and the ones that Newton's method reaches from further starts."""
+    found = np.array([mode.point for mode in modes]), np.array([mode.energy for mode in modes])
+    return _distinct_modes(landscape, names, found, starts)
+
+
+def _distinct_modes(
+    landscape: Landscape, names: Sequence[str], found: tuple[np.ndarray, np.ndarray], starts: np.ndarray
+) -> list[Mode]:
+    points, energies = map(np.concatenate, zip(found, descend(landscape, starts), strict=True))
+    points, energies = points[np.isfinite(energies)], energies[np.isfinite(energies)]  # a start may be on a pole
     modes = [_highest_mode(landscape, names, points, energies)]
     for k in np.argsort(energies):
         # What is 200 below the top in log-density holds no mass, even at a temperature of 4.
@@ -134,21 +148,7 @@ def find_modes(
             is_peak = mode is not None and _beside(landscape, mode, 0.01).min() > mode.energy - 1e-9
             if mode is not None and is_peak and all(_distance(other.point, mode) > _SAME_MODE for other in modes):
                 modes.append(mode)
-    _require_decay(landscape, names, modes[0])
     return modes
-
-
-def tail_exponents(landscape: Landscape, mode: Mode) -> tuple[np.ndarray, np.ndarray]:
-    """Rays from the mode, and for each the α with which the density falls like distance**−α. It may be infinite."""
-    size, factor = len(mode.point), np.linalg.cholesky(mode.spread)
-    turns = np.linspace(0, np.pi, 16, endpoint=False)
-    fan = np.column_stack([np.cos(turns), np.sin(turns)]) if size == 2 else np.eye(size)
-    rays = np.concatenate([fan @ factor.T, np.diag(np.sqrt(mode.spread.diagonal()))])
-    rays = np.concatenate([rays, -rays])
-    near, far = (landscape.energy(mode.point + radius * rays) for radius in _TAIL_RADII)
-    with np.errstate(invalid="ignore"):
-        slopes = (far - near) / np.log(_TAIL_RADII[1] / _TAIL_RADII[0])
-    return rays, np.where(far == np.inf, np.inf, np.where(far == -np.inf, -np.inf, slopes))
 
 
 def _valleys(
@@ -183,21 +183,20 @@ def _highest_mode(landscape: Landscape, names: Sequence[str], points: np.ndarray
     point, energy = points[k], energies[k]
     gradient, hessian = (np.nan_to_num(x) for x in landscape.derivatives(point[None]))
     step, scale = newton_steps(gradient, hessian)[0], max(np.abs(point).max(), 1)
+    is_running = False
     if (length := np.abs(step).max()) > 1e-6 * scale:  # Newton's method would go on
-        onwards = landscape.energy(point + np.outer([1, 10, 100, 1000], step * scale / length))
-        if (onwards < energy + 1e-3).all():
-            raise _improper(names, step)
-    mode = _mode_at(landscape, point, energy)
+        is_running = (
+            landscape.energy(point + np.outer([1, 10, 100, 1000], step * scale / length)) < energy + 1e-3
+        ).all()
+    mode = None if is_running else _mode_at(landscape, point, energy)
     if mode is None:
         axes = _principal_axes(hessian[0])
-        rays = np.concatenate([axes, -axes, point[None]])
-        rises = [(landscape.energy(point + np.outer(_LADDER[:90], ray)) - energy).max() for ray in rays[:-1]]
-        raise _improper(names, rays[-1 if scale >= _FURTHEST / 10 else int(np.argmin(rises))])
-    beside = _beside(landscape, mode, 1e-3)
-    if mode.error == np.inf and (not np.isfinite(beside).all() or _is_unresolved(mode) or beside.min() < energy - 0.01):
+        level = tuple(direction for direction in (step, point, *axes, *-axes) if 0 < np.abs(direction).max() < np.inf)
+        return Mode(point, float(energy), np.diag(np.clip(unit_scales(hessian[0]), 1e-100, 1) ** 2), np.inf, level)
+    if mode.error == np.inf and (_is_unresolved(mode) or _beside(landscape, mode, 1e-3).min() < energy - 0.01):
         raise InputError(
-            f"No mode can be found: the density keeps rising towards {_named(names, point)}, where it is infinite or "
-            "stops being real. Give a prior that vanishes there, or use the logarithm of a positive parameter."
+            f"No mode can be found: the density keeps rising towards {_named(names, point)}, where it is infinite. "
+            "Give a prior that vanishes there, or use the logarithm of a positive parameter."
         )
     return mode
 
@@ -243,31 +242,20 @@ def _mode_at(landscape: Landscape, point: np.ndarray, energy: float) -> Mode | N
         is_out = np.array([landscape.energy(point + np.outer(side * ladder, axis)) > energy + 0.5 for side in (-1, 1)])
         if not is_out.any(axis=1).all():
             return None
-        widths.append(min(normal, ladder[is_out.argmax(axis=1)].min()))
+        nearer, further = np.sort(ladder[is_out.argmax(axis=1)])
+        is_at_edge = nearer < 1e-3 * further  # of the support, or of a jump
+        widths.append(min(normal, further if is_at_edge else nearer))
         if widths[-1] < 1e-3 * normal:
             error = np.inf  # the curvature is a remnant of stopping short, as at the flat top of θ⁴
     scaled = axes * np.array(widths)[:, None]
-    return Mode(point, float(energy), scaled.T @ scaled, error)
+    spread = scaled.T @ scaled
+    scales = unit_scales(spread)
+    is_definite = np.isfinite(spread).all() and np.linalg.eigvalsh(spread * np.outer(scales, scales))[0] > _SINGULAR / 4
+    return Mode(point, float(energy), spread, error) if is_definite else None
 
 
 def _distance(point: np.ndarray, mode: Mode) -> float:
     return float(np.linalg.norm(np.linalg.solve(np.linalg.cholesky(mode.spread), point - mode.point)))
-
-
-def _require_decay(landscape: Landscape, names: Sequence[str], mode: Mode) -> None:
-    """In d dimensions a density must fall faster than distance**−d, and at all along every ray."""
-    rays, exponents = tail_exponents(landscape, mode)
-    if exponents.max() < len(names) + 1e-4 or exponents.min() < (1 if len(names) == 1 else 0) + 1e-4:
-        raise _improper(names, rays[exponents.argmin()])
-
-
-def _improper(names: Sequence[str], direction: np.ndarray) -> InputError:
-    moving = [(name, x) for name, x in zip(names, direction, strict=True) if abs(x) > 1e-3 * np.abs(direction).max()]
-    way = " and ".join(f"{name} {'grows' if x > 0 else 'falls'}" for name, x in moving) or "the parameters grow"
-    return InputError(
-        f"The posterior cannot be normalised: its density does not fall fast enough as {way}. Check the signs, since "
-        "these are log-densities and not losses, or give a proper prior, such as -theta**2/20 for each parameter."
-    )
 
 
 def _named(names: Sequence[str], point: np.ndarray) -> str:

@@ -1,4 +1,6 @@
-"""The posterior's moments for one or two parameters, by quadrature on ever finer grids that cover every mode.
+"""The posterior's moments for one or two parameters, by quadrature on ever finer grids.
+
+The grids follow the target's cover, which bounds the mass that they leave out and shows where they must be fine.
 
 Float64 serves up to about 12 digits. Past that, one parameter's density is evaluated in ball arithmetic, from the
 exact data. The error figure is the change from the last grid but one, which overstates the error of the last.
@@ -6,8 +8,8 @@ exact data. The error figure is the change from the last grid but one, which ove
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import reduce
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -16,23 +18,27 @@ import sympy as sp
 from flint import arb
 
 from symgrad._balls import compiled, precision
-from symgrad._base.errors import NoAnswer, Undefined
+from symgrad._base.errors import NoAnswer
 from symgrad._sgmcmc.digits import DEFAULT_DIGITS
-from symgrad._sgmcmc.estimates import estimated_moments, natural_scales, weighted_moments
-from symgrad._sgmcmc.models.likelihood import LikelihoodTarget, SymbolicLikelihood
-from symgrad._sgmcmc.models.modes import Mode, tail_exponents
+from symgrad._sgmcmc.estimates import attempt, estimated_moments, natural_scales, weighted_moments
+from symgrad._sgmcmc.models.cover import Cover, HigherPoint
+from symgrad._sgmcmc.models.likelihood import FLOAT_DEPTH, LikelihoodTarget
+from symgrad._sgmcmc.models.modes import Mode
 from symgrad._sgmcmc.models.quadratic import EPSILON
-from symgrad._sgmcmc.models.quadrature_axes import Axis, break_points, distinct_rows, rough_parts
+from symgrad._sgmcmc.models.quadrature_axes import Axis, break_points, distinct_rows, panel_rule
 from symgrad._sgmcmc.results import Moments
 
 MOST_PARAMETERS = 2
 LEAST_DIGITS = 7  # a true moment has this many, or is refused
-FLOAT_DEPTH = 38.0  # exp(−depth) is below float64's rounding
 
 _NODES_PER_DEPTH = {1: 2500, 2: 40_000}  # the most nodes, over the depth that sets the digits
 _MOST_CELLS = 600_000_000  # nodes × rows in float64: some ten seconds
 # Times the smooth pieces. More would take seconds in balls, which the default digits are not worth.
 _QUICK_ROWS = 10_000
+_NODES_PER_PANEL = 16  # with fewer than this in each cell, one trapezoid rule is cheaper than panels
+_MOST_ORDER = 400
+_FIRST_SPACING = 0.6  # in widths of the narrowest peak
+_PASSED_OVER = (1e-15, 1e-12, 1e-10, 1e-8)  # shares that a grid may leave unresolved; the least that is affordable
 _FURTHEST = 300.0  # in u, where the squares of the nodes still fit in float64
 _CROWDED = 400  # a bulk of more widths than this is cheaper to split at its modes
 
@@ -80,11 +86,68 @@ def massive_modes(target: LikelihoodTarget, temperature: float, depth: float) ->
 
 
 def grids(target: LikelihoodTarget, temperature: float, depth: float) -> Iterator[PosteriorGrid]:
-    """Ever finer grids, each reaching out until the density is below exp(−depth). They end at a limit on work."""
+    """Ever finer grids, each of which leaves out about exp(−depth) of a second moment. They end at a limit on work."""
+    cover = target.cover(temperature, depth)
+    if cover is not None and target.size == 1:
+        return _line_grids(target, cover, temperature, depth)
+    return _product_grids(target, cover, temperature, depth)
+
+
+def _line_grids(target: LikelihoodTarget, cover: Cover, temperature: float, depth: float) -> Iterator[PosteriorGrid]:
+    top, resolved = target.modes[0], cover.cells.resolved
+    lows, highs = cover.cells.lows[:, 0].tolist(), cover.cells.highs[:, 0].tolist()
+    step = min(np.subtract(highs, lows).min() / 2, _FIRST_SPACING * math.sqrt(temperature * top.spread[0, 0]))
+    is_plain = not (cover.breaks or cover.tails) and highs[-1] - lows[0] < _NODES_PER_PANEL * len(lows) * step
+    order = 2 * math.ceil(depth / 8)
+
+    def edge(place: float) -> arb:
+        return compiled.ball(cover.breaks[place]) if place in cover.breaks else arb(place)
+
+    while order < _MOST_ORDER + depth:
+        count = math.ceil((highs[-1] - lows[0]) / step) if is_plain else order * len(lows)
+        if count > _NODES_PER_DEPTH[1] * depth * (1 if is_plain else 4) or count * target.rows > _MOST_CELLS:
+            return
+        if is_plain:
+            nodes, weights = [(arb(step) * k + lows[0]).mid() for k in range(count + 1)], [arb(step)] * (count + 1)
+        else:
+            nodes, weights = panel_rule(zip(map(edge, lows), map(edge, highs), resolved, strict=True), order, depth)
+        for tail in cover.tails:
+            position = 0 if tail.place < 0 else len(nodes)
+            nodes.insert(position, arb(tail.place))
+            weights.insert(position, arb(tail.weight))
+        rule = np.array(nodes, dtype=object), np.array(weights, dtype=object)
+        points = rule[0].astype(float)[:, None]
+        energies = (target.energy(points) - top.energy) / temperature
+        energies[energies == -np.inf] = np.inf  # a node that float64 rounds onto a pole
+        logs = np.log(np.maximum(rule[1].astype(float), np.finfo(float).tiny)) - energies
+        seconds = logs - logs.max() + np.log1p((points[:, 0] - top.point[0]) ** 2 / top.spread[0, 0])
+        shares = np.exp(seconds - seconds.max()) / np.exp(seconds - seconds.max()).sum()
+        omitted = cover.omitted + sum(tail.doubt * shares[0 if tail.place < 0 else -1] for tail in cover.tails)
+        for k in np.flatnonzero(~resolved & (cover.cells.floors < top.energy - 8 * temperature)):
+            omitted += shares[(lows[k] <= points[:, 0]) & (points[:, 0] <= highs[k])].sum()  # a sliver at a pole
+        rounding = EPSILON * (10 + abs(top.energy) / temperature + _sensitivity(points[:, 0], energies, shares))
+        yield PosteriorGrid(points, logs - logs.max(), energies, [rule], omitted, rounding)
+        step, order = step / 2, order * 3 // 2
+
+
+def _sensitivity(places: np.ndarray, energies: np.ndarray, shares: np.ndarray) -> float:
+    """The mean of |θ·U′|, by which the density magnifies the rounding of a node, as in a far and narrow mode."""
+    with np.errstate(all="ignore"):
+        slopes = np.abs(np.diff(energies) / np.diff(places) * places[1:])
+    return float(np.nan_to_num(slopes, posinf=0) @ np.minimum(shares[1:], shares[:-1]))
+
+
+def _product_grids(
+    target: LikelihoodTarget, cover: Cover | None, temperature: float, depth: float
+) -> Iterator[PosteriorGrid]:
+    """Without a cover the energy is convex, so that the density at a grid's edge bounds what lies beyond."""
     size, top = target.size, target.modes[0]
-    _require_variance(target, temperature)
     basis, axes, reach = _frame(target, temperature, depth)
-    whitening, spacing = np.linalg.inv(np.linalg.cholesky(temperature * top.spread)), 0.6
+    left_out = 0.0
+    if cover is not None:
+        axes, reach, passed_over = _fitted(axes, reach, cover, basis, depth)
+        left_out = cover.omitted + passed_over
+    whitening, spacing = np.linalg.inv(np.linalg.cholesky(temperature * top.spread)), _FIRST_SPACING
     while True:
         count = math.prod(axis.count(ends, spacing, depth) for axis, ends in zip(axes, reach, strict=True))
         if count > _NODES_PER_DEPTH[size] * depth or count * target.rows > _MOST_CELLS:
@@ -94,7 +157,7 @@ def grids(target: LikelihoodTarget, temperature: float, depth: float) -> Iterato
         points = mesh.reshape(-1, size) @ basis.T
         energies = (target.energy(points) - top.energy) / temperature
         if energies.min() < -1:
-            raise NoAnswer("The quadrature met a peak of the posterior that the search for modes had missed.")
+            raise HigherPoint(points[energies.argmin()])
         distances = np.log1p((((points - top.point) @ whitening.T) ** 2).sum(axis=1))
         tails = ((1 + size / 2) * distances - energies).reshape(mesh.shape[:-1])
         edges = np.array([[tails.take(end, axis=j).max() for end in (0, -1)] for j in range(size)])
@@ -104,14 +167,15 @@ def grids(target: LikelihoodTarget, temperature: float, depth: float) -> Iterato
         log_weights = [np.array([float(weight.log()) for weight in weights]) for _, weights in rules]
         logs = reduce(np.add.outer, log_weights).ravel() - energies
         rounding = EPSILON * (10 + abs(top.energy) / temperature)
-        yield PosteriorGrid(points, logs - logs.max(), energies, rules, float(np.exp(edges.max())), rounding)
+        omitted = float(np.exp(edges.max())) + left_out
+        yield PosteriorGrid(points, logs - logs.max(), energies, rules, omitted, rounding)
         spacing /= 2 if size == 1 else 1.5
 
 
 def _frame(target: LikelihoodTarget, temperature: float, depth: float) -> tuple[np.ndarray, list[Axis], np.ndarray]:
     """A basis in which the posterior is about uncorrelated, an axis for each coordinate, and its first range of u."""
     model, modes = target.energies, massive_modes(target, temperature, depth)
-    breaks = break_points(rough_parts(model.prior + model.row), model.parameters, model.columns, round(depth / 2) + 10)
+    breaks = break_points(model.rough_places, model.parameters, model.columns, round(depth / 2) + 10)
     centres = np.array([mode.point for mode in modes])
     overall = modes[0].spread * temperature + np.cov(centres.T, bias=True)
     factor = np.eye(target.size) if any(breaks) else np.linalg.cholesky(overall)
@@ -130,15 +194,29 @@ def _frame(target: LikelihoodTarget, temperature: float, depth: float) -> tuple[
     return basis, axes, np.outer(reach, [-1, 1])
 
 
-def _require_variance(target: LikelihoodTarget, temperature: float) -> None:
-    """A density that falls like distance**−α has a variance only for α above the dimension plus 2."""
-    if not isinstance(target, SymbolicLikelihood):
-        return
-    exponents = tail_exponents(target, target.modes[0])[1] / temperature
-    alpha = exponents.min() if target.size == 1 else exponents.max()
-    if alpha < target.size + 2 + 1e-4:
-        fault = "cannot be normalised" if alpha < target.size + 1e-4 else "has no finite variance"
-        raise Undefined(f"The posterior {fault}: its density falls only like the distance to the power −{alpha:.3g}.")
+def _fitted(
+    axes: list[Axis], reach: np.ndarray, cover: Cover, basis: np.ndarray, depth: float
+) -> tuple[list[Axis], np.ndarray, float]:
+    """The axes and ranges, made to reach every cell of the cover and to put nodes in those that are smooth.
+
+    The finest cells, as on a thin ridge, are passed over if they hold little. Their share comes last.
+    """
+    cells, inverse = cover.cells, np.linalg.inv(basis)
+    middles = (cover.centre + cells.middles @ cover.basis.T) @ inverse.T
+    halves = (cells.highs - cells.lows) / 2 @ np.abs(inverse @ cover.basis).T
+    centres, stretches = np.array([(axis.centre, axis.stretch) for axis in axes]).T
+    lows, highs = (np.arcsinh((middles + side * halves - centres) / stretches) for side in (-1, 1))
+    reach = np.column_stack([np.minimum(reach[:, 0], lows.min(axis=0)), np.maximum(reach[:, 1], highs.max(axis=0))])
+    widths = np.where(cells.resolved[:, None], 2 * stretches * (highs - lows), np.inf)
+    for allowed in _PASSED_OVER:
+        fitted = []
+        for axis, own in zip(axes, widths.T, strict=True):
+            is_needed = cover.shares[np.argsort(own)].cumsum() > allowed
+            fitted.append(replace(axis, width=np.sort(own)[is_needed].min(initial=axis.width)))
+        count = math.prod(axis.count(ends, _FIRST_SPACING, depth) for axis, ends in zip(fitted, reach, strict=True))
+        if count < _NODES_PER_DEPTH[2] * depth / 10:
+            break
+    return fitted, reach, cover.shares[(widths < [axis.width for axis in fitted]).any(axis=1)].sum()
 
 
 def posterior_moments(target: LikelihoodTarget, temperature: sp.Rational, digits: int) -> Moments:
@@ -148,12 +226,15 @@ def posterior_moments(target: LikelihoodTarget, temperature: sp.Rational, digits
             f"The posterior's true moments need one or two parameters, and the model has {target.size}. "
             "A chain's report gives the approximation at the mode, as `linearized`."
         )
-    if target.size > 1 or digits <= DEFAULT_DIGITS:
-        found, model = in_floats(target, float(temperature), digits, _moments_on), target.energies
-        if target.size > 1 or all(value.digits == digits for value in (*found.mean, *found.variance)):
-            return found
-        (breaks,) = break_points(rough_parts(model.prior + model.row), model.parameters, model.columns, 5)
-        if target.rows * (1 + len(breaks)) > _QUICK_ROWS:
+    in_float64 = partial(in_floats, target, float(temperature), digits, _moments_on)
+    if target.size > 1:
+        return in_float64()
+    if digits <= DEFAULT_DIGITS:
+        cover = target.cover(float(temperature), FLOAT_DEPTH)
+        if target.rows * (1 + (len(cover.breaks) if cover else 0)) > _QUICK_ROWS:
+            return in_float64()
+        found = attempt(in_float64)[0]
+        if found and all(value.digits == digits for value in (*found.mean, *found.variance)):
             return found
     return _in_balls(target, temperature, digits)
 
@@ -184,6 +265,7 @@ def _in_balls(target: LikelihoodTarget, temperature: sp.Rational, digits: int) -
     model, top, depth = target.energies, target.modes[0], (digits + 10) * math.log(10)
     prior = compiled.BallFunction(model.parameters, [model.prior])
     row = compiled.BallFunction([*model.parameters, *model.columns], [model.row])
+    support = compiled.BallFunction([*model.parameters, *model.columns], [needs.expr for needs in model.support])
     rows, known = distinct_rows(model.columns.values()), {}
     cancelled = math.log2((10 + abs(top.energy)) * (1 + abs(top.point[0]) / math.sqrt(top.spread[0, 0])))
     with precision.working(round(depth / math.log(2) + cancelled) + 60):
@@ -193,7 +275,8 @@ def _in_balls(target: LikelihoodTarget, temperature: sp.Rational, digits: int) -
         def density(node: arb) -> arb:
             if (key := node.man_exp()) not in known:  # each grid holds the nodes of the one before
                 energy = prior(node)[0] + (counts * row(node, *data)[0]).sum()
-                known[key] = ((top.energy - energy) / heat).exp() if energy.is_finite() else arb(0)
+                is_inside = energy.is_finite() and not any(np.any(tested < 0) for tested in support(node, *data))
+                known[key] = ((top.energy - energy) / heat).exp() if is_inside else arb(0)
             return known[key]
 
         def on_grid(grid: PosteriorGrid) -> _Refinement:

@@ -2,7 +2,8 @@
 
 On a smooth density the trapezoid rule converges geometrically (Trefethen and Weideman, SIAM Review 56, 2014). It is
 used in u, where x = centre + stretch·sinh(u), so the nodes are even over the bulk and spread out in a heavy tail.
-Between break points, the tanh-sinh substitution crowds the nodes at each end and keeps that convergence.
+Between break points, the tanh-sinh substitution crowds the nodes at each end and keeps that convergence. A density
+with detail on many scales gets a Gauss–Legendre rule on each of its panels instead.
 """
 
 import math
@@ -15,11 +16,15 @@ import numpy as np
 import sympy as sp
 from flint import arb
 
-from symgrad._balls import compiled
+from symgrad._balls import compiled, precision
+from symgrad._balls.float_intervals import FloatInterval, IntervalFunction
 from symgrad._data.columns import Column
+from symgrad._integrate.convergence.partition import pieces
+from symgrad._integrate.convergence.series import UnknownAsymptotics
 from symgrad._symbolic import functions as fn
+from symgrad._symbolic.rough_places import RoughPlace
 
-_MOST_BREAKS = 2000
+_MOST_BREAKS, _MOST_READ = 2000, 200_000  # distinct rows with a rough place, and all such rows
 _MOST_NESTED = 5
 
 
@@ -59,6 +64,14 @@ class Axis:
         return (high - low) * self.stretch / (spacing * self.width)
 
 
+def panel_rule(panels: Iterable[tuple[arb, arb, bool]], order: int, depth: float) -> tuple[list[arb], list[arb]]:
+    """Nodes and weights for panels given by their ends, and by whether the density is smooth up to them."""
+    gauss = [((1 - x) / 2, w / 2) for x, w in (arb.legendre_p_root(order, k, weight=True) for k in range(order))]
+    crowded = _tanh_sinh(3 / order, depth)
+    pairs = [(a + (b - a) * x, (b - a) * w) for a, b, is_smooth in panels for x, w in (gauss if is_smooth else crowded)]
+    return [node.mid() for node, _ in pairs], [weight for _, weight in pairs]
+
+
 def _tanh_sinh(step: float, depth: float) -> list[tuple[arb, arb]]:
     """The rule on the interval from 0 to 1."""
     last, pairs = math.ceil(math.asinh(depth / 2) / step), []
@@ -81,55 +94,62 @@ def distinct_rows(columns: Iterable[Column]) -> Counter[tuple[sp.Rational, ...]]
     )
 
 
-def rough_parts(expr: sp.Expr) -> set[sp.Expr]:
-    """The parts of a formula at whose zeros it has a kink, a jump or an end of its domain."""
-    parts = {kink.switch for kink in expr.atoms(fn.Kink)} | {part for part, _ in domain_conditions(expr)}
-    return {part for part in parts if not part.is_positive}
-
-
-def domain_conditions(expr: sp.Expr) -> set[tuple[sp.Expr, str]]:
-    """Pairs such as (x, ">") for log(x): what must hold against 0 for the formula to be real with a finite slope."""
-    found = {(p.base, ">=" if (p.exp - 1).is_positive else ">") for p in expr.atoms(sp.Pow) if not p.exp.is_Integer}
-    found |= {(p.base, "!=") for p in expr.atoms(sp.Pow) if p.exp.is_Integer and p.exp < 0}
-    for node in expr.atoms(sp.Function):
-        if (domain := fn.entry_of(node).domain) and (condition := domain(*node.args)):
-            found.add(condition)
-    return found
+def rounded(number: sp.Expr, digits: int) -> sp.Rational:
+    if number.is_Rational:
+        return number
+    return compiled.exactly(precision.refine(lambda: compiled.ball(number), 4 * digits, 16 * digits + 200))
 
 
 def break_points(
-    parts: Iterable[sp.Expr], parameters: tuple[sp.Symbol, ...], columns: Mapping[sp.Symbol, Column], digits: int
+    places: Iterable[RoughPlace], parameters: tuple[sp.Symbol, ...], columns: Mapping[sp.Symbol, Column], digits: int
 ) -> list[tuple[sp.Rational, ...]]:
-    """For each parameter, the zeros of those parts that are piecewise polynomials in it alone.
+    """For each parameter, the rough places that depend on it alone and can be listed, to so many digits.
 
-    They have so many digits. Any other part slows the quadrature's convergence, and so shows in its error figure.
+    Any other slows a quadrature's convergence, and so shows in its error figure.
     """
-    found: dict[sp.Symbol, set[sp.Rational]] = {parameter: set() for parameter in parameters}
-    for part in {piece for whole in parts for piece in _pieces(whole) if piece.has(*parameters)}:
-        (parameter, *others), used = part.free_symbols & found.keys(), [s for s in columns if part.has(s)]
-        if others or not part.is_polynomial(parameter):
+    branches = {branch for place in places for branch in _branches(place.switch)}
+    alone = ([u for u in branches if u.free_symbols & set(parameters) == {x}] for x in parameters)
+    found = (exact_breaks(own, x, columns)[0] for own, x in zip(alone, parameters, strict=True))
+    return [tuple(sorted({rounded(place, digits) for place in own})) for own in found]
+
+
+def exact_breaks(
+    switches: Iterable[sp.Expr],
+    x: sp.Symbol,
+    columns: Mapping[sp.Symbol, Column],
+    span: tuple[float, float] = (-math.inf, math.inf),
+) -> tuple[set[sp.Expr], bool]:
+    """The zeros of those switches within the span, for every row, and whether they are all there. Some may be spare."""
+    found: set[sp.Expr] = set()
+    is_complete, (low, high) = True, (sp.Rational(end) if math.isfinite(end) else sp.S(end) for end in map(float, span))
+    for switch in {branch for whole in switches for branch in _branches(whole) if branch.has(x)}:
+        used = {symbol: column for symbol, column in columns.items() if switch.has(symbol)}
+        (reach,) = IntervalFunction([x, *used], [switch])(FloatInterval(*span), *(c.floats() for c in used.values()))
+        near = np.flatnonzero(reach.holds_zero).tolist()
+        rows = {tuple(sp.Rational(c.numerators[k], c.denominator) for c in used.values()) for k in near[:_MOST_READ]}
+        if len(near) > _MOST_READ or len(rows) > _MOST_BREAKS:
+            is_complete = False
             continue
-        rows = distinct_rows(columns[symbol] for symbol in used) if used else [()]
-        coefficients = sp.Poly(part, parameter).all_coeffs()
-        for row in rows if len(rows) <= _MOST_BREAKS else ():
-            numbers = [fn.plain(c.xreplace(dict(zip(used, row, strict=True)))) for c in coefficients]
-            found[parameter] |= _real_roots([_rounded(number, digits) for number in numbers])
-    return [tuple(sorted({_rounded(root, digits) for root in roots})) for roots in found.values()]
+        slope, level = switch.diff(x), switch.xreplace({x: sp.S.Zero})
+        is_linear = switch.is_polynomial(x) and not slope.has(x)
+        for values in (dict(zip(used, row, strict=True)) for row in rows):
+            if is_linear:  # as for most kinks that the data place, which are too many for the general solver
+                own = fn.substitute(slope, values)
+                found |= {-fn.substitute(level, values) / own} if own != 0 else set()
+                continue
+            try:
+                parts = pieces(fn.corner(fn.substitute(switch, values)), x, low, high)
+            except UnknownAsymptotics:
+                is_complete = False
+                continue
+            found |= {part.low for part in parts[1:]}
+            is_complete &= all(p.fault is not None or (p.unsure is None and not p.expr.has(x)) for p in parts)
+    return found, is_complete
 
 
-def _pieces(part: sp.Expr) -> set[sp.Expr]:
-    """The part on each branch of the kinks inside it. Their zeros include its own, and a spare break does no harm."""
-    kinks = sorted(part.atoms(fn.Kink), key=sp.default_sort_key)
+def _branches(switch: sp.Expr) -> set[sp.Expr]:
+    """The switch on each branch of the kinks inside it. Their zeros include its own."""
+    kinks = sorted(switch.atoms(fn.Kink), key=sp.default_sort_key)
     if not kinks or len(kinks) > _MOST_NESTED:
-        return {part}
-    return {piece for side in (-1, 1) for piece in _pieces(part.xreplace({kinks[0]: kinks[0].branch(side)}))}
-
-
-def _real_roots(coefficients: list[sp.Rational]) -> set[sp.Expr]:
-    if len(coefficients) == 2:
-        return {-coefficients[1] / coefficients[0]} if coefficients[0] else set()
-    return set(sp.Poly(coefficients, sp.Dummy()).real_roots()) if any(coefficients[:-1]) else set()
-
-
-def _rounded(number: sp.Expr, digits: int) -> sp.Rational:
-    return number if number.is_Rational else sp.Rational(number.evalf(digits))
+        return {switch}
+    return {own for side in (-1, 1) for own in _branches(switch.xreplace({kinks[0]: kinks[0].branch(side)}))}

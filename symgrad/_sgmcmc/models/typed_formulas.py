@@ -9,8 +9,9 @@ import sympy as sp
 
 from symgrad._base.errors import InputError
 from symgrad._data.columns import Column, binary_column, check_size, split_columns
+from symgrad._sgmcmc.models.energies import Energies
 from symgrad._symbolic.parser import CONSTANTS, symbol
-from symgrad._symbolic.reading import name_of, read
+from symgrad._symbolic.reading import name_of, read_typed
 
 MOST_PARAMETERS = 30  # the Hessian is derived entry by entry
 
@@ -35,9 +36,10 @@ class TypedFormulas:
         self.names, self._typed = _parameter_names(parameters), log_likelihood
         self.parameters = tuple(map(symbol, self.names))
         spelled_out = {symbol("θ"): symbol("theta")} if "theta" in self.names and "θ" not in self.names else {}
-        self.prior, self.row = (read(0 if f is None else f).xreplace(spelled_out) for f in (log_prior, log_likelihood))
-        self.column_names = sorted(map(str, self.row.free_symbols - set(self.parameters)))
-        if strangers := sorted(map(str, self.prior.free_symbols - set(self.parameters))):
+        prior, row = (self._read(formula, spelled_out) for formula in (log_prior, log_likelihood))
+        self.prior, self.row, self._parts = prior[0], row[0], (*prior[1:], *row[1:])
+        self.column_names = sorted(map(str, row.free_symbols - set(self.parameters)))
+        if strangers := sorted(map(str, prior.free_symbols - set(self.parameters))):
             raise InputError(
                 f"The log-prior holds {strangers[0]!r}, which is not a parameter. The parameters are "
                 f"{', '.join(self.names)}. List it among them, or put a number in its place."
@@ -45,9 +47,7 @@ class TypedFormulas:
         if (self.prior + self.row).has(sp.oo, -sp.oo, sp.nan):
             raise InputError("A log-density holds an infinite number. A sampler needs it finite, with a gradient.")
         self._unused = [
-            name
-            for name, own in zip(self.names, self.parameters, strict=True)
-            if not (self.prior.has(own) or self.row.has(own))
+            name for name, own in zip(self.names, self.parameters, strict=True) if not (prior.has(own) or row.has(own))
         ]
         if has_data and not self.column_names:
             raise InputError(
@@ -55,6 +55,9 @@ class TypedFormulas:
             )
         if not has_data:
             self._require_used()
+
+    def energies(self, columns: dict[sp.Symbol, Column]) -> Energies:
+        return Energies(self.parameters, -self.prior, -self.row, columns, self._parts)
 
     def require_columns(self, found: Iterable[str], header: Sequence[str]) -> None:
         """Refuses a name that is neither a parameter nor among the columns `found`, and a name that could be both."""
@@ -87,6 +90,12 @@ class TypedFormulas:
             raise InputError("The data has no rows. Give at least one.")
         check_size(rows, len(lengths))
         return {symbol(name): column for name, column in given.items()}
+
+    def _read(self, formula: Formula | None, spelled_out: dict[sp.Symbol, sp.Symbol]) -> sp.Tuple:
+        """The log-density, and then those of its parts as typed that may limit the parameters."""
+        typed = read_typed(0 if formula is None else formula)
+        expr, *parts = (each.xreplace(spelled_out) for each in (typed.expr, *typed.parts))
+        return sp.Tuple(expr, *(part for part in parts if part.has(*self.parameters)))
 
     def _require_used(self) -> None:
         if self._unused:

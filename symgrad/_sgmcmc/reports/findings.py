@@ -114,7 +114,10 @@ def _beside_linearization(analysis: Analysis, run: Run | None, plan: RunPlan, di
     if posterior and operator.has_first_order and operator.step is not None:
         slopes = attempt(partial(analysis.ask, questions.FirstOrder(digits)))[0]
         shares = attempt(partial(posterior_remarks.bias_table, operator, operator.step))[0]
-    approximation = linearization.approximate(analysis, digits, posterior, law, run)
+    if missed := posterior_remarks.on_missed_mode(operator, run):
+        approximation = linearization.LinearizedChain(notes=(missed,))
+    else:
+        approximation = linearization.approximate(analysis, digits, posterior, law, run)
     notes = [no_posterior] if no_posterior and no_posterior.rstrip(".") != operator.obstacle else []
     notes += [*posterior_remarks.on_stability(operator), *posterior_remarks.on_modes(operator), *approximation.notes]
     if operator.refined and law:

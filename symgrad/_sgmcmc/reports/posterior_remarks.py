@@ -17,7 +17,7 @@ from symgrad._sgmcmc.laws.markov.transition import TransitionOperator
 from symgrad._sgmcmc.laws.operator_solver import WORKING_DIGITS
 from symgrad._sgmcmc.models import quadrature
 from symgrad._sgmcmc.reports.number_formats import change, short
-from symgrad._sgmcmc.results import Direction, Findings, Moments, ReportTable
+from symgrad._sgmcmc.results import Direction, Findings, Moments, ReportTable, Run
 
 _HOLDS_MASS = 9.0  # a mode is mentioned if it holds about exp(−9) of the mass, or more
 
@@ -122,6 +122,18 @@ def on_digits(refined: Refined, law: Moments, digits: int) -> list[str]:
         f"The chain's moments come from its transition operator, on {len(refined.fine.points):,} points. A coarser "
         f"grid on a smaller region puts their error at {refined.accuracy:.0e} of the law's spread{fewer}."
     ]
+
+
+def on_missed_mode(operator: TransitionOperator, run: Run | None) -> str:
+    """Says so if the start or the run leads to a higher mode than the search found. Otherwise it is empty."""
+    target, seen = operator.target, [np.array([operator.kernel.start], dtype=float)]
+    if run is not None:
+        draws = run.trace[1].reshape(-1, target.size)
+        seen.append(draws[:: len(draws) // 50 + 1])
+    if (higher := target.higher_mode(np.concatenate(seen))) is None:
+        return ""
+    place = ",".join(f"{x:.6g}" for x in higher)
+    return f"There is no linearised chain: the density is higher near {place} than at any mode that the search found."
 
 
 def on_start(operator: TransitionOperator) -> list[str]:

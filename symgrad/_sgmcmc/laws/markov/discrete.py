@@ -67,15 +67,21 @@ class DiscreteLaw(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Refined:
-    """The last two grids of a refinement. `fine` gives the results, and `coarse` their errors."""
+    """The last two grids of a refinement. `fine` gives the results, and `coarse` their errors.
+
+    Attributes:
+        omitted: The share of the posterior's variance that lies beyond both.
+    """
 
     fine: DiscreteLaw
     coarse: DiscreteLaw
+    omitted: float = 0.0
 
     @property
     def floor(self) -> float:
         """A relative error that two grids can share: mass that is lost or misplaced, while the chain mixes once."""
-        return (abs(self.fine.leak) + self.fine.rounding) * self.fine.relaxation + _LEAST_ERROR
+        unseen = max(0.0, self.omitted - self.change)  # of a tail that falls steadily, the change shows enough
+        return (abs(self.fine.leak) + self.fine.rounding) * self.fine.relaxation + unseen + _LEAST_ERROR
 
     @property
     def change(self) -> float:

@@ -5,7 +5,7 @@ some ρ < 1 (Foster and Lyapunov's drift condition). It is transient if every st
 out (Roberts and Tweedie, Bernoulli 2, 1996). Lengths are those of u = R⁻¹θ, in which there is no preconditioner.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import sympy as sp
@@ -13,7 +13,7 @@ import sympy as sp
 from symgrad._balls.floats import FloatFunction
 from symgrad._sgmcmc.kernels.kernel import Kernel
 from symgrad._sgmcmc.kernels.update import grad
-from symgrad._sgmcmc.laws.markov.far_field import FarField, UnknownGrowth, far_fields, is_defined_everywhere
+from symgrad._sgmcmc.laws.markov.far_field import FarField, UnknownGrowth, far_fields
 from symgrad._sgmcmc.laws.markov.step import LangevinStep
 from symgrad._sgmcmc.models.generalized_linear import GeneralizedLinear
 from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
@@ -28,29 +28,31 @@ class Stability:
     """A verdict, or None where there is no argument for one, with its reason as a clause.
 
     Attributes:
-        may_escape: Whether the chain, once settled, can leave for good. Its law is then only metastable.
+        may_escape: Whether the chain, once settled, may leave for good. Its law is then only metastable.
         light_tails: Set where the argument also shows that every moment is finite.
+        walls: Those that a stable chain can be thrown from.
     """
 
     stable: bool | None
     reason: str
     may_escape: bool = False
     light_tails: bool = False
+    walls: np.ndarray | None = field(default=None, compare=False)
 
 
-_UNDECIDED = Stability(None, "no drift condition was found for this model and update")
+_UNDECIDED = Stability(None, "no drift condition was found for this model and update", may_escape=True)
 
 
 def stability(kernel: Kernel, target: LikelihoodTarget, step: LangevinStep | None) -> Stability:
+    if target.energies.support and not target.energies.is_defined_everywhere:
+        return Stability(None, "a step may leave the region in which the log-density is real", may_escape=True)
     try:
         prior, rows = far_fields(target)
-        if step is not None and kernel.batching.is_independent:
-            verdict = _of_langevin(step, prior, rows)
-        else:
-            verdict = _of_any_update(kernel, prior, rows)
     except UnknownGrowth:
-        verdict = _UNDECIDED
-    return _probed(step) if verdict.stable is None and step is not None else verdict
+        return _UNDECIDED
+    if step is not None and kernel.batching.is_independent:
+        return _of_langevin(step, prior, rows)
+    return _of_any_update(kernel, prior, rows)
 
 
 def _of_langevin(step: LangevinStep, prior: FarField, rows: FarField) -> Stability:
@@ -118,7 +120,7 @@ def _with_walls(
     is_pulled = not step.is_noisy and _pulls_inwards(step, prior, rows, (-int(np.sign(walls[0, 0])),))
     if shrinking[0] <= 1 and (shrinking[0] > 0 or (shrinking[0] == 0 and is_pulled)):
         reason = "the gradient is steep on one side only, and what it throws the other way is pulled back"
-        return Stability(True, reason, light_tails=True)
+        return Stability(True, reason, light_tails=True, walls=np.concatenate([prior.walls, rows.walls]))
     return _UNDECIDED
 
 
@@ -211,27 +213,3 @@ def _of_any_update(kernel: Kernel, prior: FarField, rows: FarField) -> Stability
         reason = "the gradient is the prior's plus a bounded part, and on the prior alone the update contracts"
         return Stability(True, reason, light_tails=True)
     return _UNDECIDED
-
-
-def _probed(step: LangevinStep) -> Stability:
-    """Without an argument, follows the mean step from points far out. That decides only what to call the law."""
-    target, mode = step.target, step.target.modes[0]
-    rays = np.concatenate(
-        [np.eye(target.size), np.random.default_rng(0).standard_normal((6 * target.size - 6, target.size))]
-    )
-    rays = np.concatenate([rays[:24], -rays[:24]]) @ np.linalg.cholesky(mode.spread).T
-    starts = mode.point + (2.0 ** np.arange(2, 30, 1 if target.size == 1 else 3)[:, None, None] * rays).reshape(
-        -1, target.size
-    )
-    model = target.energies
-    if not is_defined_everywhere(model.prior + model.row, model.parameters) and np.isinf(target.energy(starts)).any():
-        return Stability(None, "a step can leave the region in which the log-density is real", may_escape=True)
-    with np.errstate(all="ignore"):
-        points = first = starts + step.mean_moves(starts)
-        for _ in range(12):
-            points = points + step.mean_moves(points)
-        lengths = [np.abs(x - mode.point).max(axis=1) for x in (starts, first, points)]
-        is_thrown = np.isfinite(lengths[1]) & ~(lengths[2] < 100 * np.maximum(lengths[0], lengths[1]))
-    if is_thrown.any():
-        return Stability(None, "no argument was found, but steps from some far points run away", may_escape=True)
-    return Stability(None, "no drift condition was found, though steps from every far point that was tried come back")

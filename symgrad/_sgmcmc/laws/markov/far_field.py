@@ -1,11 +1,12 @@
 """What a gradient does far from the origin, read from the formula: ∇U = H·θ + a smaller remainder + walls.
 
 A *wall* is a term that pushes back along a direction w, faster than any linear function of w·θ, as exp(w·θ) does.
-H may change with θ, but stays in the convex hull of a few matrices. Three rules find those parts:
+H may change with θ, but stays in the convex hull of a few matrices. Four rules find those parts:
 
 - A quadratic polynomial has its Hessian.
 - A *ridge function* F(w·θ + c) has what the asymptotic series of F′ gives at each end.
 - The gradient of a maximum, or of a log-sum-exp, is a weighted average of its arguments' gradients.
+- For one parameter, H lies within an envelope of U′/θ.
 """
 
 from collections import defaultdict
@@ -19,15 +20,17 @@ import sympy as sp
 from symgrad._balls import compiled
 from symgrad._balls.floats import FloatFunction
 from symgrad._base.errors import NoAnswer, OutOfTime
+from symgrad._integrate.convergence.envelopes import Beyond, EnvelopeFunction
 from symgrad._integrate.convergence.growth import End, leading
 from symgrad._integrate.convergence.series import ONE, Series, UnknownAsymptotics, compare
+from symgrad._sgmcmc.models.energies import Energies, rays
 from symgrad._sgmcmc.models.generalized_linear import CUMULANTS, PREDICTOR, GeneralizedLinear
 from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
-from symgrad._sgmcmc.models.quadrature_axes import domain_conditions
 from symgrad._symbolic import functions as fn
 
 _U = sp.Dummy("u", real=True)
 _MOST_CORNERS = 64
+_LOG_RADIUS = 500.0
 _BOUNDED_SLOPE = (sp.sin, sp.cos, sp.tanh, sp.atan, sp.erf, sp.erfc, fn.sigmoid)
 
 
@@ -80,15 +83,27 @@ def far_fields(target: LikelihoodTarget) -> tuple[FarField, FarField]:
             rows.powers += np.nan
             return FarField.linear(np.diag(target.prior_precisions)[None]), rows
         model, reader = target.energies, _FarFieldRules(target)
-        if not is_defined_everywhere(model.prior + model.row, model.parameters):
+        if not model.is_defined_everywhere:
             raise UnknownGrowth
-        return reader.field(model.prior), reader.field(model.row)
+        try:
+            return reader.field(model.prior), reader.field(model.row)
+        except UnknownGrowth:
+            if target.size > 1:
+                raise
+            return _enveloped(model, model.prior), _enveloped(model, model.row)
 
 
-def is_defined_everywhere(energy: sp.Expr, parameters: tuple[sp.Symbol, ...]) -> bool:
-    """Whether SymPy can show that every logarithm, root and quotient has a finite slope at every θ."""
-    conditions = ((part, relation) for part, relation in domain_conditions(energy) if part.has(*parameters))
-    return all(part.is_extended_nonnegative if sign == ">=" else part.is_extended_positive for part, sign in conditions)
+def _enveloped(model: Energies, energy: sp.Expr) -> FarField:
+    """The fourth rule. Nothing is known of the remainder."""
+    (x,), beyond, size = model.parameters, Beyond(_LOG_RADIUS), (max(model.rows, 1), 2)
+    secants = EnvelopeFunction([x, *model.columns], [energy.diff(x) / x])
+    (found,) = secants(beyond, rays([-1, 1]), *(column[:, None] for column in model.data))
+    with np.errstate(all="ignore"):
+        low, high = (
+            np.broadcast_to(end, size if energy.has(*model.columns) else (1, 2)) for end in beyond.interval(found)
+        )
+    corners = _distinct([low.min(axis=1)[:, None, None], high.max(axis=1)[:, None, None]])
+    return FarField(corners, np.empty((0, 1)), np.full(2, np.nan), is_bounded=False, powers=np.full(2, np.nan))
 
 
 class _FarFieldRules:

@@ -14,6 +14,7 @@ from symgrad._balls.floats import FloatFunction
 from symgrad._probability.families.normal import standard_normal_moment
 from symgrad._sgmcmc.laws.markov.step import LangevinStep
 from symgrad._sgmcmc.models import quadrature
+from symgrad._sgmcmc.models.likelihood import FLOAT_DEPTH
 from symgrad._sgmcmc.models.quadrature import PosteriorGrid
 from symgrad._sgmcmc.results import Moments
 from symgrad._sgmcmc.symbols import ETA, THETA
@@ -135,7 +136,7 @@ def first_order_moments(step: LangevinStep, digits: int) -> Moments:
         return compiled(integrals, *(part.reshape(places.shape) for part in parts), step.temperature)
 
     def slopes(grid: PosteriorGrid) -> tuple[np.ndarray, np.ndarray]:
-        held = np.flatnonzero(grid.logs > -quadrature.FLOAT_DEPTH - 15)
+        held = np.flatnonzero(grid.logs > -FLOAT_DEPTH - 15)
         places, weights = grid.points[held[0] : held[-1] + 1, 0], grid.weights[held[0] : held[-1] + 1]
         halves = np.diff(places)[:, None] / 2
         pieces = (evaluate(places[:-1, None] + halves * (unit + 1), 0.0)[1] * halves) @ shares

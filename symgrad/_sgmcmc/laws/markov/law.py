@@ -17,9 +17,10 @@ from symgrad._base.errors import InputError, NoAnswer, Undefined, unknown
 from symgrad._base.value import Value
 from symgrad._sgmcmc.estimates import estimate
 from symgrad._sgmcmc.laws.markov.discrete import METHOD, Refined
-from symgrad._sgmcmc.models.quadrature_axes import Axis, break_points, rough_parts
+from symgrad._sgmcmc.models.quadrature_axes import Axis, break_points
 from symgrad._symbolic.parser import symbol
 from symgrad._symbolic.reading import read
+from symgrad._symbolic.rough_places import rough_places
 
 _MOST_NODES = 200_000
 
@@ -118,7 +119,7 @@ class StationaryLaw:
         if strangers := sorted(map(str, expr.free_symbols - known.keys())):
             raise unknown("parameter", strangers[0], map(str, known))
         compiled = FloatFunction(parameters, [expr := expr.xreplace(known)])
-        return (lambda points: compiled(*points.T)[0]), break_points(rough_parts(expr), parameters, {}, 30)
+        return (lambda points: compiled(*points.T)[0]), break_points(rough_places(expr), parameters, {}, 30)
 
     def _rules(self, breaks: list[tuple[sp.Rational, ...]]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Ever finer product rules on the grid's range. No spacing is a multiple of another, which could alias."""

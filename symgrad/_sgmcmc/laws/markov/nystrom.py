@@ -24,6 +24,7 @@ FULL_REACH = 38.0  # standard deviations, past which a normal density is 0 in fl
 _ORDER = 16  # nodes in a full panel; they integrate a normal density over 7 standard deviations to 12 digits
 _SPECTRUM = 8.6  # the noise's characteristic function is below rounding past this frequency, in its own units
 _CHUNK = 256
+_MOST_HALVINGS = 10
 _MOST_PRODUCTS = 2e9
 
 
@@ -43,6 +44,7 @@ class Panels:
         cuts: The kinks, and the ends of the support.
         length: The longest panel, in standard deviations of the step's noise.
         reach: How many of those a step is followed for, past its mean and its batch's range.
+        is_graded: Whether panels are halved where the mean move turns sharply, as between two wells of a mixture.
     """
 
     step: LangevinStep
@@ -50,6 +52,7 @@ class Panels:
     cuts: tuple[float, ...]
     length: float
     reach: float
+    is_graded: bool = False
 
     @property
     def deviation(self) -> float:
@@ -62,7 +65,20 @@ class Panels:
 
     @cached_property
     def edges(self) -> np.ndarray:
-        """Of the panels. Pieces at the ends of the region that lie outside the support are left out."""
+        """Of the panels."""
+        edges, (unit, _, to_series) = self._even_edges, _gauss(_ORDER)
+        tolerance = 1e-6 * self.deviation * (self.length / 7) ** 10
+        for _ in range(_MOST_HALVINGS if self.is_graded else 0):
+            halves = np.diff(edges) / 2
+            nodes = edges[:-1, None] + halves[:, None] * (unit + 1)
+            series = self.step.mean_moves(nodes.reshape(-1, 1)).reshape(nodes.shape) @ to_series.T
+            is_sharp = np.abs(series[:, -2:]).sum(axis=1) > tolerance
+            edges = np.union1d(edges, (edges[:-1] + halves)[is_sharp])
+        return edges
+
+    @cached_property
+    def _even_edges(self) -> np.ndarray:
+        """Pieces at the ends of the region that lie outside the support are left out."""
         cuts = np.union1d(self.ends, [cut for cut in self.cuts if self.ends[0] < cut < self.ends[1]])
         inside = np.flatnonzero(np.isfinite(self.step.target.energy((cuts[1:, None] + cuts[:-1, None]) / 2)))
         cuts = cuts[inside[0] : inside[-1] + 2] if len(inside) else cuts
@@ -72,7 +88,7 @@ class Panels:
     @cached_property
     def orders(self) -> list[int]:
         """The nodes in each panel. A short one between two kinks needs few, and gains one as the grid is refined."""
-        shares = np.diff(self.edges) / (self.length * self.deviation)
+        shares = np.diff(self.edges) / (self.length * self.deviation) + self.is_graded
         return np.minimum(np.ceil(30 / self.length + 14 * shares), _ORDER).astype(int).tolist()
 
     @cached_property

@@ -1,13 +1,14 @@
 """Grows the region and refines the grid until two discretisations of the transition operator agree.
 
 The first region covers the posterior, with every mode that holds mass, widened by what the step and the batch add in
-a linear model. Each later one is larger and finer on every side, and most of all where the last one was cut short.
+a linear model, and extended to any far well that could hold the chain.
+Each later one is larger and finer on every side, and most of all where the last one was cut short.
 """
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 
@@ -16,11 +17,13 @@ from symgrad._base.value import Value
 from symgrad._sgmcmc.estimates import weighted_moments
 from symgrad._sgmcmc.laws.markov.collocation import Collocation, Region, kept_nodes, nanoseconds
 from symgrad._sgmcmc.laws.markov.discrete import DiscreteLaw, Refined
+from symgrad._sgmcmc.laws.markov.excursions import holding_wells
 from symgrad._sgmcmc.laws.markov.nystrom import FULL_REACH, Nystrom, Panels
 from symgrad._sgmcmc.laws.markov.step import LangevinStep
 from symgrad._sgmcmc.models import quadrature
 from symgrad._sgmcmc.models.modes import Mode
-from symgrad._sgmcmc.models.quadrature_axes import break_points, rough_parts
+from symgrad._sgmcmc.models.quadrature import PosteriorGrid
+from symgrad._sgmcmc.models.quadrature_axes import break_points
 
 _MOST_NODES = 7000  # of a collocation, whose matrix then takes 400 MB
 _MOST_CELLS = 60_000  # in its whole box
@@ -29,6 +32,8 @@ _WORK = {1: 6e9, 2: 3.5e10}  # for all of one method's grids together, by the nu
 _LEAST_GROWTH, _MOST_GROWTH = 1.08, 1.6
 _PATIENCE, _ENOUGH = 6, 7.5  # after so many grids convergence is slow, and so many digits will do
 _STUBBORN_ALIASING = 5e-8
+_FURTHEST_GROWTH = 100.0  # of the first region, within the limit on work
+_LOW_BARRIER = 10.0  # above the depth of the grid; collocation can be stretched over it
 _HIGHEST_BARRIER = 600.0  # exp(−barrier) must fit in float64
 
 
@@ -38,19 +43,32 @@ def refine(step: LangevinStep, digits: float, is_enough: Callable[[Refined], boo
     Collocation comes first, unless a kink is in its way. Nyström's method takes over where a barrier defeats it.
     """
     depth, work = min(digits + 4, 15) * math.log(10), _WORK[step.target.size]
-    region = _first_region(step, 0.9 * depth)
-    methods: list[Iterator[DiscreteLaw]] = [_collocations(step, region, depth, work)]
+    grid = _posterior_grid(step, 0.9 * depth)
+    region, wells = _first_region(step, grid, 0.9 * depth), holding_wells(step, depth - 4)
+    if _share_outside(grid, region.origin + (_corners(region) - region.origin) * _FURTHEST_GROWTH) > 1e-6:
+        raise NoAnswer("The posterior's tails reach too far for a grid of the chain's law, within the limit on work.")
+    heights = (step.target.energy(wells) - step.target.modes[0].energy) / step.temperature
+    far_wells = wells[heights > 0.9 * depth]
+    methods: list[Iterator[DiscreteLaw]] = []
+    if not len(far_wells):
+        methods.append(_collocations(step, region, depth, work))
+    elif _barrier(step, far_wells) < depth + _LOW_BARRIER:
+        deeper = depth + _LOW_BARRIER
+        methods.append(_collocations(step, _first_region(step, _posterior_grid(step, deeper), deeper), depth, work))
     if step.target.size == 1:
         (low, high), cuts = _interval(region), _cuts(step)
-        is_rough = any(low < cut < high for cut in cuts)
-        if cuts or len(step.target.modes) > 1:
-            methods.insert(0 if is_rough else 1, _nystroms(step, depth, work))
+        is_first = len(far_wells) > 0 or any(low < cut < high for cut in cuts)
+        if cuts or len(far_wells) or len(step.target.modes) > 1:
+            methods.insert(0 if is_first else 1, _nystroms(step, depth, work, far_wells))
     found: list[Refined] = []
     for grids in methods:
         with np.errstate(all="ignore"):
-            found += _best_pair(grids, digits, is_enough)
+            found += _best_pair(grids, grid, digits, is_enough)
         if found and (found[-1].has_digits(min(digits, _ENOUGH)) or found[-1].is_leaking() or is_enough(found[-1])):
             break
+    if not found and len(far_wells):
+        place = ", ".join(f"{x:.3g}" for x in far_wells[0])
+        raise NoAnswer(f"A mode near {place} is negligible in the posterior, but may hold the chain, beyond any grid.")
     if not found:
         raise NoAnswer("The grid that this chain's law needs is past the limit on work.")
     return min(found, key=lambda pair: pair.accuracy)
@@ -65,17 +83,20 @@ def rare_escape(step: LangevinStep) -> Value | None:
         return None
     rate = None
     with np.errstate(all="ignore"):
-        for coarse, fine in pairwise(_nystroms(step, 40.0, _WORK[1] / 5, reach=FULL_REACH)):
+        for coarse, fine in pairwise(_nystroms(step, 40.0, _WORK[1] / 5, np.empty((0, 1)), reach=FULL_REACH)):
             if not fine.leak > 1e-280 or ((rate := Refined(fine, coarse).escape_rate).value and rate.digits > 1):
                 break
     return rate
 
 
-def _best_pair(grids: Iterator[DiscreteLaw], digits: float, is_enough: Callable[[Refined], bool]) -> list[Refined]:
+def _best_pair(
+    grids: Iterator[DiscreteLaw], posterior: PosteriorGrid, digits: float, is_enough: Callable[[Refined], bool]
+) -> list[Refined]:
     """Stops once the digits are reached, or no further grid would add to them. Without a pair, it gives none."""
     best: list[Refined] = []
     for rank, (coarse, fine) in enumerate(pairwise(grids)):
-        pair, is_resolved = Refined(fine, coarse), fine.truncation < 10**-digits  # the density has the digits too
+        pair = Refined(fine, coarse, _share_outside(posterior, fine.points))
+        is_resolved = fine.truncation < 10**-digits  # the density has the digits too
         has_stalled = bool(best) and is_resolved and best[0].accuracy < min(pair.accuracy, 1e-9)
         best = best if best and pair.accuracy > 2 * best[0].accuracy else [pair]
         noise = fine.rounding * fine.relaxation
@@ -109,15 +130,18 @@ def _collocations(step: LangevinStep, region: Region, depth: float, work: float)
         before = found
 
 
-def _nystroms(step: LangevinStep, depth: float, work: float, reach: float = 10.0) -> Iterator[Nystrom]:
+def _nystroms(
+    step: LangevinStep, depth: float, work: float, far_wells: np.ndarray, reach: float = 10.0
+) -> Iterator[Nystrom]:
     """The region lies `depth` above the highest barrier, or what leaks from it would outweigh what crosses that."""
     target, peaks = step.target, [mode.point for mode in quadrature.massive_modes(step.target, step.temperature, depth)]
-    between = np.linspace(min(peaks), max(peaks), 2001 if len(peaks) > 1 else 1)
-    barrier = (target.energy(between).max() - target.modes[0].energy) / step.temperature
+    barrier = _barrier(step, np.array([*peaks, *far_wells]))
     if not barrier < _HIGHEST_BARRIER:
         return
-    region = _first_region(step, depth + barrier)
-    panels = Panels(step, _interval(region), _cuts(step), 7.0, reach)
+    if len(far_wells):  # one long jump may be the likeliest way there
+        reach = min(max(reach, math.sqrt(2 * (depth + barrier))), FULL_REACH - 1)
+    region = _first_region(step, _posterior_grid(step, depth + barrier), depth + barrier)
+    panels = Panels(step, _interval(region), _cuts(step), 7.0, reach, is_graded=len(far_wells) > 0)
     while panels.count * 50 < _MOST_BANDED and panels.count * (25_000 + 100 * target.rows) < work:
         if (work := work - panels.nanoseconds) < 0 or panels.count * 2 * panels.band > _MOST_BANDED:
             return
@@ -129,6 +153,29 @@ def _nystroms(step: LangevinStep, depth: float, work: float, reach: float = 10.0
         panels = replace(panels, ends=ends, length=panels.length / 1.25, reach=min(1.1 * panels.reach, FULL_REACH))
 
 
+def _barrier(step: LangevinStep, places: np.ndarray) -> float:
+    """The highest energy on the straight ways from the highest mode to those places."""
+    top = step.target.modes[0]
+    ends = places if step.target.size > 1 else [places.min(axis=0), places.max(axis=0)]
+    ways = [np.linspace(top.point, end, 1001 if (end != top.point).any() else 1) for end in ends]
+    return float(step.target.energy(np.concatenate(ways)).max() - top.energy) / step.temperature
+
+
+def _corners(region: Region) -> np.ndarray:
+    return region.origin + np.array(list(product(*region.ends))) @ region.basis.T
+
+
+def _share_outside(grid: PosteriorGrid, points: np.ndarray) -> float:
+    """The largest share of a variance of the posterior that lies outside the box around those points.
+
+    On a plateau or in a heavy tail, two grids that both stop short of it agree. The ends of the support are spared.
+    """
+    squares = grid.weights[:, None] * (grid.points - grid.weights @ grid.points) ** 2
+    margin = np.ptp(points, axis=0) / 20
+    is_outside = ((grid.points < points.min(axis=0) - margin) | (grid.points > points.max(axis=0) + margin)).any(axis=1)
+    return float((squares[is_outside].sum(axis=0) / squares.sum(axis=0)).max())
+
+
 def _interval(region: Region) -> np.ndarray:
     return region.origin + region.basis[0] * region.ends[0]
 
@@ -136,7 +183,7 @@ def _interval(region: Region) -> np.ndarray:
 def _cuts(step: LangevinStep) -> tuple[float, ...]:
     """One parameter's kinks, and the ends of its support."""
     model = step.target.energies
-    return tuple(map(float, break_points(rough_parts(model.prior + model.row), model.parameters, model.columns, 20)[0]))
+    return tuple(map(float, break_points(model.rough_places, model.parameters, model.columns, 20)[0]))
 
 
 def _first_affordable(
@@ -182,11 +229,15 @@ def _scaled(region: Region, wider: np.ndarray | float, finer: np.ndarray | float
     return replace(region, ends=region.ends * wider, spacing=region.spacing / finer, level=region.level * higher**2)
 
 
-def _first_region(step: LangevinStep, depth: float) -> Region:
-    target, temperature = step.target, step.temperature
-    grid = next(quadrature.grids(target, temperature, depth + 5), None)
+def _posterior_grid(step: LangevinStep, depth: float) -> PosteriorGrid:
+    grid = next(quadrature.grids(step.target, step.temperature, depth + 5), None)
     if grid is None:
         raise NoAnswer("The posterior is too thin a ridge, or has too many rows, for a grid to cover it.")
+    return grid
+
+
+def _first_region(step: LangevinStep, grid: PosteriorGrid, depth: float) -> Region:
+    target, temperature = step.target, step.temperature
     moments, modes = weighted_moments(grid.points, grid.weights), quadrature.massive_modes(target, temperature, depth)
     origin, covariance = moments[: target.size], moments[target.size :].reshape(target.size, -1)
     peaks = np.array([_linear_covariance(step, mode) for mode in modes])

@@ -1,5 +1,6 @@
 """One kernel's true law: whether it can be computed, what to call it, and the moments that go with it."""
 
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -10,15 +11,17 @@ from symgrad._sgmcmc.estimates import attempt
 from symgrad._sgmcmc.kernels.kernel import Kernel
 from symgrad._sgmcmc.laws.markov import drift
 from symgrad._sgmcmc.laws.markov.discrete import Refined
-from symgrad._sgmcmc.laws.markov.far_field import is_defined_everywhere
+from symgrad._sgmcmc.laws.markov.excursions import thrown_share
 from symgrad._sgmcmc.laws.markov.refinement import rare_escape, refine
 from symgrad._sgmcmc.laws.markov.step import LangevinStep, langevin_step
 from symgrad._sgmcmc.models import quadrature
-from symgrad._sgmcmc.models.likelihood import Energies, LikelihoodTarget
+from symgrad._sgmcmc.models.energies import Energies
+from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
 from symgrad._sgmcmc.results import FourthMoment, Moments
 from symgrad._symbolic import functions as fn
 
 _DIGITS = {1: 10.0, 2: 7.5}  # to aim for, by the number of parameters
+_NEGLIGIBLE_THROWS = 1e-12  # of the variance
 _LEAST_METASTABLE = 1e-2  # a law that leaks is only defined up to what leaks while it mixes
 
 
@@ -33,8 +36,20 @@ class TransitionOperator:
         return langevin_step(self.kernel, self.target)
 
     @cached_property
-    def stability(self) -> drift.Stability:
+    def drift_verdict(self) -> drift.Stability:
+        """All that a run needs."""
         return drift.stability(self.kernel, self.target, self.step)
+
+    @cached_property
+    def stability(self) -> drift.Stability:
+        """The same, but that a law is only metastable if throws too rare for any grid would change its moments."""
+        verdict = self.drift_verdict
+        if verdict.walls is None or self.step is None or self.unsuited:
+            return verdict
+        if thrown_share(self.step, verdict.walls) < _NEGLIGIBLE_THROWS:
+            return verdict
+        reason = f"{verdict.reason}. But rare throws go so far that they would change its moments, and count as escapes"
+        return replace(verdict, reason=reason, may_escape=True)
 
     @property
     def refined(self) -> Refined | None:
@@ -72,7 +87,7 @@ class TransitionOperator:
         is_sgld = step is not None and step.drift_per_eta is not None and self.kernel.batching.is_independent
         if not (is_sgld and self.target.size == 1):
             return False
-        return not has_kinks(model) and is_defined_everywhere(model.prior + model.row, model.parameters)
+        return not has_kinks(model) and model.is_defined_everywhere
 
     @property
     def unsuited(self) -> str:
