@@ -26,7 +26,7 @@ def objective(measure, cost):
 def verdict(measure, cost):
     found = objective(measure, cost)
     with exclusive("Deciding"):
-        return existence.of(found.expectation(found.cost)).kind
+        return existence.verdict_on(found.expectation(found.cost)).kind
 
 
 @pytest.mark.parametrize(

@@ -159,6 +159,6 @@ def _at_its_largest(bound: sp.Expr, theta: sp.Symbol, law: Uniform) -> sp.Expr:
 
 def _is_finite(tree: sp.Expr) -> bool:
     try:
-        return all(existence.of(node).kind == "finite" for node in expectations(tree))
+        return all(existence.verdict_on(node).kind == "finite" for node in expectations(tree))
     except OutOfReach:
         return False

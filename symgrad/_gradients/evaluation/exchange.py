@@ -202,6 +202,6 @@ def _infinite_nearby(question: Question, theta: sp.Symbol, point: Point) -> str:
         if not all(holds(condition, nearby) for condition in question.requirements):
             continue
         for node in expectations(with_values(mean, nearby)):
-            if existence.of(node).kind not in ("finite", "unknown"):
+            if existence.verdict_on(node).kind not in ("finite", "unknown"):
                 return f"the expectation is not finite for values of {theta} right beside it"
     return ""

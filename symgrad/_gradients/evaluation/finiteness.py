@@ -56,7 +56,7 @@ def refusal(verdict: Convergence, subject: str) -> NoAnswer:
 def first_fault(tree: sp.Expr, constants: frozenset[sp.Symbol], *, square: bool = False) -> Convergence:
     """The first verdict on the expectations in a tree that is not FINITE, if there is one."""
     for node in expectations(tree):
-        if (verdict := existence.of(node, constants, square=square)) != FINITE:
+        if (verdict := existence.verdict_on(node, constants, square=square)) != FINITE:
             return verdict
     if existence.has_unreal_number(tree):
         return Convergence("outside", "it holds a division by zero, or a derivative exactly at a kink", proven=True)

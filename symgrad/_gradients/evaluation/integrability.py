@@ -68,7 +68,7 @@ def for_existence(tree: sp.Expr, constants: Iterable[sp.Symbol], box: Box, conte
     def of_node(node: Expectation) -> Iterator[Sufficient]:
         yield _by_majorant(node, box, context)
         if not node.free_symbols:
-            yield [] if existence.of(node) == FINITE else None
+            yield [] if existence.verdict_on(node) == FINITE else None
         elif (leaves := parts(node, constants)) != [node]:
             outside = SufficientConditions({}, box).for_realness(separate(node, constants))
             yield all_of([outside, *(first_of(of_node(leaf)) for leaf in leaves)])

@@ -53,7 +53,7 @@ _T = sp.Dummy("t", real=True)
 _MOST_CHOICES = 3  # distinct tests of `where` whose branches are judged one by one
 
 
-def of(node: Expectation, constants: Iterable[sp.Symbol] = (), *, square: bool = False) -> Convergence:
+def verdict_on(node: Expectation, constants: Iterable[sp.Symbol] = (), *, square: bool = False) -> Convergence:
     """The verdict on any expectation. `constants` are finite numbers yet to be computed."""
     leaves = parts(node, constants)
     faults = [verdict for leaf in leaves if (verdict := of_leaf(leaf)) != FINITE]
@@ -177,9 +177,11 @@ def of_realness(node: Expectation) -> Convergence:
     if not others and x.is_Symbol and not isinstance(law, Copies | PointMass):
         return realness.in_one_variable(node.integrand, x, law)
     try:
-        verdict = of(node.func(fn.sigmoid(node.integrand), *node.args[1:]))  # bounded, and real where its argument is
+        verdict = verdict_on(
+            node.func(fn.sigmoid(node.integrand), *node.args[1:])
+        )  # bounded, and real where its argument is
     except OutOfReach:  # the logarithm of a sum over copies has a rule that its sigmoid has not
-        verdict = found if (found := of(node)).kind in ("outside", "unknown") else FINITE
+        verdict = found if (found := verdict_on(node)).kind in ("outside", "unknown") else FINITE
     fault = "is undefined where there is mass" if verdict.kind == "outside" else "may be undefined where there is mass"
     return verdict if verdict == FINITE else replace(verdict, reason=f"{quoted(node.integrand)} {fault}")
 
@@ -208,7 +210,7 @@ def _of_mixture(node: Expectation, constants: Iterable[sp.Symbol], square: bool)
         return None
     faults = []
     for term in sp.Add.make_args(step.line):
-        verdicts = {part: of(part, constants, square=square) for part in expectations(term)}
+        verdicts = {part: verdict_on(part, constants, square=square) for part in expectations(term)}
         if wrong := [part for part, verdict in verdicts.items() if verdict != FINITE]:
             weight = term / wrong[0]
             if not weight.is_number or classify(weight) is not Sign.POSITIVE:
@@ -246,7 +248,7 @@ def _of_terms(node: Expectation, variables: set[sp.Symbol]) -> Convergence | Non
         groups[held] = groups.get(held, 0) + term
     if len(groups) < 2 or node.free_symbols or len(node.draws) < len(variables):
         return None
-    verdicts = {held: of(Expectation.over(terms, node.draws)) for held, terms in groups.items() if held}
+    verdicts = {held: verdict_on(Expectation.over(terms, node.draws)) for held, terms in groups.items() if held}
     faults = {held: verdict for held, verdict in verdicts.items() if verdict != FINITE}
     kinds = {verdict.kind for verdict in faults.values()}
     if not faults or "unknown" in kinds or sum(map(len, faults)) > len(frozenset().union(*faults)):
@@ -275,7 +277,7 @@ def _slice(node: Expectation, x: sp.Symbol, laws: dict[sp.Symbol, Law], turn: in
 def of_leaf(node: Expectation) -> Convergence:
     """The verdict on an expectation that independence cannot split further."""
     if isinstance(node, LaplaceIntegral):
-        return laplace.of(node, of)
+        return laplace.verdict_on(node, verdict_on)
     laws = _marginals(node)
     degree = polynomial_degree(node.integrand, laws)
     is_dominated = degree is not None and all(_has_moment(law, degree) for law in laws.values())
@@ -305,7 +307,9 @@ def _is_finite_on_each_branch(node: Expectation) -> bool:
         return False
     branches = {on_branch(node.integrand, choices[0], side) for side in (-1, 0, 1)}
     trees = (Expectation.over(branch, node.draws) for branch in branches)
-    return all(of(tree) == FINITE if isinstance(tree, Expectation) else not has_unreal_number(tree) for tree in trees)
+    return all(
+        verdict_on(tree) == FINITE if isinstance(tree, Expectation) else not has_unreal_number(tree) for tree in trees
+    )
 
 
 def _has_moment(law: Law, degree: sp.Expr) -> bool:

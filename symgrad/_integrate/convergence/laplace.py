@@ -26,7 +26,7 @@ Judge = Callable[[Expectation], Convergence]
 _FRACTIONS = [sp.Rational(7, 8), *(sp.Rational(1, 2**bits) for bits in (1, 2, 4, 6, 10, 20))]
 
 
-def of(node: LaplaceIntegral, judge: Judge) -> Convergence:
+def verdict_on(node: LaplaceIntegral, judge: Judge) -> Convergence:
     """The verdict on the integral. `judge` gives that on an ordinary expectation."""
     ((t, line),) = node.draws.items()
     (scale, weight), draws = node.weight.as_coeff_Mul(), line.args[0].draws
