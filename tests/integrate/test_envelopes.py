@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from symgrad._balls.float_intervals import FloatInterval, IntervalFunction
-from symgrad._integrate.convergence.envelopes import Beyond, Envelope, EnvelopeFunction, PowerTerm
+from symgrad._integrate.convergence.envelopes import Envelope, EnvelopeArithmetic, EnvelopeFunction, PowerTerm
 from symgrad._symbolic.log_space import in_log_space
 from symgrad._symbolic.reading import read
 
@@ -79,7 +79,7 @@ def test_bounds_hold_the_values(seed):
         low, high = sorted(rng.normal(size=2) * 10.0 ** rng.integers(-1, 2))
         (interval,) = IntervalFunction(inputs, [expr])(FloatInterval(low, high), rows)
         ray, log_radius = PowerTerm(rng.choice([-1.0, 0.5]), rng.choice([1.0, 1.0, -1.0])), int(rng.choice([1, 3, 10]))
-        (envelope,) = EnvelopeFunction(inputs, [expr])(Beyond(log_radius), Envelope(ray, ray), rows)
+        (envelope,) = EnvelopeFunction(inputs, [expr])(EnvelopeArithmetic(log_radius), Envelope(ray, ray), rows)
         for k, y in enumerate(rows):
             least, most = (np.broadcast_to(end, 3)[k] for end in interval)
             for x, value in values(function, map(mp.mpf, np.linspace(low, high, 7)), y):

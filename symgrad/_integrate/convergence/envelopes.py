@@ -47,7 +47,7 @@ class Envelope(NamedTuple):
         return Envelope(PowerTerm(low), PowerTerm(high))
 
 
-class Beyond:
+class EnvelopeArithmetic:
     """The arithmetic of envelopes for log r ≥ `log_radius`, which is at least 1. NumPy's warnings must be off."""
 
     def __init__(self, log_radius: float) -> None:
@@ -214,7 +214,7 @@ def _below(term: PowerTerm) -> PowerTerm:
 class EnvelopeFunction(StraightLineProgram):
     """Compiles expressions once, to be called with a radius and then envelopes or plain arrays."""
 
-    def __call__(self, beyond: Beyond, *inputs: Any) -> list[Envelope]:
+    def __call__(self, beyond: EnvelopeArithmetic, *inputs: Any) -> list[Envelope]:
         self._beyond = beyond
         with np.errstate(all="ignore"):
             given = [x if isinstance(x, Envelope) else Envelope(*[PowerTerm(x)] * 2) for x in inputs]
@@ -227,9 +227,11 @@ class EnvelopeFunction(StraightLineProgram):
         if node.is_Pow and node.exp.is_Rational:
             return lambda u: self._beyond.power(u, node.exp), (node.base,)
         if isinstance(node, sp.Pow | fn.held_power):
-            return self._method(Beyond.exp), (node.args[1] * sp.log(node.args[0]),)
+            return self._method(EnvelopeArithmetic.exp), (node.args[1] * sp.log(node.args[0]),)
         if isinstance(node, fn.softplus | fn.relu):
-            return self._method(Beyond.maximum if isinstance(node, fn.relu) else Beyond.logaddexp), (
+            return self._method(
+                EnvelopeArithmetic.maximum if isinstance(node, fn.relu) else EnvelopeArithmetic.logaddexp
+            ), (
                 *node.args,
                 sp.S.Zero,
             )
@@ -237,11 +239,11 @@ class EnvelopeFunction(StraightLineProgram):
             weight, first, second = pair
             (a,), (b,) = first.args, second.args
             change = sp.log(a / b, evaluate=False) if isinstance(first, sp.log) else _loggamma_change(a, b, a - b)
-            return self._method(Beyond.add), (node - weight * first + weight * second, weight * change)
+            return self._method(EnvelopeArithmetic.add), (node - weight * first + weight * second, weight * change)
         if method := _METHODS.get(node.func):
             return self._method(method), node.args
         if isinstance(node, fn.step | fn.signum):
-            return self._method(Beyond.cases), (node.switch, *map(node.branch, (-1, 0, 1)))
+            return self._method(EnvelopeArithmetic.cases), (node.switch, *map(node.branch, (-1, 0, 1)))
         if node.func not in fn.ENTRIES:
             return super()._operation(node)
         entry, rule = fn.entry_of(node), interval_rule(node)
@@ -272,16 +274,16 @@ def _opposed_terms(node: sp.Expr) -> tuple[sp.Expr, sp.Expr, sp.Expr] | None:
 
 
 _METHODS: dict[object, Callable[..., Envelope]] = {
-    sp.Add: Beyond.add,
-    sp.Mul: Beyond.multiply,
-    sp.exp: Beyond.exp,
-    fn.held_exp: Beyond.exp,
-    sp.log: Beyond.log,
-    fn.absolute: Beyond.magnitude,
-    fn.maximum: Beyond.maximum,
-    fn.minimum: Beyond.minimum,
-    fn.logaddexp: Beyond.logaddexp,
-    fn.loggamma: Beyond.loggamma,
-    _loggamma_change: Beyond.loggamma_change,
-    fn.cases: Beyond.cases,
+    sp.Add: EnvelopeArithmetic.add,
+    sp.Mul: EnvelopeArithmetic.multiply,
+    sp.exp: EnvelopeArithmetic.exp,
+    fn.held_exp: EnvelopeArithmetic.exp,
+    sp.log: EnvelopeArithmetic.log,
+    fn.absolute: EnvelopeArithmetic.magnitude,
+    fn.maximum: EnvelopeArithmetic.maximum,
+    fn.minimum: EnvelopeArithmetic.minimum,
+    fn.logaddexp: EnvelopeArithmetic.logaddexp,
+    fn.loggamma: EnvelopeArithmetic.loggamma,
+    _loggamma_change: EnvelopeArithmetic.loggamma_change,
+    fn.cases: EnvelopeArithmetic.cases,
 }

@@ -10,7 +10,7 @@ import sympy as sp
 
 from symgrad._balls.float_intervals import FloatInterval, IntervalFunction
 from symgrad._data.columns import Column
-from symgrad._integrate.convergence.envelopes import Beyond, Envelope, EnvelopeFunction, PowerTerm
+from symgrad._integrate.convergence.envelopes import Envelope, EnvelopeArithmetic, EnvelopeFunction, PowerTerm
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition, domains_in
 from symgrad._symbolic.rough_places import RoughPlace, rough_places
@@ -161,7 +161,7 @@ class EnergyBounds:
         `regions` has an envelope for each variable, whose arrays run over the regions. Where the density may be 0, the
         upper end is infinite.
         """
-        beyond = Beyond(log_radius)
+        beyond = EnvelopeArithmetic(log_radius)
         total, conditions = self._far_sum(self._far_energy, beyond, regions, offset)
         with np.errstate(all="ignore"):
             low, high = beyond.interval(total, 0, 1)
@@ -172,7 +172,7 @@ class EnergyBounds:
 
     def far_slope(self, log_radius: float, ray: Envelope, power: float) -> FloatInterval:
         """For one variable: the range of U′/r**power beyond that radius. It is unknown unless U is smooth there."""
-        beyond = Beyond(log_radius)
+        beyond = EnvelopeArithmetic(log_radius)
         total, switches = self._far_sum(self._far_gradient, beyond, [ray], 0.0)
         with np.errstate(all="ignore"):
             low, high = beyond.interval(total, power)
@@ -182,7 +182,7 @@ class EnergyBounds:
         return FloatInterval(low, high)
 
     def _far_sum(
-        self, function: EnvelopeFunction, beyond: Beyond, regions: Sequence[Envelope], offset: float
+        self, function: EnvelopeFunction, beyond: EnvelopeArithmetic, regions: Sequence[Envelope], offset: float
     ) -> tuple[Envelope, list[Envelope]]:
         """The first output plus the second's sum over the rows, and the other outputs."""
         prior, row, *others = function(beyond, *regions, *(column[:, None] for column in self._model.data))

@@ -22,7 +22,7 @@ _OUT_OF_REACH = 150.0  # an energy that no grid is grown to
 _STEEPEST_WALLS = 3
 
 
-class _Line:
+class _LineThroughMode:
     """The line through the highest mode on which normal·θ changes at least cost. Places are changes of that number."""
 
     def __init__(self, step: LangevinStep, normal: np.ndarray) -> None:
@@ -111,11 +111,16 @@ def holding_wells(step: LangevinStep, depth: float) -> np.ndarray:
     with np.errstate(all="ignore"):
         if target.size == 1:
             wells, barriers = _turning_points(step)
-            ways = [(_Line(step, np.ones(1)), wells - top.point, barriers - top.point)] if len(barriers) else []
+            ways = (
+                [(_LineThroughMode(step, np.ones(1)), wells - top.point, barriers - top.point)] if len(barriers) else []
+            )
         else:
             gaps = [mode.point - top.point for mode in target.modes[1:]]
             normals = [np.linalg.solve(top.spread, gap) for gap in gaps]
-            ways = [(_Line(step, n), np.array([n @ gap]), np.empty(0)) for n, gap in zip(normals, gaps, strict=True)]
+            ways = [
+                (_LineThroughMode(step, n), np.array([n @ gap]), np.empty(0))
+                for n, gap in zip(normals, gaps, strict=True)
+            ]
         for line, wells, barriers in ways:
             turns = np.concatenate([wells, barriers])
             places = np.union1d(line.places(np.abs(turns).max()), turns)
@@ -127,7 +132,7 @@ def holding_wells(step: LangevinStep, depth: float) -> np.ndarray:
 
 def thrown_share(step: LangevinStep, walls: np.ndarray) -> float:
     """The share of the chain's variance that comes from throws off these walls to beyond the reach of any grid."""
-    lines = sorted((_Line(step, wall) for wall in np.unique(walls, axis=0)), key=lambda line: -line.width)
+    lines = sorted((_LineThroughMode(step, wall) for wall in np.unique(walls, axis=0)), key=lambda line: -line.width)
     total = 0.0
     with np.errstate(all="ignore"):
         for line in lines[:_STEEPEST_WALLS]:

@@ -20,7 +20,7 @@ import sympy as sp
 from symgrad._balls import compiled
 from symgrad._balls.floats import FloatFunction
 from symgrad._base.errors import NoAnswer, OutOfTime
-from symgrad._integrate.convergence.envelopes import Beyond, EnvelopeFunction
+from symgrad._integrate.convergence.envelopes import EnvelopeArithmetic, EnvelopeFunction
 from symgrad._integrate.convergence.growth import End, leading
 from symgrad._integrate.convergence.series import ONE, Series, UnknownAsymptotics, compare
 from symgrad._sgmcmc.models.energies import Energies, rays
@@ -95,7 +95,7 @@ def far_fields(target: LikelihoodTarget) -> tuple[FarField, FarField]:
 
 def _enveloped(model: Energies, energy: sp.Expr) -> FarField:
     """The fourth rule. Nothing is known of the remainder."""
-    (x,), beyond, size = model.parameters, Beyond(_LOG_RADIUS), (max(model.rows, 1), 2)
+    (x,), beyond, size = model.parameters, EnvelopeArithmetic(_LOG_RADIUS), (max(model.rows, 1), 2)
     secants = EnvelopeFunction([x, *model.columns], [energy.diff(x) / x])
     (found,) = secants(beyond, rays([-1, 1]), *(column[:, None] for column in model.data))
     with np.errstate(all="ignore"):
