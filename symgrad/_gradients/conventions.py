@@ -65,7 +65,7 @@ class Conventions:
 
 
 @dataclass(frozen=True)
-class _Assignment:
+class _Configuration:
     """Values for some discrete variables, and a side for some switches of continuous ones."""
 
     values: dict[sp.Basic, sp.Expr]
@@ -78,7 +78,7 @@ class _Assignment:
         return put(expr.replace(is_decided, lambda kink: kink.branch(self.sides[kink.switch])), self.values)
 
 
-def _cases(switch: sp.Expr, draws: Draws) -> Iterator[_Assignment]:
+def _cases(switch: sp.Expr, draws: Draws) -> Iterator[_Configuration]:
     discrete = [x for x, law in draws.items() if x in switch.free_symbols and law.discrete]
     inner = {kink.switch for kink in switch.atoms(fn.Kink) if kink.switch.free_symbols - set(discrete)}
     if not inner and not discrete and switch.free_symbols:
@@ -86,7 +86,7 @@ def _cases(switch: sp.Expr, draws: Draws) -> Iterator[_Assignment]:
     ordered = sorted(inner, key=sp.default_sort_key)
     signs = [sorted(range_over(u, box_of(draws)).signs - {0}) for u in ordered]
     for chosen in product(*(_outcomes(x, draws[x], switch) for x in discrete), *signs):
-        yield _Assignment(
+        yield _Configuration(
             dict(zip(discrete, chosen, strict=False)), dict(zip(ordered, chosen[len(discrete) :], strict=True))
         )
 
