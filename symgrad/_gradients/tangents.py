@@ -9,6 +9,7 @@ import sympy as sp
 
 from symgrad._probability.families import Measure
 from symgrad._probability.program import Program, components
+from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Draws, Mean, PointMass
 
 stop = sp.Function("stop", real=True)  # its argument, with derivative 0
@@ -78,7 +79,7 @@ class Tangents:
         terms: dict[sp.Symbol, list[sp.Expr]] = {}
         for term in sp.Add.make_args(flat):
             for name in term.free_symbols & rates.keys():
-                terms.setdefault(name, []).append(term.diff(name))
+                terms.setdefault(name, []).append(self._unguarded(term.diff(name)))
         shared: dict[sp.Expr, list[sp.Expr]] = {}
         for name, slopes in terms.items():  # names with one slope, as in f(x1 + x2), share a term
             shared.setdefault(sp.Add(*slopes), []).append(rates[name])
@@ -91,6 +92,11 @@ class Tangents:
         flat, restored, rates = self._flattened(law)
         columns = [[slope * rate for slope in slopes(flat, name)] for name, rate in rates.items()]
         return [sp.Add(*(column[k] for column in columns)).xreplace(restored) for k in range(size)]
+
+    def _unguarded(self, slope: sp.Expr) -> sp.Expr:
+        """A mass that rises or falls with θ is not 0 where θ can move both ways."""
+        fixed = (guard for guard in slope.atoms(fn.if_mass) if guard.switch.free_symbols.isdisjoint(self._random))
+        return slope.xreplace({g: g.value for g in fixed if g.switch.diff(self.theta).is_extended_nonzero})
 
     def _flattened(self, expr: sp.Basic) -> tuple[sp.Basic, dict[sp.Symbol, sp.Expr], dict[sp.Symbol, sp.Expr]]:
         """With a symbol for each mean and stop; what those stand for; and the tangents of all its symbols."""

@@ -8,7 +8,9 @@ import sympy as sp
 from symgrad._integrate.closed_form.field import Field
 from symgrad._integrate.closed_form.rational import Fraction, NoRule
 from symgrad._integrate.closed_form.signs import SignOfNumber
+from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.nodes import distinct, expectations
 from symgrad._symbolic.steps import Lemma
 
 
@@ -66,8 +68,30 @@ class Assumptions:
         elif condition.relation == ">":
             field.rely_on(value, "!=")
 
+    def unguarded(self, expr: sp.Expr) -> sp.Expr:
+        """Opens each guard on a mass that the parameters decide. The formula then needs that mass not to be 0."""
+        variables = {x for node in expectations(expr) for x in node.bound_symbols}
+
+        def is_decided(node: sp.Basic) -> bool:
+            return isinstance(node, fn.if_mass | fn.log_mass) and node.args[0].free_symbols.isdisjoint(variables)
+
+        def opened(guard: sp.Expr) -> sp.Expr:
+            mass = guard.args[0]
+            value = sp.log(mass) if isinstance(guard, fn.log_mass) else guard.value
+            if not (value.is_polynomial() and sp.cancel(value / mass).is_polynomial()):  # else it is 0 with the mass
+                self.provisos.append(Condition(mass, "!="))
+            return value
+
+        return expr.replace(is_decided, opened) if _has_guard(expr) else expr
+
     def use(self, *lemmas: Lemma) -> None:
         self.lemmas += [lemma for lemma in lemmas if lemma not in self.lemmas]
+
+
+def _has_guard(expr: sp.Expr) -> bool:
+    """Quick where a line shares its parts heavily, as SymPy's own search is not."""
+    guards = (fn.if_mass, fn.log_mass)
+    return any(isinstance(node, guards) for node in distinct(expr)) or any(e.has(*guards) for e in expectations(expr))
 
 
 def relevant(facts: Iterable[sp.Expr], symbols: set[sp.Symbol]) -> tuple[sp.Expr, ...]:

@@ -106,11 +106,6 @@ def _has_root(expr: sp.Expr) -> bool:
     return any(power.exp.is_Rational and power.exp.q == 2 and power.free_symbols for power in expr.atoms(sp.Pow))
 
 
-def _vanishes_with_its_mass(guard: fn.if_mass) -> bool:
-    """Whether the value is the mass times a polynomial, so that the guard changes nothing."""
-    return bool(guard.value.is_polynomial() and sp.cancel(guard.value / guard.switch).is_polynomial())
-
-
 def _written_out(node: FiniteSum) -> sp.Expr:
     spend(_WORK_FOR_A_TERM * node.length)
     if (total := node.written_out()) is None:
@@ -138,11 +133,13 @@ class _CaseDerivation:
         return Case(self.when, self._conditions(worked[-1].calculation.result), worked)
 
     def _work(self, definition: Definition) -> SolvedDefinition:
-        tree = definition.tree if definition.differentiates is None else definition.differentiates
-        line = separate(tree, self.plan.constants)
+        unguarded = self.assumed.unguarded
+        tree = unguarded(definition.tree if definition.differentiates is None else definition.differentiates)
+        line = unguarded(separate(tree, self.plan.constants))
         in_line = expectations(line)
         # A leaf that the line does not use must exist all the same, and its closed form gives the conditions for that.
-        leaves = (node for node in parts(tree, self.plan.constants) if node in in_line or not is_evidently_finite(node))
+        met = map(unguarded, parts(tree, self.plan.constants))
+        leaves = (node for node in met if node in in_line or not is_evidently_finite(node))
         solved = {node: self._solved(node) for node in leaves}
         used = {node: solved[node] for node in in_line}
         self.known.update({node: solution.calculation.result for node, solution in used.items()})
@@ -150,7 +147,7 @@ class _CaseDerivation:
         if definition.differentiates is None:
             calculation = Calculation.start(definition.name, definition.reason, tree)
             for reason, step in steps(tree, self.plan.constants) if self.context.in_full else ():
-                calculation = replace(calculation, steps=(*calculation.steps, Step(reason, step)))
+                calculation = replace(calculation, steps=(*calculation.steps, Step(reason, unguarded(step))))
             calculation = calculation.apply(Prose("linearity and independence"), lambda _: line)
             reason = Prose("put in the values and collect")
             calculation = calculation.apply(reason, lambda line: self._inserted(line, last), StepKind.SUBSTITUTION)
@@ -170,21 +167,7 @@ class _CaseDerivation:
             raise NoRule
         return result
 
-    def _unguarded(self, expr: sp.Expr, variables: Iterable[sp.Symbol] = ()) -> sp.Expr:
-        """Opens each guard on a mass that the parameters decide. The formula then needs that mass not to be 0."""
-        random = set(variables)
-
-        def opened(guard: fn.if_mass) -> sp.Expr:
-            if not _vanishes_with_its_mass(guard):
-                self.nonzero.append(guard.switch)
-            return guard.value
-
-        if not any(isinstance(node, fn.if_mass) for node in distinct(expr)):
-            return expr
-        return expr.replace(lambda node: isinstance(node, fn.if_mass) and not node.switch.free_symbols & random, opened)
-
     def _solved(self, node: Expectation) -> SolvedExpectation:
-        node = node.func(self._unguarded(node.integrand, node.bound_symbols), *node.args[1:])
         whole = self.context.whole if self.context.in_full else ()  # or else equal integrals would not share a result
         scales = [law.location_scale[1] for law in node.draws.values() if isinstance(law, LocationScale)]
         # Elimination makes Normals of its own, whose variances must be positive though no requirement says so.
@@ -214,7 +197,7 @@ class _CaseDerivation:
         for kind, value in opened.items():
             if found := {node: value(node) for node in distinct(line) if isinstance(node, kind)}:
                 line = fn.substitute(line, found, hold_logs=False)
-        line = self._unguarded(line)
+        line = self.assumed.unguarded(line)
         nodes = distinct(line)
         if sp.nan in nodes or sp.zoo in nodes or any(isinstance(node, Antiderivative) for node in nodes):
             raise NoRule

@@ -46,7 +46,8 @@ def close(calculation: Calculation, assumed: Assumptions) -> Calculation:
             assumed.provisos.clear()
     if not masses:
         raise NoRule
-    return calculation.apply(Prose("sum over the values"), lambda node: summed(node.integrand, x, masses))
+    total = assumed.unguarded(summed(calculation.result.integrand, x, masses))
+    return calculation.apply(Prose("sum over the values"), lambda _: total)
 
 
 def _from_ratio(law: Law, x: sp.Symbol, assumed: Assumptions) -> GeneratingFunction:
