@@ -14,6 +14,7 @@ from symgrad._probability.null_paths import NullPaths
 from symgrad._symbolic import functions as fn
 
 COIN, COUNT = {"s": "Bernoulli(0.5)"}, {"n": "Poisson(1)"}
+COINS = {"a": "Bernoulli(0.5)", "b": "Bernoulli(a/2)", "c": "Bernoulli(b/2)"}
 CLIPPED = {"x": "Normal(0, 1)", "q": "clip(x, 0, 1)", "b": "Bernoulli(q)"}
 
 
@@ -103,6 +104,7 @@ def test_a_pole_on_a_path_with_mass_is_still_undefined(measure, cost):
         ({"z[3]": "Bernoulli(p)"}, "where(sum(z) == 3, 1/p**3, 0)", 0, 1),
         ({"b": "Bernoulli(p)", "y": "Normal(where(b, 1/p, 0), 1)"}, "y", 0, 1),
         (survival(6), "where(s5, 1/p**6, 0)", 0, 1),
+        (COINS | {"n": "Binomial(2, c/2)", "k": "Binomial(n, p)"}, "where(k == 2, 1/p**2, 0)", 0, 1 / 32),
     ],
 )
 def test_a_mass_that_a_parameter_makes_zero_counts_for_nothing_by_any_route(measure, cost, edge, inside):

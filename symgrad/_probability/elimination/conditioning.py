@@ -55,6 +55,7 @@ class Change:
     Attributes:
         room: Where it is negative, the value lies outside the support of x. The integrand is 0 there.
         boundaries: Gaps with their points. Where a gap is 0, x is at that point, and has no density to weight by.
+        assumed: The gaps that only the parameters can close. The change assumes that they do not.
     """
 
     variable: sp.Symbol
@@ -63,10 +64,12 @@ class Change:
     weight: sp.Expr = sp.S.One
     room: sp.Expr = sp.S.One
     boundaries: tuple[tuple[sp.Expr, sp.Expr], ...] = ()
+    assumed: tuple[sp.Expr, ...] = ()
 
-    def applied(self, f: Callable[[sp.Expr], sp.Expr]) -> sp.Expr:
+    def applied(self, f: Callable[[sp.Expr], sp.Expr], paths: NullPaths) -> sp.Expr:
         """The new integrand. It evaluates f only at values that have mass."""
-        inside = self.weight * f(self.value)
+        value = f(self.value)
+        inside = sp.Mul(self.weight, value, *(fn.corner(gap) for gap in self.assumed if paths.needs_guard(value, gap)))
         integrand = fn.cases(self.room, 0, inside, inside)
         for gap, point in self.boundaries:
             integrand = fn.cases(gap, f(point), f(point), integrand)
@@ -252,7 +255,10 @@ def density_ratio(x: sp.Basic, draws: Draws, fresh: Fresh) -> Change:
         tied = [*sorted(parents, key=str), *sorted(x.free_symbols, key=str)]
         raise out_of_reach(tied, f"no rule averages this integrand over {law} with random arguments")
     paths = NullPaths(draws)
-    return replace(_proposal(x, draws, paths, fresh), boundaries=tuple(paths.reachable_boundaries(law)))
+    factors = (factor for gap, _ in law.boundaries() for factor in paths.vanishing_factors(gap))
+    assumed = tuple(factor for factor in factors if not paths.may_vanish_by_chance(factor))
+    boundaries = tuple(paths.reachable_boundaries(law))
+    return replace(_proposal(x, draws, paths, fresh), boundaries=boundaries, assumed=assumed)
 
 
 def _proposal(x: sp.Symbol, draws: Draws, paths: NullPaths, fresh: Fresh) -> Change:
@@ -320,15 +326,15 @@ def summed_over(node: Expectation, x: sp.Basic) -> Rewriting:
             terms.append(Expectation.over(paths.weighted(mass, node.integrand, {x: k}), laws))
             continue
         term = Expectation.over(paths.guarded(mass, node.integrand, {x: k}), laws)
-        arguments = (arg for law in laws.values() for arg in law.args if isinstance(arg, sp.Expr | sp.Tuple))
-        is_in_doubt = any(paths.needs_guard(arg, mass) for arg in arguments)
+        is_in_doubt = any(paths.needs_guard(law, mass) for law in laws.values())  # a later law may have a pole
         terms.append(mass * term * (fn.if_mass.of(mass, sp.S.One) if is_in_doubt else 1))
     return Rewriting(Prose("sum over the values of {}", x), sp.Add(*terms))
 
 
 def changed(node: Expectation, x: sp.Basic, change: Change) -> Rewriting:
     """It assumes that x has no children."""
-    integrand = change.applied(lambda value: fn.substitute(node.integrand, {x: value}, hold_logs=False))
+    paths = NullPaths(node.draws)
+    integrand = change.applied(lambda value: fn.substitute(node.integrand, {x: value}, hold_logs=False), paths)
     line = Expectation.over(integrand, replaced(node.draws, x, {change.variable: change.law}))
     drawn = change.law.described(change.variable)
     if change.weight != 1:

@@ -238,7 +238,7 @@ class _Backward:
         return self._mapped(message, symbols, mean)
 
     def _by_ratio(self, monomial: sp.Expr, x: sp.Basic, change: Change) -> sp.Expr:
-        weighted = change.applied(lambda value: fn.substitute(monomial, {x: value}, hold_logs=False))
+        weighted = change.applied(lambda value: fn.substitute(monomial, {x: value}, hold_logs=False), self.paths)
         if masses := change.law.masses():
             return sp.Add(*(self._guarded(m) * self._at(weighted, change.variable, k) for k, m in outcomes(masses)))
         self.deferred[change.variable] = change.law
