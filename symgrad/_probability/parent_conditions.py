@@ -12,13 +12,15 @@ import sympy as sp
 from symgrad._balls.identities import normal_form
 from symgrad._balls.signs import known_sign
 from symgrad._base.errors import InputError
-from symgrad._probability.null_paths import variables_with_atoms
-from symgrad._probability.program import Program, one_copy, put
+from symgrad._probability.null_paths import NullPaths, variables_with_atoms
+from symgrad._probability.program import Program, free_plates, one_copy, put
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition, Relation
-from symgrad._symbolic.nodes import Draws, Joint, Mean, PointMass, distinct
+from symgrad._symbolic.nodes import Copies, Draws, Joint, Mean, Plate, PointMass, ancestral, distinct
 
 _STEPS = 2000  # values and ends that one condition may be tried at
+
+OtherCopies = dict[Plate, dict[sp.Symbol, sp.Symbol]]
 
 
 class _Intractable(Exception):
@@ -35,16 +37,13 @@ def for_every_draw(condition: Condition, program: Program) -> list[Condition] | 
     if all(len(state) == len(names) for state in states):
         exprs, draws = [put(condition.expr, state) for state in states], {}
     else:
-        expr, draws = program.stated(condition.expr)
-        exprs = [expr]
-    scalars: Draws = {}
-    for bound, law in draws.items():
-        law = one_copy(law)
-        scalars |= (
-            law.factorised(bound, lambda stem: sp.Dummy(stem, real=True)) if isinstance(law, Joint) else {bound: law}
-        )
+        draws, components = program.indexed
+        exprs = [put(condition.expr, components)]
+        draws = ancestral(draws, exprs[0].free_symbols)
+    scalars, plate_of = _as_scalars(draws)
+    others = _other_copies(exprs, scalars, plate_of)
     try:
-        elimination = _Elimination(scalars, program)
+        elimination = _Elimination(_with_other_copies(scalars, others), program, others)
         found = [each for expr in exprs for each in elimination.conditions(expr, condition.relation, sp.S.One)]
     except _Intractable:
         if condition.relation in (">", ">="):
@@ -53,6 +52,47 @@ def for_every_draw(condition: Condition, program: Program) -> list[Condition] | 
     if any(each.expr.is_number for each in found):
         raise InputError(f"The program is not valid: {condition.why}.")
     return [Condition(each.expr, each.relation, condition.why) for each in dict.fromkeys(found)]
+
+
+def _as_scalars(draws: Draws) -> tuple[Draws, dict[sp.Symbol, Plate]]:
+    """One copy of each variable, with vectors taken apart, and the plates of those that have copies."""
+    scalars: Draws = {}
+    plate_of: dict[sp.Symbol, Plate] = {}
+    for bound, whole in draws.items():
+        law = one_copy(whole)
+        own = law.factorised(bound, lambda stem: sp.Dummy(stem, real=True)) if isinstance(law, Joint) else {bound: law}
+        scalars |= own
+        for plate in [whole.plate] if isinstance(whole, Copies) else free_plates(law, plate_of):
+            plate_of |= dict.fromkeys(own, plate)
+    return scalars, plate_of
+
+
+def _other_copies(exprs: list[sp.Expr], draws: Draws, plate_of: dict[sp.Symbol, Plate]) -> OtherCopies:
+    """A second copy of the variables of each plate on which one copy meets an average over all, as in z − mean(z)."""
+    parts = [*exprs, *draws.values()]
+    found: OtherCopies = {}
+    for part in [*parts, *(mean.args[0] for mean in sp.Tuple(*parts).atoms(Mean))]:
+        for plate in free_plates(part, plate_of) & _averaged_plates(part, draws):
+            found[plate] = {x: sp.Dummy(x.name, real=True) for x in plate_of if plate_of[x] == plate}
+    return found
+
+
+def _with_other_copies(draws: Draws, others: OtherCopies) -> Draws:
+    names = {x: other for copy in others.values() for x, other in copy.items()}
+    found: Draws = {}
+    for x, law in draws.items():
+        found |= {x: law, names[x]: _renamed(law, names)} if x in names else {x: law}
+    return found
+
+
+def _renamed(expr: sp.Basic, names: dict[sp.Symbol, sp.Symbol]) -> sp.Basic:
+    """At another copy. An average is the same for all of them."""
+    return expr.xreplace(names | {mean: mean for mean in expr.atoms(Mean)})
+
+
+def _averaged_plates(expr: sp.Basic, draws: Draws) -> set[Plate]:
+    """The plates of the averages that the expression rests on."""
+    return {mean.plate for mean in sp.Tuple(expr, *ancestral(draws, expr.free_symbols).values()).atoms(Mean)}
 
 
 def _always(u: sp.Expr, relation: Relation) -> bool:
@@ -71,8 +111,10 @@ def _linear(u: sp.Expr, part: sp.Expr) -> tuple[sp.Expr, sp.Expr] | None:
 
 
 class _Elimination:
-    def __init__(self, draws: Draws, program: Program) -> None:
-        self.draws, self.counts, self.steps = draws, program.counts, count()
+    def __init__(self, draws: Draws, program: Program, others: OtherCopies) -> None:
+        self.draws, self.counts, self.others, self.steps = draws, program.counts, others, count()
+        self.paths = NullPaths(draws)
+        self.at_ends: set[sp.Basic] = set()  # the variables that have been tried at their ends, and their ancestors
         self.closed = {x for x, law in draws.items() if law.discrete} | variables_with_atoms(draws)  # ends have mass
         self.signed = {}  # the variables that are never negative, as symbols that SymPy knows that of
         for x, law in draws.items():
@@ -86,6 +128,9 @@ class _Elimination:
             return
         held = u.free_symbols & self.draws.keys()
         if not held:
+            is_tied = not self.at_ends.isdisjoint(ancestral(self.draws, mass.free_symbols))
+            if is_tied and relation in (">", ">=") and self.paths.may_vanish_by_chance(mass):
+                raise _Intractable  # these values may have no mass near those ends
             yield Condition(u, relation)
             return
         if next(self.steps) > _STEPS:
@@ -93,10 +138,7 @@ class _Elimination:
         if relation in (">", ">=") and self._within_bounds(u, relation):
             return
         if mean := next((node for node in distinct(u) if isinstance(node, Mean)), None):
-            if not _linear(u, mean):  # an average lies within the range of its terms
-                raise _Intractable
-            share = self.counts[mean.plate] if relation == "whole" else 1
-            yield from self.conditions(u.xreplace({mean: mean.args[0] / share}), relation, mass)
+            yield from self.conditions(self._without_average(u, mean, relation), relation, mass)
             return
         x, law = next((x, law) for x, law in reversed(self.draws.items()) if x in held)
         if isinstance(law, PointMass):
@@ -108,6 +150,7 @@ class _Elimination:
                 value = {x: sp.Integer(k)}
                 yield from self.conditions(put(u, value), relation, put(mass, value) * own)
         elif line := _linear(u, x):
+            self.at_ends.update(ancestral(self.draws, [x]))
             for end in _at_ends(*line, *law.support, relation, closed=x in self.closed):
                 yield from self.conditions(end.expr, end.relation, mass)
         elif relation == "whole" and law.discrete and u.is_polynomial(x):
@@ -115,6 +158,18 @@ class _Elimination:
                 yield from self.conditions(coefficient, relation, mass)
         elif not self._on_every_branch(u, relation, mass):
             raise _Intractable
+
+    def _without_average(self, u: sp.Expr, mean: Mean, relation: Relation) -> sp.Expr:
+        """A linear function of averages is most extreme where the copies are alike, but for one that it singles out."""
+        line = _linear(u, mean)
+        if not line or (relation != "whole" and mean.plate in _averaged_plates(line[1], self.draws)):
+            raise _Intractable
+        rest, slope = line
+        term, size = mean.args[0], self.counts[mean.plate]
+        if mean.plate not in self.others:
+            return u.xreplace({mean: term / size if relation == "whole" else term})
+        other = _renamed(term, self.others[mean.plate])
+        return rest + slope / size * term + slope / size * (1 if relation == "whole" else size - 1) * other
 
     def _on_every_branch(self, u: sp.Expr, relation: Relation, mass: sp.Expr) -> bool:
         """Whether it holds by an identity, or whichever branch a jump or a table takes.
