@@ -11,7 +11,7 @@ from functools import cached_property
 import sympy as sp
 
 from symgrad._base.errors import InputError
-from symgrad._probability.families import Measure
+from symgrad._probability.families import Density, Measure
 from symgrad._probability.families.categorical import OneHot
 from symgrad._probability.null_paths import NullPaths
 from symgrad._symbolic import functions as fn
@@ -146,6 +146,24 @@ class Program:
         if not isinstance(law, Copies):
             return term
         return law.size * (Mean(term, law.plate) if law.plate in free_plates(term, self.plate_of) else term)
+
+    def outside_gaps(self, expr: sp.Expr, names: frozenset[sp.Symbol]) -> sp.Expr:
+        """The expression, but defined in the gaps of these variables' densities, where nothing is drawn."""
+        for x, law in self.measures.items():
+            if x in names and isinstance(law, Density) and law.has_gaps:
+                expr = self._outside_gaps_of(expr, x, law)
+        return expr
+
+    def _outside_gaps_of(self, expr: sp.Expr, x: sp.Symbol, law: Density) -> sp.Expr:
+        if (own := self.plate_of.get(x)) is None:
+            return law.where_positive(expr, x)
+
+        def averaged(term: sp.Expr, plate: Plate) -> sp.Expr:
+            """A term of 1 keeps a positive sum positive."""
+            return Mean(law.where_positive(term, x, sp.S.One) if plate == own else term, plate)
+
+        expr = expr.replace(Mean, averaged)
+        return law.where_positive(expr, x) if own in free_plates(expr, self.plate_of) else expr
 
     @cached_property
     def null_paths(self) -> NullPaths:

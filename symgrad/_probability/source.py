@@ -128,11 +128,15 @@ def read_source(given: object, cost: object, normalised: Callable[[Measure], Mea
     expr, found = read_typed(cost, PROGRAM_WORDS)
     expr = scope.single(_finite(expr, "The cost", cost), "The cost")
     parts += found
-    for x, law in Program(scope.draws).measures.items():
-        if isinstance(law, Density) and law.has_gaps and any(part.has(x) for part in parts):
-            parts = [law.where_positive(part, x) if part.has(x) else part for part in parts]
-            expr = law.where_positive(expr, x) if law is scope.draws[x] else expr  # a sum over copies has no one x
-    kept = tuple(dict.fromkeys(scope.summed(part, "The problem") for part in parts))
+    program = Program(scope.draws)
+    parts = [scope.summed(part, "The problem") for part in parts]
+    in_doubt = program.ancestors(sp.Tuple(*parts).free_symbols)
+    expr = program.outside_gaps(expr, in_doubt)
+    copied = in_doubt.intersection(program.plate_of)
+    for name, law in scope.draws.items():
+        if sums := law.atoms(Mean):
+            scope.draws[name] = law.xreplace({mean: program.outside_gaps(mean, copied) for mean in sums})
+    kept = tuple(dict.fromkeys(program.outside_gaps(part, program.ancestors(part.free_symbols)) for part in parts))
     return Source(scope.draws, expr, kept, frozenset(own), (cost, *(entries.values() if entries is given else [given])))
 
 

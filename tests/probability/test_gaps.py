@@ -119,3 +119,21 @@ def test_a_normal_that_is_truncated_500_deviations_out():
     assert value(estimator.variance(), mu=1.5, s=0.001) == pytest.approx(
         float(moment(2) - moment(1) ** 2), abs=0, rel=1e-7
     )
+
+
+HOLLOW = "Density(log(where(abs(x) > 1, 1/2, 0)), low=-2, high=2)"
+MEAN_LOG = 3 * math.log(3) - 2 * math.log(2) - 2  # of z² − 1, for z from 1 to 2
+
+
+@pytest.mark.parametrize(
+    ("program", "cost", "expected"),
+    [
+        ({"z[2]": HOLLOW}, "sum(log(z**2 - 1))", 2 * MEAN_LOG),
+        ({"z[2]": HOLLOW, "d": "z**2 - 1"}, "sum(log(d))", 2 * MEAN_LOG),
+        ({"z[2]": HOLLOW, "total": "sum(log(z**2 - 1))"}, "total", 2 * MEAN_LOG),
+        ({"z": HOLLOW, "d": "z**2 - 1"}, "log(d)", MEAN_LOG),
+        ({"z": HOLLOW, "y": "Bernoulli(1/z**2)"}, "y", 1 / 2),
+    ],
+)
+def test_a_gap_counts_for_nothing_in_copies_definitions_and_children(program, cost, expected):
+    assert value(sg.Problem(program, cost).expectation()) == pytest.approx(expected, rel=1e-8)

@@ -62,6 +62,7 @@ def _demands(objective: Objective, further: tuple[sp.Expr, ...]) -> tuple[Demand
                 found.append(_by_exact_rule(node, part, objective) or _by_ranges(node, box))
     for condition in objective.random_requirements:
         part = sp.log(condition.expr) if condition.relation == ">" else sp.sqrt(condition.expr)
+        part = objective.program.outside_gaps(part, objective.program.ancestors(part.free_symbols))
         found.append(_by_ranges(objective.expectation(part), box, condition.why))
     found += [_by_ranges(node, box) for node in further if isinstance(node, Expectation)]
     return tuple(demand for demand in found if demand.conditions != ())

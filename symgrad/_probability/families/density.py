@@ -29,11 +29,11 @@ from symgrad._symbolic.reading import read
 _X = sp.Dummy("x", real=True, dummy_index=2)
 
 
-def _where_positive(log_density: sp.Expr, value: sp.Expr | None = None) -> sp.Expr:
-    """0 on each branch that is −∞, and on the others the value, or else the branch itself."""
+def _where_positive(log_density: sp.Expr, value: sp.Expr | None = None, filler: sp.Expr = sp.S.Zero) -> sp.Expr:
+    """The filler on each branch that is −∞, and on the others the value, or else the branch itself."""
     if isinstance(log_density, cases) and log_density.has(-sp.oo):
-        return cases(log_density.switch, *(_where_positive(branch, value) for branch in log_density.args[1:]))
-    return sp.S.Zero if log_density is -sp.oo else log_density if value is None else value
+        return cases(log_density.switch, *(_where_positive(branch, value, filler) for branch in log_density.args[1:]))
+    return filler if log_density is -sp.oo else log_density if value is None else value
 
 
 def _logarithms(expr: sp.Expr, x: sp.Symbol) -> Iterator[sp.Expr]:
@@ -109,9 +109,9 @@ class Density(Measure):
         kept = [part for part in parts if not (isinstance(part, sp.log) and part.has(Kink)) or whole.has(part)]
         return tuple(kept if len(kept) == len(parts) else [*kept, *_logarithms(whole, x)])
 
-    def where_positive(self, expr: sp.Expr, x: sp.Expr) -> sp.Expr:
-        """The expression where the density at x is positive, and 0 in the gaps."""
-        return _where_positive(self.args[0].xreplace({_X: x}), expr) if self.has_gaps else expr
+    def where_positive(self, expr: sp.Expr, x: sp.Expr, filler: sp.Expr = sp.S.Zero) -> sp.Expr:
+        """The expression where the density at x is positive, and the filler in the gaps."""
+        return _where_positive(self.args[0].xreplace({_X: x}), expr, filler) if self.has_gaps else expr
 
     @property
     def awaits_constant(self) -> bool:
