@@ -35,7 +35,7 @@ def for_every_draw(condition: Condition, program: Program) -> list[Condition] | 
     names = condition.expr.free_symbols & program.names
     states = program.null_paths.reachable.of(names)
     if all(len(state) == len(names) for state in states):
-        exprs, draws = [put(condition.expr, state) for state in states], {}
+        exprs, draws = [put(condition.expr, state) for state in states], Draws()
     else:
         draws, components = program.indexed
         exprs = [put(condition.expr, components)]
