@@ -268,3 +268,9 @@ def test_a_parameter_of_the_cost_alone_joins_a_discrete_estimator(name, bias):
     """At t = 0 the relaxed draw is uniform, so its square has mean 1/3 where the coin's has 1/2."""
     both = sg.Problem("Bernoulli(sigmoid(t))", "k*x**2").estimator(name, wrt=["t", "k"])
     assert float(both.bias()[1].evaluate({"t": 0, "k": 1}, digits=8)) == pytest.approx(bias)
+
+
+def test_a_reparameterized_loss_may_take_a_parameter_that_only_a_discrete_law_holds():
+    problem = sg.Problem({"x": "Normal(m, 1)", "b": "Bernoulli(p)"}, "x*b")
+    mixed = problem.estimator("surrogate", wrt=["m", "p"], loss="f + stop(f)*log_p(b)", reparameterized=True)
+    assert [entry.evaluate({"m": 3, "p": 0.25}) for entry in mixed.mean()] == [0.25, 3]

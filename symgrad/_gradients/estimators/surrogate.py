@@ -96,7 +96,7 @@ def _tangents(objective: Objective, theta: sp.Symbol, listed: bool | tuple[sp.Sy
     program = objective.program
     if listed is True:
         tangents = pathwise.along_paths(objective, theta)
-        if not tangents.moving:
+        if not program.continuous:
             pathwise.refuse_discrete(objective, theta, tangents)
         return tangents
     for x in listed or ():
