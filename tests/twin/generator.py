@@ -221,7 +221,8 @@ def endless(writer):
 
 
 def one_continuous(writer):
-    return writer.dependent(*writer.random.sample([CONTINUOUS, FINITE], 2))
+    laws = [CONTINUOUS, *[FINITE] * writer.random.choice([1, 1, 1, 2])]
+    return writer.dependent(*writer.random.sample(laws, len(laws)))
 
 
 def mixed_poisson(writer):
