@@ -47,6 +47,7 @@ def test_a_likelihood_that_levels_off():
     assert "not known" in sg.Chain(model, step_size="1e-10").report(chains=0).summary
 
 
+@pytest.mark.slow
 def test_a_frequency_among_thousands_of_modes():
     model = sg.Model.from_csv(
         DATA / "wave-150.csv", log_prior="-theta**2/200", log_likelihood="-12.5*(y - sin(theta*t))**2"
@@ -129,6 +130,41 @@ def test_a_mode_that_is_negligible_in_the_posterior_holds_the_chain():
     model = sg.Model(log_prior=FAINT_WELL)
     assert str(sg.Chain(model, step_size=1.2).stationary(digits=4).variance[0]) == "15.52"
     assert float(sg.Chain(model, step_size=0.1).stationary().variance[0]) == pytest.approx(1 / 0.95, rel=1e-9)
+
+
+@pytest.mark.parametrize("prior", [FAINT_WELL, "log(exp(-theta**2/2) + exp(-(theta - 30)**2/2))"])
+def test_a_crossing_too_rare_for_a_batchs_kernel_is_refused_and_not_lost(prior):
+    model = sg.Model(log_prior=prior, log_likelihood="y*theta", data={"y": [-0.01, 0.01]})
+    with pytest.raises(sg.NoAnswer, match="no exact results"):
+        sg.Chain(model, step_size=1.2, batch_size=1).stationary()
+
+
+def dense_chain_moments(grid, widths, moves, eta):
+    """Elimination without subtraction (Grassmann, Taksar and Heyman), which keeps the rarest crossings accurate."""
+    kernel = widths * np.mean([np.exp(-((grid - (grid + move)[:, None]) ** 2) / (4 * eta)) for move in moves], axis=0)
+    kernel /= kernel.sum(axis=1, keepdims=True)
+    for k in range(len(grid) - 1, 0, -1):
+        kernel[:k, k] /= kernel[k, :k].sum()
+        kernel[:k, :k] += np.outer(kernel[:k, k], kernel[k, :k])
+    weights = np.ones(len(grid))
+    for k in range(1, len(grid)):
+        weights[k] = weights[:k] @ kernel[:k, k]
+    mean = np.average(grid, weights=weights)
+    return mean, np.average((grid - mean) ** 2, weights=weights)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("eta", "noise", "share"), [(1.4, 0, -48), (0.1, 8, -36), (0.5, 0, -60)])
+def test_a_faint_mode_against_a_dense_kernel(eta, noise, share):
+    """The rows add noise to the gradient, and nothing to the posterior."""
+    prior, u = f"log(exp(-theta**2/2) + exp({share} - (theta - 22)**2/4))", np.linspace(-5.6, 5.4, 1000)
+    grid = np.sqrt(968 - 4 * share) - 22 + 0.3 * np.sinh(u)  # finest at the barrier
+    model = sg.Model(log_prior=prior, log_likelihood="y*theta/2", data={"y": [-noise, noise]})
+    far = special.expit(share - (grid - 22) ** 2 / 4 + grid**2 / 2)
+    slope = (1 - far) * grid + far * (grid - 22) / 2
+    mean, variance = dense_chain_moments(grid, np.cosh(u), [-eta * (slope + y) for y in (-noise, noise)], eta)
+    found = sg.Chain(model, step_size=eta, batch_size=1 if noise else 2).stationary()
+    assert (float(found.mean[0]), float(found.variance[0])) == pytest.approx((mean, variance), rel=1e-7, abs=1e-9)
 
 
 def test_moments_without_an_argument_are_metastable():

@@ -56,7 +56,7 @@ class _LineThroughMode:
     def quasi_potential(self, places: np.ndarray) -> np.ndarray:
         """At rising places that include 0: the least cost of a way there, by creeping outwards and by jumps."""
         moves = self.mean_moves(places)
-        shares = self.step.target.in_chunks(self._noise_shares, self.points(places))
+        shares = self.step.target.in_chunks(self.noise_shares, self.points(places))
         climbs = np.diff(self.energies(places)) * (shares[1:] + shares[:-1]) / 2
         # A jump is taken as normal, with the step's own noise or with the batch's too, whichever makes it cheaper.
         gaps = places - places[:, None]
@@ -79,7 +79,7 @@ class _LineThroughMode:
             costs = np.minimum(costs, reached)
         return costs
 
-    def _noise_shares(self, points: np.ndarray) -> np.ndarray:
+    def noise_shares(self, points: np.ndarray) -> np.ndarray:
         """The rate at which the chain's density falls, over that without the batch's noise.
 
         The rate is Cramér's root λ of E exp(λ·move) = 1. Rows count as drawn with replacement, which overstates noise.
@@ -128,6 +128,18 @@ def holding_wells(step: LangevinStep, depth: float) -> np.ndarray:
             # A well is no wider than its distance, which also weighs twice in a second moment.
             found.append(line.points(wells[costs - 3 * np.log1p(np.abs(wells) / line.width) < depth]))
     return np.concatenate(found)
+
+
+def rarest_step(step: LangevinStep, peaks: np.ndarray) -> float:
+    """For one parameter: minus the log-probability of the rarest step on the way between those peaks.
+
+    To climb, the chain must go as far against its mean move as that would take it back.
+    """
+    line = _LineThroughMode(step, np.ones(1))
+    places = np.linspace(peaks.min(), peaks.max(), 2 * _SIDE_POINTS) - line.top.point
+    with np.errstate(all="ignore"):
+        shares = step.target.in_chunks(line.noise_shares, line.points(places))
+        return float(np.nan_to_num(2 * line.mean_moves(places) ** 2 * shares / line.noise).max())
 
 
 def thrown_share(step: LangevinStep, walls: np.ndarray) -> float:

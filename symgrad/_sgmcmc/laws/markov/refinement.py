@@ -17,7 +17,7 @@ from symgrad._base.value import Value
 from symgrad._sgmcmc.estimates import weighted_moments
 from symgrad._sgmcmc.laws.markov.collocation import Collocation, Region, kept_nodes, nanoseconds
 from symgrad._sgmcmc.laws.markov.discrete import DiscreteLaw, Refined
-from symgrad._sgmcmc.laws.markov.excursions import holding_wells
+from symgrad._sgmcmc.laws.markov.excursions import holding_wells, rarest_step
 from symgrad._sgmcmc.laws.markov.nystrom import FULL_REACH, Nystrom, Panels
 from symgrad._sgmcmc.laws.markov.step import LangevinStep
 from symgrad._sgmcmc.models import quadrature
@@ -34,6 +34,8 @@ _PATIENCE, _ENOUGH = 6, 7.5  # after so many grids convergence is slow, and so m
 _STUBBORN_ALIASING = 5e-8
 _FURTHEST_GROWTH = 100.0  # of the first region, within the limit on work
 _LOW_BARRIER = 10.0  # above the depth of the grid; collocation can be stretched over it
+_RAREST_NOISY_STEP = 25.0  # a batch's density comes from a Fourier series, which is rounding not far below exp(−25)
+_FEW_CUTS = 20  # graded panels all have the full order, which many short ones cannot afford
 _HIGHEST_BARRIER = 600.0  # exp(−barrier) must fit in float64
 
 
@@ -135,13 +137,16 @@ def _nystroms(
 ) -> Iterator[Nystrom]:
     """The region lies `depth` above the highest barrier, or what leaks from it would outweigh what crosses that."""
     target, peaks = step.target, [mode.point for mode in quadrature.massive_modes(step.target, step.temperature, depth)]
-    barrier = _barrier(step, np.array([*peaks, *far_wells]))
+    barrier = _barrier(step, places := np.array([*peaks, *far_wells]))
     if not barrier < _HIGHEST_BARRIER:
         return
+    if step.is_noisy and barrier > _RAREST_NOISY_STEP and rarest_step(step, places) > _RAREST_NOISY_STEP:
+        return  # every grid would lose the crossing, and so agree on a law with one mode
     if len(far_wells):  # one long jump may be the likeliest way there
         reach = min(max(reach, math.sqrt(2 * (depth + barrier))), FULL_REACH - 1)
     region = _first_region(step, _posterior_grid(step, depth + barrier), depth + barrier)
-    panels = Panels(step, _interval(region), _cuts(step), 7.0, reach, is_graded=len(far_wells) > 0)
+    cuts = _cuts(step)
+    panels = Panels(step, _interval(region), cuts, 7.0, reach, is_graded=len(places) > 1 and len(cuts) < _FEW_CUTS)
     while panels.count * 50 < _MOST_BANDED and panels.count * (25_000 + 100 * target.rows) < work:
         if (work := work - panels.nanoseconds) < 0 or panels.count * 2 * panels.band > _MOST_BANDED:
             return
