@@ -16,12 +16,13 @@ def test_the_grid_on_a_far_mode_and_a_power_tail():
     assert dense_moments(heavy) == pytest.approx((1, 20), rel=1e-13)
 
 
-@pytest.mark.parametrize("number", [*range(12), *(pytest.param(k, marks=pytest.mark.slow) for k in range(12, 80))])
+@pytest.mark.parametrize("number", [*range(8), *(pytest.param(k, marks=pytest.mark.slow) for k in range(8, 80))])
 def test_a_random_density(number):
     outcome, seen = judge(numbered_case(0, number))
     assert outcome == "right", seen
 
 
+@pytest.mark.slow
 def test_the_gradient_side_agrees():
     outcome, seen = judge(numbered_case(1, 10), with_gradient_side=True, seconds=60)
     assert outcome == "right twice", seen

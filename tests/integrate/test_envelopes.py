@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from symgrad._balls.float_intervals import FloatInterval, IntervalFunction
+from symgrad._base.errors import InputError
 from symgrad._integrate.convergence.envelopes import Envelope, EnvelopeArithmetic, EnvelopeFunction, PowerTerm
 from symgrad._symbolic.log_space import in_log_space
 from symgrad._symbolic.reading import read
@@ -75,7 +76,10 @@ def test_bounds_hold_the_values(seed):
     rng, rows, informative = np.random.default_rng(seed), np.array([-1.5, 0.0, 2.0]), 0
     for _ in range(60):
         text, function = random_function(rng, 4)
-        expr, inputs = in_log_space(read(text)), [read("x"), read("y")]
+        try:
+            expr, inputs = in_log_space(read(text)), [read("x"), read("y")]
+        except InputError:  # two parts cancelled under a logarithm or a quotient
+            continue
         low, high = sorted(rng.normal(size=2) * 10.0 ** rng.integers(-1, 2))
         (interval,) = IntervalFunction(inputs, [expr])(FloatInterval(low, high), rows)
         ray, log_radius = PowerTerm(rng.choice([-1.0, 0.5]), rng.choice([1.0, 1.0, -1.0])), int(rng.choice([1, 3, 10]))
