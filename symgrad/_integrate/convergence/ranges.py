@@ -11,7 +11,9 @@ import sympy as sp
 
 from symgrad._balls.signs import UndecidedSign, known_sign, sign_of
 from symgrad._integrate.convergence.series import UnknownAsymptotics
+from symgrad._probability.families import Measure
 from symgrad._probability.null_paths import variables_with_atoms
+from symgrad._probability.program import components
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Copies, Law, Mean, Pair, PointMass
@@ -130,9 +132,12 @@ def box_of(draws: Mapping[sp.Basic, Law], parameters: Box | None = None) -> dict
         elif isinstance(law, PointMass):
             box[bound] = range_over(law.value, box)
         else:
-            low, high = (range_over(sp.S(end), box)[side] for side, end in enumerate(law.support))
-            ends = (Bound(end.value, end.strict or not (law.discrete or bound in atomic)) for end in (low, high))
-            box |= dict.fromkeys(bound.free_symbols, Range(*ends))
+            names = components(bound)
+            supports = law.component_supports if isinstance(law, Measure) else [law.support] * len(names)
+            is_open = not (law.discrete or bound in atomic)
+            for x, support in zip(names, supports, strict=True):
+                ends = (range_over(sp.S(end), box)[side] for side, end in enumerate(support))
+                box[x] = Range(*(Bound(end.value, end.strict or is_open) for end in ends))
     return box
 
 
