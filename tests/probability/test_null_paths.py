@@ -175,6 +175,8 @@ def test_only_what_may_vanish_is_reported():
         (COUNT | {"y": "Gamma(n, rate=1)"}, "y > 0", {}, 1 - 1 / math.e),
         ({"x": "Normal(0, 1)", "y": "Normal(0, relu(x))"}, "y**2", {}, 1 / 2),
         (COIN | {"y": "Exponential(scale=t*s)"}, "y > 1", {"t": 1}, 0.5 / math.e),
+        (COIN | {"y": "Weibull(shape=2, scale=t*s)"}, "y > 1", {"t": 1}, 0.5 / math.e),
+        (COUNT | {"k": "Binomial(n, t)"}, "where(n > 0, k/n, 0)", {"t": 0.3}, 0.3 * (1 - 1 / math.e)),
         ("Bernoulli(p)", "log_p + 1", {"p": 0}, 1),
         ("Binomial(4, p)", "log_p + 1", {"p": 1}, 1),
     ],
@@ -247,3 +249,9 @@ def test_the_score_of_a_certain_outcome_follows_the_convention_at_a_kink():
 def test_a_point_mass_that_moves_has_no_score():
     with pytest.raises(sg.Undefined):
         sg.Problem(COIN | {"y": "Normal(t, s)"}, "y").estimator("score", wrt="t").mean().evaluate({"t": 1})
+
+
+def test_the_score_of_a_compound_poisson_sum_is_unbiased():
+    """The sum of n Normals has the mean t·n, and no spread where n is 0."""
+    problem = sg.Problem(COUNT | {"y": "Normal(t*n, sqrt(n))"}, "y")
+    assert value(problem.estimator("score", wrt="t").mean(), {"t": 1}) == pytest.approx(1, rel=1e-8)

@@ -18,6 +18,7 @@ from symgrad._integrate.convergence.growth import End, leading
 from symgrad._integrate.convergence.partition import pieces
 from symgrad._integrate.convergence.ranges import Range, box_of, range_over
 from symgrad._integrate.convergence.series import UnknownAsymptotics, X, compare, raised
+from symgrad._probability.families import Measure
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Law
 
@@ -50,6 +51,13 @@ class _Degrees:
         low, high = (known_sign(end.value) for end in self._range(node))
         return low == 1 or high == -1
 
+    def _lies_on_a_lattice(self, node: sp.Expr) -> bool:
+        """A rational polynomial in counts is 0 or else clear of 0."""
+        if node.is_Add or node.is_Mul:
+            return all(map(self._lies_on_a_lattice, node.args))
+        law = self._laws.get(node)
+        return bool(node.is_Rational or (isinstance(law, Measure) and law.discrete))
+
     def degree(self, node: sp.Expr) -> sp.Expr:
         if node not in self._known:
             degree = self._by_operation(node)
@@ -73,9 +81,9 @@ class _Degrees:
             return (max if node.is_Add else sum)(map(self.degree, node.args))
         if isinstance(node, sp.Pow | fn.held_power) and node.args[1].is_Rational:
             base, exponent = node.args
-            return (
-                exponent * self.degree(base) if exponent > 0 else sp.S.Zero if self._is_clear_of_zero(base) else sp.oo
-            )
+            if exponent > 0:
+                return exponent * self.degree(base)
+            return sp.S.Zero if self._is_clear_of_zero(base) or self._lies_on_a_lattice(base) else sp.oo
         if fn.entry_of(node).is_bounded:
             return sp.S.Zero
         if fn.entry_of(node).linear_growth:

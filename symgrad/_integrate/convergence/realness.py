@@ -71,6 +71,8 @@ def _given(switch: sp.Expr, side: Range, box: Box) -> Box:
     """The box on one side of a switch. A factor of known sign tells nothing, so the rest has a side of its own."""
     rest = sp.Mul(*(factor for factor in sp.Mul.make_args(switch) if range_over(factor, box).sign != 1))
     sides = {switch: side, -switch: range_over(-_U, {_U: side})}
+    if rest.is_Pow and rest.exp.is_Rational and rest.exp > 0 and not rest.exp.is_Integer:
+        sides[rest.base] = side  # a real root has the sign of its radicand
     return {**box, **sides, **({rest: side} if rest != switch and not rest.is_number else {})}
 
 

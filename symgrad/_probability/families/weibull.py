@@ -19,6 +19,9 @@ class Weibull(Measure):
         shape, scale = self.args
         return scale, scale / shape
 
+    def boundaries(self) -> list[tuple[sp.Expr, sp.Expr]]:
+        return [(self.args[1], sp.S.Zero)]
+
     def _path(self, t: sp.Expr) -> sp.Expr:
         return self.args[1] * power(t, 1 / self.args[0])
 
