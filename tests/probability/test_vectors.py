@@ -92,3 +92,10 @@ def test_a_vector_may_be_a_parent_a_child_and_copied():
 def test_a_bad_vector_law_is_refused_with_the_reason(text, words):
     with pytest.raises(sg.InputError, match=words):
         sg.Problem({"a, b": text}, "a")
+
+
+def test_a_normal_vector_has_no_mass_on_a_plane():
+    """x − y has the variance a, and the mean of log|ε| is −(γ + log 2)/2."""
+    law = {"x, y": "MultivariateNormal([0, 0], cov=[[a, 0.5], [0.5, 1]])"}
+    formula = sg.Problem(law, "log(abs(x - y))").expectation().formula
+    assert float(formula.subs("a", 3)) == pytest.approx((np.log(3 / 2) - np.euler_gamma) / 2, rel=1e-10)

@@ -13,7 +13,7 @@ from symgrad._balls.signs import known_sign
 from symgrad._integrate.convergence import realness
 from symgrad._integrate.convergence.partition import on_branch
 from symgrad._integrate.convergence.ranges import NEGATIVE, POSITIVE, Bound, Box, Range, box_of, interior, range_over
-from symgrad._probability.families import Exponential, Uniform
+from symgrad._probability.families import Exponential, MultivariateNormal, Uniform
 from symgrad._probability.null_paths import variables_with_atoms
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition, Relation, domain_of
@@ -57,6 +57,9 @@ class SufficientConditions:
         laws = ((x, _single(law)) for x, law in draws.items() if x.is_Symbol)
         atomic = variables_with_atoms(draws)
         self._laws = {x: law for x, law in laws if not isinstance(law, PointMass) and x not in atomic}
+        for bound, law in draws.items():
+            if isinstance(_single(law), MultivariateNormal):  # a Dirichlet's components have no joint density
+                self._laws |= dict.fromkeys(bound, _single(law))
         self._continuous = {x for x, law in self._laws.items() if not law.discrete}
 
     def for_realness(self, expr: sp.Expr) -> Sufficient:
