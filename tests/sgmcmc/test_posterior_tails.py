@@ -114,6 +114,30 @@ def test_two_parameters_with_a_mode_that_no_polynomial_points_to():
         assert "not known" in str(refusal)
 
 
+@pytest.mark.parametrize(
+    "likelihood",
+    ["y*theta*x - log(1 + exp(theta*x))", "y*log(sigmoid(theta*x)) + (1 - y)*log(1 - sigmoid(theta*x))"],
+)
+def test_separable_data_under_a_student_prior(likelihood):
+    x, y = np.array([-2, -1, -0.5, 0.5, 1, 30]), np.array([0, 0, 0, 1, 1, 1])
+    u = np.linspace(-8, 8, 16001)
+    grid = np.sinh(u)
+    weights = np.cosh(u) * (1 + grid**2 / 7) ** -4 * special.expit(np.outer(grid, np.abs(x))).prod(axis=1)
+    mean = np.average(grid, weights=weights)
+    model = sg.Model(log_prior="-4*log(1 + theta**2/7)", log_likelihood=likelihood, data={"x": x, "y": y})
+    assert_moments(model.posterior(digits=9), mean, np.average((grid - mean) ** 2, weights=weights))
+
+
+def test_a_normal_mean_and_log_scale_under_a_flat_prior():
+    """The mean has Student's law, and the squares' sum over the variance is chi-squared."""
+    y = np.array([0.3, 2, 1.1, 0.7, 1.9, -0.4, 1.2, 0.9, 2.6, 0.1])
+    n, squares = len(y), len(y) * y.var()
+    found = sg.Model(log_likelihood="-s - (y - m)**2/(2*exp(2*s))", data={"y": y}, parameters="m,s").posterior()
+    mean = [y.mean(), (np.log(squares / 2) - special.digamma((n - 1) / 2)) / 2]
+    variance = [squares / (n * (n - 3)), special.polygamma(1, (n - 1) / 2) / 4]
+    np.testing.assert_allclose(np.array([found.mean, found.variance], dtype=float), [mean, variance], rtol=1e-7)
+
+
 def test_a_curved_ridge():
     found = sg.Model(log_prior="-u**2/2 - (v - u**2)**2", parameters="u,v").posterior()
     np.testing.assert_allclose(np.array(found.variance, dtype=float), [1, 2.5], rtol=1e-10)

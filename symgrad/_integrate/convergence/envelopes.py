@@ -69,6 +69,12 @@ class EnvelopeArithmetic:
     def add(self, *terms: Envelope) -> Envelope:
         return Envelope(-self._total(_stacked([-u.low for u in terms])), self._total(_stacked([u.high for u in terms])))
 
+    def shift(self, number: Envelope, u: Envelope) -> Envelope:
+        """A sum of two exact terms. If u is a column of data, a 0 in the result is exact too, as in 1 − y."""
+        if u.low is not u.high or np.any(u.low.p) or np.any(u.low.q):
+            return self.add(number, u)
+        return Envelope(*[PowerTerm(number.low.c + u.low.c)] * 2)
+
     def total(self, u: Envelope, shape: tuple[int, ...]) -> Envelope:
         """The sum along the first axis of that shape."""
         low, high = (PowerTerm(*(np.broadcast_to(part, shape) for part in term)) for term in u)
@@ -240,6 +246,12 @@ class EnvelopeFunction(StraightLineProgram):
             (a,), (b,) = first.args, second.args
             change = sp.log(a / b, evaluate=False) if isinstance(first, sp.log) else _loggamma_change(a, b, a - b)
             return self._method(EnvelopeArithmetic.add), (node - weight * first + weight * second, weight * change)
+        if (
+            node.is_Add
+            and abs((parts := node.as_coeff_Add())[0]) == 1
+            and (parts[1].is_Symbol or (-parts[1]).is_Symbol)
+        ):
+            return self._method(EnvelopeArithmetic.shift), parts
         if method := _METHODS.get(node.func):
             return self._method(method), node.args
         if isinstance(node, fn.step | fn.signum):

@@ -7,6 +7,7 @@ natural interval extension and Taylor's form (Hansen and Walster, Global Optimiz
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
@@ -130,6 +131,8 @@ class _BranchAndBound:
             self.centre, self.basis, self.origin, self.unit = np.zeros(1), np.eye(1), top.point, factor[0, 0]
             self.bounds = model.bounds
         else:
+            # A correlation that is only rounding would turn a ridge far out away from its axis.
+            factor[1, 0] *= abs(factor[1, 0]) > 1e-6 * factor[1, 1]
             self.centre, self.basis, self.origin, self.unit = top.point, factor, np.zeros(2), 1.0
             self.bounds = model.bounds_in_frame(top.point.tolist(), factor)
         self.budget = np.clip(
@@ -196,11 +199,11 @@ class _BranchAndBound:
     def _plane_radius(self) -> float:
         """The likelihood's growth shows best in the whitened coordinates, and the prior's in the model's own."""
         scales = np.diag(np.linalg.norm(self.basis, axis=1))
-        for basis in (self.basis, scales):
+        for sectors, basis in product((_SECTORS, _FINE_SECTORS), (self.basis, scales)):
             bounds = self.bounds if basis is self.basis else self.model.bounds_in_frame(self.centre.tolist(), basis)
             stretch = np.abs(np.linalg.solve(self.basis, basis)).sum(axis=1).max()
             for log_radius in self._log_radii(5.0):
-                share = self._far_shares(bounds, log_radius, _SECTORS).sum() * stretch**4
+                share = self._far_shares(bounds, log_radius, sectors).sum() * stretch**4
                 if share < math.exp(-self.depth):
                     self.omitted += share
                     return stretch * math.exp(log_radius)
@@ -296,7 +299,7 @@ class _BranchAndBound:
             lows, highs = (np.arcsinh((x - self.origin) / self.unit) for x in (cells.lows, cells.highs))
             is_wide = highs - lows > 0.5
             middles = np.where(is_wide, self.origin + self.unit * np.sinh((lows + highs) / 2), cells.middles)
-            lengths = np.where(is_wide, 1e100 * (highs - lows), cells.extents)
+            lengths = np.where(is_wide.any(axis=1, keepdims=True), highs - lows, cells.extents)
             is_cut = np.arange(self.size) == lengths.argmax(axis=1)[:, None]
             cells = cells._replace(extents=cells.extents / (1 + is_cut))
             first = cells._replace(highs=np.where(is_cut, middles, cells.highs))
@@ -335,12 +338,13 @@ def _cut_at(cells: Cells, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate([own[:-1] for own in edges])[:, None], np.concatenate([own[1:] for own in edges])[:, None]
 
 
-def _sectors() -> list[Envelope]:
+def _sectors(strips: Iterable[float]) -> list[Envelope]:
     """Regions that make up the plane far out: one coordinate is ±r, and the other lies between two terms.
 
-    The strip along each axis is only log r wide, so that a curved ridge, which runs off beside the axis, is outside it.
+    Along each axis lie strips, which end at these multiples of log r. A curved ridge that runs off beside the axis is
+    outside the first. One that rises like a logarithm, as a normal's log-scale does with its mean, needs many.
     """
-    half = [(1.0, 0.0, 1.0), (1 / 16, 1.0, 0.0), (1 / 4, 1.0, 0.0), (1 / 2, 1.0, 0.0), (1.0, 1.0, 0.0)]
+    half = [*((c, 0.0, 1.0) for c in strips), *((c, 1.0, 0.0) for c in (1 / 16, 1 / 4, 1 / 2, 1.0))]
     edges = [*((-c, p, q) for c, p, q in reversed(half)), *half]
     regions = [
         [[(side, 1.0, 0.0)] * 2, edges[k : k + 2]][::order]
@@ -349,4 +353,4 @@ def _sectors() -> list[Envelope]:
     return [Envelope(PowerTerm(*low), PowerTerm(*high)) for low, high in np.array(regions).transpose(1, 2, 3, 0)]
 
 
-_SECTORS = _sectors()
+_SECTORS, _FINE_SECTORS = _sectors([1.0]), _sectors([0.0, *np.geomspace(1, 512, 19)])

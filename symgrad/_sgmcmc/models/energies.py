@@ -96,7 +96,9 @@ class Energies:
         return EnergyBounds(self, variables, lambda expr: self.substituted(expr, images, variables))
 
     def _may_vanish(self, expr: sp.Expr) -> bool:
-        return expr.has(*self.parameters) and not expr.is_positive and not np.all(self.range_of(expr).low > 0)
+        if not expr.has(*self.parameters) or expr.is_extended_positive:
+            return False
+        return not np.all(self.range_of(expr).low > 0)
 
 
 class EnergyBounds:
@@ -105,6 +107,7 @@ class EnergyBounds:
     def __init__(self, model: Energies, variables: Sequence[sp.Symbol], moved: Callable[[sp.Expr], sp.Expr]) -> None:
         self._model, self._variables, self._inputs = model, variables, [*variables, *model.columns]
         self._terms = [moved(model.prior), moved(model.row)]
+        self._heights = [moved(_without_cancellation(term)) for term in (model.prior, model.row)]
         self._conditions = [moved(needs.expr) for needs in model.support]
         self._switches = [moved(place.switch) for place in model.rough_places]
         self._derivatives: dict[int, IntervalFunction] = {}
@@ -112,7 +115,7 @@ class EnergyBounds:
     def derivative(self, order: int, lows: np.ndarray, highs: np.ndarray) -> FloatInterval:
         """Shaped (boxes, entries). Order 0 is U itself. At a kink it holds the derivatives of both branches."""
         if order not in self._derivatives:
-            entries = self._terms
+            entries = self._terms if order else self._heights
             for _ in range(order):
                 entries = [entry.diff(z) for entry in entries for z in self._variables]
             self._derivatives[order] = IntervalFunction(self._inputs, entries)
@@ -192,7 +195,7 @@ class EnergyBounds:
 
     @cached_property
     def _far_energy(self) -> EnvelopeFunction:
-        return EnvelopeFunction(self._inputs, [*self._terms, *self._conditions])
+        return EnvelopeFunction(self._inputs, [*self._heights, *self._conditions])
 
     @cached_property
     def _far_gradient(self) -> EnvelopeFunction:
@@ -229,6 +232,16 @@ def rays(slopes: Sequence[float], power: float = 1.0) -> Envelope:
     """slope·r**power, for each slope."""
     term = PowerTerm(np.array(slopes, dtype=float), power)
     return Envelope(term, term)
+
+
+def _without_cancellation(energy: sp.Expr) -> sp.Expr:
+    """softplus(u) − y·u as (1 − y)·softplus(u) + y·softplus(−u), whose bounds stay tight where a logistic row fits."""
+    for term in sp.Add.make_args(energy):
+        if isinstance(term, fn.softplus) and (u := term.args[0]).is_polynomial() and (energy - term).is_polynomial():
+            y = sp.cancel((term - energy) / u)
+            if not y.free_symbols & u.free_symbols:
+                return (1 - y) * term + y * fn.softplus(-u)
+    return energy
 
 
 def _in_any_row(flags: Any) -> np.ndarray:
