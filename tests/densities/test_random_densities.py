@@ -26,3 +26,9 @@ def test_a_random_density(number):
 def test_the_gradient_side_agrees():
     outcome, seen = judge(numbered_case(1, 10), with_gradient_side=True, seconds=60)
     assert outcome == "right twice", seen
+
+
+@pytest.mark.parametrize("number", [42, 47, 93])
+def test_the_rounding_in_a_far_and_narrow_mode_is_charged(number):
+    outcome, seen = judge(numbered_case(7001, number))
+    assert outcome == "right", seen

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 from flint import arb
+from scipy.special import logsumexp
 
 from symgrad._balls import compiled, precision
 from symgrad._base.errors import NoAnswer
@@ -41,6 +42,7 @@ _FIRST_SPACING = 0.6  # in widths of the narrowest peak
 _PASSED_OVER = (1e-15, 1e-12, 1e-10, 1e-8)  # shares that a grid may leave unresolved; the least that is affordable
 _FURTHEST = 300.0  # in u, where the squares of the nodes still fit in float64
 _CROWDED = 400  # a bulk of more widths than this is cheaper to split at its modes
+_ROUNDINGS = 8  # of θ and of the constants beside it, in terms that may be steeper than their sum
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,21 +122,32 @@ def _line_grids(target: LikelihoodTarget, cover: Cover, temperature: float, dept
         energies = (target.energy(points) - top.energy) / temperature
         energies[energies == -np.inf] = np.inf  # a node that float64 rounds onto a pole
         logs = np.log(np.maximum(rule[1].astype(float), np.finfo(float).tiny)) - energies
-        seconds = logs - logs.max() + np.log1p((points[:, 0] - top.point[0]) ** 2 / top.spread[0, 0])
-        shares = np.exp(seconds - seconds.max()) / np.exp(seconds - seconds.max()).sum()
+        shares = _shares(points, logs)
         omitted = cover.omitted + sum(tail.doubt * shares[0 if tail.place < 0 else -1] for tail in cover.tails)
         for k in np.flatnonzero(~resolved & (cover.cells.floors < top.energy - 8 * temperature)):
             omitted += shares[(lows[k] <= points[:, 0]) & (points[:, 0] <= highs[k])].sum()  # a sliver at a pole
-        rounding = EPSILON * (10 + abs(top.energy) / temperature + _sensitivity(points[:, 0], energies, shares))
+        sensitivity = _sensitivity(points[:, 0], points[:, 0], energies, shares)
+        rounding = EPSILON * (10 + abs(top.energy) / temperature + sensitivity)
         yield PosteriorGrid(points, logs - logs.max(), energies, [rule], omitted, rounding)
         step, order = step / 2, order * 3 // 2
 
 
-def _sensitivity(places: np.ndarray, energies: np.ndarray, shares: np.ndarray) -> float:
-    """The mean of |θ·U′|, by which the density magnifies the rounding of a node, as in a far and narrow mode."""
+def _shares(points: np.ndarray, logs: np.ndarray) -> np.ndarray:
+    """Each node's share of the mass, plus its largest share of a variance. An error in a density counts by both."""
     with np.errstate(all="ignore"):
-        slopes = np.abs(np.diff(energies) / np.diff(places) * places[1:])
-    return float(np.nan_to_num(slopes, posinf=0) @ np.minimum(shares[1:], shares[:-1]))
+        log_masses = logs - logsumexp(logs)
+        seconds = log_masses[:, None] + 2 * np.log(np.abs(points - np.exp(log_masses) @ points))
+        return np.exp(log_masses) + np.exp(seconds - logsumexp(seconds, axis=0)).max(axis=1)
+
+
+def _sensitivity(nodes: np.ndarray, sizes: np.ndarray, energies: np.ndarray, shares: np.ndarray) -> float:
+    """The factor by which the density magnifies rounding, as in a far and narrow mode: a multiple of E|θ·U′|.
+
+    The `nodes` run along the last axis of the other arrays, and `sizes` are the magnitudes of θ there.
+    """
+    with np.errstate(all="ignore"):
+        slopes = np.nan_to_num(np.abs(np.diff(energies) / np.diff(nodes) * sizes[..., 1:]), posinf=0)
+    return _ROUNDINGS * float(np.sum(slopes * np.minimum(shares[..., 1:], shares[..., :-1])))
 
 
 def _product_grids(
@@ -166,7 +179,11 @@ def _product_grids(
             continue
         log_weights = [np.array([float(weight.log()) for weight in weights]) for _, weights in rules]
         logs = reduce(np.add.outer, log_weights).ravel() - energies
-        rounding = EPSILON * (10 + abs(top.energy) / temperature)
+        sensitivity, shares = 0.0, _shares(points, logs)
+        for j, sizes in enumerate(np.abs(np.linalg.inv(basis)) @ np.abs(points.T)):
+            along = (part.reshape(tails.shape).swapaxes(j, -1) for part in (sizes, energies, shares))
+            sensitivity += _sensitivity(rules[j][0].astype(float), *along)
+        rounding = EPSILON * (10 + abs(top.energy) / temperature + sensitivity)
         omitted = float(np.exp(edges.max())) + left_out
         yield PosteriorGrid(points, logs - logs.max(), energies, rules, omitted, rounding)
         spacing /= 2 if size == 1 else 1.5
