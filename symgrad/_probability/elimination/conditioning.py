@@ -16,7 +16,7 @@ from symgrad._balls.signs import known_sign
 from symgrad._probability.elimination.polynomials import by_monomials
 from symgrad._probability.elimination.products import atoms_of, holder
 from symgrad._probability.elimination.reach import NOISE, out_of_reach
-from symgrad._probability.elimination.rewriting import Rewriting, namer, parents_of
+from symgrad._probability.elimination.rewriting import EliminationRule, Rewriting, namer, parents_of
 from symgrad._probability.families import (
     Beta,
     Categorical,
@@ -93,19 +93,25 @@ def inlined(node: Expectation, names: Iterable[sp.Basic]) -> Rewriting:
     draws = node.draws
     for name in names:
         values[name] = fn.substitute(draws[name].args[0], values, hold_logs=False)
-    return Rewriting(Prose("put in the definitions"), substituted(node, values, draws))
+    return Rewriting(EliminationRule.INLINE, Prose("put in the definitions"), substituted(node, values, draws))
 
 
 def settled(node: Expectation) -> Rewriting | None:
     """Acts on what has become known of the masses: that a law is on its boundary, or that a guard is not needed."""
     draws = {bound: on_boundary(law) for bound, law in node.draws.items()}
     if certain := {bound: law for bound, law in draws.items() if law != node.draws[bound]}:
-        return Rewriting(Prose("with certainty, {}", described(certain)), Expectation.over(node.integrand, draws))
+        return Rewriting(
+            EliminationRule.CERTAIN_LAW,
+            Prose("with certainty, {}", described(certain)),
+            Expectation.over(node.integrand, draws),
+        )
     if not node.has(fn.if_mass, fn.log_mass):
         return None
     integrand, *laws = map(NullPaths(draws).without_idle_guards, (node.integrand, *draws.values()))
     line = Expectation.over(integrand, dict(zip(draws, laws, strict=True)))
-    return None if line == node else Rewriting(Prose("only paths that have mass count"), line)
+    return (
+        None if line == node else Rewriting(EliminationRule.DROP_GUARDS, Prose("only paths that have mass count"), line)
+    )
 
 
 def factorised(node: Expectation) -> Rewriting | None:
@@ -119,7 +125,11 @@ def factorised(node: Expectation) -> Rewriting | None:
             reason = Prose("write {} in independent variables: {}", bound, described(scalars))
             for wrapper in wrappers:
                 scalars = {x: Copies(own, *wrapper) for x, own in scalars.items()}
-            return Rewriting(reason, Expectation.over(node.integrand, replaced(node.draws, bound, scalars)))
+            return Rewriting(
+                EliminationRule.FACTORISE,
+                reason,
+                Expectation.over(node.integrand, replaced(node.draws, bound, scalars)),
+            )
     return None
 
 
@@ -141,7 +151,11 @@ def by_components(node: Expectation) -> Rewriting | None:
                 return None
             alike = gathered((tuple(_entangled(key, bound)), key * factor) for key, factor in terms.items())
             if tuple(_entangled(node.integrand, bound)) not in alike:
-                return Rewriting(Prose("linearity"), sp.Add(*(Expectation.over(e, node.draws) for e in alike.values())))
+                return Rewriting(
+                    EliminationRule.LINEARITY,
+                    Prose("linearity"),
+                    sp.Add(*(Expectation.over(e, node.draws) for e in alike.values())),
+                )
     return None
 
 
@@ -328,7 +342,7 @@ def summed_over(node: Expectation, x: sp.Basic) -> Rewriting:
         term = Expectation.over(paths.guarded(mass, node.integrand, {x: k}), laws)
         is_in_doubt = any(paths.needs_guard(law, mass) for law in laws.values())  # a later law may have a pole
         terms.append(mass * term * (fn.if_mass.of(mass, sp.S.One) if is_in_doubt else 1))
-    return Rewriting(Prose("sum over the values of {}", x), sp.Add(*terms))
+    return Rewriting(EliminationRule.FINITE_SUM, Prose("sum over the values of {}", x), sp.Add(*terms))
 
 
 def changed(node: Expectation, x: sp.Basic, change: Change) -> Rewriting:
@@ -338,8 +352,14 @@ def changed(node: Expectation, x: sp.Basic, change: Change) -> Rewriting:
     line = Expectation.over(integrand, replaced(node.draws, x, {change.variable: change.law}))
     drawn = change.law.described(change.variable)
     if change.weight != 1:
-        return Rewriting(Prose("weight by the ratio of the densities, so that {}", drawn), line)
-    return Rewriting(Prose("substitute {}, where {}", sp.Eq(x, change.value, evaluate=False), drawn), line)
+        return Rewriting(
+            EliminationRule.REWEIGHT, Prose("weight by the ratio of the densities, so that {}", drawn), line
+        )
+    return Rewriting(
+        EliminationRule.SUBSTITUTE,
+        Prose("substitute {}, where {}", sp.Eq(x, change.value, evaluate=False), drawn),
+        line,
+    )
 
 
 def last_eliminated(node: Expectation) -> Rewriting:
@@ -362,7 +382,12 @@ def last_eliminated(node: Expectation) -> Rewriting:
     averages = (Expectation.over(mean * factor, draws) for mean, factor in zip(means, terms.values(), strict=True))
     bounds = (bound * factor for monomial, factor in terms.items() for bound in conditional_bounds(monomial, x, law))
     reason = Prose("average over {} given {}", x, Prose.listing(sorted(parents, key=str)))
-    return Rewriting(reason, sp.Add(*averages), tuple(Expectation.over(bound, draws) for bound in bounds))
+    return Rewriting(
+        EliminationRule.CONDITIONAL_MOMENT,
+        reason,
+        sp.Add(*averages),
+        tuple(Expectation.over(bound, draws) for bound in bounds),
+    )
 
 
 def standardised(node: Expectation, *, if_long: bool = False) -> Expectation | None:

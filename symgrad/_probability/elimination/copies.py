@@ -17,7 +17,7 @@ from symgrad._probability.elimination.plates import PlateView, plate_of
 from symgrad._probability.elimination.polynomials import by_monomials
 from symgrad._probability.elimination.products import Symbols, atoms_of, holder
 from symgrad._probability.elimination.reach import ADVICE, TIED, OutOfReach, out_of_reach
-from symgrad._probability.elimination.rewriting import Rewriting, parents_of, variables_of
+from symgrad._probability.elimination.rewriting import EliminationRule, Rewriting, parents_of, variables_of
 from symgrad._probability.families import Normal
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Draws, Expectation, Law, Plate, PointMass
@@ -34,7 +34,9 @@ def plate_eliminated(node: Expectation, plate: Plate, constants: Symbols) -> Rew
             view.is_mean, lambda m: m.args[0]
         )
         return Rewriting(
-            Prose("the mean of one copy is that copy"), Expectation.over(integrand, dict(zip(draws, laws, strict=True)))
+            EliminationRule.ONE_COPY,
+            Prose("the mean of one copy is that copy"),
+            Expectation.over(integrand, dict(zip(draws, laws, strict=True))),
         )
     if any(map(view.has_mean, draws.values())):
         return conditioning.last_eliminated(node)
@@ -59,7 +61,11 @@ def plate_eliminated(node: Expectation, plate: Plate, constants: Symbols) -> Rew
     if view.size.is_Integer and view.size <= TIED:
         integrand = view.averaged_over([(view.instance(i), 1 / view.size) for i in range(view.size)])
         integrand = integrand.replace(lambda part: part.is_Pow and part.exp.is_Rational and part.exp.q == 2, _root)
-        return Rewriting(Prose("write out the copies"), view.over_instances(integrand, int(view.size)))
+        return Rewriting(
+            EliminationRule.WRITE_OUT_COPIES,
+            Prose("write out the copies"),
+            view.over_instances(integrand, int(view.size)),
+        )
     if outcomes:
         raise InputError(
             f"{view.size} draws have more than {most_patterns(view):,} patterns of counts. Use fewer samples or copies."
@@ -98,7 +104,7 @@ def _of_polynomial(view: PlateView, terms: dict[sp.Expr, sp.Expr]) -> Rewriting:
             (key.xreplace(means), *factor.as_independent(*variables, as_Add=False)) for key, factor in terms.items()
         )
         line = sp.Add(*(fixed * Expectation.over(shared * key, draws) for key, fixed, shared in split))
-        return Rewriting(Prose("expand in the means"), line)
+        return Rewriting(EliminationRule.EXPAND_MEANS, Prose("expand in the means"), line)
     ((key, factor),) = terms.items()
     powers = view.powers(key) or {}
 
@@ -113,7 +119,7 @@ def _of_polynomial(view: PlateView, terms: dict[sp.Expr, sp.Expr]) -> Rewriting:
         "draw, since different draws are independent",
         view.size,
     )
-    return Rewriting(reason, over_partitions(powers, view.size, joint))
+    return Rewriting(EliminationRule.SET_PARTITIONS, reason, over_partitions(powers, view.size, joint))
 
 
 def _by_convolution(view: PlateView) -> Rewriting | None:
@@ -127,7 +133,9 @@ def _by_convolution(view: PlateView) -> Rewriting | None:
     total = view.fresh(f"{z.name}_sum")
     means = {name: part.xreplace({z: total / view.size}) for name, part in parts.items()}
     reason = Prose("only the sum of the copies matters, and {}", summed.described(total))
-    return Rewriting(reason, Expectation.over(view.flat.xreplace(means), view.outer | {total: summed}))
+    return Rewriting(
+        EliminationRule.CONVOLUTION, reason, Expectation.over(view.flat.xreplace(means), view.outer | {total: summed})
+    )
 
 
 def _by_normal_average(view: PlateView) -> Rewriting | None:
@@ -152,7 +160,9 @@ def _by_normal_average(view: PlateView) -> Rewriting | None:
         u: Normal.of(view.inner[z].args[0], view.inner[z].args[1] / sp.sqrt(view.size)) for z, u in averages.items()
     }
     reason = Prose("the average of Normals is independent of the deviations from it: {}", conditioning.described(laws))
-    return Rewriting(reason, Expectation.over(view.flat.xreplace(means), view.node.draws | laws))
+    return Rewriting(
+        EliminationRule.NORMAL_AVERAGE, reason, Expectation.over(view.flat.xreplace(means), view.node.draws | laws)
+    )
 
 
 def averaged(expr: sp.Expr, draws: Mapping[sp.Basic, Law]) -> list[sp.Expr]:

@@ -18,7 +18,7 @@ from symgrad._balls import precision
 from symgrad._balls.compiled import BallFunction
 from symgrad._probability import reachable
 from symgrad._probability.elimination.plates import PlateView
-from symgrad._probability.elimination.rewriting import Rewriting
+from symgrad._probability.elimination.rewriting import EliminationRule, Rewriting
 from symgrad._probability.null_paths import NullPaths, is_undefined
 from symgrad._probability.reachable import on_boundary
 from symgrad._symbolic import functions as fn
@@ -166,4 +166,8 @@ def by_counts(view: PlateView, outcomes: Outcomes) -> Rewriting | None:
         line = sp.nan
     else:
         line = type("counts", (PatternSum,), {"multinomial": multinomial, "length": patterns})(*multinomial.parameters)
-    return Rewriting(Prose("sum over how often each outcome occurs, with the multinomial masses"), line)
+    return Rewriting(
+        EliminationRule.COUNT_PATTERNS,
+        Prose("sum over how often each outcome occurs, with the multinomial masses"),
+        line,
+    )

@@ -23,7 +23,7 @@ from symgrad._probability.elimination.linear_forms import LinearForms
 from symgrad._probability.elimination.polynomials import Polynomial, by_monomials, everything
 from symgrad._probability.elimination.products import Held, Symbols, atoms_of, holder, is_arithmetic, opened
 from symgrad._probability.elimination.reach import NOISE, TIED, out_of_reach, too_many_tied
-from symgrad._probability.elimination.rewriting import Rewriting, namer, parents_of, variables_of
+from symgrad._probability.elimination.rewriting import EliminationRule, Rewriting, namer, parents_of, variables_of
 from symgrad._probability.elimination.running_sums import with_running_sums
 from symgrad._probability.elimination.straight_line import NamedCoefficients
 from symgrad._probability.families import Beta, Gamma, Laplace, Logistic, Normal, Poisson, Uniform
@@ -50,7 +50,7 @@ def by_recursion(node: Expectation, constants: Symbols) -> Rewriting:
         alive = (x for x in elimination.variables if x in elimination.alive and x not in elimination.sums)
         raise out_of_reach(alive, "too many of their products are needed at once") from None
     reason = Prose("eliminate the variables from the last to the first, carrying each running sum as an unknown")
-    return Rewriting(reason, line, tuple(elimination.needs))
+    return Rewriting(EliminationRule.RECURSION, reason, line, tuple(elimination.needs))
 
 
 def _has_all_moments(integrand: sp.Expr, draws: Draws, held: Held) -> bool:

@@ -1,6 +1,7 @@
 """What the rules of elimination have in common: their result, and the naming of the variables that they bring in."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from itertools import chain, count
 
 import sympy as sp
@@ -10,10 +11,35 @@ from symgrad._symbolic.nodes import Draws, Expectation
 from symgrad._symbolic.steps import Prose
 
 
+class EliminationRule(Enum):
+    """A derivation shows as one step all the rewritings that one rule makes at a time."""
+
+    INLINE = auto()
+    CERTAIN_LAW = auto()
+    DROP_GUARDS = auto()
+    FACTORISE = auto()
+    LINEARITY = auto()
+    FINITE_SUM = auto()
+    REWEIGHT = auto()
+    SUBSTITUTE = auto()
+    CONDITIONAL_MOMENT = auto()
+    RECURSION = auto()
+    PRODUCT_OVER_COPIES = auto()
+    LAPLACE_TRANSFORM = auto()
+    ONE_COPY = auto()
+    WRITE_OUT_COPIES = auto()
+    EXPAND_MEANS = auto()
+    SET_PARTITIONS = auto()
+    CONVOLUTION = auto()
+    NORMAL_AVERAGE = auto()
+    COUNT_PATTERNS = auto()
+
+
 @dataclass(frozen=True)
 class Rewriting:
     """An expectation equals `line`, an expression in simpler expectations, provided that those and `needs` exist."""
 
+    rule: EliminationRule
     reason: Prose
     line: sp.Expr
     needs: tuple[sp.Expr, ...] = ()

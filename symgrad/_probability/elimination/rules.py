@@ -84,10 +84,10 @@ def steps(tree: sp.Expr, constants: Iterable[sp.Symbol] = ()) -> list[tuple[Pros
     """The lines, each with its reason, that lead to expectations over independent variables."""
     found, fixed = [], frozenset(constants)
     while pending := {node: r for node in expectations(tree) if (r := _rewriting(node, fixed & node.free_symbols))}:
-        reason = next(iter(pending.values())).reason
-        alike = {node: r.line for node, r in pending.items() if r.reason.template == reason.template}
+        first = next(iter(pending.values()))
+        alike = {node: r.line for node, r in pending.items() if r.rule is first.rule}
         tree = _put(tree, alike)
-        found.append((reason, tree))
+        found.append((first.reason, tree))
     return found
 
 

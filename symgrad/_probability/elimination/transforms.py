@@ -16,7 +16,7 @@ from symgrad._probability.elimination.plates import PlateView
 from symgrad._probability.elimination.polynomials import by_monomials
 from symgrad._probability.elimination.products import holder
 from symgrad._probability.elimination.reach import TIED
-from symgrad._probability.elimination.rewriting import Rewriting
+from symgrad._probability.elimination.rewriting import EliminationRule, Rewriting
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, HalfLine, LaplaceIntegral
 from symgrad._symbolic.steps import Prose
@@ -62,7 +62,11 @@ def by_exponentials(view: PlateView, terms: _Terms) -> Rewriting | None:
         tilt = sp.exp(exponent.xreplace(view.parts) / view.size)
         inside = _tilted(monomial, view, lambda a, tilt=tilt: Expectation.over(a * tilt, view.inner))  # type: ignore[misc]
         total.append(Expectation.over(coefficient * sp.exp(shared), view.outer) * inside)
-    return Rewriting(Prose("the exponential of a sum is a product over independent copies"), sp.Add(*total))
+    return Rewriting(
+        EliminationRule.PRODUCT_OVER_COPIES,
+        Prose("the exponential of a sum is a product over independent copies"),
+        sp.Add(*total),
+    )
 
 
 def by_laplace_transform(view: PlateView, terms: _Terms) -> Rewriting | None:
@@ -121,7 +125,9 @@ def _integrals(view: PlateView, total: sp.Expr, kernels: dict[tuple[sp.Expr, int
         for shared, integrand in gathered(integrands).items()
     )
     reason = Prose("write each power of the mean as a Laplace transform, which is a product over the copies")
-    return Rewriting(reason, sp.Add(*integrals, Expectation.over(plain, view.node.draws)))
+    return Rewriting(
+        EliminationRule.LAPLACE_TRANSFORM, reason, sp.Add(*integrals, Expectation.over(plain, view.node.draws))
+    )
 
 
 def _kernel(t: sp.Symbol, m: sp.Expr, j: int) -> list[sp.Expr]:

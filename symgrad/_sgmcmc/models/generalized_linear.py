@@ -39,6 +39,7 @@ class GeneralizedLinear(LikelihoodTarget):
     """`columns` are the features and then the target. A prior variance of `sympy.oo` is a flat prior."""
 
     is_gaussian: Literal[False] = False
+    always_pulls_inwards = True  # U is convex, and a model without a minimum is refused
 
     def __init__(self, columns: Sequence[Column], prior_variances: Sequence[sp.Expr], likelihood: str) -> None:
         self.columns, self.prior_variances, self.likelihood = tuple(columns), tuple(prior_variances), likelihood

@@ -33,7 +33,13 @@ _MOST_STARTS = 4
 
 
 class LikelihoodTarget(Target):
-    """What the solvers for any posterior need of a target, in float64. Points are shaped (points, parameters)."""
+    """What the solvers for any posterior need of a target, in float64. Points are shaped (points, parameters).
+
+    Attributes:
+        always_pulls_inwards: Whether every model of this kind has a gradient that points away from the mode far out.
+    """
+
+    always_pulls_inwards: bool = False
 
     @property
     @abstractmethod

@@ -15,7 +15,6 @@ from symgrad._sgmcmc.kernels.kernel import Kernel
 from symgrad._sgmcmc.kernels.update import grad
 from symgrad._sgmcmc.laws.markov.far_field import FarField, UnknownGrowth, far_fields
 from symgrad._sgmcmc.laws.markov.step import LangevinStep
-from symgrad._sgmcmc.models.generalized_linear import GeneralizedLinear
 from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
 from symgrad._sgmcmc.symbols import ETA
 
@@ -71,7 +70,7 @@ def _of_langevin(step: LangevinStep, prior: FarField, rows: FarField) -> Stabili
         return _with_walls(step, walls, prior, rows, shrinking)
     if shrinking is not None and np.abs(shrinking).min() <= _MARGIN * np.abs(shrinking).max():
         # Along some direction nothing pulls in proportion to θ, so a bounded pull has to do.
-        is_held = isinstance(step.target, GeneralizedLinear) or _pulls_inwards(step, prior, rows, (-1, 1))
+        is_held = step.target.always_pulls_inwards or _pulls_inwards(step, prior, rows, (-1, 1))
         if is_held and shrinking.min() >= 0 and shrinking.max() < 2 - _MARGIN:
             reason = "far out the gradient pulls inwards, and by too little to overshoot"
             return Stability(True, reason, light_tails=prior.is_bounded and rows.is_bounded)
