@@ -13,7 +13,16 @@ from symgrad._symbolic import functions as fn
 
 def in_log_space(expr: sp.Expr) -> sp.Expr:
     """The same function, with each logarithm pushed through the products, powers and exponentials under it."""
-    return _with_sigmoids(expr).replace(sp.log, lambda argument: _logarithm(argument) or sp.log(argument))
+    return _with_sigmoids(expr).replace(sp.log, _whole_logarithm)
+
+
+def _whole_logarithm(u: sp.Expr) -> sp.Expr:
+    """An exponential factor leaves whatever the sign of the others, which it cannot do from one term of a sum."""
+    if (found := _logarithm(u)) is not None:
+        return found
+    rest, exponentials = u.as_independent(sp.exp, as_Add=False)
+    found = _logarithm(exponentials)
+    return sp.log(u) if found is None or not exponentials.is_extended_positive else sp.log(rest) + found
 
 
 def _with_sigmoids(expr: sp.Expr) -> sp.Expr:

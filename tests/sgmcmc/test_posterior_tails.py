@@ -138,6 +138,12 @@ def test_a_normal_mean_and_log_scale_under_a_flat_prior():
     np.testing.assert_allclose(np.array([found.mean, found.variance], dtype=float), [mean, variance], rtol=1e-7)
 
 
+def test_a_density_typed_whole_with_a_row_at_which_it_underflows():
+    """The posterior is Gamma(1001, 3999)."""
+    model = sg.Model(log_likelihood="log(theta*exp(-theta*y))", data={"y": [1] * 999 + [3000]})
+    assert_moments(model.posterior(digits=9), 1001 / 3999, 1001 / 3999**2)
+
+
 def test_a_curved_ridge():
     found = sg.Model(log_prior="-u**2/2 - (v - u**2)**2", parameters="u,v").posterior()
     np.testing.assert_allclose(np.array(found.variance, dtype=float), [1, 2.5], rtol=1e-10)

@@ -121,7 +121,9 @@ class SymbolicLikelihood(LikelihoodTarget):
     def __init__(self, typed: Energies, rows: int) -> None:
         prior, row = (_varying(in_log_space(energy), typed.parameters) for energy in (typed.prior, typed.row))
         self.names, self.rows = tuple(parameter.name for parameter in typed.parameters), rows
-        self._energies = replace(typed, prior=prior, row=row)
+        # An exponential that underflows inside a logarithm would pass for an end of the support.
+        parts = tuple(in_log_space(part) if part.has(sp.exp) else part for part in typed.typed_parts)
+        self._energies = replace(typed, prior=prior, row=row, typed_parts=parts)
         self._prior = _Derivatives(prior, typed.parameters)
         self._row = _Derivatives(row, typed.parameters, list(typed.columns))
         self._data = self._energies.data
