@@ -88,8 +88,7 @@ class Objective:
         parts = {objective.resolved(part): None for part in source.parts}
         if sp.Tuple(objective.cost, *written.values(), *parts).has(sp.nan, sp.zoo, sp.I):
             raise InputError("With its definitions put in, the problem holds 1/0, log(0) or another unreal number.")
-        known = objective.parameters | objective.program.names
-        return replace(objective, typed_parts=tuple(p for p in parts if p.free_symbols <= known and not p.is_Rational))
+        return replace(objective, typed_parts=tuple(part for part in parts if not part.is_Rational))
 
     def resolved(self, typed: sp.Expr) -> sp.Expr:
         """Further text, such as a loss, with `log_p` and the definitions written out as they are in the cost."""
@@ -115,7 +114,9 @@ class Objective:
 
     @cached_property
     def parameters(self) -> frozenset[sp.Symbol]:
-        held = (*self.program.holds.values(), *(value.free_symbols for value in self.written.values()))
+        """With those that cancel out of the cost but not out of its domain, as k does in (x − k)/(x − k)."""
+        texts = (*self.written.values(), *self.typed_parts)
+        held = (*self.program.holds.values(), *(text.free_symbols for text in texts))
         return frozenset(self.cost.free_symbols.union(*held)) - self.program.names
 
     @cached_property

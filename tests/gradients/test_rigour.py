@@ -265,3 +265,14 @@ def test_a_signal_to_noise_ratio_at_its_extremes():
     assert snr("StudentT(1.5, 0, 1)", "m*(x + 1)").value == 0
     with pytest.raises(sg.Undefined, match="both 0"):
         snr("Normal(m, 1)", "3")
+
+
+@pytest.mark.parametrize(
+    ("cost", "good", "bad"), [("(x - k)/(x - k)", 2, 1), ("1 + 0*log(k + x)", 1, -1), ("k/k", 3, 0)]
+)
+def test_a_parameter_that_cancels_keeps_its_domain(cost, good, bad):
+    mean = sg.Problem("Bernoulli(p)", cost).expectation()
+    assert mean.evaluate({"p": 0.5, "k": good}) == 1
+    for ask in (mean.evaluate, mean.sweep):
+        with pytest.raises((sg.Undefined, sg.InputError)):
+            ask({"p": 0.5, "k": bad})
