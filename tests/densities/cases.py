@@ -140,7 +140,8 @@ def dense_moments(case):
     """The mean and the variance, by Gauss–Legendre rules on panels that grow geometrically from each detail."""
     ladder = np.concatenate([[0], LONG(1.25) ** np.arange(-15, 100)])
     edges = [exact(centre) + side * exact(width) * ladder for centre, width in case.features for side in (-1, 1)]
-    edges += [side * LONG(2) ** np.arange(10, 40 + 70 / (case.power / case.temperature - 3)) for side in (-1, 1)]
+    if case.high - case.low == math.inf:
+        edges += [side * LONG(2) ** np.arange(10, 40 + 70 / (case.power / case.temperature - 3)) for side in (-1, 1)]
     ends = [exact(end) for end in (case.low, case.high) if math.isfinite(end)]
     edges += [end + side * np.concatenate([[0], LONG(2) ** np.arange(-50, 4)]) for end in ends for side in (-1, 1)]
     edges = np.unique(np.clip(np.concatenate(edges), exact(case.low), exact(case.high)))

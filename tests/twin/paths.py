@@ -109,7 +109,8 @@ class Paths:
         for name, draw in zip(names, draws, strict=True):
             self.names[name] = self._watch(draw if moving else Dual(draw.value))
             self.invalid |= np.isnan(draw.value).any(axis=1)
-        self.names[f"log_p({names[0]})"] = law.log_density(*(self.names[name] for name in names))
+        for_each_copy = Dual(np.zeros_like(draws[0].value))  # a uniform's density does not take the draws' shape
+        self.names[f"log_p({names[0]})"] = law.log_density(*(self.names[name] for name in names)) + for_each_copy
 
     def _draw_weighted(self, name, text, moving):
         if moving:
