@@ -119,7 +119,10 @@ class TransitionOperator:
         if is_leaky and found.accuracy < _LEAST_METASTABLE:
             return found
         if is_leaky and found.fine.leak * found.fine.relaxation > _LEAST_METASTABLE / 100:
-            return f"The chain escapes too soon to hold a law, after roughly {1 / min(found.fine.leak, 1):.1g} steps"
+            steps = f"roughly {1 / min(found.fine.leak, 1):.1g} steps"
+            if self.stability.stable:
+                return f"The chain always comes back, but it is thrown far beyond any grid once in {steps}"
+            return f"The chain escapes too soon to hold a law, after {steps}"
         if found.fine.rounding * found.fine.relaxation > 1e-9 and len(self.target.modes) > 1:
             return "The chain crosses between the posterior's modes too rarely for float64 to find their shares"
         reached = max(0, int(-np.log10(min(found.accuracy, 1))))
