@@ -111,7 +111,7 @@ def test_two_parameters_with_a_mode_that_no_polynomial_points_to():
     try:
         assert float(model.posterior().mean[0]) == pytest.approx(np.sinh(6) / 2, rel=1e-6)
     except sg.NoAnswer as refusal:
-        assert "not known" in str(refusal)
+        assert "No bound was found" in str(refusal)
 
 
 @pytest.mark.parametrize(

@@ -212,8 +212,8 @@ class _BranchAndBound:
     def _unbounded_tail(self) -> NoAnswer:
         require_variance(self.model, self.exact_temperature)
         return NoAnswer(
-            "No bound was found on the posterior's mass far from its modes, so its moments are not known. A normal "
-            "prior on each parameter gives one, with the logarithm in place of a parameter that must be positive."
+            "No bound was found on the posterior's mass far from its modes (a normal prior on each parameter usually "
+            "gives one)."
         )
 
     def _subdivided(self, lows: np.ndarray, highs: np.ndarray, *, roughest: float, is_smooth: bool) -> Cells:
@@ -231,8 +231,8 @@ class _BranchAndBound:
             self.budget -= is_next.sum()
             if self.budget < 0 or sum(len(cells.lows) for cells in kept) > _MOST_KEPT:
                 raise NoAnswer(
-                    "The posterior's mass could not be located within the limit on work, so its moments are not "
-                    "known. Very many modes, a thin ridge or a density without a bound can cause that."
+                    "The posterior's mass could not be located within the limit on work (very many modes, a thin "
+                    "ridge or a density without a bound can cause that)."
                 )
             with np.errstate(all="ignore"):
                 cells, is_rough = self._judged(*waiting.chosen(is_next)[:2], is_smooth)
@@ -322,9 +322,7 @@ class _BranchAndBound:
             self.omitted += np.exp(self._log_shares(*cells.chosen(is_stray)[:3])).sum()
         if not self.omitted < 1e-3:
             place = cells.middles[is_stray][cells.floors[is_stray].argmin(), 0]
-            raise NoAnswer(
-                f"No bound was found on the posterior's mass near {place:.6g}, so its moments are not known."
-            )
+            raise NoAnswer(f"No bound was found on the posterior's mass near {place:.6g}.")
         return cells.chosen(~is_stray)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,32 @@ class Energies:
     def bounds(self) -> "EnergyBounds":
         return EnergyBounds(self, self.parameters, lambda expr: expr)
 
+    @cached_property
+    def minorants(self) -> tuple[sp.Expr, sp.Expr] | None:
+        """A prior and a row whose sum is below U, for a row like a Gamma's, whose leading terms cancel along a ridge.
+
+        Stirling's formula is below log Γ, and c·bᵖ − k·log bᵖ is at least k − k·log(k/c) at every b, if c and k > 0.
+        """
+        known = {needs.expr for needs in self.support}
+        if not self.row.has(fn.loggamma) or known.isdisjoint(self.parameters):
+            return None
+        known |= {column for column, values in zip(self.columns, self.data, strict=True) if (values > 0).all()}
+        positive = {x: sp.Dummy(positive=True) for x in (*self.parameters, *self.columns) if x in known}
+        row = sp.expand(self.row.xreplace(positive))
+        for gamma in row.atoms(fn.loggamma):
+            if (u := gamma.args[0]).is_positive and row.coeff(gamma).is_positive:
+                row += row.coeff(gamma) * ((u - sp.S.Half) * sp.log(u) - u - gamma)
+        row = sp.expand(row)
+        for b, p in product((positive[x] for x in self.parameters if x in positive), (1, -1)):
+            c, k = row.coeff(b, p), -row.coeff(sp.log(b)) / p
+            if c.is_positive and k.is_positive and not (c.has(b) or k.has(b)):
+                least = sp.expand(row - c * b**p + k * p * sp.log(b) + k - k * sp.log(k / c))
+                least = least.xreplace({dummy: x for x, dummy in positive.items()})
+                varying = least.as_independent(*self.parameters, as_Add=True)[1]
+                if not varying.has(*self.columns):
+                    return self.prior + self.rows * varying, least - varying
+        return None
+
     def range_of(self, expr: sp.Expr) -> FloatInterval:
         """Over all θ, for each row."""
         line = FloatInterval(-np.inf, np.inf)
@@ -108,6 +135,7 @@ class EnergyBounds:
         self._model, self._variables, self._inputs = model, variables, [*variables, *model.columns]
         self._terms = [moved(model.prior), moved(model.row)]
         self._heights = [moved(_without_cancellation(term)) for term in (model.prior, model.row)]
+        self._moved = moved
         self._conditions = [moved(needs.expr) for needs in model.support]
         self._switches = [moved(place.switch) for place in model.rough_places]
         self._derivatives: dict[int, IntervalFunction] = {}
@@ -168,6 +196,9 @@ class EnergyBounds:
         total, conditions = self._far_sum(self._far_energy, beyond, regions, offset)
         with np.errstate(all="ignore"):
             low, high = beyond.interval(total, 0, 1)
+            if self._far_minorant:
+                below, _ = self._far_sum(self._far_minorant, beyond, regions, offset)
+                low = np.fmax(low, beyond.interval(below, 0, 1).low)
         for condition in conditions:
             low = np.where(np.atleast_2d(condition.high.c < 0).any(axis=0), np.inf, low)
             high = np.where(np.atleast_2d(condition.low.c > 0).all(axis=0), high, np.inf)
@@ -196,6 +227,11 @@ class EnergyBounds:
     @cached_property
     def _far_energy(self) -> EnvelopeFunction:
         return EnvelopeFunction(self._inputs, [*self._heights, *self._conditions])
+
+    @cached_property
+    def _far_minorant(self) -> EnvelopeFunction | None:
+        terms = self._model.minorants
+        return EnvelopeFunction(self._inputs, list(map(self._moved, terms))) if terms else None
 
     @cached_property
     def _far_gradient(self) -> EnvelopeFunction:

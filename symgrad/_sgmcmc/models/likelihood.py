@@ -192,14 +192,25 @@ class SymbolicLikelihood(LikelihoodTarget):
 
     def cover(self, temperature: float, depth: float) -> Cover | None:
         top = self.modes[0]
-        if self.is_log_concave and not top.level_along:
+        is_optional = self.is_log_concave and not top.level_along
+        if is_optional and not self._has_sharp_wall(temperature):
             return None
         key = temperature, FLOAT_DEPTH + 10 * max(0, math.ceil((depth - FLOAT_DEPTH) / 10))
         if key not in self._covers:
             self._covers[key] = self._attempted_cover(top, *key)
         if isinstance(found := self._covers[key], NoAnswer):
+            if is_optional:
+                return None
             raise found.with_traceback(None)
         return found
+
+    def _has_sharp_wall(self, temperature: float) -> bool:
+        """For one parameter: whether the bulk may hold detail that even nodes, spaced by the peak's width, miss."""
+        if self.size > 1:
+            return False
+        top = self.modes[0]
+        edges = top.point + math.sqrt(temperature * top.spread[0, 0]) * np.arange(-9.0, 10.0)[:, None]
+        return bool(self._energies.bounds.may_hide_detail(edges[:-1], edges[1:], FLOAT_DEPTH).any())
 
     def _attempted_cover(self, top: Mode, temperature: float, depth: float) -> Cover | NoAnswer:
         try:

@@ -19,7 +19,7 @@ from flint import arb
 from scipy.special import logsumexp
 
 from symgrad._balls import compiled, precision
-from symgrad._base.errors import NoAnswer
+from symgrad._base.errors import InputError, NoAnswer, OutOfTime, Undefined
 from symgrad._sgmcmc.digits import DEFAULT_DIGITS
 from symgrad._sgmcmc.estimates import attempt, estimated_moments, natural_scales, weighted_moments
 from symgrad._sgmcmc.models.cover import Cover, HigherPoint
@@ -27,6 +27,7 @@ from symgrad._sgmcmc.models.likelihood import FLOAT_DEPTH, LikelihoodTarget
 from symgrad._sgmcmc.models.modes import Mode
 from symgrad._sgmcmc.models.quadratic import EPSILON
 from symgrad._sgmcmc.models.quadrature_axes import Axis, break_points, distinct_rows, panel_rule
+from symgrad._sgmcmc.models.unconstrained import Unconstrained, linear_bounds
 from symgrad._sgmcmc.results import Moments
 
 MOST_PARAMETERS = 2
@@ -50,7 +51,7 @@ class PosteriorGrid:
     """Nodes shaped (nodes, parameters), and the logarithm of the weight × density at each, of which the top is 0.
 
     Attributes:
-        rules: The nodes and weights along each axis, as balls.
+        rules: The nodes and weights along each axis, as balls. There are none if the axes are not straight.
         omitted: The share of a second moment that may lie beyond the grid.
         rounding: The relative error of a density in float64.
     """
@@ -89,10 +90,50 @@ def massive_modes(target: LikelihoodTarget, temperature: float, depth: float) ->
 
 def grids(target: LikelihoodTarget, temperature: float, depth: float) -> Iterator[PosteriorGrid]:
     """Ever finer grids, each of which leaves out about exp(−depth) of a second moment. They end at a limit on work."""
-    cover = target.cover(temperature, depth)
+    try:
+        cover = target.cover(temperature, depth)
+    except (OutOfTime, Undefined):
+        raise
+    except NoAnswer:
+        if (found := _unconstrained_grids(target, temperature, depth)) is None:
+            raise
+        return found
     if cover is not None and target.size == 1:
         return _line_grids(target, cover, temperature, depth)
+    if cover is not None and not cover.cells.resolved.all():
+        # A grid can break at a bound on one parameter. One on both would cut across its lines.
+        is_diagonal = any(len(bound.free_symbols) > 1 for bound in linear_bounds(target.energies))
+        if is_diagonal and (found := _unconstrained_grids(target, temperature, depth)):
+            return found
     return _product_grids(target, cover, temperature, depth)
+
+
+def _unconstrained_grids(target: LikelihoodTarget, temperature: float, depth: float) -> Iterator[PosteriorGrid] | None:
+    """Grids in the logarithms of the distances to two parameters' bounds, if the mass can be located there."""
+    if target.size == 1 or not (bounds := linear_bounds(target.energies)):
+        return None
+    change = Unconstrained(target, bounds, temperature)
+    try:
+        cover = change.tilted.cover(1.0, depth)
+    except OutOfTime:
+        raise
+    except (InputError, NoAnswer):  # they speak of the tilted density, which is not the user's
+        return None
+
+    def in_parameters(grid: PosteriorGrid) -> PosteriorGrid:
+        # The furthest nodes would overflow in θ. Together these hold less than exp(−depth).
+        matters = _shares(grid.points, grid.logs) > math.exp(-depth) / len(grid.logs)
+        nodes, tilted_logs = grid.points[matters], grid.logs[matters]
+        points, logs = change.parameters_at(nodes), tilted_logs - change.log_tilt(nodes)
+        weights = np.exp(logs - logsumexp(logs))
+        variances = weights @ (points - weights @ points) ** 2
+        mean_tilt = np.exp(logsumexp(tilted_logs) - logsumexp(logs))
+        omitted = (grid.omitted + math.exp(-depth)) * mean_tilt * max(1, *change.stretches**2 / variances)
+        rounding = grid.rounding + _ROUNDINGS * EPSILON * (weights @ np.abs(points) / np.sqrt(variances)).max()
+        energies = (target.energy(points) - target.modes[0].energy) / temperature
+        return PosteriorGrid(points, logs - logs.max(), energies, [], omitted, rounding)
+
+    return map(in_parameters, _product_grids(change.tilted, cover, 1.0, depth))
 
 
 def _line_grids(target: LikelihoodTarget, cover: Cover, temperature: float, depth: float) -> Iterator[PosteriorGrid]:
