@@ -15,7 +15,7 @@ from symgrad._balls.floats import FloatFunction
 from symgrad._base.errors import InputError
 from symgrad._data.columns import Column
 from symgrad._sgmcmc.models.energies import Energies
-from symgrad._sgmcmc.models.likelihood import LikelihoodTarget, label_notes
+from symgrad._sgmcmc.models.likelihood import LikelihoodTarget, PredictorForm, label_notes
 from symgrad._sgmcmc.models.modes import Mode, descend, taylor_error, unit_scales
 from symgrad._sgmcmc.models.quadratic import OuterProducts, Quadratic
 from symgrad._symbolic import functions as fn
@@ -47,6 +47,9 @@ class GeneralizedLinear(LikelihoodTarget):
         self.response = _checked_response(columns[-1], likelihood)
         self.names, self.rows = tuple(column.name for column in columns[:-1]), len(self.response)
         self.prior_precisions = np.array([float(1 / variance) for variance in prior_variances])
+        self.predictor_form = PredictorForm(
+            likelihood, CUMULANTS[likelihood], self.features, self.response, self.prior_precisions
+        )
 
     @property
     def notes(self) -> tuple[str, ...]:

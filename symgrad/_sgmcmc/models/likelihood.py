@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -32,14 +33,26 @@ _MOST_VALLEYS = 100
 _MOST_STARTS = 4
 
 
+class PredictorForm(NamedTuple):
+    """A regression with a normal prior, in which a row's log-likelihood is y·t − cumulant(t) at t = features·θ."""
+
+    family: str
+    cumulant: sp.Expr
+    features: np.ndarray
+    response: np.ndarray
+    prior_precisions: np.ndarray
+
+
 class LikelihoodTarget(Target):
     """What the solvers for any posterior need of a target, in float64. Points are shaped (points, parameters).
 
     Attributes:
         always_pulls_inwards: Whether every model of this kind has a gradient that points away from the mode far out.
+        predictor_form: The model as a function of one linear predictor, if it is known to be one.
     """
 
     always_pulls_inwards: bool = False
+    predictor_form: PredictorForm | None = None
 
     @property
     @abstractmethod

@@ -16,8 +16,8 @@ from symgrad._sgmcmc.laws.markov.refinement import refine
 from symgrad._sgmcmc.laws.markov.step import LangevinStep
 from symgrad._sgmcmc.laws.markov.transition import TransitionOperator
 from symgrad._sgmcmc.models import quadrature
-from symgrad._sgmcmc.models.generalized_linear import CUMULANTS, PREDICTOR, RESPONSE, GeneralizedLinear
-from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
+from symgrad._sgmcmc.models.generalized_linear import PREDICTOR, RESPONSE
+from symgrad._sgmcmc.models.likelihood import LikelihoodTarget, PredictorForm
 from symgrad._sgmcmc.symbols import ETA, THETA
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.steps import Display, Grid, Prose, Section
@@ -33,9 +33,9 @@ _PRIOR, _ROW = sp.Function("u_0"), sp.Function("u_i")
 def derivation(operator: TransitionOperator) -> Derivation:
     kernel, target, step = operator.kernel, operator.target, operator.step
     blocks: list[Section | Prose]
-    if isinstance(target, GeneralizedLinear):  # only it has a predictor, through which to write the chain rule
-        subject = Prose("{} regression", target.likelihood.capitalize())
-        blocks = [_through_predictor(target) if target.size > quadrature.MOST_PARAMETERS else _model(target)]
+    if form := target.predictor_form:
+        subject = Prose("{} regression", form.family.capitalize())
+        blocks = [_through_predictor(form) if target.size > quadrature.MOST_PARAMETERS else _model(target)]
     else:
         subject, blocks = Prose("The posterior of {}", Prose.listing(target.energies.parameters)), [_model(target)]
     if operator.has_first_order and step is not None:
@@ -96,18 +96,18 @@ def _printable(expr: sp.Expr) -> sp.Expr:
     return expr.replace(lambda node: isinstance(node, fn.logaddexp), fn.logaddexp.plain)
 
 
-def _through_predictor(target: GeneralizedLinear) -> Section:
+def _through_predictor(form: PredictorForm) -> Section:
     """With many coefficients, the chain rule is shorter than the derivatives one by one."""
     j, k = sp.symbols("j k", integer=True)
     theta, a, v = (sp.IndexedBase(name) for name in ("theta", "a", "v"))
-    energy, row, whole = CUMULANTS[target.likelihood] - RESPONSE * PREDICTOR, _ROW(PREDICTOR), sp.Symbol("U")
+    energy, row, whole = form.cumulant - RESPONSE * PREDICTOR, _ROW(PREDICTOR), sp.Symbol("U")
     first, second = (sp.Derivative(row, (PREDICTOR, order)) for order in (1, 2))
     blocks: tuple[Prose | Display | Grid, ...] = (
         Prose(
             "A row with the features {} and the target {} has the predictor {}. Up to a constant, minus its "
             "log-likelihood and the derivatives of that are",
             *(a[_i, j], RESPONSE),
-            sp.Eq(PREDICTOR, sp.Sum(a[_i, j] * theta[j], (j, 1, target.size)), evaluate=False),
+            sp.Eq(PREDICTOR, sp.Sum(a[_i, j] * theta[j], (j, 1, form.features.shape[1])), evaluate=False),
         ),
         *(Display(name, energy.diff(PREDICTOR, order)) for order, name in enumerate((row, first, second))),
         Prose("With the prior variances {}, the chain rule gives the gradient and the Hessian of {},", v[j], whole),

@@ -24,7 +24,7 @@ from symgrad._integrate.convergence.envelopes import EnvelopeArithmetic, Envelop
 from symgrad._integrate.convergence.growth import End, leading
 from symgrad._integrate.convergence.series import ONE, Series, UnknownAsymptotics, compare
 from symgrad._sgmcmc.models.energies import Energies, rays
-from symgrad._sgmcmc.models.generalized_linear import CUMULANTS, PREDICTOR, GeneralizedLinear
+from symgrad._sgmcmc.models.generalized_linear import PREDICTOR
 from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
 from symgrad._symbolic import functions as fn
 
@@ -77,11 +77,11 @@ class FarField:
 def far_fields(target: LikelihoodTarget) -> tuple[FarField, FarField]:
     """The prior's and the rows'."""
     with np.errstate(invalid="ignore"):
-        if isinstance(target, GeneralizedLinear):
-            rows = _ridge(CUMULANTS[target.likelihood].xreplace({PREDICTOR: _U}), np.ones(1), target.features)
-            rows.pulls -= np.mean(target.response * target.features[:, 0])
+        if form := target.predictor_form:
+            rows = _ridge(form.cumulant.xreplace({PREDICTOR: _U}), np.ones(1), form.features)
+            rows.pulls -= np.mean(form.response * form.features[:, 0])
             rows.powers += np.nan
-            return FarField.linear(np.diag(target.prior_precisions)[None]), rows
+            return FarField.linear(np.diag(form.prior_precisions)[None]), rows
         model, reader = target.energies, _FarFieldRules(target)
         if not model.is_defined_everywhere:
             raise UnknownGrowth
