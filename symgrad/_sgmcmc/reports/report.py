@@ -239,12 +239,15 @@ class ChainReport(Findings, Derivation, Generic[AnyChain]):
         elif not self.linearized:  # whose own table then has the run beside it
             blocks += self._by_coefficient()
         blocks.append(Prose("{}", self.summary))
-        if (law := self._law[1]) and law.variance[0].method == "iteration" and not self.linearized:
+        law = self._law[1]
+        is_from_floats = law is not None and law.variance[0].method == "iteration"
+        if is_from_floats and not self.linearized:
             blocks.append(
                 Prose("The chain's digits come from float64 and an estimate of its error. They are not proven.")
             )
         if (edge := self.max_step_size) is not None:
-            doubt = f" ({edge.note})" if edge.note and edge.note != getattr(law and law.variance[0], "note", "") else ""
+            shares_caveat = is_from_floats and edge.method == "iteration"
+            doubt = f" ({edge.note})" if edge.note and not shares_caveat else ""
             blocks.append(Prose("Largest stable step size: {}{}.", edge, doubt))
         if (times := self.autocorrelation_time) and not is_long:
             named = zip(self.chain.model.names, times, strict=True)

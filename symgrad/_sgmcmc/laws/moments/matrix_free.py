@@ -301,7 +301,7 @@ class MatrixFreeSolver(Solver):
             return None
         edges = in_float64(bracket[:1])
         value = in_digits(edges, edges * (2.0**-bits + 10 * basis.error), digits)[0]
-        return replace(value, note=search.SEARCHED)
+        return replace(value, method="search", note=search.SEARCHED)
 
     @answers(questions.HasFourthMoment)
     def fourth_moment(self) -> FourthMoment:
