@@ -41,14 +41,17 @@ def test_a_scale_without_a_variance_gets_no_digits():
         model.posterior()
 
 
-def test_a_gamma_shape_and_rate():
+@pytest.mark.parametrize("k", [1, 0.5])
+def test_a_gamma_shape_and_rate(k):
     """Given the shape, the rate has a Gamma law."""
     row = "a*log(b) - loggamma(a) + (a - 1)*log(y) - b*y"
-    model = sg.Model(log_prior="-a - b", log_likelihood=row, data={"y": Y}, parameters="a,b")
+    model = sg.Model(
+        log_prior=f"({k} - 1)*(log(a) + log(b)) - a - b", log_likelihood=row, data={"y": Y}, parameters="a,b"
+    )
     a = np.linspace(0.002, 40, 20_000)
-    shape, rate = len(Y) * a + 1, Y.sum() + 1
+    shape, rate = len(Y) * a + k, Y.sum() + 1
     logs = a * (np.log(Y).sum() - 1) - len(Y) * special.gammaln(a) + special.gammaln(shape) - shape * np.log(rate)
-    weights = special.softmax(logs)
+    weights = special.softmax(logs + (k - 1) * np.log(a))
     means = np.array([a, shape / rate]) @ weights
     assert_moments(model.posterior(), means, np.array([a**2, shape * (shape + 1) / rate**2]) @ weights - means**2)
 

@@ -208,6 +208,7 @@ def test_one_far_row_makes_a_poisson_chain_metastable():
         return sg.Chain(model, step_size=0.01, batch_size=2)
 
     assert chain(2).stationary() is not None and chain(10).stationary() is None
+    assert chain(10).is_stable and "always comes back" in chain(10).report(chains=0).summary
 
 
 def test_a_likelihood_with_a_bounded_slope_has_a_stationary_law():

@@ -246,7 +246,7 @@ class _BranchAndBound:
 
     def _judged(self, lows: np.ndarray, highs: np.ndarray, is_smooth: bool) -> tuple[Cells, np.ndarray]:
         """The cells that cannot be dropped, and which of them may hold a rough place."""
-        floors = self.bounds.derivative(0, lows, highs).low[:, 0]
+        floors = self.bounds.floors(lows, highs)
         probes = [(lows + highs) / 2] * 2 if is_smooth else [lows, highs]
         is_outside, has_kink, has_break = self.bounds.roughness(*probes)
         matters = self._matters(lows, highs, np.where(is_outside, np.inf, floors))

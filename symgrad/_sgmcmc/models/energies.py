@@ -28,6 +28,7 @@ class Energies:
         columns: The data behind each symbol of `row` that is not a parameter.
         typed_parts: Parts of the log-densities as they were typed, which may since have cancelled, as log θ does in
             (1 − 1)·log θ. The density is 0 wherever one of them is not real.
+        inherited_gaps: What to add to `prior` and `row` for the `minorants`, if they were found in other coordinates.
     """
 
     parameters: tuple[sp.Symbol, ...]
@@ -35,6 +36,7 @@ class Energies:
     row: sp.Expr
     columns: dict[sp.Symbol, Column]
     typed_parts: tuple[sp.Expr, ...] = ()
+    inherited_gaps: tuple[sp.Expr, sp.Expr] | None = None
 
     @cached_property
     def data(self) -> list[np.ndarray]:
@@ -76,6 +78,8 @@ class Energies:
 
         Stirling's formula is below log Γ, and c·bᵖ − k·log bᵖ is at least k − k·log(k/c) at every b, if c and k > 0.
         """
+        if self.inherited_gaps:
+            return self.prior + self.inherited_gaps[0], self.row + self.inherited_gaps[1]
         known = {needs.expr for needs in self.support}
         if not self.row.has(fn.loggamma) or known.isdisjoint(self.parameters):
             return None
@@ -147,8 +151,17 @@ class EnergyBounds:
             for _ in range(order):
                 entries = [entry.diff(z) for entry in entries for z in self._variables]
             self._derivatives[order] = IntervalFunction(self._inputs, entries)
+        return self._summed(self._derivatives[order], lows, highs)
+
+    def floors(self, lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
+        """A lower bound on U in each box."""
+        found = self.derivative(0, lows, highs).low[:, 0]
+        return np.fmax(found, self._summed(self._minorant, lows, highs).low[:, 0]) if self._minorant else found
+
+    def _summed(self, function: IntervalFunction, lows: np.ndarray, highs: np.ndarray) -> FloatInterval:
+        """The first half of the outputs, which are the prior's, plus the sums over the rows of the second half."""
         chunks, rows = [], self._model.rows
-        for count, found in self._in_chunks(self._derivatives[order], lows, highs):
+        for count, found in self._in_chunks(function, lows, highs):
             ends = [[np.broadcast_to(end, (count, max(rows, 1))) for end in entry] for entry in found]
             pairs = zip(ends[: len(ends) // 2], ends[len(ends) // 2 :], strict=True)
             with np.errstate(all="ignore"):
@@ -227,6 +240,11 @@ class EnergyBounds:
     @cached_property
     def _far_energy(self) -> EnvelopeFunction:
         return EnvelopeFunction(self._inputs, [*self._heights, *self._conditions])
+
+    @cached_property
+    def _minorant(self) -> IntervalFunction | None:
+        terms = self._model.minorants
+        return IntervalFunction(self._inputs, list(map(self._moved, terms))) if terms else None
 
     @cached_property
     def _far_minorant(self) -> EnvelopeFunction | None:

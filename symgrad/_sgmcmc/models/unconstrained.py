@@ -68,6 +68,10 @@ class Unconstrained:
             row=row / heat,
             typed_parts=tuple(map(moved, model.typed_parts)),
         )
+        if model.minorants:
+            low_prior, low_row = map(moved, model.minorants)
+            gaps = (low_prior - moved(model.prior) - target.rows * shared) / heat, (low_row - row) / heat
+            energies = replace(energies, inherited_gaps=gaps)
         self.tilted = SymbolicLikelihood(energies, target.rows)
 
     def parameters_at(self, points: np.ndarray) -> np.ndarray:
