@@ -276,3 +276,11 @@ def test_a_parameter_that_cancels_keeps_its_domain(cost, good, bad):
     for ask in (mean.evaluate, mean.sweep):
         with pytest.raises((sg.Undefined, sg.InputError)):
             ask({"p": 0.5, "k": bad})
+
+
+def test_a_formula_whose_switch_is_not_real_on_a_branch_that_is_never_taken():
+    problem = sg.Problem({"n": "Binomial(2, where(t > 0, p, 1))"}, "log_p(n)")
+    loss = "stop(where(var(f, ddof=0) > 0, (f - mean(f))/std(f, ddof=0), 0))*log_p"
+    formula = problem.estimator("surrogate", wrt="p", loss=loss, samples=3).variance().formula
+    at = {symbol: {"t": 1, "p": sp.Rational(1, 4)}[symbol.name] for symbol in formula.free_symbols}
+    assert float(formula.subs(at)) == pytest.approx(1.9891949, rel=1e-7)  # by enumeration

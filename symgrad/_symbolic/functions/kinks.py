@@ -11,6 +11,19 @@ from flint import acb, arb
 from symgrad._symbolic.functions.registry import NAN, WORDS, Ball, RealFunction, Word, register
 
 
+def comparable(u: sp.Expr) -> sp.Expr:
+    """A plain expression that SymPy can test in a Piecewise.
+
+    SymPy compares every combination of the branches inside `u`, and raises on one that is not real, such as log 0. No
+    valid point takes such a branch, so 0 stands in for it.
+    """
+    folded = sp.piecewise_fold(u) if u.has(sp.Piecewise) else u
+    if not isinstance(folded, sp.Piecewise):
+        return u
+    unreal = [value for value, _ in folded.args if value.has(sp.zoo, sp.nan) or value.is_extended_real is False]
+    return sp.Piecewise(*((0 if value in unreal else value, test) for value, test in folded.args)) if unreal else u
+
+
 class Kink(RealFunction):
     """A function that follows one smooth branch where its `switch` is positive and another where it is negative."""
 
@@ -77,7 +90,7 @@ class step(Kink):
     _branches = staticmethod(lambda u: (0, 0, 1))
 
     def plain(self) -> sp.Expr:
-        return sp.Piecewise((1, self.switch > 0), (0, True))
+        return sp.Piecewise((1, comparable(self.switch) > 0), (0, True))
 
 
 @_kink("sign", floats=np.sign, bounds=(-1, 1), monotone=1, display="sign")
@@ -192,7 +205,7 @@ class cases(Kink):
         return True if all(branch.is_extended_nonnegative for branch in self.args[1:]) else None
 
     def plain(self) -> sp.Expr:
-        u, below, at, above = self.args
+        u, (below, at, above) = comparable(self.switch), self.args[1:]
         if below == above:
             return sp.Piecewise((at, sp.Eq(u, 0)), (above, True))
         if at == above:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import sympy as sp
 
-from symgrad._symbolic.functions.kinks import absolute, signum
+from symgrad._symbolic.functions.kinks import absolute, comparable, signum
 from symgrad._symbolic.functions.powers import held_exp, held_log, power
 from symgrad._symbolic.functions.registry import RealFunction
 from symgrad._symbolic.functions.special import gamma, loggamma, polygamma
@@ -64,6 +64,8 @@ def plain(expr: sp.Basic, symbols: Mapping[sp.Basic, sp.Basic] | None = None) ->
             args = [visit(arg) for arg in node.args]
             if isinstance(node, RealFunction):
                 done[node] = node.func(*args, evaluate=False).plain()
+            elif node.is_Relational:
+                done[node] = node.func(*map(comparable, args))
             else:
                 done[node] = node.func(*args) if args else node
         return done[node]
