@@ -372,9 +372,13 @@ def _ball_besseli(order: Ball, x: Ball) -> Ball:
 
 
 def _besseli_error(size: Any, order: Any, x: Any) -> Any:
-    """A negative order that is not whole has zeros, near which its two terms cancel."""
+    """A negative order that is not whole has zeros, near which its two terms cancel.
+
+    SciPy gives 0 for some values as large as 1e-238, so a 0 away from the origin has no bound.
+    """
     exponent = abs(x) + np.where(x != 0, abs(order * np.log(abs(x))), 0) + _log_gamma_size(order)
-    return np.where((order >= 0) | (order == np.rint(order)), size * (64 + 8 * exponent) + _UNDERFLOW, np.inf)
+    is_bounded = ((order >= 0) | (order == np.rint(order))) & ((size > 0) | (x == 0))
+    return np.where(is_bounded, size * (64 + 8 * exponent) + _UNDERFLOW, np.inf)
 
 
 def _besseli_far(order: sp.Expr, u: sp.Expr, sign: int, terms: int) -> sp.Expr | None:
