@@ -3,6 +3,8 @@
 import itertools
 import json
 import math
+from decimal import Decimal
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -47,7 +49,10 @@ def listed_law(gradients, eta, grid):
     [pytest.param(row, marks=[pytest.mark.slow] * ("parameters" in row["options"])) for row in REFERENCE],
     ids=lambda row: f"{row['data']}-{row['options']['step-size']}",
 )
-def test_the_reference_values(row, command):
+def test_the_reference_values(row, command, monkeypatch):
+    """The numbers are held to 1e-7 before they are rounded, and what is printed to its own last digit."""
+    reports, as_json = [], sg.ChainReport.json
+    monkeypatch.setattr(sg.ChainReport, "json", lambda report: reports.append(report) or as_json(report))
     flags = [f"--{name}" if value is True else f"--{name}={value}" for name, value in row["options"].items()]
     done = command("sgld", *[DATA / (row["data"] or "")] * bool(row["data"]), *flags, "--chains=0", "--json")
     assert done.status == 0, done.err
@@ -58,7 +63,12 @@ def test_the_reference_values(row, command):
         if expected is None or isinstance(expected, bool):
             assert found is expected
         else:
-            np.testing.assert_allclose(floats(found), floats(expected), rtol=1e-7, err_msg=path)
+            values = attrgetter(path)(reports[0])
+            np.testing.assert_allclose(floats(values), floats(expected), rtol=1e-7, err_msg=path)
+            for text, number in zip(np.ravel(found), floats(values).ravel(), strict=True):
+                _, figures, exponent = Decimal(str(text)).as_tuple()
+                assert number == 0 or len(figures) >= 7, path
+                assert abs(float(text) - number) <= 10.0**exponent / 2 + abs(number) * 1e-15, path
 
 
 @pytest.mark.parametrize("shape", [(21,), (7, 9)])
