@@ -51,7 +51,7 @@ class Tangents:
         self.reached: dict[sp.Basic, Measure] = {}
         self.moving: dict[sp.Basic, Sequence[sp.Expr]] = {}
         self.draws: Draws = dict(program.draws)
-        self._random = set(program.names)
+        self._program, self._random = program, set(program.names)
         parameters = frozenset[sp.Symbol]().union(*program.holds.values()) - program.names
         for bound, held in program.holds.items():
             if not (changing := held & self.rates.keys()):
@@ -79,7 +79,7 @@ class Tangents:
         terms: dict[sp.Symbol, list[sp.Expr]] = {}
         for term in sp.Add.make_args(flat):
             for name in term.free_symbols & rates.keys():
-                terms.setdefault(name, []).append(self._unguarded(term.diff(name)))
+                terms.setdefault(name, []).append(self._unguarded(self._slope(term, name)))
         shared: dict[sp.Expr, list[sp.Expr]] = {}
         for name, slopes in terms.items():  # names with one slope, as in f(x1 + x2), share a term
             shared.setdefault(sp.Add(*slopes), []).append(rates[name])
@@ -92,6 +92,16 @@ class Tangents:
         flat, restored, rates = self._flattened(law)
         columns = [[slope * rate for slope in slopes(flat, name)] for name, rate in rates.items()]
         return [sp.Add(*(column[k] for column in columns)).xreplace(restored) for k in range(size)]
+
+    def _slope(self, term: sp.Expr, name: sp.Symbol) -> sp.Expr:
+        """The partial derivative. A root's is 0, and not 0/0, on a path where its base is 0 and does not move."""
+        guards = {}
+        for root in term.atoms(sp.Pow):
+            if root.exp.is_Rational and 0 < root.exp < 1 and root.has(name):
+                rate, pole = root.base.diff(name), root.base ** (root.exp - 1)
+                if all(map(self._program.null_paths.may_vanish_by_chance, (rate, root.base))):
+                    guards[pole] = fn.if_mass.of(rate, pole)
+        return term.diff(name).xreplace(guards)
 
     def _unguarded(self, slope: sp.Expr) -> sp.Expr:
         """A mass that rises or falls with θ is not 0 where θ can move both ways."""

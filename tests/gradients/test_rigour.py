@@ -3,6 +3,8 @@
 The expected values are worked out on paper, or by mpmath on a form that has no such trouble.
 """
 
+import math
+
 import mpmath
 import pytest
 import sympy as sp
@@ -284,3 +286,18 @@ def test_a_formula_whose_switch_is_not_real_on_a_branch_that_is_never_taken():
     formula = problem.estimator("surrogate", wrt="p", loss=loss, samples=3).variance().formula
     at = {symbol: {"t": 1, "p": sp.Rational(1, 4)}[symbol.name] for symbol in formula.free_symbols}
     assert float(formula.subs(at)) == pytest.approx(1.9891949, rel=1e-7)  # by enumeration
+
+
+def test_a_sweep_sees_the_jump_where_a_mass_vanishes_at_a_pole():
+    """The mean is 1 for every t but 0, where it is 0."""
+    gradient = sg.Problem("Bernoulli(t**2/(1 + t**2))", "x*exp(-log_p)").gradient("t")
+    refusals = []
+    values = gradient.sweep({"t": [0, 1]}, digits=7, on_refusal=refusals.append)
+    assert math.isnan(values[0]) and values[1] == 0 and isinstance(refusals[0], sg.Undefined)
+
+
+def test_a_root_that_stays_at_zero_has_derivative_zero():
+    estimator = sg.Problem({"a": "Bernoulli(0.5)", "b": "Bernoulli(0.5)"}, "sqrt(a + t*b)").estimator("score", wrt="t")
+    slopes = [0, 1 / (2 * math.sqrt(1.25)), 1]
+    assert sorted(set(estimator.sample({"t": 0.25}, size=200, seed=0))) == pytest.approx(slopes)
+    assert float(estimator.mean().evaluate({"t": 0.25})) == pytest.approx(sum(slopes) / 4)

@@ -5,6 +5,7 @@ where a singular point moves, where a jump comes in from an end of a support, wh
 the expectation is infinite close by.
 """
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 import sympy as sp
@@ -74,6 +75,11 @@ def parameter_checks(question: Question) -> tuple[Condition, ...] | None:
         if not marker.switch.free_symbols <= set(question.symbols):
             return None
         found.append(Condition(marker.switch, "!="))
+    for theta in dict.fromkeys(d.theta for d in derivatives if d.theta is not None):
+        for mass in _poles_and_masses(exposed(question.objective, theta), theta)[1]:
+            if not mass.free_symbols <= set(question.symbols):
+                return None
+            found.append(Condition(mass, "!="))
     return tuple(found)
 
 
@@ -91,20 +97,27 @@ def _existence_at(derivative: Definition, point: Point) -> Convergence:
 
 def _vanishing_mass(objective: Objective, theta: sp.Symbol, point: Point) -> str:
     """A path that has no mass at the point may have some beside it, where a pole in θ can make up for how little."""
-    moved = objective.at_fixed_draws(theta).rates.keys()
-    if not (poles := [place.switch for place in singular_places(objective.parts, moved)]):
+    poles, masses = _poles_and_masses(objective, theta)
+    if not masses:
         return ""
     paths = NullPaths({x: fn.substitute(law, point) for x, law in objective.draws.items()})
-
-    def vanishes(expr: sp.Expr) -> bool:
-        factors = (u for u in objective.program.null_paths.vanishing_factors(expr) if u.free_symbols & moved)
-        return any(paths.vanishing_factors(fn.substitute(u, point)) for u in factors)
-
-    laws = (law for law in objective.touched(theta).values() if law.discrete)
-    masses = (mass for law in laws for mass in [gap for gap, _ in law.boundaries()] or law.masses() or ())
-    if any(map(vanishes, poles)) and any(map(vanishes, masses)):
+    if all(any(paths.vanishing_factors(fn.substitute(u, point)) for u in factors) for factors in (poles, masses)):
         return f"a mass that depends on {theta} may be 0 at a pole of the cost"
     return ""
+
+
+def _poles_and_masses(objective: Objective, theta: sp.Symbol) -> tuple[list[sp.Expr], list[sp.Expr]]:
+    """The factors that move with θ and may be 0: those that make a pole, and those of a mass. Without a pole, none."""
+    moved = objective.at_fixed_draws(theta).rates.keys()
+
+    def factors(exprs: Iterable[sp.Expr]) -> list[sp.Expr]:
+        found = (u for expr in exprs for u in objective.program.null_paths.vanishing_factors(expr))
+        return [u for u in found if u.free_symbols & moved]
+
+    if not (poles := factors(place.switch for place in singular_places(objective.parts, moved))):
+        return [], []
+    laws = (law for law in objective.touched(theta).values() if law.discrete)
+    return poles, factors(mass for law in laws for mass in [gap for gap, _ in law.boundaries()] or law.masses() or ())
 
 
 def _moving_singularity(objective: Objective, theta: sp.Symbol, point: Point) -> str:
