@@ -10,7 +10,7 @@ import sympy as sp
 from symgrad._probability.families import Measure
 from symgrad._probability.program import Program, components
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Draws, Mean, PointMass
+from symgrad._symbolic.nodes import Draws, Mean, PointMass, distinct
 
 stop = sp.Function("stop", real=True)  # its argument, with derivative 0
 
@@ -95,13 +95,18 @@ class Tangents:
 
     def _slope(self, term: sp.Expr, name: sp.Symbol) -> sp.Expr:
         """The partial derivative. A root's is 0, and not 0/0, on a path where its base is 0 and does not move."""
-        guards = {}
-        for root in term.atoms(sp.Pow):
-            if root.exp.is_Rational and 0 < root.exp < 1 and root.has(name):
-                rate, pole = root.base.diff(name), root.base ** (root.exp - 1)
-                if all(map(self._program.null_paths.may_vanish_by_chance, (rate, root.base))):
-                    guards[pole] = fn.if_mass.of(rate, pole)
-        return term.diff(name).xreplace(guards)
+        root = next((node for node in distinct(term) if self._may_stay_at_zero(node, name)), None)
+        if root is None:
+            return term.diff(name)
+        inner = sp.Dummy(real=True)
+        outer, rate = term.xreplace({root: inner}), self._slope(root.base, name)
+        chain = outer.diff(inner) * root.exp * rate * fn.if_mass.of(rate, root.base ** (root.exp - 1))
+        return (self._slope(outer, name) + chain).xreplace({inner: root})
+
+    def _may_stay_at_zero(self, node: sp.Basic, name: sp.Symbol) -> bool:
+        if not (node.is_Pow and node.exp.is_Rational and node.exp > 0 and not node.exp.is_Integer and node.has(name)):
+            return False
+        return all(map(self._program.null_paths.may_vanish_by_chance, (node.base.diff(name), node.base)))
 
     def _unguarded(self, slope: sp.Expr) -> sp.Expr:
         """A mass that rises or falls with θ is not 0 where θ can move both ways."""

@@ -301,3 +301,10 @@ def test_a_root_that_stays_at_zero_has_derivative_zero():
     slopes = [0, 1 / (2 * math.sqrt(1.25)), 1]
     assert sorted(set(estimator.sample({"t": 0.25}, size=200, seed=0))) == pytest.approx(slopes)
     assert float(estimator.mean().evaluate({"t": 0.25})) == pytest.approx(sum(slopes) / 4)
+
+
+@pytest.mark.parametrize("cost", ["sqrt(t*x)", "(t*x)**1.5", "sqrt(sqrt(t*x))"])
+def test_a_root_of_a_product_that_stays_at_zero(cost):
+    """At t = 0 the draw is always 0, and so is the cost for every t."""
+    estimator = sg.Problem("Bernoulli(clip(t, 0, 1))", cost).estimator("score", wrt="t")
+    assert estimator.variance().evaluate({"t": 0}) == 0
