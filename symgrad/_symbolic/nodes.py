@@ -13,6 +13,7 @@ from flint import arb
 
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.functions import held_exp
+from symgrad._symbolic.functions.registry import RealFunction
 from symgrad._symbolic.quoting import as_typed
 from symgrad._symbolic.steps import Prose
 
@@ -332,8 +333,7 @@ class FiniteSum(sp.Function):
         """The sum as a formula, which may take long to build. None where it would be of astronomical length."""
         return None
 
-    def _eval_evalf(self, prec: int) -> None:
-        return None  # SymPy would look the class's name up in mpmath
+    _eval_evalf = RealFunction._eval_evalf
 
 
 def distinct(expr: sp.Basic) -> list[sp.Basic]:

@@ -6,7 +6,7 @@ from flint import arb, fmpq
 
 from symgrad._balls.bracketing import crossing, narrow
 from symgrad._balls.precision import working
-from symgrad._balls.signs import Sign, UndecidedSign, classify, sign_of
+from symgrad._balls.signs import Sign, UndecidedSign, classify, known_sign, sign_of
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.reading import read
 
@@ -84,3 +84,10 @@ def test_a_smooth_root_takes_few_steps():
     points = []
     low, high = crossing(lambda x: points.append(x) or (x**3 < 5, 5 - x**3), fmpq(1, 10), 200)
     assert low**3 < 5 < high**3 and high - low < low / 2**200 and len(points) < 25
+
+
+def test_sympy_does_not_take_a_number_with_one_of_our_functions_for_zero():
+    """The factor 1 − share is 0 at the two bits with which SymPy probes a sign."""
+    share = 2 * sp.E / (1 + 2 * sp.E)
+    number = (1 - fn.held_log(1 + 2 * sp.E)) * (1 - share) - share
+    assert number.is_zero is None and known_sign(number) == -1

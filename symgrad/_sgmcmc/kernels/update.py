@@ -8,6 +8,7 @@ import sympy as sp
 
 from symgrad._base.errors import NoAnswer
 from symgrad._sgmcmc.symbols import BATCH, COUNT, ETA, FRICTION, MODE, ROWS, THETA
+from symgrad._symbolic.functions.registry import RealFunction
 
 
 class NotReal(NoAnswer):
@@ -19,8 +20,7 @@ class grad(sp.Function):
 
     is_real = True
 
-    def _eval_evalf(self, prec: int) -> None:
-        return None  # SymPy would look the name up in mpmath
+    _eval_evalf = RealFunction._eval_evalf
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,13 @@ class RealFunction(sp.Function):
         raise NotImplementedError
 
     def _eval_evalf(self, prec: int) -> None:
-        return None  # SymPy would look the class's name up in mpmath
+        """No value, where SymPy would look the class's name up in mpmath.
+
+        SymPy probes a number's sign at two bits. If a factor beside this function rounds to 0 there, it calls the
+        number neither positive nor negative, and so zero. A ValueError makes it leave the sign open.
+        """
+        if prec == 2:
+            raise ValueError("only ball arithmetic decides the sign")
 
 
 def is_estimated(expr: sp.Basic) -> bool:
