@@ -308,3 +308,10 @@ def test_a_root_of_a_product_that_stays_at_zero(cost):
     """At t = 0 the draw is always 0, and so is the cost for every t."""
     estimator = sg.Problem("Bernoulli(clip(t, 0, 1))", cost).estimator("score", wrt="t")
     assert estimator.variance().evaluate({"t": 0}) == 0
+
+
+def test_a_mass_that_is_zero_throughout_a_case():
+    """The mean is the chance 1 − (1 − p)² that n is not 0."""
+    problem = sg.Problem({"n": "Binomial(2, p)", "b": "Bernoulli(clip(n - p, 0, 1))"}, "b*exp(-log_p(b))")
+    assert problem.gradient("p").evaluate({"p": 0.25}) == 1.5
+    assert problem.gradient("p").sweep({"p": [0.25, 0.5]}).tolist() == [1.5, 1]

@@ -69,14 +69,16 @@ class Assumptions:
             field.rely_on(value, "!=")
 
     def unguarded(self, expr: sp.Expr) -> sp.Expr:
-        """Opens each guard on a mass that the parameters decide. The formula then needs that mass not to be 0."""
+        """Opens each guard on a mass that the parameters decide. Unless that is known to be 0, it must not be."""
         variables = {x for node in expectations(expr) for x in node.bound_symbols}
 
         def is_decided(node: sp.Basic) -> bool:
             return isinstance(node, fn.if_mass | fn.log_mass) and node.args[0].free_symbols.isdisjoint(variables)
 
         def opened(guard: sp.Expr) -> sp.Expr:
-            mass = guard.args[0]
+            mass, field = guard.args[0], self.field()
+            if field.signs.of(field.of(mass)) == 0:
+                return sp.S.Zero
             value = sp.log(mass) if isinstance(guard, fn.log_mass) else guard.value
             if not (value.is_polynomial() and sp.cancel(value / mass).is_polynomial()):  # else it is 0 with the mass
                 self.provisos.append(Condition(mass, "!="))

@@ -239,6 +239,8 @@ class _CaseDerivation:
         domains = (domain_of(node) for node in distinct(formula) if node not in harmless)
         provisos = [c for c in dict.fromkeys(self.assumed.provisos) if not c.expr.atoms(sp.Dummy)]
         nonzero = [*self.nonzero, *(c.expr for c in (*domains, *provisos) if c and c.relation != ">=")]
+        if any(not expr.is_number and field.signs.of(field.of(expr)) == 0 for expr in nonzero):
+            raise NoRule  # the case itself makes it 0, as p > 0 does max(−p, 0)
         numbers = (Condition(expr, "!=") for expr in self.nonzero if expr.is_number and not expr.is_Rational)
         inner = self.assumed.field()  # knows the weak facts too
         radicands = [c for c in provisos if c.relation != "!=" and inner.signs.of(inner.of(c.expr)) != 1]
