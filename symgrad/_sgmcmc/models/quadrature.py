@@ -16,7 +16,6 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 from flint import arb
-from scipy.special import logsumexp
 
 from symgrad._balls import compiled, precision
 from symgrad._base.errors import InputError, NoAnswer, OutOfTime, Undefined
@@ -125,9 +124,9 @@ def _unconstrained_grids(target: LikelihoodTarget, temperature: float, depth: fl
         matters = _shares(grid.points, grid.logs) > math.exp(-depth) / len(grid.logs)
         nodes, tilted_logs = grid.points[matters], grid.logs[matters]
         points, logs = change.parameters_at(nodes), tilted_logs - change.log_tilt(nodes)
-        weights = np.exp(logs - logsumexp(logs))
+        weights = np.exp(logs - np.logaddexp.reduce(logs))
         variances = weights @ (points - weights @ points) ** 2
-        mean_tilt = np.exp(logsumexp(tilted_logs) - logsumexp(logs))
+        mean_tilt = np.exp(np.logaddexp.reduce(tilted_logs) - np.logaddexp.reduce(logs))
         omitted = (grid.omitted + math.exp(-depth)) * mean_tilt * max(1, *change.stretches**2 / variances)
         rounding = grid.rounding + _ROUNDINGS * EPSILON * (weights @ np.abs(points) / np.sqrt(variances)).max()
         energies = (target.energy(points) - target.modes[0].energy) / temperature
@@ -176,9 +175,9 @@ def _line_grids(target: LikelihoodTarget, cover: Cover, temperature: float, dept
 def _shares(points: np.ndarray, logs: np.ndarray) -> np.ndarray:
     """Each node's share of the mass, plus its largest share of a variance. An error in a density counts by both."""
     with np.errstate(all="ignore"):
-        log_masses = logs - logsumexp(logs)
+        log_masses = logs - np.logaddexp.reduce(logs)
         seconds = log_masses[:, None] + 2 * np.log(np.abs(points - np.exp(log_masses) @ points))
-        return np.exp(log_masses) + np.exp(seconds - logsumexp(seconds, axis=0)).max(axis=1)
+        return np.exp(log_masses) + np.exp(seconds - np.logaddexp.reduce(seconds, axis=0)).max(axis=1)
 
 
 def _sensitivity(nodes: np.ndarray, sizes: np.ndarray, energies: np.ndarray, shares: np.ndarray) -> float:
