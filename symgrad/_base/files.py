@@ -1,7 +1,10 @@
 """Writing a file whole or not at all."""
 
+import errno
+import io
 import os
 import shutil
+import stat
 import sys
 import uuid
 from collections.abc import Callable
@@ -13,11 +16,18 @@ from symgrad._base.errors import InputError
 _MOST_LINKS = 40  # as in Linux
 
 
+class _CheckedWriter(io.BufferedWriter):
+    """Hides its descriptor. Given one, NumPy writes through a C stream of its own, whose last error it drops."""
+
+    def fileno(self) -> int:
+        raise io.UnsupportedOperation("the stream has no descriptor")
+
+
 def write_file(path: str | os.PathLike[str], content: str | bytes | Callable[[BinaryIO], object]) -> None:
     """Writes text as UTF-8, bytes, or what a function writes to the stream that it is given.
 
-    A regular file is replaced whole or not at all. A pipe, a device or a name for an open stream, such as
-    /dev/stdout, is written through and stays what it is.
+    A regular file is replaced whole or not at all, and a read-only one is refused. A pipe, a device or a name for an
+    open stream, such as /dev/stdout, is written through and stays what it is.
 
     >>> import pathlib, tempfile, symgrad as sg
     >>> path = pathlib.Path(tempfile.mkdtemp()) / "note.txt"
@@ -26,8 +36,8 @@ def write_file(path: str | os.PathLike[str], content: str | bytes | Callable[[Bi
     'μ = 1'
     """
 
-    def write(stream: BinaryIO) -> None:
-        with stream:
+    def write(file: io.FileIO) -> None:
+        with _CheckedWriter(file) as stream:
             if callable(content):
                 content(stream)
             else:
@@ -37,15 +47,15 @@ def write_file(path: str | os.PathLike[str], content: str | bytes | Callable[[Bi
         if (descriptor := _descriptor(Path(path))) is not None:
             if sys.stdout:
                 sys.stdout.flush()
-            write(os.fdopen(descriptor, "wb", closefd=False))
+            write(io.FileIO(descriptor, "w", closefd=False))
         elif os.path.exists(path) and not os.path.isfile(path):
-            write(Path(path).open("wb"))  # noqa: SIM115  (`write` closes it)
+            write(io.FileIO(path, "w"))
         else:
             _replace(Path(os.path.realpath(path)), write)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(
-            f"Cannot write {str(path)!r}: {reason}. Choose a file in a folder that exists and is writable."
+            f"Cannot write {str(path)!r}: {reason}. Choose a writable file, in a folder that exists and has room."
         ) from error
 
 
@@ -60,10 +70,15 @@ def _descriptor(path: Path) -> int | None:
     return None
 
 
-def _replace(target: Path, write: Callable[[BinaryIO], None]) -> None:
+def _replace(target: Path, write: Callable[[io.FileIO], None]) -> None:
+    # A rename asks only for the folder's permission, and the superuser has every permission.
+    if target.is_file() and not (os.access(target, os.W_OK) and "w" in stat.filemode(target.stat().st_mode)):
+        raise PermissionError(errno.EACCES, "it is read-only")
     draft = target.with_name(f".{uuid.uuid4().hex}")
     try:
-        write(draft.open("wb"))
+        with io.FileIO(draft, "w") as file:
+            write(io.FileIO(file.fileno(), "w", closefd=False))
+            os.fsync(file)  # some file systems report a full disk only now
         if target.is_file():
             shutil.copymode(target, draft)
         draft.replace(target)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 
+import numpy as np
 import pytest
 import typer
 
@@ -64,6 +65,31 @@ def test_a_link_keeps_pointing_at_the_replaced_file(tmp_path):
     (link := tmp_path / "link").symlink_to(target)
     sg.write_file(link, b"new")
     assert link.is_symlink() and target.read_text() == "new"
+
+
+@on_posix
+@pytest.mark.parametrize("content", ["x" * 2000, lambda stream: np.save(stream, np.ones(200))], ids=["text", "array"])
+def test_a_write_that_is_cut_short_leaves_the_earlier_file(tmp_path, content):
+    import resource
+
+    (path := tmp_path / "draws.npy").write_text("earlier")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1024, before[1]))
+    try:
+        with pytest.raises(sg.InputError, match="too large"):
+            sg.write_file(path, content)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+    sg.write_file(path, content)
+    assert path.stat().st_size > 1600
+
+
+def test_a_read_only_file_is_not_replaced(command, tmp_path):
+    (path := tmp_path / "kept.csv").write_text("earlier")
+    path.chmod(0o444)
+    done = command(*EXPECT[3:], "--over", "mu=1:2:2", "--csv", path)
+    assert done.status == 2 and "read-only" in done.err and path.read_text() == "earlier"
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="there is no /dev/full")
