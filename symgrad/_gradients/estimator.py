@@ -1,6 +1,7 @@
 """An estimator of a gradient: its moments, its expression and its draws."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from operator import itemgetter
@@ -18,7 +19,7 @@ from symgrad._gradients.estimators import TITLES
 from symgrad._gradients.moments import SNR, EstimatorMoments, Plans
 from symgrad._gradients.one_draw import OneDraw
 from symgrad._gradients.quantity import Quantity
-from symgrad._gradients.question import Question, gradient_plan
+from symgrad._gradients.question import Diagnosis, Question, gradient_plan
 from symgrad._probability.plan import Plan
 from symgrad._render.shown import Shown
 from symgrad._symbolic.steps import ExplanationBlock, Prose, Section
@@ -94,11 +95,14 @@ class Estimator(Shown, Generic[Entries]):
         statement = derivation_layout.statement(self._question.objective)
         return Section(Prose("The {}", self._called(self._every)), (statement, *self._explanation(self._every)))
 
-    def _quantity(self, word: str, indices: Sequence[int], plans: Callable[[], Plans], cause: str = "") -> Quantity:
+    def _quantity(
+        self, word: str, indices: Sequence[int], plans: Callable[[], Plans], *, with_cause: bool = False
+    ) -> Quantity:
         key = word, tuple(indices)
         if key not in self._quantities:
             with exclusive(f"Setting up the {word}"):
                 plan, shortcut = plans()
+                diagnosis = self._diagnosis(indices[0]) if with_cause else None
             indices = sorted(set(indices))
             question = replace(
                 self._question,
@@ -107,15 +111,25 @@ class Estimator(Shown, Generic[Entries]):
                 subject=f"the {word}",
                 title=Prose("{} of the {}", word.capitalize(), self._called(indices)),
                 explanation=self._explanation(indices),
-                cause=cause,
+                cause=self._moments.entries[indices[0]].bias if with_cause and not diagnosis else "",
+                diagnosis=diagnosis,
                 is_ratio=plan.definitions[-1].name.func == SNR,
             )
             self._quantities[key] = Quantity(question)
         return self._quantities[key]
 
+    def _diagnosis(self, i: int) -> Diagnosis | None:
+        if (suspects := self._moments.entries[i].suspects) is None:
+            return None
+        gradient, remainders = gradient_plan(self._question.objective, self._thetas[i]), {}
+        for suspect in suspects:
+            with suppress(InputError):  # past a limit, so it cannot be checked
+                remainders[suspect.cause] = self._moments.bias_left_by(i, suspect, gradient)
+        return Diagnosis(self._thetas[i], gradient, remainders)
+
     def _each(self, word: str, plans: Callable[[int], Plans], *, with_cause: bool = False) -> Entries:
         def entry(i: int) -> Quantity:
-            return self._quantity(word, [i], partial(plans, i), self._moments.entries[i].bias * with_cause)
+            return self._quantity(word, [i], partial(plans, i), with_cause=with_cause)
 
         return cast(Entries, quantity_array((len(self._thetas),), entry) if self._is_vector else entry(0))
 
@@ -124,7 +138,7 @@ class Estimator(Shown, Generic[Entries]):
         return self._each("mean", self._moments.mean)
 
     def bias(self) -> Entries:
-        """E[g] minus the true gradient. Where that is not zero, the `note` of its value gives the cause."""
+        """E[g] minus the true gradient. Where that is not zero, the `note` of its value gives any known cause."""
 
         def plans(i: int) -> Plans:
             return self._moments.bias(i, gradient_plan(self._question.objective, self._thetas[i]))

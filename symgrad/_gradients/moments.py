@@ -6,7 +6,7 @@ from math import comb
 
 import sympy as sp
 
-from symgrad._gradients.sample_gradient import SampleGradient
+from symgrad._gradients.sample_gradient import SampleGradient, Suspect
 from symgrad._probability.elimination import averaged
 from symgrad._probability.plan import Definition, Plan
 from symgrad._probability.program import Program
@@ -83,6 +83,14 @@ class EstimatorMoments:
     def bias(self, i: int, gradient: Plan) -> Plans:
         moments = Plan((self._moment(i),))
         return self._against({i: gradient}, moments, Bias(self.names[i]), lambda biases: biases[0])
+
+    def bias_left_by(self, i: int, suspect: Suspect, gradient: Plan) -> Plan:
+        """The part of an entry's bias that the suspect does not account for."""
+        entry = self.entries[i]
+        missing = suspect.missing if self._group == 1 else Mean(suspect.missing)
+        expr = missing if suspect.is_jump else entry.expr + missing
+        mended = EstimatorMoments([replace(entry, expr=expr)], [self.names[i]], self.g, self.runs)
+        return (mended.mean(0) if suspect.is_jump else mended.bias(0, gradient))[0]
 
     def mse(self, gradients: Sequence[Plan]) -> Plans:
         def combine(biases: list[sp.Expr]) -> sp.Expr:

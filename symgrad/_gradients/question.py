@@ -44,6 +44,19 @@ def named_constants(*texts: object) -> frozenset[str]:
     return frozenset(name for name, value in CONSTANTS.items() if value in values and value.is_finite)
 
 
+@dataclass(frozen=True)
+class Diagnosis:
+    """What it takes to find the cause of a bias in `theta`.
+
+    Attributes:
+        remainders: For each possible cause, the bias that it leaves unexplained.
+    """
+
+    theta: sp.Symbol
+    gradient: Plan
+    remainders: dict[str, Plan]
+
+
 @dataclass(frozen=True, eq=False)
 class Question:
     """One quantity of one problem.
@@ -54,6 +67,7 @@ class Question:
         requirements: What the parameters must satisfy for the question to make sense.
         shortcut: A simpler plan that a theorem shows to be equal.
         cause: Why the value may differ from zero, for a bias.
+        diagnosis: Takes the place of `cause` where no theorem gives one.
         mass_checks: What must hold for each density that the user typed to have mass 1.
         typed_parts: Expectations of the parts of an estimator's own text that must be real, whatever their size.
         constants: The names of the constants that the text uses, which cannot be given values.
@@ -77,6 +91,7 @@ class Question:
     is_ratio: bool = False
     caveat: Callable[[Point], str] | None = None
     first_derivative: "Question | None" = None
+    diagnosis: "Diagnosis | None" = None
 
     @property
     def name(self) -> sp.Expr:
@@ -85,6 +100,10 @@ class Question:
     @property
     def parameters(self) -> list[sp.Symbol]:
         return sorted(self.symbols, key=str)
+
+    def about(self, plan: Plan) -> "Question":
+        """Another quantity of the same problem, with no remarks of its own."""
+        return replace(self, plan=plan, shortcut=None, cause="", diagnosis=None, caveat=None)
 
     def given(self, at: Mapping[Any, Any] | None) -> dict[sp.Symbol, Any]:
         """The entry for each parameter, in order. Others are ignored, so one mapping can serve many quantities."""

@@ -12,6 +12,19 @@ from symgrad._symbolic.steps import ExplanationBlock, with_formulas
 
 
 @dataclass(frozen=True)
+class Suspect:
+    """A possible cause of bias. It is the cause where the estimator is unbiased once `missing` is added to it.
+
+    A jump has no term to add. It is the cause where `missing`, the estimator's distance from one that lacks nothing
+    else, has mean 0.
+    """
+
+    cause: str
+    missing: sp.Expr
+    is_jump: bool = False
+
+
+@dataclass(frozen=True)
 class SampleGradient:
     """A gradient estimator: one draw of it is `expr`, a random expression in `draws`.
 
@@ -20,6 +33,7 @@ class SampleGradient:
         constants: Numbers that it needs beforehand, such as a baseline.
         evaluations: How often one draw evaluates the cost or its derivative.
         bias: Why it may be biased. Empty where a theorem says that it is not.
+        suspects: Set where `bias` says only that no theorem applies. A cause is then named only once it is checked.
         group: The number of draws that each Mean(e) in `expr` averages, which may be a symbol.
         conditions: What its options must satisfy.
         places: Labels its evaluations of the cost, if they are not the same for every parameter.
@@ -41,11 +55,13 @@ class SampleGradient:
     notation: dict[sp.Symbol, sp.Expr] = field(default_factory=dict)
     centred: tuple[sp.Symbol, ...] = ()
     loss: sp.Expr | None = None
+    suspects: tuple[Suspect, ...] | None = None
 
     def rewritten(self, change: Callable[[sp.Basic], sp.Basic]) -> "SampleGradient":
         """With the change made in every formula."""
         return replace(
             self,
+            suspects=self.suspects and tuple(replace(each, missing=change(each.missing)) for each in self.suspects),
             expr=change(self.expr),
             draws={bound: change(law) for bound, law in self.draws.items()},
             explanation=with_formulas(change, self.explanation),

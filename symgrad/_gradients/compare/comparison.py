@@ -179,7 +179,7 @@ def _in_formulas(target: Gradient, chosen: list[Candidate], progress: Progress |
                 variance=variance,
                 mse=None if bias is None or variance is None else variance + bias**2,
                 equal_cost_variance=None if variance is None else estimator.evaluations * variance,
-                cause=next((entry.question.cause for entry in biases if entry.formula != 0), ""),
+                cause=next((entry.closed_form.cause for entry in biases if entry.formula != 0), ""),
             )
 
         return _attempt(complete, refusals) or row

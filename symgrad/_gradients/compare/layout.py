@@ -119,16 +119,20 @@ def _untitled(quantity: Quantity) -> list[ExplanationBlock]:
         return derivation_layout.formula_blocks(quantity.closed_form)
 
 
+def _may_be_biased(bias: Quantity) -> bool:
+    return bool(bias.question.cause or bias.question.diagnosis) if bias.formula is None else bias.formula != 0
+
+
 def formulas_of(label: str, estimator: Estimator) -> Section:
     biases, count = entries_of(estimator.bias()), estimator.evaluations
     cost = Prose("{} evaluation{} of the cost or its derivative", count, "s" * (count != 1))
     variance = _untitled(estimator.variance())
-    biased = [bias for bias in biases if bias.formula != 0 and (bias.formula is not None or bias.question.cause)]
+    biased = [bias for bias in biases if _may_be_biased(bias)]
     if not biased:
         doubtful = any(probe.trouble(bias.closed_form) for bias in biases)
         where = " only where its mean and the gradient exist" * doubtful
         return Section(Prose("{}", label), (Prose("It is unbiased{}, and a draw takes {}.", where, cost), *variance))
-    causes = dict.fromkeys(bias.question.cause for bias in biased)
+    causes = dict.fromkeys(bias.closed_form.cause for bias in biased)
     why = [Prose("A bias can arise because {}.", cause) for cause in causes if cause]
     shown = (block for bias in biased for block in _untitled(bias))
     return Section(Prose("{}", label), (Prose("A draw takes {}.", cost), *variance, *why, *shown))

@@ -160,8 +160,8 @@ def derivation(closed: ClosedForm, check: tuple[Point, list[Value]] | None) -> S
     question, worked = closed.question, WorkedSteps(closed)
     problem, formula = statement(question.objective), worked.formula
     remarks: list[ExplanationBlock] = list(_conditions(closed))
-    if question.cause and formula not in (0, None):
-        remarks.append(Prose("A bias arises because {}.", question.cause))
+    if formula not in (0, None) and closed.cause:
+        remarks.append(Prose("A bias arises because {}.", closed.cause))
     digits = [_check(*check)] if check else []
     if formula is None:  # then the digits are the result
         opening, digits = [*digits, *remarks], []

@@ -127,7 +127,13 @@ def build(
     program = Program(merged(*(entry.draws for entry in entries)))
     draws, values = program.inlined(entry.expr for entry in entries)
     return [
-        replace(entry, expr=put(entry.expr, values), draws=draws, conditions=(*entry.conditions, *conditions))
+        replace(
+            entry,
+            expr=put(entry.expr, values),
+            draws=draws,
+            conditions=(*entry.conditions, *conditions),
+            suspects=entry.suspects and tuple(replace(s, missing=put(s.missing, values)) for s in entry.suspects),
+        )
         for entry in entries
     ], sp.S.One if is_group else samples
 

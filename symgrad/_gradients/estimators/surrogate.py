@@ -1,5 +1,6 @@
 """The estimator that automatic differentiation makes of a user's own loss."""
 
+from collections.abc import Iterator
 from functools import partial
 
 import sympy as sp
@@ -8,7 +9,7 @@ from symgrad._base.errors import InputError, unknown
 from symgrad._gradients.estimators import pathwise
 from symgrad._gradients.objective import FreshSymbols, Objective
 from symgrad._gradients.requirements import domain_conditions
-from symgrad._gradients.sample_gradient import SampleGradient
+from symgrad._gradients.sample_gradient import SampleGradient, Suspect
 from symgrad._gradients.tangents import Tangents, stop, without_stops
 from symgrad._probability.program import components
 from symgrad._probability.source import JOINT_LOG_P
@@ -74,7 +75,8 @@ def surrogate(
         tangents.draws,
         (*pathwise.explained(tangents, theta), words, Display(names.shared("loss")("L"), loss)),
         evaluations=samples,
-        bias=_cause(objective, theta, typed, tangents),
+        bias="no theorem covers a user's own loss",
+        suspects=_suspects(objective, theta, typed, expr, tangents),
         group=samples,
         loss=without_stops(written),
         conditions=(*divisors, *domain_conditions(without_stops(written), objective.program)),
@@ -107,11 +109,24 @@ def _tangents(objective: Objective, theta: sp.Symbol, listed: bool | tuple[sp.Sy
     return pathwise.along_paths(objective, theta, {program.entry_of[x] for x in listed or ()})
 
 
-def _cause(objective: Objective, theta: sp.Symbol, loss: sp.Expr, tangents: Tangents) -> str:
-    """Why the estimator is biased, if it is: the first score that is missing, or weighted by too little of the cost."""
-    general = "the derivative of this loss is not that of the objective"
-    if loss.has(theta):  # the user has written part of the derivative by hand
-        return general
+def _suspects(
+    objective: Objective, theta: sp.Symbol, loss: sp.Expr, derivative: sp.Expr, tangents: Tangents
+) -> tuple[Suspect, ...]:
+    """The first score that is missing or underweighted, then all such scores together, then a jump."""
+    lacking = list(_lacking_scores(objective, theta, loss, tangents))
+    found = lacking[:1]
+    if len(lacking) > 1:
+        causes = [each.cause for each in lacking[:2]] + ["later scores fall short too"] * (len(lacking) > 2)
+        found.append(Suspect(", and ".join(causes), sp.Add(*(each.missing for each in lacking))))
+    if jump := pathwise.missed_jumps(objective, theta, tangents):
+        scores = (objective.score_of(bound, tangents) for bound in tangents.reached if bound not in tangents.moving)
+        complete = tangents.derivative(objective.cost) + objective.cost * sp.Add(*scores)
+        found.append(Suspect(jump, complete - derivative, is_jump=True))
+    return tuple(found)
+
+
+def _lacking_scores(objective: Objective, theta: sp.Symbol, loss: sp.Expr, tangents: Tangents) -> Iterator[Suspect]:
+    """Each score that the loss seems to drop, or to weight by too little of the cost."""
     program, held = objective.program, {node: sp.Dummy(real=True) for node in loss.atoms(stop)}
     live, inputs = loss.xreplace(held), program.ancestors(objective.cost.free_symbols)
     for bound, law in tangents.reached.items():
@@ -122,14 +137,17 @@ def _cause(objective: Objective, theta: sp.Symbol, loss: sp.Expr, tangents: Tang
         weight = live.xreplace({term: term + t for term in terms}).diff(t).xreplace({t: sp.S.Zero})
         name = ", ".join(map(str, own))
         if weight == 0:
+            cause = f"the loss drops the score of {name}, whose law depends on {theta}"
             if parents := pathwise.moved_parents(objective, bound, tangents):
                 choice = "the discrete choice" if law.discrete else "the draw"
-                return f"{parents[0]} moves and feeds {choice} {name}, whose score the loss drops"
-            return f"the loss drops the score of {name}, whose law depends on {theta}"
+                cause = f"{parents[0]} moves and feeds {choice} {name}, whose score the loss drops"
+            yield Suspect(cause, objective.cost * objective.score_of(bound, tangents))
+            continue
         weight = without_stops(weight.xreplace({dummy: node for node, dummy in held.items()}))
         lacking = objective.cost - objective.resolved(weight).xreplace({COST: objective.cost})
         later = program.downstream(own, through_draws=True)
         left_out = [term for term in sp.Add.make_args(lacking) if term.free_symbols & later]
         if left_out and not weight.has(Mean) and set(left_out) <= set(sp.Add.make_args(objective.cost)):
-            return f"the weight on the score of {name} leaves out {quoted(left_out[0])}, which depends on {name}"
-    return pathwise.missed_jumps(objective, theta, tangents) or general
+            missing = sp.Add(*left_out)
+            cause = f"the weight on the score of {name} leaves out {quoted(missing)}, which depends on {name}"
+            yield Suspect(cause, missing * objective.score_of(bound, tangents))

@@ -17,7 +17,7 @@ from symgrad._balls.precision import Enclosure
 from symgrad._balls.signs import known_sign
 from symgrad._base.errors import NoAnswer, OutOfTime, Undefined, unknown
 from symgrad._base.value import Value
-from symgrad._gradients.evaluation import difference_quotients, enclosing, exchange, finiteness, signal_to_noise
+from symgrad._gradients.evaluation import causes, difference_quotients, enclosing, exchange, finiteness, signal_to_noise
 from symgrad._gradients.evaluation.closed_form import ClosedForm, chosen
 from symgrad._gradients.evaluation.enclosing import Found, Outcome
 from symgrad._gradients.objective import Point
@@ -62,7 +62,8 @@ def evaluate(closed: ClosedForm, point: Point, digits: int, method: str) -> Valu
         method = "formula" if method == "auto" else method
         return Value(value, mpmath.mpf(0), outcome.proven, method, digits, outcome.reason)
     ball = outcome.enclosure.ball
-    remarks = "" if ball.contains(0) else question.cause, question.caveat(point) if question.caveat else ""
+    cause = "" if ball.contains(0) else causes.cause_at(closed, point, partial(_outcome, method="auto"))
+    remarks = cause, question.caveat(point) if question.caveat else ""
     return precision.to_value(
         ball,
         digits,

@@ -178,6 +178,20 @@ class ClosedForm:
         return None if self.cases is None else piecewise(self.cases)
 
     @cached_property
+    def remainders(self) -> "dict[str, ClosedForm]":
+        """For each possible cause of a bias, what it leaves unexplained."""
+        plans = self.question.diagnosis.remainders if self.question.diagnosis else {}
+        return {cause: ClosedForm(self.question.about(plan)) for cause, plan in plans.items()}
+
+    @cached_property
+    def cause(self) -> str:
+        """The cause of a bias, if a theorem or a formula shows it for all values of the parameters."""
+        for cause, remainder in self.remainders.items():
+            if (cases := remainder.cases_for("auto")) and all(case.formula == 0 for case in cases):
+                return cause
+        return self.question.cause
+
+    @cached_property
     def conditions(self) -> list[sp.Basic]:
         """Where the formula holds, beyond the problem's own requirements. Without one, where the problem is real."""
         if self.cases:

@@ -144,7 +144,7 @@ class Sweeper:
 
     def _as_values(self, floats: np.ndarray, by_formula: bool, options: SweepOptions) -> list[Value]:
         share = 2.0**-52 + (0 if by_formula else 10.0**-options.float_digits)
-        method, cause = "formula" if by_formula else "quadrature", self.question.cause
+        method, cause = "formula" if by_formula else "quadrature", self.closed.cause
         return [
             with_error(x, abs(x) * share, options.digits, proven=by_formula, method=method, note=cause if x else "")
             for x in floats.tolist()
