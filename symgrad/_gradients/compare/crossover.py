@@ -9,14 +9,9 @@ import sympy as sp
 from flint import arb
 
 from symgrad._balls import precision
-from symgrad._balls.compiled import ball
-from symgrad._balls.signs import sign_of
 from symgrad._base import limits
-from symgrad._base.arrays import as_array
 from symgrad._base.errors import InputError, SymgradError, unknown
 from symgrad._base.value import Value
-from symgrad._gradients.compare import sign_changes
-from symgrad._gradients.compare.branches import AnalyticBranch, analytic_branches, isolate
 from symgrad._gradients.compare.candidates import Choice, Gradient, GradientProblem, candidates, evaluations_at
 from symgrad._gradients.compare.enclosures import RefinableEnclosure, difference
 from symgrad._gradients.derivations import derivation_layout
@@ -24,10 +19,12 @@ from symgrad._gradients.derivations.derivation_layout import place
 from symgrad._gradients.estimator import Estimator
 from symgrad._gradients.evaluation.at_point import check_method
 from symgrad._gradients.objective import Point
+from symgrad._gradients.search import sign_changes
+from symgrad._gradients.search.branches import AnalyticBranch, analytic_branches, isolate
+from symgrad._gradients.search.span import inwards, read_range
 from symgrad._integrate.convergence.root_isolation import Span
 from symgrad._render import text
 from symgrad._render.derivation import Derivation
-from symgrad._symbolic.parser import symbol
 from symgrad._symbolic.reading import Wrt, number
 from symgrad._symbolic.steps import Grid, Prose, Section
 
@@ -117,7 +114,7 @@ def crossover(
         raise InputError(f"progress must be a function of the points done and their total; got {progress!r}.")
     if by not in _CRITERIA:
         raise unknown("criterion", by, _CRITERIA)
-    x, ends = _range(over, at)
+    x, ends = read_range(over, at)
     gradient, labels, pair = Gradient(problem, wrt), [], []
     for label, estimator in candidates(gradient, choices):
         if not isinstance(estimator, Estimator):
@@ -129,7 +126,7 @@ def crossover(
         excess.read(end)  # refuses a range that leaves the problem's domain
     if progress:
         excess.step = lambda: progress(len(excess.known), max(2 * points + digits, len(excess.known) + 1))
-    span = _inwards(ends, bits)
+    span = inwards(ends, bits)
     probes, resolution = _probes(excess, span, points)
     excess.digits = min(digits + 10, limits.DIGITS)
     places, signs = sign_changes.Search(excess, x.name, span, bits).run(probes)
@@ -146,33 +143,13 @@ def crossover(
     return Crossover(x.name, crossings, winners, resolution, Section(title, blocks))
 
 
-def _range(over: Mapping[Any, Any], at: Mapping[Any, Any] | None) -> tuple[sp.Symbol, list[sp.Expr]]:
-    is_one = isinstance(over, Mapping) and len(over) == 1 and isinstance(at, Mapping | None)
-    if not is_one or (pair := as_array(next(iter(over.values())), "The range")).shape != (2,):
-        raise InputError(f"Give one range, as in over={{'k': (0.5, 5)}}, at={{'mu': 1}}; got {over!r} and {at!r}.")
-    (key,), (low, high) = over, pair
-    x = symbol(str(getattr(key, "name", key)))
-    with precision.exclusive("Reading the range"):
-        ends = [number(end, f"Each end of the range of {x}") for end in (low, high)]
-        if sign_of(ends[1] - ends[0]) != 1:
-            raise InputError(f"The range of {x} must rise, but it runs from {low} to {high}.")
-    return x, ends
-
-
-def _inwards(ends: list[sp.Expr], bits: int) -> Span:
-    """Rational ends, just inside any that is irrational."""
-    with precision.working(bits + 64):
-        inner = ball(ends[0]).upper(), ball(ends[1]).lower()
-        low, high = (end if end.is_Rational else sign_changes.rational(x) for end, x in zip(ends, inner, strict=True))
-    return low, high
-
-
 def _probes(excess: _Difference, span: Span, points: int) -> tuple[set[sp.Rational], float]:
     """Points that have at most one crossing between neighbours, and the widest gap for which that is not proven."""
     start = sign_changes.grid(*span, points)
     with precision.exclusive("Isolating the crossings"):
         if excess.method in ("auto", "formula"):
-            excess.branches = analytic_branches(excess.quantities, excess.weights, excess.x, excess.fixed)
+            forms = [quantity.closed_form for quantity in excess.quantities]
+            excess.branches = analytic_branches(forms, excess.weights, excess.x, excess.fixed)
         simple, doubtful = isolate(excess.branches, list(pairwise(start)))
     stretches = [[low, *(x for x in start if low < x < high), high] for low, high in doubtful]
     scanned = sign_changes.scan(excess, [part for stretch in stretches for part in pairwise(stretch)], points)

@@ -5,13 +5,14 @@ integrands, 1/(X·log X·log log X···).
 """
 
 from collections.abc import Iterator
+from copy import copy
 from itertools import count
 from typing import NamedTuple
 
 import sympy as sp
 
 from symgrad._balls.signs import is_real_number, sign_of
-from symgrad._integrate.convergence.phases import definite_sign, fixed_sign, oscillation, range_of
+from symgrad._integrate.convergence.phases import fixed_sign, oscillation, range_of
 from symgrad._integrate.convergence.series import (
     ONE,
     SLOW,
@@ -43,7 +44,7 @@ def leading(expr: sp.Expr, x: sp.Symbol, end: End, *, weighted: bool = False) ->
     """A series for `expr` that has a leading term, if any length gives one. `weighted` includes |dx/dX|."""
     series = None
     for length in (3, 7, 12):
-        expansion = _Expansion(x, end, length)
+        expansion = Expander(x, end, length)
         try:
             series = expansion.series(expr) * (expansion.jacobian if weighted else expansion.x.constant(1))
         except UnknownAsymptotics:
@@ -75,7 +76,9 @@ def divergence(integrand: sp.Expr, x: sp.Symbol, end: End) -> tuple[set[int], se
     return set(swing.taken), set(swing.possible - {0})
 
 
-class _Expansion:
+class Expander:
+    """Expands expressions in x at one end, to `length` terms."""
+
     def __init__(self, x: sp.Symbol, end: End, length: int) -> None:
         zero = Series((), None, length)
         self.symbol, self.end, self.zero = x, end, zero
@@ -92,15 +95,29 @@ class _Expansion:
             self.known[node] = self._expand(node)
         return self.known[node]
 
+    def _fixed_sign(self, coefficient: sp.Expr) -> int:
+        return fixed_sign(coefficient)
+
+    def _sign(self, coefficient: sp.Expr) -> int:
+        if sign := self._fixed_sign(coefficient):
+            return sign
+        raise UnknownAsymptotics
+
+    def _is_constant(self, node: sp.Expr) -> bool:
+        return is_real_number(node)
+
+    def _is_bounded(self, value: sp.Expr) -> bool:
+        return range_of(value).size.is_finite() if value.free_symbols else is_real_number(value)
+
     def _at(self, formula: sp.Expr, u: Series) -> Series:
         """A formula in _U, at a series."""
-        inner = _Expansion(_U, self.end, self.zero.length)
-        inner.known, inner.phases = {_U: u}, self.phases
+        inner = copy(self)
+        inner.symbol, inner.known = _U, {_U: u}
         return inner.series(formula)
 
     def _expand(self, node: sp.Expr) -> Series:
         if not node.has(self.symbol):
-            if not is_real_number(node):
+            if not self._is_constant(node):
                 raise UnknownAsymptotics
             return self.zero.constant(node)
         if node.is_Add or node.is_Mul:
@@ -134,10 +151,10 @@ class _Expansion:
         if n.is_Integer and 0 < n <= 64:
             half = self._power(u, n // 2) if n > 1 else u.constant(1)
             return half * half * u if n % 2 else half * half
-        if sign_of(n) == 1 and (not u.terms or not fixed_sign(u.terms[0][1])):
+        if sign_of(n) == 1 and (not u.terms or not self._fixed_sign(u.terms[0][1])):
             return u.like([], None if u.size is None else raised(u.size, n))
         monomial, c, rest = u.factored()
-        if definite_sign(c) < 0 and not n.is_Integer:
+        if self._sign(c) < 0 and not n.is_Integer:
             raise UnknownAsymptotics
         binomials = (sp.Mul(*((n - j) / (j + 1) for j in range(k))) for k in count())
         return u.like([(raised(monomial, n), fn.power(c, n))]) * rest.taylor(binomials)
@@ -160,7 +177,7 @@ class _Expansion:
 
     def _log(self, u: Series) -> Series:
         monomial, c, rest = u.factored()
-        if definite_sign(c) < 0:
+        if self._sign(c) < 0:
             raise UnknownAsymptotics
         large = u.like([*((as_monomial(basis), power) for basis, power in monomial), (ONE, fn.held_log(c))])
         return large + rest.taylor(sp.Rational((-1) ** (k + 1), k) if k else sp.S.Zero for k in count())
@@ -171,7 +188,7 @@ class _Expansion:
             return self.series(node.branch(0))
         if switch.terms:
             (monomial, c), *rest = switch.terms
-            if sign := fixed_sign(c):
+            if sign := self._fixed_sign(c):
                 return self.series(node.branch(sign))
             if len(node.args) == 1 and len(oscillation(c).taken) > 1:
                 scale = monomial if isinstance(node, fn.relu | fn.absolute) else ONE
@@ -191,11 +208,11 @@ class _Expansion:
         if isinstance(f, sp.sin | sp.cos) and u.is_settled and not any(c.free_symbols for _, c in large.terms):
             phase = sp.Add(*(c * self.phases.setdefault(m, sp.Dummy(real=True)) for m, c in large.terms))
             return self._near(f, phase + u.limit, u.part(-1))
-        if isinstance(f, sp.sin | sp.cos) or not large.terms or not fixed_sign(large.terms[0][1]):
+        if isinstance(f, sp.sin | sp.cos) or not large.terms or not self._fixed_sign(large.terms[0][1]):
             if entry.is_bounded or entry.linear_growth:
                 return u.like([], ONE, None if entry.is_bounded else u.size)
             raise UnknownAsymptotics
-        far = entry.far and entry.far(*f.args, definite_sign(large.terms[0][1]), (u.length + 1) // 2)
+        far = entry.far and entry.far(*f.args, self._sign(large.terms[0][1]), (u.length + 1) // 2)
         if far is None:
             raise UnknownAsymptotics
         return self._at(far, u)
@@ -213,7 +230,7 @@ class _Expansion:
         def derivatives(g: sp.Expr) -> Iterator[sp.Expr]:
             for k in count(1):
                 value = fn.substitute(g, {_U: centre})
-                if not (range_of(value).size.is_finite() if value.free_symbols else is_real_number(value)):
+                if not self._is_bounded(value):
                     raise UnknownAsymptotics
                 yield value
                 g = g.diff(_U) / k

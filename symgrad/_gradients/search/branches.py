@@ -11,8 +11,8 @@ from flint import arb
 from symgrad._balls.compiled import BallFunction, ball
 from symgrad._balls.precision import refine, working
 from symgrad._base.errors import NoAnswer
+from symgrad._gradients.evaluation.closed_form import ClosedForm
 from symgrad._gradients.objective import Point
-from symgrad._gradients.quantity import Quantity
 from symgrad._gradients.question import holds
 from symgrad._integrate.convergence.root_isolation import BoxTest, BoxVerdict, Span, bisect, joined
 from symgrad._symbolic import functions as fn
@@ -70,18 +70,18 @@ class AnalyticBranch:
 
 
 def analytic_branches(
-    pair: Iterable[Quantity], weights: tuple[int, int], x: sp.Symbol, fixed: Point
+    pair: Iterable[ClosedForm], weights: tuple[int, int], x: sp.Symbol, fixed: Point
 ) -> list[AnalyticBranch]:
     """The first quantity less the second, each times its weight, with every parameter but x fixed."""
-    first, second = (list(_formulas(quantity, x, fixed)) for quantity in pair)
+    first, second = (list(_formulas(closed, x, fixed)) for closed in pair)
     whole = (AnalyticBranch(x, weights[0] * a - weights[1] * b, (*p, *q)) for (a, p), (b, q) in product(first, second))
     smooth = (part for branch in whole if not branch.gap.has(sp.nan, sp.zoo) for part in _without_kinks(branch))
     return list(islice(smooth, _BRANCHES))
 
 
-def _formulas(quantity: Quantity, x: sp.Symbol, fixed: Point) -> Iterator[tuple[sp.Expr, tuple[Condition, ...]]]:
-    for case in quantity.closed_form.cases or ():
-        conditions = (*quantity.question.requirements, *case.when, *case.conditions)
+def _formulas(closed: ClosedForm, x: sp.Symbol, fixed: Point) -> Iterator[tuple[sp.Expr, tuple[Condition, ...]]]:
+    for case in closed.cases or ():
+        conditions = (*closed.question.requirements, *case.when, *case.conditions)
         if all(holds(condition, fixed) for condition in conditions if not condition.expr.has(x)):
             varying = (c for c in conditions if c.expr.has(x))
             tests = (

@@ -1,0 +1,1 @@
+"""Searches along one parameter: for changes of sign, and for optima."""
