@@ -12,12 +12,13 @@ from symgrad._base.errors import InputError
 from symgrad._probability.elimination import conditioning, transforms
 from symgrad._probability.elimination.linear_forms import LinearForms
 from symgrad._probability.elimination.partitions import over_partitions
-from symgrad._probability.elimination.patterns import by_counts, most_patterns, outcomes_of
+from symgrad._probability.elimination.patterns import by_counts, most_patterns
 from symgrad._probability.elimination.plates import PlateView, plate_of
 from symgrad._probability.elimination.polynomials import by_monomials
 from symgrad._probability.elimination.products import Symbols, atoms_of, holder
 from symgrad._probability.elimination.reach import ADVICE, TIED, OutOfReach, out_of_reach
 from symgrad._probability.elimination.rewriting import EliminationRule, Rewriting, parents_of, variables_of
+from symgrad._probability.elimination.strata import FiniteCopies
 from symgrad._probability.families import Normal
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Draws, Expectation, Law, Plate, PointMass
@@ -51,8 +52,8 @@ def plate_eliminated(node: Expectation, plate: Plate, constants: Symbols) -> Rew
         return conditioning.summed_over(node, finite[0])
     if terms and (found := transforms.by_exponentials(view, terms)):
         return found
-    outcomes = outcomes_of(view) if view.size.is_Integer else None
-    if outcomes and (found := by_counts(view, outcomes)):
+    outcomes = view.size.is_Integer and (copies := FiniteCopies(view)).outcomes
+    if outcomes and (found := by_counts(copies)):
         return found
     if terms and (
         found := _by_convolution(view) or _by_normal_average(view) or transforms.by_laplace_transform(view, terms)
@@ -67,7 +68,8 @@ def plate_eliminated(node: Expectation, plate: Plate, constants: Symbols) -> Rew
             view.over_instances(integrand, int(view.size)),
         )
     if outcomes:
-        raise InputError(
+        refusal = OutOfReach if node.free_symbols else InputError  # at a point, some outcomes may have no mass
+        raise refusal(
             f"{view.size} draws have more than {most_patterns(view):,} patterns of counts. Use fewer samples or copies."
         )
     drawn = ", ".join(str(x) for x, law in view.inner.items() if not isinstance(law, PointMass))

@@ -14,20 +14,20 @@ import sympy as sp
 
 from symgrad._base.errors import InputError
 
-_DEGREE = 16
-_Counts = tuple[int, ...]  # how often each distinct factor occurs
+DEGREE = 16
+Counts = tuple[int, ...]  # how often each distinct factor occurs
 
 
 @cache
-def _partitions(counts: _Counts) -> Counter[tuple[_Counts, ...]]:
+def partitions(counts: Counts) -> Counter[tuple[Counts, ...]]:
     """How many set partitions of the factors have each list of blocks. The first factor picks its companions."""
     first = next((j for j, n in enumerate(counts) if n), None)
     if first is None:
         return Counter([()])
-    rest, found = [n - (j == first) for j, n in enumerate(counts)], Counter[tuple[_Counts, ...]]()
+    rest, found = [n - (j == first) for j, n in enumerate(counts)], Counter[tuple[Counts, ...]]()
     for taken in product(*(range(n + 1) for n in rest)):
         block = tuple(n + (j == first) for j, n in enumerate(taken))
-        for blocks, ways in _partitions(tuple(n - k for n, k in zip(rest, taken, strict=True))).items():
+        for blocks, ways in partitions(tuple(n - k for n, k in zip(rest, taken, strict=True))).items():
             found[tuple(sorted([block, *blocks]))] += ways * prod(map(comb, rest, taken))
     return found
 
@@ -35,10 +35,10 @@ def _partitions(counts: _Counts) -> Counter[tuple[_Counts, ...]]:
 def over_partitions(powers: Mapping[sp.Expr, int], size: sp.Expr, joint: Callable[[list[sp.Expr]], sp.Expr]) -> sp.Expr:
     """E Π mean(a)**n over `size` copies. `joint` gives the mean of a product with each factor at a copy of its own."""
     degree = sum(powers.values())
-    if degree > _DEGREE:
-        raise InputError(f"This moment has a degree in mean(...) or sum(...) past the limit of {_DEGREE}.")
+    if degree > DEGREE:
+        raise InputError(f"This moment has a degree in mean(...) or sum(...) past the limit of {DEGREE}.")
     terms = []
-    for blocks, ways in _partitions(tuple(powers.values())).items():
+    for blocks, ways in partitions(tuple(powers.values())).items():
         if (choices := sp.Mul(*(size - i for i in range(len(blocks))))) != 0:
             factors = [sp.Mul(*map(sp.Pow, powers, block)) for block in blocks]
             terms.append(sp.Mul(ways, choices, size**-degree, joint(factors)))

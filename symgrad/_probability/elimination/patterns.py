@@ -1,4 +1,4 @@
-"""Copies of a finite variable: any function of their means depends only on how often each outcome occurs.
+"""Copies of a finite variable: any function of their means has a mean given how many fall in each of the `strata`.
 
 The counts are multinomial. A few patterns of counts are written out. Thousands are summed at once in ball arithmetic,
 and only those at which a ball cannot settle a tie are worked out in symbols.
@@ -16,31 +16,28 @@ from flint import arb
 
 from symgrad._balls import precision
 from symgrad._balls.compiled import BallFunction
-from symgrad._probability import reachable
 from symgrad._probability.elimination.plates import PlateView
 from symgrad._probability.elimination.rewriting import EliminationRule, Rewriting
+from symgrad._probability.elimination.strata import FiniteCopies, GivenShares
 from symgrad._probability.null_paths import NullPaths, is_undefined
-from symgrad._probability.reachable import on_boundary
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Expectation, FiniteSum, PointMass, ancestral
+from symgrad._symbolic.nodes import Expectation, FiniteSum
 from symgrad._symbolic.steps import Prose
-from symgrad._symbolic.sums_of_products import gathered
-
-Outcomes = list[tuple[dict[sp.Basic, sp.Basic], sp.Expr]]  # the values of one copy's variables, with their mass
 
 _PATTERNS = 200_000
-_PATHS = 1024  # the ways in which one copy can turn out
 _WRITTEN = 40  # the patterns that are written out at once
 _WRITTEN_INSIDE = 500  # and those that may be, inside an integral over other variables
 _TIES = 2000  # the patterns that may be worked out in symbols
 
 
 class Multinomial:
-    """The mean of `value`, a function of the outcomes' `shares` among `size` draws with the given masses."""
+    """The mean of a function of the strata's shares among `size` draws."""
 
-    def __init__(self, value: sp.Expr, shares: list[sp.Symbol], masses: list[sp.Expr], size: int) -> None:
-        self.value, self.shares, self.masses, self.size = value, shares, masses, size
-        self.parameters = sorted(sp.Tuple(value, *masses).free_symbols - set(shares), key=str)
+    def __init__(self, given: GivenShares, size: int) -> None:
+        self.value, self.shares, self.masses, self.size = given.value, given.shares, given.masses, size
+        self.constants = given.constants
+        symbols = sp.Tuple(self.value, *self.masses, *self.constants.values()).free_symbols
+        self.parameters = sorted(symbols - {*self.shares, *self.constants}, key=str)
         self._exact = cache(self._exact_values)
 
     @cached_property
@@ -57,15 +54,23 @@ class Multinomial:
     def terms(self, arguments: tuple[sp.Expr, ...], paths: NullPaths) -> list[sp.Expr]:
         point = dict(zip(self.parameters, arguments, strict=True))
         masses = [fn.substitute(mass, point) for mass in self.masses]
-        return [
+        terms = [
             paths.weighted(sp.Mul(ways, *map(fn.power, masses, map(sp.Integer, counts))), self._value_at(counts, point))
             for counts in self.counts.tolist()
             for ways in [factorial(self.size) // prod(map(factorial, counts))]
         ]
+        # These come in last and need no guard: each stratum's mass cancels the one that they divide by.
+        constants = {name: fn.substitute(value, point) for name, value in self.constants.items()}
+        return [term.xreplace(constants) for term in terms]
 
     @cached_property
     def _programs(self) -> tuple[BallFunction, BallFunction]:
-        return BallFunction([*self.parameters, *self.shares], [self.value]), BallFunction(self.parameters, self.masses)
+        inputs = [*self.parameters, *self.constants]
+        return BallFunction([*inputs, *self.shares], [self.value]), BallFunction(inputs, self.masses)
+
+    @cached_property
+    def _constants(self) -> BallFunction:
+        return BallFunction(self.parameters, list(self.constants.values()))
 
     def _exact_values(self, rows: tuple[int, ...], arguments: tuple[sp.Expr, ...]) -> list[sp.Expr]:
         point = {p: value for p, value in zip(self.parameters, arguments, strict=True) if value.is_number}
@@ -86,12 +91,13 @@ class Multinomial:
         if self.parameters:
             return False
         with precision.working(100):
-            return sp.nan in self._exact(self._values()[1], ())
+            return sp.nan in self._exact(self._values(*self._constants())[1], ())
 
     def enclose(self, arguments: tuple[sp.Expr, ...], *balls: arb) -> arb:
+        balls = (*balls, *self._constants(*balls))
         values, ties = self._values(*balls)
         if ties:
-            values[list(ties)] = BallFunction(self.parameters, self._exact(ties, arguments))(*balls)
+            values[list(ties)] = BallFunction([*self.parameters, *self.constants], self._exact(ties, arguments))(*balls)
         for mass, counts in zip(self._programs[1](*balls), self.counts.T, strict=True):
             weights = [arb(1)]  # massⁿ/n!
             for n in range(1, self.size + 1):
@@ -117,57 +123,33 @@ class PatternSum(FiniteSum):
         return sp.Add(*self.multinomial.terms(self.args, NullPaths({})))
 
 
-def outcomes_of(view: PlateView) -> Outcomes | None:
-    """The ways that one copy can turn out, if they are few. Those that no mean tells apart are merged."""
-    paths: Outcomes = [({}, sp.S.One)]
-    outer = NullPaths(view.outer)
-    for x, law in ancestral(view.inner, view.node.integrand.free_symbols).items():
-        longer = []
-        for values, weight in paths:
-            own = on_boundary(fn.substitute(law, values, hold_logs=False))
-            if isinstance(own, PointMass):
-                longer.append(({**values, x: own.value}, weight))
-            elif masses := own.masses():
-                longer += [({**values, x: k}, outer.weighted(weight, mass)) for k, mass in reachable.outcomes(masses)]
-            else:
-                return None
-        if len(paths := longer) > _PATHS:
-            return None
-    seen = sp.Tuple(*_seen(view, view.node.integrand))
-    keys = [fn.substitute(seen, values, hold_logs=False) for values, _ in paths]
-    examples = dict(zip(keys, (values for values, _ in paths), strict=True))
-    return [(examples[key], mass) for key, mass in gathered(zip(keys, (m for _, m in paths), strict=True)).items()]
-
-
-def _seen(view: PlateView, node: sp.Basic) -> list[sp.Basic]:
-    """The largest parts that are functions of one copy alone."""
-    if view.has_mean(node):
-        return [part for arg in node.args for part in _seen(view, arg)]
-    return [node] if node.free_symbols & view.copied else []
-
-
 def most_patterns(view: PlateView) -> int:
     return _WRITTEN_INSIDE if view.outer else _PATTERNS
 
 
-def by_counts(view: PlateView, outcomes: Outcomes) -> Rewriting | None:
-    """The sum over the patterns of counts, unless they are too many."""
-    size = int(view.size)
-    patterns = comb(size + len(outcomes) - 1, len(outcomes) - 1)
+def _patterns(size: int, kinds: int) -> int:
+    return comb(size + kinds - 1, kinds - 1)
+
+
+def by_counts(copies: FiniteCopies) -> Rewriting | None:
+    """The sum over the patterns of counts, unless they are too many.
+
+    A stratum's moments divide by its mass. So outcomes stay apart in a short formula, and inside an integral.
+    """
+    view, size = copies.view, int(copies.view.size)
+    statistics = copies.statistics(every_mean=bool(view.outer) or _patterns(size, len(copies.outcomes)) <= _WRITTEN)
+    patterns = _patterns(size, len(copies.strata(statistics)))
     if max(patterns, size) > most_patterns(view):
         return None
-    shares = [sp.Dummy("n", real=True) for _ in outcomes]
-    value = view.averaged_over([(values, share) for (values, _), share in zip(outcomes, shares, strict=True)])
-    multinomial = Multinomial(value, shares, [mass for _, mass in outcomes], size)
-    if patterns <= _WRITTEN or view.outer:
+    multinomial = Multinomial(given := copies.given_shares(statistics), size)
+    if (patterns <= _WRITTEN and not given.constants) or view.outer:
         terms = multinomial.terms(tuple(multinomial.parameters), NullPaths(view.outer))
         line = sp.Add(*(Expectation.over(term, view.outer) for term in terms))
     elif multinomial.is_undefined():
         line = sp.nan
     else:
-        line = type("counts", (PatternSum,), {"multinomial": multinomial, "length": patterns})(*multinomial.parameters)
-    return Rewriting(
-        EliminationRule.COUNT_PATTERNS,
-        Prose("sum over how often each outcome occurs, with the multinomial masses"),
-        line,
-    )
+        length = patterns * (len(copies.outcomes) if given.constants else 1)
+        line = type("counts", (PatternSum,), {"multinomial": multinomial, "length": length})(*multinomial.parameters)
+    kind = "class of outcomes" if given.constants else "outcome"
+    reason = Prose(f"sum over how often each {kind} occurs, with the multinomial masses")
+    return Rewriting(EliminationRule.COUNT_PATTERNS, reason, line)

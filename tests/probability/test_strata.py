@@ -1,0 +1,104 @@
+"""Groups of finite draws, against a plain enumeration of every group."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+import sympy as sp
+from scipy.stats import binom
+
+import symgrad as sg
+
+# Two tokens, of which the token 2 ends the answer. The second is copied from the first with probability q.
+POLICY = {
+    "a": "Categorical(logits=[t, 0, -1/2])",
+    "copies": "Bernoulli(q)",
+    "b": "Categorical(logits=[t + (a == 1), 0, 1])",
+    "L": "1 + (a != 2)",
+    "lp": "log_p(a) + (a != 2)*log_p(b)",
+    "R": "(a != 2)*where(copies, 1/3, b == 0)",
+}
+ADVANTAGE = "stop((R - mean(R))/(std(R, ddof=1) + 1e-4))"
+RATIO = "exp((lp + L*log(3))/2)"
+
+
+def answers(t, q):
+    """The columns are the mass, the reward, the length, the log-probability and its derivative in t."""
+
+    def softmax(*logits):
+        return np.exp(logits) / np.exp(logits).sum()
+
+    first, rows = softmax(t, 0, -0.5), []
+    for a, (copies, chance), b in product(range(2), enumerate([1 - q, q]), range(3)):
+        second = softmax(t + a, 0, 1)
+        mass, score = first[a] * second[b], (a == 0) - first[0] + (b == 0) - second[0]
+        rows.append((mass * chance, 1 / 3 if copies else b == 0, 2, np.log(mass), score))
+    rows.append((first[2], 0, 1, np.log(first[2]), -first[0]))
+    return np.array([row for row in rows if row[0] > 0])
+
+
+def enumerated(gradient, size, t, q):
+    """The mean, the variance and the third central moment of the group's average of `gradient`."""
+    rows = answers(t, q)
+    mass, *columns = np.moveaxis(rows[list(product(range(len(rows)), repeat=size))], -1, 0)
+    weights, g = mass.prod(axis=1), gradient(*columns).mean(axis=1)
+    return [weights @ g, *(weights @ (g - weights @ g) ** n for n in (2, 3))]
+
+
+def mean(x):
+    return x.mean(axis=1, keepdims=True)
+
+
+def advantage(reward):
+    return np.round(reward - mean(reward), 14) / (reward.std(axis=1, ddof=1, keepdims=True) + 1e-4)
+
+
+def clipped(reward, length, log_p, score):
+    ratio, a = np.exp((log_p + length * np.log(3)) / 2), advantage(reward)
+    return np.where(np.where(a > 0, ratio < 1.2, ratio > 0.8), a * ratio * score / 2, 0)
+
+
+LOSSES = {
+    f"{ADVANTAGE}*lp/L": lambda r, n, lp, s: advantage(r) * s / n,
+    f"{ADVANTAGE}*lp/mean(L)": lambda r, n, lp, s: advantage(r) * s / mean(n),
+    f"min({RATIO}*{ADVANTAGE}, clip({RATIO}, 0.8, 1.2)*{ADVANTAGE})": clipped,
+    "stop(where(R > 0, R/mean(R), 0))*lp": lambda r, n, lp, s: r / np.maximum(mean(r), 1e-9) * s,
+    "stop(R > mean(R))*lp": lambda r, n, lp, s: (r > mean(r) + 1e-9) * s,
+}
+
+
+@pytest.mark.parametrize("q", [1, pytest.param(0.25, marks=pytest.mark.slow), pytest.param(0, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_group_agrees_with_its_enumeration(loss, q):
+    estimator = sg.Problem(POLICY, "R").estimator("surrogate", wrt="t", loss=loss, samples=4)
+    moments = estimator.mean(), estimator.variance(), estimator.central_moment(3)
+    found = [float(moment.evaluate({"t": 0.3, "q": q})) for moment in moments]
+    assert found == pytest.approx(enumerated(LOSSES[loss], 4, 0.3, q), rel=1e-10)
+
+
+def test_a_large_group_is_a_binomial_sum():
+    size, (mass, reward, length, _, score) = 1024, answers(0.3, 0).T
+    right = np.arange(size + 1) / size
+    spread = np.sqrt(right * (1 - right) * size / (size - 1)) + 1e-4
+    wrong, correct = (np.average(score / length, weights=mass * (reward == r)) for r in (0, 1))
+    expected = binom.pmf(range(size + 1), size, mass @ reward) @ (right * (1 - right) / spread) * (correct - wrong)
+    estimator = sg.Problem(POLICY, "R").estimator("surrogate", wrt="t", loss=f"{ADVANTAGE}*lp/L", samples=size)
+    assert float(estimator.mean().evaluate({"t": 0.3, "q": 0})) == pytest.approx(expected, rel=1e-11)
+
+
+def test_an_outcome_that_no_copy_takes_cancels_no_pole():
+    problem = sg.Problem({"b[3]": "Bernoulli(p)"}, "sum(where(b, 1/sum(b), 0))")
+    assert sp.expand(problem.expectation().formula - (1 - (1 - sp.Symbol("p")) ** 3)) == 0
+
+
+@pytest.mark.parametrize("q", [0, 0.5, 1])
+def test_a_pole_on_a_path_of_no_mass_counts_for_nothing(q):
+    problem = sg.Problem({"a[8]": "Bernoulli(1/2)", "b[8]": "Bernoulli(q)"}, "sum(where(b, 1/q, 0))/(1 + sum(a))")
+    expected = 8 * (q > 0) * binom.pmf(range(9), 8, 0.5) @ (1 / np.arange(1, 10))
+    assert float(problem.expectation().evaluate({"q": q})) == pytest.approx(expected, rel=1e-12)
+
+
+def test_a_spread_of_zero_is_undefined():
+    loss = "stop((R - mean(R))/std(R, ddof=0))*lp"
+    with pytest.raises(sg.Undefined):
+        sg.Problem(POLICY, "R").estimator("surrogate", wrt="t", loss=loss, samples=16).mean().evaluate({"t": 0, "q": 0})
