@@ -11,6 +11,7 @@ from symgrad._cli.answers import Answer
 def expect(
     cost: options.Cost,
     measure: options.Measures,
+    given: options.Given = None,
     wrt: options.Wrts = None,
     at: options.At = None,
     digits: Annotated[int, options.option("Significant digits. [default: 15]", "INTEGER")] = 15,
@@ -28,7 +29,7 @@ def expect(
         raise symgrad.InputError("--csv writes a sweep. Give a range, such as --over k=0.5:5.")
     answers.check_settings(digits, method)
     with output.limited(time_limit):
-        problem = options.read_problem(cost, measure)
+        problem = options.read_problem(cost, measure, given)
         point = options.read_point(at, problem.parameters)
         wrts = options.read_wrts(problem, options.single_wrts(wrt)) if wrt else []
         quantities = {"expectation": problem.expectation()} | {f"gradient in {w}": problem.gradient(w) for w in wrts}

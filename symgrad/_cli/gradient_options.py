@@ -24,6 +24,7 @@ Measures = Annotated[
 Wrts = Annotated[
     list[str] | None, option("The gradient's parameter, or a list such as t,w. May be repeated.", "NAME", "--wrt")
 ]
+Given = Annotated[str | None, option("Condition on an event or a likelihood, such as 'x > 0'.", "TEXT", "--given")]
 At = Annotated[list[str] | None, option("Parameter values, such as mu=1,k=1/3.", "NAME=X,...", "--at")]
 Method = Annotated[str, option("auto (the default), formula, quadrature or certified.", "NAME")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
@@ -81,10 +82,10 @@ def read_measures(measures: list[str]) -> dict[str, str]:
     return entries
 
 
-def read_problem(cost: str, measures: list[str]) -> symgrad.Problem:
+def read_problem(cost: str, measures: list[str], given: str | None = None) -> symgrad.Problem:
     if cost.startswith("--") and cost[2:3].isalpha():
         raise symgrad.InputError(f"There is no option {cost}, and no cost was given. See --help.")
-    return symgrad.Problem(read_measures(measures), cost)
+    return symgrad.Problem(read_measures(measures), cost, given=given)
 
 
 def read_point(at: list[str] | None, known: Iterable[str]) -> dict[str, str]:

@@ -21,6 +21,7 @@ from symgrad._probability.families import Density, Measure
 from symgrad._probability.null_paths import is_undefined
 from symgrad._probability.program import Program, components, merged, put
 from symgrad._probability.source import Source, finite_log_density, with_log_densities
+from symgrad._probability.whole_numbers import with_whole_decided
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Draws, IndefiniteIntegral, Mean
@@ -67,6 +68,7 @@ class Objective:
         source: The program as it was typed, if it was.
         written: The values of the definitions that are written out.
         typed_parts: The parts of the text that must be real wherever there is mass, whatever SymPy made of them.
+        weight: The event or likelihood that is given, if any. Only `conditional.py` asks questions under one.
     """
 
     cost: sp.Expr
@@ -75,6 +77,7 @@ class Objective:
     source: Source | None = None
     written: dict[sp.Basic, sp.Expr] = dataclasses.field(default_factory=dict)
     typed_parts: tuple[sp.Expr, ...] = ()
+    weight: sp.Expr | None = None
     _fixed: dict[sp.Symbol, Tangents] = dataclasses.field(default_factory=dict, init=False)
     _interiors: dict[sp.Symbol, tuple[Condition, ...]] = dataclasses.field(default_factory=dict, init=False)
     _scores: dict[sp.Symbol, sp.Expr] = dataclasses.field(default_factory=dict, init=False)
@@ -86,13 +89,34 @@ class Objective:
         draws, written = Program(draws).inlined([cost])
         objective = Objective(put(cost, written), draws, source=source, written=written)
         parts = {objective.resolved(part): None for part in source.parts}
+        if source.weight is not None:
+            weight = objective.resolved(source.weight)
+            objective = replace(objective, weight=weight)
+            on_event = (fn.where(weight, objective.resolved(part), sp.S.Zero) for part in source.cost_parts)
+            parts |= dict.fromkeys([*on_event, *([weight] if weight.has(sp.nan, sp.zoo, sp.I) else [])])
         if sp.Tuple(objective.cost, *written.values(), *parts).has(sp.nan, sp.zoo, sp.I):
             raise InputError("With its definitions put in, the problem holds 1/0, log(0) or another unreal number.")
         return replace(objective, typed_parts=tuple(part for part in parts if not part.is_Rational))
 
     def resolved(self, typed: sp.Expr) -> sp.Expr:
         """Further text, such as a loss, with `log_p` and the definitions written out as they are in the cost."""
-        return put(with_log_densities(typed, self.draws, {}), self.written)
+        return with_whole_decided(put(with_log_densities(typed, self.draws, {}), self.written), self.draws)
+
+    def weighted(self, expr: sp.Expr) -> sp.Expr:
+        """A power of the cost times the weight. Where that is 0, the cost need not be defined."""
+        assert self.weight is not None and self.source is not None
+        product = expr * self.weight
+        return fn.where(self.weight, product, sp.S.Zero) if self.source.cost_parts and expr != 1 else product
+
+    @property
+    def _integrands(self) -> tuple[sp.Expr, ...]:
+        return (self.cost,) if self.weight is None else (self.cost, self.weight)
+
+    @property
+    def _weight_conditions(self) -> list[Condition]:
+        if self.weight is None or range_over(self.weight, self._ranges).signs <= {0, 1}:
+            return []
+        return [Condition(self.weight, ">=", "what is given must be an event or a likelihood, and so never negative")]
 
     def written_out(self) -> "Objective":
         """The same objective with no definition left, for a method that must see the cost whole."""
@@ -115,7 +139,7 @@ class Objective:
     @cached_property
     def parameters(self) -> frozenset[sp.Symbol]:
         """With those that cancel out of the cost but not out of its domain, as k does in (x − k)/(x − k)."""
-        texts = (*self.written.values(), *self.typed_parts)
+        texts = (*self.written.values(), *self.typed_parts, *self._integrands[1:])
         held = (*self.program.holds.values(), *(text.free_symbols for text in texts))
         return frozenset(self.cost.free_symbols.union(*held)) - self.program.names
 
@@ -142,7 +166,7 @@ class Objective:
             )
         if any(size.has(theta) for size in self.program.counts.values()):
             raise InputError(f"There is no derivative in {theta}: a number of copies is a whole number.")
-        indices = (table.args[0] for table in sp.Tuple(self.cost, *self.draws.values()).atoms(fn.pick))
+        indices = (table.args[0] for table in sp.Tuple(*self._integrands, *self.draws.values()).atoms(fn.pick))
         if any(index.diff(theta) != 0 for index in indices):
             raise InputError(f"There is no derivative in {theta}: the index of a table is a whole number.")
         for measure in self.touched(theta).values():
@@ -165,13 +189,18 @@ class Objective:
     def requirements(self) -> tuple[Condition, ...]:
         """What the parameters must satisfy for the problem to make sense."""
         arguments = (law.log_density(x) if isinstance(law, Density) else law for x, law in self.measures.items())
-        parts = sp.Tuple(self.cost, *arguments, *self.program.definitions.values(), *self.typed_parts)
-        return pruned([*self._of_laws.fixed, *domain_conditions(parts, self.program), *self.assumed])
+        costs = [self.cost] if self.weight is None else [self.weighted(self.cost), self.weight]
+        parts = sp.Tuple(*costs, *arguments, *self.program.definitions.values(), *self.typed_parts)
+        signs = (c for c in self._weight_conditions if not c.expr.free_symbols & self.program.names)
+        return pruned([*self._of_laws.fixed, *domain_conditions(parts, self.program), *signs, *self.assumed])
 
     @property
     def random_requirements(self) -> list[Condition]:
-        """What laws ask of their parents, where that could not be put as a condition on the parameters."""
-        return self._of_laws.random
+        """What laws ask of their parents, and a weight of its sign, where that is no condition on the parameters."""
+        return [
+            *self._of_laws.random,
+            *(c for c in self._weight_conditions if c.expr.free_symbols & self.program.names),
+        ]
 
     def interior(self, *thetas: sp.Symbol) -> tuple[Condition, ...]:
         """What derivatives in these parameters need besides: that each can move both ways."""

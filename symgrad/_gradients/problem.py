@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias, overload
 
 import numpy as np
@@ -14,6 +15,7 @@ from symgrad._gradients import question as questions
 from symgrad._gradients.compare.candidates import Choice
 from symgrad._gradients.compare.comparison import Comparison, compare
 from symgrad._gradients.compare.crossover import Crossover, crossover
+from symgrad._gradients.conditional import conditional_question
 from symgrad._gradients.derivations import derivation_layout
 from symgrad._gradients.estimator import Estimator, quantity_array
 from symgrad._gradients.moments import EstimatorMoments
@@ -44,6 +46,7 @@ class Problem(Shown):
             "x1, x2" names the components of a vector, and "z[K]" makes K independent copies.
         cost: Text or a SymPy expression. It may hold `log_p`, the joint log-density; `log_p(z)`, that of one variable;
             and `sum(e)`, over copies. Any other name is a parameter.
+        given: An event such as "x > 0", or a likelihood w ≥ 0. The expectation is then E[cost·w]/E[w].
 
     >>> import symgrad as sg
     >>> problem = sg.Problem("Normal(mu, sigma)", "cos(k*x)")
@@ -54,10 +57,14 @@ class Problem(Shown):
     """
 
     def __init__(
-        self, measure: str | Measure | Mapping[Any, str | Measure | sp.Expr | float], cost: str | sp.Expr | float
+        self,
+        measure: str | Measure | Mapping[Any, str | Measure | sp.Expr | float],
+        cost: str | sp.Expr | float,
+        *,
+        given: str | sp.Basic | None = None,
     ) -> None:
         with exclusive("Reading the problem"):
-            source = read_source(measure, cost, normalised)
+            source = read_source(measure, cost, normalised, given)
             objective = Objective.from_source(source)
             assumed = _assumed(questions.user_symbols(sorted(objective.parameters, key=str), source.user_symbols))
             self._objective = replace(objective, assumed=assumed)
@@ -79,10 +86,19 @@ class Problem(Shown):
 
     def _quantity(self, subject: str, ask: Callable[..., Question], *arguments: object) -> Quantity:
         key = subject, *arguments
+        if self._objective.weight is not None:
+            ask = partial(conditional_question, ask)
         if key not in self._quantities:
             with exclusive(f"Setting up {subject}"):
                 self._quantities[key] = Quantity(ask(self._differentiable_in(arguments), *arguments))
         return self._quantities[key]
+
+    def _refuse_if_conditional(self) -> None:
+        if self._objective.weight is not None:
+            raise InputError(
+                "With `given`, a problem has an expectation, a variance and derivatives, but no estimator and no "
+                "score, since its draws are not from the conditional law. Leave out `given`."
+            )
 
     def _differentiable_in(self, thetas: Iterable[object]) -> Objective:
         """The objective, with each normalising constant in a form that has a derivative in those parameters."""
@@ -92,7 +108,8 @@ class Problem(Shown):
             return objective
         draws = {bound: law.xreplace(constants) for bound, law in objective.draws.items()}
         written = {name: value.xreplace(constants) for name, value in objective.written.items()}
-        return replace(objective, cost=objective.cost.xreplace(constants), draws=draws, written=written)
+        weight = None if objective.weight is None else objective.weight.xreplace(constants)
+        return replace(objective, cost=objective.cost.xreplace(constants), draws=draws, written=written, weight=weight)
 
     def expectation(self) -> Quantity:
         """E[cost]."""
@@ -154,6 +171,7 @@ class Problem(Shown):
                 parameters fixed inside the cost's `log_p`. `score` and `hybrid` take `baseline`, `gumbel-softmax`
                 takes `temperature` and `hard`, and `surrogate` takes `loss` and `reparameterized`.
         """
+        self._refuse_if_conditional()
         with exclusive("Building the estimator"):
             read_options, thetas = estimators.read_options(name, options), self._objective.parameters_in(wrt)
             objective = self._differentiable_in(thetas)
@@ -205,6 +223,7 @@ class Problem(Shown):
         >>> print(table["pathwise"].variance, table["pathwise"].bias, table.best)
         0 -0.398942 ('score',)
         """
+        self._refuse_if_conditional()
         return compare(self, wrt, at, estimators, relative_error, digits, method, progress)
 
     def crossover(
@@ -235,6 +254,7 @@ class Problem(Shown):
         >>> print(*found.crossings, found.winners)
         1.064 ('pathwise', 'score')
         """
+        self._refuse_if_conditional()
         return crossover(self, (first, second), wrt, over, at, by, digits, method, points, progress)
 
     def score(self, wrt: str | sp.Symbol) -> Quantity:
@@ -244,6 +264,7 @@ class Problem(Shown):
         >>> sg.Problem("Poisson(r)", "x").score("r").formula
         (-r + x)/r
         """
+        self._refuse_if_conditional()
         return self._quantity("the score", questions.score_question, self._objective.parameter(wrt))
 
     def sample_derivative(self, wrt: str | sp.Symbol, *, variable: str | sp.Symbol | None = None) -> Quantity:
@@ -256,6 +277,7 @@ class Problem(Shown):
         >>> print(sg.Problem("Gamma(a, rate=1)", "x").sample_derivative("a").evaluate({"a": 1, "x": 1}))
         1.17356302722473
         """
+        self._refuse_if_conditional()
         theta, name = self._objective.parameter(wrt), None if variable is None else name_of(variable)
         return self._quantity("the sample's derivative", questions.sample_derivative_question, theta, name)
 

@@ -74,6 +74,7 @@ class Question:
         is_ratio: Set where the plan's last definition divides by a root of the one before, a variance.
         caveat: Gives a remark on the value at a point, for its note, or an empty string.
         first_derivative: For a second derivative, the gradient that it is the derivative of.
+        terms: For a conditional quantity, the questions whose values the plan's last definition combines.
     """
 
     objective: Objective
@@ -91,6 +92,7 @@ class Question:
     is_ratio: bool = False
     caveat: Callable[[Point], str] | None = None
     first_derivative: "Question | None" = None
+    terms: tuple["Question", ...] = ()
     diagnosis: "Diagnosis | None" = None
 
     @property
@@ -149,7 +151,7 @@ def user_symbols(symbols: Iterable[sp.Symbol], own: Iterable[sp.Expr]) -> dict[s
     return {s: named.get(s, sp.Symbol(s.name)) for s in symbols}
 
 
-def _question(objective: Objective, plan: Plan, subject: str, title: Prose, *thetas: sp.Symbol) -> Question:
+def question_of(objective: Objective, plan: Plan, subject: str, title: Prose, *thetas: sp.Symbol) -> Question:
     """With the conditions of the problem, and those of its derivatives in the `thetas`."""
     source = objective.source
     symbols = user_symbols(objective.parameters, source.user_symbols if source else ())
@@ -171,14 +173,14 @@ def _mean_cost(objective: Objective) -> Definition:
 
 
 def expectation_question(objective: Objective) -> Question:
-    return _question(objective, Plan((_mean_cost(objective),)), "the expectation", Prose("The expected cost"))
+    return question_of(objective, Plan((_mean_cost(objective),)), "the expectation", Prose("The expected cost"))
 
 
 def variance_question(objective: Objective) -> Question:
     f, mean = objective.cost_name, _mean_cost(objective)
     square = Definition(E(f**2), objective.expectation(objective.cost**2), Prose(""), "the cost's second moment")
     plan = Plan((mean, square, Definition(Var(f), square.name - mean.name**2, Prose(""))), (square.tree,))
-    return _question(objective, plan, "the variance", Prose("The variance of the cost"))
+    return question_of(objective, plan, "the variance", Prose("The variance of the cost"))
 
 
 def undecided(conditions: Iterable[Condition], subject: str) -> list[Condition]:
@@ -200,7 +202,7 @@ def estimator_question(
 
     `options` are as the user gave them, and `added` are the parameters that they bring.
     """
-    question = _question(objective, Plan(()), "", Prose(""), *thetas)
+    question = question_of(objective, Plan(()), "", Prose(""), *thetas)
     symbols = user_symbols(added, set().union(*map(own_symbols, options.values()))) | question.symbols
     known = symbols.keys() | objective.program.names
     parts = [part for part in estimators.typed_parts(options, objective) if part.free_symbols <= known]
@@ -228,7 +230,7 @@ def gradient_plan(objective: Objective, theta: sp.Symbol) -> Plan:
 
 
 def gradient_question(objective: Objective, theta: sp.Symbol) -> Question:
-    return _question(
+    return question_of(
         objective, gradient_plan(objective, theta), "the gradient", Prose("The gradient in {}", theta), theta
     )
 
@@ -253,7 +255,7 @@ def hessian_question(objective: Objective, first: sp.Symbol, second: sp.Symbol) 
         plan = Plan((last,), needs=(*inner.needs, slope, *outer.needs[1:]))
         words = [Prose("The first derivative in {} is the expectation of this cost.", first)]
     title = Prose("The second derivative in {}", Prose.listing(list(dict.fromkeys([first, second]))))
-    question = _question(objective, plan, last.subject, title, first, second)
+    question = question_of(objective, plan, last.subject, title, first, second)
     return replace(
         question, objective=derived, explanation=tuple(words), first_derivative=gradient_question(objective, first)
     )
@@ -314,7 +316,7 @@ def _per_sample(
             if measure.discrete and pruned([Condition(gap)], objective.facts([theta]))
         ]
         within += [c for c in measure.requirements() if c.expr.free_symbols & program.variables]
-    question = _question(objective, Plan((definition,)), definition.subject, title)
+    question = question_of(objective, Plan((definition,)), definition.subject, title)
     requirements = (*question.requirements, *objective.interior(theta), *within)
     drawn = Objective(sp.S.Zero, measures)  # the point gives the values of their other parents
     return replace(

@@ -37,6 +37,8 @@ class Source:
         parts: The parts of all its text that may be undefined.
         user_symbols: The user's own SymPy symbols.
         texts: The cost and the entries, just as they were handed over.
+        weight: The event or likelihood that is given, if any.
+        cost_parts: Under a weight, the cost's own `parts`. They need to be defined only where it is not 0.
     """
 
     draws: Draws
@@ -44,6 +46,8 @@ class Source:
     parts: tuple[sp.Expr, ...] = ()
     user_symbols: frozenset[sp.Expr] = frozenset()
     texts: tuple[object, ...] = ()
+    weight: sp.Expr | None = None
+    cost_parts: tuple[sp.Expr, ...] = ()
 
     @cached_property
     def program(self) -> Program:
@@ -95,7 +99,7 @@ def finite_log_density(law: Measure, x: sp.Basic, paths: NullPaths) -> sp.Expr:
     return density.xreplace({log: fn.log_mass(*log.args) for log in logs if paths.vanishing_factors(*log.args)})
 
 
-def read_source(given: object, cost: object, normalised: Callable[[Measure], Measure]) -> Source:
+def read_source(given: object, cost: object, normalised: Callable[[Measure], Measure], weight: object = None) -> Source:
     """`normalised` gives a measure its constant, where the user has left that out."""
     entries = given if isinstance(given, Mapping) else {"x": read_measure(given)}
     if len(entries) > ENTRIES:
@@ -127,17 +131,28 @@ def read_source(given: object, cost: object, normalised: Callable[[Measure], Mea
         )
     expr, found = read_typed(cost, PROGRAM_WORDS)
     expr = scope.single(_finite(expr, "The cost", cost), "The cost")
+    cost_parts, condition = tuple[sp.Expr, ...](), None
+    if weight is not None:
+        cost_parts = tuple(scope.summed(part, "The cost") for part in found)
+        condition, found = read_typed(weight, PROGRAM_WORDS)
+        condition = scope.single(_finite(condition, "What is given", weight), "What is given")
+        own |= own_symbols(weight)
     parts += found
     program = Program(scope.draws)
     parts = [scope.summed(part, "The problem") for part in parts]
-    in_doubt = program.ancestors(sp.Tuple(*parts).free_symbols)
+    in_doubt = program.ancestors(sp.Tuple(*parts, *cost_parts).free_symbols)
     expr = program.outside_gaps(expr, in_doubt)
+    condition = None if condition is None else program.outside_gaps(condition, in_doubt)
     copied = in_doubt.intersection(program.plate_of)
     for name, law in scope.draws.items():
         if sums := law.atoms(Mean):
             scope.draws[name] = law.xreplace({mean: program.outside_gaps(mean, copied) for mean in sums})
-    kept = tuple(dict.fromkeys(program.outside_gaps(part, program.ancestors(part.free_symbols)) for part in parts))
-    return Source(scope.draws, expr, kept, frozenset(own), (cost, *(entries.values() if entries is given else [given])))
+    kept, cost_parts = (
+        tuple(dict.fromkeys(program.outside_gaps(part, program.ancestors(part.free_symbols)) for part in each))
+        for each in (parts, cost_parts)
+    )
+    texts = (cost, weight, *(entries.values() if entries is given else [given]))
+    return Source(scope.draws, expr, kept, frozenset(own), texts, condition, cost_parts)
 
 
 def _finite(expr: sp.Expr, subject: str, given: object) -> sp.Expr:

@@ -1,8 +1,9 @@
-"""The two functions that only a program's text has. They are inert until the program that they refer to is known."""
+"""The functions that only a program's text has. `log_p` and `sum` are inert until the program is known."""
 
 import sympy as sp
 
-from symgrad._symbolic.functions import RealFunction
+from symgrad._probability.log_prob import log_prob
+from symgrad._symbolic.functions import RealFunction, Word
 
 
 class _Inert(RealFunction):
@@ -18,4 +19,4 @@ class sum(_Inert):
     """The sum of its argument over the copies that it holds."""
 
 
-PROGRAM_WORDS = {"log_p": log_p, "sum": sum}
+PROGRAM_WORDS = {"log_p": log_p, "log_prob": Word(log_prob, 2, reads_syntax=True), "sum": sum}

@@ -27,7 +27,11 @@ def called_name(text: str) -> str | None:
 
 def read_call(text: str, extra: ExtraWords | None = None) -> MeasureCall:
     reader = Reader(text, extra)
-    call = reader.tree("eval").body
+    return call_at(reader, reader.tree("eval").body)
+
+
+def call_at(reader: Reader, call: ast.expr) -> MeasureCall:
+    """The measure at one node of a text. The reader must have read nothing else."""
     if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name) and all(k.arg for k in call.keywords)):
         raise reader.error("a measure is a family with its arguments, such as Normal(mu, sigma)")
 

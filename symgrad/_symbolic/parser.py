@@ -1,6 +1,7 @@
 """Expression text to SymPy, through Python's parser and a list of allowed nodes. Nothing is executed."""
 
 import ast
+import copy
 import io
 import keyword
 import re
@@ -46,6 +47,10 @@ def either(*truths: sp.Expr) -> sp.Expr:
     return 1 - sp.Mul(*(1 - truth for truth in truths))
 
 
+def _as_words(extra: ExtraWords) -> dict[str, fn.Word]:
+    return {name: word if isinstance(word, fn.Word) else fn.Word(word) for name, word in extra.items()}
+
+
 class Reader:
     """Reads the parts of one piece of text. Its errors quote that text.
 
@@ -56,10 +61,16 @@ class Reader:
     def __init__(self, text: str, extra: ExtraWords | None = None) -> None:
         if len(text) > limits.TEXT_LENGTH:
             raise InputError(f"The text has {len(text):,} characters, past the limit of {limits.TEXT_LENGTH:,}.")
-        added = {name: word if isinstance(word, fn.Word) else fn.Word(word) for name, word in (extra or {}).items()}
-        self.text, self._words = text, fn.WORDS | added
+        self.text, self._words = text, fn.WORDS | _as_words(extra or {})
         self.parts: list[sp.Expr] = []
         self._numbers: list[str] = []
+
+    def with_words(self, extra: ExtraWords, *, without: str) -> "Reader":
+        """A reader of the same text, for a stretch of it that has words of its own."""
+        other = copy.copy(self)
+        other._words = {name: word for name, word in self._words.items() if name != without} | _as_words(extra)
+        other.parts = []
+        return other
 
     def error(self, cause: str) -> InputError:
         shown = self.text if len(self.text) <= 80 else self.text[:77] + "..."
@@ -94,6 +105,22 @@ class Reader:
             else:
                 yield kind, _MARK + string if kind == tokenize.NAME and keyword.iskeyword(string) else string
             follows_operand = kind in (tokenize.NAME, tokenize.NUMBER) or string in (")", "]")
+
+    def with_names_written_out(self) -> ast.expr:
+        """The last expression of text such as "a = x + 1; a*a", with each name that was given replaced by its value."""
+        *assignments, last = self.tree("exec").body  # type: ignore[misc]
+        values, sizes = dict[str, ast.expr](), dict[str, int]()
+        for statement in assignments:
+            match statement:
+                case ast.Assign(targets=[ast.Name(id=name)], value=value):
+                    sizes[name], values[name] = _size(value, sizes), _written_out(value, values)
+                case _:
+                    raise self.error("each statement but the last names one part, as in A = stop(f); A*log_p")
+        if not isinstance(last, ast.Expr):
+            raise self.error("it must end with an expression, as in A = stop(f); A*log_p")
+        if _size(last.value, sizes) > limits.TEXT_LENGTH:
+            raise self.error(f"with its names written out it passes the limit of {limits.TEXT_LENGTH:,} operations")
+        return _written_out(last.value, values)
 
     def flag(self, node: ast.AST) -> bool | None:
         """The value of a node that is True or False."""
@@ -217,6 +244,8 @@ class Reader:
                 if usage
                 else f"{name} takes no keywords"
             )
+        if word.reads_syntax:
+            return word.build(self, node.args, partial(self._visit, depth=depth + 1))
         levels = count - 1 if name in ("min", "max") else 1  # they nest in pairs
         if word.build is fn.where and word.bounds:
             _check_finite(name, [test := self._visit(node.args[0], depth + 1)])
@@ -233,6 +262,25 @@ class Reader:
                 if isinstance(argument, ast.Constant) and self._visit(argument, depth).expr == 0:
                     return Typed(-sp.oo)
         return self._visit(node, depth)
+
+
+def _size(tree: ast.expr, sizes: Mapping[str, int]) -> int:
+    """Its nodes, once each name that has a size is written out."""
+    return sum(sizes.get(getattr(node, "id", ""), 1) for node in ast.walk(tree) if isinstance(node, ast.expr))
+
+
+def _written_out(tree: ast.expr, values: Mapping[str, ast.expr]) -> ast.expr:
+    """Puts the values in place of their names, but for a name that is called. Nothing recurses, at any depth."""
+
+    def replaced(child: object) -> object:
+        return values.get(child.id, child) if isinstance(child, ast.Name) else child
+
+    root = ast.Expression(tree)
+    for node in list(ast.walk(root)):
+        for field, child in ast.iter_fields(node):
+            if field != "func":
+                setattr(node, field, list(map(replaced, child)) if isinstance(child, list) else replaced(child))
+    return root.body
 
 
 def _indices(node: ast.Subscript) -> list[ast.expr]:

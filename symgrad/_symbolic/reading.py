@@ -1,5 +1,6 @@
 """Takes an expression in any form that a user may hand over: text, a number or SymPy."""
 
+import re
 from collections.abc import Callable, KeysView, Sequence
 from functools import partial
 from typing import TypeAlias
@@ -16,6 +17,7 @@ from symgrad._symbolic.typed import Typed, applied
 
 Wrt: TypeAlias = str | sp.Symbol | Sequence[str | sp.Symbol]  # what a gradient is taken with respect to
 
+_ASSIGNMENT = re.compile(r"\s*\w+\s*=(?!=)")
 _RELATIONS = {sp.Gt: ">", sp.Lt: "<", sp.Ge: ">=", sp.Le: "<=", sp.Eq: "==", sp.Ne: "!="}
 _UNCHANGED = (sp.log, sp.sin, sp.cos, sp.tan, sp.cot, sp.atan, sp.sinh, sp.cosh, sp.tanh, sp.erf, sp.erfc, sp.erfi)
 _AS_WORDS = ("exp", "sign", "gamma", "loggamma", "digamma", "factorial", "binomial", "besseli")
@@ -53,6 +55,14 @@ def read_typed(given: object, extra: ExtraWords | None = None) -> Typed:
     if isinstance(given, float) and abs(given) == float("inf"):
         return Typed(sp.oo if given > 0 else -sp.oo)
     return Typed(exact(given, "What is neither text nor a SymPy expression"))
+
+
+def read_with_named_parts(given: object, extra: ExtraWords) -> Typed:
+    """As `read_typed`, but text may name its parts first, as in "a = x + 1; a*a"."""
+    if not (isinstance(given, str) and _ASSIGNMENT.match(given)):
+        return read_typed(given, extra)
+    reader = Reader(given, extra)
+    return Typed(reader.expression(reader.with_names_written_out()), tuple(reader.parts))
 
 
 def read(given: object, extra: ExtraWords | None = None) -> sp.Expr:

@@ -83,11 +83,21 @@ def statement(objective: Objective) -> Section:
     blocks: tuple[ExplanationBlock, ...] = (
         opening,
         Calculation(objective.cost_name, tuple(forms)),
+        *_given(objective),
         *notes(objective),
     )
     return Section(
-        Prose(""), with_formulas(partial(_in_sums, objective=objective), blocks), (cost, draws, given), "problem"
+        Prose(""),
+        with_formulas(partial(_in_sums, objective=objective), blocks),
+        (cost, draws, given, objective.weight),
+        "problem",
     )
+
+
+def _given(objective: Objective) -> Iterator[ExplanationBlock]:
+    if objective.weight is not None and objective.source:
+        yield Prose("Its mean and variance are conditional: each draw counts in proportion to the weight")
+        yield Display(FreshSymbols(objective.names)("w"), objective.source.weight)
 
 
 def _in_sums(line: sp.Basic, objective: Objective) -> sp.Basic:

@@ -24,7 +24,7 @@ from symgrad._probability.words import sum as sum_over_copies
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Mean
 from symgrad._symbolic.parser import symbol
-from symgrad._symbolic.reading import name_of, read, read_typed
+from symgrad._symbolic.reading import name_of, read, read_with_named_parts
 
 ESTIMATORS: dict[str, Callable[..., SampleGradient]] = {
     "score": score.score,
@@ -61,6 +61,14 @@ TITLES = {
     "reinmax": "ReinMax",
     "gumbel-softmax": "Gumbel-softmax",
 }
+# What the literature calls them, in lower case.
+_KNOWN_AS = {
+    **dict.fromkeys(["reinforce", "score-function", "likelihood-ratio"], "score"),
+    **dict.fromkeys(["rloo", "reinforce-leave-one-out", "leave-one-out", "loo"], "score-leave-one-out"),
+    **dict.fromkeys(["reparameterization", "reparameterisation", "reparam"], "pathwise"),
+    **dict.fromkeys(["st", "ste"], "straight-through"),
+    "concrete": "gumbel-softmax",
+}
 
 
 def usual(objective: Objective, thetas: Iterable[sp.Symbol]) -> list[str]:
@@ -71,6 +79,8 @@ def usual(objective: Objective, thetas: Iterable[sp.Symbol]) -> list[str]:
 
 def read_options(name: str, given: Mapping[str, object]) -> dict[str, object]:
     """The options of the named estimator, checked and in symbols."""
+    if isinstance(name, str) and name not in ESTIMATORS and name.lower() in _KNOWN_AS:
+        raise InputError(f"Unknown estimator {name!r}. Here it is called {_KNOWN_AS[name.lower()]!r}.")
     if not isinstance(name, str) or name not in ESTIMATORS:
         raise unknown("estimator", name, ESTIMATORS)
     own = {p.name: p for p in inspect.signature(ESTIMATORS[name]).parameters.values() if p.kind is p.KEYWORD_ONLY}
@@ -95,7 +105,7 @@ def _read_option(key: str, value: object) -> object:
             or_else = ", or a list of the variables that move" * (key == "reparameterized")
             raise InputError(f"{key} must be True or False{or_else}; got {value!r}.")
         return bool(value)
-    return read(value, LOSS_WORDS if key == "loss" else None)
+    return read_with_named_parts(value, LOSS_WORDS).expr if key == "loss" else read(value)
 
 
 def option_parameters(options: Mapping[str, object], objective: Objective) -> frozenset[sp.Symbol]:
@@ -167,7 +177,7 @@ def typed_parts(options: Mapping[str, object], objective: Objective) -> list[sp.
     """
     found = []
     for key in options.keys() & {"loss", "baseline", "temperature"}:
-        for part in read_typed(options[key], LOSS_WORDS).parts:
+        for part in read_with_named_parts(options[key], LOSS_WORDS).parts:
             if not part.has(Mean, sum_over_copies, surrogate.var, surrogate.std):
                 cost = {surrogate.COST: objective.cost} if key == "loss" else {}
                 found.append(objective.resolved(without_stops(part)).xreplace(cost))

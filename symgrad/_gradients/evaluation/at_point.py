@@ -17,7 +17,15 @@ from symgrad._balls.precision import Enclosure
 from symgrad._balls.signs import known_sign
 from symgrad._base.errors import NoAnswer, OutOfTime, Undefined, unknown
 from symgrad._base.value import Value
-from symgrad._gradients.evaluation import causes, difference_quotients, enclosing, exchange, finiteness, signal_to_noise
+from symgrad._gradients.evaluation import (
+    causes,
+    conditional_ratio,
+    difference_quotients,
+    enclosing,
+    exchange,
+    finiteness,
+    signal_to_noise,
+)
 from symgrad._gradients.evaluation.closed_form import ClosedForm, chosen
 from symgrad._gradients.evaluation.enclosing import Found, Outcome
 from symgrad._gradients.objective import Point
@@ -95,6 +103,8 @@ def _analysed(closed: ClosedForm, point: Point, digits: int, method: str, case: 
 
     # Check the point: the problem must be real, and normalised, wherever it has mass.
     finiteness.check_problem(question, point, digits)
+    if question.terms:
+        return conditional_ratio.outcome(closed, point, digits, partial(_outcome, method=method))
 
     # Decide existence: of what the quantity rests on, of each derivative in it, and of its own integrals.
     stated = question.shortcut if method in _BY_FORMULA and question.shortcut else question.plan

@@ -47,6 +47,8 @@ class BatchIntegrals:
     @classmethod
     def of(cls, question: Question, plan: Plan) -> "BatchIntegrals | None":
         """None unless every integral is over one variable, and the parameters alone decide all else."""
+        if question.terms:  # each has checks of its own
+            return None
         with suppress(NoAnswer, UnknownBreaks):
             trees = sp.Tuple(*(definition.tree for definition in (*plan.definitions, *plan.needs)))
             if trees.has(IndefiniteIntegral) or (conditions := parameter_checks(question)) is None:

@@ -51,6 +51,10 @@ class ClosedForm:
         self.setting = DerivationContext(facts, known_sign, question.objective.whole)
         self._programs: dict[sp.Expr, BallFunction] = {}
 
+    @cached_property
+    def terms(self) -> list["ClosedForm"]:
+        return [ClosedForm(term) for term in self.question.terms]
+
     def _derived(self) -> list[Case] | None:
         for check in self.question.mass_checks:
             check.refuse_if_never_met(self.setting)
@@ -111,6 +115,9 @@ class ClosedForm:
             return None
 
     def _for_existence(self, need: Definition) -> Sufficient:
+        if self.terms:
+            owner = next((term for term in self.terms if need in term.question.plan.needs), None)
+            return owner._for_existence(need) if owner else None
         question = self.question
         if need.name.func == Marker and need.tree.has(delta):
             return []  # across such a jump a formula comes by differentiating the mean's, whose borders it leaves out

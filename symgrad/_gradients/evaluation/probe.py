@@ -18,6 +18,8 @@ def trouble(closed: ClosedForm) -> tuple[Point, str] | None:
     question = closed.question
     if closed.formula is not None or len(question.objective.measures) > _MOST_VARIABLES:
         return None
+    if question.terms:
+        return next(filter(None, map(trouble, closed.terms)), None)
     if question.first_derivative and isinstance(question.plan.definitions[-1].tree, sp.Derivative):
         return trouble(ClosedForm(question.first_derivative))  # the second is no integral of its own
     count = len(question.parameters)

@@ -1,12 +1,12 @@
 import sympy as sp
 
-from symgrad._probability.families.binomial import PROBABILITY, Binomial
-from symgrad._probability.families.family import Fresh, Measure, WeakDerivative
+from symgrad._probability.families.binomial import PROBABILITY, Binomial, Trials
+from symgrad._probability.families.family import Fresh, WeakDerivative
 from symgrad._symbolic.cancellation import as_gaps
 
 
-class Bernoulli(Measure):
-    """Bernoulli(p): 1 with probability p, else 0."""
+class Bernoulli(Trials):
+    """Bernoulli(p) or Bernoulli(logits=): 1 with probability p, else 0."""
 
     parameters = (PROBABILITY,)
     discrete = True

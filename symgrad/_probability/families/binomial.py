@@ -1,19 +1,46 @@
+from collections.abc import Iterable
+from typing import Any
+
 import sympy as sp
 
 from symgrad._base import limits
 from symgrad._probability.families.family import Fresh, Measure, Parameter, WeakDerivative
+from symgrad._probability.families.logits import MASK_WORDS, probability
 from symgrad._probability.families.poisson import shifted_derivative
 from symgrad._symbolic.cancellation import as_gaps
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.functions import loggamma, power
 from symgrad._symbolic.nodes import Sampler
+from symgrad._symbolic.reading import read
 
 PROBABILITY = Parameter("p", "probability", (0.1, 0.9))
 _LISTED = 200
 
 
-class Binomial(Measure):
-    """Binomial(n, p): the number of successes in n trials."""
+class Trials(Measure):
+    """A family whose chance of success is given as p, or by its log-odds as `logits`."""
+
+    words = MASK_WORDS
+
+    @classmethod
+    def usage(cls) -> str:
+        return f"{super().usage()} or {super().usage().removesuffix('p)')}logits=)"
+
+    @classmethod
+    def _keywords(cls) -> Iterable[str]:
+        return [*super()._keywords(), "logits"]
+
+    @classmethod
+    def _read(cls, given: dict[str, Any]) -> list[sp.Basic]:
+        if "logits" not in given:
+            return super()._read(given)
+        if "p" in given:
+            raise cls._misuse("got both p and logits")
+        return super()._read(given | {"p": probability(read(given["logits"], cls.words))})
+
+
+class Binomial(Trials):
+    """Binomial(n, p) or Binomial(n, logits=): the number of successes in n trials."""
 
     parameters = (Parameter("n", "count", (2, 12)), PROBABILITY)
     discrete = True

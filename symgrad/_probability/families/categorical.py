@@ -8,6 +8,7 @@ import sympy as sp
 from symgrad._base import limits
 from symgrad._base.errors import InputError
 from symgrad._probability.families.family import Measure
+from symgrad._probability.families.logits import MASK_WORDS, is_masked, softmax
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.functions import pick
 from symgrad._symbolic.reading import read
@@ -34,6 +35,7 @@ class Categorical(Measure):
     """
 
     discrete = True
+    words = MASK_WORDS
 
     @classmethod
     def usage(cls) -> str:
@@ -53,7 +55,9 @@ class Categorical(Measure):
     @classmethod
     def _read(cls, given: dict[str, Any]) -> list[sp.Basic]:
         ((name, values),) = given.items()
-        entries = sp.Tuple(*map(read, values[: limits.VARIABLES + 1]))
+        entries = sp.Tuple(*(read(value, cls.words) for value in values[: limits.VARIABLES + 1]))
+        if name == "logits" and is_masked(entries):
+            name, entries = "probs", softmax(entries)
         if not 0 < len(entries) <= limits.VARIABLES or entries.has(sp.oo, -sp.oo):
             raise cls._misuse(f"needs from 1 to {limits.VARIABLES} finite {name}")
         return [entries, sp.true if name == "logits" else sp.false]

@@ -98,12 +98,14 @@ class Word:
     """A function that text may call. `arity` is its number of arguments, or None for two or more.
 
     `keywords` are whole-number options that must be given by name. `bounds` lets the later arguments be infinite.
+    A word that `reads_syntax` is built from the parser, its arguments' syntax trees and a function that reads one.
     """
 
     build: Callable[..., sp.Expr]
     arity: int | None = 1
     keywords: tuple[str, ...] = ()
     bounds: bool = False
+    reads_syntax: bool = False
 
 
 ENTRIES: dict[Callable[..., sp.Expr], FunctionEntry] = {}

@@ -169,6 +169,8 @@ class _TrueGradient:
             raise InputError(f"The second argument must be a symgrad.Problem; got a {type(problem).__name__}.")
         self._is_list = is_list(wrt)
         self._problem, self._question = problem, problem.expectation().question
+        if self._question.terms:
+            raise InputError("An audit draws from the measure itself, so its problem cannot have `given`.")
         self.names = parameter_names(problem, wrt)
         with exclusive("Reading the point"):
             self._point = self._question.point(at)

@@ -1,0 +1,83 @@
+"""Logits and masks, `log_prob` and named parts, against SciPy and sums by hand."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import symgrad as sg
+
+
+def value(quantity, **at):
+    return float(quantity.evaluate(at, digits=10))
+
+
+def test_logits_are_log_odds():
+    assert value(sg.Problem("Binomial(3, logits=t)", "x").expectation(), t=0.4) == pytest.approx(3 * special.expit(0.4))
+    masked = sg.Problem({"s": "Bernoulli(1/4)", "b": "Bernoulli(logits=where(s, -inf, t))"}, "b")
+    assert value(masked.gradient("t"), t=0) == pytest.approx(3 / 16)
+    with pytest.raises(sg.InputError, match="both p and logits"):
+        sg.Bernoulli(0.5, logits=1)
+
+
+@pytest.mark.parametrize("mask", ["where(s, -inf, 1)", "1 + [0, log(0)][s]", "where(s, log(0), 2)/2"])
+def test_a_masked_action_is_never_taken(mask):
+    problem = sg.Problem({"s": "Bernoulli(0.4)", "a": f"Categorical(logits=[t, 0, {mask}])"}, "[1, 2, 3][a]")
+    rows = [(0.6, special.softmax([0.3, 0, 1])), (0.4, special.softmax([0.3, 0, -np.inf]))]
+    moments = [sum(w * p @ ((np.eye(3)[0] - p[0]) * [1, 2, 3]) ** n for w, p in rows) for n in (1, 2)]
+    assert value(problem.gradient("t"), t=0.3) == pytest.approx(moments[0])
+    assert value(problem.estimator("score", wrt="t").variance(), t=0.3) == pytest.approx(moments[1] - moments[0] ** 2)
+
+
+@pytest.mark.parametrize("logits", ["-inf, -inf", "0, inf", "where(s, -inf, 0), where(s, -inf, 1)"])
+def test_some_logit_must_be_finite(logits):
+    with pytest.raises(sg.SymgradError):
+        value(sg.Problem({"s": "Bernoulli(0.4)", "a": f"Categorical(logits=[{logits}])"}, "a").expectation())
+
+
+@pytest.mark.parametrize(
+    ("measure", "law"),
+    [
+        ("Normal(1, 2), x", stats.norm(1, 2).logpdf),
+        ("Exponential(rate=2), x", stats.expon(0, 0.5).logpdf),
+        ("TruncatedNormal(0, 1, low=-1), x", stats.truncnorm(-1, math.inf).logpdf),
+        ("Poisson(3), x", stats.poisson(3).logpmf),
+        ("Binomial(4, logits=1), x + 1", lambda x: stats.binom(4, special.expit(1)).logpmf(x + 1)),
+        ("Categorical(logits=[0, 1, 2, -inf]), x", lambda x: special.log_softmax([0, 1, 2])[x]),
+        (
+            "MultivariateNormal([0, 1], cov=[[1, 0], [0, 4]]), [x, 1]",
+            lambda x: stats.norm.logpdf(x) - np.log(8 * np.pi) / 2,
+        ),
+    ],
+)
+def test_log_prob_is_the_log_density(measure, law):
+    found = value(sg.Problem("Binomial(2, 1/2)", f"log_prob({measure})").expectation())
+    assert found == pytest.approx((law(0) + 2 * law(1) + law(2)) / 4)
+
+
+@pytest.mark.parametrize(
+    "measure",
+    ["Uniform(0, 1), x", "Poisson(1), x/2", "Normal(0, x - 1), 0", "Categorical(logits=[0, -inf, 1]), x", "x, x"],
+)
+def test_log_prob_is_undefined_where_there_is_no_mass(measure):
+    with pytest.raises(sg.SymgradError):
+        value(sg.Problem("Binomial(2, 1/2)", f"log_prob({measure})").expectation())
+
+
+def test_a_loss_may_name_its_parts_and_stop_a_measure():
+    loss = "old = log_prob(Normal(stop(m), 1), x); A = stop(f)\n A = 2*A; A*exp(log_p - old)"
+    estimator = sg.Problem("Normal(m, 1)", "x**2").estimator("surrogate", wrt="m", loss=loss)
+    assert value(estimator.mean(), m=0.75) == pytest.approx(2 * 2 * 0.75)
+
+
+@pytest.mark.parametrize("loss", ["A = f", "A = f; A; A", "A = f; " + "A = sin(A) + cos(A); " * 30 + "A"])
+def test_bad_named_parts_are_refused(loss):
+    with pytest.raises(sg.InputError):
+        sg.Problem("Normal(m, 1)", "x").estimator("surrogate", wrt="m", loss=loss)
+
+
+@pytest.mark.parametrize(("theirs", "ours"), [("RLOO", "'score-leave-one-out'"), ("reinforce", "'score'")])
+def test_a_name_from_the_literature_leads_to_ours(theirs, ours):
+    with pytest.raises(sg.InputError, match=f"called {ours}"):
+        sg.Problem("Normal(m, 1)", "x").estimator(theirs, wrt="m")
