@@ -6,6 +6,7 @@ from symgrad.testing._gradients.audit.checks import Audit, audit
 from symgrad.testing._gradients.estimator import assert_estimator
 from symgrad.testing._gradients.unbiased import assert_unbiased
 from symgrad.testing._planning import draws_needed
+from symgrad.testing._replay.gradient_check import gradcheck, moments
 from symgrad.testing._samplers.chain import assert_chain
 from symgrad.testing._verdict import Inconclusive, Verdict, skip_inconclusive
 
@@ -19,6 +20,8 @@ __all__ = [
     "assert_unbiased",
     "audit",
     "draws_needed",
+    "gradcheck",
+    "moments",
     "read_draws",
     "skip_inconclusive",
 ]

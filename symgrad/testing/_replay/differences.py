@@ -1,0 +1,123 @@
+"""The true gradient: central differences of the objective's mean, with Richardson's extrapolation.
+
+The mean is smooth in the parameters even where the code jumps, so nothing here rests on the library's derivatives.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from symgrad._base.errors import InputError
+from symgrad.testing._replay.adapter import Replay
+from symgrad.testing._replay.expectation import (
+    SAMPLES,
+    Expected,
+    Pilot,
+    TooLarge,
+    half_width,
+    integrated,
+    is_out_of_domain,
+    pilot,
+    require_converged,
+    sample,
+)
+from symgrad.testing._replay.tape import DOUBLE
+from symgrad.testing._verdict import Inconclusive, no_verdict
+
+_MOST_HALVINGS = 40
+_MOST_LEVELS = 14
+
+
+@dataclass(frozen=True)
+class Slopes:
+    """The derivative along each direction. `size` is the objective's E|value|."""
+
+    value: np.ndarray
+    error: np.ndarray
+    size: float
+    exact: bool
+    rounding: float
+
+
+def true_slopes(objective: Replay, point: np.ndarray, directions: dict[str, np.ndarray]) -> Slopes:
+    found = pilot(objective, point)
+    if len(found.center) != 1:
+        raise InputError(f"The objective must return one number; got {len(found.center)}.")
+    try:
+        middle = integrated(objective, point, found)
+        require_converged(middle, "the objective")
+        rows = [_extrapolated(objective, point, found, middle, *named) for named in directions.items()]
+        size, exact = float(middle.size[0]), True
+    except TooLarge:
+        seeds = range(SAMPLES, SAMPLES + max(1000, SAMPLES // len(directions)))  # not those of the estimator
+        rows = [_by_common_draws(objective, point, found, seeds, *named) for named in directions.items()]
+        size, exact = float(found.size[0]), False
+    value, error = np.array(rows).T
+    return Slopes(value, error, size, exact, found.rounding)
+
+
+def _steps(first: float, point: np.ndarray, direction: np.ndarray) -> list[float]:
+    """Powers of two, which short floats hold exactly."""
+    scale = 2.0 ** math.floor(math.log2(max(1, np.abs(point) @ np.abs(direction) / np.abs(direction).sum() / 32)))
+    return [first * scale / 2**k for k in range(_MOST_HALVINGS)]
+
+
+def _no_derivative(name: str) -> Inconclusive:
+    return no_verdict(
+        f"the objective's mean has no derivative in {name} that differences can find. The point may lie on a kink, or "
+        "at the edge of the parameter's range. Test at other parameter values."
+    )
+
+
+def _extrapolated(
+    objective: Replay, point: np.ndarray, found: Pilot, middle: Expected, name: str, direction: np.ndarray
+) -> tuple[float, float]:
+    row: list[float] = []
+    gaps: list[float] = []  # between the slopes on the two sides
+    for step in _steps(2**-5 if found.rounding == DOUBLE else 2**-3, point, direction):
+        try:
+            down, up = (integrated(objective, point + side * step * direction, found) for side in (-1, 1))
+        except Exception as error:
+            if not is_out_of_domain(error):
+                raise
+            row, gaps = [], []
+            continue
+        noise = float(up.error[0] + down.error[0]) / step
+        previous, row = row, [float(up.mean[0] - down.mean[0]) / (2 * step)]
+        for order, coarser in enumerate(previous[:3], 1):
+            row.append(row[-1] + (row[-1] - coarser) / (4**order - 1))
+        gaps.append(float(up.mean[0] + down.mean[0] - 2 * middle.mean[0]) / step)
+        if len(gaps) < 3:
+            continue
+        truncation = abs(row[-1] - previous[len(row) - 2])
+        # A smooth mean has gaps in h and h³, and what is left of them at h = 0 is a kink.
+        coarse, fine = 2 * gaps[-2] - gaps[-3], 2 * gaps[-1] - gaps[-2]
+        allowed = max(noise, 2e-8 * abs(row[-1]))
+        has_kink = abs(8 * fine - coarse) > 4 * abs(fine - coarse) + 70 * (allowed + float(middle.error[0]) / step)
+        if truncation <= allowed and not has_kink:
+            return row[-1], truncation + noise
+        if len(gaps) == _MOST_LEVELS:
+            break
+    raise _no_derivative(name)
+
+
+def _by_common_draws(
+    objective: Replay, point: np.ndarray, found: Pilot, seeds: range, name: str, direction: np.ndarray
+) -> tuple[float, float]:
+    """The step stays as wide as the curvature allows, since a jump adds a variance of the order of 1/step."""
+    for step in _steps(2**-3, point, direction)[::2]:
+        try:
+            ends = [sample(objective, point + k * step * direction, seeds, 1) for k in (-1, 1, -0.5, 0.5)]
+        except Exception as error:
+            if not is_out_of_domain(error):
+                raise
+            continue
+        wide, narrow = (ends[1] - ends[0]) / (2 * step), (ends[3] - ends[2]) / step
+        slopes, truncation = (4 * narrow - wide) / 3, abs(float(np.mean(narrow - wide)))
+        error = float(half_width(slopes)[0] + 4 * (found.noise[0] + found.rounding * found.size[0]) / step)
+        if not slopes.any():  # no draw met a jump, though one may be there
+            error += 7 * float(np.ptp(ends)) / step / len(seeds)
+        if truncation <= max(error, 1e-6 * abs(slopes.mean())):
+            return float(slopes.mean()), error + truncation / 3
+    raise _no_derivative(name)

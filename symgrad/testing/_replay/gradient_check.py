@@ -1,0 +1,279 @@
+"""`gradcheck` and `moments`, for code that draws for itself."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import mpmath
+import numpy as np
+
+from symgrad._base.errors import InputError
+from symgrad._base.value import Value, with_error
+from symgrad.testing._gradients.audit.checks import Audit
+from symgrad.testing._replay import causes
+from symgrad.testing._replay.adapter import Adapter, Replay
+from symgrad.testing._replay.differences import Slopes, true_slopes
+from symgrad.testing._replay.expectation import Expected, NotFinite, expectation, require_converged
+from symgrad.testing._replay.libraries import replaying
+from symgrad.testing._replay.tape import Tape
+from symgrad.testing._verdict import Statistic, no_verdict
+
+_MOST_COORDINATES = 32
+_FEWEST_DIRECTIONS, _MOST_DIRECTIONS = 4, 12
+_LISTED = 6
+_CONSTANTS = 2.0**-23  # float64 code often holds a constant that was rounded to float32
+
+
+def as_value(number: float, error: float, exact: bool) -> Value:
+    method = "quadrature" if exact else "sampling"
+    number, error = float(number), float(error)
+    if 2 * error < abs(number) < 20 * error:  # it is told from 0, so it is not to be shown as 0
+        return Value(mpmath.mpf(number), mpmath.mpf(error), False, method, 1)
+    return with_error(number, error, 15, proven=False, method=method)
+
+
+def _values(numbers: np.ndarray, errors: np.ndarray, exact: bool) -> tuple[Value, ...]:
+    return tuple(as_value(number, error, exact) for number, error in zip(numbers, errors, strict=True))
+
+
+def _covariance(found: Expected) -> tuple[tuple[Value, ...], ...]:
+    variances, errors = found.covariance.diagonal(), found.covariance_error.diagonal()
+    floor = 1e3 * found.rounding * (1 + found.size) ** 2
+    if found.exact and not (errors <= max(1e-3, 300 * found.rounding) * variances + floor).all():
+        raise no_verdict(f"the variance does not converge after {found.runs:,} runs. It may be infinite.")
+    return tuple(_values(*rows, found.exact) for rows in zip(found.covariance, found.covariance_error, strict=True))
+
+
+@dataclass(frozen=True, repr=False)
+class ReplayedMoments:
+    """The moments of the flattened output, as `Value`s whose errors are estimates."""
+
+    _found: Expected
+
+    @property
+    def exact(self) -> bool:
+        """False if the code was sampled."""
+        return self._found.exact
+
+    @property
+    def mean(self) -> tuple[Value, ...]:
+        return _values(self._found.mean, self._found.error, self.exact)
+
+    @property
+    def covariance(self) -> tuple[tuple[Value, ...], ...]:
+        """Raises `Inconclusive` if it does not converge."""
+        return _covariance(self._found)
+
+    def __repr__(self) -> str:
+        return f"Moments by {'replay' if self.exact else 'sampling'}, with mean {', '.join(map(str, self.mean))}."
+
+
+class GradientCheck(Audit):
+    """An `Audit` with a verdict. Its tuples have an entry for each of the `names`.
+
+    Attributes:
+        passed: No bias was found.
+        exact: False if anything was sampled.
+        detectable: About the smallest bias that would be found, in the entry where that is largest.
+        names: Those of the flattened parameters, or of the directions.
+        directions: None, or for many parameters a matrix whose rows are the unit vectors that were checked.
+    """
+
+    def __init__(
+        self, found: Expected, truth: Slopes, names: Sequence[str], directions: np.ndarray | None, rtol: float
+    ) -> None:
+        self._estimator, self._slopes = found, truth
+        self.names, self.directions, self.points = tuple(names), directions, found.runs
+        self.exact = found.exact and truth.exact
+        self._error = found.error + truth.error if found.exact or truth.exact else np.hypot(found.error, truth.error)
+        self._own_tolerance = self._error + max(_CONSTANTS, 8 * found.rounding) * found.size
+        self._tolerance = self._own_tolerance + rtol * np.abs(truth.value)
+        self._failed = np.flatnonzero(~(np.abs(found.mean - truth.value) <= self._tolerance))
+        self.passed = not len(self._failed)
+        self.detectable = float(self._tolerance.max()) * (1 if self.exact else 1.25)
+        self._cause: str | None = None
+
+    @property
+    def mean(self) -> tuple[Value, ...]:
+        return _values(self._estimator.mean, self._estimator.error, self._estimator.exact)
+
+    @property
+    def gradient(self) -> tuple[Value, ...]:
+        return _values(self._slopes.value, self._slopes.error, self._slopes.exact)
+
+    @property
+    def bias(self) -> tuple[Value, ...]:
+        return _values(self._estimator.mean - self._slopes.value, self._error, self.exact)
+
+    @property
+    def covariance(self) -> tuple[tuple[Value, ...], ...]:
+        return _covariance(self._estimator)
+
+    @property
+    def variance(self) -> Value:
+        found = self._estimator
+        _covariance(found)
+        return as_value(found.covariance.trace(), found.covariance_error.trace(), found.exact)
+
+    def _require_power(self) -> None:
+        """A pass means nothing if the errors are as large as what is compared."""
+        found, truth = self._estimator, self._slopes
+        share = max(1e-4, 3e4 * max(found.rounding, truth.rounding))
+        if self.exact and not (self._error <= share * (found.size + np.abs(truth.value) + truth.size) + 1e-11).all():
+            raise no_verdict(
+                f"the gradient is known only to within {self._error.max():.2g}. The point may lie on a kink of the "
+                "objective's mean, or the code may lose its digits."
+            )
+
+    def _find_cause(self, objective: Replay, point: np.ndarray, directions: np.ndarray, is_own_gradient: bool) -> None:
+        mean, truth, tolerance = self._estimator.mean, self._slopes, self._own_tolerance
+        factor = causes.constant_factor(mean, truth.value, tolerance)
+        part = None
+        if self.exact:
+            part = causes.missing_part(objective, point, directions, truth, mean, tolerance, is_own_gradient)
+        self._cause = "\n".join(text for text in (factor, part) if text)
+
+    def __repr__(self) -> str:
+        how = "by replay of every draw" if self.exact else "by sampling, since the draws are too many to integrate"
+        lines = [f"{'No bias was found' if self.passed else 'The gradient is biased'} ({how})."]
+        if self.directions is not None:
+            count, length = self.directions.shape
+            lines.append(f"The {length:,} parameters were checked along {count} random directions.")
+        shown = range(len(self.names)) if self.passed else self._failed
+        for i in shown[:_LISTED]:
+            row = Statistic(self.names[i], self._slopes.value[i], self._estimator.mean[i], 0.0, self._tolerance[i])
+            if self.passed:
+                lines.append(f"  {row.name}: gradient {row.expected:.6g}; detectable bias {row.detectable:.2g}")
+            else:
+                lines.append(f"  {row}, a bias of {row.observed - row.expected:+.3g} ± {row.detectable:.2g}")
+        if len(shown) > _LISTED:
+            lines.append(f"  and {len(shown) - _LISTED} more")
+        return "\n".join([*lines, self._cause] if self._cause else lines)
+
+
+def gradcheck(
+    objective: Callable[..., Any],
+    inputs: Sequence[Any],
+    *,
+    loss: Callable[..., Any] | None = None,
+    gradient: Callable[..., Any] | None = None,
+    rtol: float | None = None,
+    raise_exception: bool = True,
+) -> GradientCheck:
+    """Checks that a stochastic gradient is unbiased for the gradient of E[objective(*inputs)].
+
+    The functions run unchanged, and their draws are answered for them: every discrete path is visited, and up to three
+    continuous draws are integrated over. Past that they are sampled with fixed seeds, and `exact` is False.
+
+    Args:
+        objective: Returns one number. Unless `loss` or `gradient` is given, its own derivative is checked.
+        inputs: The arguments of each function. The parameters are PyTorch's tensors that require a gradient and its
+            modules' parameters, or beside a JAX key or a NumPy `Generator`, the floats.
+        loss: A surrogate, whose derivative is checked.
+        gradient: Returns the estimate itself, with an entry for each parameter.
+        rtol: The bias to allow, as a share of the true gradient.
+        raise_exception: If False, a bias only sets `passed` to False.
+
+    Raises:
+        AssertionError: The gradient is biased, or is NaN or infinite.
+        InputError: The code has randomness that cannot be followed, or is not repeatable.
+        Inconclusive: A mean does not converge, or has no derivative.
+
+    >>> import numpy as np
+    >>> from symgrad.testing import gradcheck
+    >>> def cost(rng, mu):
+    ...     return rng.normal(mu) ** 2
+    >>> def score(rng, mu):
+    ...     x = rng.normal(mu)
+    ...     return x**2 * (x - mu)
+    >>> found = gradcheck(cost, (np.random.default_rng(), 1.0), gradient=score)
+    >>> print(f"{found.mean[0]:.6f} {found.variance:.4f}", found.exact)
+    2.000000 30.0000 True
+    """
+    __tracebackhide__ = True
+    _require_functions(objective, *(function for function in (loss, gradient) if function is not None))
+    if loss is not None and gradient is not None:
+        raise InputError("Give loss= or gradient=, not both.")
+    if rtol is not None and not (isinstance(rtol, Real) and 0 <= float(rtol) < math.inf):
+        raise InputError(f"rtol must be a number that is not negative; got {rtol!r}.")
+    with replaying(inputs) as adapter:
+        if not len(point := adapter.point):
+            raise InputError(
+                "The inputs hold no parameter. Pass a tensor that requires a gradient, a module, or floats beside a "
+                "JAX key or a NumPy Generator."
+            )
+        if not np.isfinite(point).all():
+            raise InputError(f"The parameter {adapter.names[int(np.isfinite(point).argmin())]} is not finite.")
+        directions = _directions(adapter)
+        matrix = np.array(list(directions.values()))
+        differentiated = objective if loss is None else loss
+        estimator = adapter.gradients(differentiated) if gradient is None else adapter.values(gradient)
+        try:
+            found = expectation(_projected(estimator, matrix), point)
+        except NotFinite as reason:
+            raise AssertionError(f"The gradient is not finite. {reason}") from None
+        require_converged(found, "the gradient")
+        values = adapter.values(objective)
+        truth = true_slopes(values, point, directions)
+        is_projected = len(point) > _MOST_COORDINATES
+        check = GradientCheck(found, truth, list(directions), matrix if is_projected else None, rtol or 0.0)
+        if check.passed:
+            check._require_power()
+        else:
+            check._find_cause(values, point, matrix, loss is None and gradient is None)
+    if raise_exception and not check.passed:
+        raise AssertionError(repr(check))
+    return check
+
+
+def moments(code: Callable[..., Any], inputs: Sequence[Any]) -> ReplayedMoments:
+    """The mean and covariance of what `code(*inputs)` returns, over its own draws, found as in `gradcheck`.
+
+    >>> import numpy as np
+    >>> from symgrad.testing import moments
+    >>> found = moments(lambda rng: rng.integers(1, 7, size=2).max(), (np.random.default_rng(),))
+    >>> print(f"{36 * found.mean[0]:.6f}", found.exact)
+    161.000000 True
+    """
+    __tracebackhide__ = True
+    _require_functions(code)
+    with replaying(inputs) as adapter:
+        found = expectation(adapter.values(code), adapter.point)
+    require_converged(found, "the code")
+    return ReplayedMoments(found)
+
+
+def _require_functions(*functions: object) -> None:
+    for function in functions:
+        if not callable(function):
+            raise InputError(f"The code to check must be a function of the inputs; got a {type(function).__name__}.")
+
+
+def _directions(adapter: Adapter) -> dict[str, np.ndarray]:
+    """Each coordinate, or for many a few random directions, which stay within one array so that a failure names it."""
+    if (length := len(adapter.point)) <= _MOST_COORDINATES:
+        return dict(zip(adapter.names, np.eye(length), strict=True))
+    arrays = {name: array.size for name, array in adapter.parameters.items() if array.size}
+    names, owner = list(arrays), np.repeat(np.arange(len(arrays)), list(arrays.values()))
+    groups = np.array_split(np.arange(len(names)), min(len(names), _MOST_DIRECTIONS))
+    rng, directions = np.random.default_rng(0), {}
+    for i in range(max(len(groups), _FEWEST_DIRECTIONS)):
+        group = groups[i % len(groups)]
+        vector = rng.standard_normal(length) * np.isin(owner, group)
+        within = names[group[0]] if len(group) == 1 else f"{names[group[0]]} to {names[group[-1]]}"
+        directions[f"direction {i}, in {within}"] = vector / np.linalg.norm(vector)
+    return directions
+
+
+def _projected(estimator: Replay, directions: np.ndarray) -> Replay:
+    def replay(tape: Tape, point: np.ndarray) -> np.ndarray:
+        if len(gradient := estimator(tape, point)) != len(point):
+            raise InputError(
+                f"The gradient must have an entry for each of the {len(point)} parameters; got {len(gradient)}. "
+                "Keep constants out of the inputs."
+            )
+        return directions @ gradient
+
+    return replay

@@ -1,0 +1,210 @@
+"""PyTorch code is replayed under a `TorchDispatchMode` that answers each random operation from the tape.
+
+Autograd sits above the mode, so the derivatives are the library's own. Each operation also takes one real number from
+its generator, as its site. So code that rewinds a generator, as checkpointing does, gets the same draws again.
+"""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from symgrad._base.errors import InputError
+from symgrad.testing._replay.adapter import Adapter, Replay, mapped, named_leaves
+from symgrad.testing._replay.in_numpy import TapeGenerator, flattened
+from symgrad.testing._replay.tape import InvalidDraw, Tape
+
+_SEED = 0x5EED_0F_51_7E5  # one that no code under test sets for itself
+
+
+@cache
+def _random_name(operation: Any) -> str | None:
+    """One name for all the forms of a random operation."""
+    if torch.Tag.nondeterministic_seeded not in operation.tags:
+        return None
+    return operation.overloadpacket.__name__.rstrip("_").removesuffix("_like").removesuffix("_functional")
+
+
+@cache
+def _signature(operation: Any) -> dict[str, Any]:
+    return {argument.name: argument.default_value for argument in operation._schema.arguments}
+
+
+def _array(value: Any) -> np.ndarray:
+    return value.detach().cpu().double().numpy() if isinstance(value, torch.Tensor) else np.asarray(value, float)
+
+
+def _draw(name: str, given: dict[str, Any], tape: Tape, site: Hashable) -> np.ndarray:
+    """The values of a random operation, from its arguments by name."""
+    shape = tuple(given["size"] if "size" in given else given["self"].shape if "self" in given else ())
+
+    def argument(key: str, default: Any = None) -> np.ndarray:
+        return np.broadcast_to(_array(given.get(key, default)), shape)
+
+    match name:
+        case "rand" | "uniform":
+            low, high = given.get("from", 0), given.get("to", 1)
+            return low + (high - low) * tape.uniforms(shape, site)
+        case "randn" | "normal" | "log_normal":
+            mean, std = _array(given.get("mean", 0)), _array(given.get("std", 1))
+            if (std < 0).any():
+                raise InvalidDraw("A Normal's standard deviation must not be negative.")
+            drawn = mean + std * tape.normals(np.broadcast_shapes(shape, mean.shape, std.shape), site)
+            return np.exp(drawn) if name == "log_normal" else drawn
+        case "exponential":
+            return tape.exponentials(shape, site) / given["lambd"]
+        case "cauchy":
+            return given["median"] + given["sigma"] * np.tan(np.pi * (tape.uniforms(shape, site) - 0.5))
+        case "_standard_gamma":
+            return tape.gammas(argument("self"), site)
+        case "_sample_dirichlet":
+            return tape.dirichlets(argument("self"), site)
+        case "bernoulli":
+            return tape.bernoullis(argument("p", given["self"]), site)
+        case "native_dropout":
+            return tape.bernoullis(1 - argument("p") * np.ones(given["input"].shape), site)
+        case "poisson":
+            return tape.poissons(argument("self"), site)
+        case "geometric":
+            return tape.geometrics(argument("p"), site)
+        case "binomial":
+            return tape.binomials(*np.broadcast_arrays(_array(given["count"]), _array(given["prob"])), site)
+        case "randint":
+            return tape.integers(argument("low", 0), argument("high"), site)
+        case "random" if given.get("to") is not None:
+            return tape.integers(argument("from", 0), argument("to"), site)
+        case "randperm":
+            return tape.without_replacement(np.ones(given["n"]), given["n"], site)
+        case "multinomial":
+            masses, count = _array(given["self"]), given["num_samples"]
+            if given["replacement"] or count == 1:
+                return tape.choices(masses[..., None, :].repeat(count, axis=-2), site)
+            rows = [tape.without_replacement(row, count, (site, i)) for i, row in enumerate(np.atleast_2d(masses))]
+            return np.reshape(rows, (*shape[:-1], count))
+    raise InputError(f"The code calls PyTorch's random operation {name}, which is not covered.")
+
+
+class _Answering(TorchDispatchMode):
+    """`states` gathers each generator that the code names, with the state in which it was first met."""
+
+    def __init__(self, tape: Tape, states: dict[int, tuple[Any, Any]]) -> None:
+        super().__init__()
+        self._tape, self._states = tape, states
+        self.sites: dict[int, tuple[str, tuple[int, ...]]] = {}
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or the first call would import the compiler, which takes seconds
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if (name := _random_name(func)) is None:
+            return func(*args, **kwargs)
+        given = _signature(func) | dict(zip(_signature(func), args, strict=False)) | kwargs
+        if given.get("dropout_p") == 0 or given.get("training") is False or given.get("train") is False:
+            return func(*args, **kwargs)
+        if (generator := given.get("generator")) is not None:
+            self._states.setdefault(generator._cdata, (generator, generator.get_state()))
+        site = int(torch.empty((), dtype=torch.int64).random_(generator=generator))
+        drawn = np.asarray(_draw(name, given, self._tape, site))
+        if self.sites.setdefault(site, (name, drawn.shape)) != (name, drawn.shape):
+            raise InputError(f"The code calls {self.sites[site][0]} and then {name} from one state of a generator.")
+        if name == "native_dropout":
+            mask = torch.tensor(drawn, device=given["input"].device)
+            return given["input"] * mask / (1 - given["p"] or 1), mask
+        return self._filled(func(*args, **kwargs), name, drawn, given)
+
+    def _filled(self, result: Any, name: str, drawn: np.ndarray, given: dict[str, Any]) -> Any:
+        """The real operation has checked its arguments and made the result, of which only the values are replaced."""
+        if result.is_complex():
+            raise InputError(f"The code calls {name} for complex numbers, which is not covered.")
+        if result.is_floating_point() and name not in ("bernoulli", "randint", "randperm", "random"):
+            floats = torch.finfo(result.dtype)
+            self._tape.rounds_to(floats.eps)
+            if name in ("rand", "_sample_dirichlet") or (name == "uniform" and given["to"] == 1):
+                drawn = np.minimum(drawn, 1 - floats.eps / 2)
+            if name in ("rand", "exponential", "_standard_gamma", "_sample_dirichlet"):
+                drawn = np.maximum(drawn, floats.tiny)
+        return result.copy_(torch.from_numpy(np.array(drawn)))
+
+
+class TorchAdapter(Adapter):
+    """The tensors keep their identity, since code may reach them by a closure too. Only their data is swapped."""
+
+    def __init__(self, inputs: tuple[Any, ...]) -> None:
+        self._inputs = inputs
+        tensors: dict[int, tuple[str, Any]] = {}
+        for name, leaf in named_leaves(inputs).items():
+            if isinstance(leaf, torch.Tensor):
+                tensors.setdefault(id(leaf), (name, leaf))
+            elif isinstance(leaf, torch.nn.Module):
+                for part, tensor in (*leaf.named_parameters(), *leaf.named_buffers()):
+                    tensors.setdefault(id(tensor), (f"{name}.{part}", tensor))
+        self._originals = [(tensor, tensor.data) for _, tensor in tensors.values()]
+        self._parameters = {name: tensor for name, tensor in tensors.values() if tensor.requires_grad}
+        if any(tensor.is_complex() for tensor in self._parameters.values()):
+            raise InputError("The parameters must be real, not complex.")
+        self.parameters = {name: _array(tensor).copy() for name, tensor in self._parameters.items()}
+        self._states: dict[int, tuple[Any, Any]] = {}
+        self._last_sites: set[int] = set()
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        grads = [(tensor, tensor.grad) for tensor in self._parameters.values() if tensor.is_leaf]
+        self._states[torch.default_generator._cdata] = torch.default_generator, torch.get_rng_state()
+        try:
+            torch.default_generator.manual_seed(_SEED)
+            with torch.enable_grad():
+                yield
+        finally:
+            for tensor, data in self._originals:
+                tensor.data = data
+            for tensor, grad in grads:
+                tensor.grad = grad
+            for generator, state in self._states.values():
+                generator.set_state(state)
+
+    def values(self, function: Callable[..., Any]) -> Replay:
+        def replay(tape: Tape, point: np.ndarray) -> np.ndarray:
+            self._reset(tape, point)
+            inputs = mapped(
+                self._inputs, lambda _, leaf: TapeGenerator(tape) if isinstance(leaf, np.random.Generator) else leaf
+            )
+            with _Answering(tape, self._states) as mode:
+                result = function(*inputs)
+            if not self._last_sites.isdisjoint(mode.sites):
+                raise InputError("The code seeds or rewinds its generator, so each call makes the same draws.")
+            self._last_sites = set(mode.sites)
+            for leaf in named_leaves(result).values():
+                if isinstance(leaf, torch.Tensor) and leaf.is_floating_point():
+                    tape.rounds_to(torch.finfo(leaf.dtype).eps)
+            return flattened(result, tape)
+
+        return replay
+
+    def gradients(self, function: Callable[..., Any]) -> Replay:
+        tensors = list(self._parameters.values())
+
+        def gradient(*inputs: Any) -> Any:
+            loss = function(*inputs)
+            if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
+                got = f"the shape {tuple(loss.shape)}" if isinstance(loss, torch.Tensor) else f"a {type(loss).__name__}"
+                raise InputError(f"The function to differentiate must return a tensor with one entry; got {got}.")
+            if not loss.requires_grad:
+                return [torch.zeros_like(tensor) for tensor in tensors]
+            return [part.to_dense() for part in torch.autograd.grad(loss, tensors, materialize_grads=True)]
+
+        return self.values(gradient)
+
+    def _reset(self, tape: Tape, point: np.ndarray) -> None:
+        for tensor, data in self._originals:
+            if not tensor.requires_grad:
+                tensor.data = data.clone()
+        for tensor, part in zip(self._parameters.values(), self.split(point), strict=True):
+            tensor.data = torch.from_numpy(part).to(tensor.device, tensor.dtype)
+            tensor.grad = None
+            tape.rounds_to(torch.finfo(tensor.dtype).eps)
