@@ -9,6 +9,7 @@ from symgrad._gradients.compare.crossover import Crossover
 from symgrad._gradients.estimator import Estimator
 from symgrad._gradients.problem import Problem
 from symgrad._gradients.quantity import Quantity
+from symgrad._gradients.search.optimum import Optimum
 from symgrad._probability.families import (
     Bernoulli,
     Beta,
@@ -62,6 +63,7 @@ __all__ = [
     "MultivariateNormal",
     "NoAnswer",
     "Normal",
+    "Optimum",
     "OutOfTime",
     "Poisson",
     "Problem",

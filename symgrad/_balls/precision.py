@@ -109,6 +109,13 @@ def to_mpf(point: arb) -> mpmath.mpf:
     return mpmath.mp.make_mpf(from_man_exp(int(mantissa), int(exponent)))
 
 
+def from_value(value: Value) -> arb:
+    """The ball of a Value, which may be infinite."""
+    if mpmath.isinf(value.value):
+        return arb.pos_inf() if value.value > 0 else arb.neg_inf()
+    return arb(value.value) + arb(0, arb(value.error))
+
+
 def to_value(ball: arb, digits: int, *, proven: bool, method: str = "formula", note: str = "") -> Value:
     """The Value of a ball that has the digits, or that holds zero. Any other ball is refused."""
     if not (ball.is_finite() and ball.contains(0)):

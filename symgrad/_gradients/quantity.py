@@ -19,6 +19,8 @@ from symgrad._gradients.evaluation.closed_form import ClosedForm
 from symgrad._gradients.evaluation.sweep import DOUBLE_DIGITS, Sweeper, SweepOptions
 from symgrad._gradients.question import Question
 from symgrad._gradients.requirements import pruned
+from symgrad._gradients.search.optimum import Optimum, optimum
+from symgrad._gradients.search.span import counts_of
 from symgrad._render import Block, markdown
 from symgrad._render.derivation import Derivation
 from symgrad._render.shown import Shown
@@ -53,8 +55,7 @@ class Quantity(Shown):
     @property
     def counts(self) -> tuple[str, ...]:
         """Those of the `parameters` that must be whole numbers, such as the K of z[K]."""
-        whole = {condition.expr for condition in self.question.requirements if condition.relation == "whole"}
-        return tuple(parameter.name for parameter in self.question.parameters if parameter in whole)
+        return tuple(parameter.name for parameter in counts_of(self.question))
 
     @cached_property
     def formula(self) -> sp.Expr | None:
@@ -157,6 +158,41 @@ class Quantity(Shown):
         [<1.000 (formula, proven)>, <0.1111 (formula, proven)>]
         """
         return self._sweeper.run(at, SweepOptions(digits, method, jobs, executor, progress, on_refusal, as_values=True))
+
+    def minimize(
+        self,
+        *,
+        over: Mapping[Any, Any],
+        at: Mapping[Any, Any] | None = None,
+        digits: int = 6,
+        method: str = "auto",
+        points: int = 17,
+    ) -> Optimum:
+        """The global minimum as one parameter runs over a closed range. A count runs over the whole numbers.
+
+        Args:
+            over: One parameter and the ends of its range. `at` gives the others.
+            points: Where no formula proves that the minimum is global, a scan starts from this many.
+
+        >>> import symgrad as sg
+        >>> variance = sg.Problem("Normal(m, 1)", "x**2").estimator("score", wrt="m", baseline="b").variance()
+        >>> best = variance.minimize(over={"b": (0, 10)}, at={"m": 1}, digits=3)
+        >>> print(best.location, best.value, best.proven_global)
+        4.00 14.0 True
+        """
+        return optimum(self.closed_form, 1, over, at, digits, method, points)
+
+    def maximize(
+        self,
+        *,
+        over: Mapping[Any, Any],
+        at: Mapping[Any, Any] | None = None,
+        digits: int = 6,
+        method: str = "auto",
+        points: int = 17,
+    ) -> Optimum:
+        """The global maximum, as for `minimize`."""
+        return optimum(self.closed_form, -1, over, at, digits, method, points)
 
     def lambdify(self, module: str = "mpmath") -> Callable[..., Any]:
         """The formula as a function of the `parameters`, in that order or by name. It holds under `conditions`.

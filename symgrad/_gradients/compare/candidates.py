@@ -16,6 +16,7 @@ from symgrad._symbolic.parser import symbol
 from symgrad._symbolic.reading import Wrt
 
 Choice: TypeAlias = str | tuple[str, Mapping[str, object]] | Estimator
+Choices: TypeAlias = Iterable[Choice] | Mapping[str, Choice]  # the keys of a mapping are the labels
 
 
 class GradientProblem(Protocol):
@@ -55,7 +56,7 @@ class Candidate(NamedTuple):
     estimator: Estimator | SymgradError
 
 
-def candidates(gradient: Gradient, choices: Iterable[Choice] | None) -> list[Candidate]:
+def candidates(gradient: Gradient, choices: Choices | None) -> list[Candidate]:
     """The chosen estimators, or all that apply. One that cannot be built keeps its place, with the refusal."""
     if choices is None:
         built = (_candidate(gradient, name) for name in estimators.usual(gradient.objective, gradient.thetas))
@@ -63,6 +64,10 @@ def candidates(gradient: Gradient, choices: Iterable[Choice] | None) -> list[Can
     listed = list(choices) if isinstance(choices, Iterable) and not isinstance(choices, str) else [choices]
     if not listed:
         raise InputError("The list of estimators is empty. Name at least one, or leave it out for all that apply.")
+    if isinstance(choices, Mapping):
+        if not all(isinstance(label, str) and label.strip() for label in choices):
+            raise InputError(f"Each key of `estimators` is a label, so it must be some text; got {listed!r}.")
+        return [Candidate(label, _candidate(gradient, choice).estimator) for label, choice in choices.items()]
     found = [_candidate(gradient, choice) for choice in listed]
     totals, seen = Counter(candidate.label for candidate in found), Counter[str]()
     for i, (label, estimator) in enumerate(found):

@@ -21,7 +21,7 @@ from symgrad._gradients.evaluation.at_point import check_method
 from symgrad._gradients.objective import Point
 from symgrad._gradients.search import sign_changes
 from symgrad._gradients.search.branches import AnalyticBranch, analytic_branches, isolate
-from symgrad._gradients.search.span import inwards, read_range
+from symgrad._gradients.search.span import inwards, read_range, whole_points, whole_span, whole_value
 from symgrad._integrate.convergence.root_isolation import Span
 from symgrad._render import text
 from symgrad._render.derivation import Derivation
@@ -38,7 +38,7 @@ class Crossover(Derivation):
 
     Attributes:
         parameter: The name of the parameter that varies.
-        crossings: Where the winner changes, in rising order.
+        crossings: Where the winner changes, in rising order. For a count, each is the first with the new winner.
         winners: The label of the winner before, between and after the crossings. None is a tie.
         resolution: 0 if it is proven that there are no other crossings. Otherwise the widest gap between the points
             that were tried, in which a pair of crossings could hide.
@@ -122,15 +122,21 @@ def crossover(
         labels.append(label)
         pair.append(estimator)
     excess = _Difference(pair, by, x, at or {}, method)
+    is_count = any(x.name in quantity.counts for quantity in excess.quantities)
+    ends = list(whole_span(x, ends)) if is_count else ends
     for end in ends:
         excess.read(end)  # refuses a range that leaves the problem's domain
     if progress:
         excess.step = lambda: progress(len(excess.known), max(2 * points + digits, len(excess.known) + 1))
     span = inwards(ends, bits)
-    probes, resolution = _probes(excess, span, points)
-    excess.digits = min(digits + 10, limits.DIGITS)
-    places, signs = sign_changes.Search(excess, x.name, span, bits).run(probes)
-    crossings = tuple(_crossing(excess, found, digits) for found in places)
+    probes, resolution = _probes(excess, span, points, is_count)
+    if is_count:
+        counts, signs = sign_changes.among_whole_numbers(excess, sorted(probes))
+        crossings = tuple(_whole_crossing(excess, count) for count in counts)
+    else:
+        excess.digits = min(digits + 10, limits.DIGITS)
+        places, signs = sign_changes.Search(excess, x.name, span, bits).run(probes)
+        crossings = tuple(_crossing(excess, found, digits) for found in places)
     winners = tuple(labels[sign > 0] if sign else None for sign in signs)
     title = Prose("Where {} and {} cross, for the gradient in {}", *labels, derivation_layout.listed(gradient.thetas))
     fixed = Prose("At {}, the", place(excess.fixed)) if excess.fixed else "The"
@@ -138,12 +144,12 @@ def crossover(
     blocks = (
         derivation_layout.statement(gradient.objective),
         opening,
-        *_outcome(x, ends, crossings, winners, resolution),
+        *_outcome(x, ends, crossings, winners, resolution, is_count),
     )
     return Crossover(x.name, crossings, winners, resolution, Section(title, blocks))
 
 
-def _probes(excess: _Difference, span: Span, points: int) -> tuple[set[sp.Rational], float]:
+def _probes(excess: _Difference, span: Span, points: int, is_count: bool) -> tuple[set[sp.Rational], float]:
     """Points that have at most one crossing between neighbours, and the widest gap for which that is not proven."""
     start = sign_changes.grid(*span, points)
     with precision.exclusive("Isolating the crossings"):
@@ -152,6 +158,10 @@ def _probes(excess: _Difference, span: Span, points: int) -> tuple[set[sp.Ration
             excess.branches = analytic_branches(forms, excess.weights, excess.x, excess.fixed)
         simple, doubtful = isolate(excess.branches, list(pairwise(start)))
     stretches = [[low, *(x for x in start if low < x < high), high] for low, high in doubtful]
+    if is_count:
+        tried = [whole_points(stretch, fill=2 * points) for stretch in stretches]
+        widest = max((b - a for stretch in tried for a, b in pairwise(stretch) if b - a > 1), default=0)
+        return set(whole_points([*span, *(x for part in (*simple, *tried) for x in part)])), float(widest)
     scanned = sign_changes.scan(excess, [part for stretch in stretches for part in pairwise(stretch)], points)
     gaps = (b - a for a, b in pairwise(sorted(scanned)) if any(low <= a < high for low, high in doubtful))
     return {*span, *scanned, *(end for part in simple for end in part)}, float(max(gaps, default=0))
@@ -168,10 +178,21 @@ def _crossing(excess: _Difference, found: arb, digits: int) -> Value:
         return precision.to_value(found, digits, method=method, proven=proven)
 
 
+def _whole_crossing(excess: _Difference, count: sp.Integer) -> Value:
+    proven = not excess.estimated & {count - 1, count}
+    return whole_value(count, proven=proven, method="formula" if proven else "quadrature")
+
+
 def _outcome(
-    x: sp.Symbol, ends: list[sp.Expr], crossings: tuple[Value, ...], winners: tuple[str | None, ...], resolution: float
+    x: sp.Symbol,
+    ends: list[sp.Expr],
+    crossings: tuple[Value, ...],
+    winners: tuple[str | None, ...],
+    resolution: float,
+    is_count: bool,
 ) -> tuple[Grid, Prose]:
-    stretches = pairwise([ends[0], *crossings, ends[1]])
+    lasts = [int(crossing) - 1 for crossing in crossings] if is_count else crossings
+    stretches = zip([ends[0], *crossings], [*lasts, ends[1]], strict=True)
     rows = tuple((winner or "a tie", *stretch) for winner, stretch in zip(winners, stretches, strict=True))
     count = len(crossings)
     proven = sum(crossing.proven for crossing in crossings)

@@ -7,7 +7,7 @@ from typing import Any
 import mpmath
 from flint import arb
 
-from symgrad._balls.precision import GUARD_BITS, bits_for, is_accurate, to_value, working
+from symgrad._balls.precision import GUARD_BITS, bits_for, from_value, is_accurate, to_value, working
 from symgrad._base import limits
 from symgrad._base.errors import NoAnswer
 from symgrad._base.value import Value
@@ -34,9 +34,7 @@ class RefinableEnclosure:
 
     @property
     def ball(self) -> arb:
-        if self.infinite:
-            return arb.pos_inf() if self.value.value > 0 else arb.neg_inf()
-        return _exactly(self._finest.value) + arb(0, _exactly(self._finest.error))
+        return from_value(self._finest)
 
     def tighten(self) -> bool:
         """Asks for more digits, and says whether any came."""
@@ -70,11 +68,6 @@ class EuclideanLength(RefinableEnclosure):
 def _length(*entries: arb) -> arb:
     square = sum((entry * entry for entry in entries), arb(0))
     return square.sqrt() if square > 0 else arb(0, square.abs_upper().sqrt().abs_upper())
-
-
-def _exactly(number: mpmath.mpf) -> arb:
-    sign, mantissa, exponent, _ = number._mpf_
-    return arb((-int(mantissa) if sign else int(mantissa), int(exponent)))
 
 
 def decided(

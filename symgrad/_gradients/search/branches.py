@@ -1,4 +1,4 @@
-"""The difference of two closed forms along one parameter, as analytic branches whose zeros can be isolated."""
+"""A closed form, or the difference of two, along one parameter, as analytic branches whose zeros can be isolated."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -52,6 +52,15 @@ class AnalyticBranch:
         gap = refine(lambda: self._value(ball(place))[0], 64, _CANCELLED_BITS)
         return gap if gap.is_finite() else None
 
+    def over(self, box: arb) -> arb:
+        """Its values on the box, whether or not the conditions hold."""
+        return self._value(box)[0]
+
+    def derivative(self) -> "AnalyticBranch":
+        slope = AnalyticBranch(self.x, self.gap.diff(self.x), self.conditions)
+        slope.over(arb(1))  # refuses one that has no proven evaluation
+        return slope
+
     def covers(self, box: arb) -> bool | None:
         """Whether the conditions hold on the box. None where that differs across it, or is in doubt."""
         answers = [
@@ -75,6 +84,15 @@ def analytic_branches(
     """The first quantity less the second, each times its weight, with every parameter but x fixed."""
     first, second = (list(_formulas(closed, x, fixed)) for closed in pair)
     whole = (AnalyticBranch(x, weights[0] * a - weights[1] * b, (*p, *q)) for (a, p), (b, q) in product(first, second))
+    return _smooth(whole)
+
+
+def branches_of(closed: ClosedForm, weight: int, x: sp.Symbol, fixed: Point) -> list[AnalyticBranch]:
+    """One quantity times its weight, with every parameter but x fixed."""
+    return _smooth(AnalyticBranch(x, weight * formula, tests) for formula, tests in _formulas(closed, x, fixed))
+
+
+def _smooth(whole: Iterable[AnalyticBranch]) -> list[AnalyticBranch]:
     smooth = (part for branch in whole if not branch.gap.has(sp.nan, sp.zoo) for part in _without_kinks(branch))
     return list(islice(smooth, _BRANCHES))
 
@@ -83,7 +101,8 @@ def _formulas(closed: ClosedForm, x: sp.Symbol, fixed: Point) -> Iterator[tuple[
     for case in closed.cases or ():
         conditions = (*closed.question.requirements, *case.when, *case.conditions)
         if all(holds(condition, fixed) for condition in conditions if not condition.expr.has(x)):
-            varying = (c for c in conditions if c.expr.has(x))
+            # A count's formula is followed between the whole numbers too.
+            varying = (c for c in conditions if c.expr.has(x) and c != Condition(x, "whole"))
             tests = (
                 Condition(fn.substitute(c.tested, fixed), "==" if c.relation == "whole" else c.relation)
                 for c in varying

@@ -57,6 +57,18 @@ def scan(gap: Gap, starts: list[Span], points: int) -> set[sp.Rational]:
     return seen
 
 
+def among_whole_numbers(gap: Gap, probes: list[sp.Integer]) -> tuple[list[sp.Integer], list[int]]:
+    """The first whole number of each new sign, by bisection between the probes, and the signs from the start."""
+
+    def firsts(a: sp.Integer, b: sp.Integer) -> list[sp.Integer]:
+        if sign(gap(a)) == sign(gap(b)):
+            return []
+        return [b] if b - a == 1 else firsts(a, (a + b) // 2) + firsts((a + b) // 2, b)
+
+    places = [place for a, b in pairwise(probes) for place in firsts(a, b)]
+    return places, [sign(gap(x)) for x in (probes[0], *places)]
+
+
 class Search:
     """Locates the changes of sign between probes, to `bits` of relative accuracy. `name` is the variable's."""
 
