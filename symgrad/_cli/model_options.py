@@ -10,7 +10,7 @@ import typer
 
 import symgrad
 
-_OWN = ("log_prior", "log_likelihood", "parameters")
+_OWN = ("log_prior", "log_likelihood", "parameters", "missing")
 
 
 def _option(text: str, metavar: str) -> Any:
@@ -26,6 +26,10 @@ Likelihood = Annotated[str | None, _option("gaussian (the default), logistic or 
 PriorVariance = Annotated[
     str | None, _option("One prior variance, or one for each coefficient, the intercept first; inf is flat.", "X,Y")
 ]
+PriorMean = Annotated[str | None, _option("One prior mean, or one for each coefficient. [default: 0]", "X,Y")]
+Offset = Annotated[str | None, _option("A column that is added to the fit with the coefficient 1.", "NAME")]
+Categorical = Annotated[str | None, _option("Columns to code as levels, although they hold numbers.", "A,B")]
+Missing = Annotated[str | None, _option("'drop' leaves out the rows with a missing cell. [default: refuse]", "RULE")]
 NoiseVariance = Annotated[
     str | None, _option("The variance of a Gaussian target about its fit, or 'estimate'.", "NUMBER")
 ]
@@ -46,9 +50,13 @@ class Flags:
     target: str | None
     likelihood: str | None
     prior_variance: str | None
+    prior_mean: str | None
     noise_variance: str | None
     positive: str | None
     features: str | None
+    categorical: str | None
+    offset: str | None
+    missing: str | None
     intercept: bool
     log_prior: str | None
     log_likelihood: str | None
@@ -56,7 +64,8 @@ class Flags:
 
     @staticmethod
     def of(context: typer.Context) -> Flags:
-        return Flags(**{part.name: context.params[part.name] for part in fields(Flags)})
+        given: dict[str, Any] = {part.name: context.params.get(part.name) for part in fields(Flags)}
+        return Flags(**given)
 
 
 def read_model(data: Path | None, flags: Flags) -> symgrad.Regression | symgrad.Model:
@@ -77,7 +86,11 @@ def read_model(data: Path | None, flags: Flags) -> symgrad.Regression | symgrad.
         prior_variance=flags.prior_variance,
         noise_variance=flags.noise_variance,
         positive=flags.positive,
-        features=None if flags.features is None else [name for name in flags.features.split(",") if name.strip()],
+        features=_names(flags.features),
+        categorical=_names(flags.categorical),
+        offset=flags.offset,
+        prior_mean=0 if flags.prior_mean is None else flags.prior_mean,
+        missing=flags.missing or "refuse",
         intercept=flags.intercept,
     )
 
@@ -90,12 +103,19 @@ def _own_model(data: Path | None, flags: Flags) -> symgrad.Model:
         )
     prior, likelihood, names = flags.log_prior, flags.log_likelihood, flags.parameters or "theta"
     if data is not None and likelihood is not None:
-        return symgrad.Model.from_csv(data, log_prior=prior, log_likelihood=likelihood, parameters=names)
+        missing = flags.missing or "refuse"
+        return symgrad.Model.from_csv(
+            data, log_prior=prior, log_likelihood=likelihood, parameters=names, missing=missing
+        )
     if data is not None:
         raise symgrad.InputError(f"Nothing reads {data} without --log-likelihood. Give one, or leave the file out.")
     if likelihood is not None:
         raise symgrad.InputError("--log-likelihood is summed over the rows of a data file. Give the file.")
     return symgrad.Model(log_prior=prior, parameters=names)
+
+
+def _names(text: str | None) -> list[str] | None:
+    return None if text is None else [name for name in text.split(",") if name.strip()]
 
 
 def _flag(name: str) -> str:

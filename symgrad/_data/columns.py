@@ -1,5 +1,6 @@
 """Columns of exact numbers, from text, arrays, lists and data frames."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -52,6 +53,14 @@ class Column:
     @property
     def denominator(self) -> int:
         return self._rationals[1]
+
+    def minus(self, other: "Column") -> "Column":
+        """The exact difference, under this column's name."""
+        bottom = math.lcm(self.denominator, other.denominator)
+        tops = self.numerators * (bottom // self.denominator) - other.numerators * (bottom // other.denominator)
+        column = Column(self.name, np.array([f"{top}/{bottom}" for top in tops], dtype=object))
+        column._rationals = tops, bottom
+        return column
 
     def floats(self) -> np.ndarray:
         """The nearest float64 to each number, in an array that is not to be changed."""
@@ -107,25 +116,15 @@ def split_columns(values: Any, role: str, label: str) -> list[tuple[str, np.ndar
     return [(name if isinstance(name, str) and name else label, _one_dimension(array, role))]
 
 
-def array_column(name: str, values: np.ndarray) -> Column:
+def array_column(name: str, values: np.ndarray, refuse: Refusal | None = None) -> Column:
     """A copy of the values. A float of any width means its shortest decimal form, as everywhere else."""
+    refuse = refuse or partial(_not_a_number, name)
     if values.dtype.kind in "iubf" and values.itemsize <= 8 and not np.ma.is_masked(values):
         cells = np.array(values, dtype=np.int8 if values.dtype == bool else values.dtype.newbyteorder("="))
         if not (is_finite := np.isfinite(cells)).all():
-            raise _not_a_number(name, int(is_finite.argmin()), str(cells[is_finite.argmin()]))
+            raise refuse(int(is_finite.argmin()), str(cells[is_finite.argmin()]))
         return Column(name, cells)
-    return Column.from_text(name, _as_text(values), partial(_not_a_number, name))
-
-
-def binary_column(name: str, values: np.ndarray, positive: object = None) -> Column:
-    """As `array_column`, but two labels are coded as 0 and 1. See `coded`."""
-    if positive is None and values.dtype.kind in "iubf":
-        return array_column(name, values)
-
-    def refuse(index: int, cause: str) -> InputError:
-        return InputError(f"Row {index} of {name!r} (counting from 0): {cause}.")
-
-    return coded(name, _as_text(values), positive, refuse) or array_column(name, values)
+    return Column.from_text(name, as_text(values), refuse)
 
 
 def coded(name: str, cells: Sequence[str], positive: object, refuse: Refusal) -> Column | None:
@@ -149,7 +148,7 @@ def coded(name: str, cells: Sequence[str], positive: object, refuse: Refusal) ->
             raise refuse(index, f"{third!r} is a third label, after {one!r} and {other!r}. Keep two")
     if len(labels) < 2:
         raise refuse(0, f"every row has the label {cells[0]!r}. Give rows of both kinds, or write them as 0 or 1")
-    chosen = max(labels) if positive is None else _label_key(_as_text([positive])[0])
+    chosen = max(labels) if positive is None else _label_key(as_text([positive])[0])
     if chosen not in labels:
         raise InputError(f"Column {name!r} has no label {positive!r}. Choose {' or '.join(labels.values())}.")
     one = labels.pop(chosen)
@@ -161,7 +160,7 @@ def _label_key(cell: str) -> str:
     return " ".join(cell.casefold().split()).removesuffix(".0")
 
 
-def _as_text(values: Iterable[object]) -> list[str]:
+def as_text(values: Iterable[object]) -> list[str]:
     """A masked cell prints as "--", and is then refused like any other missing one."""
     plain = (int(x) if isinstance(x, bool | np.bool_) else x for x in values)
     with shortest_forms():

@@ -12,7 +12,7 @@ from numpy.lib import format as npy
 
 from symgrad._base import limits
 from symgrad._base.errors import InputError
-from symgrad._data.layout import find_header, rows_of
+from symgrad._data.layout import rows_of
 from symgrad._data.numerals import NOT_FINITE
 from symgrad._data.source import opened, read_text
 from symgrad._data.table import Table
@@ -65,7 +65,7 @@ def _from_npy(source: str, stream: BinaryIO) -> np.ndarray:
 
 def _table(source: str, text: str, column: str | None) -> Table:
     expected = [] if column is None or column.strip().isdecimal() else [column]  # a draw can be 2 too
-    found = Table(source, text, *find_header(source, text, expected))
+    found = Table.of_text(source, text, tuple(expected))
     text = re.sub(r'(?m)^""(?=\r?$)', "nan", found.text)  # how pandas writes a lone NaN, which is no empty row
     header, line = found.header, found.header_line
     if len(header) == 1:  # a separator that ends a lone column separates nothing

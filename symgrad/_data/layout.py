@@ -12,6 +12,7 @@ from symgrad._data.numerals import NUMBER, SPACED
 
 _DELIMITERS = "\t;,| "  # a space stands for any run of spaces and tabs
 _LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
+_COMMENT = re.compile(r"[ \t]*#(?!N/A|NAME\?|[A-Z/0]+!)")  # a spreadsheet's errors start with # too
 HEAD_ROWS = 200
 _HEAD_CHARACTERS = 2_000_000
 _UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)*")  # an index that has been through pandas again
@@ -38,7 +39,7 @@ def find_header(source: str, text: str, expected: Sequence[str]) -> tuple[str, t
     if _is_marker(names[0]) and body and len(body[0]) < len(names):
         del names[0]
     names[0] = re.sub(r"^# (?=\S+$)", "", names[0])
-    if _has_row_names(body, len(names), text):
+    if _has_row_names(body, len(names), text, delimiter):
         names.insert(0, "")
     return delimiter, tuple(names), line
 
@@ -194,12 +195,30 @@ def _data_in_title(title: list[NumberedCells], body: list[list[str]], keys: set[
     return None
 
 
-def _has_row_names(rows: list[list[str]], width: int, text: str) -> bool:
+def _has_row_names(rows: list[list[str]], width: int, text: str, delimiter: str) -> bool:
     """R's write.table leaves the index column out of the header altogether. By default it quotes the index."""
     if min(len(rows), width) < 2 or any(len(cells) != width + 1 or not cells[-1].strip() for cells in rows):
         return False
     labels = [cells[0].strip() for cells in rows]
+    is_quoted = bool(re.search(rf'[\r\n]"{re.escape(labels[0])}"[{_DELIMITERS}]', text))
+    if delimiter == "," and not is_quoted and all(map(may_hold_decimal_comma, rows)):
+        return False
     if labels == [str(i + 1) for i in range(len(rows))] or not holds_number(labels):
         return True
     quoted = rf'[\r\n]"{re.escape(labels[0])}"[{_DELIMITERS}][^"]'
     return labels[0].isdecimal() and len(set(labels)) == len(rows) and bool(re.search(quoted, text))
+
+
+def may_hold_decimal_comma(cells: Sequence[str]) -> bool:
+    """Whether two neighbouring cells could be the halves of one number, in a row that shows no decimal point."""
+    has_point = any("." in cell for cell in cells if NUMBER.fullmatch(cell.strip()))
+    return not has_point and bool(re.search(r"(^|,)[-+−]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?(,|$)", ",".join(cells)))
+
+
+def without_comments(text: str, below: int = 0) -> tuple[str, list[int]]:
+    """The text with each comment below that line blanked, so that lines keep their numbers; and where they were."""
+    lines = _LINE.findall(text)
+    found = [k + 1 for k in range(below, len(lines)) if _COMMENT.match(lines[k])]
+    for line in found:
+        lines[line - 1] = " \n"
+    return "".join(lines), found

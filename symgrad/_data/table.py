@@ -2,15 +2,25 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from os import PathLike
 
 from symgrad._base import limits
 from symgrad._base.errors import InputError, unknown
 from symgrad._data import numerals
-from symgrad._data.columns import Column, check_size, coded
-from symgrad._data.layout import HEAD_ROWS, NumberedCells, find_header, holds_number, name_key, rows_of
+from symgrad._data.columns import Column, check_size
+from symgrad._data.layout import (
+    HEAD_ROWS,
+    NumberedCells,
+    find_header,
+    holds_number,
+    may_hold_decimal_comma,
+    name_key,
+    rows_of,
+    without_comments,
+)
 from symgrad._data.regular import read_regular
 from symgrad._data.source import opened, read_text
 
@@ -25,6 +35,7 @@ class Table:
         header: The name of each column, which is empty if it has none.
         header_line: 0 if the file has no header.
         expected: The names that were asked for. Their columns cannot be left out.
+        comments: The lines below the header that held a comment, and are blank in `text`.
     """
 
     source: str
@@ -33,6 +44,7 @@ class Table:
     header: tuple[str, ...]
     header_line: int
     expected: tuple[str, ...] = ()
+    comments: tuple[int, ...] = ()
 
     @staticmethod
     def open(path: str | PathLike[str], expected: str | Sequence[str] = ()) -> "Table":
@@ -43,7 +55,28 @@ class Table:
         names = (expected,) if isinstance(expected, str) else tuple(expected)
         with opened(path) as (source, stream):
             text = read_text(source, stream)
-        return Table(source, text, *find_header(source, text, names), names)
+        return Table.of_text(source, text, names)
+
+    @staticmethod
+    def of_text(source: str, text: str, expected: tuple[str, ...]) -> "Table":
+        """A line that starts with # is a comment, unless it is the only header, as NumPy's savetxt writes one."""
+        if "#" not in text:
+            return Table(source, text, *find_header(source, text, expected), expected)
+        with suppress(InputError):
+            bare, comments = without_comments(text)
+            layout = find_header(source, bare, expected)
+            found = Table(source, bare, *layout, expected, tuple(line for line in comments if line > layout[2]))
+            if found.header_line and (not expected or any(map(found.has, expected))):
+                is_labelled = found.comments and next(found.body(), None) is None  # every row starts with, say, #1
+                return replace(found, text=text, comments=()) if is_labelled else found
+        layout = find_header(source, text, expected)
+        bare, comments = without_comments(text, layout[2])
+        return Table(source, bare, *layout, expected, tuple(comments))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        lines = ", ".join(map(str, self.comments[:8])) + ", ..." * (len(self.comments) > 8)
+        return (f"Lines that start with # are left out as comments: {lines}.",) if self.comments else ()
 
     def has(self, name: str) -> bool:
         return bool(self._positions(name))
@@ -66,7 +99,7 @@ class Table:
         """Every column but the unnamed index in front, which pandas and R write, and empty ones."""
         named = [j for j, name in enumerate(self.header) if name]
         unnamed = [j for j, name in enumerate(self.header) if not name and j > min(named, default=0)]
-        for line, cells in self._body() if unnamed else ():
+        for line, cells in self.body() if unnamed else ():
             if filled := [j for j in unnamed if j < len(cells) and cells[j].strip()]:
                 raise InputError(
                     f"{self.source}, line {line}: column {filled[0] + 1} holds a value but has no name. "
@@ -78,14 +111,6 @@ class Table:
         """The numbers in the given columns. No row is dropped but an empty one."""
         return self.regular_columns(positions) or self.parsed(positions, *self.cells(positions))
 
-    def binary_column(self, position: int, positive: object = None) -> Column:
-        """One column, in which two labels are coded as 0 and 1. `positive` names the label that is 1."""
-        if positive is None and (regular := self.regular_columns([position])):
-            return regular[0]
-        lines, texts = self.cells([position])
-        found = coded(self.header[position], texts[0], positive, lambda k, why: self._error(lines[k], position, why))
-        return found or self.parsed([position], lines, texts)[0]
-
     def regular_columns(self, positions: Sequence[int]) -> list[Column] | None:
         """The quick way to `columns`, or None unless the table is regular and its decimal mark is plain."""
         self._check_size(positions)
@@ -93,7 +118,7 @@ class Table:
         body = self.text[above.end() :] if above else ""
         if self.delimiter == ";" or (self.delimiter != "," and "," in body):
             mark = "," if "," in body else "."
-            head = (row[j].strip() for _, row in islice(self._body(), HEAD_ROWS) for j in positions if j < len(row))
+            head = (row[j].strip() for _, row in islice(self.body(), HEAD_ROWS) for j in positions if j < len(row))
             if numerals.OTHER_MARK[mark] in body or (mark in body and not numerals.shows_decimal_mark(head, mark)):
                 return None
             body = body.replace(",", ".")
@@ -109,17 +134,22 @@ class Table:
         lines: list[int] = []
         texts: list[list[str]] = [[] for _ in positions]
         has_quotes = '"' in self.text
-        for line, cells in self._body():
+        for line, cells in self.body():
             if has_quotes and self._joins_rows(cells, positions):
                 raise InputError(
                     f"{self.source}: a quote on line {line} runs on into the next row. Remove it, or close it. "
                     "If it is a ditto mark, write the cell out."
                 )
             if len(cells) < needed:
-                raise self._error(line, len(cells), f"the row ends after {len(cells)} of {needed} cells. Complete it")
+                raise self.error(line, len(cells), f"the row ends after {len(cells)} of {needed} cells. Complete it")
             if len(cells) > width and "".join(cells[width:]).strip():
-                cause = f"the row has {len(cells)} cells, and the header {width}. Check for a stray separator"
-                raise self._error(line, width, cause)
+                remedy = "Check for a stray separator"
+                if self.delimiter == "," and may_hold_decimal_comma(cells):
+                    remedy = (
+                        "Either a number has a decimal comma, or the first cell is a row name that the header lacks. "
+                        "Quote such numbers or separate with semicolons, or else start the header with a comma"
+                    )
+                raise self.error(line, width, f"the row has {len(cells)} cells, and the header {width}. {remedy}")
             lines.append(line)
             for text, j in zip(texts, positions, strict=True):
                 text.append(cells[j].strip())
@@ -142,13 +172,13 @@ class Table:
         """Whether the column is a feature beside a named target."""
         return len(self.expected) == 1 and position not in self._positions(self.expected[0])
 
-    def _body(self) -> Iterator[NumberedCells]:
+    def body(self) -> Iterator[NumberedCells]:
         return (row for row in rows_of(self.text, self.delimiter) if row[0] > self.header_line)
 
     def _check_size(self, positions: Sequence[int]) -> None:
         most = min(limits.ROWS, limits.CELLS // len(positions))
         if max(self.text.count("\n"), self.text.count("\r")) > most:
-            check_size(sum(1 for _ in islice(self._body(), most + 1)), len(positions))
+            check_size(sum(1 for _ in islice(self.body(), most + 1)), len(positions))
 
     def _joins_rows(self, cells: list[str], positions: Sequence[int]) -> bool:
         """Whether a quoted cell of several lines has swallowed a row."""
@@ -157,24 +187,16 @@ class Table:
         whole = (row for row in rows if len(row) >= len(cells))
         return len(lines) > 1 and sum(holds_number([row[j] for j in positions if j < len(row)]) for row in whole) > 1
 
-    def _error(self, line: int, position: int, cause: str) -> InputError:
+    def error(self, line: int, position: int, cause: str) -> InputError:
         name = f" ({self.header[position]!r})" if position < len(self.header) and self.header[position] else ""
         return InputError(f"{self.source}, line {line}, column {position + 1}{name}: {cause}.")
 
     def _require_numeric(self, positions: Sequence[int], lines: list[int], texts: list[list[str]]) -> None:
         """Refuses columns of names, dates or times as a whole, before their cells can pass for a decimal mark."""
-        wordy = {j: text[0] for j, text in zip(positions, texts, strict=True) if not any(map(numerals.is_number, text))}
-        if not wordy:
-            return
-        (first, cell), *others = wordy.items()
-        cause = f"the column is not numeric; it starts with {cell[:40]!r}" if cell else "the column holds no number"
-        if others:
-            cause += f". Nor is {' or '.join(repr(self.header[j]) for j, _ in others[:8])} numeric"
-        if not all(map(self._is_optional, wordy)):
-            raise self._error(lines[0], first, f"{cause}. Write it as numbers")
-        rest = ",".join(self.header[j] for j in positions if j not in wordy and self._is_optional(j))
-        example = f': --features "{rest}"' if 0 < len(rest) < 300 else ""
-        raise self._error(lines[0], first, f"{cause}. To leave {'them' if others else 'it'} out, {_LEAVE_OUT}{example}")
+        for j, text in zip(positions, texts, strict=True):
+            if not any(map(numerals.is_number, text)):
+                found = f"is not numeric; it starts with {text[0][:40]!r}" if text[0] else "holds no number"
+                raise self.error(lines[0], j, f"the column {found}. Write it as numbers")
 
     def _decimal_mark(self, texts: list[list[str]], positions: Sequence[int], lines: list[int]) -> str:
         """The one mark that the file uses. 1,234 alone does not tell, since its comma may group thousands.
@@ -194,7 +216,7 @@ class Table:
         if "," in seen and "." in seen:
             (first, _, example), (line, j, cell) = sorted([seen[","], seen["."]])
             cause = f"{cell!r} has another decimal mark than {example!r} on line {first}. Use one mark throughout"
-            raise self._error(line, j, cause)
+            raise self.error(line, j, cause)
         mark = next((mark for mark in ",." if mark in seen), None) or self._likely_mark(has_commas)
         doubtful = seen.get("grouped." if mark == "," else "grouped,")
         if doubtful and not (mark and any(numerals.shows_grouping(cell, mark) for cell in chain(*texts))):
@@ -202,12 +224,12 @@ class Table:
             cause = (
                 f"{cell!r} may hold a decimal mark or a thousands separator. Save numbers as 1234 or 1.234 throughout"
             )
-            raise self._error(line, j, cause)
+            raise self.error(line, j, cause)
         return mark or "."
 
     def _likely_mark(self, has_commas: bool) -> str | None:
         """Where the columns in use do not tell, the other columns may, or else the separator."""
-        cells = [cell.strip() for _, row in islice(self._body(), HEAD_ROWS) for cell in row]
+        cells = [cell.strip() for _, row in islice(self.body(), HEAD_ROWS) for cell in row]
         if len(marks := [mark for mark in ",." if numerals.shows_decimal_mark(cells, mark)]) == 1:
             return marks[0]
         return "," if self.delimiter == ";" else None if has_commas else "."
@@ -217,7 +239,7 @@ class Table:
             cell = text[index]
             cause = f"{cell[:40]!r} is not a finite number" if cell else "the cell is empty"
             leave = f". To leave the column out, {_LEAVE_OUT}" if self._is_optional(position) else ""
-            return self._error(lines[index], position, f"{cause}. Mend it, or remove the row{leave}")
+            return self.error(lines[index], position, f"{cause}. Mend it, or remove the row{leave}")
 
         is_plain = mark == "." and not re.search(r"[^-+0-9.eE]", "".join(text))
         cells = text if is_plain else [numerals.plain(cell, mark) for cell in text]

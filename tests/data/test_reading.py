@@ -14,7 +14,9 @@ import pytest
 import symgrad as sg
 from symgrad._base import limits
 from symgrad._data import decimals
-from symgrad._data.columns import array_column, binary_column
+from symgrad._data.columns import array_column
+from symgrad._data.dataset import FileDataset
+from symgrad._data.frames import FrameDataset, fields_of
 from symgrad._data.table import Table
 
 CLEAN = "größe,y\n0.1,-2.5\n1234.5,0.003\n-7,4\n"
@@ -361,7 +363,8 @@ def test_an_array_is_copied_and_not_made_exact_until_asked(monkeypatch):
 )
 def test_two_labels_become_0_and_1(saved, cells, positive, codes, labels):
     table = Table.open(saved("a,y\n" + "".join(f"0.5,{cell}\n" for cell in cells)), "y")
-    for column in (table.binary_column(1, positive), binary_column("y", np.array(cells, dtype=object), positive)):
+    for data in (FileDataset(table, [1]), FrameDataset(fields_of(cells, "The target", "y"))):
+        column = data.binary(0, positive)
         assert (column.floats().tolist(), column.labels) == (codes, labels)
 
 
@@ -376,8 +379,9 @@ def test_two_labels_become_0_and_1(saved, cells, positive, codes, labels):
     ],
 )
 def test_labels_that_are_not_two_are_refused(saved, cells, positive, words):
+    table = Table.open(saved("a,y\n" + "".join(f"1,{cell}\n" for cell in cells.split())), "y")
     with pytest.raises(sg.InputError, match=words):
-        Table.open(saved("a,y\n" + "".join(f"1,{cell}\n" for cell in cells.split())), "y").binary_column(1, positive)
+        FileDataset(table, [1]).binary(0, positive)
 
 
 def test_polars_is_read_a_column_at_a_time():

@@ -25,6 +25,11 @@ class BaseModel(Pickled, ABC):
         """The name of each coefficient."""
         return self.sampling_target.names
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What every report says about the model, such as the rows and columns that were left out."""
+        return self.sampling_target.notes
+
     @abstractmethod
     def posterior(self, *, digits: int = 15, temperature: object = 1) -> Moments:
         """The mean and covariance of the density proportional to (prior × likelihood)**(1/temperature)."""

@@ -1,7 +1,7 @@
 """Logistic and Poisson regression with a Gaussian or flat prior.
 
-θ enters a row through its predictor t = a·θ alone. So SymPy differentiates in t, and the chain rule is a matrix
-product. Both energies are convex, so there is one mode at most.
+θ enters a row through its predictor t = a·θ + offset alone. So SymPy differentiates in t, and the chain rule is a
+matrix product. Both energies are convex, so there is one mode at most.
 """
 
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from symgrad._sgmcmc.models.quadratic import OuterProducts, Quadratic
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.parser import symbol
 
-PREDICTOR, RESPONSE = symbol("t"), symbol("y")
+PREDICTOR, RESPONSE, OFFSET = symbol("t"), symbol("y"), symbol("o")
 
 # A row's log-likelihood is y·t less this function of t, the family's cumulant function.
 CUMULANTS = {"logistic": fn.softplus(PREDICTOR), "poisson": sp.exp(PREDICTOR)}
@@ -41,31 +41,53 @@ class GeneralizedLinear(LikelihoodTarget):
     is_gaussian: Literal[False] = False
     always_pulls_inwards = True  # U is convex, and a model without a minimum is refused
 
-    def __init__(self, columns: Sequence[Column], prior_variances: Sequence[sp.Expr], likelihood: str) -> None:
+    def __init__(
+        self,
+        columns: Sequence[Column],
+        prior_variances: Sequence[sp.Expr],
+        likelihood: str,
+        prior_means: Sequence[sp.Rational],
+        offset: Column | None,
+    ) -> None:
+        self.prior_means, self.offset = tuple(prior_means), offset
+        self._centre = np.array([float(mean) for mean in prior_means])
+        self._offsets = None if offset is None else offset.floats()
         self.columns, self.prior_variances, self.likelihood = tuple(columns), tuple(prior_variances), likelihood
         self.features = np.column_stack([column.floats() for column in columns[:-1]])
         self.response = _checked_response(columns[-1], likelihood)
         self.names, self.rows = tuple(column.name for column in columns[:-1]), len(self.response)
         self.prior_precisions = np.array([float(1 / variance) for variance in prior_variances])
         self.predictor_form = PredictorForm(
-            likelihood, CUMULANTS[likelihood], self.features, self.response, self.prior_precisions
+            likelihood,
+            CUMULANTS[likelihood],
+            self.features,
+            self.response,
+            self.prior_precisions,
+            self._centre,
+            offset is not None,
         )
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return label_notes(self.columns)
+        return *self.data_notes, *label_notes(self.columns)
 
     @cached_property
     def energies(self) -> Energies:
         suffixes = [""] if self.size == 1 else [str(j + 1) for j in range(self.size)]
         thetas, features = ([symbol(stem + suffix) for suffix in suffixes] for stem in ("theta", "a"))
         predictor = sp.Add(*(a * theta for a, theta in zip(features, thetas, strict=True)))
-        prior = sp.Add(*(theta**2 / (2 * v) for theta, v in zip(thetas, self.prior_variances, strict=True)))
+        priors = zip(thetas, self.prior_means, self.prior_variances, strict=True)
+        prior = sp.Add(*((theta - mean) ** 2 / (2 * variance) for theta, mean, variance in priors))
+        columns = dict(zip([*features, RESPONSE], self.columns, strict=True))
+        if self.offset is not None:
+            predictor, columns[OFFSET] = predictor + OFFSET, self.offset
         row = (CUMULANTS[self.likelihood] - RESPONSE * PREDICTOR).xreplace({PREDICTOR: predictor})
-        return Energies(tuple(thetas), prior, row, dict(zip([*features, RESPONSE], self.columns, strict=True)))
+        return Energies(tuple(thetas), prior, row, columns)
 
     def energy(self, points: np.ndarray) -> np.ndarray:
-        totals = self.in_chunks(lambda x: self._rows(0, x).sum(axis=1) + x * x @ self.prior_precisions / 2, points)
+        totals = self.in_chunks(
+            lambda x: self._rows(0, x).sum(axis=1) + (x - self._centre) ** 2 @ self.prior_precisions / 2, points
+        )
         return np.where(np.isnan(totals), np.inf, totals)
 
     def derivatives(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -76,17 +98,21 @@ class GeneralizedLinear(LikelihoodTarget):
         return self._rows(1, points)[:, :, None] * self.features
 
     def gradient(self, theta: np.ndarray, batches: np.ndarray | None) -> np.ndarray:
+        of_prior = (theta - self._centre) * self.prior_precisions
         if batches is None:
-            return self.in_chunks(lambda x: self._rows(1, x) @ self.features, theta) + theta * self.prior_precisions
+            return self.in_chunks(lambda x: self._rows(1, x) @ self.features, theta) + of_prior
         features = self.features.take(batches, axis=0)
-        (slopes,) = _derivative(self.likelihood, 1)((features @ theta[:, :, None])[..., 0], self.response.take(batches))
-        return (slopes[:, None] @ features)[:, 0] * (self.rows / batches.shape[1]) + theta * self.prior_precisions
+        predictors = (features @ theta[:, :, None])[..., 0]
+        if self._offsets is not None:
+            predictors += self._offsets.take(batches)
+        (slopes,) = _derivative(self.likelihood, 1)(predictors, self.response.take(batches))
+        return (slopes[:, None] @ features)[:, 0] * (self.rows / batches.shape[1]) + of_prior
 
     @cached_property
     def modes(self) -> list[Mode]:
         is_flat = self.prior_precisions == 0
         self._require_independent(is_flat)
-        (point,), (energy,) = descend(self, np.zeros((1, self.size)))
+        (point,), (energy,) = descend(self, self._start()[None])
         (gradient,), (hessian,) = self.derivatives(point[None])
         error = taylor_error(point, gradient, hessian)
         scales = np.outer(*[unit_scales(hessian)] * 2)
@@ -107,9 +133,16 @@ class GeneralizedLinear(LikelihoodTarget):
         gradients = self.row_gradients(mode.point[None])[0]
         return Quadratic(mode.point, np.diag(self.prior_precisions), gradients, hessians, mode.error)
 
+    def _start(self) -> np.ndarray:
+        """Where the predictors are nearest to 0. Far from there the curvature underflows or overflows."""
+        return np.zeros(self.size) if self._offsets is None else np.linalg.lstsq(self.features, -self._offsets)[0]
+
     def _rows(self, order: int, points: np.ndarray) -> np.ndarray:
         """That derivative of each row's energy in its predictor, shaped (points, rows)."""
-        return _derivative(self.likelihood, order)(points @ self.features.T, self.response)[0]
+        predictors = points @ self.features.T
+        if self._offsets is not None:
+            predictors += self._offsets
+        return _derivative(self.likelihood, order)(predictors, self.response)[0]
 
     def _flat_features(self, is_flat: np.ndarray) -> tuple[np.ndarray, list[str]]:
         """The columns that the prior does not hold, scaled to a largest entry of 1, and their names."""

@@ -34,13 +34,15 @@ _MOST_STARTS = 4
 
 
 class PredictorForm(NamedTuple):
-    """A regression with a normal prior, in which a row's log-likelihood is y·t − cumulant(t) at t = features·θ."""
+    """A normal prior, and for each row the log-likelihood y·t − cumulant(t) at t = features·θ + offset."""
 
     family: str
     cumulant: sp.Expr
     features: np.ndarray
     response: np.ndarray
     prior_precisions: np.ndarray
+    prior_means: np.ndarray
+    has_offset: bool
 
 
 class LikelihoodTarget(Target):
@@ -152,7 +154,7 @@ class SymbolicLikelihood(LikelihoodTarget):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return label_notes(self._energies.columns.values())
+        return *self.data_notes, *label_notes(self._energies.columns.values())
 
     def energy(self, points: np.ndarray) -> np.ndarray:
         totals = self._total(0, points)

@@ -26,12 +26,13 @@ _LARGEST_FLOAT = 1e100
 _CALL_COST = 20_000
 
 PRIOR_VARIANCE = sp.Symbol("sigma_theta", positive=True) ** 2
+PRIOR_MEAN = sp.Symbol("mu_theta", real=True)
 NOISE_VARIANCE = sp.Symbol("sigma_Y", positive=True) ** 2
 
 
-def prior_energy(theta: sp.Expr) -> sp.Expr:
+def prior_energy(theta: sp.Expr, mean: sp.Expr = sp.S.Zero) -> sp.Expr:
     """−log p(θ) for one coefficient, less a constant."""
-    return theta**2 / (2 * PRIOR_VARIANCE)
+    return (theta - mean) ** 2 / (2 * PRIOR_VARIANCE)
 
 
 def datum_energy(fitted: sp.Expr, y: sp.Expr) -> sp.Expr:
@@ -41,7 +42,7 @@ def datum_energy(fitted: sp.Expr, y: sp.Expr) -> sp.Expr:
 
 @cache
 def _slopes() -> tuple[sp.Expr, sp.Expr, sp.Expr]:
-    """The prior's gradient is P·θ, and a datum's is a·(A·(a·θ) − B·y). Returns P, A and B."""
+    """The prior's gradient is P·(θ − its mean), and a datum's is a·(A·(a·θ) − B·y). Returns P, A and B."""
     fitted, y = sp.Dummy(), sp.Dummy()
     slope = datum_energy(fitted, y).diff(fitted)
     return prior_energy(THETA).diff(THETA, 2), slope.diff(fitted), -slope.diff(y)
@@ -63,15 +64,22 @@ def in_float64(numbers: Sequence[fmpq]) -> np.ndarray:
 class LinearTarget(Target):
     """The data's columns, with the response last. A flat prior has variance `sympy.oo`.
 
-    Without a noise variance, it is the least-squares residual sum of squares over n − d.
+    Without a noise variance, it is the least-squares residual sum of squares over n − d. With `has_offset`, the
+    response is the target less its offset.
     """
 
     is_gaussian: Literal[True] = True
     likelihood = "gaussian"
 
     def __init__(
-        self, sums: Sums[fmpq], prior_variances: tuple[sp.Expr, ...], noise_variance: sp.Rational | None
+        self,
+        sums: Sums[fmpq],
+        prior_variances: tuple[sp.Expr, ...],
+        noise_variance: sp.Rational | None,
+        prior_means: tuple[sp.Rational, ...],
+        has_offset: bool,
     ) -> None:
+        self.prior_means, self.has_offset = prior_means, has_offset
         self.sums, self.prior_variances, self.given_noise_variance = sums, prior_variances, noise_variance
         self.columns = sums.columns
         self.names, self.rows = tuple(column.name for column in sums.columns[:-1]), len(sums.columns[0])
@@ -88,7 +96,7 @@ class LinearTarget(Target):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        notes, response = [], self.sums.columns[-1]
+        notes, response = list(self.data_notes), self.sums.columns[-1]
         if self.given_noise_variance is None:
             notes.append(f"The noise variance is estimated from the residuals, as {self.rough_noise_variance:.6g}.")
         with suppress(InputError):  # a response past float64's range is not 0 or 1
@@ -125,13 +133,22 @@ class LinearTarget(Target):
 
     @cached_property
     def weights(self) -> tuple[list[fmpq], fmpq, fmpq]:
-        """The full gradient is (diag(P) + A·Σ aaᵀ)·θ − B·Σ ay. These are P, A and B."""
+        """The full gradient is (diag(P) + A·Σ aaᵀ)·θ − B·Σ ay − `prior_pull`. These are P, A and B."""
         slope, offset = (rational(w.xreplace({1 / NOISE_VARIANCE: 1 / self.noise_variance})) for w in _slopes()[1:])
         return self._prior_weights, slope, offset
 
     @cached_property
     def _prior_weights(self) -> list[fmpq]:
         return [rational(_slopes()[0].xreplace({1 / PRIOR_VARIANCE: 1 / own})) for own in self.prior_variances]
+
+    @cached_property
+    def prior_pull(self) -> list[fmpq]:
+        """P times the prior mean."""
+        return [weight * rational(mean) for weight, mean in zip(self._prior_weights, self.prior_means, strict=True)]
+
+    @cached_property
+    def rough_prior_pull(self) -> np.ndarray:
+        return in_float64(self.prior_pull)
 
     @cached_property
     def precision(self) -> fmpq_mat:
@@ -155,7 +172,9 @@ class LinearTarget(Target):
 
     @cached_property
     def mean(self) -> list[fmpq]:
-        offsets = fmpq_mat([[self.weights[2] * self.sums.of((j, self.size))] for j in range(self.size)])
+        offsets = fmpq_mat(
+            [[self.weights[2] * self.sums.of((j, self.size)) + pull] for j, pull in enumerate(self.prior_pull)]
+        )
         return (self.covariance * offsets).entries()
 
     @cached_property
@@ -174,7 +193,7 @@ class LinearTarget(Target):
     def rough_weights(self) -> tuple[np.ndarray, float, float]:
         """P, A and B in float64."""
         prior, noise = in_float64(self._prior_weights), self.rough_noise_variance
-        largest = max(self.floats.max(), -self.floats.min())
+        largest = max(self.floats.max(), -self.floats.min(), *map(abs, self.prior_means))
         if largest > _LARGEST_FLOAT or not (np.isfinite(prior).all() and np.finfo(float).tiny < noise < np.inf):
             raise InputError("The data or the variances are too extreme to work with in float64. Rescale them.")
         slope, offset = (float(weight.xreplace({1 / NOISE_VARIANCE: 1})) / noise for weight in _slopes()[1:])
@@ -185,7 +204,7 @@ class LinearTarget(Target):
         """The full gradient is the first of these times θ, less the second."""
         prior, slope, offset = self.rough_weights
         sums = self.floats.T @ self.floats
-        return np.diag(prior) + slope * sums[:-1, :-1], offset * sums[:-1, -1]
+        return np.diag(prior) + slope * sums[:-1, :-1], offset * sums[:-1, -1] + self.rough_prior_pull
 
     @cached_property
     def quadratic(self) -> Quadratic:
@@ -212,9 +231,13 @@ class LinearTarget(Target):
         covariance, mode = root.T @ root, np.zeros(self.size)
         for _ in range(4):
             residuals = slope * (self.features @ mode) - offset * self.response
-            mode = mode - (correction := covariance @ (prior * mode + residuals @ self.features))
+            mode = mode - (
+                correction := covariance @ (prior * mode - self.rough_prior_pull + residuals @ self.features)
+            )
         of_residuals = np.sqrt(covariance.diagonal() / slope) * np.linalg.norm(self._rounding(mode))
-        of_features = 2 * EPSILON * np.abs(covariance) @ (np.abs(residuals) @ np.abs(self.features))
+        of_features = (
+            2 * EPSILON * np.abs(covariance) @ (np.abs(residuals) @ np.abs(self.features) + abs(self.rough_prior_pull))
+        )
         return mode, of_residuals + of_features + 2 * np.abs(correction) + 32 * EPSILON * np.abs(mode)
 
     def gradient(self, theta: np.ndarray, batches: np.ndarray | None) -> np.ndarray:
@@ -229,7 +252,7 @@ class LinearTarget(Target):
         extended = np.empty((len(theta), self.size + 1, 1))
         extended[:, :-1, 0], extended[:, -1] = slope * theta, -offset
         sums = (taken @ extended).swapaxes(1, 2) @ taken
-        return prior * theta + self.rows / taken.shape[1] * sums[:, 0, :-1]
+        return prior * theta - self.rough_prior_pull + self.rows / taken.shape[1] * sums[:, 0, :-1]
 
     def estimator(self, batch_size: int | None, chains: int) -> GradientEstimator:
         _ = self.rough_weights  # refuses data out of range before the run starts
@@ -284,12 +307,13 @@ class _Affine(GradientEstimator):
             self._terms = self._slope * a * a + 1j * (self._offset * a * y)
 
     def gather(self, batches: np.ndarray) -> tuple[np.ndarray, ...]:
+        pull = self.target.rough_prior_pull
         if self.target.size == 1:
             sums = np.einsum("...i->...", self._terms.take(batches))
-            return sums.real + self._prior[0], sums.imag
+            return sums.real + self._prior[0], sums.imag + pull[0]
         taken = self.target.floats.take(batches, axis=0)
         sums = taken[..., :-1].swapaxes(-1, -2) @ taken
-        return self._slope * sums[..., :-1] + np.diag(self._prior), self._offset * sums[..., -1]
+        return self._slope * sums[..., :-1] + np.diag(self._prior), self._offset * sums[..., -1] + pull
 
     def at(self, theta: np.ndarray, *gathered: np.ndarray) -> np.ndarray:
         h, c = gathered

@@ -7,6 +7,8 @@ from typing import Any
 import sympy as sp
 
 from symgrad._balls import precision
+from symgrad._data.columns import Column
+from symgrad._data.dataset import Dataset, FileDataset
 from symgrad._data.table import Table
 from symgrad._sgmcmc.models.base import BaseModel
 from symgrad._sgmcmc.models.likelihood import SymbolicLikelihood
@@ -14,6 +16,7 @@ from symgrad._sgmcmc.models.quadrature import posterior_moments
 from symgrad._sgmcmc.models.typed_formulas import Formula, TypedFormulas
 from symgrad._sgmcmc.results import Moments, counted
 from symgrad._sgmcmc.settings import positive
+from symgrad._symbolic.parser import symbol
 
 
 class Model(BaseModel):
@@ -26,6 +29,7 @@ class Model(BaseModel):
         log_likelihood: That of one row, in the parameters and the columns' names. Without it there is no data.
         data: A mapping from names to columns, or a data frame. A column of two labels is coded as 0 and 1.
         parameters: Their names, as a list or as text such as "t1,t2".
+        missing: "drop" leaves out the rows with a missing cell in use, which are refused by default.
 
     >>> import symgrad as sg
     >>> model = sg.Model(log_prior="-theta**2/2", log_likelihood="y*theta - exp(theta)", data={"y": [2, 0, 3]})
@@ -43,13 +47,15 @@ class Model(BaseModel):
         log_likelihood: Formula | None = None,
         data: Any = None,
         parameters: str | Sequence[str | sp.Symbol] = "theta",
+        missing: str = "refuse",
     ) -> None:
         with precision.exclusive("The search for the posterior's modes"):
             formulas = TypedFormulas(log_prior, log_likelihood, parameters, has_data=data is not None)
-            columns = {} if data is None else formulas.columns_in(data)
+            columns, notes = _columns(data, formulas, missing)
             rows = len(next(iter(columns.values()), ()))
             self._given = {"log_prior": log_prior, "log_likelihood": log_likelihood, "parameters": formulas.names}
             self.sampling_target = SymbolicLikelihood(formulas.energies(columns), rows)
+            self.sampling_target.data_notes = notes
             _ = self.sampling_target.modes
 
     @classmethod
@@ -60,6 +66,7 @@ class Model(BaseModel):
         log_likelihood: Formula,
         log_prior: Formula | None = None,
         parameters: str | Sequence[str | sp.Symbol] = "theta",
+        missing: str = "refuse",
     ) -> "Model":
         """Reads the columns that the likelihood names from a data file. The header is the row that names them.
 
@@ -74,8 +81,10 @@ class Model(BaseModel):
             table = Table.open(path, formulas.column_names)
             header = [name for name in table.header if name]
             formulas.require_columns([name for name in formulas.column_names if table.has(name)], header)
-            data = {name: table.binary_column(table.position(name)) for name in formulas.column_names}
-        return cls(log_prior=log_prior, log_likelihood=log_likelihood, data=data, parameters=parameters)
+            data = FileDataset(table, [table.position(name) for name in formulas.column_names])
+        return cls(
+            log_prior=log_prior, log_likelihood=log_likelihood, data=data, parameters=parameters, missing=missing
+        )
 
     def posterior(self, *, digits: int = 15, temperature: object = 1) -> Moments:
         """The mean and covariance of the density proportional to exp(−U/temperature), by quadrature.
@@ -99,3 +108,21 @@ class Model(BaseModel):
             **self._given,
             "data": {name.name: column for name, column in self.sampling_target.energies.columns.items()} or None,
         }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return *super().__reduce__(), self.sampling_target.data_notes or None
+
+    def __setstate__(self, notes: tuple[str, ...]) -> None:
+        self.sampling_target.data_notes = notes
+
+
+def _columns(data: Any, formulas: TypedFormulas, missing: str) -> tuple[dict[sp.Symbol, Column], tuple[str, ...]]:
+    """The column behind each of the likelihood's names, and the notes on how they were read."""
+    if data is None:
+        return {}, ()
+    if isinstance(data, dict) and data and all(isinstance(column, Column) for column in data.values()):  # from a pickle
+        return {symbol(name): data[name] for name in formulas.column_names}, ()
+    dataset = data if isinstance(data, Dataset) else formulas.dataset_in(data)
+    dataset.drop_totals()
+    dataset.drop_missing(missing, range(len(dataset.fields)))
+    return {symbol(name): dataset.binary(j) for j, name in enumerate(formulas.column_names)}, tuple(dataset.notes)

@@ -6,7 +6,7 @@ import sympy as sp
 from symgrad._base.errors import InputError, NoAnswer
 from symgrad._base.value import with_error
 from symgrad._sgmcmc.models import scalar
-from symgrad._sgmcmc.models.linear import LinearTarget, symbolic
+from symgrad._sgmcmc.models.linear import PRIOR_MEAN, LinearTarget, symbolic
 from symgrad._sgmcmc.results import Moments, moments_of
 from symgrad._sgmcmc.symbols import THETA
 
@@ -14,13 +14,17 @@ from symgrad._sgmcmc.symbols import THETA
 def posterior_by_quadrature(target: LinearTarget, temperature: sp.Rational, digits: int) -> Moments:
     """The closed form only tells the integrator roughly where to look."""
     priors = tuple(temperature * own for own in target.prior_variances)
-    model = LinearTarget(target.sums, priors, temperature * target.noise_variance)
+    model = LinearTarget(
+        target.sums, priors, temperature * target.noise_variance, target.prior_means, target.has_offset
+    )
     if model.size > 1:
         raise InputError(f"Quadrature needs one coefficient, and the model has {model.size}. Use method='formula'.")
     mean, variance = (symbolic(x) for x in (model.mean[0], model.covariance[0, 0]))
     scale = sp.Integer(2) ** ((variance.p.bit_length() - variance.q.bit_length()) // 2)
     centre = (sp.floor(mean / scale) + sp.Rational(1, 3)) * scale
-    *varying, _ = sp.Poly(scalar.on_data(scalar.energy(), model).xreplace({THETA: centre + scale * THETA})).all_coeffs()
+    *varying, _ = sp.Poly(
+        scalar.on_data(scalar.energy(PRIOR_MEAN), model).xreplace({THETA: centre + scale * THETA})
+    ).all_coeffs()
     mp = mpmath.mp.clone()
     mp.dps = digits + 20
     square, linear = (mp.mpf(c.p) / c.q for c in varying)

@@ -2,9 +2,8 @@
 
 import math
 import sys
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
 
@@ -15,8 +14,8 @@ from flint import fmpq
 from symgrad._balls import precision
 from symgrad._base import limits
 from symgrad._base.errors import InputError, unknown
-from symgrad._data.columns import Column, array_column, binary_column, check_size, split_columns
-from symgrad._data.table import Table
+from symgrad._data.columns import check_size
+from symgrad._data.design import Coding, Design, design_of_arrays, design_of_file
 from symgrad._sgmcmc.models.base import BaseModel
 from symgrad._sgmcmc.models.gaussian_posterior import gaussian_posterior
 from symgrad._sgmcmc.models.generalized_linear import CUMULANTS, GeneralizedLinear
@@ -27,10 +26,10 @@ from symgrad._sgmcmc.models.sums import Sums
 from symgrad._sgmcmc.pickling import Pickled
 from symgrad._sgmcmc.results import Moments, counted
 from symgrad._sgmcmc.settings import listed, positive, shown
+from symgrad._symbolic.numbers import exact
 
 _LIKELIHOODS = ("gaussian", *CUMULANTS)
 _METHODS = ("formula", "quadrature")
-_MOST_COEFFICIENTS = 2000
 _NAMES_SHOWN = 30
 
 
@@ -63,24 +62,21 @@ def _variances(prior: object, noise: object, likelihood: object = "gaussian") ->
         raise InputError(f"{refusal} To take it from the residuals, give 'estimate'.") from None
 
 
-def _for_each(priors: tuple[sp.Expr, ...], size: int) -> tuple[sp.Expr, ...]:
-    if len(priors) not in (1, size):
+def _means(given: object) -> tuple[sp.Rational, ...]:
+    return tuple(exact(own, "The prior mean") for own in listed(given, "The prior mean"))
+
+
+def _for_each(priors: tuple[sp.Expr, ...], names: Sequence[str], what: str = "prior variances") -> tuple[sp.Expr, ...]:
+    if len(priors) not in (1, len(names)):
         raise InputError(
-            f"There are {len(priors)} prior variances for {counted(size, 'coefficient')}. Give one, or one for each "
-            "coefficient, with any intercept first."
+            f"There are {len(priors)} {what} for {counted(len(names), 'coefficient')}. Give one, or one for each "
+            f"coefficient, with any intercept first: {_abridged(names)}."
         )
-    return priors * (size // len(priors))
-
-
-def _check_coefficients(count: int) -> None:
-    if not count:
-        raise InputError("There is no coefficient to fit. Give a feature column, or ask for an intercept.")
-    if count > _MOST_COEFFICIENTS:
-        raise InputError(f"There are {count} coefficients, past the limit of {_MOST_COEFFICIENTS}. Use fewer features.")
+    return priors * (len(names) // len(priors))
 
 
 class Regression(BaseModel):
-    """The model θⱼ ~ Normal(0, prior_variance) and yᵢ | θ ~ Normal(aᵢ·θ, noise_variance), or another likelihood.
+    """The model θⱼ ~ Normal(prior_mean, prior_variance) and yᵢ | θ ~ Normal(aᵢ·θ, noise_variance), or the like.
 
     Args:
         features: The aᵢ: one column, rows of numbers, a data frame, or a mapping from names to columns.
@@ -92,7 +88,11 @@ class Regression(BaseModel):
         likelihood: "gaussian", "logistic" or "poisson". With t = aᵢ·θ, a row's log-likelihood is y·t − softplus(t)
             or y·t − exp(t) for the last two, which take no noise variance.
         positive: The label of a logistic target that counts as 1. By default it is the later of two words in
-            alphabetical order, such as "yes".
+            alphabetical order, such as "yes", or the later level of an ordered category.
+        prior_mean: One number, or one for each coefficient.
+        offset: A column that is added to aᵢ·θ, or the name of one among the features.
+        categorical: Columns to code as indicators although they hold numbers. Text and a frame's categories always are.
+        missing: "drop" leaves out the rows with a missing cell in use, which are refused by default.
 
     >>> import symgrad as sg
     >>> model = sg.Regression([1, 1, 2, 3], [2, 0, 1, 4], prior_variance=1, noise_variance=1)
@@ -114,23 +114,17 @@ class Regression(BaseModel):
         intercept: bool = False,
         likelihood: str = "gaussian",
         positive: object = None,
+        prior_mean: object = 0,
+        offset: Any = None,
+        categorical: str | Sequence[str] | None = None,
+        missing: str = "refuse",
     ) -> None:
-        variances, is_binary = _variances(prior_variance, noise_variance, likelihood), _is_binary(likelihood, positive)
-        inputs = [] if features is None else split_columns(features, "The features", "a")
-        outputs = split_columns(target, "The target", "y")
-        if len(outputs) != 1:
-            raise InputError(f"The target must be one column; got {len(outputs)}.")
-        _check_coefficients(len(inputs) + bool(intercept))
-        rows = len(outputs[0][1])
-        for name, values in inputs:
-            if len(values) != rows:
-                raise InputError(f"Feature {name!r} has {len(values)} rows and the target {rows}. They must match.")
-        if not rows:
-            raise InputError("The data has no rows. Give at least one.")
-        check_size(rows, len(inputs) + 1)
-        columns = [array_column(*column) for column in inputs]
-        columns.append(binary_column(*outputs[0], positive) if is_binary else array_column(*outputs[0]))
-        self.sampling_target = _build(columns, intercept, variances, likelihood)
+        variances, means = _variances(prior_variance, noise_variance, likelihood), _means(prior_mean)
+        coding = Coding(bool(intercept), categorical, missing, _is_binary(likelihood, positive), positive)
+        design = design_of_arrays(features, target, offset, coding)
+        if isinstance(features, _Named):
+            design = replace(design, notes=features.notes)
+        self._set_up(design, variances, means, likelihood)
 
     @classmethod
     def from_csv(
@@ -144,6 +138,10 @@ class Regression(BaseModel):
         intercept: bool = False,
         likelihood: str = "gaussian",
         positive: object = None,
+        prior_mean: object = 0,
+        offset: str | None = None,
+        categorical: str | Sequence[str] | None = None,
+        missing: str = "refuse",
     ) -> "Regression":
         """Reads a data file, its decimals exactly. By default every named column but the target is a feature.
 
@@ -153,24 +151,11 @@ class Regression(BaseModel):
         >>> sg.Regression.from_csv(path, target="response", prior_variance=10, noise_variance=2).names
         ('Dose',)
         """
-        variances, is_binary = _variances(prior_variance, noise_variance, likelihood), _is_binary(likelihood, positive)
-        table = Table.open(path, str(target))
-        response = table.position(str(target))
-        if features is None:
-            chosen = [j for j in table.data_positions() if j != response]
-        else:
-            names = features if isinstance(features, Iterable) and not isinstance(features, str) else [features]
-            chosen = [table.position(str(name)) for name in names]
-        if response in chosen:
-            raise InputError(f"Column {target!r} is both the target and a feature. Take it out of the features.")
-        if twice := [name for name, count in Counter(table.header[j] for j in chosen).items() if count > 1]:
-            raise InputError(f"{table.source}: the features hold {twice[0]!r} twice. Rename one, or leave one out.")
-        _check_coefficients(len(chosen) + bool(intercept))
-        if is_binary:
-            columns = [*(table.columns(chosen) if chosen else ()), table.binary_column(response, positive)]
-        else:
-            columns = table.columns([*chosen, response])
-        return cls._from_target(_build(columns, intercept, variances, likelihood))
+        variances, means = _variances(prior_variance, noise_variance, likelihood), _means(prior_mean)
+        coding = Coding(bool(intercept), categorical, missing, _is_binary(likelihood, positive), positive)
+        model = cls.__new__(cls)
+        model._set_up(design_of_file(path, str(target), features, offset, coding), variances, means, likelihood)
+        return model
 
     @classmethod
     def simulate(
@@ -191,9 +176,9 @@ class Regression(BaseModel):
         given = [positive(own, "The prior variance") for own in listed(prior_variance, "The prior variance")]
         noise = positive(noise_variance, "The noise variance")
         n = limits.whole_number("rows", rows, 1, limits.ROWS)
-        d = limits.whole_number("coefficients", coefficients, 1, _MOST_COEFFICIENTS)
+        d = limits.whole_number("coefficients", coefficients, 1, limits.COEFFICIENTS)
         check_size(n, d + 1)
-        priors = _for_each(tuple(given), d)
+        priors = _for_each(tuple(given), [f"a{j + 1}" for j in range(d)])
         if max(*priors, noise) > sys.float_info.max:
             raise InputError("A variance is too large to simulate in float64. Rescale it.")
         rng = np.random.default_rng(limits.whole_number("seed", seed, 0, 2**128))
@@ -204,11 +189,35 @@ class Regression(BaseModel):
         model._true_theta = tuple(theta.tolist())
         return model
 
-    @classmethod
-    def _from_target(cls, target: LinearTarget | GeneralizedLinear) -> "Regression":
-        self = cls.__new__(cls)
-        self.sampling_target = target
-        return self
+    def _set_up(
+        self,
+        design: Design,
+        variances: Variances,
+        means: tuple[sp.Rational, ...],
+        likelihood: str,
+        sums: Sums[fmpq] | None = None,
+    ) -> None:
+        """`sums` are those of another Gaussian model on the same design."""
+        self._design, names = design, [column.name for column in design.features]
+        priors, means = _for_each(variances[0], names), _for_each(means, names, "prior means")
+        if likelihood == "gaussian":
+            with precision.exclusive("Summing the data"):
+                if sums is None:
+                    response = design.target if design.offset is None else design.target.minus(design.offset)
+                    sums = Sums([*design.features, response])
+                self.sampling_target = LinearTarget(sums, priors, variances[1], means, design.offset is not None)
+        else:
+            with precision.exclusive("The search for the posterior's mode"):
+                columns = [*design.features, design.target]
+                self.sampling_target = GeneralizedLinear(columns, priors, likelihood, means, design.offset)
+                _ = self.sampling_target.modes  # refuses a posterior that cannot be normalised
+        self.sampling_target.data_notes = design.notes
+
+    @property
+    def prior_mean(self) -> sp.Rational | tuple[sp.Rational, ...]:
+        """One exact number if all coefficients share it, and otherwise one for each."""
+        means = self.sampling_target.prior_means
+        return means[0] if len(set(means)) == 1 else means
 
     @property
     def prior_variance(self) -> sp.Expr | tuple[sp.Expr, ...]:
@@ -236,7 +245,7 @@ class Regression(BaseModel):
     @property
     def target(self) -> np.ndarray:
         """The yᵢ in float64."""
-        return self.sampling_target.response.copy()
+        return self._design.target.floats().copy()
 
     @property
     def true_theta(self) -> np.ndarray | None:
@@ -257,14 +266,14 @@ class Regression(BaseModel):
             given["noise_variance"] if noise_variance is None else noise_variance,
             self.likelihood,
         )
-        if not self.sampling_target.is_gaussian:
-            return self._from_target(_build(list(self.sampling_target.columns), False, variances, self.likelihood))
-        other = self._from_target(_on_sums(self.sampling_target.sums, variances))
+        other, target = type(self).__new__(type(self)), self.sampling_target
+        sums = target.sums if target.is_gaussian else None
+        other._set_up(self._design, variances, target.prior_means, self.likelihood, sums)
         other._true_theta = self._true_theta
         return other
 
     def posterior(self, *, digits: int = 15, method: str = "formula", temperature: object = 1) -> Moments:
-        """The covariance Λ⁻¹ and the mean Λ⁻¹·Σ aᵢyᵢ/σY², where Λ = I/σθ² + Σ aᵢaᵢᵀ/σY².
+        """The covariance Λ⁻¹ and the mean Λ⁻¹·(μθ/σθ² + Σ aᵢ(yᵢ − offsetᵢ)/σY²), where Λ = I/σθ² + Σ aᵢaᵢᵀ/σY².
 
         A temperature multiplies the covariance. For one coefficient, `method="quadrature"` integrates prior ×
         likelihood instead, as a check. Another likelihood has only that method, for one or two coefficients.
@@ -289,13 +298,15 @@ class Regression(BaseModel):
         return {"prior_variance": self.prior_variance, "noise_variance": noise}
 
     def _arguments(self) -> dict[str, Any]:
-        *features, response = self.sampling_target.columns
+        features, response, offset = self._design.features, self._design.target, self._design.offset
         labels = response.labels
         return {
-            "features": _Named([(column.name, column.cells) for column in features]),
+            "features": _Named([(column.name, column.cells) for column in features], self._design.notes),
             "target": {response.name: np.array(labels)[response.cells] if labels else response.cells},
             "likelihood": self.likelihood,
             "positive": labels and labels[1],
+            "prior_mean": self.prior_mean,
+            "offset": None if offset is None else {offset.name: offset.cells},
             **self._variance_arguments(),
         }
 
@@ -309,6 +320,11 @@ class Regression(BaseModel):
         target, priors = self.sampling_target, self.sampling_target.prior_variances
         each = ["inf" if own is sp.oo else shown(own) for own in (priors if len(set(priors)) > 1 else priors[:1])]
         prior = "flat prior" if each == ["inf"] else f"prior variance {_abridged(each)}"
+        if any(means := target.prior_means):
+            each = [shown(own) for own in (means if len(set(means)) > 1 else means[:1])]
+            prior = f"prior mean {_abridged(each)}, {prior}"
+        if self._design.offset is not None:
+            prior = f"offset {self._design.offset.name}; {prior}"
         if not target.is_gaussian:
             rest = f"{target.likelihood} likelihood"
         elif (noise := target.given_noise_variance) is None:
@@ -320,9 +336,10 @@ class Regression(BaseModel):
 
 @dataclass(frozen=True)
 class _Named(Pickled):
-    """Columns by name, as a mapping gives them, except that two may share a name."""
+    """Columns by name, as a mapping gives them, except that two may share a name, and the notes on their reading."""
 
     columns: list[tuple[str, np.ndarray]]
+    notes: tuple[str, ...] = ()
 
     def items(self) -> list[tuple[str, np.ndarray]]:
         return self.columns
@@ -336,20 +353,3 @@ def _is_binary(likelihood: str, positive: object) -> bool:
     if positive is not None and likelihood != "logistic":
         raise InputError(f"Only a logistic target has a label that counts as 1, and the likelihood is {likelihood}.")
     return likelihood == "logistic"
-
-
-def _build(
-    columns: list[Column], intercept: bool, variances: Variances, likelihood: str
-) -> LinearTarget | GeneralizedLinear:
-    ones = [array_column("intercept", np.ones(len(columns[-1]), dtype=np.int8))] if intercept else []
-    if likelihood == "gaussian":
-        return _on_sums(Sums(ones + columns), variances)
-    with precision.exclusive("The search for the posterior's mode"):
-        target = GeneralizedLinear(ones + columns, _for_each(variances[0], len(ones + columns) - 1), likelihood)
-        _ = target.modes  # refuses a posterior that cannot be normalised
-    return target
-
-
-def _on_sums(sums: Sums[fmpq], variances: Variances) -> LinearTarget:
-    with precision.exclusive("Summing the data"):
-        return LinearTarget(sums, _for_each(variances[0], len(sums.columns) - 1), variances[1])

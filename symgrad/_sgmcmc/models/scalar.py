@@ -10,6 +10,7 @@ from sympy.core.function import AppliedUndef
 from symgrad._integrate.closed_form.tidy import factored
 from symgrad._sgmcmc.models.linear import (
     NOISE_VARIANCE,
+    PRIOR_MEAN,
     PRIOR_VARIANCE,
     LinearTarget,
     datum_energy,
@@ -68,15 +69,15 @@ def _coefficients(line: sp.Expr) -> list[sp.Expr]:
     return [expanded.coeff(THETA, power) for power in range(3)]
 
 
-def energy() -> sp.Expr:
+def energy(prior_mean: sp.Expr) -> sp.Expr:
     """−log(prior × likelihood), less a constant."""
-    return prior_energy(THETA) + _rows(datum_energy(_a * THETA, _y))
+    return prior_energy(THETA, prior_mean) + _rows(datum_energy(_a * THETA, _y))
 
 
 @cache
-def posterior() -> DerivedFormulas:
-    steps = Calculation.start(sp.Function("U")(THETA), Prose("the prior, then the likelihood"), energy())
-    steps = steps.apply(Prose("expand the squares"), lambda line: _in_sums(line, _term_by_term))
+def posterior(prior_mean: sp.Expr) -> DerivedFormulas:
+    steps = Calculation.start(sp.Function("U")(THETA), Prose("the prior, then the likelihood"), energy(prior_mean))
+    steps = steps.apply(Prose("expand the squares"), lambda line: sp.expand(_in_sums(line, _term_by_term)))
     _, linear, quadratic = _coefficients(steps.result)
     definitions = {PRECISION: 2 * quadratic, MODE: -linear / PRECISION}
     named = PRECISION * THETA**2 / 2 - PRECISION * MODE * THETA
@@ -91,9 +92,18 @@ def posterior() -> DerivedFormulas:
 
     blocks: tuple[Prose | Calculation | Display, ...] = (
         Prose(
-            "The coefficient {} has a normal prior with mean 0 and variance {}. Given {}, each of {} independent "
+            "The coefficient {} has a normal prior with mean {} and variance {}. Given {}, each of {} independent "
             "observations {} is normal with mean {} and variance {}. Define",
-            *(THETA, PRIOR_VARIANCE, THETA, ROWS, _y, _a * THETA, NOISE_VARIANCE),
+            *(
+                THETA,
+                prior_mean if prior_mean != 0 else "0",
+                PRIOR_VARIANCE,
+                THETA,
+                ROWS,
+                _y,
+                _a * THETA,
+                NOISE_VARIANCE,
+            ),
         ),
         *(Display(name, value) for name, value in definitions.items()),
         Prose("The posterior density is proportional to {}, where", sp.exp(-steps.name)),
@@ -104,15 +114,15 @@ def posterior() -> DerivedFormulas:
             *(THETA, MODE, 1 / PRECISION, 1 / PRIOR_VARIANCE),
         ),
     )
-    return DerivedFormulas(Section(Prose("The posterior"), blocks, key="posterior"), definitions)
+    return DerivedFormulas(Section(Prose("The posterior"), blocks, key=("posterior", prior_mean)), definitions)
 
 
 @cache
-def _batch_gradient() -> Section:
+def _batch_gradient(prior_mean: sp.Expr) -> Section:
     def on_batch(term: sp.Expr) -> sp.Expr:
         return ROWS / BATCH * sp.Sum(term, (_j, 1, BATCH))
 
-    prior, datum = prior_energy(THETA).diff(THETA), datum_energy(_A * THETA, _Y).diff(THETA)
+    prior, datum = prior_energy(THETA, prior_mean).diff(THETA), datum_energy(_A * THETA, _Y).diff(THETA)
     steps = Calculation.start(
         ESTIMATE(THETA), Prose("differentiate the prior and the likelihood"), prior + on_batch(datum)
     )
@@ -135,11 +145,11 @@ def _batch_gradient() -> Section:
             sp.Eq(E(GRADIENT), 0, evaluate=False),
         ),
     )
-    return Section(Prose("The gradient on a batch"), blocks, key="batch gradient")
+    return Section(Prose("The gradient on a batch"), blocks, key=("batch gradient", prior_mean))
 
 
 @cache
-def batches(replace: bool) -> DerivedFormulas:
+def batches(replace: bool, prior_mean: sp.Expr) -> DerivedFormulas:
     t, v = sp.IndexedBase("t"), sp.Symbol("v", nonnegative=True)
     single, pair = VAR(t[1]), COV(t[1], t[2])
     covariance = sp.S.Zero if replace else tidy(sp.solve(ROWS * v + ROWS * (ROWS - 1) * pair, pair)[0])
@@ -182,7 +192,7 @@ def batches(replace: bool) -> DerivedFormulas:
     )
     title = Prose("Batches drawn {} replacement", "with" if replace else "without")
     noise = Section(title, blocks, key=("batches", replace))
-    return DerivedFormulas(Section(Prose(""), (_batch_gradient(), noise)), definitions)
+    return DerivedFormulas(Section(Prose(""), (_batch_gradient(prior_mean), noise)), definitions)
 
 
 def on_data(expr: sp.Expr, model: LinearTarget, batch_size: int | None = None) -> sp.Expr:
@@ -194,4 +204,5 @@ def on_data(expr: sp.Expr, model: LinearTarget, batch_size: int | None = None) -
 
     given = {PRIOR_VARIANCE: model.prior_variances[0], NOISE_VARIANCE: model.noise_variance}
     variances = {variance.base: functions.power(value, sp.S.Half) for variance, value in given.items()}
-    return _in_sums(expr, summed).xreplace({**variances, ROWS: model.rows, BATCH: batch_size or model.rows})
+    sizes = {ROWS: model.rows, BATCH: batch_size or model.rows}
+    return _in_sums(expr, summed).xreplace({**variances, **sizes, PRIOR_MEAN: model.prior_means[0]})

@@ -14,16 +14,18 @@ class Target(ABC):
 
     Attributes:
         is_gaussian: Whether U is quadratic, so that `quadratic` is the target itself and no approximation.
+        data_notes: What was left out of the data or recoded as it was read.
     """
 
     names: tuple[str, ...]
     rows: int
     is_gaussian: bool = False
+    data_notes: tuple[str, ...] = ()
 
     @property
     def notes(self) -> tuple[str, ...]:
         """What every report and piece of advice should say about the model."""
-        return ()
+        return self.data_notes
 
     @property
     def size(self) -> int:

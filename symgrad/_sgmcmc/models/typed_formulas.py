@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 import sympy as sp
 
 from symgrad._base.errors import InputError
-from symgrad._data.columns import Column, binary_column, check_size, split_columns
+from symgrad._data.columns import Column, check_size, split_columns
+from symgrad._data.frames import FrameDataset, fields_of
 from symgrad._sgmcmc.models.energies import Energies
 from symgrad._symbolic.parser import CONSTANTS, symbol
 from symgrad._symbolic.reading import name_of, read_typed
@@ -75,21 +76,21 @@ class TypedFormulas:
                 raise InputError(f"{name!r} is both a column and {meaning}. Rename the column.")
         self._require_used()
 
-    def columns_in(self, data: Any) -> dict[sp.Symbol, Column]:
-        """Only the columns that the likelihood names are converted, so the others may hold anything."""
+    def dataset_in(self, data: Any) -> FrameDataset:
+        """Only the columns that the likelihood names are taken, so the others may hold anything."""
         if not (isinstance(data, Mapping) or hasattr(data, "columns")):
             data = dict(split_columns(data, "The data", self.column_names[0] if len(self.column_names) == 1 else "x"))
         keys = {symbol(str(key).strip()).name: key for key in getattr(data, "columns", data)}
         self.require_columns(keys, list(keys))
-        given = {name: _column(name, data[keys[name]]) for name in self.column_names}
-        lengths = {name: len(given[name]) for name in self.column_names}
+        given = fields_of({name: data[keys[name]] for name in self.column_names}, "The data", "x")
+        lengths = {field.name: len(field.cells) for field in given}
         if len(set(lengths.values())) > 1:
             sizes = ", ".join(f"{name!r} has {length:,}" for name, length in lengths.items())
             raise InputError(f"The columns must have the same number of rows, but {sizes}.")
         if not (rows := min(lengths.values())):
             raise InputError("The data has no rows. Give at least one.")
         check_size(rows, len(lengths))
-        return {symbol(name): column for name, column in given.items()}
+        return FrameDataset(given, data)
 
     def _read(self, formula: Formula | None, spelled_out: dict[sp.Symbol, sp.Symbol]) -> sp.Tuple:
         """The log-density, and then those of its parts as typed that may limit the parameters."""
@@ -103,10 +104,6 @@ class TypedFormulas:
                 f"The posterior cannot be normalised, because neither log-density holds the parameter "
                 f"{self._unused[0]!r}. Leave it out, or give it a prior."
             )
-
-
-def _column(name: str, values: Any) -> Column:
-    return values if isinstance(values, Column) else binary_column(*split_columns({name: values}, "The data", name)[0])
 
 
 def _parameter_names(given: object) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ from symgrad._sgmcmc.laws.analysis import Analysis
 from symgrad._sgmcmc.laws.moments.batches import BatchMoments
 from symgrad._sgmcmc.laws.moments.symbolic import ChainFormulas, derive
 from symgrad._sgmcmc.models import scalar
-from symgrad._sgmcmc.models.linear import LinearTarget, symbolic
+from symgrad._sgmcmc.models.linear import PRIOR_MEAN, LinearTarget, symbolic
 from symgrad._sgmcmc.models.posterior_check import posterior_by_quadrature
 from symgrad._sgmcmc.models.scalar import COV, GRADIENT, HESSIAN, PRECISION
 from symgrad._sgmcmc.results import second_moments
@@ -57,7 +57,7 @@ def chain_formulas(
     with precision.exclusive("The derivation"):
         chosen = samplers.choose(sampler, update, free_symbols=True)
         heat, scale = _setting(temperature, "The temperature"), _setting(preconditioner, "The preconditioner")
-        return _formulas(chosen, batching == "with-replacement", heat, scale)
+        return _formulas(chosen, batching == "with-replacement", heat, scale, sp.S.Zero)
 
 
 def _setting(given: object, name: str) -> sp.Expr:
@@ -68,7 +68,9 @@ def _setting(given: object, name: str) -> sp.Expr:
 
 
 @lru_cache(maxsize=32)
-def _formulas(update: Update, with_replacement: bool, temperature: sp.Expr, preconditioner: sp.Expr) -> ChainFormulas:
+def _formulas(
+    update: Update, with_replacement: bool, temperature: sp.Expr, preconditioner: sp.Expr, prior_mean: sp.Expr
+) -> ChainFormulas:
     if any(value.has(COUNT) for value in update.composed().values()):
         raise NoAnswer("The update changes with t, so it has no stationary law and no formulas for one.")
     try:
@@ -83,7 +85,7 @@ def _formulas(update: Update, with_replacement: bool, temperature: sp.Expr, prec
         update = update.preconditioned(sp.sqrt(preconditioner))
         words = "With the preconditioner {} the sampler runs on {}. Below, its step is written in {} itself."
         settings.append(Prose(words, preconditioner, THETA / sp.sqrt(preconditioner), THETA))
-    found, lemmas = derive(update), (scalar.posterior(), scalar.batches(with_replacement))
+    found, lemmas = derive(update), (scalar.posterior(prior_mean), scalar.batches(with_replacement, prior_mean))
     definitions = lemmas[0].definitions | lemmas[1].definitions | found.definitions
     title = Prose("One coefficient under {}", update.title)
     section = Section(title, (lemmas[0].section, *lemmas[1].section.blocks, *settings, section_of(found.derivation)))
@@ -109,7 +111,9 @@ def on_data(analysis: Analysis) -> Derivation:
         values[heat := _TEMPERATURE] = kernel.temperature
     if kernel.preconditioner:
         values[scale := _PRECONDITIONER] = symbolic(kernel.preconditioner.exact(model.precision)[0, 0])
-    formulas = _formulas(kernel.update, batching.replace, heat, scale)
+    formulas = _formulas(
+        kernel.update, batching.replace, heat, scale, PRIOR_MEAN if model.prior_means[0] else sp.S.Zero
+    )
     for name, definition in formulas.definitions.items():
         is_constant = batching.is_full and name in (scalar.HESSIAN_VARIANCE, scalar.GRADIENT_VARIANCE)
         value = sp.S.Zero if is_constant else scalar.on_data(definition, model, batching.size)
@@ -151,7 +155,8 @@ def on_data(analysis: Analysis) -> Derivation:
         ),
     )
     whole = section_of(formulas.derivation)
-    return Derivation(Section(whole.title, (*whole.blocks, check)))
+    offset = [Prose("Throughout, an observation is the row's target less its offset.")] if model.has_offset else []
+    return Derivation(Section(whole.title, (*offset, *whole.blocks, check)))
 
 
 def _covariance(batches: BatchMoments, mode: sp.Rational) -> sp.Expr:

@@ -99,19 +99,21 @@ def _printable(expr: sp.Expr) -> sp.Expr:
 def _through_predictor(form: PredictorForm) -> Section:
     """With many coefficients, the chain rule is shorter than the derivatives one by one."""
     j, k = sp.symbols("j k", integer=True)
-    theta, a, v = (sp.IndexedBase(name) for name in ("theta", "a", "v"))
+    theta, a, v, mu, o = (sp.IndexedBase(name) for name in ("theta", "a", "v", "mu", "o"))
+    offset, mean = o[_i] if form.has_offset else 0, mu[j] if form.prior_means.any() else 0
+    prior = Prose("means {} and variances {}", mean, v[j]) if mean != 0 else Prose("variances {}", v[j])
     energy, row, whole = form.cumulant - RESPONSE * PREDICTOR, _ROW(PREDICTOR), sp.Symbol("U")
     first, second = (sp.Derivative(row, (PREDICTOR, order)) for order in (1, 2))
     blocks: tuple[Prose | Display | Grid, ...] = (
         Prose(
-            "A row with the features {} and the target {} has the predictor {}. Up to a constant, minus its "
+            "A row with the features {}{} and the target {} has the predictor {}. Up to a constant, minus its "
             "log-likelihood and the derivatives of that are",
-            *(a[_i, j], RESPONSE),
-            sp.Eq(PREDICTOR, sp.Sum(a[_i, j] * theta[j], (j, 1, form.features.shape[1])), evaluate=False),
+            *(a[_i, j], Prose(", the offset {}", offset) if form.has_offset else "", RESPONSE),
+            sp.Eq(PREDICTOR, sp.Sum(a[_i, j] * theta[j], (j, 1, form.features.shape[1])) + offset, evaluate=False),
         ),
         *(Display(name, energy.diff(PREDICTOR, order)) for order, name in enumerate((row, first, second))),
-        Prose("With the prior variances {}, the chain rule gives the gradient and the Hessian of {},", v[j], whole),
-        Display(sp.IndexedBase("g")[j], theta[j] / v[j] + sp.Sum(first * a[_i, j], (_i, 1, _ROWS))),
+        Prose("With the prior {}, the chain rule gives the gradient and the Hessian of {},", prior, whole),
+        Display(sp.IndexedBase("g")[j], (theta[j] - mean) / v[j] + sp.Sum(first * a[_i, j], (_i, 1, _ROWS))),
         Display(
             sp.IndexedBase("H")[j, k],
             sp.IndexedBase("delta")[j, k] / v[j] + sp.Sum(second * a[_i, j] * a[_i, k], (_i, 1, _ROWS)),

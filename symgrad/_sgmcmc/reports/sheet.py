@@ -11,7 +11,7 @@ from symgrad._sgmcmc.kernels.kernel import Kernel
 from symgrad._sgmcmc.laws import questions
 from symgrad._sgmcmc.laws.analysis import Analysis
 from symgrad._sgmcmc.models.base import BaseModel
-from symgrad._sgmcmc.models.linear import NOISE_VARIANCE, PRIOR_VARIANCE
+from symgrad._sgmcmc.models.linear import NOISE_VARIANCE, PRIOR_MEAN, PRIOR_VARIANCE
 from symgrad._sgmcmc.models.regression import Regression
 from symgrad._sgmcmc.models.scalar import PRECISION, E
 from symgrad._sgmcmc.reports import formulas
@@ -61,6 +61,7 @@ def _model(kernel: Kernel, model: Regression) -> Section:
     posterior = model.posterior(digits=_DIGITS)
     rows: list[tuple[object, ...]] = [
         ("rows", ROWS, f"{model.rows:,}"),
+        *([("prior mean", PRIOR_MEAN, f"{float(sp.S(model.prior_mean)):g}")] if model.prior_mean else []),
         ("prior variance", PRIOR_VARIANCE, f"{float(sp.S(model.prior_variance)):g}"),
         ("noise variance", NOISE_VARIANCE, f"{float(sp.S(model.noise_variance)):g}"),
         *[

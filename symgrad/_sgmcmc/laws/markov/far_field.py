@@ -81,7 +81,9 @@ def far_fields(target: LikelihoodTarget) -> tuple[FarField, FarField]:
             rows = _ridge(form.cumulant.xreplace({PREDICTOR: _U}), np.ones(1), form.features)
             rows.pulls -= np.mean(form.response * form.features[:, 0])
             rows.powers += np.nan
-            return FarField.linear(np.diag(form.prior_precisions)[None]), rows
+            prior = FarField.linear(np.diag(form.prior_precisions)[None])
+            prior.pulls -= form.prior_precisions[0] * form.prior_means[0]
+            return prior, rows
         model, reader = target.energies, _FarFieldRules(target)
         if not model.is_defined_everywhere:
             raise UnknownGrowth

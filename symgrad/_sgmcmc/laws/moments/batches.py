@@ -77,11 +77,13 @@ class BatchMoments:
         self.size, self._batching = target.size, batching
         prior, self._slope, self._offset = target.weights
         self._prior = np.diag(np.array(prior, dtype=object))
+        self._pull = np.array(target.prior_pull, dtype=object)
         self._pair_weight = self._chance(1) - (0 if batching.replace else self._chance(2))
         self._sums: Sums = target.sums
         self._ring: type = fmpq_poly
         if factor is not None:
             self._prior = matrices.product(factor.T, matrices.balls(self._prior), factor)
+            self._pull = factor.T @ matrices.balls(target.prior_pull)
             self._sums, self._ring = Sums(target.sums.columns, factor), arb_poly
         self._series: dict[Monomial, Any] = {(): self._ring([1])}
         self._moments: dict[Monomial, Any] = {}
@@ -164,7 +166,8 @@ class BatchMoments:
         if j != k:
             return {}
         if letter == "C":
-            return self._scaled_sum((j, self.size), self._offset)
+            pull: MonomialSum = {} if self._pull[j] == 0 else {(): self._pull[j]}
+            return total([self._scaled_sum((j, self.size), self._offset), pull])
         return {(): fmpq(1)} if letter == "I" else {((NORMAL, int(letter) * self.size + j),): fmpq(1)}
 
     def _scaled_sum(self, name: tuple[int, int], weight: fmpq) -> MonomialSum:

@@ -121,7 +121,10 @@ class Recursion:
     def _input_bits(self) -> int:
         prior, slope, offset = self.target.weights
         scales = [*self.target.mean, *(self.target.precision[j, j] for j in range(self.target.size))]
-        lengths = [x.height_bits() for x in (*map(rational, self._kernel.start), *prior, slope, offset)]
+        lengths = [
+            x.height_bits()
+            for x in (*map(rational, self._kernel.start), *prior, *self.target.prior_pull, slope, offset)
+        ]
         return max(self.coefficients.bits, *lengths, *(abs(x.p.bit_length() - x.q.bit_length()) for x in scales))
 
 

@@ -100,7 +100,7 @@ def _row_means(target: LinearTarget, b: int, steps: int) -> SymmetricMeans:
     (prior,), slope, offset = target.weights
     a, y = (matrices.balls(column.numerators) / column.denominator for column in target.sums.columns)
     curvatures = a * a * arb(target.rows * slope) + arb(prior)
-    gradients = (curvatures * arb(target.mean[0]) - a * y * arb(target.rows * offset)) / b
+    gradients = (curvatures * arb(target.mean[0]) - a * y * arb(target.rows * offset) - arb(target.prior_pull[0])) / b
     return SymmetricMeans(curvatures / arb(target.precision[0, 0]), gradients, steps)
 
 
