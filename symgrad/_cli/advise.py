@@ -57,7 +57,7 @@ def advise(
     output.check_target(plot, source=options.file_of(preconditioner))
     if plot and budget is None:
         raise symgrad.InputError("--plot draws the error for a budget. Give one, such as --budget 1000000.")
-    with output.limited(time_limit), output.progress("advise"):
+    with output.limited(time_limit), output.progress("advise") as progress:
         advice = symgrad.advise(
             model.read_model(data, model.Flags.of(context)),
             excess=excess,
@@ -67,6 +67,7 @@ def advise(
             power=power,
             discard=discard,
             digits=digits,
+            progress=progress,
             batch_size=batch_size,
             batching=batching,
             sampler=sampler,
@@ -78,16 +79,18 @@ def advise(
         )
     output.show(advice.json() if json else f"{advice}\n\nTo run it:\n\n  {_command(context, advice)}")
     if plot:
-        symgrad.plots.save(symgrad.plots.error_map((*advice.preconditioned, advice)[0]), plot)
+        symgrad.plots.save(symgrad.plots.error_map(advice.best), plot)
 
 
 def _command(context: typer.Context, advice: symgrad.Advice) -> str:
-    """The `symgrad sgld` command that follows the advice, with the best preconditioner, and within any budget."""
-    best, defaults = (*advice.preconditioned, advice)[0], {part.name: part.default for part in context.command.params}
+    """The `symgrad sgld` command that follows the best advice, within any budget."""
+    best, defaults = advice.best, {part.name: part.default for part in context.command.params}
     given = {name: value for name, value in context.params.items() if name not in _OWN and value != defaults[name]}
-    if advice.preconditioned:
+    if best is not advice and isinstance(best.chain.preconditioner, str):
         given["preconditioner"] = best.chain.preconditioner
-    if best.chain.friction is not None and (advice.preconditioned or given.get("friction", "auto") == "auto"):
+    if best is advice.control_variate:
+        given["sampler"] = best.chain.sampler
+    if best.chain.friction is not None and (best is not advice or given.get("friction", "auto") == "auto"):
         given["friction"] = f"{float(best.chain.friction):g}"
     if plan := best.budget:
         given |= {"batch_size": plan.chain.batch_size, "step_size": f"{float(plan.chain.step_size):g}"}

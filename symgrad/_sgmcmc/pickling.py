@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from symgrad._base.errors import InputError
 
-FORMAT = 2  # the pickles of version 0.1.0 are format 1, and `symgrad._legacy` opens them
+FORMAT = 3  # the pickles of version 0.1.0 are format 1, and `symgrad._legacy` opens them
 
 _CLASSES: dict[str, type] = {}
 

@@ -129,7 +129,7 @@ def test_the_burn_in_allows_for_a_gradient_that_levels_off():
 def test_approximate_advice_keeps_clear_of_the_edge_of_stability():
     # With the full batch, BAOAB has a Gaussian's exact variance up to its edge, which is 2 once Λ is I.
     advice = sg.advise(counts(1)[0], sampler="baoab", preconditioner="full", friction=1)
-    assert float(advice.step_size) == pytest.approx(1, rel=0.001) and "half of that edge" in " ".join(advice.notes)
+    assert float(advice.step_size) == pytest.approx(1, rel=0.001) and advice.verified == "reference"
 
 
 def test_a_budget_goes_with_the_preconditioner_that_is_advised(command, data):

@@ -64,12 +64,13 @@ def test_the_linearised_chain_is_the_weighted_linear_model():
         np.testing.assert_allclose(np.array(own, dtype=float), np.array(truth, dtype=float), rtol=1e-7)
 
 
-def test_advice_is_marked_and_nearly_holds_for_the_true_law():
+def test_advice_holds_for_the_true_law():
     advice = sg.advise(regression("logistic-200.csv"), batch_size=10)
-    assert "approximation" in flowing(advice) and json.loads(advice.json())["approximation"] is True
-    assert float(advice.chain.worst_ratio()) == pytest.approx(1.1, abs=0.005)
-    notes = flowing(sg.advise(sg.Model(log_prior=WELL)))
-    assert "2 modes" in notes and "transient" in notes and "true law is known: its worst variance is 0.98" in notes
+    fields = json.loads(advice.json())
+    assert (fields["verified"], fields["approximation"]) == ("law", False)
+    assert 1.09 < float(advice.chain.worst_ratio()) <= 1.1
+    well = sg.advise(sg.Model(log_prior=WELL))
+    assert "2 modes" in flowing(well) and "transient" in flowing(well) and well.verified == "law"
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from symgrad._base.value import Value
 from symgrad._render.shown import Shown
 from symgrad._sgmcmc.advice.budget import BudgetPlan
 from symgrad._sgmcmc.chain import Chain
+from symgrad._sgmcmc.kernels.update import gradient_calls
 from symgrad._sgmcmc.pickling import Pickled
 from symgrad._sgmcmc.reports.number_formats import short
 from symgrad._sgmcmc.reports.report import jsonable
@@ -19,6 +20,7 @@ from symgrad._sgmcmc.settings import shown
 from symgrad._symbolic.steps import Grid, Prose, Section
 
 _MOST_ROWS = 30
+_IMPRACTICAL, _UNCHECKABLE = 10**9, 10**6  # steps: too many to run, and too many for a trial of many chains
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,9 +36,13 @@ class Advice(Pickled, Shown):
         steps: A length for the run: the burn-in, and then 200 autocorrelation times.
         worst: The direction with the largest ratio of the variances, with its `ratio` and `weights`.
         criterion: "direction" if the excess holds in every direction, or "coefficient" if for each coefficient.
-        approximation: True if the advice is for the model linearised at its mode.
+        approximation: True if `variance_ratio` and `worst` are those of the model linearised at its mode.
         preconditioned: The same advice with each preconditioner that shortens a long run, the best first. Only the
             best has a `budget`.
+        control_variate: The same advice for "sgld-cv", if that shortens a long run.
+        verified: What the advice was held against: the "exact" results of a linear model, the chain's true "law", or
+            a "reference" for the real posterior beside a trial of the chain. None promises nothing: the run is too
+            long to check, or the advice was stored before advice was checked.
     """
 
     excess: sp.Rational
@@ -51,6 +57,24 @@ class Advice(Pickled, Shown):
     criterion: str = "coefficient"
     approximation: bool = False
     preconditioned: tuple["Advice", ...] = ()
+    control_variate: "Advice | None" = None
+    verified: str | None = None
+
+    @property
+    def alternatives(self) -> tuple["Advice", ...]:
+        """The advice for other chains than the one that was asked for."""
+        return (*self.preconditioned, *filter(None, [self.control_variate]))
+
+    @property
+    def cost(self) -> int:
+        """The batch gradients that the run takes. With a control variate, each step takes two."""
+        with self.chain.analysis.locked("Analysing the update"):
+            return (self.steps or 0) * max(1, len(gradient_calls(self.chain.kernel.step.values())))
+
+    @property
+    def best(self) -> "Advice":
+        """The advice to follow: of this one and its alternatives, the cheapest that is verified."""
+        return min((self, *self.alternatives), key=lambda each: (each.verified is None, each.cost))
 
     @property
     def worst_ratio(self) -> Value | None:
@@ -70,6 +94,8 @@ class Advice(Pickled, Shown):
             "worst_ratio": self.worst_ratio,
             "worst_direction": self.worst and [self.worst.weights[name] for name in names],
             "preconditioned": [other._settings() for other in self.preconditioned],
+            "control_variate": self.control_variate and self.control_variate._settings(),
+            "best": self.best._settings(),
             "budget": plan
             and {
                 **{name: getattr(plan, name) for name in ("evaluations", "power", "steps", "burn_in", "mse", "exact")},
@@ -88,46 +114,62 @@ class Advice(Pickled, Shown):
     def _settings(self) -> dict[str, object]:
         preconditioner, friction = self.chain.kernel.preconditioner, self.chain.friction
         return {
+            "sampler": self.chain.sampler,
             "preconditioner": preconditioner and preconditioner.name,
             "step_size": self.step_size,
             "friction": None if friction is None else shown(friction),
             "burn_in": self.burn_in,
             "steps": self.steps,
+            "verified": self.verified,
         }
 
     def _block(self) -> Section:
-        ratios = sorted(zip(self.chain.model.names, self.variance_ratio, strict=True), key=lambda pair: -pair[1].value)
-        subject = (
-            "the variance in every direction" if self.criterion == "direction" and ratios[1:] else "every variance"
-        )
-        blocks: list[Prose | Grid] = [
-            Prose(
-                "To keep {} within {} of the posterior's{}, use {}, and a burn-in of {}.{}",
-                subject,
-                f"{shown(100 * self.excess)}%",
-                " (approximately)" * self.approximation,
-                self.chain.kernel.description(),
-                counted(self.burn_in, "step"),
-                f" Run {self.steps:,} steps in all." if self.steps else "",
-            ),
-        ]
-        if not self.preconditioned:  # otherwise this is not the chain to run
-            blocks.append(Grid(("coefficient", "variance over the posterior's"), tuple(ratios[:_MOST_ROWS])))
-            if ratios[_MOST_ROWS:]:
-                blocks.append(Prose("{}", f"Those are the largest {_MOST_ROWS} of the {len(ratios):,} ratios."))
-            if self.worst and ratios[1:]:
-                words = "In the worst direction, {}, the ratio is {}."
-                blocks.append(Prose(words, str(self.worst), short(self.worst.ratio)))
-        blocks += [*(Prose("{}", note) for note in self.notes), *self._alternatives()]
-        blocks += [line for advice in (*self.preconditioned, self) for line in advice._plan()]
+        best = self.best
+        blocks = [best._promise(), *best._ratios()]
+        blocks += [Prose("{}", note) for note in best.notes]
+        if self.alternatives:
+            blocks += self._comparison()
+        blocks += best._plan()
         return Section(Prose("Advice"), tuple(blocks))
 
-    def _alternatives(self) -> Iterator[Grid]:
-        if self.preconditioned:
-            rows = [advice._settings() for advice in (*self.preconditioned, self)]
-            columns = [name for name in rows[0] if rows[0][name] is not None]
-            cells = tuple(tuple(_cell(row[name]) for name in columns) for row in rows)
-            yield Grid(tuple(name.replace("step_", "step ").replace("_", "-") for name in columns), cells)
+    def _promise(self) -> Prose:
+        settings = f"{self.chain.kernel.description()}, and a burn-in of {counted(self.burn_in, 'step')}."
+        settings += f" Run {self.steps:,} steps in all." if self.steps else ""
+        if self.approximation and not self.verified:
+            words = "This was not held against the real posterior, and promises nothing. The linearised chain is {}"
+            return Prose(words, settings)
+        is_joint = self.criterion == "direction" and len(self.variance_ratio) > 1
+        return Prose(
+            "To keep {} within {} of the posterior's, use {}{}",
+            "the variance in every direction" if is_joint else "every variance",
+            f"{shown(100 * self.excess)}%",
+            settings,
+            " A run that long is impractical." * ((self.steps or 0) > _IMPRACTICAL),
+        )
+
+    def _ratios(self) -> Iterator[Prose | Grid]:
+        ratios = sorted(zip(self.chain.model.names, self.variance_ratio, strict=True), key=lambda pair: -pair[1].value)
+        kind = "linearised " * self.approximation
+        heading = "linearised ratio, an approximation" if kind else "variance over the posterior's"
+        yield Grid(("coefficient", heading), tuple(ratios[:_MOST_ROWS]))
+        if ratios[_MOST_ROWS:]:
+            yield Prose("{}", f"Those are the largest {_MOST_ROWS} of the {len(ratios):,} ratios.")
+        if self.worst and ratios[1:]:
+            yield Prose(
+                "In the worst direction, {}, the {}ratio is {}.", str(self.worst), kind, short(self.worst.ratio)
+            )
+
+    def _comparison(self) -> Iterator[Prose | Grid]:
+        best = self.best
+        rows = [each._settings() for each in sorted((self, *self.alternatives), key=lambda a: (a is not best, a.cost))]
+        columns = [name for name in rows[0] if any(row[name] is not None for row in rows)]
+        cells = tuple(tuple(_cell(row[name]) for name in columns) for row in rows)
+        yield Grid(tuple(name.replace("step_", "step ").replace("_", "-") for name in columns), cells)
+        if best.verified and best is not self:
+            if (self.steps or 0) > (_IMPRACTICAL if self.verified else _UNCHECKABLE):
+                yield Prose("The chain as you asked for it is impractical, and nothing is promised for it.")
+            elif not self.verified:
+                yield Prose("The chain as you asked for it could not be checked, and nothing is promised for it.")
 
     def _plan(self) -> Iterator[Prose]:
         if plan := self.budget:

@@ -1,6 +1,10 @@
-"""Which step size, friction, burn-in and preconditioner to use, found by searching the exact stationary results."""
+"""Which step size, friction, burn-in and preconditioner to use, found by searching the exact stationary results.
+
+Where the posterior is not Gaussian those are of its linearisation, and `verification` then corrects them.
+"""
 
 import math
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,7 +21,7 @@ from symgrad._base.errors import InputError, NoAnswer, OutOfTime, unknown
 from symgrad._base.value import Value
 from symgrad._sgmcmc.advice import budget as budgets
 from symgrad._sgmcmc.advice.advice import Advice
-from symgrad._sgmcmc.advice.burn_in import burn_in_from_afar
+from symgrad._sgmcmc.advice.verification import Verified, Verifier
 from symgrad._sgmcmc.chain import Chain
 from symgrad._sgmcmc.digits import UpTo
 from symgrad._sgmcmc.kernels import samplers
@@ -30,6 +34,8 @@ from symgrad._sgmcmc.models.base import BaseModel
 from symgrad._sgmcmc.models.linear import rational, symbolic
 from symgrad._sgmcmc.reports.number_formats import rounded_up, short
 from symgrad._sgmcmc.reports.posterior_remarks import notes_on_advice
+from symgrad._sgmcmc.results import with_standard_error
+from symgrad._sgmcmc.runs.simulate import Progress, check_progress
 from symgrad._sgmcmc.settings import positive, shown
 from symgrad._sgmcmc.symbols import ETA, FRICTION
 from symgrad._symbolic.numbers import exact
@@ -37,8 +43,10 @@ from symgrad._symbolic.numbers import exact
 CRITERIA = ("direction", "coefficient")
 
 _KEPT_TIMES = 200
-# Preconditioners are tried where the condition number and the run's length pass these, and shown if they gain so much.
+# Other chains are tried for a long run, preconditioners only past this condition number, and shown for such a gain.
 _ILL_CONDITIONED, _LONG_RUN, _LEAST_GAIN = 20, 10_000, 2
+# The work that checking may take, as `gradient_work` counts it: until some advice holds, and for each piece after that.
+_FIRST_CHECK, _LATER_CHECK = 1e10, 2e9
 # The frictions to try, as multiples of 2√λ, which damps the slowest direction critically.
 _FRICTIONS = (1, 2, 1 / 2, 4, 1 / 4)
 
@@ -53,9 +61,12 @@ def advise(
     discard: object = 0.5,
     digits: int = 4,
     criterion: str = "direction",
+    progress: Progress | None = None,
     **settings: Any,
 ) -> Advice:
     """The largest step size that keeps the variance within `excess` in every direction, and its burn-in.
+
+    It is held against the real posterior, from the real start. Follow `advice.best`, which may be another chain.
 
     Args:
         excess: A fraction such as 0.1, or text such as "10%".
@@ -64,6 +75,7 @@ def advise(
             with the least error in the run's average of θ**power.
         discard: The share of each such run that is dropped as burn-in.
         criterion: "coefficient" holds only each coefficient's own variance to the excess.
+        progress: `progress(done, steps)` is called as each run that checks the advice goes.
         settings: The other arguments of `Chain`, but for the step size. A friction that is left out is chosen too.
 
     >>> import symgrad as sg
@@ -83,16 +95,21 @@ def advise(
     order = limits.whole_number("The power", power, 1, 2)
     evaluations = None if budget is None else limits.whole_number("The budget", budget, 1, limits.STEPS)
     precision.bits_for(digits)
+    check_progress(progress)
     goal = _Goal(allowed, positive(tolerance, "The tolerance"), criterion, digits)
     has_friction = settings.get("update") is None and samplers.choose(settings.get("sampler"), None).uses(FRICTION)
     is_open = has_friction and str(settings.get("friction")) in ("None", "auto")
     probe = Chain(model, step_size=1).replace(**settings | ({"friction": 1} if is_open else {}))
     if not probe.kernel.update.uses(ETA):
         raise InputError("The update does not use eta, so there is no step size to choose. Write its step as eta.")
-    advice = _with_preconditioners(goal, goal.advice(goal.with_best_friction(probe) if is_open else probe))
+    own = goal.advice(goal.with_best_friction(probe) if is_open else probe)
+    preconditioned = _preconditioned(goal, own)
+    advice = replace(own, preconditioned=preconditioned, control_variate=_controlled(goal, (*preconditioned, own)))
     if not probe.kernel.target.is_gaussian:
-        with precision.exclusive("The true law at the advised step size"):
-            advice = replace(advice, notes=(*advice.notes, *notes_on_advice(advice.chain.analysis)))
+        advice = _checked(
+            goal, advice, Verifier(probe, float(allowed), goal.tolerance, criterion == "direction", progress)
+        )
+    advice = _explained(advice)
     if evaluations is None:
         return advice
 
@@ -101,8 +118,12 @@ def advise(
         with analysis.locked("The search for the best run"):
             return replace(own, budget=budgets.plan(own.chain, analysis, evaluations, order, share, digits))
 
-    best, others = advice.preconditioned[:1], advice.preconditioned[1:]
-    return replace(planned(advice), preconditioned=(*map(planned, best), *others))
+    first, others, controlled = advice.preconditioned[:1], advice.preconditioned[1:], advice.control_variate
+    return replace(
+        planned(advice),
+        preconditioned=(*map(planned, first), *others),
+        control_variate=controlled and planned(controlled),
+    )
 
 
 @dataclass(frozen=True)
@@ -115,22 +136,16 @@ class _Goal:
     digits: int
 
     def advice(self, probe: Chain) -> Advice:
+        """For the linearised model, which is the model itself if that is Gaussian."""
         kernel = probe.kernel
         analysis, at_edge = self._largest_step(probe.analysis.linearized())
         is_linear, eta = kernel.target.is_gaussian, analysis.kernel.schedule.formula
         ratios = analysis.ask(questions.VarianceRatios(self.digits))
         worst = analysis.ask(questions.WorstDirection(self.digits))
-        if is_linear:
-            burn_in = analysis.ask(questions.BurnIn(self.tolerance))
-        else:
-            burn_in = burn_in_from_afar(analysis, probe.analysis.ask(questions.MarkovOperator()).target, self.tolerance)
+        burn_in = analysis.ask(questions.BurnIn(self.tolerance))
         remarks = {
-            "This is an approximation: it is exact for the model linearised at its mode, and not for the model itself. "
-            "Check it with a report.": not is_linear,
             "The variance stays within the excess right up to the edge of stability, where the chain mixes slowly. "
-            "Half this step size needs far less burn-in.": at_edge and is_linear,
-            "The linearised variance stays within the excess right up to the edge of stability. The true curvature "
-            "changes from place to place, so this step size is half of that edge.": at_edge and not is_linear,
+            "Half this step size needs far less burn-in.": at_edge,
             "The chain's mean is not the posterior's, whatever its variance.": bool(
                 analysis.ask(questions.BiasedMeans())
             ),
@@ -149,11 +164,38 @@ class _Goal:
             ratios,
             probe.replace(step_size=eta),
             None,
-            (*(note for note, applies in remarks.items() if applies), *kernel.target.notes),
+            (*(note for note, applies in remarks.items() if applies and is_linear), *kernel.target.notes),
             rounded_up(burn_in + _KEPT_TIMES * analysis.slowest_time()),
             worst,
             self.criterion,
             not is_linear,
+            verified="exact" if is_linear else None,
+        )
+
+    def corrected(self, linearized: Advice, found: Verified) -> Advice:
+        """The advice as the real posterior has it. Without the true law, its ratios stay the linearised chain's."""
+        true, ratio = found.chain.analysis, found.ratio
+        analysis = true.linearized() if ratio else true
+        with true.locked("The advice"):
+            step_size, notes = compiled.value_of(found.chain.step_size, self.digits), notes_on_advice(true)
+        if ratio:
+            evidence = (
+                "In a trial of this chain from its start, the worst variance was "
+                f"{with_standard_error(*ratio)} times the real posterior's. That is sampled; ± is one standard error."
+            )
+        else:
+            evidence = "The ratios are those of the chain's true law, and the burn-in comes from runs from its start."
+        return replace(
+            linearized,
+            step_size=step_size,
+            burn_in=found.burn_in,
+            steps=rounded_up(found.burn_in + _KEPT_TIMES * found.time),
+            variance_ratio=analysis.ask(questions.VarianceRatios(self.digits)),
+            worst=analysis.ask(questions.WorstDirection(self.digits)),
+            chain=found.chain,
+            notes=(evidence, *notes, *linearized.notes),
+            approximation=ratio is not None,
+            verified="reference" if ratio else "law",
         )
 
     def with_best_friction(self, probe: Chain) -> Chain:
@@ -235,33 +277,97 @@ def _top_curvature(kernel: Kernel) -> fmpq | float:
     return float(_curvatures(kernel).max())
 
 
-def _with_preconditioners(goal: _Goal, advice: Advice) -> Advice:
-    """Where conditioning is what makes the run long, adds what the named preconditioners would gain."""
-    chain, steps, others = advice.chain, advice.steps or 0, []
-    if steps < _LONG_RUN or len(chain.start) == 1:
-        return advice
-    condition = math.inf
+def _condition(chain: Chain) -> float:
     with suppress(NoAnswer):  # past what float64 can tell
         curvatures = _curvatures(chain.kernel)
-        condition = float(curvatures.max() / curvatures.min())
-    for name in ("full", "diagonal") if condition >= _ILL_CONDITIONED else ():
-        other = chain.replace(preconditioner=name)
+        return float(curvatures.max() / curvatures.min())
+    return math.inf
+
+
+def _shorter(goal: _Goal, chains: Iterable[Chain], cost: int) -> tuple[Advice, ...]:
+    """The advice for those of the chains that cost much less, the cheapest first."""
+    found = []
+    for chain in chains:
         try:
-            others.append(goal.advice(other if chain.friction is None else goal.with_best_friction(other)))
+            found.append(goal.advice(chain if chain.friction is None else goal.with_best_friction(chain)))
         except OutOfTime:
             break
         except NoAnswer:
             continue
-    better = sorted(
-        (other for other in others if _LEAST_GAIN * (other.steps or 0) <= steps), key=lambda a: a.steps or 0
-    )
-    if not better:
-        return advice
-    size = f"{condition:.2g}" if math.isfinite(condition) else "past 1e16"
-    note = (
-        f"The run is long because the posterior is ill-conditioned: its precision has the condition number {size}. "
-        "The steepest direction limits the step size, and the flattest one then moves slowly. The preconditioner "
-        f"{better[0].chain.preconditioner!r} keeps the same excess with a burn-in of "
-        f"{better[0].burn_in:,} steps, so use that."
-    )
-    return replace(advice, notes=(*advice.notes, note), preconditioned=tuple(better))
+    return tuple(sorted((each for each in found if _LEAST_GAIN * each.cost <= cost), key=lambda each: each.cost))
+
+
+def _preconditioned(goal: _Goal, advice: Advice) -> tuple[Advice, ...]:
+    """Where conditioning is what makes the run long, what the named preconditioners would gain."""
+    chain = advice.chain
+    if (advice.steps or 0) < _LONG_RUN or len(chain.start) == 1 or _condition(chain) < _ILL_CONDITIONED:
+        return ()
+    return _shorter(goal, (chain.replace(preconditioner=name) for name in ("full", "diagonal")), advice.cost)
+
+
+def _controlled(goal: _Goal, others: tuple[Advice, ...]) -> Advice | None:
+    """Where the batch's noise makes SGLD's run long, what a control variate would gain. `others` has the best first."""
+    best, own = others[0], others[-1]
+    if own.chain.sampler != "sgld" or own.chain.kernel.batching.is_full or (best.steps or 0) < _LONG_RUN:
+        return None
+    # Without that noise, a preconditioner may gain what it did not gain with it.
+    chains = [own.chain.replace(sampler="sgld-cv")]
+    if len(own.chain.start) > 1 and own.chain.preconditioner is None and _condition(own.chain) >= _ILL_CONDITIONED:
+        chains.append(chains[0].replace(preconditioner="full"))
+    return next(iter(_shorter(goal, chains, best.cost)), None)
+
+
+def _checked(goal: _Goal, advice: Advice, verifier: Verifier) -> Advice:
+    """Holds each piece of linearised advice against the real posterior, the cheapest first.
+
+    An alternative that fails is dropped. The chain that was asked for stays, with nothing promised, if another holds.
+    """
+    verifier.require_start()
+    held: dict[Advice, Advice] = {}
+    faults: dict[Advice, str] = {}
+    for each in sorted((*advice.alternatives, advice), key=lambda each: each.cost):
+        is_spare = each in advice.preconditioned[1:] and any(other.cost <= each.cost for other in held.values())
+        if is_spare:
+            continue
+        ratio = float(each.worst.ratio if each.worst and goal.criterion == "direction" else max(each.variance_ratio))
+        found = verifier.verify(each.chain, ratio, _LATER_CHECK if held else _FIRST_CHECK, goal.digits)
+        if isinstance(found, str):
+            faults[each] = found
+        else:
+            held[each] = goal.corrected(each, found)
+    if not held:
+        nearest, fault = next(iter(faults.items()))
+        raise NoAnswer(
+            f"No advice could be held against the real posterior. Linearised at the mode, the best chain is "
+            f"{nearest.chain.kernel.description()}, for {nearest.steps:,} steps, but {fault}. "
+            f"{verifier.nearer_start()}; or try a larger batch, a larger excess or tighter priors; or write group "
+            "effects as a scale times a standard normal."
+        )
+    own = held.get(advice) or replace(advice, notes=(f"For the chain as asked, {faults[advice]}.", *advice.notes))
+    preconditioned = sorted((held[each] for each in advice.preconditioned if each in held), key=lambda each: each.cost)
+    controlled = advice.control_variate and held.get(advice.control_variate)
+    return replace(own, preconditioned=tuple(preconditioned), control_variate=controlled)
+
+
+def _explained(advice: Advice) -> Advice:
+    """Adds to the notes of the best advice, and of the chain that was asked for, why they differ."""
+    best, reasons = advice.best, tuple(_why_long(advice))
+
+    def noted(each: Advice) -> Advice:
+        return replace(each, notes=(*each.notes, *reasons)) if each in (best, advice) else each
+
+    controlled = advice.control_variate and noted(advice.control_variate)
+    return replace(noted(advice), preconditioned=tuple(map(noted, advice.preconditioned)), control_variate=controlled)
+
+
+def _why_long(advice: Advice) -> Iterator[str]:
+    """What the best advice mends in the chain that was asked for."""
+    own, best = advice.chain, advice.best.chain
+    if isinstance(name := best.preconditioner, str) and name != str(own.preconditioner):
+        size = f"{condition:.2g}" if math.isfinite(condition := _condition(own)) else "past 1e16"
+        yield (
+            f"The posterior is ill-conditioned: its precision has the condition number {size}. Without the "
+            f"preconditioner {name!r}, the steepest direction limits the step size, and the flattest moves slowly."
+        )
+    if best.sampler != own.sampler:
+        yield "Without a control variate, the batch's noise limits the step size."

@@ -35,14 +35,11 @@ def summary(analysis: Analysis, found: Findings, approximate: str) -> str:
 
 
 def notes_on_advice(analysis: Analysis) -> list[str]:
-    """What is truly known of a chain whose step size was chosen for its linearisation."""
+    """What to beware of in a chain whose advice has held."""
     operator = analysis.ask(questions.MarkovOperator())
     notes = on_modes(operator)
-    if operator.stability.stable is False:
-        notes += on_stability(operator)
-    if operator.refined and (worst := attempt(partial(analysis.ask, questions.WorstDirection(WORKING_DIGITS)))[0]):
-        ratio = short(float(worst.ratio), about=1)
-        notes.append(f"At this step size the true law is known: its worst variance is {ratio} times the posterior's.")
+    if (verdict := operator.drift_verdict).stable is False:
+        notes.append(f"The chain is not stable: {verdict.reason}. At this step size, no run that checked it escaped.")
     return notes
 
 

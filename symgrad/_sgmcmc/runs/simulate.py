@@ -22,11 +22,15 @@ class Diverged(NoAnswer):
     """The draws left the range of float64, or the domain of a function in the update."""
 
 
+def check_progress(progress: object) -> None:
+    if progress is not None and not callable(progress):
+        raise InputError(f"progress must be a function of (done, steps), such as print; got {progress!r}.")
+
+
 def check(kernel: Kernel, plan: RunPlan, keep_draws: bool, progress: object) -> None:
     """Refuses a run that could not be made, before any work."""
     d, batching = kernel.target.size, kernel.batching
-    if progress is not None and not callable(progress):
-        raise InputError(f"progress must be a function of (done, steps), such as print; got {progress!r}.")
+    check_progress(progress)
     cells = plan.chains * ((plan.steps - plan.burn_in) // plan.thin) * d
     if keep_draws and cells > limits.KEPT_DRAWS:
         raise InputError(
