@@ -66,6 +66,23 @@ class TiedFloats:
         errors = numbers.errors + _PAIRWISE_SUM_ERROR * abs(numbers.values)
         return FloatArray(averaged(numbers.values), averaged(errors))
 
+    def largest(self, numbers: FloatArray, axis: int) -> FloatArray:
+        top = numbers.values.max(axis=axis, keepdims=True)
+        reach = (numbers.values - top + numbers.errors).max(axis=axis, keepdims=True)
+        return FloatArray(top, reach)
+
+    def ranks(self, numbers: FloatArray, axis: int) -> np.ndarray:
+        return _ranks(numbers.values - 2 * numbers.errors, numbers.values + 2 * numbers.errors, axis)
+
+
+def _ranks(lows: np.ndarray, highs: np.ndarray, axis: int) -> np.ndarray:
+    """For each interval, how many along the axis lie wholly below it. NaN where one of them is undefined."""
+    size = lows.shape[axis]
+    order = np.argsort(np.concatenate([lows, highs], axis=axis), axis=axis, kind="stable")  # at a tie, a low is first
+    passed = np.empty(order.shape)
+    np.put_along_axis(passed, order, np.cumsum(order >= size, axis=axis), axis)
+    return np.where((lows <= highs).all(axis=axis, keepdims=True), passed.take(range(size), axis=axis), np.nan)
+
 
 def _tied_ball(number: arb) -> arb:
     if number.is_exact() or not number.is_finite():
@@ -104,3 +121,9 @@ class TiedBalls:
 
     def mean(self, numbers: np.ndarray, axis: int) -> np.ndarray:
         return numbers.sum(axis=axis, keepdims=True) / numbers.shape[axis] if numbers.ndim else numbers
+
+    def largest(self, numbers: np.ndarray, axis: int) -> np.ndarray:
+        return np.frompyfunc(arb.max, 2, 1).reduce(numbers, axis=axis, keepdims=True)
+
+    def ranks(self, numbers: np.ndarray, axis: int) -> np.ndarray:
+        return _ranks(np.frompyfunc(arb.lower, 1, 1)(numbers), np.frompyfunc(arb.upper, 1, 1)(numbers), axis)

@@ -17,7 +17,7 @@ from symgrad._probability.null_paths import variables_with_atoms
 from symgrad._probability.plan import Definition
 from symgrad._probability.program import Program, free_plates, one_copy, put
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Draws, Joint, Mean, PointMass
+from symgrad._symbolic.nodes import Draws, Joint, Largest, Mean, PointMass
 from symgrad._symbolic.quoting import quoted
 from symgrad._symbolic.rough_places import jump_places, singular_places
 from symgrad._symbolic.steps import Prose
@@ -49,6 +49,12 @@ def exposed(objective: Objective, theta: sp.Symbol) -> Objective:
     """The same objective, in a form in which the rule can see and follow each kink and end that moves with θ."""
     objective = _without_atoms(objective)
     moved = objective.at_fixed_draws(theta).rates.keys()
+    for largest in sp.Tuple(objective.cost, *objective.draws.values()).atoms(Largest):
+        if objective.at_fixed_draws(theta).derivative(largest.args[0]).free_symbols & objective.program.names:
+            raise NoAnswer(
+                f"There is no rule for the gradient in {theta}: it stands inside max or min over copies, which has a "
+                f"kink wherever they tie. Put {theta} in the copies' measure, or name the copies one by one."
+            )
     kinks = sp.Tuple(objective.cost, *objective.draws.values()).atoms(fn.Kink)
     is_rough = any(kink.switch.free_symbols & moved for kink in kinks) or objective.moves_support(theta)
     if not (is_rough or (objective.program.definitions and objective.missed_jumps(theta))):
@@ -98,7 +104,11 @@ def _in_one_copy(objective: Objective, theta: sp.Symbol) -> Objective:
     means = {mean: sp.Dummy(real=True) for mean in objective.cost.atoms(Mean)}
     cost = objective.cost.xreplace(means)
     is_linear = not any(cost.diff(name).has(*means.values()) for name in means.values())
-    if not is_linear or any(part.has(Mean) for part in (*(mean.args[0] for mean in means), *objective.draws.values())):
+    if (
+        not is_linear
+        or objective.cost.has(Largest)
+        or any(part.has(Mean) for part in (*(mean.args[0] for mean in means), *objective.draws.values()))
+    ):
         raise NoAnswer(
             f"There is no rule for the gradient in {theta}: it moves a jump or an end of a support in each copy, and "
             "the cost is not linear in their sum. Name the copies one by one, or smooth the jump with sigmoid."

@@ -23,7 +23,7 @@ from symgrad._probability.plan import Definition
 from symgrad._probability.program import Program, put
 from symgrad._probability.sampling import sampled
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import GROUP, IndefiniteIntegral, Mean, Plate, expectations, group
+from symgrad._symbolic.nodes import GROUP, IndefiniteIntegral, Largest, Mean, Plate, Rank, expectations, group
 
 _WRITTEN_COPIES = 2000  # a lambdified function has a term for each
 _PILOT = 100_000  # draws for a baseline that has no exact value
@@ -53,8 +53,11 @@ class OneDraw:
     def _written_out(self) -> sp.Tuple:
         return put(sp.Tuple(*self.exprs), self.program.inlined(everything=True)[1])
 
-    def _unfolded(self, element: Callable[..., sp.Expr], mean: Callable[..., sp.Expr]) -> sp.Tuple:
-        """With `element(x, *indices)` for each copy, and `mean(plate, term, depth)`, where `term` takes an index."""
+    def _unfolded(self, element: Callable[..., sp.Expr], over: Callable[..., sp.Expr]) -> sp.Tuple:
+        """With `element(x, *indices)` for each copy, and `over(node, term, depth)` for each mean or rank.
+
+        `term` takes an index. For a rank it is 1 where that draw lies below.
+        """
 
         @cache
         def visit(node: sp.Basic, place: frozenset[tuple[Plate, Any]], depth: int) -> sp.Basic:
@@ -64,12 +67,15 @@ class OneDraw:
             if isinstance(node, Mean):
                 outer = frozenset(item for item in place if item[0] != node.plate)
                 return averaged(node, outer, depth)
+            if isinstance(node, Rank):
+                own, outer = visit(node.args[0], place, depth), frozenset(item for item in place if item[0] != GROUP)
+                return over(node, lambda i: fn.step(own - visit(node.args[0], outer | {(GROUP, i)}, depth + 1)), depth)
             args = [visit(arg, place, depth) for arg in node.args]
             return node if args == list(node.args) else node.func(*args)
 
         @cache
         def averaged(node: Mean, outer: frozenset[tuple[Plate, Any]], depth: int) -> sp.Expr:
-            return mean(node.plate, lambda i: visit(node.args[0], outer | {(node.plate, i)}, depth + 1), depth)
+            return over(node, lambda i: visit(node.args[0], outer | {(node.plate, i)}, depth + 1), depth)
 
         return visit(self._written_out, frozenset(), 0)
 
@@ -78,9 +84,14 @@ class OneDraw:
         symbols = user_symbols(self.variables, source.user_symbols if source else ()) | symbols
         names = FreshSymbols([*self.variables, *self.question.symbols])
 
-        def mean(plate: Plate, term: Callable[[sp.Symbol], sp.Expr], depth: int) -> sp.Expr:
+        def mean(node: Mean | Rank, term: Callable[[sp.Symbol], sp.Expr], depth: int) -> sp.Expr:
+            count = self.counts[node.plate]
+            if isinstance(node, Largest):
+                if not (count.is_Integer and count <= _WRITTEN_COPIES):
+                    raise InputError(f"SymPy's Max needs a given number of copies, at most {_WRITTEN_COPIES:,}.")
+                return node.of_terms([*map(term, range(count))])
             i = sp.Symbol(names.shared(depth)("ijkl"[depth % 4]).name, integer=True)
-            return sp.Sum(term(i), (i, 0, self.counts[plate] - 1)) / self.counts[plate]
+            return sp.Sum(term(i), (i, 0, count - 1)) / (1 if isinstance(node, Rank) else count)
 
         exprs = self._unfolded(lambda x, *indices: sp.IndexedBase(x.name)[indices], mean)
         formulas = {d.name: sp.Symbol(d.name.name) if q.formula is None else q.formula for d, q in self.constants}
@@ -99,7 +110,7 @@ class OneDraw:
             if prod(size.values()) > _WRITTEN_COPIES:
                 raise InputError(f"A lambdified estimator takes at most {_WRITTEN_COPIES:,} copies. Use `sample`.")
             element = cache(lambda x, *indices: sp.Dummy(x.name, real=True) if indices else x)
-            exprs = self._unfolded(element, lambda plate, term, _: sp.Add(*map(term, range(size[plate]))) / size[plate])
+            exprs = self._unfolded(element, lambda node, term, _: node.of_terms([*map(term, range(size[node.plate]))]))
             shapes = {x: [size[plate] for plate in self._plates(x)] if x in self.variables else [] for x in arguments}
             inputs = [element(x, *index) for x in arguments if x in needed for index in np.ndindex(*shapes[x])]
             return [lambdified(expr, [*inputs, *inner], module) for expr in exprs]

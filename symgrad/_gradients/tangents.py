@@ -10,7 +10,7 @@ import sympy as sp
 from symgrad._probability.families import Measure
 from symgrad._probability.program import Program, components
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Draws, Mean, PointMass, distinct
+from symgrad._symbolic.nodes import Draws, Largest, Mean, PointMass, Rank, distinct
 
 stop = sp.Function("stop", real=True)  # its argument, with derivative 0
 
@@ -23,12 +23,12 @@ def without_stops(expr: sp.Expr) -> sp.Expr:
 
 
 def _opaque_parts(expr: sp.Basic) -> list[sp.Basic]:
-    """The outermost means and stops, which SymPy's derivative must not enter."""
+    """The outermost means, ranks and stops, which SymPy's derivative must not enter."""
     found, seen, stack = [], set(), [expr]
     while stack:
         if (node := stack.pop()) not in seen:
             seen.add(node)
-            if isinstance(node, Mean | stop):
+            if isinstance(node, Mean | Rank | stop):
                 found.append(node)
             else:
                 stack += node.args
@@ -120,5 +120,8 @@ class Tangents:
         rates = {name: self.rates[name] for name in flat.free_symbols if name in self.rates}
         for name, node in parts.items():
             if isinstance(node, Mean) and (rate := self.derivative(node.args[0])) != 0:
-                rates[name] = Mean(rate, *node.args[1:]) if rate.free_symbols & self._random else rate
+                if rate.free_symbols & self._random:
+                    is_largest = isinstance(node, Largest)
+                    rate = without_stops(node).moved_at(rate) if is_largest else Mean(rate, *node.args[1:])
+                rates[name] = rate
         return flat, {name: without_stops(node) for name, node in parts.items()}, rates

@@ -18,7 +18,7 @@ from symgrad._balls.signs import is_proved_real, known_sign
 from symgrad._probability.reachable import ReachableValues, is_zero
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
-from symgrad._symbolic.nodes import Copies, Law, Mean, PointMass, ancestral
+from symgrad._symbolic.nodes import Copies, Law, Mean, PointMass, Rank, ancestral
 from symgrad._symbolic.rough_places import requirement
 
 _LINE = Interval(-INF, INF)
@@ -172,7 +172,7 @@ class NullPaths:
         """An analytic function of variables with a density is almost never 0, if it is not 0 at some one point."""
         held = sorted(u.free_symbols & self.variables, key=str)
         hides_a_kink = any(not power.exp.is_Integer and power.base.is_Add for power in u.atoms(sp.Pow))
-        if not held or not self._diffuse.issuperset(held) or u.has(fn.Kink, fn.pick, Mean) or hides_a_kink:
+        if not held or not self._diffuse.issuperset(held) or u.has(fn.Kink, fn.pick, Mean, Rank) or hides_a_kink:
             return False
         inside = {x: sp.Rational(3, 7 + 4 * place) for place, x in enumerate(held)}
         values = (fn.substitute(u, point) for point in (inside, dict.fromkeys(held, sp.S.Zero)))

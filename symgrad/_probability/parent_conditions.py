@@ -16,7 +16,7 @@ from symgrad._probability.null_paths import NullPaths, variables_with_atoms
 from symgrad._probability.program import Program, free_plates, one_copy, put
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition, Relation
-from symgrad._symbolic.nodes import Copies, Draws, Joint, Mean, Plate, PointMass, ancestral, distinct
+from symgrad._symbolic.nodes import Copies, Draws, Joint, Largest, Mean, Plate, PointMass, ancestral, distinct
 
 _STEPS = 2000  # values and ends that one condition may be tried at
 
@@ -162,7 +162,11 @@ class _Elimination:
     def _without_average(self, u: sp.Expr, mean: Mean, relation: Relation) -> sp.Expr:
         """A linear function of averages is most extreme where the copies are alike, but for one that it singles out."""
         line = _linear(u, mean)
-        if not line or (relation != "whole" and mean.plate in _averaged_plates(line[1], self.draws)):
+        if (
+            not line
+            or isinstance(mean, Largest)
+            or (relation != "whole" and mean.plate in _averaged_plates(line[1], self.draws))
+        ):
             raise _Intractable
         rest, slope = line
         term, size = mean.args[0], self.counts[mean.plate]

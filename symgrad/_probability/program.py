@@ -158,11 +158,11 @@ class Program:
         if (own := self.plate_of.get(x)) is None:
             return law.where_positive(expr, x)
 
-        def averaged(term: sp.Expr, plate: Plate) -> sp.Expr:
+        def averaged(mean: Mean) -> sp.Expr:
             """A term of 1 keeps a positive sum positive."""
-            return Mean(law.where_positive(term, x, sp.S.One) if plate == own else term, plate)
+            return mean.func(law.where_positive(mean.args[0], x, sp.S.One), own)
 
-        expr = expr.replace(Mean, averaged)
+        expr = expr.replace(lambda node: isinstance(node, Mean) and node.plate == own, averaged)
         return law.where_positive(expr, x) if own in free_plates(expr, self.plate_of) else expr
 
     @cached_property

@@ -20,7 +20,19 @@ from symgrad._probability.families import Measure
 from symgrad._probability.families.antithetic_pairs import Antithetic
 from symgrad._probability.quantiles import sampler_of
 from symgrad._symbolic.functions import held_exp
-from symgrad._symbolic.nodes import Copies, Draws, IndefiniteIntegral, Joint, Law, Mean, Pair, Plate, PointMass
+from symgrad._symbolic.nodes import (
+    Copies,
+    Draws,
+    IndefiniteIntegral,
+    Joint,
+    Largest,
+    Law,
+    Mean,
+    Pair,
+    Plate,
+    PointMass,
+    Rank,
+)
 
 NUMBERS_AT_ONCE, NUMBERS = 10**7, 10**10  # that are drawn for one run, and in all
 _BLOCK = 2**21  # numbers that are held at a time, where a run has fewer
@@ -174,11 +186,8 @@ class _Runs:
             return self._known[node]
 
         def replaced(node: sp.Basic) -> sp.Basic:
-            if isinstance(node, Mean):
-                (term,) = self._evaluated([node.args[0]])
-                if node.plate in self.plates:
-                    term = self.arithmetic.mean(term, 1 + self.plates.index(node.plate))
-                return self._named(term)
+            if isinstance(node, Mean | Rank):
+                return self._over_copies(node)
             factors = sp.Mul.make_args(node) if node.is_Mul else (node,)
             if integral := next((factor for factor in factors if isinstance(factor, IndefiniteIntegral)), None):
                 scales = [factor for factor in factors if isinstance(factor, held_exp)]
@@ -188,6 +197,15 @@ class _Runs:
             return node if args == list(node.args) else node.func(*args)
 
         return visit(expr)
+
+    def _over_copies(self, node: Mean | Rank) -> sp.Expr:
+        (term,) = self._evaluated([node.args[0]])
+        axis = 1 + self.plates.index(node.plate) if node.plate in self.plates else None
+        if axis is None or not self.arithmetic.floats(term).ndim:
+            return sp.S.Zero if isinstance(node, Rank) else self._named(term)
+        if isinstance(node, Rank):
+            return self._named(self.arithmetic.exact(self.arithmetic.ranks(term, axis)))
+        return self._named((self.arithmetic.largest if isinstance(node, Largest) else self.arithmetic.mean)(term, axis))
 
     def _integral(self, node: IndefiniteIntegral, scales: list[held_exp]) -> sp.Expr:
         """The integral times the scales. Its total is 0, so it is taken from the end that gives the smaller error."""

@@ -14,11 +14,11 @@ from symgrad._probability.families import FAMILIES, Categorical, Density, Measur
 from symgrad._probability.families.categorical import OneHot
 from symgrad._probability.null_paths import NullPaths, is_undefined
 from symgrad._probability.program import Program, components, free_plates, put
-from symgrad._probability.words import PROGRAM_WORDS, log_p
+from symgrad._probability.words import PROGRAM_WORDS, largest, log_p
 from symgrad._probability.words import sum as sum_over_copies
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.measure_text import called_name
-from symgrad._symbolic.nodes import Copies, Draws, Law, Mean, Plate, PointMass
+from symgrad._symbolic.nodes import Copies, Draws, Largest, Law, Mean, Plate, PointMass
 from symgrad._symbolic.parser import symbol
 from symgrad._symbolic.quoting import quoted
 from symgrad._symbolic.reading import own_symbols, read, read_typed
@@ -55,7 +55,7 @@ class Source:
 
     def bound(self, expr: sp.Expr, where: str) -> sp.Expr:
         """A further expression, such as a loss, with its sums and its uses of `log_p` checked."""
-        scope = _Scope(self.program.names)
+        scope = _Scope(self.program.names, has_group=True)
         scope.draws, scope.plate_of = self.draws, self.program.plate_of
         return scope.single(expr, where)
 
@@ -201,7 +201,8 @@ def _read_key(key: object) -> tuple[tuple[sp.Symbol, ...], sp.Expr | None]:
 class _Scope:
     """The entries that have been read so far, against which the next text is checked."""
 
-    def __init__(self, names: Iterable[sp.Symbol]) -> None:
+    def __init__(self, names: Iterable[sp.Symbol], *, has_group: bool = False) -> None:
+        self._has_group = has_group
         self.names: set[sp.Symbol] = set()
         for name in names:
             if name in self.names:
@@ -242,7 +243,7 @@ class _Scope:
         return count
 
     def summed(self, expr: sp.Basic, where: str) -> sp.Basic:
-        """Checks each log_p(z), and writes each sum(e) as K·Mean(e, plate)."""
+        """Checks each log_p(z), and writes each sum(e) as K·Mean(e, plate) and each max(e) as Largest(e, plate)."""
         for node in expr.atoms(log_p):
             (name,) = node.args
             if not any(name in components(x) for x, law in self.draws.items() if not isinstance(law, PointMass)):
@@ -257,7 +258,17 @@ class _Scope:
             law = next(law for law in self.draws.values() if isinstance(law, Copies) and law.plate in plates)
             return law.size * (term if is_constant else Mean(term, law.plate))
 
-        return expr.replace(sum_over_copies, total) if expr.has(sum_over_copies) else expr
+        def greatest(term: sp.Expr) -> sp.Expr:
+            plates = free_plates(term, self.plate_of)
+            if len(plates) > 1 or not (plates or self._has_group):
+                fault = "copies of different numbers" if plates else "no copies. A key such as 'z[K]' makes them"
+                raise InputError(f"{where} holds max or min of one argument, which has {fault}.")
+            return Largest(term, *plates)
+
+        rules = {sum_over_copies: total, largest: greatest}
+        if not expr.has(*rules):
+            return expr
+        return expr.replace(lambda node: type(node) in rules, lambda node: rules[type(node)](*node.args))
 
     def single(self, expr: sp.Expr, where: str) -> sp.Expr:
         """An expression that must have one value, not one for each copy."""

@@ -1,9 +1,9 @@
-"""The functions that only a program's text has. `log_p` and `sum` are inert until the program is known."""
+"""The functions that only a program's text has. Those that are classes are inert until the program is known."""
 
 import sympy as sp
 
 from symgrad._probability.log_prob import log_prob
-from symgrad._symbolic.functions import RealFunction, Word
+from symgrad._symbolic.functions import WORDS, RealFunction, Word
 
 
 class _Inert(RealFunction):
@@ -19,4 +19,22 @@ class sum(_Inert):
     """The sum of its argument over the copies that it holds."""
 
 
-PROGRAM_WORDS = {"log_p": log_p, "log_prob": Word(log_prob, 2, reads_syntax=True), "sum": sum}
+class largest(_Inert):
+    """The greatest value of its argument over the copies that it holds, or else over the group."""
+
+
+def _max(first: sp.Expr, *others: sp.Expr) -> sp.Expr:
+    return WORDS["max"].build(first, *others) if others else largest(first)
+
+
+def _min(first: sp.Expr, *others: sp.Expr) -> sp.Expr:
+    return WORDS["min"].build(first, *others) if others else -largest(-first)
+
+
+PROGRAM_WORDS = {
+    "max": Word(_max, None, fewest=1),
+    "min": Word(_min, None, fewest=1),
+    "log_p": log_p,
+    "log_prob": Word(log_prob, 2, reads_syntax=True),
+    "sum": sum,
+}

@@ -12,7 +12,7 @@ import sympy as sp
 from flint import arb
 
 from symgrad._symbolic.conditions import Condition
-from symgrad._symbolic.functions import held_exp
+from symgrad._symbolic.functions import comparison, held_exp, maximum
 from symgrad._symbolic.functions.registry import RealFunction
 from symgrad._symbolic.quoting import as_typed
 from symgrad._symbolic.steps import Prose
@@ -91,7 +91,7 @@ class Law(sp.Basic):
         return None
 
     def tails(self, x: sp.Expr) -> tuple[sp.Expr, sp.Expr] | None:
-        """The masses below and above x, for a continuous law whose quantiles have no closed form."""
+        """The masses below and above x, which lies in the support of a continuous law."""
         return None
 
     def masses(self) -> list[sp.Expr] | None:
@@ -315,8 +315,56 @@ class Mean(sp.Function):
     def plate(self) -> Plate:
         return self.args[1] if len(self.args) > 1 else GROUP
 
+    @staticmethod
+    def of_terms(terms: Sequence[sp.Expr]) -> sp.Expr:
+        """Its value, from that of e in each copy."""
+        return sp.Add(*terms) / len(terms)
+
     def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
         return Mean(self.args[0].diff(symbol), *self.args[1:])
+
+
+class Largest(Mean):
+    """Largest(e, plate) is the greatest e among the copies: their power mean of infinite order.
+
+    Like any mean it is the same for every copy, and lies within the range of e. It is not linear.
+    """
+
+    @staticmethod
+    def of_terms(terms: Sequence[sp.Expr]) -> sp.Expr:
+        half = len(terms) // 2  # a balanced tree stays shallow
+        return maximum(Largest.of_terms(terms[:half]), Largest.of_terms(terms[half:])) if half else terms[0]
+
+    @property
+    def is_attained(self) -> sp.Expr:
+        """1 for a copy whose e is the greatest, and otherwise 0."""
+        return comparison("==", self.args[0], self)
+
+    def moved_at(self, rate: sp.Expr) -> sp.Expr:
+        """Its derivative, given that of e. Copies that tie share it evenly, as in PyTorch's `amax` and in JAX."""
+        return Mean(rate * self.is_attained, *self.args[1:]) / Mean(self.is_attained, *self.args[1:])
+
+    def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
+        return self.moved_at(self.args[0].diff(symbol))
+
+
+class Rank(sp.Function):
+    """Rank(e) is how many of the group's other draws have a strictly lower e. Each draw has its own."""
+
+    is_extended_real = True
+    plate = GROUP
+
+    @classmethod
+    def eval(cls, argument: sp.Expr) -> sp.Expr | None:
+        return sp.S.Zero if argument.is_Number and argument.is_finite else None
+
+    @staticmethod
+    def of_terms(terms: Sequence[sp.Expr]) -> sp.Expr:
+        """Its value, from a term for each draw that is 1 if that draw lies below."""
+        return sp.Add(*terms)
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return sp.S.Zero
 
 
 class FiniteSum(sp.Function):

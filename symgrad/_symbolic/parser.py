@@ -32,7 +32,7 @@ _INFIX = {"+": "is", "-": "is not", "&": "and", "|": "or"}
 _RELATIONS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="}
 _ELSEWHERE = {
     "stop": "belongs in the `loss` of the estimator `surrogate`",
-    **dict.fromkeys(["std", "var"], "is taken over a group, in the `loss` of the estimator `surrogate`"),
+    **dict.fromkeys(["std", "var", "rank"], "is taken over a group, in the `loss` of the estimator `surrogate`"),
     "mean": "is taken over a group, in the `loss` of the estimator `surrogate`. Over K copies, write sum(e)/K",
     "clamp": "is written clip(e, low, high)",
 }
@@ -233,8 +233,10 @@ class Reader:
                 else unknown("function", name, self._words)
             )
         word, count = self._words[name], len(node.args)
-        if count < 2 if word.arity is None else count != word.arity:
-            wanted = {None: "two or more arguments", 1: "one argument"}.get(word.arity, f"{word.arity} arguments")
+        if count < word.fewest if word.arity is None else count != word.arity:
+            wanted = {None: f"{'one' if word.fewest == 1 else 'two'} or more arguments", 1: "one argument"}.get(
+                word.arity, f"{word.arity} arguments"
+            )
             raise InputError(f"{name} takes {wanted}; got {count}")
         options = {str(each.arg): self._visit(each.value, depth + 1).expr for each in node.keywords}
         if sorted(options) != sorted(word.keywords) or not all(value.is_Integer for value in options.values()):
@@ -246,7 +248,7 @@ class Reader:
             )
         if word.reads_syntax:
             return word.build(self, node.args, partial(self._visit, depth=depth + 1))
-        levels = count - 1 if name in ("min", "max") else 1  # they nest in pairs
+        levels = max(count - 1, 1) if name in ("min", "max") else 1  # they nest in pairs
         if word.build is fn.where and word.bounds:
             _check_finite(name, [test := self._visit(node.args[0], depth + 1)])
             return applied(fn.where, [test, *(self._branch(arg, depth + 1) for arg in node.args[1:])])

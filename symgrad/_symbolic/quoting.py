@@ -19,6 +19,12 @@ class _Printer(StrPrinter):
     def _print_Mean(self, node: sp.Function) -> str:
         return f"mean({self._print(node.args[0])})"
 
+    def _print_Largest(self, node: sp.Function) -> str:
+        return f"max({self._print(node.args[0])})"
+
+    def _print_Rank(self, node: sp.Function) -> str:
+        return f"rank({self._print(node.args[0])})"
+
     def _print_Function(self, node: sp.Function) -> str:
         if isinstance(node, fn.pick):
             return f"[{self.stringify(node.args[1:], ', ')}][{self._print(node.args[0])}]"

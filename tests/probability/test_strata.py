@@ -64,6 +64,8 @@ LOSSES = {
     f"min({RATIO}*{ADVANTAGE}, clip({RATIO}, 0.8, 1.2)*{ADVANTAGE})": clipped,
     "stop(where(R > 0, R/mean(R), 0))*lp": lambda r, n, lp, s: r / np.maximum(mean(r), 1e-9) * s,
     "stop(R > mean(R))*lp": lambda r, n, lp, s: (r > mean(r) + 1e-9) * s,
+    "stop(max(R) - R*min(L))*lp": lambda r, n, lp, s: (r.max(1, keepdims=True) - r * n.min(1, keepdims=True)) * s,
+    "stop(rank(R) >= 2)*lp": lambda r, n, lp, s: ((r[:, None, :] < r[:, :, None]).sum(axis=2) >= 2) * s,
 }
 
 

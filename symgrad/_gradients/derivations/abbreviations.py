@@ -78,7 +78,10 @@ def in_definitions(draw: sp.Expr, objective: Objective) -> sp.Expr:
     for name, value in reversed(objective.written.items()) if sp.count_ops(draw) < _NODES else ():
         if value.free_symbols & objective.program.names:
             named = _in_powers_of(name, value, draw).subs(value, name)
-            collected = named.replace(Mean, lambda term, *plate: Mean(sp.factor_terms(sp.expand_mul(term)), *plate))
+            collected = named.replace(
+                lambda node: isinstance(node, Mean),
+                lambda mean: mean.func(sp.factor_terms(sp.expand_mul(mean.args[0])), *mean.args[1:]),
+            )
             draw = min(draw, named, collected, key=sp.count_ops)
     return draw
 

@@ -106,7 +106,7 @@ def _in_sums(line: sp.Basic, objective: Objective) -> sp.Basic:
     if not counts:
         return line
     return line.replace(
-        lambda node: isinstance(node, Mean) and node.plate in counts,
+        lambda node: type(node) is Mean and node.plate in counts,
         lambda mean: sum_over_copies(mean.args[0]) / counts[mean.plate],
     )
 

@@ -13,7 +13,7 @@ from symgrad._gradients.question import Question
 from symgrad._integrate.closed_form.rational import NoRule
 from symgrad._probability.elimination import steps
 from symgrad._probability.plan import Definition, Plan
-from symgrad._symbolic.nodes import GROUP, Copies, Expectation, Law, Mean, distinct, expectations, group
+from symgrad._symbolic.nodes import GROUP, Copies, Expectation, Largest, Law, Mean, Rank, distinct, expectations, group
 from symgrad._symbolic.steps import Calculation, Display, Lemma, Prose
 from symgrad._symbolic.sums_of_products import gathered
 
@@ -83,6 +83,8 @@ class NamedMoments:
     def __init__(self, question: Question, plan: Plan) -> None:
         self._objective = objective = question.objective
         shown = [block for block in question.explanation if isinstance(block, EstimatorDraw)]
+        if any(block.formula.has(Largest, Rank) for block in shown):
+            raise NoRule
         self._fresh = FreshSymbols(
             {*objective.names, *question.symbols, *plan.constants, objective.cost_name}.union(
                 *(block.name.free_symbols | set(block.notation) for block in shown)

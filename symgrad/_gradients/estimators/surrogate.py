@@ -11,12 +11,12 @@ from symgrad._gradients.objective import FreshSymbols, Objective
 from symgrad._gradients.requirements import domain_conditions
 from symgrad._gradients.sample_gradient import SampleGradient, Suspect
 from symgrad._gradients.tangents import Tangents, stop, without_stops
-from symgrad._probability.program import components
+from symgrad._probability.program import components, free_plates
 from symgrad._probability.source import JOINT_LOG_P
 from symgrad._probability.words import PROGRAM_WORDS, log_p
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
-from symgrad._symbolic.nodes import GROUP, Mean
+from symgrad._symbolic.nodes import GROUP, Mean, Rank
 from symgrad._symbolic.parser import symbol
 from symgrad._symbolic.quoting import quoted
 from symgrad._symbolic.steps import Display, Prose
@@ -36,6 +36,7 @@ LOSS_WORDS = {
     **PROGRAM_WORDS,
     "stop": stop,
     "mean": Mean,
+    "rank": Rank,
     **{function.__name__: fn.Word(partial(_spread, function), keywords=("ddof",)) for function in (var, std)},
 }
 
@@ -53,6 +54,8 @@ def surrogate(
     if loss.has(COST) and COST in objective.names and objective.source.cost != COST:
         raise InputError("In a loss, f is the cost, but the problem has a symbol f too. Give that another name.")
     typed = objective.source.bound(loss, "The loss")
+    if any(free_plates(node, objective.source.program.plate_of) for node in typed.atoms(Rank)):
+        raise InputError("In a loss, rank(e) is taken over the group, so e must hold no copies outside sum(...).")
     divisors = [
         Condition(samples - node.args[1], ">", f"{node.func} needs more samples than its ddof, {node.args[1]}")
         for node in sorted(typed.atoms(var, std), key=str)
@@ -61,7 +64,8 @@ def surrogate(
         raise InputError(f"In the loss, {short.why}; got samples={samples}.")
     written = objective.resolved(_in_means(typed, samples)).xreplace({COST: objective.cost})
     if samples == 1:
-        written = written.replace(_is_group_mean, lambda mean: mean.args[0])
+        written = written.replace(_is_group_mean, lambda mean: mean.args[0]).replace(Rank, lambda _: sp.S.Zero)
+    written = written.replace(Rank, lambda e: Rank(e) if e.free_symbols & objective.program.names else sp.S.Zero)
     tangents = _tangents(objective, theta, reparameterized)
     expr = tangents.derivative(written)
     words = Prose(

@@ -1,7 +1,8 @@
 """Elimination of a plate: K independent copies, which the integrand sees only through means over them.
 
 A polynomial in the means is a sum over set partitions. Other functions are reached by counting the outcomes of a finite
-law, by the law of the copies' sum, through a transform that makes them products, or by writing a few copies out.
+law, by the law of the copies' sum, by their order, through a transform that makes them products,
+or by writing a few copies out.
 """
 
 from collections.abc import Mapping
@@ -11,6 +12,7 @@ import sympy as sp
 from symgrad._base.errors import InputError
 from symgrad._probability.elimination import conditioning, transforms
 from symgrad._probability.elimination.linear_forms import LinearForms
+from symgrad._probability.elimination.order_statistics import by_order
 from symgrad._probability.elimination.partitions import over_partitions
 from symgrad._probability.elimination.patterns import by_counts, most_patterns
 from symgrad._probability.elimination.plates import PlateView, plate_of
@@ -21,7 +23,7 @@ from symgrad._probability.elimination.rewriting import EliminationRule, Rewritin
 from symgrad._probability.elimination.strata import FiniteCopies
 from symgrad._probability.families import Normal
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Draws, Expectation, Law, Plate, PointMass
+from symgrad._symbolic.nodes import Draws, Expectation, Largest, Law, Plate, PointMass, Rank
 from symgrad._symbolic.rings import TooManyTerms
 from symgrad._symbolic.steps import Prose
 
@@ -32,7 +34,7 @@ def plate_eliminated(node: Expectation, plate: Plate, constants: Symbols) -> Rew
         return conditioning.inlined(node, names)
     if view.size == 1:
         integrand, *laws = sp.Tuple(node.integrand, *(draws | view.inner).values()).replace(
-            view.is_mean, lambda m: m.args[0]
+            view.is_mean, lambda m: sp.S.Zero if isinstance(m, Rank) else m.args[0]
         )
         return Rewriting(
             EliminationRule.ONE_COPY,
@@ -55,12 +57,14 @@ def plate_eliminated(node: Expectation, plate: Plate, constants: Symbols) -> Rew
     outcomes = view.size.is_Integer and (copies := FiniteCopies(view)).outcomes
     if outcomes and (found := by_counts(copies)):
         return found
+    if found := by_order(view):
+        return found
     if terms and (
         found := _by_convolution(view) or _by_normal_average(view) or transforms.by_laplace_transform(view, terms)
     ):
         return found
     if view.size.is_Integer and view.size <= TIED:
-        integrand = view.averaged_over([(view.instance(i), 1 / view.size) for i in range(view.size)])
+        integrand = view.written_out()
         integrand = integrand.replace(lambda part: part.is_Pow and part.exp.is_Rational and part.exp.q == 2, _root)
         return Rewriting(
             EliminationRule.WRITE_OUT_COPIES,
@@ -73,6 +77,12 @@ def plate_eliminated(node: Expectation, plate: Plate, constants: Symbols) -> Rew
             f"{view.size} draws have more than {most_patterns(view):,} patterns of counts. Use fewer samples or copies."
         )
     drawn = ", ".join(str(x) for x, law in view.inner.items() if not isinstance(law, PointMass))
+    if node.integrand.has(Largest, Rank):
+        raise OutOfReach(
+            f"This quantity depends on the order of all {view.size} copies of {drawn}. That needs a given number of "
+            "copies with a short list of values; or else one max, min or rank, of a monotone or quadratic function of "
+            f"one continuous variable with a known CDF, in a polynomial of plain means. {ADVICE}"
+        )
     raise OutOfReach(
         f"This quantity ties all {view.size} copies of {drawn} together. It is not a polynomial in mean(...) or "
         "sum(...), the measure has no short list of values, and the Laplace transform covers only powers and "

@@ -5,7 +5,7 @@ import sympy as sp
 from symgrad._probability.elimination.products import Symbols, holder, products, separates
 from symgrad._probability.elimination.rewriting import namer, variables_of
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import GROUP, Copies, Draws, Expectation, Mean, Plate, ancestral, distinct
+from symgrad._symbolic.nodes import GROUP, Copies, Draws, Expectation, Largest, Mean, Plate, Rank, ancestral, distinct
 
 
 def plate_of(node: Expectation) -> Plate | None:
@@ -21,7 +21,8 @@ class PlateView:
         inner: The program of one copy. Its laws may hold outer variables.
         outer: The variables that all copies share.
         parts: The function of one copy that each unknown is the mean of.
-        flat: The integrand in the unknowns, or None where a mean cannot be taken out of another that holds it.
+        flat: The integrand in the unknowns, or None where a mean cannot be taken out of another that holds it,
+            or the order of the copies matters.
     """
 
     def __init__(self, node: Expectation, plate: Plate, constants: Symbols = frozenset()) -> None:
@@ -38,7 +39,8 @@ class PlateView:
         self.flat = self._flatten(node.integrand)
 
     def is_mean(self, node: sp.Basic) -> bool:
-        return isinstance(node, Mean) and node.plate == self.plate
+        """Whether it is taken over this plate's copies, as a largest value and a rank are too."""
+        return isinstance(node, Mean | Rank) and node.plate == self.plate
 
     def mean(self, part: sp.Expr) -> sp.Expr:
         return Mean(part) if self.plate == GROUP else Mean(part, self.plate)
@@ -49,7 +51,7 @@ class PlateView:
     def _flatten(self, node: sp.Expr) -> sp.Expr | None:
         if node not in self._flattened:
             args = [self._flatten(arg) for arg in node.args]
-            if None in args:
+            if None in args or (self.is_mean(node) and isinstance(node, Largest | Rank)):
                 self._flattened[node] = None
             elif self.is_mean(node):
                 self._flattened[node] = self._averaged(args[0])
@@ -107,13 +109,16 @@ class PlateView:
                 draws |= {bound.xreplace(own): self.inner[bound].xreplace(own) for own in names}
         return Expectation.over(integrand, draws)
 
-    def averaged_over(self, cases: list[tuple[dict[sp.Basic, sp.Basic], sp.Expr]]) -> sp.Expr:
-        """The integrand with each mean written as a sum over cases: one copy's values, and their share of the plate."""
+    def written_out(self) -> sp.Expr:
+        """The integrand in the variables of each instance."""
 
-        def average(mean: Mean) -> sp.Expr:
-            return sp.Add(*(share * fn.substitute(mean.args[0], values, hold_logs=False) for values, share in cases))
+        def over_copies(node: Mean | Rank) -> sp.Expr:
+            terms = [fn.substitute(node.args[0], self.instance(i), hold_logs=False) for i in range(self.size)]
+            if isinstance(node, Rank):
+                terms = [fn.step(node.args[0] - term) for term in terms]
+            return node.of_terms(terms)
 
-        return self.node.integrand.replace(self.is_mean, average)
+        return self.node.integrand.replace(self.is_mean, over_copies)
 
 
 def _split(log: sp.Expr, means: Symbols) -> sp.Expr:

@@ -33,6 +33,7 @@ class EliminationRule(Enum):
     CONVOLUTION = auto()
     NORMAL_AVERAGE = auto()
     COUNT_PATTERNS = auto()
+    ORDER_STATISTIC = auto()
 
 
 @dataclass(frozen=True)

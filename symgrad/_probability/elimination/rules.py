@@ -8,8 +8,10 @@ import sympy as sp
 from symgrad._probability.elimination import conditioning
 from symgrad._probability.elimination.copies import plate_eliminated
 from symgrad._probability.elimination.independent import separated
+from symgrad._probability.elimination.order_statistics import by_extreme_variable
 from symgrad._probability.elimination.plates import plate_of
 from symgrad._probability.elimination.products import Symbols
+from symgrad._probability.elimination.reach import TIED
 from symgrad._probability.elimination.recursion import by_recursion
 from symgrad._probability.elimination.rewriting import Rewriting, parents_of
 from symgrad._symbolic import functions as fn
@@ -43,7 +45,7 @@ def _rewriting(node: Expectation, constants: Symbols) -> Rewriting | None:
     needed = frozenset().union(*parents.values())
     if finite := [x for x, law in draws.items() if x in needed and not parents[x] and law.masses()]:
         return conditioning.summed_over(node, finite[0])
-    return conditioning.last_eliminated(node) if needed else None
+    return conditioning.last_eliminated(node) if needed else by_extreme_variable(node) if len(draws) > TIED else None
 
 
 @lru_cache(maxsize=1024)

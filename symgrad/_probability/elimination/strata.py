@@ -1,9 +1,9 @@
 """Stratification of finite copies: outcomes are sorted by what the plate's statistics read of them.
 
-A *statistic* is a mean that stands inside another mean, or inside a function that is no polynomial. GRPO's read only
-the reward, so its strata are the levels of reward. Given how many copies fall in each stratum, the statistics are
-fixed and the copies are independent. The integrand is a polynomial in the other means, so its conditional mean follows
-from each stratum's cumulants.
+A *statistic* is a mean that stands inside another mean, or inside a function that is no polynomial, or a largest
+value or a rank. GRPO's read only the reward, so its strata are the levels of reward. Given how many copies fall in
+each stratum, the statistics are fixed and the copies are independent. The integrand is a polynomial in the other means,
+so its conditional mean follows from each stratum's cumulants.
 """
 
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ from symgrad._probability.elimination.polynomials import by_monomials
 from symgrad._probability.elimination.products import atoms_of, holder
 from symgrad._probability.null_paths import NullPaths, is_undefined
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Law, PointMass, ancestral, distinct
+from symgrad._symbolic.nodes import Largest, Law, PointMass, Rank, ancestral, distinct
 from symgrad._symbolic.rings import TooManyTerms
 from symgrad._symbolic.sums_of_products import gathered, product
 
@@ -97,6 +97,7 @@ class FiniteCopies:
         """The means that are to be fixed by the strata. With `every_mean`, each outcome is a stratum of its own."""
         held = holder(self._means)
         fixed = held(self._terms).union(*map(held, atoms_of(self._integrand, held)))
+        fixed |= {name for name, mean in self._means.items() if isinstance(mean, Largest | Rank)}
         if every_mean or self._polynomial([name for name in self._means if name not in fixed]) is None:
             return list(self._means)
         statistics = [name for name in self._means if name in fixed]
@@ -117,16 +118,26 @@ class FiniteCopies:
         found = {tuple(int(key.as_powers_dict().get(name, 0)) for name in names): c for key, c in terms.items()}
         return found if all(sum(exponents) <= DEGREE for exponents in found) else None
 
+    def _statistic(self, node: sp.Expr, values: list[sp.Expr], shares: list[sp.Symbol]) -> list[sp.Expr]:
+        """Its value for a copy in each stratum, from the value of its term there."""
+        if isinstance(node, Rank):
+            below = ([with_kinks_decided(fn.step(own - value)) for value in values] for own in values)
+            return [self.view.size * _average(steps, shares) for steps in below]
+        return [_largest(values, shares) if isinstance(node, Largest) else _average(values, shares)] * len(values)
+
     def given_shares(self, statistics: list[sp.Symbol]) -> GivenShares:
         strata = self.strata(statistics)
         shares = [sp.Dummy("n", real=True) for _ in strata]
         masses = [sp.Add(*(mass for _, mass in stratum)) for stratum in strata]
-        known: dict[sp.Basic, sp.Expr] = {}
+        seen: list[dict[sp.Basic, sp.Expr]] = [{} for _ in strata]  # the statistics, for a copy in each stratum
         for name in statistics:
-            known[name] = _average([_put(stratum[0][0][name], known) for stratum in strata], shares)
+            values = [_put(stratum[0][0][name], own) for stratum, own in zip(strata, seen, strict=True)]
+            for own, value in zip(seen, self._statistic(self._means[name], values, shares), strict=True):
+                own[name] = value
+        known = seen[0]  # only ranks differ, and those stand inside means
         if not (others := [name for name in self._means if name not in statistics]):
             return GivenShares(_put(self._integrand, known), shares, masses, {})
-        moments = [_StratumMoments(stratum, others, known, shares) for stratum in strata]
+        moments = [_StratumMoments(stratum, others, own, shares) for stratum, own in zip(strata, seen, strict=True)]
 
         @cache
         def cumulant(orders: Counts) -> sp.Expr:
@@ -155,6 +166,14 @@ def _average(values: list[sp.Expr], shares: list[sp.Symbol]) -> sp.Expr:
         return share * value if is_safe else fn.if_mass.of(share, share * value)
 
     return sp.Add(*map(term, values, shares))
+
+
+def _largest(values: list[sp.Expr], shares: list[sp.Symbol]) -> sp.Expr:
+    """Among the strata that hold a copy. The first of those stands in for each that holds none."""
+    first = values[-1]
+    for value, share in zip(values[-2::-1], shares[-2::-1], strict=True):
+        first = fn.cases(share, first, first, value)
+    return reduce(fn.maximum, (fn.cases(n, first, first, value) for value, n in zip(values, shares, strict=True)))
 
 
 class _StratumMoments:

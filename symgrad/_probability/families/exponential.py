@@ -16,5 +16,8 @@ class Exponential(Gamma):
     def sampler(self, t: sp.Symbol) -> Sampler:
         return Sampler(t / self.args[0], lambda u: -np.log1p(-u))
 
+    def tails(self, x: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+        return 1 - sp.exp(-self.pivot(x)), sp.exp(-self.pivot(x))
+
     def mirror(self, x: sp.Expr) -> sp.Expr:
         return mirrored(self.pivot(x)) / self.args[0]

@@ -216,6 +216,13 @@ class LocationScale(Measure):
     def boundaries(self) -> list[tuple[sp.Expr, sp.Expr]]:
         return [(self.args[-1], self.args[-2])]
 
+    def unit_tails(self, t: sp.Expr) -> tuple[sp.Expr, sp.Expr] | None:
+        """The masses below and above t, at location 0 and scale 1."""
+        return None
+
+    def tails(self, x: sp.Expr) -> tuple[sp.Expr, sp.Expr] | None:
+        return self.unit_tails(self.pivot(x))
+
     def pivot(self, x: sp.Expr) -> sp.Expr:
         return (x - self.args[-2]) / self.args[-1]
 

@@ -13,6 +13,9 @@ class Gumbel(LocationScale):
     def unit_log_density(self, t: sp.Expr) -> sp.Expr:
         return -t - sp.exp(-t)
 
+    def unit_tails(self, t: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+        return sp.exp(-sp.exp(-t)), 1 - sp.exp(-sp.exp(-t))
+
     def unit_quantile(self, u: np.ndarray) -> np.ndarray:
         return -np.log(-np.log(u))
 

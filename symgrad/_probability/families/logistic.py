@@ -2,7 +2,7 @@ import numpy as np
 import sympy as sp
 
 from symgrad._probability.families.family import LocationScale
-from symgrad._symbolic.functions import softplus
+from symgrad._symbolic.functions import sigmoid, softplus
 from symgrad._symbolic.nodes import Standard
 
 
@@ -11,6 +11,9 @@ class Logistic(LocationScale):
 
     def unit_log_density(self, t: sp.Expr) -> sp.Expr:
         return -softplus(t) - softplus(-t)
+
+    def unit_tails(self, t: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+        return sigmoid(t), sigmoid(-t)
 
     def unit_quantile(self, u: np.ndarray) -> np.ndarray:
         return np.log(u / (1 - u))

@@ -2,6 +2,7 @@ import sympy as sp
 
 from symgrad._probability.families.family import Measure, Parameter
 from symgrad._probability.families.normal import Normal
+from symgrad._symbolic.functions import normal_cdf
 from symgrad._symbolic.nodes import Sampler, Standard
 
 
@@ -24,6 +25,9 @@ class LogNormal(Measure):
 
     def pivot(self, x: sp.Expr) -> sp.Expr:
         return Normal.of(*self.args).pivot(sp.log(x))
+
+    def tails(self, x: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+        return normal_cdf(self.pivot(x)), normal_cdf(-self.pivot(x))
 
     def standard(self, t: sp.Symbol) -> Standard:
         normal = Normal.of(*self.args).standard(t)

@@ -7,7 +7,7 @@ import sympy as sp
 
 from symgrad._probability.families.family import INNER, Fresh, LocationScale, Parameter, WeakDerivative
 from symgrad._probability.families.uniform import Uniform
-from symgrad._symbolic.functions import absolute, held_exp
+from symgrad._symbolic.functions import absolute, held_exp, normal_cdf
 from symgrad._symbolic.functions.registry import special
 from symgrad._symbolic.nodes import Draws, Expectation, IndefiniteIntegral, Law, Pair, PointMass, Sampler
 from symgrad._symbolic.steps import Prose
@@ -27,6 +27,9 @@ class Normal(LocationScale):
 
     def unit_log_density(self, t: sp.Expr) -> sp.Expr:
         return -(t**2) / 2 - LOG_ROOT_TWO_PI
+
+    def unit_tails(self, t: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+        return normal_cdf(t), normal_cdf(-t)
 
     def unit_quantile(self, u: np.ndarray) -> np.ndarray:
         return special("ndtri")(u)

@@ -44,6 +44,9 @@ class Uniform(Measure):
     def pivot(self, x: sp.Expr) -> sp.Expr:
         return (x - self.args[0]) / self.location_scale[1]
 
+    def tails(self, x: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+        return self.pivot(x), 1 - self.pivot(x)
+
     def sampler(self, t: sp.Symbol) -> Sampler:
         low, width = self.location_scale
         return Sampler(low + width * t, lambda u: u)

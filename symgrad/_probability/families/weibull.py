@@ -32,6 +32,9 @@ class Weibull(Measure):
         shape, scale = self.args
         return sp.log(shape / scale) + (shape - 1) * sp.log(x / scale) - self.pivot(x)
 
+    def tails(self, x: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+        return 1 - sp.exp(-self.pivot(x)), sp.exp(-self.pivot(x))
+
     def standard(self, t: sp.Symbol) -> Standard:
         return Standard(self._path(t), sp.exp(-t), *self.support)
 

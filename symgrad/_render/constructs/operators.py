@@ -8,7 +8,7 @@ from symgrad._render.constructs.functions import applied, keyword
 from symgrad._render.constructs.typesetter import NodeRule, Part, Typesetter
 from symgrad._render.medium import Kind
 from symgrad._render.names import read_name
-from symgrad._symbolic.nodes import GROUP, Expectation, IndefiniteIntegral, Mean
+from symgrad._symbolic.nodes import GROUP, Expectation, IndefiniteIntegral, Largest, Mean, Rank
 
 _MOST_SUBSCRIPTS = 3
 
@@ -34,6 +34,10 @@ def _mean(w: Typesetter, node: Mean, display: bool) -> Part:
         w.special.add("bar")
         return barred, Kind.WORD
     return applied(w, w.medium.word("mean"), node.args[:1], display)
+
+
+def _order_statistic(w: Typesetter, node: Largest | Rank, display: bool) -> Part:
+    return applied(w, w.medium.word("rank" if isinstance(node, Rank) else "max"), node.args[:1], display)
 
 
 def _big(w: Typesetter, sign: str, low: LayoutBox | None, high: LayoutBox | None, display: bool) -> LayoutBox:
@@ -95,6 +99,8 @@ def _evaluated_at(w: Typesetter, node: sp.Subs, display: bool) -> Part:
 RULES: dict[type, NodeRule] = {
     Expectation: _expectation,
     Mean: _mean,
+    Largest: _order_statistic,
+    Rank: _order_statistic,
     sp.Integral: _integral,
     IndefiniteIntegral: _integral,
     sp.Sum: _series,

@@ -95,7 +95,7 @@ class FunctionEntry:
 
 @dataclass(frozen=True)
 class Word:
-    """A function that text may call. `arity` is its number of arguments, or None for two or more.
+    """A function that text may call. `arity` is its number of arguments, or None for `fewest` or more.
 
     `keywords` are whole-number options that must be given by name. `bounds` lets the later arguments be infinite.
     A word that `reads_syntax` is built from the parser, its arguments' syntax trees and a function that reads one.
@@ -106,6 +106,7 @@ class Word:
     keywords: tuple[str, ...] = ()
     bounds: bool = False
     reads_syntax: bool = False
+    fewest: int = 2
 
 
 ENTRIES: dict[Callable[..., sp.Expr], FunctionEntry] = {}

@@ -130,7 +130,7 @@ class _Unroller:
             return self.scalars[node][tuple(place[plate] for plate in self._axes[node])]
         if isinstance(node, Mean):
             size = self._sizes[node.plate]
-            return sp.Add(*(self._local(node.args[0], place | {node.plate: k}) for k in range(size))) / size
+            return node.of_terms([self._local(node.args[0], place | {node.plate: k}) for k in range(size)])
         if node.free_symbols.isdisjoint(self.scalars):
             return node
         return node.func(*(self._local(arg, place) for arg in node.args))

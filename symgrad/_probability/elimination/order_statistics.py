@@ -1,0 +1,206 @@
+"""Order statistics of continuous draws, which have no ties.
+
+Let p(x) be the chance that another copy scores below the copy x. A product of means picks a few copies. The largest
+copy is one of those or one more, and each of the rest lies below it with chance p. The rank of a picked copy counts
+the rest below it, which is binomial. So the integrals have as many variables as were picked, at any number of copies.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise, permutations, product
+from math import factorial, prod
+
+import sympy as sp
+from sympy.functions.combinatorial.numbers import stirling
+
+from symgrad._balls.signs import known_sign
+from symgrad._probability.elimination.partitions import over_partitions
+from symgrad._probability.elimination.plates import PlateView
+from symgrad._probability.elimination.polynomials import by_monomials
+from symgrad._probability.elimination.products import atoms_of, holder
+from symgrad._probability.elimination.reach import ADVICE, OutOfReach
+from symgrad._probability.elimination.rewriting import EliminationRule, Rewriting
+from symgrad._probability.null_paths import variables_with_atoms
+from symgrad._symbolic import functions as fn
+from symgrad._symbolic.nodes import Expectation, Largest, Law, Rank, distinct
+from symgrad._symbolic.rough_places import singular_places
+from symgrad._symbolic.steps import Prose
+
+_SMOOTH = (sp.Add, sp.Mul, sp.Pow, sp.exp, sp.log, sp.tanh, sp.atan, fn.held_exp, fn.sigmoid, fn.softplus)
+_RANKS = 256  # the terms of a sum over the values of ranks
+
+
+def _tails(law: Law, x: sp.Expr) -> tuple[sp.Expr, sp.Expr] | None:
+    """The masses below and above a point that may lie outside the support."""
+    if (tails := law.tails(x)) is None:
+        return None
+    (below, above), (low, high) = tails, law.support
+    if not low.is_infinite:
+        below, above = fn.cases(x - low, 0, 0, below), fn.cases(x - low, 1, 1, above)
+    if not high.is_infinite:
+        below, above = fn.cases(high - x, 1, 1, below), fn.cases(high - x, 0, 0, above)
+    return below, above
+
+
+def _sign(u: sp.Expr) -> int | None:
+    return known_sign(u) if u.is_number else 1 if u.is_positive else -1 if u.is_negative else None
+
+
+def _direction(score: sp.Expr, z: sp.Symbol, law: Law) -> int | None:
+    """1 if the score is shown to rise strictly over the support, and −1 if it falls."""
+    is_positive = bool(law.support[0].is_nonnegative)
+    if not all(isinstance(part, _SMOOTH) for part in distinct(score) if part != z and part.has(z)):
+        return None
+    if any(place.switch != z or not is_positive for place in singular_places(score, [z])):
+        return None
+    return _sign(score.diff(z).xreplace({z: sp.Dummy(positive=True)} if is_positive else {}))
+
+
+def _chance_below(score: sp.Expr, z: sp.Symbol, law: Law) -> sp.Expr | None:
+    """The chance that another draw has a lower score than z has, for a monotone or a quadratic score."""
+    if law.discrete or (tails := law.tails(z)) is None:
+        return None
+    if direction := _direction(score, z, law):
+        return tails[direction < 0]
+    if not score.is_polynomial(z) or (curvature := score.diff(z, 2)).has(z) or not (opens := _sign(curvature)):
+        return None
+    vertex = -score.diff(z).xreplace({z: sp.S.Zero}) / curvature
+    mirrored = _tails(law, 2 * vertex - z)  # at the other point of equal score
+    assert mirrored is not None
+    if opens < 0:
+        return fn.cases(z - vertex, tails[0] + mirrored[1], 1, mirrored[0] + tails[1])
+    return fn.cases(z - vertex, tails[1] - mirrored[1], 0, tails[0] - mirrored[0])
+
+
+class _OrderedCopies:
+    """Copies that are ordered by one score, a function of the variable z. `unknown` stands for the order statistic."""
+
+    def __init__(self, view: PlateView, score: sp.Expr, z: sp.Symbol, chance: sp.Expr) -> None:
+        self.view, self.score, self.z, self.chance = view, score, z, chance
+        self.direction = _direction(score, z, view.inner[z])
+        self.unknown, self.is_largest = sp.Dummy(real=True), sp.Dummy(real=True)
+
+    def _at(self, expr: sp.Expr, copy: int) -> sp.Expr:
+        return expr.xreplace(self.view.instance(copy))
+
+    def _is_below(self, lower: int, upper: int) -> sp.Expr:
+        key = self.direction * self.z if self.direction else self.score
+        return fn.step(self._at(key, upper) - self._at(key, lower))
+
+    def with_largest(self, factor: sp.Expr, blocks: list[sp.Expr]) -> sp.Expr:
+        """The mean of the factor times the blocks, each at a copy of its own."""
+        picked, size, terms = len(blocks), self.view.size, []
+        for top in range(picked + 1):
+            count, ways = (picked, sp.S.One) if top < picked else (picked + 1, size - picked)
+            if ways == 0:
+                continue
+            own = (_put(self._at(block, i), {self.is_largest: sp.S(int(i == top))}) for i, block in enumerate(blocks))
+            value = _put(sp.Mul(factor, *own), {self.unknown: self._at(self.score, top)})
+            below = (self._is_below(i, top) for i in range(picked) if i != top)
+            rest = fn.power(self._at(self.chance, top), size - count)
+            terms.append(ways * self.view.over_instances(sp.Mul(value, rest, *below), count))
+        return sp.Add(*terms)
+
+    def with_ranks(self, factor: sp.Expr, blocks: list[sp.Expr]) -> sp.Expr:
+        """The same for blocks that hold their copy's rank, summed over the orders of the picked copies."""
+        picked, terms = len(blocks), []
+        if picked > 2:
+            raise OutOfReach(f"Ranks of continuous draws give only a mean and a variance. {ADVICE}")
+        counts = [sp.Dummy(real=True) for _ in blocks]  # of the other copies, below each picked one and above the last
+        chances = [sp.S.Zero, *(self._at(self.chance, i) for i in range(picked))]
+        gaps = [upper - lower for lower, upper in pairwise(chances)]
+        for order in permutations(blocks):
+            own = (_put(self._at(b, i), {self.unknown: i + sp.Add(*counts[: i + 1])}) for i, b in enumerate(order))
+            value = _multinomial_mean(sp.Mul(*own), counts, gaps, self.view.size - picked)
+            below = (self._is_below(i - 1, i) for i in range(1, picked))
+            terms.append(self.view.over_instances(sp.Mul(factor, value, *below), picked))
+        return sp.Add(*terms)
+
+
+def _put(expr: sp.Expr, values: dict[sp.Basic, sp.Expr]) -> sp.Expr:
+    return fn.substitute(expr, values, hold_logs=False)
+
+
+def _multinomial_mean(value: sp.Expr, counts: list[sp.Symbol], chances: list[sp.Expr], trials: sp.Expr) -> sp.Expr:
+    """Over how many of the trials fall in each of some cells. A polynomial goes by factorial moments."""
+    held, terms = holder(counts), []
+    if next(atoms_of(value, held), None) is None:
+        for monomial, coefficient in by_monomials(value, held).items():
+            powers = [int(monomial.as_powers_dict().get(count, 0)) for count in counts]
+            for orders in product(*(range(n + 1) for n in powers)):
+                ways = sp.Mul(*map(stirling, powers, orders), *(trials - i for i in range(sum(orders))))
+                terms.append(coefficient * ways * sp.Mul(*map(pow, chances, orders)))
+        return sp.Add(*terms)
+    if not trials.is_Integer or (trials + 1) ** len(counts) > _RANKS:
+        raise OutOfReach(
+            f"A function of the rank that is no polynomial has a mean for groups of up to {_RANKS} continuous draws, "
+            f"and a variance for groups of up to {sp.sqrt(_RANKS) + 1}. {ADVICE}"
+        )
+    for cells in product(range(trials + 1), repeat=len(counts)):
+        if (rest := int(trials) - sum(cells)) >= 0:
+            ways = factorial(trials) // prod(map(factorial, (*cells, rest)))
+            mass = sp.Mul(ways, *map(pow, chances, cells), (1 - sp.Add(*chances)) ** rest)
+            terms.append(mass * _put(value, dict(zip(counts, map(sp.Integer, cells), strict=True))))
+    return sp.Add(*terms)
+
+
+def by_order(view: PlateView) -> Rewriting | None:
+    """For a polynomial in means, which may hold one largest score or one rank, of a single continuous variable."""
+    integrand = view.node.integrand
+    ordering = [node for node in distinct(integrand) if view.is_mean(node) and isinstance(node, Largest | Rank)]
+    if len(ordering) > 1 and integrand.is_Add:
+        line = sp.Add(*(Expectation.over(term, view.node.draws) for term in integrand.args))
+        return Rewriting(EliminationRule.LINEARITY, Prose("linearity"), line)
+    if len(ordering) != 1 or view.has_mean(score := ordering[0].args[0]):
+        return None
+    (statistic,), variables = ordering, score.free_symbols & view.copied
+    if len(variables) != 1 or (z := variables.pop()) not in view.inner or view.inner[z].free_symbols & view.copied:
+        return None
+    if z in variables_with_atoms(view.node.draws) or (chance := _chance_below(score, z, view.inner[z])) is None:
+        return None
+    copies = _OrderedCopies(view, score, z, chance)
+    names = {statistic: copies.unknown}
+    if isinstance(statistic, Largest):
+        names |= {view.mean(statistic.is_attained): 1 / view.size, statistic.is_attained: copies.is_largest}
+    integrand = integrand.xreplace(names)
+    means = {mean: sp.Dummy(real=True) for mean in distinct(integrand) if view.is_mean(mean)}
+    flat, held = integrand.xreplace(means), holder(means.values())
+    if any(view.has_mean(mean.args[0]) for mean in means) or next(atoms_of(flat, held), None) is not None:
+        return None
+    joint, terms = copies.with_largest if isinstance(statistic, Largest) else copies.with_ranks, []
+    for monomial, factor in by_monomials(flat, held).items():
+        exponents = monomial.as_powers_dict()
+        powers = {mean.args[0]: int(exponents[name]) for mean, name in means.items() if name in exponents}
+        terms.append(over_partitions(powers, view.size, partial(joint, factor)))
+    reason = Prose("each other copy lies below {} with probability {}, independently", score, chance)
+    return Rewriting(EliminationRule.ORDER_STATISTIC, reason, sp.Add(*terms))
+
+
+def _operands(node: sp.Expr, kind: type) -> Iterator[sp.Expr]:
+    if isinstance(node, kind):
+        for arg in node.args:
+            yield from _operands(arg, kind)
+    else:
+        yield node
+
+
+def by_extreme_variable(node: Expectation) -> Rewriting | None:
+    """Conditions on which of some independent variables is the largest, or the least, where nothing else holds them."""
+    draws, unknown = node.draws, sp.Dummy(real=True)
+    for extreme in (part for part in distinct(node.integrand) if isinstance(part, fn.maximum | fn.minimum)):
+        variables = [x for x in dict.fromkeys(_operands(extreme, type(extreme))) if x in draws]
+        fixed = set(_operands(extreme, type(extreme))) - set(variables)
+        integrand = node.integrand.xreplace({extreme: unknown})
+        for operand in sorted(fixed, key=sp.default_sort_key):
+            integrand = integrand.xreplace({unknown: extreme.func(unknown, operand)})
+        if len(variables) < 3 or integrand.has(*variables) or any(draws[x].tails(x) is None for x in variables):
+            continue
+        terms = []
+        for x in variables:
+            others = (draws[y] for y in variables if y != x)
+            tails = (law.tails(x) if law.support == draws[x].support else _tails(law, x) for law in others)
+            beaten = (pair[isinstance(extreme, fn.minimum)] for pair in tails if pair)
+            terms.append(Expectation.over(sp.Mul(_put(integrand, {unknown: x}), *beaten), draws))
+        reason = Prose("sum over which variable gives {}", extreme)
+        return Rewriting(EliminationRule.ORDER_STATISTIC, reason, sp.Add(*terms))
+    return None

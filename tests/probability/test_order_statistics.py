@@ -1,0 +1,110 @@
+"""`max`, `min` and `rank`, against enumerations, the textbook's formulas and NumPy's own draws."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+import sympy as sp
+
+import symgrad as sg
+
+p = sp.Symbol("p")
+
+
+def test_pass_at_k():
+    problem = sg.Problem({"b[5]": "Bernoulli(p)"}, "max(b)")
+    assert sp.expand(problem.expectation().formula - (1 - (1 - p) ** 5)) == 0
+    assert sp.expand(problem.gradient("p").formula - 5 * (1 - p) ** 4) == 0
+
+
+@pytest.mark.parametrize(("a", "chance"), [(-1, 0.3), (1, 0.3), (2, 0.3), (2, 0), (2, 1)])
+def test_extremes_of_finite_copies_with_ties_and_empty_outcomes(a, chance):
+    problem = sg.Problem({"k[4]": "Binomial(2, p)", "v": "[1, a, -3][k]"}, "max(v)**2 - min(v)*sum(v)")
+    masses, values = np.array([(1 - chance) ** 2, 2 * chance * (1 - chance), chance**2]), np.array([1, a, -3])
+    draws = np.array(list(product(range(3), repeat=4)))
+    v = values[draws]
+    expected = masses[draws].prod(axis=1) @ (v.max(axis=1) ** 2 - v.min(axis=1) * v.sum(axis=1))
+    assert float(problem.expectation().evaluate({"a": a, "p": chance})) == pytest.approx(expected, rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("law", "cost", "size", "expected"),
+    [
+        ("Uniform(0, 2)", "max(z)", 1, 1),
+        ("Uniform(0, 2)", "max(z) - min(z)", 1000, 2 * 999 / 1001),
+        ("Uniform(0, 2)", "max((z - 1)**2)", 7, 7 / 9),
+        ("Uniform(-1, 2)", "min(z**2) > 1", 3, 1 / 27),
+        ("Exponential(rate=2)", "max(z)", 6, 49 / 40),
+        ("Exponential(rate=2)", "min(z)*sum(z)", 6, 7 / 24),
+        ("Normal(0, 1)", "max(z)", 3, 1.5 / np.sqrt(np.pi)),
+        ("Gumbel(0, 1)", "max(z)", 50, np.euler_gamma + np.log(50)),
+        ("Logistic(0, 1)", "min(z)", 4, -11 / 6),
+        ("Laplace(0, 1)", "max(z)", 2, 3 / 4),
+        ("LogNormal(0, 1)", "min(log(z))", 2, -1 / np.sqrt(np.pi)),
+        ("Weibull(shape=2, scale=1)", "min(z**2)", 8, 1 / 8),
+        ("Cauchy(0, 1)", "max(z) < 1", 5, 0.75**5),
+    ],
+)
+def test_extremes_of_continuous_copies(law, cost, size, expected):
+    found = sg.Problem({"z[K]": law}, cost).expectation().evaluate({"K": size}, digits=10)
+    assert float(found) == pytest.approx(expected, rel=1e-9)
+
+
+def test_the_pathwise_derivative_follows_the_largest_copy():
+    estimator = sg.Problem({"z[5]": "Uniform(0, t)"}, "max(z)").estimator("pathwise", wrt="t")
+    assert (estimator.mean().formula, estimator.variance().formula) == (sp.Rational(5, 6), sp.Rational(5, 252))
+    assert estimator.lambdify("numpy")(z=[0.5, 1.5, 1, 0.2, 0.1], t=2) == pytest.approx(0.75)
+
+
+def test_named_variables():
+    uniforms = {f"u{i}": "Uniform(0, 1)" for i in range(5)}
+    assert sg.Problem(uniforms, "max(u0, u1, u2, u3, u4)").expectation().formula == sp.Rational(5, 6)
+    wider = sg.Problem(uniforms | {"u4": "Uniform(0, 2)"}, "max(u0, u1, 1/2, u2, u3, u4)")
+    assert wider.expectation().formula == 2 - sp.Rational(63, 768) - sp.Rational(3, 4)  # 2 − ∫ P(max ≤ x) dx
+    clocks = sg.Problem({f"x{i}": f"Exponential(rate={i + 1})" for i in range(5)}, "min(x0, x1, x2, x3, x4)")
+    assert clocks.expectation().formula == sp.Rational(1, 15)
+
+
+@pytest.mark.parametrize(
+    ("law", "cost", "weight", "size"),
+    [
+        ("Normal(t, 1)", "-x", "rank(f)/5 - 1/2", 6),
+        ("Normal(t, 1)", "x", "rank(f) == 2", 3),
+        ("Normal(t, 1)", "x", "f - max(f)", 3),
+        ("Bernoulli(t)", "x/3", "rank(f) + min(f)", 7),
+    ],
+)
+@pytest.mark.slow
+def test_exact_moments_and_samples_agree_with_numpy(law, cost, weight, size):
+    rng, runs = np.random.default_rng(0), 100_000
+    x = rng.normal(0.4, 1, (runs, size)) if "Normal" in law else rng.binomial(1, 0.4, (runs, size))
+    f, score = {"x": x, "-x": -x, "x/3": x / 3}[cost], (x - 0.4) / (1 if "Normal" in law else 0.24)
+    rank = (f[:, None, :] < f[:, :, None]).sum(axis=2)
+    weights = {
+        "rank(f)/5 - 1/2": rank / 5 - 0.5,
+        "rank(f) == 2": rank == 2,
+        "f - max(f)": f - f.max(axis=1, keepdims=True),
+        "rank(f) + min(f)": rank + f.min(axis=1, keepdims=True),
+    }
+    estimator = sg.Problem(law, cost).estimator("surrogate", wrt="t", loss=f"stop({weight})*log_p", samples=size)
+    mean = float(estimator.mean().evaluate({"t": 0.4}, digits=6))
+    square = mean**2 + float(estimator.variance().evaluate({"t": 0.4}, digits=4))
+    for g in (weights[weight] * score).mean(axis=1), estimator.sample({"t": 0.4}, size=runs):
+        assert abs(g.mean() - mean) < 5 * g.std() / runs**0.5
+        assert abs((g**2).mean() - square) < 5 * (g**2).std() / runs**0.5
+    assert estimator.lambdify("numpy")(x=x[:50], t=0.4) == pytest.approx((weights[weight] * score).mean(axis=1)[:50])
+
+
+def test_the_largest_of_heavy_tails_is_infinite():
+    assert float(sg.Problem({"z[3]": "Cauchy(0, 1)"}, "max(z)").expectation().evaluate({})) == np.inf
+
+
+def test_refusals():
+    with pytest.raises(sg.InputError, match="no copies"):
+        sg.Problem("Normal(0, 1)", "max(x)")
+    with pytest.raises(sg.InputError, match="over a group"):
+        sg.Problem({"z[3]": "Normal(0, 1)"}, "sum(rank(z))")
+    with pytest.raises(sg.NoAnswer, match="order of all 9 copies"):
+        sg.Problem({"z[9]": "Normal(0, 1)"}, "max(sin(z))").expectation().evaluate({})
+    with pytest.raises(sg.NoAnswer, match="kink wherever they tie"):  # the mean is a multiple of |t|
+        sg.Problem({"z[9]": "Normal(0, 1)"}, "max(t*z)").gradient("t").evaluate({"t": 0})
