@@ -7,6 +7,7 @@ from symgrad.testing._gradients.estimator import assert_estimator
 from symgrad.testing._gradients.unbiased import assert_unbiased
 from symgrad.testing._planning import draws_needed
 from symgrad.testing._replay.gradient_check import gradcheck, moments
+from symgrad.testing._replay.stationary import audit_step
 from symgrad.testing._samplers.chain import assert_chain
 from symgrad.testing._verdict import Inconclusive, Verdict, skip_inconclusive
 
@@ -19,6 +20,7 @@ __all__ = [
     "assert_estimator",
     "assert_unbiased",
     "audit",
+    "audit_step",
     "draws_needed",
     "gradcheck",
     "moments",

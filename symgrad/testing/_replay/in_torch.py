@@ -135,7 +135,7 @@ class _Answering(TorchDispatchMode):
 class TorchAdapter(Adapter):
     """The tensors keep their identity, since code may reach them by a closure too. Only their data is swapped."""
 
-    def __init__(self, inputs: tuple[Any, ...]) -> None:
+    def __init__(self, inputs: tuple[Any, ...], every_float: bool = False) -> None:
         self._inputs = inputs
         tensors: dict[int, tuple[str, Any]] = {}
         for name, leaf in named_leaves(inputs).items():
@@ -145,7 +145,11 @@ class TorchAdapter(Adapter):
                 for part, tensor in (*leaf.named_parameters(), *leaf.named_buffers()):
                     tensors.setdefault(id(tensor), (f"{name}.{part}", tensor))
         self._originals = [(tensor, tensor.data) for _, tensor in tensors.values()]
-        self._parameters = {name: tensor for name, tensor in tensors.values() if tensor.requires_grad}
+        self._parameters = {
+            name: tensor
+            for name, tensor in tensors.values()
+            if tensor.requires_grad or (every_float and tensor.is_floating_point())
+        }
         if any(tensor.is_complex() for tensor in self._parameters.values()):
             raise InputError("The parameters must be real, not complex.")
         self.parameters = {name: _array(tensor).copy() for name, tensor in self._parameters.items()}

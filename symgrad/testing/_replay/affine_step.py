@@ -1,0 +1,305 @@
+"""The first two moments of a step's random coefficients, where the step is affine in its state.
+
+With y the state less a centre, such a step adds N·(1, y), for a random matrix N that does not depend on y. Running it
+at d + 1 states under the same draws gives N. If N is affine in the normal draws too, one more run for each of them
+takes the place of an integral. Both assumptions are tested on further runs.
+"""
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from symgrad._base.errors import InputError, NoAnswer
+from symgrad.testing._replay.adapter import Replay
+from symgrad.testing._replay.expectation import TooLarge, integrated, pilot, require_converged
+from symgrad.testing._replay.tape import DOUBLE, SampledTape, Tape
+
+_FAR = 1024.0  # a slope is measured over this many units, so that rounding of the intercept does not blur it
+_LOUD = 16.0  # the same for a normal draw
+_TRIALS = 24
+_MOST_PATHS = 2_000  # past this, a minibatch's rows are first tried one at a time
+_MOST_RUNS = 200_000
+
+
+class NotAffine(InputError):
+    def __init__(self, how: str) -> None:
+        super().__init__(
+            f"The step is not affine in its state: {how}. Its stationary law then has no exact moments here. "
+            "Run the chain, and use assert_chain."
+        )
+
+
+@dataclass(frozen=True)
+class Coefficients:
+    """E[N], and E[N ⊗ N] with the axes (row, column, row, column), each with a bound on its error."""
+
+    first: np.ndarray
+    second: np.ndarray
+    first_error: np.ndarray
+    second_error: np.ndarray
+
+
+@dataclass(frozen=True)
+class _Draw:
+    """One call of a tape. `masses` is None for normals, and `entries` then numbers them, so that shared ones agree."""
+
+    answer: np.ndarray
+    masses: np.ndarray | None
+    entries: np.ndarray | None = None
+
+
+class _Recording(Tape):
+    """Keeps what a source answers. Normals that are `held` do not come from the source, and are arbitrary."""
+
+    def __init__(self, source: Tape, held: bool) -> None:
+        self._source, self._normals = source, SampledTape(0) if held else source
+        self._sites: dict[Hashable, bool] = {}
+        self.entries: dict[Hashable, int] = {}
+        self.draws: list[_Draw] = []
+        self.is_entangled = False  # a choice shares its uniform with another draw
+
+    def normals(self, shape: Any, site: Hashable = None) -> np.ndarray:
+        z = self._normals.normals(shape, site)
+        place = self._place(site, is_choice=False)
+        entries = [self.entries.setdefault((place, i), len(self.entries)) for i in range(z.size)]
+        self.draws.append(_Draw(z.copy(), None, np.array(entries, int).reshape(z.shape)))
+        return z
+
+    def choices(self, masses: Any, site: Hashable = None, endless: bool = False) -> np.ndarray:
+        self._place(site, is_choice=True)
+        picks = self._source.choices(masses, site, endless)
+        self.draws.append(_Draw(picks.copy(), np.array(masses, float)))
+        return picks
+
+    def _place(self, site: Hashable, is_choice: bool) -> Hashable:
+        place = object() if site is None else site
+        self.is_entangled |= place in self._sites and (is_choice or self._sites[place])
+        self._sites[place] = is_choice
+        return place
+
+
+class _Playback(Tape):
+    def __init__(self, draws: list[_Draw]) -> None:
+        self.left = draws[::-1]
+
+    def normals(self, shape: Any, site: Hashable = None) -> np.ndarray:
+        if not self.left or self.left[-1].masses is not None or self.left[-1].answer.shape != np.empty(shape).shape:
+            raise NotAffine("which draws it makes depends on the state")
+        return self.left.pop().answer.copy()
+
+    def choices(self, masses: Any, site: Hashable = None, endless: bool = False) -> np.ndarray:
+        if not self.left or not np.array_equal(self.left[-1].masses, masses):  # type: ignore[arg-type]
+            raise NotAffine("the probabilities of its draws depend on the state, as in a Metropolis step")
+        return self.left.pop().answer.copy()
+
+
+class AffineStep:
+    """A step, seen from a centre near which it is to be accurate."""
+
+    def __init__(self, replay: Replay, center: np.ndarray) -> None:
+        self._replay, self.center, self._rounding = replay, center, DOUBLE
+        self._unit = np.full(len(center), 2.0 ** math.ceil(math.log2(max(1, np.abs(center).max()))))
+        self._rng = np.random.default_rng(0)
+
+    def coefficients(self) -> Coefficients:
+        for scale in (1, 30, 1e6):
+            self.check(self.center, scale * self._unit, _TRIALS // 3)
+        recording = self._record(sampled := SampledTape(0), held=False)
+        methods = [self._with_affine_noise, self._by_integration]
+        if sampled.log_paths > math.log(_MOST_PATHS) and not recording.is_entangled:
+            methods.insert(0, self._term_by_term)
+        for method in methods[:-1]:
+            try:
+                return method()
+            except (NotAffine, TooLarge):
+                continue  # its assumption on the draws does not hold; a fault in the state shows again in the last
+        try:
+            return methods[-1]()
+        except TooLarge:
+            raise NoAnswer(
+                "The step has too many draws to integrate. Any number of normals is covered if the step is affine in "
+                "them, and a large minibatch if it is drawn with replacement. Try fewer rows or a smaller batch."
+            ) from None
+
+    def check(self, middle: np.ndarray, spread: np.ndarray, trials: int = _TRIALS) -> None:
+        """Refuse the step if it is not affine at random states of this spread."""
+        for _ in range(trials):
+            draws = self._record(SampledTape(int(self._rng.integers(2**32))), held=False).draws
+            matrix = self._matrix(draws)
+            self._compare(draws, matrix, np.abs(matrix), middle + spread * self._rng.standard_normal(len(middle)))
+
+    def representable(self, state: np.ndarray) -> np.ndarray:
+        """A state near this one, which the step's floats hold exactly."""
+        fraction, exponent = np.frexp(state)
+        return np.ldexp(np.round(fraction / self._rounding) * self._rounding, exponent)
+
+    def _by_integration(self) -> Coefficients:
+        def moments(tape: Tape, _: np.ndarray) -> np.ndarray:
+            draws = self._record(tape, held=False).draws
+            matrix = self._matrix(draws)
+            self._compare(draws, matrix, np.abs(matrix), self._any_state())
+            return np.append(matrix, np.outer(matrix, matrix))
+
+        return self._expected(moments)
+
+    def _with_affine_noise(self) -> Coefficients:
+        known: dict[bytes, np.ndarray] = {}  # the driver runs its first paths several times
+
+        def moments(tape: Tape, _: np.ndarray) -> np.ndarray:
+            recording = self._record(tape, held=True)
+            if recording.is_entangled and recording.entries:
+                raise NotAffine("a normal draw shares its key with a choice")
+            draws = recording.draws
+            path = b"".join(draw.answer.tobytes() for draw in draws if draw.masses is not None)
+            if path in known:
+                return known[path]
+            quiet, slopes = self._noise_terms(draws, len(recording.entries))
+            for _trial in range(1 + (len(known) < 4) * _TRIALS // 2):
+                z = self._rng.standard_normal(len(slopes)) * self._rng.choice([0.1, 1, 4])
+                size = np.abs(quiet) + np.tensordot(np.abs(z), np.abs(slopes), 1)
+                self._compare(_with_normals(draws, z), quiet + np.tensordot(z, slopes, 1), size, self._any_state())
+            terms = np.concatenate([quiet[None], slopes]).reshape(-1, quiet.size)
+            found = np.append(quiet, terms.T @ terms)
+            return known.setdefault(path, found) if len(known) < 32 else found
+
+        return self._expected(moments)
+
+    def _term_by_term(self) -> Coefficients:
+        """Assumes that N is a sum with one term for each draw, as for a minibatch that is drawn with replacement."""
+        recording = self._record(SampledTape(0), held=True)
+        draws = _with_normals(recording.draws, np.zeros(len(recording.entries)))
+        base, slopes = self._noise_terms(draws, len(recording.entries))
+        places = [
+            (i, at) for i, draw in enumerate(draws) if draw.masses is not None for at in np.ndindex(draw.answer.shape)
+        ]
+        laws = [(masses := draws[i].masses[at]) / masses.sum() for i, at in places]  # type: ignore[index]
+        tables: list[np.ndarray] = []  # for each choice, what each outcome adds to the base
+        runs = 0
+
+        def effect(place: tuple[int, Any], pick: int) -> np.ndarray:
+            return self._matrix(_with_picks(draws, [place], [pick])) - base
+
+        for j, (place, law) in enumerate(zip(places, laws, strict=True)):
+            if j and np.array_equal(law, laws[j - 1]):  # the rows of a batch are mostly treated alike
+                table = tables[-1] - tables[-1][draws[place[0]].answer[place[1]]]
+                slack = self._slack(np.abs(base) + np.abs(table).max(axis=0)) / 4
+                picks = self._rng.choice(np.flatnonzero(law), 3)
+                if all((np.abs(effect(place, pick) - table[pick]) <= slack).all() for pick in picks):
+                    tables.append(table)
+                    continue
+            if (runs := runs + np.count_nonzero(law) * base.shape[1]) > _MOST_RUNS:
+                raise TooLarge
+            tables.append(np.array([effect(place, pick) if mass else 0 * base for pick, mass in enumerate(law)]))
+
+        for trial in range(4 * _TRIALS):
+            # Every other batch has few distinct rows, in case repeats or rare rows are treated apart.
+            shared = self._rng.random(2)
+            picks = [self._outcome(law, self._rng.choice(shared) if trial % 2 else None) for law in laws]
+            z = self._rng.standard_normal(len(slopes))
+            terms = np.array([base, *(t[pick] for t, pick in zip(tables, picks, strict=True)), *(slopes.T * z).T])
+            trial_draws = _with_normals(_with_picks(draws, places, picks), z)
+            self._compare(trial_draws, terms.sum(axis=0), np.abs(terms).sum(axis=0), self._any_state(), len(places))
+
+        first, loud = base.ravel().copy(), slopes.reshape(-1, base.size)
+        covariance = loud.T @ loud
+        for law, table in zip(laws, tables, strict=True):
+            rows = table.reshape(len(law), -1)
+            first += (mean := law @ rows)
+            covariance += (rows - mean).T * law @ (rows - mean)
+        return self._packed(first, covariance + np.outer(first, first), 0, 0, terms=len(places))
+
+    def _outcome(self, law: np.ndarray, uniform: float | None) -> int:
+        possible = np.flatnonzero(law)
+        return int(possible[int(len(possible) * (self._rng.random() if uniform is None else uniform))])
+
+    def _noise_terms(self, draws: list[_Draw], count: int) -> tuple[np.ndarray, np.ndarray]:
+        """N where all normals are 0, and its slope in each."""
+        quiet = self._matrix(_with_normals(draws, np.zeros(count)))
+        slopes = [(self._matrix(_with_normals(draws, z)) - quiet) / _LOUD for z in _LOUD * np.eye(count)]
+        return quiet, np.array(slopes).reshape(count, *quiet.shape)
+
+    def _expected(self, moments: Replay) -> Coefficients:
+        found = integrated(moments, np.empty(0), pilot(moments, np.empty(0)))
+        require_converged(found, "the step's coefficients or of their squares")
+        count = len(self.center) * (len(self.center) + 1)
+        return self._packed(found.mean[:count], found.mean[count:], found.error[:count], found.error[count:])
+
+    def _packed(self, first: Any, second: Any, first_error: Any, second_error: Any, terms: int = 1) -> Coefficients:
+        """Adds the error of rounding in the runs."""
+        shape = (len(self.center), len(self.center) + 1)
+        second = second.reshape(len(first), len(first))
+        size = np.sqrt(np.diag(second))
+        error = 2 * terms * self._rounding * self._magnitude(size.reshape(shape)).ravel()
+        cross = np.outer(error, size + error)
+        second_error = (cross + cross.T).ravel() + second_error
+        return Coefficients(
+            first.reshape(shape),
+            second.reshape(shape * 2),
+            (error + first_error).reshape(shape),
+            second_error.reshape(shape * 2),
+        )
+
+    def _magnitude(self, size: np.ndarray) -> np.ndarray:
+        """For each entry of an N of this size, how large the numbers are that were rounded on the way to it."""
+        slopes = size[:, 1:] + np.eye(len(size))
+        intercept = size[:, 0] + slopes @ np.abs(self.center)
+        return np.column_stack([intercept, slopes + 2 * intercept[:, None] / (_FAR * self._unit)])
+
+    def _slack(self, size: np.ndarray) -> np.ndarray:
+        return max(32 * self._rounding, 1e-12) * self._magnitude(size)
+
+    def _any_state(self) -> np.ndarray:
+        return self.center + self._unit * self._rng.standard_normal(len(self.center))
+
+    def _compare(
+        self, draws: list[_Draw], matrix: np.ndarray, size: np.ndarray, state: np.ndarray, terms: int = 1
+    ) -> None:
+        offset = np.append(1, state - self.center)
+        expected, found = state + matrix @ offset, self._run(draws, state)
+        slack = (self._slack(size) @ np.abs(offset)) * (1 + terms / 16)
+        slack += self._rounding * (np.abs(offset[1:]).max() + np.abs(self.center).max())  # terms may have cancelled
+        if (is_off := np.abs(found - expected) > slack).any():
+            i = int(is_off.argmax())
+            raise NotAffine(
+                f"under the same draws, entry {i} goes from {state[i]:.6g} to {found[i]:.9g}, where the line through "
+                f"other states gives {expected[i]:.9g}"
+            )
+
+    def _matrix(self, draws: list[_Draw]) -> np.ndarray:
+        middle, steps = self._run(draws, self.center), _FAR * self._unit
+        ends = np.array([self._run(draws, self.center + step) for step in np.diag(steps)])
+        return np.column_stack([middle - self.center, (ends - middle).T / steps - np.eye(len(steps))])
+
+    def _record(self, source: Tape, held: bool) -> _Recording:
+        recording = _Recording(source, held)
+        following = self._replay(recording, self.center)
+        if len(following) != len(self.center):
+            raise InputError(
+                f"The step must return the next state and nothing else. The inputs hold {len(self.center)} floats, "
+                f"and it returns {len(following)} numbers. Keep constants and counters out of the state."
+            )
+        self._rounding = max(self._rounding, recording.rounding)
+        source.rounds_to(self._rounding)
+        return recording
+
+    def _run(self, draws: list[_Draw], state: np.ndarray) -> np.ndarray:
+        following = self._replay(playback := _Playback(draws), state)
+        if playback.left:
+            raise NotAffine("how many draws it makes depends on the state")
+        if not np.isfinite(following).all():
+            raise NotAffine(f"it returns {following[~np.isfinite(following)][0]} for a finite state")
+        return following
+
+
+def _with_normals(draws: list[_Draw], z: np.ndarray) -> list[_Draw]:
+    return [draw if draw.entries is None else replace(draw, answer=np.asarray(z[draw.entries])) for draw in draws]
+
+
+def _with_picks(draws: list[_Draw], places: list[tuple[int, Any]], picks: Any) -> list[_Draw]:
+    changed = [replace(draw, answer=draw.answer.copy()) for draw in draws]
+    for (i, at), pick in zip(places, picks, strict=True):
+        changed[i].answer[at] = pick
+    return changed

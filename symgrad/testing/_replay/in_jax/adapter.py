@@ -1,0 +1,204 @@
+"""Runs JAX code on a tape. It is compiled once, unless it branches in Python on values, and then runs eagerly."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Literal
+from jax.interpreters.partial_eval import dce_jaxpr
+
+from symgrad._base.errors import InputError
+from symgrad.testing._replay.adapter import Adapter, Replay
+from symgrad.testing._replay.in_jax.keys import KeyedDraws
+from symgrad.testing._replay.in_jax.program import Answer, equations, evaluate, keyed_outputs
+from symgrad.testing._replay.in_jax.samplers import Sampler, draw_p, marking_draws
+from symgrad.testing._replay.tape import SampledTape, Tape
+
+Flat = Callable[[list[Any], list[Any]], list[Any]]  # from the keys' data and the parameters, to the output's leaves
+
+_EAGER_ANSWER: ContextVar[Answer] = ContextVar("answer")
+draw_p.def_impl(lambda *operands, sampler: jnp.asarray(_EAGER_ANSWER.get()(sampler, *map(np.asarray, operands))))
+
+_KEY_IS_READ = (
+    "The output depends on the JAX key other than through jax.random's samplers, as by jax.random.key_data or "
+    "jax.lax.rng_bit_generator. That randomness cannot be replayed."
+)
+
+
+class JaxAdapter(Adapter):
+    """The randomness is in the keys among the inputs, and the parameters are their floats."""
+
+    def __init__(self, inputs: tuple[Any, ...]) -> None:
+        found, self._tree = jax.tree_util.tree_flatten_with_path(tuple(inputs))
+        self._leaves = [leaf for _, leaf in found]
+        self._keys = {i: jax.random.key_data(leaf) for i, leaf in enumerate(self._leaves) if _is_key(leaf)}
+        self._floats = {i: jnp.asarray(leaf) for i, leaf in enumerate(self._leaves) if _is_float(leaf)}
+        self.parameters = {
+            f"inputs{jax.tree_util.keystr(found[i][0])}": np.array(leaf, float) for i, leaf in self._floats.items()
+        }
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        """Nothing stays installed between runs: the samplers are replaced only while the code is traced."""
+        yield
+
+    def values(self, function: Callable[..., Any]) -> Replay:
+        def flat(keys: list[Any], floats: list[Any]) -> list[Any]:
+            leaves = jax.tree.leaves(function(*self._inputs(keys, floats)))
+            return [jnp.asarray(leaf) for leaf in leaves if not _is_typed_key(leaf)]
+
+        return self._replay(flat)
+
+    def gradients(self, function: Callable[..., Any]) -> Replay:
+        def scalar(keys: list[Any], floats: list[Any]) -> Any:
+            leaves = jax.tree.leaves(function(*self._inputs(keys, floats)))
+            if len(leaves) != 1 or np.size(leaves[0]) != 1:
+                shapes = [np.shape(leaf) for leaf in leaves]
+                raise InputError(f"A function that is differentiated must return one number, not the shapes {shapes}.")
+            return jnp.reshape(leaves[0], ()) * 1.0
+
+        return self._replay(jax.grad(scalar, argnums=1))
+
+    def _inputs(self, keys: list[Any], floats: list[Any]) -> tuple[Any, ...]:
+        leaves = list(self._leaves)
+        for i, data in zip(self._keys, keys, strict=True):
+            is_typed = _is_typed_key(leaves[i])
+            leaves[i] = jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaves[i])) if is_typed else data
+        for i, value in zip(self._floats, floats, strict=True):
+            leaves[i] = value
+        return self._tree.unflatten(leaves)
+
+    def _at(self, point: np.ndarray) -> list[Any]:
+        """A Python float stays one, since JAX gives it the precision of whatever it meets."""
+        pairs = zip(self.split(point), self._floats.values(), strict=True)
+        return [float(x) if like.weak_type and not like.ndim else np.asarray(x, like.dtype) for x, like in pairs]
+
+    def _replay(self, flat: Flat) -> Replay:
+        keys = list(self._keys.values())
+        try:
+            run: _Compiled | _Eager = _Compiled(flat, keys, self._at(self.point))
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+            run = _Eager(flat, keys)
+
+        def replay(tape: Tape, point: np.ndarray) -> np.ndarray:
+            draws = KeyedDraws(tape)
+            outputs = run(draws, self._at(point))
+            draws.check_descendants()
+            for dtype in {x.dtype for x in (*outputs, *self._floats.values())} | run.dtypes:
+                if jnp.issubdtype(dtype, np.complexfloating) and any(x.dtype == dtype for x in outputs):
+                    raise InputError("The code returns complex numbers. Return their real and imaginary parts.")
+                if jnp.issubdtype(dtype, np.floating):
+                    tape.rounds_to(float(jnp.finfo(dtype).eps))
+            return np.concatenate([np.zeros(0), *(x.astype(float).ravel() for x in outputs)])
+
+        return replay
+
+
+class _Compiled:
+    def __init__(self, flat: Flat, keys: list[Any], floats: list[Any]) -> None:
+        with marking_draws():  # a new function each time, or JAX would hand back its first trace
+            traced, again = (jax.make_jaxpr(partial(flat))(keys, floats) for _ in range(2))
+        if _constants(traced) != _constants(again):
+            raise InputError(
+                "The code is not repeatable: two traces of it hold different constants. It may draw from NumPy or "
+                "Python, or keep a state. Draw from a JAX key among the inputs."
+            )
+        program = ClosedJaxpr(dce_jaxpr(traced.jaxpr, True, instantiate=True)[0], traced.consts)
+        flags = [True] * len(keys) + [False] * len(floats)
+        operations = list(equations(program.jaxpr))
+        if any(keyed_outputs(program, flags)):
+            raise InputError(_KEY_IS_READ)
+        for operation in operations:
+            if operation.primitive.name == "rng_uniform":
+                raise InputError("The code draws by jax.lax.rng_uniform, which has no key and cannot be replayed.")
+            if operation.primitive is draw_p and not keys:
+                raise InputError("The code draws from a JAX key that is not among its inputs. Pass the key as one.")
+        self.dtypes = {x.aval.dtype for operation in operations for x in operation.outvars if hasattr(x.aval, "dtype")}
+        self._run = partial(jax.jit(partial(evaluate, program, flags, self._answer)), *keys)
+
+    def __call__(self, draws: KeyedDraws, floats: list[Any]) -> list[np.ndarray]:
+        self._draws = draws
+        self._failure: BaseException | None = None
+        outputs = [np.asarray(x) for x in self._run(*floats)]
+        jax.effects_barrier()
+        if self._failure is not None:
+            raise self._failure
+        return outputs
+
+    def _answer(self, sampler: Sampler, key_data: Any, parameters: Any) -> np.ndarray:
+        """An exception cannot cross compiled code, so it waits while the run ends on plain random draws."""
+        key_data, parameters = np.asarray(key_data), np.asarray(parameters)
+        try:
+            return self._draws.answer(sampler, key_data, parameters)
+        except BaseException as failure:
+            if self._failure is None:
+                self._failure, self._draws = failure, KeyedDraws(SampledTape(0))
+            return np.zeros(parameters.shape[:-1], sampler.dtype)
+
+
+class _Eager:
+    """With no traced program to read, a second run on other keys shows whether they matter beyond their draws."""
+
+    def __init__(self, flat: Flat, keys: list[Any]) -> None:
+        self._flat, self._keys = flat, keys
+        self._checked: set[bytes] | None = None
+        self.dtypes: set[np.dtype] = set()
+
+    def __call__(self, draws: KeyedDraws, floats: list[Any]) -> list[np.ndarray]:
+        answers: list[np.ndarray] = []
+
+        def record(*request: Any) -> np.ndarray:
+            answers.append(draws.answer(*request))
+            return answers[-1]
+
+        def repeat(sampler: Sampler, key_data: np.ndarray, parameters: np.ndarray) -> np.ndarray:
+            if any(key.tobytes() in draws.keys for key in key_data.reshape(-1, key_data.shape[-1])):
+                raise InputError(
+                    "The code branches in Python, and draws from a JAX key that does not come from its inputs. "
+                    "Pass that key as an input, or make those draws beforehand."
+                )
+            if not answers or answers[0].shape != parameters.shape[:-1]:
+                raise InputError(_KEY_IS_READ)
+            return answers.pop(0)
+
+        outputs = self._run(record, self._keys, floats)
+        if self._checked is None or not draws.keys <= self._checked:
+            others = self._run(repeat, [data ^ np.uint32(0x9E3779B9) for data in self._keys], floats)
+            if not all(np.array_equal(*pair, equal_nan=True) for pair in zip(outputs, others, strict=True)):
+                raise InputError(f"The code is not repeatable, or: {_KEY_IS_READ}")
+            self._checked = draws.keys | (self._checked or set())
+        return outputs
+
+    def _run(self, answer: Answer, keys: list[Any], floats: list[Any]) -> list[np.ndarray]:
+        token = _EAGER_ANSWER.set(answer)
+        try:
+            with marking_draws(), jax.disable_jit():
+                return [np.asarray(x) for x in self._flat(keys, [jnp.asarray(x) for x in floats])]
+        finally:
+            _EAGER_ANSWER.reset(token)
+
+
+def _constants(program: ClosedJaxpr) -> list[bytes]:
+    literals = [x.val for equation in equations(program.jaxpr) for x in equation.invars if isinstance(x, Literal)]
+    literals += [x.val for x in program.jaxpr.outvars if isinstance(x, Literal)]
+    arrays = (jax.random.key_data(x) if _is_typed_key(x) else x for x in (*program.consts, *literals))
+    return [np.asarray(x).tobytes() for x in arrays]
+
+
+def _is_typed_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _is_key(leaf: Any) -> bool:
+    is_raw = isinstance(leaf, jax.Array | np.ndarray) and leaf.dtype == np.uint32 and leaf.shape[-1:] == (2,)
+    return is_raw or _is_typed_key(leaf)
+
+
+def _is_float(leaf: Any) -> bool:
+    is_array = isinstance(leaf, jax.Array | np.ndarray | np.generic)
+    return isinstance(leaf, float) or (is_array and jnp.issubdtype(leaf.dtype, np.floating))

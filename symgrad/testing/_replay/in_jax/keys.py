@@ -1,0 +1,142 @@
+"""Answers JAX's draws from a tape, so that a key which is used twice has its real effect."""
+
+from functools import lru_cache
+from typing import Any
+
+import jax
+import numpy as np
+from scipy import special
+
+from symgrad._base.errors import InputError
+from symgrad.testing._replay.in_jax.samplers import Sampler
+from symgrad.testing._replay.tape import Tape
+
+# These split their key and draw from its descendants, in a way that has no simple law.
+_SPLITTING = ("gamma", "loggamma", "poisson", "binomial", "numpyro binomial", "permutation")
+
+
+class KeyedDraws:
+    """The draws of one run."""
+
+    def __init__(self, tape: Tape) -> None:
+        self.tape = tape
+        self.keys: set[bytes] = set()
+        self._splitting: dict[bytes, tuple[Sampler, np.ndarray, np.ndarray]] = {}  # with parameters and draws
+        self._readers: dict[tuple[bytes, int], Any] = {}  # how each key's uniforms were first read
+        self._winners: dict[tuple[bytes, int, int], tuple[np.ndarray, int]] = {}
+        self._clocks: dict[tuple[bytes, int, int], np.ndarray] = {}
+        self._residues: dict[tuple[bytes, int, int], tuple[int, int]] = {}
+
+    def answer(self, sampler: Sampler, key_data: np.ndarray, parameters: np.ndarray) -> np.ndarray:
+        """The result of a `draw` operation."""
+        for dtype in (sampler.dtype, parameters.dtype):
+            if jax.numpy.issubdtype(dtype, np.floating) and (parameters.size or dtype == sampler.dtype):
+                self.tape.rounds_to(float(jax.numpy.finfo(dtype).eps))
+        draws = np.empty(parameters.shape[:-1], sampler.dtype)
+        if draws.size:
+            parameters = parameters if sampler.law == "randint" else parameters.astype(float)
+            for index in np.ndindex(key_data.shape[:-1]):
+                draws[index] = self._from_key(sampler, key_data[index].tobytes(), parameters[index])
+        return draws
+
+    def check_descendants(self) -> None:
+        """Refuse a key that was split by the code and also by a sampler, since their draws are entangled."""
+        for key, (sampler, _, _) in self._splitting.items():
+            if len(self.keys) > 1 and not self.keys.isdisjoint(_descendants(key, sampler.generator, 4)):
+                raise _reused(f"for {sampler.law} and is also split")
+
+    def _from_key(self, sampler: Sampler, key: bytes, rows: np.ndarray) -> Any:
+        self.keys.add(key)
+        tape, law, count, site = self.tape, sampler.law, len(rows), (key, sampler.bits)
+        if law in _SPLITTING:
+            return self._by_splitting(sampler, key, rows)
+        if law == "randint":
+            return [self._integer((*site, i), int(low), int(high)) for i, (low, high) in enumerate(rows)]
+        # Without this option, the uniforms of a key depend on how many are drawn.
+        reader = (rows.shape[1] if law == "categorical" else 0, jax.config.jax_threefry_partitionable or count)
+        if self._readers.setdefault(site, reader) != reader:
+            raise _reused(f"for {law} and for a draw of another kind or shape")
+        match law:
+            case "normal":
+                return tape.normals((count,), site)
+            case "exponential":
+                return -special.log_ndtr(-tape.normals((count,), site))
+            case "uniform":  # which JAX never rounds up to 1
+                return np.minimum(tape.uniforms((count,), site), 1 - float(jax.numpy.finfo(sampler.dtype).epsneg))
+            case "bernoulli":
+                return tape.bernoullis(rows[:, 0].clip(0, 1), site)
+            case "inversion":
+                return tape.choices(rows, site)
+            case "geometric":  # falls as its uniform rises, unlike the tape's, so it cannot share one
+                self._readers[site] = law
+                return tape.geometrics(rows[:, 0])
+        return [self._category((*site, i), masses) for i, masses in enumerate(special.softmax(rows, axis=-1))]
+
+    def _category(self, place: tuple[bytes, int, int], masses: np.ndarray) -> int:
+        """JAX's Gumbel maximum is a race of exponential clocks. They are drawn only if other masses read them again."""
+        if len(masses) == 2:  # one ratio of the clocks decides, so one uniform stands for both
+            return int(self.tape.choices(masses, place))
+        if place not in self._winners:
+            self._winners[place] = masses, int(self.tape.choices(masses))
+        first, winner = self._winners[place]
+        if np.array_equal(first, masses):
+            return winner
+        if place not in self._clocks:
+            waits = self.tape.exponentials(masses.shape)  # the winner's time, and what was left on the other clocks
+            self._clocks[place] = first * waits[winner] + np.where(np.arange(len(masses)) == winner, 0, waits)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return int(np.nanargmax(masses / self._clocks[place]))
+
+    def _integer(self, place: tuple[bytes, int, int], low: int, high: int) -> int:
+        """JAX takes one huge number modulo the span. What is known of that number is its residue for one modulus."""
+        span = max(high - low, 1)
+        residue, modulus = self._residues.get(place, (0, 1))
+        if modulus not in (1, span) and max(modulus, span) > 2**16:  # where JAX's arithmetic overflows
+            raise _reused("for randint on two large ranges")
+        options = span // int(np.gcd(span, modulus))
+        if options > 1:
+            residue += modulus * int(self.tape.integers(np.array(0), np.array(options)))
+        self._residues[place] = residue, modulus * options
+        return low + residue % span
+
+    def _by_splitting(self, sampler: Sampler, key: bytes, rows: np.ndarray) -> np.ndarray:
+        if key not in self._splitting:
+            self._splitting[key] = sampler, rows, self._fresh(sampler, rows)
+        first, first_rows, draws = self._splitting[key]
+        if first != sampler or not np.array_equal(first_rows, rows):
+            raise _reused(f"for {first.law} and again for {sampler.law} with other arguments")
+        return draws
+
+    def _fresh(self, sampler: Sampler, rows: np.ndarray) -> np.ndarray:
+        match sampler.law:
+            case "permutation":
+                return self.tape.without_replacement(np.ones(sampler.population), len(rows))
+            case "poisson":
+                return self.tape.poissons(rows[:, 0])
+            case "gamma":
+                return self.tape.gammas(rows[:, 0])
+            case "loggamma":
+                return _log_gammas(rows[:, 0], self.tape.normals((len(rows),)))
+        return self.tape.binomials(np.floor(rows[:, 0]).astype(int), rows[:, 1])
+
+
+def _log_gammas(shapes: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """The logarithms of the Gamma quantiles at Φ(z), also where those underflow."""
+    lower, upper = special.gammaincinv(shapes, special.ndtr(z)), special.gammainccinv(shapes, special.ndtr(-z))
+    quantiles = np.where(z < 0, lower, upper)
+    near_zero = (special.log_ndtr(z) + special.gammaln(shapes + 1)) / shapes  # there the CDF is x**a / Γ(a + 1)
+    return np.where(quantiles < 1e-30, near_zero, np.log(np.maximum(quantiles, 1e-30)))
+
+
+@lru_cache(maxsize=4096)
+def _descendants(key: bytes, generator: Any, depth: int) -> frozenset[bytes]:
+    typed = jax.random.wrap_key_data(np.frombuffer(key, np.uint32), impl=generator)
+    children = [data.tobytes() for data in np.asarray(jax.random.key_data(jax.random.split(typed, 3)))]
+    return frozenset(children).union(*(_descendants(child, generator, depth - 1) for child in children if depth > 1))
+
+
+def _reused(how: str) -> InputError:
+    return InputError(
+        f"One JAX key is used {how}. The draws then depend on each other in a way that cannot be replayed. "
+        "Give each draw its own key, from jax.random.split."
+    )

@@ -1,0 +1,183 @@
+"""Replay of JAX code. Expected values are from paper, or from JAX's own samplers on many keys."""
+
+import math
+from functools import partial
+
+import numpy as np
+import pytest
+from scipy import special
+
+import symgrad as sg
+from symgrad.testing import gradcheck, moments
+
+jax = pytest.importorskip("jax", reason="JAX is not installed; it comes with the extra 'peers'")
+jnp, random, lax = jax.numpy, jax.random, jax.lax
+normal, choice = random.normal, random.choice  # imported by name, before anything is replaced
+slow = partial(pytest.param, marks=pytest.mark.slow)
+
+
+@pytest.fixture
+def key():
+    with jax.enable_x64():
+        yield random.key(0)
+
+
+def mean(code, *inputs):
+    found = moments(code, inputs)
+    assert found.exact
+    return [float(value) for value in found.mean]
+
+
+def flips_until_tails(key):
+    def flip(state):
+        key, fresh = random.split(state[0])
+        return key, state[1] + 1, random.bernoulli(fresh, 0.25)
+
+    return lax.while_loop(lambda state: state[2] & (state[1] < 3), flip, (key, 0, True))[1]
+
+
+def draw_in_a_branch(key):
+    first, second = random.split(key)
+    return lax.cond(random.bernoulli(first, 0.3), lambda: random.randint(second, (), 0, 5) * 1.0, lambda: -1.0)
+
+
+def branch_in_python(key):
+    first, second = random.split(key)
+    return random.randint(second, (), 0, 5) if random.bernoulli(first, 0.3) else -1
+
+
+LOGITS = np.log([0.2, 0.3, 0.5])
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        (lambda k: normal(k) ** 2, [1]),
+        (lambda k: random.categorical(k, jnp.array([0.0, -jnp.inf, 0.0])), [1]),
+        (draw_in_a_branch, [-0.1]),
+        slow(branch_in_python, [-0.1]),
+        slow(flips_until_tails, [1.3125]),
+        slow(lambda k: jax.vmap(flips_until_tails)(random.split(k)).prod(), [1.3125**2]),
+        slow(jax.checkpoint(lambda k: random.uniform(k, minval=1, maxval=4) ** 2), [7]),
+        slow(lambda k: jnp.array([random.exponential(k), random.gumbel(k)]), [1, np.euler_gamma]),
+        slow(lambda k: random.loggamma(k, 0.01), [special.digamma(0.01)]),
+        slow(lambda k: random.poisson(k, 2.5) ** 2, [8.75]),
+        slow(lambda k: random.binomial(k, 4, jnp.array([0, 0.3, 1])), [0, 1.2, 4]),
+        slow(lambda k: random.geometric(k, 0.8), [1.25]),
+        slow(lambda k: random.permutation(k, jnp.array([1.0, 2, 6]))[:2].prod(), [20 / 3]),
+        slow(lambda k: choice(k, 3, (2,), replace=False).prod(), [2 / 3]),
+        slow(lambda k: random.choice(k, 12, (2,), replace=False).prod(), [(66**2 - 506) / 132]),
+        slow(lambda k: random.choice(k, 3, (4,), p=np.exp(LOGITS)).prod(), [1.3**4]),
+        slow(lambda k: random.multinomial(k, 3, jnp.exp(LOGITS)), [0.6, 0.9, 1.5]),
+    ],
+)
+def test_the_mean_of_a_draw(key, code, expected):
+    assert mean(code, key) == pytest.approx(expected, rel=1e-7, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        slow(lambda k: random.bernoulli(k, 0.3) * random.bernoulli(k, 0.6, (2,))[0]),
+        slow(lambda k: random.bernoulli(k, 0.3) * normal(k)),
+        slow(lambda k: normal(k, dtype="float32") * normal(k)),
+        slow(lambda k: random.randint(k, (), 0, 4) * random.randint(k, (), 1, 7)),
+        slow(lambda k: random.choice(k, 3, p=np.exp(LOGITS)) * random.uniform(k)),
+        slow(lambda k: random.categorical(k, LOGITS) * random.categorical(k, LOGITS, shape=(2,))[0]),
+        slow(
+            lambda k: (random.categorical(k, LOGITS, shape=(2,)) == random.categorical(k, -3 * LOGITS, shape=(2,)))[0]
+        ),
+        slow(lambda k: random.categorical(k, LOGITS[:2]) == random.categorical(k, -3 * LOGITS[:2])),
+        slow(lambda k: (random.permutation(k, 3) * random.permutation(k, jnp.array([0, 1, 5]))).sum()),
+    ],
+)
+def test_a_reused_key_has_its_real_effect(key, code):
+    draws = np.array(jax.jit(jax.vmap(code))(random.split(key, 100_000)), float)
+    (found,) = moments(code, (key,)).mean
+    assert float(found) == pytest.approx(draws.mean(), abs=5 * draws.std() / math.sqrt(len(draws)) + 1e-9)
+
+
+@pytest.mark.slow
+def test_a_key_that_is_a_constant_of_the_code_gives_constants(key):
+    def data():
+        first, second, third = random.split(random.key(7), 3)
+        return normal(first, (2,)) + random.categorical(second, LOGITS, shape=(2,)) + random.randint(third, (2,), 0, 9)
+
+    assert mean(lambda k: data() * random.bernoulli(k, 0.25), key) == pytest.approx(np.array(data()) / 4)
+
+
+def test_raw_keys_pytrees_and_float32():
+    def loss(params, label, key, scale=1):
+        arm = random.bernoulli(key, p := jax.nn.sigmoid(params["t"]))
+        return scale * arm * jnp.log(p)
+
+    def reward(params, label, key):
+        return random.bernoulli(key, jax.nn.sigmoid(params["t"]))
+
+    inputs, p = ({"t": jnp.float32(0.4)}, "a constant", random.PRNGKey(3)), special.expit(0.4)
+    found = gradcheck(reward, inputs, loss=loss)
+    assert found.exact and found.names[0] == "inputs[0]['t']"
+    assert float(found.mean[0]) == pytest.approx(p * (1 - p), rel=1e-5)
+    assert not gradcheck(reward, inputs, loss=partial(loss, scale=1.01), raise_exception=False).passed
+
+
+@pytest.mark.slow
+def test_the_gamma_gradient_is_jaxs_own(key):
+    found = gradcheck(lambda k, a: random.gamma(k, a) ** 2, (key, 2.0))
+    assert float(found.mean[0]) == pytest.approx(5, rel=1e-6)
+
+
+@pytest.mark.slow
+def test_a_score_gradient_of_a_poisson_count(key):
+    def loss(k, rate):
+        count = random.poisson(k, rate)
+        return count**2 * jax.scipy.stats.poisson.logpmf(count, rate)
+
+    found = gradcheck(lambda k, rate: random.poisson(k, rate) ** 2, (key, 1.3), loss=loss)
+    assert float(found.gradient[0]) == pytest.approx(3.6, rel=1e-7)
+
+
+@pytest.mark.slow
+def test_numpyros_own_samplers_are_summed_over(key):
+    laws = pytest.importorskip("numpyro.distributions", reason="NumPyro comes with the extra 'peers'")
+
+    def code(k):
+        first, second = random.split(k)
+        return laws.Categorical(np.exp(LOGITS)).sample(first, (4,)).prod(), laws.Binomial(3, 0.2).sample(second)
+
+    assert mean(code, key) == pytest.approx([1.3**4, 0.6])
+
+
+@pytest.mark.parametrize(
+    ("code", "reason"),
+    [
+        (lambda k: random.bits(k) % 2, "jax.random.bits"),
+        (lambda k: random.key_data(random.split(k)[0])[0] % 2, "key_data"),
+        (lambda k: normal(k) + np.random.default_rng().normal(), "not repeatable"),
+        slow(lambda k: random.gamma(k, 1.0) - random.gamma(k, 2.0), "One JAX key is used for gamma"),
+        slow(lambda k: random.poisson(k, 1.0) * normal(random.split(k)[1]), "is also split"),
+        slow(lambda k: random.categorical(k, LOGITS) * normal(k), "another kind"),
+        slow(lambda k: 1.0 if random.bernoulli(random.key(1)) else 0.0, "does not come from its inputs"),
+    ],
+)
+def test_what_cannot_be_followed_is_named(key, code, reason):
+    with pytest.raises(sg.InputError, match=reason):
+        moments(code, (key,))
+
+
+def test_jax_is_left_as_it_was(key):
+    traces = []
+
+    def coins(key):
+        traces.append(None)
+        return random.bernoulli(key, 0.25, (3,))
+
+    early, late = jax.jit(coins), jax.jit(partial(coins))
+    before, functions = early(key), dict(vars(random))
+    assert mean(lambda k: early(k).sum() + late(k).sum(), key) == pytest.approx([1.5])
+    assert len(traces) == 3  # once for each function, and not for each path
+    with pytest.raises(ZeroDivisionError):
+        moments(lambda k: early(k).sum() + 1 // 0, (key,))
+    assert vars(random) == functions
+    assert (early(key) == before).all() and len(traces) == 3
+    assert (late(key) == before).all()
