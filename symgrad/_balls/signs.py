@@ -106,7 +106,7 @@ def _without_ties(number: sp.Expr) -> sp.Expr:
     def decided(node: sp.Expr) -> sp.Expr:
         if isinstance(node, fn.Kink):
             side = sign_of(node.switch)
-            return sp.nan if side is None else visit(node.branch(side))
+            return sp.nan if side is None else visit(_on_side(node, side))
         if isinstance(node, sp.Pow | fn.held_power):
             side, whole = sign_of(node.args[0]), sp.sin(sp.pi * node.args[1])
             if side == 0:
@@ -129,9 +129,21 @@ def _is_pole(node: sp.Expr) -> bool:
     return isinstance(node, fn.gamma | fn.polygamma) and sign_of(u) != 1 and not sign_of(sp.sin(sp.pi * u))
 
 
+def _on_side(kink: fn.Kink, side: int) -> sp.Expr:
+    """The value of a kink of numbers, whose switch has that sign."""
+    if not (side and isinstance(kink, fn.floor)):
+        return kink.branch(side)
+    u = with_kinks_decided(kink.args[0])
+    for bits in (_FIRST_BITS, _QUICK_BITS, _LAST_BITS):
+        with precision.working(bits):
+            if (whole := ball(u).floor().unique_fmpz()) is not None:
+                return sp.Integer(int(whole))
+    raise NoAnswer("A number that is rounded is too large, or too near a whole number. Change the parameters.")
+
+
 def with_kinks_decided(expr: sp.Basic) -> sp.Basic:
     """Puts each kink whose switch is a number on its branch. At a tie, a ball would hold both sides."""
     while kinks := [node for node in fn.eager_parts(expr) if isinstance(node, fn.Kink) and node.switch.is_number]:
         sides = {kink: sign_of(kink.switch) for kink in kinks}
-        expr = fn.substitute(expr, {k: sp.nan if side is None else k.branch(side) for k, side in sides.items()})
+        expr = fn.substitute(expr, {k: sp.nan if side is None else _on_side(k, side) for k, side in sides.items()})
     return expr

@@ -119,7 +119,13 @@ def _in_one_copy(objective: Objective, theta: sp.Symbol) -> Objective:
 
 def defined_gradient(objective: Objective, theta: sp.Symbol, mean: Definition) -> Definition:
     objective = exposed(objective, theta)
-    name, tree = sp.Derivative(mean.name, theta), gradient(objective, theta)
+    name = sp.Derivative(mean.name, theta)
+    try:
+        tree = gradient(objective, theta)
+    except fn.EndlessJumps:  # they move, and the rule cannot list them
+        return Definition(
+            name, sp.Derivative(mean.tree, theta), Prose("by definition"), "the gradient", theta, mean.tree
+        )
     differentiates = mean.tree if tree.has(fn.delta) or _may_break_at_a_border(objective, theta) else None
     return Definition(name, tree, Prose("Leibniz's rule"), "the gradient", theta, differentiates)
 

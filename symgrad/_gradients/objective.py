@@ -11,6 +11,7 @@ import sympy as sp
 from symgrad._balls.signs import known_sign
 from symgrad._base.errors import InputError
 from symgrad._gradients.requirements import LawRequirements, domain_conditions, pruned
+from symgrad._gradients.staircases import in_steps
 from symgrad._gradients.tangents import Tangents
 from symgrad._integrate.closed_form.assumptions import relevant
 from symgrad._integrate.closed_form.field import Field
@@ -86,6 +87,7 @@ class Objective:
     def from_source(source: Source, held: Mapping[sp.Symbol, sp.Symbol] | None = None) -> "Objective":
         """The objective of a typed program. Inside each `log_p`, `held` stands in for some parameters."""
         draws, cost = source.expanded(held or {})
+        draws, cost = {bound: in_steps(law, draws) for bound, law in draws.items()}, in_steps(cost, draws)
         draws, written = Program(draws).inlined([cost])
         objective = Objective(put(cost, written), draws, source=source, written=written)
         parts = {objective.resolved(part): None for part in source.parts}
@@ -100,7 +102,8 @@ class Objective:
 
     def resolved(self, typed: sp.Expr) -> sp.Expr:
         """Further text, such as a loss, with `log_p` and the definitions written out as they are in the cost."""
-        return with_whole_decided(put(with_log_densities(typed, self.draws, {}), self.written), self.draws)
+        written = put(with_log_densities(typed, self.draws, {}), self.written)
+        return in_steps(with_whole_decided(written, self.draws), self.draws)
 
     def weighted(self, expr: sp.Expr) -> sp.Expr:
         """A power of the cost times the weight. Where that is 0, the cost need not be defined."""

@@ -244,7 +244,9 @@ def hessian_question(objective: Objective, first: sp.Symbol, second: sp.Symbol) 
     inner = gradient_plan(whole, first)
     (slope,), name = inner.definitions, sp.Derivative(E(objective.cost_name), first, second)
     nodes, draws, words = expectations(slope.tree), whole.program.indexed[0], []
-    if slope.tree.has(fn.delta) or any(draws.get(x) != law for node in nodes for x, law in node.draws.items()):
+    if slope.tree.has(fn.delta, sp.Derivative) or any(
+        draws.get(x) != law for node in nodes for x, law in node.draws.items()
+    ):
         tree = sp.Derivative(slope.tree, second)
         last = Definition(name, tree, Prose("by definition"), "the second derivative", second, slope.name)
         derived, plan = whole, Plan((slope, last), needs=inner.needs)

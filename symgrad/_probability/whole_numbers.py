@@ -19,7 +19,7 @@ def is_whole(expr: sp.Expr, draws: Draws) -> bool:
     counts: set[sp.Basic] = set()
 
     def holds(u: sp.Expr) -> bool:
-        if isinstance(u, fn.step | fn.signum):
+        if isinstance(u, fn.step | fn.signum | fn.floor):
             return True
         if isinstance(u, fn.cases | fn.pick):
             return all(map(holds, u.args[1:]))

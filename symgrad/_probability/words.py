@@ -3,7 +3,7 @@
 import sympy as sp
 
 from symgrad._probability.log_prob import log_prob
-from symgrad._symbolic.functions import WORDS, RealFunction, Word
+from symgrad._symbolic.functions import ROUNDING_WORDS, WORDS, RealFunction, Word
 
 
 class _Inert(RealFunction):
@@ -32,6 +32,7 @@ def _min(first: sp.Expr, *others: sp.Expr) -> sp.Expr:
 
 
 PROGRAM_WORDS = {
+    **ROUNDING_WORDS,
     "max": Word(_max, None, fewest=1),
     "min": Word(_min, None, fewest=1),
     "log_p": log_p,

@@ -172,6 +172,8 @@ class Reader:
                 return _sized(self._product(node, inner))
             case ast.BinOp(op=ast.Pow(), left=left, right=right):
                 return _sized(applied(fn.limited_power, [inner(left), inner(right)]))
+            case ast.BinOp(op=ast.Mod(), left=left, right=right) if "floor" in self._words:
+                return _remainder(inner(left), inner(right))
             case ast.Compare():
                 return self._sums_and_comparisons(node, inner)
             case ast.BoolOp(op=op, values=values):
@@ -287,6 +289,13 @@ def _written_out(tree: ast.expr, values: Mapping[str, ast.expr]) -> ast.expr:
 
 def _indices(node: ast.Subscript) -> list[ast.expr]:
     return node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+
+
+def _remainder(a: Typed, b: Typed) -> Typed:
+    """a % b, which has the sign of b."""
+    quotient = applied(sp.Mul, [a, applied(lambda e: 1 / e, [b])])
+    _check_finite("%", [a, b, quotient])
+    return Typed(a.expr - b.expr * fn.floor(quotient.expr), quotient.parts)
 
 
 def _signed(typed: Typed, negative: bool) -> Typed:

@@ -122,6 +122,7 @@ def test_each_fact_of_an_entry_is_true(function):
     node = function(X)
     entry, truth = fn.entry_of(node), sp.lambdify(X, fn.plain(node), "mpmath")
     points = [0.3, 1.7, 9.0] if entry.domain or function is sp.zeta else [-9.5, -0.6, 0.3, 1.7, 9.0]
+    points[-1] += 0.5 * (function is fn.floor)  # which has no slope at a whole number
     with mpmath.workdps(80):
         values = [truth(mpmath.mpf(x)) for x in points]
         slopes = [float(mpmath.diff(truth, x)) for x in points]

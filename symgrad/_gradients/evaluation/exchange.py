@@ -45,7 +45,7 @@ def obstacles(question: Question, point: Point) -> dict[sp.Symbol, str]:
 def _obstacle(question: Question, theta: sp.Symbol, point: Point) -> str:
     for definition in (d for d in (*question.plan.needs, *question.plan.definitions) if d.theta == theta):
         if isinstance(definition.tree, sp.Derivative):
-            return "a jump or an end of a support moves along a curve"
+            return "endless jumps move, or a jump or an end of a support moves along a curve"
         if (verdict := _existence_at(definition, point)).kind != "finite":
             return definition.subject if definition.name.func == Marker else verdict.reason
     objective = exposed(question.objective, theta)

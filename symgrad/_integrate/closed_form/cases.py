@@ -71,7 +71,7 @@ def close(plan: Plan, context: DerivationContext) -> list[Case] | None:
                 (*when, Condition(-needed.expr)),
                 (*when, Condition(needed.expr, ">" if needed.strict else ">=")),
             ]
-        except (NoRule, OutOfReach):
+        except (NoRule, OutOfReach, fn.EndlessJumps):
             return None
     return _with_shared_borders(cases)
 

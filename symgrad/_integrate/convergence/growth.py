@@ -183,6 +183,8 @@ class Expander:
         return large + rest.taylor(sp.Rational((-1) ** (k + 1), k) if k else sp.S.Zero for k in count())
 
     def _kink(self, node: fn.Kink) -> Series:
+        if isinstance(node, fn.floor):  # within 1 of its argument
+            return self.series(node.args[0]) + self.zero.like([], ONE)
         switch = self.series(node.switch)
         if switch.size is None:
             return self.series(node.branch(0))

@@ -69,7 +69,7 @@ class Majorant:
         if entry.is_bounded:
             return sp.Max(*map(abs, entry.bounds))
         sizes = map(self.bound, expr.args[1:] if isinstance(expr, fn.cases | fn.pick) else expr.args)
-        return sp.Add(*sizes) + int(not isinstance(expr, fn.Kink))
+        return sp.Add(*sizes) + int(isinstance(expr, fn.floor) or not isinstance(expr, fn.Kink))
 
     def _log(self, u: sp.Expr) -> sp.Expr:
         if u.is_number:

@@ -89,6 +89,10 @@ def on_branch(expr: sp.Basic, kink: fn.Kink, side: int) -> sp.Basic:
     return with_kinks_decided(fn.internal(expr))  # SymPy may have made an Abs of a root of a square
 
 
+def _with_value(expr: sp.Basic, kink: fn.Kink, value: sp.Expr) -> sp.Basic:
+    return with_kinks_decided(fn.internal(fn.substitute(expr, {kink: with_kinks_decided(value)})))
+
+
 def _at_kink(piece: SmoothPiece, kink: fn.Kink, x: sp.Symbol) -> list[SmoothPiece]:
     try:
         if piece.unsure is not None or fn.innermost_kink(kink.switch, x):
@@ -96,6 +100,12 @@ def _at_kink(piece: SmoothPiece, kink: fn.Kink, x: sp.Symbol) -> list[SmoothPiec
         parts = _cut(piece, kink.switch, zeros(kink.switch, x, piece.low, piece.high), x)
     except UnknownAsymptotics:
         return [piece]  # quadrature finds its places numerically
+    if isinstance(kink, fn.floor):
+        values = (fn.substitute(kink, {x: interior(part.low, part.high)}) for part, _ in parts)
+        return [
+            replace(part, fault=kink) if side is None else replace(part, expr=_with_value(part.expr, kink, value))
+            for (part, side), value in zip(parts, values, strict=True)
+        ]
     return [
         replace(part, fault=kink) if side is None else replace(part, expr=on_branch(part.expr, kink, side))
         for part, side in parts

@@ -251,14 +251,19 @@ class Quadrature:
 
     def _sided(self, panel: Panel) -> list[Panel]:
         """Finds which side of its next kink the panel is on, or splits it at the kink."""
-        index = panel.signs.index(0)
+        index, integrand, level = panel.signs.index(0), self.integrands[panel.index], 0
 
         def switch(w: arb | Interval) -> list[arb]:
-            return self.integrands[panel.index].switch(index, w, self.others, panel.signs)
+            value, slope = integrand.switch(index, w, self.others, panel.signs)
+            return [value + -level if level else value, slope]
 
         def on(side: int, part: Panel) -> Panel:
-            return replace(part, signs=(*panel.signs[:index], side, *panel.signs[index + 1 :]))
+            return replace(part, signs=(*panel.signs[:index], 2 * level + side, *panel.signs[index + 1 :]))
 
+        if integrand.is_floor[index]:  # once it has only one jump in reach, that is a step at a whole level
+            span = Interval.of(switch(Interval(panel.a, panel.b))[0])
+            if not (span.size.is_finite() and span.high <= (level := ceiling(span.low)) + 1):
+                return panel.halves()
         span, slope = map(Interval.of, switch(Interval(panel.a, panel.b)))
         if span.low >= 0 or span.high <= 0:
             return [on(1 if span.low >= 0 else -1, panel)]

@@ -81,8 +81,9 @@ class CallbackFactor:
 class Integrand:
     """An integrand on one stretch, with its Jacobian, ready to sample and to bound.
 
-    Each kink that is left takes its side from `signs`, where 0 means not known. `others` are further inputs, such as
-    an outer variable. With a `callback` the bounds come from `proxy` and are only a guide.
+    Each kink that is left takes its side from `signs`, where 0 means not known. That of a floor is 2n + 1 where its
+    value is n. `others` are further inputs, such as an outer variable.
+    With a `callback` the bounds come from `proxy` and are only a guide.
     """
 
     def __init__(
@@ -103,11 +104,15 @@ class Integrand:
         self._plain_guide = BallFunction([W, *others], [guide])
         self._x = BallFunction([W], [stretch.x])
         sides: list[sp.Symbol] = []
-        switches = []
+        switches, self.is_floor = [], list[bool]()
         while kink := fn.innermost_kink(guide, W):
             sides.append(sp.Dummy(real=True))
-            switches.append(kink.switch)
-            alike = [k for k in guide.atoms(fn.Kink) if k.switch == kink.switch]
+            self.is_floor.append(isinstance(kink, fn.floor))
+            switches.append(kink.args[0] if self.is_floor[-1] else kink.switch)
+            if self.is_floor[-1]:
+                guide = guide.xreplace({kink: (sides[-1] - 1) / 2})
+                continue
+            alike = [k for k in guide.atoms(fn.Kink) if k.switch == kink.switch and k.has_two_branches]
             guide = guide.xreplace(
                 {k: ((1 + sides[-1]) * k.branch(1) + (1 - sides[-1]) * k.branch(-1)) / 2 for k in alike}
             )
@@ -158,5 +163,5 @@ class Integrand:
         return value.abs_upper() if value.is_finite() else INF
 
     def switch(self, index: int, w: arb | Interval, others: Sequence[arb], signs: KinkSigns) -> list[Any]:
-        """The switch of one kink and its derivative, given the sides of the kinks inside it."""
+        """A kink's switch or a floor's argument, and its derivative, given the sides of the kinks inside it."""
         return self._switches[index](w, *others, *map(arb, signs))

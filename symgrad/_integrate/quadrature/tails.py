@@ -280,6 +280,8 @@ class _Tail:
         return self._form(_ZERO, _Term(raised, added({}, exponent, _image(n, self.box))))
 
     def _kink(self, node: fn.Kink, known: dict[sp.Basic, _AsymptoticForm]) -> _AsymptoticForm:
+        if isinstance(node, fn.floor):
+            return self.of(node.args[0] - _THETA, known)
         if side := self.whole(self.of(node.switch, known)).coefficient.sign:
             return self.of(node.branch(side), known)
         if isinstance(node, fn.absolute | fn.relu):

@@ -46,6 +46,7 @@ from symgrad._symbolic.functions.registry import (
     register,
 )
 from symgrad._symbolic.functions.rewriting import as_product, internal, plain, substitute
+from symgrad._symbolic.functions.rounding import ROUNDING_WORDS, EndlessJumps, floor
 from symgrad._symbolic.functions.special import (
     besseli,
     binomial,
@@ -62,8 +63,10 @@ from symgrad._symbolic.functions.special import (
 __all__ = [
     "CONSTANT_BALLS",
     "ENTRIES",
+    "ROUNDING_WORDS",
     "USUAL_FLOAT_ERROR",
     "WORDS",
+    "EndlessJumps",
     "FunctionEntry",
     "Kink",
     "RealFunction",
@@ -79,6 +82,7 @@ __all__ = [
     "delta",
     "eager_parts",
     "entry_of",
+    "floor",
     "gamma",
     "held_exp",
     "held_log",

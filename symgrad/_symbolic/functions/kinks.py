@@ -28,6 +28,7 @@ class Kink(RealFunction):
     """A function that follows one smooth branch where its `switch` is positive and another where it is negative."""
 
     jumps: ClassVar[bool] = False
+    has_two_branches: ClassVar[bool] = True  # `floor` alone has more
 
     @staticmethod
     def _switch(*args: Any) -> Any:
@@ -261,7 +262,8 @@ def where(test: sp.Expr, chosen: sp.Expr, otherwise: sp.Expr) -> sp.Expr:
     A test that is made of jumps is taken apart at each in turn (Shannon's expansion), so that every switch is one of
     the user's own differences and not a function that is flat.
     """
-    jump = next((node for node in eager_parts(test) if isinstance(node, Kink) and node.jumps), None)
+    kinks = (node for node in eager_parts(test) if isinstance(node, Kink))
+    jump = next((kink for kink in kinks if kink.jumps and kink.has_two_branches), None)
     if jump is None:
         return cases(test, chosen, otherwise, chosen)
     tests = [test.xreplace({jump: jump.branch(side)}) for side in (-1, 0, 1)]
