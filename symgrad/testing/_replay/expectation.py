@@ -7,6 +7,7 @@ draw may depend on an earlier one in any way, and a change of path is one more j
 import logging
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ _MOST_CONTINUOUS = 3
 _MOST_DEPTH = 350  # Python's stack holds about that many levels of the walk
 _LONG_PATH = 40
 _PILOTS = 15
+_SCANS = 8
 _RELATIVE = {0: 1e-11, 1: 1e-11, 2: 1e-9, 3: 1e-8}  # the error aimed for, by the number of continuous draws
 _RELATIVE_SECOND = 1e-7
 _REPEAT_EVERY = 50
@@ -63,6 +65,7 @@ class Pilot:
     rounding: float
     continuous: int
     is_small: bool
+    has_windows: bool
 
 
 def is_out_of_domain(error: Exception) -> bool:
@@ -102,7 +105,34 @@ def pilot(replay: Replay, point: np.ndarray) -> Pilot:
     noise = _rounding_noise(replay, point, rounding, values.shape[1])
     size = np.median(np.abs(values), axis=0)
     center = np.median(values, axis=0)
-    return Pilot(center, size, np.median(np.abs(values - center), axis=0), noise, rounding, continuous, bool(is_small))
+    spread = np.median(np.abs(values - center), axis=0)
+    has_windows = is_small and continuous > 1 and _has_windows(replay, point, noise, rounding)
+    return Pilot(center, size, spread, noise, rounding, continuous, bool(is_small), bool(has_windows))
+
+
+def _has_windows(replay: Replay, point: np.ndarray, noise: np.ndarray, rounding: float) -> bool:
+    """Whether, as one draw varies, a fine scan shows a roughness that falls between the nodes of a Gauss rule."""
+
+    def along(answers: list[Any], place: int, z: float) -> ValueAndError:
+        value = _checked(replay(PathTape([*answers[:place], z, *answers[place + 1 :]]), point), len(noise))
+        return value, noise + 4 * rounding * np.abs(value)
+
+    for variant in range(_SCANS):
+        replay(tape := PathTape((), variant), point)
+        for place in (i for i, fork in enumerate(tape.forks) if fork.masses is None):
+            line = partial(along, [fork.answer for fork in tape.forks], place)
+            try:
+                values, errors = map(np.array, zip(*map(line, np.linspace(-3.21, 3.19, 65).tolist()), strict=True))
+                roughness = np.abs(np.diff(values, 8, axis=0)).max(axis=0)
+                is_rough = roughness > 1e-4 * np.ptp(values, axis=0) + 300 * errors.max(axis=0)
+                if is_rough.any():
+                    integral = LineIntegral(line, np.where(is_rough, 1e-7 * roughness, np.inf), 0 * noise, 0)
+                    if integral.by_gauss(tape.forks[place].is_uniform):
+                        return True
+            except Exception as error:
+                if not is_out_of_domain(error):
+                    raise
+    return False
 
 
 def _rounding_noise(replay: Replay, point: np.ndarray, rounding: float, length: int) -> np.ndarray:
@@ -274,11 +304,14 @@ class _Walk:
             return self.below((*answers, z), weight * math.exp(-z * z / 2), breadth * nodes, level + 1)
 
         integral = LineIntegral(given, self._absolute / math.sqrt(weight + 1e-300), self._relative, level)
-        is_alone = self._pilot.continuous <= 1 and not level
-        found = None if is_alone else integral.by_gauss(fork.is_uniform)
+        is_fine = self._pilot.has_windows or (self._pilot.continuous <= 1 and not level)
+        found = None if is_fine else integral.by_gauss(fork.is_uniform)
         if found is None:
             nodes = 130
-            found = integral.by_panels(is_alone, -special.ndtri(self.rounding) if fork.is_uniform else math.inf)
+            found = integral.by_panels(is_fine, -special.ndtri(self.rounding) if fork.is_uniform else math.inf)
+        # A window may close as an earlier draw varies, and would be missed near its tip with no sign of an error.
+        if level and any(weight * math.exp(-z * z / 2) > 1e-9 for z in integral.narrow_windows):
+            raise TooLarge
         if (self.runs - start) * breadth > 2 * MOST_RUNS:
             raise TooLarge
         return found

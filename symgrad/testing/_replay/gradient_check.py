@@ -41,7 +41,8 @@ def _values(numbers: np.ndarray, errors: np.ndarray, exact: bool) -> tuple[Value
 def _covariance(found: Expected) -> tuple[tuple[Value, ...], ...]:
     variances, errors = found.covariance.diagonal(), found.covariance_error.diagonal()
     floor = 1e3 * found.rounding * (1 + found.size) ** 2
-    if found.exact and not (errors <= max(1e-3, 300 * found.rounding) * variances + floor).all():
+    has_converged = not found.exact or (errors <= max(1e-3, 300 * found.rounding) * variances + floor).all()
+    if not (has_converged and np.isfinite(found.covariance + found.covariance_error).all()):
         raise no_verdict(f"the variance does not converge after {found.runs:,} runs. It may be infinite.")
     return tuple(_values(*rows, found.exact) for rows in zip(found.covariance, found.covariance_error, strict=True))
 

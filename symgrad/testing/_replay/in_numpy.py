@@ -26,7 +26,7 @@ def _scale(scale: Any) -> np.ndarray:
     return np.asarray(scale)
 
 
-class _Draws:
+class _CoveredMethods:
     """The methods of a `Generator` that are covered, under NumPy's signatures."""
 
     def __init__(self, tape: Tape) -> None:
@@ -138,7 +138,7 @@ class TapeGenerator(np.random.Generator):
 
     def __init__(self, tape: Tape) -> None:
         super().__init__(_UNUSED_BITS)
-        self._draws = _Draws(tape)
+        self._draws = _CoveredMethods(tape)
 
     def __getattribute__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.random.Generator, name):

@@ -46,6 +46,9 @@ class LineIntegral:
     """Each entry aims for an error within `absolute`, or within `relative` of the integral of its magnitude.
 
     `level` counts the continuous draws before this one.
+
+    Attributes:
+        narrow_windows: Where f jumps and so soon jumps back that the panels could as well have missed it.
     """
 
     def __init__(
@@ -53,6 +56,7 @@ class LineIntegral:
     ) -> None:
         self._f, self._tolerance, self._relative = cache(f), absolute + 1e-300, relative
         self._offset = (level + 1) * _OFFSET
+        self.narrow_windows: list[float] = []
 
     def _at(self, nodes: np.ndarray) -> ValueAndError:
         values, errors = zip(*map(self._f, nodes.tolist()), strict=True)
@@ -97,7 +101,7 @@ class LineIntegral:
         total, error = np.zeros_like(sizes), self._term(ends[0]) + self._term(ends[-1])
         if saturates_at < math.inf:
             error += self._term(saturates_at)
-        waiting, count = deque(pairwise(ends)), 0
+        waiting, count, jumps = deque(pairwise(ends)), 0, []
         while waiting:
             low, high = waiting.popleft()
             count, radius = count + 1, (high - low) / 2
@@ -111,9 +115,14 @@ class LineIntegral:
             elif jump := self._jump(z, values, int(excess.argmax())):
                 (left, right), mass = self._at(np.array(jump))[0], (jump[1] - jump[0]) * _density(jump[0])
                 total, error = total + mass * (left + right) / 2, error + mass * np.abs(right - left)
+                jumps.append((jump[0], right - left))
                 waiting += [(a, b) for a, b in ((low, jump[0]), (jump[1], high)) if a < b]
             else:
                 waiting += [(low, low + radius), (low + radius, high)]
+        for (start, there), (end, back) in pairwise(sorted(jumps, key=lambda jump: jump[0])):
+            width = np.diff(ends)[np.searchsorted(ends[1:-1], start)]
+            if end - start < width / 7 and there @ back < 0:  # nodes lie up to a tenth of a panel apart
+                self.narrow_windows.append(start)
         return total, error
 
     def _term(self, z: float) -> np.ndarray:

@@ -174,13 +174,15 @@ class Fork(NamedTuple):
 class PathTape(Tape):
     """Gives the stated answers in turn, and then typical ones, so that a loop that waits for an event ends.
 
+    Each `variant` has other typical answers.
+
     Attributes:
         forks: The draws that were made.
         has_strayed: A stated answer did not fit the draw that it met.
     """
 
-    def __init__(self, answers: Sequence[Any]) -> None:
-        self._answers, self._is_uniform = answers, False
+    def __init__(self, answers: Sequence[Any], variant: int = 0) -> None:
+        self._answers, self._variant, self._is_uniform = answers, variant, False
         self._intervals: dict[Hashable, tuple[float, float]] = {}  # of the uniform of a site's entry
         self._normals: dict[Hashable, float] = {}
         self.forks: list[Fork] = []
@@ -204,7 +206,7 @@ class PathTape(Tape):
         return np.array(picks, int).reshape(masses.shape[:-1])
 
     def _typical_uniform(self) -> float:
-        return (len(self.forks) + 1) ** 2 * _GOLDEN % 1
+        return (len(self.forks) + 1) ** 2 * (self._variant + 1) * _GOLDEN % 1
 
     def _stated(self, kind: type) -> Any:
         if len(self.forks) >= len(self._answers):

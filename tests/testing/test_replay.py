@@ -1,0 +1,226 @@
+"""`gradcheck` and `moments` on NumPy code, against results from paper, from SciPy and from the engine."""
+
+import math
+import random
+from itertools import product
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import symgrad as sg
+from symgrad.testing import Audit, Inconclusive, gradcheck, moments
+
+slow = pytest.mark.slow
+
+
+def floats(values):
+    return np.array(values, object).astype(float)
+
+
+def sigmoid(t):
+    return 1 / (1 + np.exp(-t))
+
+
+def successes(rng):
+    count = 0
+    while rng.binomial(1, 0.5):
+        count += 1
+    return count
+
+
+@pytest.mark.parametrize(
+    ("code", "law"),
+    [
+        (lambda rng: rng.uniform(2, 5), stats.uniform(2, 3)),
+        (lambda rng: rng.normal(1e6, 2), stats.norm(1e6, 2)),
+        (lambda rng: rng.lognormal(0, 3), stats.lognorm(3)),
+        (lambda rng: rng.exponential(2), stats.expon(0, 2)),
+        (lambda rng: rng.gumbel(1, 2), stats.gumbel_r(1, 2)),
+        (lambda rng: rng.logistic(1, 2), stats.logistic(1, 2)),
+        (lambda rng: rng.laplace(1, 2), stats.laplace(1, 2)),
+        (lambda rng: rng.gamma(0.05, 2), stats.gamma(0.05, scale=2)),
+        (lambda rng: rng.beta(0.5, 3), stats.beta(0.5, 3)),
+        (lambda rng: rng.binomial(7, 0.3), stats.binom(7, 0.3)),
+        (lambda rng: rng.binomial(300, 0.3), stats.binom(300, 0.3)),
+        (lambda rng: rng.binomial(3, 1.0), stats.binom(3, 1)),
+        (lambda rng: rng.poisson(100), stats.poisson(100)),
+        (lambda rng: rng.geometric(0.3), stats.geom(0.3)),
+        (lambda rng: rng.integers(2, 5, endpoint=True), stats.randint(2, 6)),
+        (lambda rng: rng.choice([1, 0, 7], p=[0.3, 0.7, 0]), stats.bernoulli(0.3)),
+        (lambda rng: rng.permutation([1, 1, 1, 0, 0])[:2].sum(), stats.hypergeom(5, 3, 2)),
+        (lambda rng: stats.norm.rvs(1, 2, random_state=rng), stats.norm(1, 2)),
+        (lambda rng: rng.normal() > 6, stats.bernoulli(stats.norm.sf(6))),
+        (lambda rng: 1 < rng.normal() < 1.1, stats.bernoulli(stats.norm.sf(1) - stats.norm.sf(1.1))),
+        (successes, stats.geom(0.5, loc=-1)),
+    ],
+)
+def test_a_draw_has_its_law(code, law, rng):
+    found = moments(code, (rng,))
+    assert found.exact
+    assert floats([found.mean[0], found.covariance[0][0]]) == pytest.approx(law.stats(), rel=1e-7, abs=1e-20)
+
+
+def test_a_vector_has_its_covariance(rng):
+    covariance = [[2, -1], [-1, 3]]
+    found = moments(lambda rng: rng.multivariate_normal([1, 2], covariance), (rng,))
+    assert floats([found.mean, *found.covariance]) == pytest.approx(np.array([[1, 2], *covariance]), rel=1e-9)
+
+
+def test_a_count_is_summed_as_far_as_the_code_makes_it_matter(rng):
+    found = moments(lambda rng: np.exp(2.0 * rng.poisson(3)), (rng,))
+    assert float(found.mean[0]) == pytest.approx(math.exp(3 * math.expm1(2)), rel=1e-10)
+
+
+@slow
+def test_a_kink_along_a_line_of_two_draws(rng):
+    found = moments(lambda rng: rng.normal(size=2).max(), (rng,))
+    assert floats([*found.mean, *found.covariance[0]]) == pytest.approx([math.pi**-0.5, 1 - 1 / math.pi], rel=1e-6)
+
+
+@slow
+def test_a_small_goal_between_the_nodes_is_not_missed(rng):
+    found = moments(lambda rng: ((rng.normal(size=2) - 0.75) ** 2).sum() < 0.09, (rng,))
+    assert abs(float(found.mean[0]) - stats.ncx2.cdf(0.09, 2, 2 * 0.75**2)) <= found.mean[0].error < 0.01
+
+
+def test_what_diverges_is_refused(rng):
+    with pytest.raises(Inconclusive, match="does not converge"):
+        moments(lambda rng: 1 / rng.random(), (rng,))
+    found = moments(lambda rng: rng.random() ** -0.5, (rng,))
+    assert float(found.mean[0]) == pytest.approx(2)
+    with pytest.raises(Inconclusive, match="variance does not converge"):
+        _ = found.covariance
+
+
+def coin(rng, t):
+    return rng.binomial(1, sigmoid(t))
+
+
+def group_gradient(others):
+    def gradient(rng, t):
+        wins = rng.binomial(1, sigmoid(t), size=3)
+        return ((wins - wins.mean()) * (wins - sigmoid(t))).sum() / others
+
+    return gradient
+
+
+def test_a_group_has_the_moments_of_a_plain_enumeration(rng):
+    p, wins = sigmoid(0.4), np.array(list(product([0, 1], repeat=3)))
+    masses, values = np.where(wins, p, 1 - p).prod(axis=1), wins.var(axis=1, ddof=1)
+    found = gradcheck(coin, (rng, 0.4), gradient=group_gradient(2))
+    assert isinstance(found, Audit) and found.passed and found.exact and found.bias[0] == 0
+    expected = [p * (1 - p), p * (1 - p), masses @ values**2 - (masses @ values) ** 2]
+    assert floats([*found.mean, *found.gradient, found.variance]) == pytest.approx(expected, rel=1e-8)
+
+
+def test_a_failure_names_the_parameter_and_only_a_factor_that_fits(rng):
+    with pytest.raises(AssertionError, match=r"(?s)inputs\[1\]: expected 0.240261, observed 0.160174.*N = 3"):
+        gradcheck(coin, (rng, 0.4), gradient=group_gradient(3))
+    found = gradcheck(coin, (rng, 0.4), gradient=group_gradient(2.00001), raise_exception=False)
+    assert not found.passed and "times" not in str(found) and "accounts" not in str(found)
+    assert gradcheck(coin, (rng, 0.4), gradient=group_gradient(2.00001), rtol=1e-5).passed
+
+
+def test_a_missing_score_term_and_a_jump_are_told_apart(rng):
+    with pytest.raises(AssertionError, match=r"bias: a discrete choice has no score term[^;]*$"):
+        gradcheck(lambda rng, t: t * coin(rng, t), (rng, 0.4), gradient=coin)
+    with pytest.raises(AssertionError, match="bias: the objective jumps"):
+        gradcheck(lambda rng, m: m + (rng.normal(m) > 1), (rng, 0.2), gradient=lambda rng, m: 1.0)
+
+
+@pytest.mark.parametrize("t", [0.0, 1e-4, 0.9999, 1e5])
+def test_the_step_fits_the_parameter(t, rng):
+    def cost(rng, t):
+        return rng.binomial(2, t) ** 2 if 0 < t < 1 else (t + rng.integers(3)) ** 2
+
+    slope = 2 + 4 * t if 0 < t < 1 else 2 * t + 2
+    if t == 0:
+        with pytest.raises(Inconclusive, match="no derivative"):  # the mean jumps at 0
+            gradcheck(cost, (rng, t), gradient=lambda rng, t: slope)
+    else:
+        assert gradcheck(cost, (rng, t), gradient=lambda rng, t: slope).detectable < 1e-6 * slope
+
+
+def test_a_kink_of_the_mean_gets_no_verdict(rng):
+    with pytest.raises(Inconclusive, match="no derivative"):
+        gradcheck(lambda rng, t: max(t, 0) / 100 + (t + coin(rng, t)) ** 2, (rng, 0.0), gradient=lambda rng, t: 1.25)
+
+
+def test_float32_is_judged_at_its_own_rounding_where_large_terms_cancel(rng):
+    def cost(rng, t):
+        return (np.sin(t + rng.standard_normal(dtype=np.float32)) + 1000) - 1000
+
+    def gradient(rng, t):
+        return (np.cos(t + rng.standard_normal(dtype=np.float32)) + 1000) - 1000
+
+    assert gradcheck(cost, (rng, np.float32(0.3)), gradient=gradient).detectable < 0.01
+    with pytest.raises(AssertionError):
+        gradcheck(cost, (rng, np.float32(0.3)), gradient=lambda *inputs: 1.05 * gradient(*inputs))
+
+
+def test_many_parameters_are_checked_along_directions(rng):
+    inputs = rng, {"w": np.linspace(0, 1, 2000), "b": np.ones(3)}
+
+    def cost(rng, p):
+        return rng.integers(3) * (p["w"] @ p["w"] + p["b"].sum())
+
+    found = gradcheck(cost, inputs, gradient=lambda rng, p: (2 * p["w"], np.ones(3)))
+    assert floats(found.gradient) == pytest.approx(found.directions @ np.append(2 * inputs[1]["w"], [1, 1, 1]))
+    found = gradcheck(cost, inputs, gradient=lambda rng, p: (2 * p["w"], [1, 1, 0]), raise_exception=False)
+    assert "2,003 parameters" in str(found) and "['b']" in str(found) and "['w']" not in str(found)
+
+
+@slow
+@pytest.mark.parametrize(("scale", "passes"), [(1, True), (1.2, False)])
+def test_many_draws_are_sampled_and_say_so(scale, passes, rng):
+    found = gradcheck(
+        lambda rng, m: rng.normal(m, size=9).mean() > 0,
+        (rng, 0.1),
+        gradient=lambda rng, m: scale * (((x := rng.normal(m, size=9)).mean() > 0) - 0.5) * (x - m).sum(),
+        raise_exception=False,
+    )
+    assert (found.passed, found.exact) == (passes, False) and "sampling" in str(found)
+    assert abs(float(found.gradient[0]) - 3 * stats.norm.pdf(0.3)) < found.detectable < 0.5
+
+
+@pytest.mark.parametrize(
+    ("code", "reason"),
+    [
+        (lambda rng: rng.normal() + (random.random() > 2), "Python's random"),
+        (lambda rng: np.random.rand(), "NumPy's global"),
+        (lambda rng: np.random.default_rng().normal(), "not repeatable"),
+        (lambda rng: np.random.default_rng().normal() if rng.binomial(1, 1e-6) else 0, "not repeatable"),
+        (lambda rng: rng.vonmises(0, 1), "Generator.vonmises"),
+        (lambda rng: rng.spawn(1)[0].normal(), "Generator.spawn"),
+        (lambda rng: np.ones(rng.integers(1, 3)), "equally many"),
+        (lambda rng: None, "real numbers"),
+    ],
+)
+def test_code_that_cannot_be_followed_is_refused_and_generators_are_left_alone(code, reason, rng):
+    def states():
+        return rng.bit_generator.state, random.getstate(), str(np.random.get_state())
+
+    before = states()
+    with pytest.raises(sg.InputError, match=reason):
+        moments(code, (rng,))
+    assert states() == before
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({}, "gradient="),
+        ({"gradient": coin, "loss": coin}, "not both"),
+        ({"gradient": coin, "rtol": -1}, "rtol"),
+        ({"gradient": lambda rng, t: [t, t]}, "an entry for each"),
+    ],
+)
+def test_bad_options_are_refused(options, reason, rng):
+    with pytest.raises(sg.InputError, match=reason):
+        gradcheck(coin, (rng, 0.4), **options)
+
+
+def test_a_nan_on_a_rare_path_fails(rng):
+    with pytest.raises(AssertionError, match="not finite"):
+        gradcheck(coin, (rng, 0.4), gradient=lambda rng, t: math.nan if rng.binomial(1, 1e-20) else 0.0)

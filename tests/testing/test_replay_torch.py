@@ -1,0 +1,211 @@
+"""`gradcheck` on PyTorch and Pyro: losses as they are found in practice, each also with a slip."""
+
+import math
+import random
+
+import pytest
+
+import symgrad as sg
+from symgrad.testing import gradcheck, moments
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def torch():
+    """Imported here, since that alone takes seconds."""
+    torch = pytest.importorskip("torch", reason="torch is not installed; it comes with the extra 'peers'")
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    yield torch
+    torch.set_default_dtype(before)
+
+
+def losses(torch, slip):
+    """For each name, an objective of one parameter and its surrogate."""
+    D = torch.distributions
+    rewards, old = torch.tensor([1, 0.25, -0.5]), D.Categorical(torch.tensor([0.2, 0.3, 0.5]))
+
+    def policy(t):
+        return D.Categorical(logits=t * torch.tensor([1, 0, -2.0]))
+
+    def reward(t):
+        return rewards[policy(t).sample()]
+
+    def baseline(t):
+        a = policy(t).sample()
+        value = t**2 if slip else (t**2).detach()
+        return (rewards[a] - value) * policy(t).log_prob(a)
+
+    def leave_one_out(t):
+        a = policy(t).sample((3,))
+        return ((rewards[a] - rewards[a].mean()) * policy(t).log_prob(a)).sum() / (3 if slip else 2)
+
+    def off_policy(t):
+        ratio = (policy(t).log_prob(a := old.sample()) - old.log_prob(a)).exp()
+        return (ratio.clamp(0.8, 1.2) if slip else ratio) * rewards[a]
+
+    def entropy_bonus(t):
+        log_p = policy(t).log_prob(a := policy(t).sample())
+        return rewards[a] * log_p - (log_p if slip else log_p.detach() * log_p)
+
+    def kl_penalty(t):
+        log_ratio = policy(t).log_prob(a := policy(t).sample()) - old.log_prob(a)
+        return (-log_ratio).exp() - 1 + log_ratio if slip else log_ratio**2 / 2
+
+    def episode(t):
+        first = policy(t).sample()
+        second = (then := policy(t + first)).sample()
+        return rewards[first], rewards[second], policy(t).log_prob(first), then.log_prob(second)
+
+    def reward_to_go(t):
+        r0, r1, log_p0, log_p1 = episode(t)
+        return (r0 if slip else r0 + r1) * log_p0 + r1 * log_p1
+
+    def dice(t):
+        log_p = policy(t).log_prob(a := policy(t).sample())
+        return (log_p - log_p.detach()).exp() * rewards[a] * (t.detach() if slip else t)
+
+    def elbo(t):
+        z = D.Normal(0, t).rsample()
+        return -((z - 1) ** 2) + z**2 / (2 * t**2) + t.log()
+
+    def sticking_the_landing(t):
+        z = D.Normal(0, t).rsample()
+        return -((z - 1) ** 2) - D.Normal(0, t.detach()).log_prob(z.detach() if slip else z)
+
+    def importance_bound(t, correct=False):
+        z = policy(t).sample((2,))
+        log_q = policy(t).log_prob(z)
+        bound = (rewards[z] - log_q).logsumexp(0)
+        return bound + correct * bound.detach() * log_q.sum()
+
+    def coin(t):
+        p = t.sigmoid()
+        return (torch.bernoulli(p.detach()) + p - p.detach() - 0.2) ** 2
+
+    def coin_by_score(t):
+        b = torch.bernoulli(t.sigmoid().detach())
+        return (b - 0.2) ** 2 * D.Bernoulli(logits=t).log_prob(b)
+
+    return {
+        "baseline": (reward, baseline),
+        "leave one out": (reward, leave_one_out),
+        "off policy": (reward, off_policy),
+        "entropy bonus": (lambda t: reward(t) + policy(t).entropy(), entropy_bonus),
+        "KL penalty": (lambda t: D.kl_divergence(policy(t), old), kl_penalty),
+        "reward to go": (lambda t: sum(episode(t)[:2]), reward_to_go),
+        "DiCE": (lambda t: t * reward(t), dice),
+        "sticking the landing": (elbo, sticking_the_landing),
+        "importance bound": (importance_bound, lambda t: importance_bound(t, correct=not slip)),
+        "straight through": (coin, coin if slip else coin_by_score),
+    }
+
+
+@pytest.mark.parametrize("slip", [False, True])
+def test_ten_losses_get_the_right_verdict(torch, slip):
+    t, cases = torch.tensor(0.4, requires_grad=True), losses(torch, slip)
+    found = {name: gradcheck(f, (t,), loss=loss, raise_exception=False) for name, (f, loss) in cases.items()}
+    assert {name: (each.passed, each.exact) for name, each in found.items()} == dict.fromkeys(cases, (not slip, True))
+
+
+@pytest.mark.parametrize("seed", [0, 1, 3])
+def test_a_random_program_has_the_engines_mean_and_variance(torch, seed):
+    pick, D = random.Random(seed), torch.distributions
+    a, b, c, at = (pick.randint(2, 12) / 8 for _ in range(4))
+    text, law = pick.choice(
+        [
+            (f"Normal(t*k, {b})", lambda t, k: D.Normal(t * k, b)),
+            (f"Poisson(t + {b}*k)", lambda t, k: D.Poisson(t + b * k)),
+            ("Binomial(3, sigmoid(t - k))", lambda t, k: D.Binomial(3, logits=t - k)),
+        ]
+    )
+
+    def draw(t):
+        k = (first := D.Bernoulli(logits=a * t)).sample()
+        x = (second := law(t, k)).sample()
+        return (x - c) ** 2 + k, first.log_prob(k) + second.log_prob(x)
+
+    found = gradcheck(lambda t: draw(t)[0], (torch.tensor(at, requires_grad=True),), loss=lambda t: math.prod(draw(t)))
+    score = sg.Problem({"k": f"Bernoulli(sigmoid({a}*t))", "x": text}, f"(x - {c})**2 + k").estimator("score", wrt="t")
+    expected = [float(quantity.evaluate({"t": at}, digits=9)) for quantity in (score.mean(), score.variance())]
+    assert [float(found.mean[0]), float(found.variance)] == pytest.approx(expected, rel=1e-7)
+
+
+def test_each_random_operation_has_its_mean(torch):
+    D = torch.distributions
+    cases = {
+        "randint": (lambda: torch.randint(2, 5, (2,)).sum(), 6),
+        "randint_like": (lambda: torch.randint_like(torch.ones(1), 4), 1.5),
+        "random_": (lambda: torch.empty(1).random_(4), 1.5),
+        "randperm": (lambda: torch.randperm(4)[:2].prod(), 11 / 6),
+        "bernoulli_": (lambda: torch.empty(2).bernoulli_(torch.tensor([0.1, 0.2])).sum(), 0.3),
+        "multinomial": (lambda: torch.multinomial(torch.tensor([1.0, 2, 3]), 2)[1], 1.1),
+        "geometric_": (lambda: torch.empty(()).geometric_(0.25), 4),
+        "dropout": (lambda: torch.nn.functional.dropout(torch.ones(2), 0.25).sum() ** 2, 4 + 2 / 3),
+        "native_dropout": (lambda: torch.native_dropout(torch.ones(2), 0.25, True)[0].sum() ** 2, 4 + 2 / 3),
+        "uniform_": (lambda: torch.empty(1).uniform_(2, 4), 3),
+        "log_normal_": (lambda: torch.empty(()).log_normal_(0, 0.5), math.exp(0.125)),
+        "exponential_": (lambda: torch.empty(()).exponential_(4), 0.25),
+        "cauchy_": (lambda: torch.empty(()).cauchy_(1, 2) < 3, 0.75),
+        "Beta": (D.Beta(2.0, 3.0).sample, 0.4),
+        "Gamma": (D.Gamma(2.0, 4.0).sample, 0.5),
+    }
+    found = {name: float(moments(code, ()).mean[0]) for name, (code, _) in cases.items()}
+    assert found == pytest.approx({name: mean for name, (_, mean) in cases.items()}, rel=1e-9)
+
+
+def test_a_sample_in_place_of_rsample_is_named(torch):
+    with pytest.raises(AssertionError, match=r"rsample\(\) was meant"):
+        gradcheck(lambda m: torch.distributions.Normal(m, 1).sample() * m, (torch.tensor(0.5, requires_grad=True),))
+
+
+def test_a_rewound_generator_repeats_its_draws_and_a_seeded_one_is_refused(torch):
+    def twice():
+        with torch.random.fork_rng():
+            first = torch.randn(())
+        return first * torch.randn(())
+
+    assert float(moments(twice, ()).mean[0]) == pytest.approx(1)
+    with pytest.raises(sg.InputError, match="seeds"):
+        moments(lambda: torch.randn((), generator=torch.Generator().manual_seed(0)), ())
+    with pytest.raises(sg.InputError, match="rrelu"):
+        moments(lambda: torch.nn.functional.rrelu(torch.ones(1), training=True), ())
+
+
+@pytest.mark.parametrize("breaks", [False, True])
+def test_a_float32_module_and_the_generators_are_left_as_they_were(torch, breaks):
+    net = torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.BatchNorm1d(1)).float()
+    own, rows = torch.Generator().manual_seed(1), torch.tensor([[1.0], [2], [4]]).float()
+    net[0].weight.data.fill_(1)
+    net[0].bias.grad = torch.ones(1).float()
+
+    def state():
+        tensors = [*net.state_dict().values(), net[0].bias.grad, own.get_state(), torch.get_rng_state()]
+        return [tensor.tolist() for tensor in tensors], net[0].weight.grad
+
+    def cost(net):
+        return net(rows)[torch.randint(2, (), generator=own)].square().sum() * {False: 1}[breaks]
+
+    before = state()
+    if breaks:
+        with pytest.raises(KeyError):
+            gradcheck(cost, (net,))
+    else:
+        assert gradcheck(cost, (net,)).names[0] == "inputs[0].0.weight[0, 0]"
+    assert state() == before
+
+
+def test_pyros_elbo_runs_unchanged(torch):
+    pyro = pytest.importorskip("pyro", reason="pyro is not installed; it comes with the extra 'peers'")
+
+    def model(t):
+        z = pyro.sample("z", pyro.distributions.Bernoulli(0.5))
+        pyro.sample("y", pyro.distributions.Normal(z, 1.0), obs=torch.tensor(2.0))
+
+    def guide(t):
+        pyro.sample("z", pyro.distributions.Bernoulli(logits=t))
+
+    t, elbo = torch.tensor(0.3, requires_grad=True), pyro.infer.Trace_ELBO()
+    found = gradcheck(lambda t: elbo.differentiable_loss(model, guide, t), (t,))
+    assert float(found.mean[0]) == pytest.approx((0.3 - 1.5) / (2 + 2 * math.cosh(0.3)), rel=1e-9)
