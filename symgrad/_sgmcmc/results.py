@@ -196,6 +196,21 @@ class Run(Pickled):
         return self._trace_steps, self._trace
 
 
+@dataclass(frozen=True, eq=False)
+class ReferenceRun(Pickled):
+    """The real posterior's moments, sampled with a Metropolis correction. Each has an entry for each coefficient.
+
+    Attributes:
+        agrees: Whether the report's run agrees with them, or None if it is too short to tell.
+    """
+
+    mean: np.ndarray
+    mean_stderr: np.ndarray
+    variance: np.ndarray
+    variance_stderr: np.ndarray
+    agrees: bool | None
+
+
 @dataclass(frozen=True)
 class Linearized(Pickled):
     """An approximation: the results for the model whose log-densities are their Taylor polynomials at the mode.
@@ -222,7 +237,7 @@ class ReportTable(Pickled):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Findings(Pickled):
-    """All that a report says without sampling. `ChainReport` describes the fields."""
+    """All that a report says but for its own run. `ChainReport` describes the fields."""
 
     posterior: Moments | None = None
     stationary: Moments | None = None
@@ -230,6 +245,7 @@ class Findings(Pickled):
     metastable: Moments | None = None
     first_order: Moments | None = None
     linearized: Linearized | None = None
+    reference: ReferenceRun | None = None
     stable: bool | None = None
     fourth_moment: FourthMoment | None = None
     variance_ratio: tuple[Value, ...] | None = None

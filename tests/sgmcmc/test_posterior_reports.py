@@ -1,6 +1,7 @@
 """What reports, advice, derivations, figures and commands say of a posterior that is not Gaussian."""
 
 import json
+import pickle
 import re
 import runpy
 import sys
@@ -36,6 +37,7 @@ def test_an_approximation_never_stands_as_a_true_moment():
     absent = ("posterior", "stationary", "metastable", "first_order", "worst_ratio", "max_step_size")
     assert [fields[name] for name in absent] == [None] * len(absent) and fields["stable"] is True
     assert "an approximation" in report.summary and "The run agrees with the approximation" in flowing(report)
+    assert "The run disagrees with the reference" in report.notes[0]  # both are far wider than the posterior
     assert not chain.is_exact
     for ask in (chain.stationary, chain.model.posterior, chain.worst_ratio):
         with pytest.raises(sg.NoAnswer, match="one or two parameters"):
@@ -44,10 +46,35 @@ def test_an_approximation_never_stands_as_a_true_moment():
     assert labels == ["sampled", "posterior, approximation", "chain, approximation"]
 
 
-def test_a_run_that_disagrees_with_the_approximation():
+def test_a_run_is_held_against_the_reference_and_not_the_approximation():
     model = sg.Model(log_prior="-(u**2 + v**2)/2 - w**2/20 - w**4", parameters="u,v,w")
-    report = sg.Chain(model, step_size=0.02).report(steps=4000)
+    report, w = sg.Chain(model, step_size=0.02).report(steps=8000), np.linspace(-4, 4, 801)
+    variance = np.average(w**2, weights=np.exp(-(w**2) / 20 - w**4))
+    assert report.reference.variance == pytest.approx([1, 1, variance], rel=0.08)
+    assert report.reference.agrees and report.posterior is None and "Both sampled" in flowing(report)
     assert "disagrees with the approximation: its variance of 'w'" in flowing(report) and report.stable is False
+    assert pickle.loads(pickle.dumps(report)).json() == report.json()
+
+
+def test_a_bad_run_is_not_trusted():
+    counts = sg.Regression(np.repeat(np.eye(3), 10, axis=0), np.zeros(30), likelihood="poisson", prior_variance=100)
+    report = sg.Chain(counts, step_size=2.9).report(steps=4000)
+    assert json.loads(report.json())["reference"]["agrees"] is False and "Do not trust" in flowing(report)
+
+
+@pytest.mark.slow
+def test_a_failed_reference_vouches_for_nothing():
+    model = sg.Model(log_prior="-(u**2 + v**2)/2 - (w**2 - 36)**2/8", parameters="u,v,w")
+    report = sg.Chain(model, step_size=0.01, start=6).report(steps=200)
+    assert report.reference is None and "Nothing vouches for the run" in flowing(report)
+
+
+@pytest.mark.parametrize(("step_size", "outlook"), [(1e-4, "Escape looks remote"), (0.05, "about to diverge")])
+def test_a_transient_chain_says_how_near_it_is_to_diverging(step_size, outlook):
+    rng = np.random.default_rng(0)
+    model = sg.Regression(rng.normal(size=(50, 3)), rng.poisson(1, 50), likelihood="poisson", prior_variance=10)
+    report = sg.Chain(model, step_size=step_size).report(chains=0)
+    assert report.stable is False and outlook in flowing(report)
 
 
 def test_the_linearised_chain_is_the_weighted_linear_model():

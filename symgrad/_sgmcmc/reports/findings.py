@@ -14,7 +14,7 @@ from symgrad._sgmcmc.laws.analysis import Analysis
 from symgrad._sgmcmc.models import quadrature
 from symgrad._sgmcmc.models.base import BaseModel
 from symgrad._sgmcmc.refusals import BeyondSolver, NoMethod
-from symgrad._sgmcmc.reports import linearization, posterior_remarks, remarks
+from symgrad._sgmcmc.reports import beside_reference, escape, linearization, posterior_remarks, remarks
 from symgrad._sgmcmc.results import Findings, Moments, Run, RunPlan
 
 T = TypeVar("T")
@@ -39,8 +39,14 @@ def with_run(
         run, notes = sample()
     else:  # the approximation is held against the run
         run, notes = sample()
+        operator = analysis.ask(questions.MarkovOperator())
         with analysis.locked("The report"):
-            found = _beside_linearization(analysis, run, plan, digits)
+            is_small = operator.target.size <= quadrature.MOST_PARAMETERS
+            truth = attempt(partial(operator.posterior, digits)) if is_small else (None, "")
+        # The reference is a run, so the time limit does not apply to it.
+        sampled = beside_reference.findings(operator, run) if run and not truth[0] else Findings()
+        with analysis.locked("The report"):
+            found = _beside_linearization(analysis, truth, sampled, run, plan, digits)
     if plan.chains and (analysis.obstacle or not analysis.is_homogeneous):
         notes += remarks.on_run_without_limit(analysis, run)
     elif run and not kernel.target.is_gaussian:
@@ -104,11 +110,19 @@ def _final_if_cheap(analysis: Analysis, is_stable: bool, steps: int, digits: int
     return None
 
 
-def _beside_linearization(analysis: Analysis, run: Run | None, plan: RunPlan, digits: int) -> Findings:
-    """Where the posterior is not Gaussian: the true laws where they are known, and two approximations."""
-    operator = analysis.ask(questions.MarkovOperator())
-    is_small = operator.target.size <= quadrature.MOST_PARAMETERS
-    posterior, no_posterior = attempt(partial(operator.posterior, digits)) if is_small else (None, "")
+def _beside_linearization(
+    analysis: Analysis,
+    truth: tuple[Moments | None, str],
+    sampled: Findings,
+    run: Run | None,
+    plan: RunPlan,
+    digits: int,
+) -> Findings:
+    """Where the posterior is not Gaussian: the true laws where they are known, and two approximations.
+
+    `truth` is the posterior or why there is none, and `sampled` is what a reference run says in its place.
+    """
+    operator, (posterior, no_posterior) = analysis.ask(questions.MarkovOperator()), truth
     found = _answers(analysis, posterior, plan, digits)
     law, slopes, shares = found.stationary or found.metastable, None, None
     if posterior and operator.has_first_order and operator.step is not None:
@@ -117,9 +131,14 @@ def _beside_linearization(analysis: Analysis, run: Run | None, plan: RunPlan, di
     if missed := posterior_remarks.on_missed_mode(operator, run):
         approximation = linearization.LinearizedChain(notes=(missed,))
     else:
-        approximation = linearization.approximate(analysis, digits, posterior, law, run)
+        approximation = linearization.approximate(
+            analysis, digits, posterior, law, run, shows_run=not sampled.reference
+        )
     notes = [no_posterior] if no_posterior and no_posterior.rstrip(".") != operator.obstacle else []
-    notes += [*posterior_remarks.on_stability(operator), *posterior_remarks.on_modes(operator), *approximation.notes]
+    notes += posterior_remarks.on_stability(operator)
+    if operator.stability.stable is False and operator.stability.may_escape and not law:
+        notes += escape.outlook(analysis.kernel, operator.target)
+    notes += [*posterior_remarks.on_modes(operator), *approximation.notes]
     if operator.refined and law:
         notes += posterior_remarks.on_digits(operator.refined, law, digits)
     if plan.chains:
@@ -130,7 +149,8 @@ def _beside_linearization(analysis: Analysis, run: Run | None, plan: RunPlan, di
         fourth_moment=operator.fourth_moment,
         first_order=slopes,
         linearized=approximation.results,
+        reference=sampled.reference,
         summary=posterior_remarks.summary(analysis, found, approximation.summary),
-        notes=(*notes, *found.notes),
-        _tables=tuple(table for table in (shares, *approximation.tables) if table),
+        notes=(*sampled.notes, *notes, *found.notes),
+        _tables=tuple(table for table in (shares, *approximation.tables, *sampled._tables) if table),
     )

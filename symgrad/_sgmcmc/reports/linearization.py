@@ -34,9 +34,9 @@ class LinearizedChain:
 
 
 def approximate(
-    true: Analysis, digits: int, posterior: Moments | None, law: Moments | None, run: Run | None
+    true: Analysis, digits: int, posterior: Moments | None, law: Moments | None, run: Run | None, *, shows_run: bool
 ) -> LinearizedChain:
-    """`posterior` and `law` are the true moments, where they are known."""
+    """`posterior` and `law` are the true moments, where they are known. `shows_run` puts the run in the table."""
     kernel, analysis, digits = true.kernel, true.linearized(), UpTo(digits)
     laplace, reason = attempt(lambda: _laplace(kernel, digits))
     if laplace is None:
@@ -57,7 +57,7 @@ def approximate(
         notes.append(f"The linearised chain's largest stable step size is {edge}. That is an approximation too.")
     if chain and run and not law:
         notes.append(_against_run(kernel.target.names, chain, run))
-    table = _table(kernel.target.names, laplace, chain, posterior, law, run)
+    table = _table(kernel.target.names, laplace, chain, posterior, law, run if shows_run else None)
     return LinearizedChain(results, summary, tuple(notes), (table,))
 
 
@@ -129,4 +129,4 @@ def _against_run(names: tuple[str, ...], chain: Moments, run: Run) -> str:
             f"The run agrees with the approximation: no variance is off by more than {np.abs(changes).max():.1%}, "
             f"where two standard errors are up to {(2 * run.variance_stderr / variance).max():.1%}."
         )
-    return f"The run disagrees with the approximation: {fault}. Trust the run, if it is long enough to have settled."
+    return f"The run disagrees with the approximation: {fault}. That does not say which is nearer the posterior."

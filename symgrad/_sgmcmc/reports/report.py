@@ -60,6 +60,7 @@ class ChainReport(Findings, Derivation, Generic[AnyChain]):
         metastable: For a transient chain, the moments of the law that it holds until it escapes.
         first_order: The derivatives of the chain's moments in the step size, at 0.
         linearized: For a posterior that is not Gaussian, the approximation at its mode.
+        reference: Where there is a run but no `posterior`, its sampled moments, and whether the run `agrees`.
         variance_ratio: Each stationary variance over the posterior's.
         worst: The direction in which that ratio is largest, with its `ratio` and `weights`.
         mean: The exact error of one chain's average of θ over the run. None for several coefficients.
@@ -92,7 +93,7 @@ class ChainReport(Findings, Derivation, Generic[AnyChain]):
             name: average and {part.name: [getattr(average, part.name)] for part in fields(average)}
             for name, average in (("mean", self.mean), ("second_moment", self.second_moment))
         }
-        laws = ("posterior", "stationary", "final", "metastable", "first_order", "linearized")
+        laws = ("posterior", "stationary", "final", "metastable", "first_order", "linearized", "reference")
         law = self._law[1]
         content = {
             "coefficients": names,
@@ -236,7 +237,7 @@ class ChainReport(Findings, Derivation, Generic[AnyChain]):
         blocks: list[Prose | Grid] = [Prose("The chain is {}.", self.chain.analysis.kernel.description())]
         if not is_long:
             blocks.append(self._by_quantity())
-        elif not self.linearized:  # whose own table then has the run beside it
+        elif not (self.linearized or self.reference):  # whose own table then has the run beside it
             blocks += self._by_coefficient()
         blocks.append(Prose("{}", self.summary))
         law = self._law[1]
