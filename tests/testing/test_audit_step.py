@@ -61,21 +61,31 @@ def test_two_coefficients_with_momentum_in_a_dict():
         assert got == pytest.approx(expected, abs=1e-9)
 
 
-def sgld_moments(a, y, step_size, batch):
+def sgld_moments(a, y, step_size, batch, replace=True):
     precision = 1 + a @ a
-    mean, scale = a @ y / precision, len(a) ** 2 / batch
+    mean, scale = a @ y / precision, len(a) ** 2 / batch * (1 if replace else (len(a) - batch) / (len(a) - 1))
     noise, curvature = scale * np.var(a * (a * mean - y)), scale * np.var(a**2)
     return mean, (2 + step_size * noise) / (2 * precision - step_size * (precision**2 + curvature))
 
 
-def test_a_minibatch_too_large_to_enumerate():
+@pytest.mark.parametrize(
+    ("batch", "replace"),
+    [
+        (lambda rng: rng.integers(50, size=10), True),
+        (lambda rng: rng.choice(50, 10, replace=False), False),
+        (lambda rng: rng.permutation(50)[10:20], False),
+    ],
+)
+def test_a_minibatch_too_large_to_enumerate(batch, replace):
     a, y = np.random.default_rng(1).normal(size=(2, 50))
 
     def step(rng, x):
-        i = rng.integers(50, size=10)
+        i = batch(rng)
         return x - 0.01 * (x + 5 * a[i] @ (a[i] * x - y[i])) + 0.02**0.5 * rng.normal()
 
-    assert [part.item() for part in law(step, RNG, 0.0)] == pytest.approx(sgld_moments(a, y, 0.01, 10), rel=1e-9)
+    assert [part.item() for part in law(step, RNG, 0.0)] == pytest.approx(
+        sgld_moments(a, y, 0.01, 10, replace), rel=1e-9
+    )
 
 
 @pytest.mark.slow

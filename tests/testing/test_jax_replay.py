@@ -9,6 +9,7 @@ from scipy import special
 
 import symgrad as sg
 from symgrad.testing import gradcheck, moments
+from symgrad.testing._replay.tape import SampledTape
 
 jax = pytest.importorskip("jax", reason="JAX is not installed; it comes with the extra 'peers'")
 jnp, random, lax = jax.numpy, jax.random, jax.lax
@@ -84,9 +85,6 @@ def test_the_mean_of_a_draw(key, code, expected):
         slow(lambda k: random.randint(k, (), 0, 4) * random.randint(k, (), 1, 7)),
         slow(lambda k: random.choice(k, 3, p=np.exp(LOGITS)) * random.uniform(k)),
         slow(lambda k: random.categorical(k, LOGITS) * random.categorical(k, LOGITS, shape=(2,))[0]),
-        slow(
-            lambda k: (random.categorical(k, LOGITS, shape=(2,)) == random.categorical(k, -3 * LOGITS, shape=(2,)))[0]
-        ),
         slow(lambda k: random.categorical(k, LOGITS[:2]) == random.categorical(k, -3 * LOGITS[:2])),
         slow(lambda k: (random.permutation(k, 3) * random.permutation(k, jnp.array([0, 1, 5]))).sum()),
     ],
@@ -95,6 +93,30 @@ def test_a_reused_key_has_its_real_effect(key, code):
     draws = np.array(jax.jit(jax.vmap(code))(random.split(key, 100_000)), float)
     (found,) = moments(code, (key,)).mean
     assert float(found) == pytest.approx(draws.mean(), abs=5 * draws.std() / math.sqrt(len(draws)) + 1e-9)
+
+
+@pytest.mark.slow
+def test_a_key_that_is_shared_with_a_categorical_draw(key):
+    def code(k):
+        a, b, c = random.split(k, 3)
+        three, two = random.categorical(a, LOGITS), random.categorical(b, LOGITS[:2])
+        earlier = normal(c, (2,))
+        pairs = [
+            three * (random.categorical(a, -3 * LOGITS) + 1),
+            three * normal(a, (4,)),
+            two * random.bernoulli(b, 0.4, (2,)),
+            two * (random.categorical(b, LOGITS) == 1),
+            earlier * random.categorical(c, LOGITS),
+        ]
+        return jnp.hstack(pairs)
+
+    # Too many draws to integrate, so sampled runs of the adapter stand against JAX's own.
+    from symgrad.testing._replay.in_jax.adapter import JaxAdapter
+
+    replay = JaxAdapter((key,)).values(code)
+    found = np.array([replay(SampledTape(seed), np.empty(0)) for seed in range(1000)])
+    real = np.array(jax.jit(jax.vmap(code))(random.split(key, 50_000)))
+    assert (np.abs(found.mean(axis=0) - real.mean(axis=0)) < 4 * real.std(axis=0) / math.sqrt(1000)).all()
 
 
 @pytest.mark.slow
@@ -156,7 +178,7 @@ def test_numpyros_own_samplers_are_summed_over(key):
         (lambda k: normal(k) + np.random.default_rng().normal(), "not repeatable"),
         slow(lambda k: random.gamma(k, 1.0) - random.gamma(k, 2.0), "One JAX key is used for gamma"),
         slow(lambda k: random.poisson(k, 1.0) * normal(random.split(k)[1]), "is also split"),
-        slow(lambda k: random.categorical(k, LOGITS) * normal(k), "another kind"),
+        slow(lambda k: random.geometric(k, 0.5) * normal(k), "for geometric"),
         slow(lambda k: 1.0 if random.bernoulli(random.key(1)) else 0.0, "does not come from its inputs"),
     ],
 )

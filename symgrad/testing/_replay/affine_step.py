@@ -22,6 +22,7 @@ _LOUD = 16.0  # the same for a normal draw
 _TRIALS = 24
 _MOST_PATHS = 2_000  # past this, a minibatch's rows are first tried one at a time
 _MOST_RUNS = 200_000
+_MOST_NUMBERS = 3 * 10**7
 
 
 class NotAffine(InputError):
@@ -49,6 +50,14 @@ class _Draw:
     answer: np.ndarray
     masses: np.ndarray | None
     entries: np.ndarray | None = None
+    is_distinct: bool = False  # the choices are made without replacement
+
+    @property
+    def laws(self) -> np.ndarray:
+        """A row of probabilities for each choice."""
+        assert self.masses is not None
+        rows = self.masses.reshape(-1, self.masses.shape[-1])
+        return rows / rows.sum(axis=1, keepdims=True)
 
 
 class _Recording(Tape):
@@ -74,6 +83,13 @@ class _Recording(Tape):
         self.draws.append(_Draw(picks.copy(), np.array(masses, float)))
         return picks
 
+    def without_replacement(self, masses: Any, count: int, site: Hashable = None) -> np.ndarray:
+        self._place(site, is_choice=True)
+        picks = self._source.without_replacement(masses, count, site)
+        rows = np.broadcast_to(np.array(masses, float), (count, len(masses)))
+        self.draws.append(_Draw(picks.copy(), rows, is_distinct=True))
+        return picks
+
     def _place(self, site: Hashable, is_choice: bool) -> Hashable:
         place = object() if site is None else site
         self.is_entangled |= place in self._sites and (is_choice or self._sites[place])
@@ -94,6 +110,9 @@ class _Playback(Tape):
         if not self.left or not np.array_equal(self.left[-1].masses, masses):  # type: ignore[arg-type]
             raise NotAffine("the probabilities of its draws depend on the state, as in a Metropolis step")
         return self.left.pop().answer.copy()
+
+    def without_replacement(self, masses: Any, count: int, site: Hashable = None) -> np.ndarray:
+        return self.choices(np.broadcast_to(masses, (count, len(masses))))
 
 
 class AffineStep:
@@ -121,7 +140,7 @@ class AffineStep:
         except TooLarge:
             raise NoAnswer(
                 "The step has too many draws to integrate. Any number of normals is covered if the step is affine in "
-                "them, and a large minibatch if it is drawn with replacement. Try fewer rows or a smaller batch."
+                "them, and a large minibatch if each row adds its own term. Try fewer rows or a smaller batch."
             ) from None
 
     def check(self, middle: np.ndarray, spread: np.ndarray, trials: int = _TRIALS) -> None:
@@ -168,52 +187,67 @@ class AffineStep:
         return self._expected(moments)
 
     def _term_by_term(self) -> Coefficients:
-        """Assumes that N is a sum with one term for each draw, as for a minibatch that is drawn with replacement."""
+        """Assumes that N is a sum with one term for each draw, as it is for the rows of a minibatch."""
         recording = self._record(SampledTape(0), held=True)
         draws = _with_normals(recording.draws, np.zeros(len(recording.entries)))
         base, slopes = self._noise_terms(draws, len(recording.entries))
-        places = [
-            (i, at) for i, draw in enumerate(draws) if draw.masses is not None for at in np.ndindex(draw.answer.shape)
-        ]
-        laws = [(masses := draws[i].masses[at]) / masses.sum() for i, at in places]  # type: ignore[index]
-        tables: list[np.ndarray] = []  # for each choice, what each outcome adds to the base
-        runs = 0
+        tables = {i: self._effects(draws, i, base) for i, draw in enumerate(draws) if draw.masses is not None}
+        count = sum(int(table.any(axis=(1, 2, 3)).sum()) for table in tables.values())
 
-        def effect(place: tuple[int, Any], pick: int) -> np.ndarray:
-            return self._matrix(_with_picks(draws, [place], [pick])) - base
+        for trial in range(4 * _TRIALS):
+            z = self._rng.standard_normal(len(slopes))
+            changed, terms = _with_normals(draws, z), [base, *(slopes.T * z).T]
+            for i, table in tables.items():
+                picks = self._any_picks(draws[i], with_repeats=trial % 2 == 1)
+                changed[i] = replace(draws[i], answer=picks.reshape(draws[i].answer.shape))
+                terms.extend(table[np.arange(len(picks)), picks])
+            self._compare(changed, np.sum(terms, axis=0), np.abs(terms).sum(axis=0), self._any_state(), count)
 
-        for j, (place, law) in enumerate(zip(places, laws, strict=True)):
+        first, noise = base.ravel().copy(), slopes.reshape(-1, base.size)
+        covariance = noise.T @ noise
+        for i, table in tables.items():
+            laws, effects = draws[i].laws, table.reshape(*table.shape[:2], -1)
+            means = np.einsum("jk,jka->ja", laws, effects)
+            weighted = (effects - means[:, None]) * np.sqrt(laws)[..., None]
+            own = np.tensordot(weighted, weighted, ((0, 1), (0, 1)))
+            if draws[i].is_distinct and (outcomes := laws.shape[1]) > 1:  # Hoeffding's variance of such a sum (1951)
+                own = (outcomes * own - weighted.sum(axis=0).T @ weighted.sum(axis=0)) / (outcomes - 1)
+            first, covariance = first + means.sum(axis=0), covariance + own
+        return self._packed(first, covariance + np.outer(first, first), 0, 0, terms=count + 1)
+
+    def _effects(self, draws: list[_Draw], i: int, base: np.ndarray) -> np.ndarray:
+        """For each choice of draw i, and each of its outcomes, what that adds to N if the others stay as they are."""
+        answer, laws = draws[i].answer, draws[i].laws
+        if laws.size * base.size > _MOST_NUMBERS or (draws[i].is_distinct and np.ptp(laws)):
+            raise TooLarge
+        tables, runs = np.zeros((*laws.shape, *base.shape)), 0
+
+        def effect(j: int, pick: int) -> np.ndarray:
+            picks = answer.copy()
+            picks.flat[j] = pick
+            return self._matrix([*draws[:i], replace(draws[i], answer=picks), *draws[i + 1 :]]) - base
+
+        for j, law in enumerate(laws):
             if j and np.array_equal(law, laws[j - 1]):  # the rows of a batch are mostly treated alike
-                table = tables[-1] - tables[-1][draws[place[0]].answer[place[1]]]
-                slack = self._slack(np.abs(base) + np.abs(table).max(axis=0)) / 4
-                picks = self._rng.choice(np.flatnonzero(law), 3)
-                if all((np.abs(effect(place, pick) - table[pick]) <= slack).all() for pick in picks):
-                    tables.append(table)
+                tables[j] = tables[j - 1] - tables[j - 1, answer.flat[j]]
+                sizes = np.abs(tables[j])
+                slack = self._slack(np.abs(base) + sizes.max(axis=0)) / 4
+                picks = [(sizes.sum(axis=(1, 2)) * (law > 0)).argmax(), *self._rng.choice(np.flatnonzero(law), 2)]
+                if all((np.abs(effect(j, pick) - tables[j, pick]) <= slack).all() for pick in picks if law[pick]):
                     continue
             if (runs := runs + np.count_nonzero(law) * base.shape[1]) > _MOST_RUNS:
                 raise TooLarge
-            tables.append(np.array([effect(place, pick) if mass else 0 * base for pick, mass in enumerate(law)]))
+            tables[j] = [effect(j, pick) if mass else 0 * base for pick, mass in enumerate(law)]
+        return tables
 
-        for trial in range(4 * _TRIALS):
-            # Every other batch has few distinct rows, in case repeats or rare rows are treated apart.
-            shared = self._rng.random(2)
-            picks = [self._outcome(law, self._rng.choice(shared) if trial % 2 else None) for law in laws]
-            z = self._rng.standard_normal(len(slopes))
-            terms = np.array([base, *(t[pick] for t, pick in zip(tables, picks, strict=True)), *(slopes.T * z).T])
-            trial_draws = _with_normals(_with_picks(draws, places, picks), z)
-            self._compare(trial_draws, terms.sum(axis=0), np.abs(terms).sum(axis=0), self._any_state(), len(places))
-
-        first, loud = base.ravel().copy(), slopes.reshape(-1, base.size)
-        covariance = loud.T @ loud
-        for law, table in zip(laws, tables, strict=True):
-            rows = table.reshape(len(law), -1)
-            first += (mean := law @ rows)
-            covariance += (rows - mean).T * law @ (rows - mean)
-        return self._packed(first, covariance + np.outer(first, first), 0, 0, terms=len(places))
-
-    def _outcome(self, law: np.ndarray, uniform: float | None) -> int:
-        possible = np.flatnonzero(law)
-        return int(possible[int(len(possible) * (self._rng.random() if uniform is None else uniform))])
+    def _any_picks(self, draw: _Draw, with_repeats: bool) -> np.ndarray:
+        """Rare outcomes are as likely as others here, and repeats are made common, in case they are treated apart."""
+        count, outcomes = draw.laws.shape
+        if draw.is_distinct:
+            return self._rng.permutation(outcomes)[:count]
+        uniforms = self._rng.choice(self._rng.random(2), count) if with_repeats else self._rng.random(count)
+        possible = [np.flatnonzero(law) for law in draw.laws]
+        return np.array([picks[int(len(picks) * u)] for picks, u in zip(possible, uniforms, strict=True)], int)
 
     def _noise_terms(self, draws: list[_Draw], count: int) -> tuple[np.ndarray, np.ndarray]:
         """N where all normals are 0, and its slope in each."""
@@ -296,10 +330,3 @@ class AffineStep:
 
 def _with_normals(draws: list[_Draw], z: np.ndarray) -> list[_Draw]:
     return [draw if draw.entries is None else replace(draw, answer=np.asarray(z[draw.entries])) for draw in draws]
-
-
-def _with_picks(draws: list[_Draw], places: list[tuple[int, Any]], picks: Any) -> list[_Draw]:
-    changed = [replace(draw, answer=draw.answer.copy()) for draw in draws]
-    for (i, at), pick in zip(places, picks, strict=True):
-        changed[i].answer[at] = pick
-    return changed

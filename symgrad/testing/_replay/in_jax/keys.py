@@ -1,5 +1,6 @@
 """Answers JAX's draws from a tape, so that a key which is used twice has its real effect."""
 
+import math
 from functools import lru_cache
 from typing import Any
 
@@ -9,7 +10,7 @@ from scipy import special
 
 from symgrad._base.errors import InputError
 from symgrad.testing._replay.in_jax.samplers import Sampler
-from symgrad.testing._replay.tape import Tape
+from symgrad.testing._replay.tape import InvalidDraw, Tape
 
 # These split their key and draw from its descendants, in a way that has no simple law.
 _SPLITTING = ("gamma", "loggamma", "poisson", "binomial", "numpyro binomial", "permutation")
@@ -22,8 +23,9 @@ class KeyedDraws:
         self.tape = tape
         self.keys: set[bytes] = set()
         self._splitting: dict[bytes, tuple[Sampler, np.ndarray, np.ndarray]] = {}  # with parameters and draws
-        self._readers: dict[tuple[bytes, int], Any] = {}  # how each key's uniforms were first read
-        self._winners: dict[tuple[bytes, int, int], tuple[np.ndarray, int]] = {}
+        self._widths: dict[tuple[bytes, int], int | None] = {}  # of the first draw from each key's uniforms
+        self._sizes: dict[tuple[bytes, int], int] = {}
+        self._races: dict[tuple[bytes, int, int], tuple[np.ndarray, int]] = {}
         self._clocks: dict[tuple[bytes, int, int], np.ndarray] = {}
         self._residues: dict[tuple[bytes, int, int], tuple[int, int]] = {}
 
@@ -52,40 +54,69 @@ class KeyedDraws:
             return self._by_splitting(sampler, key, rows)
         if law == "randint":
             return [self._integer((*site, i), int(low), int(high)) for i, (low, high) in enumerate(rows)]
-        # Without this option, the uniforms of a key depend on how many are drawn.
-        reader = (rows.shape[1] if law == "categorical" else 0, jax.config.jax_threefry_partitionable or count)
-        if self._readers.setdefault(site, reader) != reader:
-            raise _reused(f"for {law} and for a draw of another kind or shape")
+        if law == "geometric":  # falls as its uniform rises, unlike the tape's, so it cannot share one
+            if site in self._widths:
+                raise _reused("for geometric and for another draw")
+            self._widths[site] = None
+            return tape.geometrics(rows[:, 0])
+        if law == "categorical" and rows.shape[1] == 1:
+            return 0
+        width = rows.shape[1] if law == "categorical" else 1  # how many uniforms each draw reads
+        if (first_width := self._widths.setdefault(site, width)) is None:
+            raise _reused("for geometric and for another draw")
+        if self._sizes.setdefault(site, count * width) != count * width and not jax.config.jax_threefry_partitionable:
+            raise _reused("for two shapes, without jax_threefry_partitionable")
+        if law == "categorical":
+            if np.isnan(masses := special.softmax(rows, axis=-1)).any():
+                raise InvalidDraw("A categorical draw's logits must be finite or -inf, and not all -inf.")
+            if first_width == width:
+                return [self._category((*site, i), row) for i, row in enumerate(masses)]
+            return _winners(masses, self._clocks_at(site, masses.size).reshape(masses.shape))
+        if first_width > 1:  # a categorical draw has read these uniforms, and its clocks now fix them
+            tape = _Fixed(special.ndtri_exp(-self._clocks_at(site, count)))
         match law:
             case "normal":
                 return tape.normals((count,), site)
             case "exponential":
-                return -special.log_ndtr(-tape.normals((count,), site))
+                return tape.exponentials((count,), site)
             case "uniform":  # which JAX never rounds up to 1
                 return np.minimum(tape.uniforms((count,), site), 1 - float(jax.numpy.finfo(sampler.dtype).epsneg))
             case "bernoulli":
                 return tape.bernoullis(rows[:, 0].clip(0, 1), site)
-            case "inversion":
-                return tape.choices(rows, site)
-            case "geometric":  # falls as its uniform rises, unlike the tape's, so it cannot share one
-                self._readers[site] = law
-                return tape.geometrics(rows[:, 0])
-        return [self._category((*site, i), masses) for i, masses in enumerate(special.softmax(rows, axis=-1))]
+        return tape.choices(rows, site)
 
     def _category(self, place: tuple[bytes, int, int], masses: np.ndarray) -> int:
-        """JAX's Gumbel maximum is a race of exponential clocks. They are drawn only if other masses read them again."""
-        if len(masses) == 2:  # one ratio of the clocks decides, so one uniform stands for both
-            return int(self.tape.choices(masses, place))
-        if place not in self._winners:
-            self._winners[place] = masses, int(self.tape.choices(masses))
-        first, winner = self._winners[place]
-        if np.array_equal(first, masses):
-            return winner
+        """JAX's Gumbel maximum is a race of exponential clocks, which are drawn only if they are read again."""
         if place not in self._clocks:
-            waits = self.tape.exponentials(masses.shape)  # the winner's time, and what was left on the other clocks
-            self._clocks[place] = first * waits[winner] + np.where(np.arange(len(masses)) == winner, 0, waits)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return int(np.nanargmax(masses / self._clocks[place]))
+            if len(masses) == 2:  # the first clock's share of their sum decides, and that is one uniform
+                return int(self.tape.choices(masses, place))
+            if place not in self._races:
+                self._races[place] = masses, int(self.tape.choices(masses))
+            first, winner = self._races[place]
+            if np.array_equal(first, masses):
+                return winner
+        return int(_winners(masses, self._race_clocks(place, len(masses))))
+
+    def _race_clocks(self, place: tuple[bytes, int, int], width: int) -> np.ndarray:
+        """One race's clocks, given what is known of its winner."""
+        if place not in self._clocks:
+            if width == 2:
+                share = self.tape.uniforms((), place)
+                clocks = self.tape.gammas(np.array(2.0)) * np.array([share, 1 - share])
+            else:
+                clocks = self.tape.exponentials((width,))
+                if place in self._races:  # they are then the winner's time, and what was left on the other clocks
+                    masses, winner = self._races[place]
+                    clocks = masses * clocks[winner] + np.where(np.arange(width) == winner, 0, clocks)
+            self._clocks[place] = clocks
+        return self._clocks[place]
+
+    def _clocks_at(self, site: tuple[bytes, int], count: int) -> np.ndarray:
+        """Minus the logarithms of a key's first uniforms."""
+        width = self._widths[site] or 1
+        if width == 1:
+            return -special.log_ndtr(self.tape.normals((count,), site))
+        return np.concatenate([self._race_clocks((*site, i), width) for i in range(math.ceil(count / width))])[:count]
 
     def _integer(self, place: tuple[bytes, int, int], low: int, high: int) -> int:
         """JAX takes one huge number modulo the span. What is known of that number is its residue for one modulus."""
@@ -118,6 +149,24 @@ class KeyedDraws:
             case "loggamma":
                 return _log_gammas(rows[:, 0], self.tape.normals((len(rows),)))
         return self.tape.binomials(np.floor(rows[:, 0]).astype(int), rows[:, 1])
+
+
+class _Fixed(Tape):
+    """Answers one draw from normals that are known already."""
+
+    def __init__(self, z: np.ndarray) -> None:
+        self._z = z
+
+    def normals(self, shape: Any, site: Any = None) -> np.ndarray:
+        return self._z
+
+    def choices(self, masses: Any, site: Any = None, endless: bool = False) -> np.ndarray:
+        sums = np.cumsum(masses, axis=-1)
+        return (sums[:, :-1] <= special.ndtr(self._z)[:, None] * sums[:, -1:]).sum(axis=-1)
+
+
+def _winners(masses: np.ndarray, clocks: np.ndarray) -> np.ndarray:
+    return np.argmax(masses / np.maximum(clocks, 1e-300), axis=-1)
 
 
 def _log_gammas(shapes: np.ndarray, z: np.ndarray) -> np.ndarray:
