@@ -112,11 +112,11 @@ def _design(data: Dataset, target: int, categorical: Sequence[str], coding: Codi
         raise InputError(f"{strangers[0]!r} is called categorical, but is not a feature ({', '.join(names[:30])}).")
     data.drop_totals()
     stated = {j for j, name in enumerate(names) if name in categorical or data.fields[j].declared is not None}
-    features = _without_index(data, target, stated) if may_hold_index else list(range(target))
+    features = _without_index(data, target, stated, coding.intercept) if may_hold_index else list(range(target))
     with_levels = stated | _text_features(data, features, stated)
     others = range(target, len(data.fields))
     data.drop_missing(coding.missing, [*features, *others], with_levels)
-    wordy = {j for j in with_levels if data.fields[j].declared or data.fields[j].is_text or data.fields[j].has_words}
+    wordy = {j for j in with_levels if data.fields[j].declared or data.fields[j].has_words}
     numeric = [j for j in (*features, *others) if j not in wordy and not (j == target and coding.is_binary)]
     read = dict(zip(numeric, data.numbers(numeric), strict=True))
     columns = [Column("intercept", np.ones(len(data.rows), dtype=np.int8))] if coding.intercept else []
@@ -132,13 +132,15 @@ def _design(data: Dataset, target: int, categorical: Sequence[str], coding: Codi
     return Design(tuple(columns), response, read.get(target + 1), tuple(data.notes))
 
 
-def _without_index(data: Dataset, count: int, stated: set[int]) -> list[int]:
+def _without_index(data: Dataset, count: int, stated: set[int], has_intercept: bool) -> list[int]:
     """Those of the first `count` fields that do not merely number the rows."""
     verdicts = ["no" if j in stated else data.fields[j].numbers_rows() for j in range(count)]
-    if "perhaps" in verdicts and "no" in verdicts:
+    is_all_index = set(verdicts) == {"yes"} and not has_intercept
+    if is_all_index or ("perhaps" in verdicts and "no" in verdicts):
         rest = [data.fields[j].name for j in range(count) if verdicts[j] == "no"]
         cause = "the column may be a feature, or may only number the rows or their groups"
-        raise data.error(0, verdicts.index("perhaps"), f"{cause}. To say which, {data.how_to_choose(rest)}")
+        doubtful = 0 if is_all_index else verdicts.index("perhaps")
+        raise data.error(0, doubtful, f"{cause}. To say which, {data.how_to_choose(rest)}")
     for j in range(count):
         if verdicts[j] == "yes":
             data.notes.append(f"Column {data.fields[j].name!r} only numbers or names the rows, so it is left out.")
@@ -175,7 +177,8 @@ def _indicators(data: Dataset, field: int, numbers: Column | None, has_baseline:
     kept = range(has_baseline, len(levels))
     check_coefficients(max(before + len(kept), 1))
     check_size(len(codes), before + len(kept) + 1)
-    note = f"Column {own.name!r} is coded as indicators of its {len(levels):,} level{'s' * (len(levels) > 1)}"
+    coding = f"is coded as indicators of its {len(levels):,} levels" if len(levels) > 1 else "has only one level"
+    note = f"Column {own.name!r} {coding}"
     data.notes.append(f"{note}, with {levels[0]!r} as the baseline." if has_baseline else f"{note}.")
     if empty := [repr(level) for level in own.declared or () if level not in levels]:
         data.notes.append(f"No row of {own.name!r} has the level {' or '.join(empty[:8])}, so it has no indicator.")

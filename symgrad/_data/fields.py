@@ -58,7 +58,7 @@ class DataField:
 
     @property
     def has_words(self) -> bool:
-        return self.cells.dtype == object and not all(map(_is_number, self._counts))
+        return self.cells.dtype == object and not all(map(_is_number, set(self.cells)))
 
     def gaps(self, as_levels: bool) -> np.ndarray:
         """Which cells are missing."""

@@ -95,6 +95,12 @@ def test_text_that_is_no_category_is_refused(read, cells, words):
 
 def test_none_is_a_level(read):
     assert read(beside("drug", ["none", "low"] * 3)).names[1] == "drug[none]"
+    assert read(beside("dose", ["none", 1] * 3), categorical="dose").names[1] == "dose[none]"
+
+
+def test_an_index_that_is_the_only_column_needs_a_choice(read):
+    with pytest.raises(sg.InputError, match="--features"):
+        read("id,y\n1,2\n2,5\n", intercept=False)
 
 
 def test_gaps_are_refused_once_or_dropped(read, frames):
