@@ -166,7 +166,7 @@ def test_the_posterior_as_the_target(right, rng):
         exact[:, k] = 0.95 * exact[:, k - 1] + np.sqrt(1 - 0.95**2) * exact[:, k]
     gaps = [assert_chain(1 + run / 4, MODEL, alpha=1e-4).means[0].gap for run in exact.reshape(20, 4, -1)]
     assert 0.5 < np.std(gaps) < 1.7
-    assert "expected 0.0625, observed 0," in last_line(np.ones((4, 1000)), MODEL)
+    assert "The chains are frozen" in last_line(np.ones((4, 1000)), MODEL)
 
 
 @pytest.mark.parametrize(

@@ -118,6 +118,17 @@ def compare(draws: np.ndarray, rounding: float, target: ReferenceLaw, level: flo
     return found
 
 
+def wrong_bounded_mean(
+    name: str, series: np.ndarray, blocks: int, exact: float, slack: float, level: float
+) -> Statistic | None:
+    """For a series within ±1, shaped (chain, draw): its mean beside the exact one, if the two do not agree."""
+    averages = _averages(series, blocks)
+    low, high = _bounds.plausible_means(averages, _SHARED * level, floor=-1)
+    if low - slack <= exact <= high + slack:
+        return None
+    return Statistic(name, exact, float(averages.mean()), _stderr(averages), (high - low) / 2 + slack)
+
+
 class _MeanSquare:
     """The mean square of a series that is scaled to give 1, and whose root is known to within `error`."""
 

@@ -15,13 +15,13 @@ from symgrad._sgmcmc.chain import Chain
 from symgrad._sgmcmc.models.base import BaseModel
 from symgrad._sgmcmc.results import counted
 from symgrad.testing import _bounds, _draws
-from symgrad.testing._samplers import batch_means, independence, reference, slips
+from symgrad.testing._samplers import batch_means, independence, movement, reference, shape, slips
 from symgrad.testing._samplers.batch_means import MomentTest
 from symgrad.testing._samplers.labelled import unlabelled
 from symgrad.testing._samplers.reference import ReferenceLaw
 from symgrad.testing._verdict import Statistic, Verdict, exact_answer, failure, no_verdict
 
-_DIVERGENCE_SHARE = _DEPENDENCE_SHARE = 0.01  # of alpha
+_DIVERGENCE_SHARE = _DEPENDENCE_SHARE = _SHAPE_SHARE = 0.01  # of alpha
 _REUSED_KEY = "Give each chain a random key or seed of its own, for its batches and for its noise."
 
 
@@ -40,6 +40,7 @@ def assert_chain(
 
     Right code fails with probability at most about `alpha`. The draws are averaged in blocks that outlast the chain's
     exact memory, and the blocks count as independent. A failure names the common slip that explains it, if one does.
+    Where the whole law is known, its shape is tested too.
 
     Args:
         draws: Shaped (chains, draws) or (chains, draws, coefficients). A 1-D array is one chain. ArviZ's and xarray's
@@ -54,7 +55,8 @@ def assert_chain(
             `chain.final(steps=steps)`. That needs many chains but no stationary law, so it suits a schedule.
 
     Raises:
-        AssertionError: A moment is wrong, a draw is not finite, or the chains share random numbers.
+        AssertionError: A moment or the shape is wrong, a draw is not finite or is outside the support, or the chains
+            are frozen, repeat themselves or share random numbers.
         Inconclusive: The draws are too few, or the chain has no exact moments, or its fourth one is infinite.
 
     >>> import symgrad as sg
@@ -106,6 +108,7 @@ def assert_chain(
             if isinstance(target, Chain)
             else reference.of_posterior(target, x, float(tolerance))
         )
+    _require_possible(x, given.rounding, target, exact)
     is_short = 2 * exact.burn_in > x.shape[1]
     kept = x[:, exact.burn_in :] if burn_in is None and not is_short else x
     level = batch_means.level_of(exact, alpha)
@@ -146,7 +149,22 @@ def assert_chain(
             "variance of the draws has no standard error. Their mean shows no fault. Test with a smaller step size "
             "or a larger batch."
         )
-    return _passed(found, count, alpha)
+    verdict = _passed(found, count, alpha)
+    is_exact = not tolerance and not (is_short and burn_in is None)  # a start shows longer in the shape
+    if is_exact and (misshapen := shape.mismatches(kept, given.rounding, target, exact, _SHAPE_SHARE * alpha)):
+        law = "exact chain" if isinstance(target, Chain) else "posterior"
+        raise failure(f"The {count:,} draws have the {law}'s moments, but not its shape", misshapen, alpha, False)
+    return verdict
+
+
+def _require_possible(draws: np.ndarray, rounding: float, target: Chain | BaseModel, exact: ReferenceLaw) -> None:
+    """Faults that need no statistics. A chain without noise of its own may retrace its path whenever batches recur."""
+    __tracebackhide__ = True
+    fault = "" if isinstance(target, Chain) else shape.outside_support(draws, rounding, target, exact)
+    if not isinstance(target, Chain) or target.kernel.update.normals:
+        fault = fault or movement.frozen(draws, rounding, exact) or movement.repeated(draws)
+    if fault:
+        raise AssertionError(fault)
 
 
 def _test_last_draws(last: np.ndarray, rounding: float, chain: Chain, steps: int, alpha: float) -> Verdict:
