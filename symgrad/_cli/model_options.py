@@ -64,8 +64,7 @@ class Flags:
 
     @staticmethod
     def of(context: typer.Context) -> Flags:
-        given: dict[str, Any] = {part.name: context.params.get(part.name) for part in fields(Flags)}
-        return Flags(**given)
+        return Flags(**{part.name: context.params[part.name] for part in fields(Flags)})
 
 
 def read_model(data: Path | None, flags: Flags) -> symgrad.Regression | symgrad.Model:

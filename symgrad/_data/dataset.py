@@ -1,6 +1,7 @@
 """The columns that a model uses, from a file or a frame, and which of their rows are data."""
 
 import re
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -154,4 +155,6 @@ class FileDataset(Dataset):
 
 def level_name(value: object) -> str:
     """A frame turns a column of whole numbers into floats once it has a gap, so 1.0 is called 1."""
-    return value.strip() if isinstance(value, str) else as_text([value])[0].removesuffix(".0")
+    if isinstance(value, str):
+        return unicodedata.normalize("NFC", value.strip())
+    return as_text([value])[0].removesuffix(".0")

@@ -1,5 +1,6 @@
 """A regression's design matrix. Categories become indicators, in the treatment coding of R and statsmodels."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -158,7 +159,21 @@ def _text_features(data: Dataset, features: Sequence[int], stated: set[int]) -> 
         choose = data.how_to_choose([data.fields[j].name for j in features if j not in unfit])
         levels = "If it does hold levels, name it in --categorical, or categorical= in Python"
         raise data.error(0, first, f"{cause}. {levels}. To leave {'them' if more else 'it'} out, {choose}")
+    for j in reasons:
+        _require_one_spelling(data, j)
     return set(reasons)
+
+
+def _require_one_spelling(data: Dataset, field: int) -> None:
+    """North and north are most likely one level, but the genotypes AA and Aa are two."""
+    cells = data.fields[field].cells
+    first: dict[str, str] = {}
+    for cell in dict.fromkeys(cells[~data.fields[field].gaps(as_levels=True)]):
+        key = " ".join(unicodedata.normalize("NFKC", cell).casefold().split()).rstrip(".")
+        if (other := first.setdefault(key, level_name(cell))) != level_name(cell):
+            cause = f"{cell!r} may be another spelling of {other!r}. Spell them alike"
+            remedy = "if they are two levels, name the column in --categorical, or categorical= in Python"
+            raise data.error(cells.tolist().index(cell), field, f"{cause}, or {remedy}")
 
 
 def _indicators(data: Dataset, field: int, numbers: Column | None, has_baseline: bool, before: int) -> list[Column]:

@@ -82,6 +82,8 @@ def test_a_category_of_numbers_has_no_slope(frames):
     [
         (["2024-01-01", "2024-01-02"] * 3, "dates"),
         (["3 Jan 2024", "Feb-24"] * 3, "dates"),
+        (["AA", "Aa", "aa"] * 2, "line 3.*'Aa' may be another spelling of 'AA'"),
+        (["up", "up.", "down"] * 2, "another spelling"),
         (["$5", "7%"] * 3, "unit"),
         (["ann", "bo", "cy", "di", "ed", "ed"], "differs in most rows"),
         ([1, 2, 2, "two", 1, 1], "line 5.*'two' is not a finite number"),
@@ -91,6 +93,10 @@ def test_text_that_is_no_category_is_refused(read, cells, words):
     with pytest.raises(sg.InputError, match=words):
         read(beside("g", cells))
     assert read(beside("g", cells), categorical="g").features.shape[1] == 3 + len(set(cells))
+
+
+def test_an_accent_is_one_level_however_it_is_encoded(read):
+    assert read(beside("g", ["a", "\u00e9", "e\u0301"] * 2)).names[1:3] == ("g[\u00e9]", "x")
 
 
 def test_none_is_a_level(read):
@@ -226,3 +232,5 @@ def test_the_flags(command, tmp_path):
     found = json.loads(done.out)
     assert list(map(float, found["posterior"]["mean"])) == [(-1 + 1.5 + 1) / 3, (2 + 4) / 2]
     assert any("1 of 4 rows" in note for note in found["notes"])
+    advised = command("advise", *flags.split(), "--prior-mean=-1,2").out.splitlines()[-1]
+    assert all(part in advised for part in ("--categorical g", "--missing drop", "--offset o", "--prior-mean=-1,2"))
