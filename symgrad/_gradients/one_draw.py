@@ -91,7 +91,8 @@ class OneDraw:
                     raise InputError(f"SymPy's Max needs a given number of copies, at most {_WRITTEN_COPIES:,}.")
                 return node.of_terms([*map(term, range(count))])
             i = sp.Symbol(names.shared(depth)("ijkl"[depth % 4]).name, integer=True)
-            return sp.Sum(term(i), (i, 0, count - 1)) / (1 if isinstance(node, Rank) else count)
+            body = _without_choices(term(i), i) if depth else term(i)
+            return sp.Sum(body, (i, 0, count - 1)) / (1 if isinstance(node, Rank) else count)
 
         exprs = self._unfolded(lambda x, *indices: sp.IndexedBase(x.name)[indices], mean)
         formulas = {d.name: sp.Symbol(d.name.name) if q.formula is None else q.formula for d, q in self.constants}
@@ -178,6 +179,27 @@ class OneDraw:
             for node in expectations(definition.tree)
         }
         return fn.substitute(definition.tree, means | point)
+
+
+def _without_choices(term: sp.Expr, index: sp.Symbol) -> sp.Expr:
+    """The term of an inner sum, with products for the choices that hold both its index and an outer one.
+
+    SymPy would move such a Piecewise out of the inner sum, though it holds that sum's index.
+    """
+
+    def is_moved(node: sp.Basic) -> bool:
+        if not isinstance(node, fn.step | fn.cases | fn.pick):
+            return False
+        indices = {i for element in node.atoms(sp.Indexed) for i in element.indices} & node.free_symbols
+        return index in indices and len(indices) > 1
+
+    def product(node: sp.Expr) -> sp.Expr:
+        if isinstance(node, fn.pick):
+            return sp.Add(*(sp.KroneckerDelta(node.args[0], k) * value for k, value in enumerate(node.args[1:])))
+        below, above = sp.Heaviside(-node.switch, 0), sp.Heaviside(node.switch, 0)
+        return below * node.branch(-1) + (1 - below - above) * node.branch(0) + above * node.branch(1)
+
+    return term.replace(is_moved, product)
 
 
 def _sampled_at(
