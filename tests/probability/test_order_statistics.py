@@ -108,3 +108,33 @@ def test_refusals():
         sg.Problem({"z[9]": "Normal(0, 1)"}, "max(sin(z))").expectation().evaluate({})
     with pytest.raises(sg.NoAnswer, match="kink wherever they tie"):  # the mean is a multiple of |t|
         sg.Problem({"z[9]": "Normal(0, 1)"}, "max(t*z)").gradient("t").evaluate({"t": 0})
+
+
+@pytest.mark.parametrize(
+    ("program", "cost", "loss", "draws", "expected"),
+    [
+        ("Normal(t, 1)", "x", "stop(rank(f))*log_p", [3, -1, 2], (2 * 3 + 1 * 2) / 3),
+        ({"x[2]": "Normal(t, 1)"}, "sum(x > 0)**2", "stop(f)*log_p", [[1, 2], [-1, 3], [-2, -2]], (4 * 3 + 1 * 2) / 3),
+    ],
+)
+def test_a_choice_stays_inside_its_own_sum(program, cost, loss, draws, expected):
+    expression = sg.Problem(program, cost).estimator("surrogate", wrt="t", loss=loss, samples=3).expression.doit()
+    values = {element: np.array(draws)[tuple(map(int, element.indices))] for element in expression.atoms(sp.Indexed)}
+    assert float(expression.subs(values).subs("t", 0)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("relation", ["<", "<=", "==", "!=", ">=", ">"])
+def test_a_comparison_with_an_extreme_that_holds_the_other_side(relation):
+    compare = {"<": np.less, "<=": np.less_equal, "==": np.equal, "!=": np.not_equal, ">=": np.greater_equal}
+    holds, (a, b) = compare.get(relation, np.greater), np.array(list(product(range(3), repeat=2))).T
+    program = {"a": "Categorical(probs=[1/3, 1/3, 1/3])", "b": "Categorical(probs=[1/3, 1/3, 1/3])"}
+    cost = f"(a {relation} max(a, b, 1)) + 10*(min(b, a) {relation} a) + 100*(max(a, b) {relation} b)"
+    expected = (
+        holds(a, np.maximum(np.maximum(a, b), 1)) + 10 * holds(np.minimum(a, b), a) + 100 * holds(np.maximum(a, b), b)
+    )
+    assert float(sg.Problem(program, cost).expectation().formula) == pytest.approx(expected.mean())
+
+
+def test_the_gradient_of_the_chance_to_be_the_largest():
+    problem = sg.Problem(dict.fromkeys("xyz", "Normal(0, 1)"), "x + m >= max(x + m, y, z)")
+    assert float(problem.gradient("m").evaluate({"m": 0}, digits=8)) == pytest.approx(0.5 / np.sqrt(np.pi), rel=1e-7)

@@ -5,7 +5,6 @@ copy is one of those or one more, and each of the rest lies below it with chance
 the rest below it, which is binomial. So the integrals have as many variables as were picked, at any number of copies.
 """
 
-from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise, permutations, product
 from math import factorial, prod
@@ -176,20 +175,12 @@ def by_order(view: PlateView) -> Rewriting | None:
     return Rewriting(EliminationRule.ORDER_STATISTIC, reason, sp.Add(*terms))
 
 
-def _operands(node: sp.Expr, kind: type) -> Iterator[sp.Expr]:
-    if isinstance(node, kind):
-        for arg in node.args:
-            yield from _operands(arg, kind)
-    else:
-        yield node
-
-
 def by_extreme_variable(node: Expectation) -> Rewriting | None:
     """Conditions on which of some independent variables is the largest, or the least, where nothing else holds them."""
     draws, unknown = node.draws, sp.Dummy(real=True)
     for extreme in (part for part in distinct(node.integrand) if isinstance(part, fn.maximum | fn.minimum)):
-        variables = [x for x in dict.fromkeys(_operands(extreme, type(extreme))) if x in draws]
-        fixed = set(_operands(extreme, type(extreme))) - set(variables)
+        variables = [x for x in dict.fromkeys(fn.extreme_operands(extreme)) if x in draws]
+        fixed = set(fn.extreme_operands(extreme)) - set(variables)
         integrand = node.integrand.xreplace({extreme: unknown})
         for operand in sorted(fixed, key=sp.default_sort_key):
             integrand = integrand.xreplace({unknown: extreme.func(unknown, operand)})

@@ -253,7 +253,21 @@ _TRUE_WHERE = {"<": (1, 0, 0), "<=": (1, 1, 0), "==": (0, 1, 0), "!=": (1, 0, 1)
 
 def comparison(relation: str, left: sp.Expr, right: sp.Expr) -> sp.Expr:
     """1 if the relation, such as "<=", holds between the two, and otherwise 0."""
-    return cases(left - right, *_TRUE_WHERE[relation])
+    below, at, above = _TRUE_WHERE[relation]
+    for own, extreme, order in ((left, right, 1), (right, left, -1)):
+        # Against an extreme that it takes part in, a side ties on a whole region. Against the others it only crosses.
+        parts = list(extreme_operands(extreme)) if isinstance(extreme, maximum | minimum) else []
+        if own in parts and (others := [part for part in parts if part != own]):
+            lower, _, higher = (below, at, above)[::order]
+            truths = (lower, at, at) if isinstance(extreme, maximum) else (at, at, higher)
+            return cases(own - reduce(type(extreme), others), *truths)
+    return cases(left - right, below, at, above)
+
+
+def extreme_operands(extreme: maximum | minimum) -> Iterator[sp.Expr]:
+    """All that a nest of maxima, or one of minima, chooses among."""
+    for arg in extreme.args:
+        yield from extreme_operands(arg) if isinstance(arg, type(extreme)) else [arg]
 
 
 def where(test: sp.Expr, chosen: sp.Expr, otherwise: sp.Expr) -> sp.Expr:
