@@ -144,7 +144,10 @@ def test_the_scripts_that_draw_figures(tmp_path, monkeypatch):
     assert [usual[-2] / usual[-1], doubly[-1] / doubly[-2]] == pytest.approx([10**0.5] * 2, rel=0.01)
     variances = run_script("controller_horizon", tmp_path, monkeypatch)["variances"]
     assert (variances["score"][0], variances["pathwise"][0]) == (7.5, 1)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["controller_horizon.png", "iwae_snr.png"]
+    found = run_script("group_advantages", tmp_path, monkeypatch)
+    assert not any(found["biases"]["RLOO"]) and min(found["biases"]["GRPO"]) > 0.04
+    figures = sorted(path.name for path in tmp_path.iterdir())
+    assert figures == ["controller_horizon.png", "group_advantages.png", "iwae_snr.png"]
 
 
 def test_the_derivative_of_a_draw_from_the_users_own_density():

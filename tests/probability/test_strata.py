@@ -104,3 +104,15 @@ def test_a_spread_of_zero_is_undefined():
     loss = "stop((R - mean(R))/std(R, ddof=0))*lp"
     with pytest.raises(sg.Undefined):
         sg.Problem(POLICY, "R").estimator("surrogate", wrt="t", loss=loss, samples=16).mean().evaluate({"t": 0, "q": 0})
+
+
+def test_a_symbolic_group_size_gives_a_binomial_sum():
+    problem = sg.Problem({"a": "Bernoulli(p)", "b": "Bernoulli(1/4 + a/4)", "R": "a*b"}, "R")
+    estimator = problem.estimator("surrogate", wrt="p", loss=f"{ADVANTAGE}*log_p", samples="G")
+    a, b = np.array(list(product(range(2), repeat=6))).reshape(-1, 2, 3).transpose(1, 0, 2)
+    weights = (np.where(a, 0.3, 0.7) * np.where(b, (1 + a) / 4, (3 - a) / 4)).prod(axis=1)
+    g = (advantage(a * b) * (a - 0.3) / 0.21).mean(axis=1)
+    for moment, value in ((estimator.mean(), weights @ g), (estimator.variance(), weights @ (g - weights @ g) ** 2)):
+        assert moment.formula.has(sp.Sum)
+        assert float(sp.lambdify(sp.symbols("p G"), moment.formula, "mpmath")(0.3, 3)) == pytest.approx(value)
+        assert float(moment.evaluate({"p": 0.3, "G": 3}, method="formula")) == pytest.approx(value, rel=1e-10)

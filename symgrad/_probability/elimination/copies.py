@@ -14,7 +14,7 @@ from symgrad._probability.elimination import conditioning, transforms
 from symgrad._probability.elimination.linear_forms import LinearForms
 from symgrad._probability.elimination.order_statistics import by_order
 from symgrad._probability.elimination.partitions import over_partitions
-from symgrad._probability.elimination.patterns import by_counts, most_patterns
+from symgrad._probability.elimination.patterns import by_binomial_sum, by_counts, most_patterns
 from symgrad._probability.elimination.plates import PlateView, plate_of
 from symgrad._probability.elimination.polynomials import by_monomials
 from symgrad._probability.elimination.products import Symbols, atoms_of, holder
@@ -71,6 +71,8 @@ def plate_eliminated(node: Expectation, plate: Plate, constants: Symbols) -> Rew
             Prose("write out the copies"),
             view.over_instances(integrand, int(view.size)),
         )
+    if not view.size.is_Integer and (found := by_binomial_sum(FiniteCopies(view))):
+        return found
     if outcomes:
         refusal = OutOfReach if node.free_symbols else InputError  # at a point, some outcomes may have no mass
         raise refusal(

@@ -5,7 +5,7 @@ and only those at which a ball cannot settle a tie are worked out in symbols.
 """
 
 from functools import cache, cached_property
-from itertools import combinations
+from itertools import combinations, count
 from math import comb, factorial, prod
 from typing import ClassVar
 
@@ -18,7 +18,7 @@ from symgrad._balls import precision
 from symgrad._balls.compiled import BallFunction
 from symgrad._probability.elimination.plates import PlateView
 from symgrad._probability.elimination.rewriting import EliminationRule, Rewriting
-from symgrad._probability.elimination.strata import FiniteCopies, GivenShares
+from symgrad._probability.elimination.strata import FiniteCopies, GivenShares, is_defined
 from symgrad._probability.null_paths import NullPaths, is_undefined
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, FiniteSum
@@ -121,6 +121,55 @@ class PatternSum(FiniteSum):
 
     def written_out(self) -> sp.Expr:
         return sp.Add(*self.multinomial.terms(self.args, NullPaths({})))
+
+
+class BinomialSum(FiniteSum, fn.RealFunction):
+    """The mean over two strata at a symbolic size, as a function of that and of the parameters. Each is a subclass."""
+
+    given: ClassVar[GivenShares]
+    parameters: ClassVar[list[sp.Symbol]]
+    length = _PATTERNS  # digits come sooner from the sum at a given size
+
+    def on_balls(self, size: arb, *arguments: arb) -> arb:
+        draws = size.unique_fmpz() if isinstance(size, arb) and size.is_exact() else None
+        if draws is None or not 0 < draws < _PATTERNS:
+            return arb.nan()
+        return Multinomial(self.given, int(draws)).enclose(self.args[1:], *arguments)
+
+    def written_out(self) -> sp.Expr:
+        return self
+
+    def plain(self) -> sp.Expr:
+        (size, *arguments), given = self.args, self.given
+        taken = {symbol.name for symbol in self.free_symbols}
+        n = sp.Symbol(next(name for name in ("n" + "_" * i for i in count()) if name not in taken), integer=True)
+        values = dict(zip([*self.parameters, *given.shares], [*arguments, 1 - n / size, n / size], strict=True))
+        first, second = (values[mass] for mass in given.masses)
+        return sp.Sum(
+            sp.binomial(size, n) * first ** (size - n) * second**n * fn.plain(given.value, values), (n, 0, size)
+        )
+
+
+def by_binomial_sum(copies: FiniteCopies) -> Rewriting | None:
+    """For two strata and a symbolic size, where every count is shown to give a value."""
+    size, statistics = copies.view.size, copies.statistics(every_mean=False)
+    if copies.view.outer or not size.is_Symbol or len(copies.strata(statistics)) != 2:
+        return None
+    given = copies.given_shares(statistics)
+    ends = (dict(zip(given.shares, map(sp.Integer, alike), strict=True)) for alike in [(0, 1), (1, 0)])
+    if any(is_undefined(fn.substitute(given.value, end)) for end in ends):
+        return None
+    if not is_defined(given.value, given.shares, size, if_mixed=True):
+        return None
+    # The masses and the constants become arguments, so that they are tidied as the rest of a formula is.
+    masses = {sp.Dummy("p", real=True): mass for mass in given.masses}
+    bare = GivenShares(given.value, given.shares, list(masses), {})
+    parameters, values = Multinomial(bare, 1).parameters, masses | given.constants
+    kind = type("binomial_sum", (BinomialSum,), {"given": bare, "parameters": parameters})
+    reason = Prose(
+        "sum over how many of the {} draws fall in the second of two classes, with the binomial masses", size
+    )
+    return Rewriting(EliminationRule.COUNT_PATTERNS, reason, kind(size, *(values.get(x, x) for x in parameters)))
 
 
 def most_patterns(view: PlateView) -> int:

@@ -24,6 +24,7 @@ from symgrad._probability.null_paths import NullPaths, is_undefined
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Largest, Law, PointMass, Rank, ancestral, distinct
 from symgrad._symbolic.rings import TooManyTerms
+from symgrad._symbolic.rough_places import requirement
 from symgrad._symbolic.sums_of_products import gathered, product
 
 _STATES = 4096  # of one copy, part of the way through its program
@@ -120,13 +121,15 @@ class FiniteCopies:
 
     def _statistic(self, node: sp.Expr, values: list[sp.Expr], shares: list[sp.Symbol]) -> list[sp.Expr]:
         """Its value for a copy in each stratum, from the value of its term there."""
+        size = self.view.size
         if isinstance(node, Rank):
             below = ([with_kinks_decided(fn.step(own - value)) for value in values] for own in values)
-            return [self.view.size * _average(steps, shares) for steps in below]
-        return [_largest(values, shares) if isinstance(node, Largest) else _average(values, shares)] * len(values)
+            return [size * _average(steps, shares, size) for steps in below]
+        shared = _largest(values, shares) if isinstance(node, Largest) else _average(values, shares, size)
+        return [shared] * len(values)
 
     def given_shares(self, statistics: list[sp.Symbol]) -> GivenShares:
-        strata = self.strata(statistics)
+        strata, size = self.strata(statistics), self.view.size
         shares = [sp.Dummy("n", real=True) for _ in strata]
         masses = [sp.Add(*(mass for _, mass in stratum)) for stratum in strata]
         seen: list[dict[sp.Basic, sp.Expr]] = [{} for _ in strata]  # the statistics, for a copy in each stratum
@@ -142,7 +145,7 @@ class FiniteCopies:
         @cache
         def cumulant(orders: Counts) -> sp.Expr:
             """Of the means. Those of independent copies add up."""
-            return _average([each.cumulant(orders) for each in moments], shares) / self.view.size ** (sum(orders) - 1)
+            return _average([each.cumulant(orders) for each in moments], shares, size) / size ** (sum(orders) - 1)
 
         terms = (
             _put(coefficient, known) * ways * sp.Mul(*map(cumulant, blocks))
@@ -157,15 +160,25 @@ def _put(expr: sp.Expr, known: Mapping[sp.Basic, sp.Expr]) -> sp.Expr:
     return fn.substitute(expr, known, hold_logs=False)
 
 
-def _average(values: list[sp.Expr], shares: list[sp.Symbol]) -> sp.Expr:
-    """A stratum that holds no copy adds nothing, though its value may then be undefined, as 1/share is."""
+def is_defined(value: sp.Expr, shares: list[sp.Symbol], size: sp.Expr, *, if_mixed: bool = False) -> bool:
+    """Whether no shares make it undefined, for two or more copies. `if_mixed` asks only of shares that are not 0."""
+    signed = {share: sp.Dummy(positive=True) if if_mixed else sp.Dummy(nonnegative=True) for share in shares}
+    signed |= {size: 2 + sp.Dummy(nonnegative=True)} if size.is_Symbol else {}
     held = holder(shares)
+    for part in distinct(value):
+        if part in (sp.nan, sp.zoo) or (held(part) and isinstance(part, fn.pick | fn.corner | fn.delta)):
+            return False
+        if held(part) and (need := requirement(part)):
+            u = need.expr.xreplace(signed)
+            if not (u.is_nonnegative if need.relation == ">=" else u.is_positive):
+                return False
+    return not is_undefined(value)
 
-    def term(value: sp.Expr, share: sp.Symbol) -> sp.Expr:
-        is_safe = not is_undefined(value) and next(atoms_of(value, held), None) is None
-        return share * value if is_safe else fn.if_mass.of(share, share * value)
 
-    return sp.Add(*map(term, values, shares))
+def _average(values: list[sp.Expr], shares: list[sp.Symbol], size: sp.Expr) -> sp.Expr:
+    """A stratum that holds no copy adds nothing, though its value may then be undefined, as 1/share is."""
+    terms = zip(values, shares, strict=True)
+    return sp.Add(*(n * v if is_defined(v, shares, size) else fn.if_mass.of(n, n * v) for v, n in terms))
 
 
 def _largest(values: list[sp.Expr], shares: list[sp.Symbol]) -> sp.Expr:

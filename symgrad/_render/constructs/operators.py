@@ -4,11 +4,12 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from symgrad._render.boxes import COMMA, PRODUCT, RELATION, LayoutBox, joined, row
-from symgrad._render.constructs.functions import applied, keyword
+from symgrad._render.constructs.functions import applied, by_name, keyword
 from symgrad._render.constructs.typesetter import NodeRule, Part, Typesetter
 from symgrad._render.medium import Kind
 from symgrad._render.names import read_name
-from symgrad._symbolic.nodes import GROUP, Expectation, IndefiniteIntegral, Largest, Mean, Rank
+from symgrad._symbolic.functions import RealFunction
+from symgrad._symbolic.nodes import GROUP, Expectation, FiniteSum, IndefiniteIntegral, Largest, Mean, Rank
 
 _MOST_SUBSCRIPTS = 3
 
@@ -38,6 +39,11 @@ def _mean(w: Typesetter, node: Mean, display: bool) -> Part:
 
 def _order_statistic(w: Typesetter, node: Largest | Rank, display: bool) -> Part:
     return applied(w, w.medium.word("rank" if isinstance(node, Rank) else "max"), node.args[:1], display)
+
+
+def _finite_sum(w: Typesetter, node: FiniteSum, display: bool) -> Part:
+    """One of symbolic length has a spelling as a series."""
+    return _series(w, node.plain(), display) if isinstance(node, RealFunction) else by_name(w, node, display)
 
 
 def _big(w: Typesetter, sign: str, low: LayoutBox | None, high: LayoutBox | None, display: bool) -> LayoutBox:
@@ -99,6 +105,7 @@ def _evaluated_at(w: Typesetter, node: sp.Subs, display: bool) -> Part:
 RULES: dict[type, NodeRule] = {
     Expectation: _expectation,
     Mean: _mean,
+    FiniteSum: _finite_sum,
     Largest: _order_statistic,
     Rank: _order_statistic,
     sp.Integral: _integral,
