@@ -12,9 +12,9 @@ from symgrad._base import limits
 from symgrad._base.errors import InputError
 from symgrad._probability.families import FAMILIES, Categorical, Density, Measure, read_measure
 from symgrad._probability.families.categorical import OneHot
-from symgrad._probability.null_paths import NullPaths, is_undefined
-from symgrad._probability.program import Program, components, free_plates, put
-from symgrad._probability.words import PROGRAM_WORDS, largest, log_p
+from symgrad._probability.null_paths import NullPaths, is_undefined, variables_with_atoms
+from symgrad._probability.program import Program, components, free_plates, one_copy, put
+from symgrad._probability.words import PROGRAM_WORDS, largest, log_p, pooled, prod, product_in_sums
 from symgrad._probability.words import sum as sum_over_copies
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.measure_text import called_name
@@ -265,10 +265,33 @@ class _Scope:
                 raise InputError(f"{where} holds max or min of one argument, which has {fault}.")
             return Largest(term, *plates)
 
-        rules = {sum_over_copies: total, largest: greatest}
+        def pool(term: sp.Expr) -> sp.Expr:
+            is_over_group = self._has_group and not free_plates(term, self.plate_of)
+            return pooled(term) if is_over_group else total(term)
+
+        def product(factor: sp.Expr) -> sp.Expr:
+            if not (self.plate_of or self._has_group):
+                raise InputError(f"{where} holds prod, but there are no copies. A key such as 'z[K]' makes them.")
+            return product_in_sums(factor, pool, is_positive=self._is_positive(factor))
+
+        rules = {sum_over_copies: total, largest: greatest, pooled: pool, prod: product}
         if not expr.has(*rules):
             return expr
         return expr.replace(lambda node: type(node) in rules, lambda node: rules[type(node)](*node.args))
+
+    def _is_positive(self, expr: sp.Expr) -> bool:
+        """Whether its form and the supports of its variables show it to be."""
+        laws = ((x, one_copy(law)) for x, law in self.draws.items() if x.is_Symbol and not isinstance(law, PointMass))
+        atomic, known = variables_with_atoms(self.draws), {}
+        for x, law in laws:
+            if (low := law.support[0]).is_nonnegative:
+                known[x] = low + (
+                    sp.Dummy(nonnegative=True) if law.discrete or x in atomic else sp.Dummy(positive=True)
+                )
+        for name, law in self.draws.items():
+            if isinstance(law, PointMass) and law.value.xreplace(known).is_extended_positive:
+                known[name] = sp.Dummy(positive=True)
+        return bool(expr.xreplace(known).is_extended_positive)
 
     def single(self, expr: sp.Expr, where: str) -> sp.Expr:
         """An expression that must have one value, not one for each copy."""

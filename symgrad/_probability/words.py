@@ -1,9 +1,11 @@
 """The functions that only a program's text has. Those that are classes are inert until the program is known."""
 
+from collections.abc import Callable
+
 import sympy as sp
 
 from symgrad._probability.log_prob import log_prob
-from symgrad._symbolic.functions import ROUNDING_WORDS, WORDS, RealFunction, Word
+from symgrad._symbolic.functions import ROUNDING_WORDS, WORDS, RealFunction, Word, cases, comparison, step
 
 
 class _Inert(RealFunction):
@@ -23,6 +25,29 @@ class largest(_Inert):
     """The greatest value of its argument over the copies that it holds, or else over the group."""
 
 
+class pooled(_Inert):
+    """The sum of its argument over the copies that it holds, or else over the group."""
+
+
+class prod(_Inert):
+    """The product of its argument over the same."""
+
+
+def product_in_sums(factor: sp.Expr, total: Callable[[sp.Expr], sp.Expr], *, is_positive: bool) -> sp.Expr:
+    """A product over copies, given how to sum over them. Its first derivative is right where a factor is 0 too."""
+    if is_positive:
+        return sp.exp(total(sp.expand_log(sp.log(factor))))
+    size = sp.exp(total(cases(factor, sp.log(-factor), 0, sp.log(factor))))
+    sign = sp.cos(sp.pi * total(step(-factor)))
+    zeros = total(comparison("==", factor, sp.S.Zero))
+    lone_zero = total(cases(factor, 0, factor, 0))  # it is 0, but its derivative is that factor's
+    return size * sign * (comparison("==", zeros, sp.S.Zero) + comparison("==", zeros, sp.S.One) * lone_zero)
+
+
+def _logsumexp(first: sp.Expr, *others: sp.Expr) -> sp.Expr:
+    return WORDS["logsumexp"].build(first, *others) if others else sp.log(pooled(WORDS["exp"].build(first)))
+
+
 def _max(first: sp.Expr, *others: sp.Expr) -> sp.Expr:
     return WORDS["max"].build(first, *others) if others else largest(first)
 
@@ -38,4 +63,6 @@ PROGRAM_WORDS = {
     "log_p": log_p,
     "log_prob": Word(log_prob, 2, reads_syntax=True),
     "sum": sum,
+    "prod": prod,
+    "logsumexp": Word(_logsumexp, None, fewest=1),
 }

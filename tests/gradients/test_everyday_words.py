@@ -81,3 +81,31 @@ def test_bad_named_parts_are_refused(loss):
 def test_a_name_from_the_literature_leads_to_ours(theirs, ours):
     with pytest.raises(sg.InputError, match=f"called {ours}"):
         sg.Problem("Normal(m, 1)", "x").estimator(theirs, wrt="m")
+
+
+@pytest.mark.parametrize(("factor", "mean"), [("1 - z", 0.75), ("3*z - 1", -0.25), ("1 + z", 1.25)])
+def test_the_mean_of_a_product_is_a_power(factor, mean):
+    found = sg.Problem({"z[K]": "Bernoulli(1/4)"}, f"prod({factor})").expectation()
+    assert value(found, K=5) == pytest.approx(mean**5)
+    assert value(found, K=4) == pytest.approx(mean**4)
+
+
+def test_a_product_has_its_derivative_where_a_factor_is_zero():
+    problem = sg.Problem({"z[3]": "Bernoulli(p)"}, "prod(1 - z)")
+    assert value(problem.estimator("straight-through", wrt="p").mean(), p=0.25) == pytest.approx(-3 * 0.75**2)
+
+
+def test_products_have_formulas_in_the_number_of_copies():
+    assert str(sg.Problem({"z[K]": "Gamma(a, rate=1)"}, "prod(z)").expectation().formula) == "a**K"
+
+
+def test_logsumexp_survives_weights_that_underflow():
+    gap = stats.norm(0, math.sqrt(2)).expect(lambda d: np.logaddexp(d / 2, -d / 2))
+    found = value(sg.Problem({"z[2]": "Normal(m, 1)"}, "logsumexp(z)").expectation(), m=-800)
+    assert found == pytest.approx(-800 + gap, abs=1e-7)
+
+
+@pytest.mark.parametrize(("loss", "mean"), [("logsumexp(t*x)", 0.25), ("prod(t + x)", 3 / 16)])
+def test_in_a_loss_they_are_over_the_group(loss, mean):
+    estimator = sg.Problem("Bernoulli(1/4)", "x + t").estimator("surrogate", wrt="t", loss=loss, samples=3)
+    assert value(estimator.mean(), t=0) == pytest.approx(mean)

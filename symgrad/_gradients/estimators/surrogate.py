@@ -13,7 +13,7 @@ from symgrad._gradients.sample_gradient import SampleGradient, Suspect
 from symgrad._gradients.tangents import Tangents, stop, without_stops
 from symgrad._probability.program import components, free_plates
 from symgrad._probability.source import JOINT_LOG_P
-from symgrad._probability.words import PROGRAM_WORDS, log_p
+from symgrad._probability.words import PROGRAM_WORDS, log_p, pooled
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import GROUP, Mean, Rank
@@ -95,6 +95,7 @@ def _in_means(loss: sp.Expr, samples: sp.Expr) -> sp.Expr:
     def variance(term: sp.Expr, ddof: sp.Expr) -> sp.Expr:
         return samples / (samples - ddof) * Mean((term - Mean(term)) ** 2)
 
+    loss = loss.replace(pooled, lambda term: samples * Mean(term))
     return loss.replace(var, variance).replace(std, lambda *args: sp.sqrt(variance(*args)))
 
 

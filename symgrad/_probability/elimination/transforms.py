@@ -6,10 +6,11 @@ polynomial first: log S is S·(S⁻¹·log S).
 """
 
 from collections.abc import Callable
-from math import floor
+from math import floor, inf
 
 import sympy as sp
 
+from symgrad._balls.compiled import ball
 from symgrad._probability.elimination.conditioning import standardised
 from symgrad._probability.elimination.partitions import over_partitions
 from symgrad._probability.elimination.plates import PlateView
@@ -23,6 +24,7 @@ from symgrad._symbolic.steps import Prose
 from symgrad._symbolic.sums_of_products import gathered
 
 _Terms = dict[sp.Expr, sp.Expr]  # each product of functions of the means, with its coefficient
+_EXTREME = 100  # a log-weight beyond this is taken out of the integral, where a few powers of it would leave float64
 _WRITTEN = 64  # a higher power of an expectation is not multiplied out
 
 
@@ -110,15 +112,19 @@ def _integrals(view: PlateView, total: sp.Expr, kernels: dict[tuple[sp.Expr, int
     paths, t = dict(zip(variables, copy.integrand, strict=True)), view.fresh("t")
     weight = fn.substitute(total.xreplace(view.parts), paths, hold_logs=False) / view.size
 
+    shift, weight = _extreme_scale(weight, copy)  # t is then in units of exp(−shift)
+
     def mean(block: sp.Expr) -> sp.Expr:
-        return Expectation(fn.substitute(block, paths, hold_logs=False) * sp.exp(-t * weight), *copy.args[1:])
+        own, rest = _extreme_scale(fn.substitute(block, paths, hold_logs=False), copy)
+        return sp.exp(own) * Expectation(rest * sp.exp(-t * weight), *copy.args[1:])
 
     integrands = []
     for (m, j), polynomial in kernels.items():
         for key, coefficient in by_monomials(polynomial, holder([*names, *view.shared])).items():
             shared, monomial = key.as_independent(*names, as_Add=False)
             products = sp.Add.make_args(_tilted(monomial, view, mean))
-            integrands += [(shared, coefficient * k * term) for k in _kernel(t, m, j) for term in products]
+            terms = (k.xreplace({sp.log(t): sp.log(t) - shift}) * sp.exp(-m * shift) for k in _kernel(t, m, j))
+            integrands += [(shared, coefficient * k * term) for k in terms for term in products]
     line = HalfLine(Expectation(weight, *copy.args[1:]), view.size)
     integrals = (
         Expectation.over(shared, view.outer) * LaplaceIntegral(integrand, (t, line))
@@ -128,6 +134,27 @@ def _integrals(view: PlateView, total: sp.Expr, kernels: dict[tuple[sp.Expr, int
     return Rewriting(
         EliminationRule.LAPLACE_TRANSFORM, reason, sp.Add(*integrals, Expectation.over(plain, view.node.draws))
     )
+
+
+def _extreme_scale(expr: sp.Expr, copy: Expectation) -> tuple[sp.Expr, sp.Expr]:
+    """The expression as exp(shift)·rest. The shift is 0 unless its exponentials are extreme."""
+    if expr.is_Mul and not any(isinstance(factor, sp.exp) for factor in expr.args):  # as for a product of two sums
+        shifts, rests = zip(*(_extreme_scale(factor, copy) for factor in expr.args), strict=True)
+        return sp.Add(*shifts), sp.Mul(*rests)
+    if expr.is_Pow and expr.exp.is_Integer:
+        shift, rest = _extreme_scale(expr.base, copy)
+        return shift * expr.exp, rest**expr.exp
+    terms = [
+        sp.sift(sp.Mul.make_args(term), lambda f: isinstance(f, sp.exp), binary=True) for term in sp.Add.make_args(expr)
+    ]
+    exponents = [sp.Add(*(factor.exp for factor in exponentials)) for exponentials, _ in terms]
+    typical = fn.substitute(exponents[0], {x: law.location_scale[0] for x, law in copy.draws.items()})
+    size = float(ball(typical)) if typical.is_number and not typical.has(sp.nan, sp.zoo, sp.I) else 0.0
+    if not _EXTREME < abs(size) < inf:
+        return sp.S.Zero, expr
+    shift = sp.Integer(round(size))
+    scaled = (sp.Mul(*others, sp.exp(u - shift)) for (_, others), u in zip(terms, exponents, strict=True))
+    return shift, sp.Add(*scaled)
 
 
 def _kernel(t: sp.Symbol, m: sp.Expr, j: int) -> list[sp.Expr]:
