@@ -88,7 +88,7 @@ def _missed(law: Law) -> NoAnswer:
 def _counted(law: Law, parents: Arrays, nodes: int, row: np.ndarray, u: np.ndarray) -> np.ndarray:
     low, high = (np.broadcast_to(end, (row.max() + 1, 1)) for end in _on_arrays(list(law.support), parents))
     while len(low) * nodes <= 8 * _CELLS:
-        x = low + np.arange(nodes)
+        x = np.where(np.isinf(low), np.where(np.isinf(high), -nodes // 2, high - nodes + 1), low) + np.arange(nodes)
         masses = np.where(x <= high, np.nan_to_num(_on_arrays([law.density(_X)], {**parents, _X: x})[0]), 0)
         if np.all(abs(masses.sum(axis=1) - 1) < _MASS_ERROR**2):
             return x[row, _cells(masses, row, u)[0]]

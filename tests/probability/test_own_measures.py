@@ -58,7 +58,7 @@ def test_the_mean_of_a_mass_has_its_known_slope(measure, at, slope):
         ("Mass(-log(4), low=-2, high=2)", "not normalised"),
         ("Mass(-log(2), low=0.5, high=1.5)", "whole numbers"),
         ("Mass(0, low=3, high=2)", "not be above"),
-        ("Mass(-x**2, low=-inf)", "finite low"),
+        ("Mass(-x**2, low=inf)", "low below inf"),
         ("Density(x, normalize=True)", "cannot be"),
         ("Density(-x**2, normalize=1)", "True or False"),
     ],

@@ -385,12 +385,14 @@ def _from_ends(ends: list[tuple[SmoothPiece, End]], x: sp.Symbol, law: Law) -> C
 
 
 def _of_sum(integrand: sp.Expr, x: sp.Symbol, law: Law) -> Convergence:
-    if (domain := realness.in_one_variable(integrand, x, law)) != FINITE or not law.support[1].is_infinite:
+    is_endless = any(end.is_infinite for end in law.support)
+    if (domain := realness.in_one_variable(integrand, x, law)) != FINITE or not is_endless:
         return domain
-    last = pieces(integrand, x, *law.support)[-1]
-    if last.unsure is not None:
+    found = pieces(integrand, x, *law.support)
+    tails = [(piece, end) for piece in found for end in _ends(piece) if end.point.is_infinite]
+    if any(piece.unsure is not None for piece, _ in tails):
         raise UnknownAsymptotics
-    verdict = _from_ends([(replace(last, expr=last.expr * law.density(x)), End(sp.oo, -1))], x, law)
-    if verdict != FINITE and last.expr.has(sp.sin, sp.cos):  # a wave may vanish at every whole number
+    verdict = _from_ends([(replace(piece, expr=piece.expr * law.density(x)), end) for piece, end in tails], x, law)
+    if verdict != FINITE and any(piece.expr.has(sp.sin, sp.cos) for piece, _ in tails):  # a wave may be 0 at all counts
         raise UnknownAsymptotics
     return verdict

@@ -90,4 +90,6 @@ def ordinary_value(law: Law, turn: int, index: int) -> sp.Expr:
     point = interior(low, high)
     for _ in range(1 + (turn + index) % 3):
         point = interior(low, point) if turn % 2 else interior(point, high)
-    return low + turn % 2 if law.discrete else point
+    if not law.discrete:
+        return point
+    return low + turn % 2 if not low.is_infinite else sp.Integer(turn % 2) if high.is_infinite else high - turn % 2

@@ -187,9 +187,10 @@ def _at_whole_numbers(expr: sp.Expr, x: sp.Symbol, law: Law) -> Convergence:
         points, found = [sp.Integer(k) for k, mass in enumerate(masses) if sign_of(mass)], []
     else:
         cut = pieces(expr, x, *law.support)
-        found = [piece for piece in cut if sign_of(piece.high - _floor(piece.low) - 1) == 1]
+        found = [piece for piece in cut if sign_of(piece.high - _inner_whole_number(piece)) == 1]
         points = [_floor(end) for piece in cut for end in (piece.low, piece.high) if not end.is_infinite]
-        points += [_floor(piece.low) + 1 for piece in found]
+        points += map(_inner_whole_number, found)
+        points += [sp.S.NegativeOne] if expr.has(fn.pick) and law.support[0].is_infinite else []
         points += [sp.Integer(len(table.args) - 1) for table in expr.atoms(fn.pick) if table.args[0] == x]
     for point in dict.fromkeys(points):
         has_mass = masses or (
@@ -201,6 +202,13 @@ def _at_whole_numbers(expr: sp.Expr, x: sp.Symbol, law: Law) -> Convergence:
         if piece.fault is not None:  # its first whole number is an exception, such as a whole power of a negative base
             return undecided(f"{quoted(piece.fault)} may be undefined where the {law.label()[0]} has mass")
     return next((verdict for piece in found if (verdict := _doubt(piece, x, law)) != FINITE), FINITE)
+
+
+def _inner_whole_number(piece: SmoothPiece) -> sp.Integer:
+    """The first past its lower end, or one that is inside it if it has no such end."""
+    if not piece.low.is_infinite:
+        return _floor(piece.low) + 1
+    return sp.S.Zero if piece.high.is_infinite else _floor(piece.high) - 1
 
 
 def _floor(number: sp.Expr) -> sp.Integer:

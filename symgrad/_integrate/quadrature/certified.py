@@ -20,7 +20,7 @@ from symgrad._integrate.quadrature import WorkLimitReached, oscillation
 from symgrad._integrate.quadrature.exponentials import Enclosing, merged
 from symgrad._integrate.quadrature.logarithmic import LogIntegrand
 from symgrad._integrate.quadrature.substitution import LEAST_REACH, Stretch, W, stretches
-from symgrad._integrate.quadrature.summation import Summation, exact_sum
+from symgrad._integrate.quadrature.summation import Summation, added, exact_sum, upward_sums
 from symgrad._integrate.quadrature.tails import FARTHEST_TAIL, Tails
 from symgrad._probability.elimination import factors_of, summed
 from symgrad._symbolic import functions as fn
@@ -45,7 +45,7 @@ def enclose(node: Expectation, bits: int) -> Enclosure:
     if masses := law.masses():
         return exact_sum(summed(node.integrand, x, masses), bits)
     if law.discrete:
-        found = Summation(node.integrand, x, law)(bits)
+        found = added([Summation(term, x, half)(bits) for term, half in upward_sums(node.integrand, x, law)], bits)
         if not found.proven:
             raise _refusal("no bound was found on the tail of the sum")
         return found

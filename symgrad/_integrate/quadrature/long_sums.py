@@ -13,13 +13,26 @@ from flint import arb
 
 from symgrad._balls.compiled import BallFunction
 from symgrad._balls.precision import Enclosure, working
+from symgrad._integrate.convergence.ranges import box_of, range_over
 from symgrad._integrate.quadrature.panels import Quadrature
 from symgrad._integrate.quadrature.segments import Segment
 from symgrad._integrate.quadrature.substitution import Integrand, stretches
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Law
 
+_PLAIN_KINKS = (fn.step, fn.signum, fn.relu, fn.absolute, fn.maximum, fn.minimum, fn.cases)
 _WIDTHS = 4  # the window is this many times wider than its transform needs, so that it is not itself a sharp feature
+
+
+def on_support(term: sp.Expr, x: sp.Symbol, law: Law) -> sp.Expr:
+    """Without the kinks that the support lies on one side of."""
+    box = box_of({x: law})
+
+    def settled(kink: fn.Kink) -> sp.Expr:
+        sides = range_over(kink.switch, box).signs - (set() if kink.jumps else {0})
+        return kink.branch(*sides) if len(sides) == 1 else kink
+
+    return term.replace(lambda node: type(node) in _PLAIN_KINKS, settled)
 
 
 def is_smooth(term: sp.Expr, x: sp.Symbol, law: Law) -> bool:

@@ -25,7 +25,7 @@ from symgrad._integrate.quadrature.indefinite import IndefiniteQuadrature, proxi
 from symgrad._integrate.quadrature.panels import LooseBounds, Quadrature
 from symgrad._integrate.quadrature.segments import over_nearer_tail
 from symgrad._integrate.quadrature.substitution import CallbackFactor, Integrand, stretches
-from symgrad._integrate.quadrature.summation import Summation, exact_sum
+from symgrad._integrate.quadrature.summation import Summation, added, exact_sum, upward_sums
 from symgrad._probability.elimination import factors_of, separate, summed
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, Law, Pair
@@ -143,11 +143,16 @@ def _single(
 ) -> Method:
     if masses := law.masses():
         return partial(exact_sum, summed(integrand, x, masses))
+    if law.discrete and law.support[0].is_infinite and not (others or callback):
+        halves = [_single(term, x, half) for term, half in upward_sums(integrand, x, law)]
+        return partial(_sum_of, halves)
     density = fn.substitute(law.density(x), {})
     if law.discrete:
         summation = Summation(integrand, x, law, others, callback, proxy)
-        is_smooth = not (others or callback) and long_sums.is_smooth(integrand * density, x, law)
-        return partial(_long_sum, summation, integrand * density, x, law) if is_smooth else summation
+        if others or callback:
+            return summation
+        term = long_sums.on_support(integrand * density, x, law)
+        return partial(_long_sum, summation, term, x, law) if long_sums.is_smooth(term, x, law) else summation
     parts = stretches(sp.Tuple(integrand * density, (integrand if proxy is None else proxy) * density), x, law, breaks)
     slow = [oscillation.has_slow_waves(replace(part, expr=part.expr[0])) for part in parts]
 
@@ -186,6 +191,15 @@ def _by_fixed_rule(node: Expectation, bits: int) -> Enclosure | None:
             proofs[integral] = proof if proof.height < math.inf else proof._replace(height=0.0)
     found = cubature([], bits, _TRIAL_WORK, of_size=True, proofs=proofs)
     return found.enclosure(0) if found.accurate[0] else None
+
+
+def _sum_of(methods: Sequence[Method], bits: int) -> Enclosure:
+    try:
+        return added([method(bits) for method in methods], bits)
+    except WorkLimitReached:  # its ball holds only one of the parts
+        raise NoAnswer(
+            "A sum over all the whole numbers does not settle within its work limit. Ask for fewer digits."
+        ) from None
 
 
 def _long_sum(summation: Summation, term: sp.Expr, x: sp.Symbol, law: Law, bits: int) -> Enclosure:

@@ -17,11 +17,13 @@ from symgrad._balls.compiled import BallFunction, ball
 from symgrad._balls.intervals import INF, Interval
 from symgrad._balls.precision import Enclosure, refine, working
 from symgrad._balls.signs import with_kinks_decided
+from symgrad._base.errors import NoAnswer
 from symgrad._base.work import SECOND
 from symgrad._integrate.quadrature import WorkLimitReached
 from symgrad._integrate.quadrature.exponentials import centred, merged
 from symgrad._integrate.quadrature.substitution import CallbackFactor
 from symgrad._integrate.quadrature.tails import Tails
+from symgrad._probability.families import Mass
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Law
 
@@ -44,6 +46,24 @@ def exact_sum(total: sp.Expr, bits: int) -> Enclosure:
     return Enclosure(refine(partial(ball, total), bits, 4 * bits), proven=True, size=size.abs_lower())
 
 
+def upward_sums(integrand: sp.Expr, x: sp.Symbol, law: Law) -> list[tuple[sp.Expr, Law]]:
+    """Sums that each start at a whole number, and add up to this one. Their laws hold only their share of the mass."""
+    low, high = law.support
+    if not low.is_infinite:
+        return [(integrand, law)]
+    above = [(integrand, Mass.onwards(law.log_density, sp.S.Zero))] if high.is_infinite else []
+    mirrored = Mass.onwards(
+        lambda k: fn.substitute(law.log_density(k), {k: -k}), sp.S.One if high.is_infinite else -high
+    )
+    return [*above, (fn.substitute(integrand, {x: -x}), mirrored)]
+
+
+def added(parts: Sequence[Enclosure], bits: int) -> Enclosure:
+    with working(2 * bits + _GUARD_BITS):
+        total, size = sum((part.ball for part in parts), arb(0)), sum((part.size for part in parts), arb(0))
+    return Enclosure(total, all(part.proven for part in parts), size)
+
+
 class Summation:
     """E[integrand]. `others`, `callback` and `proxy` are as for an Integrand. With a callback nothing is proven."""
 
@@ -56,6 +76,8 @@ class Summation:
         callback: CallbackFactor | None = None,
         proxy: sp.Expr | None = None,
     ) -> None:
+        if law.support[0].is_infinite:
+            raise NoAnswer(f"The sum over {x}, which has no least value, cannot be taken with another variable here.")
         self.law, self.callback, self._x = law, callback, x
         density = fn.substitute(law.density(x), {})
         self._term = integrand * density

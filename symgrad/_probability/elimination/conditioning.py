@@ -286,6 +286,8 @@ def _proposal(x: sp.Symbol, draws: Draws, paths: NullPaths, fresh: Fresh) -> Cha
         if _has_full_support(fixed := fn.substitute(law, typical, hold_logs=False)):
             return Change(x, fixed, x, fn.held_exp(law.log_density(x) - fixed.log_density(x)))
     noise, (low, high) = fresh(NOISE + x.name), law.support
+    if law.discrete and low.is_infinite:
+        raise out_of_reach([x], "it has no least value, and its parents change where it has mass")
     if law.discrete:  # as for a random number of trials
         value, longest = low + noise, paths.span(high - low).high
         if longest <= _TRIALS:
@@ -321,7 +323,7 @@ def _typical(law: Law) -> sp.Expr:
         return outcomes(masses)[0][0]
     (low, high), (centre, scale) = law.support, law.location_scale
     if law.discrete:
-        return low + 1
+        return low + 1 if not low.is_infinite else sp.S.One if high.is_infinite else high - 1
     if low.is_infinite:
         return centre if high.is_infinite else high - scale
     return (low + high) / 2 if not high.is_infinite else centre if isinstance(law, Gamma) else low + scale

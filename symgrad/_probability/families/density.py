@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, Self
 
 import sympy as sp
@@ -125,6 +125,11 @@ class Density(Measure):
     @property
     def unnormalised(self) -> Self:
         return self.of(*self.args[:3])
+
+    @classmethod
+    def onwards(cls, log_density: Callable[[sp.Symbol], sp.Expr], low: sp.Expr) -> Self:
+        """That function of its variable from `low` on, with no check of its mass."""
+        return cls.of(log_density(_X), low, sp.oo)
 
     def centred(self) -> Self:
         """Moved by a location, as m is in (x − m)⁴, if that leaves it fewer parameters. Its mass stays the same."""

@@ -15,7 +15,8 @@ _LISTED = 200  # up to this many values are summed one by one, which gives a for
 class Mass(Density):
     """Mass(log_mass, low=, high=): your own measure on the whole numbers from `low`, 0 by default, to `high` or on.
 
-    The log-mass is an expression in x. It must be normalised, unless `normalize=True` is given.
+    `low` may be -inf. The log-mass is an expression in x. It must be normalised, unless `normalize=True`
+    is given.
 
     >>> import symgrad as sg
     >>> tilted = sg.Mass("t*x", low=0, high=2, normalize=True)
@@ -29,14 +30,15 @@ class Mass(Density):
     @classmethod
     def _read(cls, given: dict[str, Any]) -> list[sp.Basic]:
         values = super()._read({"low": 0} | given)
-        if values[1].is_infinite:
-            raise cls._misuse("needs a finite low")
+        if values[1] is sp.oo or values[2] is -sp.oo:
+            raise cls._misuse("needs a low below inf and a high above -inf")
         return values
 
     def requirements(self) -> list[Condition]:
         low, high = self.support
-        whole = [Condition(end, "whole", "Mass's bounds must be whole numbers") for end in (low, high) if end != sp.oo]
-        gap = [Condition(high - low + 1, ">", "Mass's low must not be above its high")] if high != sp.oo else []
+        ends = [end for end in (low, high) if not end.is_infinite]
+        whole = [Condition(end, "whole", "Mass's bounds must be whole numbers") for end in ends]
+        gap = [Condition(high - low + 1, ">", "Mass's low must not be above its high")] if len(ends) == 2 else []
         return [*whole, *gap, *self._normalisable]
 
     def parts_as_typed(self, x: sp.Symbol) -> tuple[sp.Expr, ...]:
@@ -50,7 +52,10 @@ class Mass(Density):
             raise InputError(f"There is no derivative in {theta}: the bounds of {self} are whole numbers.")
 
     def total_mass(self, x: sp.Symbol) -> sp.Expr:
-        return Expectation(fn.step(x - self.support[0] + sp.S.Half), (x, self))
+        """A plain 1 would be taken out of the expectation."""
+        low = self.support[0]
+        one = fn.absolute(fn.signum(2 * x + 1)) if low.is_infinite else fn.step(x - low + sp.S.Half)
+        return Expectation(one, (x, self))
 
     def density(self, x: sp.Expr) -> sp.Expr:
         """Keeps in the exponent each factor that is surely positive, where huge ones cancel. The others may be 0."""
@@ -72,6 +77,8 @@ class Mass(Density):
 
         def is_positive(u: sp.Expr) -> bool:
             low, high = self.support
+            if low.is_infinite:
+                return bool(u.is_positive)
             ends = [low, high] if high != sp.oo and not u.diff(x).has(x) else [low + sp.Dummy(nonnegative=True)]
             return all(u.xreplace({x: end}).is_positive for end in ends)
 
