@@ -10,6 +10,7 @@ from symgrad._gradients.estimator import Estimator
 from symgrad._gradients.problem import Problem
 from symgrad._gradients.quantity import Quantity
 from symgrad._gradients.search.optimum import Optimum
+from symgrad._gradients.series.power_series import PowerSeries
 from symgrad._probability.families import (
     Bernoulli,
     Beta,
@@ -66,6 +67,7 @@ __all__ = [
     "Optimum",
     "OutOfTime",
     "Poisson",
+    "PowerSeries",
     "Problem",
     "Quantity",
     "StudentT",

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 import symgrad
-from symgrad._cli import answers, output, sweeps
+from symgrad._cli import answers, output, sweeps, theorems
 from symgrad._cli import gradient_options as options
 from symgrad._cli.answers import Answer
 
@@ -17,6 +17,9 @@ def expect(
     digits: Annotated[int, options.option("Significant digits. [default: 15]", "INTEGER")] = 15,
     method: options.Method = "auto",
     over: sweeps.Over = None,
+    series: theorems.SeriesFlag = None,
+    minimize: theorems.Minimize = None,
+    maximize: theorems.Maximize = None,
     plot: sweeps.Plot = None,
     csv: sweeps.Csv = None,
     jobs: sweeps.Jobs = 1,
@@ -25,6 +28,7 @@ def expect(
 ) -> None:
     """The expected cost, and with --wrt its gradient: the formula, and with --at the digits."""
     sweeps.check_outputs(over, plot, csv)
+    theorem = theorems.Theorem.read(series, minimize, maximize, clashes=bool(over or csv))
     if csv and over is None:
         raise symgrad.InputError("--csv writes a sweep. Give a range, such as --over k=0.5:5.")
     answers.check_settings(digits, method)
@@ -33,6 +37,9 @@ def expect(
         point = options.read_point(at, problem.parameters)
         wrts = options.read_wrts(problem, options.single_wrts(wrt)) if wrt else []
         quantities = {"expectation": problem.expectation()} | {f"gradient in {w}": problem.gradient(w) for w in wrts}
+        if theorem:
+            theorem.run(quantities, point, digits, method, json=json)
+            return
         if over is not None:
             span = sweeps.SweepRange.read(over, point, set(problem.parameters))
             sweeps.Sweep(problem, {"": quantities}, point, span, digits, method, jobs).run(

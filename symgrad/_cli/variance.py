@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated
 
 import symgrad
-from symgrad._cli import answers, output, sweeps
+from symgrad._cli import answers, output, sweeps, theorems
 from symgrad._cli import estimator_options as estimators
 from symgrad._cli import gradient_options as options
 
@@ -32,6 +32,9 @@ def variance(
     ] = None,
     method: options.Method = "auto",
     over: sweeps.Over = None,
+    series: theorems.SeriesFlag = None,
+    minimize: theorems.Minimize = None,
+    maximize: theorems.Maximize = None,
     quantity: estimators.Moment = "variance",
     plot: sweeps.Plot = None,
     csv: sweeps.Csv = None,
@@ -44,7 +47,8 @@ def variance(
     sweeps.check_outputs(over, plot, csv)
     output.check_target(out, ".tex", ".md", ".txt")
     estimators.check_moment(quantity, wrt)
-    if over is None and quantity != "variance":
+    theorem = theorems.Theorem.read(series, minimize, maximize, clashes=bool(over or csv or out))
+    if over is None and not theorem and quantity != "variance":
         raise symgrad.InputError("--quantity says what --over sweeps. Without --over, the table has every column.")
     if out and over is not None:
         raise symgrad.InputError("--out writes tables. For a sweep, use --csv or --plot.")
@@ -56,6 +60,14 @@ def variance(
             estimator, samples, baseline, temperature, loss, reparameterized, hard, detach_log_p
         ).build(problem, wrt)
         point = options.read_point(at, known := estimators.parameters(groups))
+        if theorem:
+            moments = {
+                f"{choice.label} for {name}": getattr(built, quantity)()
+                for name, group in groups.items()
+                for choice, built in group
+            }
+            theorem.run(moments, point, digits, method, json=json)
+            return
         if over is not None:
             panels = {
                 f"gradient in {name}": {choice.label: getattr(built, quantity)() for choice, built in group}

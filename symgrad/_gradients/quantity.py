@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import mpmath
@@ -13,23 +14,40 @@ from symgrad._balls.lambdify import lambdified
 from symgrad._balls.precision import exclusive
 from symgrad._base.errors import NoAnswer, OutOfTime, SymgradError
 from symgrad._base.value import Value
-from symgrad._gradients.derivations import derivation_layout
-from symgrad._gradients.evaluation.at_point import check_method, evaluate
+from symgrad._gradients.derivations import derivation_layout, derived_layout
+from symgrad._gradients.evaluation.at_point import check_method
 from symgrad._gradients.evaluation.closed_form import ClosedForm
+from symgrad._gradients.evaluation.derived import Combination, Derived, constant, value_at
 from symgrad._gradients.evaluation.sweep import DOUBLE_DIGITS, Sweeper, SweepOptions
 from symgrad._gradients.question import Question
 from symgrad._gradients.requirements import pruned
 from symgrad._gradients.search.optimum import Optimum, optimum
 from symgrad._gradients.search.span import counts_of
+from symgrad._gradients.series.power_series import PowerSeries
 from symgrad._render import Block, markdown
 from symgrad._render.derivation import Derivation
 from symgrad._render.shown import Shown
 from symgrad._symbolic.functions import plain
+from symgrad._symbolic.reading import number
 from symgrad._symbolic.steps import Display, Prose, Section
+
+
+def _arithmetic(word: str, *, reflected: bool = False) -> Callable[["Quantity", Any], "Quantity"]:
+    def apply(self: "Quantity", other: Any) -> "Quantity":
+        if not isinstance(other, Quantity | Real | sp.Expr):
+            return NotImplemented
+        with exclusive(f"Setting up the {word}"):
+            second = other.closed_form if isinstance(other, Quantity) else constant(number(other, "The other operand"))
+            operands = (second, self.closed_form) if reflected else (self.closed_form, second)
+            return Quantity(Combination(word, *operands))
+
+    return apply
 
 
 class Quantity(Shown):
     """An expectation, a gradient or a moment of an estimator. `Problem` and `Estimator` make these.
+
+    Quantities and numbers can be added, subtracted, multiplied and divided, which gives another.
 
     >>> import symgrad as sg
     >>> variance = sg.Problem("Normal(mu, sigma)", "(x - k)**2").estimator("pathwise", wrt="sigma").variance()
@@ -39,13 +57,22 @@ class Quantity(Shown):
     4.1288888888888888889
     """
 
-    def __init__(self, question: Question) -> None:
+    def __init__(self, question: Question | Derived) -> None:
         # Comparisons, plots and assertions build on these two. Their types are the engine's, and may change.
-        self.question, self.closed_form = question, ClosedForm(question)
+        self.closed_form = question if isinstance(question, Derived) else ClosedForm(question)
+        self.question = self.closed_form.question
         self._sweeper = Sweeper(self.closed_form)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Quantity, (self.question,)
+        return Quantity, (self.closed_form if isinstance(self.closed_form, Derived) else self.question,)
+
+    __add__, __radd__ = _arithmetic("sum"), _arithmetic("sum", reflected=True)
+    __sub__, __rsub__ = _arithmetic("difference"), _arithmetic("difference", reflected=True)
+    __mul__, __rmul__ = _arithmetic("product"), _arithmetic("product", reflected=True)
+    __truediv__, __rtruediv__ = _arithmetic("ratio"), _arithmetic("ratio", reflected=True)
+
+    def __neg__(self) -> "Quantity":
+        return -1 * self
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -92,7 +119,7 @@ class Quantity(Shown):
                         raise
         with exclusive("Writing the derivation"):
             check = None if at is None else (self.question.point(at), values)
-            return Derivation(derivation_layout.derivation(self.closed_form, check))
+            return Derivation(derived_layout.derivation(self.closed_form, check))
 
     def evaluate(self, at: Mapping[Any, Any] | None = None, digits: int = 15, method: str = "auto") -> Value:
         """The value at one point, to `digits` significant digits.
@@ -104,7 +131,7 @@ class Quantity(Shown):
         """
         check_method(method)
         with exclusive(f"Evaluating {self.question.subject}"):
-            return evaluate(self.closed_form, self.question.point(at), digits, method)
+            return value_at(self.closed_form, self.question.point(at), digits, method)
 
     def sweep(
         self,
@@ -159,6 +186,22 @@ class Quantity(Shown):
         """
         return self._sweeper.run(at, SweepOptions(digits, method, jobs, executor, progress, on_refusal, as_values=True))
 
+    def series(
+        self, parameter: str | sp.Symbol, point: object, *, terms: int = 2, at: Mapping[Any, Any] | None = None
+    ) -> "PowerSeries[Quantity]":
+        """The first `terms` terms that are not 0 of the expansion in powers of a parameter.
+
+        Args:
+            point: "inf", or 0, which is approached from above.
+            at: A point for the other parameters, where the form of the series depends on them.
+
+        >>> import symgrad as sg
+        >>> found = sg.Problem({"z[K]": "Exponential(rate=1)"}, "log(sum(z)/K)").expectation().series("K", "inf")
+        >>> found.formula, found.coefficient(-2).formula
+        (-1/(2*K) - 1/(12*K**2), -1/12)
+        """
+        return PowerSeries(self.closed_form, parameter, point, terms, at, Quantity)
+
     def minimize(
         self,
         *,
@@ -191,7 +234,12 @@ class Quantity(Shown):
         method: str = "auto",
         points: int = 17,
     ) -> Optimum:
-        """The global maximum, as for `minimize`."""
+        """The global maximum, as for `minimize`.
+
+        >>> import symgrad as sg
+        >>> print(sg.Problem("Bernoulli(p)", "x").variance().maximize(over={"p": (0, 1)}).location)
+        0.500000
+        """
         return optimum(self.closed_form, -1, over, at, digits, method, points)
 
     def lambdify(self, module: str = "mpmath") -> Callable[..., Any]:
@@ -213,7 +261,7 @@ class Quantity(Shown):
 
     def _block(self) -> Block:
         with exclusive("Deriving the formula"):
-            return Section(Prose(""), tuple(derivation_layout.result(self.closed_form)))
+            return Section(Prose(""), tuple(derived_layout.result(self.closed_form)))
 
     def _repr_latex_(self) -> str:
         with exclusive("Deriving the formula"):

@@ -67,7 +67,7 @@ def test_a_local_dask_cluster():
 def no_single_points(monkeypatch):
     """Fails the test if a point leaves the whole-array methods."""
     monkeypatch.setattr(
-        "symgrad._gradients.evaluation.sweep.evaluate", lambda *_: pytest.fail("a point was evaluated alone")
+        "symgrad._gradients.evaluation.sweep.value_at", lambda *_: pytest.fail("a point was evaluated alone")
     )
 
 

@@ -55,6 +55,9 @@ class ClosedForm:
     def terms(self) -> list["ClosedForm"]:
         return [ClosedForm(term) for term in self.question.terms]
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return ClosedForm, (self.question,)
+
     def _derived(self) -> list[Case] | None:
         for check in self.question.mass_checks:
             check.refuse_if_never_met(self.setting)

@@ -24,10 +24,10 @@ from symgrad._base import clock, limits
 from symgrad._base.arrays import as_array
 from symgrad._base.errors import InputError, NoAnswer, SymgradError
 from symgrad._base.value import Value, with_error
-from symgrad._gradients.evaluation.at_point import admits_proof, check_method, evaluate
+from symgrad._gradients.evaluation.at_point import admits_proof, check_method
 from symgrad._gradients.evaluation.closed_form import ClosedForm
+from symgrad._gradients.evaluation.derived import Derived, value_at
 from symgrad._gradients.evaluation.implicit_derivative import ImplicitDerivative
-from symgrad._gradients.question import Question
 from symgrad._integrate.closed_form.cases import Case
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.reading import number
@@ -130,7 +130,7 @@ class Sweeper:
         return results.reshape(shape) if mask is None else np.ma.masked_array(results.reshape(shape), mask)
 
     def _array_methods(self, options: SweepOptions) -> Iterator[Callable[..., np.ndarray]]:
-        if options.float_digits > DOUBLE_DIGITS:
+        if options.float_digits > DOUBLE_DIGITS or isinstance(self.closed, Derived):
             return
         # A point that the formula leaves, as where it is 0/0, can often be proven on its own. Only a Value shows that.
         with exclusive("The sweep"):
@@ -254,7 +254,7 @@ class Sweeper:
             return
         batch, listed = math.ceil(size / _TASKS), list(points)
         with _pool(executor, options.jobs) as pool:
-            task = (_at_points, self.question, settings, clock.allowed_seconds())
+            task = (_at_points, self.closed, settings, clock.allowed_seconds())
             futures = {pool.submit(*task, listed[i : i + batch]): i for i in range(0, size, batch)}
             try:
                 for future in as_completed(futures):
@@ -303,7 +303,7 @@ def _at_point(
     """The value. A refusal names the point, and is returned if the sweep `goes_on`."""
     try:
         with exclusive("One point of the sweep"):
-            value = evaluate(closed, closed.question.point(at), digits, method)
+            value = value_at(closed, closed.question.point(at), digits, method)
         if not as_value and math.isinf(float(value)) and value.value not in (math.inf, -math.inf):
             raise NoAnswer(f"The value {value} is finite, but too large for a double. Use `evaluate`.")
     except SymgradError as error:
@@ -316,8 +316,7 @@ def _at_point(
 
 
 def _at_points(
-    question: Question, settings: tuple[int, str, bool, bool], seconds: float, points: list[dict[sp.Symbol, Any]]
+    closed: ClosedForm, settings: tuple[int, str, bool, bool], seconds: float, points: list[dict[sp.Symbol, Any]]
 ) -> list[Value | float | SymgradError]:
-    closed = ClosedForm(question)
     with clock.time_limit(seconds):
         return [_at_point(closed, point, *settings) for point in points]

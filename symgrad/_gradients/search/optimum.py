@@ -20,14 +20,16 @@ from symgrad._base import limits
 from symgrad._base.errors import NoAnswer, OutOfTime, SymgradError, Undefined, unknown
 from symgrad._base.value import Value
 from symgrad._gradients.derivations.derivation_layout import place
-from symgrad._gradients.evaluation.at_point import check_method, evaluate
+from symgrad._gradients.evaluation.at_point import check_method
 from symgrad._gradients.evaluation.closed_form import ClosedForm
+from symgrad._gradients.evaluation.derived import value_at
 from symgrad._gradients.search import sign_changes
 from symgrad._gradients.search.branches import AnalyticBranch, branches_of, isolate
 from symgrad._gradients.search.sign_changes import rational, sign
 from symgrad._gradients.search.span import counts_of, inwards, read_range, whole_points, whole_span, whole_value
 from symgrad._integrate.convergence.root_isolation import Span
 from symgrad._render.shown import Shown
+from symgrad._symbolic.parser import symbol
 from symgrad._symbolic.reading import number
 from symgrad._symbolic.rings import from_flint, to_flint
 from symgrad._symbolic.steps import Prose
@@ -63,7 +65,9 @@ class Optimum(Shown):
 
     def _block(self) -> Prose:
         end = f", the {self.end} end of the range" if self.end else ""
-        sentences = [Prose("{} is {}, at {} = {}{}.", self._opening, self.value, self.parameter, self.location, end)]
+        sentences = [
+            Prose("{} is {}, at {} = {}{}.", self._opening, self.value, symbol(self.parameter), self.location, end)
+        ]
         if self.ties:
             listed = Prose.listing([*self.ties[:4], *["elsewhere"] * (len(self.ties) > 4)])
             sentences.append(Prose("It cannot be told from the value at {}.", listed))
@@ -86,7 +90,7 @@ class _Dip(NamedTuple):
     proven: bool
 
 
-class _Curve:
+class _CrossSection:
     """The quantity along x, times `direction`, so that the least value is sought."""
 
     def __init__(self, closed: ClosedForm, x: sp.Symbol, at: Any, direction: int, digits: int, method: str) -> None:
@@ -104,7 +108,7 @@ class _Curve:
             try:
                 with precision.exclusive("One point of the search"):
                     at = self.closed.question.point({**self.fixed, self.x: point})
-                    found = self.known[point, digits] = evaluate(self.closed, at, digits, self.method)
+                    found = self.known[point, digits] = value_at(self.closed, at, digits, self.method)
             except SymgradError as error:
                 raise type(error)(f"At {self.x} = {float(point):.6g}: {error}") from None
             if self.direction * float(found) == -float("inf") and not found.error:
@@ -149,7 +153,7 @@ def optimum(
     x, ends = read_range(over, at)
     if x not in question.parameters:
         raise unknown("parameter", x.name, map(str, question.parameters))
-    curve = _Curve(closed, x, at, direction, digits, method)
+    curve = _CrossSection(closed, x, at, direction, digits, method)
     span = whole_span(x, ends) if curve.is_count else inwards(ends, curve.bits)
     ends = list(span) if curve.is_count else ends
     with precision.working(2 * curve.bits + 128):
@@ -190,7 +194,7 @@ def optimum(
 class _DipSearch:
     """Finds the local minima inside a span. `resolution` then says how widely one could have been missed."""
 
-    def __init__(self, curve: _Curve, span: Span, points: int) -> None:
+    def __init__(self, curve: _CrossSection, span: Span, points: int) -> None:
         self.curve, self.span, self.points = curve, span, points
         self.start = sign_changes.grid(*span, points) if span[0] < span[1] else list(span)
         self.resolution = 0.0
