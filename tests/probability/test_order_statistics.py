@@ -37,6 +37,8 @@ def test_extremes_of_finite_copies_with_ties_and_empty_outcomes(a, chance):
         ("Exponential(rate=2)", "max(z)", 6, 49 / 40),
         ("Exponential(rate=2)", "min(z)*sum(z)", 6, 7 / 24),
         ("Normal(0, 1)", "max(z)", 3, 1.5 / np.sqrt(np.pi)),
+        ("Normal(0, 2)", "min(z)*sum(z)", 40, 4),  # by Stein's identity
+        ("Normal(0, 1)", "min(z)*sum(z)**2", 3, -4.5 / np.sqrt(np.pi)),  # the sum is independent of the deviations
         ("Gumbel(0, 1)", "max(z)", 50, np.euler_gamma + np.log(50)),
         ("Logistic(0, 1)", "min(z)", 4, -11 / 6),
         ("Laplace(0, 1)", "max(z)", 2, 3 / 4),

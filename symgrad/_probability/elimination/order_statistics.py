@@ -19,6 +19,7 @@ from symgrad._probability.elimination.polynomials import by_monomials
 from symgrad._probability.elimination.products import atoms_of, holder
 from symgrad._probability.elimination.reach import ADVICE, OutOfReach
 from symgrad._probability.elimination.rewriting import EliminationRule, Rewriting
+from symgrad._probability.families import Normal, TruncatedNormal
 from symgrad._probability.null_paths import variables_with_atoms
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, Largest, Law, Rank, distinct
@@ -93,12 +94,25 @@ class _OrderedCopies:
             count, ways = (picked, sp.S.One) if top < picked else (picked + 1, size - picked)
             if ways == 0:
                 continue
-            own = (_put(self._at(block, i), {self.is_largest: sp.S(int(i == top))}) for i, block in enumerate(blocks))
-            value = _put(sp.Mul(factor, *own), {self.unknown: self._at(self.score, top)})
-            below = (self._is_below(i, top) for i in range(picked) if i != top)
-            rest = fn.power(self._at(self.chance, top), size - count)
-            terms.append(ways * self.view.over_instances(sp.Mul(value, rest, *below), count))
+            ordered = [blocks[top] if top < picked else sp.S.One, *blocks[:top], *blocks[top + 1 :]]
+            own = (_put(self._at(block, i), {self.is_largest: sp.S(int(i == 0))}) for i, block in enumerate(ordered))
+            value = _put(sp.Mul(factor, *own), {self.unknown: self._at(self.score, 0)})
+            terms.append(ways * self._where_first_is_largest(value, count))
         return sp.Add(*terms)
+
+    def _where_first_is_largest(self, value: sp.Expr, count: int) -> sp.Expr:
+        """The mean of a function of `count` copies, times the indicator that the first is the largest of all."""
+        law, size, chance = self.view.inner[self.z], self.view.size, self._at(self.chance, 0)
+        if type(law) is not Normal or not self.direction or count == 1:
+            below = (self._is_below(i, 0) for i in range(1, count))
+            return self.view.over_instances(sp.Mul(value, fn.power(chance, size - count), *below), count)
+        # The others are then truncated Normals, whose moments spare an integral over each.
+        line, first = self.view.over_instances(value * fn.power(chance, size - 1), count), self._at(self.z, 0)
+        if not isinstance(line, Expectation):
+            return line
+        truncated = TruncatedNormal.of(*law.args, *((-sp.oo, first) if self.direction > 0 else (first, sp.oo)))
+        others = {self._at(self.z, i) for i in range(1, count)}
+        return Expectation.over(line.integrand, {x: truncated if x in others else own for x, own in line.draws.items()})
 
     def with_ranks(self, factor: sp.Expr, blocks: list[sp.Expr]) -> sp.Expr:
         """The same for blocks that hold their copy's rank, summed over the orders of the picked copies."""
