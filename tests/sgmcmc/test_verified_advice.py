@@ -112,6 +112,11 @@ def test_a_run_that_is_too_long_to_check_is_promised_nothing():
     assert text.index(f"{advice.best.steps:,}") < text.index(f"{advice.steps:,}") and "impractical" in text
 
 
+def test_a_budget_does_not_borrow_the_check():
+    advice = sg.advise(levels([3], 8, "logistic", 1)[0], budget=200)
+    assert advice.verified == "law" and "was not held against the real posterior" in " ".join(str(advice).split())
+
+
 def test_stored_advice_claims_no_check():
     folder = Path(__file__).parents[1] / "compatibility" / "pickles"
     first, second = (pickle.loads((folder / f"format-{k}.pickle").read_bytes()) for k in (1, 2))

@@ -186,6 +186,8 @@ class Advice(Pickled, Shown):
                 plan.mse,
                 " times the posterior's variance, on average over the coefficients" * (len(self.chain.start) > 1),
             )
+            if not plan.chain.kernel.target.is_gaussian:
+                yield Prose("That plan is for the linearised model, and was not held against the real posterior.")
 
 
 def _cell(setting: object) -> object:
