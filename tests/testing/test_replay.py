@@ -224,3 +224,18 @@ def test_bad_options_are_refused(options, reason, rng):
 def test_a_nan_on_a_rare_path_fails(rng):
     with pytest.raises(AssertionError, match="not finite"):
         gradcheck(coin, (rng, 0.4), gradient=lambda rng, t: math.nan if rng.binomial(1, 1e-20) else 0.0)
+
+
+def test_a_shuffle_of_many_rows_is_sampled(rng):
+    weights = np.arange(1, 41) / 820
+    found = moments(lambda rng: (rng.choice(40, 30, replace=False, p=weights)[0], rng.integers(5, 10**9)), (rng,))
+    assert not found.exact
+    assert floats(found.mean) == pytest.approx([weights @ np.arange(40), 5e8], rel=0.02)
+
+
+@pytest.mark.parametrize(("factor", "cause"), [(10, "is 10 times"), (-1, "sign"), (1.23, r"\+0.23 times the gradient")])
+def test_a_shared_factor_is_named_in_float32(factor, cause, rng):
+    with pytest.raises(AssertionError, match=cause):
+        gradcheck(
+            lambda rng, x: rng.integers(3) * x @ x, (rng, np.float32([1, 2])), gradient=lambda _, x: 2 * factor * x
+        )

@@ -209,3 +209,9 @@ def test_pyros_elbo_runs_unchanged(torch):
     t, elbo = torch.tensor(0.3, requires_grad=True), pyro.infer.Trace_ELBO()
     found = gradcheck(lambda t: elbo.differentiable_loss(model, guide, t), (t,))
     assert float(found.mean[0]) == pytest.approx((0.3 - 1.5) / (2 + 2 * math.cosh(0.3)), rel=1e-9)
+
+
+def test_a_step_in_float32_sets_the_rounding(torch):
+    t = torch.tensor(0.3, requires_grad=True)
+    found = gradcheck(lambda t: (t + torch.randn(())).float().sin().double(), (t,))
+    assert float(found.mean[0]) == pytest.approx(math.cos(0.3) * math.exp(-0.5), rel=1e-5) and found.points < 1000

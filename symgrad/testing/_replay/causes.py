@@ -19,16 +19,22 @@ _LARGEST_DENOMINATOR = 64
 
 
 def constant_factor(mean: np.ndarray, gradient: np.ndarray, tolerance: np.ndarray) -> str | None:
-    """With one parameter any factor fits, so only a simple one is named, and only if the errors single it out."""
-    best = int((np.abs(gradient) / (tolerance + 1e-300)).argmax())
-    if not abs(gradient[best]) > 1000 * tolerance[best]:
+    """With one entry any factor fits, so then only a simple one is named, and only if the errors single it out."""
+    precision = np.abs(gradient) / (tolerance + 1e-300)
+    best = int(precision.argmax())
+    if not precision[best] > 100:
         return None
-    factor = Fraction(mean[best] / gradient[best]).limit_denominator(_LARGEST_DENOMINATOR)
+
+    def fits(factor: float) -> bool:
+        return bool((np.abs(mean - factor * gradient) <= max(1, abs(factor)) * tolerance).all())
+
+    ratio = mean[best] / gradient[best]
+    factor = Fraction(ratio).limit_denominator(_LARGEST_DENOMINATOR)
     top, bottom = abs(factor.numerator), factor.denominator
-    is_simple = 0 < top <= _LARGEST_DENOMINATOR and (1 in (top, bottom) or abs(top - bottom) == 1)
-    is_singled_out = abs(gradient[best]) > 100 * max(top, bottom) ** 2 * tolerance[best]
-    if not (is_simple and is_singled_out and (np.abs(mean - float(factor) * gradient) <= tolerance).all()):
-        return None
+    is_simple = top > 0 and (1 in (top, bottom) or abs(top - bottom) == 1)
+    if not (is_simple and precision[best] > 100 * top * bottom and fits(float(factor))):
+        is_shared = np.count_nonzero(precision > 100) > 1 and abs(ratio) * precision[best] > 100 and fits(ratio)
+        return f"The bias is {ratio - 1:+.2g} times the gradient, in every entry." if is_shared else None
     text = f"The mean is {factor} times the gradient"
     if factor == -1:
         return f"{text}: the sign is reversed, as where a loss is minimised and the objective maximised."

@@ -78,8 +78,8 @@ def _extrapolated(
     for step in _steps(2**-5 if found.rounding == DOUBLE else 2**-3, point, direction):
         try:
             down, up = (integrated(objective, point + side * step * direction, found) for side in (-1, 1))
-        except Exception as error:
-            if not is_out_of_domain(error):
+        except Exception as failure:
+            if not is_out_of_domain(failure):
                 raise
             row, gaps = [], []
             continue
@@ -109,8 +109,8 @@ def _by_common_draws(
     for step in _steps(2**-3, point, direction)[::2]:
         try:
             ends = [sample(objective, point + k * step * direction, seeds, 1) for k in (-1, 1, -0.5, 0.5)]
-        except Exception as error:
-            if not is_out_of_domain(error):
+        except Exception as failure:
+            if not is_out_of_domain(failure):
                 raise
             continue
         wide, narrow = (ends[1] - ends[0]) / (2 * step), (ends[3] - ends[2]) / step

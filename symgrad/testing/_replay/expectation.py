@@ -22,6 +22,7 @@ from symgrad.testing._verdict import Inconclusive, no_verdict
 MOST_RUNS = 600_000
 SAMPLES = 10_000
 _MOST_CONTINUOUS = 3
+_MOST_OUTPUTS = 500
 _MOST_DEPTH = 350  # Python's stack holds about that many levels of the walk
 _LONG_PATH = 40
 _PILOTS = 15
@@ -151,6 +152,8 @@ def _rounding_noise(replay: Replay, point: np.ndarray, rounding: float, length: 
 
 def expectation(replay: Replay, point: np.ndarray, covariance: bool = True) -> Expected:
     found = pilot(replay, point)
+    if covariance and len(found.center) > _MOST_OUTPUTS:
+        raise InputError(f"The code returns {len(found.center):,} numbers, past the limit of {_MOST_OUTPUTS}.")
     try:
         return integrated(replay, point, found, covariance)
     except TooLarge:

@@ -18,7 +18,7 @@ from symgrad.testing._replay.differences import Slopes, true_slopes
 from symgrad.testing._replay.expectation import Expected, NotFinite, expectation, require_converged
 from symgrad.testing._replay.libraries import replaying
 from symgrad.testing._replay.tape import Tape
-from symgrad.testing._verdict import Statistic, no_verdict
+from symgrad.testing._verdict import no_verdict
 
 _MOST_COORDINATES = 32
 _FEWEST_DIRECTIONS, _MOST_DIRECTIONS = 4, 12
@@ -36,6 +36,10 @@ def as_value(number: float, error: float, exact: bool) -> Value:
 
 def _values(numbers: np.ndarray, errors: np.ndarray, exact: bool) -> tuple[Value, ...]:
     return tuple(as_value(number, error, exact) for number, error in zip(numbers, errors, strict=True))
+
+
+def _shown(value: Value, digits: int) -> str:
+    return f"{float(value):.{min(digits, value.digits)}g}"
 
 
 def _covariance(found: Expected) -> tuple[tuple[Value, ...], ...]:
@@ -143,12 +147,17 @@ class GradientCheck(Audit):
             count, length = self.directions.shape
             lines.append(f"The {length:,} parameters were checked along {count} random directions.")
         shown = range(len(self.names)) if self.passed else self._failed
+        gradient, mean, bias = self.gradient, self.mean, self._estimator.mean - self._slopes.value
         for i in shown[:_LISTED]:
-            row = Statistic(self.names[i], self._slopes.value[i], self._estimator.mean[i], 0.0, self._tolerance[i])
+            name, tolerance = self.names[i], self._tolerance[i]
             if self.passed:
-                lines.append(f"  {row.name}: gradient {row.expected:.6g}; detectable bias {row.detectable:.2g}")
+                lines.append(f"  {name}: gradient {_shown(gradient[i], 6)}; detectable bias {tolerance:.2g}")
             else:
-                lines.append(f"  {row}, a bias of {row.observed - row.expected:+.3g} ± {row.detectable:.2g}")
+                digits = max(6, int(math.log10(abs(self._slopes.value[i] / bias[i]) + 1)) + 3)  # to tell them apart
+                lines.append(
+                    f"  {name}: expected {_shown(gradient[i], digits)}, observed {_shown(mean[i], digits)}, "
+                    f"a bias of {bias[i]:+.3g} ± {tolerance:.2g}"
+                )
         if len(shown) > _LISTED:
             lines.append(f"  and {len(shown) - _LISTED} more")
         return "\n".join([*lines, self._cause] if self._cause else lines)

@@ -16,7 +16,7 @@ def _shape(size: Any, *parameters: Any) -> tuple[int, ...]:
     return np.broadcast_shapes(*map(np.shape, parameters)) if size is None else np.broadcast_shapes(size)
 
 
-def _spread(size: Any, *parameters: Any) -> list[np.ndarray]:
+def _spread(size: Any, *parameters: Any) -> list[Any]:
     return [np.broadcast_to(parameter, _shape(size, *parameters)) for parameter in parameters]
 
 

@@ -19,6 +19,8 @@ from symgrad.testing._replay.in_numpy import TapeGenerator, flattened
 from symgrad.testing._replay.tape import InvalidDraw, Tape
 
 _SEED = 0x5EED_0F_51_7E5  # one that no code under test sets for itself
+_CAST = torch.ops.aten._to_copy.default
+_SHORT_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 
 
 @cache
@@ -72,7 +74,8 @@ def _draw(name: str, given: dict[str, Any], tape: Tape, site: Hashable) -> np.nd
         case "geometric":
             return tape.geometrics(argument("p"), site)
         case "binomial":
-            return tape.binomials(*np.broadcast_arrays(_array(given["count"]), _array(given["prob"])), site)
+            trials, chances = np.broadcast_arrays(_array(given["count"]), _array(given["prob"]))
+            return tape.binomials(trials, chances, site)
         case "randint":
             return tape.integers(argument("low", 0), argument("high"), site)
         case "random" if given.get("to") is not None:
@@ -102,6 +105,8 @@ class _Answering(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if func is _CAST and args[0].is_floating_point() and kwargs.get("dtype") in _SHORT_FLOATS:
+            self._tape.rounds_to(torch.finfo(kwargs["dtype"]).eps)
         if (name := _random_name(func)) is None:
             return func(*args, **kwargs)
         given = _signature(func) | dict(zip(_signature(func), args, strict=False)) | kwargs
@@ -159,9 +164,10 @@ class TorchAdapter(Adapter):
     @contextmanager
     def installed(self) -> Iterator[None]:
         grads = [(tensor, tensor.grad) for tensor in self._parameters.values() if tensor.is_leaf]
-        self._states[torch.default_generator._cdata] = torch.default_generator, torch.get_rng_state()
+        default: Any = torch.default_generator
+        self._states[default._cdata] = default, default.get_state()
         try:
-            torch.default_generator.manual_seed(_SEED)
+            default.manual_seed(_SEED)
             with torch.enable_grad():
                 yield
         finally:

@@ -161,6 +161,23 @@ class SampledTape(Tape):
         sums = rows.cumsum(axis=1)
         return (sums < special.ndtr(z)[:, None] * sums[:, -1:]).sum(axis=1).reshape(masses.shape[:-1])
 
+    def integers(self, low: Any, high: Any, site: Hashable = None) -> np.ndarray:
+        """The same draws as by `choices`, with no list of the outcomes."""
+        _require(np.less(low, high), "A range of integers must not be empty")
+        counts = np.asarray(high, float) - np.asarray(low, float)
+        z, new = self._shared_normals(counts.size, site)
+        self.log_paths += float(np.log(counts.ravel()[counts.size - new :]).sum())
+        return low + np.minimum(special.ndtr(z).reshape(counts.shape) * counts, counts - 1).astype(int)
+
+    def without_replacement(self, masses: Any, count: int, site: Hashable = None) -> np.ndarray:
+        """In one step, as a race of exponential times whose rates are the masses."""
+        masses = _normalised(masses)
+        possible = np.flatnonzero(masses)
+        _require(count <= len(possible), "A draw without replacement needs as many possible outcomes as picks")
+        z, new = self._shared_normals(len(masses), site)
+        self.log_paths += bool(new) * float(np.log(len(possible) - np.arange(count)).sum())
+        return possible[np.argsort(-special.log_ndtr(z[possible]) / masses[possible])[:count]]
+
 
 class Fork(NamedTuple):
     """One scalar draw of a run. A continuous one has no masses, and its answer is a standard normal."""
@@ -196,7 +213,7 @@ class PathTape(Tape):
 
     def normals(self, shape: Any, site: Hashable = None) -> np.ndarray:
         drawn = np.empty(shape)
-        drawn.flat = [self._normal(None if site is None else (site, i)) for i in range(drawn.size)]
+        drawn.flat[:] = [self._normal(None if site is None else (site, i)) for i in range(drawn.size)]
         return drawn
 
     def choices(self, masses: Any, site: Hashable = None, endless: bool = False) -> np.ndarray:
