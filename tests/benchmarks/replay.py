@@ -34,6 +34,5 @@ if __name__ == "__main__":
     plain, own = middle - start, time.process_time() - middle
     print(f"plain calls {plain:.2f} s, gradcheck {own:.2f} s, ratio {own / plain:.1f}, target 8")
     draws = 47 * float(found.variance) / found.detectable**2  # as `draws_needed` counts them
-    print(
-        f"sampling needs {draws * plain / ARMS**GROUP / (365 * 86400):.0f} years to see a bias of {found.detectable:.1e}"
-    )
+    years = draws * plain / ARMS**GROUP / (365 * 86400)
+    print(f"sampling needs {years:.0f} years to see a bias of {found.detectable:.1e}")
