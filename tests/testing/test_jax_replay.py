@@ -203,3 +203,13 @@ def test_jax_is_left_as_it_was(key):
     assert vars(random) == functions
     assert (early(key) == before).all() and len(traces) == 3
     assert (late(key) == before).all()
+
+
+@pytest.mark.slow
+def test_the_older_key_scheme_refuses_one_key_for_two_shapes(key):
+    def code(k):
+        return random.bernoulli(k) * random.bernoulli(k, shape=(3,))[0]
+
+    assert mean(code, key) == pytest.approx([0.5])
+    with jax.threefry_partitionable(False), pytest.raises(sg.InputError, match="two shapes"):
+        moments(code, (key,))
