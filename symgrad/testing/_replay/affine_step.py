@@ -25,7 +25,7 @@ _MOST_RUNS = 200_000
 _MOST_NUMBERS = 3 * 10**7
 
 
-class NotAffine(InputError):
+class NonlinearStep(InputError):
     def __init__(self, how: str) -> None:
         super().__init__(
             f"The step is not affine in its state: {how}. Its stationary law then has no exact moments here. "
@@ -34,7 +34,7 @@ class NotAffine(InputError):
 
 
 @dataclass(frozen=True)
-class Coefficients:
+class StepMoments:
     """E[N], and E[N ⊗ N] with the axes (row, column, row, column), each with a bound on its error."""
 
     first: np.ndarray
@@ -44,7 +44,7 @@ class Coefficients:
 
 
 @dataclass(frozen=True)
-class _Draw:
+class _RecordedDraw:
     """One call of a tape. `masses` is None for normals, and `entries` then numbers them, so that shared ones agree."""
 
     answer: np.ndarray
@@ -67,27 +67,27 @@ class _Recording(Tape):
         self._source, self._normals = source, SampledTape(0) if held else source
         self._sites: dict[Hashable, bool] = {}
         self.entries: dict[Hashable, int] = {}
-        self.draws: list[_Draw] = []
+        self.draws: list[_RecordedDraw] = []
         self.is_entangled = False  # a choice shares its uniform with another draw
 
     def normals(self, shape: Any, site: Hashable = None) -> np.ndarray:
         z = self._normals.normals(shape, site)
         place = self._place(site, is_choice=False)
         entries = [self.entries.setdefault((place, i), len(self.entries)) for i in range(z.size)]
-        self.draws.append(_Draw(z.copy(), None, np.array(entries, int).reshape(z.shape)))
+        self.draws.append(_RecordedDraw(z.copy(), None, np.array(entries, int).reshape(z.shape)))
         return z
 
     def choices(self, masses: Any, site: Hashable = None, endless: bool = False) -> np.ndarray:
         self._place(site, is_choice=True)
         picks = self._source.choices(masses, site, endless)
-        self.draws.append(_Draw(picks.copy(), np.array(masses, float)))
+        self.draws.append(_RecordedDraw(picks.copy(), np.array(masses, float)))
         return picks
 
     def without_replacement(self, masses: Any, count: int, site: Hashable = None) -> np.ndarray:
         self._place(site, is_choice=True)
         picks = self._source.without_replacement(masses, count, site)
         rows = np.broadcast_to(np.array(masses, float), (count, len(masses)))
-        self.draws.append(_Draw(picks.copy(), rows, is_distinct=True))
+        self.draws.append(_RecordedDraw(picks.copy(), rows, is_distinct=True))
         return picks
 
     def _place(self, site: Hashable, is_choice: bool) -> Hashable:
@@ -98,17 +98,17 @@ class _Recording(Tape):
 
 
 class _Playback(Tape):
-    def __init__(self, draws: list[_Draw]) -> None:
+    def __init__(self, draws: list[_RecordedDraw]) -> None:
         self.left = draws[::-1]
 
     def normals(self, shape: Any, site: Hashable = None) -> np.ndarray:
         if not self.left or self.left[-1].masses is not None or self.left[-1].answer.shape != np.empty(shape).shape:
-            raise NotAffine("which draws it makes depends on the state")
+            raise NonlinearStep("which draws it makes depends on the state")
         return self.left.pop().answer.copy()
 
     def choices(self, masses: Any, site: Hashable = None, endless: bool = False) -> np.ndarray:
         if not self.left or not np.array_equal(self.left[-1].masses, masses):  # type: ignore[arg-type]
-            raise NotAffine("the probabilities of its draws depend on the state, as in a Metropolis step")
+            raise NonlinearStep("the probabilities of its draws depend on the state, as in a Metropolis step")
         return self.left.pop().answer.copy()
 
     def without_replacement(self, masses: Any, count: int, site: Hashable = None) -> np.ndarray:
@@ -123,7 +123,7 @@ class AffineStep:
         self._unit = np.full(len(center), 2.0 ** math.ceil(math.log2(max(1, np.abs(center).max()))))
         self._rng = np.random.default_rng(0)
 
-    def coefficients(self) -> Coefficients:
+    def coefficients(self) -> StepMoments:
         for scale in (1, 30, 1e6):
             self.check(self.center, scale * self._unit, _TRIALS // 3)
         recording = self._record(sampled := SampledTape(0), held=False)
@@ -133,7 +133,7 @@ class AffineStep:
         for method in methods[:-1]:
             try:
                 return method()
-            except (NotAffine, TooLarge):
+            except (NonlinearStep, TooLarge):
                 continue  # its assumption on the draws does not hold; a fault in the state shows again in the last
         try:
             return methods[-1]()
@@ -155,7 +155,7 @@ class AffineStep:
         fraction, exponent = np.frexp(state)
         return np.ldexp(np.round(fraction / self._rounding) * self._rounding, exponent)
 
-    def _by_integration(self) -> Coefficients:
+    def _by_integration(self) -> StepMoments:
         def moments(tape: Tape, _: np.ndarray) -> np.ndarray:
             draws = self._record(tape, held=False).draws
             matrix = self._matrix(draws)
@@ -164,13 +164,13 @@ class AffineStep:
 
         return self._expected(moments)
 
-    def _with_affine_noise(self) -> Coefficients:
+    def _with_affine_noise(self) -> StepMoments:
         known: dict[bytes, np.ndarray] = {}  # the driver runs its first paths several times
 
         def moments(tape: Tape, _: np.ndarray) -> np.ndarray:
             recording = self._record(tape, held=True)
             if recording.is_entangled and recording.entries:
-                raise NotAffine("a normal draw shares its key with a choice")
+                raise NonlinearStep("a normal draw shares its key with a choice")
             draws = recording.draws
             path = b"".join(draw.answer.tobytes() for draw in draws if draw.masses is not None)
             if path in known:
@@ -186,7 +186,7 @@ class AffineStep:
 
         return self._expected(moments)
 
-    def _term_by_term(self) -> Coefficients:
+    def _term_by_term(self) -> StepMoments:
         """Assumes that N is a sum with one term for each draw, as it is for the rows of a minibatch."""
         recording = self._record(SampledTape(0), held=True)
         draws = _with_normals(recording.draws, np.zeros(len(recording.entries)))
@@ -215,7 +215,7 @@ class AffineStep:
             first, covariance = first + means.sum(axis=0), covariance + own
         return self._packed(first, covariance + np.outer(first, first), 0, 0, terms=count + 1)
 
-    def _effects(self, draws: list[_Draw], i: int, base: np.ndarray) -> np.ndarray:
+    def _effects(self, draws: list[_RecordedDraw], i: int, base: np.ndarray) -> np.ndarray:
         """For each choice of draw i, and each of its outcomes, what that adds to N if the others stay as they are."""
         answer, laws = draws[i].answer, draws[i].laws
         if laws.size * base.size > _MOST_NUMBERS or (draws[i].is_distinct and np.ptp(laws)):
@@ -240,28 +240,30 @@ class AffineStep:
             tables[j] = [effect(j, pick) if mass else 0 * base for pick, mass in enumerate(law)]
         return tables
 
-    def _any_picks(self, draw: _Draw, with_repeats: bool) -> np.ndarray:
+    def _any_picks(self, draw: _RecordedDraw, with_repeats: bool) -> np.ndarray:
         """Rare outcomes are as likely as others here, and repeats are made common, in case they are treated apart."""
         count, outcomes = draw.laws.shape
         if draw.is_distinct:
             return self._rng.permutation(outcomes)[:count]
-        uniforms = self._rng.choice(self._rng.random(2), count) if with_repeats else self._rng.random(count)
+        uniforms = self._rng.random(count)
+        if with_repeats:
+            uniforms = self._rng.choice(uniforms[:2], count)
         possible = [np.flatnonzero(law) for law in draw.laws]
         return np.array([picks[int(len(picks) * u)] for picks, u in zip(possible, uniforms, strict=True)], int)
 
-    def _noise_terms(self, draws: list[_Draw], count: int) -> tuple[np.ndarray, np.ndarray]:
+    def _noise_terms(self, draws: list[_RecordedDraw], count: int) -> tuple[np.ndarray, np.ndarray]:
         """N where all normals are 0, and its slope in each."""
         quiet = self._matrix(_with_normals(draws, np.zeros(count)))
         slopes = [(self._matrix(_with_normals(draws, z)) - quiet) / _LOUD for z in _LOUD * np.eye(count)]
         return quiet, np.array(slopes).reshape(count, *quiet.shape)
 
-    def _expected(self, moments: Replay) -> Coefficients:
+    def _expected(self, moments: Replay) -> StepMoments:
         found = integrated(moments, np.empty(0), pilot(moments, np.empty(0)))
         require_converged(found, "the step's coefficients or of their squares")
         count = len(self.center) * (len(self.center) + 1)
         return self._packed(found.mean[:count], found.mean[count:], found.error[:count], found.error[count:])
 
-    def _packed(self, first: Any, second: Any, first_error: Any, second_error: Any, terms: int = 1) -> Coefficients:
+    def _packed(self, first: Any, second: Any, first_error: Any, second_error: Any, terms: int = 1) -> StepMoments:
         """Adds the error of rounding in the runs."""
         shape = (len(self.center), len(self.center) + 1)
         second = second.reshape(len(first), len(first))
@@ -269,7 +271,7 @@ class AffineStep:
         error = 2 * terms * self._rounding * self._magnitude(size.reshape(shape)).ravel()
         cross = np.outer(error, size + error)
         second_error = (cross + cross.T).ravel() + second_error
-        return Coefficients(
+        return StepMoments(
             first.reshape(shape),
             second.reshape(shape * 2),
             (error + first_error).reshape(shape),
@@ -289,7 +291,7 @@ class AffineStep:
         return self.center + self._unit * self._rng.standard_normal(len(self.center))
 
     def _compare(
-        self, draws: list[_Draw], matrix: np.ndarray, size: np.ndarray, state: np.ndarray, terms: int = 1
+        self, draws: list[_RecordedDraw], matrix: np.ndarray, size: np.ndarray, state: np.ndarray, terms: int = 1
     ) -> None:
         offset = np.append(1, state - self.center)
         expected, found = state + matrix @ offset, self._run(draws, state)
@@ -297,12 +299,12 @@ class AffineStep:
         slack += self._rounding * (np.abs(offset[1:]).max() + np.abs(self.center).max())  # terms may have cancelled
         if (is_off := np.abs(found - expected) > slack).any():
             i = int(is_off.argmax())
-            raise NotAffine(
+            raise NonlinearStep(
                 f"under the same draws, entry {i} goes from {state[i]:.6g} to {found[i]:.9g}, where the line through "
                 f"other states gives {expected[i]:.9g}"
             )
 
-    def _matrix(self, draws: list[_Draw]) -> np.ndarray:
+    def _matrix(self, draws: list[_RecordedDraw]) -> np.ndarray:
         middle, steps = self._run(draws, self.center), _FAR * self._unit
         ends = np.array([self._run(draws, self.center + step) for step in np.diag(steps)])
         return np.column_stack([middle - self.center, (ends - middle).T / steps - np.eye(len(steps))])
@@ -319,14 +321,14 @@ class AffineStep:
         source.rounds_to(self._rounding)
         return recording
 
-    def _run(self, draws: list[_Draw], state: np.ndarray) -> np.ndarray:
+    def _run(self, draws: list[_RecordedDraw], state: np.ndarray) -> np.ndarray:
         following = self._replay(playback := _Playback(draws), state)
         if playback.left:
-            raise NotAffine("how many draws it makes depends on the state")
+            raise NonlinearStep("how many draws it makes depends on the state")
         if not np.isfinite(following).all():
-            raise NotAffine(f"it returns {following[~np.isfinite(following)][0]} for a finite state")
+            raise NonlinearStep(f"it returns {following[~np.isfinite(following)][0]} for a finite state")
         return following
 
 
-def _with_normals(draws: list[_Draw], z: np.ndarray) -> list[_Draw]:
+def _with_normals(draws: list[_RecordedDraw], z: np.ndarray) -> list[_RecordedDraw]:
     return [draw if draw.entries is None else replace(draw, answer=np.asarray(z[draw.entries])) for draw in draws]

@@ -8,7 +8,7 @@ import numpy as np
 
 from symgrad._base.errors import InputError, NoAnswer
 from symgrad._base.value import Value
-from symgrad.testing._replay.affine_step import AffineStep, Coefficients
+from symgrad.testing._replay.affine_step import AffineStep, StepMoments
 from symgrad.testing._replay.expectation import pilot
 from symgrad.testing._replay.gradient_check import as_value
 from symgrad.testing._replay.libraries import replaying
@@ -93,14 +93,14 @@ def _decay(slopes: np.ndarray, products: np.ndarray) -> np.ndarray:
     return np.kron(slopes, identity) + np.kron(identity, slopes) + quadratic
 
 
-def _decay_and_error(found: Coefficients) -> tuple[np.ndarray, np.ndarray]:
+def _decay_and_error(found: StepMoments) -> tuple[np.ndarray, np.ndarray]:
     return (
         _decay(found.first[:, 1:], found.second[:, 1:, :, 1:]),
         _decay(found.first_error[:, 1:], found.second_error[:, 1:, :, 1:]),
     )
 
 
-def _is_stable(found: Coefficients) -> bool:
+def _is_stable(found: StepMoments) -> bool:
     """The covariance settles if its map has a spectral radius below 1, and then the mean does too."""
     decay, error = _decay_and_error(found)
     excess = np.abs(1 + np.linalg.eigvals(decay)).max() - 1
@@ -115,7 +115,7 @@ def _is_stable(found: Coefficients) -> bool:
     )
 
 
-def _fixed_point(found: Coefficients) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+def _fixed_point(found: StepMoments) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The mean less the centre and the covariance, each followed by its error to first order."""
     inverse = np.linalg.inv(-found.first[:, 1:])
     offset = inverse @ found.first[:, 0]

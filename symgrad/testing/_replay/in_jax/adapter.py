@@ -15,13 +15,15 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from symgrad._base.errors import InputError
 from symgrad.testing._replay.adapter import Adapter, Replay
 from symgrad.testing._replay.in_jax.keys import KeyedDraws
-from symgrad.testing._replay.in_jax.program import Answer, equations, evaluate, keyed_outputs
-from symgrad.testing._replay.in_jax.samplers import Sampler, draw_p, marking_draws
+from symgrad.testing._replay.in_jax.program import DrawAnswer, equations, evaluate, keyed_outputs
+from symgrad.testing._replay.in_jax.samplers import DrawRequest, draw_p, marking_draws
 from symgrad.testing._replay.tape import SampledTape, Tape
 
-Flat = Callable[[list[Any], list[Any]], list[Any]]  # from the keys' data and the parameters, to the output's leaves
+FlatFunction = Callable[
+    [list[Any], list[Any]], list[Any]
+]  # from the keys' data and the parameters, to the output's leaves
 
-_EAGER_ANSWER: ContextVar[Answer] = ContextVar("answer")
+_EAGER_ANSWER: ContextVar[DrawAnswer] = ContextVar("answer")
 draw_p.def_impl(lambda *operands, sampler: jnp.asarray(_EAGER_ANSWER.get()(sampler, *map(np.asarray, operands))))
 
 _KEY_IS_READ = (
@@ -71,25 +73,25 @@ class JaxAdapter(Adapter):
             leaves[i] = jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaves[i])) if is_typed else data
         for i, value in zip(self._floats, floats, strict=True):
             leaves[i] = value
-        return self._tree.unflatten(leaves)
+        return jax.tree.unflatten(self._tree, leaves)
 
     def _at(self, point: np.ndarray) -> list[Any]:
         """A Python float stays one, since JAX gives it the precision of whatever it meets."""
         pairs = zip(self.split(point), self._floats.values(), strict=True)
         return [float(x) if like.weak_type and not like.ndim else np.asarray(x, like.dtype) for x, like in pairs]
 
-    def _replay(self, flat: Flat) -> Replay:
+    def _replay(self, flat: FlatFunction) -> Replay:
         keys = list(self._keys.values())
         try:
-            run: _Compiled | _Eager = _Compiled(flat, keys, self._at(self.point))
+            run: _CompiledRun | _EagerRun = _CompiledRun(flat, keys, self._at(self.point))
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
-            run = _Eager(flat, keys)
+            run = _EagerRun(flat, keys)
 
         def replay(tape: Tape, point: np.ndarray) -> np.ndarray:
             draws = KeyedDraws(tape)
             outputs = run(draws, self._at(point))
             draws.check_descendants()
-            for dtype in {x.dtype for x in (*outputs, *self._floats.values())} | run.dtypes:
+            for dtype in run.dtypes.union(x.dtype for x in outputs) | {x.dtype for x in self._floats.values()}:
                 if jnp.issubdtype(dtype, np.complexfloating) and any(x.dtype == dtype for x in outputs):
                     raise InputError("The code returns complex numbers. Return their real and imaginary parts.")
                 if jnp.issubdtype(dtype, np.floating):
@@ -99,8 +101,8 @@ class JaxAdapter(Adapter):
         return replay
 
 
-class _Compiled:
-    def __init__(self, flat: Flat, keys: list[Any], floats: list[Any]) -> None:
+class _CompiledRun:
+    def __init__(self, flat: FlatFunction, keys: list[Any], floats: list[Any]) -> None:
         with marking_draws():  # a new function each time, or JAX would hand back its first trace
             traced, again = (jax.make_jaxpr(partial(flat))(keys, floats) for _ in range(2))
         if _constants(traced) != _constants(again):
@@ -130,7 +132,7 @@ class _Compiled:
             raise self._failure
         return outputs
 
-    def _answer(self, sampler: Sampler, key_data: Any, parameters: Any) -> np.ndarray:
+    def _answer(self, sampler: DrawRequest, key_data: Any, parameters: Any) -> np.ndarray:
         """An exception cannot cross compiled code, so it waits while the run ends on plain random draws."""
         key_data, parameters = np.asarray(key_data), np.asarray(parameters)
         try:
@@ -141,10 +143,10 @@ class _Compiled:
             return np.zeros(parameters.shape[:-1], sampler.dtype)
 
 
-class _Eager:
+class _EagerRun:
     """With no traced program to read, a second run on other keys shows whether they matter beyond their draws."""
 
-    def __init__(self, flat: Flat, keys: list[Any]) -> None:
+    def __init__(self, flat: FlatFunction, keys: list[Any]) -> None:
         self._flat, self._keys = flat, keys
         self._checked: set[bytes] | None = None
         self.dtypes: set[np.dtype] = set()
@@ -156,7 +158,7 @@ class _Eager:
             answers.append(draws.answer(*request))
             return answers[-1]
 
-        def repeat(sampler: Sampler, key_data: np.ndarray, parameters: np.ndarray) -> np.ndarray:
+        def repeat(sampler: DrawRequest, key_data: np.ndarray, parameters: np.ndarray) -> np.ndarray:
             if any(key.tobytes() in draws.keys for key in key_data.reshape(-1, key_data.shape[-1])):
                 raise InputError(
                     "The code branches in Python, and draws from a JAX key that does not come from its inputs. "
@@ -174,7 +176,7 @@ class _Eager:
             self._checked = draws.keys | (self._checked or set())
         return outputs
 
-    def _run(self, answer: Answer, keys: list[Any], floats: list[Any]) -> list[np.ndarray]:
+    def _run(self, answer: DrawAnswer, keys: list[Any], floats: list[Any]) -> list[np.ndarray]:
         token = _EAGER_ANSWER.set(answer)
         try:
             with marking_draws(), jax.disable_jit():

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from symgrad._base.errors import InputError
-from symgrad.testing._replay.in_jax.samplers import Sampler
+from symgrad.testing._replay.in_jax.samplers import DrawRequest
 from symgrad.testing._replay.tape import InvalidDraw, Tape
 
 # These split their key and draw from its descendants, in a way that has no simple law.
@@ -22,14 +22,14 @@ class KeyedDraws:
     def __init__(self, tape: Tape) -> None:
         self.tape = tape
         self.keys: set[bytes] = set()
-        self._splitting: dict[bytes, tuple[Sampler, np.ndarray, np.ndarray]] = {}  # with parameters and draws
+        self._splitting: dict[bytes, tuple[DrawRequest, np.ndarray, np.ndarray]] = {}  # with parameters and draws
         self._widths: dict[tuple[bytes, int], int | None] = {}  # of the first draw from each key's uniforms
         self._sizes: dict[tuple[bytes, int], int] = {}
         self._races: dict[tuple[bytes, int, int], tuple[np.ndarray, int]] = {}
         self._clocks: dict[tuple[bytes, int, int], np.ndarray] = {}
         self._residues: dict[tuple[bytes, int, int], tuple[int, int]] = {}
 
-    def answer(self, sampler: Sampler, key_data: np.ndarray, parameters: np.ndarray) -> np.ndarray:
+    def answer(self, sampler: DrawRequest, key_data: np.ndarray, parameters: np.ndarray) -> np.ndarray:
         """The result of a `draw` operation."""
         for dtype in (sampler.dtype, parameters.dtype):
             if jax.numpy.issubdtype(dtype, np.floating) and (parameters.size or dtype == sampler.dtype):
@@ -47,7 +47,7 @@ class KeyedDraws:
             if len(self.keys) > 1 and not self.keys.isdisjoint(_descendants(key, sampler.generator, 4)):
                 raise _reused(f"for {sampler.law} and is also split")
 
-    def _from_key(self, sampler: Sampler, key: bytes, rows: np.ndarray) -> Any:
+    def _from_key(self, sampler: DrawRequest, key: bytes, rows: np.ndarray) -> Any:
         self.keys.add(key)
         tape, law, count, site = self.tape, sampler.law, len(rows), (key, sampler.bits)
         if law in _SPLITTING:
@@ -64,7 +64,7 @@ class KeyedDraws:
         width = rows.shape[1] if law == "categorical" else 1  # how many uniforms each draw reads
         if (first_width := self._widths.setdefault(site, width)) is None:
             raise _reused("for geometric and for another draw")
-        if self._sizes.setdefault(site, count * width) != count * width and not jax.config.jax_threefry_partitionable:
+        if self._sizes.setdefault(site, count * width) != count * width and not jax.threefry_partitionable.value:
             raise _reused("for two shapes, without jax_threefry_partitionable")
         if law == "categorical":
             if np.isnan(masses := special.softmax(rows, axis=-1)).any():
@@ -73,7 +73,7 @@ class KeyedDraws:
                 return [self._category((*site, i), row) for i, row in enumerate(masses)]
             return _winners(masses, self._clocks_at(site, masses.size).reshape(masses.shape))
         if first_width > 1:  # a categorical draw has read these uniforms, and its clocks now fix them
-            tape = _Fixed(special.ndtri_exp(-self._clocks_at(site, count)))
+            tape = _FixedTape(special.ndtri_exp(-self._clocks_at(site, count)))
         match law:
             case "normal":
                 return tape.normals((count,), site)
@@ -130,7 +130,7 @@ class KeyedDraws:
         self._residues[place] = residue, modulus * options
         return low + residue % span
 
-    def _by_splitting(self, sampler: Sampler, key: bytes, rows: np.ndarray) -> np.ndarray:
+    def _by_splitting(self, sampler: DrawRequest, key: bytes, rows: np.ndarray) -> np.ndarray:
         if key not in self._splitting:
             self._splitting[key] = sampler, rows, self._fresh(sampler, rows)
         first, first_rows, draws = self._splitting[key]
@@ -138,7 +138,7 @@ class KeyedDraws:
             raise _reused(f"for {first.law} and again for {sampler.law} with other arguments")
         return draws
 
-    def _fresh(self, sampler: Sampler, rows: np.ndarray) -> np.ndarray:
+    def _fresh(self, sampler: DrawRequest, rows: np.ndarray) -> np.ndarray:
         match sampler.law:
             case "permutation":
                 return self.tape.without_replacement(np.ones(sampler.population), len(rows))
@@ -151,7 +151,7 @@ class KeyedDraws:
         return self.tape.binomials(np.floor(rows[:, 0]).astype(int), rows[:, 1])
 
 
-class _Fixed(Tape):
+class _FixedTape(Tape):
     """Answers one draw from normals that are known already."""
 
     def __init__(self, z: np.ndarray) -> None:
@@ -179,7 +179,7 @@ def _log_gammas(shapes: np.ndarray, z: np.ndarray) -> np.ndarray:
 
 @lru_cache(maxsize=4096)
 def _descendants(key: bytes, generator: Any, depth: int) -> frozenset[bytes]:
-    typed = jax.random.wrap_key_data(np.frombuffer(key, np.uint32), impl=generator)
+    typed = jax.random.wrap_key_data(jax.numpy.frombuffer(key, np.uint32), impl=generator)
     children = [data.tobytes() for data in np.asarray(jax.random.key_data(jax.random.split(typed, 3)))]
     return frozenset(children).union(*(_descendants(child, generator, depth - 1) for child in children if depth > 1))
 

@@ -14,10 +14,10 @@ from jax.experimental import io_callback
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
 from symgrad._base.errors import InputError
-from symgrad.testing._replay.in_jax.samplers import Sampler, draw_p, real_draws
+from symgrad.testing._replay.in_jax.samplers import DrawRequest, draw_p, real_draws
 
-Answer = Callable[[Sampler, np.ndarray, np.ndarray], np.ndarray]
-Flags = Sequence[bool]  # for each variable, whether it is made from the bits of a key among the inputs
+DrawAnswer = Callable[[DrawRequest, np.ndarray, np.ndarray], np.ndarray]
+KeyFlags = Sequence[bool]  # for each variable, whether it is made from the bits of a key among the inputs
 
 _CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "checkpoint": "jaxpr"}
 _CALLS |= dict.fromkeys(("closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr")
@@ -31,14 +31,14 @@ def equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
             yield from equations(inner)
 
 
-def keyed_outputs(program: Jaxpr | ClosedJaxpr, inputs: Flags) -> list[bool]:
+def keyed_outputs(program: Jaxpr | ClosedJaxpr, inputs: KeyFlags) -> list[bool]:
     """Which outputs are made from the flagged inputs, other than as the key of a draw."""
     jaxpr = _closed(program).jaxpr
     keyed = _keyed_variables(jaxpr, inputs)
     return _flags(jaxpr.outvars, keyed)
 
 
-def evaluate(program: Jaxpr | ClosedJaxpr, flags: Flags, answer: Answer, *inputs: Any) -> list[Any]:
+def evaluate(program: Jaxpr | ClosedJaxpr, flags: KeyFlags, answer: DrawAnswer, *inputs: Any) -> list[Any]:
     """The program's outputs, where `answer` gives the draws whose key is made from a flagged input."""
     closed = _closed(program)
     jaxpr = closed.jaxpr
@@ -54,7 +54,7 @@ def evaluate(program: Jaxpr | ClosedJaxpr, flags: Flags, answer: Answer, *inputs
     return read(jaxpr.outvars)
 
 
-def _apply(equation: JaxprEqn, flags: Flags, answer: Answer, operands: list[Any]) -> Sequence[Any]:
+def _apply(equation: JaxprEqn, flags: KeyFlags, answer: DrawAnswer, operands: list[Any]) -> Sequence[Any]:
     primitive, options = equation.primitive, equation.params
     if primitive is draw_p:
         return [_drawn(equation, flags[0], answer, operands)]
@@ -74,7 +74,7 @@ def _apply(equation: JaxprEqn, flags: Flags, answer: Answer, operands: list[Any]
     raise InputError(f"The code draws inside JAX's {primitive.name}, which cannot be replayed. Draw outside it.")
 
 
-def _drawn(equation: JaxprEqn, is_random: bool, answer: Answer, operands: list[Any]) -> Any:
+def _drawn(equation: JaxprEqn, is_random: bool, answer: DrawAnswer, operands: list[Any]) -> Any:
     sampler = equation.params["sampler"]
     if is_random:
         result = jax.ShapeDtypeStruct(operands[1].shape[:-1], sampler.dtype)
@@ -85,7 +85,7 @@ def _drawn(equation: JaxprEqn, is_random: bool, answer: Answer, operands: list[A
     return draw(*operands)
 
 
-def _scan(options: dict[str, Any], flags: Flags, answer: Answer, operands: list[Any]) -> list[Any]:
+def _scan(options: dict[str, Any], flags: KeyFlags, answer: DrawAnswer, operands: list[Any]) -> list[Any]:
     fixed, carried = options["num_consts"], options["num_carry"]
 
     def body(carry: list[Any], row: list[Any]) -> tuple[list[Any], list[Any]]:
@@ -97,7 +97,7 @@ def _scan(options: dict[str, Any], flags: Flags, answer: Answer, operands: list[
     return [*carry, *stacked]
 
 
-def _while(options: dict[str, Any], flags: Flags, answer: Answer, operands: list[Any]) -> list[Any]:
+def _while(options: dict[str, Any], flags: KeyFlags, answer: DrawAnswer, operands: list[Any]) -> list[Any]:
     tested, fixed = options["cond_nconsts"], options["cond_nconsts"] + options["body_nconsts"]
 
     def with_test(carry: list[Any]) -> tuple[Any, list[Any]]:
@@ -114,7 +114,7 @@ def _while(options: dict[str, Any], flags: Flags, answer: Answer, operands: list
     return jax.lax.while_loop(lambda state: state[0].any(), body, with_test(operands[fixed:]))[1]
 
 
-def _keyed_variables(jaxpr: Jaxpr, inputs: Flags) -> set[Any]:
+def _keyed_variables(jaxpr: Jaxpr, inputs: KeyFlags) -> set[Any]:
     keyed = {variable for variable, flag in zip(jaxpr.invars, inputs, strict=True) if flag}
     for equation in jaxpr.eqns:
         flags = _flags(equation.invars, keyed)
@@ -124,7 +124,7 @@ def _keyed_variables(jaxpr: Jaxpr, inputs: Flags) -> set[Any]:
     return keyed
 
 
-def _keyed_results(equation: JaxprEqn, flags: Flags) -> Flags:
+def _keyed_results(equation: JaxprEqn, flags: KeyFlags) -> KeyFlags:
     name, options = equation.primitive.name, equation.params
     if equation.primitive is draw_p:
         return flags[1:]
@@ -143,7 +143,7 @@ def _keyed_results(equation: JaxprEqn, flags: Flags) -> Flags:
     return [True] * len(equation.outvars)
 
 
-def _settled(loop: JaxprEqn, flags: Flags) -> list[bool]:
+def _settled(loop: JaxprEqn, flags: KeyFlags) -> list[bool]:
     """The flags of a loop's operands, where a carried one is set if it is so in any round."""
     options, settled = loop.params, list(flags)
     if loop.primitive.name == "scan":

@@ -25,11 +25,11 @@ from jax.interpreters import batching
 
 from symgrad._base.errors import InputError
 
-Shape = tuple[int, ...]
+ArrayShape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Sampler:
+class DrawRequest:
     """What a `draw` asks for."""
 
     law: str
@@ -44,7 +44,7 @@ draw_p = Primitive("draw")
 draw_p.def_abstract_eval(lambda _, parameters, *, sampler: jax.core.ShapedArray(parameters.shape[:-1], sampler.dtype))
 
 
-def _batched(operands: Any, axes: Any, *, sampler: Sampler) -> tuple[jax.Array, int]:
+def _batched(operands: Any, axes: Any, *, sampler: DrawRequest) -> tuple[jax.Array, int]:
     size = next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None)
     leading = (batching.bdim_at_front(x, axis, size) for x, axis in zip(operands, axes, strict=True))
     return draw_p.bind(*leading, sampler=sampler), 0
@@ -53,13 +53,17 @@ def _batched(operands: Any, axes: Any, *, sampler: Sampler) -> tuple[jax.Array, 
 batching.primitive_batchers[draw_p] = _batched
 
 
-def _draw(law: str, key: Any, shape: Shape, dtype: Any, parameters: Any = (), *, of: Any = None, size: int = 0) -> Any:
+def _draw(
+    law: str, key: Any, shape: ArrayShape, dtype: Any, parameters: Any = (), *, of: Any = None, size: int = 0
+) -> Any:
     """Draws of this shape. The last axis of `parameters` lists those of one draw, and `of` is the uniform's dtype."""
     parameters = jax.lax.stop_gradient(jnp.asarray(parameters))
     count = parameters.shape[-1]
     rows = jnp.broadcast_to(parameters, (*shape, count)).reshape(math.prod(shape), count)
     dtype = jax.dtypes.canonicalize_dtype(dtype)
-    sampler = Sampler(law, dtype, 8 * np.dtype(dtype if of is None else of).itemsize, jax.random.key_impl(key), size)
+    sampler = DrawRequest(
+        law, dtype, 8 * np.dtype(dtype if of is None else of).itemsize, jax.random.key_impl(key), size
+    )
     return draw_p.bind(jax.random.key_data(key), rows, sampler=sampler).reshape(shape)
 
 
@@ -67,49 +71,49 @@ def _columns(*parameters: Any) -> jax.Array:
     return jnp.stack(jnp.broadcast_arrays(*parameters), axis=-1)
 
 
-def _uniform(key: Any, minval: Any, maxval: Any, shape: Shape, dtype: Any) -> Any:
+def _uniform(key: Any, minval: Any, maxval: Any, shape: ArrayShape, dtype: Any) -> Any:
     low, high = jnp.asarray(minval, dtype), jnp.asarray(maxval, dtype)
     return jnp.maximum(low, _draw("uniform", key, shape, dtype) * (high - low) + low)
 
 
-def _normal(key: Any, shape: Shape, dtype: Any) -> Any:
+def _normal(key: Any, shape: ArrayShape, dtype: Any) -> Any:
     return _draw("normal", key, shape, dtype)
 
 
-def _exponential(key: Any, shape: Shape, dtype: Any) -> Any:
+def _exponential(key: Any, shape: ArrayShape, dtype: Any) -> Any:
     return _draw("exponential", key, shape, dtype)
 
 
-def _bernoulli(key: Any, p: Any, shape: Shape | None, mode: str) -> Any:
+def _bernoulli(key: Any, p: Any, shape: ArrayShape | None, mode: str) -> Any:
     if mode == "high":
         return _ORIGINAL["_bernoulli"](key, p, shape, mode)
     return _draw("bernoulli", key, np.shape(p) if shape is None else shape, bool, _columns(p), of=jnp.result_type(p))
 
 
-def _geometric(key: Any, p: Any, shape: Shape | None, dtype: Any, out_sharding: Any = None) -> Any:
+def _geometric(key: Any, p: Any, shape: ArrayShape | None, dtype: Any, out_sharding: Any = None) -> Any:
     p = jnp.asarray(p) * 1.0
     return _draw("geometric", key, p.shape if shape is None else shape, dtype, _columns(p), of=p.dtype)
 
 
-def _randint(key: Any, minval: Any, maxval: Any, shape: Shape, dtype: Any) -> Any:
+def _randint(key: Any, minval: Any, maxval: Any, shape: ArrayShape, dtype: Any) -> Any:
     return _draw("randint", key, shape, dtype, _columns(minval, maxval).astype(int))
 
 
-def _poisson(key: Any, lam: Any, shape: Shape, dtype: Any) -> Any:
+def _poisson(key: Any, lam: Any, shape: ArrayShape, dtype: Any) -> Any:
     return _draw("poisson", key, shape, dtype, _columns(lam))
 
 
-def _unrounded_poisson(key: Any, lam: Any, shape: Shape | None = None, dtype: Any = None, **_: Any) -> Any:
+def _unrounded_poisson(key: Any, lam: Any, shape: ArrayShape | None = None, dtype: Any = None, **_: Any) -> Any:
     """JAX rounds the rate to float32, which would drown the differences that give the true gradient."""
     return _poisson(_typed(key), lam * 1.0, np.shape(lam) if shape is None else tuple(shape), dtype or int)
 
 
-def _binomial(key: Any, count: Any, prob: Any, shape: Shape | None, dtype: Any) -> Any:
+def _binomial(key: Any, count: Any, prob: Any, shape: ArrayShape | None, dtype: Any) -> Any:
     parameters = _columns(count, prob * 1.0)
     return _draw("binomial", key, parameters.shape[:-1] if shape is None else shape, dtype, parameters)
 
 
-def _gamma(key: Any, a: Any, shape: Shape | None, dtype: Any, log_space: bool = False) -> Any:
+def _gamma(key: Any, a: Any, shape: ArrayShape | None, dtype: Any, log_space: bool = False) -> Any:
     a = jnp.broadcast_to(jnp.asarray(a, dtype), np.shape(a) if shape is None else shape)
     return _with_gamma_derivative(
         _draw("loggamma" if log_space else "gamma", key, a.shape, dtype, _columns(a)), a, log_space
@@ -129,7 +133,9 @@ def _gamma_derivative(log_space: bool, primals: Any, tangents: Any) -> tuple[Any
     return _with_gamma_derivative(sample, a, log_space), tangents[1] * slope
 
 
-def _categorical(key: Any, logits: Any, shape: Shape, batch_shape: Shape, axis: int, replace: bool, mode: Any) -> Any:
+def _categorical(
+    key: Any, logits: Any, shape: ArrayShape, batch_shape: ArrayShape, axis: int, replace: bool, mode: Any
+) -> Any:
     is_plain = replace and mode in (None, "low") and axis % logits.ndim == logits.ndim - 1
     if not is_plain:  # JAX's own Gumbel noise is replayed
         return _ORIGINAL["_categorical"](key, logits, shape, batch_shape, axis, replace, mode)
@@ -161,11 +167,11 @@ def _choice(*arguments: Any, **options: Any) -> Any:
     return jnp.take(items, index, axis)
 
 
-def _numpyro_categorical(key: Any, p: Any, shape: Shape) -> Any:
+def _numpyro_categorical(key: Any, p: Any, shape: ArrayShape) -> Any:
     return _draw("inversion", _typed(key), shape or p.shape[:-1], int, p, of=jnp.result_type(float))
 
 
-def _numpyro_binomial(key: Any, p: Any, n: Any, shape: Shape) -> Any:
+def _numpyro_binomial(key: Any, p: Any, n: Any, shape: ArrayShape) -> Any:
     parameters = _columns(n, p * 1.0)
     return _draw("numpyro binomial", _typed(key), shape or parameters.shape[:-1], jnp.result_type(n), parameters)
 
@@ -223,7 +229,7 @@ def _while_marking(stand_in: Callable[..., Any], original: Callable[..., Any]) -
     return lambda *args, **options: (stand_in if hasattr(_THREAD, "is_marking") else original)(*args, **options)
 
 
-def real_draws(sampler: Sampler, key_data: jax.Array, parameters: jax.Array) -> jax.Array:
+def real_draws(sampler: DrawRequest, key_data: jax.Array, parameters: jax.Array) -> jax.Array:
     """What JAX itself draws from one key, for a key that is a constant of the code."""
     key, dtype, shape = jax.random.wrap_key_data(key_data, impl=sampler.generator), sampler.dtype, parameters.shape[:1]
     match sampler.law:
@@ -232,7 +238,7 @@ def real_draws(sampler: Sampler, key_data: jax.Array, parameters: jax.Array) -> 
         case "bernoulli" | "geometric" | "poisson" | "gamma" | "loggamma" | "binomial":
             return getattr(jax.random, sampler.law)(key, *parameters.T, shape, **_dtype_option(dtype))
         case "randint":
-            return jax.random.randint(key, shape, *parameters.T, dtype)
+            return jax.random.randint(key, shape, parameters[:, 0], parameters[:, 1], dtype)
         case "categorical":
             return jax.random.categorical(key, parameters).astype(dtype)
         case "permutation":
