@@ -245,7 +245,7 @@ class AffineStep:
         count, outcomes = draw.laws.shape
         if draw.is_distinct:
             return self._rng.permutation(outcomes)[:count]
-        uniforms = self._rng.random(count)
+        uniforms = np.asarray(self._rng.random(count))
         if with_repeats:
             uniforms = self._rng.choice(uniforms[:2], count)
         possible = [np.flatnonzero(law) for law in draw.laws]
