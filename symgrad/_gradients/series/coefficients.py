@@ -119,7 +119,7 @@ class Limit:
         refusals: list[SymgradError] = []
         for in_symbols, point in product([True, False][: 1 + bool(self.question.symbols)], self._witnesses()):
             try:
-                fixed, witness = ({}, point) if in_symbols else (point, {})
+                fixed, witness = (Point(), point) if in_symbols else (point, Point())
                 regime, series = self._expansion(fixed, witness, lambda *found: self._length(*found) is not None)
                 if (length := self._length(regime, series)) is None:
                     length = len(series.terms)  # the remainder then says what is known of the rest
