@@ -6,6 +6,7 @@ import sympy as sp
 
 from symgrad._probability.log_prob import log_prob
 from symgrad._symbolic.functions import ROUNDING_WORDS, WORDS, RealFunction, Word, cases, comparison, step
+from symgrad._symbolic.parser import ExtraWords
 
 
 class _Inert(RealFunction):
@@ -56,7 +57,7 @@ def _min(first: sp.Expr, *others: sp.Expr) -> sp.Expr:
     return WORDS["min"].build(first, *others) if others else -largest(-first)
 
 
-PROGRAM_WORDS = {
+PROGRAM_WORDS: ExtraWords = {
     **ROUNDING_WORDS,
     "max": Word(_max, None, fewest=1),
     "min": Word(_min, None, fewest=1),

@@ -130,11 +130,12 @@ class BinomialSum(FiniteSum, fn.RealFunction):
     parameters: ClassVar[list[sp.Symbol]]
     length = _PATTERNS  # digits come sooner from the sum at a given size
 
-    def on_balls(self, size: arb, *arguments: arb) -> arb:
+    def on_balls(self, *arguments: arb) -> arb:
+        size, *others = arguments
         draws = size.unique_fmpz() if isinstance(size, arb) and size.is_exact() else None
         if draws is None or not 0 < draws < _PATTERNS:
             return arb.nan()
-        return Multinomial(self.given, int(draws)).enclose(self.args[1:], *arguments)
+        return Multinomial(self.given, int(draws)).enclose(self.args[1:], *others)
 
     def written_out(self) -> sp.Expr:
         return self
