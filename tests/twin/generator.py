@@ -26,7 +26,9 @@ FORMS = {
     "rough": forms("""
         abs({linear}) | relu({linear}) | step({linear}) | sign({linear}) | min({linear}, {shift})
         max({linear}, {variable}) | clip({linear}, -1, 1) | {variable} >= {shift} | {variable} == {number}
-        where({linear} > 0, {variable}, {shift}) | [t, 1][{bit}] | abs(t) | {variable}**2 < {shift}"""),
+        where({linear} > 0, {variable}, {shift}) | [t, 1][{bit}] | abs(t) | {variable}**2 < {shift}
+        floor({count}/2) | ceil(-{count}/2) | round({count}/2) | {count} % 2
+        log_prob(Normal({shift}, 2), {variable})"""),
     "real": forms("{linear} | {linear} | {rough} | {rough} | {variable}*{rough} | {guarded}"),
     "ratio": forms("""
         {variable}/({variable} + {variable2}) | 1/{linear} | 1/(1 + {linear}) | {variable}/(1 + {variable2}**2)
@@ -51,7 +53,8 @@ FORMS = {
     "total": forms("""
         sum({term} + {last}) | sum({term}*{last}) | sum({last})**2 | sum({last})*sum({real} - {last}) | sum({last}) == 1
         log(sum(1 + {last}**2)) | sum({last})/sum(1 + {last}**2) | abs(sum({last}) - {shift}) | sum({last}) >= 2
-        where(sum({last}) > 0, sum({real}*{last})/sum({last}), 0) | 1/sum({last}) | exp(-sum({last}**2))"""),
+        where(sum({last}) > 0, sum({real}*{last})/sum({last}), 0) | 1/sum({last}) | exp(-sum({last}**2))
+        prod({last} - {shift}) | prod(1 + {last}**2) | logsumexp(t*{last})"""),
     "loss": forms("""
         stop(f - mean(f))*log_p | stop(f > mean(f))*log_p | stop(f >= mean(f))*log_p + f | (f - mean(f))**2
         stop((f - mean(f))/(std(f, ddof=1) + 1/8))*log_p | stop(f/mean(1 + f**2))*log_p | stop(f)*log_p + f
@@ -84,6 +87,7 @@ BINOMIAL = Law(
 FINITE = [
     *[BERNOULLI] * 7,
     *[BINOMIAL] * 3,
+    Law("Bernoulli(logits={linear})", "bit", "log_p({new})"),
     Law(
         "Categorical(probs=[{probability}/2, 1 - {probability}, {probability}/2])",
         "count",

@@ -90,6 +90,11 @@ def total(u):
     return Dual(np.where(tie, 0, found), slope.sum(axis=1, keepdims=True))
 
 
+def product(u):
+    value, slope = np.broadcast_arrays(np.atleast_2d(u.value), u.slope)
+    return reduce(operator.mul, (Dual(value[:, [k]], slope[:, [k]]) for k in range(value.shape[1])))
+
+
 def mean(u):
     return total(u) / np.atleast_2d(u.value).shape[1]
 
@@ -133,6 +138,13 @@ WORDS = {
     "sign": rough_at_zero(elementwise(np.sign)),
     "max": larger,
     "min": smaller,
+    "floor": smooth(elementwise(np.floor)),  # the forms round only counts, whose jumps stay where they are
+    "ceil": smooth(elementwise(np.ceil)),
+    "round": smooth(elementwise(np.round)),
+    "logsumexp": smooth(lambda u: log(total(exp(u)))),
+    "prod": smooth(product),
+    "Normal": smooth(lambda mean, std: lambda x: -(((x - mean) / std) ** 2) / 2 - log(std * np.sqrt(2 * np.pi))),
+    "log_prob": smooth(lambda log_density, x: log_density(x)),
     "clip": lambda watch, u, low, high: smaller(watch, larger(watch, u, low), high),
     "where": smooth(where),
     "stop": smooth(lambda u: Dual(u.value)),
@@ -176,6 +188,8 @@ def interpret(node, names, watch, words=WORDS):
             return -value(operand)
         case ast.BinOp(left=left, op=ast.Div(), right=right):
             return value(left) / watch(value(right))
+        case ast.BinOp(left=left, op=ast.Mod(), right=right):
+            return value(left) - value(right) * Dual(np.floor((value(left) / value(right)).value))
         case ast.BinOp(left=left, op=ast.Pow(), right=right):
             return watch(value(left)) ** value(right)
         case ast.BinOp(left=left, op=operation, right=right):

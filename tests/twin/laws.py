@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from .interpreter import Dual, absolute, add_up, elementwise, entry, exp, log, where
+from .interpreter import WORDS, Dual, absolute, add_up, elementwise, entry, exp, log, where
 
 LAST_COUNT = 36  # where an endless support is cut
 
@@ -41,6 +41,11 @@ class OwnDensity(NamedTuple):
 def positive(u):
     """A margin that rules out 0 as well."""
     return Dual(np.where(u.value == 0, -1, u.value))
+
+
+def bernoulli(p=None, logits=None):
+    p = WORDS["sigmoid"](None, logits) if p is None else p
+    return Discrete(lambda x: where(x, p, 1 - p), 1, (p, 1 - p))
 
 
 def binomial(n, p):
@@ -148,7 +153,7 @@ def bivariate_normal(mean, scale_tril):
 
 
 DISCRETE = {
-    "Bernoulli": lambda p: Discrete(lambda x: where(x, p, 1 - p), 1, (p, 1 - p)),
+    "Bernoulli": bernoulli,
     "Binomial": binomial,
     "Poisson": poisson,
     "Geometric": geometric,
