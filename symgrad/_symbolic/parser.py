@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import pairwise
+from typing import cast
 
 import sympy as sp
 
@@ -108,7 +109,7 @@ class Reader:
 
     def with_names_written_out(self) -> ast.expr:
         """The last expression of text such as "a = x + 1; a*a", with each name that was given replaced by its value."""
-        *assignments, last = self.tree("exec").body  # type: ignore[misc]
+        *assignments, last = cast(ast.Module, self.tree("exec")).body
         values, sizes = dict[str, ast.expr](), dict[str, int]()
         for statement in assignments:
             match statement:

@@ -97,6 +97,8 @@ def test_a_product_has_its_derivative_where_a_factor_is_zero():
 
 def test_products_have_formulas_in_the_number_of_copies():
     assert str(sg.Problem({"z[K]": "Gamma(a, rate=1)"}, "prod(z)").expectation().formula) == "a**K"
+    formula = sg.Problem({"z[K]": "Bernoulli(p)"}, "prod(1 - z)").gradient("p").formula
+    assert float(formula.subs({"K": 7, "p": 0.25})) == pytest.approx(-7 * 0.75**6)
 
 
 def test_logsumexp_survives_weights_that_underflow():

@@ -21,7 +21,7 @@ from symgrad._probability.elimination.products import Symbols, atoms_of, holder
 from symgrad._probability.elimination.reach import ADVICE, TIED, OutOfReach, out_of_reach
 from symgrad._probability.elimination.rewriting import EliminationRule, Rewriting, parents_of, variables_of
 from symgrad._probability.elimination.strata import FiniteCopies
-from symgrad._probability.families import Normal
+from symgrad._probability.families import Bernoulli, Normal
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Draws, Expectation, Largest, Law, Plate, PointMass, Rank
 from symgrad._symbolic.rings import TooManyTerms
@@ -141,6 +141,8 @@ def _by_convolution(view: PlateView) -> Rewriting | None:
     assert view.flat is not None
     parts = {name: part for name, part in view.parts.items() if view.flat.has(name)}
     (z, law), *others = view.inner.items()
+    if isinstance(law, Bernoulli):
+        parts = {name: _through_both_values(part, z) for name, part in parts.items()}
     is_linear = z.is_Symbol and all(part.is_polynomial(z) and not part.diff(z).has(z) for part in parts.values())
     if others or not is_linear or (summed := law.convolved(view.size)) is None:
         return None
@@ -150,6 +152,12 @@ def _by_convolution(view: PlateView) -> Rewriting | None:
     return Rewriting(
         EliminationRule.CONVOLUTION, reason, Expectation.over(view.flat.xreplace(means), view.outer | {total: summed})
     )
+
+
+def _through_both_values(part: sp.Expr, bit: sp.Symbol) -> sp.Expr:
+    """A function of a bit is a straight line, where it is plainly defined at 0 and at 1."""
+    low, high = (fn.substitute(part, {bit: sp.Integer(k)}, hold_logs=False) for k in (0, 1))
+    return low + (high - low) * bit if low.is_Rational and high.is_Rational else part
 
 
 def _by_normal_average(view: PlateView) -> Rewriting | None:
