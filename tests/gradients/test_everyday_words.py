@@ -111,3 +111,10 @@ def test_logsumexp_survives_weights_that_underflow():
 def test_in_a_loss_they_are_over_the_group(loss, mean):
     estimator = sg.Problem("Bernoulli(1/4)", "x + t").estimator("surrogate", wrt="t", loss=loss, samples=3)
     assert value(estimator.mean(), t=0) == pytest.approx(mean)
+
+
+def test_gumbel_softmax_does_not_call_a_state_dependent_mask_undefined():
+    problem = sg.Problem({"s": "Bernoulli(0.4)", "a": "Categorical(logits=[t, 0, where(s, -inf, 1)])"}, "a**2")
+    with pytest.raises(sg.InputError, match="masked only sometimes"):
+        problem.estimator("gumbel-softmax", wrt="t")
+    assert "reinmax" in problem.estimators("t")

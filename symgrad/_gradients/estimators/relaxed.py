@@ -116,6 +116,12 @@ def gumbel_softmax(
     shown: list[Prose] = []
 
     def moves(choice: _DiscreteChoice) -> list[sp.Expr]:
+        factors = (u for mass in choice.masses for u in objective.program.null_paths.vanishing_factors(mass))
+        if any(isinstance(u, fn.cases | fn.pick) and sp.S.Zero in u.args[1:] for u in factors):
+            raise InputError(
+                "gumbel-softmax has no rule for a category that is masked only sometimes. "
+                "Give it a very low logit, such as -30, in place of -inf."
+            )
         noise = _gumbel_noise(choice, names)
         added.update({x: copied_like(objective.draws[choice.bound], law) for x, law in noise.items()})
         scores = _given_largest(choice, list(noise)) if hard else _perturbed(choice, list(noise))
