@@ -37,6 +37,15 @@ def test_the_deepest_of_many_dips():
     assert best.proven_global
 
 
+def test_a_value_that_stands_apart_from_its_neighbours():
+    mode = sg.Problem("Binomial(4, 1/2)", "x == m").expectation().maximize(over={"m": (0.3, 3.4)})
+    assert (float(mode.location), float(mode.value), mode.ties) == (2, 6 / 16, ())
+    best = curve("where(m**2 == 2, -1, m)").minimize(over={"m": (0, 2)})
+    assert (str(best.location), float(best.value)) == ("1.41421", -1)
+    with pytest.raises(sg.NoAnswer, match="stand apart"):
+        curve("where(exp(m) == 2, -1, m)").minimize(over={"m": (0, 1)})
+
+
 def test_ties_are_named():
     best = curve("cos(m)").maximize(over={"m": (1, 13)})
     assert [str(place) for place in (best.location, *best.ties)] == ["6.28319", "12.5664"]

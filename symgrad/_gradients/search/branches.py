@@ -17,6 +17,7 @@ from symgrad._gradients.question import holds
 from symgrad._integrate.convergence.root_isolation import BoxTest, BoxVerdict, Span, bisect, joined
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.quoting import quoted
 
 _BRANCHES, _SPLITS, _HALVINGS = 32, 1500, 40  # past any of these, what is still in doubt is left to a scan
 _BITS, _CANCELLED_BITS = 256, 8000  # the precision for an interval, and the most for a point where terms cancel
@@ -90,6 +91,31 @@ def analytic_branches(
 def branches_of(closed: ClosedForm, weight: int, x: sp.Symbol, fixed: Point) -> list[AnalyticBranch]:
     """One quantity times its weight, with every parameter but x fixed."""
     return _smooth(AnalyticBranch(x, weight * formula, tests) for formula, tests in _formulas(closed, x, fixed))
+
+
+def borders_of(branches: list[AnalyticBranch]) -> set[sp.Expr]:
+    """The places where branches meet, as far as they are known exactly. The value there may belong to neither side."""
+    switches = {(condition.expr, branch.x) for branch in branches for condition in branch.conditions}
+    return {root for switch, x in switches for root in _exact_roots(switch, x) or ()}
+
+
+def check_lone_points(closed: ClosedForm, x: sp.Symbol, fixed: Point) -> None:
+    """Refuses a formula that tests an equality in x at places which `borders_of` cannot give."""
+    for formula, _ in _formulas(closed, x, fixed):
+        for kink in formula.atoms(fn.cases) - formula.atoms(fn.if_mass):
+            if kink.switch.has(x) and kink.branch(-1) == kink.branch(1) and _exact_roots(kink.switch, x) is None:
+                raise NoAnswer(
+                    f"The value may stand apart where {quoted(kink.switch)} is 0, which cannot be solved for {x} "
+                    f"here. Write that equality as {x} == a number."
+                )
+
+
+def _exact_roots(u: sp.Expr, x: sp.Symbol) -> list[sp.Expr] | None:
+    """The real zeros, if the numerator is at most quadratic."""
+    numerator = u.as_numer_denom()[0]
+    if not numerator.is_polynomial(x) or numerator.diff(x, 2).has(x):
+        return None
+    return [root for root in sp.roots(numerator, x) if not root.has(sp.I)] if numerator.has(x) else []
 
 
 def _smooth(whole: Iterable[AnalyticBranch]) -> list[AnalyticBranch]:

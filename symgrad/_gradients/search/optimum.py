@@ -17,14 +17,14 @@ from symgrad._balls import precision
 from symgrad._balls.bracketing import narrow
 from symgrad._balls.compiled import ball
 from symgrad._base import limits
-from symgrad._base.errors import NoAnswer, OutOfTime, SymgradError, Undefined, unknown
+from symgrad._base.errors import InputError, NoAnswer, OutOfTime, SymgradError, Undefined, unknown
 from symgrad._base.value import Value
 from symgrad._gradients.derivations.derivation_layout import place
 from symgrad._gradients.evaluation.at_point import check_method
 from symgrad._gradients.evaluation.closed_form import ClosedForm
 from symgrad._gradients.evaluation.derived import value_at
 from symgrad._gradients.search import sign_changes
-from symgrad._gradients.search.branches import AnalyticBranch, branches_of, isolate
+from symgrad._gradients.search.branches import AnalyticBranch, borders_of, branches_of, check_lone_points, isolate
 from symgrad._gradients.search.sign_changes import rational, sign
 from symgrad._gradients.search.span import counts_of, inwards, read_range, whole_points, whole_span, whole_value
 from symgrad._integrate.convergence.root_isolation import Span
@@ -158,7 +158,9 @@ def optimum(
     ends = list(span) if curve.is_count else ends
     with precision.working(2 * curve.bits + 128):
         search = _DipSearch(curve, span, points)
-        dips = sorted([*map(curve.dip_at, ends), *search.dips()], key=lambda dip: ball(dip.low).mid())
+        dips = [*map(curve.dip_at, ends), *search.dips()]
+        dips += [lone for lone in search.on_borders() if all(lone.depth < dip.depth for dip in dips)]
+        dips.sort(key=lambda dip: ball(dip.low).mid())
         ceiling = min(dip.depth.upper() if dip.depth.is_finite() else dip.depth for dip in dips)
         if not ceiling.is_finite():
             raise Undefined(f"There is no optimum: {question.subject} is infinite wherever it was tried.")
@@ -243,6 +245,19 @@ class _DipSearch:
         for part, sliver in slivers.items():
             if sliver is None:
                 yield from self._scanned(*part)
+
+    def on_borders(self) -> Iterator[_Dip]:
+        """The values where branches meet, which no neighbour reveals: P(x == m) is 0 beside each atom."""
+        curve = self.curve
+        if curve.is_count or not self.branches:
+            return
+        with precision.exclusive("Finding where branches meet"):
+            check_lone_points(curve.closed, curve.x, curve.fixed)
+            borders = borders_of(self.branches)
+        for border in sorted(borders, key=sp.default_sort_key):
+            if ball(self.span[0]) < ball(border) < ball(self.span[1]):
+                with suppress(InputError, Undefined):  # a pole or a gap, which the search beside it has judged
+                    yield curve.dip_at(border)
 
     def _enclosed(self, low: sp.Rational, high: sp.Rational) -> _Dip | None:
         """The values over a narrow bracket, by each branch that may hold there."""
