@@ -93,6 +93,7 @@ def test_bias_counts_unless_only_the_variance_is_asked_for():
     assert problem.crossover(*pair, **options, by="variance").winners == (pair[0],)
 
 
+@pytest.mark.slow
 def test_neither_wins_where_both_are_infinite():
     found = against_score("exp(-k*x**2)", -0.4, 0.5, digits=3, points=3)
     assert (list(map(str, found.crossings)), found.winners) == (["-0.250"], (None, "pathwise"))

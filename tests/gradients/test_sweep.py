@@ -55,6 +55,7 @@ def test_jobs_need_no_main_guard(tmp_path):
     assert (done.stdout, done.stderr) == ("[1. 2. 3.]\n", "")
 
 
+@pytest.mark.slow
 def test_a_local_dask_cluster():
     distributed = pytest.importorskip("distributed", reason="Dask is in the peers extra")
     options = {"n_workers": 2, "threads_per_worker": 2, "host": "127.0.0.1", "dashboard_address": None}

@@ -157,6 +157,7 @@ def test_matplotlib_is_imported_only_to_plot_and_pyplot_never():
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
+@pytest.mark.slow
 def test_the_demo_study(tmp_path, capsys):
     demo_sgld.run(tmp_path)
     assert "36.9 times" in capsys.readouterr().out

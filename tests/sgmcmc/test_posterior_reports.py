@@ -169,6 +169,7 @@ def test_the_contours_hold_their_shares():
         np.testing.assert_allclose(radii, np.sqrt(2 * variance * np.log(100)), rtol=0.01)
 
 
+@pytest.mark.slow
 def test_the_linear_models_histogram_has_the_true_density(study):
     """With one row a step, the fourth moment is infinite, and a normal curve's peak would be a third too low."""
     report = sg.Chain(study, step_size=0.001, batch_size=1).report(steps=2000, chains=200, keep_draws=True)

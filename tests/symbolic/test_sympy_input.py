@@ -16,6 +16,7 @@ FORMS = [
     *(getattr(sp, name)(a) for name in UNARY.split()),
     *(function(a, b) for function in (sp.Add, sp.Mul, sp.Pow, sp.Max, sp.Min, sp.KroneckerDelta, sp.binomial)),
     sp.digamma(a, evaluate=False),
+    sp.floor(a),
     sp.polygamma(0, a),
     sp.polygamma(2, a),
     sp.besseli(a, b),
@@ -29,7 +30,7 @@ POINTS = [sp.Integer(-2), sp.Integer(-1), sp.Rational(-3, 7), sp.Integer(0), sp.
 
 
 def test_every_function_that_is_taken_is_tested():
-    assert {form.func for form in FORMS} == set(_BUILDERS)
+    assert {form.func for form in FORMS} == {*_BUILDERS, sp.floor}  # floor is read as the word of that name
 
 
 @pytest.mark.parametrize("form", FORMS, ids=str)
@@ -61,7 +62,7 @@ def test_a_function_has_sympys_value_or_none(form):
         sp.uppergamma(a, x),
         sp.lowergamma(x, 2),
         sp.KroneckerDelta(a, b, (0, 3)),
-        sp.floor(x),
+        sp.frac(x),
     ],
     ids=str,
 )

@@ -226,6 +226,7 @@ def test_a_nan_on_a_rare_path_fails(rng):
         gradcheck(coin, (rng, 0.4), gradient=lambda rng, t: math.nan if rng.binomial(1, 1e-20) else 0.0)
 
 
+@pytest.mark.slow
 def test_a_shuffle_of_many_rows_is_sampled(rng):
     weights = np.arange(1, 41) / 820
     found = moments(lambda rng: (rng.choice(40, 30, replace=False, p=weights)[0], rng.integers(5, 10**9)), (rng,))
