@@ -46,6 +46,11 @@ def test_a_value_that_stands_apart_from_its_neighbours():
         curve("where(exp(m) == 2, -1, m)").minimize(over={"m": (0, 1)})
 
 
+def test_a_scan_does_not_pass_over_an_equality():
+    with pytest.raises(sg.NoAnswer, match="stand apart"):
+        sg.Problem("Poisson(5/2)", "(x == m) + m/100").expectation().maximize(over={"m": (0.3, 3.4)})
+
+
 def test_ties_are_named():
     best = curve("cos(m)").maximize(over={"m": (1, 13)})
     assert [str(place) for place in (best.location, *best.ties)] == ["6.28319", "12.5664"]

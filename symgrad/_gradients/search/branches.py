@@ -12,7 +12,7 @@ from symgrad._balls.compiled import BallFunction, ball
 from symgrad._balls.precision import refine, working
 from symgrad._base.errors import NoAnswer
 from symgrad._gradients.evaluation.closed_form import ClosedForm
-from symgrad._gradients.objective import Point
+from symgrad._gradients.objective import Objective, Point
 from symgrad._gradients.question import holds
 from symgrad._integrate.convergence.root_isolation import BoxTest, BoxVerdict, Span, bisect, joined
 from symgrad._symbolic import functions as fn
@@ -108,6 +108,17 @@ def check_lone_points(closed: ClosedForm, x: sp.Symbol, fixed: Point) -> None:
                     f"The value may stand apart where {quoted(kink.switch)} is 0, which cannot be solved for {x} "
                     f"here. Write that equality as {x} == a number."
                 )
+
+
+def check_no_equality(objective: Objective, x: sp.Symbol) -> None:
+    """Refuses an equality in x that has mass only at single values of x, which a scan would pass over."""
+    for kink in objective.parts.atoms(fn.cases) - objective.parts.atoms(fn.if_mass):
+        is_equality = kink.switch.has(x) and kink.branch(-1) == kink.branch(1)
+        if is_equality and kink.switch.free_symbols.isdisjoint(objective.program.continuous):
+            raise NoAnswer(
+                f"The value may stand apart where {quoted(kink.switch)} is 0, and there is no formula that shows those "
+                f"places. Sweep over the values of {x} at which that can hold."
+            )
 
 
 def _exact_roots(u: sp.Expr, x: sp.Symbol) -> list[sp.Expr] | None:

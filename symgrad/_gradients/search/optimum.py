@@ -24,7 +24,14 @@ from symgrad._gradients.evaluation.at_point import check_method
 from symgrad._gradients.evaluation.closed_form import ClosedForm
 from symgrad._gradients.evaluation.derived import value_at
 from symgrad._gradients.search import sign_changes
-from symgrad._gradients.search.branches import AnalyticBranch, borders_of, branches_of, check_lone_points, isolate
+from symgrad._gradients.search.branches import (
+    AnalyticBranch,
+    borders_of,
+    branches_of,
+    check_lone_points,
+    check_no_equality,
+    isolate,
+)
 from symgrad._gradients.search.sign_changes import rational, sign
 from symgrad._gradients.search.span import counts_of, inwards, read_range, whole_points, whole_span, whole_value
 from symgrad._integrate.convergence.root_isolation import Span
@@ -249,7 +256,10 @@ class _DipSearch:
     def on_borders(self) -> Iterator[_Dip]:
         """The values where branches meet, which no neighbour reveals: P(x == m) is 0 beside each atom."""
         curve = self.curve
-        if curve.is_count or not self.branches:
+        if curve.is_count:
+            return
+        if not self.branches:
+            check_no_equality(curve.closed.question.objective, curve.x)
             return
         with precision.exclusive("Finding where branches meet"):
             check_lone_points(curve.closed, curve.x, curve.fixed)
