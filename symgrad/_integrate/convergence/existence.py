@@ -82,7 +82,7 @@ def verdict_on(node: Expectation, constants: Iterable[sp.Symbol] = (), *, square
             return Convergence("undefined", f"it runs off with both signs, since {divergent[0].reason}", proven=False)
         if len(divergent) == 1 and (square or any(_runs_off_one_way(e, verdict, constants) for e in (typed, node))):
             return verdict
-    return _infinite_or_undefined(divergent[0]) if divergent else _in_doubt(node, faults[0])
+    return _infinite_or_undefined(divergent[0]) if divergent else _in_doubt(node, mixed or faults[0])
 
 
 def _along_lines(node: Expectation, laws: dict[sp.Symbol, Law], leaves: list[Expectation]) -> Iterator[Convergence]:

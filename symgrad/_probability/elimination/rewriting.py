@@ -34,6 +34,7 @@ class EliminationRule(Enum):
     NORMAL_AVERAGE = auto()
     COUNT_PATTERNS = auto()
     ORDER_STATISTIC = auto()
+    TILT = auto()
 
 
 @dataclass(frozen=True)

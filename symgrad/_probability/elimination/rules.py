@@ -14,6 +14,7 @@ from symgrad._probability.elimination.products import Symbols
 from symgrad._probability.elimination.reach import TIED
 from symgrad._probability.elimination.recursion import by_recursion
 from symgrad._probability.elimination.rewriting import Rewriting, parents_of
+from symgrad._probability.elimination.tilting import by_tilting
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, Joint, LaplaceIntegral, PointMass, expectations
 from symgrad._symbolic.steps import Prose
@@ -39,12 +40,14 @@ def _rewriting(node: Expectation, constants: Symbols) -> Rewriting | None:
     if (plate := plate_of(node)) is not None:
         return plate_eliminated(node, plate, constants)
     if conditioning.is_long(draws):
-        return by_recursion(node, constants)
+        return by_tilting(node) or by_recursion(node, constants)
     if names := [x for x, law in draws.items() if isinstance(law, PointMass)]:
         return conditioning.inlined(node, names)
     needed = frozenset().union(*parents.values())
     if finite := [x for x, law in draws.items() if x in needed and not parents[x] and law.masses()]:
         return conditioning.summed_over(node, finite[0])
+    if found := by_tilting(node):
+        return found
     return conditioning.last_eliminated(node) if needed else by_extreme_variable(node) if len(draws) > TIED else None
 
 
