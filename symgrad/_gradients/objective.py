@@ -22,7 +22,6 @@ from symgrad._probability.families import Density, Measure
 from symgrad._probability.null_paths import is_undefined
 from symgrad._probability.program import Program, components, merged, put
 from symgrad._probability.source import Source, finite_log_density, with_log_densities
-from symgrad._probability.whole_numbers import with_whole_decided
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Draws, IndefiniteIntegral, Mean
@@ -103,7 +102,7 @@ class Objective:
     def resolved(self, typed: sp.Expr) -> sp.Expr:
         """Further text, such as a loss, with `log_p` and the definitions written out as they are in the cost."""
         written = put(with_log_densities(typed, self.draws, {}), self.written)
-        return in_steps(with_whole_decided(written, self.draws), self.draws)
+        return in_steps(written, self.draws)
 
     def weighted(self, expr: sp.Expr) -> sp.Expr:
         """A power of the cost times the weight. Where that is 0, the cost need not be defined."""

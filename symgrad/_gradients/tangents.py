@@ -9,10 +9,9 @@ import sympy as sp
 
 from symgrad._probability.families import Measure
 from symgrad._probability.program import Program, components
+from symgrad._probability.words import stop
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Draws, Largest, Mean, PointMass, Rank, distinct
-
-stop = sp.Function("stop", real=True)  # its argument, with derivative 0
 
 # Given a variable and its law, the tangents of its components; or None if it keeps its value.
 Motion = Callable[[sp.Basic, Measure, "Tangents"], Sequence[sp.Expr] | None]

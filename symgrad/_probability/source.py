@@ -12,6 +12,9 @@ from symgrad._base import limits
 from symgrad._base.errors import InputError
 from symgrad._probability.families import FAMILIES, Categorical, Density, Measure, read_measure
 from symgrad._probability.families.categorical import OneHot
+from symgrad._probability.families.logits import parts_with_log_masks
+from symgrad._probability.infinite_logs import Extended, InfiniteLogs
+from symgrad._probability.log_prob import log_prob_word
 from symgrad._probability.null_paths import NullPaths, is_undefined, variables_with_atoms
 from symgrad._probability.program import Program, components, free_plates, one_copy, put
 from symgrad._probability.words import PROGRAM_WORDS, largest, log_p, pooled, prod, product_in_sums
@@ -22,6 +25,7 @@ from symgrad._symbolic.nodes import Copies, Draws, Largest, Law, Mean, Plate, Po
 from symgrad._symbolic.parser import symbol
 from symgrad._symbolic.quoting import quoted
 from symgrad._symbolic.reading import own_symbols, read, read_typed
+from symgrad._symbolic.typed import Typed
 
 ENTRIES = 3 * limits.VARIABLES  # definitions included
 
@@ -39,6 +43,7 @@ class Source:
         texts: The cost and the entries, just as they were handed over.
         weight: The event or likelihood that is given, if any.
         cost_parts: Under a weight, the cost's own `parts`. They need to be defined only where it is not 0.
+        infinite: The definitions that may be infinite, as a log_prob is where there is no mass.
     """
 
     draws: Draws
@@ -48,6 +53,7 @@ class Source:
     texts: tuple[object, ...] = ()
     weight: sp.Expr | None = None
     cost_parts: tuple[sp.Expr, ...] = ()
+    infinite: tuple[tuple[sp.Basic, Extended], ...] = ()
 
     @cached_property
     def program(self) -> Program:
@@ -55,9 +61,18 @@ class Source:
 
     def bound(self, expr: sp.Expr, where: str) -> sp.Expr:
         """A further expression, such as a loss, with its sums and its uses of `log_p` checked."""
+        return self._scope().single(expr, where)
+
+    def parts_of(self, typed: Typed, where: str) -> list[sp.Expr]:
+        """Those of a further text that may be undefined, in the terms of `bound`."""
+        scope = self._scope()
+        scope.summed(typed.expr, where)
+        return [*scope.taken_parts(), *(scope.part(part, where) for part in typed.parts)]
+
+    def _scope(self) -> "_Scope":
         scope = _Scope(self.program.names, has_group=True)
-        scope.draws, scope.plate_of = self.draws, self.program.plate_of
-        return scope.single(expr, where)
+        scope.draws, scope.plate_of, scope.infinite = self.draws, self.program.plate_of, dict(self.infinite)
+        return scope
 
     def expanded(self, held: Mapping[sp.Symbol, sp.Symbol]) -> tuple[Draws, sp.Expr]:
         """The draws and the cost with each `log_p` written out. Within those, `held` stands in for some parameters."""
@@ -106,20 +121,21 @@ def read_source(given: object, cost: object, normalised: Callable[[Measure], Mea
         raise InputError(f"A program has at most {ENTRIES:,} entries; got {len(entries):,}.")
     keys = [_read_key(key) for key in entries]
     scope, parts, own = _Scope(name for names, _ in keys for name in names), list[sp.Expr](), own_symbols(cost)
+    words = {**PROGRAM_WORDS, "log_prob": log_prob_word(normalised)}
     for key, (names, count), value in zip(entries, keys, entries.values(), strict=True):
         if _is_measure(value):
-            law: Law = (measure := normalised(read_measure(value, PROGRAM_WORDS)))
+            law: Law = (measure := normalised(read_measure(value, words)))
             found = measure.parts_as_typed(names[0]) if isinstance(measure, Density) else measure.typed_parts
-            symbols = set(measure.user_symbols)
+            found, symbols = parts_with_log_masks(found, measure), set(measure.user_symbols)
         elif not isinstance(value, str | sp.Basic | Number):
             raise InputError(
                 f"The entry for {key} is a measure such as 'Normal(0, 1)', or an expression; got {value!r}."
             )
         else:
-            expr, found = read_typed(value, PROGRAM_WORDS)
+            expr, found = read_typed(value, words)
             law, symbols = PointMass(_finite(expr, f"The definition of {key}", value)), own_symbols(value)
         scope.enter(names, count, law)
-        parts += found
+        parts += [*found, *scope.taken_parts()]
         own |= symbols | own_symbols(sp.Tuple(*key) if _is_symbols(key) else key)
     drawn = sum(not isinstance(law, PointMass) for law in scope.draws.values())
     if not 0 < drawn <= limits.VARIABLES:
@@ -129,17 +145,17 @@ def read_source(given: object, cost: object, normalised: Callable[[Measure], Mea
             f"{early} uses log_p, the log-density of all the variables, before the last of them is drawn. "
             "Use log_p(z) for an earlier variable z."
         )
-    expr, found = read_typed(cost, PROGRAM_WORDS)
+    expr, found = read_typed(cost, words)
     expr = scope.single(_finite(expr, "The cost", cost), "The cost")
     cost_parts, condition = tuple[sp.Expr, ...](), None
     if weight is not None:
-        cost_parts = tuple(scope.summed(part, "The cost") for part in found)
-        condition, found = read_typed(weight, PROGRAM_WORDS)
+        cost_parts = (*scope.taken_parts(), *(scope.part(part, "The cost") for part in found))
+        condition, found = read_typed(weight, words)
         condition = scope.single(_finite(condition, "What is given", weight), "What is given")
         own |= own_symbols(weight)
-    parts += found
+    parts += [*found, *scope.taken_parts()]
     program = Program(scope.draws)
-    parts = [scope.summed(part, "The problem") for part in parts]
+    parts = [scope.part(part, "The problem") for part in parts]
     in_doubt = program.ancestors(sp.Tuple(*parts, *cost_parts).free_symbols)
     expr = program.outside_gaps(expr, in_doubt)
     condition = None if condition is None else program.outside_gaps(condition, in_doubt)
@@ -152,7 +168,7 @@ def read_source(given: object, cost: object, normalised: Callable[[Measure], Mea
         for each in (parts, cost_parts)
     )
     texts = (cost, weight, *(entries.values() if entries is given else [given]))
-    return Source(scope.draws, expr, kept, frozenset(own), texts, condition, cost_parts)
+    return Source(scope.draws, expr, kept, frozenset(own), texts, condition, cost_parts, tuple(scope.infinite.items()))
 
 
 def _finite(expr: sp.Expr, subject: str, given: object) -> sp.Expr:
@@ -210,7 +226,9 @@ class _Scope:
             self.names.add(name)
         self.draws: Draws = {}
         self.plate_of: dict[sp.Symbol, Plate] = {}
+        self.infinite: dict[sp.Basic, Extended] = {}
         self._entered: set[sp.Symbol] = set()
+        self._parts: list[sp.Expr] = []
 
     def enter(self, names: tuple[sp.Symbol, ...], count: sp.Expr | None, law: Law) -> None:
         key = ", ".join(map(str, names))
@@ -219,7 +237,10 @@ class _Scope:
             own = "its own name. Rename the parameter, or in a Density write the variable as x"
             later = f"{name} before its entry. A program is read in order, so put {name} first"
             raise InputError(f"The entry for {key} uses {own if name in names else later}.")
-        law = self.summed(_for_names(law, names), f"The entry for {key}")
+        law, where = _for_names(law, names), f"The entry for {key}"
+        law = (
+            PointMass(self._defined(names[0], law.value, where)) if type(law) is PointMass else self.summed(law, where)
+        )
         if count is not None:
             count = self._count(count, key)
             plate = Plate(str(count), positive=True)
@@ -242,7 +263,35 @@ class _Scope:
             raise InputError(f"The number of copies of {key} must be a whole number or a parameter; got {count}.")
         return count
 
+    def _defined(self, name: sp.Symbol, value: sp.Expr, where: str) -> sp.Expr:
+        """A definition may be infinite, if what uses it may."""
+        logs = InfiniteLogs(self.draws, self.infinite)
+        found = logs.extended(self._in_means(value, where))
+        if found.finite != 1:
+            self.infinite[name] = found
+        self._parts += logs.parts
+        return found.value
+
     def summed(self, expr: sp.Basic, where: str) -> sp.Basic:
+        """The expression or law with its words over copies written out, and with no infinity."""
+        return self._without_infinities(self._in_means(expr, where))
+
+    def _without_infinities(self, expr: sp.Basic) -> sp.Basic:
+        logs = InfiniteLogs(self.draws, self.infinite)
+        expr = logs.finite(expr)
+        self._parts += logs.parts
+        return expr
+
+    def part(self, part: sp.Expr, where: str) -> sp.Expr:
+        """A part may be infinite. Whether that is in order was settled with the whole."""
+        return InfiniteLogs(self.draws, self.infinite).extended(self._in_means(part, where)).value
+
+    def taken_parts(self) -> list[sp.Expr]:
+        """What the infinities of the texts since the last call need, as parts that may be undefined."""
+        parts, self._parts = self._parts, []
+        return [part for part in parts if not part.is_Rational]
+
+    def _in_means(self, expr: sp.Basic, where: str) -> sp.Basic:
         """Checks each log_p(z), and writes each sum(e) as K·Mean(e, plate) and each max(e) as Largest(e, plate)."""
         for node in expr.atoms(log_p):
             (name,) = node.args
@@ -272,6 +321,7 @@ class _Scope:
         def product(factor: sp.Expr) -> sp.Expr:
             if not (self.plate_of or self._has_group):
                 raise InputError(f"{where} holds prod, but there are no copies. A key such as 'z[K]' makes them.")
+            factor = self._without_infinities(factor)
             return product_in_sums(factor, pool, is_positive=self._is_positive(factor))
 
         rules = {sum_over_copies: total, largest: greatest, pooled: pool, prod: product}

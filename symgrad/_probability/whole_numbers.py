@@ -7,11 +7,11 @@ from symgrad._symbolic.nodes import Copies, Draws, PointMass
 
 
 class whole(fn.RealFunction):
-    """0 at a whole number, and undefined elsewhere. It is inert until `with_whole_decided` knows the program."""
+    """0 just where its argument is a whole number. It is inert until the program is known."""
 
     @classmethod
     def eval(cls, u: sp.Expr) -> sp.Expr | None:
-        return None if not u.is_Rational else sp.S.Zero if u.is_Integer else sp.nan
+        return None if not u.is_Rational else sp.Integer(not u.is_Integer)
 
 
 def is_whole(expr: sp.Expr, draws: Draws) -> bool:
@@ -34,10 +34,3 @@ def is_whole(expr: sp.Expr, draws: Draws) -> bool:
         if holds(single.value) if isinstance(single, PointMass) else single.discrete:
             counts |= bound.free_symbols
     return holds(expr)
-
-
-def with_whole_decided(expr: sp.Basic, draws: Draws) -> sp.Basic:
-    def decided(u: sp.Expr) -> sp.Expr:
-        return sp.S.Zero if is_whole(u, draws) else 1 / fn.comparison("==", sp.sin(sp.pi * u), sp.S.Zero)
-
-    return expr.replace(whole, decided) if expr.has(whole) else expr

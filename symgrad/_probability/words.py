@@ -4,9 +4,11 @@ from collections.abc import Callable
 
 import sympy as sp
 
-from symgrad._probability.log_prob import log_prob
+from symgrad._probability.log_prob import log_prob_word
 from symgrad._symbolic.functions import ROUNDING_WORDS, WORDS, RealFunction, Word, cases, comparison, step
 from symgrad._symbolic.parser import ExtraWords
+
+stop = sp.Function("stop", real=True)  # in a loss: its argument, with derivative 0
 
 
 class _Inert(RealFunction):
@@ -62,7 +64,7 @@ PROGRAM_WORDS: ExtraWords = {
     "max": Word(_max, None, fewest=1),
     "min": Word(_min, None, fewest=1),
     "log_p": log_p,
-    "log_prob": Word(log_prob, 2, reads_syntax=True),
+    "log_prob": log_prob_word(),
     "sum": sum,
     "prod": prod,
     "logsumexp": Word(_logsumexp, None, fewest=1),

@@ -21,7 +21,7 @@ def test_logits_are_log_odds():
         sg.Bernoulli(0.5, logits=1)
 
 
-@pytest.mark.parametrize("mask", ["where(s, -inf, 1)", "1 + [0, log(0)][s]", "where(s, log(0), 2)/2"])
+@pytest.mark.parametrize("mask", ["where(s, -inf, 1)", "1 + [0, log(0)][s]", "where(s, log(0), 2)/2", "1 + log(1 - s)"])
 def test_a_masked_action_is_never_taken(mask):
     problem = sg.Problem({"s": "Bernoulli(0.4)", "a": f"Categorical(logits=[t, 0, {mask}])"}, "[1, 2, 3][a]")
     rows = [(0.6, special.softmax([0.3, 0, 1])), (0.4, special.softmax([0.3, 0, -np.inf]))]
@@ -63,6 +63,74 @@ def test_log_prob_is_the_log_density(measure, law):
 def test_log_prob_is_undefined_where_there_is_no_mass(measure):
     with pytest.raises(sg.SymgradError):
         value(sg.Problem("Binomial(2, 1/2)", f"log_prob({measure})").expectation())
+
+
+@pytest.mark.parametrize(
+    ("proposal", "target", "mean"),
+    [
+        ("Normal(0, 1)", "Uniform(0, t)", 1),
+        ("Normal(0, 1)", "Gamma(t, rate=4)", 1 / 2),
+        ("Laplace(0, 2)", "LogNormal(0, 1/t)", math.exp(1 / 8)),
+        ("Poisson(2)", "Binomial(3, t/8)", 3 / 4),
+        ("Poisson(2)", "Binomial(3, t/2)", 3),
+        ("Binomial(2, 1/2)", "Bernoulli(0)", 0),
+        ("Binomial(2, 1/2)", "Poisson(t - 2)", 0),
+        ("Binomial(2, 1/2)", "Categorical(logits=[0, log(t - 2), 0])", 1),
+        ("Binomial(2, 1/2)", "Mass(log(x/3), high=2)", 5 / 3),
+        ("Normal(0, 1)", "Density(t*x, low=0, high=1, normalize=True)", 1 / (1 - math.exp(-2)) - 1 / 2),
+    ],
+)
+def test_importance_weights_are_zero_outside_a_narrower_target(proposal, target, mean):
+    problem = sg.Problem({"x": proposal, "log_w": f"log_prob({target}, x) - log_p(x)"}, "x*exp(log_w)")
+    assert value(problem.expectation(), t=2) == pytest.approx(mean)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1/(1 + exp(-L))",
+        "maximum(-3, L)",
+        "exp(minimum(0, 1 + L))",
+        "L > -3",
+        "exp(t*L)",
+        "tanh(-L)",
+        "exp(logaddexp(L, L - 1) - 1)",
+        "where(x < 2, L, 5)",
+        "exp(-L)",
+        "exp((x - 2)*L)",
+    ],
+)
+def test_a_log_density_of_minus_infinity_acts_as_in_numpy(text):
+    with np.errstate(all="ignore"):
+        x = np.arange(3)
+        names = vars(np) | {"x": x, "t": 2, "L": stats.uniform(0, 1.5).logpdf(x)}
+        found = eval(text, names) @ [0.25, 0.5, 0.25]  # noqa: S307 (the texts are those above)
+    cost = text.replace("imum", "").replace("logaddexp", "logsumexp")
+    mean = sg.Problem({"x": "Binomial(2, 1/2)", "L": "log_prob(Uniform(0, 1.5), x)"}, cost).expectation()
+    if np.isfinite(found):
+        assert value(mean, t=2) == pytest.approx(found)
+    else:
+        with pytest.raises(sg.Undefined):
+            value(mean, t=2)
+
+
+@pytest.mark.parametrize("cost", ["exp(sum(L))", "prod(exp(L))", "sum(exp(L))/3"])
+def test_weights_of_copies_may_be_zero(cost):
+    entries = {"z[3]": "Binomial(2, 1/2)", "L": "log_prob(Bernoulli(p), z) - log_p(z)"}
+    assert value(sg.Problem(entries, cost).expectation(), p=0.25) == pytest.approx(1)
+
+
+def test_log_prob_on_a_border_of_the_support():
+    assert value(sg.Problem("Bernoulli(1/2)", "x + log_prob(Beta(t, 1), 0)").expectation(), t=1) == 0.5
+    assert value(sg.Problem("Bernoulli(1/2)", "x + exp(log_prob(Beta(t, 1), 0))").expectation(), t=2) == 0.5
+    assert value(sg.Problem("Bernoulli(logits=log(p) - log(1 - p))", "x").expectation(), p=1) == 1
+
+
+def test_log_prob_of_a_dirichlet():
+    problem = sg.Problem({"a, b, c": "Dirichlet([2, 2, 2])"}, "log_prob(Dirichlet([t, 1, 1]), [a, b, c])")
+    assert value(problem.expectation(), t=2) == pytest.approx(math.log(6) + special.digamma(2) - special.digamma(6))
+    with pytest.raises(sg.InputError, match="add up to 1"):
+        sg.Problem("Uniform(0, 1)", "log_prob(Dirichlet([2, 1]), [x, x])")
 
 
 def test_a_loss_may_name_its_parts_and_stop_a_measure():

@@ -20,8 +20,7 @@ from symgrad._gradients.requirements import domain_conditions
 from symgrad._gradients.sample_gradient import SampleGradient
 from symgrad._gradients.tangents import without_stops
 from symgrad._probability.program import Program, merged, put
-from symgrad._probability.words import largest, pooled, prod
-from symgrad._probability.words import sum as sum_over_copies
+from symgrad._probability.words import pooled
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Mean, Rank
 from symgrad._symbolic.parser import symbol
@@ -178,8 +177,9 @@ def typed_parts(options: Mapping[str, object], objective: Objective) -> list[sp.
     """
     found = []
     for key in options.keys() & {"loss", "baseline", "temperature"}:
-        for part in read_with_named_parts(options[key], LOSS_WORDS).parts:
-            if not part.has(Mean, Rank, largest, pooled, prod, sum_over_copies, surrogate.var, surrogate.std):
+        typed = read_with_named_parts(options[key], LOSS_WORDS)
+        for part in objective.source.parts_of(typed, "The loss") if key == "loss" and objective.source else typed.parts:
+            if not part.has(Mean, Rank, pooled, surrogate.var, surrogate.std):
                 cost = {surrogate.COST: objective.cost} if key == "loss" else {}
                 found.append(objective.resolved(without_stops(part)).xreplace(cost))
     return sorted(found, key=sp.default_sort_key)

@@ -5,7 +5,7 @@ import sympy as sp
 
 from symgrad._base import limits
 from symgrad._probability.families.family import Fresh, Measure, Parameter, WeakDerivative
-from symgrad._probability.families.logits import MASK_WORDS, probability
+from symgrad._probability.families.logits import MASK_WORDS, probability, with_log_masks
 from symgrad._probability.families.poisson import shifted_derivative
 from symgrad._symbolic.cancellation import as_gaps
 from symgrad._symbolic.conditions import Condition
@@ -36,7 +36,7 @@ class Trials(Measure):
             return super()._read(given)
         if "p" in given:
             raise cls._misuse("got both p and logits")
-        return super()._read(given | {"p": probability(read(given["logits"], cls.words))})
+        return super()._read(given | {"p": probability(with_log_masks(read(given["logits"], cls.words)))})
 
 
 class Binomial(Trials):

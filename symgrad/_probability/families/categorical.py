@@ -8,7 +8,7 @@ import sympy as sp
 from symgrad._base import limits
 from symgrad._base.errors import InputError
 from symgrad._probability.families.family import Measure
-from symgrad._probability.families.logits import MASK_WORDS, is_masked, softmax
+from symgrad._probability.families.logits import MASK_WORDS, is_masked, softmax, with_log_masks
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.functions import pick
 from symgrad._symbolic.reading import read
@@ -56,6 +56,8 @@ class Categorical(Measure):
     def _read(cls, given: dict[str, Any]) -> list[sp.Basic]:
         ((name, values),) = given.items()
         entries = sp.Tuple(*(read(value, cls.words) for value in values[: limits.VARIABLES + 1]))
+        if name == "logits":
+            entries = with_log_masks(entries)
         if name == "logits" and is_masked(entries):
             name, entries = "probs", softmax(entries)
         if not 0 < len(entries) <= limits.VARIABLES or entries.has(sp.oo, -sp.oo):

@@ -1,5 +1,8 @@
 """Logits that may be masked. A logit of −∞ has no mass, so a law that has one is restated in its probabilities."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import sympy as sp
 
 from symgrad._base.errors import InputError
@@ -10,6 +13,38 @@ MASK_WORDS: ExtraWords = {
     "where": fn.Word(fn.where, 3, bounds=True),
     "log": lambda u: -sp.oo if u == 0 else sp.log(u),
 }
+
+
+class xlogy(fn.RealFunction):
+    """c·log(u) for u ≥ 0, which at u = 0 is infinite unless c is 0. It is inert until the program is known."""
+
+    @classmethod
+    def eval(cls, c: sp.Expr, u: sp.Expr) -> sp.Expr | None:
+        return c * sp.log(u) if u.is_extended_positive else sp.S.Zero if c == 0 else None
+
+    def plain(self) -> sp.Expr:
+        return self.args[0] * sp.log(self.args[1], evaluate=False)
+
+    def _sympystr(self, printer: Any) -> str:
+        return printer.doprint(self.args[0] * sp.log(self.args[1]))
+
+
+class log_of_power(xlogy):
+    """The same for a c that is never negative where it counts, as the successes are within a Binomial's support."""
+
+
+LOG_ZERO = xlogy(1, 0)
+
+
+def with_log_masks(logit: sp.Expr) -> sp.Expr:
+    """The logit, in which the argument of a logarithm may now be 0."""
+    return logit.replace(sp.log, lambda u: xlogy(1, u))
+
+
+def parts_with_log_masks(parts: Iterable[sp.Expr], law: sp.Basic) -> tuple[sp.Expr, ...]:
+    """The parts of a law's text that may be undefined. Its masks, like radicands, need only not be negative."""
+    roots = {sp.log(u): fn.power(u, sp.S.Half) for _, u in (log.args for log in law.atoms(xlogy)) if u != 0}
+    return tuple(part.xreplace(roots) for part in parts)
 
 
 def is_masked(logits: sp.Basic) -> bool:
@@ -42,6 +77,9 @@ def softmax(logits: sp.Tuple) -> sp.Tuple:
 
 def probability(logit: sp.Expr) -> sp.Expr:
     """That of a success whose log-odds are given."""
-    if not is_masked(logit):
+    if not (is_masked(logit) or logit.has(xlogy)):
         return fn.sigmoid(logit)
-    return odds(logit) / (1 + odds(logit))
+    terms = (term.as_coeff_Mul() for term in sp.Add.make_args(logit))
+    against = sp.Add(*(-c * log for c, log in terms if c < 0 and isinstance(log, xlogy)))  # as in log(p) − log(1 − p)
+    success = odds(logit + against)
+    return success / (success + odds(against))
