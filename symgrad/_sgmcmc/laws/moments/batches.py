@@ -37,10 +37,16 @@ def total(parts: Iterable[MonomialSum]) -> MonomialSum:
 
 
 @cache
-def _count_cumulant(order: int, replace: bool) -> fmpq_poly:
+def count_cumulant(order: int, replace: bool) -> fmpq_poly:
     """A cumulant of a Poisson(t) count, or without replacement of a Bernoulli(t) one."""
     t = fmpq_poly([0, 1])
-    return t if replace or order == 1 else t * (1 - t) * _count_cumulant(order - 1, replace).derivative()
+    return t if replace or order == 1 else t * (1 - t) * count_cumulant(order - 1, replace).derivative()
+
+
+def chance_of_draws(batching: Batching, r: int) -> fmpq:
+    """The expected number of ways in which r distinct draws of a batch take r given rows."""
+    n, b = batching.rows, batching.size
+    return fmpq(math.perm(b, r), n**r if batching.replace else math.perm(n, r)) if r <= b else fmpq(0)
 
 
 def _splits(monomial: Monomial) -> Iterator[tuple[int, Monomial, Monomial]]:
@@ -78,7 +84,7 @@ class BatchMoments:
         prior, self._slope, self._offset = target.weights
         self._prior = np.diag(np.array(prior, dtype=object))
         self._pull = np.array(target.prior_pull, dtype=object)
-        self._pair_weight = self._chance(1) - (0 if batching.replace else self._chance(2))
+        self._pair_weight = chance_of_draws(batching, 1) - (0 if batching.replace else chance_of_draws(batching, 2))
         self._sums: Sums = target.sums
         self._ring: type = fmpq_poly
         if factor is not None:
@@ -94,7 +100,8 @@ class BatchMoments:
             powers = Counter(name for name in monomial if name[0] == NORMAL).values()
             normal = math.prod(map(standard_normal_moment, powers))
             series = self._in_counts(monomial[sum(powers) :]).coeffs() if normal else []
-            self._moments[monomial] = normal * sum((c * self._chance(r) for r, c in enumerate(series)), fmpq(0))
+            terms = (c * chance_of_draws(self._batching, r) for r, c in enumerate(series))
+            self._moments[monomial] = normal * sum(terms, fmpq(0))
         return self._moments[monomial]
 
     def mean(self, polynomial: MonomialSum) -> Any:
@@ -107,20 +114,16 @@ class BatchMoments:
         """The moment if each row were taken a random number of times, independently, at the rate t.
 
         Cumulants then add over the rows. The coefficient of t**r gathers the terms in which r draws take part, so
-        the moment for a batch of fixed size follows by putting `_chance(r)` in its place.
+        the moment for a batch of fixed size follows by putting `chance_of_draws` in its place.
         """
         if monomial not in self._series:
             series = self._ring()
             for ways, joined, rest in _splits(monomial[1:]):
                 rows = self._sums.of([j for name in (monomial[0], *joined) for j in name])
-                cumulant = self._ring(_count_cumulant(len(joined) + 1, self._batching.replace))
+                cumulant = self._ring(count_cumulant(len(joined) + 1, self._batching.replace))
                 series += cumulant * (ways * rows) * self._in_counts(rest)
             self._series[monomial] = series
         return self._series[monomial]
-
-    def _chance(self, r: int) -> fmpq:
-        n, b = self._batching.rows, self._batching.size
-        return fmpq(math.perm(b, r), n**r if self._batching.replace else math.perm(n, r)) if r <= b else fmpq(0)
 
     def matrix(self, word: str) -> list[list[MonomialSum]]:
         """A product of the step's matrices: H, the Hessian; C, the gradient's offsets; and the numbered normals."""
