@@ -19,13 +19,14 @@ from symgrad._sgmcmc.kernels.preconditioners import Preconditioner
 from symgrad._sgmcmc.kernels.schedules import Schedule
 from symgrad._sgmcmc.laws import questions
 from symgrad._sgmcmc.laws.analysis import Analysis
+from symgrad._sgmcmc.laws.leading_order import with_formula
 from symgrad._sgmcmc.laws.markov.law import StationaryLaw
 from symgrad._sgmcmc.models.base import BaseModel
 from symgrad._sgmcmc.pickling import Pickled
 from symgrad._sgmcmc.refusals import BeyondSolver
 from symgrad._sgmcmc.reports import findings, formulas, posterior_derivation
 from symgrad._sgmcmc.reports.report import ChainReport
-from symgrad._sgmcmc.results import MOST_CHAINS, Direction, Matrix, Moments, Run, RunAverage, RunPlan
+from symgrad._sgmcmc.results import MOST_CHAINS, Direction, LeadingOrder, Matrix, Moments, Run, RunAverage, RunPlan
 from symgrad._sgmcmc.runs import simulate
 from symgrad._sgmcmc.runs.runner import Runner
 from symgrad._sgmcmc.runs.simulate import Progress
@@ -349,6 +350,21 @@ class Chain(Pickled):
         0.6553
         """
         return self.analysis.ask(questions.FirstOrder(digits))
+
+    def leading_order(self, *, digits: int = 15) -> LeadingOrder | None:
+        """The power of η at which the stationary mean or covariance first differs from the posterior's, and by what.
+
+        None if the chain does not tend to the posterior as η tends to 0, or has no bias up to η⁴.
+
+        >>> import symgrad as sg
+        >>> model = sg.Model(log_prior="-theta**2/2 - 2*softplus(theta)")
+        >>> bias = sg.Chain(model, sampler="baoab", friction=1, step_size=0.1).leading_order(digits=4)
+        >>> print(bias.order, bias.variance[0])
+        2 -0.0001629
+        """
+        found = self.analysis.ask(questions.OrderOfBias(digits))
+        with self.analysis.locked("The formula for the bias"):
+            return with_formula(self.kernel, found)
 
     @cached_property
     def law(self) -> StationaryLaw:

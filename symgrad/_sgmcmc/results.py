@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import sympy as sp
 
 from symgrad._base import limits
 from symgrad._base.errors import InputError
@@ -76,6 +77,19 @@ class Moments(Pickled):
         if isinstance(self.covariance, EstimatedMatrix):
             return self.covariance.diagonal()
         return tuple(row[j] for j, row in enumerate(self.covariance))
+
+
+@dataclass(frozen=True)
+class LeadingOrder(Moments):
+    """The chain's stationary moments are the posterior's, plus η**order times these, plus smaller terms.
+
+    Attributes:
+        formula: If θ is the only state, the c(θ) with which the chain's density is proportional to
+            exp(−U/T)·(1 + η**order·c). V is the gradient's variance over batches.
+    """
+
+    order: int
+    formula: sp.Expr | None = None
 
 
 def second_moments(moments: Moments) -> tuple[Value, ...]:
@@ -244,6 +258,7 @@ class Findings(Pickled):
     final: Moments | None = None
     metastable: Moments | None = None
     first_order: Moments | None = None
+    leading_order: LeadingOrder | None = None
     linearized: Linearized | None = None
     reference: ReferenceRun | None = None
     stable: bool | None = None

@@ -63,7 +63,7 @@ class Analysis:
                 if question.if_unstable is questions.REFUSED:
                     self.require_stable()
                 return question.if_unstable
-            case questions.IsStable():
+            case questions.IsStable() | questions.OrderOfBias():
                 self._require_homogeneous()
             case questions.Final():
                 self.kernel.schedule.check(question.steps)

@@ -5,7 +5,8 @@ from functools import singledispatch
 
 from symgrad._sgmcmc.kernels.affine import NotAffine, depth
 from symgrad._sgmcmc.kernels.kernel import Kernel
-from symgrad._sgmcmc.laws.linear_law import LinearLawSolver
+from symgrad._sgmcmc.laws.leading_order import LeadingOrderSolver, LinearOrderSolver
+from symgrad._sgmcmc.laws.linear_law import LinearLawSolver, as_likelihood
 from symgrad._sgmcmc.laws.moments import reshuffling
 from symgrad._sgmcmc.laws.moments.ball_solver import PATIENT, QUICK, BallSolver
 from symgrad._sgmcmc.laws.moments.coefficients import forms_of
@@ -36,12 +37,17 @@ def solvers_on(target: Target, kernel: Kernel) -> list[Solver]:
 
 @solvers_on.register
 def _on_linear_model(target: LinearTarget, kernel: Kernel) -> list[Solver]:
-    return [*moment_solvers(kernel, target), LinearLawSolver(kernel)]
+    return [
+        *moment_solvers(kernel, target),
+        LinearLawSolver(kernel),
+        LinearOrderSolver(kernel, target, lambda other: moment_solvers(other, target)),
+        LeadingOrderSolver(kernel, lambda: as_likelihood(target.quadratic)),
+    ]
 
 
 @solvers_on.register
 def _on_any_likelihood(target: LikelihoodTarget, kernel: Kernel) -> list[Solver]:
-    return [OperatorSolver(kernel, target)]
+    return [OperatorSolver(kernel, target), LeadingOrderSolver(kernel, lambda: target)]
 
 
 def moment_solvers(kernel: Kernel, linear: LinearTarget | None) -> list[Solver]:

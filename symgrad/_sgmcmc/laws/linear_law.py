@@ -30,7 +30,7 @@ class LinearLawSolver(Solver):
         """With a heavy tail, the density is within the tolerance long before the moments settle."""
         kernel, step = self.kernel, None
         if kernel.target.size == 1 and kernel.batching.is_independent:
-            likelihood = kernel.keep("as a likelihood", lambda: _as_likelihood(kernel.target.quadratic))
+            likelihood = kernel.keep("as a likelihood", lambda: as_likelihood(kernel.target.quadratic))
             step = langevin_step(kernel, likelihood)
         if step is None:
             raise BeyondSolver(
@@ -52,7 +52,7 @@ class LinearLawSolver(Solver):
         raise NoAnswer("A linear model's bias is exact at every step size. Ask for stationary() instead.")
 
 
-def _as_likelihood(quadratic: Quadratic) -> SymbolicLikelihood:
+def as_likelihood(quadratic: Quadratic) -> SymbolicLikelihood:
     """The same model as two log-densities, from each row's gradient g and curvature h at the mode."""
     gap, (g, h) = THETA - sp.Rational(quadratic.mode[0]), sp.symbols("g h", real=True)
     values = {g: quadratic.gradients[:, 0], h: quadratic.hessians.times(np.ones(1))[:, 0]}

@@ -14,7 +14,7 @@ import sympy as sp
 from symgrad._base.value import Value
 from symgrad._sgmcmc.laws.markov.law import StationaryLaw
 from symgrad._sgmcmc.laws.markov.transition import TransitionOperator
-from symgrad._sgmcmc.results import Direction, FourthMoment, Matrix, Moments, RunAverage, RunPlan
+from symgrad._sgmcmc.results import Direction, FourthMoment, LeadingOrder, Matrix, Moments, RunAverage, RunPlan
 
 T = TypeVar("T")
 
@@ -134,6 +134,10 @@ class Metastable(InDigits[Moments | None]):
 
 class FirstOrder(InDigits[Moments]):
     subject, work = "the first-order bias", "The first-order bias"
+
+
+class OrderOfBias(InDigits[LeadingOrder | None]):
+    subject, work = "the leading order of the bias", "The leading order of the bias"
 
 
 @dataclass(frozen=True)

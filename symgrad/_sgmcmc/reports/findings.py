@@ -47,6 +47,8 @@ def with_run(
         sampled = beside_reference.findings(operator, run) if run and not truth[0] else Findings()
         with analysis.locked("The report"):
             found = _beside_linearization(analysis, truth, sampled, run, plan, digits)
+    with suppress(NoAnswer):  # a side result, which may be known where the law is not
+        found = replace(found, leading_order=analysis.ask(questions.OrderOfBias(digits)))
     if plan.chains and (analysis.obstacle or not analysis.is_homogeneous):
         notes += remarks.on_run_without_limit(analysis, run)
     elif run and not kernel.target.is_gaussian:

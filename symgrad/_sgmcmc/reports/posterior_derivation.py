@@ -9,12 +9,13 @@ from symgrad._base.errors import NoAnswer
 from symgrad._base.value import Value
 from symgrad._render.derivation import Derivation
 from symgrad._sgmcmc.estimates import attempt, estimate
+from symgrad._sgmcmc.laws.leading_order import correction_of, is_smooth
 from symgrad._sgmcmc.laws.markov import first_order
 from symgrad._sgmcmc.laws.markov.discrete import METHOD
-from symgrad._sgmcmc.laws.markov.first_order import U, V
 from symgrad._sgmcmc.laws.markov.refinement import refine
 from symgrad._sgmcmc.laws.markov.step import LangevinStep
 from symgrad._sgmcmc.laws.markov.transition import TransitionOperator
+from symgrad._sgmcmc.laws.small_steps.density_formula import CORRECTION, U, V
 from symgrad._sgmcmc.models import quadrature
 from symgrad._sgmcmc.models.generalized_linear import PREDICTOR, RESPONSE
 from symgrad._sgmcmc.models.likelihood import LikelihoodTarget, PredictorForm
@@ -41,8 +42,16 @@ def derivation(operator: TransitionOperator) -> Derivation:
     if operator.has_first_order and step is not None:
         temperature = sp.S.One if kernel.temperature == 1 else first_order.TEMPERATURE
         blocks += [*_batch_noise(step), first_order.first_order_density(temperature).section, _check(operator, step)]
+    elif target.size == 1 and is_smooth(target) and (correction := correction_of(kernel)):
+        blocks.append(correction.section)
     else:
-        blocks.append(Prose("The formula for the bias needs SGLD on fresh batches, and one smooth parameter."))
+        blocks.append(
+            Prose(
+                "The formula for the bias needs one smooth parameter, fresh batches, and an update whose only state "
+                "is {} and which tends to the posterior.",
+                THETA,
+            )
+        )
     return Derivation(Section(Prose("{} under {}", subject, kernel.update.title), tuple(blocks)))
 
 
@@ -152,7 +161,7 @@ def _check(operator: TransitionOperator, step: LangevinStep) -> Section:
             "For {}, these are the derivatives of the chain's moments in {} at 0. The formula's come from integrating "
             "{} against the posterior, in which {} is the model's own. The check uses none of the steps above: it "
             "solves for the transition operator's law at three small step sizes, and extrapolates.",
-            *(operator.kernel.description(), ETA, first_order.CORRECTION, U),
+            *(operator.kernel.description(), ETA, CORRECTION, U),
         ),
         *setting,
         Grid(("bias from", "of the", "formula", "operator"), tuple(rows)),

@@ -14,7 +14,7 @@ from symgrad._base.files import write_file
 from symgrad._base.value import Value
 from symgrad._render import csv_text, text
 from symgrad._render.derivation import Derivation
-from symgrad._sgmcmc.reports.sheet import ReportedChain, solution_sheet
+from symgrad._sgmcmc.reports.sheet import ReportedChain, leading_bias, solution_sheet
 from symgrad._sgmcmc.results import (
     MOST_ROWS,
     EstimatedMatrix,
@@ -59,6 +59,7 @@ class ChainReport(Findings, Derivation, Generic[AnyChain]):
         final: θ's mean and covariance after the last step.
         metastable: For a transient chain, the moments of the law that it holds until it escapes.
         first_order: The derivatives of the chain's moments in the step size, at 0.
+        leading_order: The power of the step size at which the bias starts, and its coefficients.
         linearized: For a posterior that is not Gaussian, the approximation at its mode.
         reference: Where there is a run but no `posterior`, its sampled moments, and whether the run `agrees`.
         variance_ratio: Each stationary variance over the posterior's.
@@ -94,7 +95,7 @@ class ChainReport(Findings, Derivation, Generic[AnyChain]):
             for name, average in (("mean", self.mean), ("second_moment", self.second_moment))
         }
         laws = ("posterior", "stationary", "final", "metastable", "first_order", "linearized", "reference")
-        law = self._law[1]
+        law, bias = self._law[1], self.leading_order
         content = {
             "coefficients": names,
             "rows": self.chain.model.rows,
@@ -106,6 +107,7 @@ class ChainReport(Findings, Derivation, Generic[AnyChain]):
             "fourth_moment_finite": fourth and fourth.finite,
             "fourth_moment_proven": None if fourth is None or fourth.finite is None else fourth.proven,
             **{name: getattr(self, name) for name in laws},
+            "leading_order": bias and {"order": bias.order, "mean": bias.mean, "covariance": bias.covariance},
             "variance_ratio": self.variance_ratio,
             "worst_ratio": self.worst_ratio,
             "worst_direction": self.worst and [self.worst.weights.get(name, 0.0) for name in names],
@@ -254,6 +256,8 @@ class ChainReport(Findings, Derivation, Generic[AnyChain]):
             named = zip(self.chain.model.names, times, strict=True)
             parts = [Prose("{}{}", "none" if t is None else t, f" ({name})" if times[1:] else "") for name, t in named]
             blocks.append(Prose("Autocorrelation time, in steps: {}.", Prose.join(", ", parts)))
+        if (bias := self.leading_order) and not (bias.mean[1:] or self.chain.analysis.kernel.is_sgld):
+            blocks.append(leading_bias(bias))
         if self.mean and self.second_moment:
             header = (
                 f"average over steps {plan.burn_in + 1:,} to {plan.steps:,}",

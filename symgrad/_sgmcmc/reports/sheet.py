@@ -15,7 +15,7 @@ from symgrad._sgmcmc.models.linear import NOISE_VARIANCE, PRIOR_MEAN, PRIOR_VARI
 from symgrad._sgmcmc.models.regression import Regression
 from symgrad._sgmcmc.models.scalar import PRECISION, E
 from symgrad._sgmcmc.reports import formulas
-from symgrad._sgmcmc.results import Run, second_moments, with_standard_error
+from symgrad._sgmcmc.results import LeadingOrder, Run, second_moments, with_standard_error
 from symgrad._sgmcmc.settings import shown
 from symgrad._sgmcmc.symbols import BATCH, ETA, MODE, ROWS, THETA
 from symgrad._symbolic.steps import Grid, Illustration, Prose, Section
@@ -125,3 +125,14 @@ def _sampled(run: Run | None) -> tuple[str, ...]:
         return ("not run",) * 2
     pairs = ((run.second_moment, run.second_moment_stderr), (run.variance, run.variance_stderr))
     return tuple(with_standard_error(value[0], None if error is None else error[0]) for value, error in pairs)
+
+
+def leading_bias(bias: LeadingOrder) -> Prose:
+    """For one coefficient."""
+    power = ETA**bias.order
+    parts = [
+        Prose("{} times {} to the {}", value, power, name)
+        for name, value in (("mean", bias.mean[0]), ("variance", bias.variance[0]))
+        if value.value
+    ]
+    return Prose("As {} tends to 0, the bias is of order {}: it adds {}.", ETA, bias.order, Prose.listing(parts))

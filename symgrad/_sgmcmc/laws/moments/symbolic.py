@@ -6,11 +6,14 @@ from itertools import combinations_with_replacement
 
 import sympy as sp
 
+from symgrad._balls import precision
+from symgrad._base import limits
 from symgrad._base.errors import InputError, NoAnswer
 from symgrad._probability.families.normal import standard_normal_moment
 from symgrad._render.derivation import Derivation, section_of
 from symgrad._render.shown import Shown
 from symgrad._sgmcmc.kernels.update import Update, grad
+from symgrad._sgmcmc.laws.small_steps.formula_series import ChainSeries, in_step_size
 from symgrad._sgmcmc.models.scalar import (
     COV,
     DECAY,
@@ -31,6 +34,7 @@ from symgrad._symbolic.steps import Calculation, Display, Prose, Section
 LAG = sp.Symbol("j", integer=True, nonnegative=True)
 
 _MOST_VARIABLES = 3
+_MOST_TERMS = 6
 _x = sp.Symbol("x", real=True)
 _TAKEN = {"x", "m", "H", "g", "Lambda", "V_h", "V_g", "n", "b", "i", "j", "tau", "c", "v_h", "v_g", "M", "D", "P", "T"}
 # A free symbol keeps its name, so it cannot have one that stands in the formulas for something else.
@@ -67,6 +71,21 @@ class ChainFormulas(Shown):
     def second_moment(self) -> sp.Expr:
         """E[θ²], the squared mean plus the variance."""
         return self.mean**2 + self.variance
+
+    def series(self, *, terms: int = 2) -> ChainSeries:
+        """The first terms of the mean, the variance and the autocorrelation time as the step size η tends to 0.
+
+        An abbreviation that holds η, such as BAOAB's c, is written out first. SymPy's own `series` would hold it fixed.
+
+        >>> import symgrad as sg
+        >>> sg.chain_formulas("baoab").series().variance
+        eta*(Lambda*V_g + V_h)/(2*Lambda**2*gamma) + 1/Lambda + O(eta**2)
+        """
+        count = limits.whole_number("terms", terms, 1, _MOST_TERMS)
+        with precision.exclusive("Expanding in a series"):
+            mean, variance = (in_step_size(formula, self.definitions, count) for formula in (self.mean, self.variance))
+            time = self.autocorrelation_time
+            return ChainSeries(mean, variance, None if time is None else in_step_size(time, self.definitions, count))
 
     def _block(self) -> Section:
         results = {
