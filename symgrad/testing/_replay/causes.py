@@ -12,7 +12,8 @@ import numpy as np
 
 from symgrad.testing._replay.adapter import Replay
 from symgrad.testing._replay.differences import Slopes
-from symgrad.testing._replay.expectation import Expected, TooLarge, integrated, is_out_of_domain, pilot
+from symgrad.testing._replay.expectation import Expected, integrated
+from symgrad.testing._replay.pilot import TooLarge, is_out_of_domain, pilot
 from symgrad.testing._replay.tape import PathTape, Tape
 
 _LARGEST_DENOMINATOR = 64

@@ -10,18 +10,8 @@ import numpy as np
 
 from symgrad._base.errors import InputError
 from symgrad.testing._replay.adapter import Replay
-from symgrad.testing._replay.expectation import (
-    SAMPLES,
-    Expected,
-    Pilot,
-    TooLarge,
-    half_width,
-    integrated,
-    is_out_of_domain,
-    pilot,
-    require_converged,
-    sample,
-)
+from symgrad.testing._replay.expectation import SAMPLES, Expected, half_width, integrated, require_converged, sample
+from symgrad.testing._replay.pilot import Pilot, TooLarge, is_out_of_domain, pilot
 from symgrad.testing._replay.tape import DOUBLE
 from symgrad.testing._verdict import Inconclusive, no_verdict
 

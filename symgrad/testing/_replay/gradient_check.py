@@ -15,8 +15,9 @@ from symgrad.testing._gradients.audit.checks import Audit
 from symgrad.testing._replay import causes
 from symgrad.testing._replay.adapter import Adapter, Replay
 from symgrad.testing._replay.differences import Slopes, true_slopes
-from symgrad.testing._replay.expectation import Expected, NotFinite, expectation, require_converged
+from symgrad.testing._replay.expectation import Expected, expectation, require_converged
 from symgrad.testing._replay.libraries import replaying
+from symgrad.testing._replay.pilot import NotFinite
 from symgrad.testing._replay.tape import Tape
 from symgrad.testing._verdict import no_verdict
 

@@ -13,18 +13,17 @@ import sympy as sp
 from symgrad._balls.precision import exclusive
 from symgrad._symbolic.nodes import Draws, group
 from symgrad.testing._draws import SINGLE
-from symgrad.testing._gradients.audit import nested_quadrature
-from symgrad.testing._gradients.audit.nested_quadrature import Accuracy, Integrals, IteratedRule
 from symgrad.testing._gradients.audit.patterns import CountPatterns
+from symgrad.testing._gradients.audit.problem_source import MOST_POINTS, ProblemSource, typical_points
 from symgrad.testing._gradients.audit.unrolling import UnrolledProgram, unrolled
 from symgrad.testing._gradients.audit.user_code import Code, UserCode
-from symgrad.testing._gradients.audit.variables import FLOAT32, FLOAT64, Points, Resolution
+from symgrad.testing._gradients.audit.variables import FLOAT32, FLOAT64, Resolution
+from symgrad.testing._integration.driver import FAR_FLOOR, NEAR_FLOOR, Accuracy, integrate
+from symgrad.testing._integration.source import Integrals, Points
 
 _TYPICAL = 256
 # By the number of continuous draws. The error estimates are cautious, so the digits are usually better.
 _RELATIVE = {0: 1e-12, 1: 1e-12, 2: 1e-10, 3: 1e-8}
-# Code may overflow on absurd draws, so the far tails are visited only if the near ones leave the answer open.
-_NEAR_FLOOR, _FAR_FLOOR = 1e-24, 1e-290
 # A draw is in a tail if its density is below this share of the code's rounding. Code may fail there unblamed.
 _TAIL = 0.01
 _BLURRED = 1e5  # with it, an error of ten roundings is one in 10⁴ of a variance's size
@@ -129,13 +128,13 @@ class _MomentIntegrands:
 
 def _by_patterns(subject: Subject, program: UnrolledProgram, size: int, covariance: bool) -> CodeMoments:
     __tracebackhide__ = True
-    patterns = CountPatterns(program, size, _NEAR_FLOOR)
+    patterns = CountPatterns(program, size, NEAR_FLOOR)
     typical = patterns.typical(_TYPICAL)
     powers = _MomentIntegrands(subject, UserCode(subject.code, subject.names, typical, subject.rounding), covariance)
     powers.code.require_symmetric(typical, powers.code.typical)
     totals, errors, largest = [], [], []
     for weights, groups in patterns:
-        values = powers.code(groups, weights + _FAR_FLOOR)
+        values = powers.code(groups, weights + FAR_FLOOR)
         powers.code.require_symmetric(groups, values)
         terms, noise = powers(values)
         totals.append(weights @ terms)
@@ -148,7 +147,7 @@ def _by_iteration(subject: Subject, covariance: bool) -> CodeMoments:
     __tracebackhide__ = True
     for resolution in (FLOAT64, FLOAT32):  # code in float32 would round a draw that is too near a bound onto it
         program = subject.unrolled(subject.samples, resolution)
-        typical, branching = nested_quadrature.typical_points(program, _TYPICAL, _NEAR_FLOOR)
+        typical, branching = typical_points(program, _TYPICAL, NEAR_FLOOR)
         code = UserCode(subject.code, subject.names, program.draws(typical), subject.rounding)
         if code.rounding < SINGLE or not program.dimension:
             break
@@ -163,11 +162,11 @@ def _by_iteration(subject: Subject, covariance: bool) -> CodeMoments:
 
     def down_to(floor: float) -> CodeMoments:
         accuracy = Accuracy(relative, powers.sizes, floor, negligible)
-        return powers.moments(*IteratedRule(program, branching, integrand, accuracy).integrate())
+        return powers.moments(*integrate(ProblemSource(program, branching, integrand), accuracy))
 
-    near, goal = down_to(_NEAR_FLOOR), 100 * max(relative, powers.code.rounding)
+    near, goal = down_to(NEAR_FLOOR), 100 * max(relative, powers.code.rounding)
     is_settled = near.mean.is_within(goal) and near.covariance.is_within(goal) and near.mean.size.any()
-    if is_settled or program.is_finite or near.points > nested_quadrature.MOST_POINTS // 8:
+    if is_settled or program.is_finite or near.points > MOST_POINTS // 8:
         return near
-    far = down_to(_FAR_FLOOR)
+    far = down_to(FAR_FLOOR)
     return far if far.mean.is_within(goal) or not near.mean.is_within(goal) else near

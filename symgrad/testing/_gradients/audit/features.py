@@ -10,10 +10,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from symgrad._integrate.quadrature.cubature.resolution import Smoothness, arguments_of, unresolved
 from symgrad._symbolic.rough_places import rough_places
-from symgrad.testing._gradients.audit.variables import ContinuousVariable, Formulas, Points
+from symgrad.testing._gradients.audit.variables import ContinuousVariable, Formulas
+from symgrad.testing._integration.driver import NARROWEST
+from symgrad.testing._integration.source import Points
 
-# In narrower panels, nodes come so close that one may land on the very draw at which the code is singular.
-NARROWEST = 2.0**-38
 _GRID = np.linspace(0, 1, 17)
 
 

@@ -10,8 +10,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from symgrad._base.errors import InputError
-from symgrad.testing._gradients.audit.nested_quadrature import MOST_POINTS, start
+from symgrad.testing._gradients.audit.problem_source import MOST_POINTS
 from symgrad.testing._gradients.audit.unrolling import SAMPLE_INSTEAD, UnrolledProgram
+from symgrad.testing._integration.driver import start
 
 _MOST_NUMBERS = 4 * MOST_POINTS  # in all the groups that the code is given
 _CHUNK = 2**20

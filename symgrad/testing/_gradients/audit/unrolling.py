@@ -17,10 +17,10 @@ from symgrad.testing._gradients.audit.variables import (
     CountVariable,
     DefinedValue,
     FiniteVariable,
-    Points,
     Resolution,
     Variable,
 )
+from symgrad.testing._integration.source import Points
 
 MOST_CONTINUOUS = 3
 _MOST_ENTRIES = 200

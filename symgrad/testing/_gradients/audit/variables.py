@@ -5,7 +5,6 @@ double-exponential substitution of Takahasi and Mori (1974), so that singular en
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ import sympy as sp
 
 from symgrad._balls.floats import FloatFunction
 from symgrad._symbolic.nodes import Law
+from symgrad.testing._integration.source import Coarse, Nodes, Points
 
 _EPSILON = float(np.finfo(float).eps)
 _LISTED = 4096  # a wider range of whole numbers is cut off where its masses are negligible
@@ -33,61 +33,6 @@ class Resolution(NamedTuple):
 
 
 FLOAT64, FLOAT32 = Resolution(_EPSILON, 1e-300, 1e-10), Resolution(2.0**-23, 1e-36, 1e-4)
-
-
-@dataclass(frozen=True)
-class Points:
-    """Values of the variables so far, each an array over the points.
-
-    Attributes:
-        density: The joint density in t at each point. Finite variables do not count, so that no outcome of theirs
-            is ever neglected.
-    """
-
-    values: dict[sp.Symbol, np.ndarray]
-    density: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.density)
-
-    def __getitem__(self, index: np.ndarray | slice) -> "Points":
-        return Points({symbol: x[index] for symbol, x in self.values.items()}, self.density[index])
-
-
-@dataclass(frozen=True)
-class Coarse:
-    """The nodes that lie too near an end for a float to place them well, such as most of Gamma(0.001)'s.
-
-    Whether that matters depends on the code. So it is also asked at `value`, twice as far from the end, and its change
-    is extrapolated over the number of `doublings` by which the node may be misplaced.
-    """
-
-    index: np.ndarray
-    value: np.ndarray
-    doublings: np.ndarray
-
-
-@dataclass(frozen=True)
-class Nodes:
-    """Values of one variable, in flat arrays.
-
-    Attributes:
-        parent: The index of the point that each belongs to.
-        weight: Its mass, or its density in t.
-        density: Its factor in `Points.density`.
-        rounding: The relative error that float64 leaves in its term.
-    """
-
-    parent: np.ndarray
-    value: np.ndarray
-    weight: np.ndarray
-    density: np.ndarray
-    rounding: np.ndarray
-    coarse: Coarse | None = None
-
-    def extending(self, points: Points, symbol: sp.Symbol, chosen: np.ndarray) -> Points:
-        parents = points[self.parent[chosen]]
-        return Points(parents.values | {symbol: self.value[chosen]}, parents.density * self.density[chosen])
 
 
 class Formulas:

@@ -1,0 +1,115 @@
+"""A first look at replayed code: whether it is repeatable, how it rounds, and how large its tree of draws is."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from symgrad._base.errors import InputError, SymgradError
+from symgrad.testing._replay.adapter import Replay
+from symgrad.testing._replay.tape import InvalidDraw, PathTape, SampledTape
+from symgrad.testing._verdict import Inconclusive
+
+MOST_RUNS = 600_000
+MOST_CONTINUOUS = 3
+_PILOTS = 15
+_SCANS = 8
+_SCANNED = np.linspace(-3.21, 3.19, 65).tolist()
+
+
+class NotFinite(Inconclusive):
+    """The code returned NaN or an infinity, on draws that are not negligible."""
+
+
+class TooLarge(Exception):
+    """The tree of draws cannot be walked within the limits."""
+
+
+@dataclass(frozen=True)
+class Pilot:
+    """What a few sampled runs show. They set scales and choose the method, and no result is an average over them."""
+
+    center: np.ndarray
+    size: np.ndarray
+    spread: np.ndarray
+    noise: np.ndarray
+    rounding: float
+    continuous: int
+    is_small: bool
+    has_windows: bool
+
+
+def is_out_of_domain(error: Exception) -> bool:
+    """Whether this is how code says that a draw or a parameter has a value that it cannot take."""
+    if isinstance(error, SymgradError):
+        return isinstance(error, InvalidDraw | NotFinite)
+    return isinstance(error, ValueError | ArithmeticError | RuntimeError)
+
+
+def unrepeatable() -> InputError:
+    return InputError(
+        "The code is not repeatable: two runs with the same draws differ. It has randomness that cannot be followed, "
+        "such as a generator that is not among the inputs, or it keeps a state between calls, such as a running mean."
+    )
+
+
+def checked(value: np.ndarray, length: int) -> np.ndarray:
+    if len(value) != length:
+        raise InputError(f"The code must always return equally many numbers; got {length} and then {len(value)}.")
+    if not np.isfinite(value).all():
+        raise NotFinite(f"The code returns {value[~np.isfinite(value)][0]} for draws that do occur.")
+    return value
+
+
+def pilot(replay: Replay, point: np.ndarray) -> Pilot:
+    tapes = [SampledTape(seed) for seed in range(_PILOTS)]
+    rows = [replay(tape, point) for tape in tapes]
+    values = np.array([checked(row, len(rows[0])) for row in rows])
+    if not values.size:
+        raise InputError("The function returns no numbers.")
+    if not all(np.array_equal(replay(SampledTape(seed), point), row) for seed, row in enumerate(rows)):
+        raise unrepeatable()
+    rounding, continuous = max(tape.rounding for tape in tapes), max(tape.continuous for tape in tapes)
+    nodes = 200 if continuous == 1 else 16
+    log_runs = np.median([tape.log_paths + tape.continuous * math.log(nodes) for tape in tapes])
+    is_small = continuous <= MOST_CONTINUOUS and log_runs < math.log(MOST_RUNS / 2)
+    noise = _rounding_noise(replay, point, rounding, values.shape[1])
+    size = np.median(np.abs(values), axis=0)
+    center = np.median(values, axis=0)
+    spread = np.median(np.abs(values - center), axis=0)
+    has_windows = is_small and continuous > 1 and _has_windows(replay, point, noise, rounding)
+    return Pilot(center, size, spread, noise, rounding, continuous, bool(is_small), bool(has_windows))
+
+
+def _has_windows(replay: Replay, point: np.ndarray, noise: np.ndarray, rounding: float) -> bool:
+    """Whether, as one draw varies, a fine scan shows rough places so close that both may lie between two nodes."""
+    for variant in range(_SCANS):
+        replay(tape := PathTape((), variant), point)
+        answers = [fork.answer for fork in tape.forks]
+        for place in (i for i, fork in enumerate(tape.forks) if fork.masses is None):
+            tapes = (PathTape([*answers[:place], z, *answers[place + 1 :]]) for z in _SCANNED)
+            try:
+                values = np.array([checked(replay(each, point), len(noise)) for each in tapes])
+            except Exception as error:
+                if not is_out_of_domain(error):
+                    raise
+                continue
+            allowed = 1e-4 * np.ptp(values, axis=0) + 300 * (noise + 4 * rounding * np.abs(values).max(axis=0))
+            rough = np.flatnonzero((np.abs(np.diff(values, 8, axis=0)) > allowed).any(axis=1))
+            if len(rough) > 8:
+                return True
+    return False
+
+
+def _rounding_noise(replay: Replay, point: np.ndarray, rounding: float, length: int) -> np.ndarray:
+    """From fourth differences along a tiny step (Moré and Wild, 2011). It shows where large terms have cancelled."""
+    step, direction = 0.6 * math.sqrt(rounding), np.where(point == 0, 1, -point)
+    levels = [np.zeros(length)] * 2
+    for seed in range(5):
+        try:
+            values = [replay(SampledTape(seed, k * step), point + k * step * direction) for k in range(1, 8)]
+            levels.append(np.abs(np.diff([checked(row, length) for row in values], 4, axis=0)).max(axis=0) / 4)
+        except Exception as error:
+            if not is_out_of_domain(error):
+                raise
+    return np.sort(levels, axis=0)[-2]  # the largest may have crossed a jump
