@@ -37,7 +37,7 @@ def text(block: Block, width: int) -> str:
         elif isinstance(element, Grid):
             lines = _table(document, element, width)
         elif isinstance(element, Illustration):
-            lines = _wrapped(document, Prose("Figure ({}): {}", element.path, element.caption), width)
+            lines = _wrapped(document, Prose("{} (in {})", element.caption, element.path), width)
         else:
             lines = _wrapped(document, element, width)
         parts.append("\n".join(line.rstrip() for line in lines))

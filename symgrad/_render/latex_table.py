@@ -38,9 +38,10 @@ def table(document: Document, grid: Grid, width: float) -> str:
         layout = "".join("l" if share >= natural[i] else f"p{{{share * _SMALL:.1f}pt}}" for i, share in panel.items())
         header, *rows = (_row(document, entries, panel, natural) for entries in cells)
         pages: list[list[str]] = [[]]
-        used = 0
+        used, whole, room = 0, sum(heights[1:]), _TALLEST_TABLE - heights[0]
+        even_share = whole / max(ceil(whole / room), 1)  # so that the last part is not a stray row
         for line, height in zip(rows, heights[1:], strict=True):
-            if used + height > _TALLEST_TABLE - heights[0]:
+            if used + height > room or used >= even_share:
                 pages.append([])
                 used = 0
             pages[-1].append(line)

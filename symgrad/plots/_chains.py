@@ -86,6 +86,8 @@ def histogram(report: ChainReport, *, coefficient: int | str | None = None, ax: 
 def trace(report: ChainReport, *, coefficient: int | str | None = None, ax: "Axes | None" = None) -> "Figure":
     """The first chain against the step, with the burn-in shaded and the posterior's mean ± 2 standard deviations.
 
+    The frame fits the draws after the burn-in.
+
     >>> import symgrad as sg, symgrad.plots
     >>> figure = sg.plots.trace(sg.Chain(sg.Regression.simulate(), step_size=0.001).report())
     """
@@ -103,9 +105,23 @@ def trace(report: ChainReport, *, coefficient: int | str | None = None, ax: "Axe
             ax.axhline(mean + side * spread, color="black", linestyle="--", linewidth=1, label=name)
     ax.set_ylabel(label, parse_math=False)
     ax.set(xlabel="step", xlim=(0, run.steps))
+    _frame_the_bulk(ax, traced[0, steps > run.burn_in, j], float(traced[0, 0, j]))
     ax.locator_params(axis="x", nbins=5)
     _style.legend_above(ax, _posteriors.settings_of(report.chain))
     return figure
+
+
+def _frame_the_bulk(ax: "Axes", kept: np.ndarray, start: float) -> None:
+    """A far start would flatten the draws that count, so it is left outside the frame and named."""
+    marked = np.array([line.get_ydata()[0] for line in ax.lines[1:]], dtype=float)  # type: ignore[index]
+    heights = np.concatenate([kept, marked])
+    if len(kept) < 2 or not (span := np.ptp(heights)) > 0:
+        return
+    low, high = heights.min() - span / 4, heights.max() + span / 4
+    if not low <= start <= high:
+        ax.set_ylim(low, high)
+        height, side = (0.02, "bottom") if start < low else (0.98, "top")
+        ax.text(0.03, height, f"starts at {start:g}", transform=ax.transAxes, va=side, fontsize="small")
 
 
 def variance_ratio(

@@ -59,7 +59,7 @@ def test_a_figure_is_included_by_its_path(compile_tex, tmp_path):
     figure = Illustration("a_plot.pdf", Prose("100% of {}", x))
     (tmp_path / "sheet.tex").write_text(latex(figure, "234pt"))
     assert compile_tex(tmp_path / "sheet.tex") == []
-    assert markdown(figure) == "![100% of $x$](a_plot.pdf)" and text(figure) == "Figure (a_plot.pdf): 100% of x"
+    assert markdown(figure) == "![100% of $x$](a_plot.pdf)" and text(figure) == "100% of x (in a_plot.pdf)"
     with pytest.raises(InputError, match="path"):
         Illustration("a}b.pdf", Prose(""))
 
@@ -154,3 +154,8 @@ def test_estimated_widths_are_never_too_small(compile_tex, random_formula):
     body = "\n".join(rf"\hbox to {box.width + 0.5:.2f}pt{{$\displaystyle{{{box.source}}}$\hfil}}" for box in boxes)
     preamble = r"\documentclass{article}\usepackage{amsmath,amssymb}\begin{document}"
     assert compile_tex(f"{preamble}\n{body}\n\\end{{document}}") == []
+
+
+def test_a_long_table_is_split_evenly():
+    source = latex(Grid(("n",), tuple((str(n),) for n in range(20))), "234pt")
+    assert [part.count("tabularnewline") for part in source.split("begin{tabular}")[1:]] == [11, 11]

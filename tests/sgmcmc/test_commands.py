@@ -223,3 +223,18 @@ def test_the_solution_sheet_answers_the_question(four, compile_tex):
     # E[θ²] is 1 + 1/16 for the posterior, 1 + 25/368 for this chain, and 1 + 1/8 at the step size 1/16.
     assert all(words in str(sheet) for words in ("1.06250", "1.06793", "1.12500", "unstable", "three ways"))
     assert compile_tex(sheet.latex()) == []
+
+
+def test_the_solution_sheet_reads_as_a_referee_wants(four):
+    report = sg.Chain(four, step_size=0.01, batch_size=2).report(steps=100, chains=1)
+    sheet = " ".join(str(report.sheet(step_sizes=[0.02], figures={"a.pdf": "One.", "b.pdf": "Two."})).split())
+    assert "1 chain of" in sheet and "sampled variance" in sheet and "Figure 2. Two." in sheet
+    assert sheet.count(" 0.01 2 ") == sheet.count(" 0.02 2 ") == 1
+    # With all rows the ratio is 1/(1 − ηΛ/2), and the time 2/(ηΛ) − 1, at Λ = 16.
+    assert sheet.endswith("has 1.09 times the posterior's variance, and its autocorrelation time is 11.5 steps.")
+
+
+def test_a_far_start_does_not_squash_the_trace(four):
+    (ax,) = sg.plots.trace(sg.Chain(four, step_size=0.01, start=1000).report(steps=2000)).axes
+    assert -2 < ax.get_ylim()[0] < 0.5 < 1.5 < ax.get_ylim()[1] < 4
+    assert [label.get_text() for label in ax.texts] == ["starts at 1000"]

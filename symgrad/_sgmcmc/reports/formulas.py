@@ -12,6 +12,7 @@ from symgrad._render.derivation import Derivation, section_of
 from symgrad._sgmcmc.kernels import samplers
 from symgrad._sgmcmc.kernels.affine import NotAffine, affine_forms
 from symgrad._sgmcmc.kernels.batching import BATCHINGS
+from symgrad._sgmcmc.kernels.kernel import Kernel
 from symgrad._sgmcmc.kernels.update import Update
 from symgrad._sgmcmc.laws import questions
 from symgrad._sgmcmc.laws.analysis import Analysis
@@ -92,6 +93,20 @@ def _formulas(
     return replace(found, definitions=definitions, derivation=Derivation(section))
 
 
+def of_kernel(kernel: Kernel) -> ChainFormulas:
+    """For a linear model with one coefficient."""
+    prior_mean = PRIOR_MEAN if cast(LinearTarget, kernel.target).prior_means[0] else sp.S.Zero
+    return _formulas(kernel.update, kernel.batching.replace, *_named_settings(kernel), prior_mean)
+
+
+def _named_settings(kernel: Kernel) -> tuple[sp.Expr, sp.Expr]:
+    """The temperature and the preconditioner, each as a symbol, or as 1 if there is none."""
+    return (
+        sp.S.One if kernel.temperature == 1 else _TEMPERATURE,
+        _PRECONDITIONER if kernel.preconditioner else sp.S.One,
+    )
+
+
 def on_data(analysis: Analysis) -> Derivation:
     """For a linear model: the derivation, ending in its formulas' values beside the same numbers by another route."""
     kernel = analysis.kernel
@@ -106,14 +121,11 @@ def on_data(analysis: Analysis) -> Derivation:
         ROWS: sp.S(batching.rows),
         BATCH: sp.S(batching.size),
     }
-    heat = scale = sp.S.One
+    formulas, (heat, scale) = of_kernel(kernel), _named_settings(kernel)
     if kernel.temperature != 1:
-        values[heat := _TEMPERATURE] = kernel.temperature
+        values[heat] = kernel.temperature
     if kernel.preconditioner:
-        values[scale := _PRECONDITIONER] = symbolic(kernel.preconditioner.exact(model.precision)[0, 0])
-    formulas = _formulas(
-        kernel.update, batching.replace, heat, scale, PRIOR_MEAN if model.prior_means[0] else sp.S.Zero
-    )
+        values[scale] = symbolic(kernel.preconditioner.exact(model.precision)[0, 0])
     for name, definition in formulas.definitions.items():
         is_constant = batching.is_full and name in (scalar.HESSIAN_VARIANCE, scalar.GRADIENT_VARIANCE)
         value = sp.S.Zero if is_constant else scalar.on_data(definition, model, batching.size)

@@ -10,17 +10,18 @@ from symgrad._render.derivation import Derivation, section_of
 from symgrad._sgmcmc.kernels.kernel import Kernel
 from symgrad._sgmcmc.laws import questions
 from symgrad._sgmcmc.laws.analysis import Analysis
+from symgrad._sgmcmc.laws.small_steps.formula_series import in_order
 from symgrad._sgmcmc.models.base import BaseModel
 from symgrad._sgmcmc.models.linear import NOISE_VARIANCE, PRIOR_MEAN, PRIOR_VARIANCE
 from symgrad._sgmcmc.models.regression import Regression
-from symgrad._sgmcmc.models.scalar import PRECISION, E
+from symgrad._sgmcmc.models.scalar import GRADIENT_VARIANCE, HESSIAN_VARIANCE, PRECISION, VAR, E
 from symgrad._sgmcmc.reports import formulas
-from symgrad._sgmcmc.results import LeadingOrder, Run, second_moments, with_standard_error
+from symgrad._sgmcmc.results import LeadingOrder, Run, counted, second_moments, with_standard_error
 from symgrad._sgmcmc.settings import shown
 from symgrad._sgmcmc.symbols import BATCH, ETA, MODE, ROWS, THETA
-from symgrad._symbolic.steps import Grid, Illustration, Prose, Section
+from symgrad._symbolic.steps import Display, Grid, Illustration, Prose, Section
 
-_DIGITS = 6
+_DIGITS, _TABLE_DIGITS = 6, 4
 
 
 class ReportedChain(Protocol):
@@ -48,13 +49,19 @@ def solution_sheet(
         raise InputError("A solution sheet needs a Gaussian regression with one coefficient. Choose one feature.")
     with analysis.locked("The derivation"):
         derivation = section_of(formulas.on_data(analysis))
+        series = formulas.of_kernel(kernel).series(terms=2).variance
     parts = [_model(kernel, model), *derivation.blocks, _three_ways(model, analysis, run)]
     if step_sizes or batch_sizes:
         parts.append(_table(chain, run, step_sizes or [kernel.schedule.formula], batch_sizes or [kernel.batching.size]))
     if figures:
-        drawn = tuple(Illustration(str(path), Prose("{}", caption)) for path, caption in figures.items())
-        parts.append(Section(Prose("Figures"), drawn))
+        parts.append(Section(Prose("Figures"), numbered_figures(figures)))
+    parts.append(_conclusion(chain, series))
     return Derivation(Section(derivation.title, tuple(parts)))
+
+
+def numbered_figures(captions: Mapping[str, str]) -> tuple[Illustration, ...]:
+    numbered = enumerate(captions.items(), 1)
+    return tuple(Illustration(str(path), Prose("Figure {}. {}", k, caption)) for k, (path, caption) in numbered)
 
 
 def _model(kernel: Kernel, model: Regression) -> Section:
@@ -93,8 +100,8 @@ def _three_ways(model: Regression, analysis: Analysis, run: Run | None) -> Secti
         "Each {} is a squared mean plus a variance. The squared mean can hide most of the chain's error, so the "
         "variance stands beside it.{}",
         E(THETA**2),
-        f" The run has {run.chains:,} chains of {run.steps:,} steps, and drops the first {run.burn_in:,} of each; ± is "
-        "one standard error."
+        f" The run has {counted(run.chains, 'chain')} of {counted(run.steps, 'step')}, less a burn-in of "
+        f"{run.burn_in:,}; ± is one standard error."
         if run
         else "",
     )
@@ -104,19 +111,53 @@ def _three_ways(model: Regression, analysis: Analysis, run: Run | None) -> Secti
 
 
 def _table(chain: ReportedChain, run: Run | None, step_sizes: Sequence[object], batch_sizes: Sequence[int]) -> Section:
+    others = [chain.replace(batch_size=size, step_size=eta) for size in batch_sizes for eta in step_sizes]
     rows = []
-    for other in (chain.replace(batch_size=size, step_size=eta) for size in batch_sizes for eta in step_sizes):
+    for other in others if others[1:] else [chain, *others]:  # one row alone would have nothing to be compared with
         analysis = other.analysis
-        cells: tuple[object, ...] = ("unstable", "", "")
-        if limit := analysis.ask(questions.Stationary(_DIGITS)):
+        cells: tuple[object, ...] = ("unstable", "", "", "", "")
+        if limit := analysis.ask(questions.Stationary(_TABLE_DIGITS)):
             again = run and other.sample(
                 steps=run.steps, burn_in=run.burn_in, chains=run.chains, seed=run.seed, keep_draws=False
             )
-            cells = analysis.ask(questions.VarianceRatios(3))[0], second_moments(limit)[0], _sampled(again)[0]
+            square, variance = _sampled(again)
+            exact_square = second_moments(analysis.ask(questions.Stationary(_DIGITS)) or limit)[0]
+            cells = analysis.ask(questions.VarianceRatios(3))[0], limit.variance[0], variance, exact_square, square
         rows.append((analysis.kernel.schedule.text, f"{analysis.kernel.batching.size:,}", *cells))
-    header = (ETA, BATCH, "variance ratio", Prose("exact {}", E(THETA**2)), Prose("sampled {}", E(THETA**2)))
-    words = Prose("The variance ratio is the chain's stationary variance over the posterior's.")
-    return Section(Prose("Other step sizes and batch sizes"), (words, Grid(header, tuple(rows))))
+    columns = (Prose("{} {}", way, what) for what in ("variance", E(THETA**2)) for way in ("exact", "sampled"))
+    words = Prose("The ratio is the chain's stationary variance over the posterior's.")
+    grid = Grid((ETA, BATCH, "ratio", *columns), tuple(rows))
+    return Section(Prose("Other step sizes and batch sizes"), (words, grid))
+
+
+def _conclusion(chain: ReportedChain, series: sp.Expr) -> Section:
+    """The variance's series, and what a smaller step or the whole data would do to this chain."""
+    kernel = chain.analysis.kernel
+    blocks: list[Prose | Display] = [
+        Prose("For a small step size the chain's variance is"),
+        Display(VAR(THETA), in_order(series)),
+    ]
+    if series.has(HESSIAN_VARIANCE, GRADIENT_VARIANCE):
+        blocks.append(
+            Prose(
+                "The batch's noise enters through {}, in proportion to {}. So halving a small batch about doubles it.",
+                Prose.listing([name for name in (HESSIAN_VARIANCE, GRADIENT_VARIANCE) if series.has(name)]),
+                1 / BATCH if kernel.batching.replace else (ROWS - BATCH) / BATCH,
+            )
+        )
+    variants = {"As it is run": chain, "With half the step size": chain.replace(step_size=kernel.schedule.formula / 2)}
+    if not kernel.batching.is_full:
+        variants["With all rows in each step"] = chain.replace(batch_size=None, batching="without-replacement")
+    blocks.append(Prose.join(" ", [_outcome(label, other.analysis) for label, other in variants.items()]))
+    return Section(Prose("What {} and {} do", ETA, BATCH), tuple(blocks))
+
+
+def _outcome(label: str, analysis: Analysis) -> Prose:
+    if not analysis.ask(questions.IsStable()):
+        return Prose("{}, the chain is unstable.", label)
+    ratio, time = (analysis.ask(kind(3))[0] for kind in (questions.VarianceRatios, questions.AutocorrelationTimes))
+    memory = "" if time is None else Prose(", and its autocorrelation time is {} steps", time)
+    return Prose("{}, the chain has {} times the posterior's variance{}.", label, ratio, memory)
 
 
 def _sampled(run: Run | None) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from itertools import combinations, combinations_with_replacement
 
 import numpy as np
@@ -81,7 +81,8 @@ class JumpCoefficients:
                 cumulants = (count_cumulant(len(block), batching.replace) for block in blocks)
                 in_rate = math.prod(cumulants, start=fmpq_poly([1])).coeffs()
                 weight = float(sum(c * chance_of_draws(batching, r) for r, c in enumerate(in_rate)))
-                total = total + weight * math.prod(math.prod(factors[k] for k in block).sum(axis=1) for block in blocks)
+                sums = (reduce(np.multiply, (factors[k] for k in block)).sum(axis=1) for block in blocks)
+                total = total + weight * reduce(np.multiply, sums)
         return total
 
     def _listed(

@@ -29,11 +29,11 @@ class ChainSeries(Shown):
 
     def _block(self) -> Section:
         named = {E(THETA): self.mean, VAR(THETA): self.variance, sp.Symbol("tau"): self.autocorrelation_time}
-        shown = (Display(name, _in_order(series)) for name, series in named.items() if series is not None)
+        shown = (Display(name, in_order(series)) for name, series in named.items() if series is not None)
         return Section(Prose(""), (Prose("As {} tends to 0,", ETA), *shown))
 
 
-def _in_order(series: sp.Expr) -> sp.Expr:
+def in_order(series: sp.Expr) -> sp.Expr:
     terms = sorted(sp.Add.make_args(series.removeO()), key=lambda term: term.as_coeff_exponent(ETA)[1])
     rest = series.getO()
     return sp.Add(*terms, *([sp.Function("O")(rest.expr)] if rest else []), evaluate=False)

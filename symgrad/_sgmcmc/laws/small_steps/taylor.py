@@ -25,7 +25,8 @@ class StepSizeExpander(Expander):
     def _is_constant(self, node: sp.Expr) -> bool:
         return not node.has(sp.nan, sp.zoo, sp.oo, -sp.oo, sp.I)
 
-    _is_bounded = _is_constant
+    def _is_bounded(self, value: sp.Expr) -> bool:
+        return self._is_constant(value)
 
     def _fixed_sign(self, coefficient: sp.Expr) -> int:
         if coefficient.is_number:
