@@ -3,6 +3,7 @@
 Matplotlib is imported only when a figure is drawn, and pyplot's global state is never touched.
 """
 
+from symgrad.plots._bias_orders import bias_orders
 from symgrad.plots._chains import error_map, histogram, overview, trace, variance_ratio
 from symgrad.plots._gradients import cost, curves
 from symgrad.plots._posteriors import bias, contours
@@ -10,6 +11,7 @@ from symgrad.plots._style import save
 
 __all__ = [
     "bias",
+    "bias_orders",
     "contours",
     "cost",
     "curves",
