@@ -69,6 +69,8 @@ LOGITS = np.log([0.2, 0.3, 0.5])
         slow(lambda k: choice(k, 3, (2,), replace=False).prod(), [2 / 3]),
         slow(lambda k: random.choice(k, 12, (2,), replace=False).prod(), [(66**2 - 506) / 132]),
         slow(lambda k: random.choice(k, 3, (4,), p=np.exp(LOGITS)).prod(), [1.3**4]),
+        slow(lambda k: random.choice(k, 3, (2,), False, np.array([1, 2, 3]) / 6)[1], [1.1]),
+        slow(lambda k: random.categorical(k, np.log([1, 2, 3]), shape=(2,), replace=False)[1], [1.1]),
         slow(lambda k: random.multinomial(k, 3, jnp.exp(LOGITS)), [0.6, 0.9, 1.5]),
     ],
 )
@@ -119,15 +121,6 @@ def test_a_key_that_is_shared_with_a_categorical_draw(key):
     assert (np.abs(found.mean(axis=0) - real.mean(axis=0)) < 4 * real.std(axis=0) / math.sqrt(1000)).all()
 
 
-@pytest.mark.slow
-def test_a_key_that_is_a_constant_of_the_code_gives_constants(key):
-    def data():
-        first, second, third = random.split(random.key(7), 3)
-        return normal(first, (2,)) + random.categorical(second, LOGITS, shape=(2,)) + random.randint(third, (2,), 0, 9)
-
-    assert mean(lambda k: data() * random.bernoulli(k, 0.25), key) == pytest.approx(np.array(data()) / 4)
-
-
 def test_raw_keys_pytrees_and_float32():
     def loss(params, label, key, scale=1):
         arm = random.bernoulli(key, p := jax.nn.sigmoid(params["t"]))
@@ -176,6 +169,8 @@ def test_numpyros_own_samplers_are_summed_over(key):
         (lambda k: random.bits(k) % 2, "jax.random.bits"),
         (lambda k: random.key_data(random.split(k)[0])[0] % 2, "key_data"),
         (lambda k: normal(k) + np.random.default_rng().normal(), "not repeatable"),
+        (lambda k: normal(k) + normal(random.key(1)), "does not come from its inputs"),
+        slow(lambda k: random.choice(k, 3, (2,), False, np.exp(LOGITS)) * normal(k), "without replacement"),
         slow(lambda k: random.gamma(k, 1.0) - random.gamma(k, 2.0), "One JAX key is used for gamma"),
         slow(lambda k: random.poisson(k, 1.0) * normal(random.split(k)[1]), "is also split"),
         slow(lambda k: random.geometric(k, 0.5) * normal(k), "for geometric"),

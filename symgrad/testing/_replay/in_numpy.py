@@ -90,6 +90,12 @@ class _CoveredMethods:
     def standard_t(self, df: Any, size: Any = None) -> Any:
         return self._tape.normals(_shape(size, df)) / np.sqrt(self.chisquare(df, size) / df)
 
+    def standard_cauchy(self, size: Any = None) -> Any:
+        return np.tan(np.pi * (self._tape.uniforms(_shape(size)) - 0.5))
+
+    def weibull(self, a: Any, size: Any = None) -> Any:
+        return self._tape.exponentials(_shape(size, a)) ** (1 / _scale(a))
+
     def beta(self, a: Any, b: Any, size: Any = None) -> Any:
         return self._tape.betas(*_spread(size, a, b))
 
@@ -98,6 +104,19 @@ class _CoveredMethods:
 
     def binomial(self, n: Any, p: Any, size: Any = None) -> Any:
         return self._tape.binomials(*_spread(size, n, p))
+
+    def negative_binomial(self, n: Any, p: Any, size: Any = None) -> Any:
+        return self.poisson(self.gamma(n, 1 / np.asarray(p) - 1, size))
+
+    def multinomial(self, n: Any, pvals: Any, size: Any = None) -> Any:
+        """As in NumPy, the last outcome has whatever probability the others leave."""
+        left, rest, counts = np.broadcast_to(n, _shape(size, n, np.asarray(pvals)[..., 0])), np.array(1.0), []
+        for p in np.moveaxis(np.asarray(pvals, float), -1, 0)[:-1]:
+            if (p > rest + 1e-7).any():
+                raise InvalidDraw("A multinomial's probabilities must not add up to more than 1.")
+            counts.append(self.binomial(left, p / np.maximum(rest, p + 1e-300)))
+            left, rest = left - counts[-1], rest - p
+        return np.stack([*counts, left], axis=-1)
 
     def poisson(self, lam: Any = 1.0, size: Any = None) -> Any:
         return self._tape.poissons(*_spread(size, lam))
@@ -126,6 +145,11 @@ class _CoveredMethods:
     def permutation(self, x: Any, axis: int = 0) -> Any:
         return self.choice(x, np.shape(x)[axis] if np.ndim(x) else x, replace=False, axis=axis)
 
+    def permuted(self, x: Any, *, axis: int | None = None) -> Any:
+        if axis is None:
+            return self.permutation(np.ravel(x)).reshape(np.shape(x))
+        return np.apply_along_axis(self.permutation, axis, x)
+
     def shuffle(self, x: Any, axis: int = 0) -> None:
         x[:] = self.permutation(x, axis) if isinstance(x, np.ndarray) else [x[i] for i in self.permutation(len(x))]
 
@@ -143,6 +167,8 @@ class TapeGenerator(np.random.Generator):
     def __getattribute__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.random.Generator, name):
             return super().__getattribute__(name)
+        if name == "spawn":  # draws from the tape are independent already
+            return lambda n_children: [self] * n_children
         if not hasattr(self._draws, name):
             raise InputError(f"The code uses Generator.{name}, which is not covered. Build it from other draws.")
 

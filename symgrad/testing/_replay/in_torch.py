@@ -4,8 +4,9 @@ Autograd sits above the mode, so the derivatives are the library's own. Each ope
 its generator, as its site. So code that rewinds a generator, as checkpointing does, gets the same draws again.
 """
 
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
@@ -19,6 +20,7 @@ from symgrad.testing._replay.in_numpy import TapeGenerator, flattened
 from symgrad.testing._replay.tape import InvalidDraw, Tape
 
 _SEED = 0x5EED_0F_51_7E5  # one that no code under test sets for itself
+_GRAPHS_READ = 30
 _CAST = torch.ops.aten._to_copy.default
 _SHORT_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 
@@ -109,6 +111,9 @@ class _Answering(TorchDispatchMode):
             self._tape.rounds_to(torch.finfo(kwargs["dtype"]).eps)
         if (name := _random_name(func)) is None:
             return func(*args, **kwargs)
+        if func.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd):
+            with self:  # under inference_mode, an operation such as dropout arrives whole
+                return func.decompose(*args, **kwargs)
         given = _signature(func) | dict(zip(_signature(func), args, strict=False)) | kwargs
         if given.get("dropout_p") == 0 or given.get("training") is False or given.get("train") is False:
             return func(*args, **kwargs)
@@ -137,11 +142,53 @@ class _Answering(TorchDispatchMode):
         return result.copy_(torch.from_numpy(np.array(drawn)))
 
 
+@contextmanager
+def _kept(objects: list[Any]) -> Iterator[None]:
+    """On leaving, the tensors among these and in their modules have the data and the `.grad` that they had."""
+    modules = [item for item in objects if isinstance(item, torch.nn.Module)]
+    objects = [*objects, *(tensor for module in modules for tensor in (*module.parameters(), *module.buffers()))]
+    tensors = {id(item): item for item in objects if isinstance(item, torch.Tensor) and not item.is_inference()}
+    saved = [(x, x.data, x.grad if x.is_leaf else None) for x in tensors.values() if x.layout == torch.strided]
+    copies = [(data, data.clone()) for _, data, _ in saved]
+    try:
+        for tensor, _, grad in saved:
+            if grad is not None:
+                tensor.grad = grad.clone()  # `backward` adds to it in place
+        yield
+    finally:
+        for data, copy in copies:
+            if not torch.equal(data, copy) and all(data.stride()):  # an expanded view cannot be written to
+                data.copy_(copy)
+        for tensor, data, grad in saved:
+            tensor.data = data
+            if tensor.is_leaf:
+                tensor.grad = grad
+
+
+def _refuse_earlier_work(loss: Any, parameters: dict[str, Any], start: int) -> None:
+    """What was computed from a parameter before the call has a gradient, but does not move as the parameter does."""
+    ends: dict[Any, str] = {
+        torch.autograd.graph.get_gradient_edge(x).node: name for name, x in parameters.items() if x.requires_grad
+    }
+    waiting, seen = [(loss.grad_fn, False)], set()
+    while waiting:
+        node, is_earlier = step = waiting.pop()
+        if node in ends and is_earlier:
+            raise InputError(
+                f"The code uses a tensor that was computed from {ends[node]} before the call, and so does not change "
+                "with it. Compute that tensor, or build its distribution, inside the function."
+            )
+        if node is not None and node not in ends and step not in seen:
+            seen.add(step)
+            waiting.extend((inner, is_earlier or node._sequence_nr() < start) for inner, _ in node.next_functions)
+
+
 class TorchAdapter(Adapter):
     """The tensors keep their identity, since code may reach them by a closure too. Only their data is swapped."""
 
-    def __init__(self, inputs: tuple[Any, ...], every_float: bool = False) -> None:
-        self._inputs = inputs
+    def __init__(self, inputs: tuple[Any, ...], every_float: bool = False, nearby: Iterable[Any] = ()) -> None:
+        """`nearby` are objects that the code can reach, whose tensors are put back at the end."""
+        self._inputs, self._nearby = inputs, list(nearby)
         tensors: dict[int, tuple[str, Any]] = {}
         for name, leaf in named_leaves(inputs).items():
             if isinstance(leaf, torch.Tensor):
@@ -157,26 +204,30 @@ class TorchAdapter(Adapter):
         }
         if any(tensor.is_complex() for tensor in self._parameters.values()):
             raise InputError("The parameters must be real, not complex.")
+        for name, tensor in self._parameters.items():
+            if hasattr(tensor, "unconstrained") and not tensor.is_leaf:
+                raise InputError(f"Pyro computes {name} afresh in each call. Pass its .unconstrained() instead.")
         self.parameters = {name: _array(tensor).copy() for name, tensor in self._parameters.items()}
         self._states: dict[int, tuple[Any, Any]] = {}
         self._last_sites: set[int] = set()
+        self._graphs_read = 0
 
     @contextmanager
     def installed(self) -> Iterator[None]:
-        grads = [(tensor, tensor.grad) for tensor in self._parameters.values() if tensor.is_leaf]
         default: Any = torch.default_generator
         self._states[default._cdata] = default, default.get_state()
-        try:
+        with ExitStack() as undo:
+            nearby = self._nearby
+            if pyro := sys.modules.get("pyro"):
+                store = pyro.get_param_store()
+                undo.callback(store.set_state, store.get_state())
+                undo.callback(store.clear)
+                nearby = [*nearby, *(tensor for _, tensor in store.named_parameters())]
+            undo.enter_context(_kept([*nearby, *(tensor for tensor, _ in self._originals)]))
+            undo.callback(lambda: [generator.set_state(state) for generator, state in self._states.values()])
             default.manual_seed(_SEED)
             with torch.enable_grad():
                 yield
-        finally:
-            for tensor, data in self._originals:
-                tensor.data = data
-            for tensor, grad in grads:
-                tensor.grad = grad
-            for generator, state in self._states.values():
-                generator.set_state(state)
 
     def values(self, function: Callable[..., Any]) -> Replay:
         def replay(tape: Tape, point: np.ndarray) -> np.ndarray:
@@ -200,12 +251,16 @@ class TorchAdapter(Adapter):
         tensors = list(self._parameters.values())
 
         def gradient(*inputs: Any) -> Any:
+            start = torch.autograd._get_sequence_nr()
             loss = function(*inputs)
             if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
                 got = f"the shape {tuple(loss.shape)}" if isinstance(loss, torch.Tensor) else f"a {type(loss).__name__}"
                 raise InputError(f"The function to differentiate must return a tensor with one entry; got {got}.")
             if not loss.requires_grad:
                 return [torch.zeros_like(tensor) for tensor in tensors]
+            if self._graphs_read < _GRAPHS_READ:
+                self._graphs_read += 1
+                _refuse_earlier_work(loss, self._parameters, start)
             return [part.to_dense() for part in torch.autograd.grad(loss, tensors, materialize_grads=True)]
 
         return self.values(gradient)

@@ -1,6 +1,5 @@
 """Picks the adapter for the user's inputs. A library is imported only if the user has imported it already."""
 
-import random
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,43 +10,57 @@ import numpy as np
 from symgrad._base.errors import InputError
 from symgrad.testing._replay.adapter import Adapter, named_leaves
 from symgrad.testing._replay.in_numpy import NumpyAdapter
+from symgrad.testing._replay.surroundings import reachable, refusing_other_draws
+
+_OLDEST_JAX = (0, 10, 2)
 
 
-def adapter_for(inputs: tuple[Any, ...], every_float: bool = False) -> Adapter:
-    """With `every_float`, tensors that need no gradient are parameters too."""
+def _library(inputs: tuple[Any, ...]) -> str:
     leaves = named_leaves(inputs).values()
     jax, has_generator = sys.modules.get("jax"), any(isinstance(leaf, np.random.Generator) for leaf in leaves)
     if jax and not has_generator and any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(inputs)):
-        from symgrad.testing._replay.in_jax.adapter import JaxAdapter
-
-        return JaxAdapter(inputs)
+        return "jax"
     if torch := sys.modules.get("torch"):
         has_tensors = any(isinstance(leaf, torch.Tensor | torch.nn.Module) for leaf in leaves)
         if has_tensors or not has_generator:
-            from symgrad.testing._replay.in_torch import TorchAdapter
+            return "torch"
+    return "numpy"
 
-            return TorchAdapter(inputs, every_float)
+
+def _adapter(library: str, inputs: tuple[Any, ...], objects: dict[str, Any], every_float: bool) -> Adapter:
+    jax: Any = sys.modules.get("jax")
+    if library == "jax":
+        if jax.__version_info__ < _OLDEST_JAX:
+            needed = ".".join(map(str, _OLDEST_JAX))
+            raise InputError(f"Replaying JAX code needs JAX {needed} or later, and this is {jax.__version__}.")
+        from symgrad.testing._replay.in_jax.adapter import JaxAdapter
+
+        return JaxAdapter(inputs)
+    for name, item in objects.items():
+        if jax and isinstance(item, jax.Array) and _looks_like_a_key(item):
+            raise InputError(
+                f"The code has the JAX key `{name}`, whose draws would not be followed. Pass the key among the inputs, "
+                "with no NumPy Generator beside it."
+            )
+    if library == "torch":
+        from symgrad.testing._replay.in_torch import TorchAdapter
+
+        return TorchAdapter(inputs, every_float, objects.values())
     return NumpyAdapter(inputs)
 
 
+def _looks_like_a_key(array: Any) -> bool:
+    jax = sys.modules["jax"]
+    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key) or (array.dtype, array.shape) == (np.uint32, (2,))
+
+
 @contextmanager
-def replaying(inputs: Any, every_float: bool = False) -> Iterator[Adapter]:
-    """Refuses code that drew from a global generator which no adapter follows, however rarely that shows."""
+def replaying(inputs: Any, *functions: Any, every_float: bool = False) -> Iterator[Adapter]:
+    """What the functions can reach is left as it was. With `every_float`, any tensor of floats is a parameter."""
     if not isinstance(inputs, tuple | list):
         raise InputError(f"The inputs must be a tuple of the function's arguments; got a {type(inputs).__name__}.")
-    adapter = adapter_for(tuple(inputs), every_float)
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    try:
-        with adapter.installed(), np.errstate(all="ignore"):
-            yield adapter
-    finally:
-        used_python = random.getstate() != python_state
-        used_numpy = not all(map(np.array_equal, np.random.get_state(), numpy_state))
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
-        if used_python or used_numpy:
-            source = "Python's random module" if used_python else "NumPy's global generator, as np.random.rand() does"
-            raise InputError(
-                f"The code draws from {source}, and those draws cannot be followed. Draw with PyTorch, or from a JAX "
-                "key or a NumPy Generator among the inputs."
-            )
+    objects = reachable({"code": functions, "inputs": inputs})
+    library = _library(tuple(inputs))
+    adapter = _adapter(library, tuple(inputs), objects, every_float)
+    with refusing_other_draws(objects, library == "torch"), adapter.installed(), np.errstate(all="ignore"):
+        yield adapter

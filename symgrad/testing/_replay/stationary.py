@@ -44,7 +44,7 @@ def audit_step(step: Callable[..., Any], inputs: Sequence[Any]) -> StepAudit:
     >>> round(float(found.mean[0]), 9), round(float(found.covariance[0][0]), 9)
     (2.0, 12.0)
     """
-    with replaying(inputs, every_float=True) as adapter:
+    with replaying(inputs, step, every_float=True) as adapter:
         names = tuple(adapter.names)
         if not 0 < len(names) <= MOST_ENTRIES:
             raise InputError(f"The state must hold from 1 to {MOST_ENTRIES} floats; got {len(names)}.")

@@ -15,7 +15,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from symgrad._base.errors import InputError
 from symgrad.testing._replay.adapter import Adapter, Replay
 from symgrad.testing._replay.in_jax.keys import KeyedDraws
-from symgrad.testing._replay.in_jax.program import DrawAnswer, equations, evaluate, keyed_outputs
+from symgrad.testing._replay.in_jax.program import FOREIGN_KEY, DrawAnswer, equations, evaluate, keyed_outputs
 from symgrad.testing._replay.in_jax.samplers import DrawRequest, draw_p, marking_draws
 from symgrad.testing._replay.tape import SampledTape, Tape
 
@@ -118,8 +118,6 @@ class _CompiledRun:
         for operation in operations:
             if operation.primitive.name == "rng_uniform":
                 raise InputError("The code draws by jax.lax.rng_uniform, which has no key and cannot be replayed.")
-            if operation.primitive is draw_p and not keys:
-                raise InputError("The code draws from a JAX key that is not among its inputs. Pass the key as one.")
         self.dtypes = {x.aval.dtype for operation in operations for x in operation.outvars if hasattr(x.aval, "dtype")}
         self._run = partial(jax.jit(partial(evaluate, program, flags, self._answer)), *keys)
 
@@ -160,10 +158,7 @@ class _EagerRun:
 
         def repeat(sampler: DrawRequest, key_data: np.ndarray, parameters: np.ndarray) -> np.ndarray:
             if any(key.tobytes() in draws.keys for key in key_data.reshape(-1, key_data.shape[-1])):
-                raise InputError(
-                    "The code branches in Python, and draws from a JAX key that does not come from its inputs. "
-                    "Pass that key as an input, or make those draws beforehand."
-                )
+                raise InputError(FOREIGN_KEY)
             if not answers or answers[0].shape != parameters.shape[:-1]:
                 raise InputError(_KEY_IS_READ)
             return answers.pop(0)

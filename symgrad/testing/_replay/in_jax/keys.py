@@ -1,7 +1,7 @@
 """Answers JAX's draws from a tape, so that a key which is used twice has its real effect."""
 
 import math
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -14,6 +14,8 @@ from symgrad.testing._replay.tape import InvalidDraw, Tape
 
 # These split their key and draw from its descendants, in a way that has no simple law.
 _SPLITTING = ("gamma", "loggamma", "poisson", "binomial", "numpyro binomial", "permutation")
+# These read their key's uniforms otherwise than the tape does, so they cannot share them with another draw.
+_UNSHARED = ("geometric", "ranking")
 
 
 class KeyedDraws:
@@ -43,9 +45,12 @@ class KeyedDraws:
 
     def check_descendants(self) -> None:
         """Refuse a key that was split by the code and also by a sampler, since their draws are entangled."""
-        for key, (sampler, _, _) in self._splitting.items():
-            if len(self.keys) > 1 and not self.keys.isdisjoint(_descendants(key, sampler.generator, 4)):
-                raise _reused(f"for {sampler.law} and is also split")
+        if self._splitting and len(self.keys) > 1:
+            samplers = [sampler for sampler, _, _ in self._splitting.values()]
+            for sampler in dict.fromkeys(sampler for sampler in samplers if sampler.law in _SPLITTING):
+                keys = tuple(key for key, own in zip(self._splitting, samplers, strict=True) if own == sampler)
+                if not self.keys.isdisjoint(_descendants(keys, sampler.generator)):
+                    raise _reused(f"for {sampler.law} and is also split")
 
     def _from_key(self, sampler: DrawRequest, key: bytes, rows: np.ndarray) -> Any:
         self.keys.add(key)
@@ -54,16 +59,15 @@ class KeyedDraws:
             return self._by_splitting(sampler, key, rows)
         if law == "randint":
             return [self._integer((*site, i), int(low), int(high)) for i, (low, high) in enumerate(rows)]
-        if law == "geometric":  # falls as its uniform rises, unlike the tape's, so it cannot share one
-            if site in self._widths:
-                raise _reused("for geometric and for another draw")
-            self._widths[site] = None
-            return tape.geometrics(rows[:, 0])
+        if law in _UNSHARED:
+            if self._widths.setdefault(site, None) is not None:
+                raise _reused(f"for {law} and for another draw")
+            return self._by_splitting(sampler, key, rows)
         if law == "categorical" and rows.shape[1] == 1:
             return 0
         width = rows.shape[1] if law == "categorical" else 1  # how many uniforms each draw reads
         if (first_width := self._widths.setdefault(site, width)) is None:
-            raise _reused("for geometric and for another draw")
+            raise _reused("for geometric or a weighted choice without replacement, and for another draw")
         if self._sizes.setdefault(site, count * width) != count * width and not jax.threefry_partitionable.value:
             raise _reused("for two shapes, without jax_threefry_partitionable")
         if law == "categorical":
@@ -142,6 +146,10 @@ class KeyedDraws:
         match sampler.law:
             case "permutation":
                 return self.tape.without_replacement(np.ones(sampler.population), len(rows))
+            case "ranking":
+                return self.tape.without_replacement(special.softmax(rows[0]), len(rows))
+            case "geometric":
+                return self.tape.geometrics(rows[:, 0])
             case "poisson":
                 return self.tape.poissons(rows[:, 0])
             case "gamma":
@@ -177,11 +185,18 @@ def _log_gammas(shapes: np.ndarray, z: np.ndarray) -> np.ndarray:
     return np.where(quantiles < 1e-30, near_zero, np.log(np.maximum(quantiles, 1e-30)))
 
 
-@lru_cache(maxsize=4096)
-def _descendants(key: bytes, generator: Any, depth: int) -> frozenset[bytes]:
-    typed = jax.random.wrap_key_data(jax.numpy.frombuffer(key, np.uint32), impl=generator)
-    children = [data.tobytes() for data in np.asarray(jax.random.key_data(jax.random.split(typed, 3)))]
-    return frozenset(children).union(*(_descendants(child, generator, depth - 1) for child in children if depth > 1))
+@lru_cache(maxsize=64)
+def _descendants(keys: tuple[bytes, ...], generator: Any) -> frozenset[bytes]:
+    data = np.frombuffer(b"".join(keys), np.uint32).reshape(len(keys), -1)
+    return frozenset(row.tobytes() for row in np.asarray(_split_four_times(data, generator)))
+
+
+@partial(jax.jit, static_argnums=1)
+def _split_four_times(data: Any, generator: Any) -> jax.Array:
+    levels = [jax.random.wrap_key_data(data, impl=generator)]
+    for _ in range(4):
+        levels.append(jax.vmap(partial(jax.random.split, num=3))(levels[-1]).ravel())
+    return jax.numpy.concatenate([jax.random.key_data(level) for level in levels[1:]])
 
 
 def _reused(how: str) -> InputError:

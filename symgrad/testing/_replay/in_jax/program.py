@@ -14,11 +14,15 @@ from jax.experimental import io_callback
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
 from symgrad._base.errors import InputError
-from symgrad.testing._replay.in_jax.samplers import DrawRequest, draw_p, real_draws
+from symgrad.testing._replay.in_jax.samplers import DrawRequest, draw_p
 
 DrawAnswer = Callable[[DrawRequest, np.ndarray, np.ndarray], np.ndarray]
 KeyFlags = Sequence[bool]  # for each variable, whether it is made from the bits of a key among the inputs
 
+FOREIGN_KEY = (
+    "The code draws from a JAX key that does not come from its inputs, so each call makes the same draws. Pass that "
+    "key as an input, or make those draws beforehand."
+)
 _CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "checkpoint": "jaxpr"}
 _CALLS |= dict.fromkeys(("closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr")
 
@@ -75,14 +79,11 @@ def _apply(equation: JaxprEqn, flags: KeyFlags, answer: DrawAnswer, operands: li
 
 
 def _drawn(equation: JaxprEqn, is_random: bool, answer: DrawAnswer, operands: list[Any]) -> Any:
+    if not is_random:
+        raise InputError(FOREIGN_KEY)
     sampler = equation.params["sampler"]
-    if is_random:
-        result = jax.ShapeDtypeStruct(operands[1].shape[:-1], sampler.dtype)
-        return io_callback(partial(answer, sampler), result, *operands, ordered=True)
-    draw: Callable[..., Any] = partial(real_draws, sampler)
-    for _ in operands[0].shape[:-1]:
-        draw = jax.vmap(draw)
-    return draw(*operands)
+    result = jax.ShapeDtypeStruct(operands[1].shape[:-1], sampler.dtype)
+    return io_callback(partial(answer, sampler), result, *operands, ordered=True)
 
 
 def _scan(options: dict[str, Any], flags: KeyFlags, answer: DrawAnswer, operands: list[Any]) -> list[Any]:

@@ -18,12 +18,20 @@ from unittest.mock import patch
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax._src.random import core as workers
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Primitive
 from jax.interpreters import batching
 
 from symgrad._base.errors import InputError
+
+_UNKNOWN_JAX = (
+    f"JAX {jax.__version__} arranges its samplers in a way that symgrad cannot replay. It is known to work with JAX "
+    "0.10.2."
+)
+try:  # JAX has no public hook into its samplers
+    from jax._src.random import core as workers
+except ImportError:
+    raise InputError(_UNKNOWN_JAX) from None
 
 ArrayShape = tuple[int, ...]
 
@@ -90,7 +98,7 @@ def _bernoulli(key: Any, p: Any, shape: ArrayShape | None, mode: str) -> Any:
     return _draw("bernoulli", key, np.shape(p) if shape is None else shape, bool, _columns(p), of=jnp.result_type(p))
 
 
-def _geometric(key: Any, p: Any, shape: ArrayShape | None, dtype: Any, out_sharding: Any = None) -> Any:
+def _geometric(key: Any, p: Any, shape: ArrayShape | None, dtype: Any, out_sharding: Any) -> Any:
     p = jnp.asarray(p) * 1.0
     return _draw("geometric", key, p.shape if shape is None else shape, dtype, _columns(p), of=p.dtype)
 
@@ -134,8 +142,11 @@ def _gamma_derivative(log_space: bool, primals: Any, tangents: Any) -> tuple[Any
 
 
 def _categorical(
-    key: Any, logits: Any, shape: ArrayShape, batch_shape: ArrayShape, axis: int, replace: bool, mode: Any
+    key: Any, logits_arr: Any, shape: ArrayShape, batch_shape: ArrayShape, axis: int, replace: bool, mode: Any
 ) -> Any:
+    logits = logits_arr
+    if not replace and logits.ndim == 1 and 0 < math.prod(shape) <= len(logits):
+        return _draw("ranking", key, tuple(shape), int, logits, of=logits.dtype)
     is_plain = replace and mode in (None, "low") and axis % logits.ndim == logits.ndim - 1
     if not is_plain:  # JAX's own Gumbel noise is replayed
         return _ORIGINAL["_categorical"](key, logits, shape, batch_shape, axis, replace, mode)
@@ -156,12 +167,14 @@ def _choice(*arguments: Any, **options: Any) -> Any:
     call = inspect.signature(_ORIGINAL["choice"]).bind(*arguments, **options)
     call.apply_defaults()
     key, population, shape, replace, p, axis = call.args[:6]
-    if not result.size or replace == (p is None):
+    if not result.size or (replace and p is None):
         return original()
     items = jnp.asarray(population) if np.ndim(population) else jnp.arange(population)
     if replace:
         masses = jnp.asarray(p)[::-1] * 1.0  # JAX counts from the top of its uniform
         index = len(masses) - 1 - _draw("inversion", _typed(key), tuple(shape), int, masses, of=masses.dtype)
+    elif p is not None:
+        index = _draw("ranking", _typed(key), tuple(shape), int, logits := jnp.log(jnp.asarray(p)), of=logits.dtype)
     else:
         index = _draw("permutation", _typed(key), tuple(shape), int, size=items.shape[axis])
     return jnp.take(items, index, axis)
@@ -180,7 +193,7 @@ def _typed(key: Any) -> Any:
     return key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
 
 
-def _raw_bits(*_: Any, **__: Any) -> None:
+def _raw_bits(key: Any, bit_width: int, shape: ArrayShape) -> None:
     raise InputError(
         "The code draws raw bits, by jax.random.bits or a sampler that is built on them, and those cannot be replayed. "
         "Draw with jax.random.uniform or jax.random.randint."
@@ -201,6 +214,19 @@ _WORKERS: dict[str, Callable[..., Any]] = {
     "_shuffle": _shuffle,
     "_random_bits": _raw_bits,
 }
+
+
+def _stands_in(name: str) -> bool:
+    """Whether JAX has a worker of this name, with the arguments that its stand-in expects."""
+    if not hasattr(workers, name):
+        return False
+    return list(inspect.signature(getattr(workers, name)).parameters) == list(
+        inspect.signature(_WORKERS[name]).parameters
+    )
+
+
+if not all(map(_stands_in, _WORKERS)):
+    raise InputError(_UNKNOWN_JAX)
 _ORIGINAL = {name: getattr(workers, name) for name in ("_bernoulli", "_categorical", "choice")}
 _PATCHING = threading.RLock()
 
@@ -227,29 +253,3 @@ _THREAD = threading.local()
 def _while_marking(stand_in: Callable[..., Any], original: Callable[..., Any]) -> Callable[..., Any]:
     """Other threads keep the original, and so does a module that imports the name while it is replaced."""
     return lambda *args, **options: (stand_in if hasattr(_THREAD, "is_marking") else original)(*args, **options)
-
-
-def real_draws(sampler: DrawRequest, key_data: jax.Array, parameters: jax.Array) -> jax.Array:
-    """What JAX itself draws from one key, for a key that is a constant of the code."""
-    key, dtype, shape = jax.random.wrap_key_data(key_data, impl=sampler.generator), sampler.dtype, parameters.shape[:1]
-    match sampler.law:
-        case "uniform" | "normal" | "exponential":
-            return getattr(jax.random, sampler.law)(key, shape, dtype)
-        case "bernoulli" | "geometric" | "poisson" | "gamma" | "loggamma" | "binomial":
-            return getattr(jax.random, sampler.law)(key, *parameters.T, shape, **_dtype_option(dtype))
-        case "randint":
-            return jax.random.randint(key, shape, parameters[:, 0], parameters[:, 1], dtype)
-        case "categorical":
-            return jax.random.categorical(key, parameters).astype(dtype)
-        case "permutation":
-            return jax.random.permutation(key, sampler.population)[: shape[0]]
-        case "inversion":
-            edges = jnp.cumsum(parameters, axis=-1)
-            uniforms = jax.random.uniform(key, (*shape, 1), f"float{sampler.bits}")
-            return jnp.sum(edges[:, :-1] / edges[:, -1:] < uniforms, axis=-1).astype(dtype)
-    count, p = parameters.T
-    return sys.modules["numpyro.distributions.util"].binomial(key, p, count.astype(dtype), shape)
-
-
-def _dtype_option(dtype: np.dtype) -> dict[str, Any]:
-    return {} if dtype.kind == "b" else {"dtype": dtype}

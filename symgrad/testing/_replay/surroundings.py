@@ -1,0 +1,99 @@
+"""What code can reach besides its arguments, and the generators among that whose draws no adapter follows."""
+
+import dis
+import random
+import sys
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import islice
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from symgrad._base.errors import InputError
+
+_MOST_OBJECTS, _MOST_ITEMS = 2_000, 100  # the nearest are enough, and a data set must not be searched
+
+
+def reachable(roots: dict[str, Any]) -> dict[str, Any]:
+    """By name, the objects that these hold or, as functions, refer to. Of functions, only the user's are read."""
+    found: dict[int, tuple[str, Any]] = {}
+    waiting = deque(roots.items())
+    while waiting and len(found) < _MOST_OBJECTS:
+        name, item = waiting.popleft()
+        if id(item) not in found and not isinstance(item, ModuleType | type | str | int | float):
+            found[id(item)] = name, item
+            waiting.extend(islice(_parts(name, item), _MOST_ITEMS))
+    named: dict[str, Any] = {}
+    for name, item in found.values():
+        named[name if name not in named else f"{name} ({len(named)})"] = item
+    return named
+
+
+def _parts(name: str, item: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(item, dict):
+        yield from ((f"{name}[{key!r}]", part) for key, part in item.items())
+    elif isinstance(item, list | tuple):
+        yield from ((f"{name}[{i}]", part) for i, part in enumerate(item))
+    elif isinstance(item, partial):
+        yield from [(name, item.func), (f"{name}.args", item.args), *item.keywords.items()]
+    elif isinstance(item, MethodType):
+        yield from [(name, item.__func__), ("self", item.__self__)]
+    elif isinstance(item, FunctionType):
+        for variable, cell in zip(item.__code__.co_freevars, item.__closure__ or (), strict=True):
+            with suppress(ValueError):  # the variable has no value yet
+                yield variable, cell.cell_contents
+        yield from [(f"{name}.__defaults__", item.__defaults__), *(item.__kwdefaults__ or {}).items()]
+        if "site-packages" not in item.__code__.co_filename:
+            yield from ((variable, item.__globals__.get(variable)) for variable in _global_names(item.__code__))
+    else:
+        yield from ((f"{name}.{key}", part) for key, part in getattr(item, "__dict__", {}).items())
+
+
+def _global_names(code: CodeType) -> Iterator[str]:
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _global_names(inner)
+
+
+@contextmanager
+def refusing_other_draws(objects: dict[str, Any], follows_torch: bool) -> Iterator[None]:
+    """Refuses code that drew from a global generator or one of these, however rarely that shows, and rewinds it."""
+    sources: dict[str, tuple[Any, Any]] = {
+        "Python's random module": (random.getstate, random.setstate),
+        "NumPy's global generator, as np.random.rand() does": (np.random.get_state, np.random.set_state),
+    }
+    if (torch := sys.modules.get("torch")) and not follows_torch:
+        sources["PyTorch's generator, beside inputs that hold no tensor"] = torch.get_rng_state, torch.set_rng_state
+    for name, item in objects.items():
+        if isinstance(item, np.random.Generator):
+            access = partial(getattr, item.bit_generator, "state"), partial(setattr, item.bit_generator, "state")
+            sources[f"the Generator `{name}`, which it does not get as an argument"] = access
+        elif isinstance(item, np.random.RandomState):
+            sources[f"the RandomState `{name}`"] = partial(item.get_state, legacy=False), item.set_state
+        elif type(item) is random.Random:
+            sources[f"the random.Random `{name}`"] = item.getstate, item.setstate
+    before = {name: read() for name, (read, _) in sources.items()}
+    try:
+        yield
+    finally:
+        used = [name for name, (read, _) in sources.items() if not _is_same(read(), before[name])]
+        for name in used:
+            sources[name][1](before[name])
+        if used:
+            raise InputError(
+                f"The code draws from {used[0]}, and those draws cannot be followed. Draw with PyTorch, or from a JAX "
+                "key or a NumPy Generator among the inputs."
+            )
+
+
+def _is_same(state: Any, other: Any) -> bool:
+    if isinstance(state, dict):
+        return all(_is_same(state[key], other[key]) for key in state)
+    if isinstance(state, tuple):
+        return all(map(np.array_equal, state, other))
+    return np.array_equal(state, other)
