@@ -112,6 +112,12 @@ def test_a_step_that_does_not_settle(step):
         (lambda rng, x: x - np.clip(x / 2, -1e4, 1e4) + rng.normal(), "not affine"),
         (lambda rng, x: x / 2 + 1e-3 * np.sin(x) + rng.normal(), "not affine"),
         (lambda rng, x: x / 2 + 250 + rng.normal() + (499 < x < 501), "not affine"),
+        (lambda rng, x: x - np.clip(x / 2, -1e9, 1e9) + rng.normal(), "not affine"),
+        (lambda rng, x: x - x / (2 + 1e-8 * abs(x)) + rng.normal(), "not affine"),
+        (lambda rng, x: (y := x / 2 + 1 + rng.normal()) * (abs(y) > 1e-4), "not affine"),
+        (lambda rng, x: x - (g := (x - 7) / 2) * (abs(g) > 1e-4) + rng.normal(), "not affine"),
+        (lambda rng, x: x / 2 + rng.normal() + (1.5 < x < 1.55), "not affine"),
+        (lambda rng, x: (max(x, -9) if rng.binomial(1, 1e-4) else x) / 2 + rng.normal(), "not affine"),
         (lambda rng, x: x / 2 + rng.binomial(1, 1 / (2 + x**2)), "probabilities of its draws depend"),
         (lambda rng, x: (x / 2, 1.0), "next state and nothing else"),
         (lambda rng, x: x / 2 + np.random.default_rng().normal(), "not repeatable"),
@@ -121,6 +127,37 @@ def test_a_step_that_does_not_settle(step):
 def test_other_steps_are_refused(step, reason):
     with pytest.raises(sg.SymgradError, match=reason):
         audit_step(step, (RNG, 0.0))
+
+
+def test_a_counter_in_the_state_is_left_out_unless_the_step_reads_it():
+    def step(rate):
+        return lambda rng, state: {"n": state["n"] + 1, "x": (1 - rate(state["n"])) * state["x"] + 3 * rng.normal()}
+
+    start = {"x": 0.0, "n": 0}
+    assert law(step(lambda n: 0.5), RNG, start)[1].item() == pytest.approx(12)
+    for rate in (lambda n: 1 / (n + 2), lambda n: 0.5 if n < 50_000 else 0.1):
+        with pytest.raises(sg.InputError, match="depends on an integer"):
+            audit_step(step(rate), (RNG, start))
+
+
+@pytest.mark.slow
+def test_optax_with_momentum_and_a_counter():
+    jax = pytest.importorskip("jax", reason="JAX is not installed; it comes with the extra 'peers'")
+    optax = pytest.importorskip("optax", reason="Optax is not installed; it comes with BlackJAX")
+
+    def variance(schedule):
+        optimiser, x = optax.sgd(schedule, momentum=0.5), jax.numpy.zeros(())
+
+        def step(key, x, state):
+            change, state = optimiser.update(x + jax.random.normal(key), state)
+            return x + change, state
+
+        return law(step, jax.random.key(0), x, optimiser.init(x))[1][0, 0]
+
+    heavy_ball = 0.1 * (1 + 0.5) / ((1 - 0.5) * (2 * (1 + 0.5) - 0.1))
+    assert variance(optax.constant_schedule(0.1)) == pytest.approx(heavy_ball, rel=1e-4)
+    with pytest.raises(sg.InputError, match="depends on an integer"):
+        variance(optax.cosine_decay_schedule(0.1, 1000))
 
 
 @pytest.mark.slow

@@ -20,6 +20,7 @@ from symgrad.testing._replay.tape import DOUBLE, SampledTape, Tape
 _FAR = 1024.0  # a slope is measured over this many units, so that rounding of the intercept does not blur it
 _LOUD = 16.0  # the same for a normal draw
 _TRIALS = 24
+_STATES = 100  # that are tried under each trial's draws, near the stationary law
 _MOST_PATHS = 2_000  # past this, a minibatch's rows are first tried one at a time
 _MOST_RUNS = 200_000
 _MOST_NUMBERS = 3 * 10**7
@@ -124,8 +125,8 @@ class AffineStep:
         self._rng = np.random.default_rng(0)
 
     def coefficients(self) -> StepMoments:
-        for scale in (1, 30, 1e6):
-            self.check(self.center, scale * self._unit, _TRIALS // 3)
+        for scale in (1, 30, 1e6, 1e12):
+            self.check(self.center, scale * self._unit, trials=4, states=4)
         recording = self._record(sampled := SampledTape(0), held=False)
         methods = [self._with_affine_noise, self._by_integration]
         if sampled.log_paths > math.log(_MOST_PATHS) and not recording.is_entangled:
@@ -143,12 +144,23 @@ class AffineStep:
                 "them, and a large minibatch if each row adds its own term. Try fewer rows or a smaller batch."
             ) from None
 
-    def check(self, middle: np.ndarray, spread: np.ndarray, trials: int = _TRIALS) -> None:
-        """Refuse the step if it is not affine at random states of this spread."""
+    def check(self, middle: np.ndarray, spread: np.ndarray, trials: int = _TRIALS, states: int = _STATES) -> None:
+        """Refuse the step if it is not affine at random states of this spread, or close to where a threshold is likely.
+
+        Those places are the middle, the state 0, and the states that the step leaves alone or takes to 0.
+        """
+        identity = np.eye(len(middle))
         for _ in range(trials):
             draws = self._record(SampledTape(int(self._rng.integers(2**32))), held=False).draws
             matrix = self._matrix(draws)
-            self._compare(draws, matrix, np.abs(matrix), middle + spread * self._rng.standard_normal(len(middle)))
+            still = np.linalg.lstsq(matrix[:, 1:], -matrix[:, 0])[0]
+            to_zero = np.linalg.lstsq(matrix[:, 1:] + identity, -matrix[:, 0] - self.center)[0]
+            places = np.array([middle, 0 * middle, self.center + still, self.center + to_zero])
+            close = places + spread * 10 ** self._rng.uniform(-7, 0, (4, 1)) * self._rng.standard_normal(places.shape)
+            widths = self._rng.choice([1, 1, 3], (states, 1)) * spread
+            for state in (*close, *(middle + widths * self._rng.standard_normal(widths.shape))):
+                if np.abs(state).max() < 1e15:  # a slope that is 0 but for rounding puts a place out of all range
+                    self._compare(draws, matrix, np.abs(matrix), state)
 
     def representable(self, state: np.ndarray) -> np.ndarray:
         """A state near this one, which the step's floats hold exactly."""
@@ -159,7 +171,8 @@ class AffineStep:
         def moments(tape: Tape, _: np.ndarray) -> np.ndarray:
             draws = self._record(tape, held=False).draws
             matrix = self._matrix(draws)
-            self._compare(draws, matrix, np.abs(matrix), self._any_state())
+            for state in self._near_and_far():
+                self._compare(draws, matrix, np.abs(matrix), state)
             return np.append(matrix, np.outer(matrix, matrix))
 
         return self._expected(moments)
@@ -179,7 +192,8 @@ class AffineStep:
             for _trial in range(1 + (len(known) < 4) * _TRIALS // 2):
                 z = self._rng.standard_normal(len(slopes)) * self._rng.choice([0.1, 1, 4])
                 size = np.abs(quiet) + np.tensordot(np.abs(z), np.abs(slopes), 1)
-                self._compare(_with_normals(draws, z), quiet + np.tensordot(z, slopes, 1), size, self._any_state())
+                for state in self._near_and_far():
+                    self._compare(_with_normals(draws, z), quiet + np.tensordot(z, slopes, 1), size, state)
             terms = np.concatenate([quiet[None], slopes]).reshape(-1, quiet.size)
             found = np.append(quiet, terms.T @ terms)
             return known.setdefault(path, found) if len(known) < 32 else found
@@ -201,7 +215,8 @@ class AffineStep:
                 picks = self._any_picks(draws[i], with_repeats=trial % 2 == 1)
                 changed[i] = replace(draws[i], answer=picks.reshape(draws[i].answer.shape))
                 terms.extend(table[np.arange(len(picks)), picks])
-            self._compare(changed, np.sum(terms, axis=0), np.abs(terms).sum(axis=0), self._any_state(), count)
+            for state in self._near_and_far():
+                self._compare(changed, np.sum(terms, axis=0), np.abs(terms).sum(axis=0), state, count)
 
         first, noise = base.ravel().copy(), slopes.reshape(-1, base.size)
         covariance = noise.T @ noise
@@ -287,8 +302,10 @@ class AffineStep:
     def _slack(self, size: np.ndarray) -> np.ndarray:
         return max(32 * self._rounding, 1e-12) * self._magnitude(size)
 
-    def _any_state(self) -> np.ndarray:
-        return self.center + self._unit * self._rng.standard_normal(len(self.center))
+    def _near_and_far(self) -> np.ndarray:
+        """Two states. The far one is on the side where no slope was measured."""
+        z = self._rng.standard_normal(len(self.center))
+        return self.center + self._unit * np.array([z, -(_FAR**2) * np.abs(z)])
 
     def _compare(
         self, draws: list[_RecordedDraw], matrix: np.ndarray, size: np.ndarray, state: np.ndarray, terms: int = 1
@@ -315,7 +332,7 @@ class AffineStep:
         if len(following) != len(self.center):
             raise InputError(
                 f"The step must return the next state and nothing else. The inputs hold {len(self.center)} floats, "
-                f"and it returns {len(following)} numbers. Keep constants and counters out of the state."
+                f"and it returns {len(following)} numbers. Keep constants out of the state."
             )
         self._rounding = max(self._rounding, recording.rounding)
         source.rounds_to(self._rounding)

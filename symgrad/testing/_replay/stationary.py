@@ -1,5 +1,6 @@
 """The stationary moments of a step that is affine in its state, as the fixed point of its moment recursion."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,13 +9,15 @@ import numpy as np
 
 from symgrad._base.errors import InputError, NoAnswer
 from symgrad._base.value import Value
+from symgrad.testing._replay.adapter import Replay, mapped
 from symgrad.testing._replay.affine_step import AffineStep, StepMoments
 from symgrad.testing._replay.expectation import pilot
 from symgrad.testing._replay.gradient_check import as_value
 from symgrad.testing._replay.libraries import replaying
-from symgrad.testing._replay.tape import DOUBLE
+from symgrad.testing._replay.tape import DOUBLE, SampledTape
 
 MOST_ENTRIES = 32
+_COUNTS = sorted({*range(1, 300), *(base**k + i for base in (2, 10) for k in range(25) for i in (-1, 0, 1))})
 
 
 @dataclass(frozen=True)
@@ -38,18 +41,22 @@ def audit_step(step: Callable[..., Any], inputs: Sequence[Any]) -> StepAudit:
     Args:
         step: Called as `step(*inputs)`, it returns the next state. It must be affine in the state, as SGD, SGLD and
             SGHMC are on a quadratic loss. Any other step is refused.
-        inputs: The state, which may be a pytree, and a JAX key or a NumPy `Generator` if the step needs one.
+        inputs: The state, which may be a pytree, and a JAX key or a NumPy `Generator` if the step needs one. An
+            integer within a pytree is taken for a counter, on which the step must not depend.
 
     >>> found = audit_step(lambda rng, x: x / 2 + 1 + 3 * rng.normal(), (np.random.default_rng(), 0.0))
     >>> round(float(found.mean[0]), 9), round(float(found.covariance[0][0]), 9)
     (2.0, 12.0)
     """
-    with replaying(inputs, step, every_float=True) as adapter:
-        names = tuple(adapter.names)
+    counting = _CountingStep(step, inputs)
+    with replaying(counting.inputs, step, every_float=True) as adapter:
+        names = tuple(adapter.names[: -1 if counting.has_counters else None])
         if not 0 < len(names) <= MOST_ENTRIES:
             raise InputError(f"The state must hold from 1 to {MOST_ENTRIES} floats; got {len(names)}.")
-        replay = adapter.values(lambda *arguments: _in_order(step(*arguments), arguments))
+        replay = adapter.values(counting)
         pilot(replay, adapter.point)  # refuses a step that is not repeatable
+        if counting.has_counters:
+            replay = _at_any_count(replay, len(names))
         center = np.zeros(len(names))
         for is_last in (False, True):
             affine = AffineStep(replay, center)
@@ -68,6 +75,57 @@ def audit_step(step: Callable[..., Any], inputs: Sequence[Any]) -> StepAudit:
     rows = zip(covariance, covariance_error, strict=True)
     matrix = tuple(tuple(as_value(*pair, True) for pair in zip(*row, strict=True)) for row in rows)
     return StepAudit(True, mean, matrix, names)
+
+
+class _CountingStep:
+    """The step without the counters in its result. If it has any, a last input is the number of steps to add to them.
+
+    That input is a float, so that it is a parameter of the replay, and JAX compiles the step once for all counts.
+    """
+
+    def __init__(self, step: Callable[..., Any], inputs: Sequence[Any]) -> None:
+        if not callable(step) or not isinstance(inputs, tuple | list):
+            raise InputError("audit_step takes a function, and a tuple of its arguments.")
+        leaves: list[Any] = []
+        _each_leaf(list(inputs), leaves.append)
+        self._step = step
+        self.has_counters = sum(map(_is_counter, leaves)) > sum(map(_is_counter, inputs))
+        zero = next((leaf.new_zeros(()).double() for leaf in leaves if hasattr(leaf, "new_zeros")), 0.0)
+        self.inputs = (*inputs, zero) if self.has_counters else tuple(inputs)
+
+    def __call__(self, *arguments: Any) -> Any:
+        if not self.has_counters:
+            return _in_order(self._step(*arguments), arguments)
+        count = arguments[-1].astype(int) if hasattr(arguments[-1], "astype") else int(arguments[-1])
+        later = [
+            part if _is_counter(part) else _each_leaf(part, lambda leaf: leaf + count if _is_counter(leaf) else leaf)
+            for part in arguments[:-1]
+        ]
+        following = _in_order(self._step(*later), tuple(later))
+        return _each_leaf(following, lambda leaf: () if _is_counter(leaf) else leaf)
+
+
+def _is_counter(leaf: Any) -> bool:
+    return type(leaf) is int or (getattr(leaf, "shape", None) == () and "int" in str(leaf.dtype))
+
+
+def _each_leaf(tree: Any, change: Callable[[Any], Any]) -> Any:
+    """Dicts keep their order, and classes that are registered with JAX are opened too."""
+    jax = sys.modules.get("jax")
+    return mapped(tree, lambda _, part: jax.tree.map(change, part) if jax else change(part))
+
+
+def _at_any_count(replay: Replay, length: int) -> Replay:
+    """The replay of the state alone, once many counts have given the same step."""
+    for seed, count in enumerate(count for count in _COUNTS if count <= 2**24):  # which float32 holds
+        state = np.random.default_rng(seed).standard_normal(length)
+        first, later = (replay(SampledTape(seed), np.append(state, added)) for added in (0, count))
+        if not np.array_equal(first, later, equal_nan=True):
+            raise InputError(
+                f"The step depends on an integer in its state: it changes when that grows by {count:,}, as under a "
+                "schedule. It then has no stationary law here. Hold the step size constant."
+            )
+    return lambda tape, state: replay(tape, np.append(state, 0))
 
 
 def _in_order(result: Any, arguments: tuple[Any, ...]) -> Any:
