@@ -1,9 +1,10 @@
 """Times symgrad against SciPy's quadrature in the same run.
 
-python tests/benchmarks/gradients.py            # all three parts
+python tests/benchmarks/gradients.py            # all parts
 python tests/benchmarks/gradients.py study      # the first study's 3000 variances, and how a sweep scales
 python tests/benchmarks/gradients.py sweep      # 1000 variances that have no closed form
 python tests/benchmarks/gradients.py cubature   # one variance in two and in three tied variables
+python tests/benchmarks/gradients.py sizes      # ten times the logits, the group or the steps of a filter
 """
 
 import math
@@ -194,11 +195,52 @@ def cubature():
         )
 
 
-PARTS = {"study": study, "sweep": integral_sweep, "cubature": cubature}
+def score_variance_in_logits(count):
+    import symgrad as sg
+
+    names, rewards = [f"t{i}" for i in range(count)], [i * 37 % 101 / 10 for i in range(count)]
+    problem = sg.Problem(f"Categorical(logits=[{', '.join(names)}])", f"{rewards}[x]")
+    problem.estimator("score", wrt=names).variance().evaluate({t: i * 3 % 7 / 10 for i, t in enumerate(names)})
+
+
+def grpo_variance(size):
+    """Six tokens out of three, of which the last ends the answer. The reward is binary."""
+    import symgrad as sg
+
+    policy = {"a1": "Categorical(logits=[t, 0, -1/2])", "m1": 1}
+    for i in range(2, 7):
+        policy |= {f"a{i}": f"Categorical(logits=[t + (a{i - 1} == 1), 0, -1/2])", f"m{i}": f"m{i - 1}*(a{i - 1} != 2)"}
+    policy["L"] = " + ".join(f"m{i}" for i in range(1, 7))
+    policy["lp"] = " + ".join(f"m{i}*log_p(a{i})" for i in range(1, 7))
+    problem = sg.Problem(policy | {"R": "(a1 == 1)*(a2 == 0)"}, "R")
+    loss = "stop((R - mean(R))/(std(R, ddof=1) + 1e-4))*lp/L"
+    problem.estimator("surrogate", wrt="t", loss=loss, samples=size).variance().evaluate({"t": 0.3})
+
+
+def kalman_gradient(steps):
+    import symgrad as sg
+
+    states = {"x0": 0} | {f"x{i}": f"Normal(0.9*x{i - 1}, s)" for i in range(1, steps + 1)}
+    terms = (f"log_prob(Normal(x{i}, 1), {i % 5 / 2})" for i in range(1, steps + 1))
+    sg.Problem(states, f"exp({' + '.join(terms)})").gradient("s").evaluate({"s": 0.5})
+
+
+def sizes():
+    """From the text to the digits, at one size and at ten times that. Each runs in a process of its own."""
+    for work, size in ((score_variance_in_logits, 10), (grpo_variance, 102), (kalman_gradient, 5)):
+        commands = ([sys.executable, __file__, "one", work.__name__, str(n)] for n in (size, 10 * size))
+        small, large = (float(subprocess.run(command, check=True, capture_output=True).stdout) for command in commands)
+        print(f"{work.__name__}: {small:.2f} s at {size}, {large / small:.1f} times that at {10 * size} (at most 20)")
+
+
+PARTS = {"study": study, "sweep": integral_sweep, "cubature": cubature, "sizes": sizes}
 
 if __name__ == "__main__":
     if sys.argv[1:] == ["cold"]:
         sweep(derive())
+    elif sys.argv[1:2] == ["one"]:
+        score_variance_in_logits(2)  # loads the modules, so that their time does not flatter the ratio
+        print(best_of(1, lambda _: globals()[sys.argv[2]](int(sys.argv[3])))[0])
     else:
         for part in sys.argv[1:] or PARTS:
             PARTS[part]()

@@ -241,3 +241,14 @@ def test_tied_variables_past_the_reach_are_named():
         ).expectation().evaluate()
     with pytest.raises(sg.NoAnswer, match="ties a0, a1, a2, a3, a4 together"):
         controller(20, policy="tanh(k*s{})").expectation().evaluate({"k": 1})
+
+
+@pytest.mark.parametrize("estimator", ["score", pytest.param("score-mean-baseline", marks=pytest.mark.slow)])
+def test_the_score_variance_in_many_logits(estimator):
+    logits, rewards = np.arange(12) * 3 % 7 / 10, np.arange(12) * 37 % 101 / 10
+    names = [f"t{i}" for i in range(12)]
+    problem = sg.Problem(f"Categorical(logits=[{', '.join(names)}])", f"{rewards.tolist()}[x]")
+    masses = np.exp(logits) / np.exp(logits).sum()
+    draws = (rewards - (masses @ rewards if "baseline" in estimator else 0))[:, None] * (np.eye(12) - masses)
+    found = problem.estimator(estimator, wrt=names).variance().evaluate(dict(zip(names, logits, strict=True)))
+    assert float(found) == pytest.approx((masses @ draws**2 - (masses @ draws) ** 2).sum(), rel=1e-12)

@@ -57,7 +57,7 @@ def solve(node: Expectation, context: DerivationContext) -> SolvedExpectation | 
             continue
         if not any(condition.has(x, t) for condition in assumed.conditions):
             solved = SolvedExpectation(done, tuple(assumed.conditions), provisos, tuple(assumed.lemmas))
-            if not done.result.has(Antiderivative):
+            if law.discrete or not done.result.has(Antiderivative):
                 break
     return solved
 

@@ -4,6 +4,7 @@ The variables are halved again and again, so a thousand of them stay cheap. Amon
 summed over, and Normals give way to their linear forms. What is left is a *leaf*: an integral of up to four variables.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from functools import lru_cache
 from math import prod
@@ -23,13 +24,42 @@ from symgrad._symbolic.nodes import Draws, Expectation, Law, Pair, expectations
 from symgrad._symbolic.rings import TooManyTerms
 from symgrad._symbolic.sums_of_products import gathered
 
+_LISTED = 8  # the outcomes that always keep a term each
 _TRIAL = 500  # the terms after which a sum that is past the limit is given up, if no two of them have been equal
 
 
 def summed(integrand: sp.Expr, x: sp.Symbol, masses: list[sp.Expr], each: Callable[..., sp.Expr] = sp.S) -> sp.Expr:
     """The expectation over a finite law, term by term."""
     paths = NullPaths({})
+    if each is sp.S and len(masses) > _LISTED and (found := _by_exception(integrand, x, masses)) is not None:
+        return found
     return sp.Add(*(mass * each(paths.guarded(mass, integrand, {x: k})) for k, mass in outcomes(masses)))
+
+
+def _by_exception(integrand: sp.Expr, x: sp.Symbol, masses: list[sp.Expr]) -> sp.Expr | None:
+    """For a factor that is the same at all outcomes but one, as the score of one logit is.
+
+    The other factors' sum is then the same for every logit, and is built once.
+    """
+    factors = sp.Mul.make_args(integrand)
+    for factor in factors:
+        table, *others = [*atoms_of(factor, holder([x])), None]
+        if isinstance(table, fn.pick) and len(others) == 1 and table.args[0] == x:
+            entries = table.args[1:]
+            if len(entries) == len(masses) and Counter(entries) == {sp.S.Zero: len(masses) - 1, sp.S.One: 1}:
+                usual, odd = (factor.xreplace({table: entry}) for entry in (sp.S.Zero, sp.S.One))
+                if not odd.has(x) and not usual.has(x):
+                    terms, total = _terms(sp.Mul(*(f for f in factors if f is not factor)), x, tuple(masses))
+                    return usual * total + (odd - usual) * terms.get(entries.index(sp.S.One), 0)
+    return None
+
+
+@lru_cache(maxsize=16)
+def _terms(integrand: sp.Expr, x: sp.Symbol, masses: tuple[sp.Expr, ...]) -> tuple[dict[int, sp.Expr], sp.Expr]:
+    """The term of each outcome, and their sum."""
+    paths = NullPaths({})
+    terms = {int(k): mass * paths.guarded(mass, integrand, {x: k}) for k, mass in outcomes(list(masses))}
+    return terms, sp.Add(*terms.values())
 
 
 class _Separation:

@@ -111,6 +111,15 @@ class Categorical(Measure):
     def log_density(self, x: sp.Expr) -> sp.Expr:
         return self.chosen(x, self.logits) - (sp.log(self._normaliser) if self.args[1] else 0)
 
+    def score(self, x: sp.Expr, theta: sp.Symbol) -> sp.Expr:
+        """Only the logits that hold θ are differentiated, since it is asked once for each of them."""
+        entries, are_logits = self.args
+        if not are_logits:
+            return super().score(x, theta)
+        slopes = [entry.diff(theta) if entry.has(theta) else sp.S.Zero for entry in entries]
+        growth = sp.Add(*(slope * sp.exp(entry) for slope, entry in zip(slopes, entries, strict=True) if slope != 0))
+        return self.chosen(x, slopes) - growth / self._normaliser
+
     def masses(self) -> list[sp.Expr]:
         entries, logits = self.args
         total = self._normaliser

@@ -121,10 +121,10 @@ class ratio(RealFunction):
 
 def power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
     """base**exponent, without ever writing out a huge number or a root of one."""
-    if exponent.is_Rational and exponent not in (1, -1):
+    if exponent.is_Rational and exponent not in (1, -1) and (base.is_Mul or base.is_number):
         bits = max((max(abs(r.p), r.q).bit_length() for r in base.atoms(sp.Rational) if abs(r) != 1), default=0)
         costly = bits * abs(exponent.p) > (12_000 if exponent.is_Integer else 600) or exponent.q > 1000
-        if costly and (base.is_Mul or base.is_number):
+        if costly:
             number, rest = base.as_independent(*base.free_symbols, as_Add=False)
             if number.is_negative and not exponent.is_Integer:
                 number, rest = -number, -rest
