@@ -38,7 +38,10 @@ def read_draws(path: str | PathLike[str], *, column: str | None = None) -> np.nd
     with opened(path) as (source, stream):
         start = stream.read(len(npy.MAGIC_PREFIX))
         if start != npy.MAGIC_PREFIX and not source.lower().endswith((".npy", ".npz")):
-            return _from_table(source, read_text(source, stream, start), None if column is None else str(column))
+            text, sheets = read_text(source, stream, start)
+            if sheets[1:]:  # an array has no notes that could say which was read
+                raise InputError(f"{source} has the sheets {', '.join(map(repr, sheets))}. Save the draws' one alone.")
+            return _from_table(source, text, None if column is None else str(column))
         if start != npy.MAGIC_PREFIX:
             raise InputError(f"{source} does not hold one array in NumPy's .npy format. Write it with numpy.save.")
         if column is not None:

@@ -56,8 +56,11 @@ def opened(path: str | PathLike[str]) -> Iterator[tuple[str, BinaryIO]]:
         raise InputError(f"Cannot read {source}: {error.strerror or error}. Check the path.") from None
 
 
-def read_text(source: str, stream: BinaryIO, start: bytes = b"") -> str:
-    """The stream as text. `start` is what has been read from it already."""
+def read_text(source: str, stream: BinaryIO, start: bytes = b"") -> tuple[str, tuple[str, ...]]:
+    """The stream as text, and the sheets of a workbook that hold cells. The text is that of the first.
+
+    `start` is what has been read from the stream already.
+    """
     suffix = PurePath(source.lower().removesuffix(".gz")).suffix
     for kind, suffixes in _OTHER_FORMATS.items():
         if suffix in suffixes.split():
@@ -71,18 +74,21 @@ def read_text(source: str, stream: BinaryIO, start: bytes = b"") -> str:
     decoded = from_bytes(raw, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS).best()
     if decoded is None or "\0" in (text := str(decoded)):
         raise InputError(f"{source} is not a text file, or is UTF-16 without a byte-order mark. Use UTF-8 CSV.")
-    return text
+    return text, ()
 
 
-def _first_sheet(source: str, raw: bytes) -> str:
-    """A workbook's first sheet as CSV, so that one set of rules reads both. A line is a row of the sheet."""
-    from python_calamine import CalamineError, CalamineWorkbook
+def _first_sheet(source: str, raw: bytes) -> tuple[str, tuple[str, ...]]:
+    """As CSV, so that one set of rules reads both. A line is a row of the sheet. Hidden sheets do not count."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(raw))
-        rows = workbook.get_sheet_by_index(0, load_merged_cells=False).to_python(skip_empty_area=False)
+        shown = (each.name for each in workbook.sheets_metadata if each.visible == SheetVisibleEnum.Visible)
+        sheets = [workbook.get_sheet_by_name(name, load_merged_cells=False) for name in shown]
+        sheets = [sheet for sheet in sheets if sheet.height]
+        rows = sheets[0].to_python(skip_empty_area=False) if sheets else []
     except CalamineError as error:
         raise InputError(f"{source} cannot be read as an Excel workbook ({error}). Save it again.") from None
     text = io.StringIO()
     csv.writer(text).writerows([repr(x).removesuffix(".0") if isinstance(x, float) else x for x in row] for row in rows)
-    return text.getvalue()
+    return text.getvalue(), tuple(sheet.name for sheet in sheets)

@@ -36,6 +36,7 @@ class Table:
         header_line: 0 if the file has no header.
         expected: The names that were asked for. Their columns cannot be left out.
         comments: The lines below the header that held a comment, and are blank in `text`.
+        sheets: Those of a workbook that hold cells. The first is the one that was read.
     """
 
     source: str
@@ -45,6 +46,7 @@ class Table:
     header_line: int
     expected: tuple[str, ...] = ()
     comments: tuple[int, ...] = ()
+    sheets: tuple[str, ...] = ()
 
     @staticmethod
     def open(path: str | PathLike[str], expected: str | Sequence[str] = ()) -> "Table":
@@ -54,8 +56,9 @@ class Table:
         """
         names = (expected,) if isinstance(expected, str) else tuple(expected)
         with opened(path) as (source, stream):
-            text = read_text(source, stream)
-        return Table.of_text(source, text, names)
+            text, sheets = read_text(source, stream)
+        source += f" (its first sheet, {sheets[0]!r})" if sheets[1:] else ""
+        return replace(Table.of_text(source, text, names), sheets=sheets)
 
     @staticmethod
     def of_text(source: str, text: str, expected: tuple[str, ...]) -> "Table":
@@ -76,7 +79,10 @@ class Table:
     @property
     def notes(self) -> tuple[str, ...]:
         lines = ", ".join(map(str, self.comments[:8])) + ", ..." * (len(self.comments) > 8)
-        return (f"Lines that start with # are left out as comments: {lines}.",) if self.comments else ()
+        notes = [f"Lines that start with # are left out as comments: {lines}."] if self.comments else []
+        if others := ", ".join(map(repr, self.sheets[1:])):
+            notes.append(f"The workbook's first sheet, {self.sheets[0]!r}, was read, and not {others}.")
+        return tuple(notes)
 
     def has(self, name: str) -> bool:
         return bool(self._positions(name))

@@ -225,6 +225,16 @@ def test_formats_go_by_their_suffix(read):
             read(content, name)
 
 
+def test_the_sheet_that_is_read_is_named(read, tmp_path):
+    """The sheets are a hidden one, an empty one, the survey and a second year."""
+    workbook = Path(__file__).with_name("sheets.xlsx").read_bytes()
+    assert_is_survey(read(workbook, "data.xlsx"), "first sheet, '2023', was read, and not '2024'")
+    with pytest.raises(sg.InputError, match="its first sheet, '2023'"):
+        read(workbook, "data.xlsx", target="z")
+    with pytest.raises(sg.InputError, match="has the sheets '2023', '2024'"):
+        sg.testing.read_draws(tmp_path / "data.xlsx", column="y")
+
+
 def test_the_flags(command, tmp_path):
     (tmp_path / "data.csv").write_text("g,o,y\n1,0.5,2\n2,1,5\n2,NA,1\n1,0,1\n")
     flags = "data.csv --target y --prior-variance 1 --noise-variance 1 --categorical g --missing drop --offset o"
