@@ -1,5 +1,7 @@
 """What the commands share: results to standard output, progress to standard error."""
 
+import os
+import stat
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -65,5 +67,9 @@ def check_target(path: Path | None, *suffixes: str, source: Path | None = None) 
         )
     if path.is_dir() or not path.resolve().parent.is_dir():
         raise symgrad.InputError(f"Cannot write {str(path)!r}. Name a file in a folder that exists.")
+    if path.is_file() and not (os.access(path, os.W_OK) and "w" in stat.filemode(path.stat().st_mode)):
+        raise symgrad.InputError(f"Cannot write {str(path)!r}: it is read-only. Choose another name.")
+    if not path.exists() and not os.access(path.resolve().parent, os.W_OK):
+        raise symgrad.InputError(f"Cannot write {str(path)!r}: its folder is read-only. Choose another.")
     if source is not None and source.exists() and path.exists() and path.samefile(source):
         raise symgrad.InputError(f"Writing {str(path)!r} would destroy the input. Choose another name.")

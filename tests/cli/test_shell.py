@@ -89,7 +89,10 @@ def test_a_read_only_file_is_not_replaced(command, tmp_path):
     (path := tmp_path / "kept.csv").write_text("earlier")
     path.chmod(0o444)
     done = command(*EXPECT[3:], "--over", "mu=1:2:2", "--csv", path)
-    assert done.status == 2 and "read-only" in done.err and path.read_text() == "earlier"
+    assert done.status == 2 and "read-only" in done.err and not done.out  # before the work
+    with pytest.raises(sg.InputError, match="read-only"):
+        sg.write_file(path, "later")
+    assert path.read_text() == "earlier"
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="there is no /dev/full")
