@@ -50,6 +50,14 @@ def test_frozen_chains_fail():
         assert_chain(np.repeat(np.random.default_rng(0).normal(size=(500, 1)), 50, axis=1), NORMAL)
 
 
+def test_one_frozen_chain_among_moving_ones_fails():
+    draws = np.random.default_rng(0).normal(size=(40, 500))
+    draws[7] = 1
+    with pytest.raises(AssertionError, match="Chain 7 is frozen"):
+        assert_chain(draws, NORMAL)
+    assert_chain(draws[:, :20], NORMAL)  # a Metropolis chain may refuse so many moves
+
+
 @pytest.mark.parametrize("kind", [np.float64, np.float32])
 def test_a_repeated_stretch_fails(kind):
     with pytest.raises(AssertionError, match="repeat themselves: 90%"):

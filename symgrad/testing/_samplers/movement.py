@@ -12,16 +12,25 @@ _FINE = 100  # the steps of the draws' lattice in a typical surprise, for equal 
 
 
 def frozen(draws: np.ndarray, rounding: float, law: ReferenceLaw) -> str:
-    """Words for a coefficient that keeps its first value in every chain, if rounding cannot have hidden its moves."""
+    """Words for a coefficient that keeps its first value, if rounding cannot have hidden its moves.
+
+    It must do so in every chain, or in one while a typical chain moves it often.
+    """
     chains, length, _ = draws.shape
     is_sharp = rounding * (np.abs(law.mean) + law.deviation) < law.deviation / 100
-    is_still = (draws == draws[:, :1]).all(axis=(0, 1)) & is_sharp
-    if chains * (length - 1) < _LEAST_CHANCES or not is_still.any():
-        return ""
-    return (
-        f"The chains are frozen: {law.names[is_still.argmax()]} keeps its first value for all {length:,} draws of "
-        "each. Check that a step's result is stored, and that proposals are accepted."
-    )
+    moves = (draws[:, 1:] != draws[:, :-1]).sum(axis=1)
+    is_still = (moves == 0) & is_sharp
+    remedy = "Check that a step's result is stored, and that proposals are accepted."
+    if chains * (length - 1) >= _LEAST_CHANCES and (in_all := is_still.all(axis=0)).any():
+        name = law.names[in_all.argmax()]
+        return f"The chains are frozen: {name} keeps its first value for all {length:,} draws of each. {remedy}"
+    typical = np.ma.median(np.ma.masked_equal(moves, 0), axis=0).filled(0)
+    for chain, j in np.argwhere(is_still & (typical >= _LEAST_CHANCES)):
+        return (
+            f"Chain {chain} is frozen: {law.names[j]} keeps its first value for all {length:,} draws, while other "
+            f"chains move it about {typical[j]:,.0f} times. {remedy}"
+        )
+    return ""
 
 
 def repeated(draws: np.ndarray) -> str:
