@@ -6,7 +6,7 @@ matrix product. Both energies are convex, so there is one mode at most.
 
 from collections.abc import Sequence
 from functools import cache, cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -15,7 +15,7 @@ from symgrad._balls.floats import FloatFunction
 from symgrad._base.errors import InputError
 from symgrad._data.columns import Column
 from symgrad._sgmcmc.models.energies import Energies
-from symgrad._sgmcmc.models.likelihood import LikelihoodTarget, PredictorForm, label_notes
+from symgrad._sgmcmc.models.likelihood import CHUNK_CELLS, LikelihoodTarget, PredictorForm, label_notes
 from symgrad._sgmcmc.models.modes import Mode, descend, taylor_error, unit_scales
 from symgrad._sgmcmc.models.quadratic import OuterProducts, Quadratic
 from symgrad._symbolic import functions as fn
@@ -33,6 +33,34 @@ _LOOSE_PREDICTOR = 1e4  # a variance of t so large that the data may not hold it
 def _derivative(likelihood: str, order: int) -> FloatFunction:
     """Of a row's energy, in its predictor."""
     return FloatFunction([PREDICTOR, RESPONSE], [(CUMULANTS[likelihood] - RESPONSE * PREDICTOR).diff(PREDICTOR, order)])
+
+
+class _Rows(NamedTuple):
+    """Rows of the data, each of which occurs `counts` times."""
+
+    likelihood: str
+    features: np.ndarray
+    response: np.ndarray
+    offsets: np.ndarray | None
+    counts: np.ndarray | None = None
+
+    def terms(self, order: int, points: np.ndarray) -> np.ndarray:
+        """That derivative of each row's energy in its predictor, times its count, shaped (points, rows)."""
+        predictors = points @ self.features.T
+        if self.offsets is not None:
+            predictors += self.offsets
+        (terms,) = _derivative(self.likelihood, order)(predictors, self.response)
+        return terms if self.counts is None else terms * self.counts
+
+    def merged(self) -> "_Rows":
+        """With equal rows as one. Categories and rare events leave few that differ."""
+        table = np.column_stack([self.features, self.response, *([] if self.offsets is None else [self.offsets])])
+        as_bytes = np.ascontiguousarray(table).view(f"V{table[0].nbytes}")
+        _, first, counts = np.unique(as_bytes, return_index=True, return_counts=True)
+        if 2 * len(first) > len(table):
+            return self
+        offsets = None if self.offsets is None else self.offsets[first]
+        return _Rows(self.likelihood, self.features[first], self.response[first], offsets, counts.astype(float))
 
 
 class GeneralizedLinear(LikelihoodTarget):
@@ -57,6 +85,7 @@ class GeneralizedLinear(LikelihoodTarget):
         self.response = _checked_response(columns[-1], likelihood)
         self.names, self.rows = tuple(column.name for column in columns[:-1]), len(self.response)
         self.prior_precisions = np.array([float(1 / variance) for variance in prior_variances])
+        self._rows = _Rows(likelihood, self.features, self.response, self._offsets)
         self.predictor_form = PredictorForm(
             likelihood,
             CUMULANTS[likelihood],
@@ -84,23 +113,39 @@ class GeneralizedLinear(LikelihoodTarget):
         row = (CUMULANTS[self.likelihood] - RESPONSE * PREDICTOR).xreplace({PREDICTOR: predictor})
         return Energies(tuple(thetas), prior, row, columns)
 
+    @cached_property
+    def _merged(self) -> _Rows:
+        return self._rows.merged()
+
+    @property
+    def distinct_rows(self) -> int:
+        return len(self._merged.response)
+
     def energy(self, points: np.ndarray) -> np.ndarray:
-        totals = self.in_chunks(
-            lambda x: self._rows(0, x).sum(axis=1) + (x - self._centre) ** 2 @ self.prior_precisions / 2, points
-        )
+        def total(x: np.ndarray) -> np.ndarray:
+            return self._merged.terms(0, x).sum(axis=1) + (x - self._centre) ** 2 @ self.prior_precisions / 2
+
+        totals = self.in_chunks(total, points, self._chunk)
         return np.where(np.isnan(totals), np.inf, totals)
 
+    @property
+    def _chunk(self) -> int:
+        """With many coefficients the features do not fit the cache, so one pass over them serves as many points."""
+        return max(CHUNK_CELLS // self.distinct_rows, min(self.size, 64))
+
     def derivatives(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        hessians = self.in_chunks(lambda x: (self.features.T * self._rows(2, x)[:, None]) @ self.features, points)
+        rows = self._merged
+        hessians = self.in_chunks(lambda x: (rows.features.T * rows.terms(2, x)[:, None]) @ rows.features, points)
         return self.gradient(points, None), hessians + np.diag(self.prior_precisions)
 
     def row_gradients(self, points: np.ndarray) -> np.ndarray:
-        return self._rows(1, points)[:, :, None] * self.features
+        return self._rows.terms(1, points)[:, :, None] * self.features
 
     def gradient(self, theta: np.ndarray, batches: np.ndarray | None) -> np.ndarray:
         of_prior = (theta - self._centre) * self.prior_precisions
         if batches is None:
-            return self.in_chunks(lambda x: self._rows(1, x) @ self.features, theta) + of_prior
+            rows = self._merged
+            return self.in_chunks(lambda x: rows.terms(1, x) @ rows.features, theta, self._chunk) + of_prior
         features = self.features.take(batches, axis=0)
         predictors = (features @ theta[:, :, None])[..., 0]
         if self._offsets is not None:
@@ -129,20 +174,13 @@ class GeneralizedLinear(LikelihoodTarget):
     @cached_property
     def quadratic(self) -> Quadratic:
         mode = self.modes[0]
-        hessians = OuterProducts(self.features, self._rows(2, mode.point[None])[0])
+        hessians = OuterProducts(self.features, self._rows.terms(2, mode.point[None])[0])
         gradients = self.row_gradients(mode.point[None])[0]
         return Quadratic(mode.point, np.diag(self.prior_precisions), gradients, hessians, mode.error)
 
     def _start(self) -> np.ndarray:
         """Where the predictors are nearest to 0. Far from there the curvature underflows or overflows."""
         return np.zeros(self.size) if self._offsets is None else np.linalg.lstsq(self.features, -self._offsets)[0]
-
-    def _rows(self, order: int, points: np.ndarray) -> np.ndarray:
-        """That derivative of each row's energy in its predictor, shaped (points, rows)."""
-        predictors = points @ self.features.T
-        if self._offsets is not None:
-            predictors += self._offsets
-        return _derivative(self.likelihood, order)(predictors, self.response)[0]
 
     def _flat_features(self, is_flat: np.ndarray) -> tuple[np.ndarray, list[str]]:
         """The columns that the prior does not hold, scaled to a largest entry of 1, and their names."""

@@ -23,8 +23,8 @@ from symgrad._symbolic import functions as fn
 from symgrad._symbolic.log_space import in_log_space
 
 FLOAT_DEPTH = 38.0  # exp(−depth) is below float64's rounding
+CHUNK_CELLS = 2**16  # points × rows in one pass, which then stays in the processor's cache
 
-_CHUNK_CELLS = 2**16  # points × rows in one pass, which then stays in the processor's cache
 _SUGGESTING_ROWS = 200
 _ZERO_STEPS = 40
 _EAGER_ROWS = 5000  # on more, the mass is located only when a result needs it, so that a run need not wait
@@ -66,6 +66,11 @@ class LikelihoodTarget(Target):
         """The local maxima of the density, the highest first. A posterior that cannot be normalised is refused."""
 
     @property
+    def distinct_rows(self) -> int:
+        """The terms that a sum over all rows takes."""
+        return self.rows
+
+    @property
     def is_log_concave(self) -> bool:
         """Whether U is known to be smooth and convex. There is then one mode, and no tail is heavier than it looks."""
         return True
@@ -94,9 +99,9 @@ class LikelihoodTarget(Target):
     def row_gradients(self, points: np.ndarray) -> np.ndarray:
         """Each row's term of ∇U, shaped (points, rows, parameters)."""
 
-    def in_chunks(self, compute: Callable[[np.ndarray], np.ndarray], points: np.ndarray) -> np.ndarray:
-        """Applies a computation over all rows to a few points at a time."""
-        most = max(1, _CHUNK_CELLS // max(self.rows, 1))
+    def in_chunks(self, compute: Callable[[np.ndarray], np.ndarray], points: np.ndarray, most: int = 0) -> np.ndarray:
+        """Applies a computation over all rows to `most` points at a time, or to as many as fit the cache."""
+        most = most or max(1, CHUNK_CELLS // max(self.rows, 1))
         with np.errstate(all="ignore"):
             return np.concatenate([compute(points[k : k + most]) for k in range(0, max(len(points), 1), most)])
 
