@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import shlex
 from pathlib import Path
 
@@ -112,9 +113,54 @@ def test_a_run_that_is_too_long_to_check_is_promised_nothing():
     assert text.index(f"{advice.best.steps:,}") < text.index(f"{advice.steps:,}") and "impractical" in text
 
 
-def test_a_budget_does_not_borrow_the_check():
-    advice = sg.advise(levels([3], 8, "logistic", 1)[0], budget=200)
+@pytest.mark.slow
+def test_a_budget_is_held_against_the_real_posterior():
+    """The linearised plan has a step that throws the chain off the wall beside the mode."""
+    model, mean, variance = levels([0, 0, 0], 4, "poisson", 25)
+    plan = sg.advise(model, excess=0.5, budget=1000, power=1).budget
+
+    def error(chain):
+        run = chain.sample(steps=plan.steps, burn_in=plan.burn_in, chains=500)
+        return ((run.draws.mean(axis=1) - mean) ** 2 / variance).mean()
+
+    linearised = plan.step_sizes[plan.errors.min(axis=0).argmin()]
+    assert plan.sampled and float(plan.mse) == pytest.approx(error(plan.chain), rel=0.3)
+    assert error(plan.chain) < 0.5 and error(plan.chain.replace(step_size=linearised)) > 100
+
+
+def test_a_budget_that_is_too_long_to_try_does_not_borrow_the_check():
+    advice = sg.advise(levels([3], 8, "logistic", 1)[0], budget=10**9)
     assert advice.verified == "law" and "was not held against the real posterior" in " ".join(str(advice).split())
+
+
+def test_equal_rows_count_as_often_as_they_occur():
+    features, counts, offset = np.tile([[1, 2], [1, -1]], (6, 1)), np.tile([0, 3, 1], 4), np.repeat([0.5, 0], 6)
+    features, counts, offset = (np.concatenate([part] * 3) for part in (features, counts, offset))
+    target = sg.Regression(features, counts, likelihood="poisson", prior_variance=2, offset=offset).sampling_target
+    theta = np.array([0.3, -0.2])
+    rates = np.exp(features @ theta + offset)
+    (gradient,), (hessian,) = target.derivatives(theta[None])
+    assert target.distinct_rows == 12
+    assert target.energy(theta[None])[0] == pytest.approx((rates - counts * np.log(rates)).sum() + theta @ theta / 4)
+    assert gradient == pytest.approx((rates - counts) @ features + theta / 2)
+    assert hessian == pytest.approx((features.T * rates) @ features + np.eye(2) / 2)
+
+
+def trial_ratio(advice):
+    return map(float, re.search(r"was (\S+) ± (\S+) times", advice.notes[0]).groups())
+
+
+def test_a_trial_sees_an_excess_far_below_the_noise_of_its_draws():
+    """With so many rows the posterior is all but normal, and SGLD's variance is then 1/(1 − ηλ/2) times too large."""
+    advice = sg.advise(levels([5000] * 3, 10_000, "logistic", 100)[0], excess=0.02)
+    ratio, error = trial_ratio(advice)
+    assert ratio == pytest.approx(1 / (1 - float(advice.step_size) * 2500 / 2), abs=5e-4) and error < 2e-4
+
+
+@pytest.mark.slow
+def test_an_excess_that_sampling_cannot_confirm_is_refused():
+    with pytest.raises(sg.NoAnswer, match="too long to check to within the excess"):
+        sg.advise(levels([0, 0, 1], 8, "logistic", 25)[0], excess=0.002, preconditioner="full")
 
 
 def test_stored_advice_claims_no_check():

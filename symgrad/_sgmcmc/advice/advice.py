@@ -20,6 +20,7 @@ from symgrad._sgmcmc.settings import shown
 from symgrad._symbolic.steps import Grid, Prose, Section
 
 _MOST_ROWS = 30
+_PLAN_FIELDS = ("evaluations", "power", "steps", "burn_in", "mse", "exact", "sampled")
 _IMPRACTICAL, _UNCHECKABLE = 10**9, 10**6  # steps: too many to run, and too many for a trial of many chains
 
 
@@ -98,7 +99,7 @@ class Advice(Pickled, Shown):
             "best": self.best._settings(),
             "budget": plan
             and {
-                **{name: getattr(plan, name) for name in ("evaluations", "power", "steps", "burn_in", "mse", "exact")},
+                **{name: getattr(plan, name) for name in _PLAN_FIELDS},
                 "step_size": shown(plan.chain.step_size),
                 "batch_size": plan.chain.batch_size,
                 "map": {
@@ -186,7 +187,9 @@ class Advice(Pickled, Shown):
                 plan.mse,
                 " times the posterior's variance, on average over the coefficients" * (len(self.chain.start) > 1),
             )
-            if not plan.chain.kernel.target.is_gaussian:
+            if plan.sampled:
+                yield Prose("That error is sampled, from runs of the real chain from its start.")
+            elif not plan.chain.kernel.target.is_gaussian:
                 yield Prose("That plan is for the linearised model, and was not held against the real posterior.")
 
 

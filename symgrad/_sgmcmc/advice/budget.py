@@ -54,6 +54,8 @@ class BudgetPlan(Pickled):
         errors: That error at [i, j] for `batch_sizes[i]` and `step_sizes[j]`, which include the best run's. It is
             infinite for an unstable chain.
         exact: True for a linear model with one coefficient. Otherwise the errors are approximations.
+        sampled: True if `mse` comes from runs of the real chain on a posterior that is not Gaussian. The step size is
+            then the best of those that were run, and `errors` remain the linearised model's.
     """
 
     evaluations: int
@@ -66,6 +68,7 @@ class BudgetPlan(Pickled):
     batch_sizes: np.ndarray = field(repr=False)
     errors: np.ndarray = field(repr=False)
     exact: bool = True
+    sampled: bool = False
 
 
 def _rounded(eta: float) -> sp.Rational:

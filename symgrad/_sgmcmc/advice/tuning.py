@@ -45,6 +45,7 @@ CRITERIA = ("direction", "coefficient")
 _KEPT_TIMES = 200
 # Other chains are tried for a long run, preconditioners only past this condition number, and shown for such a gain.
 _ILL_CONDITIONED, _LONG_RUN, _LEAST_GAIN = 20, 10_000, 2
+_BEARABLE_RUN = 100_000
 # The work that checking may take, as `gradient_work` counts it: until some advice holds, and for each piece after that.
 _FIRST_CHECK, _LATER_CHECK = 1e10, 2e9
 # The frictions to try, as multiples of 2√λ, which damps the slowest direction critically.
@@ -105,10 +106,10 @@ def advise(
     own = goal.advice(goal.with_best_friction(probe) if is_open else probe)
     preconditioned = _preconditioned(goal, own)
     advice = replace(own, preconditioned=preconditioned, control_variate=_controlled(goal, (*preconditioned, own)))
+    verifier = None
     if not probe.kernel.target.is_gaussian:
-        advice = _checked(
-            goal, advice, Verifier(probe, float(allowed), goal.tolerance, criterion == "direction", progress)
-        )
+        verifier = Verifier(probe, float(allowed), goal.tolerance, criterion == "direction", progress)
+        advice = _checked(goal, advice, verifier)
     advice = _explained(advice)
     if evaluations is None:
         return advice
@@ -116,7 +117,8 @@ def advise(
     def planned(own: Advice) -> Advice:
         analysis = own.chain.analysis.linearized()
         with analysis.locked("The search for the best run"):
-            return replace(own, budget=budgets.plan(own.chain, analysis, evaluations, order, share, digits))
+            plan = budgets.plan(own.chain, analysis, evaluations, order, share, digits)
+        return replace(own, budget=verifier.tried(plan, _LATER_CHECK) if verifier and own.verified else plan)
 
     first, others, controlled = advice.preconditioned[:1], advice.preconditioned[1:], advice.control_variate
     return replace(
@@ -326,8 +328,9 @@ def _checked(goal: _Goal, advice: Advice, verifier: Verifier) -> Advice:
     held: dict[Advice, Advice] = {}
     faults: dict[Advice, str] = {}
     for each in sorted((*advice.alternatives, advice), key=lambda each: each.cost):
-        is_spare = each in advice.preconditioned[1:] and any(other.cost <= each.cost for other in held.values())
-        if is_spare:
+        # A second preconditioner is worth a trial only if the first has failed, or has become very long.
+        bearable = max(each.cost, _BEARABLE_RUN)
+        if each in advice.preconditioned[1:] and any(other.cost <= bearable for other in held.values()):
             continue
         ratio = float(each.worst.ratio if each.worst and goal.criterion == "direction" else max(each.variance_ratio))
         found = verifier.verify(each.chain, ratio, _LATER_CHECK if held else _FIRST_CHECK, goal.digits)

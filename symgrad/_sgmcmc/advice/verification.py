@@ -5,15 +5,19 @@ posterior's moments from quadrature or from a reference run.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
+import mpmath
 import numpy as np
 import sympy as sp
 
 from symgrad._base.errors import NoAnswer
+from symgrad._base.value import Value
+from symgrad._sgmcmc.advice.budget import BudgetPlan
 from symgrad._sgmcmc.advice.trial import Trial, TrialFailed, TrialTooLong, bulk_radius
 from symgrad._sgmcmc.chain import Chain
+from symgrad._sgmcmc.digits import UpTo
 from symgrad._sgmcmc.estimates import attempt
 from symgrad._sgmcmc.laws import questions
 from symgrad._sgmcmc.laws.operator_solver import WORKING_DIGITS
@@ -21,7 +25,7 @@ from symgrad._sgmcmc.models import quadrature
 from symgrad._sgmcmc.reports.number_formats import short
 from symgrad._sgmcmc.runs import comparison
 from symgrad._sgmcmc.runs.comparison import KnownLaw, PosteriorLaw, Ratio, SampledLaw
-from symgrad._sgmcmc.runs.reference import sample_posterior
+from symgrad._sgmcmc.runs.reference import is_affordable, sample_posterior
 from symgrad._sgmcmc.runs.simulate import Progress
 
 _MOST_CUTS = 12
@@ -31,7 +35,10 @@ _REFERENCE_DRAWS = 40_000
 # A trial's length, in autocorrelation times over all its chains. It is cut towards the least to fit the usual work.
 _MOST_TIMES, _FEWEST_TIMES, _USUAL_WORK = 12_800, 1200, 3e8
 _TIMES_PER_CHAIN = 24
-_MOST_DOUBT = 0.05  # a ratio's standard error, unless half of the excess is more
+_MOST_CHANCE = 0.03  # of a ratio's standard error. The rest comes from rare throws, which a smaller step cures
+# Standard errors, over the excess: below the first a smaller step gains more than a longer run; the second is no use.
+_SHARP, _BLUNT = 0.15, 0.4
+_MOST_EFFORT = 16  # of the reference run, as a multiple of its usual draws
 _CLEAR_GAP = 3.5  # standard errors, which chance seldom passes even among a hundred coefficients
 _RARE_ESCAPE = 1e-7  # the chance in one autocorrelation time
 
@@ -55,6 +62,7 @@ class Verifier:
         self._excess, self._tolerance, self._any_direction, self._progress = excess, tolerance, any_direction, progress
         self._operator = probe.analysis.ask(questions.MarkovOperator())
         self._target, self._locked = self._operator.target, probe.analysis.locked
+        self._effort = 1
         self._most_shift = math.sqrt(excess) / 2  # of a mean, in standard deviations
 
     @cached_property
@@ -65,7 +73,7 @@ class Verifier:
             if known:
                 return KnownLaw(np.array(known.mean, dtype=float), np.array(known.covariance, dtype=float))
         temperature = float(self._operator.kernel.temperature)
-        return sample_posterior(self._target, temperature, _REFERENCE_DRAWS, self._progress)
+        return sample_posterior(self._target, temperature, _REFERENCE_DRAWS, self._progress, self._effort)
 
     def verify(self, chain: Chain, linear_ratio: float, work: float, digits: int) -> Verified | str:
         """The chain at its own step size or a smaller one. If none holds within the work, a clause that says why."""
@@ -83,7 +91,10 @@ class Verifier:
                 chain = _shrunk(chain, failure.cut, digits)
             except TrialTooLong:
                 if by_law or not has_law:
-                    return f"{fault}, and at a smaller one " * bool(fault) + "the run is too long to check"
+                    return (
+                        f"{fault}, and at a smaller one " * bool(fault)
+                        + "the run is too long to check to within the excess"
+                    )
                 by_law = True
             work -= trial.work
         return fault
@@ -124,21 +135,24 @@ class Verifier:
         trial.require(burn_in + self._times(trial, time) * time)
         arrival = trial.arrival(self.truth, burn_in + time)
         trial.skip(max(burn_in, arrival + self._settling(relaxation)) - trial.steps)
-        times, least_time = self._times(trial, time), time
+        times = self._times(trial, time)
         early = trial.draws(times / 8, time)[0]  # a gross fault shows soon, and these steps lengthen the burn-in
         ratio = comparison.worst_ratio(early, self.truth, any_direction=self._any_direction)
         if ratio.value > 1.5 * (1 + self._excess):
             raise self._too_wide(ratio.value, _SAMPLED_AIM)
+        trial.require(self._lengthening(min(ratio.error, _MOST_CHANCE)) * times / 8 * time)
+        least_time = time
         while True:
             trial.require(times * time)
             draws, thin = trial.draws(times, time)
             measured = thin * float(np.quantile(draws.autocorrelation_times(), 1 - 0.5 / trial.chains))
-            if measured > times * time / 10:  # the real chain is far slower than the linearised one
-                times, time = self._times(trial, measured), measured
-            elif (ratio := self._judged(draws, times * trial.chains)).error > max(_MOST_DOUBT, self._excess / 2):
-                times *= 2
-            else:
+            if measured <= times * time / 10:
                 break
+            times, time = self._times(trial, measured), measured  # the real chain is far slower than the linearised one
+        while not isinstance(ratio := self._confirmed(chain, draws), Ratio):
+            if not self._sharpened_truth(draws):
+                trial.require(max(1, ratio - 1) * times * time)
+                draws, times = trial.draws(times, time, is_continued=True)[0], 2 * times
         time = max(least_time, measured)
         return Verified(chain, max(burn_in, arrival + self._settling(max(relaxation, time / 2))), time, ratio)
 
@@ -147,15 +161,41 @@ class Verifier:
         total = np.clip(_USUAL_WORK / (time * trial.chain_work), _FEWEST_TIMES, _MOST_TIMES)
         return max(float(total) / trial.chains, _TIMES_PER_CHAIN)
 
-    def _judged(self, draws: SampledLaw, times: float) -> Ratio:
-        """The worst ratio, which must be two standard errors inside the excess.
+    def _lengthening(self, error: float) -> float:
+        """The least multiple of the draws that gave this standard error which could confirm the excess."""
+        return (error / (_BLUNT * self._excess)) ** 2
 
-        Where so many autocorrelation `times` are too few for that, it must be within two of no excess at all. An error
-        that is large because of rare throws earns no such allowance.
-        """
-        worst = comparison.worst_ratio(draws, self.truth, any_direction=self._any_direction)
-        resolution = 2 * min(worst.error, 2 / math.sqrt(times), _MOST_DOUBT)
-        if not worst.value - 1 <= max(self._excess - 2 * worst.error, resolution):
+    def _worst(self, chain: Chain, draws: SampledLaw) -> Ratio:
+        """Where the draws look worst, or where the linearised chain is. In many dimensions noise hides the latter."""
+        linear, names = chain.analysis.linearized(), self._target.names
+        if self._any_direction:
+            by_name = linear.ask(questions.WorstDirection(UpTo(3))).weights
+            weights = np.array([[by_name[name]] for name in names])
+        else:
+            ratios = np.array(linear.ask(questions.VarianceRatios(UpTo(6))), dtype=float)
+            weights = np.eye(len(names))[:, [ratios.argmax()]]
+        (suspected,) = comparison.variance_ratios(draws.along(weights), self.truth.along(weights))
+        found = comparison.worst_ratio(draws, self.truth, any_direction=self._any_direction)
+        return max(suspected, found, key=lambda ratio: ratio.value + 2 * ratio.error)
+
+    def _sharpened_truth(self, draws: SampledLaw) -> bool:
+        """Lengthens the reference run, if its error is greater than the trial's."""
+        own, truth = (law.along(np.eye(self._target.size)) for law in (draws, self.truth))
+        if (truth.variance_error / truth.variance).max() <= (own.variance_error / own.variance).max():
+            return False
+        if self._effort >= _MOST_EFFORT or not is_affordable(self._target, _REFERENCE_DRAWS, 4 * self._effort):
+            raise TrialTooLong
+        self._effort *= 4
+        del self.truth
+        return True
+
+    def _confirmed(self, chain: Chain, draws: SampledLaw) -> Ratio | float:
+        """The worst ratio, if it is two standard errors inside the excess. Or how many times the draws could tell."""
+        worst = self._worst(chain, draws)
+        if not worst.value + 2 * worst.error <= 1 + self._excess:
+            is_hopeful = worst.value - min(worst.error, _MOST_CHANCE) <= 1 + _SAMPLED_AIM * self._excess
+            if is_hopeful and worst.error > _SHARP * self._excess:
+                return self._lengthening(worst.error)
             raise self._too_wide(worst.value + 2 * worst.error, _SAMPLED_AIM)
         own, truth = (law.along(np.eye(self._target.size)) for law in (draws, self.truth))
         ratios, errors = np.array(comparison.variance_ratios(own, truth)).T
@@ -175,6 +215,39 @@ class Verifier:
             raise TrialFailed(f"its variance is only {short(ratios.min(), 2, about=1)} times the posterior's")
         if shifts.max() > self._most_shift:
             raise TrialFailed(f"its mean is {short(shifts.max(), 2)} standard deviations from the posterior's", 0.7)
+
+    def tried(self, plan: BudgetPlan, work: float) -> BudgetPlan:
+        """The plan with its step size halved for as long as the real error falls. Past the work, it stays unchecked."""
+        best, chain = plan, plan.chain
+        for _ in range(_MOST_CUTS):
+            trial = Trial(chain, self._target, work, self._progress)
+            try:
+                trial.require(plan.steps)
+                trial.skip(plan.burn_in)
+                mse = self._error_of(trial.averages(plan.steps - plan.burn_in, plan.power), plan.power)
+            except TrialTooLong:
+                return best
+            except TrialFailed:
+                best = plan  # a larger step has only been lucky
+            else:
+                if best.sampled and mse.value >= best.mse.value:
+                    break
+                best = replace(plan, chain=chain, mse=mse, sampled=True)
+            chain = _shrunk(chain, 0.5, 3)
+        if not best.sampled:
+            raise NoAnswer(f"The budget's best run diverges at every step size tried. {self.nearer_start()}.")
+        return best
+
+    def _error_of(self, averages: np.ndarray, power: int) -> Value:
+        """The mean squared error over the chains, scaled as the linearised one is."""
+        mean, variance, _, _ = self.truth.along(np.eye(self._target.size))
+        truth, scale = (
+            (mean, variance) if power == 1 else (mean**2 + variance, 4 * mean**2 * variance + 2 * variance**2)
+        )
+        errors = ((averages - truth) ** 2 / (scale if len(mean) > 1 else 1)).mean(axis=1)
+        doubt = 2 * float(np.hypot.reduce(errors - errors.mean())) / len(errors)
+        note = "sampled, with two standard errors"
+        return Value(mpmath.mpf(errors.mean()), mpmath.mpf(doubt), False, "sampling", 2, note)
 
     def require_start(self) -> None:
         start = np.array([self._operator.kernel.start], dtype=float)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 _EVEN, _ODD = slice(0, None, 2), slice(1, None, 2)
-_RIDGE = 0.05  # keeps a covariance from few draws invertible, where the posterior's is about the identity
+_LEAST_VARIANCE = 0.2  # over the posterior's. Less is the noise of few draws in many dimensions
 
 
 class Marginals(NamedTuple):
@@ -34,46 +34,70 @@ class KnownLaw:
     def covariance(self) -> np.ndarray:
         return self.matrix
 
+    sharp_covariance = covariance
+
     def along(self, weights: np.ndarray) -> Marginals:
         none = np.zeros(weights.shape[1])
         return Marginals(self.mean @ weights, (weights * (self.matrix @ weights)).sum(axis=0), none, none)
 
 
-@dataclass(frozen=True, eq=False)
-class SampledLaw:
-    """`draws` are shaped (chains, draws, coefficients).
+class Control(NamedTuple):
+    """A control variate for the covariance of some draws: two series of their shape, whose own covariance is known.
 
-    Attributes:
-        pulls: For exact draws from a smooth density exp(−U) on all of space, ∇U·`spread` at each, for any fixed matrix.
-            By Stein's identity their covariance with the draws is that matrix. So they are a control variate, which
-            takes most of the noise out of the variances of a posterior that is nearly normal.
+    The closer the two follow the draws, the more noise they take out. If they do not, they add no bias.
     """
 
+    left: np.ndarray
+    right: np.ndarray
+    covariance: np.ndarray
+
+    def of_chains(self, chains: slice) -> "Control":
+        return Control(self.left[chains], self.right[chains], self.covariance)
+
+
+@dataclass(frozen=True, eq=False)
+class SampledLaw:
+    """`draws` are shaped (chains, draws, coefficients)."""
+
     draws: np.ndarray
-    pulls: np.ndarray | None = None
-    spread: np.ndarray | None = None
+    control: Control | None = None
 
     @property
     def mean(self) -> np.ndarray:
         return self.draws.mean(axis=(0, 1))
 
     def of_chains(self, chains: slice) -> "SampledLaw":
-        return SampledLaw(self.draws[chains], None if self.pulls is None else self.pulls[chains], self.spread)
+        return SampledLaw(self.draws[chains], self.control and self.control.of_chains(chains))
 
     def covariance(self) -> np.ndarray:
-        return np.atleast_2d(np.cov(self.draws.reshape(-1, self.draws.shape[2]).T))
+        """Of the draws alone, so that it is positive semidefinite."""
+        return _covariance(self.draws, self.draws)
+
+    def sharp_covariance(self) -> np.ndarray:
+        """With the control variate, at one slope for all entries."""
+        if self.control is None:
+            return self.covariance()
+        slope = np.median(self._terms(np.eye(self.draws.shape[2]))[2])
+        excess = _covariance(self.control.left, self.control.right) - self.control.covariance
+        return self.covariance() - slope * (excess + excess.T) / 2
 
     def along(self, weights: np.ndarray) -> Marginals:
         """Each column of `weights` is a combination of the coefficients."""
-        values = (self.draws - self.mean) @ weights
-        terms = values**2
-        if self.pulls is not None and self.spread is not None:
-            control = values * (self.pulls @ weights) - (weights * (self.spread @ weights)).sum(axis=0)
-            slopes = ((terms - terms.mean(axis=(0, 1))) * control).mean(axis=(0, 1)) / control.var(axis=(0, 1))
-            terms = terms - slopes * control
-        means, squares = values.mean(axis=1), terms.mean(axis=1)
-        errors = (each.std(axis=0, ddof=1) / np.sqrt(len(values)) for each in (means, squares))
-        return Marginals(self.mean @ weights, squares.mean(axis=0), *errors)
+        values, squares, _ = self._terms(weights)
+        means, variances = values.mean(axis=1), squares.mean(axis=1)
+        errors = (each.std(axis=0, ddof=1) / np.sqrt(len(values)) for each in (means, variances))
+        return Marginals(self.mean @ weights, variances.mean(axis=0), *errors)
+
+    def _terms(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The centred combinations, their squares less what the control explains, and the slopes of that regression."""
+        values = _centred(self.draws @ weights)
+        squares = values**2
+        if self.control is None:
+            return values, squares, np.zeros(weights.shape[1])
+        left, right, known = self.control
+        products = _centred(left @ weights) * _centred(right @ weights) - (weights * (known @ weights)).sum(axis=0)
+        slopes = (_centred(squares) * products).mean(axis=(0, 1)) / products.var(axis=(0, 1))
+        return values, squares - slopes * products, slopes
 
     def autocorrelation_times(self) -> np.ndarray:
         """In draws, for each coefficient: its own or its square's, whichever is longer."""
@@ -83,6 +107,14 @@ class SampledLaw:
 
 
 PosteriorLaw = KnownLaw | SampledLaw
+
+
+def _centred(series: np.ndarray) -> np.ndarray:
+    return series - series.mean(axis=(0, 1))
+
+
+def _covariance(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return np.tensordot(_centred(left), _centred(right), ((0, 1), (0, 1))) / left[..., 0].size
 
 
 class Ratio(NamedTuple):
@@ -104,15 +136,14 @@ def worst_ratio(own: SampledLaw, truth: PosteriorLaw, *, any_direction: bool) ->
     The largest of many noisy ratios is too large. So half of the chains choose where to look and the other half
     measure there, and then they swap.
     """
-    from scipy.linalg import eigh
-
     covariance, found = truth.covariance(), []
     whitening, identity = np.linalg.inv(np.linalg.cholesky(covariance)), np.eye(len(covariance))
     for choosing, measuring in ((_EVEN, _ODD), (_ODD, _EVEN)):
-        top, bottom = own.of_chains(choosing).covariance(), truth.of_chains(choosing).covariance()
+        top, bottom = (law.of_chains(choosing).sharp_covariance() for law in (own, truth))
         if any_direction:
-            pencil = [whitening @ matrix @ whitening.T + _RIDGE * identity for matrix in (top, bottom)]
-            weights = whitening.T @ eigh(*pencil)[1][:, -1:]
+            values, axes = np.linalg.eigh(whitening @ bottom @ whitening.T)
+            basis = whitening.T @ axes / np.sqrt(np.maximum(values, _LEAST_VARIANCE))
+            weights = basis @ np.linalg.eigh(basis.T @ top @ basis)[1][:, -1:]
         else:
             weights = identity[:, [np.argmax(top.diagonal() / bottom.diagonal())]]
         found += variance_ratios(own.of_chains(measuring).along(weights), truth.of_chains(measuring).along(weights))

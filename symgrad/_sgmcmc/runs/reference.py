@@ -11,13 +11,13 @@ import numpy as np
 from symgrad._base.errors import NoAnswer
 from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
 from symgrad._sgmcmc.models.quadrature import massive_modes
-from symgrad._sgmcmc.runs.comparison import SampledLaw
+from symgrad._sgmcmc.runs.comparison import Control, SampledLaw
 from symgrad._sgmcmc.runs.simulate import Progress
 
 _SEED = 1
 _HOLDS_MASS = 9.0  # chains start at every mode that holds about exp(−9) of the mass, or more
 _ACCEPTANCE = 0.85
-_MOST_LEAPS = 32
+_USUAL_LEAPS, _MOST_LEAPS = 5, 32
 _WARM_UP_ROUNDS = 3
 _FEWEST_DRAWS, _FEWEST_ITERATIONS = 2400, 100
 # Work is counted as in `gradient_work`. Draws are cut down to fit the first, and a run past the second is refused.
@@ -32,19 +32,28 @@ def gradient_work(target: LikelihoodTarget, batch_size: int | None = None) -> fl
     if target.predictor_form is None:
         return (batch_size or target.rows + 1) * (3 + 2 * target.size)
     if batch_size is None:
-        return target.rows * (2 + target.size / 32) + target.size
+        return target.distinct_rows * (2 + target.size / 32) + target.size
     return batch_size * (4 + target.size / 3) + target.size
 
 
-def sample_posterior(target: LikelihoodTarget, temperature: float, draws: int, progress: Progress | None) -> SampledLaw:
-    """About so many draws, or fewer on a large model, or more if the diagnostics need them."""
-    each = 5 * gradient_work(target)
-    draws = max(_FEWEST_DRAWS, min(draws, int(_USUAL_WORK / each)))
-    if draws * each > _MOST_WORK:
+def _planned_draws(target: LikelihoodTarget, draws: int, effort: int) -> int:
+    return effort * max(_FEWEST_DRAWS, min(draws, int(_USUAL_WORK / (_USUAL_LEAPS * gradient_work(target)))))
+
+
+def is_affordable(target: LikelihoodTarget, draws: int, effort: int) -> bool:
+    return _planned_draws(target, draws, effort) * _USUAL_LEAPS * gradient_work(target) <= _MOST_WORK
+
+
+def sample_posterior(
+    target: LikelihoodTarget, temperature: float, draws: int, progress: Progress | None, effort: int = 1
+) -> SampledLaw:
+    """About so many draws, or fewer on a large model, or more if the diagnostics need them; all times the `effort`."""
+    if not is_affordable(target, draws, effort):
         raise NoAnswer(
             "The model is too large for a reference run on all of its rows. Try a random part of the rows, or fewer "
             "coefficients."
         )
+    draws = _planned_draws(target, draws, effort)
     chains = min(draws // _FEWEST_ITERATIONS, 128)
     with np.errstate(all="ignore"):
         sampler = _HamiltonianChains(target, temperature, chains)
@@ -59,7 +68,8 @@ def sample_posterior(target: LikelihoodTarget, temperature: float, draws: int, p
                     progress(len(path), length)
             points, gradients = (np.stack(part, axis=1) for part in zip(*path, strict=True))
             spread, is_smooth = temperature * target.modes[0].spread, target.predictor_form is not None
-            found = SampledLaw(points, gradients @ spread, spread) if is_smooth else SampledLaw(points)
+            # By Stein's identity, a smooth density exp(−U) on all of space has Cov(θ, ∇U) = I.
+            found = SampledLaw(points, Control(points, gradients @ spread, spread) if is_smooth else None)
             if not (fault := _failed_diagnostic(found, target.names)):
                 return found
             if 2 * length * chains * sampler.leaps * gradient_work(target) > _MOST_WORK:

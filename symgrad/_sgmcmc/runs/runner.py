@@ -50,6 +50,8 @@ class Runner:
         inputs = [MODE, tuple(step) if len(step) > 1 else THETA, (*gathered, *kernel.update.normals, *self._varying)]
         self._step = in_floats(inputs, list(step.values()), gradient, {"gradient": self._gradient})
         self._variables = len(step)
+        cells = max(kernel.target.size, self._estimator.cells, self._estimator.reads // 32)
+        self.block_length = max(1, _BLOCK_CELLS // (chains * cells))
 
     def _inwards(self, theta: np.ndarray) -> np.ndarray:
         return theta if self._factor is None else np.linalg.solve(self._factor, theta)
@@ -61,14 +63,14 @@ class Runner:
             return self._estimator.at(at, *gathered)
         return self._estimator.at(at @ self._factor.T, *gathered) @ self._factor
 
-    def blocks(self, steps: int, seed: int) -> Iterator[np.ndarray]:
-        """θ after each step, in blocks shaped (steps, chains, coefficients)."""
-        kernel, estimator, chains, d = self.kernel, self._estimator, self.chains, self.kernel.target.size
+    def blocks(self, steps: int, seed: int, length: int | None = None) -> Iterator[np.ndarray]:
+        """θ after each step, in blocks shaped (steps, chains, coefficients). The seed and `length` fix the normals."""
+        kernel, chains, d = self.kernel, self.chains, self.kernel.target.size
         batch_rng, noise_rng = (np.random.Generator(np.random.SFC64(s)) for s in np.random.SeedSequence(seed).spawn(2))
         gather = self._gatherer(batch_rng)
         first_state = np.broadcast_to(self._inwards(self.start), self._shape)
         state = [first_state, *[np.zeros(self._shape)] * (self._variables - 1)]
-        length = max(1, _BLOCK_CELLS // (chains * max(d, estimator.cells, estimator.reads // 32)))
+        length = length or self.block_length
         for first in range(0, steps, length):
             counts = np.arange(first + 1, min(first + length, steps) + 1, dtype=float)
             normals = noise_rng.standard_normal((len(kernel.update.normals), len(counts), *self._shape))
