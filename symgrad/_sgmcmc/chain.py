@@ -396,7 +396,7 @@ class Chain(Pickled):
         if analysis.obstacle:
             self._compiled(max(plan.chains, 1))  # refuses an update that cannot be run, even if no run was asked for
         sample = partial(self._attempt, plan, keep_draws, progress)
-        found, run = findings.with_run(self.model, analysis, plan, digits, sample)
+        found, run = findings.with_run(self.model, analysis, plan, digits, sample, progress)
         return ChainReport(**vars(found), chain=self, sampled=run, _exact=self.is_exact, _plan=plan)
 
     def _attempt(self, plan: RunPlan, keep_draws: bool, progress: Progress | None) -> tuple[Run | None, list[str]]:

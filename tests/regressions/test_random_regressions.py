@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.special import digamma, polygamma
+from scipy.special import digamma
 
 from .cases import Case, numbered_case
 from .comparison import followed, judge
@@ -12,7 +12,7 @@ from .oracle import Posterior
 def test_the_oracle_on_the_logarithm_of_a_gamma():
     case = Case("", "poisson", np.ones((5, 1)), np.array([0.0, 0, 1, 0, 1]), 1e12, None)
     mean, covariance, _ = Posterior(case).moments(np.random.default_rng(0))
-    assert (mean[0], covariance[0, 0]) == pytest.approx((digamma(2) - np.log(5), polygamma(1, 2)), rel=0.02)
+    assert (mean[0], covariance[0, 0]) == pytest.approx((digamma(2) - np.log(5), np.pi**2 / 6 - 1), rel=0.02)
 
 
 def test_the_oracle_fails_the_linearised_step():

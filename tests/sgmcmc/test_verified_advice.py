@@ -79,6 +79,12 @@ def test_a_trial_is_repeatable_and_reports_progress():
     assert advice.verified == "reference" and advice.best is advice and max(calls) == 1
 
 
+def test_a_reports_reference_run_reports_progress():
+    chain, totals = sg.Chain(levels([3, 4, 5], 8, "logistic", 1)[0], step_size=0.03), []
+    chain.report(steps=777, progress=lambda done, total: totals.append(total))
+    assert totals[0] == 777 and totals[-1] != 777
+
+
 @pytest.mark.slow
 def test_a_funnel_is_refused():
     model = sg.Model(log_prior="-s**2/18 - 2*s - (u**2 + v**2)/(2*exp(2*s))", parameters="s,u,v")

@@ -11,6 +11,7 @@ from symgrad._sgmcmc.reports.number_formats import short
 from symgrad._sgmcmc.results import MOST_ROWS, Findings, ReferenceRun, ReportTable, Run, with_standard_error
 from symgrad._sgmcmc.runs.comparison import Marginals
 from symgrad._sgmcmc.runs.reference import sample_posterior
+from symgrad._sgmcmc.runs.simulate import Progress
 
 _DRAWS = 6400
 _VARIANCE_SLACK, _MEAN_SLACK = 0.1, 0.25  # a share of the variance, and standard deviations: less does not matter
@@ -18,10 +19,10 @@ _CLEAR_GAP = 3.0  # standard errors past that slack
 _MOST_DOUBT = 0.25  # the standard error of a ratio of variances, over that ratio
 
 
-def findings(operator: TransitionOperator, run: Run) -> Findings:
+def findings(operator: TransitionOperator, run: Run, progress: Progress | None) -> Findings:
     """The reference, a table of both, and the verdict as a note."""
     target, temperature = operator.target, float(operator.kernel.temperature)
-    draws, reason = attempt(partial(sample_posterior, target, temperature, _DRAWS, None))
+    draws, reason = attempt(partial(sample_posterior, target, temperature, _DRAWS, progress))
     if draws is None:
         return Findings(notes=(f"Nothing vouches for the run. {reason}",))
     with np.errstate(all="ignore"):  # a frozen run has no variance

@@ -16,6 +16,7 @@ from symgrad._sgmcmc.models.base import BaseModel
 from symgrad._sgmcmc.refusals import BeyondSolver, NoMethod
 from symgrad._sgmcmc.reports import beside_reference, escape, linearization, posterior_remarks, remarks
 from symgrad._sgmcmc.results import Findings, Moments, Run, RunPlan
+from symgrad._sgmcmc.runs.simulate import Progress
 
 T = TypeVar("T")
 
@@ -30,6 +31,7 @@ def with_run(
     plan: RunPlan,
     digits: int,
     sample: Callable[[], tuple[Run | None, list[str]]],
+    progress: Progress | None,
 ) -> tuple[Findings, Run | None]:
     """The findings and the run. `sample` makes that run if there can be one, and says why it failed if it did."""
     kernel = analysis.kernel
@@ -44,7 +46,7 @@ def with_run(
             is_small = operator.target.size <= quadrature.MOST_PARAMETERS
             truth = attempt(partial(operator.posterior, digits)) if is_small else (None, "")
         # The reference is a run, so the time limit does not apply to it.
-        sampled = beside_reference.findings(operator, run) if run and not truth[0] else Findings()
+        sampled = beside_reference.findings(operator, run, progress) if run and not truth[0] else Findings()
         with analysis.locked("The report"):
             found = _beside_linearization(analysis, truth, sampled, run, plan, digits)
     with suppress(NoAnswer):  # a side result, which may be known where the law is not
