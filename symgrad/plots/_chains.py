@@ -145,6 +145,8 @@ def variance_ratio(
     _require(chain, Chain, "symgrad.Chain(...)")
     if not chain.kernel.target.is_gaussian:
         raise InputError("This figure needs a linear model. For another posterior, draw plots.bias or plots.contours.")
+    if chain.analysis.is_on_grid:
+        raise NoAnswer("This figure needs an affine update, since each of its points would otherwise need a grid.")
     if not chain.analysis.is_homogeneous:
         raise NoAnswer("The step changes with t, so there is no stationary variance to draw. Use a constant step size.")
     (j, label), rows = _coefficient(chain, coefficient), chain.model.rows
@@ -205,7 +207,7 @@ def overview(report: ChainReport, *, coefficient: int | str | None = None) -> "F
     _require(report, ChainReport, "chain.report()")
     run, coefficient = report.sampled, _coefficient(report, coefficient)[0]
     has_ratio, last = (
-        report.stable is not None and report.chain.kernel.target.is_gaussian,
+        report.stable is not None and not report.chain.analysis.is_on_grid,
         _posteriors.last_panel(report),
     )
     count = 1 + bool(run) + bool(has_ratio or last)

@@ -79,7 +79,7 @@ def _of_linear_model(report: ChainReport, j: int) -> list[DensityCurve]:
     ]
     if report.stationary and len(curves) == 2:
         true = attempt(partial(report.chain.analysis.ask, questions.WholeLaw(tolerance=_VISIBLE)))[0]
-        if true:
+        if true and true.has_density:
             curves[1] = DensityCurve("exact chain", curves[1].x, true.density(curves[1].x))
     return curves
 
@@ -103,8 +103,7 @@ def _densities(report: ChainReport) -> tuple[list[np.ndarray], dict[str, np.ndar
         energies = target.energy(mesh.reshape(-1, len(axes))).reshape(mesh.shape[:-1])
     heights = np.exp((energies.min() - energies) / float(kernel.temperature))
     densities = {"posterior": heights / (heights.sum() * np.prod([axis[1] - axis[0] for axis in axes]))}
-    if own:
-        law = report.chain.law
+    if own and (law := report.chain.law).has_density:
         label = "chain, until it escapes" if law.is_metastable else "exact chain"
         densities[label] = law.density(mesh if len(axes) > 1 else axes[0])
     return axes, densities

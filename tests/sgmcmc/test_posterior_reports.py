@@ -104,7 +104,7 @@ def test_advice_holds_for_the_true_law():
     ("settings", "obstacle"),
     [
         ({"batching": "reshuffle"}, "Reshuffled"),
-        ({"sampler": "baoab", "friction": 5}, "SGLD's form"),
+        ({"update": "u = u/2 + z; v = v/2 + u; theta = theta - eta*grad(theta) + v/50"}, "two variables, not 3"),
         ({"step_size": "0.01/t"}, "changes from step to step"),
     ],
 )

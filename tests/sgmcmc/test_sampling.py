@@ -35,11 +35,12 @@ def test_the_study_matches_for_each_kind_of_batch(study, size, batching):
     assert_matches(chain.sample(steps=700, burn_in=50, chains=32), chain.stationary())
 
 
-def test_a_step_that_is_not_affine_is_sampled_only(four):
+def test_a_step_that_is_not_affine_is_sampled_only_past_one_coefficient():
     # The clip is never reached, so this is SGLD.
     update = "theta = theta - eta*max(min(grad(theta), 1000), -1000) + sqrt(2*eta)*z"
-    chain = sg.Chain(four, step_size=0.02, batch_size=2, update=update)
-    report = chain.report(steps=2000, chains=64)
+    model = sg.Regression({"u": [1, 1, 2, 3], "v": [1, -1, 0, 1]}, [2, 0, 1, 4], prior_variance=1, noise_variance=1)
+    chain = sg.Chain(model, step_size=0.02, batch_size=2, update=update)
+    report = chain.report(steps=4000, chains=64)
     assert report.stationary is None and "not affine" in report.summary and "sampled only" in report.summary
     assert_matches(report.sampled, chain.replace(sampler="sgld").stationary())
     with pytest.raises(sg.NoAnswer, match="not affine"):

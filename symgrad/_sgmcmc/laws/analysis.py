@@ -16,6 +16,7 @@ from symgrad._sgmcmc.digits import UpTo, with_default_relaxed
 from symgrad._sgmcmc.kernels.kernel import Kernel
 from symgrad._sgmcmc.kernels.update import NotReal
 from symgrad._sgmcmc.laws import choice, questions
+from symgrad._sgmcmc.laws.operator_solver import OperatorSolver
 from symgrad._sgmcmc.laws.questions import ChainQuestion, InDigits, OfLimit
 from symgrad._sgmcmc.laws.solver import Solver
 from symgrad._sgmcmc.refusals import BeyondSolver, NoMethod
@@ -38,7 +39,7 @@ class Analysis:
 
     def linearized(self) -> "Analysis":
         """Of the kernel on its target's expansion at the mode: an approximation, unless the target is Gaussian."""
-        return Analysis(self.kernel, is_linearized=not self.kernel.target.is_gaussian)
+        return Analysis(self.kernel, is_linearized=not self.kernel.target.is_gaussian or self.is_on_grid)
 
     @contextmanager
     def locked(self, work: str) -> Iterator[None]:
@@ -119,6 +120,12 @@ class Analysis:
         """Why there are no exact results, if there are none."""
         with self.locked("Analysing the update"):
             return self._solvers[0].obstacle
+
+    @property
+    def is_on_grid(self) -> bool:
+        """Whether the results come from the transition operator, and not from recursions for the moments."""
+        with self.locked("Analysing the update"):
+            return isinstance(self._solvers[0], OperatorSolver)
 
     @property
     def is_homogeneous(self) -> bool:

@@ -6,7 +6,7 @@ from functools import singledispatch
 from symgrad._sgmcmc.kernels.affine import NotAffine, depth
 from symgrad._sgmcmc.kernels.kernel import Kernel
 from symgrad._sgmcmc.laws.leading_order import LeadingOrderSolver, LinearOrderSolver
-from symgrad._sgmcmc.laws.linear_law import LinearLawSolver, as_likelihood
+from symgrad._sgmcmc.laws.linear_law import LinearLawSolver, likelihood_of
 from symgrad._sgmcmc.laws.moments import reshuffling
 from symgrad._sgmcmc.laws.moments.ball_solver import PATIENT, QUICK, BallSolver
 from symgrad._sgmcmc.laws.moments.coefficients import forms_of
@@ -37,11 +37,14 @@ def solvers_on(target: Target, kernel: Kernel) -> list[Solver]:
 
 @solvers_on.register
 def _on_linear_model(target: LinearTarget, kernel: Kernel) -> list[Solver]:
+    first = [*moment_solvers(kernel, target), LinearLawSolver(kernel)]
+    if target.size == 1 and isinstance(forms_of(kernel), NotAffine):  # its moments obey no closed recursion
+        on_grid = OperatorSolver(kernel, likelihood_of(kernel))
+        first = first if on_grid.operator.unsuited else [on_grid]
     return [
-        *moment_solvers(kernel, target),
-        LinearLawSolver(kernel),
+        *first,
         LinearOrderSolver(kernel, target, lambda other: moment_solvers(other, target)),
-        LeadingOrderSolver(kernel, lambda: as_likelihood(target.quadratic)),
+        LeadingOrderSolver(kernel, lambda: likelihood_of(kernel)),
     ]
 
 

@@ -7,10 +7,10 @@ import sympy as sp
 
 from symgrad._base.errors import NoAnswer
 from symgrad._data.columns import array_column
+from symgrad._sgmcmc.kernels.kernel import Kernel
 from symgrad._sgmcmc.laws import questions
 from symgrad._sgmcmc.laws.markov.law import StationaryLaw
-from symgrad._sgmcmc.laws.markov.refinement import refine
-from symgrad._sgmcmc.laws.markov.step import langevin_step
+from symgrad._sgmcmc.laws.markov.transition import TransitionOperator
 from symgrad._sgmcmc.laws.solver import Solver, answers
 from symgrad._sgmcmc.models.energies import Energies
 from symgrad._sgmcmc.models.likelihood import SymbolicLikelihood
@@ -18,7 +18,6 @@ from symgrad._sgmcmc.models.quadratic import Quadratic
 from symgrad._sgmcmc.refusals import BeyondSolver
 from symgrad._sgmcmc.symbols import THETA
 
-_DIGITS = 10
 _DENSITY_ERROR = 1e-2  # of its peak; a law that is known less well is refused
 
 
@@ -28,16 +27,14 @@ class LinearLawSolver(Solver):
     @answers(questions.WholeLaw)
     def law(self, tolerance: float) -> StationaryLaw:
         """With a heavy tail, the density is within the tolerance long before the moments settle."""
-        kernel, step = self.kernel, None
-        if kernel.target.size == 1 and kernel.batching.is_independent:
-            likelihood = kernel.keep("as a likelihood", lambda: as_likelihood(kernel.target.quadratic))
-            step = langevin_step(kernel, likelihood)
-        if step is None:
-            raise BeyondSolver(
-                "A linear model's density needs one coefficient, fresh batches and a step of SGLD's form."
-            )
-        refined = refine(step, _DIGITS, lambda pair: bool(tolerance) and pair.density_error < tolerance)
-        if not refined.density_error < _DENSITY_ERROR:
+        kernel = self.kernel
+        if kernel.target.size > 1 or not kernel.batching.is_independent:
+            raise BeyondSolver("A linear model's density needs one coefficient and fresh batches.")
+        operator = TransitionOperator(kernel, likelihood_of(kernel))
+        if operator.unsuited:
+            raise BeyondSolver(f"{operator.unsuited}, so there is no density here.")
+        refined = operator.refine(lambda pair: bool(tolerance) and pair.density_error < tolerance)
+        if not (refined.density_error if refined.fine.has_density else refined.accuracy) < _DENSITY_ERROR:
             raise BeyondSolver(
                 "The chain's tails are too heavy for a grid to cover. Use a smaller step size or larger batches."
             )
@@ -50,6 +47,10 @@ class LinearLawSolver(Solver):
     @answers(questions.FirstOrder)
     def first_order(self, digits: int) -> NoReturn:
         raise NoAnswer("A linear model's bias is exact at every step size. Ask for stationary() instead.")
+
+
+def likelihood_of(kernel: Kernel) -> SymbolicLikelihood:
+    return kernel.keep("as a likelihood", lambda: as_likelihood(kernel.target.quadratic))
 
 
 def as_likelihood(quadratic: Quadratic) -> SymbolicLikelihood:

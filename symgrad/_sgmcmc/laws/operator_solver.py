@@ -1,7 +1,7 @@
 """Answers a chain's questions on any posterior, from its transition operator. No answer is an approximation.
 
 `models.quadrature` gives the posterior, `drift` the stability, and `first_order` the chain's expansion in the step
-size. Its law comes from the `refinement` of `collocation` or `nystrom`.
+size. Its law comes from the `refinement` of `collocation` or `nystrom`, or from a mesh in `any_update`.
 """
 
 import math
@@ -26,6 +26,7 @@ WORKING_DIGITS = 10  # for differences and ratios, however few are shown
 
 _APPROACH_STEPS = 100_000
 _LAGS = (2, 3, 4)  # past these, the jumps of a chain without momentum only lengthen
+_STALLS = "From this start, the gradient does not lead to where the chain settles. Start nearer."
 
 
 class OperatorSolver(Solver):
@@ -49,8 +50,8 @@ class OperatorSolver(Solver):
             raise Undefined(f"The chain is unstable: {self.operator.stability.reason}. Use a smaller step size.")
         if self.operator.refined is None:
             raise BeyondSolver(
-                f"{self.obstacle}, so there are no exact results. Sample the chain instead. Its report has an "
-                "approximation, in `linearized`."
+                f"{self.obstacle}, so there are no exact results. Sample the chain instead."
+                + " Its report has an approximation, in `linearized`." * (not self.kernel.target.is_gaussian)
             )
         return self.operator.refined
 
@@ -134,13 +135,16 @@ class OperatorSolver(Solver):
     @answers(questions.LeastJumps)
     def least_jumps(self) -> np.ndarray:
         grid = self._refined.fine
+        if len(self.kernel.step) > 1:
+            raise BeyondSolver("With momentum, a jump over any number of steps may be the shortest.")
         return 2 * np.min([grid.covariance_lost(lag).diagonal() for lag in _LAGS], axis=0)
 
     @answers(questions.BurnIn)
     def burn_in(self, tolerance: sp.Rational) -> int:
         """An estimate: the steps of plain descent from the start to the law's bulk, and then of its slowest decay."""
         grid, step, size = self._refined.fine, self.operator.step, self.kernel.target.size
-        assert step is not None
+        if step is None:
+            return self._burn_in_of_any_update(float(tolerance))
         whitening = np.linalg.inv(np.linalg.cholesky(grid.moments[size:].reshape(size, size)))
         point, steps = np.array(self.kernel.start, dtype=float)[None], 0
         stride = max(1, int(min(grid.times) / 50))  # many small steps at a time, while they move the point little
@@ -153,8 +157,21 @@ class OperatorSolver(Solver):
                 taken = int(np.clip(distance / 20 / length, 1, stride))
                 point, steps = point + taken * move, steps + taken
         if not distance <= 4:
-            raise BeyondSolver("From this start, the gradient does not lead to where the chain settles. Start nearer.")
+            raise BeyondSolver(_STALLS)
         return steps + max(0, math.ceil(grid.relaxation * math.log((distance + 1) / float(tolerance))))
+
+    def _burn_in_of_any_update(self, tolerance: float) -> int:
+        """Momentum may carry the chain through the bulk, so the decay counts from the start too."""
+        from symgrad._sgmcmc.laws.markov.any_update.pilot import Pilot
+
+        assert self.operator.update is not None
+        grid = self._refined.fine
+        mean, deviation = grid.moments[0], math.sqrt(grid.moments[1])
+        if (steps := Pilot(self.operator.update).approach(mean, deviation)) == math.inf:
+            raise BeyondSolver(_STALLS)
+        distance = abs(float(self.kernel.start[0]) - mean) / deviation
+        after_approach = steps + grid.relaxation * math.log((min(distance, 4) + 1) / tolerance)
+        return max(0, math.ceil(max(after_approach, grid.relaxation * math.log((distance + 1) / tolerance))))
 
     @answers(questions.FirstOrder)
     def first_order(self, digits: int) -> Moments:

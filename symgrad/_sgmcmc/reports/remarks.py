@@ -13,6 +13,7 @@ from symgrad._sgmcmc.kernels.batching import Batching
 from symgrad._sgmcmc.laws import questions
 from symgrad._sgmcmc.laws.analysis import Analysis
 from symgrad._sgmcmc.refusals import BeyondSolver
+from symgrad._sgmcmc.reports import posterior_remarks
 from symgrad._sgmcmc.reports.number_formats import change, rounded_up, short
 from symgrad._sgmcmc.results import Findings, Run, RunPlan, counted
 
@@ -28,11 +29,24 @@ def explained(analysis: Analysis, found: Findings, plan: RunPlan) -> Findings:
     if analysis.obstacle:
         summary = f"{analysis.obstacle}, so there are no exact results and the chain is sampled only."
         return replace(found, summary=summary)
+    if analysis.is_on_grid:
+        return _of_grid_law(analysis, found, plan)
     if not analysis.is_homogeneous:
         return replace(found, summary=_meaning_of_schedule(analysis.kernel.target.names, found, plan))
     if found.stationary is None:
         return replace(found, summary=analysis.instability(found.max_step_size))
     return replace(found, summary=_meaning(analysis, found), notes=(*_on_limit(analysis, found, plan), *found.notes))
+
+
+def _of_grid_law(analysis: Analysis, found: Findings, plan: RunPlan) -> Findings:
+    """An update that is not affine has its law from a grid, as on any other posterior."""
+    operator, law = analysis.ask(questions.MarkovOperator()), found.stationary or found.metastable
+    assert operator.refined and law and found.posterior
+    with analysis.locked("The report"):
+        notes = posterior_remarks.on_stability(operator)
+        notes += posterior_remarks.on_digits(operator.refined, law, found.posterior.variance[0].digits)
+        notes += on_length(analysis, plan) if plan.chains else []
+        return replace(found, summary=posterior_remarks.summary(analysis, found, ""), notes=(*notes, *found.notes))
 
 
 def _on_limit(analysis: Analysis, found: Findings, plan: RunPlan) -> tuple[str, ...]:

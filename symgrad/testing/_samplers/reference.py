@@ -83,7 +83,7 @@ def of_chain(chain: Chain, thin: int, *, roughly: bool = False) -> ReferenceLaw:
     times = np.array(chain.autocorrelation_time(digits=4), dtype=float)
     if roughly:
         memory = FORGETTING * times.max() / 2
-    elif chain.kernel.target.is_gaussian:
+    elif not chain.analysis.is_on_grid:
         memory = chain.replace(start=mean).burn_in(tolerance=0.1)
     else:  # the mean may lie between two modes, where no chain would stay
         memory = FORGETTING / chain.analysis.ask(questions.DecayRate())
@@ -102,9 +102,7 @@ def of_chain(chain: Chain, thin: int, *, roughly: bool = False) -> ReferenceLaw:
         return_time=0.0 if roughly or chain.kernel.batching.is_full else _return_time(chain, memory / thin),
         epoch=epoch,
         # A law that has converged on a grid has negligible tails, though nothing proves it.
-        light_tails=chain.has_fourth_moment
-        if chain.kernel.target.is_gaussian
-        else chain.has_fourth_moment is not False,
+        light_tails=chain.has_fourth_moment is not False if chain.analysis.is_on_grid else chain.has_fourth_moment,
     )
 
 
@@ -134,7 +132,7 @@ def _jumps(chain: Chain, moments: Moments, thin: int) -> np.ndarray | None:
 def escape_chance(chain: Chain, steps: int) -> float:
     """A bound on the chance that a right chain leaves for good within so many steps. It is 0 if none is known."""
     with suppress(NoAnswer):
-        if not chain.kernel.target.is_gaussian and (rate := chain.law.escape_rate) is not None:
+        if chain.analysis.is_on_grid and (rate := chain.law.escape_rate) is not None:
             return min(1.0, steps * float(rate.value + rate.error))
     return 0.0
 

@@ -90,7 +90,7 @@ def _exact_waves(
             yield np.tensordot(grid.weights, waves(grid.points), 1)
 
     posterior = (target.model if isinstance(target, Chain) else target).sampling_target
-    if posterior.is_gaussian:
+    if posterior.is_gaussian and not (isinstance(target, Chain) and target.analysis.is_on_grid):
         # A batch's noise is not normal, and an update of the user's own may multiply the state by its noise.
         is_normal = not isinstance(target, Chain) or (target.kernel.batching.is_full and target.sampler is not None)
         return (np.tile(np.exp(-(omegas**2) / 2) * np.cos(phases), (size, 1)), 0.0) if is_normal else None

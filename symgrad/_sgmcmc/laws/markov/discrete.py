@@ -26,6 +26,7 @@ class DiscreteLaw(ABC):
         leak: The probability of leaving the points' region, in one step.
         rounding: The error of P in float64, as a probability per step.
         spacing: For each parameter, a length on which `density` is smooth.
+        has_density: False if the law may have none. Then `density` serves only to integrate smooth functions.
         times: Each parameter's autocorrelation time.
         relaxation: The steps in which the slowest disturbance falls by a factor of e.
     """
@@ -33,6 +34,7 @@ class DiscreteLaw(ABC):
     leak: float
     rounding: float
     spacing: np.ndarray
+    has_density = True
 
     def __init__(self, points: np.ndarray, weights: np.ndarray, solve: Callable[[np.ndarray], np.ndarray]) -> None:
         self.points, self.weights, self.moments = points, weights, weighted_moments(points, weights)
@@ -45,11 +47,15 @@ class DiscreteLaw(ABC):
 
         tilted = self.gaps * weights[:, None]
         self.times = 2 * (self.gaps * summed(tilted)).sum(axis=0) / (self.gaps * tilted).sum(axis=0) - 1
+        self.relaxation = self._relaxation(summed, tilted)
+
+    def _relaxation(self, summed: Callable[[np.ndarray], np.ndarray], tilted: np.ndarray) -> float:
+        """By power iteration on Σ Pʲ, from the weights tilted along each parameter."""
         slowest = (tilted / np.abs(tilted).sum(axis=0)).sum(axis=1, keepdims=True)
-        slowest += (np.abs(slowest) - weights[:, None] * np.abs(slowest).sum()) / 3  # an even part too
+        slowest += (np.abs(slowest) - self.weights[:, None] * np.abs(slowest).sum()) / 3  # an even part too
         for _ in range(_POWER_ITERATIONS):
             slowest = summed(slowest / np.abs(slowest).sum())
-        self.relaxation = max(float(np.abs(slowest).sum()), 1.0)
+        return max(float(np.abs(slowest).sum()), 1.0)
 
     @property
     @abstractmethod
@@ -59,6 +65,10 @@ class DiscreteLaw(ABC):
     @abstractmethod
     def density(self, points: np.ndarray) -> np.ndarray:
         """By interpolation, and 0 outside the region."""
+
+    def split(self, function: Callable[[np.ndarray], np.ndarray], points: np.ndarray) -> tuple[float, np.ndarray]:
+        """A part of the function that needs no density: its expectation, and its values at those points."""
+        return 0.0, np.zeros(len(points))
 
     @abstractmethod
     def covariance_lost(self, lag: int) -> np.ndarray:
@@ -71,17 +81,19 @@ class Refined:
 
     Attributes:
         omitted: The share of the posterior's variance that lies beyond both.
+        doubt: Any other relative error that the method knows both to share.
     """
 
     fine: DiscreteLaw
     coarse: DiscreteLaw
     omitted: float = 0.0
+    doubt: float = 0.0
 
     @property
     def floor(self) -> float:
         """A relative error that two grids can share: mass that is lost or misplaced, while the chain mixes once."""
         unseen = max(0.0, self.omitted - self.change)  # of a tail that falls steadily, the change shows enough
-        return (abs(self.fine.leak) + self.fine.rounding) * self.fine.relaxation + unseen + _LEAST_ERROR
+        return (abs(self.fine.leak) + self.fine.rounding) * self.fine.relaxation + unseen + self.doubt + _LEAST_ERROR
 
     @property
     def change(self) -> float:

@@ -60,9 +60,7 @@ def _of_langevin(step: LangevinStep, prior: FarField, rows: FarField) -> Stabili
     if forms := [part.top_form for part in (prior, rows) if part.top_form is not None]:
         is_clear = not len(walls) and len({form.total_degree() for form in forms}) == len(forms)
         return (
-            _transient("")
-            if is_clear and _throws_out(max(forms, key=sp.Poly.total_degree), step.factor)
-            else _UNDECIDED
+            transient("") if is_clear and _throws_out(max(forms, key=sp.Poly.total_degree), step.factor) else _UNDECIDED
         )
     is_simple = len(own) == 1 and not np.any(each[0] if len(each) == 1 else 1)  # H is one matrix, whatever the batch
     shrinking = step.drift * np.linalg.eigvalsh(own[0][0]) if is_simple else None
@@ -93,7 +91,7 @@ def _contracting(*, light_tails: bool) -> Stability:
     return Stability(True, reason, light_tails=light_tails)
 
 
-def _transient(caveat: str) -> Stability:
+def transient(caveat: str) -> Stability:
     reason = (
         "the gradient outgrows every linear function, so a step from far enough out overshoots to further out still. "
         f"{caveat or 'The chain is transient'} at every step size, although runs may look fine"
@@ -113,7 +111,7 @@ def _with_walls(
     if any((part @ units.T < -_MARGIN).any() for part in np.array_split(units, len(units) ** 2 // 2**22 + 1)):
         # Between throws, batches that miss the walls could turn the chain away from them all.
         is_sure = is_round or not step.is_noisy or step.target.size == 1 or not len(rows.walls)
-        return _transient("" if is_sure else "Its mean and variance never settle,")
+        return transient("" if is_sure else "Its mean and variance never settle,")
     if shrinking is None or not (is_round and all(f.is_bounded and f.is_exponential for f in (prior, rows))):
         return _UNDECIDED
     is_pulled = not step.is_noisy and _pulls_inwards(step, prior, rows, (-int(np.sign(walls[0, 0])),))

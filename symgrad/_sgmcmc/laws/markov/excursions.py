@@ -12,6 +12,7 @@ import numpy as np
 from symgrad._balls.floats import FloatFunction
 from symgrad._sgmcmc.laws.markov.step import LangevinStep
 from symgrad._sgmcmc.models.energies import rays
+from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
 
 _SIDE_POINTS = 100
 _MOST_TURNS = 300  # the nearest stationary points of the energy that are followed
@@ -110,7 +111,7 @@ def holding_wells(step: LangevinStep, depth: float) -> np.ndarray:
         return found[0]
     with np.errstate(all="ignore"):
         if target.size == 1:
-            wells, barriers = _turning_points(step)
+            wells, barriers = turning_points(target, step.temperature)
             ways = (
                 [(_LineThroughMode(step, np.ones(1)), wells - top.point, barriers - top.point)] if len(barriers) else []
             )
@@ -162,13 +163,13 @@ def thrown_share(step: LangevinStep, walls: np.ndarray) -> float:
     return total
 
 
-def _turning_points(step: LangevinStep) -> tuple[np.ndarray, np.ndarray]:
+def turning_points(target: LikelihoodTarget, temperature: float) -> tuple[np.ndarray, np.ndarray]:
     """For one parameter, the energy's local minima and maxima at any height, by bisection on bounds of its slope.
 
     A cell is done with once the slope keeps its sign there, or the energy changes too little to hold a chain. Where the
     work runs out, as on thousands of wells, the points that were reached stand for the rest.
     """
-    target, top = step.target, step.target.modes[0]
+    top = target.modes[0]
     bounds, origin, width = target.energies.bounds, top.point[0], math.sqrt(top.spread[0, 0])
     radius = 32 * width + 4 * abs(origin)
     for log_radius in (1, 5, 10, 20, 40):
@@ -184,7 +185,7 @@ def _turning_points(step: LangevinStep) -> tuple[np.ndarray, np.ndarray]:
         slopes, curvatures = (bounds.derivative(order, left, right) for order in (1, 2))
         is_smooth = ~np.any(bounds.roughness(left, right)[1:], axis=0)[:, None]
         keeps_sign = np.abs(target.gradient((left + right) / 2, None)) > curvatures.size * (right - left) / 2
-        is_open = slopes.holds_zero & ~(is_smooth & keeps_sign) & (slopes.size * (right - left) > step.temperature / 10)
+        is_open = slopes.holds_zero & ~(is_smooth & keeps_sign) & (slopes.size * (right - left) > temperature / 10)
         is_open = is_open[:, 0] & ~bounds.roughness(left, right)[0] & (highs - lows > 1e-12)
         edges = np.linspace(lows[is_open], highs[is_open], 5)
         lows, highs = edges[:-1].ravel(), edges[1:].ravel()

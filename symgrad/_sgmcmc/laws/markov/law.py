@@ -36,11 +36,12 @@ class _RuleTotals(NamedTuple):
 
 
 class StationaryLaw:
-    """What `Chain.law` gives: the law that SGLD settles to, for one or two parameters, from its transition operator.
+    """What `Chain.law` gives: the law that a chain on one or two parameters settles to, from its operator.
 
     Its errors are estimates, from a second grid that is coarser and covers less.
 
     Attributes:
+        has_density: False if the law may have none, as under plain SGD, or has finer detail than the grid.
         is_metastable: True if the chain may escape for good. This is then the law that it holds until it does.
         escape_rate: The chance of that in one step, or 0 ± a bound if it is too rare to compute. Otherwise None.
 
@@ -53,6 +54,7 @@ class StationaryLaw:
     def __init__(self, refined: Refined, names: tuple[str, ...], escape_rate: Value | None = None) -> None:
         self._refined, self._names = refined, names
         self.is_metastable, self.escape_rate = escape_rate is not None, escape_rate
+        self.has_density = refined.fine.has_density
 
     @cached_property
     def bounds(self) -> tuple[tuple[float, float], ...]:
@@ -67,6 +69,11 @@ class StationaryLaw:
 
     def density(self, points: ArrayLike) -> np.ndarray:
         """The density in float64. For two parameters, the last axis of `points` holds the pair."""
+        if not self.has_density:
+            raise NoAnswer(
+                "The law may have no density, as under plain SGD, or has one that is too rough for a grid. Ask for "
+                "its moments, or for the expectation of a smooth function."
+            )
         try:
             given, size = as_array(points, "The points").astype(float), len(self._names)
         except (TypeError, ValueError):
@@ -141,14 +148,17 @@ class StationaryLaw:
             )
 
     def _sums(self, integrand: Observable, points: np.ndarray, weights: np.ndarray) -> _RuleTotals:
-        with np.errstate(all="ignore"):
-            values = as_array(integrand(points), "The function's values").astype(float)
-        if values.shape not in ((), (len(points),)):
-            raise InputError(
-                f"The function must give one value for each of {len(points)} points; got the shape {values.shape}."
-            )
-        values = np.broadcast_to(values, len(points))
-        fine, coarse = (weights * grid.density(points) for grid in (self._refined.fine, self._refined.coarse))
+        def evaluate(places: np.ndarray) -> np.ndarray:
+            with np.errstate(all="ignore"):
+                found = as_array(integrand(places), "The function's values").astype(float)
+            if found.shape not in ((), (len(places),)):
+                raise InputError(
+                    f"The function must give one value for each of {len(places)} points; got the shape {found.shape}."
+                )
+            return np.broadcast_to(found, len(places))
+
+        values, grids = evaluate(points), (self._refined.fine, self._refined.coarse)
+        fine, coarse = (weights * grid.density(points) for grid in grids)
         is_real = np.isfinite(values)
         if np.abs(fine[~is_real]).sum() > 1e-13:
             where = ", ".join(f"{x:.6g}" for x in points[~is_real][fine[~is_real].argmax()])
@@ -156,5 +166,10 @@ class StationaryLaw:
         values = np.where(is_real, values, 0)
         sizes = np.abs(fine * values)
         at_poles = sizes[weights < 1e-13 * weights.max()].sum()  # the nodes that crowd at a break point
-        doubt = 2 * abs((fine - coarse) @ values) + self._refined.floor * sizes.sum() + at_poles
-        return _RuleTotals(float(fine @ values), float(sizes.sum()), float(doubt))
+        (known, part), (coarse_known, coarse_part) = (grid.split(evaluate, points) for grid in grids)
+        total = known + fine @ (values - part)
+        doubt = 2 * abs(total - coarse_known - coarse @ (values - coarse_part))
+        doubt += self._refined.floor * sizes.sum() + at_poles
+        if not self.has_density:  # nothing is known of where the mass lies within a cell
+            doubt += 2 * np.abs(fine) @ np.abs(values - part)
+        return _RuleTotals(float(total), float(sizes.sum()), float(doubt))

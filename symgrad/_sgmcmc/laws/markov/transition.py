@@ -1,7 +1,9 @@
 """One kernel's true law: whether it can be computed, what to call it, and the moments that go with it."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import sympy as sp
@@ -20,7 +22,13 @@ from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
 from symgrad._sgmcmc.results import FourthMoment, Moments
 from symgrad._symbolic import functions as fn
 
+if TYPE_CHECKING:
+    from symgrad._sgmcmc.laws.markov.any_update.float_update import FloatUpdate
+
 _DIGITS = {1: 10.0, 2: 7.5}  # to aim for, by the number of parameters
+_MESH_DIGITS = {1: 8.5, 2: 7.0}  # the same for any other update, by the number of its variables
+_LEAST_MESH_DIGITS = 3  # a kink in the update leaves few, and each Value says how many
+_MOST_VARIABLES = 2
 _NEGLIGIBLE_THROWS = 1e-12  # of the variance
 _LEAST_METASTABLE = 1e-2  # a law that leaks is only defined up to what leaks while it mixes
 
@@ -36,9 +44,25 @@ class TransitionOperator:
         return langevin_step(self.kernel, self.target)
 
     @cached_property
+    def update(self) -> "FloatUpdate | None":
+        """For an update that is not of SGLD's form, if a mesh could hold its state."""
+        kernel = self.kernel
+        is_small = self.target.size == 1 and len(kernel.step) <= _MOST_VARIABLES
+        if self.step is not None or not (is_small and kernel.is_homogeneous and kernel.batching.is_independent):
+            return None
+        from symgrad._sgmcmc.laws.markov.any_update.float_update import FloatUpdate
+
+        return FloatUpdate(kernel, self.target)
+
+    @cached_property
     def drift_verdict(self) -> drift.Stability:
         """All that a run needs."""
-        return drift.stability(self.kernel, self.target, self.step)
+        verdict = drift.stability(self.kernel, self.target, self.step)
+        if verdict.stable is None and self.update is not None:
+            from symgrad._sgmcmc.laws.markov.any_update import drift_conditions
+
+            return drift_conditions.stability(self.update) or verdict
+        return verdict
 
     @cached_property
     def stability(self) -> drift.Stability:
@@ -63,10 +87,12 @@ class TransitionOperator:
     @cached_property
     def escape_rate(self) -> Value | None:
         """In one step, for a chain that may escape and whose law is known."""
-        if not (self.stability.may_escape and self.refined and self.step):
+        if not (self.stability.may_escape and self.refined):
             return None
         rate = self.refined.escape_rate
-        better = None if rate.value and rate.digits > 1 else attempt(partial(rare_escape, self.step))[0]
+        if self.step is None or (rate.value and rate.digits > 1):
+            return rate
+        better = attempt(partial(rare_escape, self.step))[0]
         return better if better is not None and (better.value or better.error < rate.error) else rate
 
     @property
@@ -98,22 +124,36 @@ class TransitionOperator:
             return "The update changes from step to step"
         if not self.kernel.batching.is_independent:
             return "Reshuffled batches depend on each other"
+        if self.update is not None:
+            return self.update.obstacle
+        if self.step is None and self.target.size > 1:
+            return "The true law of two parameters needs a step of SGLD's form, with no momentum"
         if self.step is None:
-            return "The true law needs a step of SGLD's form, with no momentum"
+            return f"The true law needs an update that carries one or two variables, not {len(self.kernel.step)}"
         if self.target.size > 1 and has_kinks(self.target.energies):
             return "The true law of two parameters needs a log-density without kinks"
         return ""
 
+    def refine(self, is_enough: Callable[[Refined], bool] = lambda pair: False) -> Refined:
+        """The best grids, or the first that are enough, however few digits they have. Nothing may be `unsuited`."""
+        if self.step is not None:
+            return refine(self.step, _DIGITS[self.target.size], is_enough)
+        from symgrad._sgmcmc.laws.markov.any_update.mesh_refinement import refine_mesh
+
+        assert self.update is not None
+        return refine_mesh(self.update, _MESH_DIGITS[len(self.kernel.step)], is_enough)
+
     @cached_property
     def _outcome(self) -> Refined | str:
-        if self.unsuited or self.step is None:
+        if self.unsuited:
             return self.unsuited
         if self.stability.stable is False and not self.stability.may_escape:
             return "The chain is unstable"
-        found, reason = attempt(partial(refine, self.step, _DIGITS[self.target.size]))
+        found, reason = attempt(self.refine)
         if found is None:
             return reason.rstrip(".")
-        if found.accuracy < 10.0**-quadrature.LEAST_DIGITS:
+        least = _LEAST_MESH_DIGITS if self.step is None else quadrature.LEAST_DIGITS
+        if found.accuracy < 10.0**-least:
             return found
         is_leaky = self.stability.may_escape and found.is_leaking(within=0.5)
         if is_leaky and found.accuracy < _LEAST_METASTABLE:
@@ -128,7 +168,7 @@ class TransitionOperator:
         reached = max(0, int(-np.log10(min(found.accuracy, 1))))
         return (
             f"Within the limit on work the grids agree on only {reached} digits of the chain's law, and not "
-            f"{quadrature.LEAST_DIGITS}, as happens with heavy tails or a step size near its limit"
+            f"{least}, as happens with {'jumps, ' * (self.step is None)}heavy tails or a step size near its limit"
         )
 
 

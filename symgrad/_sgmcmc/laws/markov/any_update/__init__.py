@@ -1,0 +1,1 @@
+"""The law of any update that carries one or two variables, for one parameter. SGLD's form has quicker methods."""
