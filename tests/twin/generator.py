@@ -28,7 +28,20 @@ FORMS = {
         max({linear}, {variable}) | clip({linear}, -1, 1) | {variable} >= {shift} | {variable} == {number}
         where({linear} > 0, {variable}, {shift}) | [t, 1][{bit}] | abs(t) | {variable}**2 < {shift}
         floor({count}/2) | ceil(-{count}/2) | round({count}/2) | {count} % 2
-        log_prob(Normal({shift}, 2), {variable})"""),
+        log_prob(Normal({shift}, 2), {variable}) | floor({linear}) | round({linear}) | ceil({linear}/2) | {linear} % 2
+        exp({masked}) | exp({masked} + {masked2}) | max({masked}, -2) | sigmoid({masked} + {shift}) | {masked} > -1"""),
+    "target": forms("""
+        Uniform({shift} - 1, 2 + p) | Uniform(0, 1) | Exponential(rate=1 + p) | Bernoulli({chance}) | Poisson(p)
+        Binomial(2, {chance}) | Categorical(probs=[{chance}/2, 1 - {chance}, {chance}/2])"""),
+    "chance": forms("p | p | sigmoid(t) | {bit}*p | 1/4 | 1 | clip(t, 0, 1)"),
+    "masked": forms("log_prob({target}, {variable}) | log_prob({target}, {variable}) | log_prob({target}, {linear})"),
+    "mask": forms("where({bit}, -inf, {shift}) | t + log({bit}) | [0, -inf][{bit}] | log({chance}) | -inf"),
+    "given": forms("""
+        {variable} >= {shift} | {variable} > 0 | {last} < 1 | {bit} | {count} == 1 | {bit} + {count} > 0 | exp({masked})
+        sigmoid({linear}) | {bit}*p + 1/4 | exp(log_prob(Normal({variable}, 1), {shift}))"""),
+    "quadratic": forms("""
+        -{linear}**2/4 | -{last}**2/2 + t*{variable}/2 | -({last} - {variable})**2/4 - ({variable2} - t)**2/4
+        t*{last}*{variable}/8 | p*{last}**2/4 | {linear}/2 | -p*({last} + {variable} + {variable2})**2/8"""),
     "real": forms("{linear} | {linear} | {rough} | {rough} | {variable}*{rough} | {guarded}"),
     "ratio": forms("""
         {variable}/({variable} + {variable2}) | 1/{linear} | 1/(1 + {linear}) | {variable}/(1 + {variable2}**2)
@@ -45,6 +58,8 @@ FORMS = {
         1 | 1 | 1 | 2 | 1/2 + p | 1 + {bit} | 1 + step({linear}) | 1 + abs(t) | p + {bit}
         3/2 + t*sin({variable})"""),
     "location": forms("0 | t | t | {linear} | {rough} | {jump} | {jump}"),
+    "drift": forms("0 | t | {variable}/2 | {variable}/2 + t | p*{variable} | ({variable} - {variable2})/2"),
+    "spread": forms("1 | 1/2 | 1/2 + p/2"),
     "jump": forms("sign({variable} - t) | {variable} > t | atan(1/({variable} - t + 1/8)) | abs(t) | clip(t, -1, 1)"),
     "trials": forms("2 | 3 | {count} | {count} | {count} | 2*{bit} | {count} + 1"),
     "row": forms("[1/4, 3/4] | [p, 1 - p] | [1 - p, p] | [1, 0] | [0, 1]") * 4 + forms("[1/2, 3/4] | [p, p]"),
@@ -54,11 +69,19 @@ FORMS = {
         sum({term} + {last}) | sum({term}*{last}) | sum({last})**2 | sum({last})*sum({real} - {last}) | sum({last}) == 1
         log(sum(1 + {last}**2)) | sum({last})/sum(1 + {last}**2) | abs(sum({last}) - {shift}) | sum({last}) >= 2
         where(sum({last}) > 0, sum({real}*{last})/sum({last}), 0) | 1/sum({last}) | exp(-sum({last}**2))
-        prod({last} - {shift}) | prod(1 + {last}**2) | logsumexp(t*{last})"""),
+        prod({last} - {shift}) | prod(1 + {last}**2) | logsumexp(t*{last}) | max({last}) | min({last} - {shift})
+        max({real}*{last}) | max(t*{last}) | max({last}) - min({last}) | max({last})*sum({last}) | max({last}) > {shift}
+        exp(sum(log_prob({target}, {last}))) | sum(exp(log_prob({target}, {last})))"""),
+    "extreme": forms("""
+        max({last}) | min({last}) | max(t*{last}) | max({last}) - min({last}) | max({last})*min({last}) | max({last})**2
+        max(-({last} - {shift})**2) | min(abs({last})) | max({last}) > {shift} | max({last} + t)*sum({last})"""),
     "loss": forms("""
         stop(f - mean(f))*log_p | stop(f > mean(f))*log_p | stop(f >= mean(f))*log_p + f | (f - mean(f))**2
         stop((f - mean(f))/(std(f, ddof=1) + 1/8))*log_p | stop(f/mean(1 + f**2))*log_p | stop(f)*log_p + f
-        stop(where(var(f, ddof=0) > 0, (f - mean(f))/std(f, ddof=0), 0))*log_p"""),
+        stop(where(var(f, ddof=0) > 0, (f - mean(f))/std(f, ddof=0), 0))*log_p | rank(f)*log_p | stop(max(f))*log_p
+        stop(rank(f)**2 - rank(-f))*log_p + f | max(f) + stop(f - min(f))*log_p | stop(f == max(f))*log_p
+        A = f - mean(f); B = stop(A); B*log_p + A**2 | stop(prod(f))*log_p + logsumexp(f)"""),
+    "ranked": forms("stop(f - mean(f))*log_p + f*mean(f) | rank(f)*log_p | stop(max(f))*log_p | max(f) - min(f)"),
 }
 HOLE = re.compile(r"{([a-z]+)\d?}")
 
@@ -88,6 +111,9 @@ FINITE = [
     *[BERNOULLI] * 7,
     *[BINOMIAL] * 3,
     Law("Bernoulli(logits={linear})", "bit", "log_p({new})"),
+    Law("Binomial(2, logits={mask})", "count", "log_p({new}) | {new}*t"),
+    Law("Categorical(logits=[{mask}, 0, {mask2}])", "count", "[1, t, -2][{new}] | log_p({new}) | exp(-log_p({new}))"),
+    Law("Mass({shift}*x, low=-1, high=1, normalize=True)", "variable", "log_p({new}) | 1/(2 + {new})"),
     Law(
         "Categorical(probs=[{probability}/2, 1 - {probability}, {probability}/2])",
         "count",
@@ -104,7 +130,16 @@ ONE_HOT = [
 ENDLESS = [
     *[Law("Poisson({rate})", "count", "where({new} > 0, 1/{rate}, 0) | 1/(1 + {new})")] * 3,
     Law("Geometric([1, 3/4][{bit}], start=0)", "count", "where({new} > 0, 1/{bit}, t)"),
+    Law("Mass(-(x - {shift})**2/2, low=-inf, normalize=True)", "variable", "{new}**2 | {new} % 2 | {new} < 0"),
 ]
+COUNTS = [
+    *[Law("Poisson(1 + p)", "count", "{new}"), Law("Geometric(1/2 + p/2, start=0)", "count", "{new}")] * 2,
+    *[Law("Binomial({count}, {chance})", "count", "1/(1 + {count} - {new}) | {new} == {count}")] * 4,
+    Law("Binomial({count} + {count2}, p)", "count", "{new} == 1"),
+    Law("Binomial(3, {chance})", "count", "{new}"),
+    Law("Poisson(p*{count}/8)", "count", "where({new} > 0, 1/{count}, 0)"),
+]
+LINEAR_NORMAL = Law("Normal({drift}, {spread})", "variable", "{new}")
 NORMAL = Law("Normal({location}, {scale})", "variable", "log_p({new}) | {new}**2")
 UNIFORM = Law("Uniform({location} - 1, {location} + 1)", "variable", "sqrt({new} + 2 - {location}) | ({new} - 1)**2")
 CONTINUOUS = [
@@ -135,12 +170,17 @@ CHAIN_STEPS = [
     ("Bernoulli(min({old}, 1)*p)", "{new}", "1/(1 + {old} - {new}) | where({new}, 1/({old}*p), 0)"),
     ("Bernoulli(sigmoid(t*{old}))", "min(2, {old}*{new} + {new})", "{next}*t | where({new}, 1/{next}, 0)"),
     ("Bernoulli([0, p, 1][{old}])", "clip({old} + 1 - 2*{new}, 0, 2)", "{new}*exp(-log_p({new})) | abs({next} - t)"),
+    ("Bernoulli(exp(-p*{old}))", "{old} + 2*{new} - 1", "{next}**2 | {next} == 0 | sqrt({next}) | floor({next}/2)"),
+    ("Bernoulli(p)", "where({old} == 1, 2*{new}, {old} - {new}*({old} > 0))", "[1, t, 3][{next}] | {next} > t"),
+    ("Bernoulli(logits=t - {old})", "({old} + {new}) % 3", "{next}*t | log_p({new}) | where({new}, 1/(1 + {old}), t)"),
+    ("Bernoulli(logits=t + log({old}))", "max({old} - {new}, 0)", "{next} | where({new}, 1/{old}, 0)"),
 ]
 
 
 class Program(NamedTuple):
     entries: dict
     cost: str
+    given: str | None = None
 
 
 class Question(NamedTuple):
@@ -163,7 +203,7 @@ class Case(NamedTuple):
 
 
 def tidy(text):
-    return ast.unparse(ast.parse(text))
+    return ast.unparse(ast.parse(text)).replace("\n", "; ")
 
 
 class Writer:
@@ -190,7 +230,12 @@ class Writer:
         return self.random.choice(self.known[kind][-3:])
 
     def _can_fill(self, form):
-        return all(kind in FORMS or kind in ("new", "last") or self.known[kind] for kind in HOLE.findall(form))
+        return all(map(self._can_grow, HOLE.findall(form)))
+
+    def _can_grow(self, kind):
+        if kind in FORMS:
+            return any(map(self._can_fill, FORMS[kind]))
+        return kind in ("new", "last") or self.known[kind]
 
     def draw(self, laws, *, components=1, copies=""):
         law, number = self.random.choice([law for law in laws if self._can_fill(law.form)]), len(self.entries)
@@ -229,6 +274,17 @@ def one_continuous(writer):
     return writer.dependent(*writer.random.sample(laws, len(laws)))
 
 
+def counts(writer):
+    writer.dependent(*[COUNTS] * writer.random.choice([2, 2, 3]))
+    return writer.fill(writer.random.choice(["{guarded}", "{last}**2", "{count} + {count2} > 2", "{real}"]))
+
+
+def gaussian(writer):
+    for _ in range(writer.random.choice([2, 3, 3])):
+        writer.draw([LINEAR_NORMAL])
+    return writer.fill(writer.random.choice(["1", "{variable}", "{variable}*{linear}"]) + "*exp({quadratic})")
+
+
 def mixed_poisson(writer):
     writer.dependent([NORMAL, UNIFORM], [Law("Poisson(3 + 2*t*sin({variable}))", "count", "{new}")])
     return writer.fill("{last}*{shift} + {last}**2")
@@ -251,12 +307,13 @@ def one_hot(writer):
 def chain(writer):
     """Long enough that the package takes it by recursion, and not path by path."""
     random, terms = writer.random, []
-    (law, update, guarded), length = random.choice(CHAIN_STEPS), random.choice([4, 4, 4, 5])
+    (law, update, guarded), length = random.choice(CHAIN_STEPS), random.choice([4, 4, 5, 5, 7, 10])
     term, writer.entries["s0"] = random.choice(forms(guarded)), random.choice(["2", "2", "1", "Binomial(2, p)"])
     for k in range(length):
         names = {"old": f"s{k}", "new": f"a{k}", "next": f"s{k + 1}", "left": length + 2 - k}
         writer.entries |= {f"a{k}": law.format(**names), f"s{k + 1}": update.format(**names)}
         terms.append(term.format(**names))
+    writer.known["variable"] = writer.known["count"] = ["s1", f"s{length // 2}", f"s{length}"]
     return random.choice([terms[-1], terms[-1], " + ".join(terms), f"({terms[-1]})*a0 + t*a1"])
 
 
@@ -288,6 +345,11 @@ def continuous_copies(writer):
     return writer.fill("sum({guarded})")
 
 
+def continuous_extreme(writer):
+    writer.draw([NORMAL, UNIFORM, Law("Uniform(0, 1 + p)", "variable", "{new}")], copies="[2]")
+    return writer.fill("{extreme}")
+
+
 def group(writer):
     return writer.dependent(*[FINITE] * writer.random.choice([1, 1, 2]))
 
@@ -298,23 +360,26 @@ def continuous_group(writer):
 
 
 SHAPES = {
-    finite: 39,
-    endless: 6,
+    finite: 33,
+    endless: 5,
+    counts: 3,
+    gaussian: 2,
     one_continuous: 16,
     mixed_poisson: 0.5,
     two_continuous: 4,
     one_hot: 6,
-    chain: 4,
+    chain: 6,
     irregular_chain: 3,
     copies: 10,
     many_copies: 1,
     continuous_copies: 0.5,
+    continuous_extreme: 1,
     group: 8.5,
-    continuous_group: 0.5,
+    continuous_group: 0.7,
 }
 
 
-def random_question(writer, shape, parameters):
+def random_question(writer, shape, parameters, is_conditional):
     random = writer.random
     if not parameters:
         return Question(random.choice(["expectation", "expectation", "variance"]))
@@ -323,18 +388,20 @@ def random_question(writer, shape, parameters):
         samples = random.choice([2, 3, 3, 5] if len(writer.entries) == 1 else [2, 3])
         if random.random() < 0.2:
             return Question(moment, wrt, "score-leave-one-out", {"samples": samples})
-        return Question(moment, wrt, "surrogate", {"loss": tidy(writer.fill("{loss}")), "samples": samples})
+        return Question(moment, wrt, "surrogate", {"loss": tidy(random.choice(FORMS["loss"])), "samples": samples})
     if shape is continuous_group:
-        options = {"loss": "stop(f - mean(f))*log_p + f*mean(f)", "samples": 2}
+        options = {"loss": tidy(writer.fill("{ranked}")), "samples": 2}
         return Question("mean", wrt, "surrogate", options | {"reparameterized": random.random() < 0.5})
-    kind = random.choices(["expectation", "variance", "gradient", "estimator"], [6, 1, 6, 6])[0]
+    kind = random.choices(["expectation", "variance", "gradient", "estimator"], [6, 1, 6, 0 if is_conditional else 6])[
+        0
+    ]
     if kind != "estimator":
         return Question(kind, wrt if kind == "gradient" else "")
     if len(parameters) == 2 and random.random() < 0.3:
         wrt, moment = parameters, random.choice(["covariance", "variance"])
-    if shape is two_continuous:
+    if shape in (two_continuous, gaussian):
         return Question(moment, wrt, "pathwise")
-    moving = shape in (one_continuous, continuous_copies) and random.random() < 0.6
+    moving = shape in (one_continuous, continuous_copies, continuous_extreme) and random.random() < 0.6
     if random.random() < 0.15:
         drawn = [key.split(",")[0] for key, text in writer.entries.items() if text[0].isupper()]
         loss = f"stop(f)*log_p({random.choice(drawn)}) + f" if "[" not in "".join(drawn) else "f*log_p"
@@ -345,10 +412,16 @@ def random_question(writer, shape, parameters):
 def random_case(random):
     writer, (shape,) = Writer(random), random.choices(list(SHAPES), list(SHAPES.values()))
     program = Program(writer.entries, tidy(shape(writer)))
+    if shape in (finite, endless, counts, one_continuous, chain, one_hot) and random.random() < 0.15:
+        program = program._replace(given=tidy(writer.fill("{given}")))
+    elif shape is gaussian and random.random() < 0.3:
+        program = program._replace(cost=tidy(writer.fill("{linear}")), given=tidy(writer.fill("exp({quadratic})")))
     words = set(re.findall(r"\w+", str(program)))
     parameters = [name for name in VALUES if name in words]
     fixed = {"K": random.choice([1, 2, 3])} if "K" in words else {}
-    count = 1 if shape in (continuous_copies, continuous_group) else 2 if shape is two_continuous else 3
+    count = {continuous_copies: 1, continuous_group: 1, continuous_extreme: 1, gaussian: 1, two_continuous: 2}.get(
+        shape, 3
+    )
     points = [tuple(random.choice(VALUES[name]) for name in parameters) for _ in range(count)]
     points = [dict(zip(parameters, point, strict=True)) | fixed for point in dict.fromkeys(points)]
-    return Case(program, random_question(writer, shape, parameters), points)
+    return Case(program, random_question(writer, shape, parameters, program.given), points)

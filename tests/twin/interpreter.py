@@ -16,6 +16,7 @@ TIE = 4e-15  # a sum that cancels to this share of its terms is taken to be 0
 
 class Dual:
     __array_ufunc__ = None  # so that an array on the left defers to these operators
+    complement = None  # 1 − value, where that is known better than subtraction gives it
 
     def __init__(self, value, slope=0.0):
         self.value, self.slope = np.asarray(value, dtype=float), np.asarray(slope, dtype=float)
@@ -29,10 +30,15 @@ class Dual:
         return Dual(np.where(abs(total) < TIE * abs(self.value), 0, total), self.slope + other.slope)
 
     def __sub__(self, other):
-        return self + -other
+        other = lift(other)
+        found = self + -other
+        if not self.value.ndim and self.value == 1:
+            found.value = found.value if other.complement is None else other.complement
+            found.complement = other.value
+        return found
 
     def __rsub__(self, other):
-        return -self + other
+        return lift(other) - self
 
     def __mul__(self, other):
         other = lift(other)
@@ -65,6 +71,20 @@ exp = elementwise(np.exp, np.exp)
 log = elementwise(lambda u: np.log(np.where(u == 0, np.nan, u)), np.reciprocal)
 sqrt = elementwise(np.sqrt, lambda u: 0.5 / np.sqrt(u))
 absolute = elementwise(np.abs, np.sign)
+
+
+def near_one(function, derivative, complement):
+    def word(u):
+        found = elementwise(function, derivative)(u)
+        found.complement = complement(u.value)
+        return found
+
+    return word
+
+
+def nan_like(array):
+    """0, or NaN where it is. An infinite log-density is a number like any other."""
+    return np.where(np.isnan(array), np.nan, 0)
 
 
 def where(test, first, second):
@@ -103,16 +123,41 @@ def variance(u, ddof):
     return total((u - mean(u)) ** 2) / (np.atleast_2d(u.value).shape[1] - ddof.value)
 
 
-def larger(watch, first, second):
-    """At a tie the derivative is half of each side's."""
+def gaps(watch, u):
+    """Each copy less each other, as a list over the others."""
+    value = np.atleast_2d(u.value)
+    return [watch(Dual(value) - Dual(value[:, [k]])).value for k in range(value.shape[1])]
+
+
+def rank(watch, u):
+    return Dual(sum((gap > 0) + nan_like(gap) for gap in gaps(watch, u)))
+
+
+def larger(watch, first, second=None):
+    """Of two, or else of the copies. At a tie the derivative is shared evenly."""
+    if second is None:
+        is_top = Dual(rank(watch, -first).value == 0)
+        return Dual(
+            np.atleast_2d(first.value).max(axis=1, keepdims=True), (total(first * is_top) / total(is_top)).slope
+        )
     gap = watch(first - second).value
     share = (1 + np.sign(gap)) / 2
-    value = np.where(gap > 0, first.value, second.value) + 0 * gap
+    value = np.where(gap > 0, first.value, second.value) + nan_like(gap)
     return Dual(value, share * first.slope + (1 - share) * second.slope)
 
 
-def smaller(watch, first, second):
-    return -larger(watch, -first, -second)
+def smaller(watch, *arguments):
+    return -larger(watch, *(-u for u in arguments))
+
+
+def rounding(function, jump=0.0):
+    """For a function that jumps at `jump` and at each whole number from there."""
+
+    def word(watch, u):
+        watch(Dual(np.sin(np.pi * (u.value - jump))))
+        return Dual(function(u.value))
+
+    return word
 
 
 def smooth(function):
@@ -128,8 +173,10 @@ WORDS = {
     "exp": smooth(exp),
     "sin": smooth(elementwise(np.sin, np.cos)),
     "atan": smooth(elementwise(np.arctan, lambda u: 1 / (1 + u**2))),
-    "tanh": smooth(elementwise(np.tanh, lambda u: np.cosh(u) ** -2)),
-    "sigmoid": smooth(elementwise(special.expit, lambda u: special.expit(u) * special.expit(-u))),
+    "tanh": smooth(near_one(np.tanh, lambda u: np.cosh(u) ** -2, lambda u: 2 * special.expit(-2 * u))),
+    "sigmoid": smooth(
+        near_one(special.expit, lambda u: special.expit(u) * special.expit(-u), lambda u: special.expit(-u))
+    ),
     "log": rough_at_zero(log),
     "sqrt": rough_at_zero(sqrt),
     "abs": rough_at_zero(absolute),
@@ -138,13 +185,12 @@ WORDS = {
     "sign": rough_at_zero(elementwise(np.sign)),
     "max": larger,
     "min": smaller,
-    "floor": smooth(elementwise(np.floor)),  # the forms round only counts, whose jumps stay where they are
-    "ceil": smooth(elementwise(np.ceil)),
-    "round": smooth(elementwise(np.round)),
+    "rank": rank,
+    "floor": rounding(np.floor),
+    "ceil": rounding(np.ceil),
+    "round": rounding(np.round, 0.5),
     "logsumexp": smooth(lambda u: log(total(exp(u)))),
     "prod": smooth(product),
-    "Normal": smooth(lambda mean, std: lambda x: -(((x - mean) / std) ** 2) / 2 - log(std * np.sqrt(2 * np.pi))),
-    "log_prob": smooth(lambda log_density, x: log_density(x)),
     "clip": lambda watch, u, low, high: smaller(watch, larger(watch, u, low), high),
     "where": smooth(where),
     "stop": smooth(lambda u: Dual(u.value)),
@@ -166,16 +212,22 @@ RELATIONS = {
 
 @cache
 def parse(text):
-    return ast.parse(text, mode="eval").body
+    """An expression, or a list of the statements of a text that names its parts."""
+    statements = ast.parse(text).body
+    return statements if statements[1:] else statements[0].value
 
 
-def interpret(node, names, watch, words=WORDS):
+def interpret(node, names, watch, words):
     """The value of a parsed text. `names` holds a Dual for each name, and for each `log_p(name)` under that text."""
 
     def value(part):
         return interpret(part, names, watch, words)
 
     match node:
+        case [ast.Expr(value=last)]:
+            return value(last)
+        case [ast.Assign(targets=[ast.Name(id=name)], value=part), *rest]:
+            return interpret(rest, names | {name: value(part)}, watch, words)
         case ast.Constant(value=number):
             return Dual(number)
         case ast.Name(id=name):
@@ -189,14 +241,14 @@ def interpret(node, names, watch, words=WORDS):
         case ast.BinOp(left=left, op=ast.Div(), right=right):
             return value(left) / watch(value(right))
         case ast.BinOp(left=left, op=ast.Mod(), right=right):
-            return value(left) - value(right) * Dual(np.floor((value(left) / value(right)).value))
+            return value(left) - value(right) * words["floor"](watch, value(left) / value(right))
         case ast.BinOp(left=left, op=ast.Pow(), right=right):
             return watch(value(left)) ** value(right)
         case ast.BinOp(left=left, op=operation, right=right):
             return ARITHMETIC[type(operation)](value(left), value(right))
         case ast.Compare(left=left, ops=[relation], comparators=[right]):
             gap = watch(value(left) - value(right)).value
-            return Dual(RELATIONS[type(relation)](gap, 0) + 0 * gap)
+            return Dual(RELATIONS[type(relation)](gap, 0) + nan_like(gap))
         case ast.Call(func=ast.Name(id="log_p"), args=[ast.Name(id=name)]):
             return names[f"log_p({name})"]
         case ast.Call(func=ast.Name(id=word), args=arguments, keywords=options):

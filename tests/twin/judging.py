@@ -119,7 +119,7 @@ def fault_in_draws(draws, grid):
     """What shows that the draws do not have the oracle's law, if anything. A false alarm has a chance below 10⁻⁸."""
     if not np.isfinite(draws).all():
         return "draws that are not finite"
-    if not grid.levels:
+    if not grid.is_continuous:
         values = np.unique(grid.outcome)
         above = np.searchsorted(values, draws)
         gap = np.minimum(*(abs(draws - values.take(k, mode="clip")) for k in (above - 1, above)))
@@ -137,7 +137,8 @@ def fault_in_draws(draws, grid):
 
 def as_calls(program, question):
     """The Python text of the problem or its estimator, and of the quantity."""
-    source = f"sg.Problem({program.entries}, {program.cost!r})"
+    given = f", given={program.given!r}" if program.given else ""
+    source = f"sg.Problem({program.entries}, {program.cost!r}{given})"
     if question.estimator:
         options = "".join(f", {name}={value!r}" for name, value in question.options.items())
         source += f".estimator({question.estimator!r}, wrt={question.wrt!r}{options})"
@@ -152,7 +153,7 @@ def verdicts(case):
 
     @cache
     def source():
-        problem = sg.Problem(*program)
+        problem = sg.Problem(program.entries, program.cost, given=program.given)
         if not question.estimator:
             return problem
         return problem.estimator(question.estimator, wrt=question.wrt, **question.options)
@@ -164,26 +165,33 @@ def verdicts(case):
 
     truths = [expected(program, question, at) for at in points]
 
-    def verdict(call, said, truth):
+    @cache
+    def may_have_far_pole(k):
+        wide = oracle.with_wide_normals(program)
+        return wide != program and expected(wide, question, points[k]) is DoesNotExist
+
+    def verdict(call, said, k):
+        says_none = isinstance(said, sg.Undefined) or said in (math.inf, -math.inf)
+        truth = None if says_none and isinstance(truths[k], Estimate) and may_have_far_pole(k) else truths[k]
         return Verdict(outcome_of(said, truth), call, said if isinstance(said, float) else repr(said), truth)
 
-    for at, truth in zip(points, truths, strict=True):
+    for k, at in enumerate(points):
         said = attempt(lambda at=at: float(quantity().evaluate(at, digits=DIGITS)))
-        yield verdict(f"{text}.evaluate({at}, digits={DIGITS})", said, truth)
+        yield verdict(f"{text}.evaluate({at}, digits={DIGITS})", said, k)
     if isinstance(attempt(quantity), Exception):
         return
     found = attempt(lambda: swept(quantity(), points))
-    for k, (at, truth) in enumerate(zip(points, truths, strict=True)):
+    for k, at in enumerate(points):
         said = found[k] if isinstance(found, list) else found
         grid = {name: [each[name] for each in points] for name in at}
-        yield verdict(f"{text}.sweep({grid}, digits={DIGITS}, on_refusal=print)  # at {at}", said, truth)
+        yield verdict(f"{text}.sweep({grid}, digits={DIGITS}, on_refusal=print)  # at {at}", said, k)
         if (said := attempt(lambda at=at: formula_at(quantity(), at))) is not None:
-            yield verdict(f"{text}.formula  # at {at}, where its conditions hold", said, truth)
+            yield verdict(f"{text}.formula  # at {at}, where its conditions hold", said, k)
     if question.estimator and isinstance(truths[0], Estimate):
         call = f"{source_text}.sample({points[0]}, size={DRAWS}, seed=0)"
         draws = attempt(lambda: source().sample(points[0], size=DRAWS, seed=0))
         if isinstance(draws, Exception):
-            yield verdict(call, draws, truths[0])
+            yield verdict(call, draws, 0)
             return
         try:
             with np.errstate(all="ignore"):

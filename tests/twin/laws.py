@@ -13,11 +13,12 @@ LAST_COUNT = 36  # where an endless support is cut
 
 
 class Discrete(NamedTuple):
-    """A law on 0, 1, ..., `last`. It is valid where all of its `margins` are at least 0 and its masses add up to 1."""
+    """A law on `first` + 0, 1, ..., `last`. It is valid where no `margins` are negative and its masses add to 1."""
 
     mass: Callable
     last: int
     margins: tuple = ()
+    first: int = 0
 
 
 class Continuous(NamedTuple):
@@ -48,7 +49,9 @@ def bernoulli(p=None, logits=None):
     return Discrete(lambda x: where(x, p, 1 - p), 1, (p, 1 - p))
 
 
-def binomial(n, p):
+def binomial(n, p=None, logits=None):
+    p = WORDS["sigmoid"](None, logits) if p is None else p
+
     def mass(x):
         failures = np.maximum(n.value - x.value, 0)
         return special.comb(n.value, x.value) * p**x * (1 - p) ** failures
@@ -75,8 +78,11 @@ def categorical(probs=None, logits=None):
     return Discrete(lambda x: entry(probs, x), len(probs) - 1, tuple(probs))
 
 
-def own_mass(log_mass, low, high):
-    return Discrete(lambda x: where(Dual(x.value >= low.value), exp(log_mass(x)), Dual(0)), int(high.value))
+def own_mass(log_mass, low, high=None, normalize=None):
+    """Without a `high`, it is on all the whole numbers and must fall fast."""
+    first, last = (-LAST_COUNT // 2, LAST_COUNT) if high is None else (int(low.value), int(high.value - low.value))
+    mass = add_up(exp(log_mass(Dual(first + k))) for k in range(last + 1)) if normalize else 1
+    return Discrete(lambda x: exp(log_mass(x)) / mass, last, first=first)
 
 
 def own_density(log_density, low, high, normalize=None):
@@ -152,6 +158,26 @@ def bivariate_normal(mean, scale_tril):
     )
 
 
+def log_prob(watch, name, law, x):
+    """−∞ where there is no mass, and NaN where the law is no measure."""
+    if isinstance(law, Discrete):
+        k = np.clip(np.round(np.nan_to_num(x.value)), 0, law.last)
+        mass = law.mass(Dual(k))
+        has_mass, found = (x.value == k) & (mass.value != 0), log(mass)
+    else:
+        has_mass, found = True, law.log_density(x)
+        for gap in SUPPORTS[name](law, x):
+            has_mass = has_mass & (watch(gap).value >= 0)
+    is_valid = reduce(np.logical_and, [watch(margin).value >= 0 for margin in law.margins], ~np.isnan(x.value))
+    return where(Dual(is_valid), where(Dual(has_mass), found, Dual(-np.inf)), Dual(np.nan))
+
+
+# For the families that log_prob is drawn with: what is not negative on the support.
+SUPPORTS = {
+    "Normal": lambda law, x: [],
+    "Uniform": lambda law, x: [x - law.quantile(0)[0], law.quantile(1)[0] - x],
+    "Exponential": lambda law, x: [x],
+}
 DISCRETE = {
     "Bernoulli": bernoulli,
     "Binomial": binomial,

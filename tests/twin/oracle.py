@@ -5,6 +5,8 @@ tanh-sinh rule, at whose outermost nodes a pole or a heavy tail shows as a power
 differences of the expectation, so it counts every jump.
 """
 
+import ast
+import re
 from itertools import product
 from typing import NamedTuple
 
@@ -18,6 +20,7 @@ NODES = special.expit(np.pi * np.sinh(STEPS))
 WEIGHTS = NODES * NODES[::-1] * np.pi * np.cosh(STEPS) / 8
 NEAR_END = np.array([1, 3, 5])
 SCAN = special.ndtr(np.linspace(-6.5, 6.5, 80) + 0.0123)  # shifted, so that no point falls on a round break
+LATTICE = np.array(list(product(np.arange(-14, 15) / 2, repeat=3)))  # for three standard Normals
 
 # Each estimator is the derivative of a loss, averaged over the group.
 LOSSES = {
@@ -80,13 +83,26 @@ def find_pieces(signature, earlier):
     return Pieces(row[:-1][kept], ends[:-1][kept], np.diff(ends)[kept])
 
 
+def is_smooth_and_normal(program):
+    text = " ".join([*program.entries.values(), program.cost])
+    return set(re.findall(r"\w+(?=\()", text)) <= {"Normal", "exp"} and not re.search(r"[<>=%]|/ [^\d]", text)
+
+
+def on_lattice(terms):
+    """The trapezoid rule for a Gaussian integrand, whose error at half the step is about the fourth power."""
+    size, cosets = abs(terms).sum() + 1e-300, np.bincount((2 * LATTICE % 2).astype(int) @ [1, 2, 4], terms)
+    coarse = abs(8 * cosets - terms.sum()).max()
+    outermost = abs(terms[abs(LATTICE).max(axis=1) == 7]).sum()
+    return [terms.sum()], [coarse**2 / size + 100 * outermost + 1e-11 * size]
+
+
 class Grid:
     """The paths of a program at one point, with the cost or the derivative of a loss on each."""
 
     def __init__(self, program, at, loss="f", **options):
         def run(quantiles):
             paths = Paths(program.entries, at, quantiles, **options)
-            paths.names["f"] = paths.value(program.cost)
+            paths.names["f"] = paths.value(program.cost) + np.zeros((1, options.get("group", 1)))
             return paths, paths.value(loss)
 
         def signature(quantiles):
@@ -98,10 +114,13 @@ class Grid:
             return found
 
         count = dimension(program.entries, at, options.get("group", 1))
-        if count > 2:
-            raise NoVerdict
         self.levels, quantiles, volume = [], np.empty((1, 0)), np.ones(1)
-        for _ in range(count):
+        self.is_continuous, self.on_lattice = count > 0, count == 3 and is_smooth_and_normal(program)
+        if self.on_lattice:
+            quantiles, volume = special.ndtr(LATTICE), np.exp(-(LATTICE**2).sum(axis=1) / 2) / (8 * np.pi) ** 1.5
+        elif count > 2:
+            raise NoVerdict
+        for _ in range(0 if self.on_lattice else count):
             self.levels.append(pieces := find_pieces(signature, quantiles))
             nodes = np.minimum(pieces.low[:, None] + pieces.length[:, None] * NODES, 1 - 2e-16)
             quantiles = np.column_stack([quantiles[pieces.row].repeat(len(NODES), axis=0), nodes.ravel()])
@@ -112,7 +131,7 @@ class Grid:
         if self._anywhere(self.paths.invalid | ~np.isfinite(self._by_path(self.paths.names["f"].value))):
             raise DoesNotExist
         definitions = [self.paths.names[key].value for key, text in program.entries.items() if not family(text)]
-        if any(self._anywhere(~np.isfinite(self._by_path(values))) for values in (self.outcome[:, None], *definitions)):
+        if any(map(self._anywhere, [~np.isfinite(self.outcome), *(np.isnan(self._by_path(u)) for u in definitions)])):
             raise NoVerdict
 
     def _by_path(self, values):
@@ -132,6 +151,8 @@ class Grid:
         )
         error = 1e-13 * size + 100 * at_cut
         divergent = np.zeros_like(value)
+        if self.on_lattice:
+            value, error = on_lattice(terms * self.volume)
         for pieces in reversed(self.levels):
             fine, sizes = pieces.weighted(value), pieces.weighted(size)
             own_error = abs(fine.sum(axis=1) - 2 * fine[:, 1::2].sum(axis=1)) + 4 * sizes[:, [0, -1]].sum(axis=1)
@@ -152,12 +173,38 @@ def covariance(first, second):
     return Estimate(found.value, found.error + a.error * b.error)
 
 
+def expectation(program, at, power=1):
+    """Of that power of the cost, given the program's weight if it has one."""
+    if not program.given:
+        return Grid(program, at).mean(lambda outcome: outcome**power)
+    weights = Grid(program._replace(cost=program.given), at)
+    if (mass := weights.mean()).value < 1e-4:
+        raise NoVerdict if mass.value or weights.is_continuous else DoesNotExist
+    weighted = f"where({program.given}, ({program.cost})**{power}*({program.given}), 0)"
+    total = Grid(program._replace(cost=weighted), at).mean()
+    ratio = total.value / mass.value
+    return Estimate(ratio, (total.error + abs(ratio) * mass.error) / mass.value)
+
+
+def with_wide_normals(program):
+    """The same with five times each Normal's scale, which brings a pole from the far tail to where it is seen."""
+
+    def widened(text):
+        if family(text) not in ("Normal", "LogNormal", "TruncatedNormal"):
+            return text
+        call = ast.parse(text, mode="eval").body
+        call.args[1] = ast.BinOp(ast.Constant(5), ast.Mult(), call.args[1])
+        return ast.unparse(call)
+
+    return program._replace(entries={key: widened(text) for key, text in program.entries.items()})
+
+
 def gradient(program, at, wrt):
-    grid, slopes = Grid(program, at), []
-    centre, noise = grid.mean(), 1e-5 if grid.levels else 1e-9
+    slopes = []
+    centre, noise = expectation(program, at), 1e-5 if dimension(program.entries, at) else 1e-9
     for steps in (2.0 ** np.array([-11, -12, -13]) * side for side in (1, -1)):
         try:
-            beside = [Grid(program, at | {wrt: at[wrt] + h}).mean() for h in steps]
+            beside = [expectation(program, at | {wrt: at[wrt] + h}) for h in steps]
         except DoesNotExist:
             raise NoVerdict from None  # the point is on the edge of the domain
         if max(found.error for found in (centre, *beside)) > 3e-6 * (1 + abs(centre.value)):
@@ -180,7 +227,7 @@ def estimator_grids(program, question, at):
     options = {"baseline": 0, "samples": 1} | question.options
     moving = question.estimator in ("pathwise", "hybrid") or options.get("reparameterized", False)
     loss, names = LOSSES[question.estimator].format(**options), np.atleast_1d(question.wrt)
-    quantiles = SCAN[:, None].repeat(2, axis=1) if dimension(program.entries, at) else np.empty((1, 0))
+    quantiles = SCAN[:, None].repeat(3, axis=1) if dimension(program.entries, at) else np.empty((1, 0))
     for name, step in product(names, (2**-13, -(2**-13))):
         if Paths(program.entries, at | {name: at[name] + step}, quantiles).invalid.any():
             raise NoVerdict  # the parameter cannot move both ways
@@ -191,9 +238,13 @@ def answer(program, question, at):
     """An Estimate. Raises DoesNotExist or NoVerdict otherwise."""
     if question.kind == "gradient":
         return gradient(program, at, question.wrt)
+    if question.kind == "expectation":
+        return expectation(program, at)
+    if program.given:
+        first, second = (expectation(program, at, power) for power in (1, 2))
+        return Estimate(second.value - first.value**2, second.error + 2 * abs(first.value) * first.error)
     if not question.estimator:
-        grid = Grid(program, at)
-        return grid.mean() if question.kind == "expectation" else covariance(grid, grid)
+        return covariance(grid := Grid(program, at), grid)
     try:
         Grid(program, at).mean()
     except DoesNotExist:

@@ -9,10 +9,18 @@ from math import factorial, prod
 import numpy as np
 
 from .interpreter import WORDS, Dual, add_up, elementwise, interpret, log, parse, total
-from .laws import CONTINUOUS, DISCRETE, LAST_COUNT
+from .laws import CONTINUOUS, DISCRETE, LAST_COUNT, log_prob
 
 MOST_CELLS = 3_000_000
-LOG_MASS_WORDS = WORDS | {"log": lambda watch, u: elementwise(np.log, np.reciprocal)(watch(u))}  # log(0) is no mass
+LAWS = DISCRETE | CONTINUOUS
+COST_WORDS = {
+    **WORDS,
+    **{name: lambda watch, *args, name=name, **keys: (name, LAWS[name](*args, **keys)) for name in LAWS},
+    "log_prob": lambda watch, measure, x: log_prob(watch, *measure, x),
+}
+LOG_MASS_WORDS = COST_WORDS | {
+    "log": lambda watch, u: elementwise(np.log, np.reciprocal)(watch(u))
+}  # log(0) is no mass
 SIGN_CODES = np.random.default_rng(0).integers(1, 2**24, 1009)
 
 
@@ -23,7 +31,7 @@ class NoVerdict(Exception):
 def family(text):
     """The name of the measure that an entry draws from, or None for a definition."""
     node = parse(text)
-    return node.func.id if isinstance(node, ast.Call) and node.func.id in DISCRETE | CONTINUOUS else None
+    return node.func.id if isinstance(node, ast.Call) and node.func.id in LAWS else None
 
 
 def names_and_copies(key, at):
@@ -81,7 +89,7 @@ class Paths:
         self.names["discrete_log_p"] = add_up(terms[name] for name in drawn if drawn[name] in DISCRETE)
 
     def value(self, text):
-        return interpret(parse(text), self.names, self._watch)
+        return interpret(parse(text), self.names, self._watch, COST_WORDS)
 
     def _watch(self, u):
         self._watched += 1
@@ -92,12 +100,17 @@ class Paths:
 
     def _law(self, text):
         call = parse(text)
-        options = {each.arg: interpret(each.value, self.names, self._watch) for each in call.keywords}
+        options = {
+            each.arg: interpret(
+                each.value, self.names, self._watch, LOG_MASS_WORDS if each.arg == "logits" else COST_WORDS
+            )
+            for each in call.keywords
+        }
         if call.func.id in ("Mass", "Density"):
             arguments = [lambda x: interpret(call.args[0], self.names | {"x": x}, self._watch, LOG_MASS_WORDS)]
         else:
-            arguments = [interpret(argument, self.names, self._watch) for argument in call.args]
-        law = (DISCRETE | CONTINUOUS)[call.func.id](*arguments, **options)
+            arguments = [interpret(argument, self.names, self._watch, COST_WORDS) for argument in call.args]
+        law = LAWS[call.func.id](*arguments, **options)
         for margin in law.margins:
             self.invalid |= ~np.atleast_2d(self._watch(margin).value >= 0).all(axis=1)
         return law
@@ -133,7 +146,9 @@ class Paths:
         ):
             raise NoVerdict
         shape = (len(self.row), copies)
-        masses = np.stack([np.broadcast_to(law.mass(Dual(x)).value, shape) for x in range(law.last + 1)], axis=2)
+        masses = np.stack(
+            [np.broadcast_to(law.mass(Dual(law.first + x)).value, shape) for x in range(law.last + 1)], axis=2
+        )
         excess = masses.sum(axis=2) - 1
         self.invalid |= ~((excess < 1e-12) & ((excess > -1e-12) | (law.last == LAST_COUNT))).all(axis=1)
         if law.last == LAST_COUNT and (excess[~self.invalid] < -1e-9).any():
@@ -146,8 +161,8 @@ class Paths:
         parent, pattern = np.nonzero(joint)
         self._keep(parent)
         self.mass *= joint[parent, pattern]
-        self.cut |= (outcomes[pattern] == LAST_COUNT).any(axis=1)
-        x = Dual(outcomes[pattern])
+        x = Dual(law.first + outcomes[pattern])
+        self.cut |= (abs(x.value) == LAST_COUNT + law.first).any(axis=1)
         self.names[f"log_p({names[0]})"] = log(self._law(text).mass(x))
         self.names |= {name: Dual(x.value == k) for k, name in enumerate(names)} if names[1:] else {names[0]: x}
 

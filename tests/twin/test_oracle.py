@@ -7,8 +7,8 @@ import pytest
 
 import symgrad as sg
 
-from .generator import Program, Question
-from .judging import expected, fault_in_draws, outcome_of
+from .generator import Case, Program, Question
+from .judging import FAULTS, expected, fault_in_draws, judge, outcome_of
 from .oracle import DoesNotExist, Estimate, estimator_grids
 
 MEAN, GRADIENT, STANDARD = Question("expectation"), Question("gradient", "t"), "Normal(0, 1)"
@@ -26,6 +26,12 @@ CENTRED = Question("mean", "t", "surrogate", {"loss": "stop(f - mean(f))*log_p",
         ({"x": "Normal(t, 2)"}, "x**2", Question("variance", "t", "pathwise"), 1, 16),
         ({"z[49]": "Bernoulli(t)"}, "sum(z) == 1", MEAN, 1 / 32, 49 / 32 * (31 / 32) ** 48),
         ({"x": "Bernoulli(t)"}, "x", CENTRED, 0.25, 3 / 4),
+        ({"b": "Bernoulli(tanh(t))"}, "exp(-log_p(b))", MEAN, 20, 2),
+        ({"x": STANDARD}, "x*exp(log_prob(Uniform(0, t), x) - log_p)", MEAN, 2, 1),
+        ({"x": "Uniform(0, t)"}, "floor(x) + round(x) + x % 1", MEAN, 2, 2),
+        ({"x": "Mass(-log(9)*abs(x), low=-inf, normalize=True)"}, "x < 0", MEAN, 0, 0.1),
+        ({"z[2]": "Uniform(0, t)"}, "max(z) - min(z)", GRADIENT, 1, 1 / 3),
+        ({"x": STANDARD, "y": STANDARD, "z": "Normal(x + y, 1)"}, "exp(-z**2/6)", MEAN, 0, 0.5**0.5),
         ({"x": STANDARD, "y": STANDARD}, "x/(x + y)", MEAN, 0, DoesNotExist),
         ({"x": "Cauchy(0, 1)"}, "x", MEAN, 0, DoesNotExist),
         ({"x": "Uniform(abs(t) - 1, abs(t) + 1)"}, "x", GRADIENT, 0, DoesNotExist),
@@ -58,6 +64,17 @@ def test_values_from_paper(entries, cost, question, t, truth):
 )
 def test_outcomes(said, truth, outcome):
     assert outcome_of(said, truth) == outcome
+
+
+def test_a_conditional_value_from_paper():
+    program = Program({"x": "Binomial(2, t)"}, "1/x", given="x > 0")
+    assert expected(program, MEAN, {"t": 0.5}).value == pytest.approx(5 / 6)
+    assert expected(program, MEAN, {"t": 0}) is DoesNotExist
+
+
+def test_a_pole_in_a_far_tail_is_not_held_against_the_package():
+    verdicts = judge(Case(Program({"x": "Normal(t, 1/2)"}, "1/(1 + x)"), MEAN, [{"t": 2}]))
+    assert verdicts and not any(verdict.outcome in FAULTS for verdict in verdicts)
 
 
 def test_draws_of_another_law_are_seen():
