@@ -20,6 +20,7 @@ _FORMATS = ("tex", "md", "txt")
 def derive(
     cost: options.Cost,
     measure: options.Measures,
+    given: options.Given = None,
     wrt: options.Wrts = None,
     at: Annotated[list[str] | None, options.option("End each part with a numeric check here.", "NAME=X,...")] = None,
     estimator: estimators.Estimators = None,
@@ -50,8 +51,10 @@ def derive(
     answers.check_settings(digits, "auto")
     symgrad.Derivation.join("", []).latex(width=width)  # refuses a bad width before the work is done
     with output.limited(time_limit):
-        problem = options.read_problem(cost, measure)
-        if problem.parameters or wrt or estimator:
+        problem = options.read_problem(cost, measure, given)
+        if given is not None and not estimator:
+            document = _conditional(problem, wrt, at, digits)
+        elif problem.parameters or wrt or estimator:
             selection = estimators.Selection(
                 estimator, samples, baseline, temperature, loss, reparameterized, hard, detach_log_p
             )
@@ -71,6 +74,17 @@ def derive(
         symgrad.write_file(out, text + "\n")
     else:
         output.show(text)
+
+
+def _conditional(
+    problem: symgrad.Problem, wrt: list[str] | None, at: list[str] | None, digits: int
+) -> symgrad.Derivation:
+    """No estimator applies, so the steps are those to the expectation and to the gradients that are asked for."""
+    point = options.read_point(at, problem.parameters)
+    options.check_complete(point or problem.parameters, problem.parameters)
+    quantities = [problem.expectation(), *map(problem.gradient, options.single_wrts(wrt) or ())]
+    sections = [each.derive(None if problem.parameters and not point else point, digits=digits) for each in quantities]
+    return symgrad.Derivation.join("A conditional expectation", sections)
 
 
 def _sections(

@@ -73,3 +73,8 @@ def test_no_estimator_applies():
 def test_the_command_takes_a_condition(command):
     result = command("expect", "x", "--measure", "Uniform(0, 4)", "--given", "x > 2", "--json")
     assert json.loads(result.out)["expectation"]["formula"] == "3"
+
+
+def test_the_command_derives_a_conditional_gradient(command):
+    program = ["--measure", "p=Beta(a, 2)", "--measure", "h=Binomial(3, p)", "--given", "h == 2"]
+    assert "3/(a + 5)²" in command("derive", "p", *program, "--wrt", "a", "--format", "txt").stdout
