@@ -45,3 +45,20 @@ def test_the_lower_tail_decides_existence_too():
 def test_the_mass_of_a_power_tail_is_checked():
     found = value(sg.Problem("Mass(-log(x) - log(x + 1), low=1)", "1/x").expectation())
     assert found == pytest.approx(math.pi**2 / 6 - 1, 1e-8)
+
+
+YULE_SIMON = "Mass(log(a) + loggamma(x) + loggamma(a + 1) - loggamma(x + a + 1), low=1)"
+
+
+@pytest.mark.parametrize(
+    ("measure", "cost", "a", "mean"),
+    [
+        (YULE_SIMON, "x", 11, 1.1),
+        pytest.param(YULE_SIMON, "x", 1, math.inf, marks=pytest.mark.slow),
+        pytest.param(YULE_SIMON, "x > 3", 0.5, stats.yulesimon(0.5).sf(3), marks=pytest.mark.slow),
+        # Half the time of a random walk's first return, whose generating function is 1 - sqrt(1 - s)
+        ("Mass(log(binomial(2*x, x)) - x*log(4) - log(2*x - 1), low=1)", "a/(x + 1)", 1, 1 / 3),
+    ],
+)
+def test_a_power_tail_that_is_a_ratio_of_gamma_functions(measure, cost, a, mean):
+    assert float(sg.Problem(measure, cost).expectation().evaluate({"a": a}, digits=9)) == pytest.approx(mean, rel=1e-8)

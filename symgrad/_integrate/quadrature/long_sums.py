@@ -11,12 +11,13 @@ import numpy as np
 import sympy as sp
 from flint import arb
 
-from symgrad._balls.compiled import BallFunction
-from symgrad._balls.precision import Enclosure, working
+from symgrad._balls.compiled import BallFunction, ball
+from symgrad._balls.precision import Enclosure, ceiling, working
 from symgrad._integrate.convergence.ranges import box_of, range_over
 from symgrad._integrate.quadrature.panels import Quadrature
 from symgrad._integrate.quadrature.segments import Segment
 from symgrad._integrate.quadrature.substitution import Integrand, stretches
+from symgrad._probability.families import Mass
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Law
 
@@ -40,6 +41,17 @@ def is_smooth(term: sp.Expr, x: sp.Symbol, law: Law) -> bool:
     signs = (power for power in term.atoms(sp.Pow) if power.exp.has(x) and not power.base.is_positive)
     rough = [*term.atoms(fn.Kink, fn.pick, sp.sin, sp.cos, sp.tan), *signs]
     return bool(law.support[1].is_infinite) and not any(node.has(x) for node in rough)
+
+
+def split_at_last_kink(term: sp.Expr, x: sp.Symbol, law: Law) -> list[Law]:
+    """The law's share up to the last kink that is linear in x, and its share beyond, if there is such a kink."""
+    lines = (kink.switch for kink in term.atoms(*_PLAIN_KINKS) if kink.switch.diff(x).is_Rational)
+    roots = [-u.xreplace({x: sp.S.Zero}) / u.diff(x) for u in lines if u.is_polynomial(x) and u.has(x)]
+    last = max((ceiling(ball(root)) for root in roots), default=-math.inf)
+    if last < law.support[0]:
+        return []
+    beyond = Mass.onwards(law.log_density, sp.Integer(last + 1))
+    return [Mass.of(beyond.args[0], law.support[0], last), beyond]
 
 
 def windowed_sum(term: sp.Expr, x: sp.Symbol, law: Law, bits: int) -> Enclosure | None:

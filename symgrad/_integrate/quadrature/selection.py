@@ -146,13 +146,16 @@ def _single(
     if law.discrete and law.support[0].is_infinite and not (others or callback):
         halves = [_single(term, x, half) for term, half in upward_sums(integrand, x, law)]
         return partial(_sum_of, halves)
-    density = fn.substitute(law.density(x), {})
     if law.discrete:
         summation = Summation(integrand, x, law, others, callback, proxy)
         if others or callback:
             return summation
-        term = long_sums.on_support(integrand * density, x, law)
-        return partial(_long_sum, summation, term, x, law) if long_sums.is_smooth(term, x, law) else summation
+        term = long_sums.on_support(summation.term, x, law)
+        if long_sums.is_smooth(term, x, law):
+            return partial(_long_sum, summation, term, x, law)
+        halves = long_sums.split_at_last_kink(term, x, law) if summation.has_slow_tail(_FLOAT_BITS) else []
+        return partial(_sum_of, [_single(integrand, x, half) for half in halves]) if halves else summation
+    density = fn.substitute(law.density(x), {})
     parts = stretches(sp.Tuple(integrand * density, (integrand if proxy is None else proxy) * density), x, law, breaks)
     slow = [oscillation.has_slow_waves(replace(part, expr=part.expr[0])) for part in parts]
 
@@ -197,16 +200,14 @@ def _sum_of(methods: Sequence[Method], bits: int) -> Enclosure:
     try:
         return added([method(bits) for method in methods], bits)
     except WorkLimitReached:  # its ball holds only one of the parts
-        raise NoAnswer(
-            "A sum over all the whole numbers does not settle within its work limit. Ask for fewer digits."
-        ) from None
+        raise NoAnswer("An endless sum does not settle within its work limit. Ask for fewer digits.") from None
 
 
 def _long_sum(summation: Summation, term: sp.Expr, x: sp.Symbol, law: Law, bits: int) -> Enclosure:
-    try:
-        return summation.blocks(bits, work=_DIRECT_WORK)[0]
-    except WorkLimitReached:
-        return long_sums.windowed_sum(term, x, law, bits) or summation(bits)
+    if not summation.has_slow_tail(bits):
+        with suppress(WorkLimitReached):
+            return summation.blocks(bits, work=_DIRECT_WORK)[0]
+    return long_sums.windowed_sum(term, x, law, bits) or summation(bits)
 
 
 def _nested(integrand: sp.Expr, x: sp.Symbol, law: Law, y: sp.Symbol, inner_law: Law) -> Method:

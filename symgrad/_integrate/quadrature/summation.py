@@ -21,6 +21,7 @@ from symgrad._base.errors import NoAnswer
 from symgrad._base.work import SECOND
 from symgrad._integrate.quadrature import WorkLimitReached
 from symgrad._integrate.quadrature.exponentials import centred, merged
+from symgrad._integrate.quadrature.gamma_ratios import with_ratios_restated
 from symgrad._integrate.quadrature.substitution import CallbackFactor
 from symgrad._integrate.quadrature.tails import Tails
 from symgrad._probability.families import Mass
@@ -80,8 +81,10 @@ class Summation:
             raise NoAnswer(f"The sum over {x}, which has no least value, cannot be taken with another variable here.")
         self.law, self.callback, self._x = law, callback, x
         density = fn.substitute(law.density(x), {})
-        self._term = integrand * density
-        self._terms = BallFunction([x, *others, *([callback.symbol] if callback else [])], [self._term])
+        if law.support[1].is_infinite and not others:
+            integrand, density = (with_ratios_restated(factor, x) for factor in (integrand, density))
+        self.term = integrand * density
+        self._terms = BallFunction([x, *others, *([callback.symbol] if callback else [])], [self.term])
         guide = merged((integrand if proxy is None else proxy) * density, x)
         self._guide = BallFunction([x, _MIDDLE, *others], [centred(guide, x, _MIDDLE)])
         self._tails = Tails(guide, x) if law.support[1].is_infinite and not others else None
@@ -113,6 +116,11 @@ class Summation:
                 total, size = total + terms.sum(), (size + np.abs(terms).sum()).abs_lower()
         raise WorkLimitReached(total + arb(0, -heap[0][0] * len(heap) if heap and heap[0][0].is_finite() else INF))
 
+    def has_slow_tail(self, bits: int) -> bool:
+        """Whether its bound falls like so low a power that these bits would take millions of terms."""
+        near, far = (self._tails.beyond(arb(2**k).log()) if self._tails else INF for k in (8, 60))
+        return bool(far.is_finite() and far > near / 2 ** (3 * bits))
+
     def _has_tail_bound(self) -> bool:
         return bool(self._tails and self._tails.has_bound(1))
 
@@ -137,6 +145,6 @@ class Summation:
         for i, term in enumerate(terms) if not (others or found) else ():
             # A term on a jump, or one whose parts cancel, is worked out exactly.
             if not (term.rad() <= target or term.rel_accuracy_bits() >= bits):
-                exact = with_kinks_decided(fn.substitute(self._term, {self._x: sp.Integer(block[i])}))
+                exact = with_kinks_decided(fn.substitute(self.term, {self._x: sp.Integer(block[i])}))
                 terms[i] = refine(partial(ball, exact), bits, 4 * bits + 4000)
         return terms
