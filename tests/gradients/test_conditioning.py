@@ -77,4 +77,4 @@ def test_the_command_takes_a_condition(command):
 
 def test_the_command_derives_a_conditional_gradient(command):
     program = ["--measure", "p=Beta(a, 2)", "--measure", "h=Binomial(3, p)", "--given", "h == 2"]
-    assert "3/(a + 5)²" in command("derive", "p", *program, "--wrt", "a", "--format", "txt").stdout
+    assert "3/(a + 5)²" in command("derive", "p", *program, "--wrt", "a", "--format", "txt").out
