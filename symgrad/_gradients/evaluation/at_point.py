@@ -28,19 +28,22 @@ from symgrad._gradients.evaluation import (
 )
 from symgrad._gradients.evaluation.closed_form import ClosedForm, chosen
 from symgrad._gradients.evaluation.enclosing import Found, Outcome
-from symgrad._gradients.objective import Point
+from symgrad._gradients.objective import Objective, Point
 from symgrad._gradients.question import Question
 from symgrad._integrate import quadrature
 from symgrad._integrate.closed_form.assumptions import DerivationContext
 from symgrad._integrate.closed_form.cases import Case, close
 from symgrad._integrate.closed_form.work import ORDINARY_WORK, DerivationTooLong, work_limit
 from symgrad._integrate.convergence.verdict import Convergence
+from symgrad._integrate.forward import Unsuited
+from symgrad._probability.elimination import OutOfReach
 from symgrad._probability.plan import Plan
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral
 
 METHODS = ("auto", "formula", "quadrature", "certified")
 _BY_FORMULA = ("auto", "formula")
+_LONG = 6  # from so many finite variables on, a forward pass gives digits sooner than a formula does
 
 
 def check_method(method: str) -> None:
@@ -82,20 +85,58 @@ def evaluate(closed: ClosedForm, point: Point, digits: int, method: str) -> Valu
 
 
 def _outcome(closed: ClosedForm, point: Point, digits: int, *, method: str) -> Outcome:
-    """A closed form whose guards hold at the point has settled everything. Any other point is analysed."""
-    bits = precision.bits_for(digits)
+    """A closed form whose guards hold at the point has settled everything. Any other point is analysed.
+
+    A program with discrete states has a forward pass too. The longer the program, the sooner that is tried.
+    """
+    bits, turn = precision.bits_for(digits), _turn_of_forward_pass(closed.question.objective)
+    refusals: list[NoAnswer] = []
+
+    def by_forward_pass(now: str) -> Outcome | None:
+        try:
+            return _by_forward_pass(closed, point, digits, method) if now == turn else None
+        except Unsuited as refusal:
+            refusals.append(refusal)
+            return None
+
+    if found := by_forward_pass("first"):
+        return found
     case = chosen(closed.cases_for(method), point) if method in _BY_FORMULA else None
     settled = enclosing.if_accurate(closed.enclose(case, point, bits), bits) if case else None
     if settled and closed.is_guarded_at(point, quickly=True):
         return Found(settled, "formula")
+    if not case and (found := by_forward_pass("without a formula")):
+        return found
     try:
         return _analysed(closed, point, digits, method, case)
     except (Undefined, OutOfTime):
         raise
-    except NoAnswer:
+    except NoAnswer as refusal:
         if settled and closed.is_guarded_at(point, quickly=False):
             return Found(settled, "formula")
+        if found := by_forward_pass("last") or (case and by_forward_pass("without a formula")):
+            return found
+        if refusals and isinstance(refusal, OutOfReach):
+            raise OutOfReach(f"{refusal} A forward pass over its states fails too: {refusals[0]}.") from None
         raise
+
+
+def _turn_of_forward_pass(objective: Objective) -> str:
+    """A count's tail is cut in the pass, so a formula for it comes first. So do the sums over one or two variables."""
+    laws = [law for law in objective.measures.values() if law.discrete]
+    if len(laws) < 3:
+        return "last" if laws else "never"
+    is_finite = not any(sp.oo in law.support for law in laws)
+    return "first" if is_finite and len(laws) >= _LONG else "without a formula"
+
+
+def _by_forward_pass(closed: ClosedForm, point: Point, digits: int, method: str) -> Outcome:
+    from symgrad._gradients.evaluation import by_states
+
+    if not closed.question.terms:
+        return by_states.outcome(closed.question, point, digits, method)
+    by_states.check_problem(closed.question, point, digits)
+    return conditional_ratio.outcome(closed, point, digits, partial(_outcome, method=method))
 
 
 def _analysed(closed: ClosedForm, point: Point, digits: int, method: str, case: Case | None) -> Outcome:

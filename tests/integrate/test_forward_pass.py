@@ -1,0 +1,280 @@
+"""The forward pass over discrete states, against plain Python that shares nothing with it."""
+
+import math
+import random
+from collections import defaultdict
+from fractions import Fraction
+from itertools import product
+
+import mpmath
+import pytest
+
+import symgrad as sg
+from symgrad._balls.precision import exclusive
+from symgrad._gradients.evaluation import by_states
+from symgrad._integrate.forward import Unsuited
+
+mp = mpmath.mp.clone()
+mp.dps = 60
+
+
+def chain(steps, start, lines):
+    """A program whose lines are repeated. @ stands for the step's number, and # for the next."""
+    program = dict(start)
+    for t in range(steps):
+        for line in lines.items():
+            key, text = (part.replace("@", str(t)).replace("#", str(t + 1)) for part in line)
+            program[key] = text
+    return program
+
+
+def total(term, stop, start=0, sign=" + "):
+    return sign.join(term.replace("@", str(t)) for t in range(start, stop))
+
+
+def by_pass(quantity, at):
+    """The pass alone, so that no other method can stand in for it."""
+    with exclusive("The pass"):
+        return by_states.outcome(quantity.question, quantity.question.point(at), 20, "auto").enclosure.ball
+
+
+def assert_holds(ball, truth):
+    middle, radius = (mp.mpf(part.str(50, radius=False)) for part in (ball.mid(), ball.rad()))
+    assert abs(middle - truth) <= radius + mp.mpf(10) ** -35 * (1 + abs(truth))
+    assert radius < 1e-20 * (1 + abs(truth))
+
+
+def assert_equal(value, truth, tolerance=1e-13):
+    assert value.proven
+    assert abs(value.value - truth) <= tolerance * abs(truth)
+
+
+WORDS = {
+    "where": lambda test, a, b: a if test else b,
+    "clip": lambda x, low, high: min(max(x, low), high),
+    "sigmoid": lambda x: 1 / (1 + mp.exp(-x)),
+    "exp": mp.exp,
+    "log": mp.log,
+    "sqrt": mp.sqrt,
+    "Bernoulli": lambda p: [1 - p, p],
+    "Binomial": lambda n, p: [math.comb(n, k) * p**k * (1 - p) ** (n - k) for k in range(n + 1)],
+    "Categorical": lambda probs: probs,
+}
+DRAWS = [
+    "Bernoulli(sigmoid(t - s@/4))",
+    "Bernoulli(exp(-s@*t))",
+    "Bernoulli(where(s@ == 1, 0, t))",
+    "Binomial(s@ % 3, t)",
+    "Categorical(probs=[[t, 0][s@ > 1], 1/2 - t/4, [1/2 - 3*t/4, 1/2 + t/4][s@ > 1]])",
+    "Bernoulli(clip(t*s@, 1/4, 1))",
+]
+MOVES = [
+    "clip(s@ + 2*a@ - 1, 0, 3)",
+    "where(a@ == 1, 0, s@ + 1)",
+    "[2, 0, 1][(s@ + a@) % 3]",
+    "abs(s@ - a@)",
+    "s@ + a@",
+]
+REWARDS = ["s@*a@ - t", "where(s# > 1, log(s# + t), -a@)", "sqrt(s# + 2)*t**2", "[1, -2][s@ == s#]", "1/(1 + s@ + a@)"]
+COSTS = ["R", "(R - s4)**2", "where(s4 > 1, R, s2)", "r0*r1*r2*r3", "exp(R/4)", "max(R, 1/7) + s3"]
+
+
+def paths(program, cost, t):
+    """The mass and the cost of every path that has mass, by its draws."""
+    lines = [(name, compile(str(text), "", "eval")) for name, text in program.items()]
+
+    def onwards(place, names, mass, drawn):
+        if place == len(lines):
+            yield drawn, (mass, eval(cost, WORDS, names))
+            return
+        name, value = lines[place][0], eval(lines[place][1], WORDS, names)
+        if not isinstance(value, list):
+            yield from onwards(place + 1, names | {name: value}, mass, drawn)
+            return
+        for k, own in enumerate(value):
+            if own:
+                yield from onwards(place + 1, names | {name: k}, mass * own, (*drawn, k))
+
+    return dict(onwards(0, {"t": t}, mp.one, ()))
+
+
+def hold_against_all_paths(seed):
+    rng = random.Random(seed)
+    program = {"s0": rng.randrange(1, 3)}
+    for t in range(4):
+        lines = {"a@": rng.choice(DRAWS), "s#": rng.choice(MOVES), "r@": rng.choice(REWARDS)}
+        program |= dict(list(chain(t + 1, {}, lines).items())[-3:])
+    cost = rng.choice(COSTS).replace("R", f"({total('r@', 4)})") + " + t"
+    t, h = mp.mpf(3) / 8, mp.mpf(10) ** -20
+    exact = {name: str(text).replace("/", "*ONE/") for name, text in program.items()}
+    WORDS["ONE"] = mp.one
+    here, above, below = (paths(exact, cost.replace("/", "*ONE/"), t + shift) for shift in (0, h, -h))
+    mean, gradient, square = 0, 0, 0
+    for drawn, (mass, f) in here.items():
+        slope, direct = ((up - down) / (2 * h) for up, down in zip(above[drawn], below[drawn], strict=True))
+        g = (f - 2) * slope / mass + direct
+        mean, gradient, square = mean + mass * f, gradient + mass * g, square + mass * g**2
+    problem, at = sg.Problem(program, cost), {"t": "3/8"}
+    assert_holds(by_pass(problem.expectation(), at), mean)
+    assert_holds(by_pass(problem.gradient("t"), at), gradient)
+    assert_holds(by_pass(problem.estimator("score", wrt="t", baseline=2).variance(), at), square - gradient**2)
+
+
+@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 20))])
+def test_short_programs_against_all_their_paths(seed):
+    hold_against_all_paths(seed)
+
+
+def law_after(steps, start, moves):
+    """The law of a Markov chain's state. `moves` gives the next states with their masses."""
+    law = {start: 1}
+    for _ in range(steps):
+        following = defaultdict(int)
+        for state, mass in law.items():
+            for reached, own in moves(state):
+                following[reached] += mass * own
+        law = following
+    return law
+
+
+def test_a_ring_that_is_spelled_by_choices():
+    lines = {}
+    for own, left in ("ac", "ba", "cb"):
+        lines |= {f"r{own}@": "Bernoulli(1/2)", f"{own}#": f"where({own}@ == {left}@, r{own}@, {left}@)"}
+    problem = sg.Problem(chain(12, {"a0": 1, "b0": 1, "c0": 1}, lines), "(a12 == c12) + (b12 == a12) + (c12 == b12)")
+    assert_equal(problem.expectation().evaluate(), 1 + 2 * 4.0**-12)  # three tokens survive a step with chance 1/4
+
+
+def test_a_walk_never_meets_the_states_at_which_its_law_is_not_valid():
+    def mean(p):
+        law = law_after(12, 0, lambda s: [(s + 1, mp.exp(-s / p))] + [(s - 1, 1 - mp.exp(-s / p))] * (s > 0))
+        return sum(mass * s**2 for s, mass in law.items())
+
+    walk = chain(12, {"s0": 0}, {"b@": "Bernoulli(exp(-s@/p))", "s#": "s@ + 2*b@ - 1"})
+    assert_equal(sg.Problem(walk, "s12**2").gradient("p").evaluate({"p": 5}), mp.diff(mean, 5))
+    with pytest.raises(sg.Undefined, match="path that has mass"):
+        sg.Problem(walk, "1/s12").expectation().evaluate({"p": 5})
+    assert sg.Problem(walk, "1/(s12 - 1)").expectation().evaluate({"p": 5}).proven
+
+
+def test_a_state_that_is_spelled_as_a_polynomial():
+    lines = {"b@": "Bernoulli(p)", "a#": "b@*a@*c@ + (1 - b@)*(1 - c@)", "c#": "b@*a@ + (1 - b@)*(1 - a@*c@)"}
+    p = Fraction(2, 5)
+    law = law_after(14, (1, 0), lambda s: [((s[0] * s[1], s[0]), p), ((1 - s[1], 1 - s[0] * s[1]), 1 - p)])
+    truth = sum(mass * a for (a, _), mass in law.items())
+    ball = by_pass(sg.Problem(chain(14, {"a0": 1, "c0": 0}, lines), "a14").expectation(), {"p": p})
+    assert_holds(ball, mp.mpf(truth.numerator) / truth.denominator)
+
+
+def test_continuous_noise_in_running_sums():
+    lines = {"d@": "Bernoulli(p)", "z@": "Normal(mu*d@, 2)", "u#": "u@ + d@*z@", "w#": "w@ + z@"}
+    problem = sg.Problem(chain(10, {"u0": 0, "w0": 0}, lines), "where(d9, u10, w10)**2")
+
+    def mean(p, mu=1.5):  # given the last choice, each sum has independent terms
+        first = p * mu
+        chosen = 9 * (p * (mu**2 + 4) - first**2) + 4 + (9 * first + mu) ** 2
+        return p * chosen + (1 - p) * (9 * (p * mu**2 + 4 - first**2) + 4 + (9 * first) ** 2)
+
+    assert_holds(by_pass(problem.gradient("p"), {"p": "1/4", "mu": 1.5}), mp.diff(mean, mp.mpf(1) / 4))
+
+
+def test_a_hidden_markov_model_given_its_observations():
+    hidden = chain(16, {"z0": "Bernoulli(1/2)"}, {"z#": "Bernoulli([p, 0.8][z@])"})
+    observed = chain(16, {}, {"y#": "Bernoulli([0.2, 0.9][z#])"})
+    seen = [t % 3 % 2 for t in range(1, 17)]
+
+    def posterior(p):
+        weights = [mp.mpf(1) / 2] * 2
+        for y in seen:
+            one = weights[0] * p + weights[1] * 4 / 5
+            weights = [(sum(weights) - one) * (8, 2)[y] / 10, one * (1, 9)[y] / 10]
+        return weights[1] / sum(weights)
+
+    given = " & ".join(f"y{t + 1} == {y}" for t, y in enumerate(seen))
+    gradient = sg.Problem(hidden | observed, "z16", given=given).gradient("p")
+    assert_equal(gradient.evaluate({"p": 0.25}), mp.diff(posterior, mp.mpf(1) / 4))
+
+
+def test_reward_to_go_and_the_best_baseline():
+    steps, t = 7, mp.mpf(1) / 2
+    lines = {"a@": "Bernoulli(sigmoid(t - s@))", "r@": "s@ - a@/2", "s#": "clip(s@ + 2*a@ - 1, 0, 2)"}
+    problem = sg.Problem(chain(steps, {"s0": 1}, lines), total("r@", steps))
+    episodes = []
+    for actions in product((0, 1), repeat=steps):
+        s, mass, rewards, scores = 1, 1, [], []
+        for a in actions:
+            p = WORDS["sigmoid"](t - s)
+            mass, rewards, scores = mass * (p if a else 1 - p), [*rewards, s - a / 2], [*scores, a - p]
+            s = min(max(s + 2 * a - 1, 0), 2)
+        episodes.append((mass, rewards, scores))
+
+    def mean(g):
+        return sum(mass * g(rewards, scores) for mass, rewards, scores in episodes)
+
+    gradient = mean(lambda r, s: sum(r) * sum(s))
+    loss = " + ".join(f"log_p(a{k})*stop({total('r@', steps, k)})" for k in range(steps))
+    truth = mean(lambda r, s: sum(s[k] * sum(r[k:]) for k in range(steps)) ** 2) - gradient**2
+    assert_holds(by_pass(problem.estimator("surrogate", wrt="t", loss=loss).variance(), {"t": 0.5}), truth)
+    b = mean(lambda r, s: sum(r) * sum(s) ** 2) / mean(lambda r, s: sum(s) ** 2)
+    truth = mean(lambda r, s: ((sum(r) - b) * sum(s)) ** 2) - gradient**2
+    assert_holds(by_pass(problem.estimator("score-optimal-baseline", wrt="t").variance(), {"t": 0.5}), truth)
+
+
+@pytest.mark.parametrize(
+    ("lines", "cost"),
+    [
+        ({"b@": "Bernoulli(1/2)", "s#": "s@ + b@"}, "abs(s3 - 2 + t)"),
+        ({"b@": "Bernoulli(t**2)", "s#": "s@ + b@"}, "s3"),
+        ({"b@": "Bernoulli(min(1/2 + t, s@/2))", "s#": "s@ + b@"}, "s3"),
+        ({"b@": "Poisson(1 + t)", "s#": "s@ + b@"}, "abs(s3 - 1000 + t)"),
+    ],
+)
+def test_it_takes_no_derivative_where_a_kink_or_a_border_moves_under_mass(lines, cost):
+    with pytest.raises(Unsuited):
+        by_pass(sg.Problem(chain(3, {"s0": 1}, lines), cost).gradient("t"), {"t": 0})
+
+
+def test_sums_of_geometrics():
+    problem = sg.Problem({f"g{k}": "Geometric(p, start=1)" for k in range(5)}, f"{total('g@', 5)} > 8")
+    truth = sum(math.comb(8, k) for k in range(5)) / 2**8  # at most four successes in eight trials
+    assert_equal(problem.expectation().evaluate({"p": 0.5}), truth)
+
+
+def test_a_poisson_that_is_thinned_twice():
+    program = {"n": "Poisson(r)", "k": "Binomial(n, 1/2)", "a": "Poisson(2)", "j": "Binomial(k + a, 1/2)"}
+    gradient = sg.Problem(program | {"y": "Binomial(j, 1/5)"}, "y == 1").gradient("r")
+    assert_equal(gradient.evaluate({"r": 5}), (1 - 0.45) * math.exp(-0.45) / 20)  # y is Poisson((r/2 + 2)/10)
+
+
+def test_a_branching_process_whose_rate_can_be_zero():
+    def extinction(m):
+        chance = 0
+        for _ in range(4):
+            chance = mp.exp(m * (chance - 1))
+        return chance
+
+    problem = sg.Problem(chain(4, {"n0": 1}, {"n#": "Poisson(m*n@)"}), "n4 == 0")
+    assert_holds(by_pass(problem.gradient("m"), {"m": 0.5}), mp.diff(extinction, mp.mpf(1) / 2))
+
+
+def test_the_cut_allows_for_the_growth_of_the_cost():
+    program = {name: "Poisson(1/2)" for name in "abc"}
+    truth = mp.nsum(lambda n: n**40 * mp.exp(-1.5) * mp.mpf(1.5) ** n / mp.factorial(n), [1, 200])
+    assert_holds(by_pass(sg.Problem(program, "abs(a + b + c)**40").expectation(), {}), truth)
+    for cost in ("exp((a + b + c)**2)", "gamma(a + b + c + 1)"):  # these diverge
+        with pytest.raises(Unsuited, match="grow too fast"):
+            by_pass(sg.Problem(program, cost).expectation(), {})
+    with pytest.raises(sg.NoAnswer):
+        by_pass(sg.Problem(program, "1/(a + b + c - 500)").expectation(), {})
+
+
+def test_a_rare_event_is_not_taken_for_zero():
+    truth = mp.exp(-3) * mp.mpf(3) ** 45 / mp.factorial(45)
+    problem = sg.Problem({name: "Poisson(1)" for name in "abc"}, "a + b + c == 45")
+    assert_equal(problem.expectation().evaluate(), truth)
+
+
+def test_too_many_states_are_refused():
+    program = chain(40, {"s0": 0}, {"b@": "Bernoulli(1/2)", "s#": "2*s@ + b@"})
+    with pytest.raises(Unsuited, match="states"):
+        by_pass(sg.Problem(program, "sqrt(s40)").expectation(), {})
