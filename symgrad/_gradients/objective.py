@@ -207,7 +207,7 @@ class Objective:
     def interior(self, *thetas: sp.Symbol) -> tuple[Condition, ...]:
         """What derivatives in these parameters need besides: that each can move both ways."""
         for theta in set(thetas) - self._interiors.keys():
-            self._interiors[theta] = pruned(self._of_laws.interior(theta))
+            self._interiors[theta] = self._of_laws.interior(theta)
         return tuple(dict.fromkeys(condition for theta in thetas for condition in self._interiors[theta]))
 
     @cached_property

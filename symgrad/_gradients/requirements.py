@@ -106,16 +106,17 @@ class LawRequirements:
             why = f"the number of copies, {size}, must be a positive whole number"
             self.fixed += [Condition(size, ">", why), Condition(size, "whole", why)]
 
-    def interior(self, theta: sp.Symbol) -> list[Condition]:
+    def interior(self, theta: sp.Symbol) -> tuple[Condition, ...]:
         """What a derivative needs besides: that θ can move both ways."""
-        found = []
-        for gap in (c.expr for c in self.fixed if c.relation == ">=" and c.expr.has(theta)):
+        strict, curved = [], []
+        for gap in dict.fromkeys(c.expr for c in self.fixed if c.relation == ">=" and c.expr.has(theta)):
             why = f"a gradient needs {theta} to be free to move both ways, and {quoted(gap)} must not fall below 0"
             if gap.diff(theta).is_extended_nonzero:
-                found.append(Condition(gap, ">", why))
+                strict.append(Condition(gap, ">", why))
             elif not gap.is_extended_nonnegative:
-                found.append(_MovesBothWays.of(gap, theta, why))
-        return found
+                curved.append(Condition(gap, ">=", why))
+        facts = [c.expr for c in strict]  # each holds near the point too, and so does all that follows from them
+        return (*pruned(strict), *(_MovesBothWays.of(c.expr, theta, c.why) for c in pruned(curved, facts)))
 
     def _add(self, measure: Measure, program: Program) -> None:
         for condition in measure.requirements():

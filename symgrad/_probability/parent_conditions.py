@@ -5,6 +5,7 @@ function that is linear in a parent at the ends of its support. What is left is 
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import count
 
 import sympy as sp
@@ -95,6 +96,7 @@ def _averaged_plates(expr: sp.Basic, draws: Draws) -> set[Plate]:
     return {mean.plate for mean in sp.Tuple(expr, *ancestral(draws, expr.free_symbols).values()).atoms(Mean)}
 
 
+@lru_cache(maxsize=4096)
 def _always(u: sp.Expr, relation: Relation) -> bool:
     if u.is_number:
         return Condition(u, relation).admits(known_sign(Condition(u, relation).tested))

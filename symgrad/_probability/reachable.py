@@ -11,7 +11,7 @@ import sympy as sp
 
 from symgrad._balls.signs import known_sign
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Copies, Law, Mean, PointMass, ancestral
+from symgrad._symbolic.nodes import Copies, Law, Mean, PointMass
 
 _STATES = 256
 
@@ -39,28 +39,41 @@ class ReachableValues:
     def __init__(self, draws: Mapping[sp.Basic, Law]) -> None:
         self._draws = draws
         self._holds = cache(lambda bound: frozenset(draws[bound].free_symbols))
-        self._steps, self._states = cache(self._values_given), cache(self._forward)
+        self._steps = cache(self._values_given)
+        self._entries: list[sp.Basic] = []
+        self._places: dict[sp.Symbol, int] = {}
+        self._states: dict[frozenset[sp.Symbol], list[Assignment] | None] = {frozenset(): [frozenset()]}
 
     def of(self, names: Iterable[sp.Symbol]) -> list[dict[sp.Basic, sp.Expr]]:
         """Assignments that cover every path with mass. Each leaves out the names that have no short list of values.
 
         Where the states are too many, that is all of the names.
         """
-        return [dict(state) for state in self._states(frozenset(names))]
+        states = self._forward(frozenset(names))
+        return [{}] if states is None else [dict(state) for state in states]
 
-    def _forward(self, names: frozenset[sp.Symbol]) -> list[Assignment]:
-        program = list(ancestral(self._draws, names))
-        last_use = {x: place for place, bound in enumerate(program) for x in self._holds(bound)}
-        states: list[Assignment] = [frozenset()]
-        for place, bound in enumerate(program):
-            following: dict[Assignment, None] = {}
-            for state in states:
-                parents = frozenset((x, value) for x, value in state if x in self._holds(bound))
-                kept = frozenset((x, value) for x, value in state if x in names or last_use[x] > place)
-                following |= dict.fromkeys(kept | step for step in self._steps(bound, parents))
-            if len(states := list(following)) > _STATES:
-                return [frozenset()]
+    def _forward(self, names: frozenset[sp.Symbol]) -> list[Assignment] | None:
+        """Goes back to names whose states are known, and on from there. So a program's steps share one pass."""
+        if len(self._entries) < len(self._draws):  # elimination adds draws as it goes
+            self._entries = list(self._draws)
+            self._places = {x: place for place, bound in enumerate(self._entries) for x in bound.free_symbols}
+        later, alive = [], frozenset(x for x in names if x in self._places)
+        while alive not in self._states:
+            bound = self._entries[max(map(self._places.__getitem__, alive))]
+            later.append((bound, alive))
+            alive = frozenset(x for x in (alive | self._holds(bound)) - bound.free_symbols if x in self._places)
+        states = self._states[alive]
+        for bound, alive in reversed(later):
+            self._states[alive] = states = None if states is None else self._after(states, bound, alive)
         return states
+
+    def _after(self, states: list[Assignment], bound: sp.Basic, alive: frozenset[sp.Symbol]) -> list[Assignment] | None:
+        following: dict[Assignment, None] = {}
+        for state in states:
+            parents = frozenset((x, value) for x, value in state if x in self._holds(bound))
+            kept = frozenset((x, value) for x, value in state if x in alive)
+            following |= dict.fromkeys(kept | step for step in self._steps(bound, parents))
+        return list(following) if len(following) <= _STATES else None
 
     def _values_given(self, bound: sp.Basic, parents: Assignment) -> list[Assignment]:
         law = self._draws[bound]
