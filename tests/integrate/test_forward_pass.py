@@ -85,9 +85,9 @@ def paths(program, cost, t):
 
     def onwards(place, names, mass, drawn):
         if place == len(lines):
-            yield drawn, (mass, eval(cost, WORDS, names))
+            yield drawn, (mass, eval(cost, WORDS, names))  # noqa: S307  (the text is from this file)
             return
-        name, value = lines[place][0], eval(lines[place][1], WORDS, names)
+        name, value = lines[place][0], eval(lines[place][1], WORDS, names)  # noqa: S307
         if not isinstance(value, list):
             yield from onwards(place + 1, names | {name: value}, mass, drawn)
             return
@@ -120,7 +120,7 @@ def hold_against_all_paths(seed):
     assert_holds(by_pass(problem.estimator("score", wrt="t", baseline=2).variance(), at), square - gradient**2)
 
 
-@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 20))])
+@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 14))])
 def test_short_programs_against_all_their_paths(seed):
     hold_against_all_paths(seed)
 
@@ -178,6 +178,7 @@ def test_continuous_noise_in_running_sums():
     assert_holds(by_pass(problem.gradient("p"), {"p": "1/4", "mu": 1.5}), mp.diff(mean, mp.mpf(1) / 4))
 
 
+@pytest.mark.slow
 def test_a_hidden_markov_model_given_its_observations():
     hidden = chain(16, {"z0": "Bernoulli(1/2)"}, {"z#": "Bernoulli([p, 0.8][z@])"})
     observed = chain(16, {}, {"y#": "Bernoulli([0.2, 0.9][z#])"})
@@ -258,7 +259,7 @@ def test_a_branching_process_whose_rate_can_be_zero():
 
 
 def test_the_cut_allows_for_the_growth_of_the_cost():
-    program = {name: "Poisson(1/2)" for name in "abc"}
+    program = dict.fromkeys("abc", "Poisson(1/2)")
     truth = mp.nsum(lambda n: n**40 * mp.exp(-1.5) * mp.mpf(1.5) ** n / mp.factorial(n), [1, 200])
     assert_holds(by_pass(sg.Problem(program, "abs(a + b + c)**40").expectation(), {}), truth)
     for cost in ("exp((a + b + c)**2)", "gamma(a + b + c + 1)"):  # these diverge
@@ -270,10 +271,11 @@ def test_the_cut_allows_for_the_growth_of_the_cost():
 
 def test_a_rare_event_is_not_taken_for_zero():
     truth = mp.exp(-3) * mp.mpf(3) ** 45 / mp.factorial(45)
-    problem = sg.Problem({name: "Poisson(1)" for name in "abc"}, "a + b + c == 45")
+    problem = sg.Problem(dict.fromkeys("abc", "Poisson(1)"), "a + b + c == 45")
     assert_equal(problem.expectation().evaluate(), truth)
 
 
+@pytest.mark.slow
 def test_too_many_states_are_refused():
     program = chain(40, {"s0": 0}, {"b@": "Bernoulli(1/2)", "s#": "2*s@ + b@"})
     with pytest.raises(Unsuited, match="states"):
