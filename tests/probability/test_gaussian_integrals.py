@@ -204,3 +204,69 @@ def test_a_multivariate_normal():
     likelihood = f"exp({' + '.join(f'log_prob(Normal({x}, 2), {i})' for i, x in enumerate(names))})"
     expected = stats.multivariate_normal([3] * size, covariance + 4 * np.eye(size)).pdf(range(size))
     assert close(sg.Problem({", ".join(names): law}, likelihood).expectation().evaluate({"m": 3}), expected)
+
+
+def test_copies_that_share_a_parent():
+    size, measure = 8, {"u": "Normal(0, 1)", "x[K]": "Normal(u, s)"}
+    cases = [(measure, "x", 4), (measure | {"y[K]": "Normal(x, 3)"}, "y", 13)]
+    for program, name, variance in cases:
+        problem = sg.Problem(program, f"exp(sum(log_prob(Normal({name}, 1), 2)))")
+        expected = stats.multivariate_normal([0] * size, 1 + (variance + 1) * np.eye(size)).pdf([2] * size)
+        assert close(problem.expectation().evaluate({"K": size, "s": 2}), expected)
+    assert sg.Problem(measure, "prod(x)").expectation().evaluate({"K": 6, "s": 2}).value == 15
+
+
+@pytest.mark.parametrize("m", [-0.5, 0])
+def test_a_product_over_copies_of_either_sign(m):
+    problem, at, square = sg.Problem({"z[K]": "Normal(m, 2)"}, "prod(z)"), {"K": 7, "m": m}, m**2 + 4
+    assert close(problem.expectation().evaluate(at), m**7)
+    assert close(problem.gradient("m").evaluate(at), 7 * m**6)
+    variance = problem.estimator("pathwise", wrt="m").variance().evaluate(at)
+    assert close(variance, 7 * square**6 + 42 * m**2 * square**5 - 49 * m**12)
+
+
+def test_a_product_of_factors_that_may_be_zero():
+    counts = sg.Problem({"n[5]": "Poisson(3)"}, "prod(n - 1)*sum(n)")
+    assert close(counts.expectation().evaluate(), 5 * 9 * 2**4)
+    with pytest.raises(sg.NoAnswer):  # the signs must not cancel a tail that is not integrable
+        sg.Problem({"z[5]": "Cauchy(0, 1)"}, "prod(z)").expectation().evaluate()
+
+
+def test_a_sum_of_squares_is_a_chi_square():
+    inverse = sg.Problem({"z[K]": "Normal(m, s)"}, "1/sum((z - m)**2)").expectation()
+    assert inverse.formula == sp.S("1/(s**2*(K - 2))")
+    assert inverse.evaluate({"K": 2, "m": 1, "s": 1}).value == mpmath.inf
+    shifted, law = {"z[K]": "Normal(1/2, 1)"}, stats.ncx2(10, 2.5)
+    assert close(sg.Problem(shifted, "sum(z**2) > 8").expectation().evaluate({"K": 10}, 9), law.sf(8), 1e-8)
+    spread = sg.Problem(shifted, "sum((z - sum(z)/K)**2) > 8").expectation()
+    assert close(spread.evaluate({"K": 10}), stats.chi2(9).sf(8))
+    assert spread.evaluate({"K": 1}).value == 0
+
+
+@pytest.mark.slow
+def test_the_reciprocal_of_few_squares_that_are_not_centred():
+    found = sg.Problem({"z[3]": "Normal(1/2, 1)"}, "1/sum(z**2)").expectation().evaluate(digits=8)
+    assert close(found, mpmath.exp(-0.375) * mpmath.hyp1f1(0.5, 1.5, 0.375), 1e-7)
+
+
+def importance_weighted(means):
+    measure = {f"z{i}[K]": f"Normal({mean}, 1)" for i, mean in enumerate(means)}
+    terms = (f"log_prob(Normal(0, 1), z{i}) - log_p(z{i})" for i in range(len(means)))
+    return sg.Problem(measure | {"w": f"exp({' + '.join(terms)})"}, "log(sum(w)/K)")
+
+
+def test_a_log_weight_that_is_one_linear_form():
+    """The bound sees only the length of the mean. For two copies it is an integral over their difference."""
+    bound = importance_weighted(["m", *[0.1] * 9]).expectation().evaluate({"K": 2, "m": 0.4}, digits=8)
+    assert close(bound, -1 / 8 + stats.norm(0, math.sqrt(0.5)).expect(lambda d: np.log(np.cosh(d / 2))), 1e-7)
+
+
+@pytest.mark.slow
+def test_the_pathwise_variance_of_such_a_bound():
+    nodes, weights = np.polynomial.hermite_e.hermegauss(8)
+    noise = np.stack(np.meshgrid(*[nodes] * 6), axis=-1).reshape(-1, 2, 3)
+    masses = np.prod(np.meshgrid(*[weights / weights.sum()] * 6), axis=0).ravel()
+    odds = np.exp(-noise @ [0.4, 0.1, 0.2])
+    draws = (odds * -(0.4 + noise[:, :, 0])).sum(axis=1) / odds.sum(axis=1)
+    variance = importance_weighted(["m", 0.1, 0.2]).estimator("pathwise", wrt="m").variance()
+    assert close(variance.evaluate({"K": 2, "m": 0.4}, digits=8), masses @ draws**2 - (masses @ draws) ** 2, 1e-6)

@@ -99,3 +99,12 @@ def test_a_normal_vector_has_no_mass_on_a_plane():
     law = {"x, y": "MultivariateNormal([0, 0], cov=[[a, 0.5], [0.5, 1]])"}
     formula = sg.Problem(law, "log(abs(x - y))").expectation().formula
     assert float(formula.subs("a", 3)) == pytest.approx((np.log(3 / 2) - np.euler_gamma) / 2, rel=1e-10)
+
+
+def test_ratios_of_a_dirichlet_with_a_small_shape():
+    measure, at = {"p, q, r, s": "Dirichlet([a, 2, 3, a])"}, {"a": 0.01}
+    assert sg.Problem(measure, "q/(p + q + s)").expectation().formula == sp.S("1/(a + 1)")
+    assert float(sg.Problem(measure, "r*q/(p + q)").expectation().evaluate(at)) == pytest.approx(3 / 5.02 * 2 / 2.01)
+    # The same ratio by the breaking of a stick. That it is at most 1 shows that its mean exists.
+    stick = sg.Problem({"x": "Beta(a, 5)", "y": "Beta(2, 3)"}, "(1 - x)*y/(x + (1 - x)*y)")
+    assert float(stick.expectation().evaluate(at, digits=6)) == pytest.approx(2 / 2.01, rel=1e-5)

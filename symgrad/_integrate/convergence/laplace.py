@@ -22,7 +22,9 @@ from symgrad._symbolic.quoting import quoted
 
 Judge = Callable[[Expectation], Convergence]
 
-# What is tried beyond a whole exponent. A proposal s times as wide as its target leaves about 1/s² to spare.
+# What is tried beyond a whole exponent: first what is enough, with a margin, and then fractions. A proposal s times as
+# wide as its target leaves about 1/s² to spare.
+_MARGIN = sp.Rational(1, 120)
 _FRACTIONS = [sp.Rational(7, 8), *(sp.Rational(1, 2**bits) for bits in (1, 2, 4, 6, 10, 20))]
 
 
@@ -51,7 +53,8 @@ def verdict_on(node: LaplaceIntegral, judge: Judge) -> Convergence:
         spare = sum(counts[factor] * p for factor, p in highest.items()) - m
         for factor, p in highest.items():
             if spare <= 0:
-                highest[factor] = first_finite(factor, (p + more for more in _FRACTIONS), p)
+                enough = [_MARGIN - spare / counts[factor]] if spare.is_finite else []
+                highest[factor] = first_finite(factor, (p + more for more in [*enough, *_FRACTIONS]), p)
                 spare += counts[factor] * (highest[factor] - p)
         with_logs = (first_finite(factor * sp.log(weight) ** j, [p], -sp.oo) for factor, p in highest.items())
         if not (spare.is_extended_positive or (spare == 0 and -sp.oo not in with_logs)):

@@ -53,6 +53,8 @@ class Majorant:
     def bound(self, expr: sp.Expr) -> sp.Expr:
         if self._is_simple(expr):
             return fn.absolute(expr)
+        if expr.is_Mul and (larger := self._without_share(expr)) is not None:
+            return self.bound(larger)
         if expr.is_Add or expr.is_Mul:
             return expr.func(*map(self.bound, expr.args))
         if isinstance(expr, sp.Pow | fn.held_power):
@@ -70,6 +72,17 @@ class Majorant:
             return sp.Max(*map(abs, entry.bounds))
         sizes = map(self.bound, expr.args[1:] if isinstance(expr, fn.cases | fn.pick) else expr.args)
         return sp.Add(*sizes) + int(isinstance(expr, fn.floor) or not isinstance(expr, fn.Kink))
+
+    def _without_share(self, product: sp.Expr) -> sp.Expr | None:
+        """The product without a factor a/(a + b), which is at most 1 where no term of the sum is negative."""
+        powers, box = product.as_powers_dict(), box_of(self.laws)
+        for total in (base for base, n in powers.items() if base.is_Add and n.is_Rational and n <= -1):
+            for term in total.args:
+                weight, varying = term.as_independent(*self.laws, as_Add=False)
+                divides = all((powers.get(base, 0) - n).is_nonnegative for base, n in varying.as_powers_dict().items())
+                if divides and weight.is_positive and all(-1 not in range_over(t, box).signs for t in total.args):
+                    return sp.Mul(product, total, 1 / term)
+        return None
 
     def _log(self, u: sp.Expr) -> sp.Expr:
         if u.is_number:

@@ -156,7 +156,29 @@ def by_components(node: Expectation) -> Rewriting | None:
                     Prose("linearity"),
                     sp.Add(*(Expectation.over(e, node.draws) for e in alike.values())),
                 )
+            return _by_total(node, bound, law)
     return None
+
+
+def _by_total(node: Expectation, bound: sp.Tuple, law: Dirichlet) -> Rewriting | None:
+    """Some components' shares of their total are Dirichlet, and independent of it. Ratios need only the shares."""
+    shapes, inside, fresh = dict(zip(bound, law.args[0], strict=True)), _entangled(node.integrand, bound), namer(node)
+    if len(inside) == len(bound) or any(other.has(*inside) for other in node.draws.values()):
+        return None
+    total, shares = sp.Dummy(positive=True), {x: fresh(f"share_{x.name}") for x in inside}
+    scaled = node.integrand.xreplace({x: total * share for x, share in shares.items()})
+    scaled = scaled.replace(lambda part: part.is_Add, sp.factor_terms).subs(sp.Add(*shares.values()), 1)
+    held = holder([total, *shares.values()])
+    if any(total in held(atom) and len(held(atom)) > 1 for atom in atoms_of(scaled, held)):
+        return None
+    own, name = [shapes.pop(x) for x in inside], fresh("total")
+    laws: Draws = {
+        sp.Tuple(name, *shapes): Dirichlet.of(sp.Tuple(sp.Add(*own), *shapes.values())),
+        sp.Tuple(*shares.values()): Dirichlet.of(sp.Tuple(*own)),
+    }
+    reason = Prose("write {} as shares of their total: {}", Prose.listing(inside), described(laws))
+    line = Expectation.over(scaled.xreplace({total: name}), replaced(node.draws, bound, laws))
+    return Rewriting(EliminationRule.FACTORISE, reason, line)
 
 
 def described(draws: Draws) -> Prose:

@@ -1,8 +1,8 @@
 """Elimination of a plate: K independent copies, which the integrand sees only through means over them.
 
 A polynomial in the means is a sum over set partitions. Other functions are reached by counting the outcomes of a finite
-law, by the law of the copies' sum, by their order, through a transform that makes them products,
-or by writing a few copies out.
+law, by the law of the copies' sum or sum of squares, by their order, through a transform that makes them products,
+or by writing the copies out.
 """
 
 from collections.abc import Mapping
@@ -18,14 +18,16 @@ from symgrad._probability.elimination.patterns import by_binomial_sum, by_counts
 from symgrad._probability.elimination.plates import PlateView, plate_of
 from symgrad._probability.elimination.polynomials import by_monomials
 from symgrad._probability.elimination.products import Symbols, atoms_of, holder
-from symgrad._probability.elimination.reach import ADVICE, TIED, OutOfReach, out_of_reach
+from symgrad._probability.elimination.reach import ADVICE, NOISE, TIED, OutOfReach, out_of_reach
 from symgrad._probability.elimination.rewriting import EliminationRule, Rewriting, parents_of, variables_of
 from symgrad._probability.elimination.strata import FiniteCopies
-from symgrad._probability.families import Bernoulli, Normal
+from symgrad._probability.families import Bernoulli, Gamma, Normal
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Draws, Expectation, Largest, Law, Plate, PointMass, Rank
+from symgrad._symbolic.nodes import Draws, Expectation, Largest, Law, Plate, PointMass, Rank, ancestral
 from symgrad._symbolic.rings import TooManyTerms
 from symgrad._symbolic.steps import Prose
+
+_FACTORS = 100  # the copies that are written out in a product, where they share a variable
 
 
 def plate_eliminated(node: Expectation, plate: Plate, constants: Symbols) -> Rewriting:
@@ -60,7 +62,11 @@ def plate_eliminated(node: Expectation, plate: Plate, constants: Symbols) -> Rew
     if found := by_order(view):
         return found
     if terms and (
-        found := _by_convolution(view) or _by_normal_average(view) or transforms.by_laplace_transform(view, terms)
+        found := _by_convolution(view)
+        or _by_normal_average(view)
+        or _by_chi_square(view, most=1)
+        or transforms.by_laplace_transform(view, terms)
+        or _by_chi_square(view, most=2)
     ):
         return found
     if view.size.is_Integer and view.size <= TIED:
@@ -71,6 +77,9 @@ def plate_eliminated(node: Expectation, plate: Plate, constants: Symbols) -> Rew
             Prose("write out the copies"),
             view.over_instances(integrand, int(view.size)),
         )
+    is_short = view.size.is_Integer and view.size <= _FACTORS
+    if terms and is_short and (found := transforms.by_exponentials(view, terms, with_shared=True)):
+        return found
     if not view.size.is_Integer and (found := by_binomial_sum(FiniteCopies(view))):
         return found
     if outcomes:
@@ -185,6 +194,36 @@ def _by_normal_average(view: PlateView) -> Rewriting | None:
     return Rewriting(
         EliminationRule.NORMAL_AVERAGE, reason, Expectation.over(view.flat.xreplace(means), view.node.draws | laws)
     )
+
+
+def _by_chi_square(view: PlateView, most: int) -> Rewriting | None:
+    """Means of quadratics in Normal copies need only two variables, by Cochran's theorem. It declines past `most`.
+
+    For standard copies ε, the average is Normal, and Σ(ε − average)² is an independent chi-square with K − 1 degrees
+    of freedom. Where no mean has a term in ε, one chi-square with K degrees of freedom is enough.
+    """
+    assert view.flat is not None
+    (z, law), *others = view.inner.items()
+    if others or type(law) is not Normal:
+        return None
+    path, size = {z: law.args[0] + law.args[1] * z}, view.size
+    parts = {m: by_monomials(a.xreplace(path), holder([z])) for m, a in view.parts.items() if view.flat.has(m)}
+    powers = set().union(*parts.values())
+    if z**2 not in powers or not powers <= {sp.S.One, z, z**2}:
+        return None
+    average, squares = view.fresh(f"{NOISE}{z.name}"), view.fresh("chi2")
+    laws: Draws = {average: Normal.of(0, 1 / sp.sqrt(size))} if z in powers else {}
+    moments = {sp.S.One: sp.S.One, z: average, z**2: squares / size + (average**2 if laws else 0)}
+    laws[squares] = Gamma.of((size - len(laws)) / 2, sp.S.Half)
+    means = {m: sp.Add(*(c * moments[key] for key, c in terms.items())) for m, terms in parts.items()}
+    integrand = view.flat.xreplace(means).replace(  # the average cancels in a sample variance
+        lambda part: part.is_Add and part.has(average) and part.is_polynomial(average),
+        lambda part: part if (expanded := part.expand()).has(average) else expanded,
+    )
+    if len(laws := ancestral(laws, integrand.free_symbols)) > most:
+        return None
+    reason = Prose("only the copies' sum and their sum of squares matter: {}", conditioning.described(laws))
+    return Rewriting(EliminationRule.CONVOLUTION, reason, Expectation.over(integrand, view.outer | laws))
 
 
 def averaged(expr: sp.Expr, draws: Mapping[sp.Basic, Law]) -> list[sp.Expr]:

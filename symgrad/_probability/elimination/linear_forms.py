@@ -148,8 +148,12 @@ class LinearForms:
         images = {form: _dot(coordinates, values) for form, coordinates in basis.items()}
         if is_polynomial_free:
             return Reduction(self._rewritten(expr, images), draws, [])
-        terms = self._conditional_mean(expr, means, variances, directions).collected(self._is_function)
-        averaged = sp.Add(*(self._rewritten(key, images) * factor.expr() for key, factor in terms.items()))
+        found = self._conditional_mean(expr, means, variances, directions)
+        # The functions are rewritten first, since a product of them may hold a new form, as exp(u)² does.
+        functions = {a: self._rewritten(a, images) for a in found.atoms if self._is_function(a) and not a.is_Symbol}
+        found = Polynomial(tuple(functions.get(atom, atom) for atom in found.atoms), found.terms)
+        terms = found.collected(set(functions.values()).__contains__)
+        averaged = sp.Add(*(key * factor.expr() for key, factor in terms.items()))
         return Reduction(averaged, draws, self._bounds(expr, images, draws))
 
     def _bounds(self, expr: sp.Expr, images: dict[LinearForm, sp.Expr], draws: Draws) -> list[sp.Expr]:
