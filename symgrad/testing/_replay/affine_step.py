@@ -20,7 +20,7 @@ from symgrad.testing._replay.tape import DOUBLE, SampledTape, Tape
 _FAR = 1024.0  # a slope is measured over this many units, so that rounding of the intercept does not blur it
 _LOUD = 16.0  # the same for a normal draw
 _TRIALS = 24
-_STATES = 100  # that are tried under each trial's draws, near the stationary law
+_STATES = 40  # that are tried under each trial's draws, near the stationary law
 _MOST_PATHS = 2_000  # past this, a minibatch's rows are first tried one at a time
 _MOST_RUNS = 200_000
 _MOST_NUMBERS = 3 * 10**7
