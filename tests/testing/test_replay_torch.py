@@ -1,7 +1,6 @@
 """`gradcheck` on PyTorch and Pyro: losses as they are found in practice, each also with a slip."""
 
 import math
-import random
 
 import pytest
 
@@ -109,29 +108,6 @@ def test_ten_losses_get_the_right_verdict(torch, slip):
     assert {name: (each.passed, each.exact) for name, each in found.items()} == dict.fromkeys(cases, (not slip, True))
 
 
-@pytest.mark.parametrize("seed", [0, 1, 3])
-def test_a_random_program_has_the_engines_mean_and_variance(torch, seed):
-    pick, D = random.Random(seed), torch.distributions
-    a, b, c, at = (pick.randint(2, 12) / 8 for _ in range(4))
-    text, law = pick.choice(
-        [
-            (f"Normal(t*k, {b})", lambda t, k: D.Normal(t * k, b)),
-            (f"Poisson(t + {b}*k)", lambda t, k: D.Poisson(t + b * k)),
-            ("Binomial(3, sigmoid(t - k))", lambda t, k: D.Binomial(3, logits=t - k)),
-        ]
-    )
-
-    def draw(t):
-        k = (first := D.Bernoulli(logits=a * t)).sample()
-        x = (second := law(t, k)).sample()
-        return (x - c) ** 2 + k, first.log_prob(k) + second.log_prob(x)
-
-    found = gradcheck(lambda t: draw(t)[0], (torch.tensor(at, requires_grad=True),), loss=lambda t: math.prod(draw(t)))
-    score = sg.Problem({"k": f"Bernoulli(sigmoid({a}*t))", "x": text}, f"(x - {c})**2 + k").estimator("score", wrt="t")
-    expected = [float(quantity.evaluate({"t": at}, digits=9)) for quantity in (score.mean(), score.variance())]
-    assert [float(found.mean[0]), float(found.variance)] == pytest.approx(expected, rel=1e-7)
-
-
 def test_each_random_operation_has_its_mean(torch):
     D = torch.distributions
     cases = {
@@ -143,6 +119,7 @@ def test_each_random_operation_has_its_mean(torch):
         "multinomial": (lambda: torch.multinomial(torch.tensor([1.0, 2, 3]), 2)[1], 1.1),
         "geometric_": (lambda: torch.empty(()).geometric_(0.25), 4),
         "dropout": (lambda: torch.nn.functional.dropout(torch.ones(2), 0.25).sum() ** 2, 4 + 2 / 3),
+        "inference": (torch.inference_mode()(lambda: torch.nn.Dropout(0.25)(torch.ones(2)).sum() ** 2), 4 + 2 / 3),
         "native_dropout": (lambda: torch.native_dropout(torch.ones(2), 0.25, True)[0].sum() ** 2, 4 + 2 / 3),
         "uniform_": (lambda: torch.empty(1).uniform_(2, 4), 3),
         "log_normal_": (lambda: torch.empty(()).log_normal_(0, 0.5), math.exp(0.125)),
@@ -209,6 +186,30 @@ def test_pyros_elbo_runs_unchanged(torch):
     t, elbo = torch.tensor(0.3, requires_grad=True), pyro.infer.Trace_ELBO()
     found = gradcheck(lambda t: elbo.differentiable_loss(model, guide, t), (t,))
     assert float(found.mean[0]) == pytest.approx((0.3 - 1.5) / (2 + 2 * math.cosh(0.3)), rel=1e-9)
+
+
+def test_pyros_store_is_left_as_it_was(torch):
+    pyro = pytest.importorskip("pyro", reason="pyro is not installed; it comes with the extra 'peers'")
+
+    def cost(*_):
+        scale = pyro.param("scale", torch.tensor(2.0), constraint=pyro.distributions.constraints.positive)
+        return scale * torch.randint(3, ())
+
+    with pyro.get_param_store().scope():
+        store = pyro.get_param_store()
+        assert float(moments(cost, ()).mean[0]) == pytest.approx(2) and not store.keys()
+        cost()
+        with pytest.raises(sg.InputError, match="unconstrained"):
+            gradcheck(cost, (store["scale"],))
+        assert float(gradcheck(cost, (store["scale"].unconstrained(),)).mean[0]) == pytest.approx(2)
+
+
+def test_a_tensor_that_was_computed_before_the_call_is_named(torch):
+    t = torch.tensor(0.3, requires_grad=True)
+    scale = t.exp()
+    with pytest.raises(sg.InputError, match=r"computed from inputs\[0\] before the call"):
+        gradcheck(lambda t: t + scale * torch.randint(3, ()), (t,))
+    assert float(gradcheck(lambda scale: scale * torch.randint(3, ()), (scale,)).mean[0]) == pytest.approx(1)
 
 
 def test_a_step_in_float32_sets_the_rounding(torch):

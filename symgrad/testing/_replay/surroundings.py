@@ -72,7 +72,7 @@ def refusing_other_draws(objects: dict[str, Any], follows_torch: bool) -> Iterat
     for name, item in objects.items():
         if isinstance(item, np.random.Generator):
             access = partial(getattr, item.bit_generator, "state"), partial(setattr, item.bit_generator, "state")
-            sources[f"the Generator `{name}`, which it does not get as an argument"] = access
+            sources[f"the Generator `{name}`, other than through an argument"] = access
         elif isinstance(item, np.random.RandomState):
             sources[f"the RandomState `{name}`"] = partial(item.get_state, legacy=False), item.set_state
         elif type(item) is random.Random:
