@@ -101,6 +101,20 @@ def test_the_largest_of_heavy_tails_is_infinite():
     assert float(sg.Problem({"z[3]": "Cauchy(0, 1)"}, "max(z)").expectation().evaluate({})) == np.inf
 
 
+@pytest.mark.parametrize(
+    ("law", "question", "expected"),
+    [
+        ("Uniform(0, t)", lambda problem: problem("max(z) - min(z)").variance(), 2 * 4 / (36 * 7)),  # a Beta(4, 2)
+        ("Uniform(0, t)", lambda problem: problem("max(z)*min(z)").estimator("pathwise", wrt="t").mean(), 2 / 7),
+        ("Uniform(0, t)", lambda problem: problem("max(z)*max(z**2)").expectation(), 5 / 8),
+        ("Exponential(rate=t)", lambda problem: problem("max(z)*min(z)").gradient("t"), -2 * (1 / 25 + 137 / 300)),
+    ],
+)
+def test_both_ends_of_five_copies(law, question, expected):
+    quantity = question(lambda cost: sg.Problem({"z[5]": law}, cost))
+    assert float(quantity.evaluate({"t": 1}, digits=8)) == pytest.approx(expected)
+
+
 def test_refusals():
     with pytest.raises(sg.InputError, match="no copies"):
         sg.Problem("Normal(0, 1)", "max(x)")

@@ -5,6 +5,7 @@ copy is one of those or one more, and each of the rest lies below it with chance
 the rest below it, which is binomial. So the integrals have as many variables as were picked, at any number of copies.
 """
 
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise, permutations, product
 from math import factorial, prod
@@ -130,6 +131,46 @@ class _OrderedCopies:
         return sp.Add(*terms)
 
 
+class _BothEnds:
+    """Largest scores that each rise or fall with z, so that the copy with the greatest z or the least attains them."""
+
+    def __init__(self, view: PlateView, z: sp.Symbol, directions: dict[Largest, int]) -> None:
+        self.view, self.z = view, z
+        self.is_end = sp.Dummy(real=True), sp.Dummy(real=True)  # copy 0 has the greatest z, and copy 1 the least
+        self.names: dict[sp.Basic, sp.Expr] = {}
+        self._values: dict[sp.Basic, sp.Expr] = {}
+        for largest, direction in directions.items():
+            unknown, end = sp.Dummy(real=True), int(direction < 0)
+            self.names |= {largest: unknown, largest.is_attained: self.is_end[end]}
+            self.names[view.mean(largest.is_attained)] = 1 / view.size
+            self._values[unknown] = largest.args[0].xreplace(view.instance(end))
+
+    def joint(self, factor: sp.Expr, blocks: list[sp.Expr]) -> sp.Expr:
+        """The mean of the factor times the blocks, each at a copy of its own. Each end is one of those, or one more."""
+        picked, size, terms = len(blocks), self.view.size, []
+        for ends in [*permutations(range(picked + 1), 2), (picked, picked)]:
+            further = ends.count(picked)
+            if (ways := sp.ff(size - picked, further)) == 0:
+                continue
+            ordered = [*([*blocks, sp.S.One][k] for k in ends), *(b for k, b in enumerate(blocks) if k not in ends)]
+            own = (
+                _put(
+                    block.xreplace(self.view.instance(i)),
+                    {flag: sp.S(int(i == k)) for k, flag in enumerate(self.is_end)},
+                )
+                for i, block in enumerate(ordered)
+            )
+            value = _put(sp.Mul(factor, *own), self._values) * self._rest_between(picked + further)
+            terms.append(ways * self.view.over_instances(value, picked + further))
+        return sp.Add(*terms)
+
+    def _rest_between(self, count: int) -> sp.Expr:
+        top, bottom, *others = (self.view.instance(i)[self.z] for i in range(count))
+        (below, _), (lower, _) = (self.view.inner[self.z].tails(end) for end in (top, bottom))
+        order = [fn.step(top - z) * fn.step(z - bottom) for z in others] or [fn.step(top - bottom)]
+        return sp.Mul(fn.power(below - lower, self.view.size - count), *order)
+
+
 def _put(expr: sp.Expr, values: dict[sp.Basic, sp.Expr]) -> sp.Expr:
     return fn.substitute(expr, values, hold_logs=False)
 
@@ -158,34 +199,48 @@ def _multinomial_mean(value: sp.Expr, counts: list[sp.Symbol], chances: list[sp.
 
 
 def by_order(view: PlateView) -> Rewriting | None:
-    """For a polynomial in means, which may hold one largest score or one rank, of a single continuous variable."""
+    """For a polynomial in means, which may hold largest scores or one rank, of a single continuous variable."""
     integrand = view.node.integrand
     ordering = [node for node in distinct(integrand) if view.is_mean(node) and isinstance(node, Largest | Rank)]
     if len(ordering) > 1 and integrand.is_Add:
         line = sp.Add(*(Expectation.over(term, view.node.draws) for term in integrand.args))
         return Rewriting(EliminationRule.LINEARITY, Prose("linearity"), line)
-    if len(ordering) != 1 or view.has_mean(score := ordering[0].args[0]):
+    if not ordering or view.has_mean(scores := sp.Tuple(*(node.args[0] for node in ordering))):
         return None
-    (statistic,), variables = ordering, score.free_symbols & view.copied
+    statistic, score, variables = ordering[0], scores[0], scores.free_symbols & view.copied
     if len(variables) != 1 or (z := variables.pop()) not in view.inner or view.inner[z].free_symbols & view.copied:
         return None
     if z in variables_with_atoms(view.node.draws) or (chance := _chance_below(score, z, view.inner[z])) is None:
         return None
+    if len(ordering) > 1:
+        directions = {node: _direction(node.args[0], z, view.inner[z]) or 0 for node in ordering}
+        if not (all(directions.values()) and view.size.is_Integer and view.size > 1) or integrand.has(Rank):
+            return None
+        ends = _BothEnds(view, z, directions)
+        reason = Prose("each other copy lies between the least and the greatest {}, independently", z)
+        return _over_picked_copies(view, integrand.xreplace(ends.names), ends.joint, reason)
     copies = _OrderedCopies(view, score, z, chance)
     names = {statistic: copies.unknown}
     if isinstance(statistic, Largest):
         names |= {view.mean(statistic.is_attained): 1 / view.size, statistic.is_attained: copies.is_largest}
-    integrand = integrand.xreplace(names)
+    joint = copies.with_largest if isinstance(statistic, Largest) else copies.with_ranks
+    reason = Prose("each other copy lies below {} with probability {}, independently", score, chance)
+    return _over_picked_copies(view, integrand.xreplace(names), joint, reason)
+
+
+def _over_picked_copies(
+    view: PlateView, integrand: sp.Expr, joint: Callable[[sp.Expr, list[sp.Expr]], sp.Expr], reason: Prose
+) -> Rewriting | None:
+    """For a polynomial in plain means. `joint` gives the mean of a factor times blocks at distinct copies."""
     means = {mean: sp.Dummy(real=True) for mean in distinct(integrand) if view.is_mean(mean)}
     flat, held = integrand.xreplace(means), holder(means.values())
     if any(view.has_mean(mean.args[0]) for mean in means) or next(atoms_of(flat, held), None) is not None:
         return None
-    joint, terms = copies.with_largest if isinstance(statistic, Largest) else copies.with_ranks, []
+    terms = []
     for monomial, factor in by_monomials(flat, held).items():
         exponents = monomial.as_powers_dict()
         powers = {mean.args[0]: int(exponents[name]) for mean, name in means.items() if name in exponents}
         terms.append(over_partitions(powers, view.size, partial(joint, factor)))
-    reason = Prose("each other copy lies below {} with probability {}, independently", score, chance)
     return Rewriting(EliminationRule.ORDER_STATISTIC, reason, sp.Add(*terms))
 
 
