@@ -29,6 +29,8 @@ class _Printer(StrPrinter):
         if isinstance(node, fn.pick):
             return f"[{self.stringify(node.args[1:], ', ')}][{self._print(node.args[0])}]"
         if isinstance(node, fn.cases):
+            if node.args[1] == node.args[3] and (u := _rounded(node.switch)) is not None:
+                return f"where({self._print(u)} == floor({self._print(u)}), {self.stringify(node.args[2:], ', ')})"
             return self._choice(*map(self._print, node.args))
         words = (word for word, meaning in fn.WORDS.items() if meaning.build is type(node))
         if word := next(words, None):
@@ -43,6 +45,19 @@ class _Printer(StrPrinter):
             return f"where({u} == 0, {at}, {above})"
         rest = below if at in (below, above) else f"where({u} < 0, {below}, {at})"
         return f"where({u} {'>=' if at == above else '>'} 0, {above}, {rest})"
+
+
+def _rounded(switch: sp.Expr) -> sp.Expr | None:
+    """The u of sin(π·u), which is 0 just where u is whole. SymPy may have drawn a sign or a phase out of it."""
+    wave = switch.as_coeff_Mul()[1]
+    if isinstance(wave, sp.sin | sp.cos) and not (u := sp.expand_mul(wave.args[0] / sp.pi)).has(sp.pi):
+        return u + sp.S.Half if isinstance(wave, sp.cos) else u
+    return None
+
+
+def vanishes(switch: sp.Expr) -> str:
+    """The statement that it is 0."""
+    return f"{quoted(switch)} = 0" if (u := _rounded(switch)) is None else f"{quoted(u)} is a whole number"
 
 
 def as_typed(expr: sp.Basic) -> str:

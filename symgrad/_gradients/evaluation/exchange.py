@@ -29,7 +29,7 @@ from symgrad._probability.plan import Definition, Plan
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Mean, ancestral, expectations
-from symgrad._symbolic.quoting import quoted
+from symgrad._symbolic.quoting import vanishes
 from symgrad._symbolic.rough_places import singular_places
 
 _NEARBY = sp.Rational(1, 2**70)  # relative to θ
@@ -91,7 +91,7 @@ def _existence_at(derivative: Definition, point: Point) -> Convergence:
         raise
     except NoAnswer:
         jumps = sorted(derivative.tree.atoms(fn.delta), key=sp.default_sort_key)
-        part = f"the jump where {quoted(jumps[0].switch)} = 0" if jumps else "the differentiated integrand"
+        part = f"the jump where {vanishes(jumps[0].switch)}" if jumps else "the differentiated integrand"
         return undecided(f"{part} could not be followed")
 
 
@@ -150,7 +150,7 @@ def _moving_singularity(objective: Objective, theta: sp.Symbol, point: Point) ->
                     for zero in (*zeros(piece.expr, x, piece.low, piece.high), *places)
                 )
             if not is_tame:
-                return f"the integrand is singular where {quoted(edge)} = 0, and that place moves with {theta}"
+                return f"the integrand is singular where {vanishes(edge)}, and that place moves with {theta}"
     return ""
 
 
@@ -181,7 +181,7 @@ def _entering_jump(objective: Objective, theta: sp.Symbol, point: Point) -> str:
         with suppress(UnknownAsymptotics):
             if len({_signs_at_ends(u, objective, each) for each in (point, *_neighbours(theta, point))}) == 1:
                 continue
-        return f"the jump where {quoted(u)} = 0 may come in from an end of the support"
+        return f"the jump where {vanishes(u)} may come in from an end of the support"
     return ""
 
 

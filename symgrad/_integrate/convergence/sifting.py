@@ -13,7 +13,7 @@ from symgrad._integrate.convergence.zeros import zeros
 from symgrad._probability.elimination import separate
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Copies, Expectation, expectations
-from symgrad._symbolic.quoting import quoted
+from symgrad._symbolic.quoting import vanishes
 
 
 def sift(tree: sp.Expr) -> sp.Expr:
@@ -45,7 +45,7 @@ def _sifted(node: Expectation) -> sp.Expr:
             )
         except (UnknownAsymptotics, ValueError):
             raise NoAnswer(
-                f"The cost jumps where {quoted(impulse.switch)} = 0, and that place could not be followed."
+                f"The cost jumps where {vanishes(impulse.switch)}, and that place could not be followed."
             ) from None
     return total
 
