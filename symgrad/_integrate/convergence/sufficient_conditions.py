@@ -17,7 +17,7 @@ from symgrad._probability.families import Exponential, MultivariateNormal, Unifo
 from symgrad._probability.null_paths import variables_with_atoms
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition, Relation, domain_of
-from symgrad._symbolic.nodes import Copies, Draws, Expectation, IndefiniteIntegral, Law, PointMass
+from symgrad._symbolic.nodes import Copies, Draws, Expectation, IndefiniteIntegral, Law, Mean, PointMass, Rank
 from symgrad._symbolic.rough_places import singular_places
 from symgrad._symbolic.sums_of_products import gathered
 
@@ -241,7 +241,7 @@ class SufficientConditions:
         if len(held := u.free_symbols & self.names) != 1 or not held <= self._laws.keys() - self._continuous:
             return None
         (x,) = held
-        if not (slope := u.diff(x)).is_number or slope == 0 or u.has(fn.Kink):
+        if u.has(fn.Kink, Mean, Rank) or not (slope := u.diff(x)).is_number or slope == 0:
             return None
         return self.for_sign(sp.sin(sp.pi * u.xreplace({x: sp.S.Zero}) / slope), "!=")
 
