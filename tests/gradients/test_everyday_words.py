@@ -181,8 +181,22 @@ def test_in_a_loss_they_are_over_the_group(loss, mean):
     assert value(estimator.mean(), t=0) == pytest.approx(mean)
 
 
-def test_gumbel_softmax_does_not_call_a_state_dependent_mask_undefined():
-    problem = sg.Problem({"s": "Bernoulli(0.4)", "a": "Categorical(logits=[t, 0, where(s, -inf, 1)])"}, "a**2")
-    with pytest.raises(sg.InputError, match="masked only sometimes"):
-        problem.estimator("gumbel-softmax", wrt="t")
-    assert "reinmax" in problem.estimators("t")
+@pytest.mark.parametrize(
+    ("name", "options", "mask"),
+    [
+        pytest.param("gumbel-softmax", {}, "where(s, -inf, 1)", marks=pytest.mark.slow),
+        pytest.param("gumbel-softmax", {"hard": True}, "1 + log(1 - s)", marks=pytest.mark.slow),
+        ("reinmax", {}, "1 + log(1 - s)"),
+    ],
+)
+def test_a_relaxed_choice_under_a_mask_is_a_mixture_of_those_without(name, options, mask):
+    def mean(logit):
+        problem = sg.Problem({"s": "Bernoulli(0.4)", "a": f"Categorical(logits=[t, 0, {logit}])"}, "a**3")
+        return float(problem.estimator(name, wrt="t", **options).mean().evaluate({"t": 0.3}, digits=7))
+
+    assert mean(mask) == pytest.approx(0.6 * mean("1") + 0.4 * mean("-inf"))
+
+
+def test_a_formula_leaves_out_the_corners_of_a_long_sum():
+    gradient = sg.Problem({"z[49]": "Bernoulli(1/16)"}, "abs(sum(z) - t)").gradient("t")
+    assert gradient.formula is None or not gradient.conditions.subs(dict.fromkeys(gradient.conditions.free_symbols, 2))

@@ -17,6 +17,7 @@ from symgrad._gradients.sample_gradient import SampleGradient
 from symgrad._gradients.tangents import Tangents
 from symgrad._probability.families import Bernoulli, Categorical, Logistic, Measure
 from symgrad._probability.families.skew_logistic import SkewLogistic
+from symgrad._probability.null_paths import NullPaths
 from symgrad._probability.program import components, copied_like, merged
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
@@ -35,9 +36,13 @@ def logit(p: sp.Expr) -> sp.Expr:
 
 
 class _DiscreteChoice:
-    """A Bernoulli or Categorical variable as a choice among categories. Those of no mass are left out."""
+    """A Bernoulli or Categorical variable as a choice among categories. Those that never have mass are left out.
 
-    def __init__(self, bound: sp.Basic, law: Bernoulli | Categorical, tangents: Tangents) -> None:
+    Attributes:
+        allowed: For each category, 0 in the states that mask it and otherwise 1. Where it is 0, so is its logit.
+    """
+
+    def __init__(self, bound: sp.Basic, law: Bernoulli | Categorical, tangents: Tangents, paths: NullPaths) -> None:
         self.bound, self.law = bound, law
         if isinstance(law, Bernoulli):
             (p,) = law.args
@@ -47,6 +52,12 @@ class _DiscreteChoice:
             masses, logits, drawn = law.masses(), law.logits, law.one_hot(bound)
         self.size, self.kept = len(masses), [k for k, mass in enumerate(masses) if mass != 0]
         self.masses, self.logits, self.drawn = ([each[k] for k in self.kept] for each in (masses, logits, drawn))
+        self.allowed = [fn.if_mass.of(m, sp.S.One) if paths.may_vanish_by_chance(m) else sp.S.One for m in self.masses]
+        self.log_masses = [
+            sp.log(m) if a == 1 else fn.log_mass(m) for m, a in zip(self.masses, self.allowed, strict=True)
+        ]
+        if set(self.allowed) != {1}:
+            self.logits = self.log_masses
         self.rates = [tangents.derivative(each) for each in self.logits]
         given_by_logits = isinstance(law, Categorical) and law.args[1]
         self.mass_rates = self.pushed(self.masses) if given_by_logits else [tangents.derivative(p) for p in self.masses]
@@ -68,7 +79,7 @@ def _relaxed(objective: Objective, theta: sp.Symbol, moves: Callable[[_DiscreteC
 
     def motion(bound: sp.Basic, law: Measure, tangents: Tangents) -> Sequence[sp.Expr] | None:
         if isinstance(law, Bernoulli | Categorical):
-            choice = _DiscreteChoice(bound, law, tangents)
+            choice = _DiscreteChoice(bound, law, tangents, objective.program.null_paths)
             return choice.value(moves(choice))
         return None if law.discrete else objective.velocity(bound, law, tangents)
 
@@ -116,16 +127,10 @@ def gumbel_softmax(
     shown: list[Prose] = []
 
     def moves(choice: _DiscreteChoice) -> list[sp.Expr]:
-        factors = (u for mass in choice.masses for u in objective.program.null_paths.vanishing_factors(mass))
-        if any(isinstance(u, fn.cases | fn.pick) and sp.S.Zero in u.args[1:] for u in factors):
-            raise InputError(
-                "gumbel-softmax has no rule for a category that is masked only sometimes. "
-                "Give it a very low logit, such as -30, in place of -inf."
-            )
         noise = _gumbel_noise(choice, names)
         added.update({x: copied_like(objective.draws[choice.bound], law) for x, law in noise.items()})
         scores = _given_largest(choice, list(noise)) if hard else _perturbed(choice, list(noise))
-        weights = _softmax(scores := [score / temperature for score in scores])
+        weights = _softmax(scores := [score / temperature for score in scores], choice.allowed)
         relaxed = choice.value(weights)
         if not hard:
             added.update(zip(components(choice.bound), map(PointMass, relaxed), strict=True))
@@ -184,16 +189,16 @@ def _given_largest(choice: _DiscreteChoice, noise: list[sp.Symbol]) -> list[sp.E
     """
     gaps, drawn = _differences(noise), choice.drawn
     scores = []
-    for k, mass in enumerate(choice.masses):
-        log_mass = sp.log(mass)
+    for k, log_mass in enumerate(choice.log_masses):
         before, after = sp.Add(*drawn[:k]), sp.Add(*drawn[k + 1 :])
         sides = [(share, gaps[place]) for share, place in ((before, k - 1), (after, k)) if share != 0]
         scores.append(-sp.Add(*(share * fn.softplus(-gap - log_mass) for share, gap in sides)))
     return scores
 
 
-def _softmax(scores: list[sp.Expr]) -> list[sp.Expr]:
+def _softmax(scores: list[sp.Expr], allowed: list[sp.Expr]) -> list[sp.Expr]:
     """In a form whose range is plain to see, and that cannot give ∞/∞."""
-    if len(scores) == 2:
+    if allowed == [1, 1]:
         return [fn.sigmoid(scores[0] - scores[1]), fn.sigmoid(scores[1] - scores[0])]
-    return [1 / sp.Add(*(sp.exp(other - own) for other in scores)) for own in scores]
+    pairs = list(enumerate(zip(scores, allowed, strict=True)))
+    return [mask / (1 + sp.Add(*(m * sp.exp(s - own) for j, (s, m) in pairs if j != k))) for k, (own, mask) in pairs]
