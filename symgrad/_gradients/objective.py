@@ -26,7 +26,7 @@ from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Draws, IndefiniteIntegral, Mean
 from symgrad._symbolic.parser import symbol
-from symgrad._symbolic.quoting import quoted
+from symgrad._symbolic.quoting import vanishes
 from symgrad._symbolic.reading import Wrt, is_list, name_of
 from symgrad._symbolic.rough_places import jump_places, singular_places
 
@@ -365,19 +365,19 @@ class Objective:
         program = self.program
         moved = program.downstream(symbols, through_draws=False)
         if jumps := jump_places(sp.Tuple(self.cost, *program.definitions.values()), moved):
-            return f"the cost jumps where {quoted(jumps[0].switch)} = 0, and its derivative does not see the jump"
+            return f"the cost jumps where {vanishes(jumps[0].switch)}, and its derivative does not see the jump"
         for bound in self.measures:
             inner = jump_places(sp.Tuple(*self.law_parts[bound]), moved)
             if jumps := [kink for kink in inner if kink.switch.free_symbols & program.names]:
-                place = quoted(jumps[0].switch)
-                return f"the law of {bound} jumps where {place} = 0, and its derivative does not see the jump"
+                place = vanishes(jumps[0].switch)
+                return f"the law of {bound} jumps where {place}, and its derivative does not see the jump"
         owners = {"the cost": self.cost} | {
             str(bound) if bound in program.definitions else f"the law of {bound}": sp.Tuple(*parts)
             for bound, parts in self.law_parts.items()
         }
         for owner, parts in owners.items():
             if edges := self._edges(parts, moved):
-                return f"{owner} may jump where {quoted(edges[0])} = 0, and its derivative does not see a jump"
+                return f"{owner} may jump where {vanishes(edges[0])}, and its derivative does not see a jump"
         return ""
 
     def singular_edges(self, *symbols: sp.Symbol) -> list[sp.Expr]:

@@ -51,6 +51,7 @@ def _rounded(switch: sp.Expr) -> sp.Expr | None:
     """The u of sin(π·u), which is 0 just where u is whole. SymPy may have drawn a sign or a phase out of it."""
     wave = switch.as_coeff_Mul()[1]
     if isinstance(wave, sp.sin | sp.cos) and not (u := sp.expand_mul(wave.args[0] / sp.pi)).has(sp.pi):
+        u = -u if u.as_coeff_Add()[1].could_extract_minus_sign() else u
         return u + sp.S.Half if isinstance(wave, sp.cos) else u
     return None
 
