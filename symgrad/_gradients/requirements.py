@@ -11,6 +11,7 @@ from symgrad._base.errors import InputError
 from symgrad._integrate.closed_form.assumptions import relevant
 from symgrad._integrate.closed_form.field import Field
 from symgrad._integrate.closed_form.rational import NoRule
+from symgrad._integrate.convergence.ranges import range_over
 from symgrad._probability.families import Measure, Uniform
 from symgrad._probability.parent_conditions import for_every_draw
 from symgrad._probability.program import Program
@@ -113,7 +114,7 @@ class LawRequirements:
             why = f"a gradient needs {theta} to be free to move both ways, and {quoted(gap)} must not fall below 0"
             if gap.diff(theta).is_extended_nonzero:
                 strict.append(Condition(gap, ">", why))
-            elif not gap.is_extended_nonnegative:
+            elif not gap.is_extended_nonnegative and -1 in range_over(gap, {}).signs:  # as it is not under a clip
                 curved.append(Condition(gap, ">=", why))
         facts = [c.expr for c in strict]  # each holds near the point too, and so does all that follows from them
         return (*pruned(strict), *(_MovesBothWays.of(c.expr, theta, c.why) for c in pruned(curved, facts)))

@@ -200,3 +200,16 @@ def test_a_relaxed_choice_under_a_mask_is_a_mixture_of_those_without(name, optio
 def test_a_formula_leaves_out_the_corners_of_a_long_sum():
     gradient = sg.Problem({"z[49]": "Bernoulli(1/16)"}, "abs(sum(z) - t)").gradient("t")
     assert gradient.formula is None or not gradient.conditions.subs(dict.fromkeys(gradient.conditions.free_symbols, 2))
+
+
+@pytest.mark.parametrize(("t", "slope"), [(-2, 0), (-0.5, 0.5), (0.5, 0.5), (2, 0)])
+def test_a_formula_under_a_clip_holds_on_each_side_of_it(t, slope):
+    gradient = sg.Problem({"b": "Bernoulli(1/2)", "x": "Bernoulli(clip(t + b, 0, 1))"}, "x").gradient("t")
+    at = dict.fromkeys(gradient.formula.free_symbols, t)
+    assert gradient.conditions.subs(at)
+    assert float(gradient.formula.subs(at)) == slope
+
+
+def test_a_jump_of_floor_is_described_in_words():
+    bias = sg.Problem("Normal(t, 1)", "floor(x)").estimator("pathwise", wrt="t").bias()
+    assert "jumps where x is a whole number" in bias.evaluate({"t": 2}, digits=4).note

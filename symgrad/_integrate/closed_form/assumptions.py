@@ -77,6 +77,12 @@ class Assumptions:
 
         def opened(guard: sp.Expr) -> sp.Expr:
             mass, field = guard.args[0], self.field()
+            kinks = (kink for kink in mass.atoms(fn.Kink) if kink.has_two_branches and kink.switch.free_symbols)
+            if kink := min(
+                kinks, key=sp.default_sort_key, default=None
+            ):  # a clip is 0 on a whole range: that is a case
+                settled = guard.xreplace({kink: kink.branch(decide(field, field.of(kink.switch), strict=True))})
+                return settled.replace(is_decided, opened)
             if field.signs.of(field.of(mass)) == 0:
                 return sp.S.Zero
             value = sp.log(mass) if isinstance(guard, fn.log_mass) else guard.value
