@@ -34,5 +34,7 @@ def bias_orders(chains: Mapping[str, Chain], step_sizes: Sequence[object], *, ax
             heights = abs(float(leading.variance[0])) * steps**leading.order
             ax.plot(steps, heights, color=_style.line(index)["color"], linewidth=0.8)
     ax.set(xscale="log", yscale="log", xlabel="step size η", ylabel="size of the variance's bias")
+    ax.set_xticks(list(map(float, sizes)), [f"{float(size):g}" for size in sizes])
+    ax.set_xticks([], minor=True)
     _style.legend_above(ax, "points: true laws; lines: leading terms", columns=2)
     return figure

@@ -147,7 +147,7 @@ def contours(report: ChainReport, *, ax: "Axes | None" = None) -> "Figure":
 
 
 def bias(source: Chain | ChainReport, *, moment: str = "variance", ax: "Axes | None" = None) -> "Figure":
-    """For one parameter: the true bias of the chain's "variance" or "mean" against η, beside its first-order line.
+    """For one parameter: the true bias of the chain's "variance" or "mean" against η, beside its leading term.
 
     Both are drawn for the chain's batch size and for all rows. Given a report, its run is a point with two standard
     errors. The bias is relative to the posterior's variance, or to its standard deviation for the mean.
@@ -162,7 +162,8 @@ def bias(source: Chain | ChainReport, *, moment: str = "variance", ax: "Axes | N
         raise unknown("moment", moment, ("mean", "variance"))
     if chain.kernel.target.is_gaussian:
         raise InputError("A linear model's bias is exact at every step size. Draw it with plots.variance_ratio.")
-    chain.first_order(digits=6)  # refuses a chain that has no such line, before anything is drawn
+    if chain.leading_order(digits=4) is None:  # refused before anything is drawn
+        raise NoAnswer("The chain's bias has no leading order in η. Its report has the bias at this step size.")
     kernel, eta = chain.kernel, float(chain.step_size)
     truth = chain.model.posterior(digits=12, temperature=kernel.temperature)
     unit = float(truth.variance[0]) ** (1 if moment == "variance" else 0.5)
@@ -181,8 +182,10 @@ def bias(source: Chain | ChainReport, *, moment: str = "variance", ax: "Axes | N
         curve = [(0, 0), *((size, entry(law) - entry(truth)) for size, law in laws.items() if law)]
         colour = _style.line(index)["color"]
         ax.plot(*np.transpose(curve), "o-", color=colour, markersize=3, label=f"true{batch}")
-        ends, slope = np.array([0, sizes[-1]]), entry(variant.first_order(digits=6))
-        ax.plot(ends, ends * slope, "--", color=colour, linewidth=1, label=f"first order{batch}")
+        if leading := variant.leading_order(digits=6):
+            steps = np.linspace(0, sizes[-1], 2 if leading.order == 1 else 50)
+            label = "first order" if leading.order == 1 else f"order {leading.order}"
+            ax.plot(steps, entry(leading) * steps**leading.order, "--", color=colour, linewidth=1, label=label + batch)
     if run and (error := getattr(run, f"{moment}_stderr")) is not None:
         ax.errorbar(eta, entry(run) - entry(truth), 2 * error[0] / unit, label="sampled", **_style.points(0))
     ax.axhline(0, color="0.6", linewidth=0.7, zorder=0)

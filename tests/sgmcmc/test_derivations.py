@@ -169,6 +169,20 @@ def test_the_committed_latex_is_current(script, tmp_path, monkeypatch, capsys):
     assert (tmp_path / f"{script}.tex").read_bytes() == (DERIVATIONS / "tex" / f"{script}.tex").read_bytes()
 
 
+@pytest.mark.slow
+def test_the_orders_of_four_samplers_fit_two_pages(tmp_path, monkeypatch, capsys, compile_tex):
+    monkeypatch.setattr(sys, "argv", ["sampler_orders", str(tmp_path)])
+    runpy.run_path(str(DERIVATIONS / "sampler_orders.py"))
+    written, committed = ((folder / "sampler_orders.tex").read_text() for folder in (tmp_path, DERIVATIONS / "tex"))
+    # How many digits a true law reaches depends on the machine's rounding, so those are compared as numbers.
+    assert written.split("The true law")[0] == committed.split("The true law")[0]
+    ratios = [line.split()[-1] for line in capsys.readouterr().out.splitlines() if "  0.2  " in line]
+    assert list(map(float, ratios)) == pytest.approx([1] * 5, abs=0.05)
+    too_long = r"\clearpage\ifnum\value{page}>3 \errmessage{more than two pages}\fi\end{document}"
+    (tmp_path / "sampler_orders.tex").write_text(written.replace(r"\end{document}", too_long))
+    assert compile_tex(tmp_path / "sampler_orders.tex") == []
+
+
 @pytest.mark.parametrize("width", ["397pt", "234pt"])
 def test_no_line_overflows(oracle, compile_tex, width):
     parts = [oracle("scalar-6.csv", name, 0.04, 2).chain.derivation for name in BUILT_IN]

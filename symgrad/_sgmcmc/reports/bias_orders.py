@@ -1,6 +1,7 @@
 """A document on the order of several samplers' bias on one posterior, with a check against their true laws."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import sympy as sp
 
@@ -36,7 +37,7 @@ def bias_orders(chains: Mapping[str, ReportedChain], *, figures: Mapping[str, st
     True
     """
     require_comparable(chains)
-    k, a, b = sp.symbols("k a b")
+    k, a, b = sp.symbols("k alpha beta")
     found = {label: chain.analysis.ask(questions.OrderOfBias(_WORKING_DIGITS)) for label, chain in chains.items()}
     rows = [
         (label, str(bias.order), *(f"{x:#.{_DIGITS}g}" if x.value else "0" for x in (bias.mean[0], bias.variance[0])))
@@ -83,14 +84,16 @@ def require_comparable(chains: Mapping[str, ReportedChain]) -> None:
 
 def variance_bias(chain: ReportedChain, step_size: sp.Rational) -> Value | None:
     """The true law's variance less the posterior's, or None if there is no such law at that step size."""
-    analysis = chain.analysis.on(chain.analysis.kernel.at(step_size))
-    truth = chain.model.posterior(digits=_WORKING_DIGITS, temperature=analysis.kernel.temperature)
-    moments = attempt(lambda: analysis.ask(questions.Stationary(_WORKING_DIGITS)) or _metastable(analysis))[0]
-    return moments.variance[0] - truth.variance[0] if moments else None
+    kernel = chain.analysis.kernel
+    truth = chain.model.posterior(digits=_WORKING_DIGITS, temperature=kernel.temperature)
+    # A figure and a document ask for the same laws, and one with two variables takes seconds.
+    law = kernel.keep(("moments", step_size), partial(_moments, chain.analysis.on(kernel.at(step_size))))
+    return law.variance[0] - truth.variance[0] if law else None
 
 
-def _metastable(analysis: Analysis) -> Moments | None:
-    return analysis.ask(questions.Metastable(_WORKING_DIGITS))
+def _moments(analysis: Analysis) -> Moments | None:
+    stationary, metastable = questions.Stationary(_WORKING_DIGITS), questions.Metastable(_WORKING_DIGITS)
+    return attempt(lambda: analysis.ask(stationary) or analysis.ask(metastable))[0]
 
 
 def _ratios(chain: ReportedChain, leading: LeadingOrder) -> list[str]:
@@ -101,7 +104,7 @@ def _ratios(chain: ReportedChain, leading: LeadingOrder) -> list[str]:
             cells.append("unknown")
         else:
             ratio = bias / leading.variance[0] / size**leading.order
-            cells.append(f"{float(ratio):#.{min(ratio.digits, _DIGITS)}g}")
+            cells.append(f"{float(ratio):#.{min(ratio.digits, _DIGITS)}g}".rstrip("."))
     return cells
 
 
@@ -109,9 +112,9 @@ def _updates(chains: Mapping[str, ReportedChain]) -> list[Prose | Display]:
     """Each update once, with the formula for its density where θ is its only state."""
     blocks: list[Prose | Display] = [
         Prose(
-            "The posterior density is proportional to {}. On a batch its gradient is estimated by {}, with variance "
-            "{}. Each {} is a fresh standard normal, and the assignments run in order.",
-            *(sp.exp(-U), ESTIMATE(THETA), V, sp.Symbol("z")),
+            "The posterior density is proportional to {}. A batch estimates the gradient as {}. Each {} is a fresh "
+            "standard normal, and the assignments run in order.",
+            *(sp.exp(-U), ESTIMATE(THETA), sp.Symbol("z")),
         )
     ]
     for update in dict.fromkeys(chain.analysis.kernel.update for chain in chains.values()):
@@ -127,5 +130,6 @@ def _updates(chains: Mapping[str, ReportedChain]) -> list[Prose | Display]:
                 blocks.append(
                     Prose("For {}, the density is proportional to {} up to smaller terms, with", label, density)
                 )
-                blocks.append(Display(CORRECTION, correction.step + correction.batch))
+                blocks.append(Display(CORRECTION, formula := correction.step + correction.batch))
+                blocks += [Prose("where {} is the variance of {} over batches.", V, ESTIMATE(THETA))] * formula.has(V)
     return blocks
