@@ -192,7 +192,6 @@ def test_many_draws_are_sampled_and_say_so(scale, passes, rng):
         (lambda rng: np.random.default_rng().normal(), "not repeatable"),
         (lambda rng: np.random.default_rng().normal() if rng.binomial(1, 1e-6) else 0, "not repeatable"),
         (lambda rng: rng.vonmises(0, 1), "Generator.vonmises"),
-        (lambda rng: rng.spawn(1)[0].normal(), "Generator.spawn"),
         (lambda rng: np.ones(rng.integers(1, 3)), "equally many"),
         (lambda rng: None, "real numbers"),
     ],

@@ -7,12 +7,14 @@ import logging
 import math
 from collections.abc import Callable, Hashable, Iterator
 from itertools import groupby, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from symgrad.testing._integration.driver import NEAR_FLOOR
 from symgrad.testing._integration.source import Integrals, Line, Nodes, Points
 from symgrad.testing._replay.adapter import Replay
+from symgrad.testing._replay.breaks import Answers, BreakSearch
 from symgrad.testing._replay.normal_line import NormalLine
 from symgrad.testing._replay.pilot import (
     MOST_CONTINUOUS,
@@ -24,8 +26,6 @@ from symgrad.testing._replay.pilot import (
     unrepeatable,
 )
 from symgrad.testing._replay.tape import DOUBLE, Fork, PathTape
-
-Answers = tuple[Any, ...]
 
 _LONG_PATH = 40
 _REPEAT_EVERY = 50
@@ -45,7 +45,7 @@ class CodeSource:
 
     Attributes:
         negligible: The density of draws below which the code may fail.
-        has_tails: A draw had endless values.
+        edge: For each function, its largest term among the draws that are nearly out of reach.
     """
 
     is_spent = False  # it raises TooLarge instead
@@ -54,9 +54,10 @@ class CodeSource:
         self, replay: Replay, point: np.ndarray, found: Pilot, powers: Callable[[np.ndarray, float], Integrals]
     ) -> None:
         self._replay, self._point, self._pilot, self._powers = replay, point, found, powers
-        self.runs, self.rounding, self.has_tails = 0, found.rounding, False
+        self.runs, self.rounding, self.edge = 0, found.rounding, np.zeros(1)
         self.negligible = 1e-13 if found.rounding == DOUBLE else 10 * found.rounding
         self._known: dict[Answers, _Run] = {}  # runs that are made already, and will be asked for
+        self._search = BreakSearch(replay, point, found)
         self._breadth = 1.0  # about how many batches there are like the present one
         self._batch = int(np.clip(_MOST_NUMBERS // powers(found.center[None], DOUBLE)[0].size, 1, 256))
 
@@ -65,7 +66,7 @@ class CodeSource:
 
     def next_draws(self, level: int, points: Points, floor: float) -> Iterator[tuple[Points, Nodes | Line | Integrals]]:
         if not len(points):
-            yield points, self._values([], level)
+            yield points, self._values([], level, points.density)
             return
         paths = list(zip(*(answers.tolist() for answers in points.values.values()), strict=True)) or [()]
         runs = map(self._taken, paths, points.density.tolist())
@@ -75,7 +76,7 @@ class CodeSource:
                 some, before = slice(first, first + len(batch)), self.runs
                 first, self._breadth = some.stop, breadth * len(points) / len(batch)
                 if kind == "end":
-                    yield points[some], self._values(batch, level)
+                    yield points[some], self._values(batch, level, points.density[some])
                 elif kind == "choice":
                     yield points[some], self._outcomes(paths[some], batch)
                 else:
@@ -84,9 +85,11 @@ class CodeSource:
                         raise TooLarge
         self._breadth = breadth
 
-    def _values(self, runs: list[_Run], level: int) -> Integrals:
+    def _values(self, runs: list[_Run], level: int, densities: np.ndarray) -> Integrals:
         rows = np.reshape([run.value for run in runs], (len(runs), len(self._pilot.center)))
         terms, errors = self._powers(rows, self.rounding)
+        weights = np.where(densities < 1e4 * NEAR_FLOOR, densities, 0)[:, None]
+        self.edge = np.fmax(self.edge, np.fmax.reduce(weights * np.abs(terms), initial=0))
         is_cut_short = np.array([len(run.forks) > level for run in runs], dtype=bool)
         return terms, np.where(is_cut_short[:, None], 10 * np.abs(terms), errors)
 
@@ -95,7 +98,6 @@ class CodeSource:
         for i, (answers, run) in enumerate(zip(paths, runs, strict=True)):
             fork = run.forks[len(answers)]
             self._known[(*answers, fork.answer)] = run
-            self.has_tails |= fork.is_endless
             rows += [(i, k, mass, mass if fork.is_endless else 1.0) for k, mass in enumerate(fork.masses or ()) if mass]
         parent, pick, mass, density = map(np.array, zip(*rows, strict=True))
         return Nodes(parent, pick, mass, density, 0 * mass)
@@ -103,8 +105,8 @@ class CodeSource:
     def _line(self, paths: list[Answers], densities: np.ndarray, is_uniform: bool) -> Line:
         if (earlier := sum(isinstance(answer, float) for answer in paths[0])) == MOST_CONTINUOUS:
             raise TooLarge
-        self.has_tails = True
-        return NormalLine(self._pilot, earlier, densities, is_uniform)
+        breaks = list(map(self._search.along, paths))
+        return NormalLine(self._pilot, earlier, is_uniform, self._pilot.node_gaps[earlier], breaks, densities)
 
     def _taken(self, answers: Answers, density: float) -> _Run:
         try:

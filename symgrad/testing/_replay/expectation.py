@@ -14,6 +14,7 @@ from symgrad.testing._integration.source import Integrals
 from symgrad.testing._replay.adapter import Replay
 from symgrad.testing._replay.code_source import CodeSource
 from symgrad.testing._replay.pilot import MOST_RUNS, Pilot, TooLarge, checked, pilot
+from symgrad.testing._replay.scan import node_gaps
 from symgrad.testing._replay.tape import SampledTape
 from symgrad.testing._verdict import no_verdict
 
@@ -51,6 +52,7 @@ def expectation(replay: Replay, point: np.ndarray, covariance: bool = True) -> E
 def integrated(replay: Replay, point: np.ndarray, found: Pilot, covariance: bool = False) -> Expected:
     if not found.is_small:
         raise TooLarge
+    found.node_gaps[:] = found.node_gaps or node_gaps(replay, point, found)
     length, first = len(found.center), max(_RELATIVE[found.continuous], found.rounding)
     squares = np.outer(found.spread, found.spread).ravel()[: covariance * length**2]
     relative = np.repeat([first, max(_RELATIVE_SECOND, first)], [length, len(squares)])
@@ -59,8 +61,7 @@ def integrated(replay: Replay, point: np.ndarray, found: Pilot, covariance: bool
     try:
         total, error = integrate(source, Accuracy(relative, sizes, NEAR_FLOOR, source.negligible))
         size = np.maximum(sizes, np.append(total[-length:], np.abs(total[length:-length])))
-        is_settled = (error[:-length] <= 20 * (relative * size + found.noise.max())).all()
-        if source.has_tails and not is_settled and source.runs < MOST_RUNS // 8:
+        if (source.edge[:-length] > relative * size).any() and source.runs < MOST_RUNS // 8:
             with suppress(TooLarge):
                 far = integrate(source, Accuracy(relative, sizes, FAR_FLOOR, source.negligible))
                 total, error = np.where(far[1] < error, far, (total, error))

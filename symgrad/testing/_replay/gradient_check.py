@@ -209,7 +209,7 @@ def gradcheck(
         raise InputError("Give loss= or gradient=, not both.")
     if rtol is not None and not (isinstance(rtol, Real) and 0 <= float(rtol) < math.inf):
         raise InputError(f"rtol must be a number that is not negative; got {rtol!r}.")
-    with replaying(inputs) as adapter:
+    with replaying(inputs, objective, loss, gradient) as adapter:
         if not len(point := adapter.point):
             raise InputError(
                 "The inputs hold no parameter. Pass a tensor that requires a gradient, a module, or floats beside a "
@@ -250,7 +250,7 @@ def moments(code: Callable[..., Any], inputs: Sequence[Any]) -> ReplayedMoments:
     """
     __tracebackhide__ = True
     _require_functions(code)
-    with replaying(inputs) as adapter:
+    with replaying(inputs, code) as adapter:
         found = expectation(adapter.values(code), adapter.point)
     require_converged(found, "the code")
     return ReplayedMoments(found)

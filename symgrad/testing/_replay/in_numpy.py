@@ -10,6 +10,7 @@ from symgrad._base.arrays import as_array
 from symgrad._base.errors import InputError
 from symgrad.testing._replay.adapter import Adapter, Replay, mapped, named_leaves
 from symgrad.testing._replay.tape import InvalidDraw, Tape
+from symgrad.testing._replay.watched_array import watched
 
 
 def _shape(size: Any, *parameters: Any) -> tuple[int, ...]:
@@ -174,6 +175,8 @@ class TapeGenerator(np.random.Generator):
 
         def draw(*args: Any, **options: Any) -> Any:
             drawn = getattr(self._draws, name)(*args, **options)
+            if self._draws._tape.is_watching:
+                drawn = watched(drawn, self._draws._tape)
             return drawn[()] if isinstance(drawn, np.ndarray) and not drawn.ndim else drawn
 
         return draw

@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from symgrad._base.errors import InputError
 from symgrad.testing._replay.adapter import Adapter, Replay, mapped, named_leaves
 from symgrad.testing._replay.in_numpy import TapeGenerator, flattened
+from symgrad.testing._replay.margins import WATCHED, margins_of
 from symgrad.testing._replay.tape import InvalidDraw, Tape
 
 _SEED = 0x5EED_0F_51_7E5  # one that no code under test sets for itself
@@ -40,6 +41,20 @@ def _signature(operation: Any) -> dict[str, Any]:
 
 def _array(value: Any) -> np.ndarray:
     return value.detach().cpu().double().numpy() if isinstance(value, torch.Tensor) else np.asarray(value, float)
+
+
+def _margins(operation: Any, args: Any, kwargs: dict[str, Any]) -> list[np.ndarray]:
+    name = operation.overloadpacket.__name__.rstrip("_")
+    name = {"max": "amax", "min": "amin"}.get(name, name)  # of two tensors, they arrive as maximum and minimum
+    if kwargs.get("rounding_mode"):
+        name = "floor_divide"
+    elif operation is _CAST and kwargs.get("dtype") in (torch.int64, torch.int32):
+        name = "to_integer"
+    if name not in WATCHED or not (isinstance(args[0], torch.Tensor) and args[0].is_floating_point()):
+        return []
+    given = _signature(operation) | dict(zip(_signature(operation), args, strict=False)) | kwargs
+    operands = [_array(x).copy() for x in given.values() if isinstance(x, torch.Tensor | int | float)]
+    return margins_of(name, operands, given.get("dim"))
 
 
 def _draw(name: str, given: dict[str, Any], tape: Tape, site: Hashable) -> np.ndarray:
@@ -109,6 +124,8 @@ class _Answering(TorchDispatchMode):
         kwargs = kwargs or {}
         if func is _CAST and args[0].is_floating_point() and kwargs.get("dtype") in _SHORT_FLOATS:
             self._tape.rounds_to(torch.finfo(kwargs["dtype"]).eps)
+        if self._tape.is_watching:
+            self._tape.margins += _margins(func, args, kwargs)
         if (name := _random_name(func)) is None:
             return func(*args, **kwargs)
         if func.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd):

@@ -1,20 +1,18 @@
 """A first look at replayed code: whether it is repeatable, how it rounds, and how large its tree of draws is."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from symgrad._base.errors import InputError, SymgradError
 from symgrad.testing._replay.adapter import Replay
-from symgrad.testing._replay.tape import InvalidDraw, PathTape, SampledTape
+from symgrad.testing._replay.tape import InvalidDraw, SampledTape
 from symgrad.testing._verdict import Inconclusive
 
 MOST_RUNS = 600_000
 MOST_CONTINUOUS = 3
 _PILOTS = 15
-_SCANS = 8
-_SCANNED = np.linspace(-3.21, 3.19, 65).tolist()
 
 
 class NotFinite(Inconclusive):
@@ -36,7 +34,7 @@ class Pilot:
     rounding: float
     continuous: int
     is_small: bool
-    has_windows: bool
+    node_gaps: list[float] = field(default_factory=list)  # from a scan, at the first integration
 
 
 def is_out_of_domain(error: Exception) -> bool:
@@ -77,28 +75,7 @@ def pilot(replay: Replay, point: np.ndarray) -> Pilot:
     size = np.median(np.abs(values), axis=0)
     center = np.median(values, axis=0)
     spread = np.median(np.abs(values - center), axis=0)
-    has_windows = is_small and continuous > 1 and _has_windows(replay, point, noise, rounding)
-    return Pilot(center, size, spread, noise, rounding, continuous, bool(is_small), bool(has_windows))
-
-
-def _has_windows(replay: Replay, point: np.ndarray, noise: np.ndarray, rounding: float) -> bool:
-    """Whether, as one draw varies, a fine scan shows rough places so close that both may lie between two nodes."""
-    for variant in range(_SCANS):
-        replay(tape := PathTape((), variant), point)
-        answers = [fork.answer for fork in tape.forks]
-        for place in (i for i, fork in enumerate(tape.forks) if fork.masses is None):
-            tapes = (PathTape([*answers[:place], z, *answers[place + 1 :]]) for z in _SCANNED)
-            try:
-                values = np.array([checked(replay(each, point), len(noise)) for each in tapes])
-            except Exception as error:
-                if not is_out_of_domain(error):
-                    raise
-                continue
-            allowed = 1e-4 * np.ptp(values, axis=0) + 300 * (noise + 4 * rounding * np.abs(values).max(axis=0))
-            rough = np.flatnonzero((np.abs(np.diff(values, 8, axis=0)) > allowed).any(axis=1))
-            if len(rough) > 8:
-                return True
-    return False
+    return Pilot(center, size, spread, noise, rounding, continuous, bool(is_small))
 
 
 def _rounding_noise(replay: Replay, point: np.ndarray, rounding: float, length: int) -> np.ndarray:

@@ -28,9 +28,14 @@ class InvalidDraw(InputError):
 
 
 class Tape(ABC):
-    """Parameters are arrays that have the draw's shape. `rounding` is that of the coarsest floats in the run."""
+    """Parameters are arrays that have the draw's shape. `rounding` is that of the coarsest floats in the run.
+
+    While it `is_watching`, the adapter adds the margins of the code's operations to `margins`.
+    """
 
     rounding = DOUBLE
+    is_watching = False
+    margins: list[np.ndarray]
 
     @abstractmethod
     def normals(self, shape: Any, site: Hashable = None) -> np.ndarray: ...
@@ -191,14 +196,15 @@ class Fork(NamedTuple):
 class PathTape(Tape):
     """Gives the stated answers in turn, and then typical ones, so that a loop that waits for an event ends.
 
-    Each `variant` has other typical answers.
+    Each `variant` has other typical answers. If it `watches`, it does so from the first continuous draw on.
 
     Attributes:
         forks: The draws that were made.
         has_strayed: A stated answer did not fit the draw that it met.
     """
 
-    def __init__(self, answers: Sequence[Any], variant: int = 0) -> None:
+    def __init__(self, answers: Sequence[Any], variant: int = 0, watches: bool = False) -> None:
+        self._watches, self.margins = watches, []
         self._answers, self._variant, self._is_uniform = answers, variant, False
         self._intervals: dict[Hashable, tuple[float, float]] = {}  # of the uniform of a site's entry
         self._normals: dict[Hashable, float] = {}
@@ -233,6 +239,7 @@ class PathTape(Tape):
         return None if self.has_strayed else answer
 
     def _normal(self, entry: Hashable) -> float:
+        self.is_watching = self._watches
         if entry in self._normals:
             return self._normals[entry]
         if (z := self._stated(float)) is None:

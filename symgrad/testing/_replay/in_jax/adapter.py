@@ -17,6 +17,7 @@ from symgrad.testing._replay.adapter import Adapter, Replay
 from symgrad.testing._replay.in_jax.keys import KeyedDraws
 from symgrad.testing._replay.in_jax.program import FOREIGN_KEY, DrawAnswer, equations, evaluate, keyed_outputs
 from symgrad.testing._replay.in_jax.samplers import DrawRequest, draw_p, marking_draws
+from symgrad.testing._replay.in_jax.watching import with_margins
 from symgrad.testing._replay.tape import SampledTape, Tape
 
 FlatFunction = Callable[
@@ -119,6 +120,9 @@ class _CompiledRun:
             if operation.primitive.name == "rng_uniform":
                 raise InputError("The code draws by jax.lax.rng_uniform, which has no key and cannot be replayed.")
         self.dtypes = {x.aval.dtype for operation in operations for x in operation.outvars if hasattr(x.aval, "dtype")}
+        draws = (operation.params["sampler"] for operation in operations if operation.primitive is draw_p)
+        self._has_margins = any(jnp.issubdtype(draw.dtype, np.floating) for draw in draws)  # only those need them
+        program = with_margins(program) if self._has_margins else program
         self._run = partial(jax.jit(partial(evaluate, program, flags, self._answer)), *keys)
 
     def __call__(self, draws: KeyedDraws, floats: list[Any]) -> list[np.ndarray]:
@@ -126,6 +130,8 @@ class _CompiledRun:
         self._failure: BaseException | None = None
         outputs = [np.asarray(x) for x in self._run(*floats)]
         jax.effects_barrier()
+        if self._has_margins:
+            draws.tape.margins = [outputs.pop()]
         if self._failure is not None:
             raise self._failure
         return outputs

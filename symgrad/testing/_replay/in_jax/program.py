@@ -23,8 +23,8 @@ FOREIGN_KEY = (
     "The code draws from a JAX key that does not come from its inputs, so each call makes the same draws. Pass that "
     "key as an input, or make those draws beforehand."
 )
-_CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "checkpoint": "jaxpr"}
-_CALLS |= dict.fromkeys(("closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr")
+CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "checkpoint": "jaxpr"}
+CALLS |= dict.fromkeys(("closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr")
 
 
 def equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
@@ -66,8 +66,8 @@ def _apply(equation: JaxprEqn, flags: KeyFlags, answer: DrawAnswer, operands: li
         with equation.ctx.manager:
             results = primitive.bind(*operands, **primitive.get_bind_params(options))
         return results if primitive.multiple_results else [results]
-    if primitive.name in _CALLS:
-        return evaluate(options[_CALLS[primitive.name]], flags, answer, *operands)
+    if primitive.name in CALLS:
+        return evaluate(options[CALLS[primitive.name]], flags, answer, *operands)
     if primitive.name == "cond":
         branches = [partial(evaluate, branch, flags[1:], answer) for branch in options["branches"]]
         return jax.lax.switch(operands[0], branches, *operands[1:])
@@ -129,8 +129,8 @@ def _keyed_results(equation: JaxprEqn, flags: KeyFlags) -> KeyFlags:
     name, options = equation.primitive.name, equation.params
     if equation.primitive is draw_p:
         return flags[1:]
-    if name in _CALLS:
-        return keyed_outputs(options[_CALLS[name]], flags)
+    if name in CALLS:
+        return keyed_outputs(options[CALLS[name]], flags)
     if name == "cond" and not flags[0]:
         branches = [keyed_outputs(branch, flags[1:]) for branch in options["branches"]]
         return [any(column) for column in zip(*branches, strict=True)]

@@ -1,0 +1,133 @@
+"""Finds where replayed code jumps, kinks or peaks along one normal draw, from the margins of its operations.
+
+A margin that changes sign between two nodes has its zero closed in. One that may dip between them is looked at more
+closely. A later draw is searched in the same way, and what it shows becomes margins for the earlier one.
+"""
+
+import math
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import optimize
+
+from symgrad.testing._replay.adapter import Replay
+from symgrad.testing._replay.pilot import MOST_CONTINUOUS, MOST_RUNS, Pilot, TooLarge
+from symgrad.testing._replay.tape import PathTape
+
+Answers = tuple[Any, ...]
+Margins = dict[Hashable, float]
+
+_GRIDS = {1: (8, 65), 2: (6.5, 19), 3: (6, 9)}  # the reach and the nodes, by the number of continuous draws
+_MOST_NODES = 3000
+_NEGLIGIBLE = 1e-13
+_NARROW_PEAK = 0.3  # a wider one shows at the nodes of any rule
+
+
+class Breaks(NamedTuple):
+    """The `gaps` are negligible intervals that hold a margin's zero. `margins` are the line's, for an earlier draw."""
+
+    gaps: list[tuple[float, float]]
+    peaks: list[float]
+    margins: Margins
+
+
+class BreakSearch:
+    def __init__(self, replay: Replay, point: np.ndarray, found: Pilot) -> None:
+        self._replay, self._point, self.runs = replay, point, 0
+        reach, count = _GRIDS[max(1, found.continuous)]
+        self._grid, self._width = np.linspace(-reach, reach, count), max(1e-13, 2 * found.rounding)
+
+    def along(self, before: Answers, after: Answers = ()) -> Breaks:
+        """For the normal that comes between these answers. Any draws after them are searched too."""
+        earlier = sum(isinstance(answer, float) for answer in before)
+        at = cache(lambda z: self._margins((*before, z, *after), 1.0))
+        # Two far nodes only widen the margins' ranges, which would else cross 0 where a zero merely leaves the grid.
+        far = self._grid[-1] * (1.1 + 0.7 * earlier)
+        nodes = (np.r_[-far, self._grid, far] + (earlier + 1) * math.sqrt(3) / 100).tolist()  # no two draws tie
+        if (usual := at(nodes[len(nodes) // 2])) == at(nodes[len(nodes) // 3]):  # no margin depends on this draw
+            return Breaks([], [], usual)
+        gaps, dips, at_zeros, noise = [], {}, {}, 100 * self._width
+        while len(nodes) < _MOST_NODES:
+            keys = list({key: None for z in nodes for key in at(z)})
+            t, table = np.array(nodes), np.array([[at(z).get(key, np.nan) for key in keys] for z in nodes])
+            table[:, ~(np.abs(table) > noise).any(axis=0)] = np.nan  # they are nothing but rounding
+            flips = np.abs(np.diff(np.where(np.isnan(table), np.nan, table > 0), axis=0)) == 1
+            is_open, new = np.r_[False, np.diff(t[1:-1]) > 3 * self._width, False], []
+            for i in np.flatnonzero(flips.any(axis=1) & is_open):
+                key = keys[flips[i].argmax()]  # the first to flip is smooth, since no earlier one has jumped
+                gaps.append(gap := _zero(at, key, nodes[i], nodes[i + 1], self._width))
+                if earlier:  # another margin's value here is 0 where two zeros meet, as at a window's corner
+                    left, right = at(gap[0]), at(gap[1])
+                    kept = {other: m for other, m in (right | left).items() if (m > 0) == (right.get(other, m) > 0)}
+                    at_zeros |= {(key, left.get(key, 0) > 0, other): m for other, m in kept.items()}
+                new += gap
+            for i, column in () if new else _dips(t, table, is_open, self._width):
+                new.append((nodes[i] + nodes[i + 1]) / 2)
+                dips[new[-1]] = keys[column], nodes[i + 1] - nodes[i]
+            if not new:
+                break
+            nodes = sorted({*nodes, *new})
+        else:
+            raise TooLarge
+        peaks = []
+        for z, (key, width) in dips.items():
+            near = np.flatnonzero(np.abs(t - z) <= 1.5 * width)
+            values = table[near, keys.index(key)]
+            if width < 2 * _NARROW_PEAK and ((values > 0).all() or (values < 0).all()):
+                peaks.append(nodes[near[np.abs(values).argmin()]])
+        for end, extreme in (("least", np.fmin.reduce(table)), ("most", np.fmax.reduce(table))):
+            touches = (np.abs(extreme) < noise) & (table != table[0]).any(axis=0)  # as |x| does, with either sign
+            at_zeros |= {(end, key): value for key, value in zip(keys, np.where(touches, 0, extreme), strict=True)}
+        return Breaks(sorted(gaps), sorted(set(peaks)), at_zeros)
+
+    def _margins(self, answers: Answers, mass: float) -> Margins:
+        """Those of every path that begins with the answers."""
+        self.runs += 1
+        if self.runs > MOST_RUNS // 2:
+            raise TooLarge
+        with suppress(Exception):  # the margins up to a failure stand, and the run for the value will meet it too
+            self._replay(tape := PathTape(answers, watches=True), self._point)
+        if len(tape.forks) <= len(answers):
+            return dict(enumerate(np.concatenate([np.empty(0), *tape.margins]).tolist()))
+        if (masses := tape.forks[len(answers)].masses) is None:
+            is_too_deep = sum(isinstance(answer, float) for answer in answers) >= MOST_CONTINUOUS
+            return {} if is_too_deep else self.along(answers).margins
+        return {
+            (pick, key): margin
+            for pick, own in enumerate(masses)
+            if mass * own > _NEGLIGIBLE
+            for key, margin in self._margins((*answers, pick), mass * own).items()
+        }
+
+
+def _zero(at: Callable[[float], Margins], key: Hashable, low: float, high: float, width: float) -> tuple[float, float]:
+    """An interval of at most three times that width, over which the margin changes sign."""
+    ends = {at(low)[key] > 0: low, at(high)[key] > 0: high}
+
+    def margin(z: float) -> float:
+        value = float(np.nan_to_num(at(z).get(key, 0), posinf=1e100, neginf=-1e100))
+        ends[value > 0] = z  # Brent's method stays within its bracket
+        return value or -1e-300
+
+    optimize.brentq(margin, low, high, xtol=width, maxiter=1000)
+    if at(ends[False]).get(key) == 0:  # a tie may go either way
+        ends[False] = min(max(ends[False] + math.copysign(width, ends[False] - ends[True]), low), high)
+    return min(ends.values()), max(ends.values())
+
+
+def _dips(t: np.ndarray, table: np.ndarray, is_open: np.ndarray, width: float) -> list[tuple[int, int]]:
+    """The gaps in which a margin may fall below half its size at their ends, each with that margin's column.
+
+    A convex size lies above the lines through the gaps on either side.
+    """
+    gaps = np.flatnonzero(is_open)
+    a, b, h = np.abs(table[gaps]), np.abs(table[gaps + 1]), np.diff(t)[gaps, None]
+    slopes = (b - a) / h
+    fall, rise, a, b, h = slopes[:-2], slopes[2:], a[1:-1], b[1:-1], h[1:-1]
+    meeting, least = np.clip((a - b + rise * h) / (rise - fall), 0, h), np.minimum(a, b)
+    may_dip = (fall < 0) & (rise > 0) & (np.maximum(a + fall * meeting, b - rise * (h - meeting)) < least / 2)
+    may_dip &= least > 16 * width * np.maximum(-fall, rise)  # or its zero is at one end, and known
+    return [(gaps[i + 1], may_dip[i].argmax()) for i in np.flatnonzero(may_dip.any(axis=1))]

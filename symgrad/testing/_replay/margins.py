@@ -1,0 +1,44 @@
+"""The margins of a library's operations: smooth numbers that cross 0, or dip towards it, where code jumps or peaks.
+
+However narrow the window `abs(x - 1) < w` is, its margins x − 1 and |x − 1| − w show it from afar.
+"""
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+# By the names that NumPy, PyTorch and JAX give them.
+_OPERATIONS = {
+    "comparison": "lt le gt ge eq ne less less_equal greater greater_equal max min maximum minimum fmax fmin clip "
+    "clamp clamp_min clamp_max hardtanh threshold",
+    "zero": "abs absolute fabs sign sgn relu leaky_relu heaviside reciprocal rsqrt log",
+    "quotient": "div divide",
+    "steep": "exp exp2 tanh sigmoid logistic expit erf erfc ndtr atan arctan softplus",
+    "whole": "floor ceil trunc frac to_integer",
+    "nearest": "round rint",
+    "remainder": "rem remainder fmod floor_divide",
+    "order": "amax amin reduce_max reduce_min argmax argmin sort argsort topk top_k median",
+}
+WATCHED = {name: kind for kind, names in _OPERATIONS.items() for name in names.split()}
+_MOST_ORDERED = 32
+_FLAT = 4  # exp and its kin show from afar while their argument stays within about this of 0
+
+
+def margins_of(name: str, operands: Sequence[Any], axis: Any, xp: Any = np) -> list[Any]:
+    """Flat arrays, for an operation among the `WATCHED`. `xp` is the module that computes with the operands."""
+    kind, first = WATCHED[name], operands[0]
+    if kind == "comparison":
+        found = [a - b for a, b in combinations(operands, 2)]
+    elif kind == "order":
+        axes = np.ravel(axis)
+        rows = xp.moveaxis(first, axes[0], 0) if axis is not None and len(axes) == 1 and first.ndim else first.ravel()
+        i, j = np.triu_indices(len(rows) if len(rows) <= _MOST_ORDERED else 0, 1)
+        found = [rows[i] - rows[j]]
+    elif kind in ("whole", "nearest", "remainder"):
+        u = first / operands[1] if kind == "remainder" else first + 0.5 * (kind == "nearest")
+        found = [xp.sin(np.pi * u / 2**k) for k in range(12)]  # their signs spell floor(u) in Gray's code
+    else:
+        found = [_FLAT + abs(first) if kind == "steep" else operands[-1] if kind == "quotient" else first]
+    return [xp.ravel(part) for part in found]

@@ -1,0 +1,83 @@
+"""Windows, peaks and kinks that lie between the nodes of any rule, against the normal law's own formulas."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from symgrad.testing import gradcheck, moments
+
+N = stats.norm
+
+
+def window(centre, half):
+    return 2 * half * N.pdf(centre) if half < 2e-5 else N.cdf(centre + half) - N.cdf(centre - half)
+
+
+def peak(centre, sharpness):
+    """E exp(−sharpness·(z − centre)²)."""
+    return math.exp(-sharpness * centre**2 / (1 + 2 * sharpness)) / math.sqrt(1 + 2 * sharpness)
+
+
+def assert_mean(found, mean):
+    assert found.exact and abs(float(found.mean[0]) - mean) <= found.mean[0].error + 1e-10 * mean < 2e-6 * mean
+
+
+def in_a_triangle(rng):
+    """Its corners are (0, 0), (2, −1) and (1, 2) ten-thousandths from (0.6, 0.4)."""
+    x, y = 1e4 * (rng.normal(size=2) - [0.6, 0.4])
+    return x + 2 * y > 0 and y < 2 * x and 3 * x + y < 5
+
+
+@pytest.mark.parametrize(
+    ("code", "mean"),
+    [
+        (lambda rng: abs(rng.normal() - 1) < 1e-5, window(1, 1e-5)),
+        (lambda rng: (rng.normal() - 1) ** 2 < 1e-10, window(1, 1e-5)),
+        (lambda rng: np.exp(-1e10 * (rng.normal() - 0.7) ** 2), peak(0.7, 1e10)),
+        (lambda rng: max(1e-4 - abs(rng.random() - 0.3), 0), 1e-8),
+        (lambda rng: np.argmax([-1, 0, 1] * (rng.normal(size=1) - 1) + [0, 1e-5, 0]) == 1, window(1, 1e-5)),
+        (lambda rng: abs(rng.normal() - rng.integers(2)) < 1e-5, (window(0, 1e-5) + window(1, 1e-5)) / 2),
+        (lambda rng: (abs(rng.normal(size=2) - 1) < 1e-4).all(), window(1, 1e-4) ** 2),
+        # Python's own floats have no margins, so these rest on the scan.
+        (lambda rng: abs(float(rng.normal()) - 1) < 0.003, window(1, 0.003)),
+        (lambda rng: math.exp(-1e6 * (rng.normal() - 0.7) ** 2), peak(0.7, 1e6)),
+        pytest.param(lambda rng: int(300 * rng.random()) == 111, 1 / 300, marks=pytest.mark.slow),
+        pytest.param(lambda rng: np.maximum(rng.normal(size=3), 0).sum(), 3 * N.pdf(0), marks=pytest.mark.slow),
+    ],
+)
+def test_a_narrow_feature_is_found(code, mean, rng):
+    assert_mean(moments(code, (rng,)), mean)
+
+
+@pytest.mark.slow
+def test_a_window_that_only_three_slanted_lines_enclose_is_found(rng):
+    found, mean = moments(in_a_triangle, (rng,)), 2.5e-8 * N.pdf(0.6 + 1e-4) * N.pdf(0.4 + 1e-4 / 3)
+    assert found.exact and float(found.mean[0]) == pytest.approx(mean, rel=1e-6, abs=0)
+
+
+def assert_misses_the_window(found):
+    """For the pathwise gradient of m + 1e4·(|m + z − 1| < 1e-4) at m = 0.2."""
+    assert found.exact and not found.passed and "the objective jumps" in str(found)
+    assert float(found.bias[0]) == pytest.approx(1e4 * (N.pdf(0.8 + 1e-4) - N.pdf(0.8 - 1e-4)), rel=1e-5)
+
+
+@pytest.mark.slow
+def test_pytorch_code_with_a_narrow_window_is_biased():
+    torch = pytest.importorskip("torch", reason="torch is not installed; it comes with the extra 'peers'")
+    m = torch.tensor(0.2, dtype=torch.float64, requires_grad=True)
+    found = gradcheck(lambda m: m + 1e4 * ((m + torch.randn_like(m) - 1).abs() < 1e-4), (m,), raise_exception=False)
+    assert_misses_the_window(found)
+
+
+@pytest.mark.slow
+def test_a_window_within_a_jax_scan_is_found():
+    jax = pytest.importorskip("jax", reason="jax is not installed; it comes with the extra 'peers'")
+
+    def hits(key):
+        z = jax.random.normal(key)
+        return jax.lax.scan(lambda count, x: (count + ((z - x) ** 2 < 1e-10), None), 0, np.array([0.0, 1]))[0]
+
+    with jax.enable_x64():
+        assert_mean(moments(jax.jit(hits), (jax.random.key(0),)), window(0, 1e-5) + window(1, 1e-5))
