@@ -4,6 +4,7 @@ The rule holds where the kinks of the cost and of the laws have no mass on them,
 Beside the gradient go markers, which are undefined at the parameters where that fails.
 """
 
+from collections.abc import Container
 from dataclasses import replace
 from functools import lru_cache
 
@@ -47,7 +48,8 @@ class tie(fn.corner):
 @lru_cache(maxsize=64)
 def exposed(objective: Objective, theta: sp.Symbol) -> Objective:
     """The same objective, in a form in which the rule can see and follow each kink and end that moves with θ."""
-    objective = _without_atoms(objective)
+    # A continuous variable whose parents can make it a point mass has no density.
+    objective = _along_paths(objective, variables_with_atoms(objective.draws))
     moved = objective.at_fixed_draws(theta).rates.keys()
     for largest in sp.Tuple(objective.cost, *objective.draws.values()).atoms(Largest):
         if objective.at_fixed_draws(theta).derivative(largest.args[0]).free_symbols & objective.program.names:
@@ -72,17 +74,28 @@ def exposed(objective: Objective, theta: sp.Symbol) -> Objective:
                 law.factorised(bound, lambda stem: sp.Dummy(stem, real=True)) if bound in vectors else {bound: law}
             )
         return exposed(replace(objective, draws=scalars), theta)
-    ends = {x for x, law in objective.touched(theta).items() if x.is_Symbol and sp.Tuple(*law.support).has(theta)}
-    copied = [u for u in switches if u.free_symbols & crossed and free_plates(u, program.plate_of)]
-    return _in_one_copy(objective, theta) if copied or ends & program.plate_of.keys() else objective
+    if _moves_in_each_copy(objective, theta):
+        objective = _in_one_copy(objective)
+    if _moves_in_each_copy(objective, theta) and not (_jumps(objective) or objective.cost.has(Largest)):
+        return _along_paths(objective, objective.touched(theta).keys() & program.plate_of.keys(), theta)
+    return objective
 
 
-def _without_atoms(objective: Objective) -> Objective:
-    """A continuous variable whose parents can make it a point mass has no density. It becomes loc + scale·ε."""
-    program, fresh, atomic = objective.program, FreshSymbols(objective.names), variables_with_atoms(objective.draws)
+def _moves_in_each_copy(objective: Objective, theta: sp.Symbol) -> bool:
+    """Whether θ moves a jump that copies cross, or an end of their support."""
+    program = objective.program
+    switches = (kink.switch for kink in _jumps(objective) if kink.switch.has(theta))
+    ends = (x for x, law in objective.touched(theta).items() if x.is_Symbol and sp.Tuple(*law.support).has(theta))
+    is_crossed = any(u.free_symbols & program.continuous and free_plates(u, program.plate_of) for u in switches)
+    return is_crossed or any(x in program.plate_of for x in ends)
+
+
+def _along_paths(objective: Objective, chosen: Container[sp.Basic], *moving: sp.Symbol) -> Objective:
+    """Each chosen variable becomes loc + scale·ε, if those hold its parents or a moving parameter."""
+    program, fresh = objective.program, FreshSymbols(objective.names)
     draws: Draws = {}
     for x, law in objective.draws.items():
-        change = standard_path(x, law, program.parents(x), fresh) if x in atomic else None
+        change = standard_path(x, law, program.parents(x).union(moving), fresh) if x in chosen else None
         draws |= {change.variable: change.law, x: PointMass(change.value)} if change else {x: law}
     if draws == objective.draws:
         return objective
@@ -99,20 +112,18 @@ def _unfolded(jump: fn.Kink) -> sp.Expr:
     return jump
 
 
-def _in_one_copy(objective: Objective, theta: sp.Symbol) -> Objective:
+def _in_one_copy(objective: Objective) -> Objective:
     """Copies cross a jump one at a time. Where the cost is linear in their sums, one copy stands for them all."""
     means = {mean: sp.Dummy(real=True) for mean in objective.cost.atoms(Mean)}
     cost = objective.cost.xreplace(means)
-    is_linear = not any(cost.diff(name).has(*means.values()) for name in means.values())
+    tested = [*(kink.switch for kink in cost.atoms(fn.Kink)), *(table.args[0] for table in cost.atoms(fn.pick))]
+    is_linear = not sp.Tuple(*tested, *map(cost.diff, means.values())).has(*means.values())
     if (
         not is_linear
         or objective.cost.has(Largest)
         or any(part.has(Mean) for part in (*(mean.args[0] for mean in means), *objective.draws.values()))
     ):
-        raise NoAnswer(
-            f"There is no rule for the gradient in {theta}: it moves a jump or an end of a support in each copy, and "
-            "the cost is not linear in their sum. Name the copies one by one, or smooth the jump with sigmoid."
-        )
+        return objective
     draws = {bound: one_copy(law) for bound, law in objective.draws.items()}
     return replace(objective, cost=cost.xreplace({name: mean.args[0] for mean, name in means.items()}), draws=draws)
 
@@ -121,8 +132,10 @@ def defined_gradient(objective: Objective, theta: sp.Symbol, mean: Definition) -
     objective = exposed(objective, theta)
     name = sp.Derivative(mean.name, theta)
     try:
-        tree = gradient(objective, theta)
-    except fn.EndlessJumps:  # they move, and the rule cannot list them
+        tree = None if _moves_in_each_copy(objective, theta) else gradient(objective, theta)
+    except fn.EndlessJumps:
+        tree = None
+    if tree is None:  # the rule cannot list the edges that move, so the mean itself is differentiated
         return Definition(
             name, sp.Derivative(mean.tree, theta), Prose("by definition"), "the gradient", theta, mean.tree
         )

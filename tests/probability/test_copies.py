@@ -174,3 +174,25 @@ def test_importance_weights_over_two_correlated_latents():
 def test_a_group_whose_loss_holds_no_draw_gives_the_plain_derivative(loss, slope):
     estimator = sg.Problem("Normal(t, 1)", "t**2").estimator("surrogate", wrt="t", loss=loss, samples=2)
     assert estimator.mean().evaluate({"t": 3}) == slope
+
+
+@pytest.mark.parametrize(
+    ("cost", "slope"),
+    [
+        ("sum(z)**2", 10),  # the mean is 5t²/2
+        ("log(sum(z))", 1 / 2),
+        ("max(z)", 3 / 4),
+        ("sum(z > 1)**2", 3 / 4 + 6 / 4),  # 3p + 6p², where p = 1 − 1/t
+        ("sum(z) > 1", 1 / 32),  # 1 − 1/(6t³)
+        ("prod(z - 2)", 3 / 2),  # (t/2 − 2)³
+    ],
+)
+def test_a_support_that_moves_in_each_copy(cost, slope):
+    gradient = sg.Problem({"z[K]": "Uniform(0, t)"}, cost).gradient("t")
+    assert float(gradient.evaluate({"t": 2, "K": 3}, digits=8)) == pytest.approx(slope, rel=1e-7)
+
+
+def test_a_jump_that_moves_in_each_copy():
+    gradient = sg.Problem({"z[K]": "Normal(0, 1)"}, "sum(z > t) >= 2").gradient("t")
+    slope = -1.5 / math.sqrt(2 * math.pi)  # the mean is 3p² − 2p³, at p = 1/2
+    assert float(gradient.evaluate({"t": 0, "K": 3}, digits=8)) == pytest.approx(slope, rel=1e-7)
