@@ -149,10 +149,18 @@ class Program:
 
     def outside_gaps(self, expr: sp.Expr, names: frozenset[sp.Symbol]) -> sp.Expr:
         """The expression, but defined in the gaps of these variables' densities, where nothing is drawn."""
-        for x, law in self.measures.items():
-            if x in names and isinstance(law, Density) and law.has_gaps:
+        for x, law in self._with_gaps.items():
+            if x in names:
                 expr = self._outside_gaps_of(expr, x, law)
         return expr
+
+    def outside_own_gaps(self, expr: sp.Expr) -> sp.Expr:
+        """As `outside_gaps`, for all the variables that the expression rests on."""
+        return self.outside_gaps(expr, self.ancestors(expr.free_symbols)) if self._with_gaps else expr
+
+    @cached_property
+    def _with_gaps(self) -> dict[sp.Basic, Density]:
+        return {x: law for x, law in self.measures.items() if isinstance(law, Density) and law.has_gaps}
 
     def _outside_gaps_of(self, expr: sp.Expr, x: sp.Symbol, law: Density) -> sp.Expr:
         if (own := self.plate_of.get(x)) is None:

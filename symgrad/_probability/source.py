@@ -163,10 +163,7 @@ def read_source(given: object, cost: object, normalised: Callable[[Measure], Mea
     for name, law in scope.draws.items():
         if sums := law.atoms(Mean):
             scope.draws[name] = law.xreplace({mean: program.outside_gaps(mean, copied) for mean in sums})
-    kept, cost_parts = (
-        tuple(dict.fromkeys(program.outside_gaps(part, program.ancestors(part.free_symbols)) for part in each))
-        for each in (parts, cost_parts)
-    )
+    kept, cost_parts = (tuple(dict.fromkeys(map(program.outside_own_gaps, each))) for each in (parts, cost_parts))
     texts = (cost, weight, *(entries.values() if entries is given else [given]))
     return Source(scope.draws, expr, kept, frozenset(own), texts, condition, cost_parts, tuple(scope.infinite.items()))
 
