@@ -38,6 +38,9 @@ from symgrad._symbolic.sums_of_products import gathered
 _UNNAMED, _RATIO = 150, 6  # coefficients get names past so many terms: in all, and for each product of variables
 _MONOMIALS = 1500  # the different products that one variable may stand in
 _ATOM = 3000  # the size of one function of the variables, as a tree
+# The size of all functions of one finite variable, in a long program and times the entries of a short one. Past it they
+# double with each step, and the forward pass gives the digits.
+_NESTED, _NESTED_IN_ALL = 2000, 200_000
 # The terms of all messages together, at about 10 µs each. A formula gets less, since each point has another try.
 _WORK, _WORK_IN_SYMBOLS, _WORK_PER_VARIABLE = 1.5 * SECOND, 100 * MILLISECOND, 1.5 * MILLISECOND
 
@@ -120,6 +123,7 @@ class _Backward:
         self.paths = NullPaths(self.draws, self.variables)
         self.work = work + _WORK_PER_VARIABLE * len(self.draws)
         self.may_cancel = _has_all_moments(self.integrand, self.draws, self.held)
+        self.is_finite = all(isinstance(law, PointMass) or law.masses() for law in self.draws.values())
         self.coefficients = NamedCoefficients()
         self.deferred: Draws = {}  # the independent variables that are tied to others, and left to quadrature
         self.needs: list[sp.Expr] = []
@@ -176,6 +180,10 @@ class _Backward:
         terms = message.collected(lambda atom: self.held(atom) & symbols)
         self.work -= len(message) + 100 * len(terms)  # SymPy takes that much longer over a term than FLINT
         if len(terms) > _MONOMIALS or self.work < 0:
+            raise TooManyTerms
+        atoms = (message.atoms[place] for place in message.used())
+        size = sum(self.size(atom) for atom in atoms if self.held(atom) & symbols) if self.is_finite else 0
+        if size > max(_NESTED, _NESTED_IN_ALL / len(self.draws)):
             raise TooManyTerms
         pairs = [(factor, image(key) if self.held(key) & symbols else key) for key, factor in terms.items()]
         message = Polynomial.combination(pairs, everything)
