@@ -4,7 +4,7 @@ python tests/benchmarks/gradients.py            # all parts
 python tests/benchmarks/gradients.py study      # the first study's 3000 variances, and how a sweep scales
 python tests/benchmarks/gradients.py sweep      # 1000 variances that have no closed form
 python tests/benchmarks/gradients.py cubature   # one variance in two and in three tied variables
-python tests/benchmarks/gradients.py sizes      # ten times the logits, the group or the steps of a filter
+python tests/benchmarks/gradients.py sizes      # ten times the logits, the group or the steps
 """
 
 import math
@@ -225,12 +225,39 @@ def kalman_gradient(steps):
     sg.Problem(states, f"exp({' + '.join(terms)})").gradient("s").evaluate({"s": 0.5})
 
 
+def inventory_variance(steps):
+    """The score variance of an episode on nine states."""
+    import symgrad as sg
+
+    program = {"s0": 3}
+    for i in range(steps):
+        program |= {f"a{i}": f"Bernoulli(sigmoid(t - s{i}/4))", f"d{i}": "Binomial(2, 0.4)"}
+        program[f"r{i}"] = f"where(s{i} >= d{i}, d{i}, s{i} - 1) - a{i}/2"
+        program[f"s{i + 1}"] = f"clip(s{i} + 2*a{i} - d{i}, 0, 8)"
+    problem = sg.Problem(program, " + ".join(f"r{i}" for i in range(steps)))
+    problem.estimator("score", wrt="t").variance().evaluate({"t": 0.4})
+
+
+def walk_gradient_and_variance(steps):
+    """Its states grow with its steps."""
+    import symgrad as sg
+
+    program = {"s0": 0}
+    for i in range(steps):
+        program |= {f"b{i}": f"Bernoulli(exp(-s{i}/p))", f"s{i + 1}": f"s{i} + 2*b{i} - 1"}
+    problem = sg.Problem(program, f"s{steps}**2")
+    problem.gradient("p").evaluate({"p": 100})
+    problem.estimator("score", wrt="p").variance().evaluate({"p": 100})
+
+
 def sizes():
     """From the text to the digits, at one size and at ten times that. Each runs in a process of its own."""
-    for work, size in ((score_variance_in_logits, 10), (grpo_variance, 102), (kalman_gradient, 5)):
+    tasks = {score_variance_in_logits: 10, grpo_variance: 102, kalman_gradient: 5, inventory_variance: 20}
+    for work, size in tasks.items():
         commands = ([sys.executable, __file__, "one", work.__name__, str(n)] for n in (size, 10 * size))
         small, large = (float(subprocess.run(command, check=True, capture_output=True).stdout) for command in commands)
         print(f"{work.__name__}: {small:.2f} s at {size}, {large / small:.1f} times that at {10 * size} (at most 20)")
+    print(f"50 steps of the walk: {best_of(1, lambda _: walk_gradient_and_variance(50))[0]:.1f} s")
 
 
 PARTS = {"study": study, "sweep": integral_sweep, "cubature": cubature, "sizes": sizes}

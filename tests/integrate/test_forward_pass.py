@@ -235,6 +235,25 @@ def test_it_takes_no_derivative_where_a_kink_or_a_border_moves_under_mass(lines,
         by_pass(sg.Problem(chain(3, {"s0": 1}, lines), cost).gradient("t"), {"t": 0})
 
 
+@pytest.mark.parametrize(
+    ("copies", "cost"),
+    [({"z[3]": "Bernoulli(1/2)"}, "abs(sum(z) - t) + a0"), ({}, "abs(t - 1)")],
+    ids=["copies", "plain"],
+)
+def test_a_corner_outside_the_states_is_not_passed_over(copies, cost):
+    problem = sg.Problem(chain(6, {}, {"a@": "Bernoulli(1/2)"}) | copies, cost)
+    with pytest.raises(sg.Undefined):
+        problem.gradient("t").evaluate({"t": 1})
+
+
+def test_a_table_at_the_remainder_of_a_count():
+    truth = mp.fsum([1, 5, 2][k % 3] * mp.exp(-2) * 2**k / mp.factorial(k) for k in range(80))
+    value = sg.Problem("Poisson(2)", "[1, 5, 2][x % 3]").expectation().evaluate()
+    assert abs(value.value - truth) < 1e-14
+    with pytest.raises(sg.SymgradError):
+        sg.Problem("Poisson(2)", "[1, 5, 2][x % 4]").expectation().evaluate()
+
+
 def test_sums_of_geometrics():
     problem = sg.Problem({f"g{k}": "Geometric(p, start=1)" for k in range(5)}, f"{total('g@', 5)} > 8")
     truth = sum(math.comb(8, k) for k in range(5)) / 2**8  # at most four successes in eight trials

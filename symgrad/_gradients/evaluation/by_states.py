@@ -5,6 +5,7 @@ count that has no end it sees only a part, so the rest is covered by the problem
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 
 import sympy as sp
@@ -25,7 +26,7 @@ from symgrad._integrate.forward.circuit import steps_of
 from symgrad._integrate.forward.exact_values import ExactValues
 from symgrad._integrate.forward.propagation import FailedCheck, propagated
 from symgrad._integrate.forward.tail_bound import ORDER, norm_bound
-from symgrad._probability.elimination import first_step
+from symgrad._probability.elimination import OutOfReach, first_step
 from symgrad._probability.program import put
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Copies, Expectation, LaplaceIntegral, ancestral, expectations
@@ -82,6 +83,9 @@ class _Passes:
         self._moving = {each.theta for each in self._definitions if each.theta is not None}
         if any(isinstance(each.tree, sp.Derivative) for each in self._definitions):
             raise Unsuited("a jump moves with the parameter")
+        program = question.objective.program
+        if self._moving and (program.counts or program.names.isdisjoint(question.objective.cost.free_symbols)):
+            raise Unsuited("a kink may move outside the part that a pass sees")
         self._values = ExactValues(point, self._moving)
         self._steps = cache(lambda node: steps_of(node.integrand, node.draws))
         self.is_cut = False
@@ -100,8 +104,11 @@ class _Passes:
         def of_node(node: Expectation) -> arb:
             if isinstance(node, LaplaceIntegral) or not any(isinstance(law, Copies) for law in node.draws.values()):
                 return mean(node)
-            if (rewriting := first_step(node, self._constants)) is None:
-                raise Unsuited("it has copies")
+            rewriting = None
+            with suppress(OutOfReach):
+                rewriting = first_step(node, self._constants)
+            if rewriting is None:
+                raise Unsuited("its copies cannot be eliminated")
             if not all(value(need).is_finite() for need in rewriting.needs):
                 raise Unsuited("a part of it may not exist")
             return value(rewriting.line)

@@ -101,11 +101,23 @@ def range_over(expr: sp.Expr, box: Box, *, remember: dict[sp.Expr, Range] | None
                 found = LINE
             if (gap_inside := difference_of_arguments(node)) is not None and not found.sign:
                 found = _with_sign(found, visit(gap_inside).sign)
+            if (remainder := _of_remainder(node)) and any(end.value.is_infinite for end in found):
+                found = remainder
             is_long = any(end.value.args and sp.count_ops(end.value) > _LONGEST_END for end in found)
             known[node] = {1: POSITIVE, -1: NEGATIVE, 0: LINE}[found.sign] if is_long else found
         return known[node]
 
     return visit(expr)
+
+
+def _of_remainder(u: sp.Expr) -> Range | None:
+    """For c·(v − floor(v)) plus a number, which a % b is. Its terms' own ranges may have no end."""
+    for term in u.args if u.is_Add else ():
+        c, rounded = (-term).as_coeff_Mul()
+        if isinstance(rounded, fn.floor) and (offset := sp.expand_mul(u - term - c * rounded.args[0])).is_Rational:
+            ends = Bound(offset, False), Bound(offset + c, True)
+            return Range(*(ends if c > 0 else ends[::-1]))
+    return None
 
 
 def difference_of_arguments(u: sp.Expr) -> sp.Expr | None:

@@ -80,7 +80,8 @@ def _is_within_domain(node: sp.Expr, box: Box, laws: Laws) -> bool:
     if isinstance(node, fn.pick):
         index, *values = node.args
         span = range_over(index, box)
-        return _is_whole(index, laws) and bool(span.low.value >= 0 and span.high.value < len(values))
+        is_short = span.high.value <= len(values) if span.high.strict else span.high.value < len(values)
+        return _is_whole(index, laws) and bool(span.low.value >= 0 and is_short)
     if isinstance(node, fn.corner | fn.delta):
         return bool(range_over(node.switch, box).sign) or _is_rarely_on_kink(node, box, laws)
     if (needs := requirement(node)) is None:
@@ -101,6 +102,8 @@ def _is_within_domain(node: sp.Expr, box: Box, laws: Laws) -> bool:
 
 def _is_whole(expr: sp.Expr, laws: Laws) -> bool:
     """A polynomial that is whole at as many whole numbers in a row as it has coefficients is whole at all of them."""
+    if rounded := next((term for term in sp.Add.make_args(expr) if isinstance(term.as_coeff_Mul()[1], fn.floor)), None):
+        return bool(rounded.as_coeff_Mul()[0].is_Integer) and _is_whole(expr - rounded, laws)
     variables = sorted(expr.free_symbols, key=str)
     if not variables:
         return known_sign(sp.sin(sp.pi * expr)) == 0
