@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from symgrad.testing._integration.source import Integrals, Line, Nodes, Points, Rule, Source
+from symgrad.testing._integration.source import DrawLine, Integrals, Nodes, Points, Rule, Source
 
 # Code may overflow on absurd draws, so the far tails are visited only if the near ones leave the answer open.
 NEAR_FLOOR, FAR_FLOOR = 1e-24, 1e-290
@@ -68,7 +68,7 @@ class _Driver:
         """The integrals over the draws from `level` on, at each point."""
         parts = []
         for some, draw in self._source.next_draws(level, points, self._accuracy.floor):
-            if isinstance(draw, Line):
+            if isinstance(draw, DrawLine):
                 parts.append(self._quadrature(level, draw, some))
             else:
                 parts.append(self._sum(level, draw, some) if isinstance(draw, Nodes) else draw)
@@ -107,7 +107,7 @@ class _Driver:
         terms[~reached & (nodes.density == 1)] = np.nan  # a finite sum cannot do without a term
         return _totals(nodes.parent, terms, len(points)), _totals(nodes.parent, noise, len(points))
 
-    def _quadrature(self, level: int, line: Line, points: Points) -> Integrals:
+    def _quadrature(self, level: int, line: DrawLine, points: Points) -> Integrals:
         sizes = self._accuracy.sizes / points.density[:, None]  # a rare point needs fewer digits
         done: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
         is_open, before, excess = np.ones(len(points), dtype=bool), np.inf, np.zeros(len(points))
@@ -124,7 +124,7 @@ class _Driver:
         return _totals(parent, value, len(points)), _totals(parent, error, len(points))
 
     def _by_rule(
-        self, level: int, line: Line, points: Points, rule: Rule, sizes: np.ndarray
+        self, level: int, line: DrawLine, points: Points, rule: Rule, sizes: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each piece's integral and its error, and for each point the largest ratio of an error to what is allowed."""
         nodes = line.at(np.repeat(rule.parent, rule.t.shape[1]), rule.t.ravel())
@@ -140,7 +140,7 @@ class _Driver:
         return (weights @ terms)[:, 0], error + (weights @ noise)[:, 0], excess.max(axis=1)
 
     def _by_panels(
-        self, level: int, line: Line, points: Points, chosen: np.ndarray, sizes: np.ndarray
+        self, level: int, line: DrawLine, points: Points, chosen: np.ndarray, sizes: np.ndarray
     ) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """The point, the integral and the error of each of the final panels."""
         (parent, low, high), count, steering = line.panels(chosen), len(points), sizes.shape[1]
@@ -183,7 +183,7 @@ class _Driver:
     def _jumps(
         self,
         level: int,
-        line: Line,
+        line: DrawLine,
         points: Points,
         parent: np.ndarray,
         t: np.ndarray,

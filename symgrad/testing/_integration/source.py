@@ -78,7 +78,7 @@ class Rule(NamedTuple):
     last: np.ndarray
 
 
-class Line(ABC):
+class DrawLine(ABC):
     """One continuous draw, as a function of t on the whole line, at each of some points.
 
     Attributes:
@@ -103,6 +103,9 @@ class Line(ABC):
         """Hears of the jumps that the driver has found unaided."""
 
 
+NextDraw = Nodes | DrawLine | Integrals
+
+
 class Source(Protocol):
     """Once it `is_spent`, no panel is split."""
 
@@ -111,7 +114,7 @@ class Source(Protocol):
     def symbol(self, level: int) -> Hashable:
         """The name in `Points` of the draw that follows `level` others."""
 
-    def next_draws(self, level: int, points: Points, floor: float) -> Iterator[tuple[Points, Nodes | Line | Integrals]]:
+    def next_draws(self, level: int, points: Points, floor: float) -> Iterator[tuple[Points, NextDraw]]:
         """The points in batches and in order, each with the outcomes or the line of its next draw, or with its values.
 
         Outcomes below the joint density `floor` may be left out.

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symgrad.testing._integration.driver import NEAR_FLOOR
-from symgrad.testing._integration.source import Integrals, Line, Nodes, Points
+from symgrad.testing._integration.source import DrawLine, Integrals, NextDraw, Nodes, Points
 from symgrad.testing._replay.adapter import Replay
 from symgrad.testing._replay.breaks import Answers, BreakSearch
 from symgrad.testing._replay.normal_line import NormalLine
@@ -64,7 +64,7 @@ class CodeSource:
     def symbol(self, level: int) -> Hashable:
         return level
 
-    def next_draws(self, level: int, points: Points, floor: float) -> Iterator[tuple[Points, Nodes | Line | Integrals]]:
+    def next_draws(self, level: int, points: Points, floor: float) -> Iterator[tuple[Points, NextDraw]]:
         if not len(points):
             yield points, self._values([], level, points.density)
             return
@@ -102,7 +102,7 @@ class CodeSource:
         parent, pick, mass, density = map(np.array, zip(*rows, strict=True))
         return Nodes(parent, pick, mass, density, 0 * mass)
 
-    def _line(self, paths: list[Answers], densities: np.ndarray, is_uniform: bool) -> Line:
+    def _line(self, paths: list[Answers], densities: np.ndarray, is_uniform: bool) -> DrawLine:
         if (earlier := sum(isinstance(answer, float) for answer in paths[0])) == MOST_CONTINUOUS:
             raise TooLarge
         breaks = list(map(self._search.along, paths))

@@ -8,7 +8,7 @@ from numpy.polynomial import legendre
 from scipy import linalg, special
 
 from symgrad.testing._integration.driver import clenshaw_curtis
-from symgrad.testing._integration.source import Line, Nodes, Rule
+from symgrad.testing._integration.source import DrawLine, Nodes, Rule
 from symgrad.testing._replay.breaks import Breaks
 from symgrad.testing._replay.pilot import Pilot, TooLarge
 
@@ -20,7 +20,7 @@ _REACH = 18  # no Gauss rule has a node beyond it
 _LEGENDRE = legendre.leggauss(240)
 
 
-class NormalLine(Line):
+class NormalLine(DrawLine):
     """One draw at several points, each with its `breaks` and its density.
 
     `earlier` counts the continuous draws before this one. Nodes lie at most `node_gap` apart.

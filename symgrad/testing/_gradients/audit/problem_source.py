@@ -9,7 +9,7 @@ from symgrad._base.errors import InputError
 from symgrad.testing._gradients.audit.unrolling import SAMPLE_INSTEAD, UnrolledProgram
 from symgrad.testing._gradients.audit.variables import ContinuousVariable
 from symgrad.testing._integration.driver import PANEL_NODES, start
-from symgrad.testing._integration.source import Integrals, Line, Nodes, Points
+from symgrad.testing._integration.source import DrawLine, Integrals, NextDraw, Nodes, Points
 
 MOST_POINTS = 30_000_000
 _CHUNK = 2**17  # about the points that one variable holds in memory
@@ -52,7 +52,7 @@ class ProblemSource:
     def symbol(self, level: int) -> Hashable:
         return self._program.variables[level].symbol
 
-    def next_draws(self, level: int, points: Points, floor: float) -> Iterator[tuple[Points, Nodes | Line | Integrals]]:
+    def next_draws(self, level: int, points: Points, floor: float) -> Iterator[tuple[Points, NextDraw]]:
         if level == len(self._program.variables) or not len(points):
             self._points += len(points)
             self.is_spent = self._points >= MOST_POINTS
@@ -67,7 +67,7 @@ class ProblemSource:
                 yield some, variable.outcomes(some, floor)
 
 
-class _VariableLine(Line):
+class _VariableLine(DrawLine):
     def __init__(
         self, program: UnrolledProgram, level: int, variable: ContinuousVariable, points: Points, floor: float
     ) -> None:
