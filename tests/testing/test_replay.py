@@ -10,6 +10,7 @@ from scipy import stats
 
 import symgrad as sg
 from symgrad.testing import Audit, Inconclusive, gradcheck, moments
+from symgrad.testing._replay.expectation import SAMPLES, half_width
 
 slow = pytest.mark.slow
 
@@ -221,8 +222,32 @@ def test_bad_options_are_refused(options, reason, rng):
 
 
 def test_a_nan_on_a_rare_path_fails(rng):
-    with pytest.raises(AssertionError, match="not finite"):
-        gradcheck(coin, (rng, 0.4), gradient=lambda rng, t: math.nan if rng.binomial(1, 1e-20) else 0.0)
+    def gradient(rng, s, t):
+        return 0.0, math.nan if rng.binomial(1, 1e-20) else 0.0
+
+    with pytest.raises(AssertionError, match=r"not finite: it is nan in inputs\[2\]") as failure:
+        gradcheck(lambda rng, s, t: coin(rng, t), (rng, 0.1, 0.4), gradient=gradient)
+    found = gradcheck(lambda rng, s, t: coin(rng, t), (rng, 0.1, 0.4), gradient=gradient, raise_exception=False)
+    assert isinstance(found, Audit) and not found.passed and str(found) == str(failure.value)
+    with pytest.raises(Inconclusive, match="not finite"):
+        _ = found.bias
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_long_check_shows_progress_on_a_terminal_alone(is_terminal, rng, monkeypatch, capsys):
+    monkeypatch.setattr("symgrad.testing._replay.progress._QUIET_SECONDS", 0)
+    monkeypatch.setattr("rich.console.Console.is_terminal", is_terminal)
+    monkeypatch.setenv("TERM", "xterm")
+    gradcheck(coin, (rng, 0.4), gradient=group_gradient(2))
+    shown = capsys.readouterr()
+    assert not shown.out and ("Replaying the objective" in shown.err if is_terminal else not shown.err)
+
+
+@slow
+def test_the_interval_of_a_sampled_mean_holds_for_skewed_and_rare_values(rng):
+    for law in (stats.norm(), stats.lognorm(2), stats.t(2.5), stats.bernoulli(0.002)):
+        values = law.rvs((SAMPLES, 500), random_state=rng).astype(float)
+        assert (np.abs(values.mean(axis=0) - law.mean()) <= half_width(values)).all()
 
 
 @pytest.mark.slow

@@ -21,13 +21,14 @@ _MOST_LEVELS = 14
 
 @dataclass(frozen=True)
 class Slopes:
-    """The derivative along each direction. `size` is the objective's E|value|."""
+    """The derivative along each direction. `size` is the objective's E|value|, which may have continuous draws."""
 
     value: np.ndarray
     error: np.ndarray
     size: float
     exact: bool
     rounding: float
+    is_continuous: bool
 
 
 def true_slopes(objective: Replay, point: np.ndarray, directions: dict[str, np.ndarray]) -> Slopes:
@@ -44,7 +45,7 @@ def true_slopes(objective: Replay, point: np.ndarray, directions: dict[str, np.n
         rows = [_by_common_draws(objective, point, found, seeds, *named) for named in directions.items()]
         size, exact = float(found.size[0]), False
     value, error = np.array(rows).T
-    return Slopes(value, error, size, exact, found.rounding)
+    return Slopes(value, error, size, exact, found.rounding, found.continuous > 0)
 
 
 def _steps(first: float, point: np.ndarray, direction: np.ndarray) -> list[float]:

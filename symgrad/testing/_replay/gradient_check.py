@@ -18,6 +18,8 @@ from symgrad.testing._replay.differences import Slopes, true_slopes
 from symgrad.testing._replay.expectation import Expected, expectation, require_converged
 from symgrad.testing._replay.libraries import replaying
 from symgrad.testing._replay.pilot import NotFinite
+from symgrad.testing._replay.progress import counting_runs
+from symgrad.testing._replay.scan import SCAN_STEP
 from symgrad.testing._replay.tape import Tape
 from symgrad.testing._verdict import no_verdict
 
@@ -161,7 +163,28 @@ class GradientCheck(Audit):
                 )
         if len(shown) > _LISTED:
             lines.append(f"  and {len(shown) - _LISTED} more")
+        if self.passed and self.exact and self._slopes.is_continuous:
+            lines.append(
+                f"Once a draw has left its library, as by float(x), a window below {SCAN_STEP} standard deviations "
+                "could go unseen."
+            )
         return "\n".join([*lines, self._cause] if self._cause else lines)
+
+
+class _NotFiniteCheck(GradientCheck):
+    """A failure with no numbers. Reading one raises `Inconclusive`, with the reason."""
+
+    def __init__(self, reason: str, names: Sequence[str]) -> None:
+        self._reason, self.names, self.directions, self.points = reason, tuple(names), None, 0
+        self.passed, self.exact, self.detectable = False, True, math.nan
+
+    def _refuse(self) -> Any:
+        raise NotFinite(self._reason)
+
+    mean = gradient = bias = covariance = variance = property(_refuse)
+
+    def __repr__(self) -> str:
+        return self._reason
 
 
 def gradcheck(
@@ -185,7 +208,7 @@ def gradcheck(
         loss: A surrogate, whose derivative is checked.
         gradient: Returns the estimate itself, with an entry for each parameter.
         rtol: The bias to allow, as a share of the true gradient.
-        raise_exception: If False, a bias only sets `passed` to False.
+        raise_exception: If False, a bias or a gradient that is not finite only sets `passed` to False.
 
     Raises:
         AssertionError: The gradient is biased, or is NaN or infinite.
@@ -209,7 +232,7 @@ def gradcheck(
         raise InputError("Give loss= or gradient=, not both.")
     if rtol is not None and not (isinstance(rtol, Real) and 0 <= float(rtol) < math.inf):
         raise InputError(f"rtol must be a number that is not negative; got {rtol!r}.")
-    with replaying(inputs, objective, loss, gradient) as adapter:
+    with counting_runs() as counted, replaying(inputs, objective, loss, gradient) as adapter:
         if not len(point := adapter.point):
             raise InputError(
                 "The inputs hold no parameter. Pass a tensor that requires a gradient, a module, or floats beside a "
@@ -222,11 +245,13 @@ def gradcheck(
         differentiated = objective if loss is None else loss
         estimator = adapter.gradients(differentiated) if gradient is None else adapter.values(gradient)
         try:
-            found = expectation(_projected(estimator, matrix), point)
+            found = expectation(_projected(counted(estimator, "the gradient"), matrix, adapter.names), point)
         except NotFinite as reason:
-            raise AssertionError(f"The gradient is not finite. {reason}") from None
+            if raise_exception:
+                raise AssertionError(str(reason)) from None
+            return _NotFiniteCheck(str(reason), list(directions))
         require_converged(found, "the gradient")
-        values = adapter.values(objective)
+        values = counted(adapter.values(objective), "the objective")
         truth = true_slopes(values, point, directions)
         is_projected = len(point) > _MOST_COORDINATES
         check = GradientCheck(found, truth, list(directions), matrix if is_projected else None, rtol or 0.0)
@@ -250,8 +275,8 @@ def moments(code: Callable[..., Any], inputs: Sequence[Any]) -> ReplayedMoments:
     """
     __tracebackhide__ = True
     _require_functions(code)
-    with replaying(inputs, code) as adapter:
-        found = expectation(adapter.values(code), adapter.point)
+    with counting_runs() as counted, replaying(inputs, code) as adapter:
+        found = expectation(counted(adapter.values(code), "the code"), adapter.point)
     require_converged(found, "the code")
     return ReplayedMoments(found)
 
@@ -278,13 +303,16 @@ def _directions(adapter: Adapter) -> dict[str, np.ndarray]:
     return directions
 
 
-def _projected(estimator: Replay, directions: np.ndarray) -> Replay:
+def _projected(estimator: Replay, directions: np.ndarray, names: list[str]) -> Replay:
     def replay(tape: Tape, point: np.ndarray) -> np.ndarray:
         if len(gradient := estimator(tape, point)) != len(point):
             raise InputError(
                 f"The gradient must have an entry for each of the {len(point)} parameters; got {len(gradient)}. "
                 "Keep constants out of the inputs."
             )
+        if not (is_finite := np.isfinite(gradient)).all():
+            i = int(is_finite.argmin())
+            raise NotFinite(f"The gradient is not finite: it is {gradient[i]} in {names[i]}, for draws that do occur.")
         return directions @ gradient
 
     return replay
