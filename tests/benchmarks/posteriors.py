@@ -1,6 +1,6 @@
 """Times the sampler on logistic regression against compiled BlackJAX, and the true laws and the advice.
 
-python tests/benchmarks/posteriors.py [laws] [speed]
+python tests/benchmarks/posteriors.py [laws] [speed] [advice]
 """
 
 import sys
@@ -107,9 +107,8 @@ def laws() -> None:
         "two parameters, 1000 rows, η = 1e-3": lambda: report(logistic(1000, 2), 1e-3, 32),
         "two parameters, 1000 rows, η = 1e-9": lambda: report(logistic(1000, 2), 1e-9, 32),
         "the mixture, 100 rows, η = 1e-4": lambda: report(mixture(), 1e-4, 10),
-        "advice, 10,000 rows × 100": lambda: f"η = {sg.advise(logistic(10_000, 100), batch_size=32).step_size}",
     }
-    print("From the data to a report without a run, or to advice; batches are drawn without replacement")
+    print("From the data to a report without a run; batches are drawn without replacement")
     print(f"{'case':38} seconds  CPU seconds")
     report(logistic(20, 1), 0.01, 2)  # imports SciPy
     for name, work in cases.items():
@@ -118,7 +117,38 @@ def laws() -> None:
         print(f"{name:38} {time.perf_counter() - wall:7.1f} {time.process_time() - cpu:12.1f}  {outcome}")
 
 
+def blackjax_nuts(rows: int, coefficients: int, draws: int) -> None:
+    """One chain of so many draws, after half as many steps of warm-up. It is the least that a check by hand takes."""
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    import blackjax
+
+    features, target = map(jax.numpy.asarray, simulated(rows, coefficients))
+
+    def log_density(theta):
+        predictors = features @ theta
+        return (target * predictors - jax.nn.softplus(predictors)).sum() - theta @ theta / (2 * PRIOR_VARIANCE)
+
+    warm_up = blackjax.window_adaptation(blackjax.nuts, log_density)
+    (state, tuned), _ = warm_up.run(jax.random.key(0), jax.numpy.zeros(coefficients), draws // 2)
+    step, keys = blackjax.nuts(log_density, **tuned).step, jax.random.split(jax.random.key(1), draws)
+    jax.block_until_ready(jax.lax.scan(lambda state, key: step(key, state), state, keys))
+
+
+def advice() -> None:
+    rows, coefficients, draws, start = 10_000, 100, 1000, time.process_time()
+    blackjax_nuts(rows, coefficients, draws)
+    peer = time.process_time() - start
+    print(f"Verified advice on {rows:,} rows × {coefficients}. {draws} draws of BlackJAX's NUTS take {peer:.1f} CPU s")
+    for batch_size in (None, 32):
+        start = time.process_time()
+        best = sg.advise(logistic(rows, coefficients), batch_size=batch_size).best
+        own = time.process_time() - start
+        print(f"batch size {batch_size or rows}: {own:.1f} CPU s, {own / peer:.2f} of the peer's. {best.notes[0]}")
+
+
 if __name__ == "__main__":
-    for part in (laws, speed):
+    for part in (laws, speed, advice):
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             part()
