@@ -1,9 +1,10 @@
 """Measures how often the assertions fail right code, and how often they catch the error that they say they would.
 
-python tests/benchmarks/calibration.py [gradients] [chains] [--runs N]
+python tests/benchmarks/calibration.py [gradients] [chains] [shapes] [--runs N]
 
 An alpha of 1e-6 cannot be confirmed by counting, so each run is also judged at 0.01 and 0.001. The draws come from
-NumPy code in this file. The status is 1 if a count of false alarms is significantly above its alpha.
+NumPy code in this file, or for the shapes from `Chain.sample`.
+The status is 1 if a count of false alarms is significantly above its alpha.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from scipy import special, stats
 
 import symgrad as sg
 from symgrad.testing import Inconclusive, Verdict, assert_chain, assert_estimator, assert_unbiased
+from symgrad.testing._samplers import reference, shape
 
 ALPHAS = (1e-2, 1e-3, 1e-6)
 DATA = Path(__file__).parent.parent / "data"
@@ -155,10 +157,33 @@ def chains(runs: int) -> Iterator[Tally]:
         yield tally
 
 
+def shapes(runs: int) -> Iterator[Tally]:
+    """The test of shape alone, with the whole of alpha. `assert_chain` gives it a hundredth."""
+    four = sg.Regression([1, 1, 2, 3], [2, 0, 1, 4], prior_variance=1, noise_variance=1)
+    wells = sg.Model(log_prior="-theta**2/2 + log(cosh(2*theta))")
+    for name, chain, count, steps in [
+        ("normal", sg.Chain(four, step_size=0.01), 4, 250),
+        ("two wells", sg.Chain(wells, step_size=0.5), 4, 1500),
+        ("batches of one row", sg.Chain(four, step_size=0.02, batch_size=1), 4, 1000),
+    ]:
+        law = reference.of_chain(chain, 1)
+
+        def check(draws: np.ndarray, alpha: float, chain: sg.Chain = chain, law: reference.ReferenceLaw = law) -> str:
+            assert not shape.mismatches(draws, 0, chain, law, alpha)
+            return "pass"
+
+        tally, run = Tally(check), chain.sample(steps=law.burn_in + steps, burn_in=law.burn_in, chains=count * runs)
+        for draws in run.draws.reshape(runs, count, steps, 1):
+            tally.add(draws)
+        sees = attempt(check, np.sign(draws - law.mean) * law.deviation + law.mean, alpha=ALPHAS[0]) == "alarm"
+        print(f"| {name} | {count} × {steps} | {str(tally).partition(' |')[0]} | fails ±σ: {sees} |", flush=True)
+        yield tally
+
+
 def main() -> None:
-    parts = {"gradients": gradients, "chains": chains}
+    parts = {"gradients": gradients, "chains": chains, "shapes": shapes}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="gradients|chains", default=list(parts))
+    parser.add_argument("parts", nargs="*", metavar="gradients|chains|shapes", default=list(parts))
     parser.add_argument("--runs", type=int, default=1000)
     arguments = parser.parse_args()
     print(f"Alarms are counts in {arguments.runs} right runs, at alpha = {', '.join(map(str, ALPHAS))}.")

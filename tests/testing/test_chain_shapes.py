@@ -33,7 +33,33 @@ def test_uniform_draws_fail_against_a_normal_posterior():
     draws = np.random.default_rng(0).uniform(-(3**0.5), 3**0.5, (4, 5000))
     with pytest.raises(AssertionError, match="not its shape"):
         assert_chain(draws, NORMAL)
-    assert_chain(draws, NORMAL, tolerance=0.1)
+    with pytest.raises(AssertionError, match="not its shape"):
+        assert_chain(draws, NORMAL, tolerance=0.1)
+    assert_chain(draws, NORMAL, tolerance=0.25)  # the mean of cos(2z) is off by 0.23
+
+
+def test_a_tolerance_lets_a_shift_through_the_test_of_shape():
+    model, rng = sg.Model(log_prior="-theta**2/2 + log(cosh(4*theta))"), np.random.default_rng(0)
+    draws = rng.normal(rng.choice([-4, 4], (4, 5000)))
+    assert_chain(1.04 * draws + 0.09 * 17**0.5, model, tolerance=0.1)  # it moves the mean of sin(4z) by 0.15
+
+
+def test_the_last_draws_have_a_shape():
+    chain = sg.Chain(NORMAL, step_size=0.1)
+    law = chain.final(steps=3)
+    assert_chain(normal_like(law, (3000, 1)), chain, steps=3)
+    with pytest.raises(AssertionError, match="not its shape"):
+        assert_chain(
+            np.random.default_rng(0).uniform(-1, 1, (3000, 1)) * (3 * float(law.variance[0])) ** 0.5, chain, steps=3
+        )
+
+
+def test_a_linear_chain_with_batches_is_not_normal():
+    model = sg.Regression([1, 1], [-9, 9], prior_variance=1, noise_variance=1)
+    chain = sg.Chain(model, step_size=0.25, batch_size=1)
+    assert_chain(chain.sample(steps=2000).draws, chain)
+    with pytest.raises(AssertionError, match="not its shape"):
+        assert_chain(normal_like(chain.stationary(), (5000, 1)), chain, burn_in=0)
 
 
 def test_one_draw_outside_the_support_fails_and_one_on_its_edge_does_not():

@@ -50,7 +50,7 @@ def assert_chain(
         thin: The steps between draws. Without it, draws count as thinned if they move as far as thinned ones can.
         rounding: The relative error allowed in each draw. By default it follows from the array's type.
         tolerance: Against a posterior, the bias that an approximate sampler is allowed. With 0.1, a variance may be
-            off by 10% in every direction, and a mean by 0.1 standard deviations.
+            off by 10% in every direction, a mean by 0.1 standard deviations, and a wave that tests the shape by 0.1.
         steps: The steps that each chain took from `start`. Only their last draws are then tested, against
             `chain.final(steps=steps)`. That needs many chains but no stationary law, so it suits a schedule.
 
@@ -150,11 +150,18 @@ def assert_chain(
             "or a larger batch."
         )
     verdict = _passed(found, count, alpha)
-    is_exact = not tolerance and not (is_short and burn_in is None)  # a start shows longer in the shape
-    if is_exact and (misshapen := shape.mismatches(kept, given.rounding, target, exact, _SHAPE_SHARE * alpha)):
-        law = "exact chain" if isinstance(target, Chain) else "posterior"
-        raise failure(f"The {count:,} draws have the {law}'s moments, but not its shape", misshapen, alpha, False)
+    if not (is_short and burn_in is None):  # a start shows longer in the shape
+        _require_shape(kept, given.rounding, target, exact, alpha)
     return verdict
+
+
+def _require_shape(
+    draws: np.ndarray, rounding: float, target: Chain | BaseModel, exact: ReferenceLaw, alpha: float
+) -> None:
+    __tracebackhide__ = True
+    if misshapen := shape.mismatches(draws, rounding, target, exact, _SHAPE_SHARE * alpha):
+        law, count = "exact chain" if isinstance(target, Chain) else "posterior", draws.shape[0] * draws.shape[1]
+        raise failure(f"The {count:,} draws have the {law}'s moments, but not its shape", misshapen, alpha, False)
 
 
 def _require_possible(draws: np.ndarray, rounding: float, target: Chain | BaseModel, exact: ReferenceLaw) -> None:
@@ -182,7 +189,10 @@ def _test_last_draws(last: np.ndarray, rounding: float, chain: Chain, steps: int
     if failed := _failures(found, exact, 1):
         headline = f"The last draws of {len(last):,} chains do not match the exact chain after {steps:,} steps"
         raise failure(headline, failed, alpha, False)
-    return _passed(found, len(last), alpha)
+    verdict = _passed(found, len(last), alpha)
+    if shape.is_normal(chain):  # no other law is known after so many steps
+        _require_shape(last, rounding, chain, exact, alpha)
+    return verdict
 
 
 def _failures(found: list[MomentTest], target: ReferenceLaw, thin: int | None) -> list[Statistic]:

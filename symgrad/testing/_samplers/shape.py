@@ -27,6 +27,7 @@ _WAVES = {
     f"{name}({omega}z)": (omega, phase) for omega in (1, 2, 4) for name, phase in [("cos", 0), ("sin", np.pi / 2)]
 }
 _MOST_GRIDS, _SETTLED = 4, 1e-4
+_MOST_ROWS, _RARE_MOVES = 200, 10
 _OUTERMOST, _SPREAD_OUT = 20, 2000  # the draws at which the density is evaluated
 
 
@@ -53,21 +54,45 @@ def outside_support(draws: np.ndarray, rounding: float, model: BaseModel, law: R
 def mismatches(
     draws: np.ndarray, rounding: float, target: Chain | BaseModel, law: ReferenceLaw, alpha: float
 ) -> list[Statistic]:
-    """The waves whose means are wrong. There are none if the law is not known, or the blocks are too few to tell."""
+    """The waves whose means are wrong. There are none if the law is not known, or the blocks are too few to tell.
+
+    Under a tolerance a wave may be off by as much, and must be wrong with the draws' own mean and deviation too.
+    """
     (chains, _, size), blocks = draws.shape, batch_means.blocks_in(draws.shape[1], law)
     level = math.log(2 * len(_WAVES) * size / alpha)
     if chains * blocks < batch_means.fewest_blocks(level):
         return []
+    if _is_too_costly(target, law):
+        return []
     if (known := _exact_waves(target, tuple(law.mean), tuple(law.deviation))) is None:
         return []
     found, (exact, error) = [], known
+    scales = [(law.mean, law.deviation)]
+    if law.tolerance:
+        scales.append((draws.mean(axis=(0, 1)), draws.std(axis=(0, 1))))
     for j, (k, (name, (omega, phase))) in product(range(size), enumerate(_WAVES.items())):
-        wave = np.cos(omega * (draws[..., j] - law.mean[j]) / law.deviation[j] - phase)
-        slack = error + omega * rounding * (abs(law.mean[j]) / law.deviation[j] + 1)
+        slack = error + law.tolerance + omega * rounding * (abs(law.mean[j]) / law.deviation[j] + 1)
         label = f"mean of {name}, where z is {law.names[j]} standardised"
-        if wrong := batch_means.wrong_bounded_mean(label, wave, blocks, float(exact[j, k]), slack, level):
-            found.append(wrong)
+        waves = (np.cos(omega * (draws[..., j] - mean[j]) / deviation[j] - phase) for mean, deviation in scales)
+        expected = float(exact[j, k])
+        wrong = [batch_means.wrong_bounded_mean(label, wave, blocks, expected, slack, level) for wave in waves]
+        if wrong[0] and wrong[-1]:
+            found.append(wrong[0])
     return found
+
+
+def is_normal(target: Chain | BaseModel) -> bool:
+    """A batch's noise is not normal, and an update of the user's own may multiply the state by its noise."""
+    if isinstance(target, Chain):
+        return target.kernel.target.is_gaussian and target.kernel.batching.is_full and target.sampler is not None
+    return target.sampling_target.is_gaussian
+
+
+def _is_too_costly(target: Chain | BaseModel, law: ReferenceLaw) -> bool:
+    """A linear chain's moments come at once, but its law takes many seconds with many rows or rare large moves."""
+    if not isinstance(target, Chain) or is_normal(target) or target.analysis.is_on_grid:
+        return False
+    return target.kernel.target.is_gaussian and (target.model.rows > _MOST_ROWS or law.return_time > _RARE_MOVES)
 
 
 @lru_cache(maxsize=16)
@@ -90,10 +115,8 @@ def _exact_waves(
             yield np.tensordot(grid.weights, waves(grid.points), 1)
 
     posterior = (target.model if isinstance(target, Chain) else target).sampling_target
-    if posterior.is_gaussian and not (isinstance(target, Chain) and target.analysis.is_on_grid):
-        # A batch's noise is not normal, and an update of the user's own may multiply the state by its noise.
-        is_normal = not isinstance(target, Chain) or (target.kernel.batching.is_full and target.sampler is not None)
-        return (np.tile(np.exp(-(omegas**2) / 2) * np.cos(phases), (size, 1)), 0.0) if is_normal else None
+    if is_normal(target):
+        return np.tile(np.exp(-(omegas**2) / 2) * np.cos(phases), (size, 1)), 0.0
     with suppress(NoAnswer):
         if isinstance(target, Chain):
             values = [target.law.expectation(partial(raised, k), digits=6) for k in range(size * len(omegas))]
