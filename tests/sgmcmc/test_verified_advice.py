@@ -41,6 +41,7 @@ def levels(events, rows, likelihood, prior_variance):
     [
         ([0], 20, "logistic", "law"),  # the linearised step gives 1.57 times the variance
         ([4], 600, "logistic", "law"),  # the first step overshoots
+        pytest.param([20], 10_000, "logistic", "law", marks=pytest.mark.slow),  # by hundreds of deviations
         pytest.param([0], 10, "poisson", "law", marks=pytest.mark.slow),  # it is thrown off the wall
         pytest.param([0, 0, 1], 8, "poisson", "reference", marks=pytest.mark.slow),
     ],
@@ -50,6 +51,22 @@ def test_advice_holds_where_the_linearised_step_does_not(events, rows, likelihoo
     best = sg.advise(model).best
     assert best.verified == verified and best.steps < 100_000
     assert_holds(best, mean, variance)
+
+
+@pytest.mark.slow
+def test_advice_holds_on_eight_groups_under_a_preconditioner():
+    """The curvature grows with the groups' spread. The true variances come from a grid over mu and lt."""
+    groups = range(8)
+    model = sg.Model(
+        log_prior=f"-mu**2/50 - (lt - 1)**2/2 - ({' + '.join(f'u{k}**2' for k in groups)})/2",
+        log_likelihood=f"-(y - mu - exp(lt)*({' + '.join(f'u{k}*d{k}' for k in groups)}))**2/(2*s**2)",
+        data={"y": [20, 4, -5, 9, 0, 2, 15, 10], "s": [12, 9, 15, 10, 8, 11, 9, 16]}
+        | {f"d{k}": np.eye(8)[k] for k in groups},
+        parameters=["mu", "lt", *(f"u{k}" for k in groups)],
+    )
+    best = sg.advise(model, excess=0.3, preconditioner="full").best
+    run = best.chain.sample(steps=best.steps, burn_in=best.burn_in, chains=16, keep_draws=False)
+    assert run.variance[:2] / [9.4565562818, 0.69019847192] == pytest.approx([1.1, 1.1], abs=0.22)
 
 
 @pytest.mark.parametrize("temperature", [1, 0.5])
