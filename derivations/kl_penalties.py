@@ -14,7 +14,7 @@ folder.mkdir(parents=True, exist_ok=True)
 # The cost f is log(p/q) for the reference q = Bernoulli(0.3), so its expectation is KL(p ‖ q).
 problem, at = sg.Problem("Bernoulli(p)", "log_p - x*log(0.3) - (1 - x)*log(1 - 0.3)"), {"p": "0.8"}
 losses = {"k1": "f", "k2": "f**2/2", "k3": "exp(-f) - 1 + f"}
-table = problem.compare("p", at, estimators=[("surrogate", {"loss": loss}) for loss in losses.values()])
+table = problem.compare("p", at, estimators={name: ("surrogate", {"loss": loss}) for name, loss in losses.items()})
 print(table.formulas(), table, sep="\n\n")
 
 parts = [table, problem.gradient("p").derive(at)]

@@ -55,7 +55,7 @@ class NamedEstimator(NamedTuple):
     @property
     def label(self) -> str:
         settings = ", ".join(f"{key}={value}" for key, value in self.options.items())
-        return f"{self.name} ({settings})" if settings else self.name
+        return str(self.options.get("label", f"{self.name} ({settings})" if settings else self.name))
 
 
 class Built(NamedTuple):
@@ -89,9 +89,9 @@ class Selection:
         name, _, settings = (part.strip() for part in text.partition(":"))
         options = {key: value for key, value in self.flags.items() if name in (_OWNERS[key] or [name])}
         for key, value in assignments([settings], "After its colon, --estimator", "score:baseline=1").items():
-            if key not in _OWNERS:
-                raise symgrad.InputError(f"{key} is no option of an estimator. Choose from: {', '.join(_OWNERS)}.")
-            options[key] = _read(key, value)
+            if key not in (known := [*_OWNERS, "label"]):
+                raise symgrad.InputError(f"{key} is no option of an estimator. Choose from: {', '.join(known)}.")
+            options[key] = value if key == "label" else _read(key, value)
         if options.get("samples") == 1 and name == "score-leave-one-out" and not self.named:
             del options["samples"]
         return NamedEstimator(name, options)

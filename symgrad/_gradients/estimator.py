@@ -19,21 +19,13 @@ from symgrad._gradients.estimators import TITLES
 from symgrad._gradients.moments import SNR, EstimatorMoments, Plans
 from symgrad._gradients.one_draw import OneDraw
 from symgrad._gradients.quantity import Quantity
+from symgrad._gradients.quantity_array import quantity_array
 from symgrad._gradients.question import Diagnosis, Question, gradient_plan
 from symgrad._probability.plan import Plan
 from symgrad._render.shown import Shown
 from symgrad._symbolic.steps import ExplanationBlock, Prose, Section
 
 Entries = TypeVar("Entries", bound=Quantity | np.ndarray)  # for one parameter, and for a list
-
-
-def quantity_array(shape: tuple[int, ...], entry: Callable[..., Quantity]) -> np.ndarray:
-    """A read-only array of quantities, from a function of their indices."""
-    array = np.empty(shape, dtype=object)
-    for index in np.ndindex(shape):
-        array[index] = entry(*index)
-    array.flags.writeable = False
-    return array
 
 
 class Estimator(Shown, Generic[Entries]):
@@ -44,6 +36,7 @@ class Estimator(Shown, Generic[Entries]):
 
     Attributes:
         name: Such as "pathwise".
+        label: What titles call it, if the user has said.
         wrt: The name of the parameter, or a tuple of the names.
         evaluations: How often one draw of it evaluates the cost or the cost's derivative.
 
@@ -54,11 +47,16 @@ class Estimator(Shown, Generic[Entries]):
     """
 
     def __init__(
-        self, name: str, wrt: sp.Symbol | Sequence[sp.Symbol], moments: EstimatorMoments, question: Question
+        self,
+        name: str,
+        wrt: sp.Symbol | Sequence[sp.Symbol],
+        moments: EstimatorMoments,
+        question: Question,
+        label: str = "",
     ) -> None:
         self._is_vector = not isinstance(wrt, sp.Symbol)
         self._thetas = tuple(wrt) if self._is_vector else (wrt,)
-        self.name = name
+        self.name, self.label = name, label
         self.wrt: Any = tuple(theta.name for theta in self._thetas) if self._is_vector else self._thetas[0].name
         places = frozenset().union(*(entry.places for entry in moments.entries))
         evaluations = moments.runs * (len(places) or moments.entries[0].evaluations)
@@ -68,7 +66,9 @@ class Estimator(Shown, Generic[Entries]):
 
     def _called(self, indices: Sequence[int]) -> Prose:
         thetas = derivation_layout.listed([self._thetas[i] for i in indices])
-        return Prose("{} estimator for {}", TITLES.get(self.name, self.name), thetas)
+        if self.name == "surrogate" and not self.label:
+            return Prose("loss's gradient in {}", thetas)
+        return Prose("{} estimator for {}", self.label or TITLES.get(self.name, self.name), thetas)
 
     @cached_property
     def _every(self) -> tuple[int, ...]:
@@ -85,6 +85,7 @@ class Estimator(Shown, Generic[Entries]):
                 compact=entry.compact,
                 notation=entry.notation,
                 centred=entry.centred,
+                in_loss=entry.in_loss,
             )
             blocks += [*entry.explanation, Prose("One draw of it is"), draw]
         if moments.runs != 1:
@@ -253,3 +254,11 @@ class Estimator(Shown, Generic[Entries]):
         rng = np.random.default_rng(limits.whole_number("seed", seed, 0, 2**128))
         draws = self._one_draw.sample(at, size, rng)
         return draws if self._is_vector else draws[:, 0]
+
+
+def labelled(estimator: Estimator, label: str) -> Estimator:
+    """The same estimator under that label."""
+    if estimator.label == label:
+        return estimator
+    wrt = estimator._thetas if estimator._is_vector else estimator._thetas[0]
+    return Estimator(estimator.name, wrt, estimator._moments, estimator._question, label)

@@ -17,10 +17,11 @@ from symgrad._gradients.compare.comparison import Comparison, compare
 from symgrad._gradients.compare.crossover import Crossover, crossover
 from symgrad._gradients.conditional import conditional_question
 from symgrad._gradients.derivations import derivation_layout
-from symgrad._gradients.estimator import Estimator, quantity_array
+from symgrad._gradients.estimator import Estimator
 from symgrad._gradients.moments import EstimatorMoments
 from symgrad._gradients.objective import FreshSymbols, Objective
 from symgrad._gradients.quantity import Quantity
+from symgrad._gradients.quantity_array import quantity_array
 from symgrad._gradients.question import Question
 from symgrad._integrate.normalising import differentiable_constants, normalised
 from symgrad._probability.families import Measure
@@ -169,9 +170,13 @@ class Problem(Shown):
         Args:
             options: `samples` averages that many draws, and may be a name such as "N". `detach_log_p` holds the
                 parameters fixed inside the cost's `log_p`. `score` and `hybrid` take `baseline`, `gumbel-softmax`
-                takes `temperature` and `hard`, and `surrogate` takes `loss` and `reparameterized`.
+                takes `temperature` and `hard`, and `surrogate` takes `loss` and `reparameterized`. `label`, such as
+                "GRPO", names it in titles and tables.
         """
         self._refuse_if_conditional()
+        label = options.pop("label", "")
+        if not isinstance(label, str):
+            raise InputError(f"A label must be some text, such as 'GRPO'; got {label!r}.")
         with exclusive("Building the estimator"):
             read_options, thetas = estimators.read_options(name, options), self._objective.parameters_in(wrt)
             objective = self._differentiable_in(thetas)
@@ -182,7 +187,7 @@ class Problem(Shown):
             entries, runs = estimators.build(name, objective, thetas, names, read_options)
             question = questions.estimator_question(objective, thetas, entries, options, added)
         moments = EstimatorMoments(entries, called, g, runs)
-        return Estimator(name, thetas if is_list(wrt) else thetas[0], moments, question)
+        return Estimator(name, thetas if is_list(wrt) else thetas[0], moments, question, label)
 
     def estimators(self, wrt: Wrt) -> tuple[str, ...]:
         """The names of the estimators that apply to the gradient in `wrt` and need no options.

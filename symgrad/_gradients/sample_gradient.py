@@ -8,7 +8,7 @@ import sympy as sp
 from symgrad._probability.plan import Definition
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Draws
-from symgrad._symbolic.steps import ExplanationBlock, with_formulas
+from symgrad._symbolic.steps import Display, ExplanationBlock, with_formulas
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class SampleGradient:
         places: Labels its evaluations of the cost, if they are not the same for every parameter.
         compact: The draw written in the symbols of `notation`, such as f and s, where it has a short form.
         centred: Those of the symbols whose mean is 0.
+        in_loss: The draw in the names that the display of a user's loss has given, where it has such a form.
         loss: What was differentiated, if that is not the cost.
     """
 
@@ -54,6 +55,7 @@ class SampleGradient:
     compact: sp.Expr | None = None
     notation: dict[sp.Symbol, sp.Expr] = field(default_factory=dict)
     centred: tuple[sp.Symbol, ...] = ()
+    in_loss: Display | None = None
     loss: sp.Expr | None = None
     suspects: tuple[Suspect, ...] | None = None
 
@@ -65,6 +67,7 @@ class SampleGradient:
             expr=change(self.expr),
             draws={bound: change(law) for bound, law in self.draws.items()},
             explanation=with_formulas(change, self.explanation),
+            in_loss=with_formulas(change, self.in_loss),
             constants=tuple(replace(constant, tree=change(constant.tree)) for constant in self.constants),
             conditions=tuple(replace(condition, expr=change(condition.expr)) for condition in self.conditions),
             loss=None if self.loss is None else change(self.loss),

@@ -182,6 +182,7 @@ class _Outline:
         elif section.key is not None:
             for numbers in (numbers for key, numbers in self._shown if key == section.key):
                 self._numbers |= numbers
+                yield from [self._cited(section.instead)] if section.instead else []
                 return
         before = self._count
         inner = [element for part in section.blocks for element in self.elements(part, level + 1)]

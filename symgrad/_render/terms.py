@@ -205,6 +205,13 @@ def _key(node: sp.Basic) -> tuple[Any, ...]:
 
 def order_terms(terms: list[SignedProduct]) -> list[SignedProduct]:
     """Falling powers, terms with one exponential together, constants last but for 1 + 2kσ², and no leading minus."""
+    rests = [base.args[0] for term in terms for base, _ in term.factors if type(base).__name__ == "O"]
+    if len(rests) == 1 and len(rests[0].free_symbols) == 1:
+        return _as_series(terms, rests[0])
+    if any(degrees := [_coin_degree(term) for term in terms]) and not all(degrees):
+        plain = order_terms([term for term, degree in zip(terms, degrees, strict=True) if not degree])
+        if not plain[0].negative:  # a polynomial in p(1 − p) rises
+            return plain + sorted(filter(_coin_degree, terms), key=lambda term: (_coin_degree(term), _term_key(term)))
     terms = sorted(terms, key=_term_key)
     constants = [term for term in terms if not term.factors]
     varying = [term for term in terms if term.factors]
@@ -221,6 +228,25 @@ def order_terms(terms: list[SignedProduct]) -> list[SignedProduct]:
         first = next((i for i, term in enumerate(terms) if not term.negative), 0)
         terms.insert(0, terms.pop(first))
     return terms
+
+
+def _as_series(terms: list[SignedProduct], rest: sp.Expr) -> list[SignedProduct]:
+    """From the largest term down: the power that is furthest from the remainder's comes first."""
+    (x,) = rest.free_symbols
+
+    def place(term: SignedProduct) -> tuple[Any, ...]:
+        if any(type(base).__name__ == "O" for base, _ in term.factors):
+            return (1,)
+        power = sum(n * base.as_coeff_exponent(x)[1] for base, n in term.factors if n.is_Rational)
+        return 0, -abs(power - rest.as_coeff_exponent(x)[1]), _term_key(term)
+
+    return sorted(terms, key=place)
+
+
+def _coin_degree(term: SignedProduct) -> int:
+    """n, if the term is a multiple of pⁿ(1 − p)ⁿ."""
+    whole = ((p, n) for p, n in term.factors if p.is_Symbol and n.is_Integer and n > 0)
+    return next((int(n) for p, n in whole if (1 - p, n) in term.factors), 0)
 
 
 def _functions(term: SignedProduct) -> tuple[Any, ...]:

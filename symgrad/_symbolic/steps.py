@@ -50,6 +50,7 @@ class StepKind(Enum):
 
     SUBSTITUTION = auto()  # puts in the results of earlier calculations
     EXPANSION = auto()
+    SHORTENING = auto()  # of a result, which need not be shown first if it is long
     OTHER = auto()
 
 
@@ -129,6 +130,7 @@ class Section:
     key: object = None
     topic: str = ""
     run_in: bool = False  # in print, its title opens its first paragraph
+    instead: Prose | None = None  # what stands in its place when it has been shown before
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,9 +161,9 @@ def with_formulas(change: Callable[[sp.Basic], sp.Basic], item: T) -> T:
             case Calculation():
                 return replace(part, name=change(part.name), steps=visit(part.steps))
             case Display():
-                return replace(part, name=change(part.name), formula=change(part.formula))
+                return replace(part, name=change(part.name), formula=change(part.formula), where=visit(part.where))
             case Section():
-                return replace(part, blocks=visit(part.blocks), key=visit(part.key))
+                return replace(part, blocks=visit(part.blocks), key=visit(part.key), instead=visit(part.instead))
         return part
 
     return visit(item)

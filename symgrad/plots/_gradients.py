@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _DIGITS = 8  # more than a figure can show, also of a curve that is nearly flat
-_STYLES, _MOST_MARKS, _COST_POINTS = 6, 12, 601
+_STYLES, _MOST_MARKS, _MOST_COUNTS, _COST_POINTS = 6, 12, 24, 601
 
 
 def _axis(at: Mapping[Any, Any]) -> tuple[str, np.ndarray]:
@@ -52,14 +52,16 @@ def _is_geometric(x: np.ndarray) -> bool:
     return len(x) > 2 and bool((x > 0).all() and np.allclose(x[1:] / x[:-1], x[1] / x[0], rtol=1e-6, atol=0))
 
 
-def _curve(ax: "Axes", index: int, label: str, x: np.ndarray, y: np.ndarray, log_y: bool) -> None:
+def _curve(ax: "Axes", index: int, label: str, x: np.ndarray, y: np.ndarray, log_y: bool, is_count: bool) -> None:
     """A value that the axis cannot show is a triangle on its edge."""
     off_scale = {"∞": (y == math.inf, 1, "^"), "−∞": (y == -math.inf, 0, "v"), "0": ((y == 0) & log_y, 0, "v")}
     shown, style = np.isfinite(y) & ~off_scale["0"][0], _style.line(index)
-    if index >= _STYLES or shown.sum() == 1:  # the dashes have run out, or there is no line to draw
-        marks = _style.points(index) | {
-            "markevery": max(int(shown.sum()) // _MOST_MARKS, 1),
+    # A count has no values between the marks. Otherwise the dashes have run out, or there is no line to draw.
+    if is_count or index >= _STYLES or shown.sum() == 1:
+        marks = _style.points(index + index // _STYLES * is_count) | {
+            "markevery": max(int(shown.sum()) // (_MOST_COUNTS if is_count else _MOST_MARKS), 1),
             "markerfacecolor": "white",
+            "clip_on": not is_count,  # the frame would cut the first mark and the last
         }
         style = marks | style
     for word, (mask, edge, marker) in off_scale.items():
@@ -88,7 +90,8 @@ def curves(
 
     Args:
         quantities: For each label a Quantity, or the values of an earlier sweep.
-        at: A value for each parameter. The one entry that is a list gives the horizontal axis.
+        at: A value for each parameter. The one entry that is a list gives the horizontal axis. The values over a
+            count are marked, as are those of an earlier sweep over positive whole numbers.
         log_x: By default, true if that list is evenly spaced in its logarithm.
         log_y: By default, true if some value is positive and none is negative.
 
@@ -113,8 +116,12 @@ def curves(
     ax.set_xscale("log" if (_is_geometric(x) if log_x is None else log_x) else "linear")
     ax.set_yscale("log" if log_y else "linear")
     order = np.argsort(x)
+    counts = [source.counts for source in quantities.values() if isinstance(source, Quantity)]
+    is_count = any(name in each for each in counts) if counts else bool((x == x.round()).all() and (x > 0).all())
     for index, (label, y) in enumerate(heights.items()):
-        _curve(ax, index, label, x[order], y[order], log_y)
+        _curve(ax, index, label, x[order], y[order], log_y, is_count)
+    if is_count and ax.get_xscale() == "linear":
+        ax.locator_params(axis="x", integer=True)
     if x.min() < x.max():
         ax.set_xlim(x.min(), x.max())
     if ax.get_xscale() == "log" and x.max() <= 100 * x.min():

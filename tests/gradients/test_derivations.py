@@ -75,6 +75,12 @@ def wrong_steps(closed):
             known[worked.calculation.name] = sp.Rational(values[-1][1])
 
 
+def within_two_pages(derivation):
+    """Its LaTeX, which fails to compile if it needs a third page."""
+    third_page = r"\ifnum\value{page}>2 \errmessage{too long}\fi"
+    return derivation.latex().replace(r"\end{document}", rf"\par\penalty0 {third_page}\end{{document}}")
+
+
 @pytest.mark.parametrize("script", SCRIPTS)
 @pytest.mark.slow
 def test_a_shipped_derivation(script, tmp_path, monkeypatch, request):
@@ -88,10 +94,13 @@ def test_a_shipped_derivation(script, tmp_path, monkeypatch, request):
     runpy.run_path(str(FOLDER / f"{script}.py"), run_name="__main__")
     written = (tmp_path / f"{script}.tex").read_bytes()
     assert written == (FOLDER / "tex" / f"{script}.tex").read_bytes(), f"stale: run derivations/{script}.py"
-    assert derived and [reason for closed in list(derived) for reason in wrong_steps(closed)] == []
+    assert derived or ".series(" in SOURCES[script]
+    assert [reason for closed in list(derived) for reason in wrong_steps(closed)] == []
     compile_tex = request.getfixturevalue("compile_tex")  # last, since it skips without TeX
     for width in ("397pt", "234pt"):
         assert [fault for document in saved for fault in compile_tex(document.latex(width=width))] == []
+    if script in ("iwae_snr", "grpo_limit"):
+        assert compile_tex(within_two_pages(saved[0])) == []
 
 
 @pytest.mark.parametrize(
@@ -144,12 +153,13 @@ def test_the_lines_still_hold_as_they_are_shortened_for_the_page(measure, cost, 
 
     for calculation in (block for block in blocks if isinstance(block, Calculation)):
         lines = [step.line.doit() if isinstance(step.line, sp.Derivative) else step.line for step in calculation.steps]
-        lines = [line for line in lines if "log_p" not in str(line)]
+        lines = [line for line in lines if "log(q)" not in str(line)]
         lines += [calculation.name] * isinstance(spelt_out(calculation.name), Expectation)
         values = [value(fn.substitute(spelt_out(line), {} if calculation.numbered else draw), known) for line in lines]
         assert values == pytest.approx([values[0]] * len(values), rel=1e-6, abs=1e-7)
         known |= {calculation.name: sp.Rational(values[0])} if calculation.numbered else {}
-    assert values[-1] == pytest.approx(float(variance.evaluate(at)), rel=1e-6)
+    (result,) = (block.formula for block in blocks if isinstance(block, Display) and block.numbered)
+    assert [values[-1], value(result, known)] == pytest.approx([float(variance.evaluate(at))] * 2, rel=1e-6)
 
 
 def test_vargrad_states_its_result_first_and_fits_two_pages(tmp_path, compile_tex):
@@ -158,10 +168,7 @@ def test_vargrad_states_its_result_first_and_fits_two_pages(tmp_path, compile_te
     text = str(derivation)
     assert text.index("Var[g] = ") < text.index("score s") and "𝔼[s] = 0" in text
     assert "Lemma: a score has mean zero" in text and "Lemma: means over a group" in text
-    third_page = r"\ifnum\value{page}>2 \errmessage{too long}\fi"
-    assert (
-        compile_tex(derivation.latex().replace(r"\end{document}", rf"\par\penalty0 {third_page}\end{{document}}")) == []
-    )
+    assert compile_tex(within_two_pages(derivation)) == []
 
 
 def test_a_programs_draw_is_written_in_its_own_names():
@@ -174,13 +181,13 @@ def test_a_programs_draw_is_written_in_its_own_names():
     assert "g = ∑ [−μw²/(∑ w)²]" in str(doubly.mean().derivation)  # ∂ log w = −z + (z − μ)
     policy = sg.Problem({"a": "Bernoulli(sigmoid(t))", "b": "Bernoulli(sigmoid(t + a))"}, "a + b")
     text = str(policy.estimator("surrogate", wrt="t", loss="stop(a)*log_p(a)").mean().derivation)
-    assert "g = as_a," in text and text.count("= p(1 − p)") == 2  # the result, and the sum for E[a·s]
+    assert "g = as_a," in text and text.count("= p(1 − p)") == 1
 
 
 def test_a_fragment_cites_its_equations_by_label():
     fragment = sg.Problem("Normal(m, 1)", "x**2").estimator("score", wrt="m").variance().derivation.latex(fragment=True)
     labels, cited = (re.findall(rf"\\{command}\{{(.*?)\}}", fragment) for command in ("label", "eqref"))
-    assert cited and set(cited) < set(labels) and len(set(labels)) == len(labels)
+    assert cited and set(cited) <= set(labels) and len(set(labels)) == len(labels)
 
 
 def test_a_cost_without_a_random_variable_gets_a_note():

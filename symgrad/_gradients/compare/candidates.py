@@ -9,7 +9,7 @@ import sympy as sp
 
 from symgrad._base.errors import InputError, NoAnswer, SymgradError
 from symgrad._gradients import estimators
-from symgrad._gradients.estimator import Estimator
+from symgrad._gradients.estimator import Estimator, labelled
 from symgrad._gradients.objective import Point
 from symgrad._gradients.quantity import Quantity
 from symgrad._symbolic.parser import symbol
@@ -67,7 +67,10 @@ def candidates(gradient: Gradient, choices: Choices | None) -> list[Candidate]:
     if isinstance(choices, Mapping):
         if not all(isinstance(label, str) and label.strip() for label in choices):
             raise InputError(f"Each key of `estimators` is a label, so it must be some text; got {listed!r}.")
-        return [Candidate(label, _candidate(gradient, choice).estimator) for label, choice in choices.items()]
+        return [
+            Candidate(label, labelled(built, label) if isinstance(built, Estimator) else built)
+            for label, built in ((label, _candidate(gradient, choice).estimator) for label, choice in choices.items())
+        ]
     found = [_candidate(gradient, choice) for choice in listed]
     totals, seen = Counter(candidate.label for candidate in found), Counter[str]()
     for i, (label, estimator) in enumerate(found):
@@ -82,21 +85,23 @@ def _candidate(gradient: Gradient, choice: object) -> Candidate:
             raise InputError(
                 f"That {choice.name} estimator is for another gradient. Make it from this problem and wrt."
             )
-        return Candidate(choice.name, choice)
+        return Candidate(choice.label or choice.name, choice)
     match (choice, {}) if isinstance(choice, str) else choice:
         case (str(name), Mapping() as options):
-            estimators.read_options(name, options)  # a misspelling is bad input, not a row of the table
+            own = {key: value for key, value in options.items() if key != "label"}
+            estimators.read_options(name, own)  # a misspelling is bad input, not a row of the table
         case _:
             raise InputError(
                 f"{choice!r} does not name an estimator. Give a name, an Estimator, or a name with its options, "
                 "such as ('score', {'baseline': 1})."
             )
     label = f"{name} ({', '.join(f'{key}={value}' for key, value in options.items())})" if options else name
+    label = str(options.get("label") or label)
     try:
         return Candidate(label, gradient.problem.estimator(name, wrt=gradient.wrt, **options))
     except NoAnswer as refusal:
         return Candidate(label, refusal)
     except InputError as refusal:
-        if name == "surrogate" or (options and isinstance(_candidate(gradient, name).estimator, Estimator)):
+        if name == "surrogate" or (own and isinstance(_candidate(gradient, name).estimator, Estimator)):
             raise  # the options are at fault
         return Candidate(label, refusal)

@@ -8,6 +8,7 @@ import sympy as sp
 
 from symgrad._gradients.objective import FreshSymbols, Objective
 from symgrad._gradients.question import Question
+from symgrad._gradients.spelling import density_letter
 from symgrad._probability.families import Categorical
 from symgrad._symbolic.functions import sigmoid
 from symgrad._symbolic.nodes import IndefiniteIntegral, Mean
@@ -57,7 +58,8 @@ def for_derivation(
 
     with_formulas(note, tuple(blocks))
     measures = question.objective.measures
-    taken = {*question.symbols, *question.objective.names}.union(*(line.atoms(sp.Symbol) for line in lines))
+    taken = {*question.symbols, *question.objective.names, density_letter(question.objective)}
+    taken = taken.union(*(line.atoms(sp.Symbol) for line in lines))
     chances = Counter(sigmoid(_upright(node.args[0])) for line in lines for node in line.atoms(sigmoid))
     fixed = [
         p
@@ -93,7 +95,7 @@ def _in_powers_of(name: sp.Basic, value: sp.Expr, draw: sp.Expr) -> sp.Expr:
         return draw
     powers = {node: node.exp / kernel.exp for node in draw.atoms(sp.exp)}
     return draw.xreplace(
-        {node: (name / factor) ** k for node, ratio in powers.items() if (k := sp.cancel(ratio)).is_Integer}
+        {node: (name / factor) ** k for node, ratio in powers.items() if (k := sp.cancel(ratio)).is_Rational}
     )
 
 
@@ -128,7 +130,7 @@ class Softmax:
         laws = (law for law in objective.measures.values() if isinstance(law, Categorical) and law.args[1])
         fixed = (law for law in laws if law.free_symbols and not law.free_symbols & objective.program.names)
         used = {name.name.partition("_")[0] for name in taken}
-        stems = (stem for stem in "pqPQ" if stem not in used)
+        stems = (stem for stem in ("pi", "p", "P", "Q") if stem not in used)
         self._logits: dict[sp.Tuple, list[sp.Symbol]] = {}
         self.symbols: dict[sp.Expr, sp.Expr] = {}
         for logits, stem in zip(dict.fromkeys(law.args[0] for law in fixed), stems, strict=False):

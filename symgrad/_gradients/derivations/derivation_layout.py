@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import mpmath
 import sympy as sp
@@ -25,11 +25,19 @@ from symgrad._gradients.evaluation import probe
 from symgrad._gradients.evaluation.closed_form import ClosedForm
 from symgrad._gradients.objective import FreshSymbols, Objective, Point
 from symgrad._gradients.question import Question
+from symgrad._gradients.spelling import (
+    collected,
+    densities_explained,
+    in_coin_variances,
+    probabilities,
+    with_densities,
+    with_numbers_compared,
+)
 from symgrad._integrate.closed_form.integrals import as_integral, routes, with_constants_outside
-from symgrad._integrate.closed_form.tidy import tidy
 from symgrad._probability.elimination import OutOfReach, factors_of, separate
 from symgrad._probability.source import sum_over_copies
-from symgrad._symbolic.functions import Kink, as_product
+from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.functions import as_product
 from symgrad._symbolic.nodes import (
     Copies,
     Expectation,
@@ -42,10 +50,18 @@ from symgrad._symbolic.nodes import (
     Standard,
     expectations,
 )
-from symgrad._symbolic.steps import Calculation, Display, ExplanationBlock, Prose, Section, Step, with_formulas
+from symgrad._symbolic.steps import (
+    Calculation,
+    Display,
+    ExplanationBlock,
+    Prose,
+    Reference,
+    Section,
+    Step,
+    with_formulas,
+)
 
 _LISTED, _ENTRIES = 6, 14  # the longest list, and the longest program, that is written out whole
-_COLLECTED = 60  # the most operations in a draw whose terms are collected
 
 
 def listed(items: Sequence[object]) -> Prose:
@@ -62,7 +78,7 @@ def statement(objective: Objective) -> Section:
     draws, cost = (
         (objective.source.draws, objective.source.cost) if objective.source else (objective.draws, objective.cost)
     )
-    given = [Prose("{} whole", c.expr) if c.relation == "whole" else c.relational() for c in objective.requirements]
+    given = _assumptions(objective.requirements)
     assumed = Prose(", with {}", listed(given)) if given else ""
     if any(
         isinstance(law, PointMass) or law.free_symbols & objective.names - objective.parameters
@@ -83,15 +99,30 @@ def statement(objective: Objective) -> Section:
     blocks: tuple[ExplanationBlock, ...] = (
         opening,
         Calculation(objective.cost_name, tuple(forms)),
+        *densities_explained(sp.Tuple(cost, *draws.values()), objective),
         *_given(objective),
         *notes(objective),
     )
     return Section(
         Prose(""),
-        with_formulas(partial(_in_sums, objective=objective), blocks),
+        with_formulas(lambda line: with_densities(in_sums(line, objective), objective), blocks),
         (cost, draws, given, objective.weight),
         "problem",
     )
+
+
+def _assumptions(requirements: Sequence[Condition]) -> list[object]:
+    """Those on one expression go together, as in 0 ≤ p ≤ 1."""
+    counts = {c.expr for c in requirements if c.relation == "whole" and Condition(c.expr) in requirements}
+    said: dict[object, Any] = {}
+    for c in requirements:
+        if c.relation == "whole" or (c.expr in counts and c.relation == ">"):
+            said[c.expr] = Prose("{} a {}whole number", c.expr, "positive " * (c.expr in counts))
+        elif c.relation in (">", ">=") and len(key := frozenset(c.expr.free_symbols)) == 1:
+            said[key] = sp.And(said.get(key, True), c.relational())
+        else:
+            said[c] = c.relational()
+    return list(said.values())
 
 
 def _given(objective: Objective) -> Iterator[ExplanationBlock]:
@@ -100,7 +131,7 @@ def _given(objective: Objective) -> Iterator[ExplanationBlock]:
         yield Display(FreshSymbols(objective.names)("w"), objective.source.weight)
 
 
-def _in_sums(line: sp.Basic, objective: Objective) -> sp.Basic:
+def in_sums(line: sp.Basic, objective: Objective) -> sp.Basic:
     """With a mean over copies as the sum that the user typed, over their number."""
     counts = objective.program.counts
     if not counts:
@@ -135,7 +166,7 @@ def expression(closed: ClosedForm) -> sp.Expr:
     tree = plan.definitions[-1].tree
     for definition in reversed(plan.definitions[:-1]):
         tree = tree if definition.name in plan.constants else tree.xreplace({definition.name: definition.tree})
-    return _in_sums(_in_integrals(tree), closed.question.objective)
+    return in_sums(_in_integrals(tree), closed.question.objective)
 
 
 def result(closed: ClosedForm) -> list[ExplanationBlock]:
@@ -153,7 +184,8 @@ def formula_blocks(closed: ClosedForm) -> list[ExplanationBlock]:
     taken = [*question.symbols, *question.objective.names, *question.plan.constants, *question.name.free_symbols]
     names = abbreviations(closed.formula, taken)
     where = tuple((name, node) for node, name in names.items())
-    return [Display(question.name, folded(closed.formula, names), where), *remarks]
+    formula = in_coin_variances(folded(closed.formula, names), probabilities(question.objective, names))
+    return [Display(question.name, formula, where), *remarks]
 
 
 def _conditions(closed: ClosedForm) -> Iterator[Prose]:
@@ -168,57 +200,87 @@ def _conditions(closed: ClosedForm) -> Iterator[Prose]:
 def derivation(closed: ClosedForm, check: tuple[Point, list[Value]] | None) -> Section:
     """The problem, the result, the estimator's definition, the numbered steps, a check in digits, and the lemmas."""
     question, worked = closed.question, WorkedSteps(closed)
-    problem, formula = statement(question.objective), worked.formula
+    objective = question.objective
+    problem, formula = statement(objective), closed.formula if worked.formula is None else worked.formula
     remarks: list[ExplanationBlock] = list(_conditions(closed))
     if formula not in (0, None) and closed.cause:
         remarks.append(Prose("A bias arises because {}.", closed.cause))
-    digits = [_check(*check)] if check else []
+    digits = [_check(*check, has_formula=formula is not None)] if check else []
+    opening: list[ExplanationBlock | Section]
+    is_one_chain = False
     if formula is None:  # then the digits are the result
         opening, digits = [*digits, *remarks], []
-        work, symbols = _integrals(question, worked.named), {}
+        stop = Prose("No rule gives {} in closed form, so the derivation stops here.", question.subject)
+        work, symbols = [*_integrals(question, worked.named), stop], {}
     else:
         subject = Prose("{} is", question.subject[0].upper() + question.subject[1:])
-        opening = [subject, Display(question.name, formula, numbered=True), *remarks]
+        stated = Section(Prose(""), (subject, Display(question.name, formula, numbered=True)))
         work, symbols = list(worked.blocks()), worked.softmax.symbols
+        if worked.cases is None:
+            work = [Prose("Its steps are too long to show.")]
+        elif len(worked.cases) == 1 and isinstance(last := work[-1], Section):
+            stated = replace(stated, key=last.key, instead=Prose("{} given by {}.", subject, Reference(question.name)))
+            is_one_chain = True
+        opening = [stated, *remarks]
     explanation = with_formulas(worked.softmax.written_in, question.explanation) if symbols else question.explanation
-    explanation = _explanation(question.objective, explanation, worked.named)
+    explanation = defined(objective, explanation, worked.named)
+    explanation = with_formulas(worked.softmax.written_in, explanation) if symbols else explanation
     names = for_derivation(question, formula, (*opening, *explanation, *work))
     estimator = Section(Prose(""), explanation, (problem.key, explanation), "estimator")
     body: tuple[ExplanationBlock | Section, ...] = with_formulas(
-        lambda line: _in_sums(folded(line, names), question.objective), (*opening, estimator, *work)
+        lambda line: in_sums(folded(with_numbers_compared(line), names), objective), (*opening, estimator, *work)
     )
-    body = tuple(map(_without_repeats, body))
+    body = tuple(_polished(block, probabilities(objective, names)) for block in body)
+    body = (*body[:-1], _up_to_result(body[-1], question.name)) if is_one_chain else body
     return Section(question.title, (problem, declared(symbols | names, problem.key), *body, *digits, *worked.lemmas))
 
 
-def _without_repeats(block: ExplanationBlock | Section) -> ExplanationBlock | Section:
-    """Drops a line that, once names are put in, is the same as the one before."""
+def _up_to_result(section: Any, name: sp.Expr) -> Section:
+    """The last calculation, which points to the result at the top instead of writing it again."""
+    (steps,) = section.blocks  # without the outer key, which the result has taken
+    (calculation,) = steps.blocks
+    *before, last = calculation.steps
+    before = [step for step in before if step.line != last.line]
+    how = Prose(" ({})", last.reason) if last.reason.template else ""
+    if not before:
+        return replace(steps, blocks=(Prose("One step{} gives {}.", how, Reference(name)),))
+    rest = replace(calculation, steps=tuple(before), numbered=False)
+    return replace(steps, blocks=(rest, Prose("One more step{} gives {}.", how, Reference(name))))
+
+
+def _polished(block: Any, chances: list[sp.Expr]) -> Any:
+    """With results collected in p(1 − p), and no line that, once names are put in, is the same as the one before."""
     if isinstance(block, Section):
-        return replace(block, blocks=tuple(map(_without_repeats, block.blocks)))  # type: ignore[arg-type]
+        return replace(block, blocks=tuple(_polished(inner, chances) for inner in block.blocks))
+    if isinstance(block, Display) and block.numbered:
+        return replace(block, formula=in_coin_variances(block.formula, chances))
     if not isinstance(block, Calculation):
         return block
-    later = (step for before, step in pairwise(block.steps) if step.line != before.line)
-    return replace(block, steps=(block.steps[0], *later))
+    *steps, last = (block.steps[0], *(step for before, step in pairwise(block.steps) if step.line != before.line))
+    return replace(block, steps=(*steps, replace(last, line=in_coin_variances(last.line, chances))))
 
 
-def _explanation(
+def defined(
     objective: Objective, given: tuple[ExplanationBlock, ...], named: NamedMoments | None
 ) -> tuple[ExplanationBlock, ...]:
     """The estimator's definition. Its draw is in named quantities, or is shortened in some other way."""
     blocks: list[ExplanationBlock] = []
-    defined = {objective.cost_name, *objective.written, *objective.measures}
+    known = {objective.cost_name, *objective.written, *objective.measures}
     symbols = FreshSymbols(
         {*objective.names, *(x for b in given if isinstance(b, Display) for x in b.formula.free_symbols)}
     )
-    defined |= {block.name for block in given if isinstance(block, Calculation)}
+    known |= {block.name for block in given if isinstance(block, Calculation)}
     for block in given:
         if not isinstance(block, EstimatorDraw):
             blocks.append(block)
         elif named:
-            fresh = sorted(named.draws[block.name].free_symbols & set(named.values) - defined, key=str)
-            defined |= set(fresh)
+            fresh = sorted(named.draws[block.name].free_symbols & set(named.values) - known, key=str)
+            known |= set(fresh)
             where = tuple((name, _as_typed(named.values[name], objective)) for name in fresh)
             blocks.append(Display(block.name, named.draws[block.name], where))
+        elif block.in_loss:
+            where = tuple((name, collected(value, objective)) for name, value in block.in_loss.where)
+            blocks.append(Display(block.name, block.in_loss.formula, where))
         else:
             blocks.append(_shortened(Display(block.name, block.formula), objective, symbols))
     if named and named.shift:
@@ -228,16 +290,13 @@ def _explanation(
 
 
 def _as_typed(expr: sp.Expr, objective: Objective) -> sp.Expr:
-    return _in_sums(in_definitions(expr, objective), objective)
+    return in_sums(in_definitions(expr, objective), objective)
 
 
 def _shortened(draw: Display, objective: Objective, fresh: FreshSymbols) -> ExplanationBlock:
     """With its terms collected where many cancel, or else with names for its parts."""
-    size = sp.count_ops(draw.formula)
-    if size <= _COLLECTED and not draw.formula.has(Mean, IndefiniteIntegral, Kink):
-        short = tidy(draw.formula, objective.field((), draw.formula.free_symbols))
-        if sp.count_ops(short) < 0.6 * size:
-            return Calculation(draw.name, (Step(Prose(""), draw.formula), Step(Prose("collect"), short)))
+    if (short := collected(draw.formula, objective)) != draw.formula:
+        return Calculation(draw.name, (Step(Prose(""), draw.formula), Step(Prose("collect"), short)))
     return with_named_parts(replace(draw, formula=_as_typed(draw.formula, objective)), fresh)
 
 
@@ -281,7 +340,7 @@ def _integrals(question: Question, named: NamedMoments | None) -> list[Explanati
         elif _only_restates(definition.name, steps[-1].line, known) and definition is not plan.definitions[-1]:
             continue
         blocks.append(replace(start, steps=steps, numbered=True))
-    return [*blocks, Prose("No rule gives {} in closed form, so the derivation stops here.", question.subject)]
+    return blocks
 
 
 def _only_restates(name: sp.Expr, line: sp.Expr, known: set[sp.Expr]) -> bool:
@@ -289,12 +348,13 @@ def _only_restates(name: sp.Expr, line: sp.Expr, known: set[sp.Expr]) -> bool:
     return name.func == E and name.free_symbols <= known and isinstance(line, Expectation)
 
 
-def _check(point: Point, values: list[Value]) -> Prose:
+def _check(point: Point, values: list[Value], *, has_formula: bool) -> Prose:
     def said(value: Value) -> Prose:
         if mpmath.isinf(value.value):
             return Prose("{}", value.note)
         if value.method == "formula":
-            return Prose("the formula gives {} (proven)", value)
+            route = "the formula" if has_formula else "exact evaluation at these numbers"
+            return Prose("{} gives {} ({})", route, value, "proven" if value.proven else "estimated")
         if not value.value and value.error < mpmath.mpf(10) ** -value.digits:
             return Prose("quadrature of the definition gives 0 to {} decimal places (estimated)", value.digits)
         return Prose("quadrature of the definition gives {} (estimated)", value)

@@ -58,12 +58,14 @@ class EstimatorDraw(Display):
     Attributes:
         compact: The draw in the symbols of `notation`, if the estimator has such a form.
         centred: Those of the symbols whose mean is 0.
+        in_loss: The draw in the names of a user's loss, if it has such a form.
     """
 
     theta: sp.Symbol
     compact: sp.Expr | None = None
     notation: dict[sp.Symbol, sp.Expr] = field(default_factory=dict)
     centred: tuple[sp.Symbol, ...] = ()
+    in_loss: Display | None = None
 
 
 class NamedMoments:
@@ -122,6 +124,8 @@ class NamedMoments:
         rest = compact.xreplace(dict.fromkeys(scores, sp.S.Zero))
         if not compact.has(*scores) or rest.has(*self._objective.measures, *self._objective.written):
             raise NoRule
+        if compact.has(self._objective.cost_name) and compact.has(*self._objective.measures):
+            raise NoRule  # the cost is both named and written out, as at a mirror image, so nothing would cancel
         self.values |= {x: x for x in self._objective.measures if compact.has(x)}
         self.values |= {name: value for name, value in known.items() if compact.has(name)}
         if not (self._objective.moves_support(block.theta) or self._objective.missed_jumps(block.theta)):

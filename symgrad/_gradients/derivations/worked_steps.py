@@ -3,19 +3,20 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, product
 
 import sympy as sp
 
 from symgrad._gradients.derivations.abbreviations import Softmax
-from symgrad._gradients.derivations.notation import E, NamedMoments
+from symgrad._gradients.derivations.notation import E, EstimatorDraw, NamedMoments
 from symgrad._gradients.evaluation.closed_form import ClosedForm
+from symgrad._gradients.spelling import collected
 from symgrad._integrate.closed_form.cases import Case, SolvedDefinition, close, piecewise
 from symgrad._integrate.closed_form.field import Field
 from symgrad._integrate.closed_form.integrals import with_constants_outside
 from symgrad._integrate.closed_form.rational import NoRule
 from symgrad._integrate.closed_form.tidy import tidy
-from symgrad._probability.plan import Plan
+from symgrad._probability.plan import Definition, Plan
 from symgrad._symbolic.nodes import Expectation, Mean, distinct
 from symgrad._symbolic.steps import (
     Calculation,
@@ -49,7 +50,8 @@ class WorkedSteps:
         self.softmax = Softmax(question.objective, [*question.symbols, *question.objective.names])
         positive = (*closed.setting.facts, *self.softmax.symbols.values())
         self._context = replace(closed.setting, facts=positive, in_full=True)
-        self._key = question.objective.cost, question.objective.draws
+        self._key = question.objective.cost, question.objective.draws, question.objective.weight
+        self._question = question
         self._measures, self._names = question.objective.measures, question.objective.program.names
         self.named: NamedMoments | None = None
         self.cases: list[Case] | None = None
@@ -65,7 +67,26 @@ class WorkedSteps:
             # A single moment may diverge where the whole does not.
             if cases and _conditions_of(cases) <= _conditions_of(closed.cases):
                 self.named, self.cases = named, cases
-        self.cases = self.cases or self._closed(plan)
+        self.cases = self.cases or self._closed(self._with_collected_draws(plan))
+
+    def _with_collected_draws(self, plan: Plan) -> Plan:
+        """The moments of a polynomial draw start from its collected form. No pole can cancel in that."""
+        objective, shown = self._question.objective, self._question.explanation
+        draws = {block.name: block.formula for block in shown if isinstance(block, EstimatorDraw)}
+        if not all(draw.is_polynomial(*self._names) for draw in draws.values()):
+            return plan
+        short = {name: collected(draw, objective) for name, draw in draws.items()}
+
+        def moment(d: Definition) -> Definition:
+            if (
+                d.name.func != E
+                or type(d.tree) is not Expectation
+                or d.tree.integrand != d.name.args[0].xreplace(draws)
+            ):
+                return d
+            return replace(d, tree=Expectation.over(d.name.args[0].xreplace(short), d.tree.draws))
+
+        return plan if short == draws else replace(plan, definitions=tuple(map(moment, plan.definitions)))
 
     def _closed(self, plan: Plan) -> list[Case] | None:
         """A gradient that is found by differentiating a formula must see the parameter inside the probabilities."""
@@ -77,17 +98,19 @@ class WorkedSteps:
         return cases and [self._on_simplex(case) for case in cases]
 
     def _on_simplex(self, case: Case) -> Case:
-        """Uses that a softmax's probabilities add up to 1, where that shortens the result."""
-        *before, last = case.worked
-        calculation, field = last.calculation, Field(self._context.facts, self._context.sign_of_number)
-        for names in self.softmax.simplices:
+        """Uses that a softmax's probabilities add up to 1, where that shortens a result."""
+        field, worked = Field(self._context.facts, self._context.sign_of_number), list(case.worked)
+        for names, i in product(self.softmax.simplices, range(len(worked))):
 
             def shortest(line: sp.Expr, names: list[sp.Symbol] = names) -> sp.Expr:
-                others = (tidy(line.xreplace({p: p + (1 - sum(names)) / names.count(p)}), field) for p in names)
+                rests = {p: p + (1 - sum(names)) / names.count(p) for p in names if line.has(p)}
+                others = (tidy(line.xreplace({p: r}), field).xreplace({r: p, -r: -p}) for p, r in rests.items())
                 return min([line, *others], key=sp.count_ops)
 
-            calculation = calculation.apply(Prose("{}", sp.Eq(sum(names), 1, evaluate=False)), shortest)
-        return replace(case, worked=(*before, replace(last, calculation=calculation)))
+            reason = Prose("{}", sp.Eq(sum(names), 1, evaluate=False))
+            shorter = worked[i].calculation.apply(reason, shortest, StepKind.SHORTENING)
+            worked[i] = replace(worked[i], calculation=shorter)
+        return replace(case, worked=tuple(worked))
 
     @property
     def formula(self) -> sp.Expr | None:
@@ -100,24 +123,32 @@ class WorkedSteps:
         return [lemma.section for lemma in dict.fromkeys(quoted_lemmas)]
 
     def blocks(self) -> Iterator[ExplanationBlock | Section]:
-        values = self.named.values if self.named else {}
         for case in self.cases or ():
             if case.when:
                 yield Prose("Take the case {}.", Prose.listing([condition.relational() for condition in case.when]))
             shown: list[sp.Expr] = []
             said: dict[Prose, sp.Expr] = {}
-            for calculation, shared in self._calculations(case):
+            for calculation in self._calculations(case):
                 if calculation.name not in shown:
                     block = replace(
-                        _with_citations(_trimmed(_with_long_reasons_once(calculation, said)), shown), numbered=True
+                        _trimmed(_with_citations(_with_long_reasons_once(calculation, said), shown)), numbered=True
                     )
                     block = with_formulas(with_constants_outside, block)
-                    key = self._key, block.name, block.name.xreplace(values), block.result
-                    yield Section(Prose(""), (block,), key) if shared else block
+                    yield self._shown_once(block, case)
                     shown.append(calculation.name)
 
-    def _calculations(self, case: Case) -> Iterator[tuple[Calculation, bool]]:
-        """Each calculation, and whether a joined document may show it once for all of its parts."""
+    def _shown_once(self, block: Calculation, case: Case) -> Section:
+        """Keyed by what it says, so that a joined document has each equation once.
+
+        The outer key is for the equation, which a result may state on its own. The inner one is for its steps.
+        """
+        objective = self._question.objective
+        values = {objective.cost_name: objective.cost} | (self.named.values if self.named else {})
+        of_estimator = self._question.explanation if block.name.free_symbols - {*values, *objective.names} else ()
+        key = self._key, of_estimator, case.when, block.name, block.name.xreplace(values), block.result
+        return Section(Prose(""), (Section(Prose(""), (block,), (key, "steps")),), key)
+
+    def _calculations(self, case: Case) -> Iterator[Calculation]:
         reductions, moments = (self.named.reductions, self.named.moments) if self.named else ({}, [])
         seen, first = set[sp.Expr](), list[Prose]()
         for worked in case.worked:
@@ -128,12 +159,11 @@ class WorkedSteps:
                     Step(Prose("put in the values"), calculation.result, StepKind.SUBSTITUTION),
                 )
                 sides, calculation = [*sides, *products], replace(calculation, steps=(*reduction.steps, *rest))
-            reasons = [step.reason for step in calculation.steps]
+            reasons = [step.reason for step in calculation.steps if step.kind is not StepKind.SHORTENING]
             first = first or reasons
             if len(moments) > _IN_FULL and calculation.name in moments[1:-1] and reasons == first:
                 calculation = Calculation.start(calculation.name, Prose("likewise"), calculation.result)
-            yield from ((side, True) for side in sides)
-            yield calculation, calculation.name in moments
+            yield from (*sides, calculation)
 
     def _with_sides(self, worked: SolvedDefinition, seen: set[sp.Expr]) -> list[Calculation]:
         """A definition's calculation, after those of the expectations that it needs and that are not yet `seen`."""
@@ -209,7 +239,7 @@ def _trimmed(calculation: Calculation) -> Calculation:
     steps, skipped = [], []
     for step, following in pairwise([*inner, last]):
         expanded = following.kind is StepKind.EXPANSION and step.line.has(sp.Integral)
-        limit = _LONG if expanded or calculation.name.has(Mean) else _TOO_LONG
+        limit = _LONG if expanded or following.kind is StepKind.SHORTENING or calculation.name.has(Mean) else _TOO_LONG
         if sp.count_ops(step.line) > limit:
             skipped.append(step.reason)
         else:

@@ -23,6 +23,11 @@ def derived_score(objective: Objective, theta: sp.Symbol, name: sp.Expr) -> Calc
     return start.apply(Prose(""), lambda _: objective.score(theta))
 
 
+def score_letter(objective: Objective) -> str:
+    """Beside a scale s, the next free name s₂ would be read as its square."""
+    return "S" if "s" in map(str, objective.names) else "s"
+
+
 def check_baseline(objective: Objective, baseline: sp.Expr) -> None:
     if held := objective.program.ancestors(baseline.free_symbols) & objective.program.variables:
         raise InputError(
@@ -36,7 +41,11 @@ class _ScoreTerms:
 
     def __init__(self, objective: Objective, theta: sp.Symbol, names: FreshSymbols) -> None:
         self.objective, self.theta, direct = objective, theta, objective.direct(theta)
-        self.f, self.s, self.direct = objective.cost_name, names("s"), names("D") if direct != 0 else direct
+        self.f, self.s, self.direct = (
+            objective.cost_name,
+            names(score_letter(objective)),
+            names("D") if direct != 0 else direct,
+        )
         self.notation = {self.f: objective.cost, self.s: objective.score(theta)}
         self.notation |= {self.direct: direct} if direct != 0 else {}
 

@@ -7,9 +7,11 @@ import sympy as sp
 
 from symgrad._base.errors import InputError, unknown
 from symgrad._gradients.estimators import pathwise
+from symgrad._gradients.estimators.score import score_letter
 from symgrad._gradients.objective import FreshSymbols, Objective
 from symgrad._gradients.requirements import domain_conditions
 from symgrad._gradients.sample_gradient import SampleGradient, Suspect
+from symgrad._gradients.spelling import densities_explained, density_letter, with_densities
 from symgrad._gradients.tangents import Tangents, stop, without_stops
 from symgrad._probability.program import components, free_plates
 from symgrad._probability.source import JOINT_LOG_P
@@ -68,16 +70,22 @@ def surrogate(
     written = written.replace(Rank, lambda e: Rank(e) if e.free_symbols & objective.program.names else sp.S.Zero)
     tangents = _tangents(objective, theta, reparameterized)
     expr = tangents.derivative(written)
+    shown, held = _in_mathematics(objective, loss, samples, names)
     words = Prose(
-        "The estimator is the derivative in {} of this loss{}, where {} has derivative 0:",
+        "The estimator is the derivative in {} of this loss{}{}:",
         theta,
         Prose(", averaged over a group of {} draws", samples) if samples != 1 else "",
-        stop(sp.Symbol("e")),
+        Prose(", with {} held fixed", Prose.listing(held)) if held else "",
     )
+    in_loss, weight = None, shown.formula / sp.log(density_letter(objective))
+    if loss.has(JOINT_LOG_P) and not tangents.moving and weight.free_symbols <= {*held, *samples.free_symbols}:
+        s = names.shared("score", theta)(score_letter(objective))
+        in_loss = Display(s, Mean(weight * s) if samples != 1 else weight * s, ((s, objective.score(theta)),))
     return SampleGradient(
         Mean(expr) if samples != 1 else expr,
         tangents.draws,
-        (*pathwise.explained(tangents, theta), words, Display(names.shared("loss")("L"), loss)),
+        (*pathwise.explained(tangents, theta), words, shown, *densities_explained(loss, objective)),
+        in_loss=in_loss,
         evaluations=samples,
         bias="no theorem covers a user's own loss",
         suspects=_suspects(objective, theta, typed, expr, tangents),
@@ -85,6 +93,25 @@ def surrogate(
         loss=without_stops(written),
         conditions=(*divisors, *domain_conditions(without_stops(written), objective.program)),
     )
+
+
+def _in_mathematics(
+    objective: Objective, loss: sp.Expr, samples: sp.Expr, names: FreshSymbols
+) -> tuple[Display, list[sp.Symbol]]:
+    """The loss with a name for each spread and each stopped part, and the names of the latter."""
+    fresh, where, held = names.shared("loss"), dict[sp.Expr, sp.Symbol](), list[sp.Symbol]()
+    name, several = fresh("L"), len(loss.atoms(stop)) > 1
+
+    def named(node: sp.Expr) -> sp.Expr:
+        value = node.args[0] if node.func == stop else sp.sqrt(_in_means(var(*node.args), samples), evaluate=False)
+        if value not in where:
+            where[value] = fresh((f"A_{len(held) + 1}" if several else "A") if node.func == stop else "σ̂")
+        if node.func == stop and where[value] not in held:
+            held.append(where[value])
+        return where[value] ** (2 if node.func == var else 1)
+
+    short = with_densities(loss, objective).replace(lambda node: node.func in (stop, var, std), named)
+    return Display(name, short, tuple((symbol, value) for value, symbol in reversed(where.items()))), held
 
 
 def _is_group_mean(node: sp.Basic) -> bool:

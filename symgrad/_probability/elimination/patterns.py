@@ -140,15 +140,37 @@ class BinomialSum(FiniteSum, fn.RealFunction):
     def written_out(self) -> sp.Expr:
         return self
 
-    def plain(self) -> sp.Expr:
-        (size, *arguments), given = self.args, self.given
+    def _index(self) -> sp.Symbol:
         taken = {symbol.name for symbol in self.free_symbols}
-        n = sp.Symbol(next(name for name in ("n" + "_" * i for i in count()) if name not in taken), integer=True)
+        return sp.Symbol(next(name for name in ("n" + "_" * i for i in count()) if name not in taken), integer=True)
+
+    def displayed(self) -> sp.Expr:
+        """With the two groups of draws all alike set apart. In the others both counts are positive, and guards hold."""
+        (size, *arguments), given, n = self.args, self.given, self._index()
+        values = dict(zip(self.parameters, arguments, strict=True))
+        first, second = (values[mass] for mass in given.masses)
+
+        def at(*counts: sp.Expr) -> sp.Expr:
+            shares = {share: each / sum(counts) for share, each in zip(given.shares, counts, strict=True)}
+            return fn.substitute(given.value, values | shares).replace(lambda node: node.is_Add, _factored)
+
+        a, b = sp.Dummy(positive=True), sp.Dummy(positive=True)
+        term = sp.binomial(size, n) * first ** (size - n) * second**n * at(a, b).xreplace({a: size - n, b: n})
+        ends = first**size * at(sp.S.One, sp.S.Zero) + second**size * at(sp.S.Zero, sp.S.One)
+        return sp.Sum(term, (n, 1, size - 1)) + ends
+
+    def plain(self) -> sp.Expr:
+        (size, *arguments), given, n = self.args, self.given, self._index()
         values = dict(zip([*self.parameters, *given.shares], [*arguments, 1 - n / size, n / size], strict=True))
         first, second = (values[mass] for mass in given.masses)
         return sp.Sum(
             sp.binomial(size, n) * first ** (size - n) * second**n * fn.plain(given.value, values), (n, 0, size)
         )
+
+
+def _factored(total: sp.Expr) -> sp.Expr:
+    """The sum as a product, where that is shorter."""
+    return min(total, sp.factor(total), key=sp.count_ops) if sp.count_ops(total) < 100 else total
 
 
 def by_binomial_sum(copies: FiniteCopies) -> Rewriting | None:

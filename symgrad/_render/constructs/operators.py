@@ -43,7 +43,10 @@ def _order_statistic(w: Typesetter, node: Largest | Rank, display: bool) -> Part
 
 def _finite_sum(w: Typesetter, node: FiniteSum, display: bool) -> Part:
     """One of symbolic length has a spelling as a series."""
-    return _series(w, node.plain(), display) if isinstance(node, RealFunction) else by_name(w, node, display)
+    if not isinstance(node, RealFunction):
+        return by_name(w, node, display)
+    shown = node.displayed()
+    return _series(w, shown, display) if isinstance(shown, sp.Sum) else (w.operand(shown, display), Kind.OPEN)
 
 
 def _big(w: Typesetter, sign: str, low: LayoutBox | None, high: LayoutBox | None, display: bool) -> LayoutBox:
