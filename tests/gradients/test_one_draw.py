@@ -146,7 +146,7 @@ def test_the_scripts_that_draw_figures(tmp_path, monkeypatch):
     assert (variances["score"][0], variances["pathwise"][0]) == (7.5, 1)
     found = run_script("group_advantages", tmp_path, monkeypatch)
     assert not any(found["biases"]["RLOO"]) and min(found["biases"]["GRPO"]) > 0.04
-    figures = sorted(path.name for path in tmp_path.iterdir())
+    figures = sorted(path.name for path in tmp_path.glob("*.png"))
     assert figures == ["controller_horizon.png", "group_advantages.png", "iwae_snr.png"]
 
 

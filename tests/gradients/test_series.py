@@ -45,6 +45,45 @@ def test_what_grpo_tends_to():
     assert 2000 * float(rest) == pytest.approx(digits(found, -1, p=0.2), rel=0.02)
 
 
+def group_mean(advantage, measure="Bernoulli(p)", cost="x"):
+    loss = f"A = f - mean(f); S = std(f, ddof=0); stop({advantage})*log_p"
+    return sg.Problem(measure, cost).estimator("surrogate", wrt="p", loss=loss, samples="G").mean()
+
+
+@pytest.mark.parametrize("advantage", ["where(S > 0, A/S, 0)", "A/where(S > 1e-8, S, 1)", "A/(S + (S == 0))"])
+def test_grpo_with_a_guard_in_place_of_an_epsilon(advantage):
+    """The mean is E√(m(1 − m))/(p(1 − p)) for the share m of ones. Its Taylor series at p gives both terms."""
+    found = group_mean(advantage).series("G", "inf")
+    assert [digits(found, power, p=0.2) for power in (0, -1)] == pytest.approx([1 / 0.4, -1 / (8 * 0.4**3)])
+
+
+def test_grpo_needs_no_guard_where_rewards_cannot_tie():
+    """It tends to the gradient 2p over the reward's spread √(2 + 4p²)."""
+    found = group_mean("A/S", "Normal(p, 1)", "x**2").series("G", "inf", terms=1)
+    assert digits(found, 0, p=1) == pytest.approx(2 / 6**0.5)
+    for tied in (("Normal(p, 1)", "relu(x)"), ("Poisson(p)", "x")):
+        with pytest.raises(sg.NoAnswer, match="may tie"):
+            group_mean("A/S", *tied).series("G", "inf")
+    with pytest.raises(sg.NoAnswer, match="may tie"):  # this guard lets a spread of 0 through
+        group_mean("where(S < 1, A/S, 0)", "Poisson(p)").series("G", "inf")
+
+
+@pytest.mark.slow
+def test_clipped_and_ranked_advantages():
+    """At p = 1/5 the standardised rewards are 2 and −1/2. A one lies above a share 1 − p of the other draws."""
+    clipped = group_mean("clip(A/(S + 1e-30), -1, 1)").series("G", "inf", terms=1)
+    assert digits(clipped, 0, p=0.2) == pytest.approx(1.5)
+    ranked = group_mean("rank(f)/G").series("G", "inf")
+    assert [digits(ranked, power, p=0.2) for power in (0, -1)] == pytest.approx([0.8, -0.8])
+    with pytest.raises(sg.NoAnswer, match="kink"):
+        digits(group_mean("relu(A - 1/2)").series("G", "inf", terms=1), 0, p=0.5)
+
+
+def test_a_derivation_at_a_point_of_another_form_is_for_that_point():
+    text = str(sg.Problem("Normal(m, s)", "abs(x)").expectation().series("s", 0, terms=1).derive({"m": -1}))
+    assert "c₁ = −m" in text and "m < 0" in text
+
+
 @pytest.mark.parametrize(
     ("measure", "cost", "name", "point", "near"),
     [

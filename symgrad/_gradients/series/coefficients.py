@@ -29,10 +29,12 @@ from symgrad._integrate.closed_form.cases import Case
 from symgrad._integrate.convergence.growth import End
 from symgrad._integrate.convergence.series import ONE, ScaleMonomial, Series, UnknownAsymptotics, X, compare, raised
 from symgrad._render import text
+from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.steps import Prose
 
 _WITNESSES, _CANDIDATES = 3, 3**6
+_FACTORED = 40  # the most operations in a condition that is factored
 _TYPICAL = (sp.Rational(137, 101), sp.Rational(31, 103), sp.Rational(-43, 107))  # of no special meaning
 
 
@@ -135,6 +137,15 @@ class Limit:
                 refusals.append(type(refusal)(f"{refusal} {where.strip()}".strip()))
         raise refusals[0] if refusals else InputError("No valid point was found for the parameters. Give one in `at`.")
 
+    @property
+    def exponents(self) -> tuple[sp.Expr, ...]:
+        return tuple(self.direction * power_of(monomial) for monomial, _ in self.leading[1].terms)  # type: ignore[operator]
+
+    @property
+    def remainder(self) -> sp.Expr:
+        order = self.leading[1].order
+        return sp.S.Zero if order is None or is_flat(order) else self.as_formula(order)
+
     def _coefficient(self, exponent: sp.Expr, fixed: Point, witness: Point) -> tuple[Regime, sp.Expr]:
         wanted = raised(X, self.direction * exponent) if exponent else ONE
 
@@ -189,7 +200,8 @@ class Limit:
             if node.free_symbols:
                 regime.formula_near(regime.cases_of(node))
         stated = (c for c in dict.fromkeys(regime.conditions) if c not in self.question.requirements)
-        return pruned((replace(c, expr=_without_numbers(regime.tidied(c.expr))) for c in stated), regime.context.facts)
+        parts = (part for c in stated for part in _on_factors(c, regime.tidied(c.expr)))
+        return pruned(parts, regime.context.facts)
 
 
 class Coefficient(Derived):
@@ -233,9 +245,27 @@ class Coefficient(Derived):
         return replace(value, proven=value.proven and _admits_proof(self))
 
 
-def _without_numbers(expr: sp.Expr) -> sp.Expr:
-    """A product without its positive numerical factors, which do not change its sign."""
-    return sp.Mul(*(known_sign(factor) or factor if factor.is_number else factor for factor in sp.Mul.make_args(expr)))
+def _on_factors(condition: Condition, expr: sp.Expr) -> list[Condition]:
+    """The condition on a product, without the positive factors. A square need only differ from 0."""
+    if condition.relation == "whole":
+        return [condition]
+    apart, kept = [], sp.S.One
+    is_strict = condition.relation in (">", "!=")
+    for factor in sp.Mul.make_args(sp.factor(expr) if is_strict and sp.count_ops(expr) < _FACTORED else expr):
+        base, n = factor.as_base_exp()
+        if factor.is_number:
+            kept *= known_sign(factor) or factor
+        elif is_strict and isinstance(base, fn.absolute):
+            apart.append(Condition(base.args[0], "!="))
+        elif is_strict and (n.is_even or (condition.relation == "!=" and n == 1)):
+            apart.append(Condition(base, "!="))
+        elif not factor.is_positive:
+            kept *= factor
+    return (
+        apart
+        if apart and kept.is_number and condition.admits(known_sign(kept))
+        else [*apart, replace(condition, expr=kept)]
+    )
 
 
 def _admits_proof(closed: ClosedForm) -> bool:

@@ -12,13 +12,13 @@ from math import factorial, prod
 
 import sympy as sp
 
-from symgrad._gradients.series.regime import NoSeries, ParametricExpander, Regime
+from symgrad._gradients.series.regime import Averages, NoSeries, ParametricExpander, Regime
+from symgrad._gradients.series.sample_means import in_frequencies, with_choices_outside
 from symgrad._gradients.series.tameness import Tameness
 from symgrad._integrate.convergence.series import ONE, Series, X, compare, raised, times
 from symgrad._probability.elimination.plates import PlateView, plate_of
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation
-from symgrad._symbolic.steps import Prose
 
 Indices = tuple[int, ...]  # of the sample means, in order and with repeats: a cumulant, or a partial derivative
 
@@ -30,8 +30,15 @@ def growing_view(node: Expectation, x: sp.Symbol) -> PlateView | None:
     return None if view.flat is not None and view.flat.is_polynomial(*view.parts) else view
 
 
-def by_delta_method(view: PlateView, regime: Regime, length: int, order: int) -> Series:
+def by_delta_method(view: PlateView, regime: Regime, length: int, order: int, name: sp.Expr | None) -> Series:
     """The series of the expectation, with `order` corrections to the value at the true means."""
+    integrand = view.node.integrand
+    view = typed = view if view.flat is not None else _rewritten(view, with_choices_outside(view))
+    if (counted := _rewritten(view, in_frequencies(view))).flat is not None:
+        if view.flat is None:
+            view = typed = counted
+        elif len(counted.parts) < len(view.parts):  # the work grows as a power of their number
+            view = counted
     if view.flat is None:
         raise NoSeries("a single draw stands with a sample mean inside a function, which the delta method cannot take")
     if view.outer:
@@ -45,9 +52,10 @@ def by_delta_method(view: PlateView, regime: Regime, length: int, order: int) ->
         raise NoSeries(f"the number of copies does not grow in proportion to {regime.x}")
 
     # Markov's inequality with this many moments puts the draws far from the means below the last order.
-    finite = 2 * order + 4 + 3 * Tameness(regime, view.inner, of_means=True).degree(view.node.integrand)
+    finite = 2 * order + 4 + 3 * Tameness(regime, view.inner, of_means=True).degree(integrand)
+    finite += finite % 2
     for part in parts:
-        regime.require_finite(Expectation.over(part ** (finite + finite % 2), view.inner), "the delta method")
+        regime.require_finite(Expectation.over(part**finite, view.inner), "the delta method", stated=False)
 
     @cache
     def moment(indices: Indices) -> sp.Expr:
@@ -73,12 +81,12 @@ def by_delta_method(view: PlateView, regime: Regime, length: int, order: int) ->
             if value.has(sp.nan, sp.zoo):
                 raise NoSeries("the function of the sample means has no derivative at the true means")
             total, scale = total + scale * scale.constant(value), scale * per_copy
-    regime.arguments["delta"] = Prose(
-        "The integrand is a smooth function of sample means over {} copies. Their cumulants of order {} are those of "
-        "one copy times {}, so Taylor's theorem at the true means gives each coefficient (the delta method).",
-        *(view.size, r := sp.Symbol("r"), view.size ** (1 - r)),
-    )
+    regime.averages.append(Averages(name, typed, finite))
     return total
+
+
+def _rewritten(view: PlateView, integrand: sp.Expr) -> PlateView:
+    return PlateView(Expectation.over(integrand, view.node.draws), view.plate)
 
 
 def _operators(moment: Callable[[Indices], sp.Expr], size: int, order: int) -> list[dict[Indices, sp.Expr]]:

@@ -41,7 +41,7 @@ def expanded(closed: ClosedForm, regime: Regime, terms: int, is_enough: Callable
     found = _longest(closed, regime, terms, is_enough, by_formula=True)
     if found is not None and not is_enough(found) and "formula" in regime.arguments:
         # A special function's expansion may stop short where the delta method goes on.
-        presumed = list(regime.conditions), list(regime.finite), dict(regime.arguments)
+        presumed = list(regime.conditions), dict(regime.finite), dict(regime.arguments)
         try:
             regime.arguments.clear()
             if (further := _longest(closed, regime, terms, is_enough, by_formula=False)) and is_enough(further):
@@ -50,6 +50,7 @@ def expanded(closed: ClosedForm, regime: Regime, terms: int, is_enough: Callable
             if isinstance(refusal, OutOfTime):
                 raise
         regime.conditions, regime.finite, regime.arguments = presumed
+        regime.averages.clear()
     if found is None:
         raise NoSeries("a part of it has no known expansion in powers, or hangs on a sign that cannot be decided")
     return found
@@ -61,6 +62,7 @@ def _longest(
     found = None
     for depth in range(_DEPTHS):
         regime.finite.clear()
+        regime.averages.clear()
         with suppress(UnknownAsymptotics):
             found = _series(closed, regime, terms + 2 + depth * (depth + 1), max(terms - 1, 1) + depth, by_formula)
             if regime.witness:
@@ -113,7 +115,8 @@ def _of_plan(question: Question, expander: ParametricExpander, order: int, by_fo
         if not node.has(regime.x):
             known[node] = regime.moment(node)
         elif view := growing_view(node, regime.x):
-            expander.known[node] = by_delta_method(view, regime, length, order)
+            name = next((name for name, value in values.items() if value == node), None)
+            expander.known[node] = by_delta_method(view, regime, length, order, name)
         elif by_formula and (closed_part := regime.formula_near(regime.cases_of(node))) is not None:
             known[node] = closed_part
         else:

@@ -17,12 +17,13 @@ from symgrad._base.value import Value, with_error
 from symgrad._gradients.derivations import derivation_layout
 from symgrad._gradients.evaluation.closed_form import ClosedForm
 from symgrad._gradients.evaluation.derived import Derived, value_at
-from symgrad._gradients.objective import FreshSymbols, Point
+from symgrad._gradients.objective import Point
+from symgrad._gradients.question import holds
 from symgrad._gradients.requirements import pruned
 from symgrad._gradients.search.span import counts_of
+from symgrad._gradients.series import series_layout
 from symgrad._gradients.series.coefficients import Coefficient, Limit
 from symgrad._gradients.series.expanding import towards
-from symgrad._gradients.series.regime import is_flat, power_of
 from symgrad._integrate.convergence.growth import End
 from symgrad._render.derivation import Derivation
 from symgrad._render.shown import Shown
@@ -30,7 +31,7 @@ from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.parser import symbol
 from symgrad._symbolic.reading import name_of, number
-from symgrad._symbolic.steps import Display, ExplanationBlock, Grid, Prose, Section
+from symgrad._symbolic.steps import Grid, Prose, Section
 
 Q = TypeVar("Q")  # a Quantity, whose module imports this one
 
@@ -63,9 +64,7 @@ class PowerSeries(Shown, Generic[Q]):
             self._limit.at = None if at is None else self._limit.question.point(at)
             self._regime, self._series = self._limit.leading
         self.parameter = x.name
-        self.exponents = tuple(self._limit.direction * power_of(m) for m, _ in self._series.terms)  # type: ignore[operator]
-        order = self._series.order
-        self._remainder = sp.S.Zero if order is None or is_flat(order) else self._limit.as_formula(order)
+        self.exponents, self._remainder = self._limit.exponents, self._limit.remainder
         self.remainder = fn.plain(self._remainder, question.symbols)
 
     def _coefficient(self, exponent: sp.Expr) -> Coefficient:
@@ -113,52 +112,19 @@ class PowerSeries(Shown, Generic[Q]):
         True
         """
         limit, regime = self._limit, self._regime
-        question = limit.closed.question
         with exclusive("Writing the derivation"):
             point = regime.fixed | regime.witness if at is None else limit.question.point(at)
-            closed = limit.closed
-            opening = (
-                closed.description() if isinstance(closed, Derived) else derivation_layout.statement(question.objective)
-            )
-            blocks = (opening, *question.explanation, *self._result(), *regime.arguments.values())
-        return Derivation(
-            Section(Prose("{}: its series in {}", question.title, limit.x), (*blocks, *self._check(point)))
-        )
+            conditions = (c for c in limit.presumed(regime) if not c.expr.has(*regime.moments.values()))
+            is_alike = regime.fixed.items() <= point.items() and all(holds(c, point) for c in conditions)
+        if not is_alike and limit.at != point:  # the series has another form there
+            return PowerSeries(limit.closed, limit.x, limit.end.point, limit.terms, at, self._as_quantity).derive(at)
+        check = self._check(point)
+        with exclusive("Writing the derivation"):
+            return Derivation(series_layout.derivation(limit, check))
 
     def _block(self) -> Section:
         with exclusive("Writing the series"):
-            return Section(Prose(""), tuple(self._result()))
-
-    def _result(self) -> list[ExplanationBlock]:
-        limit, regime = self._limit, self._regime
-        question = limit.closed.question
-        fresh = FreshSymbols([*question.symbols, *question.objective.names])
-        shown = {name: fresh(f"M_{i}") for i, name in enumerate(regime.moments.values(), 1)}
-        names = [fresh(f"c_{i}") for i in range(1, len(self.exponents) + 1)]
-        terms = [name * limit.x**exponent for name, exponent in zip(names, self.exponents, strict=True)]
-        where = [(name, c.xreplace(shown)) for name, (_, c) in zip(names, self._series.terms, strict=True)]
-        conditions = [] if regime.fixed else [c.relational().xreplace(shown) for c in limit.presumed(regime)]
-        used = sp.Tuple(*(c for _, c in where), *conditions)
-        where += [(shown[name], node) for node, name in regime.moments.items() if used.has(shown[name])]
-        rest = [sp.Function("O")(self._remainder)] if self._remainder else []
-        opening = Prose("At {}, as", derivation_layout.place(regime.fixed)) if regime.fixed else "As"
-        blocks: list[ExplanationBlock] = [
-            Prose("{} {} tends to {},", opening, limit.x, limit.end.point),
-            Display(question.name, sp.Add(*terms, *rest, evaluate=False), tuple(where)),
-        ]
-        if not rest:
-            is_exact = self._series.order is None
-            blocks.append(Prose("This is exact." if is_exact else "The rest vanishes faster than every power."))
-        elif len(names) < limit.terms:
-            blocks.append(Prose("No further term was found: the rest may be smaller, or may have no series."))
-        if conditions:
-            blocks.append(Prose("This holds for {}.", Prose.listing(conditions)))
-        if "delta" in regime.arguments:
-            powers = [node.integrand for node in regime.finite]
-            blocks.append(Prose("It needs finite means, over one copy, of {}.", Prose.listing(powers)))
-        elif regime.finite:
-            blocks.append(Prose("It needs the noise to have finite moments of every order."))
-        return blocks
+            return series_layout.result(self._limit)
 
     def _digits(self, closed: ClosedForm, point: Point) -> Value | None:
         for digits in _CHECK_DIGITS:
@@ -188,7 +154,8 @@ class PowerSeries(Shown, Generic[Q]):
             words = "the series could not be checked, as the quantity or a coefficient has no digits near the limit."
             return [derivation_layout.at(point, Prose(words))]
         last = Prose("difference over {}", self._remainder) if self._remainder else "difference"
-        opening = derivation_layout.at(point, Prose("the terms compare as follows with the quantity's own digits."))
+        words = "the terms compare as follows with the quantity's own digits. The last column should {}."
+        opening = derivation_layout.at(point, Prose(words, "stay bounded" if self._remainder else "tend to 0"))
         return [opening, Grid((limit.x, "quantity", "terms", last), tuple(rows))]
 
 

@@ -6,6 +6,7 @@ expectation that has no closed form stands in the coefficients as a symbol.
 
 from contextlib import suppress
 from itertools import count
+from typing import NamedTuple
 
 import sympy as sp
 from flint import arb
@@ -28,6 +29,7 @@ from symgrad._integrate.convergence.growth import End, Expander
 from symgrad._integrate.convergence.ranges import Box, range_over
 from symgrad._integrate.convergence.series import ONE, ScaleMonomial, Series, UnknownAsymptotics, X, compare, raised
 from symgrad._integrate.convergence.verdict import FINITE
+from symgrad._probability.elimination.plates import PlateView
 from symgrad._probability.plan import Definition, Plan
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
@@ -56,13 +58,39 @@ def power_of(monomial: ScaleMonomial) -> sp.Expr | None:
     return monomial[0][1] if len(monomial) == 1 and monomial[0][0] == 1 else None
 
 
+def _with_sizes_apart(expr: sp.Expr) -> sp.Expr:
+    return expr.replace(lambda node: isinstance(node, fn.absolute | sp.Abs), _size_of_factors)
+
+
+def _size_of_factors(size: sp.Expr) -> sp.Expr:
+    """|−2a·exp(b)| as 2|a|·exp(b)."""
+    factors = sp.Mul.make_args(size.args[0])
+    return sp.Mul(*(f if f.is_positive else fn.absolute(-f if f.could_extract_minus_sign() else f) for f in factors))
+
+
+def _without_squares(product: sp.Expr) -> sp.Expr:
+    """|a|/a² as 1/|a|."""
+    powers = [factor.as_base_exp() for factor in product.args]
+    sizes = {sign * base.args[0]: base for base, _ in powers if isinstance(base, fn.absolute) for sign in (1, -1)}
+    return sp.Mul(*((sizes.get(base, base) if n.is_even else base) ** n for base, n in powers)) if sizes else product
+
+
+class Averages(NamedTuple):
+    """One use of the delta method: `name`, if it has one, is the expectation in `view`, with moments to `order`."""
+
+    name: sp.Expr | None
+    view: PlateView
+    order: int
+
+
 class Regime:
     """x tends to `end`. The other parameters have the values in `fixed`, or stay symbols and are like the `witness`.
 
     Attributes:
         conditions: What has been presumed of the symbols.
         moments: The symbol for each expectation that has no closed form.
-        finite: The expectations that a theorem needs to be finite.
+        finite: The expectations that a theorem needs to be finite, and whether each is to be stated on its own.
+        averages: Each use of the delta method.
         arguments: A sentence for each theorem that was used.
     """
 
@@ -71,13 +99,15 @@ class Regime:
         self.context = DerivationContext(facts, known_sign)
         self.conditions: list[Condition] = []
         self.moments: dict[sp.Expr, sp.Symbol] = {}
-        self.finite: list[sp.Expr] = []
+        self.finite: dict[sp.Expr, bool] = {}
+        self.averages: list[Averages] = []
         self.arguments: dict[str, Prose] = {}
         self._closed: dict[sp.Expr, list[Case] | None] = {}
         self._balls: dict[sp.Symbol, arb] = {}
 
     def tidied(self, expr: sp.Expr) -> sp.Expr:
-        return tidy(expr, Field(list(self.context.facts), known_sign))
+        expr = tidy(_with_sizes_apart(expr), Field(list(self.context.facts), known_sign))
+        return _with_sizes_apart(expr).replace(lambda node: node.is_Mul, _without_squares)
 
     def with_moments(self, expr: sp.Expr) -> sp.Expr:
         return expr.xreplace({name: node for node, name in self.moments.items()})
@@ -152,13 +182,13 @@ class Regime:
             return formula
         return self.moments.setdefault(node, sp.Dummy("M", real=True))
 
-    def require_finite(self, node: sp.Expr, purpose: str) -> None:
+    def require_finite(self, node: sp.Expr, purpose: str, *, stated: bool = True) -> None:
         if isinstance(node, Expectation) and node not in self.finite:
             (fixed,) = finiteness.at_point(Plan((Definition(sp.Dummy(), node, Prose("")),)), self.witness).definitions
             if (verdict := finiteness.first_fault(fixed.tree, frozenset())) != FINITE:
                 state = "that cannot be decided" if verdict.kind == "unknown" else "it is not"
                 raise NoSeries(f"{purpose} needs the mean of {quoted(node.integrand)} to be finite, and {state}")
-            self.finite.append(node)
+            self.finite[node] = stated
 
 
 class ParametricExpander(Expander):

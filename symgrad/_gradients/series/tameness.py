@@ -13,11 +13,20 @@ from symgrad._gradients.series.regime import NoSeries, ParametricExpander, Regim
 from symgrad._integrate.convergence.ranges import POSITIVE, Range, box_of, range_over
 from symgrad._integrate.convergence.series import ONE, X, compare, raised
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Draws, Expectation, Mean
+from symgrad._symbolic.nodes import Draws, Expectation, Largest, Mean, ancestral
 from symgrad._symbolic.quoting import quoted
 
 _EXPONENTIAL = 1000  # the degree given to exp(u), so that it is never itself taken for a linear argument
 _NEGATIVE_MOMENT = sp.Rational(-1, 16)
+_ANALYTIC = (sp.Add, sp.Mul, Mean, sp.exp, sp.log, sp.sin, sp.cos, sp.tanh, sp.atan, fn.sigmoid, fn.softplus)
+
+
+def _is_spread(node: sp.Basic) -> bool:
+    """Whether it is the mean of a square."""
+    if type(node) is not Mean:
+        return False
+    number, square = node.args[0].as_coeff_Mul()
+    return bool(number > 0 and square.is_Pow and square.exp == 2)
 
 
 class Tameness:
@@ -31,6 +40,7 @@ class Tameness:
     def __init__(self, regime: Regime, draws: Draws, *, of_means: bool) -> None:
         self.regime, self.draws, self.of_means = regime, draws, of_means
         self.purpose = "the delta method" if of_means else "Taylor's theorem"
+        self._positive = frozenset[sp.Expr]()  # the spreads that a guard keeps from 0
         self.variables = frozenset().union(*(bound.free_symbols for bound in draws))
         near = (64, sp.oo) if regime.end.point.is_infinite else (0, sp.Rational(1, 64))
         known = {fact: POSITIVE for fact in regime.context.facts if fact.is_Symbol}
@@ -54,7 +64,7 @@ class Tameness:
         if isinstance(node, Mean):
             return self.degree(node.args[0])
         if node.is_Mul:
-            return sum(map(self.degree, node.args))
+            return self._of_product(node)
         if isinstance(node, sp.Pow | fn.held_power) and not node.args[1].has(self.regime.x, *self.variables):
             base, exponent = node.args[0], fn.substitute(node.args[1], self.regime.witness)
             is_positive = self.regime.presumed_sign(node.args[1]) > 0
@@ -63,6 +73,8 @@ class Tameness:
             return max(self.degree(node.args[0]), self._of_inverse(node.args[0]))
         if isinstance(node, sp.exp | fn.held_exp):
             return self._of_exponential(node.args[0])
+        if isinstance(node, fn.cases) and self.of_means:
+            return max(self.degree(node.switch), *(self._on_side(node, side, node) for side in self._sides(node)))
         entry = fn.entry_of(node)
         if node.is_Add or entry.is_bounded or entry.linear_growth or isinstance(node, fn.Kink):
             return max(map(self.degree, node.args))
@@ -70,14 +82,70 @@ class Tameness:
             return self.degree(entry.reduced(*node.args))
         raise self._refusal(node)
 
+    def _sides(self, choice: fn.cases) -> list[int]:
+        return sorted(range_over(choice.switch, self.box).signs)
+
+    def _on_side(self, choice: fn.cases, side: int, node: sp.Expr) -> int:
+        """The degree of the node where the choice goes that way, which may rule out that a spread is 0."""
+        known = self._positive
+        for spread in filter(_is_spread, choice.switch.atoms(Mean)):
+            if (at_zero := choice.switch.xreplace({spread: sp.S.Zero})).has(self.regime.x, sp.zoo, *self.variables):
+                continue
+            if (sign := self.regime.presumed_sign(at_zero)) != side and (sign or at_zero == 0):
+                self._positive = self._positive | {spread}
+        try:
+            return self.degree(node.xreplace({choice: choice.branch(side)}))
+        finally:
+            self._positive = known
+
+    def _of_product(self, node: sp.Expr) -> int:
+        try:
+            return sum(map(self.degree, node.args))
+        except NoSeries:
+            if not self.of_means:
+                raise
+            for divisor in (factor for factor in node.args if factor.is_Pow and factor.exp.is_negative):
+                if choice := min(divisor.atoms(fn.cases), key=sp.default_sort_key, default=None):
+                    return max(self._on_side(choice, side, node) for side in self._sides(choice))
+                if (degree := self._of_standardised(node, divisor)) is not None:
+                    return degree
+            raise
+
+    def _of_standardised(self, node: sp.Expr, divisor: sp.Expr) -> int | None:
+        """Each of K copies has |e| ≤ √(K·mean(e²)), however small that mean is, so long as it is not 0."""
+        spread, power = divisor.as_base_exp()
+        scale, spread = spread.as_independent(*self.variables, as_Add=False)
+        if power != -sp.S.Half or not _is_spread(spread):
+            return None
+        e = spread.args[0].as_coeff_Mul()[1].base
+        top = next((f for f in node.args if f.is_Add and sp.cancel(f / e).is_number), None)
+        if top is None:
+            return None
+        if spread not in self._positive and not self._has_no_ties(e):
+            raise NoSeries("all the copies may tie, and then their spread is 0. Guard the division, or add an epsilon")
+        return 1 + self.degree(scale**power) + self.degree(node / top / divisor)
+
+    def _has_no_ties(self, e: sp.Expr) -> bool:
+        """An analytic function of continuous draws has no atom, unless it is constant, which the expansion refuses."""
+        is_analytic = all(
+            not part.has(*self.variables)
+            or not part.args
+            or isinstance(part, _ANALYTIC)
+            or (part.is_Pow and part.exp.is_Integer and part.exp > 0)
+            for part in sp.preorder_traversal(e)
+        )
+        laws = ancestral(self.draws, e.free_symbols).values()
+        return is_analytic and not e.has(Largest) and not any(law.discrete or law.has(*self.variables) for law in laws)
+
     def _of_exponential(self, u: sp.Expr) -> int:
         degree = self.degree(u)
         if range_over(u, self.box).high.value.is_finite:
             return degree
         if self.of_means or degree > 1:
             raise self._refusal(sp.exp(u))
-        for v in sorted(u.free_symbols & self.variables, key=str):
-            self._require(sp.exp(fn.absolute(v) ** sp.Rational(5, 4)))
+        is_noise = u.free_symbols <= self.variables  # then only its upper tail matters, as in a Gumbel's score
+        for v in [fn.relu(u)] if is_noise else map(fn.absolute, sorted(u.free_symbols & self.variables, key=str)):
+            self._require(sp.exp(v ** sp.Rational(5, 4)))
         return _EXPONENTIAL
 
     def _require(self, integrand: sp.Expr) -> None:
