@@ -307,12 +307,12 @@ def one_hot(writer):
 def chain(writer):
     """Long enough that the package takes it by recursion, and not path by path."""
     random, terms = writer.random, []
-    (law, update, guarded), length = random.choice(CHAIN_STEPS), random.choice([4, 4, 5, 5, 7, 10])
+    (law, update, guarded), length = random.choice(CHAIN_STEPS), random.choice([4, 4, 4, 4, 5, 6, 9])
     term, writer.entries["s0"] = random.choice(forms(guarded)), random.choice(["2", "2", "1", "Binomial(2, p)"])
     for k in range(length):
         names = {"old": f"s{k}", "new": f"a{k}", "next": f"s{k + 1}", "left": length + 2 - k}
         writer.entries |= {f"a{k}": law.format(**names), f"s{k + 1}": update.format(**names)}
-        terms.append(term.format(**names))
+        terms.append(f"({term.format(**names)})")
     writer.known["variable"] = writer.known["count"] = ["s1", f"s{length // 2}", f"s{length}"]
     return random.choice([terms[-1], terms[-1], " + ".join(terms), f"({terms[-1]})*a0 + t*a1"])
 
@@ -364,11 +364,11 @@ SHAPES = {
     endless: 5,
     counts: 3,
     gaussian: 2,
-    one_continuous: 16,
+    one_continuous: 13,
     mixed_poisson: 0.5,
     two_continuous: 4,
     one_hot: 6,
-    chain: 6,
+    chain: 5,
     irregular_chain: 3,
     copies: 10,
     many_copies: 1,
