@@ -173,7 +173,7 @@ class InfiniteLogs:
         if node.is_Pow:
             return Extended(inner.mapped(inner.mapped(inner.value, 1, 1) ** node.exp, 0, 0))
         entry = fn.entry_of(node)
-        limits = [sp.S(bound) for bound in entry.bounds[:: entry.monotone]]
+        limits = [sp.S(bound) for bound in (entry.bounds if entry.monotone > 0 else entry.bounds[::-1])]
         value = inner.mapped(node.func(inner.value), *(limit if limit.is_finite else 0 for limit in limits))
         pairs = list(zip(limits, inner[1:], strict=True))
         return Extended(value, *(sp.Mul(*(end for limit, end in pairs if limit is far)) for far in (-sp.oo, sp.oo)))

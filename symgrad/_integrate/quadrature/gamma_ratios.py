@@ -15,6 +15,7 @@ from symgrad._balls.intervals import INF, Interval
 from symgrad._balls.precision import ceiling, working
 from symgrad._balls.signs import known_sign
 from symgrad._symbolic import functions as fn
+from symgrad._symbolic.functions.registry import Ball
 
 _STEEPEST = 8  # the largest k in a loggamma(k·x + b) that is taken apart
 
@@ -27,7 +28,7 @@ class gamma_remainder(fn.RealFunction):
         return fn.polygamma(0, v) - fn.polygamma(0, v + a) + a / (v + a)
 
     @staticmethod
-    def on_balls(a: arb, v: Any) -> Any:
+    def on_balls(a: Any, v: Any) -> Any:
         if not isinstance(v, Interval):
             return np.frompyfunc(_remainder, 2, 1)(a, v)
         if not v.low > 0:
@@ -35,7 +36,7 @@ class gamma_remainder(fn.RealFunction):
         return Interval(_remainder(a, v.high) if v.high.is_finite() else arb(0), _remainder(a, v.low))
 
 
-def _remainder(a: arb, v: arb | acb) -> arb | acb:
+def _remainder(a: arb, v: Ball) -> Ball:
     """It is the integral of log(v + a) − ψ(v + s) over s from 0 to a, and Binet's formula bounds that and its slope."""
     if not (r := v.real.lower()) > 0:
         return v * arb.nan()

@@ -153,8 +153,8 @@ def _single(
         term = long_sums.on_support(summation.term, x, law)
         if long_sums.is_smooth(term, x, law):
             return partial(_long_sum, summation, term, x, law)
-        halves = long_sums.split_at_last_kink(term, x, law) if summation.has_slow_tail(_FLOAT_BITS) else []
-        return partial(_sum_of, [_single(integrand, x, half) for half in halves]) if halves else summation
+        shares = long_sums.split_at_last_kink(term, x, law) if summation.has_slow_tail(_FLOAT_BITS) else []
+        return partial(_sum_of, [_single(integrand, x, share) for share in shares]) if shares else summation
     density = fn.substitute(law.density(x), {})
     parts = stretches(sp.Tuple(integrand * density, (integrand if proxy is None else proxy) * density), x, law, breaks)
     slow = [oscillation.has_slow_waves(replace(part, expr=part.expr[0])) for part in parts]

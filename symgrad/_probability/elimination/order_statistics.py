@@ -166,7 +166,7 @@ class _BothEnds:
 
     def _rest_between(self, count: int) -> sp.Expr:
         top, bottom, *others = (self.view.instance(i)[self.z] for i in range(count))
-        (below, _), (lower, _) = (self.view.inner[self.z].tails(end) for end in (top, bottom))
+        below, lower = (tails[0] for tails in map(self.view.inner[self.z].tails, (top, bottom)) if tails)
         order = [fn.step(top - z) * fn.step(z - bottom) for z in others] or [fn.step(top - bottom)]
         return sp.Mul(fn.power(below - lower, self.view.size - count), *order)
 
