@@ -93,8 +93,10 @@ def langevin_step(kernel: Kernel, target: LikelihoodTarget) -> LangevinStep | No
     move = kernel.step[THETA].xreplace({grad(THETA): here, grad(MODE): at_mode}) - THETA
     if len(kernel.step) > 1 or not kernel.is_homogeneous or move.has(grad):
         return None
-    slopes = [move.diff(term) for term in (here, at_mode, *normals)]
-    rest = sp.expand(move.xreplace(dict.fromkeys((here, at_mode, *normals), sp.S.Zero)))
+    if not move.is_polynomial(*(terms := (here, at_mode, *normals))):  # a jump would pass below, with its slope of 0
+        return None
+    slopes = [move.diff(term) for term in terms]
+    rest = sp.expand(move.xreplace(dict.fromkeys(terms, sp.S.Zero)))
     drift, variance = -slopes[0], sp.Add(*(slope**2 for slope in slopes[2:]))
     if rest != 0 or any(slope.free_symbols - {ETA} for slope in slopes) or slopes[1] not in (0, drift):
         return None
