@@ -323,7 +323,7 @@ class Chain(Pickled):
         with suppress(BeyondSolver):
             self.analysis.require_stable()
             finite = self.has_fourth_moment
-            light_tails = not self.kernel.target.is_gaussian if finite is None else finite
+            light_tails = self.analysis.is_on_grid if finite is None else finite
         return simulate.run(self._compiled(plan.chains), plan, keep_draws, light_tails, progress)
 
     def _compiled(self, chains: int) -> Runner:

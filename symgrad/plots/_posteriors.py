@@ -53,7 +53,7 @@ def last_panel(report: ChainReport) -> "Callable[..., Figure] | None":
 
 def density_curves(report: ChainReport, j: int) -> list[DensityCurve]:
     """The posterior's density of one coefficient and the chain's: the true ones where they are known."""
-    if report.chain.kernel.target.is_gaussian:
+    if not report.chain.analysis.is_on_grid:
         return _of_linear_model(report, j)
     if report.posterior:
         axes, densities = _densities(report)

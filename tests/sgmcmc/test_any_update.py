@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import special, stats
 
 import symgrad as sg
 from symgrad import plots
 from symgrad._sgmcmc.kernels.batching import Batching
 from symgrad._sgmcmc.laws.markov.any_update.batch_rule import batch_sum_rule
+from symgrad.testing import assert_chain
 
 DATA = Path(__file__).parent.parent / "data"
 SKEWED = "-theta**2/2 - 2*softplus(theta)"
@@ -29,9 +31,9 @@ def model_named(name):
 
 
 def assert_holds(moments, mean, variance, digits, slack=0.0):
-    """Each has the digits, and lies within its own error of the truth."""
-    for value, truth in [(moments.mean[0], mean), (moments.variance[0], variance)]:
-        assert value.digits >= digits and not value.proven
+    """Each has the digits of the law's spread, and lies within its own error of the truth."""
+    for value, truth, scale in [(moments.mean[0], mean, variance**0.5), (moments.variance[0], variance, variance)]:
+        assert float(value.error) < float(scale) / 10**digits and not value.proven
         assert abs(float(value) - float(truth)) <= float(value.error) + slack
 
 
@@ -43,7 +45,6 @@ def slow(*values):
     ("name", "settings", "mean", "variance"),
     [
         (SKEWED, {"sampler": "sghmc", "step_size": 0.4, "friction": 1}, -0.70609529842, 0.77201733798),
-        slow(SKEWED, {"sampler": "baoab", "step_size": 0.4, "friction": 1}, -0.70427354099, 0.71664359341),
         (SKEWED, {"update": TAMED, "step_size": 0.05}, -0.7048183976, 0.76286376029),
         slow("logistic", {"sampler": "leimkuhler-matthews", "step_size": 0.1}, -1.181186705, 0.54897574111),
         ("logistic", {"update": SGD, "step_size": 0.1}, -1.0870159337, 0.011272250804),
@@ -61,9 +62,13 @@ def test_reference_laws(name, settings, mean, variance):
     [
         {"update": SGD, "batch_size": 3, "batching": "with-replacement"},
         {"update": "theta = theta - eta*grad(theta - eta*grad(theta)/2) + sqrt(eta)*(z1 + z2)", "batch_size": 2},
-        {"update": "theta = theta - eta*grad(theta + z/9)", "batch_size": 1, "preconditioner": [[0.5]]},
+        {
+            "update": "theta = theta - eta*grad(theta + z/9)",
+            "batch_size": 1,
+            "preconditioner": [[0.5]],
+            "temperature": 2,
+        },
         slow({"update": "v = v/2 - eta*(grad(theta + v) - grad(mode)) + z/9; theta = theta + v", "batch_size": 2}),
-        slow({"sampler": "baoab", "friction": 3, "temperature": 2, "preconditioner": [[3]], "batch_size": 2}),
     ],
 )
 def test_a_linear_model_typed_as_a_likelihood_has_the_exact_moments(settings):
@@ -87,6 +92,66 @@ def test_the_rule_for_a_batch_has_the_moments_of_the_listed_batches(size, replac
     for power in range(14):
         rounding = 1e-13 * 3**power * (np.abs(sums) ** power).mean(axis=1)
         assert (np.abs((weights * nodes**power).sum(axis=1) - (sums**power).mean(axis=1)) <= rounding).all()
+
+
+@pytest.mark.parametrize("replace", [False, True])
+def test_the_even_rule_integrates_a_sharp_bend(replace):
+    terms = np.random.default_rng(0).exponential(size=(1, 12)) ** 2
+    terms = (terms - terms.mean()) / terms.std()
+    batches = itertools.product(range(12), repeat=4) if replace else itertools.combinations(range(12), 4)
+    batching = Batching("with-replacement" if replace else "without-replacement", 12, 4)
+    nodes, weights = batch_sum_rule(terms, batching, 401)
+    assert (weights * np.tanh(nodes)).sum() == pytest.approx(np.tanh(terms[0, list(batches)].sum(1)).mean(), abs=1e-8)
+
+
+def plain_moments(landings, deviation, edges):
+    """Of θ ← landing(θ) + deviation·Z for a random one of the landings, by Gauss's rule between the edges."""
+    nodes, weights = np.polynomial.legendre.leggauss(60)
+    widths = np.diff(edges)[:, None] / 2
+    points, weights = (np.array(edges[:-1])[:, None] + widths * (1 + nodes)).ravel(), (widths * weights).ravel()
+    kernel = np.mean([stats.norm.pdf(points, at[:, None], deviation) for at in landings(points)], axis=0) * weights
+    masses = np.linalg.matrix_power(kernel, 4096)[len(points) // 2]
+    mean = masses @ points / masses.sum()
+    return mean, masses @ (points - mean) ** 2 / masses.sum()
+
+
+@pytest.mark.slow
+def test_a_jump_does_not_pass_for_sgld_and_leaves_only_digits_that_hold():
+    update = "g = grad(theta); theta = theta - eta*(g + step(g - 2)/20) + sqrt(2*eta)*z"
+    law = sg.Chain(sg.Model(log_prior="-theta**2"), update=update, step_size=0.03).stationary()
+    truth = plain_moments(lambda x: [x - 0.03 * (2 * x + (x > 1) / 20)], 0.06**0.5, [-7, -3, 1, 4, 7])
+    assert_holds(law, *truth, digits=3)
+
+
+@pytest.mark.slow
+def test_a_sharply_tamed_step_on_many_batches():
+    a, y = np.linspace(-2, 3, 11), np.arange(11) % 2
+    model = sg.Regression(a, y, likelihood="logistic", prior_variance=0.25)
+    law = sg.Chain(model, update=TAMED, step_size=0.3, batch_size=4).stationary()
+
+    def landings(x):
+        terms = a * (special.expit(np.outer(x, a)) - y)
+        for batch in itertools.combinations(range(11), 4):
+            g = 4 * x + 11 / 4 * terms[:, batch].sum(axis=1)
+            yield x - 0.3 * g / np.sqrt(1 + 0.3 * g**2 / 4)
+
+    assert_holds(law, *plain_moments(landings, 0.6**0.5, [-9, -1, 0, 1, 9]), digits=6)
+
+
+@pytest.mark.slow
+def test_baoab_samples_a_normal_exactly():
+    law = sg.Chain(sg.Model(log_prior="-theta**2/2"), sampler="baoab", friction=1, step_size=0.4).law
+    points, tail = np.linspace(-4, 4, 33), law.expectation("theta > 1")
+    assert np.abs(law.density(points) - stats.norm.pdf(points)).max() < 0.4 * law.density_error < 1e-5
+    assert abs(float(tail) - stats.norm.sf(1)) < float(tail.error) < 1e-5
+
+
+def test_an_update_that_is_not_affine_has_a_report_and_a_check_on_the_linear_model():
+    chain = sg.Chain(model_named("linear"), update=TAMED, step_size=0.02, batch_size=2)
+    report = chain.report(steps=1500, chains=16, keep_draws=True)
+    assert report.stable and report.sampled.variance_stderr and "1.79 times" in report.summary
+    assert "exact chain" in [line.get_label() for line in plots.histogram(report).axes[0].lines]
+    assert_chain(report.sampled.draws, chain, burn_in=0)
 
 
 def test_plain_sgd_has_moments_and_a_report_but_no_density():
@@ -146,6 +211,8 @@ TWO_WELLS = {
         slow({"log_prior": "-2*log(1 + theta**2/3)"}, {"update": TAMED}, "heavy tails"),
         slow({"log_prior": "-theta**4/4"}, {"sampler": "sghmc", "friction": 1, "step_size": 0.5}, "escapes too soon"),
         ({"log_prior": SKEWED}, {"sampler": "sghmc", "friction": 1, "step_size": 2}, "escapes too soon"),
+        slow({"log_prior": SKEWED}, {"update": "theta += z/5 - grad(theta)/50 - sin(theta)"}, "several laws"),
+        slow({"log_prior": "-theta**2/2 - sigmoid(3000*(theta - 0.7))/3"}, {"update": TAMED}, "agree on only"),
         ({"log_prior": SKEWED}, {"update": SGD}, "no noise"),
     ],
 )

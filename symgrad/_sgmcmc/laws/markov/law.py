@@ -166,10 +166,10 @@ class StationaryLaw:
         values = np.where(is_real, values, 0)
         sizes = np.abs(fine * values)
         at_poles = sizes[weights < 1e-13 * weights.max()].sum()  # the nodes that crowd at a break point
-        (known, part), (coarse_known, coarse_part) = (grid.split(evaluate, points) for grid in grids)
-        total = known + fine @ (values - part)
-        doubt = 2 * abs(total - coarse_known - coarse @ (values - coarse_part))
-        doubt += self._refined.floor * sizes.sum() + at_poles
-        if not self.has_density:  # nothing is known of where the mass lies within a cell
-            doubt += 2 * np.abs(fine) @ np.abs(values - part)
-        return _RuleTotals(float(total), float(sizes.sum()), float(doubt))
+        total, doubt = fine @ values, 2 * abs((fine - coarse) @ values) if self.has_density else np.inf
+        (known, part), (coarse_known, _) = (grid.split(evaluate, points) for grid in grids)
+        if (at_nodes := 2 * abs(known - coarse_known) + 2 * np.abs(fine) @ np.abs(values - part)) < doubt:
+            total, doubt = known + fine @ (values - part), at_nodes
+        return _RuleTotals(
+            float(total), float(sizes.sum()), float(doubt + self._refined.floor * sizes.sum() + at_poles)
+        )

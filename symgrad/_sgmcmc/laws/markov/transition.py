@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from symgrad._sgmcmc.laws.markov.any_update.float_update import FloatUpdate
 
 _DIGITS = {1: 10.0, 2: 7.5}  # to aim for, by the number of parameters
-_MESH_DIGITS = {1: 8.5, 2: 7.0}  # the same for any other update, by the number of its variables
 _LEAST_MESH_DIGITS = 3  # a kink in the update leaves few, and each Value says how many
 _MOST_VARIABLES = 2
 _NEGLIGIBLE_THROWS = 1e-12  # of the variance
@@ -141,7 +140,7 @@ class TransitionOperator:
         from symgrad._sgmcmc.laws.markov.any_update.mesh_refinement import refine_mesh
 
         assert self.update is not None
-        return refine_mesh(self.update, _MESH_DIGITS[len(self.kernel.step)], is_enough)
+        return refine_mesh(self.update, is_enough)
 
     @cached_property
     def _outcome(self) -> Refined | str:

@@ -1,8 +1,11 @@
-"""A Gauss rule for the sum of some term over a random batch, however many batches there are.
+"""Rules for the sum of some term over a random batch, however many batches there are.
 
-With yᵢ = exp(t·xᵢ) − 1, the sum's generating function is E Π(1 + yᵢ) over the batch. Since each yᵢ is O(t), the first m
-moments need only the products of up to m of them, whose means come from the rows' power sums by Newton's identities.
-Chebyshev's algorithm turns the moments into a rule (Gautschi, Orthogonal Polynomials, 2004, sections 2.1.7 and 3.1.1).
+A small rule is Gauss's. With yᵢ = exp(t·xᵢ) − 1, the sum's generating function is E Π(1 + yᵢ) over the batch. Each yᵢ
+is O(t), so the first m moments need only the products of up to m of them, whose means come from the rows' power sums by
+Newton's identities. Chebyshev's algorithm turns the moments into a rule (Gautschi, Orthogonal Polynomials, 2004).
+
+A large rule, for a function that bends sharply, has even nodes. Its weights invert the sum's characteristic function
+under a low-pass filter, so they integrate whatever the nodes resolve, and may be negative.
 """
 
 import math
@@ -11,23 +14,51 @@ from functools import lru_cache
 import numpy as np
 
 from symgrad._sgmcmc.kernels.batching import Batching
+from symgrad._sgmcmc.laws.markov.characteristic import batch_characteristic
 
-MOST_NODES = 11  # past this, float64 moments no longer tell the nodes
+MOST_GAUSS_NODES = 11  # past this, float64 moments no longer tell the nodes
+FEWEST_EVEN_NODES = 81
 
 _ROUNDING = 1e-12  # of a moment
+_FILTER_ORDER, _FILTER_REACH = 8, 16  # half the order to which it is flat, and the nodes over which it spreads a point
+_DEPTH = 25.0  # sums that are rarer than exp(−depth) are left out
 
 
 def batch_sum_rule(terms: np.ndarray, batching: Batching, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes and weights shaped (points, count), from terms shaped (points, rows) that sum to 0 over the rows."""
+    """Nodes and weights shaped (points, count), from terms shaped (points, rows) that sum to 0 over the rows.
+
+    The count must be odd if it is past Gauss's.
+    """
     rows, size = batching.rows, batching.size
     if not batching.replace and 2 * size > rows:  # the rows left out sum to minus the batch
         terms, size = -terms, rows - size
     deviations = np.sqrt(size * (terms**2).mean(axis=1, keepdims=True))
     is_usable = (deviations > 0) & (deviations < np.inf)
     scaled = np.where(is_usable, terms / np.where(is_usable, deviations, 1), 0)
-    nodes, weights = _gauss_rule(_moments(scaled, size, batching.replace, 2 * count))
-    lowest, highest = size * scaled.min(axis=1, keepdims=True), size * scaled.max(axis=1, keepdims=True)
-    return deviations * np.clip(nodes, lowest, highest), weights
+    if count > MOST_GAUSS_NODES:
+        nodes, weights = _even_rule(scaled, size, batching.replace, count)
+    else:
+        nodes, weights = _gauss_rule(_moments(scaled, size, batching.replace, 2 * count))
+    return deviations * nodes, weights
+
+
+def _even_rule(terms: np.ndarray, size: int, replace: bool, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """For sums whose variance is about 1."""
+    from scipy.special import betainc, logsumexp
+
+    def reach(x: np.ndarray) -> np.ndarray:
+        """By Chernoff's bound, which holds without replacement too (Hoeffding 1963, theorem 4)."""
+        bounds = [(size * (logsumexp(t * x, axis=1) - math.log(x.shape[1])) + _DEPTH) / t for t in (1, 3, 7, 20)]
+        return np.min([*bounds, size * x.max(axis=1)], axis=0)[:, None]
+
+    low, high = -reach(-terms), reach(terms)
+    spacing = np.maximum(high - low, 1) / (count - 2 * _FILTER_REACH)
+    first = np.round(low / spacing) - _FILTER_REACH
+    angles = 2 * np.pi / count * (terms / spacing)[..., None]
+    frequencies = 2 * np.pi / count * np.arange(count // 2 + 1)
+    waves = (1 + batch_characteristic(angles, (count,), size, replace)).conj() * np.exp(1j * first * frequencies)
+    passed = betainc(_FILTER_ORDER, _FILTER_ORDER, np.cos(frequencies / 2) ** 2)
+    return spacing * (first + np.arange(count)), np.fft.irfft(waves * passed, count)
 
 
 def _moments(terms: np.ndarray, size: int, replace: bool, count: int) -> np.ndarray:
@@ -50,7 +81,7 @@ def _moments(terms: np.ndarray, size: int, replace: bool, count: int) -> np.ndar
     return sum(products) * factorials
 
 
-@lru_cache(maxsize=MOST_NODES)
+@lru_cache(maxsize=MOST_GAUSS_NODES)
 def _powers_of_expm1(count: int) -> np.ndarray:
     """The coefficient of tᵐ in (exp(t) − 1)ʳ, at [r, m]."""
     table, series = [np.eye(count)[0]], [0.0] + [1 / math.factorial(m) for m in range(1, count)]

@@ -88,7 +88,7 @@ def _of_inward_move(update: FloatUpdate) -> drift.Stability | None:
         return all(np.isfinite(beyond.interval(part).size).all() for part in found)
 
     if update.variables[1:]:
-        decay = update.outputs[1].diff(y := update.variables[1])
+        decay = update.outputs[1].diff(y) if update.outputs[1].is_polynomial(y := update.variables[1]) else y
         if not (
             decay.is_number and 0 <= decay < 1 and is_bounded(bounds(beyond, *far, Envelope.constant(0.0, np.inf)))
         ):

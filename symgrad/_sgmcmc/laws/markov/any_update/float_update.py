@@ -13,7 +13,7 @@ from symgrad._balls.float_intervals import FloatInterval, IntervalFunction
 from symgrad._balls.floats import FloatFunction
 from symgrad._sgmcmc.kernels.kernel import Kernel
 from symgrad._sgmcmc.kernels.update import grad, gradient_calls
-from symgrad._sgmcmc.laws.markov.any_update.batch_rule import MOST_NODES, batch_sum_rule
+from symgrad._sgmcmc.laws.markov.any_update.batch_rule import MOST_GAUSS_NODES, batch_sum_rule
 from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
 from symgrad._sgmcmc.symbols import ETA, MODE
 from symgrad._symbolic import functions as fn
@@ -67,7 +67,7 @@ class FloatUpdate:
         """Why no mesh would give the law, as a clause that can open a sentence; or nothing."""
         if not (self.normals or self.has_batch_noise):
             return "The update has no noise, from a normal or a batch, to spread θ into a law"
-        if len(self.gradients) > 1 and self.has_batch_noise and not self.lists_batches:
+        if len(self.gradients) > 1 and self.batch_count > _MOST_LISTED:
             return f"The true law of several gradients on one batch needs at most {_MOST_LISTED} different batches"
         return ""
 
@@ -92,13 +92,17 @@ class FloatUpdate:
         return any(place.kind != "singular" for place in (*own, *self.target.energies.rough_places))
 
     @cached_property
-    def lists_batches(self) -> bool:
-        """A Gauss rule serves one gradient, and serves it badly at a kink."""
-        most = _MOST_LISTED if self.has_kinks or len(self.gradients) > 1 else 3 * MOST_NODES
-        return self.has_batch_noise and self.batch_count <= most
+    def is_affine_in_gradient(self) -> bool:
+        slopes = sp.Matrix(self.outputs).jacobian(list(self.gradients) or [MODE])
+        return not (self.has_kinks or slopes.has(*self.gradients))
+
+    def lists_batches(self, count: int) -> bool:
+        """In place of a rule with so many nodes, which serves only one gradient, and serves it badly at a kink."""
+        most = _MOST_LISTED if self.has_kinks or len(self.gradients) > 1 else 3 * MOST_GAUSS_NODES
+        return self.batch_count <= max(most, 3 * count)
 
     def outcomes_per_state(self, sizes: RuleSizes) -> int:
-        batches = self.batch_count if self.lists_batches or not self.has_batch_noise else sizes.batch
+        batches = self.batch_count if self.lists_batches(sizes.batch) else sizes.batch
         return sizes.normal ** len(self.normals) * batches
 
     def advance(
@@ -123,10 +127,9 @@ class FloatUpdate:
             return values
 
         found = self.advance([x[..., None, None] for x in state], normals, gradient)
-        *found, joint = np.broadcast_arrays(*found, math.prod(chances), *(x[..., None, None] for x in state))[
-            : -len(state)
-        ]
-        return [x.reshape(*x.shape[:-2], -1) for x in found], joint.reshape(*joint.shape[:-2], -1)
+        joint, states = math.prod(chances), np.broadcast_shapes(*(x.shape for x in state))
+        *found, joint = (np.broadcast_to(x, states + joint.shape[-2:]).reshape(*states, -1) for x in (*found, joint))
+        return found, joint
 
     def row_terms(self, points: np.ndarray) -> np.ndarray:
         """What each row adds to the full gradient if it is in the batch, shaped (points, rows)."""
@@ -141,11 +144,11 @@ class FloatUpdate:
         full = self.target.gradient(points, None).reshape(theta.shape)
         if not self.has_batch_noise:
             return full, []
-        if self.lists_batches:
+        if self.lists_batches(count):
             counts, weights = self._listed
             terms = self.row_terms(points).reshape(*theta.shape, -1)
             return full + np.einsum("...br,br->...b", terms, counts), [weights]
-        most = max(1, 2**18 // self.target.rows)
+        most = max(1, 2**21 // (self.target.rows * count))
         parts = [
             batch_sum_rule(self.row_terms(points[k : k + most]), self.batching, count)
             for k in range(0, len(points), most)

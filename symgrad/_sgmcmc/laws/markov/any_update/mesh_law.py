@@ -23,6 +23,7 @@ _CHUNK_CELLS = 2**20
 _RIM = 3  # the outermost nodes, whose mass shows that the law is cut short
 _SLOW_MODES, _SUBSPACE_ITERATIONS = 5, 10
 _MOST_PRODUCTS = 4e9
+_SILENT = 1e-5  # of a characteristic function
 
 
 class MeshLaw(DiscreteLaw):
@@ -94,7 +95,20 @@ class MeshLaw(DiscreteLaw):
 
     def density(self, points: np.ndarray) -> np.ndarray:
         theta = self.mesh.axes[0]
-        return theta.interpolate(self.masses.sum(axis=1) / theta.widths(theta.nodes), points[:, 0])
+        return theta.interpolate(self._marginal / theta.widths(theta.nodes), points[:, 0])
+
+    @cached_property
+    def _marginal(self) -> np.ndarray:
+        """θ's masses, less the ripples that a normal's few nodes leave above the frequency where the law's own end.
+
+        A batch or a kink can make real ripples there, so then they stay, and show as an error.
+        """
+        masses = self.masses.sum(axis=1)
+        spectrum, width = np.fft.rfft(masses, 2 * len(masses)), len(masses) // 10 + 1
+        levels = np.lib.stride_tricks.sliding_window_view(np.abs(spectrum), width).max(axis=1)
+        if self.update.has_batch_noise or self.update.has_kinks or not levels.min() < _SILENT:
+            return masses
+        return np.fft.irfft(spectrum[: levels.argmin() + width // 2], 2 * len(masses))[: len(masses)]
 
     def split(self, function: Callable[[np.ndarray], np.ndarray], points: np.ndarray) -> tuple[float, np.ndarray]:
         """The weights integrate an interpolant far better than the density would."""
@@ -125,9 +139,11 @@ def nanoseconds(update: FloatUpdate, mesh: Mesh, sizes: RuleSizes) -> float:
     nodes, used = along * across, set().union(*(place.free_symbols for place in update.gradients.values()))
     places = (nodes if used & set(update.variables[1:]) else along) * sizes.normal ** len(used & set(update.normals))
     places *= update.batch_count if used & set(update.gradients) else 1
-    per_row = 30 * len(update.gradients) + 3 * sizes.batch * update.has_batch_noise
+    per_row = 30 * len(update.gradients) + 3 * min(sizes.batch, 200) * update.has_batch_noise
     return (
-        nodes * outcomes * (150 * len(mesh.axes) + 6 * across) + places * per_row * update.target.rows + 40 * nodes**2
+        nodes * outcomes * (150 * len(mesh.axes) + 6 * across)
+        + places * per_row * update.target.rows
+        + (40 if across > 1 else 100) * nodes**2
     )
 
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from symgrad._base.errors import NoAnswer
-from symgrad._sgmcmc.laws.markov.any_update.batch_rule import MOST_NODES
+from symgrad._sgmcmc.laws.markov.any_update.batch_rule import FEWEST_EVEN_NODES, MOST_GAUSS_NODES
 from symgrad._sgmcmc.laws.markov.any_update.float_update import FloatUpdate, RuleSizes
 from symgrad._sgmcmc.laws.markov.any_update.mesh import Mesh, MeshAxis
 from symgrad._sgmcmc.laws.markov.any_update.mesh_law import MeshLaw, nanoseconds
@@ -19,7 +19,8 @@ from symgrad._sgmcmc.laws.markov.any_update.pilot import Pilot
 from symgrad._sgmcmc.laws.markov.discrete import Refined
 from symgrad._sgmcmc.models import quadrature
 
-_WORK = {1: 2e9, 2: 9e9}  # for all the meshes together, by the number of variables
+_WORK = {1: 4e9, 2: 9e9}  # for all the meshes together, by the number of variables
+_DIGITS, _CHEAP_DIGITS = 7.0, 8.5  # to aim for; the second for one variable and a smooth step
 _MOST_FITS = 10
 _ORDER = 16
 # In standard deviations along an axis: the first cell by the number of variables, the first reach, and the bend.
@@ -31,10 +32,9 @@ _DENSITY_ERROR = 2e-2  # of its peak
 _PROBES = 3001
 
 
-def refine_mesh(
-    update: FloatUpdate, digits: float, is_enough: Callable[[Refined], bool] = lambda pair: False
-) -> Refined:
-    """The best pair of meshes, on the way to so many digits of each moment, or the first that is enough."""
+def refine_mesh(update: FloatUpdate, is_enough: Callable[[Refined], bool]) -> Refined:
+    """The best pair of meshes, or the first that is enough."""
+    digits = _DIGITS if len(update.variables) > 1 or update.has_kinks else _CHEAP_DIGITS
     laws: list[MeshLaw] = []
     best, agree_on_stay = None, False
     with np.errstate(all="ignore"):
@@ -69,8 +69,9 @@ def _judged(first: MeshLaw, coarse: MeshLaw, fine: MeshLaw) -> Refined:
 
     The change from the first counts in full at a kink. Otherwise it counts as far as interpolation is still as poor.
     """
-    progress = sum(fine.coarseness) / sum(first.coarseness)
-    share = 1 if fine.update.has_kinks or not progress < 1 / 3 else max(3 * progress, 0.01)
+    update, progress = fine.update, sum(fine.coarseness) / sum(first.coarseness)
+    is_rule_quick = update.is_affine_in_gradient or update.lists_batches(first.sizes.batch)
+    share = 1 if update.has_kinks or not progress < 1 / 3 else max(3 * progress, 0.01 if is_rule_quick else 0.1)
     doubt = 2 * share * Refined(fine, first).change + (fine.spill + _unseen_move(fine)) * fine.relaxation
     return Refined(fine, coarse, doubt=doubt)
 
@@ -92,10 +93,18 @@ def _laws(update: FloatUpdate, pilot: Pilot) -> Iterator[MeshLaw]:
             mesh, fits = fitted, fits + 1
             continue
         yield law
-        mesh, fits = _refined(law, may_widen=not escapes), _MOST_FITS
-        # Every rule must change from mesh to mesh, or their agreement would say nothing of its error.
-        batch = sizes.batch + 1 if sizes.batch < MOST_NODES else MOST_NODES - 2
-        sizes = RuleSizes(math.ceil(sizes.normal * _GROWTH[count] ** (0.8 / max(len(update.normals), 1))), batch)
+        # Where a smooth update has not settled by now, it is the batch's rule that needs the work.
+        is_late = sizes.batch >= MOST_GAUSS_NODES and not (update.has_kinks or update.lists_batches(sizes.batch))
+        growth = min(_GROWTH.values()) if is_late else _GROWTH[count]
+        mesh, sizes, fits = _refined(law, growth, may_widen=not escapes), _larger(sizes, growth, update), _MOST_FITS
+
+
+def _larger(sizes: RuleSizes, growth: float, update: FloatUpdate) -> RuleSizes:
+    """Every rule must change from mesh to mesh, or their agreement would say nothing of its error."""
+    batch = sizes.batch + (1 if update.is_affine_in_gradient else 2)
+    if batch > MOST_GAUSS_NODES:
+        batch = max(FEWEST_EVEN_NODES, math.ceil(sizes.batch * max(_GROWTH.values())) | 1)
+    return RuleSizes(math.ceil(sizes.normal * growth ** (0.8 / max(len(update.normals), 1))), batch)
 
 
 def _first_mesh(update: FloatUpdate, pilot: Pilot) -> tuple[Mesh, list[float]]:
@@ -138,7 +147,7 @@ def _refitted(law: MeshLaw, pilot: Pilot) -> Mesh | None:
         masses = law.masses.sum(axis=1 - index)
         mean = masses @ axis.nodes
         deviation = max(math.sqrt(abs(masses @ (axis.nodes - mean) ** 2)), axis.cell / 30)
-        fitted, is_cut = _axis(law.update, pilot, index, mean, deviation, axis.order), law.rims(index) > 1e-4
+        fitted, is_cut = _axis(law.update, pilot, index, mean, deviation, axis.order), law.rims(index) > 1e-3
         has_scale = 0.75 < fitted.cell / axis.cell < 1.33 and abs(mean - axis.centre) < deviation
         low, high = mean + np.where(is_cut, 2, has_scale) * (np.array([axis.low, axis.high]) - mean)
         axes.append(replace(fitted, low=min(low, fitted.low), high=max(high, fitted.high)))
@@ -146,13 +155,13 @@ def _refitted(law: MeshLaw, pilot: Pilot) -> Mesh | None:
     return None if suits else replace(law.mesh, axes=tuple(axes))
 
 
-def _refined(law: MeshLaw, *, may_widen: bool) -> Mesh:
+def _refined(law: MeshLaw, growth: float, *, may_widen: bool) -> Mesh:
     """Larger and finer on every side, and most of all where the law is cut short or ill resolved."""
     count, axes = len(law.mesh.axes), []
     is_thrown = law.spill > max(100 * law.truncation, _NEGLIGIBLE[count])  # from the bulk to beyond the rim
     for index, axis in enumerate(law.mesh.axes):
         lead = law.coarseness[index] / law.coarseness[count - 1 - index]
-        finer = _GROWTH[count] ** (1.4 if lead > 30 else 0.4 if lead < 1 / 30 else 1)
+        finer = growth ** (1.4 if lead > 30 else 0.4 if lead < 1 / 30 else 1)
         is_cut = may_widen & (is_thrown | (law.rims(index) > _NEGLIGIBLE[count]))
         wider = np.where(is_cut, np.where(law.rims(index) > 300 * _NEGLIGIBLE[count], 1.6, 1.2), 1.02)
         low, high = axis.centre + wider * (axis.nodes[[0, -1]] - axis.centre)
