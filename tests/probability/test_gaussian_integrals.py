@@ -270,3 +270,20 @@ def test_the_pathwise_variance_of_such_a_bound():
     draws = (odds * -(0.4 + noise[:, :, 0])).sum(axis=1) / odds.sum(axis=1)
     variance = importance_weighted(["m", 0.1, 0.2]).estimator("pathwise", wrt="m").variance()
     assert close(variance.evaluate({"K": 2, "m": 0.4}, digits=8), masses @ draws**2 - (masses @ draws) ** 2, 1e-6)
+
+
+def test_an_event_in_two_states_of_a_long_filter():
+    steps = 30
+    paths = np.tril(0.9 ** np.subtract.outer(range(steps), range(steps)))
+    covariance = np.linalg.inv(np.linalg.inv(paths @ paths.T) + np.eye(steps))
+    form = np.eye(steps)[-1] - 2 * np.eye(steps)[3]
+    data = np.arange(1, steps + 1) % 5 / 2
+    expected = stats.norm(form @ covariance @ data, (form @ covariance @ form) ** 0.5).sf(-2)
+    measure, likelihood = state_space(steps, 1)
+    assert close(sg.Problem(measure, "x30 + 2 > 2*x4", given=likelihood).expectation().evaluate(), expected)
+
+
+def test_a_long_chain_on_either_side_of_divergence():
+    mean, variance = sg.Problem(state_space(30, 1)[0], "exp(k*x30**2)").expectation(), (1 - 0.81**30) / 0.19
+    assert close(mean.evaluate({"k": 0.095}), (1 - 0.19 * variance) ** -0.5, 1e-11)
+    assert mean.evaluate({"k": 0.0952}).value == mpmath.inf

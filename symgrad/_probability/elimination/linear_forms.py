@@ -123,6 +123,12 @@ class LinearForms:
         linear = (atom for atom in extremes if all(self.held(arg) and self.affine(arg) for arg in atom.args))
         return expr.xreplace({atom: through_difference(atom) for atom in linear})
 
+    def in_one_form(self, expr: sp.Expr, name: sp.Symbol) -> tuple[sp.Expr, dict[sp.Symbol, sp.Expr]] | None:
+        """The expression with a name for its one linear form, and that form's coefficients."""
+        if len(forms := self.forms(expr)) != 1:
+            return None
+        return self._rewritten(expr, {forms[0]: name}), dict(zip(self.laws, forms[0], strict=True))
+
     def reduced(self, expr: sp.Expr, fresh: Fresh) -> Reduction:
         """An integrand with the same mean, in one new Normal for each independent form inside its functions."""
         atoms = list(atoms_of(expr, self.held))

@@ -35,10 +35,11 @@ from symgrad._probability.elimination.products import (
     opened,
 )
 from symgrad._probability.elimination.reach import TIED, out_of_reach
-from symgrad._probability.elimination.rewriting import EliminationRule, Rewriting, variables_of
+from symgrad._probability.elimination.rewriting import EliminationRule, Rewriting, namer, variables_of
 from symgrad._probability.elimination.running_sums import scheduled
 from symgrad._probability.families import Normal
 from symgrad._symbolic import functions as fn
+from symgrad._symbolic.functions.powers import limited_exp
 from symgrad._symbolic.nodes import Draws, Expectation, PointMass, ancestral
 from symgrad._symbolic.rings import TooManyTerms
 from symgrad._symbolic.steps import Prose
@@ -47,6 +48,7 @@ from symgrad._symbolic.sums_of_products import gathered, product
 _EXPONENTIALS = (sp.exp, fn.held_exp)
 _EXPONENTS = 300  # the different ones in one integrand
 _WRITTEN = 50_000  # the parts of a definition, as a tree
+_CONDITIONS = 8  # the pivots whose signs a formula may leave open
 _REGIMES = 64  # the joint values of the finite variables that are summed over first
 
 
@@ -72,7 +74,7 @@ def by_tilting(node: Expectation) -> Rewriting | None:
             if term.regimes:
                 return conditioning.summed_over(node, term.regimes[0])
             if (line := term.tilted()) is None:
-                others.append(factor * sp.exp(exponent))
+                others.append(factor * limited_exp(exponent))
             else:
                 lines.append(line)
                 needs += term.needs
@@ -146,7 +148,7 @@ class _WeightedTerm:
         self.held = holder(self.normals)
         addends = sp.Add.make_args(opened(exponent, self.held))
         self.quadratic, rest = sp.sift(addends, lambda term: _degree(term, self.held) <= 2, binary=True)
-        self.factor = factor * sp.exp(sp.Add(*rest))
+        self.factor = factor * limited_exp(sp.Add(*rest))
         self.dimension = self._dimension()
         finite = {x: masses for x, law in self.given.items() if (masses := law.masses())}
         is_worth_summing = self.dimension > 2 and prod(map(len, finite.values())) <= _REGIMES
@@ -163,7 +165,7 @@ class _WeightedTerm:
         widest = max(map(len, components(ties)))
         return widest if widest < 3 or len(squares) > 2 else LinearForms(self.normals, self.held).rank(squares)
 
-    def _chain(self, probed: sp.Symbol | None) -> NormalChain:
+    def _chain(self, probed: dict[sp.Symbol, sp.Expr]) -> NormalChain:
         places = {sp.S.One: ONE} | {x: place for place, x in enumerate(self.normals, PROBE + 1)}
         exponent: list[Affine] = [{} for _ in range(len(places) + 1)]
         monomials = gathered(item for term in self.quadratic for item in by_monomials(term, self.held).items())
@@ -171,8 +173,8 @@ class _WeightedTerm:
             factors = (places[x] for x, n in key.as_powers_dict().items() for _ in range(n))
             low, high = sorted([ONE, ONE, *factors])[-2:]
             exponent[high][low] = coefficient
-        if probed is not None:
-            exponent[places[probed]][PROBE] = sp.S.One
+        for x, coefficient in probed.items():
+            exponent[places[x]][PROBE] = coefficient
         laws = self.normals.values()
         means = [{places[x]: c for x, c in by_monomials(law.args[0], self.held).items()} for law in laws]
         variances = [law.args[1] ** 2 if type(law) is Normal else sp.S.Zero for law in laws]
@@ -190,34 +192,50 @@ class _WeightedTerm:
         if self.dimension < 2 or any(law.discrete for law in self.given.values()):
             return None
         later = {x: law for x, law in self.node.draws.items() if x not in self.given and x not in self.normals}
-        read = self.held(sp.Tuple(self.factor, *ancestral(later, self.factor.free_symbols).values()))
-        probed = next(iter(read)) if len(read) == 1 else None  # then its own law is all that is needed
+        name, factor, probed = self._one_form(ancestral(later, self.factor.free_symbols))
         try:
             found = completed_squares(self._chain(probed))
         except TooManyTerms:
             if self.dimension > TIED and not self.given:
                 raise _Swollen from None
             return None
-        for x, pivot in zip(reversed(self.normals), found.pivots, strict=False):
-            sign = known_sign(pivot) if pivot.is_number else 1 if self._is_positive(pivot) else None
+        for x, pivot in () if self._is_concave() else zip(reversed(self.normals), found.pivots, strict=False):
+            sign = known_sign(pivot) if pivot.is_number else 1 if self._signed(pivot).is_positive else None
             if sign is None and (pivot.is_number or pivot.has(*variables_of(self.given))):
                 return None
             if sign is None:
                 self.needs.append(_converging_with(pivot, x))
             elif sign < 1:
                 return self._divergent(x)
+            if len(self.needs) > _CONDITIONS:
+                raise _Swollen
         if self.dimension < 3:
             return None
-        laws = {probed: Normal.of(found.probed_mean, _root(found.probed_variance))} if probed else self._laws(found)
-        draws, mass = self.given | laws | later, sp.exp(found.constant) / _root(found.determinant)
-        if self.given:
-            return Expectation.over(mass * self.factor, draws)
-        return mass * Expectation.over(self.factor, draws)
+        laws = {name: Normal.of(found.probed_mean, _root(found.probed_variance))} if probed else self._laws(found)
+        draws, mass = self.given | laws | later, limited_exp(found.constant) / _root(found.determinant)
+        return Expectation.over(mass * factor, draws) if self.given else mass * Expectation.over(factor, draws)
 
-    def _is_positive(self, pivot: sp.Expr) -> bool:
-        """Whether its form shows that, for all parameters and all values of the given variables."""
+    def _one_form(self, later: Draws) -> tuple[sp.Symbol, sp.Expr, dict[sp.Symbol, sp.Expr]]:
+        """Where the factor reads one linear form, its law is enough: a name for it, the factor in that, the form."""
+        name, read = namer(self.node)("u"), self.held(sp.Tuple(self.factor, *later.values()))
+        if len(read) == 1:
+            return min(read), self.factor, dict.fromkeys(read, sp.S.One)
+        forms = LinearForms({x: Normal.of(0, 1) for x in self.normals if x in read}, holder(self.node.bound_symbols))
+        return name, *((not later and forms.in_one_form(self.factor, name)) or (self.factor, {}))
+
+    def _is_concave(self) -> bool:
+        """Whether the exponent is linear terms less squares, as a likelihood's is. No pivot is then below 1."""
+        for term in self.quadratic:
+            coefficient, square = term.as_independent(*self.held(term), as_Add=False)
+            is_negative = all(part.is_nonnegative for part in self._signed(-coefficient).as_numer_denom())
+            if _degree(term, self.held) == 2 and not (square.is_Pow and square.exp == 2 and is_negative):
+                return False
+        return True
+
+    def _signed(self, expr: sp.Expr) -> sp.Expr:
+        """With a positive symbol for each given variable that is positive."""
         positive = (x for x, law in self.given.items() if x.is_Symbol and law.support[0].is_nonnegative)
-        return bool(pivot.xreplace({x: sp.Dummy(nonnegative=True) for x in positive}).is_positive)
+        return expr.xreplace({x: sp.Dummy(positive=True) for x in positive})
 
     def _divergent(self, along: sp.Symbol) -> sp.Expr | None:
         """A plain integral that diverges as this one does, if the factor is a polynomial that is shown not to be 0.
