@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 import sympy as sp
-from scipy.stats import binom
+from scipy.stats import binom, multinomial
 
 import symgrad as sg
 
@@ -116,3 +116,36 @@ def test_a_symbolic_group_size_gives_a_binomial_sum():
         assert moment.formula.has(sp.Sum)
         assert float(sp.lambdify(sp.symbols("p G"), moment.formula, "mpmath")(0.3, 3)) == pytest.approx(value)
         assert float(moment.evaluate({"p": 0.3, "G": 3}, method="formula")) == pytest.approx(value, rel=1e-10)
+
+
+def by_reward_and_length(size, t):
+    """The first two moments under /mean(L). The three classes are: right, wrong and long, and wrong and short."""
+    mass, reward, length, _, score = answers(t, 0).T
+    classes = [mass * (reward == r) * (length == n) for r, n in [(1, 2), (0, 2), (0, 1)]]
+    first, second = (np.array([np.average(score**k, weights=each) for each in classes]) for k in (1, 2))
+    counts = np.array([(i, j, size - i - j) for i in range(size + 1) for j in range(size + 1 - i)])
+    chances, right = multinomial.pmf(counts, size, [each.sum() for each in classes]), counts[:, :1] / size
+    spread = np.sqrt(right * (1 - right) * size / (size - 1)) + 1e-4
+    factors = ([1, 0, 0] - right) / spread / (counts @ [2, 2, 1])[:, None]
+    means = (counts * factors) @ first
+    return chances @ means, chances @ (means**2 + (counts * factors**2) @ (second - first**2))
+
+
+@pytest.mark.slow
+def test_a_large_group_that_is_normalised_by_its_length():
+    estimator = sg.Problem(POLICY, "R").estimator("surrogate", wrt="t", loss=f"{ADVANTAGE}*lp/mean(L)", samples=700)
+    first, second = by_reward_and_length(700, 0.3)
+    found = [moment.evaluate({"t": 0.3, "q": 0}) for moment in (estimator.mean(), estimator.variance())]
+    assert list(map(float, found)) == pytest.approx([first, second - first**2], rel=1e-9)
+    assert all(value.proven for value in found)
+
+
+def test_the_reciprocal_of_a_sum_of_many_dice():
+    dice, masses = {"d[K]": f"Categorical(logits={[0] * 6})"}, [1]
+    for _ in range(60):
+        masses = np.convolve(np.array(masses, dtype=object), [1] * 6)
+    expected = sum(sp.Rational(ways, 6**60 * (60 + k) ** 2) for k, ways in enumerate(masses))
+    found = sg.Problem(dice, "1/sum(d + 1)**2").expectation().evaluate({"K": 60}, digits=30)
+    assert abs(sp.Float(found.value, 40) / expected - 1) < 1e-29
+    with pytest.raises(sg.SymgradError):  # all of them may be 0
+        sg.Problem(dice, "1/sum(d)").expectation().evaluate({"K": 60})

@@ -11,6 +11,7 @@ import sympy as sp
 
 from symgrad._base.errors import InputError
 from symgrad._probability.elimination import conditioning, transforms
+from symgrad._probability.elimination.group_length import by_group_length
 from symgrad._probability.elimination.linear_forms import LinearForms
 from symgrad._probability.elimination.order_statistics import by_order
 from symgrad._probability.elimination.partitions import over_partitions
@@ -57,7 +58,7 @@ def plate_eliminated(node: Expectation, plate: Plate, constants: Symbols) -> Rew
     if terms and (found := transforms.by_exponentials(view, terms)):
         return found
     outcomes = view.size.is_Integer and (copies := FiniteCopies(view)).outcomes
-    if outcomes and (found := by_counts(copies)):
+    if outcomes and (found := by_counts(copies) or by_group_length(view)):
         return found
     if found := by_order(view):
         return found

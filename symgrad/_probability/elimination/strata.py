@@ -82,17 +82,19 @@ class FiniteCopies:
 
     Attributes:
         outcomes: The ways in which one copy can turn out. It is empty if they are not few.
+        beside: The value of one more function of a copy, for each outcome.
     """
 
-    def __init__(self, view: PlateView) -> None:
+    def __init__(self, view: PlateView, beside: sp.Expr = sp.S.One) -> None:
         self.view = view
         means = sorted(filter(view.is_mean, distinct(view.node.integrand)), key=lambda mean: len(distinct(mean)))
         names = {mean: sp.Dummy(f"mean_{i}", real=True, dummy_index=i) for i, mean in enumerate(means)}
         self._means = {name: mean for mean, name in names.items()}  # each after those that it holds
         self._integrand = view.node.integrand.xreplace(names)
         self._terms = sp.Tuple(*(mean.args[0].xreplace(names) for mean in means))
-        found = _outcomes(self._terms, tuple(view.inner.items()), tuple(view.outer.items())) or {}
-        self.outcomes: Stratum = [(dict(zip(self._means, terms, strict=True)), mass) for terms, mass in found.items()]
+        found = _outcomes(sp.Tuple(*self._terms, beside), tuple(view.inner.items()), tuple(view.outer.items())) or {}
+        self.outcomes: Stratum = [(dict(zip(self._means, row[:-1], strict=True)), mass) for row, mass in found.items()]
+        self.beside = [row[-1] for row in found]
 
     def statistics(self, *, every_mean: bool) -> list[sp.Symbol]:
         """The means that are to be fixed by the strata. With `every_mean`, each outcome is a stratum of its own."""
