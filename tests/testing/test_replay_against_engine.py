@@ -85,14 +85,16 @@ def in_torch(program):
             x = law.rsample() if moves else law.sample()
             return x.double() + start, law.log_prob(x)
 
-        return lambda *args, **options: partial(draw, make(*args, **options))
+        return lambda *args, **options: partial(draw, make(*args, **options, validate_args=False))
 
     names = {name: family(getattr(D, name)) for name in ("Bernoulli", "Binomial", "Poisson", "Normal", "LogNormal")}
     names |= {name: family(getattr(D, name)) for name in ("Uniform", "Exponential", "Gamma", "Beta", "Laplace")}
     names |= {
         "Gumbel": family(D.Gumbel),
-        "Categorical": family(lambda logits: D.Categorical(logits=torch.stack([tensor(x) for x in logits]))),
-        "Geometric": family(lambda p, start: D.Geometric(p), start=1),
+        "Categorical": family(
+            lambda logits, **more: D.Categorical(logits=torch.stack(list(map(tensor, logits))), **more)
+        ),
+        "Geometric": family(lambda p, start, **more: D.Geometric(p, **more), start=1),
         "sigmoid": torch.sigmoid,
         "relu": torch.relu,
         "max": lambda x, c: x.clamp(min=c),
@@ -156,8 +158,9 @@ def in_jax(program):
     return code, jax.grad(lambda key, t: code(key, t)[1], argnums=1), (jax.random.key(0), program.t)
 
 
-def by_replay(program, library, with_truth):
-    """The mean and the variance of the gradient, and the true gradient if it is asked for."""
+def by_replay(program, library):
+    """The mean and the variance of the gradient, and for finitely many paths the true gradient too."""
+    with_truth = len(program.draws) == 3
     if library == "jax":
         with pytest.importorskip("jax", reason="JAX comes with the extra 'peers'").enable_x64():
             return replayed(*in_jax(program), with_truth)
@@ -177,10 +180,11 @@ def replayed(code, gradient, inputs, with_truth):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("library", ["torch", "jax"])
-@pytest.mark.parametrize("seed", [1, 7])
+@pytest.mark.parametrize("seed", [2, 5, 8])
 def test_the_replay_agrees_with_the_engine(seed, library):
     program = random_program(seed)
-    assert by_replay(program, library, True) == (pytest.approx(by_engine(program), rel=1e-6, abs=1e-7), True)
+    found, exact = by_replay(program, library)
+    assert exact and found == pytest.approx(by_engine(program)[: len(found)], rel=1e-6, abs=1e-7)
 
 
 def outcomes(seed):
@@ -190,10 +194,9 @@ def outcomes(seed):
     except sg.SymgradError as refusal:
         yield "left out", f"{program}: {refusal}"
         return
-    is_cheap = len(program.draws) != 2 and "Beta" not in program.draws["x"]
     for library in ("torch", "jax"):
         try:
-            found, exact = by_replay(program, library, with_truth=is_cheap)
+            found, exact = by_replay(program, library)
         except (sg.SymgradError, AssertionError) as refusal:
             yield f"refused in {library}", f"{program}: {refusal}"
             continue

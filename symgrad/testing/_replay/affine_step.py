@@ -332,7 +332,7 @@ class AffineStep:
         if len(following) != len(self.center):
             raise InputError(
                 f"The step must return the next state and nothing else. The inputs hold {len(self.center)} floats, "
-                f"and it returns {len(following)} numbers. Keep constants out of the state."
+                f"and it returns {len(following)} numbers. Keep constants out of the state, and counters in a pytree."
             )
         self._rounding = max(self._rounding, recording.rounding)
         source.rounds_to(self._rounding)
