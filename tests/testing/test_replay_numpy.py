@@ -1,9 +1,16 @@
 """Replay of NumPy code: its composite draws, and the generators that cannot be followed."""
 
+import random
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
+import symgrad as sg
 from symgrad.testing import moments
+
+GLOBAL = np.random.default_rng(1)
 
 
 @pytest.mark.parametrize(
@@ -20,3 +27,22 @@ from symgrad.testing import moments
 )
 def test_the_mean_of_a_draw(rng, code, expected):
     assert [float(value) for value in moments(code, (rng,)).mean] == pytest.approx(expected, rel=1e-8)
+
+
+def rarely(generator):
+    return generator.random() < 1e-12
+
+
+def test_a_generator_that_is_no_argument_is_named_and_rewound(rng):
+    legacy, python, env = np.random.RandomState(0), random.Random(0), SimpleNamespace(rng=np.random.default_rng(2))
+    codes = {
+        "`GLOBAL`": lambda rng: rarely(GLOBAL),
+        "RandomState `legacy`": lambda rng: rarely(legacy),
+        "Random `python`": lambda rng: rarely(python),
+        "`env.rng`": lambda rng: rarely(env.rng),
+        "`own`": partial(lambda rng, own: rarely(own), own=np.random.default_rng(3)),
+    }
+    for name, code in codes.items():
+        with pytest.raises(sg.InputError, match=name):
+            moments(code, (rng,))
+    assert (env.rng.random(), python.random()) == (np.random.default_rng(2).random(), random.Random(0).random())

@@ -204,6 +204,18 @@ def test_pyros_store_is_left_as_it_was(torch):
         assert float(gradcheck(cost, (store["scale"].unconstrained(),)).mean[0]) == pytest.approx(2)
 
 
+def test_a_module_in_a_closure_is_left_as_it_was(torch):
+    net = torch.nn.BatchNorm1d(1)
+    net.bias.grad = torch.ones(1)
+
+    def code():
+        net(torch.tensor([[1.0], [2]]))[torch.randint(2, ())].sum().backward()
+        return 0
+
+    moments(code, ())
+    assert (net.running_mean.item(), net.bias.grad.item(), net.weight.grad) == (0, 1, None)
+
+
 def test_a_tensor_that_was_computed_before_the_call_is_named(torch):
     t = torch.tensor(0.3, requires_grad=True)
     scale = t.exp()
