@@ -16,6 +16,7 @@ DATA = Path(__file__).parent.parent / "data"
 ROWS, COEFFICIENTS, BATCH_SIZE = 1000, 10, 32
 STEP_SIZE, PRIOR_VARIANCE = 1e-4, 10
 REPEATS = 5
+PLAIN_SGD = "theta = theta - eta*grad(theta)"
 
 # (chains, steps, the least ratio that meets the target)
 SPEEDS = [(1, 20_000, "none"), (256, 1000, 1)]
@@ -97,13 +98,16 @@ def laws() -> None:
             DATA / "mixture-100.csv", log_prior=prior, log_likelihood=likelihood, parameters="t1,t2"
         )
 
-    def report(model: sg.Model | sg.Regression, step_size: float, batch_size: int) -> str:
-        law = sg.Chain(model, step_size=step_size, batch_size=batch_size).report(chains=0, digits=15).stationary
+    def report(model: sg.Model | sg.Regression, step_size: float, batch_size: int, **update: object) -> str:
+        chain = sg.Chain(model, step_size=step_size, batch_size=batch_size, **update)
+        law = chain.report(chains=0, digits=15).stationary
         return f"{min(value.digits for value in (*law.mean, *law.variance))} digits"
 
     cases = {
         "one parameter, 1000 rows, η = 1e-3": lambda: report(logistic(1000, 1), 1e-3, 32),
         "one parameter, 1000 rows, η = 1e-9": lambda: report(logistic(1000, 1), 1e-9, 32),
+        "the same with SGHMC, η = 1e-2": lambda: report(logistic(1000, 1), 1e-2, 32, sampler="sghmc", friction=20),
+        "the same with plain SGD, η = 1e-3": lambda: report(logistic(1000, 1), 1e-3, 32, update=PLAIN_SGD),
         "two parameters, 1000 rows, η = 1e-3": lambda: report(logistic(1000, 2), 1e-3, 32),
         "two parameters, 1000 rows, η = 1e-9": lambda: report(logistic(1000, 2), 1e-9, 32),
         "the mixture, 100 rows, η = 1e-4": lambda: report(mixture(), 1e-4, 10),
