@@ -110,7 +110,7 @@ class _Driver:
     def _quadrature(self, level: int, line: DrawLine, points: Points) -> Integrals:
         sizes = self._accuracy.sizes / points.density[:, None]  # a rare point needs fewer digits
         done: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
-        is_open, before, excess = np.ones(len(points), dtype=bool), np.inf, np.zeros(len(points))
+        is_open, before, excess = np.ones(len(points), dtype=bool), np.zeros(len(points)), np.zeros(len(points))
         for attempt in range(line.attempts):
             is_tried = is_open & ((attempt < line.attempts - 1) | (excess < before / 30))  # the last is the dearest
             if is_tried.any():

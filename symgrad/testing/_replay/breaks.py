@@ -22,6 +22,7 @@ Margins = dict[Hashable, float]
 
 _GRIDS = {1: (8, 65), 2: (6.5, 19), 3: (6, 9)}  # the reach and the nodes, by the number of continuous draws
 _MOST_NODES = 3000
+_NODES_A_PIECE = 20
 _NEGLIGIBLE = 1e-13
 _NARROW_PEAK = 0.3  # a wider one shows at the nodes of any rule
 
@@ -39,49 +40,52 @@ class BreakSearch:
         self._replay, self._point, self.runs = replay, point, 0
         reach, count = _GRIDS[max(1, found.continuous)]
         self._grid, self._width = np.linspace(-reach, reach, count), max(1e-13, 2 * found.rounding)
+        self._noise = 100 * self._width
 
     def along(self, before: Answers, after: Answers = ()) -> Breaks:
         """For the normal that comes between these answers. Any draws after them are searched too."""
         earlier = sum(isinstance(answer, float) for answer in before)
-        at = cache(lambda z: self._margins((*before, z, *after), 1.0))
+        at, start = cache(lambda z: self._margins((*before, z, *after), 1.0)), self.runs
         # Two far nodes only widen the margins' ranges, which would else cross 0 where a zero merely leaves the grid.
         far = self._grid[-1] * (1.1 + 0.7 * earlier)
         nodes = (np.r_[-far, self._grid, far] + (earlier + 1) * math.sqrt(3) / 100).tolist()  # no two draws tie
         if (usual := at(nodes[len(nodes) // 2])) == at(nodes[len(nodes) // 3]):  # no margin depends on this draw
             return Breaks([], [], usual)
-        gaps, dips, at_zeros, noise = [], {}, {}, 100 * self._width
-        while len(nodes) < _MOST_NODES:
+        gaps: list[tuple[float, float]] = []
+        dips: list[tuple[float, float, Hashable]] = []  # the middle and the width of a gap, and the margin
+        outer: Margins = {}
+        while True:
             keys = list({key: None for z in nodes for key in at(z)})
             t, table = np.array(nodes), np.array([[at(z).get(key, np.nan) for key in keys] for z in nodes])
-            table[:, ~(np.abs(table) > noise).any(axis=0)] = np.nan  # they are nothing but rounding
-            flips = np.abs(np.diff(np.where(np.isnan(table), np.nan, table > 0), axis=0)) == 1
-            is_open, new = np.r_[False, np.diff(t[1:-1]) > 3 * self._width, False], []
-            for i in np.flatnonzero(flips.any(axis=1) & is_open):
+            table[:, ~(np.abs(table) > self._noise).any(axis=0)] = np.nan  # they are nothing but rounding
+            is_open = np.r_[False, np.diff(t[1:-1]) > 3 * self._width, False]
+            flips = (np.abs(np.diff(np.where(np.isnan(table), np.nan, table > 0), axis=0)) == 1) & is_open[:, None]
+            zeros = len(np.unique(np.round((table[1:] / table[:-1])[flips], 6)))  # like margins count once
+            runs_a_node = (self.runs - start) / at.cache_info().currsize
+            if len(nodes) > _MOST_NODES or zeros * runs_a_node * _NODES_A_PIECE ** (earlier + 1) > MOST_RUNS:
+                raise TooLarge
+            new: list[float] = []
+            for i in np.flatnonzero(flips.any(axis=1)).tolist():
                 key = keys[flips[i].argmax()]  # the first to flip is smooth, since no earlier one has jumped
                 gaps.append(gap := _zero(at, key, nodes[i], nodes[i + 1], self._width))
-                if earlier:  # another margin's value here is 0 where two zeros meet, as at a window's corner
-                    left, right = at(gap[0]), at(gap[1])
-                    kept = {other: m for other, m in (right | left).items() if (m > 0) == (right.get(other, m) > 0)}
-                    at_zeros |= {(key, left.get(key, 0) > 0, other): m for other, m in kept.items()}
+                outer |= _at_zero(key, at(gap[0]), at(gap[1])) if earlier else {}
                 new += gap
             for i, column in () if new else _dips(t, table, is_open, self._width):
                 new.append((nodes[i] + nodes[i + 1]) / 2)
-                dips[new[-1]] = keys[column], nodes[i + 1] - nodes[i]
+                dips.append((new[-1], nodes[i + 1] - nodes[i], keys[column]))
             if not new:
                 break
             nodes = sorted({*nodes, *new})
-        else:
-            raise TooLarge
-        peaks = []
-        for z, (key, width) in dips.items():
-            near = np.flatnonzero(np.abs(t - z) <= 1.5 * width)
+        peaks = set()
+        for middle, width, key in dips:
+            near = np.flatnonzero(np.abs(t - middle) <= 1.5 * width)
             values = table[near, keys.index(key)]
             if width < 2 * _NARROW_PEAK and ((values > 0).all() or (values < 0).all()):
-                peaks.append(nodes[near[np.abs(values).argmin()]])
+                peaks.add(nodes[near[np.abs(values).argmin()]])
         for end, extreme in (("least", np.fmin.reduce(table)), ("most", np.fmax.reduce(table))):
-            touches = (np.abs(extreme) < noise) & (table != table[0]).any(axis=0)  # as |x| does, with either sign
-            at_zeros |= {(end, key): value for key, value in zip(keys, np.where(touches, 0, extreme), strict=True)}
-        return Breaks(sorted(gaps), sorted(set(peaks)), at_zeros)
+            touches = (np.abs(extreme) < self._noise) & (table != table[0]).any(axis=0)  # as |x| does, with any sign
+            outer |= {(end, key): value for key, value in zip(keys, np.where(touches, 0, extreme), strict=True)}
+        return Breaks(sorted(gaps), sorted(peaks), outer)
 
     def _margins(self, answers: Answers, mass: float) -> Margins:
         """Those of every path that begins with the answers."""
@@ -116,6 +120,12 @@ def _zero(at: Callable[[float], Margins], key: Hashable, low: float, high: float
     if at(ends[False]).get(key) == 0:  # a tie may go either way
         ends[False] = min(max(ends[False] + math.copysign(width, ends[False] - ends[True]), low), high)
     return min(ends.values()), max(ends.values())
+
+
+def _at_zero(key: Hashable, left: Margins, right: Margins) -> Margins:
+    """The other margins at a zero of this one. As an earlier draw varies, they vanish at the corners of a window."""
+    kept = {other: margin for other, margin in (right | left).items() if (margin > 0) == (right.get(other, margin) > 0)}
+    return {(key, left.get(key, 0) > 0, other): margin for other, margin in kept.items()}
 
 
 def _dips(t: np.ndarray, table: np.ndarray, is_open: np.ndarray, width: float) -> list[tuple[int, int]]:

@@ -34,7 +34,7 @@ def _watched(program: Jaxpr | ClosedJaxpr, *inputs: Any) -> list[Any]:
             results = results if primitive.multiple_results else [results]
             if name == "convert_element_type" and jnp.issubdtype(options["new_dtype"], jnp.integer):
                 name = "to_integer"
-            if name in WATCHED and jnp.issubdtype(equation.invars[0].aval.dtype, jnp.floating):
+            if name in WATCHED and jnp.issubdtype(jax.typeof(operands[0]).dtype, jnp.floating):
                 axis = options.get("axes", options.get("dimension", -1))
                 margins += margins_of(name, list(map(jnp.asarray, operands)), axis, jnp)
         values.update(zip(equation.outvars, results, strict=True))
