@@ -61,7 +61,10 @@ def exposed(objective: Objective, theta: sp.Symbol) -> Objective:
     is_rough = any(kink.switch.free_symbols & moved for kink in kinks) or objective.moves_support(theta)
     if not (is_rough or (objective.program.definitions and objective.missed_jumps(theta))):
         return objective
-    objective = objective.written_out()
+    program = objective.program
+    used = objective.cost.free_symbols.union(*program.holds.values())
+    if used & program.continuous or moved & program.definitions.keys():  # or else no name hides anything that moves
+        objective = objective.written_out()
     typed = sp.Tuple(objective.cost, *objective.draws.values())
     if (unfolded := typed.replace(lambda node: isinstance(node, fn.Kink), _unfolded)) != typed:
         objective = replace(objective, cost=unfolded[0], draws=dict(zip(objective.draws, unfolded[1:], strict=True)))

@@ -5,16 +5,18 @@ from flint import arb
 
 from symgrad._integrate.forward import Unsuited
 from symgrad._integrate.forward.exact_values import ExactValues
-from symgrad._probability.families import Binomial, Geometric, Measure, Poisson
+from symgrad._probability.families import Bernoulli, Binomial, Geometric, Measure, Poisson
 
 OUTCOMES = 100_000  # of one law
 
 
 def outcomes_of(law: Measure, values: ExactValues, least: arb) -> list[tuple[int, arb]]:
     """The likeliest comes first. The list of a count that has no end stops once its masses fall below `least`."""
-    if (point := values.point_mass(law)) is not None:
-        return [(int(point), arb(1))]
-    if isinstance(law, Binomial | Poisson | Geometric):
+    if isinstance(law, Bernoulli) and abs((p := values.enclosed(law.args[0])) - 0.5) < 0.49:
+        found = [(0, 1 - p), (1, p)]  # so far from its borders it needs no algebra
+    elif (point := values.point_mass(law)) is not None:
+        found = [(int(point), arb(1))]
+    elif isinstance(law, Binomial | Poisson | Geometric):
         found = _by_recurrence(law, values, least)
     else:
         masses = law.masses() or []

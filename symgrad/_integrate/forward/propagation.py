@@ -14,7 +14,7 @@ from symgrad._integrate.forward.exact_values import UNDEFINED, ExactValues
 from symgrad._integrate.forward.outcomes import outcomes_of
 
 STATES = 20_000  # after one step
-LAWS = 2000  # different ones, each of which takes some algebra
+LAWS = 4000  # different ones, each of which takes some algebra
 TRANSITIONS = 2_000_000  # from a state by an outcome, over all the steps
 _ENTRIES_PER_TRANSITION = 200  # of a matrix of moments, which cost as much time as the rest of a transition does
 
