@@ -12,6 +12,7 @@ import sympy as sp
 from symgrad._balls.signs import sign_of
 from symgrad._base.errors import InputError
 from symgrad._gradients import estimators
+from symgrad._gradients.coins import with_coins
 from symgrad._gradients.conventions import Conventions
 from symgrad._gradients.estimators import pathwise
 from symgrad._gradients.estimators.score import derived_score
@@ -173,10 +174,12 @@ def _mean_cost(objective: Objective) -> Definition:
 
 
 def expectation_question(objective: Objective) -> Question:
+    objective = with_coins(objective)
     return question_of(objective, Plan((_mean_cost(objective),)), "the expectation", Prose("The expected cost"))
 
 
 def variance_question(objective: Objective) -> Question:
+    objective = with_coins(objective)
     f, mean = objective.cost_name, _mean_cost(objective)
     square = Definition(E(f**2), objective.expectation(objective.cost**2), Prose(""), "the cost's second moment")
     plan = Plan((mean, square, Definition(Var(f), square.name - mean.name**2, Prose(""))), (square.tree,))
@@ -230,6 +233,7 @@ def gradient_plan(objective: Objective, theta: sp.Symbol) -> Plan:
 
 
 def gradient_question(objective: Objective, theta: sp.Symbol) -> Question:
+    objective = with_coins(objective)
     return question_of(
         objective, gradient_plan(objective, theta), "the gradient", Prose("The gradient in {}", theta), theta
     )
@@ -240,6 +244,7 @@ def hessian_question(objective: Objective, first: sp.Symbol, second: sp.Symbol) 
 
     Where a jump or an end of a support moves along a curve it is not, and its formula or its values are differentiated.
     """
+    objective = with_coins(objective)
     whole = objective.written_out() if objective.at_fixed_draws(first).draws != objective.draws else objective
     inner = gradient_plan(whole, first)
     (slope,), name = inner.definitions, sp.Derivative(E(objective.cost_name), first, second)

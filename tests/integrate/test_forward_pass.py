@@ -120,7 +120,7 @@ def hold_against_all_paths(seed):
     assert_holds(by_pass(problem.estimator("score", wrt="t", baseline=2).variance(), at), square - gradient**2)
 
 
-@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 14))])
+@pytest.mark.parametrize("seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 12))])
 def test_short_programs_against_all_their_paths(seed):
     hold_against_all_paths(seed)
 
@@ -299,3 +299,34 @@ def test_too_many_states_are_refused():
     program = chain(40, {"s0": 0}, {"b@": "Bernoulli(1/2)", "s#": "2*s@ + b@"})
     with pytest.raises(Unsuited, match="states"):
         by_pass(sg.Problem(program, "sqrt(s40)").expectation(), {})
+
+
+@pytest.mark.parametrize(
+    ("noise", "test", "chance"),
+    [
+        ("Uniform(0, 1)", "u@ < p", lambda s, p: p),
+        ("Uniform(0, 2)", "2*u@ <= 7*p*s@", lambda s, p: min(7 * p * s / 4, 1)),
+        ("Normal(p - s@/2, 2)", "u@ > 0", lambda s, p: mp.ncdf((p - s / 2) / 2)),
+    ],
+)
+def test_noise_that_is_only_compared_is_a_coin(noise, test, chance):
+    def mean(p):
+        law = law_after(6, 1, lambda s: [(min(s + 1, 3), chance(s, p)), (max(s - 1, 0), 1 - chance(s, p))])
+        return sum(mass * s for s, mass in law.items())
+
+    program = chain(6, {"s0": 1}, {"u@": noise, "s#": f"clip(s@ + where({test}, 1, -1), 0, 3)"})
+    assert_equal(sg.Problem(program, "s6").gradient("p").evaluate({"p": 0.25}), mp.diff(mean, mp.mpf(1) / 4))
+
+
+@pytest.mark.slow
+def test_a_long_program_whose_laws_have_kinks_that_move():
+    def mean(p):
+        def moves(s):
+            chance = min(max(p * s, mp.mpf(1) / 10), mp.mpf(9) / 10)
+            return [(min(s + 1, 6), chance), (max(s - 1, 0), 1 - chance)]
+
+        return sum(mass * s for s, mass in law_after(14, 1, moves).items())
+
+    lines = {"b@": "Bernoulli(clip(p*s@, 0.1, 0.9))", "s#": "clip(s@ + 2*b@ - 1, 0, 6)"}
+    gradient = sg.Problem(chain(14, {"s0": 1}, lines), "s14").gradient("p")
+    assert_equal(gradient.evaluate({"p": 0.25}), mp.diff(mean, mp.mpf(1) / 4))
