@@ -137,7 +137,7 @@ def test_a_moment_without_a_closed_form_has_digits():
         ("Gamma(a, rate=1)", "log(x)", "a", "inf", "logarithm"),
         ({"z[K]": "Exponential(rate=1)"}, "log(sum(z))", "K", "inf", "logarithm"),
         ("Normal(m, 1)", "cos(x)", "m", "inf", r"O\(1\)"),
-        ("Normal(0, s)", "relu(x)*sigmoid(x)", "s", 0, "kink"),
+        ("Normal(0, s)", "relu(atan(x))", "s", 0, "kink"),
         ("Cauchy(0, s)", "softplus(sin(x))", "s", 0, "finite"),
         ({"z[K]": "Laplace(0, 1)"}, "abs(sum(z)/K)", "K", "inf", "kink"),
         ({"z[K]": "Normal(1, 1)"}, "1/(sum(z)/K)", "K", "inf", "clear of 0"),
@@ -151,8 +151,14 @@ def test_a_condition_that_fails_is_named(measure, cost, name, point, reason):
         sg.Problem(measure, cost).expectation().series(name, point)
 
 
+def test_a_kink_in_the_noise_alone_spoils_nothing():
+    """relu(st)·sigmoid(st) = relu(t)·(s/2 + s²t/4 + ...)."""
+    found = sg.Problem("Normal(0, s)", "relu(x)*sigmoid(x)").expectation().series("s", 0)
+    assert [digits(found, power) for power in (1, 2)] == pytest.approx([(8 * mpmath.pi) ** -0.5, 1 / 8])
+
+
 def test_each_point_is_checked_for_itself():
-    found = sg.Problem("Normal(m, s)", "relu(x)*sigmoid(x)").expectation().series("s", 0)
+    found = sg.Problem("Normal(m, s)", "relu(atan(x))").expectation().series("s", 0)
     with pytest.raises(sg.NoAnswer, match="kink"):
         digits(found, 0, m=0)
 

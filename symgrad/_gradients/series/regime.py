@@ -277,6 +277,11 @@ class ParametricExpander(Expander):
                 return switch
             raise UnknownAsymptotics
         (monomial, c), *rest = switch.terms
+        if self._is_random(c) and not rest and switch.order is None:  # it lies in the noise, as in a Laplace's score
+            if isinstance(node, fn.signum | fn.step):
+                return switch.constant(node.func(c))
+            if isinstance(node, fn.absolute | fn.relu):
+                return switch.like([(monomial, node.func(c))])
         is_size = isinstance(node, fn.absolute) and not self._is_averaged
         if not (sign := self._fixed_sign(c, only_nonzero=is_size)):
             if self._is_averaged:
