@@ -11,7 +11,6 @@ from functools import lru_cache
 import sympy as sp
 from flint import arb
 
-from symgrad._base.errors import NoAnswer
 from symgrad._gradients.objective import FreshSymbols, Objective
 from symgrad._probability.elimination.conditioning import standard_path
 from symgrad._probability.null_paths import variables_with_atoms
@@ -19,7 +18,7 @@ from symgrad._probability.plan import Definition
 from symgrad._probability.program import Program, free_plates, one_copy, put
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Draws, Joint, Largest, Mean, PointMass
-from symgrad._symbolic.quoting import quoted
+from symgrad._symbolic.quoting import vanishes
 from symgrad._symbolic.rough_places import jump_places, singular_places
 from symgrad._symbolic.steps import Prose
 
@@ -51,12 +50,6 @@ def exposed(objective: Objective, theta: sp.Symbol) -> Objective:
     # A continuous variable whose parents can make it a point mass has no density.
     objective = _along_paths(objective, variables_with_atoms(objective.draws))
     moved = objective.at_fixed_draws(theta).rates.keys()
-    for largest in sp.Tuple(objective.cost, *objective.draws.values()).atoms(Largest):
-        if objective.at_fixed_draws(theta).derivative(largest.args[0]).free_symbols & objective.program.names:
-            raise NoAnswer(
-                f"There is no rule for the gradient in {theta}: it stands inside max or min over copies, which has a "
-                f"kink wherever they tie. Put {theta} in the copies' measure, or name the copies one by one."
-            )
     kinks = sp.Tuple(objective.cost, *objective.draws.values()).atoms(fn.Kink)
     is_rough = any(kink.switch.free_symbols & moved for kink in kinks) or objective.moves_support(theta)
     if not (is_rough or (objective.program.definitions and objective.missed_jumps(theta))):
@@ -135,7 +128,9 @@ def defined_gradient(objective: Objective, theta: sp.Symbol, mean: Definition) -
     objective = exposed(objective, theta)
     name = sp.Derivative(mean.name, theta)
     try:
-        tree = None if _moves_in_each_copy(objective, theta) else gradient(objective, theta)
+        tree = (
+            None if _moves_in_each_copy(objective, theta) or _reorders(objective, theta) else gradient(objective, theta)
+        )
     except fn.EndlessJumps:
         tree = None
     if tree is None:  # the rule cannot list the edges that move, so the mean itself is differentiated
@@ -144,6 +139,13 @@ def defined_gradient(objective: Objective, theta: sp.Symbol, mean: Definition) -
         )
     differentiates = mean.tree if tree.has(fn.delta) or _may_break_at_a_border(objective, theta) else None
     return Definition(name, tree, Prose("Leibniz's rule"), "the gradient", theta, differentiates)
+
+
+def _reorders(objective: Objective, theta: sp.Symbol) -> bool:
+    """Whether θ may change which copy is the largest. The cost then has a kink wherever two of them tie."""
+    scores = (largest.args[0] for largest in sp.Tuple(objective.cost, *objective.draws.values()).atoms(Largest))
+    rates = map(objective.at_fixed_draws(theta).derivative, scores)
+    return any(rate.free_symbols & objective.program.names for rate in rates)
 
 
 def _may_break_at_a_border(objective: Objective, theta: sp.Symbol) -> bool:
@@ -177,16 +179,16 @@ def no_corner(objective: Objective, theta: sp.Symbol) -> list[Definition]:
         u, crossed = kink.switch, continuous & kink.switch.free_symbols
         if not any(u.diff(x).is_nonzero for x in crossed - variables_with_atoms(objective.draws)):
             rate = _factors(u, theta)[0] if kink.jumps else u.diff(theta)
-            markers[tie(u, rate)] = f"there may be mass on the kink where {quoted(u)} = 0"
+            markers[tie(u, rate)] = f"there may be mass on the kink where {vanishes(u)}"
         moving = _factors(u, theta)[1]
         if kink.jumps and moving.free_symbols & continuous and _linear_in(moving, objective) is None:
-            markers[fn.delta(moving)] = f"the jump where {quoted(u)} = 0 is not at simple zeros that can be listed"
+            markers[fn.delta(moving)] = f"the jump where {vanishes(u)} is not at simple zeros that can be listed"
     for root in sorted(parts.atoms(sp.Pow), key=sp.default_sort_key):  # a root of a sum of squares is a kink too
         u = root.base
         is_smooth = root.exp.is_Integer or not u.is_Add or u.is_positive or not u.has(theta)
         has_own_marker = any(kink.has(theta) for kink in u.atoms(fn.Kink))
         if not (is_smooth or has_own_marker or u.free_symbols & (continuous | objective.program.definitions.keys())):
-            markers[tie(u, _factors(u, theta)[0])] = f"there is mass where {quoted(u)} = 0, under a root"
+            markers[tie(u, _factors(u, theta)[0])] = f"there is mass where {vanishes(u)}, under a root"
     trees = ((objective.expectation(marker), why) for marker, why in markers.items() if marker != 1)
     return [Definition(Marker(theta), tree, Prose(""), why, theta) for tree, why in trees]
 

@@ -107,6 +107,8 @@ def test_the_largest_of_heavy_tails_is_infinite():
         ("Uniform(0, t)", lambda problem: problem("max(z) - min(z)").variance(), 2 * 4 / (36 * 7)),  # a Beta(4, 2)
         ("Uniform(0, t)", lambda problem: problem("max(z)*min(z)").estimator("pathwise", wrt="t").mean(), 2 / 7),
         ("Uniform(0, t)", lambda problem: problem("max(z)*max(z**2)").expectation(), 5 / 8),
+        ("Uniform(0, t)", lambda problem: problem("max(z)").gradient("t"), 5 / 6),
+        ("Uniform(0, 1)", lambda problem: problem("min((z + t)**2)").gradient("t"), 2 * (1 + 1 / 6)),
         ("Exponential(rate=t)", lambda problem: problem("max(z)*min(z)").gradient("t"), -2 * (1 / 25 + 137 / 300)),
     ],
 )
@@ -122,7 +124,7 @@ def test_refusals():
         sg.Problem({"z[3]": "Normal(0, 1)"}, "sum(rank(z))")
     with pytest.raises(sg.NoAnswer, match="order of all 9 copies"):
         sg.Problem({"z[9]": "Normal(0, 1)"}, "max(sin(z))").expectation().evaluate({})
-    with pytest.raises(sg.NoAnswer, match="kink wherever they tie"):  # the mean is a multiple of |t|
+    with pytest.raises(sg.Undefined, match="corner"):  # the mean is a multiple of |t|
         sg.Problem({"z[9]": "Normal(0, 1)"}, "max(t*z)").gradient("t").evaluate({"t": 0})
 
 
