@@ -48,7 +48,7 @@ from symgrad._symbolic.sums_of_products import gathered, product
 _EXPONENTIALS = (sp.exp, fn.held_exp)
 _EXPONENTS = 300  # the different ones in one integrand
 _WRITTEN = 50_000  # the parts of a definition, as a tree
-_CONDITIONS = 8  # the pivots whose signs a formula may leave open
+_SYMBOLIC = 12  # the pivots in symbols that a formula may hold in its conditions, or in the tilted laws
 _REGIMES = 64  # the joint values of the finite variables that are summed over first
 
 
@@ -181,6 +181,8 @@ class _WeightedTerm:
         return NormalChain([{}, {}, *means], [sp.S.Zero, sp.S.Zero, *variances], exponent)
 
     def _laws(self, found: CompletedSquares) -> Draws:
+        if sum(not pivot.is_number for pivot in found.pivots) > _SYMBOLIC:
+            raise _Swollen
         variables, laws = dict(enumerate(self.normals, PROBE + 1)) | {ONE: sp.S.One}, {}
         for (x, law), d, row in zip(self.normals.items(), found.pivots[::-1], found.means[::-1], strict=True):
             mean = sp.Add(*(c * variables[j] for j, c in row.items()))
@@ -207,11 +209,14 @@ class _WeightedTerm:
                 self.needs.append(_converging_with(pivot, x))
             elif sign < 1:
                 return self._divergent(x)
-            if len(self.needs) > _CONDITIONS:
+            if len(self.needs) > _SYMBOLIC:
                 raise _Swollen
         if self.dimension < 3:
             return None
-        laws = {name: Normal.of(found.probed_mean, _root(found.probed_variance))} if probed else self._laws(found)
+        if probed:
+            laws = {name: Normal.of(found.probed_mean, _root(found.probed_variance))}
+        else:
+            laws = self._laws(found) if self.held(sp.Tuple(factor, *later.values())) else {}
         draws, mass = self.given | laws | later, limited_exp(found.constant) / _root(found.determinant)
         return Expectation.over(mass * factor, draws) if self.given else mass * Expectation.over(factor, draws)
 
