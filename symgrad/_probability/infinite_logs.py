@@ -12,18 +12,19 @@ from typing import NamedTuple
 import sympy as sp
 
 from symgrad._base.errors import InputError
-from symgrad._probability.families import Categorical, Dirichlet
-from symgrad._probability.families.logits import log_of_power, softmax, xlogy
+from symgrad._probability.families import Categorical, Dirichlet, Measure
+from symgrad._probability.families.binomial import Trials
+from symgrad._probability.families.logits import log_of_power, softmax, with_log_masks, xlogy
 from symgrad._probability.log_prob import off_simplex
 from symgrad._probability.null_paths import NullPaths
 from symgrad._probability.parent_conditions import for_every_draw
 from symgrad._probability.program import Program, one_copy
 from symgrad._probability.whole_numbers import is_whole, whole
-from symgrad._probability.words import stop
+from symgrad._probability.words import log_p, stop
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.cancellation import without_cancellation
 from symgrad._symbolic.conditions import Condition
-from symgrad._symbolic.nodes import Copies, Draws, Largest, Mean, Rank
+from symgrad._symbolic.nodes import Copies, Draws, Largest, Mean, PointMass, Rank
 from symgrad._symbolic.quoting import quoted
 
 
@@ -131,14 +132,17 @@ class InfiniteLogs:
             self.parts.append(fn.power(u, sp.S.Half))
         if 0 not in signs:
             return Extended(c * without_cancellation(sp.log(u)))
-        is_zero, signs = 1 - fn.if_mass.of(u, sp.S.One), self._signs(c)
+        is_zero, signs = 1 - fn.if_mass.of(_unstopped(u), sp.S.One), self._signs(c)
         rises, falls = (fn.step(side * c) if {side} < signs else int(side in signs) for side in (1, -1))
         return Extended(c * fn.log_mass(u), 1 - is_zero * rises, 1 - is_zero * falls if may_be_pole else sp.S.One)
 
     def _sum(self, terms: list[Extended]) -> Extended:
         values, above_bottom, below_top = zip(*terms, strict=True)
-        total = Extended(sp.Add(*values), sp.Mul(*above_bottom), sp.Mul(*below_top))
-        self._require(1 - (1 - total.above_bottom) * (1 - total.below_top))
+        lower, upper = (
+            {f for truth in truths for f in sp.Mul.make_args(truth)} for truths in (above_bottom, below_top)
+        )
+        total = Extended(sp.Add(*values), sp.Mul(*lower - upper), sp.Mul(*upper - lower))
+        self._require(sp.Mul(*lower & upper) * (1 - (1 - total.above_bottom) * (1 - total.below_top)))  # ∞ − ∞
         return total
 
     def _product(self, factors: list[Extended]) -> Extended:
@@ -242,7 +246,8 @@ class InfiniteLogs:
     def _signs(self, u: sp.Expr) -> set[int]:
         """All that it may have on paths with mass, at any values of the parameters."""
         sizes = (law.size for law in self._draws.values() if isinstance(law, Copies) and law.size.is_Symbol)
-        u = u.replace(stop, lambda inner: inner).xreplace(dict.fromkeys(sizes if u.is_Symbol else (), sp.S.One))
+        u = _unstopped(u).xreplace(dict.fromkeys(sizes if u.is_Symbol else (), sp.S.One))
+        u = u.xreplace({node: sp.Dummy(real=True) for node in u.atoms(log_p)})
         paths: NullPaths = self._program.null_paths
         span = paths.span(u)
         signs = {side for side, end in ((-1, span.low), (1, span.high)) if side * end > 0}
@@ -250,6 +255,20 @@ class InfiniteLogs:
             with suppress(InputError):
                 signs = {1} if for_every_draw(Condition(u, ">="), self._program) == [] else signs
         return signs | ({0} if paths.vanishing_factors(u) else set())
+
+
+def _unstopped(expr: sp.Expr) -> sp.Expr:
+    return expr.replace(stop, lambda inner: inner)
+
+
+def with_named_masks(law: Measure, draws: Draws) -> Measure:
+    """A law in logits, with each definition put in that may be a mask, as log(s) is."""
+    has_logits = (
+        law.args[1] if isinstance(law, Categorical) else isinstance(law, Trials) and type(law.args[-1]) is fn.sigmoid
+    )
+    names = [name for name in law.free_symbols if isinstance(draws.get(name), PointMass)] if has_logits else []
+    masks = {name: with_log_masks(draws[name].args[0]) for name in names}
+    return law.xreplace({name: mask for name, mask in masks.items() if mask.has(xlogy)})
 
 
 def _is_constant_infinity(node: sp.Expr) -> bool:

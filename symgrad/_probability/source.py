@@ -13,7 +13,7 @@ from symgrad._base.errors import InputError
 from symgrad._probability.families import FAMILIES, Categorical, Density, Measure, read_measure
 from symgrad._probability.families.categorical import OneHot
 from symgrad._probability.families.logits import parts_with_log_masks
-from symgrad._probability.infinite_logs import Extended, InfiniteLogs
+from symgrad._probability.infinite_logs import Extended, InfiniteLogs, with_named_masks
 from symgrad._probability.log_prob import log_prob_word
 from symgrad._probability.null_paths import NullPaths, is_undefined, variables_with_atoms
 from symgrad._probability.program import Program, components, free_plates, one_copy, put
@@ -122,10 +122,13 @@ def read_source(given: object, cost: object, normalised: Callable[[Measure], Mea
     keys = [_read_key(key) for key in entries]
     scope, parts, own = _Scope(name for names, _ in keys for name in names), list[sp.Expr](), own_symbols(cost)
     words = {**PROGRAM_WORDS, "log_prob": log_prob_word(normalised)}
+    law: Law
     for key, (names, count), value in zip(entries, keys, entries.values(), strict=True):
         if _is_measure(value):
-            law: Law = (measure := normalised(read_measure(value, words)))
+            measure = normalised(read_measure(value, words))
             found = measure.parts_as_typed(names[0]) if isinstance(measure, Density) else measure.typed_parts
+            if (law := with_named_masks(measure, scope.draws)) != measure:
+                parts = list(parts_with_log_masks(parts, law))
             found, symbols = parts_with_log_masks(found, measure), set(measure.user_symbols)
         elif not isinstance(value, str | sp.Basic | Number):
             raise InputError(

@@ -30,6 +30,14 @@ def test_a_masked_action_is_never_taken(mask):
     assert value(problem.estimator("score", wrt="t").variance(), t=0.3) == pytest.approx(moments[1] - moments[0] ** 2)
 
 
+@pytest.mark.parametrize("law", ["Categorical(logits=[0, m])", "Bernoulli(logits=m)"])
+def test_a_mask_may_have_a_name(law):
+    entries = {"s": "Bernoulli(1/2)", "m": "t + log(s)", "a": law}
+    assert value(sg.Problem(entries, "a").gradient("t"), t=0) == pytest.approx(1 / 8)
+    with pytest.raises(sg.Undefined):
+        value(sg.Problem(entries, "a + m").expectation(), t=0)
+
+
 @pytest.mark.parametrize("logits", ["-inf, -inf", "0, inf", "where(s, -inf, 0), where(s, -inf, 1)"])
 def test_some_logit_must_be_finite(logits):
     with pytest.raises(sg.SymgradError):
