@@ -1,10 +1,13 @@
 """Batching schemes: which rows each step sees. The rows of many steps are drawn at once."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cache
 
 import numpy as np
+from flint import fmpq, fmpq_poly
 
 from symgrad._base import limits
 from symgrad._base.errors import InputError, unknown
@@ -75,6 +78,19 @@ class Batching:
             return lambda steps: _uniform(rng, rows, steps * chains * size).reshape(steps, chains, size)
         draw = _by_redrawing if 4 * size <= rows else _by_ranking
         return lambda steps: draw(rng, rows, size, steps * chains).reshape(steps, chains, size)
+
+
+@cache
+def count_cumulant(order: int, replace: bool) -> fmpq_poly:
+    """A cumulant of a Poisson(t) count, or without replacement of a Bernoulli(t) one."""
+    t = fmpq_poly([0, 1])
+    return t if replace or order == 1 else t * (1 - t) * count_cumulant(order - 1, replace).derivative()
+
+
+def chance_of_draws(batching: Batching, r: int) -> fmpq:
+    """The expected number of ways in which r distinct draws of a batch take r given rows."""
+    n, b = batching.rows, batching.size
+    return fmpq(math.perm(b, r), n**r if batching.replace else math.perm(n, r)) if r <= b else fmpq(0)
 
 
 def _uniform(rng: np.random.Generator, rows: int, count: int) -> np.ndarray:

@@ -8,7 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import reduce
 from itertools import combinations_with_replacement, product
 from typing import Any
 
@@ -17,7 +17,7 @@ from flint import arb_poly, fmpq, fmpq_poly
 
 from symgrad._balls import matrices
 from symgrad._probability.families.normal import standard_normal_moment
-from symgrad._sgmcmc.kernels.batching import Batching
+from symgrad._sgmcmc.kernels.batching import Batching, chance_of_draws, count_cumulant
 from symgrad._sgmcmc.models.linear import LinearTarget
 from symgrad._sgmcmc.models.sums import Sums
 from symgrad._symbolic import sums_of_products
@@ -34,19 +34,6 @@ def times(left: MonomialSum, right: MonomialSum) -> MonomialSum:
 
 def total(parts: Iterable[MonomialSum]) -> MonomialSum:
     return sums_of_products.gathered(term for part in parts for term in part.items())
-
-
-@cache
-def count_cumulant(order: int, replace: bool) -> fmpq_poly:
-    """A cumulant of a Poisson(t) count, or without replacement of a Bernoulli(t) one."""
-    t = fmpq_poly([0, 1])
-    return t if replace or order == 1 else t * (1 - t) * count_cumulant(order - 1, replace).derivative()
-
-
-def chance_of_draws(batching: Batching, r: int) -> fmpq:
-    """The expected number of ways in which r distinct draws of a batch take r given rows."""
-    n, b = batching.rows, batching.size
-    return fmpq(math.perm(b, r), n**r if batching.replace else math.perm(n, r)) if r <= b else fmpq(0)
 
 
 def _splits(monomial: Monomial) -> Iterator[tuple[int, Monomial, Monomial]]:

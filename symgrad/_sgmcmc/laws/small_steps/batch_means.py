@@ -12,8 +12,8 @@ from flint import fmpq_poly
 from sympy.utilities.iterables import multiset_partitions
 
 from symgrad._balls.floats import FloatFunction
+from symgrad._sgmcmc.kernels.batching import chance_of_draws, count_cumulant
 from symgrad._sgmcmc.kernels.kernel import Kernel
-from symgrad._sgmcmc.laws.moments.batches import chance_of_draws, count_cumulant
 from symgrad._sgmcmc.laws.small_steps.jump_moments import GRADIENTS, MEANS, NOISES, BatchMean
 from symgrad._sgmcmc.laws.small_steps.taylor import BATCH_GRADIENT_AT_MODE, BATCH_GRADIENTS
 from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
