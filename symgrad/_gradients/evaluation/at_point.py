@@ -114,7 +114,7 @@ def _outcome(closed: ClosedForm, point: Point, digits: int, *, method: str) -> O
     except NoAnswer as refusal:
         if settled and closed.is_guarded_at(point, quickly=False):
             return Found(settled, "formula")
-        if found := by_forward_pass("last") or (case and by_forward_pass("without a formula")):
+        if found := by_forward_pass("last") or (by_forward_pass("without a formula") if case else None):
             return found
         if refusals and isinstance(refusal, OutOfReach):
             raise OutOfReach(f"{refusal} A forward pass over its states fails too: {refusals[0]}.") from None

@@ -23,7 +23,7 @@ from symgrad._gradients.question import Question
 from symgrad._integrate.convergence.ranges import box_of, range_over
 from symgrad._integrate.forward import Unsuited
 from symgrad._integrate.forward.circuit import steps_of
-from symgrad._integrate.forward.exact_values import ExactValues
+from symgrad._integrate.forward.exact_values import ValueTable
 from symgrad._integrate.forward.propagation import FailedCheck, propagated
 from symgrad._integrate.forward.tail_bound import ORDER, norm_bound
 from symgrad._probability.elimination import OutOfReach, first_step
@@ -86,7 +86,7 @@ class _Passes:
         program = question.objective.program
         if self._moving and (program.counts or program.names.isdisjoint(question.objective.cost.free_symbols)):
             raise Unsuited("a kink may move outside the part that a pass sees")
-        self._values = ExactValues(point, self._moving)
+        self._values = ValueTable(point, self._moving)
         self._steps = cache(lambda node: steps_of(node.integrand, node.draws))
         self.is_cut = False
 
@@ -162,7 +162,7 @@ def check_problem(question: Question, point: Point, digits: int) -> None:
 def _is_checked_on_every_path(question: Question, point: Point) -> bool:
     """As `check_problem`, but False where a pass cannot tell."""
     draws, components = question.objective.program.indexed
-    checks, values = list(_checks(question)), ExactValues(point, ())
+    checks, values = list(_checks(question)), ValueTable(point, ())
     parts = [put(part, components) for part, _ in checks]
     try:
         steps = steps_of(sp.S.One, ancestral(draws, sp.Tuple(*parts).free_symbols), parts)

@@ -14,7 +14,7 @@ from functools import cache, reduce
 import sympy as sp
 
 from symgrad._integrate.forward import Unsuited
-from symgrad._integrate.forward.exact_values import Operation, moment
+from symgrad._integrate.forward.exact_values import GateOperation, moment
 from symgrad._probability.elimination.conditioning import standard_path
 from symgrad._probability.elimination.rewriting import parents_of
 from symgrad._probability.elimination.running_sums import scheduled, with_running_sums
@@ -26,10 +26,12 @@ MOMENTS = 300  # the products of carried values that one step may need
 _TERMS = 20_000  # in the expansion of one of those
 _SPLIT = 4  # the exponential of a sum of more terms is carried as a product
 
-Monomial = tuple[int, ...]  # gates in rising order, each as often as its power
-Polynomial = dict[Monomial, int]
-Instruction = tuple[Operation | sp.Basic, tuple[int, ...]]
-Term = tuple[int, int, int, tuple[int, ...]]  # a new moment, an old one, a whole number, and places among the factors
+GateProduct = tuple[int, ...]  # gates in rising order, each as often as its power
+GatePolynomial = dict[GateProduct, int]
+Instruction = tuple[GateOperation | sp.Basic, tuple[int, ...]]
+MomentTerm = tuple[
+    int, int, int, tuple[int, ...]
+]  # a new moment, an old one, a whole number, and places among the factors
 
 
 class TooManyMoments(Unsuited):
@@ -40,13 +42,13 @@ class TooManyMoments(Unsuited):
 class Gate:
     """`operation` of some earlier gates, known from the step `time` on. A constant is its own operation."""
 
-    operation: Operation | sp.Basic
+    operation: GateOperation | sp.Basic
     inputs: tuple[int, ...]
     time: int
 
 
 @dataclass(frozen=True)
-class Step:
+class CircuitStep:
     """What one draw does. A place counts along the `constants`, the old state, the draw and the `operations`.
 
     Attributes:
@@ -68,7 +70,7 @@ class Step:
     checked: tuple[tuple[int, int], ...]
     factors: tuple[int, ...]
     choices: frozenset[int]
-    terms: tuple[Term, ...]
+    terms: tuple[MomentTerm, ...]
     shape: tuple[int, int]
 
 
@@ -76,7 +78,7 @@ def _draw() -> None:
     """The operation of a gate whose value is drawn. Its input is its law."""
 
 
-def steps_of(integrand: sp.Expr, draws: Draws, checks: Sequence[sp.Expr] = ()) -> list[Step]:
+def steps_of(integrand: sp.Expr, draws: Draws, checks: Sequence[sp.Expr] = ()) -> list[CircuitStep]:
     """The steps after which the last moment is the expectation. They see that each of the `checks` is defined."""
     ordered = scheduled(_prepared(draws))
     integrand, program = with_running_sums(integrand, ordered)
@@ -109,18 +111,18 @@ def _prepared(draws: Draws) -> Draws:
     return found
 
 
-def _product(a: Polynomial, b: Polynomial) -> Polynomial:
+def _product(a: GatePolynomial, b: GatePolynomial) -> GatePolynomial:
     if len(a) * len(b) > _TERMS:
         raise TooManyMoments("the integrand has too high a degree in its running sums")
-    found: Polynomial = defaultdict(int)
+    found: GatePolynomial = defaultdict(int)
     for first, m in a.items():
         for second, n in b.items():
             found[tuple(sorted(first + second))] += m * n
     return found
 
 
-def _sum(polynomials: Iterable[Polynomial]) -> Polynomial:
-    found: Counter[Monomial] = Counter()
+def _sum(polynomials: Iterable[GatePolynomial]) -> GatePolynomial:
+    found: Counter[GateProduct] = Counter()
     for polynomial in polynomials:
         found.update(polynomial)
     return found
@@ -153,7 +155,7 @@ class _Circuit:
         self._last_uses = self._needed_exactly(exact)
         self._extend_horizons()
 
-    def _gate(self, operation: Operation | sp.Basic, inputs: tuple[int, ...], time: int = 0) -> int:
+    def _gate(self, operation: GateOperation | sp.Basic, inputs: tuple[int, ...], time: int = 0) -> int:
         gate = Gate(operation, inputs, max([time, *(self.gates[i].time for i in inputs)]))
         if gate not in self._places:
             self._places[gate] = len(self.gates)
@@ -179,7 +181,7 @@ class _Circuit:
             raise Unsuited(f"it holds {node.func}")
         return self._gate(node.func, tuple(inputs))
 
-    def _chain(self, operation: Operation, inputs: list[int]) -> int:
+    def _chain(self, operation: GateOperation, inputs: list[int]) -> int:
         """A sum or a product that takes in each operand at its own step, so that the state need not keep them all."""
         by_time: dict[int, list[int]] = defaultdict(list)
         for gate in inputs:
@@ -219,17 +221,17 @@ class _Circuit:
             derived = -1 if gate.operation is _draw else min((self.horizons[i] for i in gate.inputs), default=math.inf)
             self.horizons.append(max(derived, self._last_uses.get(place, -1)))
 
-    def _further(self, operation: Operation, inputs: Iterable[int], *numbers: int) -> int:
+    def _further(self, operation: GateOperation, inputs: Iterable[int], *numbers: int) -> int:
         """A gate that the expansion calls for, on some others and on whole numbers."""
         gate = self._gate(operation, (*inputs, *(self._gate_of(sp.Integer(n)) for n in numbers)))
         self._extend_horizons()
         return gate
 
-    def _expansions(self, monomials: Iterable[Monomial], time: int) -> list[Polynomial]:
+    def _expansions(self, monomials: Iterable[GateProduct], time: int) -> list[GatePolynomial]:
         """Each as a polynomial in earlier gates, and in those that the state determines at this step."""
 
         @cache
-        def expanded(place: int) -> Polynomial:
+        def expanded(place: int) -> GatePolynomial:
             gate = self.gates[place]
             if gate.operation is sp.S.Zero or gate.operation is sp.S.One:
                 return {(): int(gate.operation)} if gate.operation else {}
@@ -246,17 +248,17 @@ class _Circuit:
             self._choices.update(taken.values())
             return _sum(_product({(choice,): 1}, expanded(branch)) for branch, choice in taken.items())
 
-        def product(places: Iterable[int]) -> Polynomial:
+        def product(places: Iterable[int]) -> GatePolynomial:
             return reduce(_product, map(expanded, places), {(): 1})
 
         return [product(monomial) for monomial in monomials]
 
-    def steps(self) -> list[Step]:
-        monomials: list[Monomial] = [(), (self._result,)]
+    def steps(self) -> list[CircuitStep]:
+        monomials: list[GateProduct] = [(), (self._result,)]
         state: list[int] = []
         steps = []
         for time, draw in reversed(list(enumerate(self._draws))):
-            earlier: dict[Monomial, int] = {(): 0}
+            earlier: dict[GateProduct, int] = {(): 0}
             factors: dict[int, int] = {}
             terms = []
             for row, polynomial in enumerate(self._expansions(monomials, time)):
@@ -275,8 +277,8 @@ class _Circuit:
         return steps[::-1]
 
     def _step(
-        self, time: int, state: list[int], factors: list[int], terms: tuple[Term, ...], shape: tuple[int, int]
-    ) -> tuple[list[int], Step]:
+        self, time: int, state: list[int], factors: list[int], terms: tuple[MomentTerm, ...], shape: tuple[int, int]
+    ) -> tuple[list[int], CircuitStep]:
         """The gates of the state before the step, and the step that leads from there to `state`."""
         draw = self._draws[time]
         law = list(self.gates[draw].inputs) if draw in self._last_uses else []
@@ -293,7 +295,7 @@ class _Circuit:
         def placed(gates: Iterable[int]) -> tuple[int, ...]:
             return tuple(places[gate] for gate in gates)
 
-        return before, Step(
+        return before, CircuitStep(
             law=places[law[0]] if law else None,
             is_endless=bool(law) and sp.oo in self._laws[draw].support,
             constants=tuple((self.gates[gate].operation, placed(self.gates[gate].inputs)) for gate in constants),

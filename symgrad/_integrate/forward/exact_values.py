@@ -21,10 +21,10 @@ from symgrad._probability.families import Measure
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 
-Operation = Callable[..., Any]
+GateOperation = Callable[..., Any]
 UNDEFINED = 0  # the number of every value that is not real, not smooth in a moving parameter, or of unknown sign
 
-_ARITHMETIC: dict[Operation, Operation] = {sp.Add: add, sp.Mul: mul}
+_ARITHMETIC: dict[GateOperation, GateOperation] = {sp.Add: add, sp.Mul: mul}
 _X, *_ARGUMENTS = (sp.Dummy(name, real=True) for name in "xab")
 
 
@@ -43,7 +43,7 @@ def _mean_power(law: Measure, order: sp.Integer) -> sp.Expr:
     return sp.nan if found is None else found
 
 
-class ExactValues:
+class ValueTable:
     """A table of values, and the operations on their numbers.
 
     Attributes:
@@ -104,7 +104,7 @@ class ExactValues:
             raise Unsuited(f"{law} is outside its range, or reaches the end of it just at this point")
         return next((point for side, point in sides if side == 0), None)
 
-    def _applied(self, operation: Operation, *numbers: int) -> int:
+    def _applied(self, operation: GateOperation, *numbers: int) -> int:
         args = [self._values[number] for number in numbers]
         if operation is fn.pick:
             self.has_doubts |= not args[0].is_Number
@@ -115,7 +115,7 @@ class ExactValues:
             return UNDEFINED
         return self.number_of(self._value_of(operation, args))
 
-    def _value_of(self, operation: Operation, args: list[Any]) -> sp.Basic:
+    def _value_of(self, operation: GateOperation, args: list[Any]) -> sp.Basic:
         if operation in _ARITHMETIC and all(arg.is_Rational for arg in args):  # many times quicker than SymPy's way
             return reduce(_ARITHMETIC[operation], args)
         if operation is moment:
@@ -136,7 +136,7 @@ class ExactValues:
             return fn.held_log(*args)
         return operation(*args)
 
-    def _is_in_domain(self, operation: Operation, args: list[sp.Expr]) -> bool:
+    def _is_in_domain(self, operation: GateOperation, args: list[sp.Expr]) -> bool:
         if operation in (fn.gamma, fn.polygamma):
             self.has_doubts |= self.side(args[-1]) != 1  # it is real between its poles
             return self.side(args[-1]) == 1

@@ -4,13 +4,13 @@ import sympy as sp
 from flint import arb
 
 from symgrad._integrate.forward import Unsuited
-from symgrad._integrate.forward.exact_values import ExactValues
+from symgrad._integrate.forward.exact_values import ValueTable
 from symgrad._probability.families import Bernoulli, Binomial, Geometric, Measure, Poisson
 
 OUTCOMES = 100_000  # of one law
 
 
-def outcomes_of(law: Measure, values: ExactValues, least: arb) -> list[tuple[int, arb]]:
+def outcomes_of(law: Measure, values: ValueTable, least: arb) -> list[tuple[int, arb]]:
     """The likeliest comes first. The list of a count that has no end stops once its masses fall below `least`."""
     if isinstance(law, Bernoulli) and abs((p := values.enclosed(law.args[0])) - 0.5) < 0.49:
         found = [(0, 1 - p), (1, p)]  # so far from its borders it needs no algebra
@@ -26,7 +26,7 @@ def outcomes_of(law: Measure, values: ExactValues, least: arb) -> list[tuple[int
     return sorted(found, key=lambda outcome: -outcome[1].mid())
 
 
-def _by_recurrence(law: Binomial | Poisson | Geometric, values: ExactValues, least: arb) -> list[tuple[int, arb]]:
+def _by_recurrence(law: Binomial | Poisson | Geometric, values: ValueTable, least: arb) -> list[tuple[int, arb]]:
     """Panjer's recurrence: the mass of k is a + b/k times that of k − 1."""
     low, high = law.support
     if not (high.is_Integer or high is sp.oo) or high < 0:

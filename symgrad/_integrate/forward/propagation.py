@@ -9,8 +9,8 @@ import sympy as sp
 from flint import arb, arb_mat
 
 from symgrad._integrate.forward import Unsuited
-from symgrad._integrate.forward.circuit import Instruction, Step
-from symgrad._integrate.forward.exact_values import UNDEFINED, ExactValues
+from symgrad._integrate.forward.circuit import CircuitStep, Instruction
+from symgrad._integrate.forward.exact_values import UNDEFINED, ValueTable
 from symgrad._integrate.forward.outcomes import outcomes_of
 
 STATES = 20_000  # after one step
@@ -20,7 +20,7 @@ _ENTRIES_PER_TRANSITION = 200  # of a matrix of moments, which cost as much time
 
 _NOT_SMOOTH = "a path that has mass meets a value that is undefined, or on a kink that moves with the parameter"
 
-State = tuple[int, ...]
+DiscreteState = tuple[int, ...]
 
 
 class TooManyStates(Unsuited):
@@ -35,13 +35,13 @@ class FailedCheck(Unsuited):
         self.position = position
 
 
-def propagated(steps: Sequence[Step], values: ExactValues, least: arb) -> tuple[arb, arb]:
+def propagated(steps: Sequence[CircuitStep], values: ValueTable, least: arb) -> tuple[arb, arb]:
     """The probability of the paths that are followed, and the integrand's sum over them.
 
     A transition whose probability is below `least` is dropped.
     """
     propagation = _Propagation(values, least)
-    states = {State(): arb_mat([[1]])}
+    states = {DiscreteState(): arb_mat([[1]])}
     room = float(TRANSITIONS)
     for done, step in enumerate(steps):
         states, work = propagation.advanced(states, step, room)
@@ -75,12 +75,12 @@ class _Transfer(NamedTuple):
 class _Propagation:
     """`undefined` has the moments of each state that are so. That is harmless if no later choice takes their branch."""
 
-    def __init__(self, values: ExactValues, least: arb) -> None:
+    def __init__(self, values: ValueTable, least: arb) -> None:
         self._values, self._least = values, least
         self._outcomes = cache(self._numbered_outcomes)
         self._whole = cache(lambda k: values.number_of(sp.Integer(k)))
         self._ball = cache(lambda number: values.enclosed(values[number]))
-        self.undefined: dict[State, set[int]] = {}
+        self.undefined: dict[DiscreteState, set[int]] = {}
         self._transfers: dict[object, dict[tuple[int, ...], _Transfer]] = {}  # steps that are alike share theirs
 
     def _numbered_outcomes(self, law: int) -> list[tuple[int, arb]]:
@@ -99,11 +99,13 @@ class _Propagation:
                 slots.append(self._values.applied(operation, *(slots[i] for i in inputs)))
         return slots
 
-    def advanced(self, states: dict[State, arb_mat], step: Step, room: float) -> tuple[dict[State, arb_mat], float]:
+    def advanced(
+        self, states: dict[DiscreteState, arb_mat], step: CircuitStep, room: float
+    ) -> tuple[dict[DiscreteState, arb_mat], float]:
         """The states after the step, and the work that it took, in transitions."""
         constants, applied = self._constants(step.constants), self._values.applied
         transfers = self._transfers.setdefault((step.shape, step.terms, step.choices), {})
-        following: dict[State, arb_mat] = {}
+        following: dict[DiscreteState, arb_mat] = {}
         undefined, self.undefined = self.undefined, {}
         work, each = 0.0, 1 + math.prod(step.shape) / _ENTRIES_PER_TRANSITION
         for state, moments in states.items():
@@ -132,7 +134,7 @@ class _Propagation:
                 raise _too_many_transitions()
         return following, work
 
-    def _transfer(self, step: Step, factors: tuple[int, ...]) -> _Transfer:
+    def _transfer(self, step: CircuitStep, factors: tuple[int, ...]) -> _Transfer:
         transfer = _Transfer(arb_mat(*step.shape), [], set())
         not_chosen = {i for i in step.choices if factors[i] == self._whole(0)}
         for new, old, number, places in step.terms:

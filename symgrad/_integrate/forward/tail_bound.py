@@ -23,32 +23,32 @@ from symgrad._symbolic.quoting import quoted
 ORDER = 8  # a higher p brings the exponent nearer to 1, but makes the norm larger
 
 
-class _Growth(NamedTuple):
+class _NormGrowth(NamedTuple):
     """‖u‖ₚ ≤ scale·p^degree. A degree of 0 bounds u itself."""
 
     scale: arb
     degree: int
 
 
-_ONE = _Growth(arb(1), 0)
+_ONE = _NormGrowth(arb(1), 0)
 
 
-def _sum(parts: Iterable[_Growth]) -> _Growth:
+def _sum(parts: Iterable[_NormGrowth]) -> _NormGrowth:
     """Minkowski's inequality."""
     scales, degrees = zip(*parts, strict=True)
-    return _Growth(sum(scales, arb(0)), max(degrees))
+    return _NormGrowth(sum(scales, arb(0)), max(degrees))
 
 
-def _product(a: _Growth, b: _Growth) -> _Growth:
+def _product(a: _NormGrowth, b: _NormGrowth) -> _NormGrowth:
     """‖a·b‖ₚ ≤ ‖a‖₂ₚ·‖b‖₂ₚ, unless one of them is bounded."""
     degree = a.degree + b.degree
-    return _Growth(a.scale * b.scale * (2**degree if a.degree and b.degree else 1), degree)
+    return _NormGrowth(a.scale * b.scale * (2**degree if a.degree and b.degree else 1), degree)
 
 
-def _largest(parts: Iterable[_Growth]) -> _Growth:
+def _largest(parts: Iterable[_NormGrowth]) -> _NormGrowth:
     """The p-th power of the largest is at most the sum of their p-th powers."""
     scales, degrees = zip(*parts, strict=True)
-    return _Growth(sum((scale**ORDER for scale in scales), arb(0)).upper().root(ORDER), max(degrees))
+    return _NormGrowth(sum((scale**ORDER for scale in scales), arb(0)).upper().root(ORDER), max(degrees))
 
 
 def norm_bound(integrand: sp.Expr, draws: Draws, constants: dict[sp.Symbol, arb]) -> arb:
@@ -60,29 +60,29 @@ def norm_bound(integrand: sp.Expr, draws: Draws, constants: dict[sp.Symbol, arb]
 class _Norms:
     def __init__(self, draws: Draws, constants: dict[sp.Symbol, arb]) -> None:
         self._draws, self._ranges = draws, box_of(draws)
-        self._names = {name: _Growth(value.abs_upper(), 0) for name, value in constants.items()}
+        self._names = {name: _NormGrowth(value.abs_upper(), 0) for name, value in constants.items()}
         self.of = cache(self._growth)
         for x, law in draws.items():
             self._names[x] = self._if_bounded(x) or self._of_draw(law)
 
-    def _if_bounded(self, node: sp.Expr) -> _Growth | None:
+    def _if_bounded(self, node: sp.Expr) -> _NormGrowth | None:
         ends = [end.value for end in range_over(node, self._ranges, remember=self._ranges)]
         if any(end.is_infinite for end in ends):
             return None
-        return _Growth(max(ball(end).abs_upper() for end in ends), 0)
+        return _NormGrowth(max(ball(end).abs_upper() for end in ends), 0)
 
-    def _of_draw(self, law: Law) -> _Growth:
+    def _of_draw(self, law: Law) -> _NormGrowth:
         if isinstance(law, PointMass | Binomial):
             return self.of(law.args[0])
         if isinstance(law, Poisson):  # E[xᵖ] ≤ (rate + p/2)ᵖ, by Ahle (2022)
-            return _sum([self.of(law.args[0]), _Growth(arb(0.5), 1)])
+            return _sum([self.of(law.args[0]), _NormGrowth(arb(0.5), 1)])
         if isinstance(law, Geometric):  # it is at most 1 + e/p for a standard exponential e, whose norm is below p
-            return _sum([_ONE, _product(_Growth(arb(1), 1), self._reciprocal(law.args[0]))])
+            return _sum([_ONE, _product(_NormGrowth(arb(1), 1), self._reciprocal(law.args[0]))])
         if type(law) is Normal:
-            return _sum([self.of(law.args[0]), _product(_Growth(arb(1), 1), self.of(law.args[1]))])
+            return _sum([self.of(law.args[0]), _product(_NormGrowth(arb(1), 1), self.of(law.args[1]))])
         raise Unsuited(f"the tail of a count is cut, and there is no bound on {law} there")
 
-    def _growth(self, node: sp.Expr) -> _Growth:
+    def _growth(self, node: sp.Expr) -> _NormGrowth:
         if node in self._names:
             return self._names[node]
         if bounded := self._if_bounded(node):
@@ -95,7 +95,7 @@ class _Norms:
             base = self.of(node.base) if node.exp > 0 else self._reciprocal(node.base)
             whole = int(sp.ceiling(abs(node.exp)))
             base = base if node.exp.is_Integer else _sum([_ONE, base])
-            return _Growth((base.scale * whole**base.degree) ** whole, base.degree * whole)
+            return _NormGrowth((base.scale * whole**base.degree) ** whole, base.degree * whole)
         if isinstance(node, fn.cases | fn.pick):
             return _largest(map(self.of, set(node.args[1:])))
         if isinstance(node, fn.maximum | fn.minimum | fn.relu | fn.absolute):
@@ -106,7 +106,7 @@ class _Norms:
             return _sum([self.of(node.args[0]), self._reciprocal(node.args[0])])
         raise Unsuited(f"the tail of a count is cut, and {quoted(node)} may grow too fast there")
 
-    def _reciprocal(self, node: sp.Expr) -> _Growth:
+    def _reciprocal(self, node: sp.Expr) -> _NormGrowth:
         """Of 1/node, wherever that is defined."""
         if range_over(node, self._ranges, remember=self._ranges).sign and (bounded := self._if_bounded(1 / node)):
             return bounded
@@ -114,5 +114,5 @@ class _Norms:
             return reduce(_product, map(self._reciprocal, node.args))
         denominator, multiple = node.as_content_primitive()
         if is_whole(multiple, self._draws):
-            return _Growth(ball(1 / denominator), 0)
+            return _NormGrowth(ball(1 / denominator), 0)
         raise Unsuited(f"the tail of a count is cut, and {quoted(node)} may come too near 0 there")
