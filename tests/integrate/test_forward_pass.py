@@ -145,6 +145,7 @@ def test_a_ring_that_is_spelled_by_choices():
     assert_equal(problem.expectation().evaluate(), 1 + 2 * 4.0**-12)  # three tokens survive a step with chance 1/4
 
 
+@pytest.mark.slow
 def test_a_walk_never_meets_the_states_at_which_its_law_is_not_valid():
     def mean(p):
         law = law_after(12, 0, lambda s: [(s + 1, mp.exp(-s / p))] + [(s - 1, 1 - mp.exp(-s / p))] * (s > 0))
@@ -286,6 +287,12 @@ def test_the_cut_allows_for_the_growth_of_the_cost():
             by_pass(sg.Problem(program, cost).expectation(), {})
     with pytest.raises(sg.NoAnswer):
         by_pass(sg.Problem(program, "1/(a + b + c - 500)").expectation(), {})
+
+
+def test_a_pole_of_the_derivative_in_the_tail_is_not_passed_over():
+    problem = sg.Problem(dict.fromkeys("abc", "Poisson(1/2)"), "sqrt(abs(a + b + c - 500) + t)")
+    with pytest.raises(Unsuited, match="pole"):
+        by_pass(problem.gradient("t"), {"t": 0})
 
 
 def test_a_rare_event_is_not_taken_for_zero():

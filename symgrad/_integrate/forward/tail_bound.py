@@ -13,6 +13,7 @@ from flint import arb
 
 from symgrad._balls.compiled import ball
 from symgrad._integrate.convergence.ranges import box_of, range_over
+from symgrad._integrate.convergence.realness import is_evidently_real
 from symgrad._integrate.forward import Unsuited
 from symgrad._probability.families import Binomial, Geometric, Normal, Poisson
 from symgrad._probability.whole_numbers import is_whole
@@ -52,21 +53,28 @@ def _largest(parts: Iterable[_NormGrowth]) -> _NormGrowth:
 
 
 def norm_bound(integrand: sp.Expr, draws: Draws, constants: dict[sp.Symbol, arb]) -> arb:
-    """At least ‖integrand‖ₚ for p = `ORDER`, if it is defined on every path. The parameters are numbers."""
-    scale, degree = _Norms(draws, constants).of(integrand)
+    """At least ‖integrand‖ₚ for p = `ORDER`. The parameters are numbers."""
+    norms = _Norms(draws, constants)
+    scale, degree = norms.of(integrand)
+    laws = {x: law for x, law in draws.items() if law.discrete}
+    # A derivative may have a pole that the problem's own text has not, at a count which the pass never reaches.
+    for expr in (integrand, *(law.value for law in draws.values() if isinstance(law, PointMass))):
+        if expr.has(*norms.whole_divisors) and not is_evidently_real(expr, norms.ranges, laws):
+            raise Unsuited("the tail of a count is cut, and there may be a pole in it")
     return (scale * ORDER**degree).upper()
 
 
 class _Norms:
     def __init__(self, draws: Draws, constants: dict[sp.Symbol, arb]) -> None:
-        self._draws, self._ranges = draws, box_of(draws)
+        self._draws, self.ranges = draws, box_of(draws)
+        self.whole_divisors: set[sp.Expr] = set()
         self._names = {name: _NormGrowth(value.abs_upper(), 0) for name, value in constants.items()}
         self.of = cache(self._growth)
         for x, law in draws.items():
             self._names[x] = self._if_bounded(x) or self._of_draw(law)
 
     def _if_bounded(self, node: sp.Expr) -> _NormGrowth | None:
-        ends = [end.value for end in range_over(node, self._ranges, remember=self._ranges)]
+        ends = [end.value for end in range_over(node, self.ranges, remember=self.ranges)]
         if any(end.is_infinite for end in ends):
             return None
         return _NormGrowth(max(ball(end).abs_upper() for end in ends), 0)
@@ -108,11 +116,12 @@ class _Norms:
 
     def _reciprocal(self, node: sp.Expr) -> _NormGrowth:
         """Of 1/node, wherever that is defined."""
-        if range_over(node, self._ranges, remember=self._ranges).sign and (bounded := self._if_bounded(1 / node)):
+        if range_over(node, self.ranges, remember=self.ranges).sign and (bounded := self._if_bounded(1 / node)):
             return bounded
         if node.is_Mul:
             return reduce(_product, map(self._reciprocal, node.args))
         denominator, multiple = node.as_content_primitive()
         if is_whole(multiple, self._draws):
+            self.whole_divisors.add(node)
             return _NormGrowth(ball(1 / denominator), 0)
         raise Unsuited(f"the tail of a count is cut, and {quoted(node)} may come too near 0 there")
