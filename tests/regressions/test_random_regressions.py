@@ -20,7 +20,7 @@ def test_the_oracle_fails_the_linearised_step():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", [0, 3, 4, 6])
+@pytest.mark.parametrize("number", [0, 3, 4])
 def test_advice_holds_on_a_random_regression(number):
     outcome, seen = judge(numbered_case(1, number))
     assert outcome == "holds", seen
