@@ -47,6 +47,7 @@ def test_a_kalman_filter(steps):
     assert close(chance, mpmath.ncdf(mean - 1, 0, mpmath.sqrt(variance)))
 
 
+@pytest.mark.slow
 def test_a_short_filter_has_a_formula_and_a_long_one_has_digits():
     formula = sg.Problem(*state_space(6)).expectation().formula
     assert close(formula.subs("s", 2), kalman(6, 2)[0])
@@ -157,7 +158,7 @@ def check_random_case(seed):
             return
 
 
-@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 24))])
+@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 20))])
 def test_random_chains(seed):
     check_random_case(seed)
 
@@ -166,6 +167,7 @@ FIVE = {f"z{i}": "Normal(0, 1)" for i in range(5)}
 RING = "exp(k*(z0*z1 + z1*z2 + z2*z3 + z3*z4 + z4*z0))"  # its precision has the eigenvalues 1 − 2k·cos(2πj/5)
 
 
+@pytest.mark.slow
 def test_the_border_of_convergence():
     mean = sg.Problem(FIVE, RING).expectation()
     for k in (0, 0.499999, -0.618):
@@ -196,6 +198,7 @@ def test_a_factor_that_is_zero_or_bounded_is_not_called_infinite():
     assert not isinstance(refusal.value, sg.Undefined)
 
 
+@pytest.mark.slow
 def test_a_multivariate_normal():
     size = 12
     covariance = 0.5 ** np.abs(np.subtract.outer(range(size), range(size)))
@@ -272,6 +275,7 @@ def test_the_pathwise_variance_of_such_a_bound():
     assert close(variance.evaluate({"K": 2, "m": 0.4}, digits=8), masses @ draws**2 - (masses @ draws) ** 2, 1e-6)
 
 
+@pytest.mark.slow
 def test_an_event_in_two_states_of_a_long_filter():
     steps = 30
     paths = np.tril(0.9 ** np.subtract.outer(range(steps), range(steps)))

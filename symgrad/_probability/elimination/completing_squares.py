@@ -23,7 +23,7 @@ from symgrad._probability.elimination.polynomials import Polynomial, everything,
 from symgrad._symbolic.nodes import FiniteSum
 from symgrad._symbolic.rings import TooManyTerms
 
-Affine = dict[int, Any]  # the coefficient of each variable, by its number
+AffineRow = dict[int, Any]  # the coefficient of each variable, by its number
 # Two numbers come before the variables': that of the constant 1, and that of an unknown t which is not integrated. A
 # term t·x in the exponent leaves t·E′[x] + t²·Var′[x]/2, the cumulant generating function of x under the weight.
 ONE, PROBE = 0, 1
@@ -36,9 +36,9 @@ _PRODUCTS = 1_000_000  # in all: enough for 140 variables that are all tied to e
 class NormalChain(NamedTuple):
     """For each number: the variable's mean and variance, and what it multiplies in the exponent, up to itself."""
 
-    means: Sequence[Affine]
+    means: Sequence[AffineRow]
     variances: Sequence[Any]
-    exponent: Sequence[Affine]
+    exponent: Sequence[AffineRow]
 
     def mapped(self, convert: Callable[[Any], Any]) -> "NormalChain":
         means, exponent = ([{j: convert(c) for j, c in row.items()} for row in rows] for rows in self[::2])
@@ -52,7 +52,7 @@ class CompletedSquares(NamedTuple):
     """
 
     pivots: list[Any]
-    means: list[Affine]
+    means: list[AffineRow]
     constant: Any
     determinant: Any
     probed_mean: Any
@@ -77,7 +77,7 @@ def completed_squares(chain: NormalChain) -> CompletedSquares:
 
     try:
         longest = _TERMS_OF_A_NUMBER if is_numeric else _TERMS
-        found = run([_Fraction(top, bottom, longest) for top, bottom in zip(parts[::2], parts[1::2], strict=True)])
+        found = run([_ShortFraction(top, bottom, longest) for top, bottom in zip(parts[::2], parts[1::2], strict=True)])
         return found.mapped(lambda c: Polynomial(atoms, c.top).expr() / Polynomial(atoms, c.bottom).expr())
     except TooManyTerms:
         if not is_numeric:
@@ -110,7 +110,7 @@ def _backwards(chain: NormalChain, zero: Any, one: Any, half: Any) -> CompletedS
     return CompletedSquares(pivots, means, rows[ONE].get(ONE, zero), determinant, *cumulants)
 
 
-class _Fraction:
+class _ShortFraction:
     """A quotient of polynomials in lowest terms, which refuses to grow long."""
 
     def __init__(self, top: fmpq_mpoly, bottom: fmpq_mpoly, longest: int) -> None:
@@ -120,17 +120,18 @@ class _Fraction:
         if len(coefficients) > longest or any(c.height_bits() > _BITS for c in coefficients):
             raise TooManyTerms
 
-    def __add__(self, other: "_Fraction") -> "_Fraction":
-        return _Fraction(self.top * other.bottom + other.top * self.bottom, self.bottom * other.bottom, self.longest)
+    def __add__(self, other: "_ShortFraction") -> "_ShortFraction":
+        top = self.top * other.bottom + other.top * self.bottom
+        return _ShortFraction(top, self.bottom * other.bottom, self.longest)
 
-    def __mul__(self, other: "_Fraction") -> "_Fraction":
-        return _Fraction(self.top * other.top, self.bottom * other.bottom, self.longest)
+    def __mul__(self, other: "_ShortFraction") -> "_ShortFraction":
+        return _ShortFraction(self.top * other.top, self.bottom * other.bottom, self.longest)
 
-    def __truediv__(self, other: "_Fraction") -> "_Fraction":
-        return _Fraction(self.top * other.bottom, self.bottom * other.top, self.longest)
+    def __truediv__(self, other: "_ShortFraction") -> "_ShortFraction":
+        return _ShortFraction(self.top * other.bottom, self.bottom * other.top, self.longest)
 
-    def __neg__(self) -> "_Fraction":
-        return _Fraction(-self.top, self.bottom, self.longest)
+    def __neg__(self) -> "_ShortFraction":
+        return _ShortFraction(-self.top, self.bottom, self.longest)
 
     def is_zero(self) -> bool:
         return bool(self.top.is_zero())

@@ -17,7 +17,7 @@ from symgrad._probability.elimination import conditioning
 from symgrad._probability.elimination.completing_squares import (
     ONE,
     PROBE,
-    Affine,
+    AffineRow,
     CompletedSquares,
     NormalChain,
     completed_squares,
@@ -167,7 +167,7 @@ class _WeightedTerm:
 
     def _chain(self, probed: dict[sp.Symbol, sp.Expr]) -> NormalChain:
         places = {sp.S.One: ONE} | {x: place for place, x in enumerate(self.normals, PROBE + 1)}
-        exponent: list[Affine] = [{} for _ in range(len(places) + 1)]
+        exponent: list[AffineRow] = [{} for _ in range(len(places) + 1)]
         monomials = gathered(item for term in self.quadratic for item in by_monomials(term, self.held).items())
         for key, coefficient in monomials.items():
             factors = (places[x] for x, n in key.as_powers_dict().items() for _ in range(n))
