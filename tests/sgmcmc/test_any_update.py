@@ -124,6 +124,17 @@ def test_a_jump_does_not_pass_for_sgld_and_leaves_only_digits_that_hold():
 
 
 @pytest.mark.slow
+def test_a_kink_of_the_gradient_costs_few_digits():
+    law = sg.Chain(sg.Model(log_prior="-theta**2 - relu(theta - 1)**2"), update=TAMED, step_size=0.03).stationary()
+
+    def landings(x):
+        g = 2 * x + 2 * np.maximum(x - 1, 0)
+        return [x - 0.03 * g / np.sqrt(1 + 0.03 * g**2 / 4)]
+
+    assert_holds(law, *plain_moments(landings, 0.06**0.5, [-7, -3, 1, 4, 7]), digits=7)
+
+
+@pytest.mark.slow
 def test_a_sharply_tamed_step_on_many_batches():
     a, y = np.linspace(-2, 3, 11), np.arange(11) % 2
     model = sg.Regression(a, y, likelihood="logistic", prior_variance=0.25)

@@ -82,7 +82,7 @@ def _of_inward_move(update: FloatUpdate) -> drift.Stability | None:
     ):
         return None
     beyond, bounds = EnvelopeArithmetic(_LOG_RADIUS), EnvelopeFunction(inputs, parts)
-    far = [rays(_SIDES), _far_gradient(update, beyond)]
+    far = [rays([-1, 1]), _far_gradient(update, beyond)]
 
     def is_bounded(found: list[Envelope]) -> bool:
         return all(np.isfinite(beyond.interval(part).size).all() for part in found)
@@ -135,7 +135,7 @@ def _far_gradient(update: FloatUpdate, beyond: EnvelopeArithmetic) -> Envelope:
     slopes = EnvelopeFunction(
         [*model.parameters, *model.columns], [x.diff(*model.parameters) for x in (model.prior, model.row)]
     )
-    prior, row = slopes(beyond, rays(factor * _SIDES), *(column[:, None] for column in model.data))
+    prior, row = slopes(beyond, rays([-factor, factor]), *(column[:, None] for column in model.data))
     if update.has_batch_noise:  # a batch's gradient is a mean of those that single rows would give
         single = beyond.add(prior, beyond.multiply(Envelope.constant(shape[0], shape[0]), row))
         distinct = np.unique(np.stack([np.broadcast_to(x, shape) for end in single for x in end], axis=1), axis=0)

@@ -15,7 +15,8 @@ from symgrad._sgmcmc.kernels.kernel import Kernel
 from symgrad._sgmcmc.kernels.update import grad, gradient_calls
 from symgrad._sgmcmc.laws.markov.any_update.batch_rule import MOST_GAUSS_NODES, batch_sum_rule
 from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
-from symgrad._sgmcmc.symbols import ETA, MODE
+from symgrad._sgmcmc.models.quadrature_axes import break_points
+from symgrad._sgmcmc.symbols import ETA, MODE, THETA
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.rough_places import rough_places
 
@@ -92,6 +93,14 @@ class FloatUpdate:
         return any(place.kind != "singular" for place in (*own, *self.target.energies.rough_places))
 
     @cached_property
+    def cuts(self) -> tuple[float, ...]:
+        """The log-density's kinks, if the one gradient is taken at θ itself."""
+        model = self.target.energies
+        if list(self.gradients.values()) != [THETA] or not model.is_defined_everywhere:
+            return ()
+        return tuple(map(float, break_points(model.rough_places, model.parameters, model.columns, 20)[0]))
+
+    @cached_property
     def is_affine_in_gradient(self) -> bool:
         slopes = sp.Matrix(self.outputs).jacobian(list(self.gradients) or [MODE])
         return not (self.has_kinks or slopes.has(*self.gradients))
@@ -116,18 +125,20 @@ class FloatUpdate:
         first, *rest = last(*inputs)
         return [self.factor * first, *rest]
 
-    def outcomes(self, state: Sequence[np.ndarray], sizes: RuleSizes) -> tuple[list[np.ndarray], np.ndarray]:
-        """The new states and their weights, along a new last axis."""
+    def outcomes(
+        self, state: Sequence[np.ndarray], sizes: RuleSizes, offsets: np.ndarray | float = 0.0
+    ) -> tuple[list[np.ndarray], np.ndarray]:
+        """The new states and their weights, along a new last axis. `offsets`, shaped like θ, add to the gradient."""
         nodes, weights = _normal_rule(sizes.normal)
         normals = [axis.reshape(-1, 1) for axis in np.meshgrid(*[nodes] * len(self.normals), indexing="ij")]
-        chances = [reduce(np.outer, [weights] * len(normals), np.ones(1)).reshape(-1, 1)]
+        chances = [np.prod(np.meshgrid(*[weights] * len(normals)), axis=0).reshape(-1, 1)]
 
         def gradient(theta: np.ndarray) -> np.ndarray:
             values, chances[1:] = self._over_batches(np.atleast_1d(theta), sizes.batch)
-            return values
+            return values + np.asarray(offsets)[..., None, None]
 
         found = self.advance([x[..., None, None] for x in state], normals, gradient)
-        joint, states = math.prod(chances), np.broadcast_shapes(*(x.shape for x in state))
+        joint, states = reduce(np.multiply, chances), np.broadcast_shapes(*(x.shape for x in state))
         *found, joint = (np.broadcast_to(x, states + joint.shape[-2:]).reshape(*states, -1) for x in (*found, joint))
         return found, joint
 

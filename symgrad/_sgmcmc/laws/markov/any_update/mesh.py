@@ -5,7 +5,7 @@ the law has no density, and the grid may simply end there. One polynomial over t
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -38,7 +38,7 @@ class MeshAxis:
 
     @cached_property
     def nodes(self) -> np.ndarray:
-        return self.centre + self.bend * np.sinh((self.first + np.arange(self.count)) * self.cell / self.bend)
+        return self._at(self.first + np.arange(self.count))
 
     def widths(self, points: np.ndarray) -> np.ndarray:
         """Of the cells at those points."""
@@ -64,6 +64,22 @@ class MeshAxis:
         """Of a function that is 0 beyond the ends."""
         indices, weights = self.stencils(points)
         return (np.append(values, 0)[indices] * weights).sum(axis=-1)
+
+    def local_means(self, function: Callable[[np.ndarray], np.ndarray], cuts: Sequence[float]) -> np.ndarray:
+        """The function's mean under each node's cardinal function, by Gauss's rule between the cuts and half cells.
+
+        Where the function is smooth, that is its value at the node, to the order of the interpolation.
+        """
+        edges = self.first + np.arange(-self.order, 2 * self.count + self.order) / 2
+        edges = np.union1d(edges, np.clip(self._cells_from_centre(np.array(cuts)), edges[0], edges[-1]))
+        (nodes, weights), halves = np.polynomial.legendre.leggauss(self.order // 2 + 1), np.diff(edges)[:, None] / 2
+        points = self._at((edges[:-1, None] + halves * (1 + nodes)).ravel())
+        indices, cardinals = self.stencils(points)
+        terms = cardinals * ((halves * weights).ravel() * function(points))[:, None]
+        return np.bincount(indices.ravel(), terms.ravel(), self.count + 1)[:-1]
+
+    def _at(self, cells: np.ndarray) -> np.ndarray:
+        return self.centre + self.bend * np.sinh(cells * self.cell / self.bend)
 
     def _cells_from_centre(self, points: np.ndarray | float) -> np.ndarray:
         return np.arcsinh((points - self.centre) / self.bend) * (self.bend / self.cell)

@@ -13,7 +13,7 @@ import numpy as np
 
 from symgrad._base.errors import NoAnswer
 from symgrad._sgmcmc.laws.markov.any_update.float_update import FloatUpdate, RuleSizes
-from symgrad._sgmcmc.laws.markov.any_update.mesh import Mesh
+from symgrad._sgmcmc.laws.markov.any_update.mesh import Mesh, MeshAxis
 from symgrad._sgmcmc.laws.markov.discrete import DiscreteLaw
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ class MeshLaw(DiscreteLaw):
 
     Attributes:
         masses: The weights, in the mesh's shape.
+        offsets: What is added to the gradient at each of θ's nodes.
         spill: The leak in one step, with each part weighed as in a second moment and none allowed to cancel.
         longest_stay: The largest |1/(1 − λ)| of an eigenvalue λ, which is the time to leave the deepest side well.
     """
@@ -42,7 +43,8 @@ class MeshLaw(DiscreteLaw):
         from scipy.sparse import diags_array
 
         self.update, self.mesh, self.sizes = update, mesh, sizes
-        self._matrix, lost = _transitions(update, mesh, sizes)
+        self.offsets = _offsets(update, mesh.axes[0])
+        self._matrix, lost = _transitions(update, mesh, sizes, self.offsets)
         nearest = [int(np.abs(axis.nodes - x).argmin()) for axis, x in zip(mesh.axes, home, strict=True)]
         source = np.ravel_multi_index((*nearest, 0)[:2], mesh.shape)
         # The extra 1 makes the system regular, and sends the leak to that node.
@@ -147,7 +149,20 @@ def nanoseconds(update: FloatUpdate, mesh: Mesh, sizes: RuleSizes) -> float:
     )
 
 
-def _transitions(update: FloatUpdate, mesh: Mesh, sizes: RuleSizes) -> tuple["csr_array", np.ndarray]:
+def _offsets(update: FloatUpdate, theta: MeshAxis) -> np.ndarray:
+    """Near a kink, a node stands for the gradient's local mean. Its own value would depend on where the kink falls."""
+    if not update.cuts:
+        return np.zeros(theta.count)
+
+    def gradient(points: np.ndarray) -> np.ndarray:
+        return update.target.gradient(points[:, None], None)[:, 0]
+
+    return theta.local_means(gradient, update.cuts) - gradient(theta.nodes)
+
+
+def _transitions(
+    update: FloatUpdate, mesh: Mesh, sizes: RuleSizes, offsets: np.ndarray
+) -> tuple["csr_array", np.ndarray]:
     """The expectation of node j's cardinal function a step after node i, at [i, j]; and what each row lacks of 1."""
     from scipy.sparse import csc_array, csr_array, vstack
 
@@ -156,7 +171,8 @@ def _transitions(update: FloatUpdate, mesh: Mesh, sizes: RuleSizes) -> tuple["cs
     blocks, lost = [], []
     for first in range(0, along, stride):
         thetas = mesh.axes[0].nodes[first : first + stride, None]
-        landings, chances = update.outcomes(mesh.state([thetas, *(axis.nodes[None] for axis in mesh.axes[1:])]), sizes)
+        state = mesh.state([thetas, *(axis.nodes[None] for axis in mesh.axes[1:])])
+        landings, chances = update.outcomes(state, sizes, offsets[first : first + stride, None])
         chances = (chances * np.isfinite(update.target.energy(thetas))[:, None, None]).reshape(-1, 1)
         stencils = [axis.stencils(x.ravel()) for axis, x in zip(mesh.axes, mesh.coordinates(landings), strict=True)]
         (indices, weights), sources = stencils[0], len(thetas) * across

@@ -183,15 +183,15 @@ def _unseen_move(law: MeshLaw) -> float:
         grid = next(quadrature.grids(update.target, float(update.kernel.temperature), 30.0), None)
         points = np.union1d(points, [] if grid is None else grid.points[(grid.points > low) & (grid.points < high)])
 
-    def moves(thetas: np.ndarray) -> list[np.ndarray]:
+    def moves(thetas: np.ndarray, offsets: np.ndarray | float = 0.0) -> list[np.ndarray]:
         start = [thetas, *(np.full(len(thetas), axis.centre) for axis in mesh.axes[1:])]
-        landings, chances = update.outcomes(mesh.state(start), RuleSizes(1, 2))
+        landings, chances = update.outcomes(mesh.state(start), RuleSizes(1, 2), offsets)
         ends = mesh.coordinates(landings)
         return [np.nan_to_num(((end - x[:, None]) * chances).sum(axis=1)) for end, x in zip(ends, start, strict=True)]
 
     # Only θ's own move has the same unit everywhere, so the other variable's is judged by its standard deviation.
     masses, total = np.abs(law.density(points[:, None])) * np.gradient(points), 0.0
-    for index, (at_nodes, between) in enumerate(zip(moves(theta.nodes), moves(points), strict=True)):
+    for index, (at_nodes, between) in enumerate(zip(moves(theta.nodes, law.offsets), moves(points), strict=True)):
         if index == 0 or not mesh.is_logarithmic:
             own, nodes = law.masses.sum(axis=1 - index), mesh.axes[index].nodes
             missed = (
