@@ -149,3 +149,12 @@ def test_the_reciprocal_of_a_sum_of_many_dice():
     assert abs(sp.Float(found.value, 40) / expected - 1) < 1e-29
     with pytest.raises(sg.SymgradError):  # all of them may be 0
         sg.Problem(dice, "1/sum(d)").expectation().evaluate({"K": 60})
+
+
+@pytest.mark.slow
+def test_a_length_that_divides_only_on_one_branch():
+    """A mask is a choice, and the division stands inside it. The product with R is the same loss without one."""
+    problem, losses = sg.Problem(POLICY, "R"), [f"{mask}*lp/(mean(L) + 1/2) + R*lp" for mask in ("(R > 0)", "R")]
+    means = (problem.estimator("surrogate", wrt="t", loss=loss, samples=700).mean() for loss in losses)
+    masked, plain = (float(each.evaluate({"t": 0.3, "q": 0})) for each in means)
+    assert masked == pytest.approx(plain, rel=1e-13)

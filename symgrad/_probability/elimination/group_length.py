@@ -7,7 +7,7 @@ The rule's relative error is enclosed at every value that x can take. By the Cau
 root mean square of the numerator bounds the error of the result.
 """
 
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from math import ceil, comb, log2, sqrt
 from typing import ClassVar
 
@@ -24,6 +24,7 @@ from symgrad._probability.elimination.polynomials import by_monomials
 from symgrad._probability.elimination.products import holder
 from symgrad._probability.elimination.rewriting import EliminationRule, Rewriting
 from symgrad._probability.elimination.strata import FiniteCopies
+from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, FiniteSum, Mean, distinct
 from symgrad._symbolic.steps import Prose
 
@@ -50,15 +51,22 @@ def by_group_length(view: PlateView) -> Rewriting | None:
 
 
 def _by_power(expr: sp.Expr, view: PlateView) -> dict[sp.Expr, sp.Expr]:
-    """The reciprocal is the same for every copy, so it comes out of each mean that is a polynomial in it."""
+    """The reciprocal is the same for every copy and always defined, so it comes out of each mean and each choice."""
+    held = holder([_INVERSE])
 
-    def outside(mean: Mean) -> sp.Expr:
-        terms = by_monomials(mean.args[0], holder([_INVERSE]))
-        is_polynomial = all(key.free_symbols <= {_INVERSE} for key in terms)
-        return sp.Add(*(key * view.mean(term) for key, term in terms.items())) if is_polynomial else mean
+    def is_linear(node: sp.Basic) -> bool:
+        return (type(node) is Mean and view.is_mean(node)) or (type(node) is fn.cases and not held(node.args[0]))
 
-    expr = expr.replace(lambda node: type(node) is Mean and view.is_mean(node) and node.has(_INVERSE), outside)
-    return by_monomials(expr, holder([_INVERSE]))
+    def outside(node: sp.Expr) -> sp.Expr:
+        is_mean = isinstance(node, Mean)
+        parts = [by_monomials(part, held) for part in (node.args[:1] if is_mean else node.args[1:])]
+        terms = {key: [part.get(key, sp.S.Zero) for part in parts] for key in set().union(*parts)}
+        if not all(key.free_symbols <= {_INVERSE} for key in terms):
+            return node
+        rebuilt = view.mean if is_mean else partial(fn.cases, node.args[0])
+        return sp.Add(*(key * rebuilt(*each) for key, each in terms.items()))
+
+    return by_monomials(expr.replace(lambda node: is_linear(node) and bool(held(node)), outside), held)
 
 
 def _divided(view: PlateView, numerator: sp.Expr, length: sp.Expr, key: sp.Expr) -> sp.Expr | None:
