@@ -18,7 +18,7 @@ from symgrad._sgmcmc.laws import questions
 from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
 from symgrad._sgmcmc.models.quadratic import Quadratic
 from symgrad._sgmcmc.models.target import Target
-from symgrad._sgmcmc.runs.comparison import Control, PosteriorLaw, SampledLaw
+from symgrad._sgmcmc.runs.comparison import CovarianceControl, PosteriorLaw, SampledLaw
 from symgrad._sgmcmc.runs.reference import gradient_work
 from symgrad._sgmcmc.runs.runner import Runner
 from symgrad._sgmcmc.runs.simulate import Progress
@@ -42,7 +42,7 @@ class TrialTooLong(Exception):
     """The trial would pass its limit on work."""
 
 
-class _Linearized(Target):
+class _LinearizedTarget(Target):
     """A target's expansion at its mode. It has the gradient on all rows only."""
 
     def __init__(self, target: Target) -> None:
@@ -72,7 +72,7 @@ class Trial:
         self._step_work = _STEP_WORK + self.chains * self.chain_work
         self.steps, self._most_steps = 0, int(work / self._step_work)
         batching = replace(kernel.batching, name="without-replacement", size=target.rows)
-        twin = kernel.changed(target=_Linearized(target), batching=batching)
+        twin = kernel.changed(target=_LinearizedTarget(target), batching=batching)
         with chain.analysis.locked("Compiling the update"):
             runners = [Runner(kernel, self.chains)]
             law = attempt(lambda: chain.analysis.linearized().on(twin).ask(questions.Stationary(UpTo(15))))[0]
@@ -141,7 +141,7 @@ class Trial:
             self._kept.append(block[(origin + len(block) - self.steps - 1) % thin :: thin].copy())
         real, *twins = np.ascontiguousarray(np.concatenate(self._kept).transpose(1, 2, 0, 3))
         known = self._twin_covariance
-        return SampledLaw(real, None if known is None else Control(twins[0], twins[0], known)), thin
+        return SampledLaw(real, None if known is None else CovarianceControl(twins[0], twins[0], known)), thin
 
 
 def bulk_radius(size: int) -> float:

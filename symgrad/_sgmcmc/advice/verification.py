@@ -149,12 +149,12 @@ class Verifier:
             if measured <= times * time / 10:
                 break
             times, time = self._times(trial, measured), measured  # the real chain is far slower than the linearised one
-        while not isinstance(ratio := self._confirmed(chain, draws), Ratio):
+        while not isinstance(outcome := self._confirmed(chain, draws), Ratio):
             if not self._sharpened_truth(draws):
-                trial.require(max(1, ratio - 1) * times * time)
+                trial.require(max(1, outcome - 1) * times * time)
                 draws, times = trial.draws(times, time, is_continued=True)[0], 2 * times
         time = max(least_time, measured)
-        return Verified(chain, max(burn_in, arrival + self._settling(max(relaxation, time / 2))), time, ratio)
+        return Verified(chain, max(burn_in, arrival + self._settling(max(relaxation, time / 2))), time, outcome)
 
     def _times(self, trial: Trial, time: float) -> float:
         """The autocorrelation times for which each chain runs."""

@@ -35,7 +35,7 @@ def _derivative(likelihood: str, order: int) -> FloatFunction:
     return FloatFunction([PREDICTOR, RESPONSE], [(CUMULANTS[likelihood] - RESPONSE * PREDICTOR).diff(PREDICTOR, order)])
 
 
-class _Rows(NamedTuple):
+class _CountedRows(NamedTuple):
     """Rows of the data, each of which occurs `counts` times."""
 
     likelihood: str
@@ -52,7 +52,7 @@ class _Rows(NamedTuple):
         (terms,) = _derivative(self.likelihood, order)(predictors, self.response)
         return terms if self.counts is None else terms * self.counts
 
-    def merged(self) -> "_Rows":
+    def merged(self) -> "_CountedRows":
         """With equal rows as one. Categories and rare events leave few that differ."""
         table = np.column_stack([self.features, self.response, *([] if self.offsets is None else [self.offsets])])
         as_bytes = np.ascontiguousarray(table).view(f"V{table[0].nbytes}")
@@ -60,7 +60,7 @@ class _Rows(NamedTuple):
         if 2 * len(first) > len(table):
             return self
         offsets = None if self.offsets is None else self.offsets[first]
-        return _Rows(self.likelihood, self.features[first], self.response[first], offsets, counts.astype(float))
+        return _CountedRows(self.likelihood, self.features[first], self.response[first], offsets, counts.astype(float))
 
 
 class GeneralizedLinear(LikelihoodTarget):
@@ -85,7 +85,7 @@ class GeneralizedLinear(LikelihoodTarget):
         self.response = _checked_response(columns[-1], likelihood)
         self.names, self.rows = tuple(column.name for column in columns[:-1]), len(self.response)
         self.prior_precisions = np.array([float(1 / variance) for variance in prior_variances])
-        self._rows = _Rows(likelihood, self.features, self.response, self._offsets)
+        self._rows = _CountedRows(likelihood, self.features, self.response, self._offsets)
         self.predictor_form = PredictorForm(
             likelihood,
             CUMULANTS[likelihood],
@@ -114,7 +114,7 @@ class GeneralizedLinear(LikelihoodTarget):
         return Energies(tuple(thetas), prior, row, columns)
 
     @cached_property
-    def _merged(self) -> _Rows:
+    def _merged(self) -> _CountedRows:
         return self._rows.merged()
 
     @property

@@ -41,7 +41,7 @@ class KnownLaw:
         return Marginals(self.mean @ weights, (weights * (self.matrix @ weights)).sum(axis=0), none, none)
 
 
-class Control(NamedTuple):
+class CovarianceControl(NamedTuple):
     """A control variate for the covariance of some draws: two series of their shape, whose own covariance is known.
 
     The closer the two follow the draws, the more noise they take out. If they do not, they add no bias.
@@ -51,8 +51,8 @@ class Control(NamedTuple):
     right: np.ndarray
     covariance: np.ndarray
 
-    def of_chains(self, chains: slice) -> "Control":
-        return Control(self.left[chains], self.right[chains], self.covariance)
+    def of_chains(self, chains: slice) -> "CovarianceControl":
+        return CovarianceControl(self.left[chains], self.right[chains], self.covariance)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +60,7 @@ class SampledLaw:
     """`draws` are shaped (chains, draws, coefficients)."""
 
     draws: np.ndarray
-    control: Control | None = None
+    control: CovarianceControl | None = None
 
     @property
     def mean(self) -> np.ndarray:

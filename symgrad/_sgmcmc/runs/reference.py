@@ -11,7 +11,7 @@ import numpy as np
 from symgrad._base.errors import NoAnswer
 from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
 from symgrad._sgmcmc.models.quadrature import massive_modes
-from symgrad._sgmcmc.runs.comparison import Control, SampledLaw
+from symgrad._sgmcmc.runs.comparison import CovarianceControl, SampledLaw
 from symgrad._sgmcmc.runs.simulate import Progress
 
 _SEED = 1
@@ -69,7 +69,7 @@ def sample_posterior(
             points, gradients = (np.stack(part, axis=1) for part in zip(*path, strict=True))
             spread, is_smooth = temperature * target.modes[0].spread, target.predictor_form is not None
             # By Stein's identity, a smooth density exp(−U) on all of space has Cov(θ, ∇U) = I.
-            found = SampledLaw(points, Control(points, gradients @ spread, spread) if is_smooth else None)
+            found = SampledLaw(points, CovarianceControl(points, gradients @ spread, spread) if is_smooth else None)
             if not (fault := _failed_diagnostic(found, target.names)):
                 return found
             if 2 * length * chains * sampler.leaps * gradient_work(target) > _MOST_WORK:
