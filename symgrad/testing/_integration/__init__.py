@@ -1,1 +1,1 @@
-"""The expectation of a black box. The `driver` sums and integrates over the draws that a `source` presents to it."""
+"""The expectation of a black box. The `driver` sums and integrates over the draws that its `sources` present."""

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from symgrad.testing._integration.source import DrawLine, Integrals, Nodes, Points, Rule, Source
+from symgrad.testing._integration.sources import DrawLine, Integrals, LineRule, Nodes, Points, Source
 
 # Code may overflow on absurd draws, so the far tails are visited only if the near ones leave the answer open.
 NEAR_FLOOR, FAR_FLOOR = 1e-24, 1e-290
@@ -52,12 +52,12 @@ def integrate(source: Source, accuracy: Accuracy) -> Integrals:
     return values[0], errors[0]
 
 
-def clenshaw_curtis(parent: np.ndarray, low: np.ndarray, high: np.ndarray) -> Rule:
+def clenshaw_curtis(parent: np.ndarray, low: np.ndarray, high: np.ndarray) -> LineRule:
     """It has nodes at the ends of a panel, so a jump cannot hide between two panels."""
     half = (high - low)[:, None] / 2
     t = low[:, None] + half * (1 + _NODES)
     t[:, -1] = high
-    return Rule(parent, t, half * _WEIGHTS, half[:, None] * _COEFFICIENTS[-4:])
+    return LineRule(parent, t, half * _WEIGHTS, half[:, None] * _COEFFICIENTS[-4:])
 
 
 class _Driver:
@@ -124,7 +124,7 @@ class _Driver:
         return _totals(parent, value, len(points)), _totals(parent, error, len(points))
 
     def _by_rule(
-        self, level: int, line: DrawLine, points: Points, rule: Rule, sizes: np.ndarray
+        self, level: int, line: DrawLine, points: Points, rule: LineRule, sizes: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each piece's integral and its error, and for each point the largest ratio of an error to what is allowed."""
         nodes = line.at(np.repeat(rule.parent, rule.t.shape[1]), rule.t.ravel())

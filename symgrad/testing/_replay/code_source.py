@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symgrad.testing._integration.driver import NEAR_FLOOR
-from symgrad.testing._integration.source import DrawLine, Integrals, NextDraw, Nodes, Points
+from symgrad.testing._integration.sources import DrawLine, Integrals, NextDraw, Nodes, Points
 from symgrad.testing._replay.adapter import Replay
 from symgrad.testing._replay.breaks import Answers, BreakSearch
 from symgrad.testing._replay.normal_line import NormalLine

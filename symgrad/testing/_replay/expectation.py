@@ -10,7 +10,7 @@ import numpy as np
 
 from symgrad._base.errors import InputError
 from symgrad.testing._integration.driver import FAR_FLOOR, NEAR_FLOOR, Accuracy, integrate
-from symgrad.testing._integration.source import Integrals
+from symgrad.testing._integration.sources import Integrals
 from symgrad.testing._replay.adapter import Replay
 from symgrad.testing._replay.code_source import CodeSource
 from symgrad.testing._replay.pilot import MOST_RUNS, Pilot, TooLarge, checked, pilot

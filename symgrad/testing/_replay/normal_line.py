@@ -8,7 +8,7 @@ from numpy.polynomial import legendre
 from scipy import linalg, special
 
 from symgrad.testing._integration.driver import clenshaw_curtis
-from symgrad.testing._integration.source import DrawLine, Nodes, Rule
+from symgrad.testing._integration.sources import DrawLine, LineRule, Nodes
 from symgrad.testing._replay.breaks import Breaks
 from symgrad.testing._replay.pilot import Pilot, TooLarge
 
@@ -55,7 +55,7 @@ class NormalLine(DrawLine):
     def panels(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self._pieces(chosen, self._grid)
 
-    def rule(self, attempt: int, chosen: np.ndarray) -> Rule:
+    def rule(self, attempt: int, chosen: np.ndarray) -> LineRule:
         """For a polynomial in the normal on each piece, and before that for one in the uniform, if the draw is one."""
         parent, low, high = self._pieces(chosen, np.array([-_REACH, _REACH]))
         if attempt < self._is_uniform:
@@ -66,7 +66,7 @@ class NormalLine(DrawLine):
             count = (_WHOLE_LINE if len(parent) == len(chosen) else _PIECES)[attempt - self._is_uniform]
             rules = [_gauss(count, *ends) for ends in zip(low, high, strict=True)]
             t, weights, last = map(np.array, zip(*rules, strict=True))
-        return Rule(parent, t, weights / _density(t), last / _density(t)[:, None])
+        return LineRule(parent, t, weights / _density(t), last / _density(t)[:, None])
 
     def note_jumps(self, parent: np.ndarray, t: np.ndarray, steps: np.ndarray) -> None:
         """A window may close as an earlier draw varies, and would be missed near its tip with no sign of an error."""

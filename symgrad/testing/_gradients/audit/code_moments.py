@@ -19,7 +19,7 @@ from symgrad.testing._gradients.audit.unrolling import UnrolledProgram, unrolled
 from symgrad.testing._gradients.audit.user_code import Code, UserCode
 from symgrad.testing._gradients.audit.variables import FLOAT32, FLOAT64, Resolution
 from symgrad.testing._integration.driver import FAR_FLOOR, NEAR_FLOOR, Accuracy, integrate
-from symgrad.testing._integration.source import Integrals, Points
+from symgrad.testing._integration.sources import Integrals, Points
 
 _TYPICAL = 256
 # By the number of continuous draws. The error estimates are cautious, so the digits are usually better.

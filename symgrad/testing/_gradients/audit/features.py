@@ -12,7 +12,7 @@ from symgrad._integrate.quadrature.cubature.resolution import Smoothness, argume
 from symgrad._symbolic.rough_places import rough_places
 from symgrad.testing._gradients.audit.variables import ContinuousVariable, Formulas
 from symgrad.testing._integration.driver import NARROWEST
-from symgrad.testing._integration.source import Points
+from symgrad.testing._integration.sources import Points
 
 _GRID = np.linspace(0, 1, 17)
 

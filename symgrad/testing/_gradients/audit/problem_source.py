@@ -9,7 +9,7 @@ from symgrad._base.errors import InputError
 from symgrad.testing._gradients.audit.unrolling import SAMPLE_INSTEAD, UnrolledProgram
 from symgrad.testing._gradients.audit.variables import ContinuousVariable
 from symgrad.testing._integration.driver import PANEL_NODES, start
-from symgrad.testing._integration.source import DrawLine, Integrals, NextDraw, Nodes, Points
+from symgrad.testing._integration.sources import DrawLine, Integrals, NextDraw, Nodes, Points
 
 MOST_POINTS = 30_000_000
 _CHUNK = 2**17  # about the points that one variable holds in memory

@@ -20,7 +20,7 @@ from symgrad.testing._gradients.audit.variables import (
     Resolution,
     Variable,
 )
-from symgrad.testing._integration.source import Points
+from symgrad.testing._integration.sources import Points
 
 MOST_CONTINUOUS = 3
 _MOST_ENTRIES = 200

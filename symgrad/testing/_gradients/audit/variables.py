@@ -12,7 +12,7 @@ import sympy as sp
 
 from symgrad._balls.floats import FloatFunction
 from symgrad._symbolic.nodes import Law
-from symgrad.testing._integration.source import Coarse, Nodes, Points
+from symgrad.testing._integration.sources import Coarse, Nodes, Points
 
 _EPSILON = float(np.finfo(float).eps)
 _LISTED = 4096  # a wider range of whole numbers is cut off where its masses are negligible

@@ -66,7 +66,7 @@ class Nodes:
         return Points(parents.values | {symbol: self.value[chosen]}, parents.density * self.density[chosen])
 
 
-class Rule(NamedTuple):
+class LineRule(NamedTuple):
     """Each array has a row for each piece of a line, which belongs to the point `parent`.
 
     `weights` takes the terms at `t` to their integral, and `last` to the last coefficients of their interpolant.
@@ -96,7 +96,7 @@ class DrawLine(ABC):
     def panels(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The first panels of the chosen points: each one's point and its two ends."""
 
-    def rule(self, attempt: int, chosen: np.ndarray) -> Rule:
+    def rule(self, attempt: int, chosen: np.ndarray) -> LineRule:
         raise NotImplementedError
 
     def note_jumps(self, parent: np.ndarray, t: np.ndarray, steps: np.ndarray) -> None:  # noqa: B027
