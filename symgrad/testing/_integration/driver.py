@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from symgrad.testing._integration.sources import DrawLine, Integrals, LineRule, Nodes, Points, Source
+from symgrad.testing._integration.sources import DrawLine, DrawSource, Integrals, LineRule, Nodes, Points
 
 # Code may overflow on absurd draws, so the far tails are visited only if the near ones leave the answer open.
 NEAR_FLOOR, FAR_FLOOR = 1e-24, 1e-290
@@ -47,7 +47,7 @@ def start() -> Points:
     return Points({}, np.ones(1))
 
 
-def integrate(source: Source, accuracy: Accuracy) -> Integrals:
+def integrate(source: DrawSource, accuracy: Accuracy) -> Integrals:
     values, errors = _Driver(source, accuracy).given(0, start())
     return values[0], errors[0]
 
@@ -61,7 +61,7 @@ def clenshaw_curtis(parent: np.ndarray, low: np.ndarray, high: np.ndarray) -> Li
 
 
 class _Driver:
-    def __init__(self, source: Source, accuracy: Accuracy) -> None:
+    def __init__(self, source: DrawSource, accuracy: Accuracy) -> None:
         self._source, self._accuracy = source, accuracy
 
     def given(self, level: int, points: Points) -> Integrals:

@@ -106,7 +106,7 @@ class DrawLine(ABC):
 NextDraw = Nodes | DrawLine | Integrals
 
 
-class Source(Protocol):
+class DrawSource(Protocol):
     """Once it `is_spent`, no panel is split."""
 
     is_spent: bool

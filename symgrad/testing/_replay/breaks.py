@@ -14,7 +14,7 @@ import numpy as np
 from scipy import optimize
 
 from symgrad.testing._replay.adapter import Replay
-from symgrad.testing._replay.pilot import MOST_CONTINUOUS, MOST_RUNS, Pilot, TooLarge
+from symgrad.testing._replay.pilot import MOST_CONTINUOUS, MOST_RUNS, PilotRuns, TooLarge
 from symgrad.testing._replay.tape import PathTape
 
 Answers = tuple[Any, ...]
@@ -36,7 +36,7 @@ class Breaks(NamedTuple):
 
 
 class BreakSearch:
-    def __init__(self, replay: Replay, point: np.ndarray, found: Pilot) -> None:
+    def __init__(self, replay: Replay, point: np.ndarray, found: PilotRuns) -> None:
         self._replay, self._point, self.runs = replay, point, 0
         reach, count = _GRIDS[max(1, found.continuous)]
         self._grid, self._width = np.linspace(-reach, reach, count), max(1e-13, 2 * found.rounding)

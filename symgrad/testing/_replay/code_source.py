@@ -19,7 +19,7 @@ from symgrad.testing._replay.normal_line import NormalLine
 from symgrad.testing._replay.pilot import (
     MOST_CONTINUOUS,
     MOST_RUNS,
-    Pilot,
+    PilotRuns,
     TooLarge,
     checked,
     is_out_of_domain,
@@ -51,7 +51,7 @@ class CodeSource:
     is_spent = False  # it raises TooLarge instead
 
     def __init__(
-        self, replay: Replay, point: np.ndarray, found: Pilot, powers: Callable[[np.ndarray, float], Integrals]
+        self, replay: Replay, point: np.ndarray, found: PilotRuns, powers: Callable[[np.ndarray, float], Integrals]
     ) -> None:
         self._replay, self._point, self._pilot, self._powers = replay, point, found, powers
         self.runs, self.rounding, self.edge = 0, found.rounding, np.zeros(1)

@@ -11,7 +11,7 @@ import numpy as np
 from symgrad._base.errors import InputError
 from symgrad.testing._replay.adapter import Replay
 from symgrad.testing._replay.expectation import SAMPLES, Expected, half_width, integrated, require_converged, sample
-from symgrad.testing._replay.pilot import Pilot, TooLarge, is_out_of_domain, pilot
+from symgrad.testing._replay.pilot import PilotRuns, TooLarge, is_out_of_domain, pilot
 from symgrad.testing._replay.tape import DOUBLE
 from symgrad.testing._verdict import Inconclusive, no_verdict
 
@@ -62,7 +62,7 @@ def _no_derivative(name: str) -> Inconclusive:
 
 
 def _extrapolated(
-    objective: Replay, point: np.ndarray, found: Pilot, middle: Expected, name: str, direction: np.ndarray
+    objective: Replay, point: np.ndarray, found: PilotRuns, middle: Expected, name: str, direction: np.ndarray
 ) -> tuple[float, float]:
     row: list[float] = []
     gaps: list[float] = []  # between the slopes on the two sides
@@ -94,7 +94,7 @@ def _extrapolated(
 
 
 def _by_common_draws(
-    objective: Replay, point: np.ndarray, found: Pilot, seeds: range, name: str, direction: np.ndarray
+    objective: Replay, point: np.ndarray, found: PilotRuns, seeds: range, name: str, direction: np.ndarray
 ) -> tuple[float, float]:
     """The step stays as wide as the curvature allows, since a jump adds a variance of the order of 1/step."""
     for step in _steps(2**-3, point, direction)[::2]:

@@ -13,7 +13,7 @@ from symgrad.testing._integration.driver import FAR_FLOOR, NEAR_FLOOR, Accuracy,
 from symgrad.testing._integration.sources import Integrals
 from symgrad.testing._replay.adapter import Replay
 from symgrad.testing._replay.code_source import CodeSource
-from symgrad.testing._replay.pilot import MOST_RUNS, Pilot, TooLarge, checked, pilot
+from symgrad.testing._replay.pilot import MOST_RUNS, PilotRuns, TooLarge, checked, pilot
 from symgrad.testing._replay.scan import node_gaps
 from symgrad.testing._replay.tape import SampledTape
 from symgrad.testing._verdict import no_verdict
@@ -49,7 +49,7 @@ def expectation(replay: Replay, point: np.ndarray, covariance: bool = True) -> E
         return _sampled(replay, point, found)
 
 
-def integrated(replay: Replay, point: np.ndarray, found: Pilot, covariance: bool = False) -> Expected:
+def integrated(replay: Replay, point: np.ndarray, found: PilotRuns, covariance: bool = False) -> Expected:
     if not found.is_small:
         raise TooLarge
     found.node_gaps[:] = found.node_gaps or node_gaps(replay, point, found)
@@ -76,7 +76,7 @@ def integrated(replay: Replay, point: np.ndarray, found: Pilot, covariance: bool
     return Expected(found.center + offset, mean_error, size, matrix, matrix_error, True, source.runs, source.rounding)
 
 
-def _powers(found: Pilot, covariance: bool, values: np.ndarray, rounding: float) -> Integrals:
+def _powers(found: PilotRuns, covariance: bool, values: np.ndarray, rounding: float) -> Integrals:
     """What is integrated for each row v: v − center, then for a covariance the outer square of that, and then |v|."""
     size, offset = np.abs(values), values - found.center
     error = found.noise + 2 * rounding * (size + np.abs(offset))
@@ -106,7 +106,7 @@ def sample(replay: Replay, point: np.ndarray, seeds: range, length: int) -> np.n
     return np.array([checked(replay(SampledTape(seed), point), length) for seed in seeds])
 
 
-def _sampled(replay: Replay, point: np.ndarray, found: Pilot) -> Expected:
+def _sampled(replay: Replay, point: np.ndarray, found: PilotRuns) -> Expected:
     values = sample(replay, point, range(SAMPLES), len(found.center))
     mean, size = values.mean(axis=0), np.abs(values).mean(axis=0)
     centred, error = values - mean, half_width(values) + found.noise + 4 * found.rounding * size

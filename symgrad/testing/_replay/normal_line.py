@@ -10,7 +10,7 @@ from scipy import linalg, special
 from symgrad.testing._integration.driver import clenshaw_curtis
 from symgrad.testing._integration.sources import DrawLine, LineRule, Nodes
 from symgrad.testing._replay.breaks import Breaks
-from symgrad.testing._replay.pilot import Pilot, TooLarge
+from symgrad.testing._replay.pilot import PilotRuns, TooLarge
 
 _WHOLE_LINE, _PIECES = (16, 28, 48), (10, 20, 40)  # the nodes of the Gauss rules
 _FINE, _COARSE = (0.75, 1.5, 2.25, 3, 4, 5.5), (1.75, 3.5, 5.5)  # where the first panels end
@@ -29,7 +29,13 @@ class NormalLine(DrawLine):
     most_panels = 250
 
     def __init__(
-        self, found: Pilot, earlier: int, is_uniform: bool, node_gap: float, breaks: list[Breaks], densities: np.ndarray
+        self,
+        found: PilotRuns,
+        earlier: int,
+        is_uniform: bool,
+        node_gap: float,
+        breaks: list[Breaks],
+        densities: np.ndarray,
     ) -> None:
         self._earlier, self._is_uniform, self._breaks, self._densities = earlier, is_uniform, breaks, densities
         is_fine = node_gap < 1 or (found.continuous <= 1 and not earlier)

@@ -24,7 +24,7 @@ class TooLarge(Exception):
 
 
 @dataclass(frozen=True)
-class Pilot:
+class PilotRuns:
     """What a few sampled runs show. They set scales and choose the method, and no result is an average over them."""
 
     center: np.ndarray
@@ -59,7 +59,7 @@ def checked(value: np.ndarray, length: int) -> np.ndarray:
     return value
 
 
-def pilot(replay: Replay, point: np.ndarray) -> Pilot:
+def pilot(replay: Replay, point: np.ndarray) -> PilotRuns:
     tapes = [SampledTape(seed) for seed in range(_PILOTS)]
     rows = [replay(tape, point) for tape in tapes]
     values = np.array([checked(row, len(rows[0])) for row in rows])
@@ -75,7 +75,7 @@ def pilot(replay: Replay, point: np.ndarray) -> Pilot:
     size = np.median(np.abs(values), axis=0)
     center = np.median(values, axis=0)
     spread = np.median(np.abs(values - center), axis=0)
-    return Pilot(center, size, spread, noise, rounding, continuous, bool(is_small))
+    return PilotRuns(center, size, spread, noise, rounding, continuous, bool(is_small))
 
 
 def _rounding_noise(replay: Replay, point: np.ndarray, rounding: float, length: int) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from symgrad.testing._replay.adapter import Replay
 from symgrad.testing._replay.breaks import Answers, BreakSearch
-from symgrad.testing._replay.pilot import MOST_CONTINUOUS, Pilot, checked, is_out_of_domain
+from symgrad.testing._replay.pilot import MOST_CONTINUOUS, PilotRuns, checked, is_out_of_domain
 from symgrad.testing._replay.tape import PathTape
 
 SCAN_STEP = 0.005
@@ -18,7 +18,7 @@ _ORDER = 8  # of the differences, which a lone jump spreads over as many places
 _LINES = [np.arange(-4, 4, SCAN_STEP) + 1e-3 * math.e, *[np.arange(-3, 3, 0.05) + 1e-3 * math.pi] * 7]
 
 
-def node_gaps(replay: Replay, point: np.ndarray, found: Pilot) -> list[float]:
+def node_gaps(replay: Replay, point: np.ndarray, found: PilotRuns) -> list[float]:
     """For the first, second and third continuous draw: how far apart nodes may lie, and see all that it saw."""
     gaps, seen = [math.inf] * MOST_CONTINUOUS, set()
     for variant, line in enumerate(_LINES if found.continuous else ()):
@@ -33,7 +33,7 @@ def node_gaps(replay: Replay, point: np.ndarray, found: Pilot) -> list[float]:
 
 
 def _node_gap(
-    replay: Replay, point: np.ndarray, found: Pilot, line: np.ndarray, before: Answers, after: Answers
+    replay: Replay, point: np.ndarray, found: PilotRuns, line: np.ndarray, before: Answers, after: Answers
 ) -> float:
     values, step = np.full((len(line), len(found.center)), np.nan), line[1] - line[0]
     for i, z in enumerate(line.tolist()):
