@@ -229,7 +229,10 @@ def estimator_grids(program, question, at):
     loss, names = LOSSES[question.estimator].format(**options), np.atleast_1d(question.wrt)
     quantiles = SCAN[:, None].repeat(3, axis=1) if dimension(program.entries, at) else np.empty((1, 0))
     for name, step in product(names, (2**-13, -(2**-13))):
-        if Paths(program.entries, at | {name: at[name] + step}, quantiles).invalid.any():
+        beside = Paths(program.entries, at | {name: at[name] + step}, quantiles)
+        texts = [program.cost, *(key for key, text in program.entries.items() if not family(text))]
+        has_laws = "log_prob" in str(program)  # whose arguments have ranges too
+        if beside.invalid.any() or (has_laws and any(np.isnan(beside.value(text).value).any() for text in texts)):
             raise NoVerdict  # the parameter cannot move both ways
     return [Grid(program, at, loss, wrt=name, moving=moving, group=options["samples"]) for name in names]
 
