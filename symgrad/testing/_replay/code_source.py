@@ -33,7 +33,7 @@ _MOST_NUMBERS = 2**18  # in the values of a batch of runs, counting a covariance
 _log = logging.getLogger("symgrad")
 
 
-class _Run(NamedTuple):
+class _Replayed(NamedTuple):
     """`value` is NaN where the code failed on negligible draws."""
 
     forks: list[Fork]
@@ -56,7 +56,7 @@ class CodeSource:
         self._replay, self._point, self._pilot, self._powers = replay, point, found, powers
         self.runs, self.rounding, self.edge = 0, found.rounding, np.zeros(1)
         self.negligible = 1e-13 if found.rounding == DOUBLE else 10 * found.rounding
-        self._known: dict[Answers, _Run] = {}  # runs that are made already, and will be asked for
+        self._known: dict[Answers, _Replayed] = {}  # runs that are made already, and will be asked for
         self._search = BreakSearch(replay, point, found)
         self._breadth = 1.0  # about how many batches there are like the present one
         self._batch = int(np.clip(_MOST_NUMBERS // powers(found.center[None], DOUBLE)[0].size, 1, 256))
@@ -85,7 +85,7 @@ class CodeSource:
                         raise TooLarge
         self._breadth = breadth
 
-    def _values(self, runs: list[_Run], level: int, densities: np.ndarray) -> Integrals:
+    def _values(self, runs: list[_Replayed], level: int, densities: np.ndarray) -> Integrals:
         rows = np.reshape([run.value for run in runs], (len(runs), len(self._pilot.center)))
         terms, errors = self._powers(rows, self.rounding)
         weights = np.where(densities < 1e4 * NEAR_FLOOR, densities, 0)[:, None]
@@ -93,7 +93,7 @@ class CodeSource:
         is_cut_short = np.array([len(run.forks) > level for run in runs], dtype=bool)
         return terms, np.where(is_cut_short[:, None], 10 * np.abs(terms), errors)
 
-    def _outcomes(self, paths: list[Answers], runs: list[_Run]) -> Nodes:
+    def _outcomes(self, paths: list[Answers], runs: list[_Replayed]) -> Nodes:
         rows = []
         for i, (answers, run) in enumerate(zip(paths, runs, strict=True)):
             fork = run.forks[len(answers)]
@@ -108,7 +108,7 @@ class CodeSource:
         breaks = list(map(self._search.along, paths))
         return NormalLine(self._pilot, earlier, is_uniform, self._pilot.node_gaps[earlier], breaks, densities)
 
-    def _taken(self, answers: Answers, density: float) -> _Run:
+    def _taken(self, answers: Answers, density: float) -> _Replayed:
         try:
             run = self._known.pop(answers, None) or self._run(answers)
             if _next_kind(run.forks, len(answers)) == "end":
@@ -118,9 +118,9 @@ class CodeSource:
             normals = math.exp(-sum(z * z for z in answers if isinstance(z, float)) / 2)
             if min(density, normals) > self.negligible or not is_out_of_domain(error):
                 raise
-            return _Run([], np.nan * self._pilot.center)
+            return _Replayed([], np.nan * self._pilot.center)
 
-    def _run(self, answers: Answers) -> _Run:
+    def _run(self, answers: Answers) -> _Replayed:
         self.runs += 1
         if self.runs > MOST_RUNS:
             raise TooLarge
@@ -133,7 +133,7 @@ class CodeSource:
         is_due = self.runs < _REPEAT_EVERY or not self.runs % _REPEAT_EVERY
         if is_due and not np.array_equal(self._replay(PathTape(answers), self._point), value, equal_nan=True):
             raise unrepeatable()
-        return _Run(tape.forks, value)
+        return _Replayed(tape.forks, value)
 
 
 def _next_kind(forks: list[Fork], level: int) -> str:
