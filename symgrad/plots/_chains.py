@@ -113,8 +113,7 @@ def trace(report: ChainReport, *, coefficient: int | str | None = None, ax: "Axe
 
 def _frame_the_bulk(ax: "Axes", kept: np.ndarray, start: float) -> None:
     """A far start would flatten the draws that count, so it is left outside the frame and named."""
-    marked = np.array([line.get_ydata()[0] for line in ax.lines[1:]], dtype=float)  # type: ignore[index]
-    heights = np.concatenate([kept, marked])
+    heights = np.concatenate([kept, *(line.get_ydata() for line in ax.lines[1:])])
     if len(kept) < 2 or not (span := np.ptp(heights)) > 0:
         return
     low, high = heights.min() - span / 4, heights.max() + span / 4

@@ -155,7 +155,7 @@ def _conclusion(chain: ReportedChain, series: sp.Expr) -> Section:
 def _outcome(label: str, analysis: Analysis) -> Prose:
     if not analysis.ask(questions.IsStable()):
         return Prose("{}, the chain is unstable.", label)
-    ratio, time = (analysis.ask(kind(3))[0] for kind in (questions.VarianceRatios, questions.AutocorrelationTimes))
+    ratio, time = analysis.ask(questions.VarianceRatios(3))[0], analysis.ask(questions.AutocorrelationTimes(3))[0]
     memory = "" if time is None else Prose(", and its autocorrelation time is {} steps", time)
     return Prose("{}, the chain has {} times the posterior's variance{}.", label, ratio, memory)
 
