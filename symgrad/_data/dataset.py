@@ -6,20 +6,22 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import takewhile, zip_longest
+from itertools import islice, takewhile, zip_longest
 
 import numpy as np
 
 from symgrad._base.errors import InputError, unknown
 from symgrad._data.columns import Column, as_text, coded
 from symgrad._data.fields import DataField
+from symgrad._data.numerals import is_number
 from symgrad._data.table import Table
 
 MISSING_RULES = ("refuse", "drop")
 
 _TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|summe|gesamt)\s*:?", re.IGNORECASE)
 _SUMMARY = re.compile(rf"{_TOTAL.pattern}|(mean|average)\s*:?", re.IGNORECASE)
-_TAIL_CHARACTERS = 100_000
+_PERHAPS_TOTAL = re.compile(r"\b((sub)?totals?|sum|summe|gesamt|all|overall)\b", re.IGNORECASE)
+_TAIL_CHARACTERS, _TAIL_LINES = 100_000, 20
 
 
 class Dataset(ABC):
@@ -68,20 +70,36 @@ class Dataset(ABC):
 
     def drop_totals(self) -> None:
         """A closing row is a total if it is called one and adds a column up. One that is only called so is refused."""
-        for labels in self._row_labels():
+        columns = self._row_labels()
+        for labels in columns:
             closing = list(takewhile(_SUMMARY.fullmatch, reversed(labels)))[::-1]
             first = len(labels) - len(closing)
             totals = [first + k for k, label in enumerate(closing) if _TOTAL.fullmatch(label)]
-            if not (totals and first):
+            if not (totals and first) or (label := labels[totals[0]]) in labels[:first]:
                 continue
-            label = labels[totals[0]]
             above = np.r_[:first, totals[0]]
             if any(replace(field, cells=field.cells[above]).is_summed_in(first) for field in self.fields):
                 self.notes.append(f"Left out as a summary of the rows above: {', '.join(map(repr, closing))}.")
                 return self._keep(self.rows < first)
-            if label not in labels[:first]:
-                cause = f"this closing row is called {label!r}, but is not the sum of the rows above it"
-                raise self.error(totals[0], 0, f"{cause}. Remove it, or rename it if it is data")
+            cause = f"this closing row is called {label!r}, but is not the sum of the rows above it"
+            raise self.error(totals[0], 0, f"{cause}. Remove it, or rename it if it is data")
+        for labels in columns:
+            self._refuse_other_totals(labels)
+
+    def _refuse_other_totals(self, labels: Sequence[str]) -> None:
+        """Totals on top, above a footnote, under each group, or by another name or none.
+
+        "All" may be a level too, so every row of such a name must add up most of the columns.
+        """
+        names = set(filter(_PERHAPS_TOTAL.search, set(labels)))
+        rows = [row for row, label in enumerate(labels) if label in names] if names else []
+        if not rows and labels[3:] and labels.count("") == 1 and not labels[-1] and not is_number(labels[0]):
+            rows = [len(labels) - 1]
+        votes = [field.adds_up(rows) for field in self.fields] if rows else []
+        if votes.count(True) > votes.count(False):
+            called = f", {labels[rows[0]]!r}," * bool(names)
+            cause = f"this row{called} is a total of other rows. Remove each total, or rename it if it is data"
+            raise self.error(rows[0], votes.index(True), cause)
 
     def drop_missing(self, rule: str, fields: Sequence[int], with_levels: Collection[int] = ()) -> None:
         """Leaves out the rows with a gap in those fields, or refuses them all at once."""
@@ -146,8 +164,10 @@ class FileDataset(Dataset):
         return f"list the columns to use with --features, or features= in Python{example}"
 
     def _row_labels(self) -> list[Sequence[str]]:
-        below = self._table.text[-_TAIL_CHARACTERS:].strip(",;|\t \r\n").splitlines()[-3:]
-        if not any(map(_TOTAL.search, below)):
+        below = self._table.text[-_TAIL_CHARACTERS:].strip(",;|\t \r\n").splitlines()[-_TAIL_LINES:]
+        top = (cell for _, cells in islice(self._table.body(), 1) for cell in cells)
+        is_unlabelled = any(line.startswith(self._table.delimiter) for line in below[-1:])
+        if not (is_unlabelled or any(map(_PERHAPS_TOTAL.search, [*top, *below]))):
             return []
         rows = ([cell.strip() for cell in cells] for _, cells in self._table.body())
         return list(zip_longest(*rows, fillvalue=""))

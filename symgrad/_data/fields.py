@@ -12,16 +12,21 @@ import numpy as np
 
 from symgrad._data import numerals
 
-_MISSING_LEVELS = frozenset(["", "na", "n/a", "#n/a", "#na", "nan", "<na>", "null", "?", "--", "."])
+_MISSING_LEVELS = frozenset(["", "na", "n/a", "n.a.", "#n/a", "#na", "nan", "<na>", "null", "?", "--", "."])
 _MISSING_NUMBERS = _MISSING_LEVELS | {"none", "missing", "-nan"}  # among levels, "none" is one more
 _SAMPLE = 200
 _FEW_LEVELS = 10
+_ROUNDING = 0.005  # of a total
 
 _OTHER_NUMBER = re.compile(r"[-+−]?([0-9]+/[0-9]+|inf|infinity)|true|false", re.IGNORECASE)
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_MONTH = (
+    r"(jan(uary?)?|feb(ruary?)?|mar(ch)?|apr(il)?|may|jun[ei]?|jul[yi]?|aug(ust)?|sep(t|tember)?|oct(ober)?"
+    r"|(nov|dec)(ember)?)\.?"
+)
 _DATE = re.compile(
     r"\d{1,4}[-/.] ?\d{1,2}[-/.] ?\d{1,4}|\d{1,2}:\d\d|^(19|20)\d\d[-/](0[1-9]|1[0-2])$"
-    rf"|\d[-/ .]*{_MONTH}($|[-/ ,]*\d)|\b{_MONTH}[-/ ]*\d",
+    rf"|\d[-/ .]*{_MONTH}($|[-/ ,]*\d)|\b{_MONTH}[-/ ]*\d"
+    r"|\b\d{1,2}[-/ .]+[^\W\d]{3,}\.?[-/ ]+(19|20)\d\d\b",  # a month in any language
     re.IGNORECASE,
 )
 _AMOUNT = re.compile(r"[-+−(]?[$€£¥] ?[-+−]?[\d.,' ]+\)?|[-+−]?[\d.,' ]*\d(\s?([%$€£¥]|[kmc]?[gml])|\s[^\W\d]{1,3})")
@@ -74,8 +79,10 @@ class DataField:
             return "dates or times"
         if 2 * self._share(_AMOUNT.fullmatch) > 1:
             return "numbers with a unit"
-        rows, counts = self._counts.total(), list(self._counts.values())
-        if 2 * (len(counts) if len(counts) > _FEW_LEVELS else counts.count(1)) > rows:
+        if 2 * sum(map(_is_number, self._counts)) > len(self._counts):
+            return "numbers, and text that may stand for one"
+        counts = list(Counter(self.cells[~self.gaps(as_levels=True)]).values())
+        if 2 * (len(counts) if len(counts) > _FEW_LEVELS else counts.count(1)) > sum(counts):
             return "text that differs in most rows"
         return None
 
@@ -87,8 +94,9 @@ class DataField:
         if not (is_identifier or is_counter or _PERHAPS_COUNTER.fullmatch(self.name)):
             return "no"
         if self.is_text:
-            return "yes" if is_identifier and len(self._counts) == len(self.cells) else "no"
-        values = np.sort(self._rough("."))
+            return "yes" if is_identifier and len(self._counts) == self._counts.total() else "no"
+        if not len(values := np.sort(self._rough(".")[~self.gaps(as_levels=False)])):
+            return "no"
         if values[0] in (0, 1) and (np.diff(values) == 1).all():
             return "yes" if is_identifier or is_counter else "perhaps"
         is_whole, is_distinct = (values == np.floor(values)).all(), np.diff(values).all()
@@ -99,7 +107,21 @@ class DataField:
     def is_summed_in(self, row: int) -> bool:
         """Whether that cell is the sum of those above it, but for their rounding."""
         readings = [self._rough(mark) for mark in ".,"]
-        return any(x[row] != 0 and np.isclose(np.nansum(x[:row]), x[row], rtol=0.005, atol=0) for x in readings)
+        return any(x[row] != 0 and np.isclose(np.nansum(x[:row]), x[row], rtol=_ROUNDING, atol=0) for x in readings)
+
+    def adds_up(self, rows: list[int]) -> bool | None:
+        """Whether each of those cells sums its group, all above it, or all the others. None if they are no numbers."""
+
+        def holds(values: np.ndarray) -> bool:
+            addends = np.nan_to_num(values)
+            addends[rows] = 0
+            so_far = addends.cumsum()[rows]
+            sums = [np.diff(so_far, prepend=0), so_far, np.full(len(rows), addends.sum())]
+            is_sum = np.isclose(sums, values[rows], rtol=_ROUNDING, atol=0).any(axis=0)
+            return bool(is_sum.all() and values[rows].any() and np.count_nonzero(addends) > len(rows))
+
+        readings = [values for values in map(self._rough, ".,") if np.isfinite(values[rows]).all()]
+        return any(map(holds, readings)) if readings else None
 
     @cached_property
     def _counts(self) -> Counter[str]:

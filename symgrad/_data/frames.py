@@ -1,6 +1,7 @@
 """Data that Python holds: arrays, mappings, and the frames of pandas and polars, neither of which is imported."""
 
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -49,12 +50,13 @@ def is_frame(values: object) -> bool:
 def fields_of(values: Any, role: str, label: str) -> list[DataField]:
     """As `split_columns`, with the levels that a frame declares."""
     columns = split_columns(values, role, label)
-    if is_frame(values):
-        types = list(values.dtypes)
+    if hasattr(values, "get_columns"):  # polars
+        parts = values.get_columns()
+    elif hasattr(values, "items") and getattr(values, "ndim", 2) == 2:
+        parts = [part for _, part in values.items()]
     else:
-        parts = values.values() if isinstance(values, Mapping) else [values] * len(columns)
-        types = [getattr(part, "dtype", None) for part in parts]
-    return [_field(name, cells, kind) for (name, cells), kind in zip(columns, types, strict=True)]
+        parts = [values] * len(columns)
+    return [_field(name, cells, part) for (name, cells), part in zip(columns, parts, strict=True)]
 
 
 def require_target_apart(features: Sequence[DataField], target: DataField, *, is_named: bool, in_frame: bool) -> None:
@@ -62,22 +64,33 @@ def require_target_apart(features: Sequence[DataField], target: DataField, *, is
     for field in features:
         is_namesake = field.name == target.name and not field.name.isdecimal()
         is_suspect = is_namesake or (in_frame and not is_named)
-        if (is_namesake and is_named) or (is_suspect and np.array_equal(field.cells, target.cells)):
+        if (is_namesake and is_named) or (is_suspect and _have_same_cells(field, target)):
             raise InputError(f"Column {field.name!r} is both the target and a feature. Take it out of the features.")
 
 
-def _field(name: str, values: np.ndarray, dtype: Any) -> DataField:
+def _have_same_cells(one: DataField, other: DataField) -> bool:
+    """By their text, since a category holds its numbers as text, and no NaN equals another."""
+    texts = (("" if text == "nan" else text for text in map(level_name, field.cells)) for field in (one, other))
+    return all(map(operator.eq, *texts))
+
+
+def _field(name: str, values: np.ndarray, column: Any) -> DataField:
+    """`values` are those of the `column` that the user gave."""
+    dtype: Any = getattr(column, "dtype", None)
     kind = type(dtype).__name__
     declared = None
-    if kind in ("CategoricalDtype", "Enum"):  # of pandas, and of polars
+    if kind == "CategoricalDtype":  # of pandas. With a gap, its values change type and no longer match its levels
+        declared = tuple(map(level_name, dtype.categories.to_numpy()))
+        cells = np.array([*declared, ""], dtype=object)[getattr(column, "array", column).codes]  # a gap's code is -1
+        return DataField(name, cells, declared, bool(dtype.ordered))
+    if kind == "Enum":  # of polars
         declared = tuple(map(level_name, dtype.categories))
     elif kind == "Categorical":  # of polars, whose order is that of first appearance in any frame
         declared = ()
-    is_ranked = kind == "Enum" or (kind == "CategoricalDtype" and bool(dtype.ordered))
     if values.dtype.kind in "iubf" and values.itemsize <= 8 and not np.ma.is_masked(values):
-        return DataField(name, np.asarray(values), declared, is_ranked)
+        return DataField(name, np.asarray(values))
     strings = [isinstance(value, str | bytes) for value in values]
     texts = as_text(values) if declared is None else list(map(level_name, values))
     nulls = ("None", "nan", "<NA>")
     cells = ["" if text in nulls and not is_string else text for text, is_string in zip(texts, strings, strict=True)]
-    return DataField(name, np.array(cells, dtype=object), declared, is_ranked, any(strings))
+    return DataField(name, np.array(cells, dtype=object), declared, kind == "Enum", any(strings))

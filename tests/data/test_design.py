@@ -173,6 +173,58 @@ def test_a_total_is_left_out(read):
     assert read(beside("cut", ["partial", "total"] * 3)).rows == 6
 
 
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        (SURVEY + "5.85,Total,11.75\n,Source: a survey,\n", 8),
+        (SURVEY + "5.85,Total,11.75\n6,Count,6\n", 8),
+        (SURVEY + "5.85,Total (3 regions),11.75\n", 8),
+        (SURVEY + "5.85,All,11.75\n", 8),
+        (SURVEY.replace("y\n", "y\n5.85,Total,11.75\n"), 2),
+        (beside("site", "abcdef") + ",5.85,east,11.75\n", 8),
+        ("x,g,y\n1,a,2\n2,a,3\n3,Total,5\n4,b,4\n3,b,1\n7,Total,5\n", 4),
+        ("x,g,y\n1,a,2\n2,a,3\n3,a Total,5\n4,b,4\n3,b,1\n7,b Total,5\n10,All,10\n", 4),
+    ],
+)
+def test_any_other_total_is_named(read, text, line):
+    with pytest.raises(sg.InputError, match=rf"line {line},.*is a total of other rows"):
+        read(text, features=["x"], missing="drop")
+
+
+def test_a_level_that_is_called_a_total_is_data(read):
+    assert read("x,cut,y\n3,total,1\n5,partial,0\n1,partial,0\n2,total,1\n").rows == 4  # the last y is the sum
+    assert read("x,diet,y\n1,fish,1\n2,fish,4\n3,all,2\n4,fish,1\n").rows == 4  # and here the third x
+    assert read("x,y\n1,1\n2,2\n,3\n", missing="drop").rows == 2
+
+
+def test_categories_keep_their_levels_beside_a_gap():
+    pd = pytest.importorskip("pandas", reason="pandas is an optional peer")
+    for levels, name in [
+        (pd.cut([1, 5, np.nan, 5, 1, 1], [0, 2, 10]), "g[(2, 10]]"),
+        (pd.Categorical(np.float32([0.1, 0.2, np.nan, 0.2, 0.1, 0.1])), "g[0.2]"),
+        (pd.Categorical.from_codes([0, 1, -1, 1, 0, 0], [10**17, 10**17 + 1]), "g[100000000000000001]"),
+    ]:
+        model = sg.Regression(pd.DataFrame({"g": levels}), Y, intercept=True, missing="drop", **PRIOR)
+        assert model.names[1:] == (name,) and model.features[:, 1].tolist() == [0, 1, 1, 0, 0]
+
+
+def test_a_gap_hides_neither_an_index_nor_the_target(read, frames):
+    assert_is_survey(read(beside("id", range(1, 7)) + ",,east,\n", missing="drop"), "only numbers")
+    frame = frames.DataFrame({"x": X, "t": [*Y[:5], None]})
+    with pytest.raises(sg.InputError, match="both the target and a feature"):
+        sg.Regression(frame, frame["t"].to_numpy(), missing="drop", **PRIOR)
+
+
+@pytest.mark.parametrize("levels", [("Decile 1", "Decile 2"), ("1 married", "2 separated"), ("Mild", "None")])
+def test_levels_that_only_resemble_dates_or_gaps_are_read(read, levels):
+    assert read(beside("g", [levels[0], *[levels[1]] * 5])).names[1] == f"g[{levels[1]}]"
+
+
+def test_measurements_that_are_mostly_below_a_limit_are_no_levels(read):
+    with pytest.raises(sg.InputError, match="text that may stand for one"):
+        read(beside("lead", [*["<0.5"] * 4, 1.5, 2.5]))
+
+
 def test_a_total_in_the_index_of_a_frame_is_left_out():
     frame = pytest.importorskip("pandas", reason="pandas is an optional peer").DataFrame({"x": X, "y": Y})
     frame.loc["Total"] = frame.sum()
