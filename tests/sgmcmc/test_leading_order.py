@@ -162,3 +162,14 @@ def test_minibatches_make_baoab_first_order():
     at = {symbol.name: symbol for symbol in variance.free_symbols}
     slope = (at["V_g"] + at["V_h"] / at["Lambda"]) / (2 * at["gamma"] * at["Lambda"])
     assert sp.cancel(variance - 1 / at["Lambda"] - at["eta"] * slope) == 0
+
+
+@pytest.mark.parametrize("freedom", ["3", "2.5", "2.1"])
+def test_a_power_tail_counts_in_the_first_order(freedom):
+    """By parts, the slope of a symmetric law's variance is 1/2 + (E[θ²]·E[U″] − E[θ²·U″])/4. These are Beta means."""
+    nu = sp.Rational(freedom)
+    curvature, weighted = (nu + 1) / (nu + 3), (nu - 3) / (nu + 3)
+    expected = sp.Rational(1, 2) + (nu / (nu - 2) * curvature - weighted) / 4
+    model = sg.Model(log_prior=f"-({freedom} + 1)/2*log(1 + theta**2/{freedom})")
+    found = sg.Chain(model, step_size=0.01).leading_order().variance[0]
+    assert abs(float(found) - float(expected)) <= float(found.error) < 1e-8

@@ -121,7 +121,7 @@ def _unconstrained_grids(target: LikelihoodTarget, temperature: float, depth: fl
 
     def in_parameters(grid: PosteriorGrid) -> PosteriorGrid:
         # The furthest nodes would overflow in θ. Together these hold less than exp(−depth).
-        matters = _shares(grid.points, grid.logs) > math.exp(-depth) / len(grid.logs)
+        matters = moment_shares(grid.points, grid.logs) > math.exp(-depth) / len(grid.logs)
         nodes, tilted_logs = grid.points[matters], grid.logs[matters]
         points, logs = change.parameters_at(nodes), tilted_logs - change.log_tilt(nodes)
         weights = np.exp(logs - np.logaddexp.reduce(logs))
@@ -162,7 +162,7 @@ def _line_grids(target: LikelihoodTarget, cover: Cover, temperature: float, dept
         energies = (target.energy(points) - top.energy) / temperature
         energies[energies == -np.inf] = np.inf  # a node that float64 rounds onto a pole
         logs = np.log(np.maximum(rule[1].astype(float), np.finfo(float).tiny)) - energies
-        shares = _shares(points, logs)
+        shares = moment_shares(points, logs)
         omitted = cover.omitted + sum(tail.doubt * shares[0 if tail.place < 0 else -1] for tail in cover.tails)
         for k in np.flatnonzero(~resolved & (cover.cells.floors < top.energy - 8 * temperature)):
             omitted += shares[(lows[k] <= points[:, 0]) & (points[:, 0] <= highs[k])].sum()  # a sliver at a pole
@@ -172,7 +172,7 @@ def _line_grids(target: LikelihoodTarget, cover: Cover, temperature: float, dept
         step, order = step / 2, order * 3 // 2
 
 
-def _shares(points: np.ndarray, logs: np.ndarray) -> np.ndarray:
+def moment_shares(points: np.ndarray, logs: np.ndarray) -> np.ndarray:
     """Each node's share of the mass, plus its largest share of a variance. An error in a density counts by both."""
     with np.errstate(all="ignore"):
         log_masses = logs - np.logaddexp.reduce(logs)
@@ -219,7 +219,7 @@ def _product_grids(
             continue
         log_weights = [np.array([float(weight.log()) for weight in weights]) for _, weights in rules]
         logs = reduce(np.add.outer, log_weights).ravel() - energies
-        sensitivity, shares = 0.0, _shares(points, logs)
+        sensitivity, shares = 0.0, moment_shares(points, logs)
         for j, sizes in enumerate(np.abs(np.linalg.inv(basis)) @ np.abs(points.T)):
             along = (part.reshape(tails.shape).swapaxes(j, -1) for part in (sizes, energies, shares))
             sensitivity += _sensitivity(rules[j][0].astype(float), *along)

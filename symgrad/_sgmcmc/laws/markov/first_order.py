@@ -40,7 +40,8 @@ def first_order_moments(step: LangevinStep, digits: int) -> Moments:
         return compiled(integrals, *(part.reshape(places.shape) for part in parts), step.temperature)
 
     def slopes(grid: PosteriorGrid) -> tuple[np.ndarray, np.ndarray]:
-        held = np.flatnonzero(grid.logs > -FLOAT_DEPTH - 15)
+        # A power tail adds to the variance long after its mass has become negligible.
+        held = np.flatnonzero(quadrature.moment_shares(grid.points, grid.logs) > np.exp(-FLOAT_DEPTH - 15))
         places, weights = grid.points[held[0] : held[-1] + 1, 0], grid.weights[held[0] : held[-1] + 1]
         halves = np.diff(places)[:, None] / 2
         pieces = (evaluate(places[:-1, None] + halves * (unit + 1), 0.0)[1] * halves) @ shares
