@@ -231,3 +231,21 @@ def test_a_law_that_no_grid_can_vouch_for_is_refused(model, settings, reason):
     chain = sg.Chain(sg.Model(**model), **{"step_size": 0.05, **settings})
     with pytest.raises(sg.NoAnswer, match=reason):
         chain.stationary() or chain.metastable()
+
+
+@pytest.mark.slow
+def test_a_stable_chain_keeps_what_an_outlying_row_throws_far():
+    y = np.append(np.random.default_rng(0).standard_normal(3999).round(2), 100)
+    typed = sg.Model(log_prior="-theta**2/2", log_likelihood="-(y - theta)**2/2", data={"y": y})
+    linear = sg.Regression(np.ones(len(y)), y, prior_variance=1, noise_variance=1)
+    own, exact = (sg.Chain(model, update=SGD, step_size=1e-4, batch_size=1).stationary() for model in (typed, linear))
+    assert_holds(own, exact.mean[0], exact.variance[0], digits=6)
+
+
+def test_a_rare_kick_is_no_escape():
+    """The kick is about 30 above 5 standard deviations, and adds its own mean and variance to an autoregression's."""
+    z, update = np.linspace(-10, 10, 2001), "theta = theta - eta*grad(theta) + z/2 + 30*sigmoid(4*z - 20)"
+    noise, chances = z / 2 + 30 * special.expit(4 * z - 20), stats.norm.pdf(z) / 100
+    mean, variance = chances @ noise, chances @ (noise - chances @ noise) ** 2
+    found = sg.Chain(sg.Model(log_prior="-theta**2/2"), update=update, step_size=0.1).metastable()
+    assert_holds(found, mean / 0.1, variance / 0.19, digits=5)

@@ -140,7 +140,8 @@ class TransitionOperator:
         from symgrad._sgmcmc.laws.markov.any_update.mesh_refinement import refine_mesh
 
         assert self.update is not None
-        return refine_mesh(self.update, is_enough)
+        may_return = self.stability.stable is not False and self.target.energies.is_defined_everywhere
+        return refine_mesh(self.update, is_enough, may_return=may_return)
 
     @cached_property
     def _outcome(self) -> Refined | str:

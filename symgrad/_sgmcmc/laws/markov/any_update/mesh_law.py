@@ -23,6 +23,7 @@ _CHUNK_CELLS = 2**20
 _RIM = 3  # the outermost nodes, whose mass shows that the law is cut short
 _SLOW_MODES, _SUBSPACE_ITERATIONS = 5, 10
 _MOST_PRODUCTS = 4e9
+_BULK = 3.0  # standard deviations from the mean
 _SILENT = 1e-5  # of a characteristic function
 
 
@@ -33,6 +34,7 @@ class MeshLaw(DiscreteLaw):
         masses: The weights, in the mesh's shape.
         offsets: What is added to the gradient at each of θ's nodes.
         spill: The leak in one step, with each part weighed as in a second moment and none allowed to cancel.
+        throws: Below and above the mesh, the share of θ's variance that one step from the bulk lands there.
         longest_stay: The largest |1/(1 − λ)| of an eigenvalue λ, which is the time to leave the deepest side well.
     """
 
@@ -44,7 +46,7 @@ class MeshLaw(DiscreteLaw):
 
         self.update, self.mesh, self.sizes = update, mesh, sizes
         self.offsets = _offsets(update, mesh.axes[0])
-        self._matrix, lost = _transitions(update, mesh, sizes, self.offsets)
+        self._matrix, lost, beyond = _transitions(update, mesh, sizes, self.offsets)
         nearest = [int(np.abs(axis.nodes - x).argmin()) for axis, x in zip(mesh.axes, home, strict=True)]
         source = np.ravel_multi_index((*nearest, 0)[:2], mesh.shape)
         # The extra 1 makes the system regular, and sends the leak to that node.
@@ -57,6 +59,9 @@ class MeshLaw(DiscreteLaw):
         self.deviation = math.sqrt(abs(self.moments[1]))
         self._importance = np.abs(weights) * (1 + (self.gaps[:, 0] / self.deviation) ** 2)
         self.leak, self.spill = float(weights @ lost), float(self._importance @ np.abs(lost))
+        self.throws = (
+            (np.abs(weights) * (np.abs(self.gaps[:, 0]) < _BULK * self.deviation)) @ beyond / self.deviation**2
+        )
         self.rounding = 4 * np.finfo(float).eps * (1 + abs(theta.centre) / self.deviation)
         self.spacing = np.array([theta.cell])
         self._poisson = solve(self.gaps[:, 0] ** 2 - self.moments[1], False)
@@ -162,13 +167,14 @@ def _offsets(update: FloatUpdate, theta: MeshAxis) -> np.ndarray:
 
 def _transitions(
     update: FloatUpdate, mesh: Mesh, sizes: RuleSizes, offsets: np.ndarray
-) -> tuple["csr_array", np.ndarray]:
-    """The expectation of node j's cardinal function a step after node i, at [i, j]; and what each row lacks of 1."""
+) -> tuple["csr_array", np.ndarray, np.ndarray]:
+    """The expectation of node j's cardinal function a step after node i, at [i, j]; what each row lacks of 1; and the
+    parts of θ's second moment about the centre that land below the mesh, and above it."""
     from scipy.sparse import csc_array, csr_array, vstack
 
     (along, across), outcomes = mesh.shape, update.outcomes_per_state(sizes)
     stride = max(1, _CHUNK_CELLS // (across * max(outcomes * max(across, 12), along * across)))
-    blocks, lost = [], []
+    blocks, lost, beyond = [], [], []
     for first in range(0, along, stride):
         thetas = mesh.axes[0].nodes[first : first + stride, None]
         state = mesh.state([thetas, *(axis.nodes[None] for axis in mesh.axes[1:])])
@@ -188,4 +194,7 @@ def _transitions(
         block = (spread @ second).reshape(sources, along + 1, across + 1)[:, :-1, :-1].reshape(sources, -1)
         blocks.append(csr_array(block))
         lost.append(1 - block.sum(axis=1))
-    return vstack(blocks, format="csr"), np.concatenate(lost)
+        ends, theta = landings[0].reshape(-1, 1), mesh.axes[0]
+        distances = np.where((ends - theta.nodes[[0, -1]]) * [-1, 1] > 0, ends - theta.centre, 0)
+        beyond.append(np.abs((chances * distances**2).reshape(sources, outcomes, 2).sum(axis=1)))
+    return vstack(blocks, format="csr"), np.concatenate(lost), np.concatenate(beyond)

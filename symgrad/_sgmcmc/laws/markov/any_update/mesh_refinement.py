@@ -28,25 +28,29 @@ _CELL, _REACH, _BEND = {1: 0.25, 2: 0.36}, 9.0, 4.0
 _GROWTH = {1: 1.6, 2: 1.2}  # of the nodes along an axis
 _MARGIN = 10  # cells beyond a place that could hold the chain
 _NEGLIGIBLE = {1: 1e-11, 2: 1e-8}  # of a second moment at the rim
+_FAR_THROW = 30  # the factor by which a throw raises the squared distance from the centre
 _DENSITY_ERROR = 2e-2  # of its peak
 _PROBES = 3001
 
 
-def refine_mesh(update: FloatUpdate, is_enough: Callable[[Refined], bool]) -> Refined:
-    """The best pair of meshes, or the first that is enough."""
+def refine_mesh(update: FloatUpdate, is_enough: Callable[[Refined], bool], *, may_return: bool) -> Refined:
+    """The best pair of meshes, or the first that is enough.
+
+    If the chain `may_return` from a rare throw, as by an outlying row, then its time out there is part of its law.
+    """
     digits = _DIGITS if len(update.variables) > 1 or update.has_kinks else _CHEAP_DIGITS
     laws: list[MeshLaw] = []
     best, agree_on_stay = None, False
     with np.errstate(all="ignore"):
         pilot = Pilot(update)
-        for fine in _laws(update, pilot):
+        for fine in _laws(update, pilot, may_return):
             if len(laws := [*laws[-2:], fine]) < 3:
                 continue
             # If the time to leave some well is only the mesh's error, so is that well's share, even where it is 0.
             stays = [law.longest_stay for law in laws]
             if not (agree_on_stay := max(stays) < min(stays) * (1.4 if len(pilot.wells) else 3)):
                 continue
-            pair = _judged(*laws)
+            pair = _judged(laws, may_return)
             best = pair if best is None or pair.accuracy < 2 * best.accuracy else best
             is_at_floor = pair.change < fine.spill * fine.relaxation and pair.is_leaking(within=0.2)
             if pair.accuracy < 10**-digits or is_at_floor or is_enough(pair):
@@ -64,19 +68,21 @@ def refine_mesh(update: FloatUpdate, is_enough: Callable[[Refined], bool]) -> Re
     raise NoAnswer("The grids disagree on how fast the chain mixes, as happens with heavy tails or several laws.")
 
 
-def _judged(first: MeshLaw, coarse: MeshLaw, fine: MeshLaw) -> Refined:
+def _judged(laws: list[MeshLaw], may_return: bool) -> Refined:
     """The last two meshes, with the errors that their agreement could hide.
 
     The change from the first counts in full at a kink. Otherwise it counts as far as interpolation is still as poor.
     """
+    first, coarse, fine = laws
     update, progress = fine.update, sum(fine.coarseness) / sum(first.coarseness)
     is_rule_quick = update.is_affine_in_gradient or update.lists_batches(first.sizes.batch)
     share = 1 if update.has_kinks or not progress < 1 / 3 else max(3 * progress, 0.01 if is_rule_quick else 0.1)
-    doubt = 2 * share * Refined(fine, first).change + (fine.spill + _unseen_move(fine)) * fine.relaxation
+    missed = fine.spill + _unseen_move(fine) + (fine.throws.sum() if may_return else 0)
+    doubt = 2 * share * Refined(fine, first).change + missed * fine.relaxation
     return Refined(fine, coarse, doubt=doubt)
 
 
-def _laws(update: FloatUpdate, pilot: Pilot) -> Iterator[MeshLaw]:
+def _laws(update: FloatUpdate, pilot: Pilot, may_return: bool) -> Iterator[MeshLaw]:
     """Those on the meshes that fit, within the limit on work."""
     count, work, fits, leak = len(update.variables), _WORK[len(update.variables)], 0, 0.0
     mesh, home = _first_mesh(update, pilot)
@@ -91,6 +97,9 @@ def _laws(update: FloatUpdate, pilot: Pilot) -> Iterator[MeshLaw]:
         escapes, leak = leak > 1e-12 and 0.6 < law.leak / leak < 1.6, law.leak
         if fits < _MOST_FITS and not escapes and (fitted := _refitted(law, pilot)) is not None:
             mesh, fits = fitted, fits + 1
+            continue
+        if may_return and (widened := _past_throws(law)) is not None:
+            mesh, fits = widened, _MOST_FITS
             continue
         yield law
         # Where a smooth update has not settled by now, it is the batch's rule that needs the work.
@@ -153,6 +162,18 @@ def _refitted(law: MeshLaw, pilot: Pilot) -> Mesh | None:
         axes.append(replace(fitted, low=min(low, fitted.low), high=max(high, fitted.high)))
         suits &= has_scale and not is_cut.any()
     return None if suits else replace(law.mesh, axes=tuple(axes))
+
+
+def _past_throws(law: MeshLaw) -> Mesh | None:
+    """A wider mesh, if rare steps from the law's bulk land beyond this one. Its rim may show no sign of them."""
+    is_thrown = law.throws > max(_FAR_THROW * law.spill, _NEGLIGIBLE[len(law.mesh.axes)])
+    if not is_thrown.any():
+        return None
+    axes = []
+    for index, axis in enumerate(law.mesh.axes):  # a momentum is thrown with θ
+        low, high = axis.centre + np.where(is_thrown | bool(index), 1.6, 1) * (axis.nodes[[0, -1]] - axis.centre)
+        axes.append(replace(axis, low=low, high=high))
+    return replace(law.mesh, axes=tuple(axes))
 
 
 def _refined(law: MeshLaw, growth: float, *, may_widen: bool) -> Mesh:
