@@ -231,3 +231,12 @@ def test_a_shared_lemma_is_derived_once():
     problem = sg.Problem("Normal(m, s)", "cos(x)")
     parts = [problem.estimator(name, wrt="m").variance().derivation for name in ("score", "pathwise")]
     assert str(sg.Derivation.join("Both", parts)).count("Lemma: the Gaussian integral of a wave") == 1
+
+
+@pytest.mark.slow
+def test_a_formula_of_many_pages_gives_way_to_its_digits():
+    loss = "S = std(f, ddof=1); stop(where(S > 0, (f - mean(f))/S, 0))*log_p"
+    grpo = sg.Problem("Bernoulli(sigmoid(t))", "x").estimator("surrogate", wrt="t", loss=loss, samples=64)
+    text = " ".join(str(grpo.variance().derive({"t": 0.5})).split())
+    assert len(text) < 1500 and "too long to print" in text
+    assert "gives 0.000268056150678012 (proven)" in text

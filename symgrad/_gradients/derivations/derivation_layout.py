@@ -20,7 +20,7 @@ from symgrad._gradients.derivations.abbreviations import (
     with_named_parts,
 )
 from symgrad._gradients.derivations.notation import E, EstimatorDraw, NamedMoments
-from symgrad._gradients.derivations.worked_steps import WorkedSteps
+from symgrad._gradients.derivations.worked_steps import WorkedSteps, fills_a_page
 from symgrad._gradients.evaluation import probe
 from symgrad._gradients.evaluation.closed_form import ClosedForm
 from symgrad._gradients.objective import FreshSymbols, Objective, Point
@@ -208,10 +208,12 @@ def derivation(closed: ClosedForm, check: tuple[Point, list[Value]] | None) -> S
     digits = [_check(*check, has_formula=formula is not None)] if check else []
     opening: list[ExplanationBlock | Section]
     is_one_chain = False
-    if formula is None:  # then the digits are the result
+    lemmas = worked.lemmas
+    if formula is None or fills_a_page(formula):  # then the digits are the result
         opening, digits = [*digits, *remarks], []
-        stop = Prose("No rule gives {} in closed form, so the derivation stops here.", question.subject)
-        work, symbols = [*_integrals(question, worked.named), stop], {}
+        why = "No rule gives {} in closed form" if formula is None else "The formula for {} is too long to print"
+        stop = Prose(f"{why}, so the derivation stops here.", question.subject)
+        work, symbols, formula, lemmas = [*_integrals(question, worked.named), stop], {}, None, []
     else:
         subject = Prose("{} is", question.subject[0].upper() + question.subject[1:])
         stated = Section(Prose(""), (subject, Display(question.name, formula, numbered=True)))
@@ -232,7 +234,7 @@ def derivation(closed: ClosedForm, check: tuple[Point, list[Value]] | None) -> S
     )
     body = tuple(_polished(block, probabilities(objective, names)) for block in body)
     body = (*body[:-1], _up_to_result(body[-1], question.name)) if is_one_chain else body
-    return Section(question.title, (problem, declared(symbols | names, problem.key), *body, *digits, *worked.lemmas))
+    return Section(question.title, (problem, declared(symbols | names, problem.key), *body, *digits, *lemmas))
 
 
 def _up_to_result(section: Any, name: sp.Expr) -> Section:
@@ -352,8 +354,8 @@ def _check(point: Point, values: list[Value], *, has_formula: bool) -> Prose:
     def said(value: Value) -> Prose:
         if mpmath.isinf(value.value):
             return Prose("{}", value.note)
-        if value.method == "formula":
-            route = "the formula" if has_formula else "exact evaluation at these numbers"
+        if value.method == "formula" or (value.proven and value.method == "quadrature" and len(values) == 1):
+            route = "the formula" if has_formula and value.method == "formula" else "exact evaluation at these numbers"
             return Prose("{} gives {} ({})", route, value, "proven" if value.proven else "estimated")
         if not value.value and value.error < mpmath.mpf(10) ** -value.digits:
             return Prose("quadrature of the definition gives 0 to {} decimal places (estimated)", value.digits)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import pairwise, product
+from itertools import islice, pairwise, product
 
 import sympy as sp
 
@@ -34,6 +34,11 @@ _WORDY = 5  # a reason with more formulas than this is not repeated
 _NO_REASON = Prose("")
 _CITED = 9  # more equations than this are not cited one by one
 _LONG, _TOO_LONG = 30, 120  # operations in a line that is merged with the next, and in one that is left out
+_PAGE = 2000  # about the parts of a formula that fills a page
+
+
+def fills_a_page(formula: sp.Basic) -> bool:
+    return any(True for _ in islice(sp.preorder_traversal(formula), _PAGE, None))
 
 
 class WorkedSteps:
@@ -42,7 +47,7 @@ class WorkedSteps:
     Attributes:
         named: The moments that the steps are written in, if any.
         softmax: The probabilities that they are written in.
-        cases: The cases of the closed form, or None if there is none.
+        cases: The cases of the closed form, or None if there is none that could be shown.
     """
 
     def __init__(self, closed: ClosedForm) -> None:
@@ -55,7 +60,8 @@ class WorkedSteps:
         self._measures, self._names = question.objective.measures, question.objective.program.names
         self.named: NamedMoments | None = None
         self.cases: list[Case] | None = None
-        if closed.cases is None:
+        # In a softmax's probabilities, a long formula may yet be short.
+        if closed.cases is None or (not self.softmax.symbols and fills_a_page(piecewise(closed.cases))):
             with suppress(NoRule):
                 self.named = NamedMoments(question, question.plan)
             return
