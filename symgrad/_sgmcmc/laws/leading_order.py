@@ -149,7 +149,7 @@ def by_perturbation(kernel: Kernel, target: LikelihoodTarget, digits: int) -> Le
         else:
             raise BeyondSolver(
                 f"The leading order of the bias did not reach {_FEWEST_DIGITS} digits. Heavy tails, a high barrier "
-                "between modes or a very low friction can cause that."
+                "between modes or a very low or high friction can cause that."
             )
         if not isinstance(found, int):
             return found

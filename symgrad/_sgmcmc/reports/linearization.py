@@ -51,7 +51,7 @@ def approximate(
     else:
         summary = "The linearised chain, an approximation, is unstable at this step size." * (not reason)
     notes = [summary] * bool(law and summary)
-    if reason and kernel.is_homogeneous:
+    if reason and kernel.is_homogeneous and not law:  # beside a true law, its advice to sample would mislead
         notes.append(f"The linearised chain has no variances. {reason}")
     if edge:
         notes.append(f"The linearised chain's largest stable step size is {edge}. That is an approximation too.")
