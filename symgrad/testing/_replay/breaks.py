@@ -48,7 +48,8 @@ class BreakSearch:
         at, start = cache(lambda z: self._margins((*before, z, *after), 1.0)), self.runs
         # Two far nodes only widen the margins' ranges, which would else cross 0 where a zero merely leaves the grid.
         far = self._grid[-1] * (1.1 + 0.7 * earlier)
-        nodes = (np.r_[-far, self._grid, far] + (earlier + 1) * math.sqrt(3) / 100).tolist()  # no two draws tie
+        grid = self._grid * (1 + 0.05 * earlier)  # it holds a tie with an earlier draw, wherever that one lies
+        nodes = (np.r_[-far, grid, far] + (earlier + 1) * math.sqrt(3) / 100).tolist()  # no two draws tie
         if (usual := at(nodes[len(nodes) // 2])) == at(nodes[len(nodes) // 3]):  # no margin depends on this draw
             return Breaks([], [], usual)
         gaps: list[tuple[float, float]] = []
@@ -95,7 +96,8 @@ class BreakSearch:
         with suppress(Exception):  # the margins up to a failure stand, and the run for the value will meet it too
             self._replay(tape := PathTape(answers, watches=True), self._point)
         if len(tape.forks) <= len(answers):
-            return dict(enumerate(np.concatenate([np.empty(0), *tape.margins]).tolist()))
+            margins = np.concatenate([np.empty(0), *tape.margins]).tolist()
+            return {place: margin for place, margin in enumerate(margins) if not math.isnan(margin)}
         if (masses := tape.forks[len(answers)].masses) is None:
             is_too_deep = sum(isinstance(answer, float) for answer in answers) >= MOST_CONTINUOUS
             return {} if is_too_deep else self.along(answers).margins

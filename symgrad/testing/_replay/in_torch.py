@@ -9,21 +9,25 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
 from symgrad._base.errors import InputError
 from symgrad.testing._replay.adapter import Adapter, Replay, mapped, named_leaves
 from symgrad.testing._replay.in_numpy import TapeGenerator, flattened
 from symgrad.testing._replay.margins import WATCHED, margins_of
 from symgrad.testing._replay.tape import InvalidDraw, Tape
+from symgrad.testing._replay.watched_float import watched_float
 
 _SEED = 0x5EED_0F_51_7E5  # one that no code under test sets for itself
 _GRAPHS_READ = 30
 _CAST = torch.ops.aten._to_copy.default
 _SHORT_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+_ITEM, _GEOMETRIC = torch.Tensor.item, torch.distributions.Geometric.sample
+_MOST_COUNTS = 3  # more geometric draws than this have too many paths to be summed over
 
 
 @cache
@@ -113,7 +117,7 @@ class _Answering(TorchDispatchMode):
 
     def __init__(self, tape: Tape, states: dict[int, tuple[Any, Any]]) -> None:
         super().__init__()
-        self._tape, self._states = tape, states
+        self.tape, self._states = tape, states
         self.sites: dict[int, tuple[str, tuple[int, ...]]] = {}
 
     @classmethod
@@ -123,9 +127,9 @@ class _Answering(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func is _CAST and args[0].is_floating_point() and kwargs.get("dtype") in _SHORT_FLOATS:
-            self._tape.rounds_to(torch.finfo(kwargs["dtype"]).eps)
-        if self._tape.is_watching:
-            self._tape.margins += _margins(func, args, kwargs)
+            self.tape.rounds_to(torch.finfo(kwargs["dtype"]).eps)
+        if self.tape.is_watching:
+            self.tape.margins += _margins(func, args, kwargs)
         if (name := _random_name(func)) is None:
             return func(*args, **kwargs)
         if func.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd):
@@ -137,7 +141,7 @@ class _Answering(TorchDispatchMode):
         if (generator := given.get("generator")) is not None:
             self._states.setdefault(generator._cdata, (generator, generator.get_state()))
         site = int(torch.empty((), dtype=torch.int64).random_(generator=generator))
-        drawn = np.asarray(_draw(name, given, self._tape, site))
+        drawn = np.asarray(_draw(name, given, self.tape, site))
         if self.sites.setdefault(site, (name, drawn.shape)) != (name, drawn.shape):
             raise InputError(f"The code calls {self.sites[site][0]} and then {name} from one state of a generator.")
         if name == "native_dropout":
@@ -151,12 +155,27 @@ class _Answering(TorchDispatchMode):
             raise InputError(f"The code calls {name} for complex numbers, which is not covered.")
         if result.is_floating_point() and name not in ("bernoulli", "randint", "randperm", "random"):
             floats = torch.finfo(result.dtype)
-            self._tape.rounds_to(floats.eps)
+            self.tape.rounds_to(floats.eps)
             if name in ("rand", "_sample_dirichlet") or (name == "uniform" and given["to"] == 1):
                 drawn = np.minimum(drawn, 1 - floats.eps / 2)
             if name in ("rand", "exponential", "_standard_gamma", "_sample_dirichlet"):
                 drawn = np.maximum(drawn, floats.tiny)
         return result.copy_(torch.from_numpy(np.array(drawn)))
+
+
+def _watched_item(tensor: Any) -> Any:
+    mode = _get_current_dispatch_mode()
+    is_watching = isinstance(mode, _Answering) and mode.tape.is_watching
+    return watched_float(_ITEM(tensor), mode.tape) if is_watching else _ITEM(tensor)
+
+
+def _counted_geometric(law: Any, sample_shape: Any = ()) -> Any:
+    """PyTorch rounds a continuous draw down, and a sum over the counts is far cheaper than a search for those jumps."""
+    p = law.probs.detach().expand(law._extended_shape(sample_shape))
+    is_few = 0 < p.numel() <= _MOST_COUNTS and ((p > 1e-3) & (p < 1)).all()
+    if not (isinstance(_get_current_dispatch_mode(), _Answering) and is_few):
+        return _GEOMETRIC(law, sample_shape)
+    return torch.stack([p.new_empty(()).geometric_(chance) - 1 for chance in p.ravel().tolist()]).reshape(p.shape)
 
 
 @contextmanager
@@ -242,6 +261,8 @@ class TorchAdapter(Adapter):
                 nearby = [*nearby, *(tensor for _, tensor in store.named_parameters())]
             undo.enter_context(_kept([*nearby, *(tensor for tensor, _ in self._originals)]))
             undo.callback(lambda: [generator.set_state(state) for generator, state in self._states.values()])
+            undo.enter_context(patch.object(torch.Tensor, "item", _watched_item))
+            undo.enter_context(patch.object(torch.distributions.Geometric, "sample", _counted_geometric))
             default.manual_seed(_SEED)
             with torch.enable_grad():
                 yield

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,16 @@ def _adapter(library: str, inputs: tuple[Any, ...], objects: dict[str, Any], eve
     return NumpyAdapter(inputs)
 
 
+def _refusing_jax_draws(library: str) -> AbstractContextManager[None]:
+    """For PyTorch or NumPy code, which may make a JAX key for itself. It must also run beside any release of JAX."""
+    if library != "jax" and "jax" in sys.modules:
+        with suppress(ImportError, InputError):
+            from symgrad.testing._replay.in_jax.adapter import marking_draws
+
+            return marking_draws()
+    return nullcontext()
+
+
 def _looks_like_a_key(array: Any) -> bool:
     jax = sys.modules["jax"]
     return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key) or (array.dtype, array.shape) == (np.uint32, (2,))
@@ -62,5 +72,10 @@ def replaying(inputs: Any, *functions: Any, every_float: bool = False) -> Iterat
     objects = reachable({"code": functions, "inputs": inputs})
     library = _library(tuple(inputs))
     adapter = _adapter(library, tuple(inputs), objects, every_float)
-    with refusing_other_draws(objects, library == "torch"), adapter.installed(), np.errstate(all="ignore"):
+    with (
+        refusing_other_draws(objects, library == "torch"),
+        _refusing_jax_draws(library),
+        adapter.installed(),
+        np.errstate(all="ignore"),
+    ):
         yield adapter

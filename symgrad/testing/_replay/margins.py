@@ -4,6 +4,7 @@ However narrow the window `abs(x - 1) < w` is, its margins x − 1 and |x − 1|
 """
 
 from collections.abc import Sequence
+from functools import cache
 from itertools import combinations
 from typing import Any
 
@@ -26,6 +27,11 @@ _MOST_ORDERED = 32
 _FLAT = 4  # exp and its kin show from afar while their argument stays within about this of 0
 
 
+@cache
+def _pairs(count: int) -> tuple[np.ndarray, ...]:
+    return np.triu_indices(count, 1)
+
+
 def margins_of(name: str, operands: Sequence[Any], axis: Any, xp: Any = np) -> list[Any]:
     """Flat arrays, for an operation among the `WATCHED`. `xp` is the module that computes with the operands."""
     kind, first = WATCHED[name], operands[0]
@@ -34,7 +40,7 @@ def margins_of(name: str, operands: Sequence[Any], axis: Any, xp: Any = np) -> l
     elif kind == "order":
         axes = np.ravel(axis)
         rows = xp.moveaxis(first, axes[0], 0) if axis is not None and len(axes) == 1 and first.ndim else first.ravel()
-        i, j = np.triu_indices(len(rows) if len(rows) <= _MOST_ORDERED else 0, 1)
+        i, j = _pairs(len(rows) if len(rows) <= _MOST_ORDERED else 0)
         found = [rows[i] - rows[j]]
     elif kind in ("whole", "nearest", "remainder"):
         u = first / operands[1] if kind == "remainder" else first + 0.5 * (kind == "nearest")

@@ -6,6 +6,7 @@ import numpy as np
 
 from symgrad.testing._replay.margins import WATCHED, margins_of
 from symgrad.testing._replay.tape import Tape
+from symgrad.testing._replay.watched_float import watched_float
 
 _REDUCTIONS = {"maximum": "amax", "minimum": "amin"}
 
@@ -53,6 +54,9 @@ class _WatchedArray(np.ndarray):
         if name in ("argmax", "argmin", "argsort"):
             self._tell(name, [self])
         return super().__getattribute__(name)
+
+    def item(self, *index: Any) -> Any:
+        return watched_float(_plain(self).item(*index), self.tape)
 
     def __int__(self) -> int:
         self._tell("to_integer", [self])

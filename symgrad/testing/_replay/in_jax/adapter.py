@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal
+from jax.interpreters import mlir
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from symgrad._base.errors import InputError
@@ -17,14 +18,21 @@ from symgrad.testing._replay.adapter import Adapter, Replay
 from symgrad.testing._replay.in_jax.keys import KeyedDraws
 from symgrad.testing._replay.in_jax.program import FOREIGN_KEY, DrawAnswer, equations, evaluate, keyed_outputs
 from symgrad.testing._replay.in_jax.samplers import DrawRequest, draw_p, marking_draws
-from symgrad.testing._replay.in_jax.watching import with_margins
+from symgrad.testing._replay.in_jax.watching import watching_eager_code, with_margins
 from symgrad.testing._replay.tape import SampledTape, Tape
 
 FlatFunction = Callable[
     [list[Any], list[Any]], list[Any]
 ]  # from the keys' data and the parameters, to the output's leaves
 
-_EAGER_ANSWER: ContextVar[DrawAnswer] = ContextVar("answer")
+
+def _refuse_foreign_key(*_: Any, **__: Any) -> NoReturn:
+    raise InputError(FOREIGN_KEY)
+
+
+# A draw that no adapter answers, be it eager or compiled, is made by code whose inputs hold no key.
+_EAGER_ANSWER: ContextVar[DrawAnswer] = ContextVar("answer", default=_refuse_foreign_key)
+mlir.register_lowering(draw_p, _refuse_foreign_key)
 draw_p.def_impl(lambda *operands, sampler: jnp.asarray(_EAGER_ANSWER.get()(sampler, *map(np.asarray, operands))))
 
 _KEY_IS_READ = (
@@ -169,7 +177,8 @@ class _EagerRun:
                 raise InputError(_KEY_IS_READ)
             return answers.pop(0)
 
-        outputs = self._run(record, self._keys, floats)
+        with watching_eager_code(draws.tape):
+            outputs = self._run(record, self._keys, floats)
         if self._checked is None or not draws.keys <= self._checked:
             others = self._run(repeat, [data ^ np.uint32(0x9E3779B9) for data in self._keys], floats)
             if not all(np.array_equal(*pair, equal_nan=True) for pair in zip(outputs, others, strict=True)):

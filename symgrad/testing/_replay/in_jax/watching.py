@@ -1,18 +1,49 @@
-"""Gives a traced program one more output: the margins of its operations. Those in `cond` and `while` are left out."""
+"""The margins of JAX's operations: one more output of a traced program, or taken from eager code as it runs.
 
+Those within a traced `while` are left out.
+"""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Primitive, jaxpr_as_fun
 
 from symgrad.testing._replay.in_jax.program import CALLS
 from symgrad.testing._replay.margins import WATCHED, margins_of
+from symgrad.testing._replay.tape import Tape
 
 
 def with_margins(program: ClosedJaxpr) -> ClosedJaxpr:
     return jax.make_jaxpr(partial(_watched, program))(*program.in_avals)
+
+
+@contextmanager
+def watching_eager_code(tape: Tape) -> Iterator[None]:
+    bind, thread = Primitive.bind, threading.get_ident()
+
+    def watched_bind(primitive: Primitive, *operands: Any, **options: Any) -> Any:
+        is_traced = any(isinstance(operand, jax.core.Tracer) for operand in operands)
+        if tape.is_watching and not is_traced and threading.get_ident() == thread:
+            tape.margins += _margins(primitive.name, operands, options, np)
+        return bind(primitive, *operands, **options)
+
+    with patch.object(Primitive, "bind", watched_bind):
+        yield
+
+
+def _margins(name: str, operands: Sequence[Any], options: dict[str, Any], xp: Any) -> list[Any]:
+    if name == "convert_element_type" and jnp.issubdtype(options["new_dtype"], jnp.integer):
+        name = "to_integer"
+    if name not in WATCHED or not jnp.issubdtype(jax.typeof(operands[0]).dtype, jnp.floating):
+        return []
+    return margins_of(name, list(map(xp.asarray, operands)), options.get("axes", options.get("dimension", -1)), xp)
 
 
 def _watched(program: Jaxpr | ClosedJaxpr, *inputs: Any) -> list[Any]:
@@ -25,20 +56,31 @@ def _watched(program: Jaxpr | ClosedJaxpr, *inputs: Any) -> list[Any]:
     for equation in jaxpr.eqns:
         primitive, options, operands = equation.primitive, equation.params, read(equation.invars)
         name = primitive.name
-        if name in CALLS or name == "scan":
-            *results, inner = _scan(options, operands) if name == "scan" else _watched(options[CALLS[name]], *operands)
+        if name in CALLS:
+            *results, inner = _watched(options[CALLS[name]], *operands)
+            margins.append(inner)
+        elif name in ("scan", "cond"):
+            *results, inner = (_scan if name == "scan" else _cond)(options, operands)
             margins.append(inner.ravel())
         else:
             with equation.ctx.manager:
                 results = primitive.bind(*operands, **primitive.get_bind_params(options))
             results = results if primitive.multiple_results else [results]
-            if name == "convert_element_type" and jnp.issubdtype(options["new_dtype"], jnp.integer):
-                name = "to_integer"
-            if name in WATCHED and jnp.issubdtype(jax.typeof(operands[0]).dtype, jnp.floating):
-                axis = options.get("axes", options.get("dimension", -1))
-                margins += margins_of(name, list(map(jnp.asarray, operands)), axis, jnp)
+            margins += _margins(name, operands, options, jnp)
         values.update(zip(equation.outvars, results, strict=True))
     return [*read(jaxpr.outvars), jnp.concatenate(margins, dtype=float)]
+
+
+def _cond(options: dict[str, Any], operands: list[Any]) -> list[Any]:
+    """Each branch has its own places among the margins, which are NaN if another branch is taken."""
+    branches = [with_margins(branch) for branch in options["branches"]]
+    counts = [branch.out_avals[-1].size for branch in branches]
+
+    def taken(i: int, *inputs: Any) -> list[Any]:
+        *results, margins = jaxpr_as_fun(branches[i])(*inputs)
+        return [*results, jnp.pad(margins, (sum(counts[:i]), sum(counts[i + 1 :])), constant_values=np.nan)]
+
+    return jax.lax.switch(operands[0], [partial(taken, i) for i in range(len(branches))], *operands[1:])
 
 
 def _scan(options: dict[str, Any], operands: list[Any]) -> list[Any]:
