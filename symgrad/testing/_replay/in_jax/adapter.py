@@ -15,7 +15,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from symgrad._base.errors import InputError
 from symgrad.testing._replay.adapter import Adapter, Replay
-from symgrad.testing._replay.in_jax.keys import KeyedDraws
+from symgrad.testing._replay.in_jax.keys import KeyedDraws, rounding_of
 from symgrad.testing._replay.in_jax.program import FOREIGN_KEY, DrawAnswer, equations, evaluate, keyed_outputs
 from symgrad.testing._replay.in_jax.samplers import DrawRequest, draw_p, marking_draws
 from symgrad.testing._replay.in_jax.watching import watching_eager_code, with_margins
@@ -95,16 +95,15 @@ class JaxAdapter(Adapter):
             run: _CompiledRun | _EagerRun = _CompiledRun(flat, keys, self._at(self.point))
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
             run = _EagerRun(flat, keys)
+        dtypes = run.dtypes | {x.dtype for x in self._floats.values()}
 
         def replay(tape: Tape, point: np.ndarray) -> np.ndarray:
             draws = KeyedDraws(tape)
             outputs = run(draws, self._at(point))
             draws.check_descendants()
-            for dtype in run.dtypes.union(x.dtype for x in outputs) | {x.dtype for x in self._floats.values()}:
-                if jnp.issubdtype(dtype, np.complexfloating) and any(x.dtype == dtype for x in outputs):
-                    raise InputError("The code returns complex numbers. Return their real and imaginary parts.")
-                if jnp.issubdtype(dtype, np.floating):
-                    tape.rounds_to(float(jnp.finfo(dtype).eps))
+            if any(map(np.iscomplexobj, outputs)):
+                raise InputError("The code returns complex numbers. Return their real and imaginary parts.")
+            tape.rounds_to(max(map(rounding_of, [*dtypes, *(x.dtype for x in outputs)]), default=0))
             return np.concatenate([np.zeros(0), *(x.astype(float).ravel() for x in outputs)])
 
         return replay
@@ -131,22 +130,21 @@ class _CompiledRun:
         draws = (operation.params["sampler"] for operation in operations if operation.primitive is draw_p)
         self._has_margins = any(jnp.issubdtype(draw.dtype, np.floating) for draw in draws)  # only those need them
         program = with_margins(program) if self._has_margins else program
-        self._run = partial(jax.jit(partial(evaluate, program, flags, self._answer)), *keys)
+        first = jax.device_put([np.int32(0), *keys], jax.devices("cpu")[0])  # where NumPy can fill a draw's buffer
+        self._run = partial(jax.jit(partial(evaluate, program, flags, self._answer)), *first)
 
     def __call__(self, draws: KeyedDraws, floats: list[Any]) -> list[np.ndarray]:
         self._draws = draws
         self._failure: BaseException | None = None
-        outputs = [np.asarray(x) for x in self._run(*floats)]
-        jax.effects_barrier()
+        _, *outputs = map(np.asarray, self._run(*floats))  # the last turn waits for every draw
         if self._has_margins:
             draws.tape.margins = [outputs.pop()]
         if self._failure is not None:
             raise self._failure
         return outputs
 
-    def _answer(self, sampler: DrawRequest, key_data: Any, parameters: Any) -> np.ndarray:
+    def _answer(self, sampler: DrawRequest, key_data: np.ndarray, parameters: np.ndarray) -> np.ndarray:
         """An exception cannot cross compiled code, so it waits while the run ends on plain random draws."""
-        key_data, parameters = np.asarray(key_data), np.asarray(parameters)
         try:
             return self._draws.answer(sampler, key_data, parameters)
         except BaseException as failure:

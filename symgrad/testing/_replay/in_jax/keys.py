@@ -1,7 +1,7 @@
 """Answers JAX's draws from a tape, so that a key which is used twice has its real effect."""
 
 import math
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import jax
@@ -16,6 +16,11 @@ from symgrad.testing._replay.tape import InvalidDraw, Tape
 _SPLITTING = ("gamma", "loggamma", "poisson", "binomial", "numpyro binomial", "permutation")
 # These read their key's uniforms otherwise than the tape does, so they cannot share them with another draw.
 _UNSHARED = ("geometric", "ranking")
+
+
+@cache
+def rounding_of(dtype: Any) -> float:
+    return float(jax.numpy.finfo(dtype).eps) if jax.numpy.issubdtype(dtype, np.floating) else 0.0
 
 
 class KeyedDraws:
@@ -33,9 +38,7 @@ class KeyedDraws:
 
     def answer(self, sampler: DrawRequest, key_data: np.ndarray, parameters: np.ndarray) -> np.ndarray:
         """The result of a `draw` operation."""
-        for dtype in (sampler.dtype, parameters.dtype):
-            if jax.numpy.issubdtype(dtype, np.floating) and (parameters.size or dtype == sampler.dtype):
-                self.tape.rounds_to(float(jax.numpy.finfo(dtype).eps))
+        self.tape.rounds_to(max(rounding_of(sampler.dtype), rounding_of(parameters.dtype) if parameters.size else 0))
         draws = np.empty(parameters.shape[:-1], sampler.dtype)
         if draws.size:
             parameters = parameters if sampler.law == "randint" else parameters.astype(float)

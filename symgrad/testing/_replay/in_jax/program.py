@@ -1,7 +1,8 @@
 """Rewrites a traced program so that each of its `draw` operations calls back to Python, in a fixed order.
 
-The program is traced after `grad` and `vmap` have done their work, since neither can pass through an ordered callback.
-Unordered ones would let XLA run independent draws in any order, and a path could not be replayed.
+The program is traced after `grad` and `vmap` have done their work, since neither can pass through a callback. XLA may
+run independent draws in any order, and a path could then not be replayed. So each draw takes a `turn` from the one
+before it, and hands it on. JAX's own ordered callbacks do the same, at about 15 times the cost.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import io_callback
+from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
 from symgrad._base.errors import InputError
@@ -42,8 +43,8 @@ def keyed_outputs(program: Jaxpr | ClosedJaxpr, inputs: KeyFlags) -> list[bool]:
     return _flags(jaxpr.outvars, keyed)
 
 
-def evaluate(program: Jaxpr | ClosedJaxpr, flags: KeyFlags, answer: DrawAnswer, *inputs: Any) -> list[Any]:
-    """The program's outputs, where `answer` gives the draws whose key is made from a flagged input."""
+def evaluate(program: Jaxpr | ClosedJaxpr, flags: KeyFlags, answer: DrawAnswer, turn: Any, *inputs: Any) -> list[Any]:
+    """The next turn and the program's outputs. `answer` gives the draws whose key is made from a flagged input."""
     closed = _closed(program)
     jaxpr = closed.jaxpr
     keyed = _keyed_variables(jaxpr, flags)
@@ -53,66 +54,72 @@ def evaluate(program: Jaxpr | ClosedJaxpr, flags: KeyFlags, answer: DrawAnswer, 
         return [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms]
 
     for equation in jaxpr.eqns:
-        results = _apply(equation, _flags(equation.invars, keyed), answer, read(equation.invars))
+        turn, *results = _apply(equation, _flags(equation.invars, keyed), answer, turn, read(equation.invars))
         values.update(zip(equation.outvars, results, strict=True))
-    return read(jaxpr.outvars)
+    return [turn, *read(jaxpr.outvars)]
 
 
-def _apply(equation: JaxprEqn, flags: KeyFlags, answer: DrawAnswer, operands: list[Any]) -> Sequence[Any]:
+def _apply(equation: JaxprEqn, flags: KeyFlags, answer: DrawAnswer, turn: Any, operands: list[Any]) -> Sequence[Any]:
     primitive, options = equation.primitive, equation.params
     if primitive is draw_p:
-        return [_drawn(equation, flags[0], answer, operands)]
+        return _drawn(equation, flags[0], answer, turn, operands)
     if not any(inner.primitive is draw_p for jaxpr in jaxprs_in_params(options) for inner in equations(jaxpr)):
         with equation.ctx.manager:
             results = primitive.bind(*operands, **primitive.get_bind_params(options))
-        return results if primitive.multiple_results else [results]
+        return [turn, *results] if primitive.multiple_results else [turn, results]
     if primitive.name in CALLS:
-        return evaluate(options[CALLS[primitive.name]], flags, answer, *operands)
+        return evaluate(options[CALLS[primitive.name]], flags, answer, turn, *operands)
     if primitive.name == "cond":
         branches = [partial(evaluate, branch, flags[1:], answer) for branch in options["branches"]]
-        return jax.lax.switch(operands[0], branches, *operands[1:])
+        return jax.lax.switch(operands[0], branches, turn, *operands[1:])
     if primitive.name == "scan":
-        return _scan(options, _settled(equation, flags), answer, operands)
+        return _scan(options, _settled(equation, flags), answer, turn, operands)
     if primitive.name == "while":
-        return _while(options, _settled(equation, flags), answer, operands)
+        return _while(options, _settled(equation, flags), answer, turn, operands)
     raise InputError(f"The code draws inside JAX's {primitive.name}, which cannot be replayed. Draw outside it.")
 
 
-def _drawn(equation: JaxprEqn, is_random: bool, answer: DrawAnswer, operands: list[Any]) -> Any:
+def _drawn(equation: JaxprEqn, is_random: bool, answer: DrawAnswer, turn: Any, operands: list[Any]) -> Any:
     if not is_random:
         raise InputError(FOREIGN_KEY)
     sampler = equation.params["sampler"]
-    result = jax.ShapeDtypeStruct(operands[1].shape[:-1], sampler.dtype)
-    return io_callback(partial(answer, sampler), result, *operands, ordered=True)
+
+    def fill(_: Any, results: Any, turn: Any, key_data: Any, parameters: Any) -> None:
+        np.asarray(results[0])[...] = np.asarray(turn) + 1
+        np.asarray(results[1])[...] = answer(sampler, np.asarray(key_data), np.asarray(parameters).copy())
+
+    shapes = jax.ShapeDtypeStruct((), np.int32), jax.ShapeDtypeStruct(operands[1].shape[:-1], sampler.dtype)
+    return buffer_callback(fill, shapes)(turn, *operands)
 
 
-def _scan(options: dict[str, Any], flags: KeyFlags, answer: DrawAnswer, operands: list[Any]) -> list[Any]:
+def _scan(options: dict[str, Any], flags: KeyFlags, answer: DrawAnswer, turn: Any, operands: list[Any]) -> list[Any]:
     fixed, carried = options["num_consts"], options["num_carry"]
 
     def body(carry: list[Any], row: list[Any]) -> tuple[list[Any], list[Any]]:
-        results = evaluate(options["jaxpr"], flags, answer, *operands[:fixed], *carry, *row)
-        return results[:carried], results[carried:]
+        results = evaluate(options["jaxpr"], flags, answer, carry[0], *operands[:fixed], *carry[1:], *row)
+        return results[: 1 + carried], results[1 + carried :]
 
-    start, rows = operands[fixed : fixed + carried], operands[fixed + carried :]
+    start, rows = [turn, *operands[fixed : fixed + carried]], operands[fixed + carried :]
     carry, stacked = jax.lax.scan(body, start, rows, length=options["length"], reverse=options["reverse"])
     return [*carry, *stacked]
 
 
-def _while(options: dict[str, Any], flags: KeyFlags, answer: DrawAnswer, operands: list[Any]) -> list[Any]:
+def _while(options: dict[str, Any], flags: KeyFlags, answer: DrawAnswer, turn: Any, operands: list[Any]) -> list[Any]:
     tested, fixed = options["cond_nconsts"], options["cond_nconsts"] + options["body_nconsts"]
 
-    def with_test(carry: list[Any]) -> tuple[Any, list[Any]]:
+    def with_test(turn: Any, carry: list[Any]) -> list[Any]:
         test_flags = [*flags[:tested], *flags[fixed:]]
-        return evaluate(options["cond_jaxpr"], test_flags, answer, *operands[:tested], *carry)[0], carry
+        return [*evaluate(options["cond_jaxpr"], test_flags, answer, turn, *operands[:tested], *carry), *carry]
 
-    def body(state: tuple[Any, list[Any]]) -> tuple[Any, list[Any]]:
-        running, carry = state  # under vmap there is a test for each lane, and lanes that have stopped stay put
-        results = evaluate(options["body_jaxpr"], flags[tested:], answer, *operands[tested:fixed], *carry)
+    def body(state: list[Any]) -> list[Any]:
+        turn, running, *carry = state  # under vmap there is a test for each lane, and lanes that have stopped stay put
+        turn, *results = evaluate(options["body_jaxpr"], flags[tested:], answer, turn, *operands[tested:fixed], *carry)
         lanes = tuple(range(running.ndim))
         masks = [jax.lax.broadcast_in_dim(running, np.shape(old), lanes) for old in carry]
-        return with_test([jax.lax.select(*choice) for choice in zip(masks, results, carry, strict=True)])
+        return with_test(turn, [jax.lax.select(*choice) for choice in zip(masks, results, carry, strict=True)])
 
-    return jax.lax.while_loop(lambda state: state[0].any(), body, with_test(operands[fixed:]))[1]
+    turn, _, *carry = jax.lax.while_loop(lambda state: state[1].any(), body, with_test(turn, operands[fixed:]))
+    return [turn, *carry]
 
 
 def _keyed_variables(jaxpr: Jaxpr, inputs: KeyFlags) -> set[Any]:
