@@ -4,19 +4,21 @@ The mean is smooth in the parameters even where the code jumps, so nothing here 
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from symgrad._base.errors import InputError
 from symgrad.testing._replay.adapter import Replay
 from symgrad.testing._replay.expectation import SAMPLES, Expected, half_width, integrated, require_converged, sample
-from symgrad.testing._replay.pilot import PilotRuns, TooLarge, is_out_of_domain, pilot
-from symgrad.testing._replay.tape import DOUBLE
+from symgrad.testing._replay.noise import OFFSETS, roughness
+from symgrad.testing._replay.pilot import MOST_RUNS, PilotRuns, TooLarge, is_out_of_domain, pilot, within_domain
+from symgrad.testing._replay.tape import DOUBLE, PathTape
 from symgrad.testing._verdict import Inconclusive, no_verdict
 
 _MOST_HALVINGS = 40
 _MOST_LEVELS = 14
+_FEWEST_MEANS = 6  # along each direction
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,10 @@ def true_slopes(objective: Replay, point: np.ndarray, directions: dict[str, np.n
     try:
         middle = integrated(objective, point, found)
         require_converged(middle, "the objective")
+        if _FEWEST_MEANS * len(directions) * middle.runs > 4 * MOST_RUNS:
+            raise TooLarge
+        if found.rounding > DOUBLE:
+            found = replace(found, noise=np.maximum(found.noise, _stair_height(objective, point, found, directions)))
         rows = [_extrapolated(objective, point, found, middle, *named) for named in directions.items()]
         size, exact = float(middle.size[0]), True
     except TooLarge:
@@ -48,8 +54,35 @@ def true_slopes(objective: Replay, point: np.ndarray, directions: dict[str, np.n
     return Slopes(value, error, size, exact, found.rounding, found.continuous > 0)
 
 
+def _stair_height(objective: Replay, point: np.ndarray, found: PilotRuns, directions: dict[str, np.ndarray]) -> float:
+    """Where large terms cancel, the mean is a staircase in the parameters, whose stairs a tiny step does not cross.
+
+    Unlike curvature or kinks, stairs are as rough at one spacing as at a wider one. Single paths show cheaply at which
+    spacing to look, and the mean decides, since draws may smooth the stairs out.
+    """
+    direction = np.random.default_rng(0).uniform(0.5, 1, len(directions)) @ np.array(list(directions.values()))
+    spacings = _steps(2**-4, point, direction)[10::-2]
+    tapes = [PathTape((), variant) for variant in range(3)]
+    highest, widest = float(found.noise[0] + found.rounding * found.size[0]) / 4, 0.0
+    for tape in tapes:
+        objective(tape, point)
+        answers, narrower = [fork.answer for fork in tape.forks], 0.0
+        for spacing in spacings:
+            with within_domain():
+                values = np.array([objective(PathTape(answers), point + t * direction) for t in spacing * OFFSETS])
+                level = float(np.median(roughness(values)))
+                if highest < level < min(3 * narrower, np.ptp(values) / 20):
+                    highest, widest = 2 * level, spacing
+                narrower = level
+    if widest:
+        with within_domain():
+            means = [integrated(objective, point + t * direction, found).mean for t in widest * (OFFSETS[:10] + 5)]
+            return 3 * float(np.median(roughness(np.array(means))))
+    return 0.0
+
+
 def _steps(first: float, point: np.ndarray, direction: np.ndarray) -> list[float]:
-    """Powers of two, which short floats hold exactly."""
+    """Simple binary fractions, which short floats hold exactly."""
     scale = 2.0 ** math.floor(math.log2(max(1, np.abs(point) @ np.abs(direction) / np.abs(direction).sum() / 32)))
     return [first * scale / 2**k for k in range(_MOST_HALVINGS)]
 
@@ -66,7 +99,8 @@ def _extrapolated(
 ) -> tuple[float, float]:
     row: list[float] = []
     gaps: list[float] = []  # between the slopes on the two sides
-    for step in _steps(2**-5 if found.rounding == DOUBLE else 2**-3, point, direction):
+    is_noisy = found.noise[0] / found.rounding + found.size[0] > 100 * max(1, found.spread[0])
+    for step in _steps(2**-5 if found.rounding == DOUBLE else 7 / 8 if is_noisy else 2**-3, point, direction):
         try:
             down, up = (integrated(objective, point + side * step * direction, found) for side in (-1, 1))
         except Exception as failure:
@@ -88,7 +122,7 @@ def _extrapolated(
         has_kink = abs(8 * fine - coarse) > 4 * abs(fine - coarse) + 70 * (allowed + float(middle.error[0]) / step)
         if truncation <= allowed and not has_kink:
             return row[-1], truncation + noise
-        if len(gaps) == _MOST_LEVELS:
+        if len(gaps) >= _MOST_LEVELS and not 0 < np.abs(point) @ np.abs(direction) < 256 * step:  # unless it is tiny
             break
     raise _no_derivative(name)
 

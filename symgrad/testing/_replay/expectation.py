@@ -27,7 +27,10 @@ _log = logging.getLogger("symgrad")
 
 @dataclass(frozen=True)
 class Expected:
-    """`size` is E|value|. Where `exact` is False, an error is the half-width of a confidence interval."""
+    """`size` is E|value|, and `noise` what large terms that cancel add to a value's rounding.
+
+    Where `exact` is False, an error is the half-width of a confidence interval.
+    """
 
     mean: np.ndarray
     error: np.ndarray
@@ -37,6 +40,7 @@ class Expected:
     exact: bool
     runs: int
     rounding: float
+    noise: np.ndarray
 
 
 def expectation(replay: Replay, point: np.ndarray, covariance: bool = True) -> Expected:
@@ -73,7 +77,8 @@ def integrated(replay: Replay, point: np.ndarray, found: PilotRuns, covariance: 
         matrix = total[length:-length].reshape(length, length) - np.outer(offset, offset)
         cross = np.outer(mean_error, np.abs(offset) + mean_error)
         matrix_error = error[length:-length].reshape(length, length) + cross + cross.T
-    return Expected(found.center + offset, mean_error, size, matrix, matrix_error, True, source.runs, source.rounding)
+    mean = found.center + offset
+    return Expected(mean, mean_error, size, matrix, matrix_error, True, source.runs, source.rounding, found.noise)
 
 
 def _powers(found: PilotRuns, covariance: bool, values: np.ndarray, rounding: float) -> Integrals:
@@ -87,7 +92,8 @@ def _powers(found: PilotRuns, covariance: bool, values: np.ndarray, rounding: fl
 
 def require_converged(found: Expected, subject: str) -> None:
     """`subject` names the code."""
-    is_loose = ~(found.error <= max(1e-4, 300 * found.rounding) * found.size + 1e3 * found.rounding)
+    rounding = 1e3 * found.rounding + np.minimum(10 * found.noise, found.size / 100)
+    is_loose = ~(found.error <= max(1e-4, 300 * found.rounding) * found.size + rounding)
     if found.exact and is_loose.any():
         worst = int(is_loose.argmax())
         raise no_verdict(
@@ -112,4 +118,4 @@ def _sampled(replay: Replay, point: np.ndarray, found: PilotRuns) -> Expected:
     centred, error = values - mean, half_width(values) + found.noise + 4 * found.rounding * size
     matrix = centred.T @ centred / (SAMPLES - 1)
     matrix_error = np.array([half_width(column[:, None] * centred) for column in centred.T])
-    return Expected(mean, error, size, matrix, matrix_error, False, SAMPLES, found.rounding)
+    return Expected(mean, error, size, matrix, matrix_error, False, SAMPLES, found.rounding, found.noise)

@@ -1,12 +1,15 @@
 """A first look at replayed code: whether it is repeatable, how it rounds, and how large its tree of draws is."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from symgrad._base.errors import InputError, SymgradError
 from symgrad.testing._replay.adapter import Replay
+from symgrad.testing._replay.noise import OFFSETS, roughness
 from symgrad.testing._replay.tape import InvalidDraw, SampledTape
 from symgrad.testing._verdict import Inconclusive
 
@@ -44,6 +47,16 @@ def is_out_of_domain(error: Exception) -> bool:
     return isinstance(error, ValueError | ArithmeticError | RuntimeError)
 
 
+@contextmanager
+def within_domain() -> Iterator[None]:
+    """Skips the rest of its block if the code meets a value that it cannot take."""
+    try:
+        yield
+    except Exception as error:
+        if not is_out_of_domain(error):
+            raise
+
+
 def unrepeatable() -> InputError:
     return InputError(
         "The code is not repeatable: two runs with the same draws differ. It has randomness that cannot be followed, "
@@ -79,14 +92,12 @@ def pilot(replay: Replay, point: np.ndarray) -> PilotRuns:
 
 
 def _rounding_noise(replay: Replay, point: np.ndarray, rounding: float, length: int) -> np.ndarray:
-    """From fourth differences along a tiny step (Moré and Wild, 2011). It shows where large terms have cancelled."""
-    step, direction = 0.6 * math.sqrt(rounding), np.where(point == 0, 1, -point)
+    """Along a tiny step in the parameters and the draws."""
+    steps = 0.6 * math.sqrt(rounding) * (1 + OFFSETS[:7] - OFFSETS[0])
+    direction = np.where(point == 0, 1, -point / np.sqrt(np.maximum(1, np.abs(point))))
     levels = [np.zeros(length)] * 2
     for seed in range(5):
-        try:
-            values = [replay(SampledTape(seed, k * step), point + k * step * direction) for k in range(1, 8)]
-            levels.append(np.abs(np.diff([checked(row, length) for row in values], 4, axis=0)).max(axis=0) / 4)
-        except Exception as error:
-            if not is_out_of_domain(error):
-                raise
+        with within_domain():
+            values = [replay(SampledTape(seed, step), point + step * direction) for step in steps]
+            levels.append(2 * roughness(np.array([checked(row, length) for row in values])).max(axis=0))
     return np.sort(levels, axis=0)[-2]  # the largest may have crossed a jump

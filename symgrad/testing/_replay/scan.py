@@ -9,7 +9,7 @@ import numpy as np
 
 from symgrad.testing._replay.adapter import Replay
 from symgrad.testing._replay.breaks import Answers, BreakSearch
-from symgrad.testing._replay.pilot import MOST_CONTINUOUS, PilotRuns, checked, is_out_of_domain
+from symgrad.testing._replay.pilot import MOST_CONTINUOUS, PilotRuns, checked, within_domain
 from symgrad.testing._replay.tape import PathTape
 
 SCAN_STEP = 0.005
@@ -37,11 +37,8 @@ def _node_gap(
 ) -> float:
     values, step = np.full((len(line), len(found.center)), np.nan), line[1] - line[0]
     for i, z in enumerate(line.tolist()):
-        try:
+        with within_domain():
             values[i] = checked(replay(PathTape((*before, z, *after)), point), len(found.center))
-        except Exception as error:
-            if not is_out_of_domain(error):
-                raise
     size = found.size + np.abs(values[_ORDER // 2 : -_ORDER // 2])
     allowed = (2e-3 * step + 1e3 * found.rounding) * size + 300 * found.noise
     rough = np.flatnonzero((np.abs(np.diff(values, _ORDER, axis=0)) > allowed).any(axis=1))
