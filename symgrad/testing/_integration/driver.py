@@ -24,6 +24,7 @@ _COEFFICIENTS = np.linalg.inv(chebyshev.chebvander(_NODES, PANEL_NODES - 1))
 _WEIGHTS = np.array([0 if k % 2 else 2 / (1 - k * k) for k in range(PANEL_NODES)]) @ _COEFFICIENTS
 # What lies beyond the last node counts as this many times its term, as for a tail like |x|**-1.1.
 _BEYOND = 10
+_MOST_CUT = 1000
 
 
 @dataclass(frozen=True)
@@ -111,11 +112,13 @@ class _Driver:
         sizes = self._accuracy.sizes / points.density[:, None]  # a rare point needs fewer digits
         done: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
         is_open, before, excess = np.ones(len(points), dtype=bool), np.zeros(len(points)), np.zeros(len(points))
+        coarser = None
         for attempt in range(line.attempts):
             is_tried = is_open & ((attempt < line.attempts - 1) | (excess < before / 30))  # the last is the dearest
             if is_tried.any():
                 rule = line.rule(attempt, np.flatnonzero(is_tried))
-                before, (value, error, excess) = excess, self._by_rule(level, line, points, rule, sizes)
+                before, (value, error, excess) = excess, self._by_rule(level, line, points, rule, sizes, coarser)
+                coarser = _totals(rule.parent, value, len(points))
                 is_open &= ~is_tried | (excess > 1)
                 done.append(tuple(part[~is_open[rule.parent]] for part in (rule.parent, value, error)))
         if is_open.any():
@@ -124,20 +127,29 @@ class _Driver:
         return _totals(parent, value, len(points)), _totals(parent, error, len(points))
 
     def _by_rule(
-        self, level: int, line: DrawLine, points: Points, rule: LineRule, sizes: np.ndarray
+        self, level: int, line: DrawLine, points: Points, rule: LineRule, sizes: np.ndarray, coarser: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each piece's integral and its error, and for each point the largest ratio of an error to what is allowed."""
+        """Each piece's integral and its error, and for each point the largest ratio of an error to what is allowed.
+
+        The last coefficients overstate a Gauss rule's error by far. So that is cut, by at most `_MOST_CUT`, if all of
+        a point's integrals agree better with the `coarser` ones of the rule before.
+        """
         nodes = line.at(np.repeat(rule.parent, rule.t.shape[1]), rule.t.ravel())
         # The last coefficients of a Gauss rule weigh a node by the root of its density, so it counts for that much.
         terms, noise, _ = self._terms(level, replace(nodes, density=np.sqrt(nodes.density)), points)
         terms, noise = terms.reshape(*rule.t.shape, -1), noise.reshape(*rule.t.shape, -1)
         weights, error = rule.weights[:, None], np.abs(rule.last @ terms).sum(axis=1)
+        value = (weights @ terms)[:, 0]
+        if coarser is not None:
+            change = np.abs(_totals(rule.parent, value, len(points)) - coarser)
+            shares = change / (_totals(rule.parent, error, len(points)) + 1e-300)
+            error *= shares[:, : sizes.shape[1]].max(axis=1).clip(1 / _MOST_CUT, 1)[rule.parent, None]
         own, inherited, size = (
             _totals(rule.parent, part[:, : sizes.shape[1]], len(points))
             for part in (error, (np.abs(rule.last) @ noise).sum(axis=1), (weights @ np.abs(terms))[:, 0])
         )
         excess = own / (self._accuracy.relative * (sizes + size) + inherited + 1e-300)
-        return (weights @ terms)[:, 0], error + (weights @ noise)[:, 0], excess.max(axis=1)
+        return value, error + (weights @ noise)[:, 0], excess.max(axis=1)
 
     def _by_panels(
         self, level: int, line: DrawLine, points: Points, chosen: np.ndarray, sizes: np.ndarray
