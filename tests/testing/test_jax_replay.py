@@ -1,6 +1,7 @@
 """Replay of JAX code. Expected values are from paper, or from JAX's own samplers on many keys."""
 
 import math
+import sys
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import special
 
 import symgrad as sg
 from symgrad.testing import gradcheck, moments
-from symgrad.testing._replay.tape import SampledTape
+from symgrad.testing._replay.tape import PathTape, SampledTape
 
 jax = pytest.importorskip("jax", reason="JAX is not installed; it comes with the extra 'peers'")
 jnp, random, lax = jax.numpy, jax.random, jax.lax
@@ -208,3 +209,41 @@ def test_the_older_key_scheme_refuses_one_key_for_two_shapes(key):
     assert mean(code, key) == pytest.approx([0.5])
     with jax.threefry_partitionable(False), pytest.raises(sg.InputError, match="two shapes"):
         moments(code, (key,))
+
+
+@pytest.mark.parametrize("wrap", [lambda draw: draw, jax.jit])
+def test_a_key_that_numpy_code_makes_for_itself_is_refused(wrap):
+    draw = wrap(lambda seed: normal(random.key(seed)))
+    before = draw(0)
+    with pytest.raises(sg.InputError, match="does not come from its inputs"):
+        moments(lambda rng: rng.integers(2) + float(draw(0)), (np.random.default_rng(),))
+    assert draw(0) == before
+    assert mean(lambda rng: float(jnp.square(1 + rng.integers(2))), np.random.default_rng()) == pytest.approx([2.5])
+
+
+def test_an_unsupported_release_of_jax_is_named_and_hinders_no_numpy_code(key, monkeypatch):
+    for name in [name for name in sys.modules if name.startswith("symgrad.testing._replay.in_jax.")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.delattr("jax._src.random.core._shuffle")
+    with pytest.raises(sg.InputError, match="arranges its samplers"):
+        moments(normal, (key,))
+    assert mean(lambda rng: rng.integers(2), np.random.default_rng()) == pytest.approx([0.5])
+    monkeypatch.setattr(jax, "__version_info__", (0, 4, 30))
+    with pytest.raises(sg.InputError, match=r"needs JAX 0\.10\.2"):
+        moments(normal, (key,))
+
+
+def test_independent_draws_keep_their_order(key):
+    """The first draw waits for a long computation, which the second does not need."""
+
+    def code(k):
+        first, second = random.split(k)
+        late = lax.fori_loop(0, 1000, lambda _, p: 0.5 * p + 0.125, 0.0)
+        return random.bernoulli(first, late) + 2 * random.randint(second, (), 0, 3)
+
+    from symgrad.testing._replay.in_jax.adapter import JaxAdapter
+
+    tape = PathTape(())
+    adapter = JaxAdapter((key,))
+    adapter.values(code)(tape, adapter.point)
+    assert [len(fork.masses) for fork in tape.forks] == [2, 3]

@@ -2,6 +2,7 @@
 
 import math
 import random
+from contextlib import suppress
 from itertools import product
 
 import numpy as np
@@ -264,3 +265,51 @@ def test_a_shared_factor_is_named_in_float32(factor, cause, rng):
         gradcheck(
             lambda rng, x: rng.integers(3) * x @ x, (rng, np.float32([1, 2])), gradient=lambda _, x: 2 * factor * x
         )
+
+
+@pytest.mark.parametrize("large", [100, 1000, 1e4, 1e5])
+def test_float32_stairs_in_the_parameter_are_not_taken_for_a_bias(large, rng):
+    def cost(rng, t):
+        return (np.float32(1 + rng.integers(2)) * t * t + np.float32(large)) - np.float32(large)
+
+    def passes(t, factor):
+        return gradcheck(cost, (rng, t), gradient=lambda rng, t: factor * 3 * t, raise_exception=False).passed
+
+    for t in np.float32([0.31, 0.66, 0.87, 1.2]):
+        assert not passes(t, 2)
+        with suppress(*[Inconclusive] * (large > 1000)):
+            assert passes(t, 1)
+
+
+def test_stairs_that_the_draws_smooth_out_cost_no_power(rng):
+    def rounded_at_random(rng, t):
+        return (np.floor(64 * t) + np.float32(rng.binomial(1, 64 * t % 1))) / 64
+
+    assert gradcheck(rounded_at_random, (rng, np.float32(0.3)), gradient=lambda rng, t: 1.0).detectable < 1e-4
+
+
+def test_a_large_constant_in_float32_hides_no_factor(rng):
+    def cost(rng, t):
+        return np.float32(1 + rng.integers(2)) * t * t + np.float32(1e4)
+
+    with pytest.raises(AssertionError):
+        gradcheck(cost, (rng, np.float32(0.3)), gradient=lambda rng, t: 0.9 * 3 * t)
+
+
+def test_a_parameter_on_a_tiny_scale_has_its_gradient(rng):
+    found = gradcheck(lambda rng, t: np.tanh(1e5 * t), (rng, 1e-5), gradient=lambda rng, t: 1e5 / np.cosh(1e5 * t) ** 2)
+    assert found.detectable < 0.1
+
+
+def test_a_seed_in_place_of_a_generator_is_refused():
+    def reseeding(seed):
+        random.seed(seed)
+        return random.random()
+
+    with pytest.raises(sg.InputError, match="makes its own NumPy generator"):
+        moments(lambda seed: np.random.default_rng(seed).normal(), (0,))
+    reseeding(0)
+    state = random.getstate()
+    with pytest.raises(sg.InputError, match="random module"):
+        moments(reseeding, (0,))
+    assert random.getstate() == state

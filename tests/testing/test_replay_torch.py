@@ -228,3 +228,11 @@ def test_a_step_in_float32_sets_the_rounding(torch):
     t = torch.tensor(0.3, requires_grad=True)
     found = gradcheck(lambda t: (t + torch.randn(())).float().sin().double(), (t,))
     assert float(found.mean[0]) == pytest.approx(math.cos(0.3) * math.exp(-0.5), rel=1e-5) and found.points < 1000
+
+
+def test_geometric_counts_are_summed_over(torch):
+    sample = torch.distributions.Geometric.sample
+    found = moments(lambda p: torch.distributions.Geometric(p).sample(), (torch.tensor([0.9, 0.8]),))
+    assert found.exact and [float(value) for value in found.mean] == pytest.approx([1 / 9, 1 / 4], rel=1e-6)
+    assert float(found.covariance[1][1]) == pytest.approx(0.2 / 0.8**2, rel=1e-6)
+    assert torch.distributions.Geometric.sample is sample

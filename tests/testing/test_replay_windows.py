@@ -40,6 +40,7 @@ def in_a_triangle(rng):
         (lambda rng: np.argmax([-1, 0, 1] * (rng.normal(size=1) - 1) + [0, 1e-5, 0]) == 1, window(1, 1e-5)),
         (lambda rng: abs(rng.normal() - rng.integers(2)) < 1e-5, (window(0, 1e-5) + window(1, 1e-5)) / 2),
         (lambda rng: (abs(rng.normal(size=2) - 1) < 1e-4).all(), window(1, 1e-4) ** 2),
+        (lambda rng: abs(2 / (3 - rng.normal(size=1).item()) - 1) < 5e-6, window(1, 1e-5)),
         # Python's own floats have no margins, so these rest on the scan.
         (lambda rng: abs(float(rng.normal()) - 1) < 0.003, window(1, 0.003)),
         (lambda rng: math.exp(-1e6 * (rng.normal() - 0.7) ** 2), peak(0.7, 1e6)),
@@ -81,3 +82,26 @@ def test_a_window_within_a_jax_scan_is_found():
 
     with jax.enable_x64():
         assert_mean(moments(jax.jit(hits), (jax.random.key(0),)), window(0, 1e-5) + window(1, 1e-5))
+
+
+@pytest.mark.slow
+def test_a_window_after_pytorchs_item_is_found():
+    torch = pytest.importorskip("torch", reason="torch is not installed; it comes with the extra 'peers'")
+    item = torch.Tensor.item
+    assert_mean(moments(lambda: abs(torch.randn((), dtype=torch.float64).item() - 1) < 1e-5, ()), window(1, 1e-5))
+    assert torch.Tensor.item is item
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_traced", [True, False])
+def test_a_window_within_a_branch_of_jax_code_is_found(is_traced):
+    jax = pytest.importorskip("jax", reason="jax is not installed; it comes with the extra 'peers'")
+
+    def hit(key):
+        z = jax.random.normal(key)
+        if is_traced:
+            return jax.lax.cond(z > 0, lambda: abs(z - 1) < 1e-5, lambda: z > 0)
+        return bool(abs(z - 1) < 1e-5)
+
+    with jax.enable_x64():
+        assert_mean(moments(hit, (jax.random.key(0),)), window(1, 1e-5))

@@ -10,7 +10,7 @@ import numpy as np
 from symgrad._base.errors import InputError
 from symgrad.testing._replay.adapter import Adapter, named_leaves
 from symgrad.testing._replay.in_numpy import NumpyAdapter
-from symgrad.testing._replay.surroundings import reachable, refusing_other_draws
+from symgrad.testing._replay.surroundings import reachable, refuse_own_generators, refusing_other_draws
 
 _OLDEST_JAX = (0, 10, 2)
 
@@ -42,6 +42,8 @@ def _adapter(library: str, inputs: tuple[Any, ...], objects: dict[str, Any], eve
                 f"The code has the JAX key `{name}`, whose draws would not be followed. Pass the key among the inputs, "
                 "with no NumPy Generator beside it."
             )
+    if all(isinstance(leaf, int | float | np.number | np.ndarray) for leaf in named_leaves(inputs).values()):
+        refuse_own_generators(objects)
     if library == "torch":
         from symgrad.testing._replay.in_torch import TorchAdapter
 

@@ -13,6 +13,6 @@ _WEIGHTS /= np.linalg.norm(_WEIGHTS, axis=1, keepdims=True)
 
 
 def roughness(values: np.ndarray) -> np.ndarray:
-    """For rows at the first of the `OFFSETS`: the sizes of their differences, scaled to that of the noise in one row."""
+    """For rows at the first `OFFSETS`: the sizes of their differences, scaled to that of the noise in one row."""
     count = len(values) - _ORDER
     return np.abs(np.einsum("ij,ij...->i...", _WEIGHTS[:count], (values - values[0])[_WINDOWS[:count]]))

@@ -60,6 +60,16 @@ def _global_names(code: CodeType) -> Iterator[str]:
             yield from _global_names(inner)
 
 
+def refuse_own_generators(objects: dict[str, Any]) -> None:
+    """For inputs with no source of draws, where a seed among them would give one draw and a variance of 0."""
+    for item in objects.values():
+        if isinstance(item, FunctionType) and not {"default_rng", "RandomState"}.isdisjoint(item.__code__.co_names):
+            raise InputError(
+                f"The function {item.__name__} makes its own NumPy generator, whose draws would not be followed. Pass "
+                "a Generator among the inputs, in place of a seed."
+            )
+
+
 @contextmanager
 def refusing_other_draws(objects: dict[str, Any], follows_torch: bool) -> Iterator[None]:
     """Refuses code that drew from a global generator or one of these, however rarely that shows, and rewinds it."""
@@ -77,13 +87,15 @@ def refusing_other_draws(objects: dict[str, Any], follows_torch: bool) -> Iterat
             sources[f"the RandomState `{name}`"] = partial(item.get_state, legacy=False), item.set_state
         elif type(item) is random.Random:
             sources[f"the random.Random `{name}`"] = item.getstate, item.setstate
+    original = {name: read() for name, (read, _) in sources.items()}
+    random.random(), np.random.random()  # or code that seeds these could end in the state that its last call left
     before = {name: read() for name, (read, _) in sources.items()}
     try:
         yield
     finally:
         used = [name for name, (read, _) in sources.items() if not _is_same(read(), before[name])]
-        for name in used:
-            sources[name][1](before[name])
+        for name, (_, write) in sources.items():
+            write(original[name])
         if used:
             raise InputError(
                 f"The code draws from {used[0]}, and those draws cannot be followed. Draw with PyTorch, or from a JAX "

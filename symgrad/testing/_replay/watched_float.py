@@ -1,4 +1,4 @@
-"""A Python float that tells a tape the margins of what is done with it, for a draw that `item()` takes from its array."""
+"""A Python float that tells a tape the margins of what is done with it, as `item()` returns it in a replay."""
 
 from collections.abc import Callable
 from typing import Any
@@ -27,16 +27,16 @@ def _method(name: str, is_reflected: bool) -> Callable[..., Any]:
     plain, operation = getattr(float, f"__{'r' * is_reflected}{name}__"), _NAMES.get(name, name)
 
     def method(self: WatchedFloat, *others: Any) -> Any:
-        result = plain(self, *others)
-        if operation in WATCHED and result is not NotImplemented:
+        if operation in WATCHED and all(isinstance(other, int | float) for other in others):
             operands = [np.asarray(float(x)) for x in ((*others, self) if is_reflected else (self, *others))]
             self.tape.margins += margins_of(operation, operands, None)
-        return watched_float(result, self.tape)
+        return watched_float(plain(self, *others), self.tape)
 
     return method
 
 
-for _name in "add sub mul pow truediv floordiv mod".split():
+_ARITHMETIC = ("add", "sub", "mul", "pow", "truediv", "floordiv", "mod")
+for _name in _ARITHMETIC:
     setattr(WatchedFloat, f"__r{_name}__", _method(_name, True))
-for _name in "add sub mul pow truediv floordiv mod neg abs lt le gt ge int floor ceil trunc".split():
+for _name in (*_ARITHMETIC, "neg", "abs", "lt", "le", "gt", "ge", "int", "floor", "ceil", "trunc"):
     setattr(WatchedFloat, f"__{_name}__", _method(_name, False))
