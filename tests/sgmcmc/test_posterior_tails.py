@@ -95,6 +95,7 @@ def test_a_regression_with_unknown_noise():
     assert [float(x) for x in mode] == pytest.approx([0.17000046127, 0.96999979598, -1.5577904161], rel=1e-8)
 
 
+@pytest.mark.slow
 def test_doubt_gives_no_digits_and_does_not_stop_a_run():
     """The Hessian is singular all along the ridge, and no symmetry shows that the mass is infinite."""
     model = sg.Model(log_prior="-(3 - a*b - a)**2/2", parameters="a,b")

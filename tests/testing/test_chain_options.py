@@ -83,6 +83,7 @@ def test_under_a_schedule_the_last_draws_are_held_to_the_final_law(rng):
         assert_chain(draws, chain)
 
 
+@pytest.mark.slow
 def test_a_logistic_regression_is_held_to_its_true_law():
     labels = np.array([1, 0, 1, 1])
     model = sg.Regression(A, labels, prior_variance=4, likelihood="logistic")
@@ -104,6 +105,7 @@ def test_a_logistic_regression_is_held_to_its_true_law():
         assert_chain(draws(1), chain)
 
 
+@pytest.mark.slow
 def test_a_transient_chain_is_held_to_its_metastable_law_and_may_escape():
     well = sg.Model(log_prior="theta**2 - theta**4/2")
 
