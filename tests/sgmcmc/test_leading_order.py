@@ -124,6 +124,7 @@ def test_a_chain_without_bias_has_none():
         (SKEWED, {"update": "theta = theta - eta*grad(theta) + sqrt(2*eta*(1 + sqrt(eta)))*z"}, "1/2"),
         (SKEWED, {"update": "p += eta*(p - grad(theta)) + sqrt(eta)*z; theta += eta*p"}, "settle"),
         ("-theta**2 - abs(theta)", {}, "smooth"),
+        (SKEWED, {"sampler": "leimkuhler-matthews", "temperature": 1e-8}, "nearly Gaussian"),
     ],
 )
 def test_refusals(log_prior, settings, reason):

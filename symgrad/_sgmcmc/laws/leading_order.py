@@ -36,6 +36,8 @@ _NODES_PER_DEGREE = 4
 _SLOWEST = 6  # the highest power of √η at which a chain may first move
 _FLOOR = 1e-13  # of a coefficient's natural size, for what all discretisations leave out alike
 _NEGLIGIBLE = 1e-8  # of that size. A coefficient counts as 0 only if it is known to be smaller
+_USUAL_ORDER = 2  # at which a scheme that is exact for a Gaussian has its bias elsewhere
+_SLIGHT_BEND = 1e-2  # the standard deviation of U″ over its mean. Such a bias goes as the square of that
 _FEWEST_DIGITS, _MOST_DIGITS = 3, 9
 _TINY_DECADES, _SHRINKING, _MOST_LINEAR_STATE = 40, 16, 12
 
@@ -153,9 +155,23 @@ def by_perturbation(kernel: Kernel, target: LikelihoodTarget, digits: int) -> Le
             )
         if not isinstance(found, int):
             return found
+        if found > 2 * _USUAL_ORDER and _is_nearly_gaussian(target, float(kernel.temperature)):
+            raise BeyondSolver("The posterior is so nearly Gaussian that the leading term may be lost in rounding.")
         if found > 2 * HIGHEST_ORDER:
             return None
     raise BeyondSolver("The chain moves too slowly with η for its leading order to be found.")
+
+
+def _is_nearly_gaussian(target: LikelihoodTarget, temperature: float) -> bool:
+    """But not exactly so."""
+    model = target.energies
+    if all(sp.expand(part.diff(*model.parameters, 3)) == 0 for part in (model.prior, model.row)):
+        return False
+    with precision.working(80):
+        grid = next(quadrature.grids(target, temperature, _DEPTH))
+    held = grid.weights > 0
+    weights, curvatures = grid.weights[held], target.derivatives(grid.points[held])[1].ravel()
+    return bool(weights @ (curvatures / (weights @ curvatures) - 1) ** 2 < _SLIGHT_BEND**2)
 
 
 class _Unsettled(Exception):
