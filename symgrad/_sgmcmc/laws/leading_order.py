@@ -65,7 +65,17 @@ class LeadingOrderSolver(Solver):
             slopes = first_order_moments(operator.step, digits)
             if slopes.mean[0].value or slopes.variance[0].value:
                 return LeadingOrder(slopes.mean, slopes.covariance, 1)
-        return by_perturbation(kernel, target, digits)
+
+        def outcome() -> LeadingOrder | str | None:
+            try:
+                return by_perturbation(kernel, target, digits)
+            except BeyondSolver as refusal:
+                return str(refusal)
+
+        # It takes seconds, and the default digits are asked for again after a refusal or a None.
+        if isinstance(found := kernel.keep(("order", digits), outcome), str):
+            raise BeyondSolver(found)
+        return found
 
 
 class LinearOrderSolver(Solver):
