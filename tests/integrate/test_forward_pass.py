@@ -247,6 +247,20 @@ def test_a_corner_outside_the_states_is_not_passed_over(copies, cost):
         problem.gradient("t").evaluate({"t": 1})
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("cost", "factor", "count"), [("t**s8", 1, 1), ("(2*t)**(s8 + 1)", 2, 0)])
+def test_the_slope_of_a_generating_function_at_zero(cost, factor, count):
+    law = law_after(8, 0, lambda s: [(s + 1, mp.one / (2 + s)), (s, 1 - mp.one / (2 + s))])
+    problem = sg.Problem(chain(8, {"s0": 0}, {"b@": "Bernoulli(1/(2 + s@))", "s#": "s@ + b@"}), cost)
+    assert abs(problem.gradient("t").evaluate({"t": 0}, digits=9).value - factor * law[count]) < 1e-9
+
+
+def test_the_variance_of_a_power_whose_base_is_zero():
+    estimator = sg.Problem("Binomial(4, 3/10)", "(2*t)**x").estimator("score", wrt="t")
+    chance = 4 * 0.3 * 0.7**3  # one draw is 2 where x is 1, and otherwise 0
+    assert_equal(estimator.variance().evaluate({"t": 0}), 4 * chance * (1 - chance))
+
+
 def test_a_table_at_the_remainder_of_a_count():
     truth = mp.fsum([1, 5, 2][k % 3] * mp.exp(-2) * 2**k / mp.factorial(k) for k in range(80))
     value = sg.Problem("Poisson(2)", "[1, 5, 2][x % 3]").expectation().evaluate()

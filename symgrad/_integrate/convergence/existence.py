@@ -55,6 +55,8 @@ _MOST_CHOICES = 3  # distinct tests of `where` whose branches are judged one by 
 
 def verdict_on(node: Expectation, constants: Iterable[sp.Symbol] = (), *, square: bool = False) -> Convergence:
     """The verdict on any expectation. `constants` are finite numbers yet to be computed."""
+    if _divides_by_zero(node):  # elimination would take 1/0 for a constant, and lose it beside a mean of 0
+        return Convergence("outside", "the integrand holds a division by zero", proven=True)
     leaves = parts(node, constants)
     faults = [verdict for leaf in leaves if (verdict := of_leaf(leaf)) != FINITE]
     if not faults:
@@ -83,6 +85,15 @@ def verdict_on(node: Expectation, constants: Iterable[sp.Symbol] = (), *, square
         if len(divergent) == 1 and (square or any(_runs_off_one_way(e, verdict, constants) for e in (typed, node))):
             return verdict
     return _infinite_or_undefined(divergent[0]) if divergent else _in_doubt(node, mixed or faults[0])
+
+
+def _divides_by_zero(node: Expectation) -> bool:
+    """Whether it does so on every path, in the integrand or in a definition that the integrand always reads."""
+    undefined: set[sp.Basic] = {sp.nan, sp.zoo}
+    for x, law in node.draws.items():
+        if isinstance(law, PointMass) and not undefined.isdisjoint(fn.eager_parts(law.value)):
+            undefined.add(x)
+    return not undefined.isdisjoint(fn.eager_parts(node.integrand))
 
 
 def _along_lines(node: Expectation, laws: dict[sp.Symbol, Law], leaves: list[Expectation]) -> Iterator[Convergence]:

@@ -12,13 +12,39 @@ import sympy as sp
 
 from symgrad._balls.signs import known_sign
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Copies, Expectation, Law, Pair, expectations
+from symgrad._symbolic.nodes import Copies, Expectation, Law, Pair, distinct, expectations
 
 
 def with_values(tree: sp.Expr, values: Mapping[sp.Basic, sp.Basic]) -> sp.Expr:
     """The tree with numbers for its parameters, in a form that can be evaluated wherever it has a value."""
-    tree = fn.substitute(_with_flat_pieces(tree), values)
+    tree = fn.substitute(_with_lowered_powers(_with_flat_pieces(tree), values), values)
     return tree.xreplace({node: _with_real_powers(node) for node in expectations(tree)})
+
+
+def _with_lowered_powers(tree: sp.Expr, values: Mapping[sp.Basic, sp.Basic]) -> sp.Expr:
+    """SymPy writes the derivative of uⁿ as n·uⁿ/u. Where u is 0 and n is random, it must be n·uⁿ⁻¹, or 0 for n = 0."""
+    lowered = {}
+    for product, power, divisor in _powers_over_their_bases(tree):
+        (u, n), (zero, k) = power.args, divisor.args
+        if not n.free_symbols <= values.keys() and fn.substitute(zero, values) == 0:
+            others = (factor for factor in product.args if factor not in (power, divisor))
+            rest = sp.Mul(*others, (u / zero) ** -k, u ** (n + k))
+            lowered[product] = fn.cases(n, rest, 0, rest)
+    return fn.substitute(tree, lowered) if lowered else tree
+
+
+@lru_cache(maxsize=256)
+def _powers_over_their_bases(tree: sp.Expr) -> list[tuple[sp.Expr, sp.Expr, sp.Expr]]:
+    """Each product that holds uⁿ and a power of n, and divides by a factor of u. With it come uⁿ and that divisor."""
+    found = []
+    for product in distinct(sp.Tuple(*(arg for node in expectations(tree) for arg in node.args))):
+        pairs = [(factor, *factor.as_base_exp()) for factor in product.args] if product.is_Mul else []
+        divisors = {base: factor for factor, base, k in pairs if k.is_Integer and k < 0}
+        multipliers = {base for _, base, k in pairs if k.is_Integer and k > 0}
+        for power, u, n in pairs:
+            if not n.is_number and n.as_content_primitive()[1] in multipliers:
+                found += [(product, power, divisors[part]) for part in sp.Mul.make_args(u) if part in divisors]
+    return found
 
 
 def _whole(node: Expectation) -> set[sp.Symbol]:
