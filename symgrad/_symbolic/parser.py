@@ -93,6 +93,8 @@ class Reader:
         except (SyntaxError, tokenize.TokenError, ValueError):
             is_choice = re.search(r"\bif\b.*\belse\b", source)
             advice = "a choice as where(test, a, b)" if is_choice else "products with *, as in 2*x"
+            if not is_choice and re.search(r"\S\s+(and|or)\b", source):
+                advice = "'and' as & and 'or' as |, as in (x > 0) & (y == 1)"
             raise self.error(f"it is not a formula. Check its brackets, and write {advice}") from None
 
     def _tokens(self, source: str) -> Iterator[tuple[int, str]]:
