@@ -158,3 +158,18 @@ def test_a_length_that_divides_only_on_one_branch():
     means = (problem.estimator("surrogate", wrt="t", loss=loss, samples=700).mean() for loss in losses)
     masked, plain = (float(each.evaluate({"t": 0.3, "q": 0})) for each in means)
     assert masked == pytest.approx(plain, rel=1e-13)
+
+
+@pytest.mark.slow
+def test_three_levels_of_reward_in_a_group_of_1024():
+    """The cost is the largest of two counts, whose joint law is the multinomial's."""
+    problem = sg.Problem({"z[1024]": "Categorical(probs=[1/4, 1/4, 1/2])"}, "max(sum(z == 0), sum(z == 1))")
+    first, second = np.ogrid[:1025, :1025]
+    masses = binom.pmf(first, 1024, 1 / 4) * binom.pmf(second, 1024 - first, 1 / 3)
+    value = problem.expectation().evaluate(digits=12)
+    assert float(value) == pytest.approx((masses * np.maximum(first, second)).sum(), rel=1e-11)
+
+
+def test_a_finite_sum_is_not_called_quadrature():
+    value = sg.Problem({"z[K]": "Bernoulli(p)"}, "max(z)").expectation().evaluate({"K": 100, "p": 0.01})
+    assert (value.method, float(value)) == ("formula", pytest.approx(1 - 0.99**100, rel=1e-13))

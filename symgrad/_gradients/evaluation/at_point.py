@@ -14,7 +14,7 @@ import sympy as sp
 
 from symgrad._balls import precision
 from symgrad._balls.precision import Enclosure
-from symgrad._balls.signs import known_sign
+from symgrad._balls.signs import known_sign, with_kinks_decided
 from symgrad._base.errors import NoAnswer, OutOfTime, Undefined, unknown
 from symgrad._base.value import Value
 from symgrad._gradients.evaluation import (
@@ -36,10 +36,10 @@ from symgrad._integrate.closed_form.cases import Case, close
 from symgrad._integrate.closed_form.work import ORDINARY_WORK, DerivationTooLong, work_limit
 from symgrad._integrate.convergence.verdict import Convergence
 from symgrad._integrate.forward import Unsuited
-from symgrad._probability.elimination import OutOfReach
+from symgrad._probability.elimination import OutOfReach, separate
 from symgrad._probability.plan import Plan
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral
+from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral, expectations
 
 METHODS = ("auto", "formula", "quadrature", "certified")
 _BY_FORMULA = ("auto", "formula")
@@ -170,13 +170,22 @@ def _analysed(closed: ClosedForm, point: Point, digits: int, method: str, case: 
         try:
             if enclosure := enclose(precision.bits_for(digits)):
                 enclosing.check_digits(enclosure, digits, name, question.subject)
-                return Found(enclosure, name)
+                is_formula = method == "auto" and name == "quadrature" and not given and _is_finite_sum(plan)
+                return Found(enclosure, "formula" if is_formula and enclosure.proven else name)
         except (Undefined, OutOfTime):
             raise
         except NoAnswer as refusal:
             refusals[name] = refusal
     no_rule = NoAnswer(f"No rule gives {question.subject} in closed form here. Use method='auto' or 'quadrature'.")
     raise refusals.get("quadrature" if method == "auto" else method, no_rule)
+
+
+def _is_finite_sum(plan: Plan) -> bool:
+    """Whether elimination leaves nothing to integrate, though its result may be too long to write out."""
+    if plan.definitions[-1].tree.has(IndefiniteIntegral):
+        return False
+    trees = (with_kinks_decided(separate(each.tree, plan.constants)) for each in plan.definitions)
+    return not any(map(expectations, trees))
 
 
 def _methods(

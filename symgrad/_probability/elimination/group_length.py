@@ -18,7 +18,7 @@ import sympy as sp
 from flint import arb
 
 from symgrad._balls.compiled import ball
-from symgrad._probability.elimination.patterns import Multinomial, most_patterns
+from symgrad._probability.elimination.patterns import Multinomial
 from symgrad._probability.elimination.plates import PlateView
 from symgrad._probability.elimination.polynomials import by_monomials
 from symgrad._probability.elimination.products import holder
@@ -29,7 +29,7 @@ from symgrad._symbolic.nodes import Expectation, FiniteSum, Mean, distinct
 from symgrad._symbolic.steps import Prose
 
 _SPREAD, _VALUES = 50, 50_000  # the greatest length over the least, and the values of their mean
-_SHARE = 20  # each sum may have this share of the usual limit on patterns
+_PATTERNS = 10_000  # in each of the rule's sums
 _BITS = 300  # the rule is never finer
 _RATE, _INVERSE = sp.Dummy("t", real=True), sp.Dummy("r", real=True)
 
@@ -91,7 +91,7 @@ def _divided(view: PlateView, numerator: sp.Expr, length: sp.Expr, key: sp.Expr)
     for copies in (plain, squared):
         statistics = copies.statistics(every_mean=False)
         patterns = comb(size + len(copies.strata(statistics)) - 1, size)
-        if max(patterns, size) > most_patterns(view) / _SHARE or lengths[-1] - lengths[0] > _VALUES * step:
+        if max(patterns, size) > _PATTERNS or lengths[-1] - lengths[0] > _VALUES * step:
             return None
         sums.append(Multinomial(copies.given_shares(statistics), size))
     if sums[1].is_undefined():

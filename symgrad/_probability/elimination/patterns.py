@@ -25,6 +25,8 @@ from symgrad._symbolic.nodes import Expectation, FiniteSum
 from symgrad._symbolic.steps import Prose
 
 _PATTERNS = 200_000
+_PATTERNS_AT_A_POINT = 530_000  # three strata in a group of 1024. A formula gets fewer, as a point may empty a stratum
+_BLOCK = 2048  # the patterns whose intermediate balls are in memory at once
 _WRITTEN = 40  # the patterns that are written out at once
 _WRITTEN_INSIDE = 500  # and those that may be, inside an integral over other variables
 _TIES = 2000  # the patterns that may be worked out in symbols
@@ -80,15 +82,17 @@ class Multinomial:
     def _values(self, *balls: arb) -> tuple[np.ndarray, tuple[int, ...]]:
         """A ball for each pattern, and the patterns whose balls are too wide to use, if those are few."""
         fractions = np.array([arb(n) / self.size for n in range(self.size + 1)])
+        values, tolerance = np.empty(len(self.counts), object), arb(2) ** -(flint.ctx.prec // 2)
         with np.errstate(all="ignore"):  # Arb's own use of doubles may raise the processor's flags
-            (found,) = self._programs[0](*balls, *fractions[self.counts.T])
-        values, tolerance = np.array(np.broadcast_to(found, len(self.counts))), arb(2) ** -(flint.ctx.prec // 2)
+            for start in range(0, len(values), _BLOCK):
+                block = slice(start, start + _BLOCK)
+                values[block] = self._programs[0](*balls, *fractions[self.counts[block].T])[0]
         ties = tuple(row for row, value in enumerate(values) if not value.rad() <= tolerance * (value.abs_lower() + 1))
         return values, ties if len(ties) <= _TIES else ()
 
     def is_undefined(self) -> bool:
         """Whether some pattern is shown to have no value, such as 0/0 where all draws are alike."""
-        if self.parameters:
+        if self.parameters or is_defined(self.value, self.shares, sp.Integer(self.size)):
             return False
         with precision.working(100):
             return sp.nan in self._exact(self._values(*self._constants())[1], ())
@@ -196,7 +200,7 @@ def by_binomial_sum(copies: FiniteCopies) -> Rewriting | None:
 
 
 def most_patterns(view: PlateView) -> int:
-    return _WRITTEN_INSIDE if view.outer else _PATTERNS
+    return _WRITTEN_INSIDE if view.outer else _PATTERNS if view.node.free_symbols else _PATTERNS_AT_A_POINT
 
 
 def _patterns(size: int, kinds: int) -> int:
