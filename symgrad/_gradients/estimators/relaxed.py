@@ -24,7 +24,7 @@ from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Draws, PointMass
 from symgrad._symbolic.steps import Prose
 
-_RELAXED = "it differentiates the cost between 0 and 1, where the variable never is"
+_RELAXED = "it takes a slope of the cost in place of the differences between its outcomes"
 
 
 class NoChoiceReached(InputError):
