@@ -10,13 +10,22 @@ import sympy as sp
 
 from symgrad._base import limits
 from symgrad._base.errors import InputError
-from symgrad._probability.families import FAMILIES, Categorical, Density, Measure, read_measure
+from symgrad._probability.families import (
+    FAMILIES,
+    Bernoulli,
+    Binomial,
+    Categorical,
+    Density,
+    Measure,
+    Poisson,
+    read_measure,
+)
 from symgrad._probability.families.categorical import OneHot
 from symgrad._probability.families.logits import parts_with_log_masks
 from symgrad._probability.infinite_logs import Extended, InfiniteLogs, with_named_masks
 from symgrad._probability.log_prob import log_prob_word
 from symgrad._probability.null_paths import NullPaths, is_undefined, variables_with_atoms
-from symgrad._probability.program import Program, components, free_plates, one_copy, put
+from symgrad._probability.program import Program, components, copied_like, free_plates, one_copy, put
 from symgrad._probability.words import PROGRAM_WORDS, largest, log_p, pooled, prod, product_in_sums
 from symgrad._probability.words import sum as sum_over_copies
 from symgrad._symbolic import functions as fn
@@ -77,13 +86,24 @@ class Source:
     def expanded(self, held: Mapping[sp.Symbol, sp.Symbol]) -> tuple[Draws, sp.Expr]:
         """The draws and the cost with each `log_p` written out. Within those, `held` stands in for some parameters."""
         draws: Draws = {}
-        frozen = dict(held)
+        frozen, numbers = dict(held), dict[sp.Basic, sp.Expr]()
         for bound, law in self.draws.items():
-            draws[bound] = law = with_log_densities(law, draws, frozen)
+            draws[bound] = law = _with_numbers(with_log_densities(law, draws, frozen), numbers)
+            if isinstance(law, PointMass) and law.value.is_Rational:
+                numbers[bound] = law.value
             if isinstance(law, PointMass) and frozen and law.free_symbols & frozen.keys():
                 frozen[bound] = sp.Dummy(bound.name, real=True)
                 draws[frozen[bound]] = put(law, frozen)
         return draws, with_log_densities(self.cost, draws, frozen)
+
+
+def _with_numbers(law: Law, numbers: Mapping[sp.Basic, sp.Expr]) -> Law:
+    """A name for a number, such as a first state, may mask an outcome or empty a count, as any other parent may."""
+    if not numbers or numbers.keys().isdisjoint(law.free_symbols):
+        return law
+    law = put(law, numbers)
+    is_empty = isinstance(single := one_copy(law), Binomial | Poisson) and single.args[0] == 0
+    return copied_like(law, Bernoulli.of(sp.S.Zero)) if is_empty else law
 
 
 def with_log_densities(expr: sp.Basic, draws: Draws, frozen: Mapping[sp.Symbol, sp.Symbol]) -> sp.Basic:

@@ -281,6 +281,33 @@ def test_a_poisson_that_is_thinned_twice():
     assert_equal(gradient.evaluate({"r": 5}), (1 - 0.45) * math.exp(-0.45) / 20)  # y is Poisson((r/2 + 2)/10)
 
 
+def test_a_population_that_starts_empty():
+    lines = {"k@": "Binomial(n@, 3/10)", "j@": "Poisson(r*n@/10)", "a@": "Poisson(r)", "n#": "k@ + j@ + a@"}
+    gradient = sg.Problem(chain(2, {"n0": 0}, lines), "n2").gradient("r")
+    assert_equal(gradient.evaluate({"r": 2}), 1.7)  # the mean is r·(3/10 + r/10) + r
+
+
+def test_the_entropy_of_a_policy_whose_first_state_masks_an_action():
+    lines = {"a@": "Categorical(logits=[where(s@ == 0, -inf, t), 0, 0])", "s#": "s@ + a@ - 1"}
+    entropy = sg.Problem(chain(2, {"s0": 0}, lines), "-log_p").expectation()
+    assert_equal(entropy.evaluate({"t": 0}), mp.log(2) + (mp.log(2) + mp.log(3)) / 2)
+
+
+def test_an_absorbing_state_whose_chance_only_seems_to_move():
+    def fixation(s):
+        law = law_after(3, 1, lambda x: enumerate(WORDS["Binomial"](3, x * (1 + s) / (3 + s * x) if x < 3 else 1)))
+        return law[3]
+
+    problem = sg.Problem(chain(3, {"x0": 1}, {"x#": "Binomial(3, x@*(1 + s)/(3 + s*x@))"}), "x3 == 3")
+    assert_holds(by_pass(problem.gradient("s"), {"s": 0.5}), mp.diff(fixation, mp.one / 2))
+
+
+def test_a_saturated_sigmoid_keeps_the_digits_of_its_rare_outcome():
+    program = chain(6, {"s0": 0}, {"b@": "Bernoulli(sigmoid(30*s@))", "s#": "s@ + b@"})
+    truth = mp.fprod(WORDS["sigmoid"](logit) for logit in (0, 30, 60, 90, 120, -150))
+    assert_equal(sg.Problem(program, "(s5 == 5)*(1 - b5)").expectation().evaluate(), truth)
+
+
 def test_a_branching_process_whose_rate_can_be_zero():
     def extinction(m):
         chance = 0

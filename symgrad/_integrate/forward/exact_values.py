@@ -94,6 +94,8 @@ class ValueTable:
         if found > 0 or found < 0:
             return 1 if found > 0 else -1
         sign = known_sign(fn.substitute(value, self.point)) if value.free_symbols <= self._moving else None
+        if sign == 0 and value.is_rational_function() and sp.cancel(value) == 0:  # as 1 − n·(1 + s)/(n + n·s) is
+            return 0
         self.has_doubts |= not sign
         return sign or None
 

@@ -6,6 +6,7 @@ from flint import arb
 from symgrad._integrate.forward import Unsuited
 from symgrad._integrate.forward.exact_values import ValueTable
 from symgrad._probability.families import Bernoulli, Binomial, Geometric, Measure, Poisson
+from symgrad._symbolic import functions as fn
 
 OUTCOMES = 100_000  # of one law
 
@@ -14,6 +15,8 @@ def outcomes_of(law: Measure, values: ValueTable, least: arb) -> list[tuple[int,
     """The likeliest comes first. The list of a count that has no end stops once its masses fall below `least`."""
     if isinstance(law, Bernoulli) and abs((p := values.enclosed(law.args[0])) - 0.5) < 0.49:
         found = [(0, 1 - p), (1, p)]  # so far from its borders it needs no algebra
+    elif isinstance(law, Bernoulli) and type(chance := law.args[0]) is fn.sigmoid:  # it never reaches them
+        found = [(0, 1 / (1 + values.enclosed(chance.args[0]).exp())), (1, p)]
     elif (point := values.point_mass(law)) is not None:
         found = [(int(point), arb(1))]
     elif isinstance(law, Binomial | Poisson | Geometric):

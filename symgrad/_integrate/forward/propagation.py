@@ -44,19 +44,13 @@ def propagated(steps: Sequence[CircuitStep], values: ValueTable, least: arb) -> 
     states = {DiscreteState(): arb_mat([[1]])}
     room = float(TRANSITIONS)
     for done, step in enumerate(steps):
-        states, work = propagation.advanced(states, step, room)
-        room -= work
         # The steps to come are taken to be half as wide as this one, so that the refusal need not wait for them.
-        if work * (len(steps) - done - 1) / 2 > room:
-            raise _too_many_transitions()
+        states, work = propagation.advanced(states, step, room / (1 + (len(steps) - done - 1) / 2))
+        room -= work
     if propagation.undefined:
         raise Unsuited(_NOT_SMOOTH)
     moments = states.get((), arb_mat(2, 1))
     return moments[0, 0], moments[1, 0]
-
-
-def _too_many_transitions() -> TooManyStates:
-    return TooManyStates(f"its steps, times their states and outcomes, pass the limit of {TRANSITIONS:,}")
 
 
 class _Transfer(NamedTuple):
@@ -78,6 +72,7 @@ class _Propagation:
     def __init__(self, values: ValueTable, least: arb) -> None:
         self._values, self._least = values, least
         self._outcomes = cache(self._numbered_outcomes)
+        self._laws: set[int] = set()
         self._whole = cache(lambda k: values.number_of(sp.Integer(k)))
         self._ball = cache(lambda number: values.enclosed(values[number]))
         self.undefined: dict[DiscreteState, set[int]] = {}
@@ -86,8 +81,6 @@ class _Propagation:
     def _numbered_outcomes(self, law: int) -> list[tuple[int, arb]]:
         if law == UNDEFINED:
             raise Unsuited(_NOT_SMOOTH)
-        if self._outcomes.cache_info().currsize > LAWS:
-            raise TooManyStates(f"its states give its draws more than {LAWS:,} different laws")
         return [(self._whole(k), mass) for k, mass in outcomes_of(self._values[law], self._values, self._least)]
 
     def _constants(self, instructions: Sequence[Instruction]) -> list[int]:
@@ -104,6 +97,10 @@ class _Propagation:
     ) -> tuple[dict[DiscreteState, arb_mat], float]:
         """The states after the step, and the work that it took, in transitions."""
         constants, applied = self._constants(step.constants), self._values.applied
+        if step.law is not None:  # the laws are counted before the algebra for any of them is done
+            self._laws.update((*constants, *state)[step.law] for state in states)
+            if len(self._laws) > LAWS:
+                raise TooManyStates(f"its states give its draws more than {LAWS:,} different laws")
         transfers = self._transfers.setdefault((step.shape, step.terms, step.choices), {})
         following: dict[DiscreteState, arb_mat] = {}
         undefined, self.undefined = self.undefined, {}
@@ -131,7 +128,7 @@ class _Propagation:
             if len(following) > STATES:
                 raise TooManyStates(f"it has more than {STATES:,} states at once")
             if work > room:
-                raise _too_many_transitions()
+                raise TooManyStates(f"its steps, times their states and outcomes, pass the limit of {TRANSITIONS:,}")
         return following, work
 
     def _transfer(self, step: CircuitStep, factors: tuple[int, ...]) -> _Transfer:
