@@ -78,3 +78,8 @@ def test_the_command_takes_a_condition(command):
 def test_the_command_derives_a_conditional_gradient(command):
     program = ["--measure", "p=Beta(a, 2)", "--measure", "h=Binomial(3, p)", "--given", "h == 2"]
     assert "3/(a + 5)²" in command("derive", "p", *program, "--wrt", "a", "--format", "txt").out
+
+
+def test_observations_that_are_joined_by_a_word_get_advice():
+    with pytest.raises(sg.InputError, match="'and' as &"):
+        sg.Problem({"a": "Poisson(1)", "b": "Poisson(a)"}, "a", given="b == 1 and a > 0")
