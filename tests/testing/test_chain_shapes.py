@@ -106,3 +106,20 @@ def test_the_shape_raises_no_more_false_alarms_than_its_share():
         except AssertionError as failure:
             alarms += "shape" in str(failure)
     assert alarms <= 3
+
+
+def test_two_coefficients_with_the_right_laws_must_also_depend_on_each_other_rightly():
+    banana = sg.Model(log_prior="-a**2/2 - 2*(b - a**2/2)**2", parameters="a,b")
+    rng = np.random.default_rng(1)
+    a = rng.normal(size=(4, 5000))
+    b = a**2 / 2 + rng.normal(size=a.shape) / 2
+    assert_chain(np.stack([a, b], axis=-1), banana)
+    with pytest.raises(AssertionError, match="the sum of a and b"):
+        assert_chain(np.stack([a, rng.permuted(b, axis=1)], axis=-1), banana)
+
+
+def test_a_repeat_in_a_later_coefficient_is_caught():
+    draws = np.random.default_rng(1).normal(size=(4, 5000, 2))
+    draws[..., 1] = np.tile(draws[:, :500, 1], 10)
+    with pytest.raises(AssertionError, match="repeat themselves"):
+        assert_chain(draws, sg.Regression(np.eye(2), [0, 0], prior_variance=2, noise_variance=2))

@@ -7,6 +7,7 @@ from symgrad.testing._samplers.reference import ReferenceLaw
 
 _LEAST_CHANCES = 100  # to move. A Metropolis chain may well refuse fewer in a row
 _WINDOW = 16
+_MOST_COEFFICIENTS = 16  # that are searched for repeats, since each takes a sort of its draws
 _LEAST_SHARE = 0.1  # of the windows, that must be repeats
 _FINE = 100  # the steps of the draws' lattice in a typical surprise, for equal windows to be no accident
 
@@ -34,8 +35,11 @@ def frozen(draws: np.ndarray, rounding: float, law: ReferenceLaw) -> str:
 
 
 def repeated(draws: np.ndarray) -> str:
-    """Words for stretches that a chain goes through again to the last bit. A refused move repeats nothing."""
-    x = draws[..., 0]
+    """Words for stretches that a coefficient goes through again to the last bit. A refused move repeats nothing."""
+    return next(filter(None, map(_repeated, np.moveaxis(draws[..., :_MOST_COEFFICIENTS], 2, 0))), "")
+
+
+def _repeated(x: np.ndarray) -> str:
     has_moved = np.column_stack([np.ones(len(x), dtype=bool), x[:, 1:] != x[:, :-1]])
     chains, values = np.nonzero(has_moved)[0], x[has_moved].astype(float)
     if len(values) < 4 * _WINDOW or len(lattice := np.unique(values)) < 2:

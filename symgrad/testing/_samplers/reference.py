@@ -167,8 +167,11 @@ def of_posterior(model: BaseModel, draws: np.ndarray, tolerance: float) -> Refer
     """Nothing is known of the sampler, so its memory is estimated from the draws."""
     moments = model.posterior(digits=UpTo(15))
     mean, covariance = np.array(moments.mean, dtype=float), np.array(moments.covariance, dtype=float)
-    memory = 0.0
-    for series in np.moveaxis(draws, 2, 0):
-        centred = (series - series.mean()) / (np.ptp(series) or 1)
-        memory = max(memory, autocorrelation_time(centred) / 2, autocorrelation_time(centred**2))
-    return ReferenceLaw(model.names, mean, covariance, memory=FORGETTING * memory, tolerance=tolerance)
+    memory = max(map(memory_of, np.moveaxis(draws, 2, 0)))
+    return ReferenceLaw(model.names, mean, covariance, memory=memory, tolerance=tolerance)
+
+
+def memory_of(series: np.ndarray) -> float:
+    """An estimate from draws shaped (chains, draws)."""
+    centred = (series - series.mean()) / (np.ptp(series) or 1)
+    return FORGETTING * max(0.0, autocorrelation_time(centred) / 2, autocorrelation_time(centred**2))

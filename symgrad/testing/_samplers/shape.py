@@ -1,14 +1,16 @@
 """What two moments cannot see: a law's support, and its shape, by its characteristic function.
 
 The waves cos(ωz) and sin(ωz) of each standardised coefficient z are bounded and smooth. So their batch means need no
-light tails, and their exact means come from the grids that gave the moments.
+light tails, and their exact means come from the grids that gave the moments. Two coefficients can each have the right
+law and yet depend on each other wrongly, so their sum and their difference are tested too.
 """
 
 import math
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache, partial
-from itertools import islice, pairwise, product
+from itertools import islice, pairwise
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from symgrad._sgmcmc.chain import Chain
 from symgrad._sgmcmc.models import quadrature
 from symgrad._sgmcmc.models.base import BaseModel
 from symgrad._sgmcmc.models.likelihood import FLOAT_DEPTH, LikelihoodTarget
-from symgrad.testing._samplers import batch_means
+from symgrad.testing._samplers import batch_means, reference
 from symgrad.testing._samplers.reference import ReferenceLaw
 from symgrad.testing._verdict import Statistic
 
@@ -28,6 +30,7 @@ _WAVES = {
 }
 _MOST_GRIDS, _SETTLED = 4, 1e-4
 _MOST_ROWS, _RARE_MOVES = 200, 10
+_LEAST_VARIANCE = 1e-8  # of a difference, below which rounding has taken too many of its digits
 _OUTERMOST, _SPREAD_OUT = 20, 2000  # the draws at which the density is evaluated
 
 
@@ -58,26 +61,42 @@ def mismatches(
 
     Under a tolerance a wave may be off by as much, and must be wrong with the draws' own mean and deviation too.
     """
-    (chains, _, size), blocks = draws.shape, batch_means.blocks_in(draws.shape[1], law)
-    level = math.log(2 * len(_WAVES) * size / alpha)
-    if chains * blocks < batch_means.fewest_blocks(level):
+    (chains, length, size), directions = draws.shape, _directions(law)
+    level = math.log(2 * len(_WAVES) * len(directions) / alpha)
+    fewest = batch_means.fewest_blocks(level) / chains
+    if batch_means.blocks_in(length, law) < fewest or _is_too_costly(target, law):
         return []
-    if _is_too_costly(target, law):
-        return []
-    if (known := _exact_waves(target, tuple(law.mean), tuple(law.deviation))) is None:
+    if (known := _exact_waves(target, tuple(law.mean), tuple(tuple(weights) for _, weights in directions))) is None:
         return []
     found, (exact, error) = [], known
-    scales = [(law.mean, law.deviation)]
-    if law.tolerance:
-        scales.append((draws.mean(axis=(0, 1)), draws.std(axis=(0, 1))))
-    for j, (k, (name, (omega, phase))) in product(range(size), enumerate(_WAVES.items())):
-        slack = error + law.tolerance + omega * rounding * (abs(law.mean[j]) / law.deviation[j] + 1)
-        label = f"mean of {name}, where z is {law.names[j]} standardised"
-        waves = (np.cos(omega * (draws[..., j] - mean[j]) / deviation[j] - phase) for mean, deviation in scales)
-        expected = float(exact[j, k])
-        wrong = [batch_means.wrong_bounded_mean(label, wave, blocks, expected, slack, level) for wave in waves]
-        if wrong[0] and wrong[-1]:
-            found.append(wrong[0])
+    for j, (subject, weights) in enumerate(directions):
+        z, own = (draws - law.mean) @ weights, law
+        if j >= size and not isinstance(target, Chain):  # a narrow direction may be slower than either coefficient
+            own = replace(law, memory=max(law.memory, reference.memory_of(z)))
+        if (blocks := batch_means.blocks_in(length, own)) < fewest:
+            continue
+        reach = float(np.abs(weights) @ (np.abs(law.mean) + law.deviation))
+        scaled = [z, (z - z.mean()) / z.std()] if law.tolerance else [z]
+        for expected, (name, (omega, phase)) in zip(exact[j].tolist(), _WAVES.items(), strict=True):
+            slack = error + law.tolerance + omega * rounding * reach
+            label, waves = (
+                f"mean of {name}, where z is {subject} standardised",
+                (np.cos(omega * x - phase) for x in scaled),
+            )
+            wrong = [batch_means.wrong_bounded_mean(label, wave, blocks, expected, slack, level) for wave in waves]
+            if wrong[0] and wrong[-1]:
+                found.append(wrong[0])
+    return found
+
+
+def _directions(law: ReferenceLaw) -> list[tuple[str, np.ndarray]]:
+    """The name and the weights of each combination to test, which has the variance 1."""
+    axes = np.diag(1 / law.deviation)
+    found = list(zip(law.names, axes, strict=True))
+    for word, sign in [("sum", 1), ("difference", -1)] * (len(axes) == 2):
+        weights = axes[0] + sign * axes[1]
+        if (variance := weights @ law.covariance @ weights) > _LEAST_VARIANCE:
+            found.append((f"the {word} of {' and '.join(law.names)}, each", weights / math.sqrt(variance)))
     return found
 
 
@@ -97,14 +116,14 @@ def _is_too_costly(target: Chain | BaseModel, law: ReferenceLaw) -> bool:
 
 @lru_cache(maxsize=16)
 def _exact_waves(
-    target: Chain | BaseModel, mean: tuple[float, ...], deviation: tuple[float, ...]
+    target: Chain | BaseModel, mean: tuple[float, ...], directions: tuple[tuple[float, ...], ...]
 ) -> tuple[np.ndarray, float] | None:
-    """Their means, shaped (coefficients, waves), and a bound on the error of each."""
+    """Their means, shaped (directions, waves), and a bound on the error of each."""
     omegas, phases = np.array(list(_WAVES.values())).T
-    size = len(mean)
+    size, weights = len(directions), np.array(directions).T
 
     def waves(points: np.ndarray) -> np.ndarray:
-        return np.cos(((points.reshape(-1, size) - mean) / deviation)[..., None] * omegas - phases)
+        return np.cos(((points.reshape(-1, len(mean)) - mean) @ weights)[..., None] * omegas - phases)
 
     def raised(k: int, points: np.ndarray) -> np.ndarray:
         """Away from 0, since an expectation's digits are relative."""
