@@ -87,6 +87,7 @@ def test_the_budget_plan_finds_the_deepest_of_many_dips(four, sampler, budget, p
         ({"batchsize": 2}, sg.InputError, "batch_size"),
         ({"update": "theta = theta - grad(theta)/100"}, sg.InputError, "does not use eta"),
         ({"update": "theta = theta - eta*grad(theta) + sqrt(4*eta)*z"}, sg.NoAnswer, "No step size"),
+        ({"update": "theta = theta - eta*tanh(grad(theta)) + sqrt(2*eta)*z"}, sg.NoAnswer, "report on your update"),
         ({"batching": "reshuffle", "batch_size": 1, "sampler": "leimkuhler-matthews"}, sg.NoAnswer, "no exact results"),
     ],
 )

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import symgrad as sg
 from symgrad._sgmcmc.runs.comparison import KnownLaw, SampledLaw, worst_ratio
@@ -193,3 +194,18 @@ def test_stored_advice_claims_no_check():
     assert len(stored) > 3 and all(each.verified is each.best.verified is None for each in stored)
     assert "promises nothing" in " ".join(str(second["advice logistic"]).split())
     assert second["advice preconditioned"].best is second["advice preconditioned"].preconditioned[0]
+
+
+@pytest.mark.slow
+def test_a_posterior_with_an_edge_gets_advice_that_stays_inside_it():
+    advice = sg.advise(sg.Model(log_prior="7*log(theta) - theta"), start=7)
+    eta, theta = float(advice.step_size), np.linspace(0.001, 60, 60_000)
+    leaves = stats.norm.cdf(0, theta + eta * (7 / theta - 1), np.sqrt(2 * eta))
+    assert advice.verified == "law" and advice.steps * np.average(leaves, weights=stats.gamma.pdf(theta, 8)) < 1e-4
+
+
+def test_no_steps_are_spent_on_a_hopeless_chain_once_other_advice_holds():
+    x, calls = 30 + np.arange(40), []
+    model = sg.Regression(x, x % 3 == 0, intercept=True, likelihood="logistic", prior_variance=100)
+    advice = sg.advise(model, progress=lambda done, _: calls.append(done))
+    assert advice.best.verified and advice.verified is None and max(calls) < 10_000

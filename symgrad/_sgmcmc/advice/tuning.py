@@ -46,8 +46,6 @@ _KEPT_TIMES = 200
 # Other chains are tried for a long run, preconditioners only past this condition number, and shown for such a gain.
 _ILL_CONDITIONED, _LONG_RUN, _LEAST_GAIN = 20, 10_000, 2
 _BEARABLE_RUN = 100_000
-# The work that checking may take, as `gradient_work` counts it: until some advice holds, and for each piece after that.
-_FIRST_CHECK, _LATER_CHECK = 1e10, 2e9
 # The frictions to try, as multiples of 2√λ, which damps the slowest direction critically.
 _FRICTIONS = (1, 2, 1 / 2, 4, 1 / 4)
 
@@ -118,7 +116,7 @@ def advise(
         analysis = own.chain.analysis.linearized()
         with analysis.locked("The search for the best run"):
             plan = budgets.plan(own.chain, analysis, evaluations, order, share, digits)
-        return replace(own, budget=verifier.tried(plan, _LATER_CHECK) if verifier and own.verified else plan)
+        return replace(own, budget=verifier.tried(plan) if verifier and own.verified else plan)
 
     first, others, controlled = advice.preconditioned[:1], advice.preconditioned[1:], advice.control_variate
     return replace(
@@ -242,7 +240,12 @@ class _Goal:
                     f"{base.obstacle}, so there are no exact results. Ask for advice with the batching "
                     "'without-replacement', and check it with a report on reshuffled batches."
                 )
-            if base.obstacle or not base.is_homogeneous:
+            if base.obstacle:
+                raise NoAnswer(
+                    f"{base.obstacle}, so advice has no linear chain to start from. Ask for advice on SGLD, and check "
+                    "its step size with a report on your update."
+                )
+            if not base.is_homogeneous:
                 base.ask(questions.IsStable())  # refuses, with the reason
             low, high = crossing(probe, search.first_guess(_top_curvature(base.kernel)) * (1 - 1 / limit), bits)
             if low is None:
@@ -333,7 +336,7 @@ def _checked(goal: _Goal, advice: Advice, verifier: Verifier) -> Advice:
         if each in advice.preconditioned[1:] and any(other.cost <= bearable for other in held.values()):
             continue
         ratio = float(each.worst.ratio if each.worst and goal.criterion == "direction" else max(each.variance_ratio))
-        found = verifier.verify(each.chain, ratio, _LATER_CHECK if held else _FIRST_CHECK, goal.digits)
+        found = verifier.verify(each.chain, ratio, goal.digits, is_needed=not held)
         if isinstance(found, str):
             faults[each] = found
         else:
@@ -343,8 +346,7 @@ def _checked(goal: _Goal, advice: Advice, verifier: Verifier) -> Advice:
         raise NoAnswer(
             f"No advice could be held against the real posterior. Linearised at the mode, the best chain is "
             f"{nearest.chain.kernel.description()}, for {nearest.steps:,} steps, but {fault}. "
-            f"{verifier.nearer_start()}; or try a larger batch, a larger excess or tighter priors; or write group "
-            "effects as a scale times a standard normal."
+            f"{verifier.remedies()}"
         )
     own = held.get(advice) or replace(advice, notes=(f"For the chain as asked, {faults[advice]}.", *advice.notes))
     preconditioned = sorted((held[each] for each in advice.preconditioned if each in held), key=lambda each: each.cost)

@@ -29,6 +29,8 @@ from symgrad._sgmcmc.runs.reference import is_affordable, sample_posterior
 from symgrad._sgmcmc.runs.simulate import Progress
 
 _MOST_CUTS = 12
+# The work that checking may take, as `gradient_work` counts it: until some advice holds, and for each piece after that.
+_FIRST_CHECK, _LATER_CHECK = 1e10, 2e9
 # Sampling cannot confirm a variance that is on its limit, so a trial aims at this share of the excess.
 _SAMPLED_AIM, _LAW_AIM = 0.55, 0.98
 _REFERENCE_DRAWS = 40_000
@@ -75,10 +77,14 @@ class Verifier:
         temperature = float(self._operator.kernel.temperature)
         return sample_posterior(self._target, temperature, _REFERENCE_DRAWS, self._progress, self._effort)
 
-    def verify(self, chain: Chain, linear_ratio: float, work: float, digits: int) -> Verified | str:
-        """The chain at its own step size or a smaller one. If none holds within the work, a clause that says why."""
+    def verify(self, chain: Chain, linear_ratio: float, digits: int, *, is_needed: bool) -> Verified | str:
+        """The chain at its own step size or a smaller one. If none holds within the work, a clause that says why.
+
+        It is not needed once other advice holds, and then gets less work.
+        """
+        work = _FIRST_CHECK if is_needed else _LATER_CHECK
         has_law = not chain.analysis.ask(questions.MarkovOperator()).unsuited
-        # The law of two parameters takes seconds, so it is kept for chains that are too slow for a trial.
+        # The law of two parameters takes seconds, so it is kept for a needed chain that is too slow for a trial.
         by_law, fault = has_law and self._target.size == 1, ""
         if not by_law and linear_ratio - 1 > _SAMPLED_AIM * self._excess:
             chain = _shrunk(chain, _SAMPLED_AIM * self._excess / (linear_ratio - 1), digits)
@@ -90,7 +96,7 @@ class Verifier:
                 fault = f"at the step size {chain.kernel.schedule.text} {failure}"
                 chain = _shrunk(chain, failure.cut, digits)
             except TrialTooLong:
-                if by_law or not has_law:
+                if by_law or not (has_law and is_needed):
                     return (
                         f"{fault}, and at a smaller one " * bool(fault)
                         + "the run is too long to check to within the excess"
@@ -126,8 +132,9 @@ class Verifier:
             raise self._too_wide(float(worst), _LAW_AIM)
         self._require_close(ratios, np.abs(shifts))
         time = analysis.slowest_time()
-        if escape is not None and float(escape) * time > _RARE_ESCAPE:
-            raise TrialFailed("it escapes too often", cut=0.7)
+        if escape is not None and float(escape.value + escape.error) * time > _RARE_ESCAPE:
+            # Escapes over a support's edge fall as a power of the step size, and those off a steep wall far faster.
+            raise TrialFailed("it escapes too often", cut=0.25 if self._target.energies.support else 0.7)
         return Verified(chain, arrival + self._settling(1 / analysis.ask(questions.DecayRate())), time, None)
 
     def _by_trial(self, chain: Chain, trial: Trial) -> Verified:
@@ -216,11 +223,11 @@ class Verifier:
         if shifts.max() > self._most_shift:
             raise TrialFailed(f"its mean is {short(shifts.max(), 2)} standard deviations from the posterior's", 0.7)
 
-    def tried(self, plan: BudgetPlan, work: float) -> BudgetPlan:
+    def tried(self, plan: BudgetPlan) -> BudgetPlan:
         """The plan with its step size halved for as long as the real error falls. Past the work, it stays unchecked."""
         best, chain = plan, plan.chain
         for _ in range(_MOST_CUTS):
-            trial = Trial(chain, self._target, work, self._progress)
+            trial = Trial(chain, self._target, _LATER_CHECK, self._progress)
             try:
                 trial.require(plan.steps)
                 trial.skip(plan.burn_in)
@@ -253,6 +260,16 @@ class Verifier:
         start = np.array([self._operator.kernel.start], dtype=float)
         if not np.isfinite(self._target.gradient(start, None)).all():
             raise NoAnswer(f"The gradient is not finite at the start, so no step size will do. {self.nearer_start()}.")
+
+    def remedies(self) -> str:
+        if self._target.energies.support:
+            return (
+                "A step may leave the support. Write a positive parameter by its logarithm, and a share by its logit."
+            )
+        return (
+            f"{self.nearer_start()}; or try a larger batch, a larger excess or tighter priors; or write group effects "
+            "as a scale times a standard normal."
+        )
 
     def nearer_start(self) -> str:
         mode = self._target.modes[0].point
