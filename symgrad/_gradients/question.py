@@ -29,6 +29,7 @@ from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import expectations
 from symgrad._symbolic.parser import CONSTANTS, symbol
+from symgrad._symbolic.quoting import quoted
 from symgrad._symbolic.reading import name_of, number, own_symbols
 from symgrad._symbolic.steps import ExplanationBlock, Prose
 
@@ -212,6 +213,7 @@ def estimator_question(
     conditions = [
         *(c for entry in entries for c in entry.conditions),
         *domain_conditions(sp.Tuple(*parts), objective.program),
+        *_where_roots_have_slopes(objective, entries),
     ]
     differentiated = sp.Tuple(
         objective.cost, *objective.draws.values(), *(e.loss for e in entries if e.loss is not None)
@@ -224,6 +226,18 @@ def estimator_question(
         constants=question.constants | named_constants(*options.values()),
         caveat=Conventions(sp.Tuple(*(entry.expr for entry in entries)), entries[0].draws, differentiated),
     )
+
+
+def _where_roots_have_slopes(objective: Objective, entries: Sequence[SampleGradient]) -> list[Condition]:
+    """A root of the parameters in the cost has no slope at 0. A mean of 0 beside it must not cancel that pole."""
+    roots = {power.base for power in objective.cost.atoms(sp.Pow) if power.exp.is_Rational and 0 < power.exp < 1}
+    return [
+        Condition(part.base, ">", f"the estimator needs the slope of a root of {quoted(part.base)}, and 0 has none")
+        for entry in (entries if roots else ())
+        for part in fn.eager_parts(entry.expr)
+        if part.is_Pow and part.exp.is_negative and not part.exp.is_Integer and part.base in roots
+        if part.base.free_symbols <= set(objective.parameters) and not part.base.is_positive
+    ]
 
 
 @lru_cache(maxsize=64)

@@ -154,3 +154,11 @@ def test_the_derivative_of_a_draw_from_the_users_own_density():
     """The Pareto quantile is u**(−1/a), so dx/da = −x·log(x)/a."""
     slope = sg.Problem("Density(log(a) - (a + 1)*log(x), low=1)", "x").sample_derivative("a")
     assert float(slope.evaluate({"a": 3, "x": 2}, method="quadrature")) == pytest.approx(-2 * np.log(2) / 3, 1e-13)
+
+
+@pytest.mark.parametrize("name", ["score", "pathwise"])
+def test_a_mean_of_zero_does_not_cancel_the_pole_of_a_roots_slope(name):
+    mean = sg.Problem("Normal(0, 1)", "sqrt(t)*x").estimator(name, wrt="t").mean()
+    assert mean.evaluate({"t": 4}) == 0
+    with pytest.raises(sg.SymgradError, match="slope of a root of t"):
+        mean.evaluate({"t": 0})
