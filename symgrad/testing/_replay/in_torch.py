@@ -165,8 +165,9 @@ class _Answering(TorchDispatchMode):
 
 def _watched_item(tensor: Any) -> Any:
     mode = _get_current_dispatch_mode()
-    is_watching = isinstance(mode, _Answering) and mode.tape.is_watching
-    return watched_float(_ITEM(tensor), mode.tape) if is_watching else _ITEM(tensor)
+    if isinstance(mode, _Answering) and mode.tape.is_watching:
+        return watched_float(_ITEM(tensor), mode.tape)
+    return _ITEM(tensor)
 
 
 def _counted_geometric(law: Any, sample_shape: Any = ()) -> Any:
