@@ -162,3 +162,16 @@ def test_a_mean_of_zero_does_not_cancel_the_pole_of_a_roots_slope(name):
     assert mean.evaluate({"t": 4}) == 0
     with pytest.raises(sg.SymgradError, match="slope of a root of t"):
         mean.evaluate({"t": 0})
+
+
+def test_an_estimator_differentiates_a_mass_in_its_value_as_autodiff_does():
+    """The log-mass is t·log p + (1 − t)·log(1 − p), whose slope is the logit."""
+    mean = sg.Problem("Bernoulli(1/2)", "x*exp(log_prob(Bernoulli(1/4), t))").estimator("score", wrt="t").mean()
+    assert float(mean.evaluate({"t": 1})) == pytest.approx(np.log(1 / 3) / 8, rel=1e-14)
+
+
+def test_a_formula_may_test_an_entry_of_a_table():
+    problem = sg.Problem({"x": "Bernoulli(sigmoid(max(log_prob(Categorical(probs=[1/2, 0, 1/2]), t), -2)))"}, "x")
+    formula = problem.expectation().formula
+    found = [float(formula.subs(dict.fromkeys(formula.free_symbols, t))) for t in (0, 1, 0.5, 3)]
+    assert found == pytest.approx([1 / 3, *[1 / (1 + np.e**2)] * 3])

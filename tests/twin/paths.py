@@ -9,14 +9,14 @@ from math import factorial, prod
 import numpy as np
 
 from .interpreter import WORDS, Dual, add_up, elementwise, interpret, log, parse, total
-from .laws import CONTINUOUS, DISCRETE, LAST_COUNT, log_prob
+from .laws import CONTINUOUS, DISCRETE, LAST_COUNT, Discrete, log_prob
 
 MOST_CELLS = 3_000_000
 LAWS = DISCRETE | CONTINUOUS
 COST_WORDS = {
     **WORDS,
     **{name: lambda watch, *args, name=name, **keys: (name, LAWS[name](*args, **keys)) for name in LAWS},
-    "log_prob": lambda watch, measure, x: log_prob(watch, *measure, x),
+    "log_prob": lambda watch, measure, x: log_prob_of(watch, measure, x),
 }
 LOG_MASS_WORDS = COST_WORDS | {
     "log": lambda watch, u: elementwise(np.log, np.reciprocal)(watch(u))
@@ -26,6 +26,14 @@ SIGN_CODES = np.random.default_rng(0).integers(1, 2**24, 1009)
 
 class NoVerdict(Exception):
     """The oracle cannot tell, so the case is not judged."""
+
+
+def log_prob_of(watch, measure, x):
+    """A mass is known here at whole numbers alone, and so without the slope that autodiff gives its formula."""
+    found = log_prob(watch, *measure, x)
+    if isinstance(measure[1], Discrete) and np.any((x.slope != 0) & np.isfinite(found.value)):
+        raise NoVerdict
+    return found
 
 
 def family(text):

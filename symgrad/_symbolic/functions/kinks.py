@@ -15,13 +15,16 @@ def comparable(u: sp.Expr) -> sp.Expr:
     """A plain expression that SymPy can test in a Piecewise.
 
     SymPy compares every combination of the branches inside `u`, and raises on one that is not real, such as log 0. No
-    valid point takes such a branch, so 0 stands in for it.
+    valid point takes such a branch, so 0 stands in for it. It also wants a last branch that always holds, which a table
+    lacks. No valid point is outside the table either.
     """
     folded = sp.piecewise_fold(u) if u.has(sp.Piecewise) else u
     if not isinstance(folded, sp.Piecewise):
         return u
     unreal = [value for value, _ in folded.args if value.has(sp.zoo, sp.nan) or value.is_extended_real is False]
-    return sp.Piecewise(*((0 if value in unreal else value, test) for value, test in folded.args)) if unreal else u
+    if not unreal and folded.args[-1].cond == sp.true:
+        return u
+    return sp.Piecewise(*((0 if value in unreal else value, test) for value, test in folded.args), (0, True))
 
 
 class Kink(RealFunction):
