@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cache
+from itertools import takewhile
 from typing import NamedTuple
 
 import sympy as sp
@@ -51,6 +52,11 @@ def propagated(steps: Sequence[CircuitStep], values: ValueTable, least: arb) -> 
         raise Unsuited(_NOT_SMOOTH)
     moments = states.get((), arb_mat(2, 1))
     return moments[0, 0], moments[1, 0]
+
+
+def _down_to(smallest: arb, outcomes: list[tuple[int, arb]]) -> list[tuple[int, arb]]:
+    """The outcomes, likeliest first, up to the first whose mass is smaller."""
+    return list(takewhile(lambda outcome: not outcome[1] < smallest, outcomes))
 
 
 class _Transfer(NamedTuple):
@@ -105,12 +111,15 @@ class _Propagation:
         following: dict[DiscreteState, arb_mat] = {}
         undefined, self.undefined = self.undefined, {}
         work, each = 0.0, 1 + math.prod(step.shape) / _ENTRIES_PER_TRANSITION
+        followed: dict[DiscreteState, list[tuple[int, arb]]] = {}
+        for state, moments in states.items():  # the transitions too are counted before any is made
+            outcomes = [(UNDEFINED, arb(1))] if step.law is None else self._outcomes((*constants, *state)[step.law])
+            followed[state] = _down_to(self._least / moments[0, 0].mid(), outcomes)
+            if (work := work + each * len(followed[state])) > room:
+                raise TooManyStates(f"its steps, times their states and outcomes, pass the limit of {TRANSITIONS:,}")
         for state, moments in states.items():
             before, spoilt = [*constants, *state], undefined.get(state)
-            smallest = self._least / moments[0, 0].mid()
-            for outcome, mass in [(UNDEFINED, arb(1))] if step.law is None else self._outcomes(before[step.law]):
-                if mass < smallest:
-                    break
+            for outcome, mass in followed[state]:
                 slots = [*before, outcome]
                 for operation, inputs in step.operations:
                     slots.append(applied(operation, *[slots[i] for i in inputs]))
@@ -124,11 +133,8 @@ class _Propagation:
                 if rows := rows.union(new for new, old in links if old in spoilt) if spoilt else rows:
                     self.undefined.setdefault(reached, set()).update(rows)
                 following[reached] = following[reached] + arriving if reached in following else arriving
-                work += each
             if len(following) > STATES:
                 raise TooManyStates(f"it has more than {STATES:,} states at once")
-            if work > room:
-                raise TooManyStates(f"its steps, times their states and outcomes, pass the limit of {TRANSITIONS:,}")
         return following, work
 
     def _transfer(self, step: CircuitStep, factors: tuple[int, ...]) -> _Transfer:
