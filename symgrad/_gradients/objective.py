@@ -26,7 +26,7 @@ from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Draws, IndefiniteIntegral, Mean
 from symgrad._symbolic.parser import symbol
-from symgrad._symbolic.quoting import vanishes
+from symgrad._symbolic.quoting import any_vanishes, vanishes
 from symgrad._symbolic.reading import Wrt, is_list, name_of
 from symgrad._symbolic.rough_places import jump_places, singular_places
 
@@ -365,11 +365,12 @@ class Objective:
         program = self.program
         moved = program.downstream(symbols, through_draws=False)
         if jumps := jump_places(sp.Tuple(self.cost, *program.definitions.values()), moved):
-            return f"the cost jumps where {vanishes(jumps[0].switch)}, and its derivative does not see the jump"
+            place = any_vanishes([jump.switch for jump in jumps])
+            return f"the cost jumps where {place}, and its derivative does not see the jump"
         for bound in self.measures:
             inner = jump_places(sp.Tuple(*self.law_parts[bound]), moved)
             if jumps := [kink for kink in inner if kink.switch.free_symbols & program.names]:
-                place = vanishes(jumps[0].switch)
+                place = any_vanishes([jump.switch for jump in jumps])
                 return f"the law of {bound} jumps where {place}, and its derivative does not see the jump"
         owners = {"the cost": self.cost} | {
             str(bound) if bound in program.definitions else f"the law of {bound}": sp.Tuple(*parts)

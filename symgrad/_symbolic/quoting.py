@@ -1,5 +1,7 @@
 """Writes an expression for a message, in the words that a user would type."""
 
+from collections.abc import Sequence
+
 import sympy as sp
 from sympy.printing.str import StrPrinter
 
@@ -59,6 +61,15 @@ def _rounded(switch: sp.Expr) -> sp.Expr | None:
 def vanishes(switch: sp.Expr) -> str:
     """The statement that it is 0."""
     return f"{quoted(switch)} = 0" if (u := _rounded(switch)) is None else f"{quoted(u)} is a whole number"
+
+
+def any_vanishes(switches: Sequence[sp.Expr]) -> str:
+    """The statement that one of them is 0. Two rows of jumps that alternate, as those of `round` do, make one."""
+    rows = [u for u in map(_rounded, switches) if u is not None]
+    if len(rows) == len(switches) == 2 and (sp.expand_mul(rows[0] - rows[1]) + sp.S.Half).is_Integer:
+        return f"{quoted(sp.expand_mul(2 * rows[0]))} is a whole number"
+    places = list(dict.fromkeys(map(vanishes, switches)))
+    return " or ".join(places) if len(places) <= 2 else f"{places[0]}, among other places"
 
 
 def as_typed(expr: sp.Basic) -> str:
