@@ -14,7 +14,7 @@ import sympy as sp
 from symgrad._base.errors import InputError
 from symgrad._probability.families import Categorical, Dirichlet, Measure
 from symgrad._probability.families.binomial import Trials
-from symgrad._probability.families.logits import log_of_power, softmax, with_log_masks, xlogy
+from symgrad._probability.families.logits import in_proportion, log_of_power, odds, with_log_masks, xlogy
 from symgrad._probability.log_prob import off_simplex
 from symgrad._probability.null_paths import NullPaths
 from symgrad._probability.parent_conditions import for_every_draw
@@ -70,7 +70,7 @@ class InfiniteLogs:
         if not self.holds_any(node):
             return node
         if isinstance(node, Categorical) and node.args[1] and any(map(self._may_be_infinite, node.args[0])):
-            return node.of(self.finite(softmax(node.args[0])), sp.false)
+            return node.of(in_proportion([self.finite(odds(logit)) for logit in node.args[0]]), sp.false)
         if isinstance(node, fn.cases | fn.pick):
             selector, branches = self._choice(node)
             values = [self._in_branch(node, selector, branches, each, must_be_finite=True).value for each in branches]

@@ -21,7 +21,7 @@ from symgrad._probability.families import (
     read_measure,
 )
 from symgrad._probability.families.categorical import OneHot
-from symgrad._probability.families.logits import parts_with_log_masks
+from symgrad._probability.families.logits import MASK_WORDS, parts_with_log_masks, with_masks_as_logs
 from symgrad._probability.infinite_logs import Extended, InfiniteLogs, with_named_masks
 from symgrad._probability.log_prob import log_prob_word
 from symgrad._probability.null_paths import NullPaths, is_undefined, variables_with_atoms
@@ -155,7 +155,8 @@ def read_source(given: object, cost: object, normalised: Callable[[Measure], Mea
                 f"The entry for {key} is a measure such as 'Normal(0, 1)', or an expression; got {value!r}."
             )
         else:
-            expr, found = read_typed(value, words)
+            expr, found = read_typed(value, {**words, "where": MASK_WORDS["where"]})
+            expr = with_masks_as_logs(expr)
             law, symbols = PointMass(_finite(expr, f"The definition of {key}", value)), own_symbols(value)
         scope.enter(names, count, law)
         parts += [*found, *scope.taken_parts()]

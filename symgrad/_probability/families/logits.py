@@ -37,14 +37,28 @@ LOG_ZERO = xlogy(1, 0)
 
 
 def with_log_masks(logit: sp.Expr) -> sp.Expr:
-    """The logit, in which the argument of a logarithm may now be 0."""
-    return logit.replace(sp.log, lambda u: xlogy(1, u))
+    """The logit, in which the argument of a logarithm may now be 0.
+
+    Under a temperature, whose sign then counts, −∞ becomes log 0 too.
+    """
+    logit = logit.replace(sp.log, lambda u: xlogy(1, u))
+    factors = (factor for product in logit.atoms(sp.Mul) if is_masked(product) for factor in product.args)
+    is_scaled = any(factor.free_symbols and not is_masked(factor) for factor in factors)
+    return logit.xreplace({-sp.oo: LOG_ZERO}) if is_scaled else logit
 
 
 def parts_with_log_masks(parts: Iterable[sp.Expr], law: sp.Basic) -> tuple[sp.Expr, ...]:
     """The parts of a law's text that may be undefined. Its masks, like radicands, need only not be negative."""
     roots = {sp.log(u): fn.power(u, sp.S.Half) for _, u in (log.args for log in law.atoms(xlogy)) if u != 0}
     return tuple(part.xreplace(roots) for part in parts)
+
+
+def with_masks_as_logs(expr: sp.Expr) -> sp.Expr:
+    """With log 0 for each branch that is −∞, so that the arithmetic of infinite log-densities covers it."""
+    return expr.replace(
+        lambda node: isinstance(node, fn.cases | fn.pick) and -sp.oo in node.args[1:],
+        lambda node: node.func(node.args[0], *(LOG_ZERO if each is -sp.oo else each for each in node.args[1:])),
+    )
 
 
 def is_masked(logits: sp.Basic) -> bool:
@@ -63,13 +77,15 @@ def odds(logit: sp.Expr) -> sp.Expr:
     if isinstance(rest, fn.cases | fn.pick) and factor.is_finite and not is_masked(rest.args[0]):
         return rest.func(rest.args[0], *(odds(factor * branch) for branch in rest.args[1:]))
     raise InputError(
-        "A logit must be finite, or masked by -inf: on its own, as a branch of `where` or as an entry of a table. "
-        "Apply a temperature before the mask."
+        "A logit must be finite, or masked by -inf: on its own, as a branch of `where` or as an entry of a table."
     )
 
 
 def softmax(logits: sp.Tuple) -> sp.Tuple:
-    weights = list(map(odds, logits))
+    return in_proportion(list(map(odds, logits)))
+
+
+def in_proportion(weights: list[sp.Expr]) -> sp.Tuple:
     if (total := sp.Add(*weights)) == 0:
         raise InputError("Every logit is -inf, so no outcome has mass. Leave one of them finite.")
     return sp.Tuple(*(weight / total for weight in weights))
