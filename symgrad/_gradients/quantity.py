@@ -263,6 +263,8 @@ class Quantity(Shown):
         with exclusive("Deriving the formula"):
             return Section(Prose(""), tuple(derived_layout.result(self.closed_form)))
 
-    def _repr_latex_(self) -> str:
+    def _repr_latex_(self) -> str | None:
         with exclusive("Deriving the formula"):
+            if not isinstance(self.closed_form, Derived) and derivation_layout.is_too_long(self.closed_form):
+                return None
             return markdown(Display(self.question.name, derivation_layout.expression(self.closed_form)))

@@ -240,3 +240,12 @@ def test_a_formula_of_many_pages_gives_way_to_its_digits():
     text = " ".join(str(grpo.variance().derive({"t": 0.5})).split())
     assert len(text) < 1500 and "too long to print" in text
     assert "gives 0.000268056150678012 (proven)" in text
+
+
+@pytest.mark.parametrize("size", [64, 1000])
+def test_the_sum_over_a_large_group_is_not_printed(size):
+    loss = "stop((f - mean(f))/(std(f, ddof=1) + 1e-4))*log_p"
+    estimator = sg.Problem("Bernoulli(sigmoid(t))", "x").estimator("surrogate", wrt="t", loss=loss, samples=size)
+    variance = estimator.variance()
+    for text in (str(variance), str(variance.derivation)):
+        assert len(text) < 1000 and "too long to print" in text

@@ -221,3 +221,41 @@ def test_a_formula_under_a_clip_holds_on_each_side_of_it(t, slope):
 def test_a_jump_of_floor_is_described_in_words():
     bias = sg.Problem("Normal(t, 1)", "floor(x)").estimator("pathwise", wrt="t").bias()
     assert "jumps where x is a whole number" in bias.evaluate({"t": 2}, digits=4).note
+
+
+@pytest.mark.parametrize(
+    ("cost", "place"),
+    [
+        ("round(x)**2", "x - 1/2 is a whole number, and"),
+        ("(x > 0) + (x > 1)", "x = 0 or x - 1 = 0, and"),
+        ("(x > 0) + (x > 1) + (x > 2)", "x = 0, among other places, and"),
+    ],
+)
+def test_the_cause_of_a_bias_leaves_out_no_jump(cost, place):
+    bias = sg.Problem("Normal(t, 1)", cost).estimator("pathwise", wrt="t").bias()
+    assert f"jumps where {place}" in bias.evaluate({"t": 2}, digits=3).note
+
+
+@pytest.mark.parametrize(
+    ("mask", "logit"),
+    [
+        ("where(s, 0, -inf)", "t/tau + m"),
+        ("[-inf, t][s]", "m/tau"),
+        ("0", "where(s, t, -inf)/tau"),
+        ("0", "(t + where(s, 0, -inf))/tau"),
+    ],
+)
+@pytest.mark.parametrize("law", ["Categorical(logits=[0, {}, -inf])", "Bernoulli(logits={})"])
+def test_a_mask_may_be_named_first_or_divided_by_a_temperature(mask, logit, law):
+    problem = sg.Problem({"s": "Bernoulli(1/4)", "m": mask, "a": law.format(logit)}, "a")
+    at, chance = {"t": 0.3, "tau": 2}, special.expit(0.15)
+    assert float(problem.expectation().evaluate(at)) == pytest.approx(chance / 4)
+    assert float(problem.gradient("t").evaluate(at)) == pytest.approx(chance * (1 - chance) / 8)
+
+
+def test_a_mask_is_undefined_under_a_negative_temperature_or_as_a_cost():
+    program = {"s": "Bernoulli(1/4)", "m": "where(s, 0, -inf)", "a": "Categorical(logits=[0, m/tau])"}
+    for cost, tau in [("a", -1), ("a + m", 1)]:
+        with pytest.raises(sg.Undefined):
+            sg.Problem(program, cost).expectation().evaluate({"tau": tau})
+    assert "set m = log(𝟙[s > 0])" in str(sg.Problem(program, "a"))

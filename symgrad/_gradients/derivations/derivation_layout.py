@@ -37,7 +37,7 @@ from symgrad._integrate.closed_form.integrals import as_integral, routes, with_c
 from symgrad._probability.elimination import OutOfReach, factors_of, separate
 from symgrad._probability.source import sum_over_copies
 from symgrad._symbolic.conditions import Condition
-from symgrad._symbolic.functions import as_product
+from symgrad._symbolic.functions import as_product, log_mass
 from symgrad._symbolic.nodes import (
     Copies,
     Expectation,
@@ -85,7 +85,7 @@ def statement(objective: Objective) -> Section:
         for law in draws.values()
     ):
         entries = [
-            Prose("set {}", sp.Eq(x, law.value, evaluate=False))
+            Prose("set {}", sp.Eq(x, _with_masks(x, law.value, objective), evaluate=False))
             if isinstance(law, PointMass)
             else Prose("draw {}", _drawn(x, law))
             for x, law in draws.items()
@@ -108,6 +108,16 @@ def statement(objective: Objective) -> Section:
         with_formulas(lambda line: with_densities(in_sums(line, objective), objective), blocks),
         (cost, draws, given, objective.weight),
         "problem",
+    )
+
+
+def _with_masks(name: sp.Basic, value: sp.Expr, objective: Objective) -> sp.Expr:
+    """A definition holds only its finite part. Unless a logarithm in that shows where it is infinite, one is added."""
+    ends = dict(objective.source.infinite).get(name) if objective.source else None
+    if ends is None or value.has(log_mass):
+        return value
+    return value + sp.Add(
+        *(sign * sp.log(u, evaluate=False) for sign, u in zip((1, -1), ends[1:], strict=True) if u != 1)
     )
 
 
@@ -174,9 +184,21 @@ def result(closed: ClosedForm) -> list[ExplanationBlock]:
     return [*formula_blocks(closed), *notes(closed.question.objective)]
 
 
+def is_too_long(closed: ClosedForm) -> bool:
+    """Whether the formula fills a page even with names for its repeated parts."""
+    if closed.would_fill_pages:
+        return True
+    if (formula := closed.formula) is None or not fills_a_page(formula):
+        return False
+    return fills_a_page(folded(formula, abbreviations(formula, formula.free_symbols)))
+
+
 def formula_blocks(closed: ClosedForm) -> list[ExplanationBlock]:
     """The formula with its names and its conditions."""
     question, remarks = closed.question, _conditions(closed)
+    if is_too_long(closed):
+        words = "The formula for {} is too long to print. Its digits come from evaluating it at a point."
+        return [Prose(words, question.subject), *remarks]
     if closed.formula is None:
         constants = (d for d in question.plan.definitions[:-1] if d.name in question.plan.constants)
         display = Display(question.name, expression(closed), tuple((d.name, _in_integrals(d.tree)) for d in constants))
@@ -189,6 +211,8 @@ def formula_blocks(closed: ClosedForm) -> list[ExplanationBlock]:
 
 
 def _conditions(closed: ClosedForm) -> Iterator[Prose]:
+    if closed.would_fill_pages:
+        return
     if closed.conditions:
         several = len(closed.conditions) > 1
         parts = [Prose("({})", c) if several and isinstance(c, sp.Or) else c for c in closed.conditions]
@@ -201,7 +225,9 @@ def derivation(closed: ClosedForm, check: tuple[Point, list[Value]] | None) -> S
     """The problem, the result, the estimator's definition, the numbered steps, a check in digits, and the lemmas."""
     question, worked = closed.question, WorkedSteps(closed)
     objective = question.objective
-    problem, formula = statement(objective), closed.formula if worked.formula is None else worked.formula
+    problem, formula, is_unwritten = statement(objective), worked.formula, closed.would_fill_pages
+    if formula is None and not is_unwritten:
+        formula = closed.formula
     remarks: list[ExplanationBlock] = list(_conditions(closed))
     if formula not in (0, None) and closed.cause:
         remarks.append(Prose("A bias arises because {}.", closed.cause))
@@ -211,7 +237,8 @@ def derivation(closed: ClosedForm, check: tuple[Point, list[Value]] | None) -> S
     lemmas = worked.lemmas
     if formula is None or fills_a_page(formula):  # then the digits are the result
         opening, digits = [*digits, *remarks], []
-        why = "No rule gives {} in closed form" if formula is None else "The formula for {} is too long to print"
+        is_missing = formula is None and not is_unwritten
+        why = "No rule gives {} in closed form" if is_missing else "The formula for {} is too long to print"
         stop = Prose(f"{why}, so the derivation stops here.", question.subject)
         work, symbols, formula, lemmas = [*_integrals(question, worked.named), stop], {}, None, []
     else:

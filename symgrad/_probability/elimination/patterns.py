@@ -29,6 +29,7 @@ _PATTERNS_AT_A_POINT = 530_000  # three strata in a group of 1024. A formula get
 _BLOCK = 2048  # the patterns whose intermediate balls are in memory at once
 _WRITTEN = 40  # the patterns that are written out at once
 _WRITTEN_INSIDE = 500  # and those that may be, inside an integral over other variables
+_PRINTED = 100  # past so many patterns, unlike terms fill pages
 _TIES = 2000  # the patterns that may be worked out in symbols
 
 
@@ -122,6 +123,13 @@ class PatternSum(FiniteSum):
             return np.frompyfunc(lambda *balls: self.multinomial.enclose(self.args, *balls), len(arguments), 1)(
                 *arguments
             )
+
+    def fills_pages(self) -> bool:
+        """A root or a logarithm of the shares gives the patterns unlike terms, which cannot be collected."""
+        value, shares = self.multinomial.value, self.multinomial.shares
+        parts = value.atoms(sp.Pow, fn.held_power, sp.log)
+        irrational = (part for part in parts if isinstance(part, sp.log) or not part.args[1].is_Integer)
+        return len(self.multinomial.counts) > _PRINTED and any(part.args[0].has(*shares) for part in irrational)
 
     def written_out(self) -> sp.Expr:
         return sp.Add(*self.multinomial.terms(self.args, NullPaths({})))
