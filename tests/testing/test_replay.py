@@ -281,6 +281,37 @@ def test_float32_stairs_in_the_parameter_are_not_taken_for_a_bias(large, rng):
             assert passes(t, 1)
 
 
+@pytest.mark.parametrize(("large", "t", "smooth"), [(1e6, 0.103846, 1), (1e7, 0.49, 0), (1e9, 0.82, 0)])
+def test_stairs_wider_than_the_differences_get_no_verdict(large, t, smooth, rng):
+    def cost(rng, t):
+        return (np.float32(1 + rng.integers(2)) * t * t + np.float32(large)) - np.float32(large) + smooth * t
+
+    with pytest.raises(Inconclusive, match="staircase"):
+        gradcheck(cost, (rng, np.float32(t)), gradient=lambda rng, t: 3 * t + smooth)
+
+
+@pytest.mark.parametrize("flat", [lambda t: 0 * t, lambda t: np.float32(t > 0.5), lambda t: np.clip(t, 0.5, 1)])
+def test_an_objective_that_is_flat_without_stairs_shows_a_bias(flat, rng):
+    with pytest.raises(AssertionError, match="expected 0, observed 1"):
+        gradcheck(lambda rng, t: flat(t) + np.float32(rng.integers(2)), (rng, np.float32(0.3)), gradient=lambda *_: 1.0)
+
+
+def test_rounding_that_could_hide_half_the_gradient_gets_no_verdict(rng):
+    def cost(rng, t):
+        return np.float32(1 + rng.integers(2)) * t * t + np.float32(1e6)
+
+    with pytest.raises(Inconclusive, match="could hide half"):
+        gradcheck(cost, (rng, np.float32(0.6)), gradient=lambda rng, t: 1.5 * t)
+
+
+def test_a_failure_with_few_certain_digits_shows_the_difference(rng):
+    def cost(rng, t):
+        return np.float32(1 + rng.integers(2)) * t * t + np.float32(1e5)
+
+    with pytest.raises(AssertionError, match=r"expected 4\.3\d ± 0\.\d+, observed 4\.872"):
+        gradcheck(cost, (rng, np.float32(1.45)), gradient=lambda rng, t: 1.12 * 3 * t)
+
+
 def test_stairs_that_the_draws_smooth_out_cost_no_power(rng):
     def rounded_at_random(rng, t):
         return (np.floor(64 * t) + np.float32(rng.binomial(1, 64 * t % 1))) / 64

@@ -23,11 +23,16 @@ _FEWEST_MEANS = 6  # along each direction
 
 @dataclass(frozen=True)
 class Slopes:
-    """The derivative along each direction. `size` is the objective's E|value|, which may have continuous draws."""
+    """The derivative along each direction, and the narrowest `step` that it rests on.
+
+    `size` is the objective's E|value|, and `spread` about how much the value varies with the draws.
+    """
 
     value: np.ndarray
     error: np.ndarray
+    step: np.ndarray
     size: float
+    spread: float
     exact: bool
     rounding: float
     is_continuous: bool
@@ -50,8 +55,9 @@ def true_slopes(objective: Replay, point: np.ndarray, directions: dict[str, np.n
         seeds = range(SAMPLES, SAMPLES + max(1000, SAMPLES // len(directions)))  # not those of the estimator
         rows = [_by_common_draws(objective, point, found, seeds, *named) for named in directions.items()]
         size, exact = float(found.size[0]), False
-    value, error = np.array(rows).T
-    return Slopes(value, error, size, exact, found.rounding, found.continuous > 0)
+    value, error, step = np.array(rows).T
+    spread = float(found.spread[0] + abs(size - found.size[0]))  # the medians alone miss rare values
+    return Slopes(value, error, step, size, spread, exact, found.rounding, found.continuous > 0)
 
 
 def _stair_height(objective: Replay, point: np.ndarray, found: PilotRuns, directions: dict[str, np.ndarray]) -> float:
@@ -96,7 +102,7 @@ def _no_derivative(name: str) -> Inconclusive:
 
 def _extrapolated(
     objective: Replay, point: np.ndarray, found: PilotRuns, middle: Expected, name: str, direction: np.ndarray
-) -> tuple[float, float]:
+) -> tuple[float, float, float]:
     row: list[float] = []
     gaps: list[float] = []  # between the slopes on the two sides
     is_noisy = found.noise[0] / found.rounding + found.size[0] > 100 * max(1, found.spread[0])
@@ -121,7 +127,7 @@ def _extrapolated(
         allowed = max(noise, 2e-8 * abs(row[-1]))
         has_kink = abs(8 * fine - coarse) > 4 * abs(fine - coarse) + 70 * (allowed + float(middle.error[0]) / step)
         if truncation <= allowed and not has_kink:
-            return row[-1], truncation + noise
+            return row[-1], truncation + noise, step
         if len(gaps) >= _MOST_LEVELS and not 0 < np.abs(point) @ np.abs(direction) < 256 * step:  # unless it is tiny
             break
     raise _no_derivative(name)
@@ -129,7 +135,7 @@ def _extrapolated(
 
 def _by_common_draws(
     objective: Replay, point: np.ndarray, found: PilotRuns, seeds: range, name: str, direction: np.ndarray
-) -> tuple[float, float]:
+) -> tuple[float, float, float]:
     """The step stays as wide as the curvature allows, since a jump adds a variance of the order of 1/step."""
     for step in _steps(2**-3, point, direction)[::2]:
         try:
@@ -144,5 +150,5 @@ def _by_common_draws(
         if not slopes.any():  # no draw met a jump, though one may be there
             error += 7 * float(np.ptp(ends)) / step / len(seeds)
         if truncation <= max(error, 1e-6 * abs(slopes.mean())):
-            return float(slopes.mean()), error + truncation / 3
+            return float(slopes.mean()), error + truncation / 3, step / 2
     raise _no_derivative(name)

@@ -12,7 +12,7 @@ import numpy as np
 from symgrad._base.errors import InputError
 from symgrad._base.value import Value, with_error
 from symgrad.testing._gradients.audit.checks import Audit
-from symgrad.testing._replay import causes
+from symgrad.testing._replay import causes, stairs
 from symgrad.testing._replay.adapter import Adapter, Replay
 from symgrad.testing._replay.differences import Slopes, true_slopes
 from symgrad.testing._replay.expectation import Expected, expectation, require_converged
@@ -20,7 +20,7 @@ from symgrad.testing._replay.libraries import replaying
 from symgrad.testing._replay.pilot import NotFinite
 from symgrad.testing._replay.progress import counting_runs
 from symgrad.testing._replay.scan import SCAN_STEP
-from symgrad.testing._replay.tape import Tape
+from symgrad.testing._replay.tape import DOUBLE, Tape
 from symgrad.testing._verdict import no_verdict
 
 _MOST_COORDINATES = 32
@@ -43,6 +43,12 @@ def _values(numbers: np.ndarray, errors: np.ndarray, exact: bool) -> tuple[Value
 
 def _shown(value: Value, digits: int) -> str:
     return f"{float(value):.{min(digits, value.digits)}g}"
+
+
+def _with_its_error(number: float, error: float) -> str:
+    """Down to the error's second digit."""
+    digits = math.floor(math.log10(abs(number))) - math.floor(math.log10(error)) + 2 if number and error else 6
+    return f"{number:.{min(max(digits, 1), 17)}g} ± {error:.2g}"
 
 
 def _covariance(found: Expected) -> tuple[tuple[Value, ...], ...]:
@@ -134,6 +140,23 @@ class GradientCheck(Audit):
                 f"the gradient is known only to within {self._error.max():.2g}. The point may lie on a kink of the "
                 "objective's mean, or the code may lose its digits."
             )
+        # The first bound lets a gradient of 0 pass, where the error is small beside the objective's own variation.
+        error, largest = truth.error.max(), np.abs(truth.value).max()
+        if truth.exact and truth.rounding > DOUBLE and error > max(max(1, truth.spread) / 100, largest / 2):
+            raise no_verdict(
+                f"rounding leaves the true gradient known only to within {error:.2g}, which could hide half of it. "
+                "Run the code in float64, or take large constants out of the objective."
+            )
+
+    def _require_no_stairs(self, objective: Replay, point: np.ndarray, directions: np.ndarray) -> None:
+        """A failure means nothing if rounding hid the slope of a part of the objective."""
+        truth, bias = self._slopes, self._estimator.mean - self._slopes.value
+        is_hidden = (stairs.could_hide(objective, point, directions[i], truth.step[i], bias[i]) for i in self._failed)
+        if truth.exact and truth.rounding > DOUBLE and all(is_hidden):
+            raise no_verdict(
+                f"the objective's mean is a staircase in {self.names[self._failed[0]]}, as where large terms cancel, "
+                "and its stairs could account for the bias. Run the code in float64."
+            )
 
     def _find_cause(self, objective: Replay, point: np.ndarray, directions: np.ndarray, is_own_gradient: bool) -> None:
         mean, truth, tolerance = self._estimator.mean, self._slopes, self._own_tolerance
@@ -157,9 +180,12 @@ class GradientCheck(Audit):
                 lines.append(f"  {name}: gradient {_shown(gradient[i], 6)}; detectable bias {tolerance:.2g}")
             else:
                 digits = max(6, int(math.log10(abs(self._slopes.value[i] / bias[i]) + 1)) + 3)  # to tell them apart
+                expected, observed = _shown(gradient[i], digits), _shown(mean[i], digits)
+                if abs(float(observed) - float(expected) - bias[i]) > abs(bias[i]) / 4:  # too few digits are certain
+                    expected = _with_its_error(self._slopes.value[i], self._slopes.error[i])
+                    observed = _with_its_error(self._estimator.mean[i], self._estimator.error[i])
                 lines.append(
-                    f"  {name}: expected {_shown(gradient[i], digits)}, observed {_shown(mean[i], digits)}, "
-                    f"a bias of {bias[i]:+.3g} ± {tolerance:.2g}"
+                    f"  {name}: expected {expected}, observed {observed}, a bias of {bias[i]:+.3g} ± {tolerance:.2g}"
                 )
         if len(shown) > _LISTED:
             lines.append(f"  and {len(shown) - _LISTED} more")
@@ -258,6 +284,7 @@ def gradcheck(
         if check.passed:
             check._require_power()
         else:
+            check._require_no_stairs(values, point, matrix)
             check._find_cause(values, point, matrix, loss is None and gradient is None)
     if raise_exception and not check.passed:
         raise AssertionError(repr(check))
