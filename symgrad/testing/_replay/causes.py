@@ -14,6 +14,7 @@ from symgrad.testing._replay.adapter import Replay
 from symgrad.testing._replay.differences import Slopes
 from symgrad.testing._replay.expectation import Expected, integrated
 from symgrad.testing._replay.pilot import TooLarge, is_out_of_domain, pilot
+from symgrad.testing._replay.scan import node_gaps
 from symgrad.testing._replay.tape import PathTape, Tape
 
 _LARGEST_DENOMINATOR = 64
@@ -98,7 +99,8 @@ def _smooth_parts(objective: Replay, point: np.ndarray, directions: np.ndarray) 
     noise = zeros + 4 * (found.noise[0] + found.rounding * (found.size[0] + found.spread[0])) / step
     scales = replace(found, center=zeros, size=zeros + found.size[0], spread=zeros, noise=noise)
     try:
-        return integrated(parts, point, scales)
+        # The parts have their narrow features where the objective has, and a scan of it takes far fewer runs.
+        return integrated(parts, point, replace(scales, node_gaps=node_gaps(objective, point, found)))
     except Exception as error:
         if isinstance(error, TooLarge) or is_out_of_domain(error):
             return None
