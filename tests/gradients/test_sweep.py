@@ -190,3 +190,12 @@ def test_a_sweep_refuses_a_gradient_whose_expectation_does_not_exist():
     gradient = sg.Problem({"x": "Normal(t, 1)", "b": "Bernoulli(p)"}, "1/x").gradient("p")
     with pytest.raises(sg.Undefined):
         gradient.sweep({"t": [0, 1], "p": 0.5}, digits=7)
+
+
+def test_a_tie_that_rounding_breaks_is_not_lost():
+    """sin(πt) decides whether t is whole, and is not 0 in floats."""
+    entropy = sg.Problem({"b": "Bernoulli(sigmoid(exp(log_prob(Bernoulli(1), t))))"}, "-log_p(b)").expectation()
+    q = 1 / (1 + np.exp(-1))
+    assert entropy.sweep({"t": [1, -1]}, digits=7) == pytest.approx(
+        [-q * np.log(q) - (1 - q) * np.log(1 - q), np.log(2)]
+    )
