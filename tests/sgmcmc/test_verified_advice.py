@@ -38,17 +38,18 @@ def levels(events, rows, likelihood, prior_variance):
 
 
 @pytest.mark.parametrize(
-    ("events", "rows", "likelihood", "verified"),
+    ("events", "rows", "likelihood", "prior_variance", "verified"),
     [
-        ([0], 20, "logistic", "law"),  # the linearised step gives 1.57 times the variance
-        ([4], 600, "logistic", "law"),  # the first step overshoots
-        pytest.param([20], 10_000, "logistic", "law", marks=pytest.mark.slow),  # by hundreds of deviations
-        pytest.param([0], 10, "poisson", "law", marks=pytest.mark.slow),  # it is thrown off the wall
-        pytest.param([0, 0, 1], 8, "poisson", "reference", marks=pytest.mark.slow),
+        ([0], 20, "logistic", 100, "law"),  # the linearised step gives 1.57 times the variance
+        ([4], 600, "logistic", 100, "law"),  # the first step overshoots
+        pytest.param([20], 10_000, "logistic", 100, "law", marks=pytest.mark.slow),  # by hundreds of deviations
+        # It is thrown off the wall. The law is not known at the step that holds, so a trial judges that one.
+        pytest.param([0], 10, "poisson", 100, "reference", marks=pytest.mark.slow),
+        pytest.param([0, 0, 1], 8, "poisson", 25, "reference", marks=pytest.mark.slow),
     ],
 )
-def test_advice_holds_where_the_linearised_step_does_not(events, rows, likelihood, verified):
-    model, mean, variance = levels(events, rows, likelihood, 100 if verified == "law" else 25)
+def test_advice_holds_where_the_linearised_step_does_not(events, rows, likelihood, prior_variance, verified):
+    model, mean, variance = levels(events, rows, likelihood, prior_variance)
     best = sg.advise(model).best
     assert best.verified == verified and best.steps < 100_000
     assert_holds(best, mean, variance)
