@@ -164,7 +164,7 @@ def _passed_on(
             moved = operation(*args[:i], args[i] + 2 * side * slip, *args[i + 1 :])  # so that it rounds to no less
             # An operand may be undefined in a branch that is not taken, or may have overflowed on the way to a 0.
             total = total + np.where((moved == value) | ~np.isfinite(args[i]), 0, abs(moved - value))
-    if isinstance(node, fn.cases) and np.any(errors[0]):  # the branch for a tie, which neither move would land on
+    if isinstance(node, fn.cases) and args and np.any(errors[0]):  # neither move would land on the branch for a tie
         tied = operation(np.zeros_like(args[0]), *args[1:])
         total = total + np.where((abs(args[0]) <= errors[0]) & (tied != value), abs(tied - value), 0)
     return total
