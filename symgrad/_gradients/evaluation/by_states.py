@@ -27,6 +27,7 @@ from symgrad._integrate.forward.exact_values import ValueTable
 from symgrad._integrate.forward.propagation import FailedCheck, propagated
 from symgrad._integrate.forward.tail_bound import ORDER, norm_bound
 from symgrad._probability.elimination import OutOfReach, first_step
+from symgrad._probability.elimination.patterns import PatternSum
 from symgrad._probability.program import put
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Copies, Expectation, LaplaceIntegral, ancestral, expectations
@@ -109,6 +110,8 @@ class _Passes:
                 rewriting = first_step(node, self._constants)
             if rewriting is None:
                 raise Unsuited("its copies cannot be eliminated")
+            if any(each.has_open_kinks() for each in rewriting.line.atoms(PatternSum)):
+                raise Unsuited("a kink in its group is decided sooner once the parameters have values")
             if not all(value(need).is_finite() for need in rewriting.needs):
                 raise Unsuited("a part of it may not exist")
             return value(rewriting.line)

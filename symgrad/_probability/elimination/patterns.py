@@ -124,6 +124,11 @@ class PatternSum(FiniteSum):
                 *arguments
             )
 
+    def has_open_kinks(self) -> bool:
+        """Whether a branch depends on the parameters, as under PPO's clip. Each pattern must then work out both."""
+        unknowns = [*self.multinomial.parameters, *self.multinomial.constants]
+        return any(kink.switch.has(*unknowns) for kink in self.multinomial.value.atoms(fn.Kink))
+
     def fills_pages(self) -> bool:
         """A root or a logarithm of the shares gives the patterns unlike terms, which cannot be collected."""
         value, shares = self.multinomial.value, self.multinomial.shares
