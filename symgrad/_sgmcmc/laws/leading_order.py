@@ -17,7 +17,7 @@ from symgrad._sgmcmc.kernels.kernel import Kernel
 from symgrad._sgmcmc.kernels.update import Update
 from symgrad._sgmcmc.laws import questions
 from symgrad._sgmcmc.laws.markov.first_order import first_order_moments
-from symgrad._sgmcmc.laws.markov.transition import TransitionOperator, has_kinks
+from symgrad._sgmcmc.laws.markov.transition import TransitionOperator, is_smooth
 from symgrad._sgmcmc.laws.small_steps.density_formula import DensityCorrection, density_correction
 from symgrad._sgmcmc.laws.small_steps.galerkin import COORDINATES, MomentSeries, Perturbation
 from symgrad._sgmcmc.laws.small_steps.jump_moments import HIGHEST_ORDER, small_step
@@ -114,10 +114,6 @@ class LinearOrderSolver(Solver):
             errors = np.array([abs(gap).upper() for gap in coarse - fine])
             found = estimated_moments(fine, errors, digits, "extrapolation")
         return LeadingOrder(found.mean, found.covariance, order)
-
-
-def is_smooth(target: LikelihoodTarget) -> bool:
-    return target.energies.is_defined_everywhere and not has_kinks(target.energies)
 
 
 def _in_balls(moments: Moments | None) -> np.ndarray:

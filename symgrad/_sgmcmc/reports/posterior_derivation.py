@@ -9,12 +9,12 @@ from symgrad._base.errors import NoAnswer
 from symgrad._base.value import Value
 from symgrad._render.derivation import Derivation
 from symgrad._sgmcmc.estimates import attempt, estimate
-from symgrad._sgmcmc.laws.leading_order import correction_of, is_smooth
+from symgrad._sgmcmc.laws.leading_order import correction_of
 from symgrad._sgmcmc.laws.markov import first_order
 from symgrad._sgmcmc.laws.markov.discrete import METHOD
 from symgrad._sgmcmc.laws.markov.refinement import refine
 from symgrad._sgmcmc.laws.markov.step import LangevinStep
-from symgrad._sgmcmc.laws.markov.transition import TransitionOperator
+from symgrad._sgmcmc.laws.markov.transition import TransitionOperator, is_smooth
 from symgrad._sgmcmc.laws.small_steps.density_formula import CORRECTION, U, V
 from symgrad._sgmcmc.models import quadrature
 from symgrad._sgmcmc.models.generalized_linear import PREDICTOR, RESPONSE

@@ -108,11 +108,11 @@ class TransitionOperator:
     @property
     def has_first_order(self) -> bool:
         """The expansion in η needs SGLD itself, on fresh batches, and one parameter with a smooth log-density."""
-        step, model = self.step, self.target.energies
+        step = self.step
         is_sgld = step is not None and step.drift_per_eta is not None and self.kernel.batching.is_independent
         if not (is_sgld and self.target.size == 1):
             return False
-        return not has_kinks(model) and model.is_defined_everywhere
+        return is_smooth(self.target)
 
     @property
     def unsuited(self) -> str:
@@ -170,6 +170,10 @@ class TransitionOperator:
             f"Within the limit on work the grids agree on only {reached} digits of the chain's law, and not "
             f"{least}, as happens with {'jumps, ' * (self.step is None)}heavy tails or a step size near its limit"
         )
+
+
+def is_smooth(target: LikelihoodTarget) -> bool:
+    return target.energies.is_defined_everywhere and not has_kinks(target.energies)
 
 
 def has_kinks(model: Energies) -> bool:
