@@ -86,6 +86,10 @@ class Law(sp.Basic):
         """E[z**x] for a discrete law, and the conditions on z > 0 under which it converges."""
         return None
 
+    def tilted_tail(self, z: sp.Expr, k: sp.Expr) -> sp.Expr | None:
+        """The share of E[z**x] that comes from x > k, for a whole k that is at most 1 below the support."""
+        return None
+
     def convolved(self, count: sp.Expr) -> "Law | None":
         """The law of the sum of that many independent draws, where it is a family's."""
         return None

@@ -30,7 +30,7 @@ SEVERAL = [
     *(fn.polygamma(order, X) for order in (0, 1, 2, 5)),
 ]
 KNOWN = {node.func for node in SEVERAL} | {sp.sqrt}
-SINGLE = [f(X) for f in fn.ENTRIES if f not in KNOWN and not issubclass(f, fn.Kink | fn.pick)]
+SINGLE = [f(X) for f in fn.ENTRIES if fn.ENTRIES[f].floats and f not in KNOWN and not issubclass(f, fn.Kink | fn.pick)]
 NODES = [*SEVERAL, *SINGLE, sp.sqrt(X), X**7, X**-12, sp.exp(X) - 1, sp.log(1 + X)]
 
 

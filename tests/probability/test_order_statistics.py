@@ -5,6 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 import sympy as sp
+from scipy import stats
 
 import symgrad as sg
 
@@ -50,6 +51,61 @@ def test_extremes_of_finite_copies_with_ties_and_empty_outcomes(a, chance):
 def test_extremes_of_continuous_copies(law, cost, size, expected):
     found = sg.Problem({"z[K]": law}, cost).expectation().evaluate({"K": size}, digits=10)
     assert float(found) == pytest.approx(expected, rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("law", "counts"),
+    [
+        ("Poisson(3)", stats.poisson(3)),
+        ("Geometric(1/10, start=1)", stats.geom(0.1)),
+        pytest.param("Poisson(1000)", stats.poisson(1000), marks=pytest.mark.slow),
+        pytest.param("Geometric(1/1000, start=0)", stats.geom(0.001, loc=-1), marks=pytest.mark.slow),
+        pytest.param("Binomial(20, 1/4)", stats.binom(20, 0.25), marks=pytest.mark.slow),
+    ],
+)
+def test_the_range_of_fifty_counts(law, counts):
+    k = np.arange(50_000)
+    expected = np.sum(1 - counts.cdf(k) ** 50 - counts.sf(k) ** 50)
+    found = sg.Problem({"z[50]": law}, "max(z) - min(z)").expectation().evaluate({})
+    assert float(found) == pytest.approx(expected, rel=1e-11)
+
+
+@pytest.mark.parametrize(
+    ("law", "counts", "word"),
+    [
+        ("Poisson(3/2)", stats.poisson(1.5), "max"),
+        pytest.param("Poisson(3/2)", stats.poisson(1.5), "min", marks=pytest.mark.slow),
+        pytest.param("Geometric(2/3, start=0)", stats.geom(2 / 3, loc=-1), "max", marks=pytest.mark.slow),
+        pytest.param("Geometric(2/3, start=1)", stats.geom(2 / 3), "min", marks=pytest.mark.slow),
+    ],
+)
+def test_an_extreme_count_beside_sums_over_the_copies_that_tie_with_it(law, counts, word):
+    z = np.indices([45] * 3).reshape(3, -1)
+    expected = counts.pmf(z).prod(axis=0) @ (np.sqrt(getattr(z, word)(axis=0)) * (z - 2).sum(0) * (z**2).sum(0))
+    found = sg.Problem({"z[3]": law}, f"sqrt({word}(z))*sum(z - 2)*sum(z**2)").expectation().evaluate({})
+    assert found.proven
+    assert float(found) == pytest.approx(expected, rel=1e-11)
+
+
+@pytest.mark.slow
+def test_the_best_of_many_draws_whose_unlike_outcomes_tie():
+    k = np.arange(13)
+    masses, scores = stats.binom.pmf(k, 12, 0.1), -abs(k - 7)
+
+    def up_to(level):  # the mean of sum(z), where no score is above the level
+        kept = masses * (scores <= level)
+        return 40 * (kept @ k) * kept.sum() ** 39
+
+    expected = sum(level * (up_to(level) - up_to(level - 1)) for level in range(-7, 1))
+    found = sg.Problem({"z[40]": "Binomial(12, 1/10)"}, "max(-abs(z - 7))*sum(z)").expectation().evaluate({})
+    assert float(found) == pytest.approx(expected, rel=1e-11)
+
+
+def test_the_largest_count_has_the_tail_of_one_and_the_least_a_lighter_one():
+    copies, rest = {"z[50]": "Geometric(1/10, start=0)"}, 0.9**50
+    assert float(sg.Problem(copies, "2**max(z)").expectation().evaluate({})) == np.inf
+    least = sg.Problem(copies, "2**min(z)").expectation().evaluate({})
+    assert float(least) == pytest.approx((1 - rest) / (1 - 2 * rest), rel=1e-13)
 
 
 def test_the_pathwise_derivative_follows_the_largest_copy():

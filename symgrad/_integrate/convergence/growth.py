@@ -136,6 +136,9 @@ class Expander:
             return self._kink(node)
         if isinstance(node, fn.big_o):
             return self.zero.like([], self.series(node.args[0]).size)
+        if isinstance(node, fn.mean_power):
+            n, a, b = node.args
+            return self.series(a**n + fn.big_o(b**n - a**n))
         if (entry := fn.entry_of(node)).reduced and not entry.far:
             return self.series(entry.reduced(*node.args))
         if not node.is_Function or any(arg.has(self.symbol) for arg in node.args[:-1]):

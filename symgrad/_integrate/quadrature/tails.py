@@ -217,6 +217,8 @@ class _Tail:
             return self._log(self.of(node.args[0], known))
         if isinstance(node, fn.Kink):
             return self._kink(node, known)
+        if isinstance(node, fn.mean_power):
+            return self.of(_THETA * node.args[2] ** node.args[0], known)
         if isinstance(node, IndefiniteIntegral):
             return self._primitive(node, known)
         if not any(arg.has(self.w, _U) for arg in node.args[:-1]) and not isinstance(node, fn.normal_mass):

@@ -93,7 +93,8 @@ def plate_eliminated(node: Expectation, plate: Plate, constants: Symbols) -> Rew
         raise OutOfReach(
             f"This quantity depends on the order of all {view.size} copies of {drawn}. That needs a given number of "
             "copies with a short list of values; or else one max, min or rank, of a monotone or quadratic function of "
-            f"one continuous variable with a known CDF, in a polynomial of plain means. {ADVICE}"
+            "one continuous variable with a known CDF, in a polynomial of plain means; or one max or min of a "
+            f"monotone function of a Poisson or Geometric count. {ADVICE}"
         )
     raise OutOfReach(
         f"This quantity ties all {view.size} copies of {drawn} together. It is not a polynomial in mean(...) or "

@@ -1,4 +1,4 @@
-"""Order statistics of continuous draws, which have no ties.
+"""Order statistics of continuous draws, which have no ties, and the largest of discrete draws.
 
 Let p(x) be the chance that another copy scores below the copy x. A product of means picks a few copies. The largest
 copy is one of those or one more, and each of the rest lies below it with chance p. The rank of a picked copy counts
@@ -14,11 +14,12 @@ import sympy as sp
 from sympy.functions.combinatorial.numbers import stirling
 
 from symgrad._balls.signs import known_sign
+from symgrad._probability.elimination.independent import summed
 from symgrad._probability.elimination.partitions import over_partitions
 from symgrad._probability.elimination.plates import PlateView
 from symgrad._probability.elimination.polynomials import by_monomials
 from symgrad._probability.elimination.products import atoms_of, holder
-from symgrad._probability.elimination.reach import ADVICE, OutOfReach
+from symgrad._probability.elimination.reach import ADVICE, TIED, OutOfReach
 from symgrad._probability.elimination.rewriting import EliminationRule, Rewriting
 from symgrad._probability.families import Normal, TruncatedNormal
 from symgrad._probability.null_paths import variables_with_atoms
@@ -59,7 +60,7 @@ def _direction(score: sp.Expr, z: sp.Symbol, law: Law) -> int | None:
 
 def _chance_below(score: sp.Expr, z: sp.Symbol, law: Law) -> sp.Expr | None:
     """The chance that another draw has a lower score than z has, for a monotone or a quadratic score."""
-    if law.discrete or (tails := law.tails(z)) is None:
+    if (tails := law.tails(z)) is None:
         return None
     if direction := _direction(score, z, law):
         return tails[direction < 0]
@@ -131,6 +132,55 @@ class _OrderedCopies:
         return sp.Add(*terms)
 
 
+class _TiedCopies:
+    """Copies of a discrete variable z, whose largest score is `unknown`. A tie goes to the first picked copy.
+
+    Let a and b be the chances that a copy scores below z, and no higher than z. The largest of the r copies that are
+    not picked ties with z with chance bʳ − aʳ, which is the mass of that score times r·mean_power(r − 1, a, b).
+    """
+
+    def __init__(self, view: PlateView, score: sp.Expr, z: sp.Symbol) -> None:
+        self.view, self.score, self.z, self.law = view, score, z, view.inner[z]
+        self.direction, self.unknown = _direction(score, z, self.law), sp.Dummy(real=True)
+        self.top = view.instance(0)[z]
+
+    def can_take(self, integrand: sp.Expr) -> bool:
+        """A few copies are better written out, and a finite law at a symbolic size may have its binomial sum."""
+        are_few = self.view.size in range(TIED + 1 if self.view.outer else 3)
+        if are_few or any(law.has(self.z) for law in self.view.inner.values()):
+            return False
+        if self.law.masses():
+            return bool(self.view.size.is_Integer)
+        are_polynomials = all(m.args[0].is_polynomial(self.z) for m in distinct(integrand) if self.view.is_mean(m))
+        return are_polynomials and bool(self.direction) and self.law.tilted_tail(sp.S.One, self.z) is not None
+
+    def _below(self, block: sp.Expr, relation: str) -> sp.Expr:
+        """The mean over z of the block, times the indicator that z's score is in that relation to the largest."""
+        if masses := self.law.masses():
+            return summed(block * fn.comparison(relation, self.score, self.unknown), self.z, masses)
+        assert self.direction is not None
+        t, last = sp.Dummy(positive=True), self.top - int((relation == "<") == (self.direction > 0))
+        generating, above = self.law.generating_function(t), self.law.tilted_tail(t, last)
+        assert generating is not None and above is not None
+        moment, terms = generating[0] * (1 - above if self.direction > 0 else above), []
+        for coefficient in reversed(sp.Poly(block, self.z).all_coeffs()):
+            terms.append(coefficient * moment.xreplace({t: sp.S.One}))
+            moment = t * moment.diff(t)
+        return sp.Add(*terms)
+
+    def with_largest(self, factor: sp.Expr, blocks: list[sp.Expr]) -> sp.Expr:
+        """The mean of the factor times the blocks, each at a copy of its own."""
+        rest, terms = self.view.size - len(blocks), []
+        lower, upper = (self._below(sp.S.One, relation) for relation in ("<", "<="))
+        for top, own in enumerate([*blocks, sp.S.One] if rest != 0 else blocks):
+            weight = fn.power(upper, rest) if top < len(blocks) else rest * fn.mean_power(rest - 1, lower, upper)
+            others = [self._below(block, "<" if i < top else "<=") for i, block in enumerate(blocks) if i != top]
+            placed = (each.xreplace(self.view.instance(i)) for i, each in enumerate([own, *others]))
+            value = _put(sp.Mul(factor, weight, *placed), {self.unknown: self.score.xreplace({self.z: self.top})})
+            terms.append(self.view.over_instances(value, len(others) + 1))
+        return sp.Add(*terms)
+
+
 class _BothEnds:
     """Largest scores that each rise or fall with z, so that the copy with the greatest z or the least attains them."""
 
@@ -199,7 +249,7 @@ def _multinomial_mean(value: sp.Expr, counts: list[sp.Symbol], chances: list[sp.
 
 
 def by_order(view: PlateView) -> Rewriting | None:
-    """For a polynomial in means, which may hold largest scores or one rank, of a single continuous variable."""
+    """For a polynomial in means, which may hold largest scores or one rank, of a single variable."""
     integrand = view.node.integrand
     ordering = [node for node in distinct(integrand) if view.is_mean(node) and isinstance(node, Largest | Rank)]
     if len(ordering) > 1 and integrand.is_Add:
@@ -210,6 +260,13 @@ def by_order(view: PlateView) -> Rewriting | None:
     statistic, score, variables = ordering[0], scores[0], scores.free_symbols & view.copied
     if len(variables) != 1 or (z := variables.pop()) not in view.inner or view.inner[z].free_symbols & view.copied:
         return None
+    if view.inner[z].discrete:
+        tied = _TiedCopies(view, score, z)
+        integrand = integrand.xreplace({statistic: tied.unknown})
+        if len(ordering) > 1 or isinstance(statistic, Rank) or not tied.can_take(integrand):
+            return None
+        reason = Prose("no copy lies above the largest {}, and they are independent", score)
+        return _over_picked_copies(view, integrand, tied.with_largest, reason)
     if z in variables_with_atoms(view.node.draws) or (chance := _chance_below(score, z, view.inner[z])) is None:
         return None
     if len(ordering) > 1:

@@ -7,6 +7,7 @@ from symgrad._probability.families.binomial import PROBABILITY
 from symgrad._probability.families.family import Measure, Parameter
 from symgrad._symbolic.cancellation import as_gaps
 from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.functions import held_exp
 from symgrad._symbolic.nodes import Sampler
 
 
@@ -45,6 +46,10 @@ class Geometric(Measure):
     def generating_function(self, z: sp.Expr) -> tuple[sp.Expr, list[Condition]]:
         p, start = self.args
         return p * z**start / (1 - (1 - p) * z), [Condition(1 - (1 - p) * z)]
+
+    def tilted_tail(self, z: sp.Expr, k: sp.Expr) -> sp.Expr:
+        p, start = self.args
+        return held_exp((k + 1 - start) * (sp.log(as_gaps(1 - p)) + sp.log(z)))
 
     def sampler(self, t: sp.Symbol) -> Sampler:
         p, start = self.args

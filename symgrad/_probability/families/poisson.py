@@ -2,7 +2,7 @@ import sympy as sp
 
 from symgrad._probability.families.family import Fresh, Measure, Parameter, WeakDerivative
 from symgrad._symbolic.conditions import Condition
-from symgrad._symbolic.functions import loggamma
+from symgrad._symbolic.functions import loggamma, poisson_tail
 from symgrad._symbolic.nodes import Law, Sampler
 
 
@@ -30,6 +30,9 @@ class Poisson(Measure):
 
     def generating_function(self, z: sp.Expr) -> tuple[sp.Expr, list[Condition]]:
         return sp.exp(self.args[0] * (z - 1)), []
+
+    def tilted_tail(self, z: sp.Expr, k: sp.Expr) -> sp.Expr:
+        return poisson_tail(self.args[0] * z, k)
 
     def sampler(self, t: sp.Symbol) -> Sampler:
         from scipy.stats import poisson

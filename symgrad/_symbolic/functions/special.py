@@ -12,7 +12,7 @@ import sympy as sp
 from flint import acb, arb
 
 from symgrad._base.errors import InputError
-from symgrad._symbolic.functions.powers import ball_log
+from symgrad._symbolic.functions.powers import ball_log, integer_power
 from symgrad._symbolic.functions.registry import NAN, WORDS, Ball, RealFunction, Word, big_o, method, register, special
 
 _SMALL = 64  # up to here, a value at a whole or half-whole number is written out
@@ -362,6 +362,47 @@ register(
     floats=lambda a, b, _, z: special("betainc")(a, b, z) * special("beta")(a, b),
     float_error=_incomplete_beta_error,
 )(sp.betainc)
+
+
+def _ball_poisson_tail(rate: Ball, k: Ball) -> Ball:
+    """Arb's lower incomplete gamma function loses thousands of bits at a large rate, and its upper one does not."""
+    return k * 0 + 1 if k.real <= -1 else 1 - (rate + 0 * k).gamma_upper(k + 1, regularized=1)
+
+
+@register(
+    ball=_ball_poisson_tail,
+    bounds=(0, 1),
+    far=lambda rate, k, sign, terms: big_o(1 / k) if sign > 0 else None,
+)
+class poisson_tail(RealFunction):
+    """poisson_tail(rate, k) is the chance that a Poisson count exceeds the whole number k."""
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        rate, k = self.args
+        return poisson_tail(rate, k - 1) - self if argindex == 1 else super().fdiff(argindex)
+
+    def plain(self) -> sp.Expr:
+        rate, k = self.args
+        return sp.Piecewise((sp.lowergamma(k + 1, rate, evaluate=False) / sp.gamma(k + 1), k > -1), (1, True))
+
+
+def _ball_mean_power(n: Ball, a: Ball, b: Ball) -> Ball:
+    """Where the ends are so near that the quotient cancels, the range of the power encloses it better."""
+    if (order := n.real.unique_fmpz()) is None or order < 0:
+        return NAN
+    a, b, n = a + 0 * b, b + 0 * a, int(order)  # both real, or both complex
+    quotient = (integer_power(b, n + 1) - integer_power(a, n + 1)) / ((n + 1) * (b - a))
+    return min(integer_power(a.union(b), n), quotient, key=lambda ball: ball.rad())
+
+
+@register(ball=_ball_mean_power, bounds=(0, 1))
+class mean_power(RealFunction):
+    """mean_power(n, a, b) is the mean of t**n for t from a to b, where 0 ≤ a ≤ b ≤ 1 and n is a whole number."""
+
+    def plain(self) -> sp.Expr:
+        n, a, b = self.args
+        quotient = (b ** (n + 1) - a ** (n + 1)) / ((n + 1) * (b - a))
+        return sp.Piecewise((a**n, sp.Eq(a, b, evaluate=False)), (quotient, True))
 
 
 def _ball_besseli(order: Ball, x: Ball) -> Ball:
