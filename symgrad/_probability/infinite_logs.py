@@ -12,9 +12,17 @@ from typing import NamedTuple
 import sympy as sp
 
 from symgrad._base.errors import InputError
-from symgrad._probability.families import Categorical, Dirichlet, Measure
+from symgrad._probability.families import Categorical, Density, Dirichlet, Measure
 from symgrad._probability.families.binomial import Trials
-from symgrad._probability.families.logits import in_proportion, log_of_power, odds, with_log_masks, xlogy
+from symgrad._probability.families.logits import (
+    in_proportion,
+    log_of_power,
+    odds,
+    parts_with_log_masks,
+    with_log_masks,
+    with_masks_as_logs,
+    xlogy,
+)
 from symgrad._probability.log_prob import off_simplex
 from symgrad._probability.null_paths import NullPaths
 from symgrad._probability.parent_conditions import for_every_draw
@@ -25,6 +33,7 @@ from symgrad._symbolic import functions as fn
 from symgrad._symbolic.cancellation import without_cancellation
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Copies, Draws, Largest, Mean, PointMass, Rank
+from symgrad._symbolic.parser import symbol
 from symgrad._symbolic.quoting import quoted
 
 
@@ -269,6 +278,22 @@ def with_named_masks(law: Measure, draws: Draws) -> Measure:
     names = [name for name in law.free_symbols if isinstance(draws.get(name), PointMass)] if has_logits else []
     masks = {name: with_log_masks(draws[name].args[0]) for name in names}
     return law.xreplace({name: mask for name, mask in masks.items() if mask.has(xlogy)})
+
+
+def with_masked_density(law: Measure, draws: Draws) -> Measure:
+    """A Density or Mass that holds a log_prob, with the logarithm of a mask for the places where that is −∞."""
+    if not (isinstance(law, Density) and law.args[0].has(xlogy, whole, off_simplex)):
+        return law
+    x = sp.Dummy("x", real=True)
+    logs = InfiniteLogs({**draws, x: law.of(0, *law.support)}, {})
+    found = logs.extended(with_masks_as_logs(law.log_density(x)))
+    (low, high), (everywhere, mask) = law.support, found.above_bottom.as_independent(x, as_Add=False)
+    masked = type(law)(found.value + sp.log(mask), low=low, high=high, normalize=law.awaits_constant)
+    # A truth that must hold goes under a fraction bar, since a Density takes its logarithm for a mask.
+    needs = (1 / part.args[0] if isinstance(part, sp.log) else part for part in logs.parts)
+    parts = sp.Tuple(*needs, 1 / (everywhere * found.below_top)).xreplace({x: symbol("x")})
+    masked.user_symbols, masked.typed_parts = law.user_symbols, (*parts_with_log_masks(law.typed_parts, law), *parts)
+    return masked
 
 
 def _is_constant_infinity(node: sp.Expr) -> bool:

@@ -14,7 +14,7 @@ from sympy.core.function import AppliedUndef
 
 from symgrad._base.errors import InputError, unknown
 from symgrad._probability.families import FAMILIES, Categorical, Density, Dirichlet, LogNormal, Measure, VonMises
-from symgrad._probability.families.family import LocationScale
+from symgrad._probability.families.family import ARGUMENT_WORDS, LocationScale
 from symgrad._probability.families.logits import LOG_ZERO, log_of_power, parts_with_log_masks, xlogy
 from symgrad._probability.whole_numbers import whole
 from symgrad._symbolic import functions as fn
@@ -153,3 +153,6 @@ def _defined_if(condition: Condition) -> sp.Expr:
         case ">=":
             return sp.sqrt(u)
     return 1 / fn.comparison(condition.relation, u, sp.S.Zero)
+
+
+ARGUMENT_WORDS["log_prob"] = log_prob_word()

@@ -22,7 +22,7 @@ from symgrad._probability.families import (
 )
 from symgrad._probability.families.categorical import OneHot
 from symgrad._probability.families.logits import MASK_WORDS, parts_with_log_masks, with_masks_as_logs
-from symgrad._probability.infinite_logs import Extended, InfiniteLogs, with_named_masks
+from symgrad._probability.infinite_logs import Extended, InfiniteLogs, with_masked_density, with_named_masks
 from symgrad._probability.log_prob import log_prob_word
 from symgrad._probability.null_paths import NullPaths, is_undefined, variables_with_atoms
 from symgrad._probability.program import Program, components, copied_like, free_plates, one_copy, put
@@ -136,16 +136,16 @@ def finite_log_density(law: Measure, x: sp.Basic, paths: NullPaths) -> sp.Expr:
 
 def read_source(given: object, cost: object, normalised: Callable[[Measure], Measure], weight: object = None) -> Source:
     """`normalised` gives a measure its constant, where the user has left that out."""
-    entries = given if isinstance(given, Mapping) else {"x": read_measure(given)}
+    words = {**PROGRAM_WORDS, "log_prob": log_prob_word(normalised)}
+    entries = given if isinstance(given, Mapping) else {"x": read_measure(given, words)}
     if len(entries) > ENTRIES:
         raise InputError(f"A program has at most {ENTRIES:,} entries; got {len(entries):,}.")
     keys = [_read_key(key) for key in entries]
     scope, parts, own = _Scope(name for names, _ in keys for name in names), list[sp.Expr](), own_symbols(cost)
-    words = {**PROGRAM_WORDS, "log_prob": log_prob_word(normalised)}
     law: Law
     for key, (names, count), value in zip(entries, keys, entries.values(), strict=True):
         if _is_measure(value):
-            measure = normalised(read_measure(value, words))
+            measure = normalised(with_masked_density(read_measure(value, words), scope.draws))
             found = measure.parts_as_typed(names[0]) if isinstance(measure, Density) else measure.typed_parts
             if (law := with_named_masks(measure, scope.draws)) != measure:
                 parts = list(parts_with_log_masks(parts, law))

@@ -35,6 +35,7 @@ _ELSEWHERE = {
     "stop": "belongs in the `loss` of the estimator `surrogate`",
     **dict.fromkeys(["std", "var", "rank"], "is taken over a group, in the `loss` of the estimator `surrogate`"),
     "mean": "is taken over a group, in the `loss` of the estimator `surrogate`. Over K copies, write sum(e)/K",
+    **dict.fromkeys(["floor", "ceil", "round", "log_prob"], "cannot be used here"),
     "clamp": "is written clip(e, low, high)",
 }
 

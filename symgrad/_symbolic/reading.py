@@ -100,6 +100,8 @@ def _rebuilt(node: sp.Basic, depth: int, extra: ExtraWords) -> Typed:
         return _piecewise([(inner(value), inner(test)) for value, test in node.args])
     if isinstance(node, sp.log) and len(node.args) > 1:
         return inner(sp.log(node.args[0]) / sp.log(node.args[1]))
+    if isinstance(node, sp.ceiling | sp.Mod) and "floor" in extra:
+        return inner(node.rewrite(sp.floor, deep=False))
     word = extra.get(type(node).__name__) if node.is_Function else None
     build = word.build if isinstance(word, fn.Word) else word or _BUILDERS.get(node.func)
     if build is None and isinstance(node, fn.RealFunction):

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import sympy as sp
 from scipy import special, stats
 
 import symgrad as sg
@@ -259,3 +260,43 @@ def test_a_mask_is_undefined_under_a_negative_temperature_or_as_a_cost():
         with pytest.raises(sg.Undefined):
             sg.Problem(program, cost).expectation().evaluate({"tau": tau})
     assert "set m = log(𝟙[s > 0])" in str(sg.Problem(program, "a"))
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [("round(5*a/2)", 2), ("(5*a) % 3 + floor(a/2)", 2), ("exp(log_prob(Categorical(logits=[a, -inf, 1]), 0))", 0.5)],
+)
+def test_a_word_is_read_in_a_lone_measure_in_a_measure_object_and_in_an_option(text, value):
+    measures = f"Normal({text}, 1)", sg.Gamma(1, scale=text), sg.Density(f"-(x - ({text}))**2/2", normalize=True)
+    for measure in measures:
+        assert float(sg.Problem(measure, "x").expectation().evaluate({"a": 1})) == pytest.approx(value, rel=1e-13)
+    estimator = sg.Problem("Normal(a, 1)", "x").estimator("score", wrt="a", baseline=text)
+    assert float(estimator.variance().evaluate({"a": 1})) == pytest.approx(2 + (1 - value) ** 2, rel=1e-13)
+
+
+@pytest.mark.parametrize(
+    ("measure", "mean"),
+    [
+        ("Mass(log_prob(Poisson(a), x - 2))", "a + 2"),
+        ("Mass(log_prob(Poisson(a), x), low=1, normalize=True)", "a/(1 - exp(-a))"),
+        ("Density(log_prob(Uniform(0, a), x))", "a/2"),
+        ("Density(log_prob(Beta(2, a), x) + log_prob(Binomial(5, x), 3), normalize=True)", "5/(7 + a)"),
+        ("Density(logsumexp(log_prob(Exponential(rate=a), x), log_prob(Normal(0, 1), x)) - log(2))", "1/(2*a)"),
+    ],
+)
+def test_a_measure_of_ones_own_has_no_mass_where_its_log_prob_has_none(measure, mean):
+    problem, mean = sg.Problem(measure, "x"), sp.sympify(mean)
+    for quantity, expected in (problem.expectation(), mean), (problem.gradient("a"), mean.diff("a")):
+        assert float(quantity.evaluate({"a": 2})) == pytest.approx(float(expected.subs("a", 2)), rel=1e-13)
+
+
+def test_a_log_density_that_is_plus_infinity_in_places_is_refused():
+    with pytest.raises(sg.Undefined):
+        sg.Problem("Density(-log_prob(Uniform(0, 1), x), low=0, high=2, normalize=True)", "x").expectation().evaluate(
+            {}
+        )
+
+
+def test_sympys_ceiling_and_remainder():
+    x = sp.Symbol("x")
+    assert sg.Problem("Binomial(3, 1/2)", sp.ceiling(x / 2) + sp.Mod(x, -3)).expectation().formula == -sp.Rational(1, 8)

@@ -19,6 +19,7 @@ from symgrad._gradients.objective import FreshSymbols, Objective
 from symgrad._gradients.requirements import domain_conditions
 from symgrad._gradients.sample_gradient import SampleGradient
 from symgrad._gradients.tangents import without_stops
+from symgrad._probability.families.family import read_argument
 from symgrad._probability.program import Program, merged, put
 from symgrad._probability.words import pooled
 from symgrad._symbolic.conditions import Condition
@@ -105,7 +106,7 @@ def _read_option(key: str, value: object) -> object:
             or_else = ", or a list of the variables that move" * (key == "reparameterized")
             raise InputError(f"{key} must be True or False{or_else}; got {value!r}.")
         return bool(value)
-    return read_with_named_parts(value, LOSS_WORDS).expr if key == "loss" else read(value)
+    return read_with_named_parts(value, LOSS_WORDS).expr if key == "loss" else read_argument(value).expr
 
 
 def option_parameters(options: Mapping[str, object], objective: Objective) -> frozenset[sp.Symbol]:
@@ -121,7 +122,10 @@ def build(
     """An entry for each parameter, all over the same draws, and how many independent runs of them are averaged."""
     builder, own = ESTIMATORS[name], dict(options)
     is_detached = own.pop("detach_log_p", False)
-    constants = {key: objective.resolved(v) for key, v in own.items() if isinstance(v, sp.Expr) and key != "loss"}
+    typed = {key: value for key, value in own.items() if isinstance(value, sp.Expr) and key != "loss"}
+    if source := objective.source:
+        typed = {key: source.bound(value, f"The {key}") for key, value in typed.items()}
+    constants = {key: objective.resolved(value) for key, value in typed.items()}
     own |= constants
     conditions = domain_conditions(sp.Tuple(*constants.values()), objective.program)
     samples = constants.get("samples", sp.S.One)
@@ -178,7 +182,7 @@ def typed_parts(options: Mapping[str, object], objective: Objective) -> list[sp.
     found = []
     for key in options.keys() & {"loss", "baseline", "temperature"}:
         typed = read_with_named_parts(options[key], LOSS_WORDS)
-        for part in objective.source.parts_of(typed, "The loss") if key == "loss" and objective.source else typed.parts:
+        for part in objective.source.parts_of(typed, f"The {key}") if objective.source else typed.parts:
             if not part.has(Mean, Rank, pooled, surrogate.var, surrogate.std):
                 cost = {surrogate.COST: objective.cost} if key == "loss" else {}
                 found.append(objective.resolved(without_stops(part)).xreplace(cost))

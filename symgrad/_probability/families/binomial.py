@@ -4,14 +4,13 @@ from typing import Any
 import sympy as sp
 
 from symgrad._base import limits
-from symgrad._probability.families.family import Fresh, Measure, Parameter, WeakDerivative
+from symgrad._probability.families.family import Fresh, Measure, Parameter, WeakDerivative, read_argument
 from symgrad._probability.families.logits import MASK_WORDS, probability, with_log_masks
 from symgrad._probability.families.poisson import shifted_derivative
 from symgrad._symbolic.cancellation import as_gaps
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.functions import loggamma, power
 from symgrad._symbolic.nodes import Sampler
-from symgrad._symbolic.reading import read
 
 PROBABILITY = Parameter("p", "probability", (0.1, 0.9))
 _LISTED = 200
@@ -36,7 +35,7 @@ class Trials(Measure):
             return super()._read(given)
         if "p" in given:
             raise cls._misuse("got both p and logits")
-        return super()._read(given | {"p": probability(with_log_masks(read(given["logits"], cls.words)))})
+        return super()._read(given | {"p": probability(with_log_masks(read_argument(given["logits"], cls.words).expr))})
 
 
 class Binomial(Trials):

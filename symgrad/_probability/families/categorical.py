@@ -7,11 +7,10 @@ import sympy as sp
 
 from symgrad._base import limits
 from symgrad._base.errors import InputError
-from symgrad._probability.families.family import Measure
+from symgrad._probability.families.family import Measure, read_argument
 from symgrad._probability.families.logits import MASK_WORDS, is_masked, softmax, with_log_masks
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.functions import pick
-from symgrad._symbolic.reading import read
 
 
 def _is_constant(total: sp.Expr, theta: sp.Symbol) -> bool:
@@ -55,7 +54,7 @@ class Categorical(Measure):
     @classmethod
     def _read(cls, given: dict[str, Any]) -> list[sp.Basic]:
         ((name, values),) = given.items()
-        entries = sp.Tuple(*(read(value, cls.words) for value in values[: limits.VARIABLES + 1]))
+        entries = sp.Tuple(*(read_argument(value, cls.words).expr for value in values[: limits.VARIABLES + 1]))
         if name == "logits":
             entries = with_log_masks(entries)
         if name == "logits" and is_masked(entries):

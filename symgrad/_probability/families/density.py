@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Self
 import sympy as sp
 
 from symgrad._base.errors import InputError, NoAnswer
-from symgrad._probability.families.family import INNER, Measure, Parameter
+from symgrad._probability.families.family import INNER, Measure, Parameter, read_argument
 from symgrad._probability.families.gaps import with_gaps
 from symgrad._probability.families.uniform import ordered
 from symgrad._symbolic.conditions import Condition
@@ -24,7 +24,6 @@ from symgrad._symbolic.functions import (
 )
 from symgrad._symbolic.nodes import Expectation, IndefiniteIntegral
 from symgrad._symbolic.parser import ExtraWords, symbol
-from symgrad._symbolic.reading import read
 
 _X = sp.Dummy("x", real=True, dummy_index=2)
 
@@ -80,7 +79,7 @@ class Density(Measure):
             raise cls._misuse(f"takes True or False for normalize, not {normalize}")
         name, given = cls.parameters[0].name, {"low": -sp.oo, "high": sp.oo} | given
         _, low, high = super()._read(given | ({name: 0} if name in given else {}))  # the log-density may be −∞
-        log_density = read(given[name], cls.words).xreplace({symbol("x"): _X})
+        log_density = read_argument(given[name], cls.words).expr.xreplace({symbol("x"): _X})
         if not cls.discrete:
             log_density, low, high = with_gaps(log_density, _X, low, high)
         if log_density.is_infinite or _where_positive(log_density).has(sp.oo, -sp.oo):

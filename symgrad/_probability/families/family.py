@@ -12,13 +12,20 @@ from symgrad._balls.signs import sign_of
 from symgrad._base.errors import InputError
 from symgrad._probability.families.antithetic_pairs import Antithetic
 from symgrad._symbolic.conditions import Condition
-from symgrad._symbolic.functions import held_exp
+from symgrad._symbolic.functions import ROUNDING_WORDS, held_exp
 from symgrad._symbolic.nodes import IndefiniteIntegral, Law, Sampler, Standard
 from symgrad._symbolic.parser import ExtraWords
-from symgrad._symbolic.reading import own_symbols, read, read_typed
+from symgrad._symbolic.reading import own_symbols, read_typed
+from symgrad._symbolic.typed import Typed
 
 Fresh = Callable[[str], sp.Symbol]
 INNER = sp.Dummy("t", real=True, dummy_index=1)
+ARGUMENT_WORDS = dict(ROUNDING_WORDS)  # log_prob enters itself, once there are families for it to read
+
+
+def read_argument(given: object, words: ExtraWords | None = None) -> Typed:
+    """An argument of a measure, or an option of an estimator. Neither can see a program's copies."""
+    return read_typed(given, {**ARGUMENT_WORDS, **(words or {})})
 
 
 @dataclass(frozen=True)
@@ -80,7 +87,7 @@ class Measure(Law):
         items = [item for value in given.values() for item in (value if isinstance(value, list) else [value])]
         measure.user_symbols = frozenset().union(*map(own_symbols, items))
         texts = (item for item in items if isinstance(item, str))
-        measure.typed_parts = tuple(part for text in texts for part in read_typed(text, cls.words).parts)
+        measure.typed_parts = tuple(part for text in texts for part in read_argument(text, cls.words).parts)
         return measure
 
     @classmethod
@@ -117,7 +124,7 @@ class Measure(Law):
         for parameter in cls.parameters:
             if parameter.name not in given:
                 raise cls._misuse(f"needs its {parameter.name}")
-            values.append(read(given[parameter.name]))
+            values.append(read_argument(given[parameter.name]).expr)
             if values[-1].has(sp.oo, -sp.oo) and not (parameter.domain == "bound" and values[-1].is_Number):
                 raise cls._misuse(f"needs a finite {parameter.name}")
         return values

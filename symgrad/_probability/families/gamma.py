@@ -6,11 +6,10 @@ from typing import Any, ClassVar
 import numpy as np
 import sympy as sp
 
-from symgrad._probability.families.family import INNER, Fresh, Measure, Parameter, WeakDerivative
+from symgrad._probability.families.family import INNER, Fresh, Measure, Parameter, WeakDerivative, read_argument
 from symgrad._symbolic.functions import held_exp, loggamma, power, uppergamma
 from symgrad._symbolic.functions.registry import special
 from symgrad._symbolic.nodes import Draws, Expectation, IndefiniteIntegral, Law, Pair, PointMass, Sampler, Standard
-from symgrad._symbolic.reading import read
 from symgrad._symbolic.steps import Prose
 
 
@@ -42,7 +41,7 @@ class Gamma(Measure):
     def _read(cls, given: dict[str, Any]) -> list[sp.Basic]:
         if ("rate" in given) == ("scale" in given):
             raise cls._misuse("needs either its rate or its scale")
-        return super()._read(given if "rate" in given else given | {"rate": 1 / read(given["scale"])})
+        return super()._read(given if "rate" in given else given | {"rate": 1 / read_argument(given["scale"]).expr})
 
     @property
     def _shape(self) -> sp.Expr:

@@ -7,7 +7,7 @@ from typing import Any
 import sympy as sp
 
 from symgrad._base.errors import InputError
-from symgrad._symbolic.reading import read
+from symgrad._probability.families.family import read_argument
 
 COMPONENTS = 30
 Misuse = Callable[[str], InputError]
@@ -26,7 +26,7 @@ def listed(given: Any, name: str, misuse: Misuse) -> list[Any]:
 
 
 def entries(items: list[Any], misuse: Misuse) -> sp.Tuple:
-    values = sp.Tuple(*map(read, items))
+    values = sp.Tuple(*(read_argument(item).expr for item in items))
     if values.has(sp.oo, -sp.oo):
         raise misuse("needs finite entries")
     return values
