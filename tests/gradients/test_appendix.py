@@ -9,7 +9,7 @@ import sympy as sp
 
 import symgrad as sg
 import symgrad.plots
-from symgrad._probability.elimination.patterns import BinomialSum
+from symgrad._probability.elimination.patterns import MultinomialSum
 from symgrad._render import text
 from symgrad._symbolic import functions as fn
 
@@ -79,7 +79,7 @@ def test_exact_digits_without_a_general_formula_are_not_called_the_formulas():
 def test_a_binomial_sum_keeps_its_value_as_it_is_displayed(advantage):
     loss = f"S = std(f, ddof=0); stop({advantage})*log_p"
     mean = sg.Problem("Bernoulli(p)", "x").estimator("surrogate", wrt="p", loss=loss, samples="G").mean()
-    shown = mean.closed_form.formula.replace(lambda node: isinstance(node, BinomialSum), BinomialSum.displayed)
+    shown = mean.closed_form.formula.replace(lambda node: isinstance(node, MultinomialSum), MultinomialSum.displayed)
     at = {"G": 5, "p": sp.Rational(3, 10)}
     found = fn.plain(shown.subs({x: at[x.name] for x in shown.free_symbols}).doit())
     assert float(found) == pytest.approx(float(mean.evaluate(at)), rel=1e-12) and " if " not in str(mean)

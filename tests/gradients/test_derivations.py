@@ -7,9 +7,11 @@ import sys
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import pytest
 import sympy as sp
 from scipy import integrate
+from scipy.stats import binom
 
 import symgrad as sg
 from symgrad._balls.precision import exclusive
@@ -236,16 +238,18 @@ def test_a_shared_lemma_is_derived_once():
 @pytest.mark.slow
 def test_a_formula_of_many_pages_gives_way_to_its_digits():
     loss = "S = std(f, ddof=1); stop(where(S > 0, (f - mean(f))/S, 0))*log_p"
-    grpo = sg.Problem("Bernoulli(sigmoid(t))", "x").estimator("surrogate", wrt="t", loss=loss, samples=64)
+    grpo = sg.Problem("Bernoulli(sigmoid(t))", "x").estimator("surrogate", wrt="t", loss=loss, samples=39)
     text = " ".join(str(grpo.variance().derive({"t": 0.5})).split())
     assert len(text) < 1500 and "too long to print" in text
-    assert "gives 0.000268056150678012 (proven)" in text
+    n, p = np.arange(40), 1 / (1 + np.exp(-0.5))
+    masses, draws = binom.pmf(n, 39, p), np.sqrt(n * (39 - n) * 38 / 39**3)
+    assert f"gives {masses @ (draws - masses @ draws) ** 2:.17f}"[:20] in text
 
 
 @pytest.mark.parametrize("size", [64, 1000])
-def test_the_sum_over_a_large_group_is_not_printed(size):
+def test_the_sum_over_a_large_group_is_not_written_out(size):
     loss = "stop((f - mean(f))/(std(f, ddof=1) + 1e-4))*log_p"
     estimator = sg.Problem("Bernoulli(sigmoid(t))", "x").estimator("surrogate", wrt="t", loss=loss, samples=size)
     variance = estimator.variance()
     for text in (str(variance), str(variance.derivation)):
-        assert len(text) < 1000 and "too long to print" in text
+        assert len(text) < 2000 and f"binomial({size}, n)" in text

@@ -2,6 +2,7 @@
 
 from itertools import product
 
+import mpmath
 import numpy as np
 import pytest
 import sympy as sp
@@ -104,6 +105,32 @@ def test_a_spread_of_zero_is_undefined():
     loss = "stop((R - mean(R))/std(R, ddof=0))*lp"
     with pytest.raises(sg.Undefined):
         sg.Problem(POLICY, "R").estimator("surrogate", wrt="t", loss=loss, samples=16).mean().evaluate({"t": 0, "q": 0})
+
+
+@pytest.mark.parametrize(("rewards", "size"), [([0, 1], 1024), pytest.param([0, 1, 3], 12, marks=pytest.mark.slow)])
+def test_the_formula_of_a_large_group_is_a_sum_that_is_not_written_out(rewards, size):
+    problem = sg.Problem(f"Binomial({len(rewards) - 1}, t)", f"{rewards}[x]")
+    loss = "stop((f - mean(f))/(std(f, ddof=0) + 1/100))*log_p"
+    mean = problem.estimator("surrogate", wrt="t", loss=loss, samples=size).mean()
+    assert mean.formula.has(sp.Sum)
+    assert len(str(mean.formula)) < 2000
+    assert "∑" in str(mean)
+    x, f = np.arange(len(rewards)), np.array(rewards)
+    rows = [(*n, size - sum(n)) for n in product(range(size + 1), repeat=x[-1]) if sum(n) <= size]
+    shares, scores = np.array(rows) / size, (x - 0.3 * x[-1]) / 0.21
+    gaps = f - (shares @ f)[:, None]
+    values = (shares * gaps) @ scores / (np.sqrt((shares * gaps**2).sum(axis=1)) + 0.01)
+    expected = multinomial.pmf(rows, size, binom.pmf(x, x[-1], 0.3)) @ values
+    function = sp.lambdify(list(mean.formula.free_symbols), mean.formula, "mpmath")
+    assert float(function(mpmath.mpf(0.3))) == pytest.approx(expected, rel=1e-10)
+
+
+def test_a_polynomial_in_the_counts_of_a_large_group_has_a_short_formula():
+    estimator = sg.Problem("Bernoulli(t)", "x").estimator(
+        "surrogate", wrt="t", loss="stop(rank(f))*log_p", samples=1024
+    )
+    (t,) = estimator.mean().formula.free_symbols
+    assert sp.expand(estimator.mean().formula) == 1023 - 1023 * t  # a success has the others' failures below it
 
 
 def test_a_symbolic_group_size_gives_a_binomial_sum():

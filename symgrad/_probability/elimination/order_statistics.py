@@ -126,7 +126,7 @@ class _OrderedCopies:
         gaps = [upper - lower for lower, upper in pairwise(chances)]
         for order in permutations(blocks):
             own = (_put(self._at(b, i), {self.unknown: i + sp.Add(*counts[: i + 1])}) for i, b in enumerate(order))
-            value = _multinomial_mean(sp.Mul(*own), counts, gaps, self.view.size - picked)
+            value = multinomial_mean(sp.Mul(*own), counts, gaps, self.view.size - picked)
             below = (self._is_below(i - 1, i) for i in range(1, picked))
             terms.append(self.view.over_instances(sp.Mul(factor, value, *below), picked))
         return sp.Add(*terms)
@@ -225,7 +225,7 @@ def _put(expr: sp.Expr, values: dict[sp.Basic, sp.Expr]) -> sp.Expr:
     return fn.substitute(expr, values, hold_logs=False)
 
 
-def _multinomial_mean(value: sp.Expr, counts: list[sp.Symbol], chances: list[sp.Expr], trials: sp.Expr) -> sp.Expr:
+def multinomial_mean(value: sp.Expr, counts: list[sp.Symbol], chances: list[sp.Expr], trials: sp.Expr) -> sp.Expr:
     """Over how many of the trials fall in each of some cells. A polynomial goes by factorial moments."""
     held, terms = holder(counts), []
     if next(atoms_of(value, held), None) is None:

@@ -16,6 +16,7 @@ from flint import arb
 
 from symgrad._balls import precision
 from symgrad._balls.compiled import BallFunction
+from symgrad._probability.elimination.order_statistics import multinomial_mean
 from symgrad._probability.elimination.plates import PlateView
 from symgrad._probability.elimination.rewriting import EliminationRule, Rewriting
 from symgrad._probability.elimination.strata import FiniteCopies, GivenShares, is_defined
@@ -38,7 +39,7 @@ class Multinomial:
 
     def __init__(self, given: GivenShares, size: int) -> None:
         self.value, self.shares, self.masses, self.size = given.value, given.shares, given.masses, size
-        self.constants = given.constants
+        self.given, self.constants = given, given.constants
         symbols = sp.Tuple(self.value, *self.masses, *self.constants.values()).free_symbols
         self.parameters = sorted(symbols - {*self.shares, *self.constants}, key=str)
         self._exact = cache(self._exact_values)
@@ -129,19 +130,35 @@ class PatternSum(FiniteSum):
         unknowns = [*self.multinomial.parameters, *self.multinomial.constants]
         return any(kink.switch.has(*unknowns) for kink in self.multinomial.value.atoms(fn.Kink))
 
-    def fills_pages(self) -> bool:
-        """A root or a logarithm of the shares gives the patterns unlike terms, which cannot be collected."""
-        value, shares = self.multinomial.value, self.multinomial.shares
-        parts = value.atoms(sp.Pow, fn.held_power, sp.log)
+    def _has_unlike_terms(self) -> bool:
+        """A root or a logarithm of the shares gives the patterns terms that cannot be collected."""
+        parts = self.multinomial.value.atoms(sp.Pow, fn.held_power, sp.log)
         irrational = (part for part in parts if isinstance(part, sp.log) or not part.args[1].is_Integer)
-        return len(self.multinomial.counts) > _PRINTED and any(part.args[0].has(*shares) for part in irrational)
+        return any(part.args[0].has(*self.multinomial.shares) for part in irrational)
 
-    def written_out(self) -> sp.Expr:
+    @cached_property
+    def _short_form(self) -> sp.Expr | None:
+        """Past a few dozen patterns, a Σ is of more use than their terms. A polynomial needs only its moments."""
+        own, size = self.multinomial, sp.Integer(self.multinomial.size)
+        if len(own.counts) <= (_WRITTEN if self._has_unlike_terms() else _PRINTED):
+            return None
+        if own.value.is_polynomial(*own.shares):
+            in_counts = own.value.xreplace({share: share / size for share in own.shares})
+            found = multinomial_mean(in_counts, own.shares, own.masses, size).xreplace(own.constants)
+        elif (found := _multinomial_sum(own.given, size)) is None:
+            return None
+        return fn.substitute(found, dict(zip(own.parameters, self.args, strict=True)), hold_logs=False)
+
+    def written_out(self) -> sp.Expr | None:
+        if self._short_form is not None:
+            return self._short_form
+        if len(self.multinomial.counts) > _PRINTED and (self._has_unlike_terms() or self.has_open_kinks()):
+            return None
         return sp.Add(*self.multinomial.terms(self.args, NullPaths({})))
 
 
-class BinomialSum(FiniteSum, fn.RealFunction):
-    """The mean over two strata at a symbolic size, as a function of that and of the parameters. Each is a subclass."""
+class MultinomialSum(FiniteSum, fn.RealFunction):
+    """The same as a Σ in a formula, and a function of the size too, which may be a symbol. Each is a subclass."""
 
     given: ClassVar[GivenShares]
     parameters: ClassVar[list[sp.Symbol]]
@@ -157,13 +174,17 @@ class BinomialSum(FiniteSum, fn.RealFunction):
     def written_out(self) -> sp.Expr:
         return self
 
-    def _index(self) -> sp.Symbol:
+    def _indices(self) -> list[sp.Symbol]:
+        """The counts of the strata after the first."""
         taken = {symbol.name for symbol in self.free_symbols}
-        return sp.Symbol(next(name for name in ("n" + "_" * i for i in count()) if name not in taken), integer=True)
+        names = (name for i in count() if (name := f"n_{i}" if i else "n") not in taken)
+        return [sp.Symbol(next(names), integer=True) for _ in self.given.shares[1:]]
 
     def displayed(self) -> sp.Expr:
         """With the two groups of draws all alike set apart. In the others both counts are positive, and guards hold."""
-        (size, *arguments), given, n = self.args, self.given, self._index()
+        (size, *arguments), given, (n, *further) = self.args, self.given, self._indices()
+        if further:
+            return self.plain()
         values = dict(zip(self.parameters, arguments, strict=True))
         first, second = (values[mass] for mass in given.masses)
 
@@ -177,12 +198,13 @@ class BinomialSum(FiniteSum, fn.RealFunction):
         return sp.Sum(term, (n, 1, size - 1)) + ends
 
     def plain(self) -> sp.Expr:
-        (size, *arguments), given, n = self.args, self.given, self._index()
-        values = dict(zip([*self.parameters, *given.shares], [*arguments, 1 - n / size, n / size], strict=True))
-        first, second = (values[mass] for mass in given.masses)
-        return sp.Sum(
-            sp.binomial(size, n) * first ** (size - n) * second**n * fn.plain(given.value, values), (n, 0, size)
-        )
+        (size, *arguments), given, indices = self.args, self.given, self._indices()
+        left = [size - sp.Add(*indices[:i]) for i in range(len(indices) + 1)]
+        shares = [1 - sp.Add(*indices) / size, *(n / size for n in indices)]
+        values = dict(zip([*self.parameters, *given.shares], [*arguments, *shares], strict=True))
+        masses = (values[mass] ** n for mass, n in zip(given.masses, [left[-1], *indices], strict=True))
+        term = sp.Mul(*map(sp.binomial, left, indices), *masses, fn.plain(given.value, values))
+        return sp.Sum(term, *reversed([(n, 0, most) for n, most in zip(indices, left, strict=False)]))
 
 
 def _factored(total: sp.Expr) -> sp.Expr:
@@ -190,26 +212,32 @@ def _factored(total: sp.Expr) -> sp.Expr:
     return min(total, sp.factor(total), key=sp.count_ops) if sp.count_ops(total) < 100 else total
 
 
-def by_binomial_sum(copies: FiniteCopies) -> Rewriting | None:
-    """For two strata and a symbolic size, where every count is shown to give a value."""
-    size, statistics = copies.view.size, copies.statistics(every_mean=False)
-    if copies.view.outer or not size.is_Symbol or len(copies.strata(statistics)) != 2:
-        return None
-    given = copies.given_shares(statistics)
-    ends = (dict(zip(given.shares, map(sp.Integer, alike), strict=True)) for alike in [(0, 1), (1, 0)])
+def _multinomial_sum(given: GivenShares, size: sp.Expr) -> sp.Expr | None:
+    """None unless every pattern of counts is shown to give a value."""
+    are_two = len(given.shares) == 2
+    ends = ({share: sp.Integer(share == only) for share in given.shares} for only in given.shares)
     if any(is_undefined(fn.substitute(given.value, end)) for end in ends):
         return None
-    if not is_defined(given.value, given.shares, size, if_mixed=True):
+    if not is_defined(given.value, given.shares, size, if_mixed=are_two):
         return None
     # The masses and the constants become arguments, so that they are tidied as the rest of a formula is.
     masses = {sp.Dummy("p", real=True): mass for mass in given.masses}
     bare = GivenShares(given.value, given.shares, list(masses), {})
     parameters, values = Multinomial(bare, 1).parameters, masses | given.constants
-    kind = type("binomial_sum", (BinomialSum,), {"given": bare, "parameters": parameters})
+    kind = type("multinomial_sum", (MultinomialSum,), {"given": bare, "parameters": parameters})
+    return kind(size, *(values.get(x, x) for x in parameters))
+
+
+def by_binomial_sum(copies: FiniteCopies) -> Rewriting | None:
+    """For two strata and a symbolic size."""
+    size, statistics = copies.view.size, copies.statistics(every_mean=False)
+    if copies.view.outer or not size.is_Symbol or len(copies.strata(statistics)) != 2:
+        return None
+    line = _multinomial_sum(copies.given_shares(statistics), size)
     reason = Prose(
         "sum over how many of the {} draws fall in the second of two classes, with the binomial masses", size
     )
-    return Rewriting(EliminationRule.COUNT_PATTERNS, reason, kind(size, *(values.get(x, x) for x in parameters)))
+    return None if line is None else Rewriting(EliminationRule.COUNT_PATTERNS, reason, line)
 
 
 def most_patterns(view: PlateView) -> int:
