@@ -381,10 +381,6 @@ class FiniteSum(sp.Function):
     def on_balls(self, *arguments: arb) -> arb:
         raise NotImplementedError
 
-    def fills_pages(self) -> bool:
-        """Whether it is known beforehand to stay long once its terms are collected."""
-        return False
-
     def written_out(self) -> sp.Expr | None:
         """The sum as a formula, which may take long to build. None where it would be of astronomical length."""
         return None

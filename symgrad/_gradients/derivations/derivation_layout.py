@@ -186,8 +186,6 @@ def result(closed: ClosedForm) -> list[ExplanationBlock]:
 
 def is_too_long(closed: ClosedForm) -> bool:
     """Whether the formula fills a page even with names for its repeated parts."""
-    if closed.would_fill_pages:
-        return True
     if (formula := closed.formula) is None or not fills_a_page(formula):
         return False
     return fills_a_page(folded(formula, abbreviations(formula, formula.free_symbols)))
@@ -211,8 +209,6 @@ def formula_blocks(closed: ClosedForm) -> list[ExplanationBlock]:
 
 
 def _conditions(closed: ClosedForm) -> Iterator[Prose]:
-    if closed.would_fill_pages:
-        return
     if closed.conditions:
         several = len(closed.conditions) > 1
         parts = [Prose("({})", c) if several and isinstance(c, sp.Or) else c for c in closed.conditions]
@@ -225,8 +221,8 @@ def derivation(closed: ClosedForm, check: tuple[Point, list[Value]] | None) -> S
     """The problem, the result, the estimator's definition, the numbered steps, a check in digits, and the lemmas."""
     question, worked = closed.question, WorkedSteps(closed)
     objective = question.objective
-    problem, formula, is_unwritten = statement(objective), worked.formula, closed.would_fill_pages
-    if formula is None and not is_unwritten:
+    problem, formula = statement(objective), worked.formula
+    if formula is None:
         formula = closed.formula
     remarks: list[ExplanationBlock] = list(_conditions(closed))
     if formula not in (0, None) and closed.cause:
@@ -237,8 +233,7 @@ def derivation(closed: ClosedForm, check: tuple[Point, list[Value]] | None) -> S
     lemmas = worked.lemmas
     if formula is None or fills_a_page(formula):  # then the digits are the result
         opening, digits = [*digits, *remarks], []
-        is_missing = formula is None and not is_unwritten
-        why = "No rule gives {} in closed form" if is_missing else "The formula for {} is too long to print"
+        why = "No rule gives {} in closed form" if formula is None else "The formula for {} is too long to print"
         stop = Prose(f"{why}, so the derivation stops here.", question.subject)
         work, symbols, formula, lemmas = [*_integrals(question, worked.named), stop], {}, None, []
     else:

@@ -61,11 +61,7 @@ class WorkedSteps:
         self.named: NamedMoments | None = None
         self.cases: list[Case] | None = None
         # In a softmax's probabilities, a long formula may yet be short.
-        if (
-            closed.would_fill_pages
-            or closed.cases is None
-            or (not self.softmax.symbols and fills_a_page(piecewise(closed.cases)))
-        ):
+        if closed.cases is None or (not self.softmax.symbols and fills_a_page(piecewise(closed.cases))):
             with suppress(NoRule):
                 self.named = NamedMoments(question, question.plan)
             return

@@ -20,7 +20,7 @@ from symgrad._gradients.requirements import pruned
 from symgrad._gradients.total_mass import MassCheck, is_zero
 from symgrad._integrate.closed_form.assumptions import DerivationContext
 from symgrad._integrate.closed_form.cases import Case, close, piecewise
-from symgrad._integrate.closed_form.work import ORDINARY_WORK, DerivationTooLong, FormulaTooLong, work_limit
+from symgrad._integrate.closed_form.work import ORDINARY_WORK, DerivationTooLong, work_limit
 from symgrad._integrate.convergence import existence
 from symgrad._integrate.convergence.ranges import parameter_box
 from symgrad._integrate.convergence.sufficient_conditions import Sufficient
@@ -69,13 +69,8 @@ class ClosedForm:
         try:
             with work_limit(ORDINARY_WORK):
                 return self._derived()
-        except DerivationTooLong as refusal:
-            return type(refusal)()
-
-    @property
-    def would_fill_pages(self) -> bool:
-        """Whether the formula is seen to be too long to print, before the work of writing it out is done."""
-        return isinstance(self._within_work_limit, FormulaTooLong)
+        except DerivationTooLong:
+            return DerivationTooLong()
 
     @cached_property
     def _at_any_cost(self) -> list[Case] | None:

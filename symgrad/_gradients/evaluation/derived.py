@@ -68,10 +68,6 @@ class Derived(ClosedForm):
     def cases_for(self, method: str) -> list[Case] | None:
         return self.cases
 
-    @property
-    def would_fill_pages(self) -> bool:
-        return False
-
     def _case(self, formula: sp.Expr, when: Iterable[Condition], conditions: Iterable[Condition]) -> Case:
         worked = SolvedDefinition(Calculation.start(self.question.name, Prose(""), formula), ())
         return Case(tuple(dict.fromkeys(when)), tuple(dict.fromkeys(conditions)), (worked,))

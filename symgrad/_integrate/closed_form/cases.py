@@ -18,7 +18,7 @@ from symgrad._integrate.closed_form.pieces import inside
 from symgrad._integrate.closed_form.rational import NoRule
 from symgrad._integrate.closed_form.rules.rule import Antiderivative
 from symgrad._integrate.closed_form.tidy import tidy
-from symgrad._integrate.closed_form.work import DerivationTooLong, FormulaTooLong, spend
+from symgrad._integrate.closed_form.work import spend
 from symgrad._integrate.convergence.existence import is_evidently_finite
 from symgrad._probability.elimination import OutOfReach, parts, separate, steps
 from symgrad._probability.families import Uniform
@@ -107,12 +107,7 @@ def _has_root(expr: sp.Expr) -> bool:
 
 
 def _written_out(node: FiniteSum) -> sp.Expr:
-    try:
-        spend(_WORK_FOR_A_TERM * node.length)
-    except DerivationTooLong:
-        if node.fills_pages():
-            raise FormulaTooLong from None
-        raise
+    spend(_WORK_FOR_A_TERM * node.length)
     if (total := node.written_out()) is None:
         raise NoRule
     return total

@@ -23,10 +23,6 @@ class DerivationTooLong(Exception):
     """The derivation passed the limit that `work_limit` set."""
 
 
-class FormulaTooLong(DerivationTooLong):
-    """It did so at a sum that would fill pages."""
-
-
 @dataclass
 class _Meter:
     limit: float
