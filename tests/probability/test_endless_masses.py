@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import symgrad as sg
 
@@ -62,3 +62,20 @@ YULE_SIMON = "Mass(log(a) + loggamma(x) + loggamma(a + 1) - loggamma(x + a + 1),
 )
 def test_a_power_tail_that_is_a_ratio_of_gamma_functions(measure, cost, a, mean):
     assert float(sg.Problem(measure, cost).expectation().evaluate({"a": a}, digits=9)) == pytest.approx(mean, rel=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("cost", "python"),
+    [
+        ("x % 2", lambda k: k % 2),
+        ("x % 2 == 2", lambda k: 0 * k),
+        pytest.param("(-1)**floor(x/2)", lambda k: (-1) ** (k // 2), marks=pytest.mark.slow),
+        pytest.param("round(x/2) - x/2", lambda k: np.round(k / 2) - k / 2, marks=pytest.mark.slow),
+        pytest.param("sin(pi*x/3 + 1)", lambda k: np.sin(np.pi * k / 3 + 1), marks=pytest.mark.slow),
+    ],
+)
+def test_a_periodic_cost_under_a_power_tail(cost, python):
+    residues = np.arange(1, 13)
+    masses = special.zeta(1.8, residues / 12)  # Hurwitz's sum over each residue, up to a common factor
+    found = sg.Problem("Mass(-(1 + a)*log(x), low=1, normalize=True)", cost).expectation()
+    assert value(found) == pytest.approx(masses @ python(residues) / masses.sum(), rel=1e-8)

@@ -6,6 +6,7 @@ those inside it are summed, and the rest is integrated. The window's own transfo
 """
 
 import math
+from functools import partial
 
 import numpy as np
 import sympy as sp
@@ -13,15 +14,17 @@ from flint import arb
 
 from symgrad._balls.compiled import BallFunction, ball
 from symgrad._balls.precision import Enclosure, ceiling, working
+from symgrad._balls.signs import with_kinks_decided
 from symgrad._integrate.convergence.ranges import box_of, range_over
 from symgrad._integrate.quadrature.panels import Quadrature
 from symgrad._integrate.quadrature.segments import Segment
 from symgrad._integrate.quadrature.substitution import Integrand, stretches
 from symgrad._probability.families import Mass
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Law
+from symgrad._symbolic.nodes import Law, distinct
 
 _PLAIN_KINKS = (fn.step, fn.signum, fn.relu, fn.absolute, fn.maximum, fn.minimum, fn.cases)
+_LONGEST_PERIOD = 60
 _WIDTHS = 4  # the window is this many times wider than its transform needs, so that it is not itself a sharp feature
 
 
@@ -52,6 +55,35 @@ def split_at_last_kink(term: sp.Expr, x: sp.Symbol, law: Law) -> list[Law]:
         return []
     beyond = Mass.onwards(law.log_density, sp.Integer(last + 1))
     return [Mass.of(beyond.args[0], law.support[0], last), beyond]
+
+
+def _period(node: sp.Basic, x: sp.Symbol) -> int | None:
+    """The whole steps of x after which a wave, the sign of a power or the sawtooth of a floor repeats."""
+    is_signed = node.is_Pow and node.base.is_negative
+    if not (is_signed or isinstance(node, fn.floor | sp.sin | sp.cos)) or not node.args[-1].is_polynomial(x):
+        return None
+    turns = node.args[-1].diff(x) / (2 if is_signed else 1 if isinstance(node, fn.floor) else 2 * sp.pi)
+    return int(turns.q) if turns.is_Rational and turns != 0 else None
+
+
+def split_by_residue(integrand: sp.Expr, x: sp.Symbol, law: Law) -> list[tuple[sp.Expr, Law]]:
+    """A sum from 0 for each residue of x, on which the periodic parts are constant. They add up to this one."""
+    periods = {node: n for node in distinct(sp.Tuple(integrand, law.log_density(x))) if (n := _period(node, x))}
+    may_have_power_tail = isinstance(law, Mass) and law.support[1].is_infinite
+    if not (periods and may_have_power_tail) or (period := math.lcm(*periods.values())) > _LONGEST_PERIOD:
+        return []
+
+    def on_residue(expr: sp.Expr, first: sp.Expr, k: sp.Symbol) -> sp.Expr:
+        values = {x: first + period * k}
+        for node in periods:
+            start, rise = fn.substitute(node, {x: first}), node.args[-1].diff(x) * period * k
+            steady = start + rise if isinstance(node, fn.floor) else start
+            values[node] = start * (-node.base) ** rise if node.is_Pow else steady
+        return with_kinks_decided(fn.substitute(expr, values))
+
+    firsts = [first for r in range(period) if on_residue(law.density(x), first := law.support[0] + r, x) != 0]
+    density = partial(on_residue, law.log_density(x))
+    return [(on_residue(integrand, first, x), Mass.onwards(partial(density, first), sp.S.Zero)) for first in firsts]
 
 
 def windowed_sum(term: sp.Expr, x: sp.Symbol, law: Law, bits: int) -> Enclosure | None:

@@ -151,8 +151,12 @@ def _single(
         if others or callback:
             return summation
         term = long_sums.on_support(summation.term, x, law)
+        if term == 0:
+            return partial(exact_sum, term)
         if long_sums.is_smooth(term, x, law):
             return partial(_long_sum, summation, term, x, law)
+        if residues := long_sums.split_by_residue(integrand, x, law):
+            return partial(_sum_of, [_single(term, x, share) for term, share in residues])
         shares = long_sums.split_at_last_kink(term, x, law) if summation.has_slow_tail(_FLOAT_BITS) else []
         return partial(_sum_of, [_single(integrand, x, share) for share in shares]) if shares else summation
     density = fn.substitute(law.density(x), {})
