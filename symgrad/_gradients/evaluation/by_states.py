@@ -24,8 +24,9 @@ from symgrad._integrate.convergence.ranges import box_of, range_over
 from symgrad._integrate.forward import Unsuited
 from symgrad._integrate.forward.circuit import steps_of
 from symgrad._integrate.forward.exact_values import ValueTable
-from symgrad._integrate.forward.propagation import FailedCheck, propagated
+from symgrad._integrate.forward.propagation import propagated
 from symgrad._integrate.forward.tail_bound import ORDER, norm_bound
+from symgrad._integrate.forward.trellis import FailedCheck, trellis
 from symgrad._probability.elimination import OutOfReach, first_step
 from symgrad._probability.elimination.patterns import PatternSum
 from symgrad._probability.program import put
@@ -171,7 +172,7 @@ def _is_checked_on_every_path(question: Question, point: Point) -> bool:
         steps = steps_of(sp.S.One, ancestral(draws, sp.Tuple(*parts).free_symbols), parts)
         if question.mass_checks or any(step.is_endless for step in steps):
             return False
-        propagated(steps, values, arb(0))
+        trellis(steps, values, arb(0))
     except FailedCheck as failure:
         part, why = checks[failure.position]
         if values.has_doubts or why is None:
