@@ -35,6 +35,19 @@ def _by_powers(terms: fmpq_mpoly, unknown: fmpq_mpoly) -> Iterator[tuple[int, fm
             yield power, coefficient
 
 
+def _by_products(terms: fmpq_mpoly, places: list[int]) -> Iterator[tuple[dict[int, int], fmpq_mpoly]]:
+    """Each product of the unknowns at some places, as their powers, with its coefficient."""
+    pending = [(dict[int, int](), terms, places)]
+    while pending:
+        powers, part, places = pending.pop()
+        degrees = part.degrees() if places else ()
+        if places := [place for place in places if degrees[place]]:
+            rows = list(_by_powers(part, part.context().gen(places[0])))
+            pending += [(powers | {places[0]: n} if n else powers, row, places[1:]) for n, row in reversed(rows)]
+        else:
+            yield powers, part
+
+
 @lru_cache(maxsize=4096)
 def _raised(atom: sp.Expr, exponent: int) -> sp.Expr:
     return fn.power(atom, sp.Integer(exponent))
@@ -115,15 +128,11 @@ class Polynomial:
         used = self.used()
         keys = [place for place in used if chosen(self.atoms[place])]
         others = sorted(set(used) - set(keys))
-        rows: dict[tuple[int, ...], fmpq_mpoly] = {(): self.terms}
-        for place in keys:
-            unknown = self.terms.context().gen(place)
-            rows = {(*powers, n): part for powers, row in rows.items() for n, part in _by_powers(row, unknown)}
         atoms, context = tuple(self.atoms[place] for place in others), ring_context(len(others))
         moves: dict[str | int, str | int] = dict(zip(others, range(len(others)), strict=True))
         found: dict[sp.Expr, Polynomial] = {}
-        for powers, row in rows.items():  # products that differ here may be equal, as x·(1/x) and 1 are
-            key, terms = self._monomial(keys, powers), row.project_to_context(context, moves)
+        for powers, row in _by_products(self.terms, keys):  # two of them may be equal, as x·(1/x) and 1 are
+            key, terms = self._monomial(powers, powers.values()), row.project_to_context(context, moves)
             found[key] = Polynomial(atoms, terms + found[key].terms if key in found else terms)
         return {key: coefficient for key, coefficient in found.items() if len(coefficient)}
 
