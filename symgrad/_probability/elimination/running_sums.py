@@ -23,9 +23,12 @@ def scheduled(draws: Draws) -> Draws:
     bound_of = {x: bound for bound in draws for x in bound.free_symbols}
     needed = {bound_of[x] for held in parents.values() for x in held}
     order: dict[sp.Basic, None] = {}
+    written = {bound: place for place, bound in enumerate(draws)}
     for bound in draws:
         if parents[bound] or bound not in needed:
-            order.update(dict.fromkeys([*sorted((bound_of[x] for x in parents[bound]), key=str), bound]))
+            order.update(
+                dict.fromkeys([*sorted((bound_of[x] for x in parents[bound]), key=written.__getitem__), bound])
+            )
     places: dict[sp.Basic, int] = {}
     for place, bound in enumerate(order):
         earliest = max((places[bound_of[x]] for x in parents[bound]), default=-1)
