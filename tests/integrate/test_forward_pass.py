@@ -11,8 +11,12 @@ import pytest
 
 import symgrad as sg
 from symgrad._balls.precision import exclusive
+from symgrad._base import limits
 from symgrad._gradients.evaluation import by_states
-from symgrad._integrate.forward import Unsuited
+from symgrad._gradients.evaluation.closed_form import ClosedForm
+from symgrad._integrate.forward import TooManyStates, Unsuited, propagation, trellis
+from symgrad._probability.elimination import holder, independent
+from symgrad._probability.elimination.partial_sums import has_too_many_terms
 
 mp = mpmath.mp.clone()
 mp.dps = 60
@@ -342,11 +346,95 @@ def test_a_rare_event_is_not_taken_for_zero():
     assert_equal(problem.expectation().evaluate(), truth)
 
 
+def forbid(monkeypatch, owner, name):
+    monkeypatch.setattr(owner, name, lambda *_: pytest.fail(f"{name} was called"))
+
+
+DOUBLING = chain(24, {"s0": 0}, {"b@": "Bernoulli(p)", "s#": "2*s@ + b@"})
+PLANE = {"a@": "Categorical(probs=[p, p, 1/2 - p, 1/2 - p])", "x#": "x@ + [1, -1, 0, 0][a@]"}
+PLANE["y#"] = "y@ + [0, 0, 1, -1][a@]"
+TOO_LARGE = [
+    (DOUBLING, "abs(s24 - 1000)", "20,000 states"),
+    (chain(20, {"s0": 0}, {"b@": "Bernoulli(sigmoid(p - s@))", "s#": "s@/2 + b@"}), "s20", "4,000 different laws"),
+    (chain(10, {"s0": 500}, {"s#": "Binomial(1000, (s@ + p)/1001)"}), "sqrt(s10)", "limit of 2,000,000"),
+    (chain(150, {"x0": 0, "y0": 0}, PLANE), "sqrt(x150**2 + y150**2)", "limit of 2,000,000"),
+    (
+        chain(20, {"s0": 1}, {"b@": "Bernoulli(sigmoid(p + s@))", "s#": "sigmoid(s@ - b@)"}),
+        "s20",
+        "never meet.* 20,000 states",
+    ),
+]
+
+
+@pytest.mark.parametrize(
+    ("program", "cost", "limit"), [TOO_LARGE[0], *(pytest.param(*c, marks=pytest.mark.slow) for c in TOO_LARGE[1:])]
+)
+def test_a_program_past_a_limit_is_refused_before_any_moment_or_formula(monkeypatch, program, cost, limit):
+    quantity = sg.Problem(program, cost).expectation()
+    forbid(monkeypatch, propagation._Propagation, "advanced")
+    forbid(monkeypatch, ClosedForm, "cases_for")
+    with pytest.raises(sg.NoAnswer, match=limit):
+        quantity.evaluate({"p": "1/3"})
+
+
+def test_a_sum_of_too_many_terms_is_not_begun(monkeypatch):
+    forbid(monkeypatch, independent, "summed")
+    assert sg.Problem(DOUBLING, "abs(s24 - 1000)").expectation().formula is None
+
+
 @pytest.mark.slow
-def test_too_many_states_are_refused():
-    program = chain(40, {"s0": 0}, {"b@": "Bernoulli(1/2)", "s#": "2*s@ + b@"})
-    with pytest.raises(Unsuited, match="states"):
-        by_pass(sg.Problem(program, "sqrt(s40)").expectation(), {})
+def test_a_program_past_the_limits_of_the_pass_keeps_an_answer_that_separates(monkeypatch):
+    monkeypatch.setattr(trellis, "STATES", 100)
+    monkeypatch.setattr(limits, "TERMS", 200)
+    program = chain(6, {"x0": 0, "y0": 0}, {"a@": "Bernoulli(p)", "b@": "Bernoulli(p)", "x#": "2*x@ + a@"})
+    program |= chain(6, {}, {"y#": "2*y@ + b@"})
+    quantity = sg.Problem(program, "(abs(x6 - 9) + abs(y6 - 9))*a0").expectation()
+    with pytest.raises(TooManyStates):
+        by_pass(quantity, {"p": 0.5})
+    truth = sum(abs(x - 9) + abs(y - 9) for x in range(32, 64) for y in range(64)) / 64**2
+    assert_equal(quantity.evaluate({"p": 0.5}), truth)
+
+
+@pytest.mark.parametrize(
+    ("cost", "is_too_long"),
+    [
+        ("abs(S - 9)", True),
+        ("abs(S - 9)*(T - 3)", True),
+        ("abs(T - 9)", False),  # its partial sums meet again
+        ("abs(S - 9)*P", False),  # a 0 ends a path
+        ("where(b0, exp(S), cos(S))", False),
+        ("log(1 + exp(S)) + S % 3", False),
+        ("H > 9", False),  # it is decided once a few have come up
+    ],
+)
+def test_the_terms_that_are_counted_ahead_are_sure_to_be_met(cost, is_too_long):
+    parts = {"S": total("2**@*b@", 16), "T": total("b@", 16), "H": total("2**@*(b@ > 0)", 16)}
+    for name, part in (parts | {"P": total("b@", 16, sign="*")}).items():
+        cost = cost.replace(name, f"({part})")
+    node = sg.Problem(chain(16, {}, {"b@": "Bernoulli(1/2)"}), cost).expectation().question.plan.definitions[-1].tree
+    finite = {x: law.masses() for x, law in node.draws.items()}
+    assert has_too_many_terms(node.integrand, finite, holder(finite)) == is_too_long
+
+
+def test_coins_are_drawn_in_the_order_of_the_program_and_not_of_their_names(monkeypatch):
+    monkeypatch.setattr(trellis, "STATES", 3)
+    problem = sg.Problem(chain(12, {"s0": 0}, {"b@": "Bernoulli(1/2)", "s#": "min(s@ + b@, 2)"}), "s12")
+    assert_holds(by_pass(problem.expectation(), {}), 2 - mp.mpf(14) / 2**12)
+
+
+def test_a_wide_first_step_is_not_taken_for_a_tree():
+    program = chain(3, {"s0": "log(1 + exp(sqrt(2 + log(3 + t))))"}, {"b@": "Binomial(100, 1/2)", "s#": "s@ + b@"})
+    assert_holds(by_pass(sg.Problem(program, "abs(s3) - s0").expectation(), {"t": 0}), 150)
+
+
+@pytest.mark.slow
+def test_a_tree_of_states_that_stays_within_the_limit_is_followed():
+    ends = [mp.mpf(1)]
+    for _ in range(9):
+        ends = [WORDS["sigmoid"](s + b) for s in ends for b in (0, 1)]
+    program = chain(9, {"s0": 1}, {"b@": "Bernoulli(1/2)", "s#": "sigmoid(s@ + b@)"})
+    program |= chain(9, {"u0": 1}, {"c@": "Bernoulli(1/2)", "u#": "sigmoid(u@ + c@)"})  # the first tree has ended
+    assert_holds(by_pass(sg.Problem(program, "s9 + u9").expectation(), {}), 2 * mp.fsum(ends) / 2**9)
 
 
 @pytest.mark.parametrize(

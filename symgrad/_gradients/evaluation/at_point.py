@@ -35,7 +35,7 @@ from symgrad._integrate.closed_form.assumptions import DerivationContext
 from symgrad._integrate.closed_form.cases import Case, close
 from symgrad._integrate.closed_form.work import ORDINARY_WORK, DerivationTooLong, work_limit
 from symgrad._integrate.convergence.verdict import Convergence
-from symgrad._integrate.forward import Unsuited
+from symgrad._integrate.forward import TooManyStates, Unsuited
 from symgrad._probability.elimination import OutOfReach, separate
 from symgrad._probability.plan import Plan
 from symgrad._symbolic import functions as fn
@@ -96,6 +96,9 @@ def _outcome(closed: ClosedForm, point: Point, digits: int, *, method: str) -> O
         try:
             return _by_forward_pass(closed, point, digits, method) if now == turn else None
         except Unsuited as refusal:
+            is_too_large = now == "first" and isinstance(refusal, TooManyStates)
+            if is_too_large and (why := _why_out_of_reach(closed.question, point)):
+                raise _refusal_of_both(why, refusal) from None
             refusals.append(refusal)
             return None
 
@@ -117,8 +120,29 @@ def _outcome(closed: ClosedForm, point: Point, digits: int, *, method: str) -> O
         if found := by_forward_pass("last") or (by_forward_pass("without a formula") if case else None):
             return found
         if refusals and isinstance(refusal, OutOfReach):
-            raise OutOfReach(f"{refusal} A forward pass over its states fails too: {refusals[0]}.") from None
+            raise _refusal_of_both(refusal, refusals[0]) from None
         raise
+
+
+def _refusal_of_both(by_elimination: OutOfReach, by_pass: NoAnswer) -> OutOfReach:
+    return OutOfReach(f"{by_elimination} A forward pass over its states fails too: {by_pass}.")
+
+
+def _why_out_of_reach(question: Question, point: Point) -> OutOfReach | None:
+    """Why elimination fails at the point. It then need not be tried in symbols, where it reaches less far.
+
+    A count that stays a symbol is an exception, since its values are not listed. So is the derivative of a formula.
+    """
+    has_counts = any(condition.relation == "whole" for condition in question.requirements)
+    if has_counts or any(each.differentiates is not None for each in question.plan.definitions):
+        return None
+    for plan in filter(None, (question.shortcut, question.plan)):
+        try:
+            separate(sp.Tuple(*(each.tree for each in finiteness.at_point(plan, point).definitions)), plan.constants)
+            return None
+        except OutOfReach as refusal:
+            why = refusal
+    return why
 
 
 def _turn_of_forward_pass(objective: Objective) -> str:

@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
-from itertools import count, repeat
+from itertools import count, repeat, takewhile
 from typing import NamedTuple
 
 import sympy as sp
@@ -18,12 +18,14 @@ from symgrad._integrate.forward import TooManyStates, Unsuited
 from symgrad._integrate.forward.circuit import CircuitStep, Instruction
 from symgrad._integrate.forward.exact_values import UNDEFINED, ValueTable
 from symgrad._integrate.forward.outcomes import outcomes_of
+from symgrad._symbolic import functions as fn
 
 STATES = 20_000  # after one step
 LAWS = 4000  # different ones, each of which takes some algebra
 TRANSITIONS = 2_000_000  # from a state by an outcome, over all the steps
 _ENTRIES_PER_TRANSITION = 200  # of a matrix of moments, which cost as much time as the rest of a transition does
 _BATCH = 2000  # transitions that are followed together, before the states are counted again
+_TREE, _NESTED = 100, 6  # a tree's growth is extrapolated past so many states, with a value of so many levels
 
 NOT_SMOOTH = "a path that has mass meets a value that is undefined, or on a kink that moves with the parameter"
 
@@ -55,11 +57,16 @@ def trellis(steps: Sequence[CircuitStep], values: ValueTable, least: arb) -> lis
         # The steps to come are taken to be half as wide as this one, so that the refusal need not wait for them.
         layers.append(search.advanced(step, room / each / (1 + (len(steps) - done - 1) / 2)))
         room -= each * len(layers[-1].sources)
+        search.check_branching(layers[-1], steps[done:])
     return layers
 
 
 def _rows(columns: Sequence[Sequence[int]], places: Sequence[int], length: int) -> list[ValueNumbers]:
     return list(zip(*(columns[place] for place in places), strict=True)) if places else [()] * length
+
+
+def _depth(value: sp.Basic) -> int:
+    return 1 + max(map(_depth, value.args), default=0)
 
 
 class _StateSearch:
@@ -133,3 +140,21 @@ class _StateSearch:
             for source, target, mass in zip(sources, layer.targets, masses, strict=True):
                 self._chances[target] += earlier[source] * mass
         return layer
+
+    def check_branching(self, layer: TrellisLayer, steps: Sequence[CircuitStep]) -> None:
+        """Refuses a tree of nested functions early, since each such state costs as much as a hundred numbers.
+
+        Where a smooth step, the first of these, has kept all of many paths apart, its repeats are taken to do so too.
+        """
+        size, step = len(self._states), steps[0]
+        if size < max(_TREE, len(layer.sources)) or (before := layer.sources[-1] + 1) ** 2 < _TREE:
+            return
+        apart = (numbers[-1] for numbers in zip(*self._states, strict=True) if len(set(numbers)) == size)
+        if not any(_depth(self._values[number]) > _NESTED for number in apart):
+            return
+        lasting = list(takewhile(lambda later: len(later.state) >= len(step.state), steps[1:]))
+        operations = {operation for each in (step, *lasting) for operation, _ in each.operations}
+        if not any(isinstance(each, type) and issubclass(each, fn.Kink | fn.pick) for each in operations):
+            repeats = sum((later.constants, later.operations) == (step.constants, step.operations) for later in lasting)
+            if repeats * math.log(size / before) > math.log(STATES / size):
+                raise TooManyStates(f"its paths never meet, so it would have more than {STATES:,} states at once")

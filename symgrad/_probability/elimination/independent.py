@@ -13,6 +13,7 @@ import sympy as sp
 
 from symgrad._base import limits
 from symgrad._probability.elimination.linear_forms import LinearForms
+from symgrad._probability.elimination.partial_sums import has_too_many_terms
 from symgrad._probability.elimination.polynomials import Polynomial
 from symgrad._probability.elimination.products import Symbols, atoms_of, components, holder, inseparable_sets, products
 from symgrad._probability.elimination.reach import TIED, OutOfReach, out_of_reach, too_many_tied
@@ -173,9 +174,10 @@ class _Separation:
     def _summed(self, expr: sp.Expr, finite: dict[sp.Symbol, list[sp.Expr]]) -> sp.Expr:
         """Sums over the first. Many values are within reach only if they meet again, as those of x1 + x2 + ... do."""
         x, masses = next(iter(finite.items()))
-        self.values += len(masses)
-        self.paths = max(self.paths, prod(map(len, [*finite.values()][:-1])))
-        if self.values > (limits.TERMS if self.has_reused or self.paths <= limits.TERMS else _TRIAL):
+        paths = prod(map(len, [*finite.values()][:-1]))
+        is_hopeless = paths > max(self.paths, limits.TERMS) and has_too_many_terms(expr, finite, self.held)
+        self.values, self.paths = self.values + len(masses), max(self.paths, paths)
+        if is_hopeless or self.values > (limits.TERMS if self.has_reused or self.paths <= limits.TERMS else _TRIAL):
             tied = (y for y, law in self.laws.items() if law.discrete)
             raise out_of_reach(tied, f"the sum over their values passes the limit of {limits.TERMS:,} terms")
         return summed(expr, x, masses, self.expect)
