@@ -4,7 +4,7 @@ It is quantifier elimination for the cases where that is easy and exact. A finit
 function that is linear in a parent at the ends of its support. What is left is checked at each point.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import count
 
@@ -33,6 +33,8 @@ def for_every_draw(condition: Condition, program: Program) -> list[Condition] | 
 
     A condition that no parameters can meet is refused.
     """
+    if _within_bounds(condition.expr, condition.relation, {}):  # or else each state would leave a condition of its own
+        return []
     names = condition.expr.free_symbols & program.names
     states = program.null_paths.reachable.of(names)
     if all(len(state) == len(names) for state in states):
@@ -137,7 +139,7 @@ class _Elimination:
             return
         if next(self.steps) > _STEPS:
             raise _Intractable
-        if relation in (">", ">=") and self._within_bounds(u, relation):
+        if _within_bounds(u, relation, self.signed):
             return
         if mean := next((node for node in distinct(u) if isinstance(node, Mean)), None):
             yield from self.conditions(self._without_average(u, mean, relation), relation, mass)
@@ -195,17 +197,18 @@ class _Elimination:
             choices = [{kink: kink.branch(side) for kink in kinks} for side in (-1, 0, 1)]
         return not any(any(self.conditions(u.xreplace(choice), relation, mass)) for choice in choices)
 
-    def _within_bounds(self, u: sp.Expr, relation: Relation) -> bool:
-        """Whether the bounds of one function settle it, as they do for 1 − sigmoid(...), whatever its argument."""
-        for node in distinct(u):
-            entry = fn.entry_of(node)
-            if entry.is_bounded and (line := _linear(u, node)):
-                attained = not entry.monotone or isinstance(node, fn.Kink)
-                low, high = map(sp.S, entry.bounds)
-                ends = _at_ends(*line, low, high, relation, closed=attained)
-                if all(_always(end.expr.xreplace(self.signed), end.relation) for end in ends):
-                    return True
-        return False
+
+def _within_bounds(u: sp.Expr, relation: Relation, signed: Mapping[sp.Basic, sp.Dummy]) -> bool:
+    """Whether the bounds of one function settle it, as they do for 1 − sigmoid(...), whatever its argument."""
+    for node in distinct(u) if relation in (">", ">=") else ():
+        entry = fn.entry_of(node)
+        if entry.is_bounded and (line := _linear(u, node)):
+            attained = not entry.monotone or isinstance(node, fn.Kink)
+            low, high = map(sp.S, entry.bounds)
+            ends = _at_ends(*line, low, high, relation, closed=attained)
+            if all(_always(end.expr.xreplace(signed), end.relation) for end in ends):
+                return True
+    return False
 
 
 def _at_ends(a: sp.Expr, b: sp.Expr, low: sp.Expr, high: sp.Expr, relation: Relation, closed: bool) -> list[Condition]:

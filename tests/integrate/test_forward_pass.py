@@ -17,6 +17,7 @@ from symgrad._gradients.evaluation.closed_form import ClosedForm
 from symgrad._integrate.forward import TooManyStates, Unsuited, propagation, trellis
 from symgrad._probability.elimination import holder, independent
 from symgrad._probability.elimination.partial_sums import has_too_many_terms
+from symgrad._probability.reachable import ReachableValues
 
 mp = mpmath.mp.clone()
 mp.dps = 60
@@ -466,3 +467,9 @@ def test_a_long_program_whose_laws_have_kinks_that_move():
     lines = {"b@": "Bernoulli(clip(p*s@, 0.1, 0.9))", "s#": "clip(s@ + 2*b@ - 1, 0, 6)"}
     gradient = sg.Problem(chain(14, {"s0": 1}, lines), "s14").gradient("p")
     assert_equal(gradient.evaluate({"p": 0.25}), mp.diff(mean, mp.mpf(1) / 4))
+
+
+def test_a_sigmoid_leaves_no_condition_for_each_state(monkeypatch):
+    forbid(monkeypatch, ReachableValues, "of")
+    program = chain(6, {"s0": 0}, {"b@": "Bernoulli(sigmoid(p - s@))", "s#": "s@/2 + b@"})
+    assert sg.Problem(program, "s6").parameters == ("p",)
