@@ -200,7 +200,7 @@ def with_wide_normals(program):
 
 
 def gradient(program, at, wrt):
-    slopes = []
+    slopes, own_errors = [], []
     centre, noise = expectation(program, at), 1e-5 if dimension(program.entries, at) else 1e-9
     for steps in (2.0 ** np.array([-11, -12, -13]) * side for side in (1, -1)):
         try:
@@ -212,10 +212,12 @@ def gradient(program, at, wrt):
         q = np.array([found.value - centre.value for found in beside]) / steps
         if abs(q[2]) > 1.3 * abs(q[1]) > 1.69 * abs(q[0]) > 0.1:
             raise DoesNotExist
-        error = 10 * abs(2 * q[2] - 3 * q[1] + q[0]) + noise * (1 + abs(q[2]) + abs(centre.value))
-        slopes.append(Estimate(2 * q[2] - q[1], error))
+        error = 10 * abs(2 * q[2] - 3 * q[1] + q[0]) + noise * (abs(q[2]) + abs(centre.value))
+        slopes.append(Estimate(2 * q[2] - q[1], error + noise))
+        # A corner is judged at the size of the terms, which their errors show, also where that is far below 1.
+        own_errors.append(error + noise * min(1, 1e13 * max(found.error for found in (centre, *beside))))
     (right, left), error = (slope.value for slope in slopes), sum(slope.error for slope in slopes)
-    if abs(right - left) > 100 * error:
+    if abs(right - left) > 100 * sum(own_errors):
         raise DoesNotExist
     if abs(right - left) > error / 4 or error > 1e-3 * (1 + abs(right)):
         raise NoVerdict
