@@ -1,5 +1,6 @@
 """Closed forms: that they exist, are plain SymPy, hold where they say, and are short."""
 
+import itertools
 from itertools import product
 
 import mpmath
@@ -97,6 +98,23 @@ def test_the_formula_is_in_the_users_own_symbols():
     formula = problem.gradient(s).formula
     assert formula.free_symbols == {m, s}
     assert sp.expand(formula - (s + (2 * m - sp.S.Half) / sp.sqrt(2 * sp.pi))) == 0
+
+
+@pytest.mark.parametrize(
+    ("cost", "truth"),
+    [
+        ("where((0 <= t) & (t <= 1), p, -2) > t", lambda t, p: (p if 0 <= t <= 1 else -2) > t),
+        ("[3, 5, 7][(t == 0) + (t == 1) + (t > p)]", lambda t, p: [3, 5, 7][(t == 0) + (t == 1) + (t > p)]),
+        ("where(t > 0, log(t), p) == 0", lambda t, p: t == 1 if t > 0 else p == 0),
+    ],
+)
+def test_a_choice_inside_a_test_is_written_without_solving_for_sets(monkeypatch, cost, truth):
+    """SymPy's way has no time bound, and its union of two finite sets raises AttributeError."""
+    monkeypatch.setattr(sp.Piecewise, "_eval_rewrite_as_ITE", lambda *_, **__: pytest.fail("SymPy rewrote it"))
+    formula = sg.Problem("Bernoulli(1/2)", f"2*x*({cost})").expectation().formula
+    for t, p in itertools.product([-3, 0, sp.S.Half, 1, 2], [0, 1, 3]):
+        at = {name: {"t": t, "p": p}[name.name] for name in formula.free_symbols}
+        assert formula.subs(at) == truth(float(t), p) + 0
 
 
 def test_the_baselines_have_formulas():

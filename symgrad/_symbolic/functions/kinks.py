@@ -1,30 +1,36 @@
 """Piecewise functions: kinks, jumps, branches and tables. They differentiate as automatic differentiation does."""
 
 from collections.abc import Callable, Iterator
-from functools import reduce
+from functools import cache, reduce
 from typing import Any, ClassVar
 
 import numpy as np
 import sympy as sp
 from flint import acb, arb
+from sympy.logic.boolalg import Boolean
 
 from symgrad._symbolic.functions.registry import NAN, WORDS, Ball, RealFunction, Word, register
 
 
-def comparable(u: sp.Expr) -> sp.Expr:
-    """A plain expression that SymPy can test in a Piecewise.
+def branch_test(relation: Callable[..., Boolean], left: sp.Expr, right: sp.Expr | int = 0) -> Boolean:
+    """A relation between plain expressions as the test of a Piecewise, with each Piecewise inside it as an ITE.
 
-    SymPy compares every combination of the branches inside `u`, and raises on one that is not real, such as log 0. No
-    valid point takes such a branch, so 0 stands in for it. It also wants a last branch that always holds, which a table
-    lacks. No valid point is outside the table either.
+    SymPy would do that itself by solving the inner tests for sets, which has no time bound and can crash. It would also
+    raise on a branch that is not real, such as log 0 or one off a table. No valid point takes such a branch.
     """
-    folded = sp.piecewise_fold(u) if u.has(sp.Piecewise) else u
-    if not isinstance(folded, sp.Piecewise):
-        return u
-    unreal = [value for value, _ in folded.args if value.has(sp.zoo, sp.nan) or value.is_extended_real is False]
-    if not unreal and folded.args[-1].cond == sp.true:
-        return u
-    return sp.Piecewise(*((0 if value in unreal else value, test) for value, test in folded.args), (0, True))
+
+    @cache
+    def expanded(sides: sp.Tuple) -> Boolean:
+        if choice := next((node for node in sp.preorder_traversal(sides) if isinstance(node, sp.Piecewise)), None):
+            test = choice.args[0].cond
+            then, otherwise = (expanded(sides.xreplace({test: truth})) for truth in (sp.true, sp.false))
+            if isinstance(then, sp.ITE) and then.args[2] == otherwise:  # as for the two ends of an interval
+                test, then = test & then.args[0], then.args[1]
+            return sp.ITE(test, then, otherwise)
+        is_unreal = sides.has(sp.zoo, sp.nan) or any(side.is_extended_real is False for side in sides)
+        return sp.false if is_unreal else relation(*sides)
+
+    return expanded(sp.Tuple(left, right))
 
 
 class Kink(RealFunction):
@@ -94,7 +100,7 @@ class step(Kink):
     _branches = staticmethod(lambda u: (0, 0, 1))
 
     def plain(self) -> sp.Expr:
-        return sp.Piecewise((1, comparable(self.switch) > 0), (0, True))
+        return sp.Piecewise((1, branch_test(sp.Gt, self.switch)), (0, True))
 
 
 @_kink("sign", floats=np.sign, bounds=(-1, 1), monotone=1, display="sign")
@@ -209,12 +215,12 @@ class cases(Kink):
         return True if all(branch.is_extended_nonnegative for branch in self.args[1:]) else None
 
     def plain(self) -> sp.Expr:
-        u, (below, at, above) = comparable(self.switch), self.args[1:]
+        u, below, at, above = self.args
         if below == above:
-            return sp.Piecewise((at, sp.Eq(u, 0)), (above, True))
+            return sp.Piecewise((at, branch_test(sp.Eq, u)), (above, True))
         if at == above:
-            return sp.Piecewise((above, u >= 0), (below, True))
-        return sp.Piecewise((above, u > 0), (below, u < 0 if at != below else True), (at, True))
+            return sp.Piecewise((above, branch_test(sp.Ge, u)), (below, True))
+        return sp.Piecewise((above, branch_test(sp.Gt, u)), (below, at == below or branch_test(sp.Lt, u)), (at, True))
 
 
 @_kink(linear_growth=True)
@@ -248,7 +254,7 @@ class log_mass(RealFunction):
         return if_mass.of(self.args[0], 1 / self.args[0])
 
     def plain(self) -> sp.Expr:
-        return sp.Piecewise((0, sp.Eq(self.args[0], 0)), (sp.log(self.args[0]), True))
+        return sp.Piecewise((0, branch_test(sp.Eq, self.args[0])), (sp.log(self.args[0]), True))
 
 
 _TRUE_WHERE = {"<": (1, 0, 0), "<=": (1, 1, 0), "==": (0, 1, 0), "!=": (1, 0, 1), ">=": (0, 1, 1), ">": (0, 0, 1)}
@@ -317,7 +323,7 @@ class pick(RealFunction):
 
     def plain(self) -> sp.Expr:
         index, *values = self.args
-        return sp.Piecewise(*((value, sp.Eq(index, k)) for k, value in enumerate(values)))
+        return sp.Piecewise(*((value, branch_test(sp.Eq, index, k)) for k, value in enumerate(values)))
 
 
 def eager_parts(expr: sp.Basic) -> Iterator[sp.Basic]:

@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 
 import sympy as sp
+from sympy.core.relational import Relational
+from sympy.functions.elementary.piecewise import ExprCondPair
 
-from symgrad._symbolic.functions.kinks import absolute, comparable, signum
+from symgrad._symbolic.functions.kinks import absolute, branch_test, signum
 from symgrad._symbolic.functions.powers import held_exp, held_log, power
 from symgrad._symbolic.functions.registry import RealFunction
 from symgrad._symbolic.functions.special import gamma, loggamma, polygamma
@@ -64,8 +66,9 @@ def plain(expr: sp.Basic, symbols: Mapping[sp.Basic, sp.Basic] | None = None) ->
             args = [visit(arg) for arg in node.args]
             if isinstance(node, RealFunction):
                 done[node] = node.func(*args, evaluate=False).plain()
-            elif node.is_Relational:
-                done[node] = node.func(*map(comparable, args))
+            elif isinstance(node, ExprCondPair):
+                tests = {test: branch_test(test.func, *test.args) for test in args[1].atoms(Relational)}
+                done[node] = ExprCondPair(args[0], args[1].xreplace(tests))
             else:
                 done[node] = node.func(*args) if args else node
         return done[node]
