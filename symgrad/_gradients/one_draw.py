@@ -25,6 +25,7 @@ from symgrad._probability.sampling import sampled
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import GROUP, IndefiniteIntegral, Largest, Mean, Plate, Rank, expectations, group
 
+_CHOICES = (fn.step, fn.cases, fn.pick)  # SymPy spells each as a Piecewise
 _WRITTEN_COPIES = 2000  # a lambdified function has a term for each
 _PILOT = 100_000  # draws for a baseline that has no exact value
 
@@ -95,6 +96,7 @@ class OneDraw:
             return sp.Sum(body, (i, 0, count - 1)) / (1 if isinstance(node, Rank) else count)
 
         exprs = self._unfolded(lambda x, *indices: sp.IndexedBase(x.name)[indices], mean)
+        exprs = exprs.replace(lambda node: isinstance(node, _CHOICES) and node.has(sp.Sum), _with_testable_sums)
         formulas = {d.name: sp.Symbol(d.name.name) if q.formula is None else q.formula for d, q in self.constants}
         plain = fn.plain(exprs, symbols | formulas)
         return list(plain.replace(IndefiniteIntegral, lambda f, t, low, x, _: sp.Integral(f, (t, low, x))))
@@ -186,20 +188,26 @@ def _without_choices(term: sp.Expr, index: sp.Symbol) -> sp.Expr:
 
     SymPy would move such a Piecewise out of the inner sum, though it holds that sum's index.
     """
+    return term.replace(lambda node: isinstance(node, _CHOICES) and {index} < _free_indices(node), _as_product)
 
-    def is_moved(node: sp.Basic) -> bool:
-        if not isinstance(node, fn.step | fn.cases | fn.pick):
-            return False
-        indices = {i for element in node.atoms(sp.Indexed) for i in element.indices} & node.free_symbols
-        return index in indices and len(indices) > 1
 
-    def product(node: sp.Expr) -> sp.Expr:
-        if isinstance(node, fn.pick):
-            return sp.Add(*(sp.KroneckerDelta(node.args[0], k) * value for k, value in enumerate(node.args[1:])))
-        below, above = sp.Heaviside(-node.switch, 0), sp.Heaviside(node.switch, 0)
-        return below * node.branch(-1) + (1 - below - above) * node.branch(0) + above * node.branch(1)
+def _with_testable_sums(choice: sp.Expr) -> sp.Expr:
+    """The choice with products for those in a sum that it tests, since SymPy allows no Piecewise inside a test."""
+    test, *branches = choice.args
+    summed = {index for total in test.atoms(sp.Sum) for index in total.variables}
+    test = test.replace(lambda node: isinstance(node, _CHOICES) and bool(summed & _free_indices(node)), _as_product)
+    return choice.func(test, *branches)
 
-    return term.replace(is_moved, product)
+
+def _free_indices(node: sp.Expr) -> set[sp.Basic]:
+    return {i for element in node.atoms(sp.Indexed) for i in element.indices} & node.free_symbols
+
+
+def _as_product(choice: sp.Expr) -> sp.Expr:
+    if isinstance(choice, fn.pick):
+        return sp.Add(*(sp.KroneckerDelta(choice.args[0], k) * value for k, value in enumerate(choice.args[1:])))
+    below, above = sp.Heaviside(-choice.switch, 0), sp.Heaviside(choice.switch, 0)
+    return below * choice.branch(-1) + (1 - below - above) * choice.branch(0) + above * choice.branch(1)
 
 
 def _sampled_at(

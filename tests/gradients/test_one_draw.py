@@ -175,3 +175,9 @@ def test_a_formula_may_test_an_entry_of_a_table():
     formula = problem.expectation().formula
     found = [float(formula.subs(dict.fromkeys(formula.free_symbols, t))) for t in (0, 1, 0.5, 3)]
     assert found == pytest.approx([1 / 3, *[1 / (1 + np.e**2)] * 3])
+
+
+@pytest.mark.parametrize(("draws", "passes"), [([1, -1, 2, 0], False), ([1, 3, 2, -4], True)])
+def test_a_test_of_a_count_of_copies_keeps_the_index_in_its_sum(draws, passes):
+    expression = sg.Problem({"z[4]": "Normal(m, 1)"}, "sum(z > 0) > 2").estimator("score", wrt="m").expression
+    assert sp.lambdify(sp.symbols("z m"), expression)(draws, 1) == passes * (sum(draws) - 4)
