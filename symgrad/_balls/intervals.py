@@ -99,10 +99,6 @@ def image(function: Callable[..., arb], kind: Any, args: Sequence[Any]) -> Inter
         return _exp(image(arb.log, sp.log, [x]) * spans[1])
     if kind is fn.normal_mass:
         return Interval(function(x.high, spans[1].low), function(x.low, spans[1].high))
-    if kind is fn.mean_power:
-        return Interval(*(function(x.low, *ends) for ends in zip(*((u.low, u.high) for u in spans[1:]), strict=True)))
-    if kind is fn.poisson_tail and spans[1].size.is_finite():
-        return Interval(function(x.low, spans[1].high), function(x.high, spans[1].low))
     if kind in (fn.maximum, fn.minimum):
         extreme = max if kind is fn.maximum else min
         return Interval(extreme(span.low for span in spans), extreme(span.high for span in spans))
