@@ -473,3 +473,13 @@ def test_a_sigmoid_leaves_no_condition_for_each_state(monkeypatch):
     forbid(monkeypatch, ReachableValues, "of")
     program = chain(6, {"s0": 0}, {"b@": "Bernoulli(sigmoid(p - s@))", "s#": "s@/2 + b@"})
     assert sg.Problem(program, "s6").parameters == ("p",)
+
+
+def test_the_count_of_terms_is_exact_at_the_limit(monkeypatch):
+    monkeypatch.setattr(limits, "TERMS", 30)  # five coins take 2 + 4 + 8 + 16 terms before the last
+    program, cost = chain(5, {}, {"b@": "Bernoulli(1/2)"}), f"abs({total('2**@*b@', 5)} - 7)"
+    node = sg.Problem(program, cost).expectation().question.plan.definitions[-1].tree
+    finite = {x: law.masses() for x, law in node.draws.items()}
+    assert not has_too_many_terms(node.integrand, finite, holder(finite))
+    monkeypatch.setattr(limits, "TERMS", 29)
+    assert has_too_many_terms(node.integrand, finite, holder(finite))

@@ -14,17 +14,17 @@ from symgrad._symbolic.sums_of_products import gathered
 
 def has_too_many_terms(expr: sp.Expr, finite: Mapping[sp.Symbol, list[sp.Expr]], held: Held) -> bool:
     """True if summing over the variables in order meets more different integrands than the limit allows."""
-    *_, last = finite
+    *earlier, last = finite  # the last is left in a leaf
     sums = {node: sp.Dummy() for node in expr.atoms(sp.Add) if _is_sum_over_variables(node, last, held)}
     elsewhere = held(expr.xreplace(sums))  # a value of one of these may wipe out the rest
     for inner in filter(None, {frozenset(_lasting_sums(atom, last, held)) for atom in atoms_of(expr, held)}):
         own_terms = [gathered((held(term), term) for term in each.args) for each in inner]
         reached, count = {(sp.S.Zero,) * len(inner)}, 0
-        for x, masses in finite.items():
-            if (count := count + len(reached) * len(masses)) > limits.TERMS:
+        for x in earlier:
+            if (count := count + len(reached) * len(finite[x])) > limits.TERMS:
                 return True
             terms = sp.Tuple(*(each.get(frozenset([x]), 0) for each in own_terms))
-            moves = {fn.substitute(terms, {x: k}) for k, _ in outcomes(masses)}
+            moves = {fn.substitute(terms, {x: k}) for k, _ in outcomes(finite[x])}
             if x not in elsewhere and all(value.is_Rational for move in moves for value in move):
                 reached = {tuple(map(add, before, move)) for before in reached for move in moves}
     return False
