@@ -187,7 +187,7 @@ class _Elimination:
         if relation == "==" and normal_form(u) == 0:
             return True
         node = next((node for node in fn.eager_parts(u) if isinstance(node, fn.Kink | fn.pick)), None)
-        if node is None:
+        if node is None or isinstance(node, fn.floor):
             return False
         if isinstance(node, fn.pick):
             tables = [t for t in u.atoms(fn.pick) if t.args[0] == node.args[0] and len(t.args) == len(node.args)]

@@ -71,3 +71,20 @@ def test_the_remainder_of_a_count():
 def test_no_gradient_is_given_where_there_is_none(measure, cost, t):
     with pytest.raises(sg.NoAnswer):
         value(sg.Problem(measure, cost).gradient("t"), t=t)
+
+
+@pytest.mark.parametrize("chance", ["x/d - floor(x/d)", "(x/d) % 1", "(x % d)/d"])
+def test_stochastic_rounding_is_unbiased_and_adds_its_known_variance(chance):
+    """The variance that it adds is d²·r·(1 − r) at the remainder r, whose mean is a Fourier series."""
+    program = {"x": "Normal(m, 0.2)", "b": f"Bernoulli({chance})", "q": "d*(floor(x/d) + b)"}
+    n = np.arange(1, 9)
+    waves = np.cos(2 * np.pi * n * 0.3 / 0.7) * np.exp(-2 * (np.pi * n * 0.2 / 0.7) ** 2) / (np.pi * n) ** 2
+    assert value(sg.Problem(program, "q").expectation(), m=0.3, d=0.7) == pytest.approx(0.3, 1e-8)
+    assert value(sg.Problem(program, "(q - x)**2").expectation(), m=0.3, d=0.7) == pytest.approx(
+        0.7**2 * (1 / 6 - waves.sum()), 1e-8
+    )
+
+
+def test_a_remainder_that_passes_1_is_no_probability():
+    with pytest.raises(sg.InputError, match="from 0 to 1"):
+        value(sg.Problem({"x": "Normal(0, 1)", "b": "Bernoulli(x % d)"}, "b").expectation(), d=2)
