@@ -30,6 +30,22 @@ def in_a_triangle(rng):
     return x + 2 * y > 0 and y < 2 * x and 3 * x + y < 5
 
 
+class Target:
+    def is_hit(self, x):
+        return math.isclose(math.log(math.exp(x)), 1, rel_tol=0, abs_tol=1e-5)
+
+
+def without_source(function):
+    function.__code__ = function.__code__.replace(co_filename="<stdin>")
+    return function
+
+
+def with_only_plain_floats(rng):
+    x = rng.normal()
+    assert type(math.sqrt(2)) is float
+    return abs(x - 1) < 1e-5
+
+
 @pytest.mark.parametrize(
     ("code", "mean"),
     [
@@ -41,15 +57,42 @@ def in_a_triangle(rng):
         (lambda rng: abs(rng.normal() - rng.integers(2)) < 1e-5, (window(0, 1e-5) + window(1, 1e-5)) / 2),
         (lambda rng: (abs(rng.normal(size=2) - 1) < 1e-4).all(), window(1, 1e-4) ** 2),
         (lambda rng: abs(2 / (3 - rng.normal(size=1).item()) - 1) < 5e-6, window(1, 1e-5)),
-        # Python's own floats have no margins, so these rest on the scan.
-        (lambda rng: abs(float(rng.normal()) - 1) < 0.003, window(1, 0.003)),
-        (lambda rng: math.exp(-1e6 * (rng.normal() - 0.7) ** 2), peak(0.7, 1e6)),
+        (lambda rng: abs(float(rng.normal()) - 1) < 1e-5, window(1, 1e-5)),
+        (lambda rng: math.exp(-1e10 * (rng.normal() - 0.7) ** 2), peak(0.7, 1e10)),
+        (lambda rng: np.digitize(np.array([rng.normal()]), [1 - 1e-5, 1 + 1e-5]) == 1, window(1, 1e-5)),
+        (lambda rng: Target().is_hit(rng.normal(size=1).tolist()[0]), window(1, 1e-5)),
+        (with_only_plain_floats, window(1, 1e-5)),
+        # With no source to read, and within SciPy, only the scan looks.
+        (without_source(lambda rng: abs(float(rng.normal()) - 1) < 0.003), window(1, 0.003)),
+        pytest.param(
+            lambda rng: N.pdf(rng.normal(), 0, 1e-3), N.pdf(0, 0, math.hypot(1, 1e-3)), marks=pytest.mark.slow
+        ),
         pytest.param(lambda rng: int(300 * rng.random()) == 111, 1 / 300, marks=pytest.mark.slow),
         pytest.param(lambda rng: np.maximum(rng.normal(size=3), 0).sum(), 3 * N.pdf(0), marks=pytest.mark.slow),
     ],
 )
 def test_a_narrow_feature_is_found(code, mean, rng):
     assert_mean(moments(code, (rng,)), mean)
+
+
+def test_a_pass_says_so_if_it_could_not_read_the_objective(rng):
+    def report(objective):
+        return str(gradcheck(objective, (rng, 0.5), gradient=lambda rng, mu: 1.0))
+
+    assert "could go unseen" in report(without_source(lambda rng, mu: float(rng.normal(mu))))
+    assert "could go unseen" not in report(lambda rng, mu: float(rng.normal(mu)))
+
+
+def test_the_functions_keep_their_code_after_an_interruption(rng):
+    def interrupted(rng):
+        if type(float(rng.normal())) is not float:
+            raise KeyboardInterrupt
+        return Target().is_hit(1.0)
+
+    before = interrupted.__code__, Target.is_hit.__code__
+    with pytest.raises(KeyboardInterrupt):
+        moments(interrupted, (rng,))
+    assert before == (interrupted.__code__, Target.is_hit.__code__)
 
 
 @pytest.mark.slow
@@ -82,6 +125,32 @@ def test_a_window_within_a_jax_scan_is_found():
 
     with jax.enable_x64():
         assert_mean(moments(jax.jit(hits), (jax.random.key(0),)), window(0, 1e-5) + window(1, 1e-5))
+
+
+@pytest.mark.slow
+def test_a_window_within_a_jax_while_loop_is_found():
+    jax = pytest.importorskip("jax", reason="jax is not installed; it comes with the extra 'peers'")
+
+    def hits(key):
+        z = jax.random.normal(key)
+        in_body = jax.lax.while_loop(lambda s: s[0] < 2, lambda s: (s[0] + 1, abs(z - s[0]) < 1e-5), (0, False))[1]
+        in_test = jax.vmap(lambda c: jax.lax.while_loop(lambda n: (abs(z - c) < 1e-5) & (n < 1), lambda n: n + 1, 0))
+        return in_body + in_test(np.array([0.0, 2])).sum()
+
+    with jax.enable_x64():
+        assert_mean(moments(hits, (jax.random.key(0),)), sum(window(centre, 1e-5) for centre in range(3)))
+
+
+@pytest.mark.slow
+def test_a_window_after_float_within_a_pytorch_module_is_found():
+    torch = pytest.importorskip("torch", reason="torch is not installed; it comes with the extra 'peers'")
+
+    class Reward(torch.nn.Module):
+        @torch.no_grad()
+        def forward(self):
+            return abs(float(torch.randn((), dtype=torch.float64) * np.sqrt(4)) - 2) < 2e-5
+
+    assert_mean(moments(Reward(), ()), window(1, 1e-5))
 
 
 @pytest.mark.slow

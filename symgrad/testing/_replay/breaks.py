@@ -16,6 +16,7 @@ from scipy import optimize
 from symgrad.testing._replay.adapter import Replay
 from symgrad.testing._replay.pilot import MOST_CONTINUOUS, MOST_RUNS, PilotRuns, TooLarge
 from symgrad.testing._replay.tape import PathTape
+from symgrad.testing._replay.watched_source import watching_source
 
 Answers = tuple[Any, ...]
 Margins = dict[Hashable, float]
@@ -93,11 +94,10 @@ class BreakSearch:
         self.runs += 1
         if self.runs > MOST_RUNS // 2:
             raise TooLarge
-        with suppress(Exception):  # the margins up to a failure stand, and the run for the value will meet it too
-            self._replay(tape := PathTape(answers, watches=True), self._point)
+        tape, has_source = self._watched_run(answers)
         if len(tape.forks) <= len(answers):
             margins = np.concatenate([np.empty(0), *tape.margins]).tolist()
-            return {place: margin for place, margin in enumerate(margins) if not math.isnan(margin)}
+            return {(has_source, place): margin for place, margin in enumerate(margins) if not math.isnan(margin)}
         if (masses := tape.forks[len(answers)].masses) is None:
             is_too_deep = sum(isinstance(answer, float) for answer in answers) >= MOST_CONTINUOUS
             return {} if is_too_deep else self.along(answers).margins
@@ -107,6 +107,16 @@ class BreakSearch:
             if mass * own > _NEGLIGIBLE
             for key, margin in self._margins((*answers, pick), mass * own).items()
         }
+
+    def _watched_run(self, answers: Answers) -> tuple[PathTape, bool]:
+        """Also whether the user's source was watched, which is given up if the code accepts only plain floats."""
+        with suppress(Exception), watching_source(tape := PathTape(answers, watches=True)):
+            self._replay(tape, self._point)
+            return tape, True
+        with suppress(Exception):
+            self._replay(plain := PathTape(answers, watches=True), self._point)
+            return plain, False
+        return tape, True  # the margins up to a failure stand, and the run for the value will meet it too
 
 
 def _zero(at: Callable[[float], Margins], key: Hashable, low: float, high: float, width: float) -> tuple[float, float]:

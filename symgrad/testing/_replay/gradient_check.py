@@ -21,6 +21,7 @@ from symgrad.testing._replay.pilot import NotFinite
 from symgrad.testing._replay.progress import counting_runs
 from symgrad.testing._replay.scan import SCAN_STEP
 from symgrad.testing._replay.tape import DOUBLE, Tape
+from symgrad.testing._replay.watched_source import lacks_source
 from symgrad.testing._verdict import no_verdict
 
 _MOST_COORDINATES = 32
@@ -108,6 +109,7 @@ class GradientCheck(Audit):
         self.passed = not len(self._failed)
         self.detectable = float(self._tolerance.max()) * (1 if self.exact else 1.25)
         self._cause: str | None = None
+        self._lacks_source = False
 
     @property
     def mean(self) -> tuple[Value, ...]:
@@ -189,9 +191,9 @@ class GradientCheck(Audit):
                 )
         if len(shown) > _LISTED:
             lines.append(f"  and {len(shown) - _LISTED} more")
-        if self.passed and self.exact and self._slopes.is_continuous:
+        if self.passed and self.exact and self._slopes.is_continuous and self._lacks_source:
             lines.append(
-                f"Once a draw has left its library, as by float(x), a window below {SCAN_STEP} standard deviations "
+                f"The objective is in no file, so after a float(x) a window below {SCAN_STEP} standard deviations "
                 "could go unseen."
             )
         return "\n".join([*lines, self._cause] if self._cause else lines)
@@ -283,6 +285,7 @@ def gradcheck(
         check = GradientCheck(found, truth, list(directions), matrix if is_projected else None, rtol or 0.0)
         if check.passed:
             check._require_power()
+            check._lacks_source = lacks_source(objective)
         else:
             check._require_no_stairs(values, point, matrix)
             check._find_cause(values, point, matrix, loss is None and gradient is None)

@@ -10,7 +10,7 @@ from symgrad._base.arrays import as_array
 from symgrad._base.errors import InputError
 from symgrad.testing._replay.adapter import Adapter, Replay, mapped, named_leaves
 from symgrad.testing._replay.tape import InvalidDraw, Tape
-from symgrad.testing._replay.watched_array import watched
+from symgrad.testing._replay.watched_numbers import watched
 
 
 def _shape(size: Any, *parameters: Any) -> tuple[int, ...]:
@@ -175,11 +175,13 @@ class TapeGenerator(np.random.Generator):
 
         def draw(*args: Any, **options: Any) -> Any:
             drawn = getattr(self._draws, name)(*args, **options)
-            if self._draws._tape.is_watching:
-                drawn = watched(drawn, self._draws._tape)
-            return drawn[()] if isinstance(drawn, np.ndarray) and not drawn.ndim else drawn
+            drawn = drawn[()] if isinstance(drawn, np.ndarray) and not drawn.ndim else drawn
+            return watched(drawn, self._draws._tape) if self._draws._tape.is_watching else drawn
 
         return draw
+
+    def __repr__(self) -> str:
+        return "Generator(replayed)"
 
     def __reduce__(self) -> NoReturn:
         raise InputError("The code copies its Generator, and a copy's draws cannot be followed. Reuse the draws.")

@@ -20,7 +20,7 @@ from symgrad.testing._replay.adapter import Adapter, Replay, mapped, named_leave
 from symgrad.testing._replay.in_numpy import TapeGenerator, flattened
 from symgrad.testing._replay.margins import WATCHED, margins_of
 from symgrad.testing._replay.tape import InvalidDraw, Tape
-from symgrad.testing._replay.watched_float import watched_float
+from symgrad.testing._replay.watched_numbers import watched
 
 _SEED = 0x5EED_0F_51_7E5  # one that no code under test sets for itself
 _GRAPHS_READ = 30
@@ -166,7 +166,7 @@ class _Answering(TorchDispatchMode):
 def _watched_item(tensor: Any) -> Any:
     mode = _get_current_dispatch_mode()
     if isinstance(mode, _Answering) and mode.tape.is_watching:
-        return watched_float(_ITEM(tensor), mode.tape)
+        return watched(_ITEM(tensor), mode.tape)
     return _ITEM(tensor)
 
 

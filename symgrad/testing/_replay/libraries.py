@@ -11,6 +11,7 @@ from symgrad._base.errors import InputError
 from symgrad.testing._replay.adapter import Adapter, named_leaves
 from symgrad.testing._replay.in_numpy import NumpyAdapter
 from symgrad.testing._replay.surroundings import reachable, refuse_own_generators, refusing_other_draws
+from symgrad.testing._replay.watched_source import reading_source
 
 _OLDEST_JAX = (0, 10, 2)
 
@@ -78,6 +79,7 @@ def replaying(inputs: Any, *functions: Any, every_float: bool = False) -> Iterat
         refusing_other_draws(objects, library == "torch"),
         _refusing_jax_draws(library),
         adapter.installed(),
+        reading_source(objects.values()),
         np.errstate(all="ignore"),
     ):
         yield adapter

@@ -13,17 +13,18 @@ import numpy as np
 # By the names that NumPy, PyTorch and JAX give them.
 _OPERATIONS = {
     "comparison": "lt le gt ge eq ne less less_equal greater greater_equal max min maximum minimum fmax fmin clip "
-    "clamp clamp_min clamp_max hardtanh threshold",
+    "clamp clamp_min clamp_max hardtanh threshold isclose le_to lt_to",
     "zero": "abs absolute fabs sign sgn relu leaky_relu heaviside reciprocal rsqrt log",
     "quotient": "div divide",
     "steep": "exp exp2 tanh sigmoid logistic expit erf erfc ndtr atan arctan softplus",
     "whole": "floor ceil trunc frac to_integer",
     "nearest": "round rint",
     "remainder": "rem remainder fmod floor_divide",
+    "lookup": "searchsorted bucketize",
     "order": "amax amin reduce_max reduce_min argmax argmin sort argsort topk top_k median",
 }
 WATCHED = {name: kind for kind, names in _OPERATIONS.items() for name in names.split()}
-_MOST_ORDERED = 32
+_MOST_ORDERED, _MOST_LOOKED_UP = 32, 1000
 _FLAT = 4  # exp and its kin show from afar while their argument stays within about this of 0
 
 
@@ -37,6 +38,10 @@ def margins_of(name: str, operands: Sequence[Any], axis: Any, xp: Any = np) -> l
     kind, first = WATCHED[name], operands[0]
     if kind == "comparison":
         found = [a - b for a, b in combinations(operands, 2)]
+    elif kind == "lookup":
+        found = (
+            [first.ravel()[:, None] - operands[1].ravel()] if first.size * operands[1].size <= _MOST_LOOKED_UP else []
+        )
     elif kind == "order":
         axes = np.ravel(axis)
         rows = xp.moveaxis(first, axes[0], 0) if axis is not None and len(axes) == 1 and first.ndim else first.ravel()

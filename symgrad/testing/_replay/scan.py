@@ -1,6 +1,6 @@
 """A fine scan of the code's values along each continuous draw, for narrow features that no margin shows.
 
-Margins are lost where a draw leaves its library, as by `float(x)` or `math.exp(x)`.
+There are no margins within a routine of another library, such as SciPy, or after `float(x)` in code with no source.
 """
 
 import math

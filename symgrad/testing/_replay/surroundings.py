@@ -1,13 +1,16 @@
 """What code can reach besides its arguments, and the generators among that whose draws no adapter follows."""
 
 import dis
+import os
 import random
 import sys
+import sysconfig
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -15,6 +18,7 @@ import numpy as np
 
 from symgrad._base.errors import InputError
 
+_INSTALLED = (sysconfig.get_path("stdlib"), f"{Path(__file__).parents[2]}{os.sep}", "<frozen")
 _MOST_OBJECTS, _MOST_ITEMS = 2_000, 100  # the nearest are enough, and a data set must not be searched
 
 
@@ -24,13 +28,25 @@ def reachable(roots: dict[str, Any]) -> dict[str, Any]:
     waiting = deque(roots.items())
     while waiting and len(found) < _MOST_OBJECTS:
         name, item = waiting.popleft()
-        if id(item) not in found and not isinstance(item, ModuleType | type | str | int | float):
+        is_library = isinstance(item, ModuleType | type) and not is_own_code(item)
+        if id(item) not in found and not is_library and not isinstance(item, str | int | float):
             found[id(item)] = name, item
             waiting.extend(islice(_parts(name, item), _MOST_ITEMS))
     named: dict[str, Any] = {}
     for name, item in found.values():
         named[name if name not in named else f"{name} ({len(named)})"] = item
     return named
+
+
+def is_own_code(item: FunctionType | type | ModuleType) -> bool:
+    """Whether the user wrote it, and it is no part of Python or of an installed package."""
+    if isinstance(item, FunctionType):
+        path = item.__code__.co_filename
+    elif (module := sys.modules.get(item.__module__) if isinstance(item, type) else item) is sys.modules["__main__"]:
+        return True
+    elif not isinstance(path := getattr(module, "__dict__", {}).get("__file__"), str):
+        return False
+    return not ("site-packages" in path or "dist-packages" in path or path.startswith(_INSTALLED))
 
 
 def _parts(name: str, item: Any) -> Iterator[tuple[str, Any]]:
@@ -47,10 +63,14 @@ def _parts(name: str, item: Any) -> Iterator[tuple[str, Any]]:
             with suppress(ValueError):  # the variable has no value yet
                 yield variable, cell.cell_contents
         yield from [(f"{name}.__defaults__", item.__defaults__), *(item.__kwdefaults__ or {}).items()]
-        if "site-packages" not in item.__code__.co_filename:
+        if is_own_code(item):
             yield from ((variable, item.__globals__.get(variable)) for variable in _global_names(item.__code__))
+    elif isinstance(item, staticmethod | classmethod | property):
+        yield name, item.fget if isinstance(item, property) else item.__func__
     else:
-        yield from ((f"{name}.{key}", part) for key, part in getattr(item, "__dict__", {}).items())
+        yield from ((kind.__name__, kind) for kind in (item.__bases__ if isinstance(item, type) else [type(item)]))
+        attributes = getattr(item, "__dict__", {}).items()
+        yield from ((f"{name}.{key}", part) for key, part in attributes if key != "__builtins__")
 
 
 def _global_names(code: CodeType) -> Iterator[str]:

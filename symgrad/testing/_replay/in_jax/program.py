@@ -112,14 +112,18 @@ def _while(options: dict[str, Any], flags: KeyFlags, answer: DrawAnswer, turn: A
         return [*evaluate(options["cond_jaxpr"], test_flags, answer, turn, *operands[:tested], *carry), *carry]
 
     def body(state: list[Any]) -> list[Any]:
-        turn, running, *carry = state  # under vmap there is a test for each lane, and lanes that have stopped stay put
+        turn, running, *carry = state
         turn, *results = evaluate(options["body_jaxpr"], flags[tested:], answer, turn, *operands[tested:fixed], *carry)
-        lanes = tuple(range(running.ndim))
-        masks = [jax.lax.broadcast_in_dim(running, np.shape(old), lanes) for old in carry]
-        return with_test(turn, [jax.lax.select(*choice) for choice in zip(masks, results, carry, strict=True)])
+        return with_test(turn, next_carry(running, results, carry))
 
     turn, _, *carry = jax.lax.while_loop(lambda state: state[1].any(), body, with_test(turn, operands[fixed:]))
     return [turn, *carry]
+
+
+def next_carry(running: Any, results: list[Any], carry: list[Any]) -> list[Any]:
+    """Under vmap a `while` has a test for each lane, and lanes that have stopped stay put."""
+    masks = [jax.lax.broadcast_in_dim(running, np.shape(old), tuple(range(running.ndim))) for old in carry]
+    return [jax.lax.select(*choice) for choice in zip(masks, results, carry, strict=True)]
 
 
 def _keyed_variables(jaxpr: Jaxpr, inputs: KeyFlags) -> set[Any]:

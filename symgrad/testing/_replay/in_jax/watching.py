@@ -1,6 +1,6 @@
 """The margins of JAX's operations: one more output of a traced program, or taken from eager code as it runs.
 
-Those within a traced `while` are left out.
+A traced `while` gives those of its first rounds and of its last.
 """
 
 import threading
@@ -15,9 +15,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Primitive, jaxpr_as_fun
 
-from symgrad.testing._replay.in_jax.program import CALLS
+from symgrad.testing._replay.in_jax.program import CALLS, next_carry
 from symgrad.testing._replay.margins import WATCHED, margins_of
 from symgrad.testing._replay.tape import Tape
+
+_ROUNDS = 32
 
 
 def with_margins(program: ClosedJaxpr) -> ClosedJaxpr:
@@ -59,8 +61,8 @@ def _watched(program: Jaxpr | ClosedJaxpr, *inputs: Any) -> list[Any]:
         if name in CALLS:
             *results, inner = _watched(options[CALLS[name]], *operands)
             margins.append(inner)
-        elif name in ("scan", "cond"):
-            *results, inner = (_scan if name == "scan" else _cond)(options, operands)
+        elif name in _CONTROL_FLOW:
+            *results, inner = _CONTROL_FLOW[name](options, operands)
             margins.append(inner.ravel())
         else:
             with equation.ctx.manager:
@@ -93,3 +95,24 @@ def _scan(options: dict[str, Any], operands: list[Any]) -> list[Any]:
     start, rows = operands[fixed : fixed + carried], operands[fixed + carried :]
     carry, stacked = jax.lax.scan(body, start, rows, length=options["length"], reverse=options["reverse"])
     return [*carry, *stacked]
+
+
+def _while(options: dict[str, Any], operands: list[Any]) -> list[Any]:
+    """Each round has a row for the margins of its body and of the test after it. Row 0 has the first test's."""
+    tested, fixed = options["cond_nconsts"], options["cond_nconsts"] + options["body_nconsts"]
+    test, step = with_margins(options["cond_jaxpr"]), with_margins(options["body_jaxpr"])
+
+    def body(state: list[Any]) -> list[Any]:
+        running, count, rows, *carry = state
+        *results, own = jaxpr_as_fun(step)(*operands[tested:fixed], *carry)
+        carry = next_carry(running, results, carry)
+        running, after = jaxpr_as_fun(test)(*operands[:tested], *carry)
+        return [running, count + 1, rows.at[jnp.minimum(count, _ROUNDS)].set(jnp.append(after, own)), *carry]
+
+    running, first = jaxpr_as_fun(test)(*operands[:tested], *operands[fixed:])
+    rows = jnp.full((_ROUNDS + 1, first.size + step.out_avals[-1].size), np.nan).at[0, : first.size].set(first)
+    _, _, rows, *carry = jax.lax.while_loop(lambda state: state[0].any(), body, [running, 1, rows, *operands[fixed:]])
+    return [*carry, rows]
+
+
+_CONTROL_FLOW = {"cond": _cond, "scan": _scan, "while": _while}

@@ -1,0 +1,109 @@
+"""Python's floats and NumPy's arrays that tell a tape the margins of what is done with them, as do their results.
+
+A run with them gives margins, and its value is not used.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from symgrad.testing._replay.margins import WATCHED, margins_of
+from symgrad.testing._replay.tape import Tape
+
+_REDUCTIONS = {"maximum": "amax", "minimum": "amin"}
+_OPERATORS = {"truediv": "div", "floordiv": "floor_divide", "mod": "remainder", "int": "to_integer"}
+_ARITHMETIC = ("add", "sub", "mul", "pow", "truediv", "floordiv", "mod")
+_OTHERS = ("neg", "abs", "lt", "le", "gt", "ge", "floor", "ceil", "trunc")
+_LONGEST_LIST = 32
+
+
+def watched(value: Any, tape: Tape) -> Any:
+    """Anything but floats is left as it is."""
+    if type(value) in _SCALARS:
+        value = _SCALARS[type(value)](value)
+    elif type(value) is np.ndarray and value.dtype.kind == "f":
+        value = value.view(_WatchedArray)
+    elif type(value) in (list, tuple) and 0 < len(value) <= _LONGEST_LIST and type(value[0]) is float:
+        return type(value)(watched(item, tape) for item in value)  # as `tolist` gives
+    else:
+        return value
+    value.tape = tape
+    return value
+
+
+def add_margins(tape: Tape, name: str | None, operands: Sequence[Any], axis: Any = None) -> None:
+    if name in WATCHED:
+        tape.margins += margins_of(name, [np.asarray(operand, float) for operand in operands], axis)
+
+
+def _plain(value: Any) -> Any:
+    return np.asarray(value) if isinstance(value, _Watched) else value
+
+
+class _Watched:
+    tape: Any
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        name = ufunc.__name__ if method == "__call__" else _REDUCTIONS.get(ufunc.__name__)
+        add_margins(self.tape, name, inputs, options.get("axis"))
+        if "out" in options:
+            options["out"] = tuple(map(_plain, options["out"]))
+        return watched(getattr(ufunc, method)(*map(_plain, inputs), **options), self.tape)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if function in (np.sort, np.median):
+            add_margins(self.tape, "sort", args[:1], options.get("axis", -1))
+        elif function in (np.searchsorted, np.digitize, np.interp):
+            add_margins(self.tape, "searchsorted", [*args, *options.values()][:2])
+        arrays = [watched(_plain(x), self.tape) if isinstance(x, _Watched) else x for x in args]
+        return watched(np.empty(0).__array_function__(function, (), tuple(arrays), options), self.tape)
+
+    def __int__(self) -> int:
+        add_margins(self.tape, "to_integer", [self])
+        return int(_plain(self))
+
+    def __round__(self, digits: int | None = None) -> Any:
+        add_margins(self.tape, "round", [_plain(self) * 10.0 ** (digits or 0)])
+        return round(float(_plain(self)), digits)
+
+    def item(self, *index: Any) -> Any:
+        return watched(_plain(self).item(*index), self.tape)
+
+
+class _WatchedArray(_Watched, np.ndarray):
+    def __array_finalize__(self, origin: Any) -> None:
+        self.tape = getattr(origin, "tape", None)
+
+    def __getitem__(self, index: Any) -> Any:
+        return watched(_plain(self)[index], self.tape)
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("argmax", "argmin", "argsort"):
+            add_margins(self.tape, name, [self])
+        return super().__getattribute__(name)
+
+
+def _watched_scalar(kind: type) -> type:
+    """A subclass, which any code accepts in the place of that kind of float."""
+
+    def operator(name: str, is_reflected: bool) -> Callable[..., Any]:
+        plain, operation = getattr(kind, f"__{'r' * is_reflected}{name}__"), _OPERATORS.get(name, name)
+
+        def method(self: _Watched, *others: Any) -> Any:
+            if all(isinstance(other, int | float | np.number | np.ndarray) for other in others):
+                add_margins(self.tape, operation, (*others, self) if is_reflected else (self, *others))
+            return watched(plain(kind(self), *others), self.tape)
+
+        return method
+
+    methods = {
+        f"__{name}__": operator(name, False) for name in (*_ARITHMETIC, *_OTHERS) if hasattr(kind, f"__{name}__")
+    }
+    methods |= {f"__r{name}__": operator(name, True) for name in _ARITHMETIC}
+    # NumPy takes a scalar's dtype from its first base, which must therefore not be `_Watched`.
+    methods |= {name: method for name, method in vars(_Watched).items() if callable(method)}
+    return type(f"watched_{kind.__name__}", (kind, _Watched), methods)
+
+
+_SCALARS = {kind: _watched_scalar(kind) for kind in (float, np.float64, np.float32)}

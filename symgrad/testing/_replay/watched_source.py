@@ -1,0 +1,120 @@
+"""Keeps a draw in sight after it has left its library, as by `float(x)`, `math.exp(x)` or `np.array([x, y])`.
+
+The user's functions are compiled again from their source, with each call `f(x)` turned into `result(callee(f)(x))`,
+much as pytest rewrites assertions. The floats that a call returns are then watched too. That code runs only to find
+margins, which say where to look. Every value comes from the code as it was written.
+"""
+
+import ast
+import linecache
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache, partial
+from types import BuiltinFunctionType, CodeType, FunctionType
+from typing import Any, NamedTuple
+
+from symgrad.testing._replay.margins import WATCHED
+from symgrad.testing._replay.surroundings import is_own_code
+from symgrad.testing._replay.tape import Tape
+from symgrad.testing._replay.watched_numbers import add_margins, watched
+
+
+class _Versions(NamedTuple):
+    function: FunctionType
+    written: CodeType
+    rewritten: CodeType
+
+
+_FUNCTIONS: ContextVar[tuple[_Versions, ...]] = ContextVar("functions", default=())
+_TAPE: ContextVar[Tape | None] = ContextVar("tape", default=None)
+_HOOKS = "\0hooks"  # a constant that stands for `_Hooks` until the source is compiled
+
+
+@contextmanager
+def reading_source(objects: Iterable[Any]) -> Iterator[None]:
+    """Prepares the user's functions among these for `watching_source`. One whose source cannot be read is left out."""
+    linecache.checkcache()
+    own = [item for item in objects if isinstance(item, FunctionType) and is_own_code(item)]
+    token = _FUNCTIONS.set(tuple(_Versions(f, f.__code__, code) for f in own if (code := _rewritten(f.__code__))))
+    try:
+        yield
+    finally:
+        _FUNCTIONS.reset(token)
+
+
+@contextmanager
+def watching_source(tape: Tape) -> Iterator[None]:
+    token = _TAPE.set(tape)
+    try:
+        for versions in _FUNCTIONS.get():
+            versions.function.__code__ = versions.rewritten
+        yield
+    finally:
+        for versions in _FUNCTIONS.get():
+            versions.function.__code__ = versions.written
+        _TAPE.reset(token)
+
+
+def lacks_source(function: Any) -> bool:
+    return isinstance(function, FunctionType) and is_own_code(function) and not _rewritten(function.__code__)
+
+
+class _Hooks:
+    """They change nothing outside `watching_source`, or before the first continuous draw."""
+
+    @staticmethod
+    def callee(function: Any) -> Any:
+        tape, is_math = _TAPE.get(), isinstance(function, BuiltinFunctionType) and function.__module__ == "math"
+        return partial(_watched_math, function, tape) if is_math and tape else function
+
+    @staticmethod
+    def result(value: Any) -> Any:
+        tape = _TAPE.get()
+        return watched(value, tape) if tape and tape.is_watching else value
+
+
+def _watched_math(function: Any, tape: Tape, *operands: Any, **options: Any) -> Any:
+    value = function(*operands, **options)
+    if tape.is_watching and function.__name__ in WATCHED:
+        add_margins(tape, function.__name__, list(map(float, operands)))
+    return value
+
+
+def _rewritten(code: CodeType) -> CodeType | None:
+    return _functions_in(code.co_filename, "".join(linecache.getlines(code.co_filename))).get(_place(code))
+
+
+def _place(code: CodeType) -> Hashable:
+    """Tells the functions of one file apart, even two lambdas on one line."""
+    end = max((line or 0, column or 0) for _, line, _, column in code.co_positions())
+    return code.co_qualname, code.co_firstlineno, end, code.co_freevars
+
+
+@lru_cache(maxsize=16)
+def _functions_in(path: str, source: str) -> dict[Hashable, CodeType]:
+    functions = {}
+
+    def with_hooks(constant: Any) -> Any:
+        if not isinstance(constant, CodeType):
+            return _Hooks if isinstance(constant, str) and constant == _HOOKS else constant
+        functions[_place(constant)] = code = constant.replace(co_consts=tuple(map(with_hooks, constant.co_consts)))
+        return code
+
+    try:
+        tree = ast.fix_missing_locations(_Rewriter().visit(ast.parse(source)))
+        with_hooks(compile(tree, path, "exec", dont_inherit=True))
+    except SyntaxError:  # the file has changed since it was run, or is a notebook's cell with a shell command
+        return {}
+    return functions
+
+
+class _Rewriter(ast.NodeTransformer):
+    def visit_Call(self, call: ast.Call) -> ast.Call:
+        self.generic_visit(call)
+        call.func = _hook("callee", call.func)
+        return _hook("result", call)
+
+
+def _hook(name: str, argument: ast.expr) -> ast.Call:
+    return ast.copy_location(ast.Call(ast.Attribute(ast.Constant(_HOOKS), name, ast.Load()), [argument], []), argument)
