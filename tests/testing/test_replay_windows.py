@@ -68,6 +68,7 @@ def with_only_plain_floats(rng):
             lambda rng: N.pdf(rng.normal(), 0, 1e-3), N.pdf(0, 0, math.hypot(1, 1e-3)), marks=pytest.mark.slow
         ),
         pytest.param(lambda rng: int(300 * rng.random()) == 111, 1 / 300, marks=pytest.mark.slow),
+        pytest.param(lambda rng: rng.normal(size=3).sum() > 0.3, N.sf(0.3 / math.sqrt(3)), marks=pytest.mark.slow),
         pytest.param(lambda rng: np.maximum(rng.normal(size=3), 0).sum(), 3 * N.pdf(0), marks=pytest.mark.slow),
     ],
 )

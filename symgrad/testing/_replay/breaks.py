@@ -22,6 +22,7 @@ Answers = tuple[Any, ...]
 Margins = dict[Hashable, float]
 
 _GRIDS = {1: (8, 65), 2: (6.5, 19), 3: (6, 9)}  # the reach and the nodes, by the number of continuous draws
+_FAR = (1.1, 2.4, 5.5)  # for the first, second and third draw, each beyond the sum of those before
 _MOST_NODES = 3000
 _NODES_A_PIECE = 20
 _NEGLIGIBLE = 1e-13
@@ -48,7 +49,7 @@ class BreakSearch:
         earlier = sum(isinstance(answer, float) for answer in before)
         at, start = cache(lambda z: self._margins((*before, z, *after), 1.0)), self.runs
         # Two far nodes only widen the margins' ranges, which would else cross 0 where a zero merely leaves the grid.
-        far = self._grid[-1] * (1.1 + 0.7 * earlier)
+        far = self._grid[-1] * _FAR[earlier]
         grid = self._grid * (1 + 0.05 * earlier)  # it holds a tie with an earlier draw, wherever that one lies
         nodes = (np.r_[-far, grid, far] + (earlier + 1) * math.sqrt(3) / 100).tolist()  # no two draws tie
         if (usual := at(nodes[len(nodes) // 2])) == at(nodes[len(nodes) // 3]):  # no margin depends on this draw

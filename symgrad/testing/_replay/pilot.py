@@ -85,10 +85,15 @@ def pilot(replay: Replay, point: np.ndarray) -> PilotRuns:
     log_runs = np.median([tape.log_paths + tape.continuous * math.log(nodes) for tape in tapes])
     is_small = continuous <= MOST_CONTINUOUS and log_runs < math.log(MOST_RUNS / 2)
     noise = _rounding_noise(replay, point, rounding, values.shape[1])
-    size = np.median(np.abs(values), axis=0)
     center = np.median(values, axis=0)
-    spread = np.median(np.abs(values - center), axis=0)
+    size, spread = _typical_size(values), _typical_size(values - center)
     return PilotRuns(center, size, spread, noise, rounding, continuous, bool(is_small))
+
+
+def _typical_size(values: np.ndarray) -> np.ndarray:
+    """The median, or for values that are mostly 0 the mean."""
+    median = np.median(np.abs(values), axis=0)
+    return np.where(median > 0, median, np.abs(values).mean(axis=0))
 
 
 def _rounding_noise(replay: Replay, point: np.ndarray, rounding: float, length: int) -> np.ndarray:
