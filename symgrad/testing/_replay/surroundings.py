@@ -41,12 +41,14 @@ def reachable(roots: dict[str, Any]) -> dict[str, Any]:
 def is_own_code(item: FunctionType | type | ModuleType) -> bool:
     """Whether the user wrote it, and it is no part of Python or of an installed package."""
     if isinstance(item, FunctionType):
-        path = item.__code__.co_filename
-    elif (module := sys.modules.get(item.__module__) if isinstance(item, type) else item) is sys.modules["__main__"]:
-        return True
-    elif not isinstance(path := getattr(module, "__dict__", {}).get("__file__"), str):
-        return False
-    return not ("site-packages" in path or "dist-packages" in path or path.startswith(_INSTALLED))
+        return not _is_installed(item.__code__.co_filename)
+    module = sys.modules.get(item.__module__) if isinstance(item, type) else item
+    path = getattr(module, "__dict__", {}).get("__file__")
+    return module is sys.modules["__main__"] or (isinstance(path, str) and not _is_installed(path))
+
+
+def _is_installed(path: str) -> bool:
+    return "site-packages" in path or "dist-packages" in path or path.startswith(_INSTALLED)
 
 
 def _parts(name: str, item: Any) -> Iterator[tuple[str, Any]]:

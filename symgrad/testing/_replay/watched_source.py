@@ -47,12 +47,12 @@ def reading_source(objects: Iterable[Any]) -> Iterator[None]:
 def watching_source(tape: Tape) -> Iterator[None]:
     token = _TAPE.set(tape)
     try:
-        for versions in _FUNCTIONS.get():
-            versions.function.__code__ = versions.rewritten
+        for function, _, rewritten in _FUNCTIONS.get():
+            function.__code__ = rewritten
         yield
     finally:
-        for versions in _FUNCTIONS.get():
-            versions.function.__code__ = versions.written
+        for function, written, _ in _FUNCTIONS.get():
+            function.__code__ = written
         _TAPE.reset(token)
 
 

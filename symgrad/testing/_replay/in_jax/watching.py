@@ -111,7 +111,8 @@ def _while(options: dict[str, Any], operands: list[Any]) -> list[Any]:
 
     running, first = jaxpr_as_fun(test)(*operands[:tested], *operands[fixed:])
     rows = jnp.full((_ROUNDS + 1, first.size + step.out_avals[-1].size), np.nan).at[0, : first.size].set(first)
-    _, _, rows, *carry = jax.lax.while_loop(lambda state: state[0].any(), body, [running, 1, rows, *operands[fixed:]])
+    start: list[Any] = [running, 1, rows, *operands[fixed:]]
+    _, _, rows, *carry = jax.lax.while_loop(lambda state: state[0].any(), body, start)
     return [*carry, rows]
 
 
