@@ -10,7 +10,8 @@ from scipy import special
 
 import symgrad as sg
 from symgrad.testing import gradcheck, moments
-from symgrad.testing._replay.tape import PathTape, SampledTape
+from symgrad.testing._replay.libraries import replaying
+from symgrad.testing._replay.tape import FixedPathTape, PathTape, SampledTape
 
 jax = pytest.importorskip("jax", reason="JAX is not installed; it comes with the extra 'peers'")
 jnp, random, lax = jax.numpy, jax.random, jax.lax
@@ -247,3 +248,16 @@ def test_independent_draws_keep_their_order(key):
     adapter = JaxAdapter((key,))
     adapter.values(code)(tape, adapter.point)
     assert [len(fork.masses) for fork in tape.forks] == [2, 3]
+
+
+@pytest.mark.slow
+def test_a_compiled_loop_that_waits_for_an_event_ends_once_its_tape_refuses(key):
+    def length(key, t):
+        def flip(state):
+            key, fresh = random.split(state[0])
+            return key, state[1] + 1, random.bernoulli(fresh, t)
+
+        return lax.while_loop(lambda state: ~state[2], flip, (key, 0, False))[1]
+
+    with replaying((key, 0.5), length) as adapter, pytest.raises(sg.InputError, match="left the stated path"):
+        adapter.values(length)(FixedPathTape([1]), np.zeros(1))

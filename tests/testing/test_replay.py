@@ -290,6 +290,37 @@ def test_stairs_wider_than_the_differences_get_no_verdict(large, t, smooth, rng)
         gradcheck(cost, (rng, np.float32(t)), gradient=lambda rng, t: 3 * t + smooth)
 
 
+@pytest.mark.slow
+def test_float32_stairs_are_not_taken_for_a_bias_where_the_check_samples(rng):
+    def check(large, slope, gradient):
+        def cost(rng, t):
+            return (np.float32(slope) * t + large) - large + t + rng.standard_normal(4, np.float32).sum() / 10
+
+        return gradcheck(cost, (rng, np.float32(0.7)), gradient=lambda rng, t: gradient, raise_exception=False)
+
+    narrow = check(np.float32(1000), 0.01, 1.01)
+    assert narrow.passed and not narrow.exact and narrow.detectable < 0.01
+    with pytest.raises(Inconclusive, match="staircase"):
+        check(np.float32(1e8), 0.01, 1.01)
+
+
+@pytest.mark.parametrize("steep", [lambda t: t**4, np.cosh])
+def test_a_steep_objective_is_no_staircase(steep, rng):
+    with pytest.raises(AssertionError, match="observed 0"):
+        gradcheck(lambda rng, t: steep(t) + np.float32(rng.integers(2)), (rng, np.float32(0.7)), gradient=lambda *_: 0)
+
+
+def test_the_search_for_stairs_starts_no_endless_episode(rng):
+    def length(rng, t):
+        for steps in range(1, 2000):
+            if rng.binomial(1, 1 / (1 + np.exp(-t))):
+                return np.float32(steps)
+        pytest.fail("The episode does not end.")
+
+    with pytest.raises(AssertionError, match="no score term"):
+        gradcheck(length, (rng, np.float32(3)), gradient=lambda *_: 0)
+
+
 @pytest.mark.parametrize("flat", [lambda t: 0 * t, lambda t: np.float32(t > 0.5), lambda t: np.clip(t, 0.5, 1)])
 def test_an_objective_that_is_flat_without_stairs_shows_a_bias(flat, rng):
     with pytest.raises(AssertionError, match="expected 0, observed 1"):

@@ -13,8 +13,7 @@ import numpy as np
 from symgrad.testing._replay.adapter import Replay
 from symgrad.testing._replay.differences import Slopes
 from symgrad.testing._replay.expectation import Expected, integrated
-from symgrad.testing._replay.pilot import TooLarge, is_out_of_domain, pilot
-from symgrad.testing._replay.scan import node_gaps
+from symgrad.testing._replay.pilot import PilotRuns, TooLarge, is_out_of_domain
 from symgrad.testing._replay.tape import PathTape, Tape
 
 _LARGEST_DENOMINATOR = 64
@@ -55,7 +54,7 @@ def missing_part(
     is_own_gradient: bool,
 ) -> str | None:
     """`is_own_gradient` says that the mean is that of the library's derivative of the objective itself."""
-    if (parts := _smooth_parts(objective, point, directions)) is None:
+    if (parts := _smooth_parts(objective, point, directions, truth.pilot)) is None:
         return None
     fixed, score = parts.mean.reshape(2, -1)
     tolerance = tolerance + parts.error.reshape(2, -1).sum(axis=0)
@@ -75,8 +74,7 @@ def missing_part(
     return None
 
 
-def _smooth_parts(objective: Replay, point: np.ndarray, directions: np.ndarray) -> Expected | None:
-    found = pilot(objective, point)
+def _smooth_parts(objective: Replay, point: np.ndarray, directions: np.ndarray, found: PilotRuns) -> Expected | None:
     step = found.rounding ** (1 / 3)
 
     def value_and_log_mass(answers: list[object], at: np.ndarray) -> np.ndarray:
@@ -99,8 +97,7 @@ def _smooth_parts(objective: Replay, point: np.ndarray, directions: np.ndarray) 
     noise = zeros + 4 * (found.noise[0] + found.rounding * (found.size[0] + found.spread[0])) / step
     scales = replace(found, center=zeros, size=zeros + found.size[0], spread=zeros, noise=noise)
     try:
-        # The parts have their narrow features where the objective has, and a scan of it takes far fewer runs.
-        return integrated(parts, point, replace(scales, node_gaps=node_gaps(objective, point, found)))
+        return integrated(parts, point, scales)  # the objective's scan serves, since the parts have its narrow features
     except Exception as error:
         if isinstance(error, TooLarge) or is_out_of_domain(error):
             return None

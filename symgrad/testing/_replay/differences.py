@@ -11,9 +11,9 @@ import numpy as np
 from symgrad._base.errors import InputError
 from symgrad.testing._replay.adapter import Replay
 from symgrad.testing._replay.expectation import SAMPLES, Expected, half_width, integrated, require_converged, sample
-from symgrad.testing._replay.noise import OFFSETS, roughness
-from symgrad.testing._replay.pilot import MOST_RUNS, PilotRuns, TooLarge, is_out_of_domain, pilot, within_domain
-from symgrad.testing._replay.tape import DOUBLE, PathTape
+from symgrad.testing._replay.pilot import MOST_RUNS, PilotRuns, TooLarge, is_out_of_domain, pilot
+from symgrad.testing._replay.stairs import Stairs
+from symgrad.testing._replay.tape import DOUBLE
 from symgrad.testing._verdict import Inconclusive, no_verdict
 
 _MOST_HALVINGS = 40
@@ -34,8 +34,7 @@ class Slopes:
     size: float
     spread: float
     exact: bool
-    rounding: float
-    is_continuous: bool
+    pilot: PilotRuns
 
 
 def true_slopes(objective: Replay, point: np.ndarray, directions: dict[str, np.ndarray]) -> Slopes:
@@ -47,44 +46,27 @@ def true_slopes(objective: Replay, point: np.ndarray, directions: dict[str, np.n
         require_converged(middle, "the objective")
         if _FEWEST_MEANS * len(directions) * middle.runs > 4 * MOST_RUNS:
             raise TooLarge
-        if found.rounding > DOUBLE:
-            found = replace(found, noise=np.maximum(found.noise, _stair_height(objective, point, found, directions)))
+        found = _allowing_for_stairs(objective, point, found, directions, True)
         rows = [_extrapolated(objective, point, found, middle, *named) for named in directions.items()]
         size, exact = float(middle.size[0]), True
     except TooLarge:
+        found = _allowing_for_stairs(objective, point, found, directions, False)
         seeds = range(SAMPLES, SAMPLES + max(1000, SAMPLES // len(directions)))  # not those of the estimator
         rows = [_by_common_draws(objective, point, found, seeds, *named) for named in directions.items()]
         size, exact = float(found.size[0]), False
     value, error, step = np.array(rows).T
     spread = float(found.spread[0] + abs(size - found.size[0]))  # the medians alone miss rare values
-    return Slopes(value, error, step, size, spread, exact, found.rounding, found.continuous > 0)
+    return Slopes(value, error, step, size, spread, exact, found)
 
 
-def _stair_height(objective: Replay, point: np.ndarray, found: PilotRuns, directions: dict[str, np.ndarray]) -> float:
-    """Where large terms cancel, the mean is a staircase in the parameters, whose stairs a tiny step does not cross.
-
-    Unlike curvature or kinks, stairs are as rough at one spacing as at a wider one. Single paths show cheaply at which
-    spacing to look, and the mean decides, since draws may smooth the stairs out.
-    """
+def _allowing_for_stairs(
+    objective: Replay, point: np.ndarray, found: PilotRuns, directions: dict[str, np.ndarray], exact: bool
+) -> PilotRuns:
+    if found.rounding == DOUBLE:
+        return found
     direction = np.random.default_rng(0).uniform(0.5, 1, len(directions)) @ np.array(list(directions.values()))
-    spacings = _steps(2**-4, point, direction)[10::-2]
-    tapes = [PathTape((), variant) for variant in range(3)]
-    highest, widest = float(found.noise[0] + found.rounding * found.size[0]) / 4, 0.0
-    for tape in tapes:
-        objective(tape, point)
-        answers, narrower = [fork.answer for fork in tape.forks], 0.0
-        for spacing in spacings:
-            with within_domain():
-                values = np.array([objective(PathTape(answers), point + t * direction) for t in spacing * OFFSETS])
-                level = float(np.median(roughness(values)))
-                if highest < level < min(3 * narrower, np.ptp(values) / 20):
-                    highest, widest = 2 * level, spacing
-                narrower = level
-    if widest:
-        with within_domain():
-            means = [integrated(objective, point + t * direction, found).mean for t in widest * (OFFSETS[:10] + 5)]
-            return 3 * float(np.median(roughness(np.array(means))))
-    return 0.0
+    height = Stairs(objective, point, found, exact).height(direction, _steps(2**-4, point, direction)[10::-2])
+    return replace(found, noise=np.maximum(found.noise, height))
 
 
 def _steps(first: float, point: np.ndarray, direction: np.ndarray) -> list[float]:

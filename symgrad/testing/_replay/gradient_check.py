@@ -12,7 +12,7 @@ import numpy as np
 from symgrad._base.errors import InputError
 from symgrad._base.value import Value, with_error
 from symgrad.testing._gradients.audit.checks import Audit
-from symgrad.testing._replay import causes, stairs
+from symgrad.testing._replay import causes
 from symgrad.testing._replay.adapter import Adapter, Replay
 from symgrad.testing._replay.differences import Slopes, true_slopes
 from symgrad.testing._replay.expectation import Expected, expectation, require_converged
@@ -20,6 +20,7 @@ from symgrad.testing._replay.libraries import replaying
 from symgrad.testing._replay.pilot import NotFinite
 from symgrad.testing._replay.progress import counting_runs
 from symgrad.testing._replay.scan import SCAN_STEP
+from symgrad.testing._replay.stairs import Stairs
 from symgrad.testing._replay.tape import DOUBLE, Tape
 from symgrad.testing._replay.watched_source import lacks_source
 from symgrad.testing._verdict import no_verdict
@@ -136,7 +137,7 @@ class GradientCheck(Audit):
     def _require_power(self) -> None:
         """A pass means nothing if the errors are as large as what is compared."""
         found, truth = self._estimator, self._slopes
-        share = max(1e-4, 3e4 * max(found.rounding, truth.rounding))
+        share = max(1e-4, 3e4 * max(found.rounding, truth.pilot.rounding))
         if self.exact and not (self._error <= share * (found.size + np.abs(truth.value) + truth.size) + 1e-11).all():
             raise no_verdict(
                 f"the gradient is known only to within {self._error.max():.2g}. The point may lie on a kink of the "
@@ -144,7 +145,7 @@ class GradientCheck(Audit):
             )
         # The first bound lets a gradient of 0 pass, where the error is small beside the objective's own variation.
         error, largest = truth.error.max(), np.abs(truth.value).max()
-        if truth.exact and truth.rounding > DOUBLE and error > max(max(1, truth.spread) / 100, largest / 2):
+        if truth.exact and truth.pilot.rounding > DOUBLE and error > max(max(1, truth.spread) / 100, largest / 2):
             raise no_verdict(
                 f"rounding leaves the true gradient known only to within {error:.2g}, which could hide half of it. "
                 "Run the code in float64, or take large constants out of the objective."
@@ -153,8 +154,9 @@ class GradientCheck(Audit):
     def _require_no_stairs(self, objective: Replay, point: np.ndarray, directions: np.ndarray) -> None:
         """A failure means nothing if rounding hid the slope of a part of the objective."""
         truth, bias = self._slopes, self._estimator.mean - self._slopes.value
-        is_hidden = (stairs.could_hide(objective, point, directions[i], truth.step[i], bias[i]) for i in self._failed)
-        if truth.exact and truth.rounding > DOUBLE and all(is_hidden):
+        stairs = Stairs(objective, point, truth.pilot, truth.exact)
+        is_hidden = (stairs.could_hide(directions[i], truth.step[i], bias[i]) for i in self._failed)
+        if truth.pilot.rounding > DOUBLE and all(is_hidden):
             raise no_verdict(
                 f"the objective's mean is a staircase in {self.names[self._failed[0]]}, as where large terms cancel, "
                 "and its stairs could account for the bias. Run the code in float64."
@@ -191,7 +193,7 @@ class GradientCheck(Audit):
                 )
         if len(shown) > _LISTED:
             lines.append(f"  and {len(shown) - _LISTED} more")
-        if self.passed and self.exact and self._slopes.is_continuous and self._lacks_source:
+        if self.passed and self.exact and self._slopes.pilot.continuous and self._lacks_source:
             lines.append(
                 f"The objective is in no file, so after a float(x) a window below {SCAN_STEP} standard deviations "
                 "could go unseen."

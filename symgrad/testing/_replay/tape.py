@@ -270,6 +270,13 @@ class PathTape(Tape):
         return pick
 
 
+class FixedPathTape(PathTape):
+    """Gives only the stated answers, for parameters so far off that a loop which waits for an event may never end."""
+
+    def _typical_uniform(self) -> float:
+        raise InvalidDraw("The code has left the stated path.")
+
+
 def _quantile(masses: list[float], u: float) -> int:
     sums = list(accumulate(masses))
     return bisect_right(sums, min(u, 1 - DOUBLE) * sums[-1])

@@ -19,7 +19,7 @@ from symgrad.testing._replay.in_jax.keys import KeyedDraws, rounding_of
 from symgrad.testing._replay.in_jax.program import FOREIGN_KEY, DrawAnswer, equations, evaluate, keyed_outputs
 from symgrad.testing._replay.in_jax.samplers import DrawRequest, draw_p, marking_draws
 from symgrad.testing._replay.in_jax.watching import watching_eager_code, with_margins
-from symgrad.testing._replay.tape import SampledTape, Tape
+from symgrad.testing._replay.tape import Tape
 
 FlatFunction = Callable[
     [list[Any], list[Any]], list[Any]
@@ -143,14 +143,13 @@ class _CompiledRun:
             raise self._failure
         return outputs
 
-    def _answer(self, sampler: DrawRequest, key_data: np.ndarray, parameters: np.ndarray) -> np.ndarray:
-        """An exception cannot cross compiled code, so it waits while the run ends on plain random draws."""
+    def _answer(self, sampler: DrawRequest, key_data: np.ndarray, parameters: np.ndarray) -> np.ndarray | None:
+        """An exception cannot cross compiled code, so it waits until the run has ended."""
         try:
-            return self._draws.answer(sampler, key_data, parameters)
+            return self._draws.answer(sampler, key_data, parameters) if self._failure is None else None
         except BaseException as failure:
-            if self._failure is None:
-                self._failure, self._draws = failure, KeyedDraws(SampledTape(0))
-            return np.zeros(parameters.shape[:-1], sampler.dtype)
+            self._failure = failure
+            return None
 
 
 class _EagerRun:

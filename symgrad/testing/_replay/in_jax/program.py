@@ -17,13 +17,14 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_par
 from symgrad._base.errors import InputError
 from symgrad.testing._replay.in_jax.samplers import DrawRequest, draw_p
 
-DrawAnswer = Callable[[DrawRequest, np.ndarray, np.ndarray], np.ndarray]
+DrawAnswer = Callable[[DrawRequest, np.ndarray, np.ndarray], np.ndarray | None]  # None ends the run
 KeyFlags = Sequence[bool]  # for each variable, whether it is made from the bits of a key among the inputs
 
 FOREIGN_KEY = (
     "The code draws from a JAX key that does not come from its inputs, so each call makes the same draws. Pass that "
     "key as an input, or make those draws beforehand."
 )
+_ABANDONED = -1  # the turn after a draw that got no answer
 CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "checkpoint": "jaxpr"}
 CALLS |= dict.fromkeys(("closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr")
 
@@ -85,8 +86,9 @@ def _drawn(equation: JaxprEqn, is_random: bool, answer: DrawAnswer, turn: Any, o
     sampler = equation.params["sampler"]
 
     def fill(_: Any, results: Any, turn: Any, key_data: Any, parameters: Any) -> None:
-        np.asarray(results[0])[...] = np.asarray(turn) + 1
-        np.asarray(results[1])[...] = answer(sampler, np.asarray(key_data), np.asarray(parameters).copy())
+        drawn = answer(sampler, np.asarray(key_data), np.asarray(parameters).copy())
+        np.asarray(results[0])[...] = _ABANDONED if drawn is None else np.asarray(turn) + 1
+        np.asarray(results[1])[...] = 1 if drawn is None else drawn
 
     shapes = jax.ShapeDtypeStruct((), np.int32), jax.ShapeDtypeStruct(operands[1].shape[:-1], sampler.dtype)
     return buffer_callback(fill, shapes)(turn, *operands)
@@ -116,7 +118,10 @@ def _while(options: dict[str, Any], flags: KeyFlags, answer: DrawAnswer, turn: A
         turn, *results = evaluate(options["body_jaxpr"], flags[tested:], answer, turn, *operands[tested:fixed], *carry)
         return with_test(turn, next_carry(running, results, carry))
 
-    turn, _, *carry = jax.lax.while_loop(lambda state: state[1].any(), body, with_test(turn, operands[fixed:]))
+    def goes_on(state: list[Any]) -> Any:
+        return (state[0] != _ABANDONED) & state[1].any()
+
+    turn, _, *carry = jax.lax.while_loop(goes_on, body, with_test(turn, operands[fixed:]))
     return [turn, *carry]
 
 
