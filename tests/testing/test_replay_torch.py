@@ -236,3 +236,21 @@ def test_geometric_counts_are_summed_over(torch):
     assert found.exact and [float(value) for value in found.mean] == pytest.approx([1 / 9, 1 / 4], rel=1e-6)
     assert float(found.covariance[1][1]) == pytest.approx(0.2 / 0.8**2, rel=1e-6)
     assert torch.distributions.Geometric.sample is sample
+
+
+def test_a_hard_gumbel_softmax_is_biased_against_its_categorical_law(torch):
+    F, original = torch.nn.functional, torch.nn.functional.gumbel_softmax
+    logits, rewards = torch.tensor([0.2, -0.4, 0.1, 1], requires_grad=True), torch.tensor([1.0, 0, 3, -1])
+
+    def cost(logits):
+        return (rewards @ F.gumbel_softmax(logits[:, None], tau=2, hard=True, dim=0)).square().sum()
+
+    found = gradcheck(cost, (logits,), raise_exception=False)
+    (gradient,) = torch.autograd.grad(logits.softmax(0) @ rewards**2, logits)
+    assert not found.passed and [float(value) for value in found.gradient] == pytest.approx(gradient.tolist(), rel=1e-7)
+    assert F.gumbel_softmax is original
+
+
+def test_a_rate_that_overflows_far_from_the_point_hides_no_bias(torch):
+    with pytest.raises(AssertionError, match="no score term"):
+        gradcheck(lambda t: torch.poisson(t.exp()), (torch.tensor(0.3, dtype=torch.float32, requires_grad=True),))

@@ -26,6 +26,10 @@ class Adapter(ABC):
     def values(self, function: Callable[..., Any]) -> Replay:
         """Replays what the function returns."""
 
+    def objective(self, function: Callable[..., Any]) -> Replay:
+        """Like `values`, for a function that takes no derivative, so that only the law of each draw matters."""
+        return self.values(function)
+
     @abstractmethod
     def gradients(self, function: Callable[..., Any]) -> Replay:
         """Replays the library's own gradient of the function's scalar result."""

@@ -281,7 +281,7 @@ def gradcheck(
                 raise AssertionError(str(reason)) from None
             return _NotFiniteCheck(str(reason), list(directions))
         require_converged(found, "the gradient")
-        values = counted(adapter.values(objective), "the objective")
+        values = counted(adapter.objective(objective), "the objective")
         truth = true_slopes(values, point, directions)
         is_projected = len(point) > _MOST_COORDINATES
         check = GradientCheck(found, truth, list(directions), matrix if is_projected else None, rtol or 0.0)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 from unittest.mock import patch
 
 import numpy as np
@@ -27,6 +27,7 @@ _GRAPHS_READ = 30
 _CAST = torch.ops.aten._to_copy.default
 _SHORT_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _ITEM, _GEOMETRIC = torch.Tensor.item, torch.distributions.Geometric.sample
+_GUMBEL_SOFTMAX = torch.nn.functional.gumbel_softmax
 _MOST_COUNTS = 3  # more geometric draws than this have too many paths to be summed over
 
 
@@ -179,6 +180,25 @@ def _counted_geometric(law: Any, sample_shape: Any = ()) -> Any:
     return torch.stack([p.new_empty(()).geometric_(chance) - 1 for chance in p.ravel().tolist()]).reshape(p.shape)
 
 
+class _OneHotChoice(torch.autograd.Function):
+    """The value of a hard Gumbel-softmax is that of a categorical draw, at any temperature (Maddison et al., 2014)."""
+
+    @staticmethod
+    def forward(context: Any, logits: Any) -> Any:
+        picks = torch.multinomial(logits.softmax(-1).reshape(-1, logits.shape[-1]), 1)
+        return torch.zeros_like(logits).scatter(-1, picks.reshape(*logits.shape[:-1], 1), 1)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Any) -> NoReturn:
+        raise InputError("The objective takes a derivative through a hard gumbel_softmax, which is not covered.")
+
+
+def _chosen_gumbel_softmax(logits: Any, tau: Any = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1) -> Any:
+    if hard and tau > 0:
+        return _OneHotChoice.apply(logits.movedim(dim, -1)).movedim(-1, dim)
+    return _GUMBEL_SOFTMAX(logits, tau, hard, eps, dim)
+
+
 @contextmanager
 def _kept(objects: list[Any]) -> Iterator[None]:
     """On leaving, the tensors among these and in their modules have the data and the `.grad` that they had."""
@@ -285,6 +305,9 @@ class TorchAdapter(Adapter):
             return flattened(result, tape)
 
         return replay
+
+    def objective(self, function: Callable[..., Any]) -> Replay:
+        return self.values(patch.object(torch.nn.functional, "gumbel_softmax", _chosen_gumbel_softmax)(function))
 
     def gradients(self, function: Callable[..., Any]) -> Replay:
         tensors = list(self._parameters.values())
