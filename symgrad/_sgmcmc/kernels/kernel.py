@@ -57,14 +57,18 @@ class Kernel:
         return self.shared[key]
 
     @property
+    def settings(self) -> dict[sp.Symbol, sp.Expr]:
+        """The values of the update's symbols for the friction, the rows and the batch size."""
+        given = {FRICTION: self.friction, ROWS: self.batching.rows, BATCH: self.batching.size}
+        return {name: sp.S(value) for name, value in given.items() if value is not None}
+
+    @property
     def step(self) -> dict[sp.Symbol, sp.Expr]:
         """The new state in terms of the old, θ first. Only η, t, the mode and the normals are still symbols."""
 
         def compose() -> dict[sp.Symbol, sp.Expr]:
-            given = {FRICTION: self.friction, ROWS: self.batching.rows, BATCH: self.batching.size}
-            settings = {name: sp.S(value) for name, value in given.items() if value is not None}
             tempered = self.update.with_noise(functions.power(self.temperature, sp.S.Half))
-            return {name: functions.substitute(value, settings) for name, value in tempered.composed().items()}
+            return {name: functions.substitute(value, self.settings) for name, value in tempered.composed().items()}
 
         return self.keep("step", compose)
 

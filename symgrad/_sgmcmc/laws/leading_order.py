@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import sympy as sp
@@ -28,7 +28,7 @@ from symgrad._sgmcmc.models.likelihood import LikelihoodTarget
 from symgrad._sgmcmc.models.linear import LinearTarget
 from symgrad._sgmcmc.refusals import BeyondSolver, NoMethod
 from symgrad._sgmcmc.results import LeadingOrder, Moments
-from symgrad._sgmcmc.symbols import BATCH, FRICTION, ROWS
+from symgrad._sgmcmc.symbols import FRICTION
 
 _DEGREES = (10, 14, 19, 25, 32, 40, 50)
 _DEPTH = 60.0  # of the posterior's grids, in log-density; powers of the gradient weigh the tails up
@@ -125,7 +125,7 @@ def correction_of(kernel: Kernel) -> DensityCorrection | None:
     """The formula for the kernel's density, if θ is its only state. A preconditioner is the symbol P."""
     if kernel.target.size > 1 or not kernel.batching.is_independent:
         return None
-    given = {FRICTION: kernel.friction or sp.S.Zero, ROWS: kernel.batching.rows, BATCH: kernel.batching.size}
+    given = {FRICTION: sp.S.Zero} | kernel.settings
     assignments = ((name, value.subs(given)) for name, value in kernel.update.assignments)
     update = Update.from_assignments(kernel.update.name, kernel.update.title, *assignments)
     if kernel.preconditioner:
@@ -159,11 +159,11 @@ def by_perturbation(kernel: Kernel, target: LikelihoodTarget, digits: int) -> Le
                 f"The leading order of the bias did not reach {_FEWEST_DIGITS} digits. Heavy tails, a high barrier "
                 "between modes or a very low or high friction can cause that."
             )
-        if not isinstance(found, int):
+        if not isinstance(found, _UnbiasedSoFar):
             return found
-        if found > 2 * _USUAL_ORDER and _is_nearly_gaussian(target, float(kernel.temperature)):
+        if found.powers > 2 * _USUAL_ORDER and _is_nearly_gaussian(target, float(kernel.temperature)):
             raise BeyondSolver("The posterior is so nearly Gaussian that the leading term may be lost in rounding.")
-        if found > 2 * HIGHEST_ORDER:
+        if found.powers > 2 * HIGHEST_ORDER:
             return None
     raise BeyondSolver("The chain moves too slowly with η for its leading order to be found.")
 
@@ -178,6 +178,13 @@ def _is_nearly_gaussian(target: LikelihoodTarget, temperature: float) -> bool:
     held = grid.weights > 0
     weights, curvatures = grid.weights[held], target.derivatives(grid.points[held])[1].ravel()
     return bool(weights @ (curvatures / (weights @ curvatures) - 1) ** 2 < _SLIGHT_BEND**2)
+
+
+@dataclass(frozen=True)
+class _UnbiasedSoFar:
+    """There is no bias at this many of the first powers of √η, and the equations reach no further."""
+
+    powers: int
 
 
 class _Unsettled(Exception):
@@ -197,8 +204,8 @@ def _refinements(
                 return
 
 
-def _settled(refinements: Iterator[MomentSeries | None], digits: int) -> LeadingOrder | int | None:
-    """The leading order; or the number of powers of √η at which there is no bias; or None if the limit is another law.
+def _settled(refinements: Iterator[MomentSeries | None], digits: int) -> LeadingOrder | _UnbiasedSoFar | None:
+    """None if the chain tends to another law than the posterior.
 
     The error is the larger of the last two changes, so that one chance agreement decides nothing.
     """
@@ -206,7 +213,7 @@ def _settled(refinements: Iterator[MomentSeries | None], digits: int) -> Leading
     best: tuple[float, LeadingOrder] | None = None
     for fine in refinements:
         if fine is None:
-            return 0
+            return _UnbiasedSoFar(0)
         seen = [*(other for other in seen[-2:] if other.bias.shape == fine.bias.shape), fine]
         if len(seen) < 3:
             continue
@@ -215,7 +222,7 @@ def _settled(refinements: Iterator[MomentSeries | None], digits: int) -> Leading
         errors = np.abs(np.diff([other.bias for other in seen], axis=0)).max(axis=0) + _FLOOR * fine.scales
         is_zero = (np.abs(fine.bias) <= 10 * errors) & (errors < _NEGLIGIBLE * fine.scales)
         if is_zero.all():
-            return len(is_zero)
+            return _UnbiasedSoFar(len(is_zero))
         power = int(np.argmin(is_zero.all(axis=1)))
         doubt = (errors[power] / fine.scales[power]).max() / (np.abs(fine.bias[power]) / fine.scales[power]).max()
         if not doubt < 10.0**-_FEWEST_DIGITS / 2:
