@@ -96,13 +96,20 @@ class Estimator(Shown, Generic[Entries]):
         statement = derivation_layout.statement(self._question.objective)
         return Section(Prose("The {}", self._called(self._every)), (statement, *self._explanation(self._every)))
 
-    def _quantity(
-        self, word: str, indices: Sequence[int], plans: Callable[[], Plans], *, with_cause: bool = False
-    ) -> Quantity:
-        key = word, tuple(indices)
+    def _plans(self, moment: str, *arguments: int) -> Plans:
+        """`moment` names a method of EstimatorMoments. The bias and the mse are held against the true gradient."""
+        gradient = partial(gradient_plan, self._question.objective)
+        if moment == "bias":
+            return self._moments.bias(arguments[0], gradient(self._thetas[arguments[0]]))
+        if moment == "mse":
+            return self._moments.mse(list(map(gradient, self._thetas)))
+        return getattr(self._moments, moment)(*arguments)
+
+    def _quantity(self, word: str, indices: Sequence[int], moment: str, *arguments: int) -> Quantity:
+        key, with_cause = (word, tuple(indices)), moment == "bias"
         if key not in self._quantities:
             with exclusive(f"Setting up the {word}"):
-                plan, shortcut = plans()
+                plan, shortcut = self._plans(moment, *arguments)
                 diagnosis = self._diagnosis(indices[0]) if with_cause else None
             indices = sorted(set(indices))
             question = replace(
@@ -128,30 +135,26 @@ class Estimator(Shown, Generic[Entries]):
                 remainders[suspect.cause] = self._moments.bias_left_by(i, suspect, gradient)
         return Diagnosis(self._thetas[i], gradient, remainders)
 
-    def _each(self, word: str, plans: Callable[[int], Plans], *, with_cause: bool = False) -> Entries:
+    def _each(self, word: str, moment: str, *arguments: int) -> Entries:
         def entry(i: int) -> Quantity:
-            return self._quantity(word, [i], partial(plans, i), with_cause=with_cause)
+            return self._quantity(word, [i], moment, i, *arguments)
 
         return cast(Entries, quantity_array((len(self._thetas),), entry) if self._is_vector else entry(0))
 
     def mean(self) -> Entries:
         """E[g], where g is one draw of the estimator. It is a Quantity, or an array of them."""
-        return self._each("mean", self._moments.mean)
+        return self._each("mean", "mean")
 
     def bias(self) -> Entries:
         """E[g] minus the true gradient. Where that is not zero, the `note` of its value gives any known cause."""
-
-        def plans(i: int) -> Plans:
-            return self._moments.bias(i, gradient_plan(self._question.objective, self._thetas[i]))
-
-        return self._each("bias", plans, with_cause=True)
+        return self._each("bias", "bias")
 
     def variance(self) -> Quantity:
         """E[g²] − E[g]², which for several parameters is summed over them: the trace of the covariance.
 
         With `samples=N`, it is that of the average of N draws.
         """
-        return self._quantity("variance", self._every, self._moments.variance)
+        return self._quantity("variance", self._every, "variance")
 
     def covariance(self) -> np.ndarray:
         """The matrix of E[gᵢ·gⱼ] − E[gᵢ]·E[gⱼ], as an array of quantities.
@@ -164,17 +167,13 @@ class Estimator(Shown, Generic[Entries]):
 
         def entry(i: int, j: int) -> Quantity:
             pair = min(i, j), max(i, j)
-            return self._quantity("covariance", pair, partial(self._moments.covariance, *pair))
+            return self._quantity("covariance", pair, "covariance", *pair)
 
         return quantity_array((len(self._thetas),) * 2, entry)
 
     def mse(self) -> Quantity:
         """The mean squared error, bias² + variance, summed over the parameters."""
-
-        def plans() -> Plans:
-            return self._moments.mse([gradient_plan(self._question.objective, theta) for theta in self._thetas])
-
-        return self._quantity("mean squared error", self._every, plans)
+        return self._quantity("mean squared error", self._every, "mse")
 
     def snr(self) -> Quantity:
         """The signal-to-noise ratio: the Euclidean length of the mean, over the square root of `variance`.
@@ -183,18 +182,18 @@ class Estimator(Shown, Generic[Entries]):
         >>> print(sg.Problem("Normal(mu, 1)", "x**2").estimator("pathwise", wrt="mu").snr().evaluate({"mu": -3}, 3))
         3.00
         """
-        return self._quantity("signal-to-noise ratio", self._every, self._moments.snr)
+        return self._quantity("signal-to-noise ratio", self._every, "snr")
 
     def central_moment(self, order: int) -> Entries:
         """E[(g − E[g])**order], for an order from 2 to 16."""
         order = limits.whole_number("order", order, 2, 16)
-        return self._each(f"central moment of order {order}", partial(self._moments.central_moment, order=order))
+        return self._each(f"central moment of order {order}", "central_moment", order)
 
     def baseline(self) -> Entries:
         """The baseline b of `score-mean-baseline` or `score-optimal-baseline`."""
         if self.name not in ("score-mean-baseline", "score-optimal-baseline"):
             raise InputError(f"{self.name} derives no baseline. Use score-mean-baseline or score-optimal-baseline.")
-        return self._each("baseline", self._moments.baseline)
+        return self._each("baseline", "baseline")
 
     @cached_property
     def _one_draw(self) -> OneDraw:
