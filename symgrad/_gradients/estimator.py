@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
-from operator import itemgetter
+from operator import itemgetter, methodcaller
 from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
@@ -16,6 +16,7 @@ from symgrad._base.errors import InputError
 from symgrad._gradients.derivations import derivation_layout
 from symgrad._gradients.derivations.notation import EstimatorDraw
 from symgrad._gradients.estimators import TITLES
+from symgrad._gradients.evaluation.closed_form import ClosedForm, Recipe
 from symgrad._gradients.moments import SNR, EstimatorMoments, Plans
 from symgrad._gradients.one_draw import OneDraw
 from symgrad._gradients.quantity import Quantity
@@ -52,7 +53,8 @@ class Estimator(Shown, Generic[Entries]):
         wrt: sp.Symbol | Sequence[sp.Symbol],
         moments: EstimatorMoments,
         question: Question,
-        label: str = "",
+        label: str,
+        recipe: Recipe,
     ) -> None:
         self._is_vector = not isinstance(wrt, sp.Symbol)
         self._thetas = tuple(wrt) if self._is_vector else (wrt,)
@@ -61,7 +63,7 @@ class Estimator(Shown, Generic[Entries]):
         places = frozenset().union(*(entry.places for entry in moments.entries))
         evaluations = moments.runs * (len(places) or moments.entries[0].evaluations)
         self.evaluations: Any = int(evaluations) if evaluations.is_Integer else evaluations.xreplace(question.symbols)
-        self._moments, self._question = moments, question
+        self._moments, self._question, self._recipe = moments, question, recipe
         self._quantities: dict[object, Quantity] = {}
 
     def _called(self, indices: Sequence[int]) -> Prose:
@@ -111,6 +113,7 @@ class Estimator(Shown, Generic[Entries]):
             with exclusive(f"Setting up the {word}"):
                 plan, shortcut = self._plans(moment, *arguments)
                 diagnosis = self._diagnosis(indices[0]) if with_cause else None
+            recipe = (*self._recipe, methodcaller("_quantity", word, indices, moment, *arguments))
             indices = sorted(set(indices))
             question = replace(
                 self._question,
@@ -123,7 +126,7 @@ class Estimator(Shown, Generic[Entries]):
                 diagnosis=diagnosis,
                 is_ratio=plan.definitions[-1].name.func == SNR,
             )
-            self._quantities[key] = Quantity(question)
+            self._quantities[key] = Quantity(ClosedForm(question, recipe))
         return self._quantities[key]
 
     def _diagnosis(self, i: int) -> Diagnosis | None:
@@ -260,4 +263,4 @@ def labelled(estimator: Estimator, label: str) -> Estimator:
     if estimator.label == label:
         return estimator
     wrt = estimator._thetas if estimator._is_vector else estimator._thetas[0]
-    return Estimator(estimator.name, wrt, estimator._moments, estimator._question, label)
+    return Estimator(estimator.name, wrt, estimator._moments, estimator._question, label, estimator._recipe)

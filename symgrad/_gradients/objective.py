@@ -21,7 +21,7 @@ from symgrad._integrate.convergence.ranges import Box, box_of, range_over
 from symgrad._probability.families import Density, Measure
 from symgrad._probability.null_paths import is_undefined
 from symgrad._probability.program import Program, components, merged, put
-from symgrad._probability.source import Source, finite_log_density, with_log_densities
+from symgrad._probability.source import Source, finite_log_density, with_log_densities, with_numbers
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Draws, IndefiniteIntegral, Mean
@@ -98,6 +98,20 @@ class Objective:
         if sp.Tuple(objective.cost, *written.values(), *parts).has(sp.nan, sp.zoo, sp.I):
             raise InputError("With its definitions put in, the problem holds 1/0, log(0) or another unreal number.")
         return replace(objective, typed_parts=tuple(part for part in parts if not part.is_Rational))
+
+    def with_values_in_laws(self, point: Point, thetas: Iterable[object]) -> "Objective":
+        """The same at this point, whose values, but for those of the `thetas`, may take all mass from some outcomes.
+
+        What later laws ask of their parents is found anew. The point must meet every other condition as it stands.
+        """
+        source, laws, held = self.source, self._of_laws, self.parameters.difference(thetas) & point.keys()
+        others = (c for c in (*laws.fixed, *self.requirements) if c.expr.free_symbols <= point.keys())
+        is_valid = all(c in laws.of_children or c.admits(known_sign(put(c.tested, point))) for c in others)
+        if not (source and laws.of_children and is_valid):
+            raise InputError("The problem is not valid at this point.")
+        draws = {bound: with_numbers(law, {name: point[name] for name in held}) for bound, law in source.draws.items()}
+        parts = (*source.parts, *sorted(self.parameters, key=str))  # one that cancels out is still a parameter
+        return Objective.from_source(replace(source, draws=draws, parts=parts))
 
     def resolved(self, typed: sp.Expr) -> sp.Expr:
         """Further text, such as a loss, with `log_p` and the definitions written out as they are in the cost."""

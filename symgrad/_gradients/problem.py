@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
+from operator import methodcaller
 from typing import Any, TypeAlias, overload
 
 import numpy as np
@@ -18,8 +19,9 @@ from symgrad._gradients.compare.crossover import Crossover, crossover
 from symgrad._gradients.conditional import conditional_question
 from symgrad._gradients.derivations import derivation_layout
 from symgrad._gradients.estimator import Estimator
+from symgrad._gradients.evaluation.closed_form import ClosedForm
 from symgrad._gradients.moments import EstimatorMoments
-from symgrad._gradients.objective import FreshSymbols, Objective
+from symgrad._gradients.objective import FreshSymbols, Objective, Point
 from symgrad._gradients.quantity import Quantity
 from symgrad._gradients.quantity_array import quantity_array
 from symgrad._gradients.question import Question
@@ -28,7 +30,7 @@ from symgrad._probability.families import Measure
 from symgrad._probability.source import read_source
 from symgrad._render import text
 from symgrad._render.shown import Shown
-from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.conditions import NEVER, Condition
 from symgrad._symbolic.reading import Wrt, is_list, name_of
 from symgrad._symbolic.steps import Prose, Section
 
@@ -69,7 +71,7 @@ class Problem(Shown):
             objective = Objective.from_source(source)
             assumed = _assumed(questions.user_symbols(sorted(objective.parameters, key=str), source.user_symbols))
             self._objective = replace(objective, assumed=assumed)
-            questions.undecided(self._objective.requirements, "problem")
+            questions.undecided((c for c in self._objective.requirements if c != NEVER), "problem")
         self._quantities: dict[object, Quantity] = {}
 
     @property
@@ -87,11 +89,13 @@ class Problem(Shown):
 
     def _quantity(self, subject: str, ask: Callable[..., Question], *arguments: object) -> Quantity:
         key = subject, *arguments
+        recipe = partial(_problem_at, self._objective, arguments), methodcaller("_quantity", subject, ask, *arguments)
         if self._objective.weight is not None:
             ask = partial(conditional_question, ask)
         if key not in self._quantities:
             with exclusive(f"Setting up {subject}"):
-                self._quantities[key] = Quantity(ask(self._differentiable_in(arguments), *arguments))
+                question = ask(self._differentiable_in(arguments), *arguments)
+                self._quantities[key] = Quantity(ClosedForm(question, recipe))
         return self._quantities[key]
 
     def _refuse_if_conditional(self) -> None:
@@ -186,8 +190,9 @@ class Problem(Shown):
             called = [names(f"{g}_{theta}") for theta in thetas] if len(thetas) > 1 else [g]
             entries, runs = estimators.build(name, objective, thetas, names, read_options)
             question = questions.estimator_question(objective, thetas, entries, options, added)
-        moments = EstimatorMoments(entries, called, g, runs)
-        return Estimator(name, thetas if is_list(wrt) else thetas[0], moments, question, label)
+        moments, wrt = EstimatorMoments(entries, called, g, runs), thetas if is_list(wrt) else thetas[0]
+        recipe = partial(_problem_at, self._objective, thetas), methodcaller("estimator", name, wrt=wrt, **options)
+        return Estimator(name, wrt, moments, question, label, recipe)
 
     def estimators(self, wrt: Wrt) -> tuple[str, ...]:
         """The names of the estimators that apply to the gradient in `wrt` and need no options.
@@ -285,6 +290,13 @@ class Problem(Shown):
         self._refuse_if_conditional()
         theta, name = self._objective.parameter(wrt), None if variable is None else name_of(variable)
         return self._quantity("the sample's derivative", questions.sample_derivative_question, theta, name)
+
+
+def _problem_at(objective: Objective, thetas: Iterable[object], point: Point) -> Problem:
+    """The problem with the point's values in its laws, but for those of the `thetas` that it is differentiated in."""
+    problem = object.__new__(Problem)
+    problem._objective, problem._quantities = objective.with_values_in_laws(point, thetas), {}
+    return problem
 
 
 def _assumed(own: dict[sp.Symbol, sp.Expr]) -> tuple[Condition, ...]:

@@ -57,14 +57,14 @@ class Quantity(Shown):
     4.1288888888888888889
     """
 
-    def __init__(self, question: Question | Derived) -> None:
+    def __init__(self, question: Question | ClosedForm) -> None:
         # Comparisons, plots and assertions build on these two. Their types are the engine's, and may change.
-        self.closed_form = question if isinstance(question, Derived) else ClosedForm(question)
+        self.closed_form = question if isinstance(question, ClosedForm) else ClosedForm(question)
         self.question = self.closed_form.question
         self._sweeper = Sweeper(self.closed_form)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Quantity, (self.closed_form if isinstance(self.closed_form, Derived) else self.question,)
+        return Quantity, (self.closed_form,)
 
     __add__, __radd__ = _arithmetic("sum"), _arithmetic("sum", reflected=True)
     __sub__, __rsub__ = _arithmetic("difference"), _arithmetic("difference", reflected=True)
@@ -131,7 +131,7 @@ class Quantity(Shown):
         """
         check_method(method)
         with exclusive(f"Evaluating {self.question.subject}"):
-            return value_at(self.closed_form, self.question.point(at), digits, method)
+            return value_at(*self.closed_form.valid_at(at), digits, method)
 
     def sweep(
         self,

@@ -95,11 +95,13 @@ class LawRequirements:
 
     Attributes:
         fixed: Conditions on the parameters alone.
+        of_children: Those of them that keep a law in range at every value of its parents.
         random: Conditions that still hold variables. They must be true wherever there is mass.
     """
 
     def __init__(self, program: Program) -> None:
         self.fixed: list[Condition] = []
+        self.of_children: set[Condition] = set()
         self.random: list[Condition] = []
         for measure in program.measures.values():
             self._add(measure, program)
@@ -129,6 +131,7 @@ class LawRequirements:
             condition, found = _of_child(replace(condition, why=why), measure, program)
             self.random += [condition] * (found is None)
             self.fixed += found or []
+            self.of_children.update(found or [])
 
 
 def _of_child(condition: Condition, measure: Measure, program: Program) -> tuple[Condition, list[Condition] | None]:
@@ -147,4 +150,4 @@ def _of_child(condition: Condition, measure: Measure, program: Program) -> tuple
                 if (found := for_every_draw(condition, program)) is not None:
                     return condition, found
         condition = replace(condition, relation=">=")
-    return condition, for_every_draw(condition, program)
+    return condition, for_every_draw(condition, program, or_never=True)

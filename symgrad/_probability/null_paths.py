@@ -58,7 +58,7 @@ class NullPaths:
         self._surveyed: set[sp.Basic] = set()
         self.vanishing_factors = cache(self._vanishing_factors)
         self._reachable_doubts = cache(self._doubts_with_mass)
-        self._doubts, self._parameters = cache(self._doubts_in), cache(self._parameters_behind)
+        self._doubts, self._parameters = cache(self._doubts_in), cache(self.parameters_behind)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return NullPaths, (self._draws, self.variables)  # what it has learnt holds balls, which do not pickle
@@ -106,7 +106,7 @@ class NullPaths:
                 return True
         return False
 
-    def _parameters_behind(self, expr: sp.Expr) -> set[sp.Symbol]:
+    def parameters_behind(self, expr: sp.Expr) -> set[sp.Symbol]:
         laws = ancestral(self._draws, expr.free_symbols).values()
         return expr.free_symbols.union(*(law.free_symbols for law in laws)) - self.variables
 

@@ -5,6 +5,7 @@ function that is linear in a parent at the ends of its support. What is left is 
 """
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from itertools import count
 
@@ -16,7 +17,7 @@ from symgrad._base.errors import InputError
 from symgrad._probability.null_paths import NullPaths, variables_with_atoms
 from symgrad._probability.program import Program, free_plates, one_copy, put
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.conditions import Condition, Relation
+from symgrad._symbolic.conditions import NEVER, Condition, Relation
 from symgrad._symbolic.nodes import Copies, Draws, Joint, Largest, Mean, Plate, PointMass, ancestral, distinct
 
 _STEPS = 2000  # values and ends that one condition may be tried at
@@ -28,10 +29,11 @@ class _Intractable(Exception):
     """No exact rule applies."""
 
 
-def for_every_draw(condition: Condition, program: Program) -> list[Condition] | None:
+def for_every_draw(condition: Condition, program: Program, *, or_never: bool = False) -> list[Condition] | None:
     """What the parameters need for the condition to hold with probability 1, or None if that takes numbers.
 
-    A condition that no parameters can meet is refused.
+    A condition that no parameters can meet is refused. With `or_never` it gives NEVER instead, if some parameters may
+    take all mass from the outcomes at fault.
     """
     if _within_bounds(condition.expr, condition.relation, {}):  # or else each state would leave a condition of its own
         return []
@@ -53,6 +55,10 @@ def for_every_draw(condition: Condition, program: Program) -> list[Condition] | 
             return None
         raise InputError(f"The program cannot be shown to be valid: {condition.why}. Write that more simply.") from None
     if any(each.expr.is_number for each in found):
+        paths, laws = program.null_paths, map(one_copy, ancestral(program.draws, names).values())
+        gaps = (gap for law in laws if law.discrete for gap in law.masses() or [gap for gap, _ in law.boundaries()])
+        if or_never and any(paths.parameters_behind(u) for gap in gaps for u in paths.vanishing_factors(gap)):
+            return [replace(NEVER, why=condition.why)]
         raise InputError(f"The program is not valid: {condition.why}.")
     return [Condition(each.expr, each.relation, condition.why) for each in dict.fromkeys(found)]
 

@@ -88,7 +88,7 @@ class Source:
         draws: Draws = {}
         frozen, numbers = dict(held), dict[sp.Basic, sp.Expr]()
         for bound, law in self.draws.items():
-            draws[bound] = law = _with_numbers(with_log_densities(law, draws, frozen), numbers)
+            draws[bound] = law = with_numbers(with_log_densities(law, draws, frozen), numbers)
             if isinstance(law, PointMass) and law.value.is_Rational:
                 numbers[bound] = law.value
             if isinstance(law, PointMass) and frozen and law.free_symbols & frozen.keys():
@@ -97,7 +97,7 @@ class Source:
         return draws, with_log_densities(self.cost, draws, frozen)
 
 
-def _with_numbers(law: Law, numbers: Mapping[sp.Basic, sp.Expr]) -> Law:
+def with_numbers(law: Law, numbers: Mapping[sp.Basic, sp.Expr]) -> Law:
     """A name for a number, such as a first state, may mask an outcome or empty a count, as any other parent may."""
     if not numbers or numbers.keys().isdisjoint(law.free_symbols):
         return law

@@ -39,6 +39,9 @@ class Condition:
         return relational.reversed if left.is_number else relational
 
 
+NEVER = Condition(sp.S.NegativeOne, ">=")
+
+
 def domain_of(node: sp.Basic) -> Condition | None:
     """What the outermost operation of `node` needs in order to be a finite real number, if anything."""
     domain = fn.entry_of(node).domain

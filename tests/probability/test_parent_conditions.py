@@ -1,6 +1,7 @@
 """A law must be a measure, and a cost real, at just those values that the parents can take together."""
 
 import math
+import pickle
 
 import pytest
 
@@ -47,3 +48,55 @@ def test_a_law_need_not_be_valid_on_a_path_of_no_mass(program, expected):
 def test_a_masked_parent_that_has_mass_outside_the_range_is_refused():
     with pytest.raises(sg.SymgradError):
         mean({"x": "Uniform(-1, 1)", "b": "Bernoulli(relu(x + 0.1)/2)", "y": "Poisson(b*x)"}, "y")
+
+
+THINNED = {"a": "Bernoulli(p)", "k": "Poisson(r - 2*a)"}
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        ({"a": "Bernoulli(p)", "y": "Poisson(1 - 2*a)"}, 1),
+        ({"a": "Bernoulli(1 - p)", "y": "Uniform(3 - 2*a, r)"}, 1.25),
+        ({"a[K]": "Bernoulli(p)", "y": "Poisson(r - sum(a))"}, 1.5),
+        ({"a": "Geometric(1 - p, start=0)", "y": "Bernoulli(a/2 + 1/4)"}, 0.25),
+        ({"c": "Bernoulli(1/2)", "a": "Poisson(p*c)", "y": "Binomial(3 + a/2, 1/2)"}, 1.5),
+    ],
+)
+def test_nor_after_an_outcome_that_has_no_mass_at_the_point(program, expected):
+    assert mean(program, "y", p=0, r=1.5, K=3) == pytest.approx(expected)
+    with pytest.raises(sg.InputError, match="no measure"):
+        mean(program, "y", p=1e-30, r=1.5, K=3)
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda problem: problem.gradient("r"),
+        lambda problem: problem.hessian("r"),
+        lambda problem: problem.variance() - 2 * problem.expectation(),
+        lambda problem: problem.estimator("score", wrt="r", baseline="r + p").variance(),
+        lambda problem: problem.estimator("measure-valued", wrt=["r"]).central_moment(3)[0],
+    ],
+)
+def test_every_quantity_is_then_that_of_the_program_without_the_outcome(ask):
+    expected = ask(sg.Problem({"k": "Poisson(r)"}, "k**2")).sweep({"p": 0, "r": [1.5, 2, 3]})
+    found = pickle.loads(pickle.dumps(ask(sg.Problem(THINNED, "k**2"))))
+    assert found.sweep({"p": 0, "r": [1.5, 2, 3]}) == pytest.approx(expected, rel=1e-14)
+
+
+@pytest.mark.parametrize(
+    "refused",
+    [
+        lambda: sg.Problem(THINNED, "k").gradient("p").evaluate({"p": 0, "r": 1}),
+        lambda: sg.Problem(THINNED | {"a": "Bernoulli(p**2)"}, "k").gradient("p").evaluate({"p": 0, "r": 1}),
+        lambda: sg.Problem(THINNED, "k").gradient("r").evaluate({"p": 0, "r": 0}),
+        lambda: mean(THINNED, "k", p=0, r=-1),
+        lambda: mean(THINNED | {"n": "Binomial(p*a, q)"}, "k + n", p=0, r=1, q=2),
+        lambda: sg.Problem(THINNED | {"k": "Poisson(1 - 2*a)"}, "k").expectation().formula,
+        lambda: sg.Problem({"a": "Bernoulli(logits=t)", "k": "Poisson(1 - 2*a)"}, "k"),
+    ],
+)
+def test_a_law_that_is_out_of_range_with_mass_at_or_near_the_point_is_refused(refused):
+    with pytest.raises(sg.InputError, match="not valid"):
+        refused()

@@ -126,7 +126,7 @@ def compare(
         if sign_of(allowed) != 1:
             raise InputError(f"The relative error must be positive, such as 0.01; got {relative_error}.")
         if at is not None:
-            target.entries[0].question.point(at)
+            target.entries[0].closed_form.valid_at(at)
     chosen = candidates(target, choices)
     if at is None:
         return _in_formulas(target, chosen, progress)

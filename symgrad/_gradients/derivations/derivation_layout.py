@@ -78,7 +78,7 @@ def statement(objective: Objective) -> Section:
     draws, cost = (
         (objective.source.draws, objective.source.cost) if objective.source else (objective.draws, objective.cost)
     )
-    given = _assumptions(objective.requirements)
+    given = _assumptions([c for c in objective.requirements if c.expr.free_symbols])
     assumed = Prose(", with {}", listed(given)) if given else ""
     if any(
         isinstance(law, PointMass) or law.free_symbols & objective.names - objective.parameters

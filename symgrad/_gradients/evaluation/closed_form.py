@@ -1,9 +1,11 @@
 """A question's closed form, the conditions under which it holds, and the ball arithmetic that evaluates it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, reduce
 from itertools import tee
+from typing import Any
 
 import sympy as sp
 from flint import arb
@@ -11,11 +13,11 @@ from flint import arb
 from symgrad._balls.compiled import BallFunction, ball
 from symgrad._balls.precision import refine
 from symgrad._balls.signs import known_sign
-from symgrad._base.errors import NoAnswer, OutOfTime
+from symgrad._base.errors import InputError, NoAnswer, OutOfTime
 from symgrad._gradients.evaluation import domains, integrability
 from symgrad._gradients.leibniz import Marker, exposed
 from symgrad._gradients.objective import Point
-from symgrad._gradients.question import Question, holds
+from symgrad._gradients.question import Question, holds, undecided
 from symgrad._gradients.requirements import pruned
 from symgrad._gradients.total_mass import MassCheck, is_zero
 from symgrad._integrate.closed_form.assumptions import DerivationContext
@@ -26,9 +28,10 @@ from symgrad._integrate.convergence.ranges import parameter_box
 from symgrad._integrate.convergence.sufficient_conditions import Sufficient
 from symgrad._integrate.convergence.verdict import FINITE
 from symgrad._probability.plan import Definition, Plan
-from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.conditions import NEVER, Condition
 from symgrad._symbolic.functions import delta
 
+Recipe = tuple[Callable[[Any], Any], ...]  # calls that lead in turn from a point to a Quantity that is built for it
 Presumption = Definition | domains.Demand | MassCheck  # what must exist, be real or have mass 1 for a formula to hold
 
 
@@ -44,8 +47,8 @@ class ClosedForm:
     not used: where its conditions hold, the presumption is met.
     """
 
-    def __init__(self, question: Question) -> None:
-        self.question = question
+    def __init__(self, question: Question, recipe: Recipe = ()) -> None:
+        self.question, self._recipe = question, recipe
         facts = tuple(c.expr for c in question.requirements if c.relation == ">")
         facts += tuple(fact for measure in question.objective.measures.values() for fact in measure.evident())
         self.setting = DerivationContext(facts, known_sign, question.objective.whole)
@@ -56,9 +59,27 @@ class ClosedForm:
         return [ClosedForm(term) for term in self.question.terms]
 
     def __reduce__(self) -> tuple[object, ...]:
-        return ClosedForm, (self.question,)
+        return ClosedForm, (self.question, self._recipe)
+
+    def valid_at(self, at: Mapping[Any, Any] | None) -> tuple["ClosedForm", Point]:
+        """The quantity to evaluate, and the point, which meets its requirements.
+
+        A later law need not be in range after an outcome that has no mass at this point. But formulas and scores take
+        that range for a fact, so the quantity is then built afresh, from laws that show which outcomes have none.
+        """
+        try:
+            return self, self.question.point(at)
+        except InputError:
+            with suppress(InputError):
+                if again := self._built_at(replace(self.question, requirements=()).point(at)):
+                    return again, again.question.point(at)
+            raise
+
+    def _built_at(self, point: Point) -> "ClosedForm | None":
+        return reduce(lambda found, call: call(found), self._recipe, point).closed_form if self._recipe else None
 
     def _derived(self) -> list[Case] | None:
+        undecided((c for c in self.question.requirements if c == NEVER), "program")
         for check in self.question.mass_checks:
             check.refuse_if_never_met(self.setting)
         shortcut = self.question.shortcut

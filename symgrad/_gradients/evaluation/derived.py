@@ -87,6 +87,9 @@ class Combination(Derived):
     def __reduce__(self) -> tuple[Any, ...]:
         return Combination, (self.word, *self.sources)
 
+    def _built_at(self, point: Point) -> ClosedForm:
+        return Combination(self.word, *(source.valid_at(point)[0] for source in self.sources))
+
     def description(self) -> Prose:
         first, second = (Prose("{} ({})", n, s.question.title) for n, s in zip(self.names, self.sources, strict=True))
         return Prose("This is the {} of {} and {}.", self.word, first, second)

@@ -17,10 +17,8 @@ from symgrad._integrate.convergence.ranges import Box, parameter_box
 from symgrad._integrate.convergence.sufficient_conditions import SufficientConditions
 from symgrad._probability.families import Mass
 from symgrad._probability.parent_conditions import for_every_draw
-from symgrad._symbolic.conditions import Condition, domain_of
+from symgrad._symbolic.conditions import NEVER, Condition, domain_of
 from symgrad._symbolic.nodes import Expectation
-
-_NEVER = (Condition(sp.S.NegativeOne),)
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,7 @@ class Demand:
 
     @property
     def is_impossible(self) -> bool:
-        return self.conditions == _NEVER
+        return self.conditions == (NEVER,)
 
     def is_met_at(self, point: Point) -> bool:
         return self.conditions is not None and all(holds(condition, point) for condition in self.conditions)
@@ -83,7 +81,7 @@ def _by_exact_rule(node: Expectation, part: sp.Expr, objective: Objective) -> De
     try:
         conditions = for_every_draw(needs, program)
     except InputError:
-        return Demand(node, _NEVER, True) if is_exact else None
+        return Demand(node, (NEVER,), True) if is_exact else None
     return None if conditions is None else Demand(node, tuple(conditions), is_exact)
 
 

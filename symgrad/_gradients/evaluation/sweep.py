@@ -29,7 +29,7 @@ from symgrad._gradients.evaluation.closed_form import ClosedForm
 from symgrad._gradients.evaluation.derived import Derived, value_at
 from symgrad._gradients.evaluation.implicit_derivative import ImplicitDerivative
 from symgrad._integrate.closed_form.cases import Case
-from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.conditions import NEVER, Condition
 from symgrad._symbolic.reading import number
 
 if TYPE_CHECKING:
@@ -130,7 +130,8 @@ class Sweeper:
         return results.reshape(shape) if mask is None else np.ma.masked_array(results.reshape(shape), mask)
 
     def _array_methods(self, options: SweepOptions) -> Iterator[Callable[..., np.ndarray]]:
-        if options.float_digits > DOUBLE_DIGITS or isinstance(self.closed, Derived):
+        is_pointwise = isinstance(self.closed, Derived) or NEVER in self.question.requirements
+        if options.float_digits > DOUBLE_DIGITS or is_pointwise:
             return
         # A point that the formula leaves, as where it is 0/0, can often be proven on its own. Only a Value shows that.
         with exclusive("The sweep"):
@@ -303,7 +304,7 @@ def _at_point(
     """The value. A refusal names the point, and is returned if the sweep `goes_on`."""
     try:
         with exclusive("One point of the sweep"):
-            value = value_at(closed, closed.question.point(at), digits, method)
+            value = value_at(*closed.valid_at(at), digits, method)
         if not as_value and math.isinf(float(value)) and value.value not in (math.inf, -math.inf):
             raise NoAnswer(f"The value {value} is finite, but too large for a double. Use `evaluate`.")
     except SymgradError as error:
