@@ -203,6 +203,7 @@ def _is_dominated(node: Expectation, constants: Iterable[sp.Symbol]) -> bool:
         return False
     held, bounds, scales = holder(node.bound_symbols), {}, []
     for atom in atoms_of(node.integrand, held):
+        bounds[atom] = atom  # a bound on a part of it, such as a denominator, is none on the whole
         if (degree := polynomial_degree(atom, node.draws)) is not None:
             scales.append(sp.Dummy(positive=True))  # unknown constants, so that two bounds cannot cancel
             bounds[atom] = scales[-1] * (1 + sp.Add(*(x ** (2 * sp.ceiling(degree / 2)) for x in held(atom))))
