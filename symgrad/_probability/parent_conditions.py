@@ -5,7 +5,6 @@ function that is linear in a parent at the ends of its support. What is left is 
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import lru_cache
 from itertools import count
 
@@ -32,8 +31,7 @@ class _Intractable(Exception):
 def for_every_draw(condition: Condition, program: Program, *, or_never: bool = False) -> list[Condition] | None:
     """What the parameters need for the condition to hold with probability 1, or None if that takes numbers.
 
-    A condition that no parameters can meet is refused. With `or_never` it gives NEVER instead, if some parameters may
-    take all mass from the outcomes at fault.
+    A condition that no parameters can meet is refused, or with `or_never` gives NEVER if a parent's mass may vanish.
     """
     if _within_bounds(condition.expr, condition.relation, {}):  # or else each state would leave a condition of its own
         return []
@@ -58,7 +56,7 @@ def for_every_draw(condition: Condition, program: Program, *, or_never: bool = F
         paths, laws = program.null_paths, map(one_copy, ancestral(program.draws, names).values())
         gaps = (gap for law in laws if law.discrete for gap in law.masses() or [gap for gap, _ in law.boundaries()])
         if or_never and any(paths.parameters_behind(u) for gap in gaps for u in paths.vanishing_factors(gap)):
-            return [replace(NEVER, why=condition.why)]
+            return [Condition(NEVER.expr, NEVER.relation, condition.why)]
         raise InputError(f"The program is not valid: {condition.why}.")
     return [Condition(each.expr, each.relation, condition.why) for each in dict.fromkeys(found)]
 
