@@ -88,3 +88,10 @@ def test_stochastic_rounding_is_unbiased_and_adds_its_known_variance(chance):
 def test_a_remainder_that_passes_1_is_no_probability():
     with pytest.raises(sg.InputError, match="from 0 to 1"):
         value(sg.Problem({"x": "Normal(0, 1)", "b": "Bernoulli(x % d)"}, "b").expectation(), d=2)
+
+
+def test_a_pole_at_every_jump_is_not_bounded_away():
+    """The score of b is 1/r at the remainder r, so this variance is infinite."""
+    problem = sg.Problem({"x": "Normal(m, 1)", "b": "Bernoulli(x % 1)"}, "(floor(x) + b)**2")
+    with pytest.raises(sg.NoAnswer, match="whether the variance is finite"):
+        value(problem.estimator("hybrid", wrt="m").variance(), m=0.3)
