@@ -60,6 +60,10 @@ def test_extremes_of_continuous_copies(law, cost, size, expected):
         ("Geometric(1/10, start=1)", stats.geom(0.1)),
         pytest.param("Poisson(1000)", stats.poisson(1000), marks=pytest.mark.slow),
         pytest.param("Geometric(1/1000, start=0)", stats.geom(0.001, loc=-1), marks=pytest.mark.slow),
+        ("Binomial(1000, 1/500)", stats.binom(1000, 0.002)),
+        pytest.param("Binomial(1000, 3/10)", stats.binom(1000, 0.3), marks=pytest.mark.slow),
+        pytest.param("Binomial(1000, 999/1000)", stats.binom(1000, 0.999), marks=pytest.mark.slow),
+        ("Categorical(logits=[0, 0, 0, 0, 0, 0])", stats.randint(0, 6)),
         pytest.param("Binomial(20, 1/4)", stats.binom(20, 0.25), marks=pytest.mark.slow),
     ],
 )
@@ -75,6 +79,7 @@ def test_the_range_of_fifty_counts(law, counts):
     [
         ("Poisson(3/2)", stats.poisson(1.5), "max"),
         pytest.param("Poisson(3/2)", stats.poisson(1.5), "min", marks=pytest.mark.slow),
+        pytest.param("Binomial(300, 1/200)", stats.binom(300, 0.005), "min", marks=pytest.mark.slow),
         pytest.param("Geometric(2/3, start=0)", stats.geom(2 / 3, loc=-1), "max", marks=pytest.mark.slow),
         pytest.param("Geometric(2/3, start=1)", stats.geom(2 / 3), "min", marks=pytest.mark.slow),
     ],
@@ -85,6 +90,33 @@ def test_an_extreme_count_beside_sums_over_the_copies_that_tie_with_it(law, coun
     found = sg.Problem({"z[3]": law}, f"sqrt({word}(z))*sum(z - 2)*sum(z**2)").expectation().evaluate({})
     assert found.proven
     assert float(found) == pytest.approx(expected, rel=1e-11)
+
+
+@pytest.mark.parametrize(
+    ("cost", "function"),
+    [
+        ("max(min(z, 5))", lambda z: np.minimum(z, 5).max(axis=0)),
+        ("min(round(z/2))", lambda z: np.round(z / 2).min(axis=0)),
+        ("max(1 - 2*(z > 1))", lambda z: (1 - 2 * (z > 1)).max(axis=0)),
+    ],
+)
+def test_a_function_that_is_flat_in_places_commutes_with_an_extreme(cost, function):
+    """Each cost is constant past 5 or needs all five copies to be large, so that 14 stands for every count above."""
+    z, masses = np.indices([15] * 5).reshape(5, -1), np.append(stats.poisson.pmf(range(14), 2), stats.poisson.sf(13, 2))
+    found = sg.Problem({"z[5]": "Poisson(2)"}, cost).expectation().evaluate({})
+    assert float(found) == pytest.approx(masses[z].prod(axis=0) @ function(z), rel=1e-11)
+
+
+def test_the_largest_of_many_rounded_normals():
+    k = np.arange(-20, 21)
+    found = sg.Problem({"z[K]": "Normal(m, 1)"}, "max(ceil(z))").gradient("m").evaluate({"m": 0.3, "K": 20}, digits=9)
+    assert float(found) == pytest.approx(20 * stats.norm.cdf(k, 0.3) ** 19 @ stats.norm.pdf(k, 0.3), rel=1e-8)
+
+
+@pytest.mark.parametrize("score", ["z % 3", "min(z, 6 - z)", "(z - 3)*min(z, 2)"])
+def test_one_that_rises_and_falls_does_not(score):
+    with pytest.raises(sg.NoAnswer, match="order of all 9 copies"):
+        sg.Problem({"z[9]": "Poisson(2)"}, f"max({score})").expectation().evaluate({})
 
 
 @pytest.mark.slow

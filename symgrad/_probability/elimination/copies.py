@@ -58,9 +58,7 @@ def plate_eliminated(node: Expectation, plate: Plate, constants: Symbols) -> Rew
     if terms and (found := transforms.by_exponentials(view, terms)):
         return found
     outcomes = view.size.is_Integer and (copies := FiniteCopies(view)).outcomes
-    if outcomes and (found := by_counts(copies) or by_group_length(view)):
-        return found
-    if found := by_order(view):
+    if found := (outcomes and (by_counts(copies) or by_group_length(view))) or by_order(view):
         return found
     if terms and (
         found := _by_convolution(view)
@@ -94,7 +92,7 @@ def plate_eliminated(node: Expectation, plate: Plate, constants: Symbols) -> Rew
             f"This quantity depends on the order of all {view.size} copies of {drawn}. That needs a given number of "
             "copies with a short list of values; or else one max, min or rank, of a monotone or quadratic function of "
             "one continuous variable with a known CDF, in a polynomial of plain means; or one max or min of a "
-            f"monotone function of a Poisson or Geometric count. {ADVICE}"
+            f"monotone function of a Poisson, Binomial or Geometric count. {ADVICE}"
         )
     raise OutOfReach(
         f"This quantity ties all {view.size} copies of {drawn} together. It is not a polynomial in mean(...) or "

@@ -48,8 +48,13 @@ def _sign(u: sp.Expr) -> int | None:
     return known_sign(u) if u.is_number else 1 if u.is_positive else -1 if u.is_negative else None
 
 
-def _direction(score: sp.Expr, z: sp.Symbol, law: Law) -> int | None:
-    """1 if the score is shown to rise strictly over the support, and −1 if it falls."""
+def _direction(score: sp.Expr, z: sp.Symbol, law: Law, *, weakly: bool = False) -> int | None:
+    """1 if the score is shown to rise over the support, and −1 if it falls: strictly, unless `weakly` is set."""
+    if weakly and score.has(fn.Kink):
+        inner = [_direction(arg, z, law, weakly=True) for arg in score.args if arg.has(z)]
+        outer = 1 if isinstance(score, sp.Add | fn.maximum | fn.minimum) else fn.entry_of(score).monotone
+        sign = _sign(score.as_independent(z)[0]) if score.is_Mul and len(inner) == 1 else outer
+        return sign * inner[0] if sign and inner[0] and len(set(inner)) == 1 else None
     is_positive = bool(law.support[0].is_nonnegative)
     if not all(isinstance(part, _SMOOTH) for part in distinct(score) if part != z and part.has(z)):
         return None
@@ -260,6 +265,11 @@ def by_order(view: PlateView) -> Rewriting | None:
     statistic, score, variables = ordering[0], scores[0], scores.free_symbols & view.copied
     if len(variables) != 1 or (z := variables.pop()) not in view.inner or view.inner[z].free_symbols & view.copied:
         return None
+    may_be_flat = isinstance(statistic, Largest) and not (view.inner[z].masses() or _direction(score, z, view.inner[z]))
+    if may_be_flat and view.size not in range(TIED + 1) and (side := _direction(score, z, view.inner[z], weakly=True)):
+        outside = score.xreplace({z: side * Largest(side * z, *statistic.args[1:])})
+        line = Expectation.over(integrand.xreplace({statistic: outside}), view.node.draws)
+        return Rewriting(EliminationRule.ORDER_STATISTIC, Prose("{} is monotone in {}", score, z), line)
     if view.inner[z].discrete:
         tied = _TiedCopies(view, score, z)
         integrand = integrand.xreplace({statistic: tied.unknown})

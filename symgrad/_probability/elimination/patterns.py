@@ -16,13 +16,13 @@ from flint import arb
 
 from symgrad._balls import precision
 from symgrad._balls.compiled import BallFunction
-from symgrad._probability.elimination.order_statistics import multinomial_mean
+from symgrad._probability.elimination.order_statistics import by_order, multinomial_mean
 from symgrad._probability.elimination.plates import PlateView
 from symgrad._probability.elimination.rewriting import EliminationRule, Rewriting
 from symgrad._probability.elimination.strata import FiniteCopies, GivenShares, is_defined
 from symgrad._probability.null_paths import NullPaths, is_undefined
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Expectation, FiniteSum
+from symgrad._symbolic.nodes import Expectation, FiniteSum, Rank
 from symgrad._symbolic.steps import Prose
 
 _PATTERNS = 200_000
@@ -31,6 +31,7 @@ _BLOCK = 2048  # the patterns whose intermediate balls are in memory at once
 _WRITTEN = 40  # the patterns that are written out at once
 _WRITTEN_INSIDE = 500  # and those that may be, inside an integral over other variables
 _PRINTED = 100  # past so many patterns, unlike terms fill pages
+_PER_PAIR = 500  # the patterns that take longer than the rule for a largest value does on one pair of outcomes
 _TIES = 2000  # the patterns that may be worked out in symbols
 
 
@@ -258,6 +259,9 @@ def by_counts(copies: FiniteCopies) -> Rewriting | None:
     patterns = _patterns(size, len(copies.strata(statistics)))
     if max(patterns, size) > most_patterns(view):
         return None
+    pairs = sum(len(law.masses() or ()) for law in view.inner.values()) ** 2
+    if patterns > max(size + 1, _PER_PAIR * pairs) and not view.node.has(Rank) and (found := by_order(view)):
+        return found
     multinomial = Multinomial(given := copies.given_shares(statistics), size)
     if (patterns <= _WRITTEN and not given.constants) or view.outer:
         terms = multinomial.terms(tuple(multinomial.parameters), NullPaths(view.outer))

@@ -10,6 +10,7 @@ from symgrad._probability.families.poisson import shifted_derivative
 from symgrad._symbolic.cancellation import as_gaps
 from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.functions import loggamma, power
+from symgrad._symbolic.functions.special import binomial_tail
 from symgrad._symbolic.nodes import Sampler
 
 PROBABILITY = Parameter("p", "probability", (0.1, 0.9))
@@ -62,6 +63,10 @@ class Binomial(Trials):
     def generating_function(self, z: sp.Expr) -> tuple[sp.Expr, list[Condition]]:
         n, p = self.args
         return power(1 - p + p * z, n), []
+
+    def tilted_tail(self, z: sp.Expr, k: sp.Expr) -> sp.Expr:
+        n, p = self.args
+        return binomial_tail(n, p * z / (1 - p + p * z), k)
 
     def masses(self) -> list[sp.Expr] | None:
         n, p = self.args

@@ -386,6 +386,27 @@ class poisson_tail(RealFunction):
         return sp.Piecewise((sp.lowergamma(k + 1, rate, evaluate=False) / sp.gamma(k + 1), k > -1), (1, True))
 
 
+def _ball_binomial_tail(n: Ball, p: Ball, k: Ball) -> arb:
+    """The masses above k, as a terminating series of positive terms. Arb's incomplete beta function is far slower."""
+    if isinstance(n + p + k, acb) or (terms := (n - k).unique_fmpz()) is None or k < 0 or terms <= 0:
+        return arb(1) if k.real < 0 else arb(0) if k.real >= n.real else NAN
+    first = n.bin(int(terms) - 1) * p ** (k + 1) * (1 - p) ** (terms - 1)
+    return first * acb(p / (p - 1)).hypgeom([1 - terms, 1], [k + 2], n=int(terms)).real
+
+
+@register(ball=_ball_binomial_tail, bounds=(0, 1))
+class binomial_tail(RealFunction):
+    """binomial_tail(n, p, k) is the chance that a Binomial count exceeds the whole number k."""
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        n, p, k = self.args
+        return n * (self.func(n - 1, p, k - 1) - self.func(n - 1, p, k)) if argindex == 2 else super().fdiff(argindex)
+
+    def plain(self) -> sp.Expr:
+        (n, p, k), j = self.args, sp.Dummy("j", integer=True)
+        return 1 - sp.Sum(sp.binomial(n, j) * p**j * (1 - p) ** (n - j), (j, 0, k))
+
+
 def _ball_mean_power(n: Ball, a: Ball, b: Ball) -> Ball:
     """Where the ends are so near that the quotient cancels, the range of the power encloses it better."""
     if (order := n.real.unique_fmpz()) is None or order < 0:
