@@ -113,7 +113,7 @@ class Estimator(Shown, Generic[Entries]):
             with exclusive(f"Setting up the {word}"):
                 plan, shortcut = self._plans(moment, *arguments)
                 diagnosis = self._diagnosis(indices[0]) if with_cause else None
-            recipe = (*self._recipe, methodcaller("_quantity", word, indices, moment, *arguments))
+            recipe: Recipe = (*self._recipe, methodcaller("_quantity", word, indices, moment, *arguments))
             indices = sorted(set(indices))
             question = replace(
                 self._question,

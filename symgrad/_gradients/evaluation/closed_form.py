@@ -75,7 +75,7 @@ class ClosedForm:
                     return again, again.question.point(at)
             raise
 
-    def _built_at(self, point: Point) -> "ClosedForm | None":
+    def _built_at(self, point: Any) -> "ClosedForm | None":
         return reduce(lambda found, call: call(found), self._recipe, point).closed_form if self._recipe else None
 
     def _derived(self) -> list[Case] | None:
