@@ -4,7 +4,7 @@ import math
 import random
 from collections import defaultdict
 from fractions import Fraction
-from itertools import product
+from itertools import pairwise, product
 
 import mpmath
 import pytest
@@ -362,7 +362,7 @@ TOO_LARGE = [
     (
         chain(20, {"s0": 1}, {"b@": "Bernoulli(sigmoid(p + s@))", "s#": "sigmoid(s@ - b@)"}),
         "s20",
-        "never meet.* 20,000 states",
+        "no paths have met.* 20,000 states",
     ),
 ]
 
@@ -421,6 +421,29 @@ def test_coins_are_drawn_in_the_order_of_the_program_and_not_of_their_names(monk
     monkeypatch.setattr(trellis, "STATES", 3)
     problem = sg.Problem(chain(12, {"s0": 0}, {"b@": "Bernoulli(1/2)", "s#": "min(s@ + b@, 2)"}), "s12")
     assert_holds(by_pass(problem.expectation(), {}), 2 - mp.mpf(14) / 2**12)
+
+
+def test_one_wide_step_does_not_count_against_the_narrow_ones(monkeypatch):
+    monkeypatch.setattr(trellis, "TRANSITIONS", 500)
+    first = {"u": "Binomial(9, 1/2)", "v": "Binomial(9, 1/2)", "s0": "u > v"}
+    problem = sg.Problem(chain(20, first, {"s#": "Bernoulli(1/10 + 4*s@/5)"}), "s20")
+    tie = mp.binomial(18, 9) / 2**18
+    assert_holds(by_pass(problem.expectation(), {}), (1 - tie * (mp.mpf(4) / 5) ** 20) / 2)
+
+
+@pytest.mark.slow
+def test_a_nested_function_of_the_latest_draws_is_not_taken_for_a_tree():
+    lines = {"a#": "Bernoulli(sigmoid(h@))"} | {f"{new}#": f"{old}@" for old, new in pairwise("abcduvw")}
+    lines["h#"] = "log(1 + exp(tanh(a# + b#/2 + c#/4 + d#/8 + u#/16 + v#/32 + w#/64) - 1))/2"
+    program = chain(20, {f"{name}0": 0 for name in "abcduvwh"}, lines)
+    h = [mp.log(1 + mp.exp(mp.tanh(mp.mpf(window) / 64) - 1)) / 2 for window in range(128)]
+    masses = {0: mp.mpf(1) / 2, 64: mp.mpf(1) / 2}
+    for _ in range(19):
+        earlier, masses = masses, dict.fromkeys(range(128), 0)
+        for window, mass in earlier.items():
+            masses[window // 2 + 64] += mass * WORDS["sigmoid"](h[window])
+            masses[window // 2] += mass * WORDS["sigmoid"](-h[window])
+    assert_holds(by_pass(sg.Problem(program, "h20").expectation(), {}), mp.fdot(masses.values(), h))
 
 
 def test_a_wide_first_step_is_not_taken_for_a_tree():

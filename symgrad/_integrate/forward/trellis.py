@@ -5,8 +5,8 @@ They are listed before any moment is carried, so that a program past a limit is 
 
 import math
 from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
 from functools import cache
 from itertools import count, repeat, takewhile
 from typing import NamedTuple
@@ -52,13 +52,20 @@ class TrellisLayer(NamedTuple):
 def trellis(steps: Sequence[CircuitStep], values: ValueTable, least: arb) -> list[TrellisLayer]:
     """A layer for each step. A transition whose probability is below `least` is dropped."""
     search, layers, room = _StateSearch(values, least), [], float(TRANSITIONS)
+    to_come = Counter(map(_kind, steps))
     for done, step in enumerate(steps):
+        to_come[_kind(step)] -= 1
         each = 1 + math.prod(step.shape) / _ENTRIES_PER_TRANSITION
-        # The steps to come are taken to be half as wide as this one, so that the refusal need not wait for them.
-        layers.append(search.advanced(step, room / each / (1 + (len(steps) - done - 1) / 2)))
+        # This step's repeats are taken to be at least half as wide, so that the refusal need not wait for them.
+        layers.append(search.advanced(step, room / each / (1 + to_come[_kind(step)] / 2)))
         room -= each * len(layers[-1].sources)
         search.check_branching(layers[-1], steps[done:])
     return layers
+
+
+def _kind(step: CircuitStep) -> Hashable:
+    """What a step shares with its repeats."""
+    return step.constants, step.law, step.operations
 
 
 def _rows(columns: Sequence[Sequence[int]], places: Sequence[int], length: int) -> list[ValueNumbers]:
@@ -78,6 +85,7 @@ class _StateSearch:
         self._whole = cache(lambda k: values.number_of(sp.Integer(k)))
         self._laws: set[int] = set()
         self._states: list[ValueNumbers] = [()]
+        self._earlier: ValueNumbers = ()  # the last state of the layer before
         self._chances = [arb(1)]
 
     def _numbered_outcomes(self, law: int | None) -> tuple[list[int], list[arb]]:
@@ -111,7 +119,7 @@ class _StateSearch:
             outcomes += own_outcomes[:kept]
             masses += own_masses[:kept]
             if len(sources) > room:
-                raise TooManyStates(f"its steps, times their states and outcomes, pass the limit of {TRANSITIONS:,}")
+                raise TooManyStates(f"at this rate, steps × states × outcomes would pass the limit of {TRANSITIONS:,}")
         return sources, outcomes, masses
 
     def advanced(self, step: CircuitStep, room: float) -> TrellisLayer:
@@ -134,12 +142,21 @@ class _StateSearch:
                 raise TooManyStates(f"it has more than {STATES:,} states at once")
             factors = _rows(columns, step.factors, len(drawn))
             layer.factors.extend(map(shared.setdefault, factors, factors))  # equal ones share their memory
-        self._states = list(places)
+        self._earlier, self._states = self._states[-1] if self._states else (), list(places)
         if self._least > 0:
             earlier, self._chances = self._chances, [arb(0)] * len(places)
             for source, target, mass in zip(sources, layer.targets, masses, strict=True):
                 self._chances[target] += earlier[source] * mass
         return layer
+
+    def _nests_further(self, step: CircuitStep, index: int) -> bool:
+        """Whether an entry of the state is a nested function of an earlier one, and not only of the latest draws."""
+        used, first = {step.state[index]}, len(step.constants)
+        for place, (_, inputs) in reversed(list(enumerate(step.operations, first + len(self._earlier) + 1))):
+            used.update(inputs if place in used else ())
+        olds = (number for place, number in enumerate(self._earlier, first) if place in used)
+        is_deep = _depth(self._values[self._states[-1][index]]) > _NESTED
+        return is_deep and any(_depth(self._values[number]) > _NESTED // 2 for number in olds)
 
     def check_branching(self, layer: TrellisLayer, steps: Sequence[CircuitStep]) -> None:
         """Refuses a tree of nested functions early, since each such state costs as much as a hundred numbers.
@@ -149,12 +166,12 @@ class _StateSearch:
         size, step = len(self._states), steps[0]
         if size < max(_TREE, len(layer.sources)) or (before := layer.sources[-1] + 1) ** 2 < _TREE:
             return
-        apart = (numbers[-1] for numbers in zip(*self._states, strict=True) if len(set(numbers)) == size)
-        if not any(_depth(self._values[number]) > _NESTED for number in apart):
+        apart = (index for index, numbers in enumerate(zip(*self._states, strict=True)) if len(set(numbers)) == size)
+        if not any(self._nests_further(step, index) for index in apart):
             return
         lasting = list(takewhile(lambda later: len(later.state) >= len(step.state), steps[1:]))
         operations = {operation for each in (step, *lasting) for operation, _ in each.operations}
         if not any(isinstance(each, type) and issubclass(each, fn.Kink | fn.pick) for each in operations):
-            repeats = sum((later.constants, later.operations) == (step.constants, step.operations) for later in lasting)
+            repeats = sum(_kind(later) == _kind(step) for later in lasting)
             if repeats * math.log(size / before) > math.log(STATES / size):
-                raise TooManyStates(f"its paths never meet, so it would have more than {STATES:,} states at once")
+                raise TooManyStates(f"no paths have met, and at this rate it would pass {STATES:,} states at once")
