@@ -78,7 +78,7 @@ def _other_copies(exprs: list[sp.Expr], draws: Draws, plate_of: dict[sp.Symbol, 
     """A second copy of the variables of each plate on which one copy meets an average over all, as in z − mean(z)."""
     parts = [*exprs, *draws.values()]
     found: OtherCopies = {}
-    for part in [*parts, *(mean.args[0] for mean in sp.Tuple(*parts).atoms(Mean))]:
+    for part in [*parts, *(mean.args[0] for mean in sp.Tuple(*parts).atoms(Mean))] if plate_of else ():
         for plate in free_plates(part, plate_of) & _averaged_plates(part, draws):
             found[plate] = {x: sp.Dummy(x.name, real=True) for x in plate_of if plate_of[x] == plate}
     return found

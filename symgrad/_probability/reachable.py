@@ -10,6 +10,7 @@ from functools import cache
 import sympy as sp
 
 from symgrad._balls.signs import known_sign
+from symgrad._probability.families import Binomial
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Copies, Law, Mean, PointMass
 
@@ -82,5 +83,7 @@ class ReachableValues:
         law = on_boundary(fn.substitute(law, dict(parents), hold_logs=False))
         if isinstance(law, PointMass):
             return [frozenset([(bound, law.value)] if law.value.is_Rational else [])]
+        if isinstance(law, Binomial) and law.is_listed:  # off its boundary, every count has mass
+            return [frozenset([(bound, sp.Integer(k))]) for k in range(law.args[0] + 1)]
         masses = law.masses()
         return [frozenset([(bound, k)]) for k, _ in outcomes(masses)] if masses else [frozenset()]

@@ -86,6 +86,11 @@ class Law(sp.Basic):
         """E[z**x] for a discrete law, and the conditions on z > 0 under which it converges."""
         return None
 
+    @property
+    def is_listed(self) -> bool:
+        """Whether it has `masses`. A family may tell without building them."""
+        return bool(self.masses())
+
     def tilted_tail(self, z: sp.Expr, k: sp.Expr) -> sp.Expr | None:
         """The share of E[z**x] that comes from x > k, for a whole k that is at most 1 below the support."""
         return None

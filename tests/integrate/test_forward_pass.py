@@ -434,16 +434,22 @@ def test_one_wide_step_does_not_count_against_the_narrow_ones(monkeypatch):
 @pytest.mark.slow
 def test_a_nested_function_of_the_latest_draws_is_not_taken_for_a_tree():
     lines = {"a#": "Bernoulli(sigmoid(h@))"} | {f"{new}#": f"{old}@" for old, new in pairwise("abcduvw")}
-    lines["h#"] = "log(1 + exp(tanh(a# + b#/2 + c#/4 + d#/8 + u#/16 + v#/32 + w#/64) - 1))/2"
-    program = chain(20, {f"{name}0": 0 for name in "abcduvwh"}, lines)
-    h = [mp.log(1 + mp.exp(mp.tanh(mp.mpf(window) / 64) - 1)) / 2 for window in range(128)]
+    lines["h#"] = "tanh(1 + log(2 + exp(tanh(a# + b#/2 + c#/4 + d#/8 + u#/16 + v#/32 + w#/64) - 1)))"
+    program = chain(24, {f"{name}0": 0 for name in "abcduvwh"}, lines)
+    h = [mp.tanh(1 + mp.log(2 + mp.exp(mp.tanh(mp.mpf(window) / 64) - 1))) for window in range(128)]
     masses = {0: mp.mpf(1) / 2, 64: mp.mpf(1) / 2}
-    for _ in range(19):
+    for _ in range(23):
         earlier, masses = masses, dict.fromkeys(range(128), 0)
         for window, mass in earlier.items():
             masses[window // 2 + 64] += mass * WORDS["sigmoid"](h[window])
             masses[window // 2] += mass * WORDS["sigmoid"](-h[window])
-    assert_holds(by_pass(sg.Problem(program, "h20").expectation(), {}), mp.fdot(masses.values(), h))
+    assert_holds(by_pass(sg.Problem(program, "h24").expectation(), {}), mp.fdot(masses.values(), h))
+
+
+def test_a_chain_of_binomials_builds_no_mass_in_symbols(monkeypatch):
+    forbid(monkeypatch, sg.Binomial, "masses")
+    problem = sg.Problem(chain(12, {"s0": 9}, {"s#": "Binomial(s@, sigmoid(t))"}), "s12 == 0")
+    assert_holds(by_pass(problem.expectation(), {"t": 2}), (1 - WORDS["sigmoid"](2) ** 12) ** 9)
 
 
 def test_a_wide_first_step_is_not_taken_for_a_tree():

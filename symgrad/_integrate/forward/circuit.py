@@ -212,7 +212,7 @@ class _Circuit:
         for place, law in self._laws.items():
             if place in last_uses and not law.discrete:
                 raise Unsuited(f"a draw from {law} enters a law or a function that is no polynomial")
-            if law.masses():
+            if law.is_listed:
                 last_uses.setdefault(place, self.gates[place].time)
         return last_uses
 

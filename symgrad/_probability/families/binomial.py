@@ -1,3 +1,4 @@
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -68,13 +69,19 @@ class Binomial(Trials):
         n, p = self.args
         return binomial_tail(n, p * z / (1 - p + p * z), k)
 
+    @property
+    def is_listed(self) -> bool:
+        n, p = self.args
+        return bool(n.is_Integer and 0 <= n <= (limits.GRID_POINTS if p in (0, 1) else _LISTED))
+
     def masses(self) -> list[sp.Expr] | None:
         n, p = self.args
-        if n.is_Integer and p in (0, 1) and n <= limits.GRID_POINTS:
-            return [sp.S.Zero] * int(n * p) + [sp.S.One]
-        if not (n.is_Integer and n <= _LISTED):
+        if not self.is_listed:
             return None
-        return [sp.binomial(n, k) * p**k * as_gaps(1 - p) ** (n - k) for k in range(n + 1)]
+        if p in (0, 1):
+            return [sp.S.Zero] * int(n * p) + [sp.S.One]
+        q = as_gaps(1 - p)
+        return [math.comb(n, k) * p**k * q ** (n - k) for k in range(n + 1)]
 
     def sampler(self, t: sp.Symbol) -> Sampler:
         from scipy.stats import binom
