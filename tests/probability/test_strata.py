@@ -125,6 +125,14 @@ def test_the_formula_of_a_large_group_is_a_sum_that_is_not_written_out(rewards, 
     assert float(function(mpmath.mpf(0.3))) == pytest.approx(expected, rel=1e-10)
 
 
+def test_sympy_adds_up_all_of_a_large_group():
+    loss = "stop(log(1 + rank(f)))*log_p"
+    formula = sg.Problem("Bernoulli(t)", "x").estimator("surrogate", wrt="t", loss=loss, samples=120).mean().formula
+    n, at = np.arange(121), formula.subs(*formula.free_symbols, sp.Rational(9, 10))
+    expected = binom.pmf(n, 120, 0.9) @ (n / 120 / 0.9 * np.log(121 - n))  # the first terms are below 1e-100
+    assert [float(at), float(at.doit())] == pytest.approx([expected] * 2, rel=1e-12)
+
+
 def test_a_polynomial_in_the_counts_of_a_large_group_has_a_short_formula():
     estimator = sg.Problem("Bernoulli(t)", "x").estimator(
         "surrogate", wrt="t", loss="stop(rank(f))*log_p", samples=1024

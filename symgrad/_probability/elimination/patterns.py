@@ -24,6 +24,7 @@ from symgrad._probability.null_paths import NullPaths, is_undefined
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, FiniteSum, Rank
 from symgrad._symbolic.steps import Prose
+from symgrad._symbolic.termwise_sum import TermwiseSum
 
 _PATTERNS = 200_000
 _PATTERNS_AT_A_POINT = 530_000  # three strata in a group of 1024. A formula gets fewer, as a point may empty a stratum
@@ -205,7 +206,7 @@ class MultinomialSum(FiniteSum, fn.RealFunction):
         values = dict(zip([*self.parameters, *given.shares], [*arguments, *shares], strict=True))
         masses = (values[mass] ** n for mass, n in zip(given.masses, [left[-1], *indices], strict=True))
         term = sp.Mul(*map(sp.binomial, left, indices), *masses, fn.plain(given.value, values))
-        return sp.Sum(term, *reversed([(n, 0, most) for n, most in zip(indices, left, strict=False)]))
+        return TermwiseSum(term, *reversed([(n, 0, most) for n, most in zip(indices, left, strict=False)]))
 
 
 def _factored(total: sp.Expr) -> sp.Expr:
