@@ -382,6 +382,7 @@ class FiniteSum(sp.Function):
     is_extended_real = True
     is_commutative = True
     length: ClassVar[int] = 0  # the terms that `written_out` would build
+    positive: ClassVar[tuple[int, ...]] = ()  # the places of arguments that must be so, for every term to be defined
 
     def on_balls(self, *arguments: arb) -> arb:
         raise NotImplementedError

@@ -208,3 +208,31 @@ def test_three_levels_of_reward_in_a_group_of_1024():
 def test_a_finite_sum_is_not_called_quadrature():
     value = sg.Problem({"z[K]": "Bernoulli(p)"}, "max(z)").expectation().evaluate({"K": 100, "p": 0.01})
     assert (value.method, float(value)) == ("formula", pytest.approx(1 - 0.99**100, rel=1e-13))
+
+
+@pytest.mark.parametrize(
+    ("divisor", "python", "size"),
+    [
+        ("std(f, ddof=0) + eps", lambda s: s + 0.1, "G"),
+        ("max(std(f, ddof=0), 1/10)", lambda s: np.maximum(s, 0.1), "G"),
+        ("sqrt(mean(f**2) - mean(f)**2) + 1/10", lambda s: s + 0.1, 1024),
+    ],
+)
+def test_a_sum_whose_divisor_is_kept_from_zero(divisor, python, size):
+    loss = f"stop((f - mean(f))/({divisor}))*log_p"
+    mean = sg.Problem("Bernoulli(t)", "x").estimator("surrogate", wrt="t", loss=loss, samples=size).mean()
+    at = {name: value for name, value in {"t": 0.3, "eps": 0.1, "G": 1024}.items() if name in mean.parameters}
+    spreads = np.sqrt(np.arange(1025) * np.arange(1024, -1, -1)) / 1024
+    expected = binom.pmf(np.arange(1025), 1024, 0.3) @ (spreads**2 / python(spreads)) / 0.21
+    assert mean.formula.has(sp.Sum)
+    assert float(mean.lambdify()(**at)) == pytest.approx(expected, rel=1e-11)
+    assert mean.conditions.has(sp.Symbol("eps") > 0) == ("eps" in at)
+
+
+def test_a_guarded_spread_of_three_rewards_has_a_sum():
+    loss = "S = std(f, ddof=0); stop(where(S > 0, (f - mean(f))/S, 0))*log_p"
+    mean = sg.Problem("Binomial(2, t)", "x").estimator("surrogate", wrt="t", loss=loss, samples=40).mean()
+    rows = np.array([(a, b, 40 - a - b) for a in range(41) for b in range(41 - a)])
+    spreads = np.sqrt(40 * rows @ [0, 1, 4] - (rows @ [0, 1, 2]) ** 2) / 40
+    expected = multinomial.pmf(rows, 40, [0.49, 0.42, 0.09]) @ spreads / 0.21
+    assert float(mean.lambdify()(0.3)) == pytest.approx(expected, rel=1e-11)

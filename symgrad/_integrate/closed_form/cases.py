@@ -201,6 +201,9 @@ class _CaseDerivation:
         nodes = distinct(line)
         if sp.nan in nodes or sp.zoo in nodes or any(isinstance(node, Antiderivative) for node in nodes):
             raise NoRule
+        sums = (node for node in nodes if isinstance(node, FiniteSum))
+        for argument in (node.args[place] for node in sums for place in node.positive):
+            self.assumed.require(self.assumed.field(), Condition(argument))
         if marks := [node for node in nodes if isinstance(node, fn.corner | fn.delta)]:
             self.nonzero += [mark.switch for mark in marks]
             line = line.xreplace({mark: mark.branch(1) for mark in marks})

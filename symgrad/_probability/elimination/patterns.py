@@ -22,7 +22,8 @@ from symgrad._probability.elimination.rewriting import EliminationRule, Rewritin
 from symgrad._probability.elimination.strata import FiniteCopies, GivenShares, is_defined
 from symgrad._probability.null_paths import NullPaths, is_undefined
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Expectation, FiniteSum, Rank
+from symgrad._symbolic.nodes import Expectation, FiniteSum, Rank, distinct
+from symgrad._symbolic.rough_places import requirement
 from symgrad._symbolic.steps import Prose
 from symgrad._symbolic.termwise_sum import TermwiseSum
 
@@ -30,7 +31,7 @@ _PATTERNS = 200_000
 _PATTERNS_AT_A_POINT = 530_000  # three strata in a group of 1024. A formula gets fewer, as a point may empty a stratum
 _BLOCK = 2048  # the patterns whose intermediate balls are in memory at once
 _WRITTEN = 40  # the patterns that are written out at once
-_WRITTEN_INSIDE = 500  # and those that may be, inside an integral over other variables
+_WRITTEN_INSIDE = 500  # and those that may be, inside an integral over other variables or for want of a Σ
 _PRINTED = 100  # past so many patterns, unlike terms fill pages
 _PER_PAIR = 500  # the patterns that take longer than the rule for a largest value does on one pair of outcomes
 _TIES = 2000  # the patterns that may be worked out in symbols
@@ -154,7 +155,7 @@ class PatternSum(FiniteSum):
     def written_out(self) -> sp.Expr | None:
         if self._short_form is not None:
             return self._short_form
-        if len(self.multinomial.counts) > _PRINTED and (self._has_unlike_terms() or self.has_open_kinks()):
+        if len(self.multinomial.counts) > _WRITTEN_INSIDE and (self._has_unlike_terms() or self.has_open_kinks()):
             return None
         return sp.Add(*self.multinomial.terms(self.args, NullPaths({})))
 
@@ -220,13 +221,19 @@ def _multinomial_sum(given: GivenShares, size: sp.Expr) -> sp.Expr | None:
     ends = ({share: sp.Integer(share == only) for share in given.shares} for only in given.shares)
     if any(is_undefined(fn.substitute(given.value, end)) for end in ends):
         return None
-    if not is_defined(given.value, given.shares, size, if_mixed=are_two):
-        return None
+    mixed, positive = given.shares if are_two else [], list[sp.Symbol]()
+    if not is_defined(given.value, given.shares, size, mixed):  # it may be for a positive ε, as in 1/(std + ε)
+        needs = (need.expr for part in distinct(given.value) if (need := requirement(part)))
+        symbols = sp.Tuple(*(u for u in needs if u.has(*given.shares))).free_symbols
+        positive = sorted(symbols - {size, *given.shares, *given.constants}, key=str)
+        if not (positive and is_defined(given.value, given.shares, size, [*mixed, *positive])):
+            return None
     # The masses and the constants become arguments, so that they are tidied as the rest of a formula is.
     masses = {sp.Dummy("p", real=True): mass for mass in given.masses}
     bare = GivenShares(given.value, given.shares, list(masses), {})
     parameters, values = Multinomial(bare, 1).parameters, masses | given.constants
-    kind = type("multinomial_sum", (MultinomialSum,), {"given": bare, "parameters": parameters})
+    places = tuple(1 + parameters.index(x) for x in positive)
+    kind = type("multinomial_sum", (MultinomialSum,), {"given": bare, "parameters": parameters, "positive": places})
     return kind(size, *(values.get(x, x) for x in parameters))
 
 

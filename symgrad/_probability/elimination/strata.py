@@ -6,7 +6,7 @@ each stratum, the statistics are fixed and the copies are independent. The integ
 so its conditional mean follows from each stratum's cumulants.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, lru_cache, reduce
 from math import factorial
@@ -22,6 +22,7 @@ from symgrad._probability.elimination.polynomials import by_monomials
 from symgrad._probability.elimination.products import atoms_of, holder
 from symgrad._probability.null_paths import NullPaths, is_undefined
 from symgrad._symbolic import functions as fn
+from symgrad._symbolic.conditions import Condition
 from symgrad._symbolic.nodes import Largest, Law, PointMass, Rank, ancestral, distinct
 from symgrad._symbolic.rings import TooManyTerms
 from symgrad._symbolic.rough_places import requirement
@@ -162,19 +163,46 @@ def _put(expr: sp.Expr, known: Mapping[sp.Basic, sp.Expr]) -> sp.Expr:
     return fn.substitute(expr, known, hold_logs=False)
 
 
-def is_defined(value: sp.Expr, shares: list[sp.Symbol], size: sp.Expr, *, if_mixed: bool = False) -> bool:
-    """Whether no shares make it undefined, for two or more copies. `if_mixed` asks only of shares that are not 0."""
-    signed = {share: sp.Dummy(positive=True) if if_mixed else sp.Dummy(nonnegative=True) for share in shares}
+def is_defined(value: sp.Expr, shares: list[sp.Symbol], size: sp.Expr, positive: Iterable[sp.Symbol] = ()) -> bool:
+    """Whether no shares make it undefined, for two or more copies, where some shares or parameters are `positive`."""
+    signed = {share: sp.Dummy(nonnegative=True) for share in shares} | {x: sp.Dummy(positive=True) for x in positive}
     signed |= {size: 2 + sp.Dummy(nonnegative=True)} if size.is_Symbol else {}
-    held = holder(shares)
-    for part in distinct(value):
+    held, whole = holder(shares), sp.Add(*shares)
+
+    def is_met(part: sp.Basic, need: Condition, nonzero: frozenset[sp.Expr]) -> bool:
+        known = signed | {x: sp.Dummy(positive=True) for x in nonzero.intersection(shares)}
+        u = _with_plain_signs(need.expr).xreplace(known)
+        if not u.is_nonnegative and need.expr.is_polynomial(*shares):  # as mean(f**2) − mean(f)**2 is
+            u = sp.factor(need.expr.xreplace({share: share / whole for share in shares})).xreplace(known)
+            u = u.as_numer_denom()[0] if u.as_numer_denom()[1].is_nonnegative else u
+        if need.relation == ">=":
+            return bool(u.is_nonnegative)
+        is_divisor = part.is_Pow and need.relation == "!="
+        return bool(u.is_positive or (_bases(need.expr) <= nonzero and (is_divisor or u.is_nonnegative)))
+
+    @cache
+    def has_value(part: sp.Basic, nonzero: frozenset[sp.Expr]) -> bool:
+        """`nonzero` is what the choices around the part have tested."""
         if part in (sp.nan, sp.zoo) or (held(part) and isinstance(part, fn.pick | fn.corner | fn.delta)):
             return False
-        if held(part) and (need := requirement(part)):
-            u = need.expr.xreplace(signed)
-            if not (u.is_nonnegative if need.relation == ">=" else u.is_positive):
-                return False
-    return not is_undefined(value)
+        if held(part) and (need := requirement(part)) and not is_met(part, need, nonzero):
+            return False
+        apart = nonzero | _bases(part.switch) if isinstance(part, fn.cases) else nonzero
+        return all(has_value(arg, apart if i % 2 else nonzero) for i, arg in enumerate(part.args))
+
+    return has_value(value, frozenset()) and not is_undefined(value)
+
+
+def _bases(product: sp.Expr) -> frozenset[sp.Expr]:
+    """The product is not 0 just where none of these is."""
+    factors = (factor for factor in sp.Mul.make_args(product) if not (factor.is_number and factor.is_nonzero))
+    return frozenset(factor.base if factor.is_Pow and factor.exp.is_Rational else factor for factor in factors)
+
+
+def _with_plain_signs(u: sp.Expr) -> sp.Expr:
+    """With a symbol for each root, which is not negative where it is real, and with SymPy's own max."""
+    roots = (power for power in u.atoms(sp.Pow) if power.exp is sp.S.Half and not power.is_nonnegative)
+    return u.xreplace({root: sp.Dummy(nonnegative=True) for root in roots}).replace(fn.maximum, sp.Max)
 
 
 def _average(values: list[sp.Expr], shares: list[sp.Symbol], size: sp.Expr) -> sp.Expr:
