@@ -236,3 +236,20 @@ def test_a_guarded_spread_of_three_rewards_has_a_sum():
     spreads = np.sqrt(40 * rows @ [0, 1, 4] - (rows @ [0, 1, 2]) ** 2) / 40
     expected = multinomial.pmf(rows, 40, [0.49, 0.42, 0.09]) @ spreads / 0.21
     assert float(mean.lambdify()(0.3)) == pytest.approx(expected, rel=1e-11)
+
+
+@pytest.mark.parametrize("size", [8, "G"])
+@pytest.mark.parametrize("weight", ["f/mean(f)", "f/max(f)", "f*log(mean(f))", "f*sqrt((mean(f) - 1/4)**2 - 1/16)"])
+def test_a_reward_of_zero_does_not_hide_an_undefined_weight(weight, size):
+    problem = sg.Problem("Bernoulli(t)", "x")
+    mean = problem.estimator("surrogate", wrt="t", loss=f"stop({weight})*log_p", samples=size).mean()
+    assert mean.formula is None
+    with pytest.raises(sg.Undefined):
+        mean.evaluate({"t": 0.3} | ({"G": 8} if size == "G" else {}))
+
+
+def test_an_undefined_weight_is_harmless_under_a_guard_or_without_mass():
+    problem = sg.Problem({"a": "Bernoulli(t)", "b": "Bernoulli(q)"}, "max(a, b)")
+    for weight, q, expected in [("where(mean(f) > 0, f/mean(f), 0)", 0, (1 - 0.7**8) / 0.3), ("f/mean(f)", 1, 0)]:
+        mean = problem.estimator("surrogate", wrt="t", loss=f"stop({weight})*log_p(a)", samples=8).mean()
+        assert float(mean.evaluate({"t": 0.3, "q": q})) == pytest.approx(expected, rel=1e-13)

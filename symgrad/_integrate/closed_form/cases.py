@@ -199,7 +199,7 @@ class _CaseDerivation:
                 line = fn.substitute(line, found, hold_logs=False)
         line = self.assumed.unguarded(line)
         nodes = distinct(line)
-        if sp.nan in nodes or sp.zoo in nodes or any(isinstance(node, Antiderivative) for node in nodes):
+        if any(node in (sp.nan, sp.zoo, sp.I) or isinstance(node, Antiderivative) for node in nodes):
             raise NoRule
         sums = (node for node in nodes if isinstance(node, FiniteSum))
         for argument in (node.args[place] for node in sums for place in node.positive):

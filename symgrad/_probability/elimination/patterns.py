@@ -240,7 +240,7 @@ def _multinomial_sum(given: GivenShares, size: sp.Expr) -> sp.Expr | None:
 def by_binomial_sum(copies: FiniteCopies) -> Rewriting | None:
     """For two strata and a symbolic size."""
     size, statistics = copies.view.size, copies.statistics(every_mean=False)
-    if copies.view.outer or not size.is_Symbol or len(copies.strata(statistics)) != 2:
+    if copies.view.outer or not size.is_Symbol or len(copies.strata(statistics)) != 2 or copies.fails_where_alike():
         return None
     line = _multinomial_sum(copies.given_shares(statistics), size)
     reason = Prose(
@@ -263,6 +263,8 @@ def by_counts(copies: FiniteCopies) -> Rewriting | None:
     A stratum's moments divide by its mass. So outcomes stay apart in a short formula, and inside an integral.
     """
     view, size = copies.view, int(copies.view.size)
+    if copies.fails_where_alike():
+        return Rewriting(EliminationRule.COUNT_PATTERNS, Prose("the copies may all be alike"), sp.nan)
     statistics = copies.statistics(every_mean=bool(view.outer) or _patterns(size, len(copies.outcomes)) <= _WRITTEN)
     patterns = _patterns(size, len(copies.strata(statistics)))
     if max(patterns, size) > most_patterns(view):

@@ -22,7 +22,7 @@ from symgrad._probability.elimination.polynomials import by_monomials
 from symgrad._probability.elimination.products import atoms_of, holder
 from symgrad._probability.null_paths import NullPaths, is_undefined
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.conditions import Condition
+from symgrad._symbolic.conditions import Condition, domains_in
 from symgrad._symbolic.nodes import Largest, Law, PointMass, Rank, ancestral, distinct
 from symgrad._symbolic.rings import TooManyTerms
 from symgrad._symbolic.rough_places import requirement
@@ -93,9 +93,24 @@ class FiniteCopies:
         self._means = {name: mean for mean, name in names.items()}  # each after those that it holds
         self._integrand = view.node.integrand.xreplace(names)
         self._terms = sp.Tuple(*(mean.args[0].xreplace(names) for mean in means))
-        found = _outcomes(sp.Tuple(*self._terms, beside), tuple(view.inner.items()), tuple(view.outer.items())) or {}
+        held = holder(self._means)
+        parts = (part for each in (*self._terms, self._integrand) for part in domains_in(each) if held(part))
+        columns = sp.Tuple(*self._terms, beside, *dict.fromkeys(parts))
+        rows = _outcomes(columns, tuple(view.inner.items()), tuple(view.outer.items())) or {}
+        self._rows = [row for row, mass in rows.items() if not mass.has(*view.outer)]
+        found = gathered((row[: len(means) + 1], mass) for row, mass in rows.items())
         self.outcomes: Stratum = [(dict(zip(self._means, row[:-1], strict=True)), mass) for row, mass in found.items()]
         self.beside = [row[-1] for row in found]
+
+    def fails_where_alike(self) -> bool:
+        """Whether a part is undefined if all copies turn out alike. A reward of 0 would hide that in f/mean(f)."""
+        for row in self._rows if self._rows and len(self._rows[0]) > len(self._means) + 1 else ():
+            known: dict[sp.Basic, sp.Expr] = {}
+            for (name, mean), term in zip(self._means.items(), row, strict=False):
+                known[name] = sp.S.Zero if isinstance(mean, Rank) else _put(term, known)
+            if any(is_undefined(_put(part, known)) for part in row[len(known) + 1 :]):
+                return True
+        return False
 
     def statistics(self, *, every_mean: bool) -> list[sp.Symbol]:
         """The means that are to be fixed by the strata. With `every_mean`, each outcome is a stratum of its own."""
