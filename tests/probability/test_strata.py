@@ -253,3 +253,11 @@ def test_an_undefined_weight_is_harmless_under_a_guard_or_without_mass():
     for weight, q, expected in [("where(mean(f) > 0, f/mean(f), 0)", 0, (1 - 0.7**8) / 0.3), ("f/mean(f)", 1, 0)]:
         mean = problem.estimator("surrogate", wrt="t", loss=f"stop({weight})*log_p(a)", samples=8).mean()
         assert float(mean.evaluate({"t": 0.3, "q": q})) == pytest.approx(expected, rel=1e-13)
+
+
+def test_a_threshold_on_two_continuous_draws_may_leave_a_mean_of_zero():
+    estimator = sg.Problem("Normal(t, 1)", "x > 0").estimator(
+        "surrogate", wrt="t", loss="stop(f/mean(f))*log_p", samples=2
+    )
+    with pytest.raises(sg.NoAnswer, match="not shown to be positive"):
+        estimator.mean().evaluate({"t": 0.3})

@@ -12,7 +12,7 @@ import sympy as sp
 
 from symgrad._balls.signs import known_sign
 from symgrad._symbolic import functions as fn
-from symgrad._symbolic.nodes import Copies, Expectation, Law, Pair, distinct, expectations
+from symgrad._symbolic.nodes import GROUP, Copies, Expectation, Law, Mean, Pair, distinct, expectations
 
 
 def with_values(tree: sp.Expr, values: Mapping[sp.Basic, sp.Basic]) -> sp.Expr:
@@ -97,9 +97,18 @@ def _chosen(product: sp.Expr, continuous: set[sp.Symbol]) -> sp.Expr:
     for base, exponent in powers:
         if base in logarithms and (base.has(fn.Kink) or not base.free_symbols & continuous):
             product = fn.cases(base, product, fn.corner(fn.relu(exponent)) - 1, product)  # 0 for a positive exponent
-    if jumps and any(exponent.is_negative and base.has(fn.Kink) for base, exponent in powers):
+    if jumps and any(
+        exponent.is_negative and base.has(fn.Kink) and not _is_group_count(base) for base, exponent in powers
+    ):
         product = fn.cases(sp.Mul(*jumps), product, 0, product)
     return product
+
+
+def _is_group_count(expr: sp.Expr) -> bool:
+    """A divisor such as mean(x > 0) was typed in a loss, and no other check sees that it may be 0."""
+    if not (isinstance(expr, Mean) and expr.plate == GROUP and all(kink.jumps for kink in expr.atoms(fn.Kink))):
+        return False
+    return not expr.args[0].replace(fn.step, lambda _: sp.Dummy(nonnegative=True)).is_positive
 
 
 def _is_made_of_jumps(expr: sp.Expr) -> bool:
