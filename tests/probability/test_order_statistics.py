@@ -133,6 +133,15 @@ def test_the_best_of_many_draws_whose_unlike_outcomes_tie():
     assert float(found) == pytest.approx(expected, rel=1e-11)
 
 
+def test_a_score_whose_pole_lies_off_the_support():
+    k = np.arange(60)
+    expected = np.diff(stats.poisson.cdf(np.arange(-1, 60), 2) ** 20) @ np.log1p(k)
+    found = sg.Problem({"z[20]": "Poisson(2)"}, "max(log(1 + z))").expectation().evaluate({})
+    assert float(found) == pytest.approx(expected, rel=1e-12)
+    least = sg.Problem({"z[20]": "Uniform(0, 1)"}, "1/min(1/(1 + z))").expectation().evaluate({})
+    assert float(least) == pytest.approx(1 + 20 / 21, rel=1e-12)
+
+
 def test_the_largest_count_has_the_tail_of_one_and_the_least_a_lighter_one():
     copies, rest = {"z[50]": "Geometric(1/10, start=0)"}, 0.9**50
     assert float(sg.Problem(copies, "2**max(z)").expectation().evaluate({})) == np.inf

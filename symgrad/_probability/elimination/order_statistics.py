@@ -58,9 +58,10 @@ def _direction(score: sp.Expr, z: sp.Symbol, law: Law, *, weakly: bool = False) 
     is_positive = bool(law.support[0].is_nonnegative)
     if not all(isinstance(part, _SMOOTH) for part in distinct(score) if part != z and part.has(z)):
         return None
-    if any(place.switch != z or not is_positive for place in singular_places(score, [z])):
+    inside = {z: sp.Dummy(positive=True)} if is_positive else {}
+    if not all(place.switch.xreplace(inside).is_positive for place in singular_places(score, [z])):
         return None
-    return _sign(score.diff(z).xreplace({z: sp.Dummy(positive=True)} if is_positive else {}))
+    return _sign(score.diff(z).xreplace(inside))
 
 
 def _chance_below(score: sp.Expr, z: sp.Symbol, law: Law) -> sp.Expr | None:
