@@ -239,8 +239,10 @@ def test_a_shared_lemma_is_derived_once():
 def test_a_formula_of_many_pages_gives_way_to_its_digits():
     loss = "S = std(f, ddof=1); stop(where(S > 0, (f - mean(f))/S, 0))*log_p"
     grpo = sg.Problem("Bernoulli(sigmoid(t))", "x").estimator("surrogate", wrt="t", loss=loss, samples=39)
-    text = " ".join(str(grpo.variance().derive({"t": 0.5})).split())
+    variance = grpo.variance()
+    text = " ".join(str(variance.derive({"t": 0.5})).split())
     assert "too long to print" in text
+    assert len(text) < 4000 < len(str(variance.formula))  # the two moments that it comes from are still shown
     n, p = np.arange(40), 1 / (1 + np.exp(-0.5))
     masses, draws = binom.pmf(n, 39, p), np.sqrt(n * (39 - n) * 38 / 39**3)
     assert f"gives {masses @ (draws - masses @ draws) ** 2:.17f}"[:20] in text
