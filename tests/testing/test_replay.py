@@ -12,6 +12,8 @@ from scipy import stats
 import symgrad as sg
 from symgrad.testing import Audit, Inconclusive, gradcheck, moments
 from symgrad.testing._replay.expectation import SAMPLES, half_width
+from symgrad.testing._replay.in_numpy import TapeGenerator
+from symgrad.testing._replay.tape import SampledTape
 
 slow = pytest.mark.slow
 
@@ -375,3 +377,31 @@ def test_a_seed_in_place_of_a_generator_is_refused():
     with pytest.raises(sg.InputError, match="random module"):
         moments(reseeding, (0,))
     assert random.getstate() == state
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng: rng.random(),
+        lambda rng: rng.random(dtype=np.float32),
+        lambda rng: rng.normal(np.array(1.0)),
+        lambda rng: rng.normal(0, 1, ()),
+        lambda rng: rng.beta(1, 2),
+        lambda rng: rng.binomial(3, 0.4),
+        lambda rng: rng.poisson(2, size=()),
+        lambda rng: rng.integers(3),
+        lambda rng: rng.integers(0, 2, None, bool),
+        lambda rng: rng.integers(3, dtype=int),
+        lambda rng: rng.choice(3, p=[0.2, 0.3, 0.5]),
+        lambda rng: rng.choice(a=[1.0, 2.0]),
+        lambda rng: rng.choice(["left", "right"]),
+        lambda rng: rng.choice([len, abs]),
+    ],
+)
+def test_a_single_draw_has_the_type_that_numpy_gives_it(draw, rng):
+    assert type(draw(TapeGenerator(SampledTape(0)))) is type(draw(rng))
+
+
+def test_comparisons_of_single_draws_add_up_as_numbers(rng):
+    found = moments(lambda rng: (rng.binomial(2, 0.5) > 0) + (rng.random() < 0.4), (rng,))
+    assert found.exact and float(found.mean[0]) == pytest.approx(0.75 + 0.4, rel=1e-10)

@@ -61,6 +61,7 @@ def with_only_plain_floats(rng):
         (lambda rng: math.exp(-1e10 * (rng.normal() - 0.7) ** 2), peak(0.7, 1e10)),
         (lambda rng: np.digitize(np.array([rng.normal()]), [1 - 1e-5, 1 + 1e-5]) == 1, window(1, 1e-5)),
         (lambda rng: Target().is_hit(rng.normal(size=1).tolist()[0]), window(1, 1e-5)),
+        (lambda rng: 0.0 if ~((x := rng.normal()) > np.float64(0)) else abs(x - 1) < 1e-5, window(1, 1e-5)),
         (with_only_plain_floats, window(1, 1e-5)),
         # With no source to read, and within SciPy, only the scan looks.
         (without_source(lambda rng: abs(float(rng.normal()) - 1) < 0.003), window(1, 0.003)),

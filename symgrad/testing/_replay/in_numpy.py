@@ -125,7 +125,9 @@ class _CoveredMethods:
     def geometric(self, p: Any, size: Any = None) -> Any:
         return self._tape.geometrics(*_spread(size, p))
 
-    def integers(self, low: Any, high: Any = None, size: Any = None, dtype: Any = int, endpoint: bool = False) -> Any:
+    def integers(
+        self, low: Any, high: Any = None, size: Any = None, dtype: Any = np.int64, endpoint: bool = False
+    ) -> Any:
         low, high = _spread(size, *((0, low) if high is None else (low, high)))
         return np.asarray(self._tape.integers(low, high + endpoint)).astype(dtype)
 
@@ -155,6 +157,17 @@ class _CoveredMethods:
         x[:] = self.permutation(x, axis) if isinstance(x, np.ndarray) else [x[i] for i in self.permutation(len(x))]
 
 
+def _as_numpy_returns(drawn: Any, name: str, given: dict[str, Any]) -> Any:
+    """A single draw is mostly a number of Python's own. That matters, since True + True is 2 only for Python's."""
+    if not isinstance(drawn, np.ndarray | np.generic) or drawn.ndim:
+        return drawn
+    if given.get("size") is not None or given.get("out") is not None:
+        return np.asarray(drawn)
+    is_an_item = name == "choice" and np.ndim(given["a"]) > 0
+    has_a_dtype = name == "integers" and given.get("dtype") is not int and given.get("dtype") is not bool
+    return np.asarray(drawn)[()] if is_an_item or has_a_dtype else drawn.item()
+
+
 _UNUSED_BITS = np.random.PCG64(0)
 
 
@@ -174,8 +187,9 @@ class TapeGenerator(np.random.Generator):
             raise InputError(f"The code uses Generator.{name}, which is not covered. Build it from other draws.")
 
         def draw(*args: Any, **options: Any) -> Any:
-            drawn = getattr(self._draws, name)(*args, **options)
-            drawn = drawn[()] if isinstance(drawn, np.ndarray) and not drawn.ndim else drawn
+            method = getattr(self._draws, name)
+            given = dict(zip(method.__code__.co_varnames[1:], args, strict=False)) | options
+            drawn = _as_numpy_returns(method(*args, **options), name, given)
             return watched(drawn, self._draws._tape) if self._draws._tape.is_watching else drawn
 
         return draw

@@ -93,6 +93,8 @@ def _watched_scalar(kind: type) -> type:
         def method(self: _Watched, *others: Any) -> Any:
             if all(isinstance(other, int | float | np.number | np.ndarray) for other in others):
                 add_margins(self.tape, operation, (*others, self) if is_reflected else (self, *others))
+            if kind is float and others and isinstance(others[0], np.float64):  # NumPy's method would come first
+                return watched(getattr(np.float64(self), plain.__name__)(np.float64(others[0])), self.tape)
             return watched(plain(kind(self), *others), self.tape)
 
         return method
