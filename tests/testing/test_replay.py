@@ -405,3 +405,25 @@ def test_a_single_draw_has_the_type_that_numpy_gives_it(draw, rng):
 def test_comparisons_of_single_draws_add_up_as_numbers(rng):
     found = moments(lambda rng: (rng.binomial(2, 0.5) > 0) + (rng.random() < 0.4), (rng,))
     assert found.exact and float(found.mean[0]) == pytest.approx(0.75 + 0.4, rel=1e-10)
+
+
+class Fitted:
+    def __init__(self):
+        self.data = np.random.default_rng(0).normal(size=3)
+
+    def __call__(self):
+        return self.data.size
+
+    def simulate(self, seed):
+        return self.noise(seed)
+
+    def noise(self, seed):
+        return np.random.default_rng(seed).normal()
+
+
+def test_only_a_generator_that_the_code_would_make_is_refused():
+    fitted = Fitted()
+    assert float(moments(fitted, ()).mean[0]) == pytest.approx(3)
+    for code, name in ((lambda seed: fitted.simulate(seed), "noise"), (lambda seed: Fitted().data, "__init__")):
+        with pytest.raises(sg.InputError, match=f"{name} makes its own NumPy generator"):
+            moments(code, (0,))

@@ -1,7 +1,7 @@
 """Picks the adapter for the user's inputs. A library is imported only if the user has imported it already."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from symgrad._base.errors import InputError
 from symgrad.testing._replay.adapter import Adapter, named_leaves
 from symgrad.testing._replay.in_numpy import NumpyAdapter
-from symgrad.testing._replay.surroundings import reachable, refuse_own_generators, refusing_other_draws
+from symgrad.testing._replay.surroundings import in_use, reachable, refuse_own_generators, refusing_other_draws
 from symgrad.testing._replay.watched_source import reading_source
 
 _OLDEST_JAX = (0, 10, 2)
@@ -28,7 +28,9 @@ def _library(inputs: tuple[Any, ...]) -> str:
     return "numpy"
 
 
-def _adapter(library: str, inputs: tuple[Any, ...], objects: dict[str, Any], every_float: bool) -> Adapter:
+def _adapter(
+    library: str, inputs: tuple[Any, ...], used: dict[str, Any], nearby: Iterable[Any], every_float: bool
+) -> Adapter:
     jax: Any = sys.modules.get("jax")
     if library == "jax":
         if jax.__version_info__ < _OLDEST_JAX:
@@ -37,18 +39,18 @@ def _adapter(library: str, inputs: tuple[Any, ...], objects: dict[str, Any], eve
         from symgrad.testing._replay.in_jax.adapter import JaxAdapter
 
         return JaxAdapter(inputs)
-    for name, item in objects.items():
+    for name, item in used.items():
         if jax and isinstance(item, jax.Array) and _looks_like_a_key(item):
             raise InputError(
                 f"The code has the JAX key `{name}`, whose draws would not be followed. Pass the key among the inputs, "
                 "with no NumPy Generator beside it."
             )
     if all(isinstance(leaf, int | float | np.number | np.ndarray) for leaf in named_leaves(inputs).values()):
-        refuse_own_generators(objects)
+        refuse_own_generators(used)
     if library == "torch":
         from symgrad.testing._replay.in_torch import TorchAdapter
 
-        return TorchAdapter(inputs, every_float, objects.values())
+        return TorchAdapter(inputs, every_float, nearby)
     return NumpyAdapter(inputs)
 
 
@@ -72,9 +74,10 @@ def replaying(inputs: Any, *functions: Any, every_float: bool = False) -> Iterat
     """What the functions can reach is left as it was. With `every_float`, any tensor of floats is a parameter."""
     if not isinstance(inputs, tuple | list):
         raise InputError(f"The inputs must be a tuple of the function's arguments; got a {type(inputs).__name__}.")
-    objects = reachable({"code": functions, "inputs": inputs})
-    library = _library(tuple(inputs))
-    adapter = _adapter(library, tuple(inputs), objects, every_float)
+    roots = {"code": functions, "inputs": inputs}
+    used, library = in_use(roots), _library(tuple(inputs))
+    objects = reachable(roots) | used  # a library may call a method that the code does not name
+    adapter = _adapter(library, tuple(inputs), used, objects.values(), every_float)
     with (
         refusing_other_draws(objects, library == "torch"),
         _refusing_jax_draws(library),

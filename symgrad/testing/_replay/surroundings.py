@@ -8,7 +8,7 @@ import sysconfig
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -22,7 +22,19 @@ _INSTALLED = (sysconfig.get_path("stdlib"), f"{Path(__file__).parents[2]}{os.sep
 _MOST_OBJECTS, _MOST_ITEMS = 2_000, 100  # the nearest are enough, and a data set must not be searched
 
 
-def reachable(roots: dict[str, Any]) -> dict[str, Any]:
+def in_use(roots: dict[str, Any]) -> dict[str, Any]:
+    """Like `reachable`, but with only those members of the user's classes and modules that the code names."""
+    members = {"__call__", "forward"}
+    while True:
+        objects = reachable(roots, members)
+        own = (item.__code__ for item in objects.values() if isinstance(item, FunctionType) and is_own_code(item))
+        named = {name for code in own for inner in _with_inner(code) for name in inner.co_names}
+        if named <= members:
+            return objects
+        members |= named
+
+
+def reachable(roots: dict[str, Any], members: set[str] | None = None) -> dict[str, Any]:
     """By name, the objects that these hold or, as functions, refer to. Of functions, only the user's are read."""
     found: dict[int, tuple[str, Any]] = {}
     waiting = deque(roots.items())
@@ -31,7 +43,7 @@ def reachable(roots: dict[str, Any]) -> dict[str, Any]:
         is_library = isinstance(item, ModuleType | type) and not is_own_code(item)
         if id(item) not in found and not is_library and not isinstance(item, str | int | float):
             found[id(item)] = name, item
-            waiting.extend(islice(_parts(name, item), _MOST_ITEMS))
+            waiting.extend(islice(_parts(name, item, members), _MOST_ITEMS))
     named: dict[str, Any] = {}
     for name, item in found.values():
         named[name if name not in named else f"{name} ({len(named)})"] = item
@@ -51,7 +63,7 @@ def _is_installed(path: str) -> bool:
     return "site-packages" in path or "dist-packages" in path or path.startswith(_INSTALLED)
 
 
-def _parts(name: str, item: Any) -> Iterator[tuple[str, Any]]:
+def _parts(name: str, item: Any, members: set[str] | None) -> Iterator[tuple[str, Any]]:
     if isinstance(item, dict):
         yield from ((f"{name}[{key!r}]", part) for key, part in item.items())
     elif isinstance(item, list | tuple):
@@ -71,15 +83,24 @@ def _parts(name: str, item: Any) -> Iterator[tuple[str, Any]]:
         yield name, item.fget if isinstance(item, property) else item.__func__
     else:
         yield from ((kind.__name__, kind) for kind in (item.__bases__ if isinstance(item, type) else [type(item)]))
-        attributes = getattr(item, "__dict__", {}).items()
-        yield from ((f"{name}.{key}", part) for key, part in attributes if key != "__builtins__")
+        attributes = getattr(item, "__dict__", {})
+        if members is not None and isinstance(item, type | ModuleType):
+            is_made = isinstance(item, type) and item.__name__ in members
+            attributes = {key: x for key, x in attributes.items() if key in members or (is_made and key == "__init__")}
+        yield from ((f"{name}.{key}", part) for key, part in attributes.items() if key != "__builtins__")
 
 
-def _global_names(code: CodeType) -> Iterator[str]:
-    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
+@lru_cache(maxsize=_MOST_OBJECTS)
+def _global_names(code: CodeType) -> list[str]:
+    steps = (step for inner in _with_inner(code) for step in dis.get_instructions(inner))
+    return list(dict.fromkeys(step.argval for step in steps if step.opname == "LOAD_GLOBAL"))
+
+
+def _with_inner(code: CodeType) -> Iterator[CodeType]:
+    yield code
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            yield from _global_names(inner)
+            yield from _with_inner(inner)
 
 
 def refuse_own_generators(objects: dict[str, Any]) -> None:
