@@ -254,3 +254,12 @@ def test_a_hard_gumbel_softmax_is_biased_against_its_categorical_law(torch):
 def test_a_rate_that_overflows_far_from_the_point_hides_no_bias(torch):
     with pytest.raises(AssertionError, match="no score term"):
         gradcheck(lambda t: torch.poisson(t.exp()), (torch.tensor(0.3, dtype=torch.float32, requires_grad=True),))
+
+
+def test_a_hard_gumbel_softmax_may_have_a_temperature_for_each_row(torch):
+    logits, rewards = torch.tensor([[0.2, -0.4], [0.1, 1]], requires_grad=True), torch.tensor([1.0, 3])
+
+    def reward(logits):
+        return (torch.nn.functional.gumbel_softmax(logits, torch.tensor([[0.5], [2]]), hard=True) @ rewards).sum()
+
+    assert gradcheck(reward, (logits,), loss=lambda logits: (logits.softmax(1) @ rewards).sum()).exact

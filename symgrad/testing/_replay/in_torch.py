@@ -166,9 +166,7 @@ class _Answering(TorchDispatchMode):
 
 def _watched_item(tensor: Any) -> Any:
     mode = _get_current_dispatch_mode()
-    if isinstance(mode, _Answering) and mode.tape.is_watching:
-        return watched(_ITEM(tensor), mode.tape)
-    return _ITEM(tensor)
+    return watched(_ITEM(tensor), mode.tape) if isinstance(mode, _Answering) else _ITEM(tensor)
 
 
 def _counted_geometric(law: Any, sample_shape: Any = ()) -> Any:
@@ -194,8 +192,11 @@ class _OneHotChoice(torch.autograd.Function):
 
 
 def _chosen_gumbel_softmax(logits: Any, tau: Any = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1) -> Any:
-    if hard and tau > 0:
-        return _OneHotChoice.apply(logits.movedim(dim, -1)).movedim(-1, dim)
+    if hard:
+        rows, temperatures = (x.movedim(dim, -1) for x in torch.broadcast_tensors(logits, torch.as_tensor(tau)))
+        has_one_a_row = (temperatures == temperatures[..., :1]).all() and rows.numel() == logits.numel()
+        if has_one_a_row and (temperatures > 0).all():
+            return _OneHotChoice.apply(rows).movedim(-1, dim)
     return _GUMBEL_SOFTMAX(logits, tau, hard, eps, dim)
 
 
