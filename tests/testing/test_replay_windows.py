@@ -1,6 +1,8 @@
 """Windows, peaks and kinks that lie between the nodes of any rule, against the normal law's own formulas."""
 
 import math
+import pickle
+import runpy
 
 import numpy as np
 import pytest
@@ -176,3 +178,22 @@ def test_a_window_within_a_branch_of_jax_code_is_found(is_traced):
 
     with jax.enable_x64():
         assert_mean(moments(hit, (jax.random.key(0),)), window(1, 1e-5))
+
+
+def test_a_number_that_the_code_keeps_behaves_as_a_plain_one(rng):
+    log = []
+
+    def logged(rng):
+        log.append((x := rng.normal(), np.array([x]), np.float32(x)))
+        return x * x
+
+    assert_mean(moments(logged, (rng,)), 1)
+    for rows in (pickle.loads(pickle.dumps(log)), [[2 * x for x in row] for row in log]):
+        assert {tuple(map(type, row)) for row in rows} == {(float, np.ndarray, np.float32)}
+    assert {(x * np.ones(1, np.float32)).dtype.name for x, _, _ in log} == {"float32"}
+
+
+def test_a_generated_sum_of_many_terms_is_replayed(rng, tmp_path):
+    (path := tmp_path / "generated.py").write_text("def total(x): return " + " + ".join(["x"] * 600))
+    total = runpy.run_path(str(path))["total"]
+    assert_mean(moments(lambda rng: total(rng.integers(2)), (rng,)), 300)

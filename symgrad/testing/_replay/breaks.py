@@ -111,13 +111,17 @@ class BreakSearch:
 
     def _watched_run(self, answers: Answers) -> tuple[PathTape, bool]:
         """Also whether the user's source was watched, which is given up if the code accepts only plain floats."""
-        with suppress(Exception), watching_source(tape := PathTape(answers, watches=True)):
-            self._replay(tape, self._point)
-            return tape, True
-        with suppress(Exception):
-            self._replay(plain := PathTape(answers, watches=True), self._point)
-            return plain, False
-        return tape, True  # the margins up to a failure stand, and the run for the value will meet it too
+        tape, plain = PathTape(answers, watches=True), PathTape(answers, watches=True)
+        try:
+            with suppress(Exception), watching_source(tape):
+                self._replay(tape, self._point)
+                return tape, True
+            with suppress(Exception):
+                self._replay(plain, self._point)
+                return plain, False
+            return tape, True  # the margins up to a failure stand, and the run for the value will meet it too
+        finally:
+            tape.is_watching = plain.is_watching = False  # the code may have kept a watched number
 
 
 def _zero(at: Callable[[float], Margins], key: Hashable, low: float, high: float, width: float) -> tuple[float, float]:

@@ -189,8 +189,7 @@ class TapeGenerator(np.random.Generator):
         def draw(*args: Any, **options: Any) -> Any:
             method = getattr(self._draws, name)
             given = dict(zip(method.__code__.co_varnames[1:], args, strict=False)) | options
-            drawn = _as_numpy_returns(method(*args, **options), name, given)
-            return watched(drawn, self._draws._tape) if self._draws._tape.is_watching else drawn
+            return watched(_as_numpy_returns(method(*args, **options), name, given), self._draws._tape)
 
         return draw
 

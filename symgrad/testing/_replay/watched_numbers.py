@@ -1,9 +1,11 @@
 """Python's floats and NumPy's arrays that tell a tape the margins of what is done with them, as do their results.
 
-A run with them gives margins, and its value is not used.
+A run with them gives margins, and its value is not used. One that the code keeps, as in a cache or a log, computes and
+pickles as a plain one once its run has ended.
 """
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,9 @@ _LONGEST_LIST = 32
 
 
 def watched(value: Any, tape: Tape) -> Any:
-    """Anything but floats is left as it is."""
+    """Anything but floats is left as it is, and so is everything while the tape is not watching."""
+    if not tape.is_watching:
+        return value
     if type(value) in _SCALARS:
         value = _SCALARS[type(value)](value)
     elif type(value) is np.ndarray and value.dtype.kind == "f":
@@ -33,12 +37,14 @@ def watched(value: Any, tape: Tape) -> Any:
 
 
 def add_margins(tape: Tape, name: str | None, operands: Sequence[Any], axis: Any = None) -> None:
-    if name in WATCHED:
-        tape.margins += margins_of(name, [np.asarray(operand, float) for operand in operands], axis)
+    if name in WATCHED and tape.is_watching:  # copies, since the code may yet change an operand in place
+        tape.margins += margins_of(name, [np.array(operand, float) for operand in operands], axis)
 
 
 def _plain(value: Any) -> Any:
-    return np.asarray(value) if isinstance(value, _Watched) else value
+    if not isinstance(value, _Watched):
+        return value
+    return np.asarray(value) if isinstance(value, np.ndarray) else type(value).__bases__[0](value)
 
 
 class _Watched:
@@ -56,7 +62,7 @@ class _Watched:
             add_margins(self.tape, "sort", args[:1], options.get("axis", -1))
         elif function in (np.searchsorted, np.digitize, np.interp):
             add_margins(self.tape, "searchsorted", [*args, *options.values()][:2])
-        arrays = [watched(_plain(x), self.tape) if isinstance(x, _Watched) else x for x in args]
+        arrays = [watched(np.asarray(x), self.tape) if isinstance(x, _Watched) else x for x in args]
         return watched(np.empty(0).__array_function__(function, (), tuple(arrays), options), self.tape)
 
     def __int__(self) -> int:
@@ -68,7 +74,13 @@ class _Watched:
         return round(float(_plain(self)), digits)
 
     def item(self, *index: Any) -> Any:
-        return watched(_plain(self).item(*index), self.tape)
+        return watched(np.asarray(self).item(*index), self.tape)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return watched(copy(_plain(self)), self.tape)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return copy, (_plain(self),)
 
 
 class _WatchedArray(_Watched, np.ndarray):

@@ -71,7 +71,7 @@ class _Hooks:
     @staticmethod
     def result(value: Any) -> Any:
         tape = _TAPE.get()
-        return watched(value, tape) if tape and tape.is_watching else value
+        return watched(value, tape) if tape else value
 
 
 def _watched_math(function: Any, tape: Tape, *operands: Any, **options: Any) -> Any:
@@ -104,7 +104,7 @@ def _functions_in(path: str, source: str) -> dict[Hashable, CodeType]:
     try:
         tree = ast.fix_missing_locations(_Rewriter().visit(ast.parse(source)))
         with_hooks(compile(tree, path, "exec", dont_inherit=True))
-    except SyntaxError:  # the file has changed since it was run, or is a notebook's cell with a shell command
+    except (SyntaxError, RecursionError):  # a changed file, a cell with a shell command, or a sum of hundreds of terms
         return {}
     return functions
 
