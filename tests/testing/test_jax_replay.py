@@ -11,7 +11,7 @@ from scipy import special
 import symgrad as sg
 from symgrad.testing import gradcheck, moments
 from symgrad.testing._replay.libraries import replaying
-from symgrad.testing._replay.tape import FixedPathTape, PathTape, SampledTape
+from symgrad.testing._replay.tape import HeldTape, PathTape, SampledTape
 
 jax = pytest.importorskip("jax", reason="JAX is not installed; it comes with the extra 'peers'")
 jnp, random, lax = jax.numpy, jax.random, jax.lax
@@ -259,5 +259,5 @@ def test_a_compiled_loop_that_waits_for_an_event_ends_once_its_tape_refuses(key)
 
         return lax.while_loop(lambda state: ~state[2], flip, (key, 0, False))[1]
 
-    with replaying((key, 0.5), length) as adapter, pytest.raises(sg.InputError, match="left the stated path"):
-        adapter.values(length)(FixedPathTape([1]), np.zeros(1))
+    with replaying((key, 0.5), length) as adapter, pytest.raises(sg.InputError, match="left the path"):
+        adapter.values(length)(HeldTape(0, [np.array([1])]), np.zeros(1))

@@ -427,3 +427,12 @@ def test_only_a_generator_that_the_code_would_make_is_refused():
     for code, name in ((lambda seed: fitted.simulate(seed), "noise"), (lambda seed: Fitted().data, "__init__")):
         with pytest.raises(sg.InputError, match=f"{name} makes its own NumPy generator"):
             moments(code, (0,))
+
+
+@pytest.mark.slow
+def test_float32_code_may_sample_from_more_integers_than_could_be_listed(rng):
+    def row(rng):
+        return np.float32(rng.integers(2**31) / 2**31)
+
+    found = gradcheck(lambda rng, t: row(rng) * t, (rng, np.float32(0.5)), gradient=lambda rng, t: row(rng))
+    assert not found.exact and abs(float(found.gradient[0]) - 0.5) < found.detectable < 0.05

@@ -15,7 +15,7 @@ from symgrad.testing._replay.adapter import Replay
 from symgrad.testing._replay.expectation import half_width, integrated, sample
 from symgrad.testing._replay.noise import OFFSETS, roughness
 from symgrad.testing._replay.pilot import PilotRuns, within_domain
-from symgrad.testing._replay.tape import FixedPathTape, PathTape
+from symgrad.testing._replay.tape import HeldTape
 
 _DOUBLINGS = 20
 _NARROW = 0.01  # as a share of the distance from the point
@@ -69,12 +69,12 @@ class Stairs:
     def _paths(self, direction: np.ndarray) -> Iterator[Callable[[float], float]]:
         """The objective along the direction, under each of a few sets of draws."""
 
-        def on_path(answers: list[object], t: float) -> float:
-            return float(self.objective(FixedPathTape(answers), self.point + t * direction)[0])
+        def on_path(draws: list[np.ndarray], t: float) -> float:
+            return float(self.objective(HeldTape(0, draws), self.point + t * direction)[0])
 
-        for variant in range(3):
-            self.objective(tape := PathTape((), variant), self.point)
-            yield partial(on_path, [fork.answer for fork in tape.forks])
+        for seed in range(3):
+            self.objective(tape := HeldTape(seed), self.point)
+            yield partial(on_path, tape.draws)
 
     def _combined(self, direction: np.ndarray, weights: dict[float, int]) -> tuple[float, float]:
         """The weighted sum of the means at these distances, and its error."""

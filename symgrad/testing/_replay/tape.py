@@ -184,6 +184,37 @@ class SampledTape(Tape):
         return possible[np.argsort(-special.log_ndtr(z[possible]) / masses[possible])[:count]]
 
 
+class HeldTape(SampledTape):
+    """Keeps its `draws`, or repeats those of an `earlier` run whatever their probabilities have become.
+
+    It then gives no more than those, since at other parameters a loop that waits for an event may never end.
+    """
+
+    def __init__(self, seed: int, earlier: Sequence[np.ndarray] | None = None) -> None:
+        super().__init__(seed)
+        self._earlier = None if earlier is None else iter(earlier)
+        self.draws: list[np.ndarray] = []
+
+    def normals(self, shape: Any, site: Hashable = None) -> np.ndarray:
+        return self._held(super().normals(shape, site))
+
+    def choices(self, masses: Any, site: Hashable = None, endless: bool = False) -> np.ndarray:
+        return self._held(super().choices(masses, site, endless))
+
+    def integers(self, low: Any, high: Any, site: Hashable = None) -> np.ndarray:
+        return self._held(super().integers(low, high, site))
+
+    def without_replacement(self, masses: Any, count: int, site: Hashable = None) -> np.ndarray:
+        return self._held(super().without_replacement(masses, count, site))
+
+    def _held(self, fresh: np.ndarray) -> np.ndarray:
+        drawn = fresh if self._earlier is None else next(self._earlier, None)
+        if drawn is None or (drawn.shape, drawn.dtype) != (fresh.shape, fresh.dtype):
+            raise InvalidDraw("The code has left the path of the earlier run.")
+        self.draws.append(drawn)
+        return drawn.copy()
+
+
 class Fork(NamedTuple):
     """One scalar draw of a run. A continuous one has no masses, and its answer is a standard normal."""
 
@@ -268,13 +299,6 @@ class PathTape(Tape):
         if entry is not None:
             self._intervals[entry] = max(low, edges[pick]), min(high, edges[pick + 1])
         return pick
-
-
-class FixedPathTape(PathTape):
-    """Gives only the stated answers, for parameters so far off that a loop which waits for an event may never end."""
-
-    def _typical_uniform(self) -> float:
-        raise InvalidDraw("The code has left the stated path.")
 
 
 def _quantile(masses: list[float], u: float) -> int:
