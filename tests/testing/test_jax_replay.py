@@ -261,3 +261,9 @@ def test_a_compiled_loop_that_waits_for_an_event_ends_once_its_tape_refuses(key)
 
     with replaying((key, 0.5), length) as adapter, pytest.raises(sg.InputError, match="left the path"):
         adapter.values(length)(HeldTape(0, [np.array([1])]), np.zeros(1))
+
+
+@pytest.mark.slow
+def test_the_series_for_a_gammas_derivative_adds_no_breaks(key):
+    found = moments(jax.grad(lambda key, a: random.beta(key, a, 15.0), 1), (key, 10.0))
+    assert found.exact and found._found.runs < 5000 and float(found.mean[0]) == pytest.approx(15 / 25**2, rel=1e-6)

@@ -137,8 +137,13 @@ def _with_gamma_derivative(sample: Any, a: Any, log_space: bool) -> Any:
 def _gamma_derivative(log_space: bool, primals: Any, tangents: Any) -> tuple[Any, Any]:
     """JAX's own rule, since it is part of the gradient under test."""
     sample, a = primals
-    slope = workers._gamma_grad(sample, a, log_space=log_space)
-    return _with_gamma_derivative(sample, a, log_space), tangents[1] * slope
+    return _with_gamma_derivative(sample, a, log_space), tangents[1] * smooth_gamma_slope(sample, a, log_space)
+
+
+@partial(jax.jit, static_argnums=2)
+def smooth_gamma_slope(sample: Any, a: Any, log_space: bool) -> Any:
+    """A call of its own, so that the ends of its series are not taken for breaks in the user's code."""
+    return workers._gamma_grad(sample, a, log_space=log_space)
 
 
 def _categorical(
