@@ -263,3 +263,21 @@ def test_a_hard_gumbel_softmax_may_have_a_temperature_for_each_row(torch):
         return (torch.nn.functional.gumbel_softmax(logits, torch.tensor([[0.5], [2]]), hard=True) @ rewards).sum()
 
     assert gradcheck(reward, (logits,), loss=lambda logits: (logits.softmax(1) @ rewards).sum()).exact
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # from a loader that never started
+@pytest.mark.parametrize("has_generator", [False, True])
+def test_a_data_loader_shuffles_by_the_tape(has_generator, torch):
+    rows, generator = torch.tensor([1.0, -2, 4]), torch.Generator().manual_seed(1)
+    state = generator.get_state()
+
+    def batch_means(**options):
+        loader = torch.utils.data.DataLoader(rows, 2, True, generator=generator if has_generator else None, **options)
+        return next(iter(loader)).mean(), next(iter(loader)).mean()
+
+    found = moments(batch_means, ())
+    assert found.exact and [float(x) for x in found.mean] == pytest.approx([1, 1], rel=1e-6)
+    assert [float(x) for x in found.covariance[0]] == pytest.approx([(1.5**2 + 1.5**2) / 3, 0], abs=1e-6)
+    assert torch.equal(generator.get_state(), state)
+    with pytest.raises(sg.InputError, match="num_workers=0"):
+        moments(lambda: batch_means(num_workers=1), ())

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from types import FrameType
 from typing import Any, NoReturn
 from unittest.mock import patch
 
@@ -113,6 +114,14 @@ def _draw(name: str, given: dict[str, Any], tape: Tape, site: Hashable) -> np.nd
     raise InputError(f"The code calls PyTorch's random operation {name}, which is not covered.")
 
 
+def _is_seeding_a_loader(caller: FrameType) -> bool:
+    """A `DataLoader` draws seeds only for generators, whose own draws are answered."""
+    is_loader = caller.f_globals.get("__name__") in ("torch.utils.data.dataloader", "torch.utils.data.sampler")
+    if is_loader and getattr(caller.f_locals.get("self"), "_num_workers", 0):
+        raise InputError("The draws in a DataLoader's workers cannot be followed. Set num_workers=0.")
+    return is_loader
+
+
 class _Answering(TorchDispatchMode):
     """`states` gathers each generator that the code names, with the state in which it was first met."""
 
@@ -120,6 +129,7 @@ class _Answering(TorchDispatchMode):
         super().__init__()
         self.tape, self._states = tape, states
         self.sites: dict[int, tuple[str, tuple[int, ...]]] = {}
+        self._loader_seeds: set[int] = set()
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -139,8 +149,11 @@ class _Answering(TorchDispatchMode):
         given = _signature(func) | dict(zip(_signature(func), args, strict=False)) | kwargs
         if given.get("dropout_p") == 0 or given.get("training") is False or given.get("train") is False:
             return func(*args, **kwargs)
-        if (generator := given.get("generator")) is not None:
+        if (generator := given.get("generator")) is not None and generator.initial_seed() not in self._loader_seeds:
             self._states.setdefault(generator._cdata, (generator, generator.get_state()))
+        if name == "random" and given.get("to") is None and _is_seeding_a_loader(sys._getframe(1)):
+            self._loader_seeds.add(int(seed := func(*args, **kwargs)))
+            return seed
         site = int(torch.empty((), dtype=torch.int64).random_(generator=generator))
         drawn = np.asarray(_draw(name, given, self.tape, site))
         if self.sites.setdefault(site, (name, drawn.shape)) != (name, drawn.shape):
