@@ -6,6 +6,7 @@ pickles as a plain one once its run has ended.
 
 from collections.abc import Callable, Sequence
 from copy import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -58,12 +59,17 @@ class _Watched:
         return watched(getattr(ufunc, method)(*map(_plain, inputs), **options), self.tape)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        operands = [*args, *(options[name] for name in ("a", "v", "x", "bins", "xp") if name in options)]
         if function in (np.sort, np.median):
-            add_margins(self.tape, "sort", args[:1], options.get("axis", -1))
+            add_margins(self.tape, "sort", operands[:1], options.get("axis", -1))
         elif function in (np.searchsorted, np.digitize, np.interp):
-            add_margins(self.tape, "searchsorted", [*args, *options.values()][:2])
+            add_margins(self.tape, "searchsorted", operands[:2])
         arrays = [watched(np.asarray(x), self.tape) if isinstance(x, _Watched) else x for x in args]
-        return watched(np.empty(0).__array_function__(function, (), tuple(arrays), options), self.tape)
+        run = partial(np.empty(0).__array_function__, function, ())
+        try:
+            return watched(run(tuple(arrays), options), self.tape)
+        except TypeError:  # a few functions, such as np.percentile, need a scalar to be plain
+            return watched(run(tuple(map(_plain, args)), options), self.tape)
 
     def __int__(self) -> int:
         add_margins(self.tape, "to_integer", [self])
