@@ -3,6 +3,7 @@
 import math
 import random
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
@@ -436,3 +437,14 @@ def test_float32_code_may_sample_from_more_integers_than_could_be_listed(rng):
 
     found = gradcheck(lambda rng, t: row(rng) * t, (rng, np.float32(0.5)), gradient=lambda rng, t: row(rng))
     assert not found.exact and abs(float(found.gradient[0]) - 0.5) < found.detectable < 0.05
+
+
+def test_a_generator_in_a_slot_is_named_and_rewound(rng):
+    @dataclass(slots=True)
+    class Environment:
+        noise: np.random.Generator
+
+    world = Environment(np.random.default_rng(5))
+    with pytest.raises(sg.InputError, match=r"`world\.noise`"):
+        moments(lambda rng: world.noise.random() < 1e-9, (rng,))
+    assert world.noise.random() == np.random.default_rng(5).random()

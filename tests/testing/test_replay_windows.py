@@ -66,6 +66,8 @@ def with_only_plain_floats(rng):
         (lambda rng: 0.0 if ~((x := rng.normal()) > np.float64(0)) else abs(x - 1) < 1e-5, window(1, 1e-5)),
         (lambda rng: np.searchsorted(side="right", a=[1 - 1e-5, 1 + 1e-5], v=rng.normal()) == 1, window(1, 1e-5)),
         (lambda rng: abs(np.percentile(rng.normal(size=1), 50.0) + np.var(np.sqrt(2)) - 1) < 1e-5, window(1, 1e-5)),
+        (lambda rng: divmod(rng.normal() - 1 + 1e-5, 100)[1] < 2e-5, window(1, 1e-5)),
+        (lambda rng: globals()["Target"]().is_hit(rng.normal()), window(1, 1e-5)),  # out of sight until it is called
         (with_only_plain_floats, window(1, 1e-5)),
         # With no source to read, and within SciPy, only the scan looks.
         (without_source(lambda rng: abs(float(rng.normal()) - 1) < 0.003), window(1, 0.003)),

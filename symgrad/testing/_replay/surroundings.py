@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -66,7 +66,7 @@ def _is_installed(path: str) -> bool:
 def _parts(name: str, item: Any, members: set[str] | None) -> Iterator[tuple[str, Any]]:
     if isinstance(item, dict):
         yield from ((f"{name}[{key!r}]", part) for key, part in item.items())
-    elif isinstance(item, list | tuple):
+    elif isinstance(item, list | tuple | deque):
         yield from ((f"{name}[{i}]", part) for i, part in enumerate(item))
     elif isinstance(item, partial):
         yield from [(name, item.func), (f"{name}.args", item.args), *item.keywords.items()]
@@ -83,11 +83,16 @@ def _parts(name: str, item: Any, members: set[str] | None) -> Iterator[tuple[str
         yield name, item.fget if isinstance(item, property) else item.__func__
     else:
         yield from ((kind.__name__, kind) for kind in (item.__bases__ if isinstance(item, type) else [type(item)]))
-        attributes = getattr(item, "__dict__", {})
+        attributes = {**getattr(item, "__dict__", {}), **_slots(item)}
         if members is not None and isinstance(item, type | ModuleType):
             is_made = isinstance(item, type) and item.__name__ in members
             attributes = {key: x for key, x in attributes.items() if key in members or (is_made and key == "__init__")}
         yield from ((f"{name}.{key}", part) for key, part in attributes.items() if key != "__builtins__")
+
+
+def _slots(item: Any) -> dict[str, Any]:
+    members = (pair for kind in type(item).__mro__ if is_own_code(kind) for pair in vars(kind).items())
+    return {key: getattr(item, key, None) for key, member in members if isinstance(member, MemberDescriptorType)}
 
 
 @lru_cache(maxsize=_MOST_OBJECTS)

@@ -75,6 +75,9 @@ class _Watched:
         add_margins(self.tape, "to_integer", [self])
         return int(_plain(self))
 
+    def __divmod__(self: Any, other: Any) -> Any:
+        return self // other, self % other
+
     def __round__(self, digits: int | None = None) -> Any:
         add_margins(self.tape, "round", [_plain(self) * 10.0 ** (digits or 0)])
         return round(float(_plain(self)), digits)

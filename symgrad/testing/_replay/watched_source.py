@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache, partial
-from types import BuiltinFunctionType, CodeType, FunctionType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from symgrad.testing._replay.margins import WATCHED
@@ -35,8 +35,9 @@ _HOOKS = "\0hooks"  # a constant that stands for `_Hooks` until the source is co
 def reading_source(objects: Iterable[Any]) -> Iterator[None]:
     """Prepares the user's functions among these for `watching_source`. One whose source cannot be read is left out."""
     linecache.checkcache()
+    _rewritten_code.cache_clear()
     own = [item for item in objects if isinstance(item, FunctionType) and is_own_code(item)]
-    token = _FUNCTIONS.set(tuple(_Versions(f, f.__code__, code) for f in own if (code := _rewritten(f.__code__))))
+    token = _FUNCTIONS.set(tuple(_Versions(f, f.__code__, code) for f in own if (code := _rewritten(f))))
     try:
         yield
     finally:
@@ -57,7 +58,7 @@ def watching_source(tape: Tape) -> Iterator[None]:
 
 
 def lacks_source(function: Any) -> bool:
-    return isinstance(function, FunctionType) and is_own_code(function) and not _rewritten(function.__code__)
+    return isinstance(function, FunctionType) and is_own_code(function) and not _rewritten(function)
 
 
 class _Hooks:
@@ -65,13 +66,29 @@ class _Hooks:
 
     @staticmethod
     def callee(function: Any) -> Any:
-        tape, is_math = _TAPE.get(), isinstance(function, BuiltinFunctionType) and function.__module__ == "math"
-        return partial(_watched_math, function, tape) if is_math and tape else function
+        if not (tape := _TAPE.get()):
+            return function
+        if isinstance(function, BuiltinFunctionType) and function.__module__ == "math":
+            return partial(_watched_math, function, tape)
+        if isinstance(function, MethodType):
+            return MethodType(_with_hooks(function.__func__), function.__self__)
+        return _with_hooks(function)
 
     @staticmethod
     def result(value: Any) -> Any:
         tape = _TAPE.get()
         return watched(value, tape) if tape else value
+
+
+def _with_hooks(function: Any) -> Any:
+    """A rewritten copy of a user's function that was not found beforehand, as when the code imports it on the way."""
+    if not isinstance(function, FunctionType) or _Hooks in function.__code__.co_consts or not is_own_code(function):
+        return function
+    if not (code := _rewritten(function)):
+        return function
+    copy = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
 
 
 def _watched_math(function: Any, tape: Tape, *operands: Any, **options: Any) -> Any:
@@ -81,8 +98,14 @@ def _watched_math(function: Any, tape: Tape, *operands: Any, **options: Any) -> 
     return value
 
 
-def _rewritten(code: CodeType) -> CodeType | None:
-    return _functions_in(code.co_filename, "".join(linecache.getlines(code.co_filename))).get(_place(code))
+def _rewritten(function: FunctionType) -> CodeType | None:
+    return _rewritten_code(function.__code__, function.__code__.co_filename)
+
+
+@lru_cache(maxsize=1024)
+def _rewritten_code(code: CodeType, path: str) -> CodeType | None:
+    """The path is part of the cache's key, since code objects from different files may be equal."""
+    return _functions_in(path, "".join(linecache.getlines(path))).get(_place(code))
 
 
 def _place(code: CodeType) -> Hashable:
