@@ -42,6 +42,12 @@ def without_source(function):
     return function
 
 
+def with_a_shared_list(rng):
+    x, paths = rng.normal(), {}
+    paths.setdefault("walker", [0.0]).append(x)
+    return abs(paths["walker"][-1] - 1) < 1e-5
+
+
 def with_only_plain_floats(rng):
     x = rng.normal()
     assert type(math.sqrt(2)) is float
@@ -68,6 +74,7 @@ def with_only_plain_floats(rng):
         (lambda rng: abs(np.percentile(rng.normal(size=1), 50.0) + np.var(np.sqrt(2)) - 1) < 1e-5, window(1, 1e-5)),
         (lambda rng: divmod(rng.normal() - 1 + 1e-5, 100)[1] < 2e-5, window(1, 1e-5)),
         (lambda rng: globals()["Target"]().is_hit(rng.normal()), window(1, 1e-5)),  # out of sight until it is called
+        (with_a_shared_list, window(1, 1e-5)),
         (with_only_plain_floats, window(1, 1e-5)),
         # With no source to read, and within SciPy, only the scan looks.
         (without_source(lambda rng: abs(float(rng.normal()) - 1) < 0.003), window(1, 0.003)),

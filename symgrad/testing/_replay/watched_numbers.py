@@ -29,12 +29,18 @@ def watched(value: Any, tape: Tape) -> Any:
         value = _SCALARS[type(value)](value)
     elif type(value) is np.ndarray and value.dtype.kind == "f":
         value = value.view(_WatchedArray)
-    elif type(value) in (list, tuple) and 0 < len(value) <= _LONGEST_LIST and type(value[0]) is float:
-        return type(value)(watched(item, tape) for item in value)  # as `tolist` gives
+    elif type(value) is tuple:
+        return watched_items(value, tape)
     else:
         return value
     value.tape = tape
     return value
+
+
+def watched_items(items: Any, tape: Tape) -> Any:
+    """A copy of a short list or tuple of floats. A list must be new, or changes to it would be lost."""
+    is_short = type(items) in (list, tuple) and 0 < len(items) <= _LONGEST_LIST and type(items[0]) is float
+    return type(items)(watched(item, tape) for item in items) if is_short else items
 
 
 def add_margins(tape: Tape, name: str | None, operands: Sequence[Any], axis: Any = None) -> None:

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from symgrad.testing._replay.margins import WATCHED
 from symgrad.testing._replay.surroundings import is_own_code
 from symgrad.testing._replay.tape import Tape
-from symgrad.testing._replay.watched_numbers import add_margins, watched
+from symgrad.testing._replay.watched_numbers import add_margins, watched, watched_items
 
 
 class _Versions(NamedTuple):
@@ -28,6 +28,7 @@ class _Versions(NamedTuple):
 
 _FUNCTIONS: ContextVar[tuple[_Versions, ...]] = ContextVar("functions", default=())
 _TAPE: ContextVar[Tape | None] = ContextVar("tape", default=None)
+_LIST_MAKERS = ("tolist", "sorted")
 _HOOKS = "\0hooks"  # a constant that stands for `_Hooks` until the source is compiled
 
 
@@ -70,6 +71,8 @@ class _Hooks:
             return function
         if isinstance(function, BuiltinFunctionType) and function.__module__ == "math":
             return partial(_watched_math, function, tape)
+        if function is list or (isinstance(function, BuiltinFunctionType) and function.__name__ in _LIST_MAKERS):
+            return lambda *args, **options: watched_items(function(*args, **options), tape)
         if isinstance(function, MethodType):
             return MethodType(_with_hooks(function.__func__), function.__self__)
         return _with_hooks(function)
