@@ -117,7 +117,7 @@ def _draw(name: str, given: dict[str, Any], tape: Tape, site: Hashable) -> np.nd
 def _is_seeding_a_loader(caller: FrameType) -> bool:
     """A `DataLoader` draws seeds only for generators, whose own draws are answered."""
     is_loader = caller.f_globals.get("__name__") in ("torch.utils.data.dataloader", "torch.utils.data.sampler")
-    if is_loader and getattr(caller.f_locals.get("self"), "_num_workers", 0):
+    if is_loader and getattr(caller.f_locals.get("self"), "_num_workers", None):
         raise InputError("The draws in a DataLoader's workers cannot be followed. Set num_workers=0.")
     return is_loader
 

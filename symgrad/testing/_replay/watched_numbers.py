@@ -117,7 +117,7 @@ def _watched_scalar(kind: type) -> type:
     def operator(name: str, is_reflected: bool) -> Callable[..., Any]:
         plain, operation = getattr(kind, f"__{'r' * is_reflected}{name}__"), _OPERATORS.get(name, name)
 
-        def method(self: _Watched, *others: Any) -> Any:
+        def method(self: Any, *others: Any) -> Any:
             if all(isinstance(other, int | float | np.number | np.ndarray) for other in others):
                 add_margins(self.tape, operation, (*others, self) if is_reflected else (self, *others))
             if kind is float and others and isinstance(others[0], np.float64):  # NumPy's method would come first

@@ -142,7 +142,7 @@ def _gamma_derivative(log_space: bool, primals: Any, tangents: Any) -> tuple[Any
 
 @partial(jax.jit, static_argnums=2)
 def smooth_gamma_slope(sample: Any, a: Any, log_space: bool) -> Any:
-    """A call of its own, so that the ends of its series are not taken for breaks in the user's code."""
+    """`watching` skips this call by its name, or the ends of its series would be taken for breaks."""
     return workers._gamma_grad(sample, a, log_space=log_space)
 
 

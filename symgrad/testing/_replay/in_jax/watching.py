@@ -16,7 +16,6 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Primitive, jaxpr_as_fun
 
 from symgrad.testing._replay.in_jax.program import CALLS, next_carry
-from symgrad.testing._replay.in_jax.samplers import smooth_gamma_slope
 from symgrad.testing._replay.margins import WATCHED, margins_of
 from symgrad.testing._replay.tape import Tape
 
@@ -59,7 +58,7 @@ def _watched(program: Jaxpr | ClosedJaxpr, *inputs: Any) -> list[Any]:
     for equation in jaxpr.eqns:
         primitive, options, operands = equation.primitive, equation.params, read(equation.invars)
         name = primitive.name
-        if name in CALLS and options.get("name") != smooth_gamma_slope.__name__:
+        if name in CALLS and options.get("name") != "smooth_gamma_slope":
             *results, inner = _watched(options[CALLS[name]], *operands)
             margins.append(inner)
         elif name in _CONTROL_FLOW:
