@@ -1,6 +1,7 @@
 """`gradcheck` on PyTorch and Pyro: losses as they are found in practice, each also with a slip."""
 
 import math
+import runpy
 
 import pytest
 
@@ -281,3 +282,13 @@ def test_a_data_loader_shuffles_by_the_tape(has_generator, torch):
     assert torch.equal(generator.get_state(), state)
     with pytest.raises(sg.InputError, match="num_workers=0"):
         moments(lambda: batch_means(num_workers=1), ())
+
+
+def test_a_hard_gumbel_softmax_that_was_imported_by_name_is_a_choice_too(torch, tmp_path):
+    (path := tmp_path / "policy.py").write_text(
+        "from torch.nn.functional import gumbel_softmax\nreward = lambda logits: gumbel_softmax(logits, hard=True)[0]"
+    )
+    reward = runpy.run_path(str(path))["reward"]
+    found = gradcheck(reward, (torch.zeros(5, requires_grad=True),), loss=lambda logits: logits.softmax(0)[0])
+    assert found.exact and float(found.gradient[0]) == pytest.approx(0.2 * 0.8, rel=1e-7)
+    assert reward.__globals__["gumbel_softmax"] is torch.nn.functional.gumbel_softmax

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any, NoReturn
 from unittest.mock import patch
 
@@ -20,6 +20,7 @@ from symgrad._base.errors import InputError
 from symgrad.testing._replay.adapter import Adapter, Replay, mapped, named_leaves
 from symgrad.testing._replay.in_numpy import TapeGenerator, flattened
 from symgrad.testing._replay.margins import WATCHED, margins_of
+from symgrad.testing._replay.surroundings import is_own_code
 from symgrad.testing._replay.tape import InvalidDraw, Tape
 from symgrad.testing._replay.watched_numbers import watched
 
@@ -321,7 +322,20 @@ class TorchAdapter(Adapter):
         return replay
 
     def objective(self, function: Callable[..., Any]) -> Replay:
-        return self.values(patch.object(torch.nn.functional, "gumbel_softmax", _chosen_gumbel_softmax)(function))
+        own = [item.__globals__ for item in self._nearby if isinstance(item, FunctionType) and is_own_code(item)]
+        scopes = {id(scope): scope for scope in (vars(torch.nn.functional), *own)}.values()  # for an import by name
+        places = [(scope, name) for scope in scopes for name, item in scope.items() if item is _GUMBEL_SOFTMAX]
+
+        def with_choices(*inputs: Any) -> Any:
+            try:
+                for scope, name in places:
+                    scope[name] = _chosen_gumbel_softmax
+                return function(*inputs)
+            finally:
+                for scope, name in places:
+                    scope[name] = _GUMBEL_SOFTMAX
+
+        return self.values(with_choices)
 
     def gradients(self, function: Callable[..., Any]) -> Replay:
         tensors = list(self._parameters.values())
