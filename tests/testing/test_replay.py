@@ -448,3 +448,14 @@ def test_a_generator_in_a_slot_is_named_and_rewound(rng):
     with pytest.raises(sg.InputError, match=r"`world\.noise`"):
         moments(lambda rng: world.noise.random() < 1e-9, (rng,))
     assert world.noise.random() == np.random.default_rng(5).random()
+
+
+def test_a_draw_drops_the_labels_of_its_parameters(rng):
+    pd = pytest.importorskip("pandas", reason="pandas is an optional peer")
+    low = pd.Series([1.0], index=[7])
+    found = moments(lambda rng: rng.uniform(low, high=low.set_axis([0]) + 1)[0], (rng,))
+    assert float(found.mean[0]) == pytest.approx(1.5, rel=1e-10)
+
+
+def test_a_result_may_be_a_very_long_integer(rng):
+    assert float(moments(lambda rng: 3 ** rng.poisson(2), (rng,)).mean[0]) == pytest.approx(math.exp(4), rel=1e-10)

@@ -157,6 +157,12 @@ class _CoveredMethods:
         x[:] = self.permutation(x, axis) if isinstance(x, np.ndarray) else [x[i] for i in self.permutation(len(x))]
 
 
+def _as_numpy_reads(argument: Any) -> Any:
+    """A Series or a tensor counts as a plain array, so a draw has no labels by which later arithmetic would align."""
+    is_foreign = hasattr(type(argument), "__array__") and not isinstance(argument, np.ndarray | np.generic)
+    return np.asarray(argument) if is_foreign else argument
+
+
 def _as_numpy_returns(drawn: Any, name: str, given: dict[str, Any]) -> Any:
     """A single draw is mostly a number of Python's own. That matters, since True + True is 2 only for Python's."""
     if not isinstance(drawn, np.ndarray | np.generic) or drawn.ndim:
@@ -189,6 +195,8 @@ class TapeGenerator(np.random.Generator):
         def draw(*args: Any, **options: Any) -> Any:
             method = getattr(self._draws, name)
             given = dict(zip(method.__code__.co_varnames[1:], args, strict=False)) | options
+            if name != "shuffle":  # which works in place
+                args, options = tuple(map(_as_numpy_reads, args)), {k: _as_numpy_reads(x) for k, x in options.items()}
             return watched(_as_numpy_returns(method(*args, **options), name, given), self._draws._tape)
 
         return draw
@@ -204,7 +212,8 @@ def flattened(result: Any, tape: Tape) -> np.ndarray:
     """What a function returned, as one vector."""
     arrays = [np.empty(0)]
     for leaf in named_leaves(result).values():
-        array = np.asarray(leaf) if isinstance(leaf, int | float) else as_array(leaf, "The result", as_stored=True)
+        is_number = isinstance(leaf, int | float)  # Python's integers may be too long for NumPy's
+        array = np.asarray(float(leaf)) if is_number else as_array(leaf, "The result", as_stored=True)
         if array.dtype.kind not in "biuf":
             raise InputError(f"The function must return real numbers; got a {type(leaf).__name__}.")
         if array.dtype.kind == "f":
