@@ -20,19 +20,23 @@ class log_p(_Inert):
     """The log-density of one variable, given the earlier ones."""
 
 
-class sum(_Inert):
+class _OverCopies(_Inert):
+    reads_all_copies = True
+
+
+class sum(_OverCopies):
     """The sum of its argument over the copies that it holds."""
 
 
-class largest(_Inert):
+class largest(_OverCopies):
     """The greatest value of its argument over the copies that it holds, or else over the group."""
 
 
-class pooled(_Inert):
+class pooled(_OverCopies):
     """The sum of its argument over the copies that it holds, or else over the group."""
 
 
-class prod(_Inert):
+class prod(_OverCopies):
     """The product of its argument over the same."""
 
 

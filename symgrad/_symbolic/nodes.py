@@ -315,6 +315,7 @@ class Mean(sp.Function):
     """Mean(e, plate) is the average of e over a plate's copies, and Mean(e) is that over the group."""
 
     is_extended_real = True
+    reads_all_copies = True
 
     @classmethod
     def eval(cls, argument: sp.Expr, plate: Plate = GROUP) -> sp.Expr | None:
@@ -361,6 +362,7 @@ class Rank(sp.Function):
     """Rank(e) is how many of the group's other draws have a strictly lower e. Each draw has its own."""
 
     is_extended_real = True
+    reads_all_copies = True
     plate = GROUP
 
     @classmethod

@@ -1,6 +1,7 @@
 """Logits and masks, `log_prob` and named parts, against SciPy and sums by hand."""
 
 import math
+from itertools import product
 
 import numpy as np
 import pytest
@@ -300,3 +301,32 @@ def test_a_log_density_that_is_plus_infinity_in_places_is_refused():
 def test_sympys_ceiling_and_remainder():
     x = sp.Symbol("x")
     assert sg.Problem("Binomial(3, 1/2)", sp.ceiling(x / 2) + sp.Mod(x, -3)).expectation().formula == -sp.Rational(1, 8)
+
+
+DRAWS = np.array(list(product(range(3), repeat=4)))
+CHANCES = stats.binom.pmf(DRAWS, 2, 0.3).prod(axis=1)
+ANY_TWO = (DRAWS > 1).any(axis=1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("test", "truth"),
+    [
+        ("max(f > 1)", ANY_TWO),
+        ("mean(f > 1)", ANY_TWO),
+        ("std(f > 1, ddof=0)", (DRAWS > 1).std(axis=1, keepdims=True)),
+        ("rank(f > 1)", (DRAWS > 1) & (DRAWS <= 1).any(axis=1, keepdims=True)),
+        ("(f > 1) - mean(f > 1)", (DRAWS > 1).std(axis=1, keepdims=True)),
+    ],
+)
+def test_a_comparison_inside_a_statistic_of_the_group_stays_there(test, truth):
+    loss = f"stop(where({test}, f, 7))*log_p"
+    mean = sg.Problem("Binomial(2, t)", "x").estimator("surrogate", wrt="t", loss=loss, samples=4).mean()
+    assert value(mean, t=0.3) == pytest.approx(CHANCES @ (np.where(truth, DRAWS, 7) * (DRAWS - 0.6) / 0.21).mean(1))
+
+
+def test_a_comparison_inside_a_sum_over_copies_stays_there():
+    copies, event = {"z[4]": "Binomial(2, t)"}, ANY_TWO[:, 0]
+    chosen = sg.Problem(copies, "sum(where(sum(z > 1), z, 7))").expectation()
+    assert value(chosen, t=0.3) == pytest.approx(CHANCES @ np.where(ANY_TWO, DRAWS, 7).sum(1))
+    given = sg.Problem(copies, "1/sum(z)", given="max(z > 1)").expectation()
+    assert value(given, t=0.3) == pytest.approx(np.average(1 / DRAWS[event].sum(1), weights=CHANCES[event]))

@@ -24,6 +24,7 @@ from symgrad._symbolic.quoting import quoted
 from symgrad._symbolic.steps import Display, Prose
 
 var, std = sp.Function("var", real=True), sp.Function("std", real=True)  # of an expression and its ddof
+var.reads_all_copies = std.reads_all_copies = True
 COST = symbol("f")
 LOSS_NAMES = frozenset({COST, JOINT_LOG_P})
 

@@ -283,8 +283,11 @@ def where(test: sp.Expr, chosen: sp.Expr, otherwise: sp.Expr) -> sp.Expr:
     """`chosen` where the test is not 0, as in NumPy.
 
     A test that is made of jumps is taken apart at each in turn (Shannon's expansion), so that every switch is one of
-    the user's own differences and not a function that is flat.
+    the user's own differences and not a function that is flat. A jump inside a sum over copies stays there, since it
+    takes another branch for each copy.
     """
+    if pooled := {node: sp.Dummy(real=True) for node in test.atoms(sp.Function) if hasattr(node, "reads_all_copies")}:
+        return where(test.xreplace(pooled), chosen, otherwise).xreplace({name: node for node, name in pooled.items()})
     kinks = (node for node in eager_parts(test) if isinstance(node, Kink))
     jump = next((kink for kink in kinks if kink.jumps and kink.has_two_branches), None)
     if jump is None:
