@@ -45,7 +45,10 @@ def product_in_sums(factor: sp.Expr, total: Callable[[sp.Expr], sp.Expr], *, is_
     if is_positive:
         return sp.exp(total(sp.expand_log(sp.log(factor))))
     size = sp.exp(total(cases(factor, sp.log(-factor), 0, sp.log(factor))))
-    sign = sp.cos(sp.pi * total(step(-factor)))
+    is_event = (
+        factor.has(step, cases) and factor.replace(step, lambda _: sp.Dummy(nonnegative=True)).is_extended_nonnegative
+    )
+    sign = 1 if is_event else sp.cos(sp.pi * total(step(-factor)))
     zeros = total(comparison("==", factor, sp.S.Zero))
     lone_zero = total(cases(factor, 0, factor, 0))  # it is 0, but its derivative is that factor's
     return size * sign * (comparison("==", zeros, sp.S.Zero) + comparison("==", zeros, sp.S.One) * lone_zero)

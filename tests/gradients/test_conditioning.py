@@ -83,3 +83,8 @@ def test_the_command_derives_a_conditional_gradient(command):
 def test_observations_that_are_joined_by_a_word_get_advice():
     with pytest.raises(sg.InputError, match="'and' as &"):
         sg.Problem({"a": "Poisson(1)", "b": "Poisson(a)"}, "a", given="b == 1 and a > 0")
+
+
+def test_an_event_that_every_copy_meets():
+    problem = sg.Problem({"z[5]": "Normal(m, 1)"}, "sum(z)", given="prod(z > 0)")
+    assert value(problem.expectation(), m=0.3) == pytest.approx(5 * truncated_mean(0.3), 1e-9)
