@@ -88,3 +88,9 @@ def test_observations_that_are_joined_by_a_word_get_advice():
 def test_an_event_that_every_copy_meets():
     problem = sg.Problem({"z[5]": "Normal(m, 1)"}, "sum(z)", given="prod(z > 0)")
     assert value(problem.expectation(), m=0.3) == pytest.approx(5 * truncated_mean(0.3), 1e-9)
+
+
+def test_a_part_must_be_defined_on_an_event_with_an_irrational_test():
+    problem = sg.Problem({"z[3]": "Bernoulli(1/3)"}, "3 % min(z)", given="sqrt(2 + sum(z)) > log(3)")
+    with pytest.raises(sg.Undefined):
+        problem.expectation().evaluate({})

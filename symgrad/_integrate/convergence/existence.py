@@ -12,7 +12,7 @@ from functools import lru_cache
 
 import sympy as sp
 
-from symgrad._balls.signs import Sign, classify
+from symgrad._balls.signs import Sign, classify, with_kinks_decided
 from symgrad._integrate.convergence import laplace, realness
 from symgrad._integrate.convergence.growth import End, divergence
 from symgrad._integrate.convergence.majorant import Majorant, has_gaussian_tails
@@ -247,7 +247,7 @@ def has_unreal_number(tree: sp.Expr) -> bool:
 
 def _of_summed_terms(tree: sp.Expr) -> Convergence:
     """A sum over the outcomes of finite laws leaves plain numbers, each of which must be real."""
-    if has_unreal_number(tree):
+    if has_unreal_number(tree) or has_unreal_number(with_kinks_decided(tree)):  # a test such as √2 > 1 is still open
         return Convergence("outside", "the integrand is undefined at an outcome that has mass", proven=True)
     return FINITE
 
