@@ -267,3 +267,18 @@ def test_a_compiled_loop_that_waits_for_an_event_ends_once_its_tape_refuses(key)
 def test_the_series_for_a_gammas_derivative_adds_no_breaks(key):
     found = moments(jax.grad(lambda key, a: random.beta(key, a, 15.0), 1), (key, 10.0))
     assert found.exact and found._found.runs < 5000 and float(found.mean[0]) == pytest.approx(15 / 25**2, rel=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("factor", [1, 0.9])
+def test_a_large_offset_that_the_baseline_cancels_is_judged_at_its_rounding(factor):
+    rewards = jnp.array([1.1, 0.23, 0.07])
+
+    def loss(key, logits):
+        arm = random.categorical(key, logits)
+        advantage = (rewards[arm] + logits[1] + 1e5) - (logits[0] + 1e5)
+        return factor * lax.stop_gradient(advantage) * jax.nn.log_softmax(logits)[arm]
+
+    inputs = random.key(0), jnp.array([0.3, 0, -0.2])
+    found = gradcheck(lambda key, t: rewards[random.categorical(key, t)], inputs, loss=loss, raise_exception=False)
+    assert found.passed == (factor == 1) and not jax.config.jax_enable_x64

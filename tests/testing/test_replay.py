@@ -459,3 +459,23 @@ def test_a_draw_drops_the_labels_of_its_parameters(rng):
 
 def test_a_result_may_be_a_very_long_integer(rng):
     assert float(moments(lambda rng: 3 ** rng.poisson(2), (rng,)).mean[0]) == pytest.approx(math.exp(4), rel=1e-10)
+
+
+def test_large_terms_that_cancel_in_the_gradient_alone_are_no_bias(rng):
+    def cost(rng, t):
+        return (t + np.float32(rng.integers(3))) ** 2
+
+    def check(factor):
+        def gradient(rng, t):
+            return (factor * 2 * (t + np.float32(rng.integers(3))) + np.float32(1e5)) - np.float32(1e5)
+
+        return gradcheck(cost, (rng, np.float32(0.7)), gradient=gradient, raise_exception=False)
+
+    assert check(1).passed and not check(0.99).passed
+
+
+def test_a_large_term_that_cancels_costs_no_verdict_that_it_would_not_cost_alone(rng):
+    def cost(rng, t):
+        return ((t + np.float32(rng.integers(3))) ** 2 - np.float32(1e5)) + np.float32(1e5)
+
+    assert gradcheck(cost, (rng, np.float32(0.7)), gradient=lambda rng, t: 2 * (t + 1)).detectable < 0.1

@@ -292,3 +292,20 @@ def test_a_hard_gumbel_softmax_that_was_imported_by_name_is_a_choice_too(torch, 
     found = gradcheck(reward, (torch.zeros(5, requires_grad=True),), loss=lambda logits: logits.softmax(0)[0])
     assert found.exact and float(found.gradient[0]) == pytest.approx(0.2 * 0.8, rel=1e-7)
     assert reward.__globals__["gumbel_softmax"] is torch.nn.functional.gumbel_softmax
+
+
+@pytest.mark.parametrize("factor", [1, 0.9])
+def test_a_large_offset_that_the_baseline_cancels_is_judged_at_its_rounding(factor, torch):
+    rewards, layer = torch.tensor([1.1, 0.23, 0.07]).float(), torch.nn.Linear(1, 3).float()
+    torch.nn.init.zeros_(layer.weight), torch.nn.init.zeros_(layer.bias)
+
+    def policy(layer):
+        return torch.distributions.Categorical(logits=layer(rewards[:1]))
+
+    def loss(layer):
+        arms = policy(layer).sample((2,))
+        returns = rewards[arms] + 1e5
+        return factor * ((returns - returns.mean()) * policy(layer).log_prob(arms)).sum()
+
+    found = gradcheck(lambda layer: rewards[policy(layer).sample()], (layer,), loss=loss, raise_exception=False)
+    assert found.passed == (factor == 1) and layer.weight.dtype == torch.float32

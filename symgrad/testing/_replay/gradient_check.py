@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -17,7 +17,7 @@ from symgrad.testing._replay.adapter import Adapter, Replay
 from symgrad.testing._replay.differences import Slopes, true_slopes
 from symgrad.testing._replay.expectation import Expected, expectation, require_converged
 from symgrad.testing._replay.libraries import replaying
-from symgrad.testing._replay.pilot import NotFinite
+from symgrad.testing._replay.pilot import NotFinite, gap_to_float64
 from symgrad.testing._replay.progress import counting_runs
 from symgrad.testing._replay.scan import SCAN_STEP
 from symgrad.testing._replay.stairs import Stairs
@@ -137,17 +137,20 @@ class GradientCheck(Audit):
     def _require_power(self) -> None:
         """A pass means nothing if the errors are as large as what is compared."""
         found, truth = self._estimator, self._slopes
-        share = max(1e-4, 3e4 * max(found.rounding, truth.pilot.rounding))
-        if self.exact and not (self._error <= share * (found.size + np.abs(truth.value) + truth.size) + 1e-11).all():
+        rounding = max(found.rounding, truth.pilot.rounding)
+        size = found.size + np.abs(truth.value) + truth.size
+        if rounding > DOUBLE:  # large terms count, though they cancel
+            size = size + (found.noise + truth.pilot.noise) / rounding
+        if self.exact and not (self._error <= max(1e-4, 3e4 * rounding) * size + 1e-11).all():
             raise no_verdict(
                 f"the gradient is known only to within {self._error.max():.2g}. The point may lie on a kink of the "
                 "objective's mean, or the code may lose its digits."
             )
         # The first bound lets a gradient of 0 pass, where the error is small beside the objective's own variation.
-        error, largest = truth.error.max(), np.abs(truth.value).max()
-        if truth.exact and truth.pilot.rounding > DOUBLE and error > max(max(1, truth.spread) / 100, largest / 2):
+        error, largest = (self._error if self.exact else truth.error).max(), np.abs(truth.value).max()
+        if truth.exact and rounding > DOUBLE and error > max(max(1, truth.spread) / 100, largest / 2):
             raise no_verdict(
-                f"rounding leaves the true gradient known only to within {error:.2g}, which could hide half of it. "
+                f"rounding leaves the gradient known only to within {error:.2g}, which could hide half of it. "
                 "Run the code in float64, or take large constants out of the objective."
             )
 
@@ -274,8 +277,9 @@ def gradcheck(
         matrix = np.array(list(directions.values()))
         differentiated = objective if loss is None else loss
         estimator = adapter.gradients(differentiated) if gradient is None else adapter.values(gradient)
+        estimator = _projected(counted(estimator, "the gradient"), matrix, adapter.names)
         try:
-            found = expectation(_projected(counted(estimator, "the gradient"), matrix, adapter.names), point)
+            found = expectation(estimator, point)
         except NotFinite as reason:
             if raise_exception:
                 raise AssertionError(str(reason)) from None
@@ -283,8 +287,12 @@ def gradcheck(
         require_converged(found, "the gradient")
         values = counted(adapter.objective(objective), "the objective")
         truth = true_slopes(values, point, directions)
-        is_projected = len(point) > _MOST_COORDINATES
-        check = GradientCheck(found, truth, list(directions), matrix if is_projected else None, rtol or 0.0)
+        projection = matrix if len(point) > _MOST_COORDINATES else None
+        check = GradientCheck(found, truth, list(directions), projection, rtol or 0.0)
+        if not check.passed and found.rounding > DOUBLE:
+            gap = gap_to_float64(estimator, point, len(matrix))
+            found = replace(found, error=np.maximum(found.error, gap), noise=np.maximum(found.noise, gap))
+            check = GradientCheck(found, truth, list(directions), projection, rtol or 0.0)
         if check.passed:
             check._require_power()
             check._lacks_source = lacks_source(objective)

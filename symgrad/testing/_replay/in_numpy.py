@@ -239,6 +239,8 @@ class NumpyAdapter(Adapter):
             moved = dict(zip(self.parameters, self.split(point), strict=True))
 
             def stand_in(name: str, leaf: Any) -> Any:
+                if name in moved and tape.widens:
+                    return moved[name] if isinstance(leaf, np.ndarray) else moved[name][()]
                 if name in moved:
                     tape.rounds_to(float(np.finfo(np.asarray(leaf).dtype).eps))
                     return moved[name].astype(leaf.dtype) if isinstance(leaf, np.ndarray) else type(leaf)(moved[name])

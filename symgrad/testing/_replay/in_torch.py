@@ -140,6 +140,8 @@ class _Answering(TorchDispatchMode):
         kwargs = kwargs or {}
         if func is _CAST and args[0].is_floating_point() and kwargs.get("dtype") in _SHORT_FLOATS:
             self.tape.rounds_to(torch.finfo(kwargs["dtype"]).eps)
+        if self.tape.widens and not (func.is_view or func._schema.is_mutable):
+            args = tuple(x.double() if isinstance(x, torch.Tensor) and x.dtype in _SHORT_FLOATS else x for x in args)
         if self.tape.is_watching:
             self.tape.margins += _margins(func, args, kwargs)
         if (name := _random_name(func)) is None:
@@ -280,6 +282,7 @@ class TorchAdapter(Adapter):
             if hasattr(tensor, "unconstrained") and not tensor.is_leaf:
                 raise InputError(f"Pyro computes {name} afresh in each call. Pass its .unconstrained() instead.")
         self.parameters = {name: _array(tensor).copy() for name, tensor in self._parameters.items()}
+        self._dtypes = [tensor.dtype for tensor in self._parameters.values()]
         self._states: dict[int, tuple[Any, Any]] = {}
         self._last_sites: set[int] = set()
         self._graphs_read = 0
@@ -359,7 +362,7 @@ class TorchAdapter(Adapter):
         for tensor, data in self._originals:
             if not tensor.requires_grad:
                 tensor.data = data.clone()
-        for tensor, part in zip(self._parameters.values(), self.split(point), strict=True):
-            tensor.data = torch.from_numpy(part).to(tensor.device, tensor.dtype)
+        for tensor, dtype, part in zip(self._parameters.values(), self._dtypes, self.split(point), strict=True):
+            tensor.data = torch.from_numpy(part).to(tensor.device, torch.float64 if tape.widens else dtype)
             tensor.grad = None
             tape.rounds_to(torch.finfo(tensor.dtype).eps)

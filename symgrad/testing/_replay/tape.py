@@ -30,11 +30,12 @@ class InvalidDraw(InputError):
 class Tape(ABC):
     """Parameters are arrays that have the draw's shape. `rounding` is that of the coarsest floats in the run.
 
-    While it `is_watching`, the adapter adds the margins of the code's operations to `margins`.
+    While it `is_watching`, the adapter adds the margins of the code's operations to `margins`. If it `widens`, the
+    adapter runs the code in float64, as far as its library lets it.
     """
 
     rounding = DOUBLE
-    is_watching = False
+    is_watching = widens = False
     margins: list[np.ndarray]
 
     @abstractmethod

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
+from functools import cache, partial
 from typing import Any, NoReturn
 
 import jax
@@ -91,15 +91,17 @@ class JaxAdapter(Adapter):
 
     def _replay(self, flat: FlatFunction) -> Replay:
         keys = list(self._keys.values())
-        try:
-            run: _CompiledRun | _EagerRun = _CompiledRun(flat, keys, self._at(self.point))
-        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
-            run = _EagerRun(flat, keys)
+        run = _prepared(flat, keys, self._at(self.point))
+        in_float64 = cache(lambda: _prepared(flat, keys, self.split(self.point)))
         dtypes = run.dtypes | {x.dtype for x in self._floats.values()}
 
         def replay(tape: Tape, point: np.ndarray) -> np.ndarray:
             draws = KeyedDraws(tape)
-            outputs = run(draws, self._at(point))
+            if tape.widens:
+                with jax.enable_x64():
+                    outputs = in_float64()(draws, self.split(point))
+            else:
+                outputs = run(draws, self._at(point))
             draws.check_descendants()
             if any(map(np.iscomplexobj, outputs)):
                 raise InputError("The code returns complex numbers. Return their real and imaginary parts.")
@@ -190,6 +192,13 @@ class _EagerRun:
                 return [np.asarray(x) for x in self._flat(keys, [jnp.asarray(x) for x in floats])]
         finally:
             _EAGER_ANSWER.reset(token)
+
+
+def _prepared(flat: FlatFunction, keys: list[Any], floats: list[Any]) -> _CompiledRun | _EagerRun:
+    try:
+        return _CompiledRun(flat, keys, floats)
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+        return _EagerRun(flat, keys)
 
 
 def _constants(program: ClosedJaxpr) -> list[bytes]:
