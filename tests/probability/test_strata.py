@@ -248,6 +248,17 @@ def test_a_reward_of_zero_does_not_hide_an_undefined_weight(weight, size):
         mean.evaluate({"t": 0.3} | ({"G": 8} if size == "G" else {}))
 
 
+def test_a_statistic_that_cancels_is_refused_unless_it_is_never_zero():
+    def mean(weight):
+        estimator = sg.Problem("Bernoulli(t)", "x").estimator("surrogate", wrt="t", loss=f"{weight}*log_p", samples=3)
+        return float(estimator.mean().evaluate({"t": 0.3}))
+
+    for statistic in ("mean(f)", "max(f)", "std(f, ddof=1)"):
+        with pytest.raises(sg.InputError, match="cancels"):
+            mean(f"stop(f/{statistic}*{statistic})")
+    assert mean("stop(exp(logsumexp(f)))") == pytest.approx(np.e - 1)
+
+
 def test_an_undefined_weight_is_harmless_under_a_guard_or_without_mass():
     problem = sg.Problem({"a": "Bernoulli(t)", "b": "Bernoulli(q)"}, "max(a, b)")
     for weight, q, expected in [("where(mean(f) > 0, f/mean(f), 0)", 0, (1 - 0.7**8) / 0.3), ("f/mean(f)", 1, 0)]:

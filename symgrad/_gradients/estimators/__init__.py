@@ -21,12 +21,15 @@ from symgrad._gradients.sample_gradient import SampleGradient
 from symgrad._gradients.tangents import without_stops
 from symgrad._probability.families.family import read_argument
 from symgrad._probability.program import Program, merged, put
-from symgrad._probability.words import pooled
-from symgrad._symbolic.conditions import Condition
+from symgrad._probability.words import largest, pooled
+from symgrad._symbolic.conditions import Condition, domain_of, domains_in
 from symgrad._symbolic.nodes import Mean, Rank
 from symgrad._symbolic.parser import symbol
+from symgrad._symbolic.quoting import quoted
 from symgrad._symbolic.reading import name_of, read, read_with_named_parts
+from symgrad._symbolic.typed import Typed
 
+_STATISTICS = Mean, Rank, pooled, largest, surrogate.var, surrogate.std
 ESTIMATORS: dict[str, Callable[..., SampleGradient]] = {
     "score": score.score,
     "score-mean-baseline": score.mean_baseline,
@@ -174,6 +177,24 @@ def _entries(
     return [built[theta] for theta in thetas]
 
 
+def _refuse_cancelled_statistics(typed: Typed) -> None:
+    """A division by a statistic of the group cannot be judged once it has cancelled, as in mean(f)/mean(f)."""
+    judged = sp.Tuple(*(needs.expr for needs in domains_in(typed.expr).values())).atoms(*_STATISTICS)
+    for part in typed.parts:
+        if (needs := domain_of(part)) and needs.expr.atoms(*_STATISTICS) - judged:
+            signed = needs.expr.replace(lambda node: isinstance(node, _STATISTICS), _with_its_sign)
+            if not (signed.is_nonnegative if needs.relation == ">=" else signed.is_positive):
+                raise InputError(f"In the loss, {quoted(part)} cancels, though it may be undefined. Leave it out.")
+
+
+def _with_its_sign(statistic: sp.Expr) -> sp.Expr:
+    """A symbol that has what is known of the statistic's sign."""
+    if isinstance(statistic, Rank | surrogate.var | surrogate.std) or statistic.args[0].is_nonnegative:
+        is_positive = isinstance(statistic, Mean | pooled | largest) and statistic.args[0].is_positive
+        return sp.Dummy(positive=True) if is_positive else sp.Dummy(nonnegative=True)
+    return sp.Dummy(real=True)
+
+
 def typed_parts(options: Mapping[str, object], objective: Objective) -> list[sp.Expr]:
     """The parts of the options, as the user gave them, that may be undefined and are functions of a single draw.
 
@@ -182,8 +203,9 @@ def typed_parts(options: Mapping[str, object], objective: Objective) -> list[sp.
     found = []
     for key in options.keys() & {"loss", "baseline", "temperature"}:
         typed = read_with_named_parts(options[key], LOSS_WORDS)
+        _refuse_cancelled_statistics(typed)
         for part in objective.source.parts_of(typed, f"The {key}") if objective.source else typed.parts:
-            if not part.has(Mean, Rank, pooled, surrogate.var, surrogate.std):
+            if not part.has(*_STATISTICS):
                 cost = {surrogate.COST: objective.cost} if key == "loss" else {}
                 found.append(objective.resolved(without_stops(part)).xreplace(cost))
     return sorted(found, key=sp.default_sort_key)
