@@ -210,12 +210,13 @@ def gradient(program, at, wrt):
         if max(found.error for found in (centre, *beside)) > 3e-6 * (1 + abs(centre.value)):
             raise NoVerdict
         q = np.array([found.value - centre.value for found in beside]) / steps
-        if abs(q[2]) > 1.3 * abs(q[1]) > 1.69 * abs(q[0]) > 0.1:
+        # Jumps and corners are judged at the size of the terms, which their errors show, even if it is far below 1.
+        scale = min(1, 1e13 * max(found.error for found in (centre, *beside)))
+        if abs(q[2]) > 1.3 * abs(q[1]) > 1.69 * abs(q[0]) > 0.1 * scale:
             raise DoesNotExist
         error = 10 * abs(2 * q[2] - 3 * q[1] + q[0]) + noise * (abs(q[2]) + abs(centre.value))
         slopes.append(Estimate(2 * q[2] - q[1], error + noise))
-        # A corner is judged at the size of the terms, which their errors show, also where that is far below 1.
-        own_errors.append(error + noise * min(1, 1e13 * max(found.error for found in (centre, *beside))))
+        own_errors.append(error + noise * scale)
     (right, left), error = (slope.value for slope in slopes), sum(slope.error for slope in slopes)
     if abs(right - left) > 100 * sum(own_errors):
         raise DoesNotExist

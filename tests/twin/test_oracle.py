@@ -72,10 +72,11 @@ def test_a_conditional_value_from_paper():
     assert expected(program, MEAN, {"t": 0}) is DoesNotExist
 
 
-def test_a_corner_is_seen_at_any_scale():
+def test_a_corner_or_a_jump_is_seen_at_any_scale():
     program, slope = Program({"x": "Bernoulli(clip(t, 0, 1)/2)"}, "(x + 1)/10**30"), Question("gradient", "t")
     assert expected(program, slope, {"t": 0}) is DoesNotExist
     assert expected(program, slope, {"t": 0.5}).value == pytest.approx(5e-31, rel=1e-9, abs=0)
+    assert expected(Program({"x": "Bernoulli(1/2)"}, "x*(t == 0)/10**9"), slope, {"t": 0}) is DoesNotExist
     only_rounding = Program({"x": "Bernoulli(1/3)"}, "exp(log(x + t)) - x - t")
     assert all(abs(expected(only_rounding, slope, {"t": k / 7}).value) < 1e-9 for k in range(1, 20))
 
