@@ -19,6 +19,7 @@ from symgrad._balls.compiled import StraightLineProgram, ball
 from symgrad._symbolic import functions as fn
 
 _GUARD_BITS = 8
+_LARGE_ERROR = 1e-6  # as from a jump whose side is in doubt
 _EXACT = 2**20  # a whole number up to here is taken as exact, such as a count or an exponent
 
 
@@ -49,6 +50,12 @@ def ball_of_float(value: Any) -> arb:
 
 def _whole_power(n: int, x: Any) -> Any:
     return np.power(x, float(n)) if n not in (2, -1) else x * x if n == 2 else np.divide(1.0, x)
+
+
+def _sin_pi(u: Any) -> Any:
+    """sin(πu), which is exactly 0 at a whole number, since that is how a formula tests for one."""
+    nearest = np.rint(u)
+    return np.sin(4 * np.arctan(np.ones_like(nearest)) * (u - nearest)) * (1 - 2 * (nearest % 2))
 
 
 class FloatFunction(StraightLineProgram):
@@ -108,6 +115,10 @@ class FloatFunction(StraightLineProgram):
             return np.sqrt, (node.base,)
         if isinstance(node, sp.log) and node.args[0].as_coeff_Add()[0] == 1 and node.args[0] not in self._slots:
             return np.log1p, (node.args[0] - 1,)
+        if isinstance(node, sp.sin | sp.cos):
+            half_turns = sp.Add(*(term / sp.pi for term in sp.Add.make_args(node.args[0])))
+            if not half_turns.has(sp.pi):
+                return _sin_pi, (half_turns if isinstance(node, sp.sin) else half_turns + sp.S.Half,)
         if floats := fn.entry_of(node).floats:
             return (floats if self._dtype is np.float64 else partial(_if_available, floats)), node.args
         if isinstance(node, sp.hyper):
@@ -147,6 +158,17 @@ def _own_error(node: sp.Basic, args: list[Any], value: Any) -> Any:
     return fn.USUAL_FLOAT_ERROR * abs(value)
 
 
+def _moves(node: sp.Basic, operand: Any, slip: Any) -> list[Any]:
+    """By how much to move an operand with that error. It is doubled, so that it rounds to no less."""
+    if not np.any(slip):
+        return []
+    if isinstance(node, fn.Kink):
+        return [-2 * slip, 2 * slip]
+    large = np.where(slip > _LARGE_ERROR * (1 + abs(operand)), slip, 0)
+    # One long move may land on the same value, as from −1 to 1 under a square.
+    return [2 * slip, *(share * large for share in (-2, -0.74, 0.74) if large.any())]
+
+
 def _passed_on(
     node: sp.Basic, operation: Callable[..., Any], args: list[Any], errors: list[Any], value: Any, unit: Any
 ) -> Any:
@@ -160,8 +182,8 @@ def _passed_on(
         return error + size * unit * (len(args) - 2)
     total: Any = 0
     for i, slip in enumerate(errors):
-        for side in ((-1, 1) if isinstance(node, fn.Kink) else (1,)) if np.any(slip) else ():
-            moved = operation(*args[:i], args[i] + 2 * side * slip, *args[i + 1 :])  # so that it rounds to no less
+        for move in _moves(node, args[i], slip):
+            moved = operation(*args[:i], args[i] + move, *args[i + 1 :])
             # An operand may be undefined in a branch that is not taken, or may have overflowed on the way to a 0.
             total = total + np.where((moved == value) | ~np.isfinite(args[i]), 0, abs(moved - value))
     if isinstance(node, fn.cases) and args and np.any(errors[0]):  # neither move would land on the branch for a tie

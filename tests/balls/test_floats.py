@@ -94,3 +94,16 @@ def test_a_long_double_of_each_width_goes_in_and_out_whole(bits, monkeypatch):
         back = ball_of_float(rounded)
         mantissa, exponent = map(int, back.man_exp())
         assert back.is_exact() and mantissa * sp.Integer(2) ** exponent == exact
+
+
+def test_a_doubtful_jump_keeps_its_error_under_a_square():
+    x = sp.Symbol("x", real=True)
+    (error,) = FloatFunction([x], [(fn.step(3 * x - sp.Rational(9, 10)) - 1) ** 2]).rounding(np.array([0.3, 0.5]))
+    assert error[0] >= 1 and error[1] < 1e-15
+
+
+def test_a_whole_number_is_recognised_in_floats():
+    problem = sg.Problem("Bernoulli(1/2)", "x*max(log_prob(Bernoulli(1/4), t), -2)")
+    expected = np.array([np.log(1 / 4), -2, np.log(3 / 4)]) ** 2 / 4
+    assert problem.variance().sweep({"t": [1, 0.5, 0]}, digits=7) == pytest.approx(expected)
+    assert problem.variance().lambdify("numpy")(t=[1, 0.5, 0]) == pytest.approx(expected)
