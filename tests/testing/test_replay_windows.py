@@ -76,8 +76,10 @@ def with_only_plain_floats(rng):
         (lambda rng: globals()["Target"]().is_hit(rng.normal()), window(1, 1e-5)),  # out of sight until it is called
         (with_a_shared_list, window(1, 1e-5)),
         (with_only_plain_floats, window(1, 1e-5)),
-        # With no source to read, and within SciPy, only the scan looks.
-        (without_source(lambda rng: abs(float(rng.normal()) - 1) < 0.003), window(1, 0.003)),
+        (without_source(lambda rng: abs(math.log(math.exp(float(rng.normal()))) - 1) < 1e-5), window(1, 1e-5)),
+        (without_source(lambda rng: abs(np.zeros((), float) + rng.normal() - 1) < 1e-5), window(1, 1e-5)),
+        # Only the scan looks within SciPy, and after a method in code with no source.
+        (without_source(lambda rng: abs(rng.normal(size=1).tolist()[0] - 1) < 0.003), window(1, 0.003)),
         pytest.param(
             lambda rng: N.pdf(rng.normal(), 0, 1e-3), N.pdf(0, 0, math.hypot(1, 1e-3)), marks=pytest.mark.slow
         ),
@@ -95,6 +97,7 @@ def test_a_pass_says_so_if_it_could_not_read_the_objective(rng):
         return str(gradcheck(objective, (rng, 0.5), gradient=lambda rng, mu: 1.0))
 
     assert "could go unseen" in report(without_source(lambda rng, mu: float(rng.normal(mu))))
+    assert "float" not in globals()
     assert "could go unseen" not in report(lambda rng, mu: float(rng.normal(mu)))
 
 

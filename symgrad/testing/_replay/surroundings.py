@@ -78,7 +78,7 @@ def _parts(name: str, item: Any, members: set[str] | None) -> Iterator[tuple[str
                 yield variable, cell.cell_contents
         yield from [(f"{name}.__defaults__", item.__defaults__), *(item.__kwdefaults__ or {}).items()]
         if is_own_code(item):
-            yield from ((variable, item.__globals__.get(variable)) for variable in _global_names(item.__code__))
+            yield from ((variable, item.__globals__.get(variable)) for variable in global_names(item.__code__))
     elif isinstance(item, staticmethod | classmethod | property):
         yield name, item.fget if isinstance(item, property) else item.__func__
     else:
@@ -96,7 +96,7 @@ def _slots(item: Any) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=_MOST_OBJECTS)
-def _global_names(code: CodeType) -> list[str]:
+def global_names(code: CodeType) -> list[str]:
     steps = (step for inner in _with_inner(code) for step in dis.get_instructions(inner))
     return list(dict.fromkeys(step.argval for step in steps if step.opname == "LOAD_GLOBAL"))
 

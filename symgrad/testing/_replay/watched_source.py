@@ -7,26 +7,29 @@ margins, which say where to look. Every value comes from the code as it was writ
 
 import ast
 import linecache
-from collections.abc import Hashable, Iterable, Iterator
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache, partial
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from symgrad.testing._replay.margins import WATCHED
-from symgrad.testing._replay.surroundings import is_own_code
+from symgrad.testing._replay.surroundings import global_names, is_own_code
 from symgrad.testing._replay.tape import Tape
 from symgrad.testing._replay.watched_numbers import add_margins, watched, watched_items
 
 
-class _Versions(NamedTuple):
-    function: FunctionType
-    written: CodeType
-    rewritten: CodeType
+class _Swap(NamedTuple):
+    """`put` takes the original or its stand-in."""
+
+    put: Callable[[Any], None]
+    original: Any
+    stand_in: Any
 
 
-_FUNCTIONS: ContextVar[tuple[_Versions, ...]] = ContextVar("functions", default=())
+_SWAPS: ContextVar[tuple[_Swap, ...]] = ContextVar("swaps", default=())
 _TAPE: ContextVar[Tape | None] = ContextVar("tape", default=None)
 _LIST_MAKERS = ("tolist", "sorted")
 _HOOKS = "\0hooks"  # a constant that stands for `_Hooks` until the source is compiled
@@ -34,28 +37,58 @@ _HOOKS = "\0hooks"  # a constant that stands for `_Hooks` until the source is co
 
 @contextmanager
 def reading_source(objects: Iterable[Any]) -> Iterator[None]:
-    """Prepares the user's functions among these for `watching_source`. One whose source cannot be read is left out."""
+    """Prepares the user's functions among these for `watching_source`."""
     linecache.checkcache()
     _rewritten_code.cache_clear()
     own = [item for item in objects if isinstance(item, FunctionType) and is_own_code(item)]
-    token = _FUNCTIONS.set(tuple(_Versions(f, f.__code__, code) for f in own if (code := _rewritten(f))))
+    token = _SWAPS.set(tuple(swap for function in own for swap in _swaps_for(function)))
     try:
         yield
     finally:
-        _FUNCTIONS.reset(token)
+        _SWAPS.reset(token)
 
 
 @contextmanager
 def watching_source(tape: Tape) -> Iterator[None]:
     token = _TAPE.set(tape)
     try:
-        for function, _, rewritten in _FUNCTIONS.get():
-            function.__code__ = rewritten
+        for put, _, stand_in in _SWAPS.get():
+            put(stand_in)
         yield
     finally:
-        for function, written, _ in _FUNCTIONS.get():
-            function.__code__ = written
+        for put, original, _ in _SWAPS.get():
+            put(original)
         _TAPE.reset(token)
+
+
+def _swaps_for(function: FunctionType) -> Iterator[_Swap]:
+    """Its code; or if it has no source, as at a prompt, the names by which it calls `float` and `math`."""
+    if code := _rewritten(function):
+        yield _Swap(partial(setattr, function, "__code__"), function.__code__, code)
+        return
+    for name in global_names(function.__code__):
+        original = function.__globals__.get(name)
+        put = partial(_set_global, function.__globals__, name)
+        if original is math:
+            members = {key: _hooked(member) if callable(member) else member for key, member in vars(math).items()}
+            yield _Swap(put, math, SimpleNamespace(**members))
+        elif _is_from_math(original) or (name == "float" and original is None):
+            yield _Swap(put, original, _hooked(original or float))
+
+
+def _set_global(scope: dict[str, Any], name: str, value: Any) -> None:
+    if value is None:
+        scope.pop(name, None)
+    else:
+        scope[name] = value
+
+
+def _hooked(function: Any) -> Callable[..., Any]:
+    return lambda *args, **options: _Hooks.result(_Hooks.callee(function)(*args, **options))
+
+
+def _is_from_math(function: Any) -> bool:
+    return isinstance(function, BuiltinFunctionType) and function.__module__ == "math"
 
 
 def lacks_source(function: Any) -> bool:
@@ -69,7 +102,7 @@ class _Hooks:
     def callee(function: Any) -> Any:
         if not (tape := _TAPE.get()):
             return function
-        if isinstance(function, BuiltinFunctionType) and function.__module__ == "math":
+        if _is_from_math(function):
             return partial(_watched_math, function, tape)
         if function is list or (isinstance(function, BuiltinFunctionType) and function.__name__ in _LIST_MAKERS):
             return lambda *args, **options: watched_items(function(*args, **options), tape)
