@@ -216,7 +216,7 @@ def gradient(objective: Objective, theta: sp.Symbol) -> sp.Expr:
         for side, end in zip((-1, 1), measure.support if x.is_Symbol else (), strict=False):
             if end.has(theta):
                 flow = side * measure.density_at_end(end) * end.diff(theta)
-                meeting = _corners([kink for kink in jumps if kink.switch.has(x)])
+                meeting = _corners([kink for kink in jumps if kink.switch.has(x)]) * _poles_met(cost, x, end, theta)
                 total += objective.expectation(flow * cost * meeting, given={x: end})
     seen: set[fn.Kink] = set()
     for kink in jumps:
@@ -253,6 +253,13 @@ def _on_branches(objective: Objective, branches: dict[fn.Kink, sp.Expr]) -> Obje
 def _corners(jumps: list[fn.Kink]) -> sp.Expr:
     """Where two edges meet, and one of them moves, the objective may have a kink."""
     return sp.Mul(*{fn.corner(kink.switch) for kink in jumps})
+
+
+def _poles_met(cost: sp.Expr, x: sp.Symbol, end: sp.Expr, theta: sp.Symbol) -> sp.Expr:
+    """A corner wherever a moving end meets a zero of a denominator, which may hide a jump, as in x/|x|."""
+    powers = (place.part for place in singular_places(cost, [x]))
+    denominators = {power.base for power in powers if power.is_Pow and power.exp.is_negative}
+    return sp.Mul(*(fn.corner(u) for u in denominators if fn.substitute(u, {x: end}).has(theta)))
 
 
 def _linear_in(switch: sp.Expr, objective: Objective) -> sp.Symbol | None:

@@ -111,3 +111,21 @@ def test_a_weight_of_zero_in_a_law_is_ordinary(measure, cost, truth, monkeypatch
     monkeypatch.delattr("symgrad._gradients.evaluation.difference_quotients.with_quotients")
     value = sg.Problem(measure, cost).gradient("k").evaluate({"k": 0}, digits=8, method="quadrature")
     assert float(value) == pytest.approx(truth)
+
+
+@pytest.mark.parametrize(
+    ("measure", "cost", "t"),
+    [
+        ("Uniform(0, 1)", "atan(1/(t - x))", 1),
+        ("Uniform(0, 1)", "(t - x)/abs(t - x)", 0),
+        ("Uniform(t, 1)", "x/abs(x)", 0),
+    ],
+)
+def test_a_jump_behind_a_pole_makes_a_corner_at_an_end_of_the_support(measure, cost, t):
+    with pytest.raises(sg.Undefined, match="corner"):
+        sg.Problem(measure, cost).gradient("t").evaluate({"t": t}, digits=5)
+
+
+def test_such_a_jump_costs_nothing_where_the_density_vanishes():
+    """From t = 0 on, the mean of the sign is 2·(3t² − 2t³) − 1."""
+    assert abs(sg.Problem("Beta(2, 2)", "(t - x)/abs(t - x)").gradient("t").evaluate({"t": 0}, digits=5).value) < 1e-8

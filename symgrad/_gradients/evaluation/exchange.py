@@ -33,6 +33,7 @@ from symgrad._symbolic.quoting import vanishes
 from symgrad._symbolic.rough_places import singular_places
 
 _NEARBY = sp.Rational(1, 2**70)  # relative to θ
+_LINE = -sp.oo, sp.oo
 
 
 def obstacles(question: Question, point: Point) -> dict[sp.Symbol, str]:
@@ -123,13 +124,17 @@ def _poles_and_masses(objective: Objective, theta: sp.Symbol) -> tuple[list[sp.E
 def _moving_singularity(objective: Objective, theta: sp.Symbol, point: Point) -> str:
     """A singular point may move only as a simple zero, with the cost and the laws finite and continuous across it."""
     for edge in objective.singular_edges(theta):
-        u = fn.substitute(edge.args[0] if isinstance(edge, fn.absolute) else edge, point)
-        if range_over(u, box_of({x: fn.substitute(law, point) for x, law in objective.draws.items()})).sign:
+        signed = edge.args[0] if isinstance(edge, fn.absolute) else edge
+        if all(_keeps_its_sign(signed, objective, each) for each in (point, *_neighbours(theta, point))):
             continue
+        u = fn.substitute(signed, point)
         if len(u.free_symbols) != 1 or not u.free_symbols <= _roots(objective):
             raise UnknownAsymptotics
         (x,) = u.free_symbols
         support = fn.substitute(objective.measures[x], point).support
+        # A singular point that moves off an end of the support brings its far side in with it.
+        ends = (end for end in objective.measures[x].support if not end.is_infinite)
+        own_ends = [fn.substitute(end, point) for end in ends if fn.substitute(edge, {x: end}) == 0]
         rough = [
             fn.substitute(part, point)
             for part in objective.parts
@@ -146,12 +151,17 @@ def _moving_singularity(objective: Objective, theta: sp.Symbol, point: Point) ->
                 places = [end for end in ends if not known_sign(fn.substitute(piece.expr, {x: end}))]
                 is_tame = all(
                     known_sign(fn.substitute(piece.expr.diff(x), {x: zero}))
-                    and all(_is_continuous(part, x, zero, support) for part in rough)
+                    and all(_is_continuous(part, x, zero, support if zero in own_ends else _LINE) for part in rough)
                     for zero in (*zeros(piece.expr, x, piece.low, piece.high), *places)
                 )
             if not is_tame:
                 return f"the integrand is singular where {vanishes(edge)}, and that place moves with {theta}"
     return ""
+
+
+def _keeps_its_sign(expr: sp.Expr, objective: Objective, point: Point) -> bool:
+    box = box_of({x: fn.substitute(law, point) for x, law in objective.draws.items()})
+    return bool(range_over(fn.substitute(expr, point), box).sign)
 
 
 def _roots(objective: Objective) -> set[sp.Basic]:
