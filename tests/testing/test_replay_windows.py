@@ -6,7 +6,7 @@ import runpy
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import interpolate, stats
 
 from symgrad.testing import gradcheck, moments
 
@@ -78,7 +78,7 @@ def with_only_plain_floats(rng):
         (with_only_plain_floats, window(1, 1e-5)),
         (without_source(lambda rng: abs(math.log(math.exp(float(rng.normal()))) - 1) < 1e-5), window(1, 1e-5)),
         (without_source(lambda rng: abs(np.zeros((), float) + rng.normal() - 1) < 1e-5), window(1, 1e-5)),
-        # Only the scan looks within SciPy, and after a method in code with no source.
+        # Only the scan looks after a method in code with no source.
         (without_source(lambda rng: abs(rng.normal(size=1).tolist()[0] - 1) < 0.003), window(1, 0.003)),
         pytest.param(
             lambda rng: N.pdf(rng.normal(), 0, 1e-3), N.pdf(0, 0, math.hypot(1, 1e-3)), marks=pytest.mark.slow
@@ -90,6 +90,51 @@ def with_only_plain_floats(rng):
 )
 def test_a_narrow_feature_is_found(code, mean, rng):
     assert_mean(moments(code, (rng,)), mean)
+
+
+KNOTS, TENT = np.array([-50, 1 - 1e-4, 1, 1 + 1e-4, 50]), np.array([0.0, 0, 1, 0, 0])
+
+
+@pytest.mark.parametrize(
+    "tent",
+    [
+        lambda x: 1e-4 * stats.triang.pdf(x, 0.5, 1 - 1e-4, 2e-4),
+        lambda x: 1e-4 * stats.uniform(x - 1e-4, 2e-4).pdf(1),
+        lambda x: N.cdf(x, 1 - 5e-5, 1e-5) - N.cdf(x, 1 + 5e-5, 1e-5),
+        lambda x: 0.5 * (KNOTS[[1, 3]].searchsorted(x) == 1),
+        interpolate.interp1d(KNOTS, TENT),
+        interpolate.PchipInterpolator(KNOTS, TENT),
+        interpolate.make_interp_spline(KNOTS, TENT, k=1),
+        interpolate.UnivariateSpline(KNOTS[1:4], TENT[1:4], k=1, s=0, ext="zeros"),
+        lambda x: interpolate.RegularGridInterpolator([KNOTS], TENT)([x]),
+        lambda x: interpolate.splev(x, interpolate.splrep(KNOTS, TENT, k=1, s=0)),
+    ],
+)
+@pytest.mark.slow
+def test_a_narrow_feature_within_scipy_is_found(tent, rng):
+    """Each is symmetric about 1 and has an area of 1e-4. The normal density has no curvature there."""
+    assert_mean(moments(lambda rng: tent(rng.normal()), (rng,)), 1e-4 * N.pdf(1))
+
+
+@pytest.mark.slow
+def test_a_window_in_a_column_of_pandas_is_found(rng):
+    pandas = pytest.importorskip("pandas", reason="pandas is not installed; it comes with the extra 'peers'")
+    found = moments(lambda rng: ((pandas.Series(rng.normal(size=1)) - 1).abs() < 1e-5).sum(), (rng,))
+    assert_mean(found, window(1, 1e-5))
+
+
+@pytest.mark.slow
+def test_a_smooth_spline_of_two_draws_is_not_cut_at_each_knot(rng):
+    grid = np.linspace(-12, 12, 400)
+    square = interpolate.CubicSpline(grid, grid**2)
+    assert_mean(moments(lambda rng: square(rng.normal(size=2).sum()), (rng,)), 2)
+
+
+def test_a_library_that_accepts_only_plain_floats_leaves_the_users_source_watched(rng, tmp_path):
+    (path := tmp_path / "site-packages" / "strict.py").parent.mkdir()
+    path.write_text("def root(x):\n    assert type(y := pow(x, 0.5)) is float\n    return y\n")
+    root = runpy.run_path(str(path))["root"]
+    assert_mean(moments(lambda rng: abs(float(rng.normal()) - root(1.0)) < 1e-5, (rng,)), window(1, 1e-5))
 
 
 def test_a_pass_says_so_if_it_could_not_read_the_objective(rng):

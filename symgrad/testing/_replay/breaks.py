@@ -6,7 +6,7 @@ closely. A later draw is searched in the same way, and what it shows becomes mar
 
 import math
 from collections.abc import Callable, Hashable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -95,10 +95,10 @@ class BreakSearch:
         self.runs += 1
         if self.runs > MOST_RUNS // 2:
             raise TooLarge
-        tape, has_source = self._watched_run(answers)
+        tape, unwatched = self._watched_run(answers)
         if len(tape.forks) <= len(answers):
             margins = np.concatenate([np.empty(0), *tape.margins]).tolist()
-            return {(has_source, place): margin for place, margin in enumerate(margins) if not math.isnan(margin)}
+            return {(unwatched, place): margin for place, margin in enumerate(margins) if not math.isnan(margin)}
         if (masses := tape.forks[len(answers)].masses) is None:
             is_too_deep = sum(isinstance(answer, float) for answer in answers) >= MOST_CONTINUOUS
             return {} if is_too_deep else self.along(answers).margins
@@ -109,19 +109,23 @@ class BreakSearch:
             for key, margin in self._margins((*answers, pick), mass * own).items()
         }
 
-    def _watched_run(self, answers: Answers) -> tuple[PathTape, bool]:
-        """Also whether the user's source was watched, which is given up if the code accepts only plain floats."""
-        tape, plain = PathTape(answers, watches=True), PathTape(answers, watches=True)
+    def _watched_run(self, answers: Answers) -> tuple[PathTape, int]:
+        """Also how much source went unwatched, since code may accept only plain floats: none, libraries', or all."""
+        tapes = [PathTape(answers, watches=True) for _ in range(3)]
+        watches: list[AbstractContextManager[None]] = [
+            watching_source(tapes[0], reads_libraries=True),
+            watching_source(tapes[1], reads_libraries=False),
+            nullcontext(),
+        ]
         try:
-            with suppress(Exception), watching_source(tape):
-                self._replay(tape, self._point)
-                return tape, True
-            with suppress(Exception):
-                self._replay(plain, self._point)
-                return plain, False
-            return tape, True  # the margins up to a failure stand, and the run for the value will meet it too
+            for unwatched, (tape, watch) in enumerate(zip(tapes, watches, strict=True)):
+                with suppress(Exception), watch:
+                    self._replay(tape, self._point)
+                    return tape, unwatched
+            return tapes[0], 0  # the margins up to a failure stand, and the run for the value will meet it too
         finally:
-            tape.is_watching = plain.is_watching = False  # the code may have kept a watched number
+            for tape in tapes:
+                tape.is_watching = False  # the code may have kept a watched number
 
 
 def _zero(at: Callable[[float], Margins], key: Hashable, low: float, high: float, width: float) -> tuple[float, float]:

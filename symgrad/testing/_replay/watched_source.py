@@ -1,20 +1,26 @@
 """Keeps a draw in sight after it has left its library, as by `float(x)`, `math.exp(x)` or `np.array([x, y])`.
 
 The user's functions are compiled again from their source, with each call `f(x)` turned into `result(callee(f)(x))`,
-much as pytest rewrites assertions. The floats that a call returns are then watched too. That code runs only to find
-margins, which say where to look. Every value comes from the code as it was written.
+much as pytest rewrites assertions. The floats that a call returns are then watched too. So is the source of a library
+such as SciPy that they call. That code runs only to find margins, which say where to look. Every value comes from
+the code as it was written.
 """
 
 import ast
 import linecache
 import math
+import operator
+import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import lru_cache, partial
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from symgrad.testing._replay.knots import watch_knots
 from symgrad.testing._replay.margins import WATCHED
 from symgrad.testing._replay.surroundings import global_names, is_own_code
 from symgrad.testing._replay.tape import Tape
@@ -31,7 +37,12 @@ class _Swap(NamedTuple):
 
 _SWAPS: ContextVar[tuple[_Swap, ...]] = ContextVar("swaps", default=())
 _TAPE: ContextVar[Tape | None] = ContextVar("tape", default=None)
+_READS_LIBRARIES = ContextVar("reads_libraries", default=False)
 _LIST_MAKERS = ("tolist", "sorted")
+# An adapter or a watched number sees what most of these do. In mpmath and SymPy every digit would count as a jump.
+_NOT_READ = frozenset({"numpy", "torch", "jax", "jaxlib", "symgrad", "mpmath", "sympy", *sys.stdlib_module_names})
+_COMPARISONS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
+_LONGEST_COLUMN = 1000
 _HOOKS = "\0hooks"  # a constant that stands for `_Hooks` until the source is compiled
 
 
@@ -49,8 +60,8 @@ def reading_source(objects: Iterable[Any]) -> Iterator[None]:
 
 
 @contextmanager
-def watching_source(tape: Tape) -> Iterator[None]:
-    token = _TAPE.set(tape)
+def watching_source(tape: Tape, reads_libraries: bool) -> Iterator[None]:
+    tokens = _TAPE.set(tape), _READS_LIBRARIES.set(reads_libraries)
     try:
         for put, _, stand_in in _SWAPS.get():
             put(stand_in)
@@ -58,7 +69,8 @@ def watching_source(tape: Tape) -> Iterator[None]:
     finally:
         for put, original, _ in _SWAPS.get():
             put(original)
-        _TAPE.reset(token)
+        _TAPE.reset(tokens[0])
+        _READS_LIBRARIES.reset(tokens[1])
 
 
 def _swaps_for(function: FunctionType) -> Iterator[_Swap]:
@@ -106,9 +118,24 @@ class _Hooks:
             return partial(_watched_math, function, tape)
         if function is list or (isinstance(function, BuiltinFunctionType) and function.__name__ in _LIST_MAKERS):
             return lambda *args, **options: watched_items(function(*args, **options), tape)
-        if isinstance(function, MethodType):
-            return MethodType(_with_hooks(function.__func__), function.__self__)
-        return _with_hooks(function)
+        if isinstance(function, BuiltinFunctionType) and function.__qualname__ == "ndarray.searchsorted":
+            return partial(np.searchsorted, function.__self__)  # only the function tells a watched number
+        inner = function.__func__ if isinstance(function, MethodType) else function
+        if isinstance(inner, FunctionType) and is_own_code(inner):
+            return _with_hooks(function)
+        if _is_from_another_library(inner) and not isinstance(inner, type | np.ufunc):
+            return partial(_watched_routine, function, tape)
+        return function
+
+    @staticmethod
+    def comparison(name: str, left: Any, right: Any) -> Any:
+        """Another library's array, such as a column of pandas, holds plain floats, so its margins are taken here."""
+        tape = _TAPE.get()
+        if tape and any(hasattr(type(x), "__array__") and _is_from_another_library(type(x)) for x in (left, right)):
+            with suppress(TypeError, ValueError, RuntimeError):  # they are not plain numbers
+                if max(np.size(left), np.size(right)) <= _LONGEST_COLUMN:
+                    add_margins(tape, name, [left, right])
+        return getattr(operator, name)(left, right)
 
     @staticmethod
     def result(value: Any) -> Any:
@@ -116,9 +143,30 @@ class _Hooks:
         return watched(value, tape) if tape else value
 
 
+def _module_of(item: Any) -> str:
+    return getattr(item, "__module__", None) or "builtins"  # a compiled routine need not name one
+
+
+def _is_from_another_library(item: Any) -> bool:
+    return _module_of(item).partition(".")[0] not in _NOT_READ
+
+
+def _watched_routine(function: Any, tape: Tape, *args: Any, **options: Any) -> Any:
+    """Follows the draws into a routine of another library."""
+    if not (tape.is_watching and _READS_LIBRARIES.get()):
+        return function(*args, **options)
+    if _module_of(function).startswith("scipy.interpolate"):
+        watch_knots(tape, function, [*args, *options.values()])
+    if isinstance(call := type(function).__call__, FunctionType):
+        function = MethodType(call, function)
+    return _with_hooks(function)(*args, **options)
+
+
 def _with_hooks(function: Any) -> Any:
-    """A rewritten copy of a user's function that was not found beforehand, as when the code imports it on the way."""
-    if not isinstance(function, FunctionType) or _Hooks in function.__code__.co_consts or not is_own_code(function):
+    """A rewritten copy of a function that was not found beforehand, as when the code imports it on the way."""
+    if isinstance(function, MethodType):
+        return MethodType(_with_hooks(function.__func__), function.__self__)
+    if not isinstance(function, FunctionType) or _Hooks in function.__code__.co_consts:
         return function
     if not (code := _rewritten(function)):
         return function
@@ -171,9 +219,16 @@ def _functions_in(path: str, source: str) -> dict[Hashable, CodeType]:
 class _Rewriter(ast.NodeTransformer):
     def visit_Call(self, call: ast.Call) -> ast.Call:
         self.generic_visit(call)
-        call.func = _hook("callee", call.func)
-        return _hook("result", call)
+        call.func = _hook("callee", call.func, call.func)
+        return _hook("result", call, call)
+
+    def visit_Compare(self, comparison: ast.Compare) -> ast.expr:
+        self.generic_visit(comparison)
+        if len(comparison.ops) > 1 or not (name := _COMPARISONS.get(type(comparison.ops[0]))):
+            return comparison
+        return _hook("comparison", comparison, ast.Constant(name), comparison.left, *comparison.comparators)
 
 
-def _hook(name: str, argument: ast.expr) -> ast.Call:
-    return ast.copy_location(ast.Call(ast.Attribute(ast.Constant(_HOOKS), name, ast.Load()), [argument], []), argument)
+def _hook(name: str, place: ast.expr, *arguments: ast.expr) -> ast.Call:
+    hook = ast.Attribute(ast.Constant(_HOOKS), name, ast.Load())
+    return ast.copy_location(ast.Call(hook, list(arguments), []), place)
