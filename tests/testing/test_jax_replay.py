@@ -282,3 +282,13 @@ def test_a_large_offset_that_the_baseline_cancels_is_judged_at_its_rounding(fact
     inputs = random.key(0), jnp.array([0.3, 0, -0.2])
     found = gradcheck(lambda key, t: rewards[random.categorical(key, t)], inputs, loss=loss, raise_exception=False)
     assert found.passed == (factor == 1) and not jax.config.jax_enable_x64
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [0.001, 0.03, 0.05])
+def test_an_underflow_is_a_bias_and_not_rounding(shape):
+    """Below float32's least number JAX takes the derivative at that number, so its mean loses exp(shape·log(tiny))."""
+    found = gradcheck(random.loggamma, (random.key(0), shape), raise_exception=False)
+    lost = np.finfo(np.float32).tiny ** shape / shape**2
+    assert not found.passed and float(found.bias[0]) == pytest.approx(-lost, rel=0.05)
+    assert ("no bias in float64" in str(found)) == (shape > 0.01)  # at the smallest shape float64 underflows too

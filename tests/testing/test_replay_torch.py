@@ -309,3 +309,17 @@ def test_a_large_offset_that_the_baseline_cancels_is_judged_at_its_rounding(fact
 
     found = gradcheck(lambda layer: rewards[policy(layer).sample()], (layer,), loss=loss, raise_exception=False)
     assert found.passed == (factor == 1) and layer.weight.dtype == torch.float32
+
+
+@pytest.mark.parametrize(("offset", "lead", "passes"), [(1e6, 3, True), (1e5, 6, True), (1e9, 0, False)])
+def test_rounding_on_rare_paths_is_allowed_for_until_no_digit_is_left(offset, lead, passes, torch):
+    rewards, policy = torch.tensor([1.1, 0.23, 0.07]).float(), torch.distributions.Categorical
+
+    def loss(logits):
+        arms = policy(logits=logits).sample((2,))
+        returns = rewards[arms] + offset
+        return ((returns - returns.mean()) * policy(logits=logits).log_prob(arms)).sum()
+
+    inputs = (torch.tensor([lead, 0, -1.0]).float().requires_grad_(),)
+    found = gradcheck(lambda logits: rewards[policy(logits=logits).sample()], inputs, loss=loss, raise_exception=False)
+    assert found.passed == passes and ("no bias in float64" in str(found)) != passes

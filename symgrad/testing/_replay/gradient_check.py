@@ -17,12 +17,13 @@ from symgrad.testing._replay.adapter import Adapter, Replay
 from symgrad.testing._replay.differences import Slopes, true_slopes
 from symgrad.testing._replay.expectation import Expected, expectation, require_converged
 from symgrad.testing._replay.libraries import replaying
-from symgrad.testing._replay.pilot import NotFinite, gap_to_float64
+from symgrad.testing._replay.pilot import NotFinite
 from symgrad.testing._replay.progress import counting_runs
 from symgrad.testing._replay.scan import SCAN_STEP
 from symgrad.testing._replay.stairs import Stairs
 from symgrad.testing._replay.tape import DOUBLE, Tape
 from symgrad.testing._replay.watched_source import lacks_source
+from symgrad.testing._replay.widening import expectation_in_float64, gap_to_float64
 from symgrad.testing._verdict import no_verdict
 
 _MOST_COORDINATES = 32
@@ -173,6 +174,18 @@ class GradientCheck(Audit):
             part = causes.missing_part(objective, point, directions, truth, mean, tolerance, is_own_gradient)
         self._cause = "\n".join(text for text in (factor, part) if text)
 
+    def _blame_short_floats(self, wide: Expected | None) -> None:
+        """Only if the mean in float64 has no bias, and is known well enough to show one of this size."""
+        if wide is None:
+            return
+        truth, tolerance = self._slopes.value, self._own_tolerance + wide.error
+        is_told_apart = (np.abs(self._estimator.mean - wide.mean) > tolerance).any()
+        if is_told_apart and (np.abs(wide.mean - truth) <= tolerance).all():
+            self._cause = (
+                "This accounts for the bias: in some runs short floats lose the gradient's digits, as by an underflow "
+                "or where large terms cancel. The same code has no bias in float64."
+            )
+
     def __repr__(self) -> str:
         how = "by replay of every draw" if self.exact else "by sampling, since the draws are too many to integrate"
         lines = [f"{'No bias was found' if self.passed else 'The gradient is biased'} ({how})."]
@@ -289,16 +302,20 @@ def gradcheck(
         truth = true_slopes(values, point, directions)
         projection = matrix if len(point) > _MOST_COORDINATES else None
         check = GradientCheck(found, truth, list(directions), projection, rtol or 0.0)
+        is_lost = False
         if not check.passed and found.rounding > DOUBLE:
-            gap = gap_to_float64(estimator, point, len(matrix))
-            found = replace(found, error=np.maximum(found.error, gap), noise=np.maximum(found.noise, gap))
-            check = GradientCheck(found, truth, list(directions), projection, rtol or 0.0)
+            gap, is_lost = gap_to_float64(estimator, point, found, truth.spread)
+            if not is_lost:
+                found = replace(found, error=np.maximum(found.error, gap), noise=np.maximum(found.noise, gap))
+                check = GradientCheck(found, truth, list(directions), projection, rtol or 0.0)
         if check.passed:
             check._require_power()
             check._lacks_source = lacks_source(objective)
         else:
             check._require_no_stairs(values, point, matrix)
             check._find_cause(values, point, matrix, loss is None and gradient is None)
+            if is_lost:
+                check._blame_short_floats(expectation_in_float64(estimator, point))
     if raise_exception and not check.passed:
         raise AssertionError(repr(check))
     return check

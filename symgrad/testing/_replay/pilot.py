@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,7 +15,7 @@ from symgrad.testing._verdict import Inconclusive
 
 MOST_RUNS = 600_000
 MOST_CONTINUOUS = 3
-_PILOTS, _WIDENED = 15, 100
+_PILOTS = 15
 
 
 class NotFinite(Inconclusive):
@@ -88,16 +88,6 @@ def pilot(replay: Replay, point: np.ndarray) -> PilotRuns:
     center = np.median(values, axis=0)
     size, spread = _typical_size(values), _typical_size(values - center)
     return PilotRuns(center, size, spread, noise, rounding, continuous, bool(is_small))
-
-
-def gap_to_float64(replay: Replay, point: np.ndarray, length: int) -> np.ndarray:
-    """What short floats may cost the mean, even where no small step shows it. It is 0 if the code fails in float64."""
-    gaps = [np.zeros(length)]
-    with suppress(Exception):
-        for seed in range(_WIDENED):
-            (wide := SampledTape(seed)).widens = True
-            gaps.append(np.abs(checked(replay(wide, point) - replay(SampledTape(seed), point), length)))
-    return 3 * np.mean(gaps, axis=0)
 
 
 def _typical_size(values: np.ndarray) -> np.ndarray:
