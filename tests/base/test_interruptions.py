@@ -50,6 +50,7 @@ def test_long_work_ends_at_the_time_limit_and_leaves_precision_alone(method):
     assert str(PROBLEM.expectation().evaluate(AT, 5, method)) == "-0.056319"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
 def test_ctrl_c_leaves_the_library_usable():
     script = """if True:

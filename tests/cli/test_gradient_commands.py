@@ -58,6 +58,7 @@ def test_several_variables_and_infinity(symgrad):
     assert done.status == 0 and "= inf" in done.out
 
 
+@pytest.mark.slow
 def test_variance_to_fifty_digits(symgrad):
     done = symgrad(f'variance "cos(k*x)" {NORMAL} --wrt sigma --at mu=1,sigma=1,k=2 --digits 50')
     with mpmath.workdps(70):  # E[(2z·sin(2 + 2z))²] − E[2z·sin(2 + 2z)]²
@@ -83,6 +84,7 @@ def test_options_reach_the_estimators_that_take_them(symgrad, tmp_path):
     assert done.status == 0 and "| estimator |" in (tmp_path / "table.md").read_text()
 
 
+@pytest.mark.slow
 def test_a_sweep_with_a_figure(symgrad, tmp_path):
     done = symgrad('variance "cos(k*x)" --measure "Normal(mu, 1)" --wrt mu --at mu=1 --over k=0.5:5 --plot fig.pdf')
     assert done.status == 0 and (tmp_path / "fig.pdf").read_bytes().startswith(b"%PDF") and "pathwise:" in done.out

@@ -124,6 +124,7 @@ def shown(section):
         yield from shown(block) if isinstance(block, Section) else [block]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("measure", "cost", "name", "names"),
     [

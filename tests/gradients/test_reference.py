@@ -23,6 +23,7 @@ def quantity_of(row):
     return getattr(problem.estimator(row["estimator"], wrt=row["wrt"], **row.get("options", {})), row["quantity"])()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: f"{row['measure']}-{row['cost']}-{row.get('estimator')}")
 def test_reference_value(row, agree):
     if row["value"] == "error":

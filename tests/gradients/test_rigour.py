@@ -280,6 +280,7 @@ def test_a_parameter_that_cancels_keeps_its_domain(cost, good, bad):
             ask({"p": 0.5, "k": bad})
 
 
+@pytest.mark.slow
 def test_a_formula_whose_switch_is_not_real_on_a_branch_that_is_never_taken():
     problem = sg.Problem({"n": "Binomial(2, where(t > 0, p, 1))"}, "log_p(n)")
     loss = "stop(where(var(f, ddof=0) > 0, (f - mean(f))/std(f, ddof=0), 0))*log_p"

@@ -243,6 +243,7 @@ def test_every_estimator_is_simulated():
     assert {name for _, name, _, _ in CASES} == set(ESTIMATORS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setting", "name", "options", "simulate"),
     [pytest.param(*case, id=case[1], marks=[pytest.mark.slow] * (case in SLOW_CASES)) for case in CASES + SLOW_CASES],

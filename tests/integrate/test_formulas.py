@@ -52,6 +52,7 @@ def test_unbiased_estimators_have_the_formula_zero(name):
         assert problem.estimator(name, wrt=wrt).bias().formula == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("measure", "cost", "points"),
     [

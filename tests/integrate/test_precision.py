@@ -20,6 +20,7 @@ def variance(cost, estimator, wrt):
     return sg.Problem("Normal(mu, sigma)", cost).estimator(estimator, wrt=wrt).variance()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("digits", [15, 30, 100])
 @pytest.mark.parametrize("cost", COSTS)
 def test_formula_against_quadrature(cost, digits, agree):
@@ -31,6 +32,7 @@ def test_formula_against_quadrature(cost, digits, agree):
         agree(integral, formula)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", [*ESTIMATORS, "measure-valued"])
 @pytest.mark.parametrize("cost", ["x*exp(-k*x**2)*cos(x)", "abs(x - k) + tanh(x)"])
 def test_certified_against_quadrature(cost, estimator, agree):

@@ -40,6 +40,7 @@ def standardised_group(rewards, size, epsilon="+ 0.001"):
     return problem.estimator("surrogate", wrt="t", loss=loss, samples=size)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [3, 12])
 @pytest.mark.parametrize("third", [0.7, 0.2])
 def test_a_standardised_group_agrees_with_a_sum_over_counts(size, third):

@@ -112,6 +112,7 @@ def test_the_path_gives_the_law(family):
             assert float(rate) == pytest.approx(family.slope(wrt, lambda law, u=u: law.ppf(u)), rel=1e-5, abs=1e-8)
 
 
+@pytest.mark.slow
 def test_the_gradient_and_the_measure_valued_triple_equal_the_densitys_derivative(family):
     def objective(law):
         options = {} if family.measure.discrete else {"epsabs": 1e-13, "epsrel": 1e-13}

@@ -96,6 +96,7 @@ def test_refusals(four, options, error, words):
         sg.advise(four, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "options"), [(3, {"sampler": "baoab", "friction": 0.5}), (90, {})])
 def test_the_map_has_a_cell_for_the_best_run_and_whole_batch_sizes(rows, options):
     model = sg.Regression(np.arange(rows) % 3 + 1, np.arange(rows) % 5, prior_variance=4, noise_variance=1)

@@ -148,6 +148,7 @@ def test_a_chain_that_never_settles_can_be_drawn(four, options):
     assert len(figure.axes) == 2 and figure._repr_png_().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_matplotlib_is_imported_only_to_plot_and_pyplot_never():
     script = (
         "import sys, symgrad._cli, symgrad as sg; assert 'matplotlib' not in sys.modules;"

@@ -37,6 +37,7 @@ def covariances(theta, energy, slope):
     return [simpson(density * c * gaps**k, x=theta) for k in (1, 2)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "order", "expected"),
     [
@@ -117,6 +118,7 @@ def test_a_chain_without_bias_has_none():
     assert by_perturbation(chain.kernel, as_likelihood(chain.kernel.target.quadratic), 6) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("log_prior", "settings", "reason"),
     [

@@ -44,6 +44,7 @@ def listed_law(gradients, eta, grid):
     return weights, kernel, (weights @ kernel).sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "row",
     [pytest.param(row, marks=[pytest.mark.slow] * ("parameters" in row["options"])) for row in REFERENCE],

@@ -22,6 +22,7 @@ def assert_matches(run, exact):
     assert (abs(run.second_moment - variance - mean**2) < 4.5 * run.second_moment_stderr).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("file", "chains", "steps"), [("scalar-6.csv", 3, 100_000), ("plane-7.csv", 100, 4000)])
 def test_each_sampler_matches_its_exact_moments(oracle, sampler, file, chains, steps):
     chain = oracle(file, sampler, 0.06, 2).chain

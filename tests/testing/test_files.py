@@ -151,6 +151,7 @@ def test_sgld_tests_the_last_draws_of_a_schedule(command, saved, table, rng):
     assert [command(*flags, saved(scale * theta[:, None])).status for scale in (1, 1.2)] == [0, 1]
 
 
+@pytest.mark.slow
 def test_no_array_library_is_imported():
     code = "import sys, symgrad.testing; print([m for m in ('jax', 'torch', 'scipy', 'pytest') if m in sys.modules])"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"

@@ -55,6 +55,7 @@ def test_right_code_passes_at_ordinary_sizes(either, rng, case, g):
     assert {outcome(either(*case), g(rng.standard_normal(3000))) for _ in range(30)} == {"pass"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("case", "g"), ORDINARY)
 def test_the_error_that_a_pass_reports_is_caught_and_half_of_it_is_not(either, rng, case, g):
     check, seen = either(*case), Counter()
@@ -73,6 +74,7 @@ def test_a_modest_error_fails(either, rng, index, count, factor):
     assert outcome(either(*case), factor * g(rng.standard_normal(count))) == "fail"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "g"),
     [

@@ -67,6 +67,7 @@ def test_the_loggamma_gradient_at_a_small_shape():
         assert_unbiased(draws, problem, wrt="t", at={"t": 0.01})
 
 
+@pytest.mark.slow
 def test_sgld_matches_the_exact_chain_and_not_the_posterior(blackjax, table):
     _, a, y = table("scalar-1000")
     rows = jax.numpy.column_stack([a, y])
@@ -87,6 +88,7 @@ def test_sgld_matches_the_exact_chain_and_not_the_posterior(blackjax, table):
         assert_chain(draws, model, burn_in=100)
 
 
+@pytest.mark.slow
 def test_sghmc_is_told_from_its_tempered_target(blackjax):
     """In BlackJAX 1.7.1 the variance is about 1.16 at both temperatures, since the momentum is drawn untempered."""
     sampler = blackjax.sghmc(lambda theta, _: -theta, 10)

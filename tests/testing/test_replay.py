@@ -270,6 +270,7 @@ def test_a_shared_factor_is_named_in_float32(factor, cause, rng):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("large", [100, 1000, 1e4, 1e5])
 def test_float32_stairs_in_the_parameter_are_not_taken_for_a_bias(large, rng):
     def cost(rng, t):
