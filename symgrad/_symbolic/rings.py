@@ -7,12 +7,16 @@ import sympy as sp
 from flint import fmpq, fmpq_mpoly, fmpq_mpoly_ctx
 
 from symgrad._base import limits
+from symgrad._base.errors import NoAnswer
 
 _PAIRS = 5_000_000  # of terms in one product. FLINT takes about a second over them, and cannot be interrupted
 
 
-class TooManyTerms(Exception):
-    """An expansion has passed its limit."""
+class TooManyTerms(NoAnswer):
+    """An expansion has passed its limit. Where no other rule can take over, this is the refusal."""
+
+    def __init__(self, message: str = "A polynomial in this quantity has too many terms to expand.") -> None:
+        super().__init__(message)
 
 
 def ring_context(unknowns: int) -> fmpq_mpoly_ctx:

@@ -272,3 +272,23 @@ def test_a_threshold_on_two_continuous_draws_may_leave_a_mean_of_zero():
     )
     with pytest.raises(sg.NoAnswer, match="not shown to be positive"):
         estimator.mean().evaluate({"t": 0.3})
+
+
+@pytest.mark.slow
+def test_a_polynomial_in_the_counts_that_is_too_long_to_expand_is_a_sum():
+    measure = {"v": "Binomial(3, clip(t, 0, 1))", "odd": "v % 2", "c": "Categorical(logits=[v + t*odd, 0, p])"}
+    loss = "stop(rank(f)**2 - rank(-f))*log_p + f"
+    estimator = sg.Problem(measure, "v + where(c > 0, t/c, 0)").estimator("surrogate", wrt="t", loss=loss, samples=3)
+    formula = estimator.variance().formula
+
+    outcomes = []  # the mass, the cost, its slope and the score, at t = p = 1/2
+    for v, c in product(range(4), range(3)):
+        weights = np.exp([v + v % 2 / 2, 0, 0.5])
+        chances, slope = weights / weights.sum(), 1 / c if c else 0
+        score = 4 * (v - 1.5) + v % 2 * ((c == 0) - chances[0])
+        outcomes.append((binom.pmf(v, 3, 0.5) * chances[c], v + slope / 2, slope, score))
+    mass, f, slope, score = np.array(list(product(outcomes, repeat=3))).transpose(2, 0, 1)
+    below, above = (f[:, :, None] > f[:, None]).sum(axis=2), (f[:, :, None] < f[:, None]).sum(axis=2)
+    gradients = ((below**2 - above) * score + slope).mean(axis=1)
+    variance = np.cov(gradients, aweights=mass.prod(axis=1), ddof=0)
+    assert float(formula.subs(dict.fromkeys(formula.free_symbols, sp.S.Half)).evalf(20)) == pytest.approx(variance)

@@ -4,6 +4,7 @@ The counts are multinomial. A few patterns of counts are written out. Thousands 
 and only those at which a ball cannot settle a tie are worked out in symbols.
 """
 
+from contextlib import suppress
 from functools import cache, cached_property
 from itertools import combinations, count
 from math import comb, factorial, prod
@@ -23,6 +24,7 @@ from symgrad._probability.elimination.strata import FiniteCopies, GivenShares, i
 from symgrad._probability.null_paths import NullPaths, is_undefined
 from symgrad._symbolic import functions as fn
 from symgrad._symbolic.nodes import Expectation, FiniteSum, Rank, distinct
+from symgrad._symbolic.rings import TooManyTerms
 from symgrad._symbolic.rough_places import requirement
 from symgrad._symbolic.steps import Prose
 from symgrad._symbolic.termwise_sum import TermwiseSum
@@ -145,10 +147,12 @@ class PatternSum(FiniteSum):
         own, size = self.multinomial, sp.Integer(self.multinomial.size)
         if len(own.counts) <= (_WRITTEN if self._has_unlike_terms() else _PRINTED):
             return None
+        found = None
         if own.value.is_polynomial(*own.shares):
             in_counts = own.value.xreplace({share: share / size for share in own.shares})
-            found = multinomial_mean(in_counts, own.shares, own.masses, size).xreplace(own.constants)
-        elif (found := _multinomial_sum(own.given, size)) is None:
+            with suppress(TooManyTerms):
+                found = multinomial_mean(in_counts, own.shares, own.masses, size).xreplace(own.constants)
+        if found is None and (found := _multinomial_sum(own.given, size)) is None:
             return None
         return fn.substitute(found, dict(zip(own.parameters, self.args, strict=True)), hold_logs=False)
 
