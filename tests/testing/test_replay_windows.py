@@ -78,8 +78,9 @@ def with_only_plain_floats(rng):
         (with_only_plain_floats, window(1, 1e-5)),
         (without_source(lambda rng: abs(math.log(math.exp(float(rng.normal()))) - 1) < 1e-5), window(1, 1e-5)),
         (without_source(lambda rng: abs(np.zeros((), float) + rng.normal() - 1) < 1e-5), window(1, 1e-5)),
-        # Only the scan looks after a method in code with no source.
         (without_source(lambda rng: abs(rng.normal(size=1).tolist()[0] - 1) < 0.003), window(1, 0.003)),
+        # Only the scan looks after a compiled method in code with no source.
+        (without_source(lambda rng: abs((0.0).fromhex(rng.normal().hex()) - 1) < 0.003), window(1, 0.003)),
         pytest.param(
             lambda rng: N.pdf(rng.normal(), 0, 1e-3), N.pdf(0, 0, math.hypot(1, 1e-3)), marks=pytest.mark.slow
         ),
@@ -114,6 +115,47 @@ KNOTS, TENT = np.array([-50, 1 - 1e-4, 1, 1 + 1e-4, 50]), np.array([0.0, 0, 1, 0
 def test_a_narrow_feature_within_scipy_is_found(tent, rng):
     """Each is symmetric about 1 and has an area of 1e-4. The normal density has no curvature there."""
     assert_mean(moments(lambda rng: tent(rng.normal()), (rng,)), 1e-4 * N.pdf(1))
+
+
+@pytest.mark.parametrize("half", [1e-5, 3e-4])
+@pytest.mark.parametrize("slope", [0, 1])
+@pytest.mark.parametrize(
+    "through",
+    [
+        interpolate.interp1d,
+        lambda x, y: interpolate.make_interp_spline(x, y, k=1),
+        lambda x, y: lambda at: interpolate.splev(at, (np.r_[0, x, 1], np.r_[y, 0, 0], 1)),
+        lambda x, y: lambda at: interpolate.RegularGridInterpolator([x], y)([at]),
+        lambda x, y: lambda at: np.interp(at, x, y),
+    ],
+)
+@pytest.mark.slow
+def test_a_narrow_tent_in_a_fine_even_table_is_found(through, slope, half, rng):
+    grid = np.linspace(0, 1, 100_001)
+    table = through(grid, slope * grid + np.maximum(0, 1 - np.abs(grid - 0.3337) / half) / half)
+    assert_mean(moments(lambda rng: table(rng.random()), (rng,)), slope / 2 + 1)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng: rng.normal(size=1).tolist()[0],
+        lambda rng: rng.normal(size=(1, 1)).tolist()[0][0],
+        lambda rng: np.array([rng.normal(), 0.0])[0],
+        lambda rng: np.mean([rng.normal()]),
+    ],
+)
+@pytest.mark.slow
+def test_code_with_no_source_is_followed_through_lists(draw, rng):
+    draw = without_source(draw)
+    assert_mean(moments(without_source(lambda rng: 1 - 1e-5 < draw(rng) < 1 + 1e-5), (rng,)), window(1, 1e-5))
+
+
+@pytest.mark.slow
+def test_a_tensor_is_followed_into_nested_lists():
+    torch = pytest.importorskip("torch", reason="PyTorch is not installed; it comes with the extra 'peers'")
+    code = without_source(lambda: 1 - 1e-5 < torch.randn(1, 1, dtype=torch.float64).tolist()[0][0] < 1 + 1e-5)
+    assert_mean(moments(code, ()), window(1, 1e-5))
 
 
 @pytest.mark.slow

@@ -211,7 +211,7 @@ class GradientCheck(Audit):
             lines.append(f"  and {len(shown) - _LISTED} more")
         if self.passed and self.exact and self._slopes.pilot.continuous and self._lacks_source:
             lines.append(
-                f"The objective is in no file, so after np.array() or tolist() a window below {SCAN_STEP} standard "
+                f"The objective is in no file, so inside a library like SciPy a window below {SCAN_STEP} standard "
                 "deviations could go unseen."
             )
         return "\n".join([*lines, self._cause] if self._cause else lines)

@@ -22,13 +22,13 @@ from symgrad.testing._replay.in_numpy import TapeGenerator, flattened
 from symgrad.testing._replay.margins import WATCHED, margins_of
 from symgrad.testing._replay.surroundings import is_own_code
 from symgrad.testing._replay.tape import InvalidDraw, Tape
-from symgrad.testing._replay.watched_numbers import watched
+from symgrad.testing._replay.watched_numbers import watched_lists
 
 _SEED = 0x5EED_0F_51_7E5  # one that no code under test sets for itself
 _GRAPHS_READ = 30
 _CAST = torch.ops.aten._to_copy.default
 _SHORT_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
-_ITEM, _GEOMETRIC = torch.Tensor.item, torch.distributions.Geometric.sample
+_ITEM, _TOLIST, _GEOMETRIC = torch.Tensor.item, torch.Tensor.tolist, torch.distributions.Geometric.sample
 _GUMBEL_SOFTMAX = torch.nn.functional.gumbel_softmax
 _MOST_COUNTS = 3  # more geometric draws than this have too many paths to be summed over
 
@@ -180,9 +180,9 @@ class _Answering(TorchDispatchMode):
         return result.copy_(torch.from_numpy(np.array(drawn)))
 
 
-def _watched_item(tensor: Any) -> Any:
+def _watched_floats(floats: Any) -> Any:
     mode = _get_current_dispatch_mode()
-    return watched(_ITEM(tensor), mode.tape) if isinstance(mode, _Answering) else _ITEM(tensor)
+    return watched_lists(floats, mode.tape) if isinstance(mode, _Answering) and mode.tape.is_watching else floats
 
 
 def _counted_geometric(law: Any, sample_shape: Any = ()) -> Any:
@@ -300,7 +300,8 @@ class TorchAdapter(Adapter):
                 nearby = [*nearby, *(tensor for _, tensor in store.named_parameters())]
             undo.enter_context(_kept([*nearby, *(tensor for tensor, _ in self._originals)]))
             undo.callback(lambda: [generator.set_state(state) for generator, state in self._states.values()])
-            undo.enter_context(patch.object(torch.Tensor, "item", _watched_item))
+            undo.enter_context(patch.object(torch.Tensor, "item", lambda tensor: _watched_floats(_ITEM(tensor))))
+            undo.enter_context(patch.object(torch.Tensor, "tolist", lambda tensor: _watched_floats(_TOLIST(tensor))))
             undo.enter_context(patch.object(torch.distributions.Geometric, "sample", _counted_geometric))
             default.manual_seed(_SEED)
             with torch.enable_grad():

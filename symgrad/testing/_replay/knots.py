@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from symgrad.testing._replay.margins import sharp_knots
 from symgrad.testing._replay.tape import Tape
 from symgrad.testing._replay.watched_numbers import add_margins
 
@@ -12,27 +13,30 @@ from symgrad.testing._replay.watched_numbers import add_margins
 def watch_knots(tape: Tape, function: Any, operands: Sequence[Any]) -> None:
     """For a call of something from `scipy.interpolate`, whose first operand holds the points.
 
-    Only the ends count, and knots that lie much closer than others. Cutting at each knot of an even grid would put a
-    smooth spline of two draws out of reach, and the scan sees what such a grid holds.
+    Only the ends count, knots that lie much closer than others, and those at a sharp bend. Cutting at each knot of an
+    even grid would put a smooth spline of two draws out of reach.
     """
-    for axis in _axes(function, operands):
-        knots = np.unique(np.asarray(axis, float))
+    for knots, values in _tables(function, operands):
         is_narrow = np.r_[True, np.diff(knots) < np.diff(knots).max(initial=0) / 10, True]
         add_margins(tape, "searchsorted", [knots[is_narrow[:-1] | is_narrow[1:]], operands[0]])
+        add_margins(tape, "searchsorted", [sharp_knots(knots, values), operands[0]])
 
 
-def _axes(function: Any, operands: Sequence[Any]) -> Sequence[Any]:
-    """The knots along each axis."""
+def _tables(function: Any, operands: Sequence[Any]) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each axis, its knots and the values at them, with that axis first."""
     from scipy import interpolate
 
-    if isinstance(function, interpolate.PPoly | interpolate.BPoly):
-        return [function.x]
-    if isinstance(function, interpolate.BSpline):
-        return [function.t]
-    if isinstance(function, interpolate.UnivariateSpline):
-        return [function.get_knots()]
     if isinstance(function, interpolate.RegularGridInterpolator):
-        return function.grid
+        return [(axis, np.moveaxis(function.values, i, 0)) for i, axis in enumerate(function.grid)]
     if function is interpolate.splev and isinstance(operands[1], tuple | list):
-        return [operands[1][0]]
-    return []
+        knots, coefficients, degree = operands[1]
+        function = interpolate.BSpline(knots, np.transpose(coefficients), degree)
+    if isinstance(function, interpolate.PPoly | interpolate.BPoly | interpolate.interp1d):
+        knots = np.unique(function.x)
+    elif isinstance(function, interpolate.BSpline):
+        knots = np.unique(function.t)
+    elif isinstance(function, interpolate.UnivariateSpline):
+        knots = np.unique(function.get_knots())
+    else:
+        return []
+    return [(knots, np.moveaxis(function(knots), getattr(function, "axis", 0), 0))]

@@ -33,6 +33,20 @@ def _pairs(count: int) -> tuple[np.ndarray, ...]:
     return np.triu_indices(count, 1)
 
 
+def sharp_knots(knots: np.ndarray, values: Any) -> np.ndarray:
+    """The knots at which a table bends far more than it usually does, and their neighbours.
+
+    The values' first axis runs along the knots, which rise.
+    """
+    rows = np.nan_to_num(np.reshape(values, (len(knots), -1)).astype(float))
+    bends = np.abs(np.diff(rows, 2, axis=0)).max(axis=1, initial=0)
+    if not len(bends):
+        return knots[:0]
+    is_peak = (bends >= np.r_[0, bends[:-1]]) & (bends > np.r_[bends[1:], 0])
+    before = np.flatnonzero(is_peak & (bends > 10 * np.median(bends) + 1e-9 * np.abs(rows).max()))
+    return knots[np.unique([before, before + 1, before + 2])]
+
+
 def margins_of(name: str, operands: Sequence[Any], axis: Any, xp: Any = np) -> list[Any]:
     """Flat arrays, for an operation among the `WATCHED`. `xp` is the module that computes with the operands."""
     kind, first = WATCHED[name], operands[0]

@@ -1,6 +1,6 @@
 """A fine scan of the code's values along each continuous draw, for narrow features that no margin shows.
 
-There are no margins within the compiled code of another library, or after `np.array` in code with no source.
+There are no margins within the compiled code of another library, or within one that code with no source calls.
 """
 
 import math

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from symgrad.testing._replay.margins import WATCHED, margins_of
+from symgrad.testing._replay.margins import WATCHED, margins_of, sharp_knots
 from symgrad.testing._replay.tape import Tape
 
 _REDUCTIONS = {"maximum": "amax", "minimum": "amin"}
@@ -43,6 +43,13 @@ def watched_items(items: Any, tape: Tape) -> Any:
     return type(items)(watched(item, tape) for item in items) if is_short else items
 
 
+def watched_lists(items: Any, tape: Tape) -> Any:
+    """What `tolist` returns: a number, or new lists within lists."""
+    if type(items) is not list:
+        return watched(items, tape)
+    return [watched_lists(item, tape) for item in items] if len(items) <= _LONGEST_LIST else items
+
+
 def add_margins(tape: Tape, name: str | None, operands: Sequence[Any], axis: Any = None) -> None:
     if name in WATCHED and tape.is_watching:  # copies, since the code may yet change an operand in place
         tape.margins += margins_of(name, [np.array(operand, float) for operand in operands], axis)
@@ -70,6 +77,10 @@ class _Watched:
             add_margins(self.tape, "sort", operands[:1], options.get("axis", -1))
         elif function in (np.searchsorted, np.digitize, np.interp):
             add_margins(self.tape, "searchsorted", operands[:2])
+        if function is np.interp:  # a long table has no margin for each knot
+            table = dict(zip(("x", "xp", "fp"), args, strict=False)) | options
+            knots = sharp_knots(np.array(table["xp"], float), np.array(table["fp"]).real)
+            add_margins(self.tape, "searchsorted", [knots, table["x"]])
         arrays = [watched(np.asarray(x), self.tape) if isinstance(x, _Watched) else x for x in args]
         run = partial(np.empty(0).__array_function__, function, ())
         try:
@@ -90,6 +101,9 @@ class _Watched:
 
     def item(self, *index: Any) -> Any:
         return watched(np.asarray(self).item(*index), self.tape)
+
+    def tolist(self) -> Any:
+        return watched_lists(np.asarray(self).tolist(), self.tape)
 
     def __deepcopy__(self, memo: Any) -> Any:
         return watched(copy(_plain(self)), self.tape)

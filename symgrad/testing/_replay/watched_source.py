@@ -15,7 +15,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import lru_cache, partial
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, SimpleNamespace
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ from symgrad.testing._replay.knots import watch_knots
 from symgrad.testing._replay.margins import WATCHED
 from symgrad.testing._replay.surroundings import global_names, is_own_code
 from symgrad.testing._replay.tape import Tape
-from symgrad.testing._replay.watched_numbers import add_margins, watched, watched_items
+from symgrad.testing._replay.watched_numbers import add_margins, watched, watched_items, watched_lists
 
 
 class _Swap(NamedTuple):
@@ -38,7 +38,6 @@ class _Swap(NamedTuple):
 _SWAPS: ContextVar[tuple[_Swap, ...]] = ContextVar("swaps", default=())
 _TAPE: ContextVar[Tape | None] = ContextVar("tape", default=None)
 _READS_LIBRARIES = ContextVar("reads_libraries", default=False)
-_LIST_MAKERS = ("tolist", "sorted")
 # An adapter or a watched number sees what most of these do. In mpmath and SymPy every digit would count as a jump.
 _NOT_READ = frozenset({"numpy", "torch", "jax", "jaxlib", "symgrad", "mpmath", "sympy", *sys.stdlib_module_names})
 _COMPARISONS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
@@ -74,16 +73,15 @@ def watching_source(tape: Tape, reads_libraries: bool) -> Iterator[None]:
 
 
 def _swaps_for(function: FunctionType) -> Iterator[_Swap]:
-    """Its code; or if it has no source, as at a prompt, the names by which it calls `float` and `math`."""
+    """Its code; or if it has no source, as at a prompt, the names by which it calls `float`, `math` and NumPy."""
     if code := _rewritten(function):
         yield _Swap(partial(setattr, function, "__code__"), function.__code__, code)
         return
     for name in global_names(function.__code__):
         original = function.__globals__.get(name)
         put = partial(_set_global, function.__globals__, name)
-        if original is math:
-            members = {key: _hooked(member) if callable(member) else member for key, member in vars(math).items()}
-            yield _Swap(put, math, SimpleNamespace(**members))
+        if original is math or original is np:
+            yield _Swap(put, original, _HookedModule(original))
         elif _is_from_math(original) or (name == "float" and original is None):
             yield _Swap(put, original, _hooked(original or float))
 
@@ -97,6 +95,17 @@ def _set_global(scope: dict[str, Any], name: str, value: Any) -> None:
 
 def _hooked(function: Any) -> Callable[..., Any]:
     return lambda *args, **options: _Hooks.result(_Hooks.callee(function)(*args, **options))
+
+
+class _HookedModule:
+    """Stands in for a module. Its classes and ufuncs stay as they are, since code does more than call them."""
+
+    def __init__(self, module: ModuleType) -> None:
+        self._module = module
+
+    def __getattr__(self, name: str) -> Any:
+        member = getattr(self._module, name)
+        return _hooked(member) if callable(member) and not isinstance(member, type | np.ufunc) else member
 
 
 def _is_from_math(function: Any) -> bool:
@@ -116,8 +125,10 @@ class _Hooks:
             return function
         if _is_from_math(function):
             return partial(_watched_math, function, tape)
-        if function is list or (isinstance(function, BuiltinFunctionType) and function.__name__ in _LIST_MAKERS):
+        if function is list or function is sorted:
             return lambda *args, **options: watched_items(function(*args, **options), tape)
+        if isinstance(function, BuiltinFunctionType) and function.__name__ == "tolist":
+            return lambda: watched_lists(function(), tape)
         if isinstance(function, BuiltinFunctionType) and function.__qualname__ == "ndarray.searchsorted":
             return partial(np.searchsorted, function.__self__)  # only the function tells a watched number
         inner = function.__func__ if isinstance(function, MethodType) else function
